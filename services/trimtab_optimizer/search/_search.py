@@ -1,0 +1,59 @@
+"""One step of the search: results in, the next point out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from optuna import Study
+
+from trimtab_optimizer.search._axes import Floats
+from trimtab_optimizer.search._candidates import Candidates
+from trimtab_optimizer.search._history import History
+from trimtab_optimizer.search._results import Results
+from trimtab_optimizer.search._space import Space, keys_of
+from trimtab_optimizer.search._surrogate import Kernels, Surrogate, fit_kernels
+
+
+class Search:
+    """Answers depend only on the arguments, never on earlier calls. Not thread-safe."""
+
+    def __init__(self, space: Space, history: Sequence[Study]) -> None:
+        self._space = space
+        self._history = History(history, space)
+        self._fitted: tuple[tuple[bytes, ...], Kernels] | None = None
+
+    def propose(
+        self, results: Results, pending: Floats, fixed: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """The next point. `fixed` is a point with NaN for each parameter that is free."""
+        taken = {*keys_of(results.points), *keys_of(pending)}
+        candidates = Candidates(self._space, taken, fixed, rng)
+        objectives = results.gains.shape[1]
+        preference = rng.dirichlet(np.ones(objectives)) if objectives > 1 else None
+        if not self._history and len(results) < 3:
+            return candidates.best(lambda points: rng.random(len(points)), pending[:0])
+        surrogate = self._surrogate(results, pending, preference)
+        leaders = self._space.nearest(np.vstack([surrogate.leaders, self._history.leaders]), rng)
+        return candidates.best(surrogate.promise, leaders)
+
+    def history_weights(self, results: Results) -> dict[str, float]:
+        weights = dict.fromkeys(self._history.names, 0.0)
+        if weights:
+            surrogate = self._surrogate(results, results.points[:0], None)
+            for name, weight in zip(self._history.names, surrogate.history_weights(), strict=True):
+                weights[name] += float(weight)
+        return weights
+
+    def _surrogate(self, results: Results, pending: Floats, preference: Floats | None) -> Surrogate:
+        basis = results[: _last_refit(len(results))]
+        key = (basis.points.tobytes(), basis.gains.tobytes(), basis.constraints.tobytes())
+        if self._fitted is None or self._fitted[0] != key:
+            self._fitted = key, fit_kernels(self._space, self._history, basis)
+        return Surrogate(self._space, self._history, self._fitted[1], results, pending, preference)
+
+
+def _last_refit(count: int) -> int:
+    """Kernels are fitted anew each time that a study has grown by about a sixth."""
+    refit = 0
+    while (following := refit + 1 + refit // 6) <= count:
+        refit = following
+    return refit
