@@ -1,0 +1,31 @@
+"""Trimtab's SDK: `init` for a training program, `Client` and `AsyncClient` for everything else."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trimtab import errors
+from trimtab.errors import TrimtabError
+
+if TYPE_CHECKING:
+    from trimtab._client import AsyncClient, Client
+    from trimtab._trainer.job import Job, init
+
+__all__ = ["AsyncClient", "Client", "Job", "TrimtabError", "errors", "init"]
+
+# Loaded on first use, so that `import trimtab` does not pay for gRPC and the generated code.
+_MODULE_OF = {
+    "AsyncClient": "trimtab._client",
+    "Client": "trimtab._client",
+    "Job": "trimtab._trainer.job",
+    "init": "trimtab._trainer.job",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'trimtab' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULE_OF[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,21 @@
+"""The clients. Each subject has a module with its async methods and their blocking twins."""
+
+from trimtab._client.advice import AsyncAdvice, BlockingAdvice
+from trimtab._client.events import AsyncEvents, BlockingEvents
+from trimtab._client.experiments import AsyncExperiments, BlockingExperiments
+from trimtab._client.jobs import AsyncJobs, BlockingJobs
+
+
+class AsyncClient(AsyncJobs, AsyncAdvice, AsyncExperiments, AsyncEvents):
+    """Does what the CLI does, on the caller's event loop.
+
+    With no arguments it finds the services and the token as the CLI does. `addresses` maps
+    "switch", "brain", "optimizer" or "collector" to HOST:PORT. Results are the messages of
+    `protos/trimtab`, and failures are those of `trimtab.errors`.
+    """
+
+
+class Client(BlockingJobs, BlockingAdvice, BlockingExperiments, BlockingEvents):
+    """`AsyncClient` for code that does not await. Safe in threads and inside a running loop."""
+
+    _async_type = AsyncClient

@@ -1,0 +1,47 @@
+"""Jobs, their runs and their members."""
+
+from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._shared.discovery import COLLECTOR
+from trimtab_protos.trimtab.collector import v1 as api
+
+
+class AsyncJobs(AsyncBase):
+    async def jobs(self) -> list[api.Job]:
+        """Every job, by name."""
+        jobs: list[api.Job] = []
+        request = api.ListJobsRequest()
+        with self._links[COLLECTOR].call(api.JobsStub) as collector:
+            while True:
+                page = await collector.list_jobs(request)
+                jobs += page.jobs
+                if not page.next_page_token:
+                    return jobs
+                request.page_token = page.next_page_token
+
+    async def job(self, name: str) -> api.Job:
+        """One job, with its latest run's usage and progress."""
+        with self._links[COLLECTOR].call(api.JobsStub) as collector:
+            return await collector.get_job(api.GetJobRequest(name=name))
+
+    async def runs(self, job: str) -> list[api.Run]:
+        """The job's last 500 runs, newest first."""
+        with self._links[COLLECTOR].call(api.JobsStub) as collector:
+            return (await collector.list_runs(api.ListRunsRequest(job=job))).runs
+
+    async def members(self, run_id: str) -> list[api.Member]:
+        """The launchers and ranks of a run's latest attempt."""
+        with self._links[COLLECTOR].call(api.JobsStub) as collector:
+            return (await collector.list_members(api.ListMembersRequest(run_id=run_id))).members
+
+    async def delete_job(self, name: str) -> None:
+        """Forget a job: its runs, traces, switches and history. A running command runs on."""
+        with self._links[COLLECTOR].call(api.JobsStub, timeout=300) as collector:
+            await collector.delete_job(api.DeleteJobRequest(name=name))
+
+
+class BlockingJobs(BlockingBase):
+    jobs = blocking(AsyncJobs.jobs)
+    job = blocking(AsyncJobs.job)
+    runs = blocking(AsyncJobs.runs)
+    members = blocking(AsyncJobs.members)
+    delete_job = blocking(AsyncJobs.delete_job)

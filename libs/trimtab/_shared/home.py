@@ -1,0 +1,60 @@
+"""The folder in which the local services keep their state, and what clients find there."""
+
+import fcntl
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def find(cls) -> "Home":
+        if chosen := os.environ.get("TRIMTAB_HOME"):
+            return cls(Path(chosen).expanduser().absolute())
+        data = os.environ.get("XDG_DATA_HOME") or Path("~/.local/share").expanduser()
+        return cls(Path(data, "trimtab"))
+
+    @property
+    def secrets(self) -> Path:
+        return self.root / "secrets"
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def run(self) -> Path:
+        """Files that mean something only while the services are up."""
+        return self.root / "run"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.run / "lock"
+
+    @property
+    def state_file(self) -> Path:
+        return self.run / "state.json"
+
+    def token_file(self, role: str) -> Path:
+        return self.secrets / f"{role}-token"
+
+    def is_up(self) -> bool:
+        """Whether a supervisor holds the lock. Unlike a pid, a lock cannot go stale."""
+        try:
+            with self.lock_file.open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def state(self) -> dict[str, Any] | None:
+        """What the running supervisor last wrote, or None if there is none."""
+        try:
+            return dict(json.loads(self.state_file.read_bytes())) if self.is_up() else None
+        except (OSError, ValueError):
+            return None

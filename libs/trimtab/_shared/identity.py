@@ -1,0 +1,64 @@
+"""Works out which job, run and rank a process is, from what its launcher put in the environment."""
+
+import os
+import socket
+import uuid
+from collections.abc import Mapping
+
+from trimtab._shared import proc
+from trimtab._shared.names import check_identifier
+from trimtab.errors import InvalidInputError
+
+JOB_VARIABLE = "TRIMTAB_JOB"
+RUN_VARIABLE = "TRIMTAB_RUN_ID"
+ROLE_VARIABLE = "TRIMTAB_ROLE"
+# Set by `trimtab run`, which then measures the ranks and decides when the run ends.
+LAUNCHER_VARIABLE = "TRIMTAB_LAUNCHER"
+
+_RUN_NAMESPACE = uuid.UUID("0b0e7d0c-6d1c-4f0e-9d53-7a1f4c3b8e21")
+
+
+def find_run_id(job: str, environment: Mapping[str, str], *, has_peers: bool = False) -> str:
+    """The same id in every process of a run. `has_peers` says that this rank is one of several."""
+    get = environment.get
+    # A nested `trimtab run` of another job inherits the outer one's id, which is not its own.
+    is_nested = get(LAUNCHER_VARIABLE) and get(JOB_VARIABLE) != job
+    if get(RUN_VARIABLE) and not is_nested:
+        return check_identifier(environment[RUN_VARIABLE], RUN_VARIABLE)
+    if get("MINDX_TASK_ID"):
+        # The Kubernetes job's uid, by which ClusterD's clients subscribe.
+        return check_identifier(environment["MINDX_TASK_ID"], "MINDX_TASK_ID")
+    if get("TORCHELASTIC_RUN_ID", "none") != "none":
+        return derived_run_id(job, f"torchrun {get('TORCHELASTIC_RUN_ID')}")
+    if get("SLURM_JOB_ID"):
+        return derived_run_id(job, f"slurm {get('SLURM_JOB_ID')} {get('SLURM_STEP_ID')}")
+    return derived_run_id(job, _what_peers_share(environment)) if has_peers else str(uuid.uuid4())
+
+
+def derived_run_id(job: str, key: str) -> str:
+    return str(uuid.uuid5(_RUN_NAMESPACE, f"{job} {key}"))
+
+
+def find_number(environment: Mapping[str, str], *variables: str) -> int | None:
+    for variable in variables:
+        if text := environment.get(variable, "").strip():
+            if not text.isdecimal() or len(text) > 7:
+                raise InvalidInputError(f"{variable}: {text!r} must be a whole number from 0")
+            return int(text)
+    return None
+
+
+def find_restarts(environment: Mapping[str, str]) -> int:
+    counts = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
+    return sum(find_number(environment, variable) or 0 for variable in counts)
+
+
+def _what_peers_share(environment: Mapping[str, str]) -> str:
+    master = environment.get("MASTER_ADDR", "localhost")
+    on_one_node = master in ("localhost", "127.0.0.1", "::1") or (
+        environment.get("LOCAL_WORLD_SIZE", "") == environment.get("WORLD_SIZE")
+    )
+    if not on_one_node:
+        return f"master {master} {environment.get('MASTER_PORT')}"
+    parent = proc.read_process(os.getppid())
+    return f"parent {socket.gethostname()} {os.getppid()} {parent and parent.start_ticks}"

@@ -1,0 +1,86 @@
+"""A client's connection to one service."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+from betterproto2.grpclib import ServiceStub
+from grpclib import GRPCError, Status
+from grpclib.client import Channel
+from grpclib.exceptions import ProtocolError, StreamTerminatedError
+
+from trimtab._shared import wire
+from trimtab._shared.discovery import ServiceInfo, find_address
+from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
+
+_Stub = TypeVar("_Stub", bound=ServiceStub)
+
+DEFAULT_TIMEOUT_SECONDS = 30.0
+
+
+class Link:
+    """Connects on first use, follows the service to a new address, and raises our own errors.
+
+    A link belongs to the event loop on which it was first used.
+    """
+
+    def __init__(
+        self,
+        service: ServiceInfo,
+        token: Callable[[], str | None],
+        *,
+        address: tuple[str, int] | None = None,
+        headers: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        self._service = service
+        self._find_token = token
+        self._fixed_address = address
+        self._headers = headers
+        self._channel: Channel | None = None
+        self._address = ("", 0)
+        self._authorization: dict[str, str] = {}
+        self._may_have_moved = True
+
+    @contextmanager
+    def call(
+        self, stub_type: type[_Stub], *, timeout: float | None = DEFAULT_TIMEOUT_SECONDS
+    ) -> Iterator[_Stub]:
+        """A stub for the length of a `with` block; `timeout` applies to each call on it."""
+        channel = self._connect()
+        where = f"{self._service.name} at {self._address[0]}:{self._address[1]}"
+        try:
+            yield stub_type(
+                channel, timeout=timeout, metadata={**self._authorization, **self._headers()}
+            )
+        except GRPCError as error:
+            self._may_have_moved = error.status is Status.UNAUTHENTICATED
+            if error.status is Status.DEADLINE_EXCEEDED:
+                raise UnavailableError(f"{where} did not answer in time") from error
+            error_type = wire.ERROR_FOR.get(error.status, TrimtabError)
+            raise error_type(error.message or f"{where} answered {error.status.name}") from error
+        except asyncio.TimeoutError as error:
+            self._may_have_moved = True
+            raise UnavailableError(f"{where} did not answer in time") from error
+        except (OSError, StreamTerminatedError, ProtocolError) as error:
+            self._may_have_moved = True
+            raise UnavailableError(f"cannot reach {where}: {error}") from error
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+            self._channel = None
+
+    def _connect(self) -> Channel:
+        if self._channel is None or self._may_have_moved:
+            address = self._fixed_address or find_address(self._service)
+            token = self._find_token()
+            if token and not (token.isascii() and token.isprintable()):
+                raise InvalidInputError("token: must be one line of ASCII text")
+            self._authorization = {"authorization": f"Bearer {token}"} if token else {}
+            if self._channel is None or address != self._address:
+                self.close()
+                self._channel = Channel(*address, codec=wire.Codec(), config=wire.keepalive(30, 20))
+            self._address = address
+            self._may_have_moved = False
+        return self._channel

@@ -1,0 +1,84 @@
+"""Turns frequent readings of a process tree into one-second samples and running totals."""
+
+import math
+import threading
+import time
+from collections import Counter, deque
+
+from trimtab._shared.messages import NativeMessage
+from trimtab._shared.tree import ProcessTree, Reading
+
+_SAMPLE_SECONDS = 1.0
+# The kernel counts CPU time in hundredths of a second, so a shorter sample is mostly rounding.
+_SHORTEST_SAMPLE_SECONDS = 0.2
+_MAX_UNSENT_SAMPLES = 86_400
+_SAMPLES_PER_REPORT = 10_000
+_BINS_PER_CORE = 50
+
+
+class UsageMeter:
+    """One thread may read while another fills reports."""
+
+    def __init__(self, tree: ProcessTree, started_ns: int) -> None:
+        self._tree = tree
+        self._lock = threading.Lock()
+        self._started_ns = self._read_ns = self._sample_start_ns = started_ns
+        self._cpu_seconds = self._sample_start_cpu = 0.0
+        self._sample_memory = 0
+        self._seconds_at_cores: Counter[int] = Counter()
+        self._unsent: deque[tuple[int, float, int]] = deque(maxlen=_MAX_UNSENT_SAMPLES)
+        self.peak_memory_bytes = 0
+
+    def read(self) -> Reading:
+        reading = self._tree.read()
+        with self._lock:
+            self._add(reading.cpu_seconds, reading.memory_bytes)
+            if self._read_ns - self._sample_start_ns >= _SAMPLE_SECONDS * 1e9:
+                self._close_sample()
+        return reading
+
+    def finish(self, single_peak_bytes: int = 0) -> None:
+        """Take the last reading. `single_peak_bytes` is the kernel's peak for any one process."""
+        reading = self._tree.read()
+        with self._lock:
+            peak = max(reading.memory_bytes, self._tree.peak_with(single_peak_bytes))
+            self._add(reading.cpu_seconds, peak)
+            self._close_sample()
+
+    def fill(self, report: NativeMessage) -> bool:
+        """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""
+        with self._lock:
+            usage, samples = report.usage, report.batch.samples
+            usage.seconds = (self._read_ns - self._started_ns) / 1e9
+            usage.cpu_seconds = self._cpu_seconds
+            usage.memory_peak_bytes = self.peak_memory_bytes
+            mean = usage.cpu_seconds / usage.seconds if usage.seconds else 0.0
+            usage.cpu_p95_cores = self._quantile(0.95, mean)
+            usage.cpu_peak_cores = self._quantile(1.0, mean)
+            for _ in range(min(len(self._unsent), _SAMPLES_PER_REPORT)):
+                time_ns, cores, memory = self._unsent.popleft()
+                samples.time_ns.append(time_ns)
+                samples.cpu_cores.append(cores)
+                samples.memory_bytes.append(memory)
+            return bool(self._unsent)
+
+    def _add(self, cpu_seconds: float, memory_bytes: int) -> None:
+        self._read_ns, self._cpu_seconds = time.perf_counter_ns(), cpu_seconds
+        self._sample_memory = max(self._sample_memory, memory_bytes)
+        self.peak_memory_bytes = max(self.peak_memory_bytes, memory_bytes)
+
+    def _close_sample(self) -> None:
+        seconds = max((self._read_ns - self._sample_start_ns) / 1e9, _SHORTEST_SAMPLE_SECONDS)
+        cores = (self._cpu_seconds - self._sample_start_cpu) / seconds
+        self._unsent.append((self._read_ns, cores, self._sample_memory))
+        self._seconds_at_cores[math.ceil(cores * _BINS_PER_CORE)] += max(1, round(seconds))
+        self._sample_start_ns, self._sample_start_cpu = self._read_ns, self._cpu_seconds
+        self._sample_memory = 0
+
+    def _quantile(self, share: float, default: float) -> float:
+        remaining = share * self._seconds_at_cores.total()
+        for cores, seconds in sorted(self._seconds_at_cores.items()):
+            remaining -= seconds
+            if remaining <= 0:
+                return cores / _BINS_PER_CORE
+        return default

@@ -1,0 +1,39 @@
+"""Names of jobs and experiments, and how they are written into subjects and paths."""
+
+from urllib.parse import quote
+
+from trimtab.errors import InvalidInputError
+
+DEFAULT_NAMESPACE = "default"
+# Kubernetes' longest name, so that every job in a cluster has a name here.
+MAX_NAME_BYTES = 253
+
+
+def full_name(text: str, field: str = "job") -> str:
+    """Check `NAMESPACE/NAME` or a bare name, and return the first form."""
+    parts = text.split("/")
+    if len(parts) > 2 or not all(parts):
+        raise InvalidInputError(f"{field}: {text[:300]!r} must be NAME or NAMESPACE/NAME")
+    for part in parts:
+        check_identifier(part, field)
+    return text if len(parts) == 2 else f"{DEFAULT_NAMESPACE}/{text}"
+
+
+def check_identifier(text: str, field: str) -> str:
+    """Accept any short, visible text: it is always escaped before it meets any syntax."""
+    if not text:
+        raise InvalidInputError(f"{field}: must not be empty")
+    if not text.isprintable() or text != text.strip():
+        raise InvalidInputError(
+            f"{field}: {text[:300]!r} has a control character or a space at one end; remove it"
+        )
+    if len(text.encode()) > MAX_NAME_BYTES:
+        raise InvalidInputError(
+            f"{field}: {text[:40]!r}... is too long; use at most {MAX_NAME_BYTES} bytes"
+        )
+    return text
+
+
+def escape(text: str) -> str:
+    """Percent-encode all but letters, digits, `_` and `-`: one subject token or file name."""
+    return quote(text, safe="").replace(".", "%2E").replace("~", "%7E")

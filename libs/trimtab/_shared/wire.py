@@ -1,0 +1,55 @@
+"""What both ends of a gRPC connection agree on: the codec, keepalive and statuses."""
+
+from typing import Any
+
+from grpclib import Status
+from grpclib.config import Configuration
+from grpclib.encoding.base import CodecBase
+
+from trimtab import errors
+
+STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
+    errors.InvalidInputError: Status.INVALID_ARGUMENT,
+    errors.NotFoundError: Status.NOT_FOUND,
+    errors.AlreadyExistsError: Status.ALREADY_EXISTS,
+    errors.WrongStateError: Status.FAILED_PRECONDITION,
+    errors.UnauthenticatedError: Status.UNAUTHENTICATED,
+    errors.AccessDeniedError: Status.PERMISSION_DENIED,
+    errors.LimitExceededError: Status.RESOURCE_EXHAUSTED,
+    errors.UnavailableError: Status.UNAVAILABLE,
+}
+ERROR_FOR = {status: error for error, status in STATUS_FOR.items()}
+
+
+class Codec(CodecBase):
+    """Takes betterproto messages, the C runtime's, and bytes that are already encoded."""
+
+    __content_subtype__ = "proto"
+
+    def encode(self, message: Any, message_type: Any) -> bytes:
+        if isinstance(message, bytes):
+            return message
+        try:
+            encoded: bytes = message.SerializeToString()
+        except UnicodeError as error:
+            raise errors.InvalidInputError(
+                f"{message_type.__name__}: text must be valid UTF-8 ({error})"
+            ) from error
+        return encoded
+
+    def decode(self, data: bytes, message_type: Any) -> Any:
+        try:
+            return message_type.FromString(data)
+        except Exception as error:  # betterproto raises whatever its parser stumbles on
+            raise errors.InvalidInputError(f"not a valid {message_type.__name__}") from error
+
+
+def keepalive(interval: float, timeout: float) -> Configuration:
+    """Ping at `interval`, idle or not. grpclib needs all five options to do that."""
+    return Configuration(
+        _keepalive_time=interval,
+        _keepalive_timeout=timeout,
+        _keepalive_permit_without_calls=True,
+        _http2_max_pings_without_data=0,
+        _http2_min_sent_ping_interval_without_data=interval / 2,
+    )

@@ -1,0 +1,194 @@
+"""NATS JetStream. This is the only module that imports the client."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext, api
+from nats.js.errors import NotFoundError
+
+from trimtab.errors import LimitExceededError, UnavailableError
+from trimtab_runtime.events import SUBJECT_ROOT
+
+log = logging.getLogger(__name__)
+
+STREAM = "TRIMTAB"
+ACK_WAIT_SECONDS = 30.0
+_FETCH_SECONDS = 2.0
+# Room for the headers, which the client leaves out of its own check of the size.
+_HEADER_ALLOWANCE_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Delivery:
+    subject: str
+    payload: bytes
+    headers: Mapping[str, str]
+    # How often this message has been delivered, this time included.
+    count: int
+    _message: Msg
+
+    async def done(self) -> None:
+        with _calling():
+            await self._message.ack()
+
+    async def retry(self, delay_seconds: float) -> None:
+        with _calling():
+            await self._message.nak(delay_seconds)
+
+
+class Bus:
+    def __init__(self, url: str, name: str, retention: timedelta) -> None:
+        self._servers = url.split(",")
+        self._name = name
+        self._retention = retention
+        self._client = Client()
+        self._jetstream = self._client.jetstream(timeout=2)
+        self._last_error = ""
+        self.ever_connected = asyncio.Event()
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    async def connect(self) -> None:
+        """Return once connected, however long that takes. The client then reconnects by itself."""
+        await self._client.connect(
+            self._servers,
+            name=self._name,
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=1,
+            ping_interval=10,
+            # Outside readers may subscribe to _INBOX.>, and must not see our replies.
+            inbox_prefix=b"_TRIMTAB",
+            error_cb=self._log_error,
+            reconnected_cb=self._log_reconnection,
+        )
+        self.ever_connected.set()
+
+    async def close(self) -> None:
+        if self.connected:
+            with suppress(nats.errors.Error, OSError, TimeoutError):
+                async with asyncio.timeout(2):
+                    await self._client.close()
+
+    async def ensure_stream(self) -> str:
+        """Create the stream if need be. Returns a mark that changes when it is created anew."""
+        max_age = round(self._retention.total_seconds())
+        with self._jetstream_call() as jetstream:
+            try:
+                config = (await jetstream.stream_info(STREAM)).config
+            except NotFoundError:
+                config = api.StreamConfig(
+                    name=STREAM,
+                    description=f"Trimtab events ({secrets.token_hex(8)})",
+                    subjects=[f"{SUBJECT_ROOT}.>"],
+                    max_age=max_age,
+                )
+                await jetstream.add_stream(config)
+            # Only ever raised, or services with different settings would take turns changing it.
+            if config.max_age and config.max_age < max_age:
+                await jetstream.update_stream(config.evolve(max_age=max_age))
+        return config.description or STREAM
+
+    async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> None:
+        if len(payload) + _HEADER_ALLOWANCE_BYTES > self._client.max_payload:
+            raise LimitExceededError(f"{len(payload)} bytes is more than NATS takes in a message")
+        with self._jetstream_call() as jetstream:
+            await jetstream.publish(subject, payload, headers=headers)
+
+    async def deliveries(self, durable: str, subjects: str) -> AsyncIterator[Delivery]:
+        """Messages for a durable consumer, which replicas share. Raises when the bus goes."""
+        await self.ensure_stream()
+        config = api.ConsumerConfig(
+            durable_name=durable, filter_subject=subjects, ack_wait=ACK_WAIT_SECONDS
+        )
+        with self._jetstream_call() as jetstream:
+            await jetstream.add_consumer(STREAM, config)
+            subscription = await jetstream.pull_subscribe_bind(durable, STREAM)
+            try:
+                while True:
+                    try:
+                        # One at a time: the client holds back a larger fetch until it is full.
+                        (message,) = await subscription.fetch(1, timeout=_FETCH_SECONDS)
+                    except TimeoutError:
+                        # Silence is also what a lost consumer sounds like.
+                        await jetstream.consumer_info(STREAM, durable)
+                        continue
+                    count = message.metadata.num_delivered
+                    yield Delivery(
+                        message.subject, message.data, message.headers or {}, count, message
+                    )
+            finally:
+                with suppress(nats.errors.Error):
+                    await subscription.unsubscribe()
+
+    async def listen(self, subjects: str, notice: Callable[[bytes], Awaitable[None]]) -> None:
+        """Have every replica told of new messages, at best effort: one may be missed."""
+
+        async def deliver(message: Msg) -> None:
+            await notice(message.data)
+
+        await self.ever_connected.wait()
+        with self._jetstream_call():
+            await self._client.subscribe(subjects, cb=deliver)
+
+    async def follow(
+        self, subjects: str, since: timedelta, *, stop_at_end: bool
+    ) -> AsyncGenerator[bytes, None]:
+        """Stored messages from `since` ago, then new ones, at the reader's own pace."""
+        await self.ensure_stream()
+        config = api.ConsumerConfig(
+            filter_subject=subjects,
+            ack_policy=api.AckPolicy.NONE,
+            inactive_threshold=60,
+            deliver_policy=api.DeliverPolicy.BY_START_TIME if since else api.DeliverPolicy.NEW,
+            opt_start_time=datetime.now(UTC) - since if since else None,
+        )
+        with self._jetstream_call() as jetstream:
+            consumer = await jetstream.add_consumer(STREAM, config)
+            subscription = await jetstream.pull_subscribe_bind(consumer.name, STREAM)
+            pending = consumer.num_pending
+            try:
+                while pending or not stop_at_end:
+                    try:
+                        (message,) = await subscription.fetch(1, timeout=_FETCH_SECONDS)
+                    except TimeoutError:
+                        pending = (await jetstream.consumer_info(STREAM, consumer.name)).num_pending
+                        continue
+                    pending = message.metadata.num_pending
+                    yield message.data
+            finally:
+                with suppress(nats.errors.Error):
+                    await subscription.unsubscribe()
+
+    @contextmanager
+    def _jetstream_call(self) -> Iterator[JetStreamContext]:
+        if not self.connected:
+            raise UnavailableError("NATS is not connected")
+        with _calling():
+            yield self._jetstream
+
+    async def _log_error(self, error: Exception) -> None:
+        if repr(error) != self._last_error:
+            self._last_error = repr(error)
+            log.warning("NATS: %r", error)
+
+    async def _log_reconnection(self) -> None:
+        self._last_error = ""
+        log.info("NATS is back")
+
+
+@contextmanager
+def _calling() -> Iterator[None]:
+    try:
+        yield
+    except (nats.errors.Error, TimeoutError, OSError) as error:
+        raise UnavailableError(f"NATS cannot do this now: {error}") from error

@@ -1,0 +1,98 @@
+"""Durable consumers. Delivery is at least once and in no promised order."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+
+from opentelemetry.trace import SpanKind
+
+from trimtab.errors import InvalidInputError, UnavailableError
+from trimtab_runtime.bus import ACK_WAIT_SECONDS, Bus, Delivery
+from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.events import Event, subject_filter
+from trimtab_runtime.telemetry import Timer, span
+
+log = logging.getLogger(__name__)
+_timer = Timer("events", "Handling events")
+
+# The error's type decides what happens: `InvalidInputError` sets the event aside at once,
+# `UnavailableError` retries for as long as it takes, and any other retries a few times.
+EventHandler = Callable[[Event], Awaitable[None]]
+
+_MAX_TRIES = 5
+_MAX_DELAY_SECONDS = 5.0
+_CONCURRENT_EVENTS = 16
+
+
+class Consumer:
+    """Handles one topic's events. Those of a type with no handler are passed over."""
+
+    def __init__(
+        self,
+        bus: Bus,
+        dead_letters: DeadLetters,
+        *,
+        durable: str,
+        topic: str,
+        handlers: Mapping[str, EventHandler],
+    ) -> None:
+        self._bus = bus
+        self._dead_letters = dead_letters
+        self._durable = durable
+        self._topic = topic
+        self._handlers = handlers
+
+    async def run(self) -> None:
+        await self._bus.ever_connected.wait()
+        slots = asyncio.Semaphore(_CONCURRENT_EVENTS)
+        try:
+            async with asyncio.TaskGroup() as handling:
+                async for delivery in self._bus.deliveries(
+                    self._durable, subject_filter(self._topic)
+                ):
+                    await slots.acquire()
+                    task = handling.create_task(self._settle(delivery))
+                    task.add_done_callback(lambda _: slots.release())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+    async def _settle(self, delivery: Delivery) -> None:
+        try:
+            await self._handle_or_set_aside(delivery)
+        except Exception as error:
+            log.warning(
+                "will try an event on %s again: %s",
+                delivery.subject,
+                error,
+                exc_info=not isinstance(error, UnavailableError),
+            )
+            await delivery.retry(min(0.2 * delivery.count, _MAX_DELAY_SECONDS))
+        else:
+            await delivery.done()
+
+    async def _handle_or_set_aside(self, delivery: Delivery) -> None:
+        try:
+            await self._handle(delivery)
+        except UnavailableError:
+            raise
+        except Exception as error:
+            if not isinstance(error, InvalidInputError) and delivery.count < _MAX_TRIES:
+                raise
+            reason = f"{type(error).__name__}: {error}"
+            await self._dead_letters.add(delivery.subject, delivery.payload, reason)
+
+    async def _handle(self, delivery: Delivery) -> None:
+        # By subject rather than by the document's own word, since logins are limited by subject.
+        event_type = ".".join(delivery.subject.split(".")[1:3])
+        handler = self._handlers.get(event_type)
+        if handler is None:
+            return
+        with (
+            span(f"process {event_type}", kind=SpanKind.CONSUMER, parent=delivery.headers),
+            _timer.time(event_type),
+        ):
+            try:
+                async with asyncio.timeout(ACK_WAIT_SECONDS):
+                    await handler(Event.from_json(delivery.payload))
+            except TimeoutError as error:
+                raise UnavailableError("handling it took too long") from error

@@ -1,0 +1,49 @@
+"""Messages that can never be handled, kept where an operator can list them."""
+
+import hashlib
+import logging
+from datetime import UTC, datetime, timedelta
+
+from trimtab_protos.trimtab.operations.v1 import DeadLetter
+from trimtab_runtime.store import Index, Store
+from trimtab_runtime.telemetry import meter
+
+log = logging.getLogger(__name__)
+_set_aside = meter.create_counter("trimtab_dead_letters", description="Messages set aside.")
+
+_RETENTION = timedelta(days=30)
+_LISTED = 500
+
+
+class DeadLetters:
+    def __init__(self, store: Store) -> None:
+        self._service = store.service_name
+        self._letters = store.collection(
+            "dead_letters",
+            indexes=[Index([("set_aside_at", 1)], expire_seconds=_RETENTION.total_seconds())],
+        )
+
+    async def add(self, subject: str, payload: bytes, reason: str) -> None:
+        log.error("set aside a message on %s: %s", subject, reason)
+        _set_aside.add(1)
+        await self._letters.insert(
+            {
+                "_id": hashlib.sha256(subject.encode() + b" " + payload).hexdigest(),
+                "subject": subject,
+                "payload": payload,
+                "reason": reason,
+                "set_aside_at": datetime.now(UTC),
+            }
+        )
+
+    async def newest(self) -> list[DeadLetter]:
+        return [
+            DeadLetter(
+                service=self._service,
+                subject=letter["subject"],
+                payload=letter["payload"],
+                reason=letter["reason"],
+                set_aside_at=letter["set_aside_at"],
+            )
+            for letter in await self._letters.find({}, sort=[("set_aside_at", -1)], limit=_LISTED)
+        ]

@@ -1,0 +1,101 @@
+"""Events: CloudEvents 1.0 documents whose data is a message from `protos/`."""
+
+import builtins
+import json
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+import betterproto2
+
+from trimtab._shared.messages import format_time, from_plain, to_plain
+from trimtab._shared.names import escape, full_name
+from trimtab.errors import InvalidInputError
+from trimtab_runtime.telemetry import trace_headers
+
+_Message = TypeVar("_Message", bound=betterproto2.Message)
+
+SUBJECT_ROOT = "trimtab"
+
+
+@dataclass(frozen=True)
+class Event:
+    id: str
+    # TOPIC.EVENT, such as job.started.
+    type: str
+    # NAMESPACE/NAME of what the event is about.
+    subject: str
+    time: datetime
+    data: dict[str, Any]
+    traceparent: str = ""
+
+    @classmethod
+    def new(cls, event_type: str, subject: str, data: betterproto2.Message) -> "Event":
+        """An event in the current trace. Ids sort in the order in which a host made them."""
+        return cls(
+            id=f"{time.time_ns():016x}{secrets.token_hex(8)}",
+            type=event_type,
+            subject=subject,
+            time=datetime.now(UTC),
+            data=to_plain(data),
+            traceparent=trace_headers().get("traceparent", ""),
+        )
+
+    @classmethod
+    def from_json(cls, payload: bytes) -> "Event":
+        try:
+            document = json.loads(payload)
+            return cls(
+                id=str(document["id"]),
+                type=str(document["type"]),
+                subject=str(document.get("subject", "")),
+                time=datetime.fromisoformat(
+                    document.get("time") or format_time(datetime.now(UTC))
+                ).astimezone(UTC),
+                data=dict(document["data"]),
+                traceparent=str(document.get("traceparent", "")),
+            )
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise InvalidInputError(
+                f"not a CloudEvents JSON document with id, type and data: {error!r}"
+            ) from error
+
+    def to_json(self, service: str) -> bytes:
+        document = {
+            "specversion": "1.0",
+            "id": self.id,
+            "source": f"/trimtab/{service}",
+            "type": self.type,
+            "subject": self.subject,
+            "time": format_time(self.time),
+            "datacontenttype": "application/json",
+            **({"traceparent": self.traceparent} if self.traceparent else {}),
+            "data": self.data,
+        }
+        return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+
+    def data_as(self, message_type: builtins.type[_Message]) -> _Message:
+        try:
+            message = from_plain(message_type, self.data)
+            # Encoding is what proves that every field has its declared type.
+            bytes(message)
+        except Exception as error:
+            raise InvalidInputError(f"data: not a {message_type.__name__}: {error!r}") from error
+        return message
+
+    @property
+    def nats_subject(self) -> str:
+        namespace, _, name = self.subject.partition("/")
+        return f"{SUBJECT_ROOT}.{self.type}.{escape(namespace)}.{escape(name)}"
+
+
+def subject_filter(event_type: str = "", subject: str = "") -> str:
+    """The NATS filter for a topic or a type, and for one job or experiment. Empty means any."""
+    if not re.fullmatch(r"([a-z_]{1,40}(\.[a-z_]{1,40})?)?", event_type):
+        raise InvalidInputError(f"type: {event_type[:80]!r} must be like job or job.ended")
+    topic, _, event = event_type.partition(".")
+    names = [escape(part) for part in full_name(subject).split("/")] if subject else ["*", "*"]
+    return ".".join([SUBJECT_ROOT, topic or "*", event or "*", *names])

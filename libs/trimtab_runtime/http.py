@@ -1,0 +1,79 @@
+"""The HTTP server: health for probes, the process's metrics, and a service's own routes."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from http import HTTPStatus
+
+import prometheus_client
+from aiohttp import web
+
+from trimtab import errors
+from trimtab_runtime.rpc import cannot_listen
+from trimtab_runtime.settings import ServiceSettings
+from trimtab_runtime.tokens import Access, Tokens
+
+HttpHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+_STATUS_FOR: dict[type[errors.TrimtabError], HTTPStatus] = {
+    errors.InvalidInputError: HTTPStatus.BAD_REQUEST,
+    errors.NotFoundError: HTTPStatus.NOT_FOUND,
+    errors.AlreadyExistsError: HTTPStatus.CONFLICT,
+    errors.WrongStateError: HTTPStatus.CONFLICT,
+    errors.UnauthenticatedError: HTTPStatus.UNAUTHORIZED,
+    errors.AccessDeniedError: HTTPStatus.FORBIDDEN,
+    errors.LimitExceededError: HTTPStatus.TOO_MANY_REQUESTS,
+    errors.UnavailableError: HTTPStatus.SERVICE_UNAVAILABLE,
+}
+
+
+class HttpServer:
+    """`checks` gives each dependency's health. The bus's is shown, but calls go on without it."""
+
+    def __init__(
+        self, settings: ServiceSettings, tokens: Tokens, checks: Callable[[], Mapping[str, bool]]
+    ) -> None:
+        self._settings = settings
+        self._tokens = tokens
+        self._checks = checks
+        self._app = web.Application(client_max_size=settings.max_message_bytes)
+        self._runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=1)
+        self._app.router.add_get("/livez", self._live)
+        self._app.router.add_get("/readyz", self._ready)
+        self.add("GET", "/metrics", self._metrics, Access.READER)
+
+    def add(self, method: str, path: str, handler: HttpHandler, access: Access) -> None:
+        async def guarded(request: web.Request) -> web.StreamResponse:
+            try:
+                self._tokens.check(request.headers.get("Authorization"), access)
+                return await handler(request)
+            except errors.TrimtabError as error:
+                status = _STATUS_FOR.get(type(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+                return web.Response(status=status, text=f"{error}\n")
+
+        self._app.router.add_route(method, path, guarded)
+
+    async def start(self) -> None:
+        await self._runner.setup()
+        host, port = self._settings.listen_host, self._settings.http_port
+        try:
+            await web.TCPSite(self._runner, host, port).start()
+        except OSError as error:
+            raise cannot_listen(host, port, error) from error
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
+
+    async def _live(self, request: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def _ready(self, request: web.Request) -> web.Response:
+        checks = self._checks()
+        ready = checks["serving"] and checks["mongodb"]
+        return web.json_response(
+            checks, status=HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE
+        )
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        return web.Response(
+            body=prometheus_client.generate_latest(),
+            headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
+        )

@@ -1,0 +1,37 @@
+"""The Operations API, which every service serves."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from datetime import timedelta
+
+from trimtab.errors import InvalidInputError
+from trimtab_protos.trimtab.operations import v1 as api
+from trimtab_runtime.bus import Bus
+from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.events import subject_filter
+
+_LONGER_THAN_ANY_RETENTION = timedelta(days=4000)
+
+
+class Operations(api.OperationsBase):
+    def __init__(self, bus: Bus, dead_letters: DeadLetters) -> None:
+        self._bus = bus
+        self._dead_letters = dead_letters
+
+    async def follow_events(self, message: api.FollowEventsRequest) -> AsyncIterator[api.Event]:
+        if not message.since_seconds >= 0:
+            raise InvalidInputError("since_seconds: must be 0 or more")
+        seconds = min(message.since_seconds, _LONGER_THAN_ANY_RETENTION.total_seconds())
+        payloads = self._bus.follow(
+            subject_filter(message.type, message.subject),
+            timedelta(seconds=seconds),
+            stop_at_end=message.stop_at_end,
+        )
+        async with aclosing(payloads):
+            async for payload in payloads:
+                yield api.Event(json=payload.decode(errors="replace"))
+
+    async def list_dead_letters(
+        self, message: api.ListDeadLettersRequest
+    ) -> api.ListDeadLettersReply:
+        return api.ListDeadLettersReply(dead_letters=await self._dead_letters.newest())

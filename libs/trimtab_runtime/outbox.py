@@ -1,0 +1,110 @@
+"""Carries events from the documents that owe them to the bus.
+
+A write saves its events inside the document that it changes, so that the two cannot part. From
+there they move to the service's event log, which needs only MongoDB, so documents stay small
+through an outage of the bus. The log is published in order, and again if the stream is lost.
+"""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime, timedelta
+
+from trimtab.errors import LimitExceededError
+from trimtab_runtime.bus import Bus
+from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.store import Document, Index, Store
+from trimtab_runtime.tasks import wait_for_signal
+from trimtab_runtime.telemetry import meter
+
+log = logging.getLogger(__name__)
+_published = meter.create_counter("trimtab_events_published", description="Events published.")
+
+_PAGE = 200
+# How soon the events of a replica that died, or a lost stream, are noticed.
+_SWEEP_SECONDS = 2.0
+
+
+class Relay:
+    def __init__(
+        self, store: Store, bus: Bus, dead_letters: DeadLetters, retention: timedelta
+    ) -> None:
+        self._store = store
+        self._bus = bus
+        self._dead_letters = dead_letters
+        # Unjournaled, because the journal keeps order: an event cannot durably leave its
+        # document before it has durably entered the log.
+        self._log = store.collection(
+            "events",
+            indexes=[
+                Index([("stream", 1), ("_id", 1)]),
+                Index([("published_at", 1)], expire_seconds=retention.total_seconds()),
+            ],
+            journaled=False,
+        )
+        self._logged = asyncio.Event()
+        self._stream = ""
+        self._stream_checked_at = 0.0
+
+    async def collect_forever(self) -> None:
+        while True:
+            await self.collect()
+            await wait_for_signal(self._store.events_saved, _SWEEP_SECONDS)
+
+    async def publish_forever(self) -> None:
+        await self._bus.ever_connected.wait()
+        while True:
+            await self.publish()
+            await wait_for_signal(self._logged, _SWEEP_SECONDS)
+
+    async def collect(self) -> None:
+        for collection in self._store.collections:
+            while collection.has_outbox and (
+                documents := await collection.find(
+                    {"outbox.id": {"$gt": ""}}, fields={"outbox": 1}, limit=_PAGE
+                )
+            ):
+                entries = [entry for document in documents for entry in document["outbox"]]
+                ids = [entry.pop("id") for entry in entries]
+                await asyncio.gather(
+                    *(
+                        self._log.insert({"_id": event_id, "stream": None, **entry})
+                        for event_id, entry in zip(ids, entries, strict=True)
+                    )
+                )
+                self._logged.set()
+                await collection.remove_from_outboxes(ids)
+
+    async def publish(self) -> None:
+        await self._notice_lost_stream()
+        while entries := await self._log.find({"stream": None}, sort=[("_id", 1)], limit=_PAGE):
+            for entry in entries:
+                await self._publish(entry)
+            await self._log.update_many(
+                {"_id": {"$in": [entry["_id"] for entry in entries]}},
+                {"$set": {"stream": self._stream}, "$min": {"published_at": datetime.now(UTC)}},
+            )
+
+    async def _publish(self, entry: Document) -> None:
+        headers = {"Nats-Msg-Id": entry["_id"], "Content-Type": "application/cloudevents+json"}
+        if entry["traceparent"]:
+            headers["traceparent"] = entry["traceparent"]
+        try:
+            await self._bus.publish(entry["subject"], entry["payload"], headers)
+        except LimitExceededError as error:
+            await self._dead_letters.add(entry["subject"], entry["payload"], str(error))
+        else:
+            _published.add(1)
+
+    async def _notice_lost_stream(self) -> None:
+        if time.monotonic() - self._stream_checked_at < _SWEEP_SECONDS:
+            return
+        stream = await self._bus.ensure_stream()
+        if stream != self._stream:
+            lost = await self._log.update_many(
+                {"stream": {"$nin": [None, stream]}}, {"$set": {"stream": None}}
+            )
+            if lost:
+                log.warning("the stream is new; publishing %d events again", lost)
+            self._stream = stream
+        self._stream_checked_at = time.monotonic()

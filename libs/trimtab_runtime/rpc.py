@@ -1,0 +1,206 @@
+"""The gRPC server: tokens, the size limit, statuses, traces, health, reflection and the drain."""
+
+import asyncio
+import logging
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+from grpclib import GRPCError, Status
+from grpclib.const import Handler
+from grpclib.exceptions import StreamTerminatedError
+from grpclib.health.check import ServiceStatus
+from grpclib.health.service import Health
+from grpclib.health.v1 import health_pb2
+from grpclib.reflection.service import ServerReflection
+from grpclib.server import Server, Stream
+from opentelemetry.trace import SpanKind
+
+from trimtab._shared import wire
+from trimtab._shared.messages import native
+from trimtab.errors import LimitExceededError, TrimtabError, UnavailableError, WrongStateError
+from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
+from trimtab_runtime.settings import ServiceSettings
+from trimtab_runtime.telemetry import Timer, span
+from trimtab_runtime.tokens import Access, Tokens
+
+log = logging.getLogger(__name__)
+_timer = Timer("rpc", "Unary gRPC calls")
+
+_HEALTH_SERVICE = "grpc.health.v1.Health"
+# A status travels in a header, and clients drop headers past 8 KiB.
+_MAX_STATUS_CHARACTERS = 2000
+default_google_proto_descriptor_pool.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
+
+
+class Servicer(Protocol):
+    def __mapping__(self) -> Mapping[str, Handler]: ...
+
+
+@dataclass(frozen=True)
+class _Routes:
+    handlers: Mapping[str, Handler]
+
+    def __mapping__(self) -> Mapping[str, Handler]:
+        return self.handlers
+
+
+class RpcServer:
+    def __init__(self, settings: ServiceSettings, tokens: Tokens) -> None:
+        self._settings = settings
+        self._tokens = tokens
+        self._servicers: list[Servicer] = []
+        self._routes: dict[str, Handler] = {}
+        self._health_names = {_HEALTH_SERVICE}
+        self._ports = [settings.grpc_port]
+        self._servers: list[Server] = []
+        self._status = ServiceStatus()
+        self._unary_calls: set[asyncio.Task[Any]] = set()
+        self._streams: set[asyncio.Task[Any]] = set()
+        self._draining = False
+
+    def add(
+        self,
+        servicer: Servicer,
+        access: Access = Access.ADMIN,
+        *,
+        except_for: Mapping[str, Access] | None = None,
+        native_requests: Collection[str] = (),
+        health_names: Collection[str] = (),
+    ) -> None:
+        """Serve a generated `...Base` subclass. Methods are named as in the .proto file.
+
+        The methods in `native_requests` get their request as a `NativeMessage`. Any method may
+        reply with a native message or with encoded bytes.
+        """
+        self._servicers.append(servicer)
+        self._health_names.update(health_names)
+        for route, handler in servicer.__mapping__().items():
+            _, service, method = route.split("/")
+            self._health_names.add(service)
+            if method in native_requests:
+                handler = handler._replace(request_type=native(handler.request_type))
+            self._routes[route] = self._guard(
+                route, handler, (except_for or {}).get(method, access)
+            )
+
+    def also_listen_on(self, port: int) -> None:
+        """Serve the same APIs on one more port."""
+        self._ports.append(port)
+
+    def set_healthy(self, healthy: bool) -> None:
+        self._status.set(healthy and not self._draining)
+
+    async def start(self) -> None:
+        # grpclib takes a service's name from the first of its routes.
+        checks: Any = {_Named(name): [self._status] for name in self._health_names}
+        health = Health(checks)
+        described: list[Any] = [*self._servicers, health]
+        reflection = ServerReflection.extend(described, pool=default_google_proto_descriptor_pool)
+        for servicer in (health, *reflection[len(described) :]):
+            for route, handler in servicer.__mapping__().items():
+                self._routes[route] = self._guard(route, handler, Access.OPEN, traced=False)
+        settings = self._settings
+        config = wire.keepalive(settings.keepalive_seconds, settings.keepalive_timeout_seconds)
+        for port in self._ports:
+            server = Server([_Routes(self._routes)], codec=wire.Codec(), config=config)
+            try:
+                await server.start(settings.listen_host, port, backlog=2048)
+            except OSError as error:
+                raise cannot_listen(settings.listen_host, port, error) from error
+            self._servers.append(server)
+
+    async def drain(self) -> None:
+        """Refuse new calls, end the streams, and give unary calls their time to finish."""
+        self._draining = True
+        self._status.set(False)
+        for stream in self._streams:
+            stream.cancel()
+        if calls := self._unary_calls | self._streams:
+            await asyncio.wait(calls, timeout=self._settings.drain_seconds)
+        # Not followed by wait_closed(), which from Python 3.12 waits for idle clients to leave.
+        for server in self._servers:
+            server.close()
+
+    def _guard(
+        self, route: str, handler: Handler, access: Access, *, traced: bool = True
+    ) -> Handler:
+        streaming = handler.cardinality.server_streaming
+        calls = self._streams if streaming else self._unary_calls
+        name = route.removeprefix("/")
+        limit = self._settings.max_message_bytes
+
+        async def guarded(stream: Stream[Any, Any]) -> None:
+            task = asyncio.current_task()
+            assert task is not None
+            metadata: Mapping[str, Any] = stream.metadata or {}
+            calls.add(task)
+            with span(name, kind=SpanKind.SERVER, parent=metadata) if traced else nullcontext():
+                try:
+                    with _timer.time(name) if traced and not streaming else nullcontext():
+                        if self._draining and traced:
+                            raise UnavailableError("the service is stopping; try again")
+                        self._tokens.check(metadata.get("authorization"), access)
+                        stream._stream = cast(Any, _SizeLimitedStream(stream._stream, limit))
+                        await handler.func(stream)
+                except asyncio.CancelledError:
+                    if not (self._draining and streaming):
+                        raise
+                    raise GRPCError(Status.UNAVAILABLE, "the service is stopping") from None
+                except (GRPCError, StreamTerminatedError):
+                    raise
+                except Exception as error:
+                    raise _status_of(error, name) from error
+                finally:
+                    calls.discard(task)
+
+        return handler._replace(func=guarded)
+
+
+def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:
+    return WrongStateError(
+        f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
+    )
+
+
+class _Named:
+    def __init__(self, service: str) -> None:
+        self._service = service
+
+    def __mapping__(self) -> Mapping[str, None]:
+        return {f"/{self._service}/": None}
+
+
+def _status_of(error: Exception, method: str) -> GRPCError:
+    if isinstance(error, TrimtabError):
+        statuses: Sequence[Status] = [
+            status for kind, status in wire.STATUS_FOR.items() if isinstance(error, kind)
+        ]
+        message = str(error)[:_MAX_STATUS_CHARACTERS]
+        return GRPCError(statuses[0] if statuses else Status.INTERNAL, message)
+    log.error("%s failed", method, exc_info=error)
+    return GRPCError(Status.INTERNAL, "an internal error; the service's log has the details")
+
+
+class _SizeLimitedStream:
+    """Stands in for grpclib's HTTP/2 stream, to refuse a message by its declared length.
+
+    grpclib has no limit of its own, and no public hook between a message's prefix and its body.
+    """
+
+    def __init__(self, stream: Any, limit: int) -> None:
+        self._stream = stream
+        self._limit = limit
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def recv_data(self, size: int) -> bytes:
+        if size > self._limit:
+            raise LimitExceededError(
+                f"the message has {size} bytes and the limit is {self._limit}; send less, "
+                "or raise the service's TRIMTAB_MAX_MESSAGE_BYTES"
+            )
+        data: bytes = await self._stream.recv_data(size)
+        return data

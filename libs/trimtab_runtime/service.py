@@ -1,0 +1,176 @@
+"""A service's life, from its flags to its exit status.
+
+A service's `__main__` calls `run` with a function that declares its parts on a `Service`:
+
+    def assemble(service: Service[SwitchSettings]) -> None:
+        switches = Switches(service.store)
+        service.rpc.add(SwitchApi(switches))
+        service.consume("job", {"job.deleted": switches.on_job_deleted})
+        service.every(1, "expiry", switches.expire)
+"""
+
+import asyncio
+import logging
+import signal
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack, suppress
+from datetime import timedelta
+from typing import Generic
+
+import uvloop
+
+from trimtab._shared.discovery import ServiceInfo
+from trimtab._shared.link import Link
+from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab_runtime.bus import Bus
+from trimtab_runtime.consumer import Consumer, EventHandler
+from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.http import HttpServer
+from trimtab_runtime.operations import Operations
+from trimtab_runtime.outbox import Relay
+from trimtab_runtime.rpc import RpcServer
+from trimtab_runtime.settings import Settings, load_settings
+from trimtab_runtime.store import Store
+from trimtab_runtime.tasks import Tasks, Work
+from trimtab_runtime.telemetry import telemetry, trace_headers
+from trimtab_runtime.tokens import Access, Tokens
+
+log = logging.getLogger(__name__)
+
+_HEALTH_CHECK_SECONDS = 0.5
+_LAST_EVENTS_SECONDS = 2.0
+
+
+class Service(Generic[Settings]):
+    def __init__(self, info: ServiceInfo, settings: Settings) -> None:
+        self.info = info
+        self.settings = settings
+        self.tokens = Tokens(
+            settings.secrets_dir,
+            allow_open=settings.listens_on_loopback or settings.open_compatible_apis,
+        )
+        retention = timedelta(days=settings.event_retention_days)
+        self.store = Store(
+            settings.mongo_url.get_secret_value(),
+            settings.mongo_database,
+            prefix=info.short_name,
+            service_name=info.name,
+        )
+        self.bus = Bus(settings.nats_url.get_secret_value(), info.name, retention)
+        self.rpc = RpcServer(settings, self.tokens)
+        self.http = HttpServer(settings, self.tokens, self._checks)
+        self.tasks = Tasks()
+        self._dead_letters = DeadLetters(self.store)
+        self._relay = Relay(self.store, self.bus, self._dead_letters, retention)
+        self._background: list[tuple[str, Work]] = []
+        self._stop_hooks: list[Work] = []
+        self._links: list[Link] = []
+        self._serving = False
+        self.rpc.add(Operations(self.bus, self._dead_letters))
+        self.background("bus connection", self.bus.connect)
+        self.background("outbox", self._relay.collect_forever)
+        self.background("event relay", self._relay.publish_forever)
+        self.every(_HEALTH_CHECK_SECONDS, "health", self._check_health)
+
+    def background(self, name: str, work: Work) -> None:
+        """Run `work` once the store is ready, and again whenever it raises."""
+        self._background.append((name, work))
+
+    def every(self, seconds: float, name: str, work: Work) -> None:
+        async def repeat() -> None:
+            while True:
+                await work()
+                await asyncio.sleep(seconds)
+
+        self.background(name, repeat)
+
+    def consume(self, topic: str, handlers: Mapping[str, EventHandler]) -> None:
+        """Handle a topic's events, each on one of the service's replicas."""
+        durable = f"trimtab-{self.info.short_name}-{topic}"
+        consumer = Consumer(
+            self.bus, self._dead_letters, durable=durable, topic=topic, handlers=handlers
+        )
+        self.background(f"consumer of {topic} events", consumer.run)
+
+    def on_stop(self, hook: Work) -> None:
+        """Run `hook` after the drain, while the store and the background tasks still work."""
+        self._stop_hooks.append(hook)
+
+    def link(self, other: ServiceInfo) -> Link:
+        """A connection to another service, which carries the current trace."""
+        link = Link(other, lambda: self.tokens.of(Access.ADMIN), headers=trace_headers)
+        self._links.append(link)
+        return link
+
+    async def serve(self, stop: asyncio.Event) -> None:
+        async with AsyncExitStack() as cleanup:
+            cleanup.callback(self.store.close)
+            cleanup.push_async_callback(self.bus.close)
+            for link in self._links:
+                cleanup.callback(link.close)
+            cleanup.push_async_callback(self.http.close)
+            await self.http.start()
+            if not await self._prepare_store(stop):
+                return
+            cleanup.push_async_callback(self._publish_last_events)
+            cleanup.push_async_callback(self.tasks.close)
+            await self.rpc.start()
+            for name, work in self._background:
+                self.tasks.supervise(name, work)
+            for hook in self._stop_hooks:
+                cleanup.push_async_callback(hook)
+            self._serving = True
+            self.rpc.set_healthy(True)
+            log.info("serving on %s:%d", self.settings.listen_host, self.settings.grpc_port)
+            await stop.wait()
+            log.info("stopping")
+            self._serving = False
+            await self.rpc.drain()
+
+    async def _prepare_store(self, stop: asyncio.Event) -> bool:
+        while not stop.is_set():
+            try:
+                await self.store.prepare()
+            except UnavailableError as error:
+                log.warning("waiting to start: %s", error)
+                await asyncio.sleep(_HEALTH_CHECK_SECONDS)
+            else:
+                return True
+        return False
+
+    async def _publish_last_events(self) -> None:
+        """A courtesy: whatever is left goes out after the next start."""
+        with suppress(UnavailableError, TimeoutError):
+            async with asyncio.timeout(_LAST_EVENTS_SECONDS):
+                await self._relay.collect()
+                await self._relay.publish()
+
+    async def _check_health(self) -> None:
+        await self.store.check_health()
+        self.rpc.set_healthy(self.store.healthy)
+
+    def _checks(self) -> dict[str, bool]:
+        return {"serving": self._serving, "mongodb": self.store.healthy, "nats": self.bus.connected}
+
+
+def run(
+    info: ServiceInfo, settings_type: type[Settings], assemble: Callable[[Service[Settings]], None]
+) -> None:
+    """Serve until SIGTERM or SIGINT. Exits with 2 for a bad setting and 1 if it cannot start."""
+
+    async def serve(settings: Settings) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        service = Service(info, settings)
+        assemble(service)
+        await service.serve(stop)
+
+    try:
+        settings = load_settings(settings_type, info.name, sys.argv[1:])
+        with telemetry(info.name, settings.log_level, settings.log_format):
+            uvloop.run(serve(settings))
+    except TrimtabError as error:
+        print(f"{info.name}: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)

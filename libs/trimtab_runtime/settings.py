@@ -1,0 +1,126 @@
+"""Settings that every service has. A flag wins over a `TRIMTAB_*` variable."""
+
+import argparse
+import ipaddress
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import Field, SecretStr, ValidationError, field_validator
+from pydantic.fields import FieldInfo
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from trimtab._shared.home import Home
+from trimtab.errors import InvalidInputError
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+
+class ServiceSettings(BaseSettings):
+    """A service subclasses this to give its ports a default and to add its own settings."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TRIMTAB_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
+    )
+
+    listen_host: str = Field("127.0.0.1", description="The address to listen on.")
+    grpc_port: Port = Field(description="The port for gRPC.")
+    http_port: Port = Field(description="The port for HTTP: health and metrics.")
+    mongo_url: SecretStr = Field(description="MongoDB's connection string.")
+    mongo_database: str = Field(
+        "trimtab", pattern=r"^[A-Za-z0-9_-]{1,63}$", description="The database to use."
+    )
+    nats_url: SecretStr = Field(description="NATS's URL, or several separated by commas.")
+    secrets_dir: Path = Field(
+        default_factory=lambda: Home.find().secrets,
+        description="The folder with the files admin-token, trainer-token and reader-token.",
+    )
+    open_compatible_apis: bool = Field(
+        False,
+        description="Serve the APIs of the replaced systems, health and reflection without a "
+        "token on an address other than loopback.",
+    )
+    max_message_bytes: int = Field(4 * 2**20, ge=2**16, description="The largest request.")
+    keepalive_seconds: float = Field(30, gt=0, description="How often to ping each connection.")
+    keepalive_timeout_seconds: float = Field(
+        20, gt=0, description="How long a ping may go unanswered."
+    )
+    drain_seconds: float = Field(10, ge=0, description="How long calls may finish after SIGTERM.")
+    event_retention_days: float = Field(
+        7, ge=0.01, le=3650, description="How long published events are kept."
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="debug, info, warning or error."
+    )
+    log_format: Literal["text", "json"] = Field("text", description="text or json.")
+
+    @field_validator("mongo_url")
+    @classmethod
+    def _check_mongo_url(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("mongodb://", "mongodb+srv://")):
+            raise ValueError("must start with mongodb:// or mongodb+srv://")
+        return url
+
+    @field_validator("nats_url")
+    @classmethod
+    def _check_nats_url(cls, url: SecretStr) -> SecretStr:
+        servers = url.get_secret_value().split(",")
+        if not all(server.startswith(("nats://", "tls://")) for server in servers):
+            raise ValueError("must start with nats:// or tls://")
+        return url
+
+    @property
+    def listens_on_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.listen_host).is_loopback
+        except ValueError:
+            return self.listen_host == "localhost"
+
+
+Settings = TypeVar("Settings", bound=ServiceSettings)
+
+
+def load_settings(settings_type: type[Settings], program: str, argv: Sequence[str]) -> Settings:
+    parser = argparse.ArgumentParser(
+        prog=program,
+        description="Each flag is also a variable: --grpc-port is TRIMTAB_GRPC_PORT.",
+        epilog="Set only as variables: "
+        + ", ".join(_variable(n) for n, f in settings_type.model_fields.items() if not _is_flag(f)),
+        argument_default=argparse.SUPPRESS,
+    )
+    for name, field in settings_type.model_fields.items():
+        if _is_flag(field):
+            _add_flag(parser, name, field)
+    try:
+        return settings_type(**vars(parser.parse_args(argv)))
+    except SettingsError as error:
+        raise InvalidInputError(f"{error}; write it as JSON") from None
+    except ValidationError as error:
+        # Pydantic's own text would quote the values, and some are secrets.
+        problems = (
+            f"{_variable(str(problem['loc'][0]))}: {problem['msg'].removeprefix('Value error, ')}"
+            for problem in error.errors()
+        )
+        raise InvalidInputError("; ".join(problems)) from None
+
+
+def _variable(name: str) -> str:
+    return f"TRIMTAB_{name.upper()}"
+
+
+def _is_flag(field: FieldInfo) -> bool:
+    """Secrets have no flag, since every user of the machine can read a process's arguments."""
+    return "Secret" not in str(field.annotation) and not str(field.annotation).startswith(
+        ("dict", "list", "tuple")
+    )
+
+
+def _add_flag(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
+    flag = f"--{name.replace('_', '-')}"
+    text = (field.description or "").replace("%", "%%")
+    if field.annotation is bool:
+        parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
+        return
+    if not field.is_required() and field.default_factory is None:
+        text += f" Default: {field.default}."
+    parser.add_argument(flag, metavar="VALUE", help=text)

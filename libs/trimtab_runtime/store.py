@@ -1,0 +1,382 @@
+"""MongoDB. This is the only module that imports the driver.
+
+A write that returns has been journaled. Any call may raise `UnavailableError`, and a write that
+does may or may not have happened, so callers make their writes safe to repeat.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import bson
+from bson.errors import InvalidDocument
+from bson.raw_bson import RawBSONDocument
+from motor.motor_asyncio import AsyncIOMotorClient
+from pymongo import InsertOne, ReturnDocument, UpdateOne, WriteConcern
+from pymongo import errors as driver_errors
+
+from trimtab.errors import InvalidInputError, LimitExceededError, UnavailableError, WrongStateError
+from trimtab_runtime.events import Event
+from trimtab_runtime.group_commit import GroupCommit
+from trimtab_runtime.telemetry import Timer
+
+log = logging.getLogger(__name__)
+_timer = Timer("store", "MongoDB operations")
+
+Document = dict[str, Any]
+Query = Mapping[str, Any]
+Sort = Sequence[tuple[str, int]]
+# Takes a document in one format and returns it in the next.
+Migration = Callable[[Document], Document]
+
+_DUPLICATE_KEY = 11000
+_INDEX_OPTIONS_CONFLICT = 85
+# BadValue, FailedToParse, TypeMismatch and the like: our mistakes, which waiting will not cure.
+_BAD_REQUEST_CODES = frozenset({2, 9, 14, 28, 40, 52, 56, 66})
+_TOO_LARGE_CODES = frozenset({10334, 17419, 17420})
+_MAX_DOCUMENT_BYTES = 16 * 2**20
+_OUTBOX_POLL_SECONDS = 0.02
+_Write = InsertOne[Any] | UpdateOne
+
+
+@dataclass(frozen=True)
+class Index:
+    keys: Sort
+    unique: bool = False
+    # Index only the documents that match.
+    where: Query | None = None
+    # Delete a document this long after the time in the index's one key.
+    expire_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The fields to set in a document, and the events that the change owes."""
+
+    fields: Document
+    events: Sequence[Event] = field(default=())
+
+
+class Store:
+    """One service's collections, which share a prefix."""
+
+    def __init__(self, url: str, database: str, *, prefix: str, service_name: str) -> None:
+        try:
+            self._client: AsyncIOMotorClient[Document] = AsyncIOMotorClient(
+                url,
+                appname=service_name,
+                tz_aware=True,
+                serverSelectionTimeoutMS=2000,
+                connectTimeoutMS=2000,
+                socketTimeoutMS=30_000,
+            )
+        except (driver_errors.ConfigurationError, ValueError) as error:
+            raise InvalidInputError(f"TRIMTAB_MONGO_URL: {error}") from None
+        self._database = self._client[database]
+        self._prefix = prefix
+        self.service_name = service_name
+        self.collections: list[Collection] = []
+        self.healthy = True
+        self.events_saved = asyncio.Event()
+        self._formats = self.collection("formats")
+
+    def collection(
+        self,
+        name: str,
+        *,
+        indexes: Sequence[Index] = (),
+        migrations: Sequence[Migration] = (),
+        has_outbox: bool = False,
+        journaled: bool = True,
+    ) -> "Collection":
+        """Declare a collection, before `prepare`. Its format is 1 plus its migrations' count."""
+        if has_outbox:
+            indexes = [*indexes, Index([("outbox.id", 1)], where={"outbox.id": {"$gt": ""}})]
+        collection = Collection(
+            self,
+            self._database[f"{self._prefix}_{name}"],
+            indexes,
+            migrations,
+            has_outbox=has_outbox,
+            journaled=journaled,
+        )
+        self.collections.append(collection)
+        return collection
+
+    async def prepare(self) -> None:
+        """Bring stored documents up to the current formats, and build the indexes."""
+        stored = {entry["_id"]: entry["current"] for entry in await self._formats.find({})}
+        for collection in self.collections:
+            if stored.get(collection.name, 0) > collection.format:
+                raise WrongStateError(
+                    f"{collection.name} is in format {stored[collection.name]}, and this version "
+                    f"of Trimtab reads up to {collection.format}; upgrade Trimtab"
+                )
+        await asyncio.gather(*(self._prepare(c, stored.get(c.name)) for c in self.collections))
+
+    async def check_health(self) -> None:
+        """Ping the server. While it is down, calls fail at once rather than queue."""
+        try:
+            async with asyncio.timeout(5):
+                await self._database.command("ping")
+        except (driver_errors.PyMongoError, TimeoutError) as error:
+            if self.healthy:
+                log.warning("MongoDB is down: %r", error)
+            self.healthy = False
+        else:
+            if not self.healthy:
+                log.info("MongoDB is back")
+            self.healthy = True
+
+    def close(self) -> None:
+        self._client.close()
+
+    async def _prepare(self, collection: "Collection", stored_format: int | None) -> None:
+        if stored_format != collection.format:
+            await collection.migrate()
+            await self._formats.update(
+                {"_id": collection.name}, {"$set": {"current": collection.format}}, upsert=True
+            )
+        await collection.build_indexes()
+
+
+class Collection:
+    """Every document gets a `format`. Events given to a write go into its `outbox` array."""
+
+    def __init__(
+        self,
+        store: Store,
+        driver: Any,
+        indexes: Sequence[Index],
+        migrations: Sequence[Migration],
+        *,
+        has_outbox: bool,
+        journaled: bool,
+    ) -> None:
+        self.name: str = driver.name
+        self.format = 1 + len(migrations)
+        self.has_outbox = has_outbox
+        self._store = store
+        concern = WriteConcern("majority", 10_000, j=True) if journaled else WriteConcern(1)
+        self._driver = driver.with_options(write_concern=concern)
+        self._unjournaled = driver.with_options(write_concern=WriteConcern(1))
+        self._indexes = indexes
+        self._migrations = migrations
+        self._commit: GroupCommit[_Write, bool] = GroupCommit(self._write_group)
+        self._edit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def find_one(
+        self, query: Query, *, fields: Query | None = None, sort: Sort | None = None
+    ) -> Document | None:
+        with self._calling("find"):
+            found: Document | None = await self._driver.find_one(query, fields, sort=sort)
+        return found
+
+    async def find(
+        self, query: Query, *, fields: Query | None = None, sort: Sort | None = None, limit: int = 0
+    ) -> list[Document]:
+        with self._calling("find"):
+            return list(await self._driver.find(query, fields, sort=sort, limit=limit).to_list())
+
+    async def scan(
+        self, query: Query, *, fields: Query | None = None, sort: Sort | None = None
+    ) -> AsyncIterator[Document]:
+        """Like `find`, for more documents than should be in memory at once."""
+        with self._calling("scan"):
+            async with self._driver.find(query, fields, sort=sort, batch_size=100) as cursor:
+                async for document in cursor:
+                    yield document
+
+    async def count(self, query: Query) -> int:
+        with self._calling("count"):
+            return int(await self._driver.count_documents(query))
+
+    async def insert(self, document: Document, *, events: Sequence[Event] = ()) -> bool:
+        """Add a document with an `_id`, in a shared commit. False if a unique key is taken."""
+        document = {**document, "format": self.format}
+        if events:
+            document["outbox"] = self._outbox_entries(events)
+        return await self._submit(InsertOne(_encode(document)), events)
+
+    async def update(
+        self, query: Query, change: Query, *, upsert: bool = False, events: Sequence[Event] = ()
+    ) -> bool:
+        """Change at most one document, in a shared commit, without saying whether any matched.
+
+        False if an upsert met a taken unique key: the document exists and fails the query.
+        """
+        change = _encode(self._complete(change, upsert, events))
+        return await self._submit(UpdateOne(_encode(query), change, upsert=upsert), events)
+
+    async def modify(
+        self, query: Query, change: Query, *, upsert: bool = False, events: Sequence[Event] = ()
+    ) -> Document | None:
+        """Change at most one document and return it as it now is; None if none matched."""
+        with self._calling("modify"):
+            try:
+                changed: Document | None = await self._driver.find_one_and_update(
+                    _encode(query),
+                    _encode(self._complete(change, upsert, events)),
+                    upsert=upsert,
+                    return_document=ReturnDocument.AFTER,
+                )
+            except driver_errors.DuplicateKeyError:
+                return None
+        if events:
+            self._store.events_saved.set()
+        return changed
+
+    async def edit(
+        self, key: str, decide: Callable[[Document | None], Awaitable[Edit | None]]
+    ) -> Document | None:
+        """Read, decide and write, losing no concurrent edit; returns the document as it then is.
+
+        `decide` gets None if there is no document yet, returns None to change nothing, and is
+        called again if another writer got in first. Each edit adds 1 to `revision`.
+        """
+        async with self._edit_locks.setdefault(key, asyncio.Lock()):
+            while True:
+                current = await self.find_one({"_id": key})
+                revision = current.get("revision") if current else None
+                edit = await decide(current)
+                if edit is None:
+                    return current
+                unchanged = {"_id": key, "revision": revision or {"$exists": False}}
+                change = {"$set": {**edit.fields, "revision": (revision or 0) + 1}}
+                if saved := await self.modify(
+                    unchanged, change, upsert=current is None, events=edit.events
+                ):
+                    return saved
+
+    async def update_many(self, query: Query, change: Query) -> int:
+        with self._calling("update_many"):
+            return int((await self._driver.update_many(query, change)).modified_count)
+
+    async def delete(self, query: Query) -> int:
+        """Delete what matches, waiting for any events that it owes to leave its outbox first."""
+        owing_nothing = {"$and": [query, {"outbox.id": {"$exists": False}}]}
+        deleted = 0
+        while True:
+            with self._calling("delete"):
+                deleted += int((await self._driver.delete_many(owing_nothing)).deleted_count)
+            if not (self.has_outbox and await self.find_one(query, fields={"_id": 1})):
+                return deleted
+            self._store.events_saved.set()
+            await asyncio.sleep(_OUTBOX_POLL_SECONDS)
+
+    async def remove_from_outboxes(self, event_ids: Sequence[str]) -> None:
+        """Not journaled: if this is lost, the events are only handed over again."""
+        chosen = {"$in": list(event_ids)}
+        with self._calling("update_many"):
+            await self._unjournaled.update_many(
+                {"outbox.id": {**chosen, "$gt": ""}}, {"$pull": {"outbox": {"id": chosen}}}
+            )
+
+    async def migrate(self) -> None:
+        """Safe to interrupt and to run on several replicas at once."""
+        async for document in self.scan({"format": {"$lt": self.format}}):
+            old = {"_id": document["_id"], "format": document["format"]}
+            for migration in self._migrations[document["format"] - 1 :]:
+                document = migration(document)
+            with self._calling("migrate"):
+                await self._driver.replace_one(old, {**document, "format": self.format})
+
+    async def build_indexes(self) -> None:
+        for index in self._indexes:
+            options: dict[str, Any] = {"unique": index.unique}
+            if index.where is not None:
+                options["partialFilterExpression"] = index.where
+            if index.expire_seconds is not None:
+                options["expireAfterSeconds"] = round(index.expire_seconds)
+            with self._calling("build_index"):
+                try:
+                    await self._driver.create_index(list(index.keys), **options)
+                except driver_errors.OperationFailure as error:
+                    if error.code != _INDEX_OPTIONS_CONFLICT:
+                        raise
+                    # A retention setting has changed.
+                    await self._driver.drop_index(list(index.keys))
+                    await self._driver.create_index(list(index.keys), **options)
+
+    def _complete(self, change: Query, upsert: bool, events: Sequence[Event]) -> Query:
+        complete = dict(change)
+        if upsert:
+            complete["$setOnInsert"] = {**change.get("$setOnInsert", {}), "format": self.format}
+        if events:
+            outbox = {"$each": self._outbox_entries(events)}
+            complete["$push"] = {**change.get("$push", {}), "outbox": outbox}
+        return complete
+
+    def _outbox_entries(self, events: Sequence[Event]) -> list[Document]:
+        if not self.has_outbox:
+            raise TypeError(f"declare {self.name} with has_outbox=True to save events in it")
+        return [
+            {
+                "id": event.id,
+                "subject": event.nats_subject,
+                "traceparent": event.traceparent,
+                "payload": event.to_json(self._store.service_name),
+            }
+            for event in events
+        ]
+
+    async def _submit(self, write: _Write, events: Sequence[Event]) -> bool:
+        self._require_health()
+        written = await self._commit.submit(write)
+        if events:
+            self._store.events_saved.set()
+        return written
+
+    async def _write_group(self, writes: list[_Write]) -> list[bool | Exception]:
+        outcomes: list[bool | Exception] = [True] * len(writes)
+        with self._calling("commit"):
+            try:
+                await self._driver.bulk_write(writes, ordered=False)
+            except driver_errors.BulkWriteError as error:
+                if error.details["writeConcernErrors"]:
+                    raise
+                for failure in error.details["writeErrors"]:
+                    code, reason = failure["code"], failure["errmsg"]
+                    outcomes[failure["index"]] = code != _DUPLICATE_KEY and _error_for(code, reason)
+        return outcomes
+
+    def _require_health(self) -> None:
+        if not self._store.healthy:
+            raise UnavailableError("MongoDB is down; try again when it is back")
+
+    @contextmanager
+    def _calling(self, operation: str) -> Iterator[None]:
+        with _timer.time(operation):
+            self._require_health()
+            try:
+                yield
+            except driver_errors.OperationFailure as error:
+                raise _error_for(error.code, str(error)) from error
+            except driver_errors.PyMongoError as error:
+                # The driver's text lists the servers, which is not for every caller's eyes.
+                raise UnavailableError(
+                    f"MongoDB cannot be reached ({type(error).__name__}); try again when it is back"
+                ) from error
+
+
+def _encode(document: Query) -> RawBSONDocument:
+    """Encode now, so that a bad value fails its own caller and not the whole group."""
+    try:
+        encoded = bson.encode(document)
+    except (OverflowError, InvalidDocument, UnicodeError) as error:
+        raise InvalidInputError(f"a value cannot be stored: {error}") from error
+    if len(encoded) > _MAX_DOCUMENT_BYTES:
+        raise LimitExceededError("a record may hold at most 16 MiB; send less")
+    return RawBSONDocument(encoded)
+
+
+def _error_for(code: int | None, reason: str) -> Exception:
+    if code in _TOO_LARGE_CODES:
+        return LimitExceededError("a record may hold at most 16 MiB; send less")
+    if code in _BAD_REQUEST_CODES:
+        return RuntimeError(f"MongoDB refused an operation: {reason}")
+    return UnavailableError(f"MongoDB cannot do this now: {reason[:200]}")

@@ -1,0 +1,80 @@
+"""Background tasks with a name, and an owner that notices when they end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from trimtab.errors import UnavailableError
+from trimtab_runtime.telemetry import meter
+
+log = logging.getLogger(__name__)
+_failures = meter.create_counter("trimtab_task_failures", description="Background task failures.")
+
+_FIRST_DELAY_SECONDS = 0.1
+_MAX_DELAY_SECONDS = 2.0
+
+Work = Callable[[], Awaitable[object]]
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[None]] = set()
+
+    def supervise(self, name: str, work: Work) -> asyncio.Task[None]:
+        """Run `work` until it returns, starting it again whenever it raises."""
+        return self.spawn(name, keep_trying(name, work))
+
+    def spawn(self, name: str, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run `work` once; a failure is logged."""
+        task = asyncio.create_task(work, name=name)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    async def close(self) -> None:
+        # Repeated, because a library may swallow a cancellation that meets its own timeout.
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running, timeout=1)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            _failures.add(1)
+            log.error("%s failed", task.get_name(), exc_info=error)
+
+
+async def keep_trying(name: str, work: Work) -> None:
+    """Call `work` until it returns, backing off. An outage is logged once, not at every try."""
+    delay = _FIRST_DELAY_SECONDS
+    last_complaint = ""
+    while True:
+        started = time.monotonic()
+        try:
+            await work()
+        except Exception as error:
+            _failures.add(1)
+            if time.monotonic() - started > 10 * _MAX_DELAY_SECONDS:
+                delay, last_complaint = _FIRST_DELAY_SECONDS, ""
+            if repr(error) != last_complaint:
+                last_complaint = repr(error)
+                if isinstance(error, UnavailableError):
+                    log.warning("%s is waiting: %s", name, error)
+                else:
+                    log.exception("%s failed and will start again", name)
+        else:
+            return
+        await asyncio.sleep(delay)
+        delay = min(2 * delay, _MAX_DELAY_SECONDS)
+
+
+async def wait_for_signal(signal: asyncio.Event, seconds: float) -> None:
+    """Wait until `signal` is set, or `seconds` at most, and clear it."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await signal.wait()
+    signal.clear()

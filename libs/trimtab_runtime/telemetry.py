@@ -1,0 +1,133 @@
+"""Traces, metrics, and logs that carry the trace id."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
+
+from opentelemetry import metrics, trace
+from opentelemetry.exporter.prometheus import PrometheusMetricReader
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from trimtab._shared.messages import format_time
+from trimtab.errors import InvalidInputError
+
+meter = metrics.get_meter("trimtab")
+_tracer = trace.get_tracer("trimtab")
+_propagator = TraceContextTextMapPropagator()
+_SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+
+
+def span(
+    name: str,
+    *,
+    kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+    parent: Mapping[str, object] | None = None,
+) -> AbstractContextManager[trace.Span]:
+    """A span that continues the trace in the `parent` headers, or else the current one."""
+    context = None if parent is None else _propagator.extract(parent)
+    return _tracer.start_as_current_span(name, context, kind)
+
+
+def trace_headers() -> dict[str, str]:
+    """The headers that carry the current trace to another process."""
+    headers: dict[str, str] = {}
+    _propagator.inject(headers)
+    return headers
+
+
+class Timer:
+    """The histogram `trimtab_SUBSYSTEM_seconds` and the counter `trimtab_SUBSYSTEM_errors_total`.
+
+    Both have the label `method`, whose values must come from a fixed set: OpenTelemetry never
+    forgets a series.
+    """
+
+    def __init__(self, subsystem: str, description: str) -> None:
+        self._seconds = meter.create_histogram(
+            f"trimtab_{subsystem}_seconds",
+            description=f"{description}: time taken.",
+            explicit_bucket_boundaries_advisory=_SECONDS_BUCKETS,
+        )
+        self._errors = meter.create_counter(
+            f"trimtab_{subsystem}_errors", description=f"{description}: failures."
+        )
+
+    @contextmanager
+    def time(self, method: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        except Exception:
+            self._errors.add(1, {"method": method})
+            raise
+        finally:
+            self._seconds.record(time.perf_counter() - started, {"method": method})
+
+
+@contextmanager
+def telemetry(service: str, log_level: str, log_format: str) -> Iterator[None]:
+    """Set up this process's logs, traces and metrics, and send the last spans on the way out."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormatter(service, as_json=log_format == "json"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    for package in ("runtime", "switch", "brain", "optimizer", "collector"):
+        logging.getLogger(f"trimtab_{package}").setLevel(log_level.upper())
+
+    resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})
+    tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
+    if exporter := _span_exporter():
+        tracers.add_span_processor(BatchSpanProcessor(exporter))
+    trace.set_tracer_provider(tracers)
+    metrics.set_meter_provider(MeterProvider([PrometheusMetricReader()], resource))
+    try:
+        yield
+    finally:
+        tracers.shutdown()
+
+
+def _span_exporter() -> SpanExporter | None:
+    def setting(name: str) -> str | None:
+        specific = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+        return specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+    wanted = os.environ.get("OTEL_TRACES_EXPORTER") or ("otlp" if setting("ENDPOINT") else "none")
+    if "otlp" not in wanted.split(","):
+        return None
+    if setting("PROTOCOL") != "grpc":
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+
+        return OTLPSpanExporter()
+    try:
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter
+    except ImportError as error:
+        raise InvalidInputError(
+            "OTEL_EXPORTER_OTLP_PROTOCOL: grpc needs `pip install "
+            "opentelemetry-exporter-otlp-proto-grpc`; or use http/protobuf"
+        ) from error
+    exporter: SpanExporter = trace_exporter.OTLPSpanExporter()
+    return exporter
+
+
+class _LogFormatter(logging.Formatter):
+    def __init__(self, service: str, *, as_json: bool) -> None:
+        super().__init__()
+        self._service = service
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        context = trace.get_current_span().get_span_context()
+        trace_id = f"{context.trace_id:032x}" if context.is_valid else None
+        at = format_time(datetime.fromtimestamp(record.created, UTC))
+        level, message = record.levelname.lower(), super().format(record)
+        if self._as_json:
+            entry = {"time": at, "level": level, "service": self._service, "message": message}
+            return json.dumps({**entry, "logger": record.name, "trace_id": trace_id})
+        return f"{at} {level} {f'trace_id={trace_id} ' if trace_id else ''}{message}"

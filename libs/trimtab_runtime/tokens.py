@@ -1,0 +1,68 @@
+"""Who may call what."""
+
+import enum
+import hmac
+from pathlib import Path
+
+from trimtab.errors import AccessDeniedError, InvalidInputError, UnauthenticatedError
+
+_MIN_TOKEN_LENGTH = 16
+
+
+class Access(enum.Enum):
+    """What a method or route asks of its caller. The admin token passes everywhere."""
+
+    ADMIN = "admin"
+    TRAINER = "trainer"
+    READER = "reader"
+    # For clients that can send no token: open on loopback, or where a setting says so.
+    OPEN = "open"
+
+
+TOKEN_ROLES = (Access.ADMIN, Access.TRAINER, Access.READER)
+
+
+class Tokens:
+    def __init__(self, folder: Path, *, allow_open: bool) -> None:
+        self._allow_open = allow_open
+        self._tokens = {role: _read(folder / f"{role.value}-token") for role in TOKEN_ROLES}
+        if len(set(self._tokens.values())) < len(TOKEN_ROLES):
+            raise InvalidInputError(f"TRIMTAB_SECRETS_DIR: the tokens in {folder} must differ")
+
+    def of(self, role: Access) -> str:
+        return self._tokens[role]
+
+    def check(self, authorization: str | None, access: Access) -> None:
+        """Raise unless the value of the `authorization` header is enough for `access`."""
+        if access is Access.OPEN and self._allow_open:
+            return
+        scheme, _, token = (authorization or "").partition(" ")
+        if scheme.lower() != "bearer":
+            cure = "send the header `authorization: Bearer TOKEN`, or set TRIMTAB_TOKEN"
+            if access is Access.OPEN:
+                cure = "send one, or start the service with --open-compatible-apis"
+            raise UnauthenticatedError(f"this call needs a token; {cure}")
+        given = token.strip().encode(errors="replace")
+        for role, known in self._tokens.items():
+            if hmac.compare_digest(given, known.encode()):
+                if role in (Access.ADMIN, access) or access is Access.OPEN:
+                    return
+                raise AccessDeniedError(
+                    f"the {role.value} token does not allow this call; use the {access.value} token"
+                )
+        raise UnauthenticatedError("unknown token; check TRIMTAB_TOKEN and TRIMTAB_HOME")
+
+
+def _read(file: Path) -> str:
+    try:
+        token = file.read_text(encoding="utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        raise InvalidInputError(
+            f"TRIMTAB_SECRETS_DIR: cannot read {file} ({error}); `trimtab up` makes the tokens"
+        ) from error
+    if len(token) < _MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
+        raise InvalidInputError(
+            f"TRIMTAB_SECRETS_DIR: {file} must hold one line of {_MIN_TOKEN_LENGTH} or more "
+            "ASCII characters"
+        )
+    return token
