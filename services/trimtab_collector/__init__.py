@@ -1,0 +1,1 @@
+"""metrics-collector: the registry of jobs, and their steps, spans and usage."""

@@ -1,0 +1,40 @@
+"""metrics-collector."""
+
+from datetime import timedelta
+
+from trimtab._shared.discovery import COLLECTOR
+from trimtab_collector.jobs_api import JobsApi
+from trimtab_collector.members import Members
+from trimtab_collector.registry import Registry
+from trimtab_collector.reports_api import ReportsApi
+from trimtab_collector.series import Series
+from trimtab_collector.settings import CollectorSettings
+from trimtab_collector.watchdog import Watchdog
+from trimtab_runtime.service import Service, run
+from trimtab_runtime.tokens import Access
+
+
+def assemble(service: Service[CollectorSettings]) -> None:
+    settings = service.settings
+    members = Members(service.store)
+    series = Series(service.store, timedelta(days=settings.series_retention_days))
+    registry = Registry(service.store, members, series)
+    service.rpc.add(
+        ReportsApi(registry, members, series), Access.TRAINER, native_requests={"Report"}
+    )
+    service.rpc.add(JobsApi(registry, members, series))
+    watchdog = Watchdog(
+        registry,
+        members,
+        lost_after=timedelta(seconds=settings.lost_after_seconds),
+        usage_every=timedelta(seconds=settings.usage_event_seconds),
+    )
+    service.background("watchdog", watchdog.run)
+
+
+def main() -> None:
+    run(COLLECTOR, CollectorSettings, assemble)
+
+
+if __name__ == "__main__":
+    main()

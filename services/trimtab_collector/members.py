@@ -1,0 +1,123 @@
+"""The launchers and ranks of runs, a document each, so that no two write to the same one."""
+
+import dataclasses
+from datetime import UTC, datetime
+
+from trimtab._shared.messages import NativeMessage, from_plain, to_plain
+from trimtab.errors import NotFoundError
+from trimtab_collector.summary import LOST, RUNNING
+from trimtab_protos.trimtab.collector.v1 import Counters, Member, Usage
+from trimtab_runtime.store import Document, Index, Store
+
+
+@dataclasses.dataclass(frozen=True)
+class Membership:
+    """Where a member belongs."""
+
+    member_id: str
+    job: str
+    run_id: str
+    attempt: int
+    rank: int | None
+    owner: bool
+    role: str
+    host: str
+    state: str
+
+
+class Members:
+    def __init__(self, store: Store) -> None:
+        self._members = store.collection(
+            "members",
+            indexes=[
+                Index([("run_id", 1), ("attempt", 1), ("state", 1), ("owner", 1)]),
+                Index([("job", 1)]),
+                Index([("seen_at", 1)], where={"state": RUNNING}),
+            ],
+        )
+
+    async def add(self, member: Member, *, job: str, run_id: str, attempt: int) -> None:
+        await self._members.insert(
+            {
+                "_id": member.id,
+                "job": job,
+                "run_id": run_id,
+                "attempt": attempt,
+                "rank": member.rank,
+                "owner": member.owner,
+                "role": member.role,
+                "host": member.host,
+                "pid": member.pid,
+                "requested": to_plain(member.requested),
+                "state": RUNNING,
+                "seen_at": datetime.now(UTC),
+                "sequence": -1,
+            }
+        )
+
+    async def find(self, member_id: str) -> Membership | None:
+        document = await self._members.find_one({"_id": member_id})
+        return _membership(document) if document else None
+
+    async def get(self, member_id: str) -> Membership:
+        if found := await self.find(member_id):
+            return found
+        raise NotFoundError("member_id: it has not joined a run, or its job has been deleted")
+
+    async def record(self, report: NativeMessage) -> None:
+        """Keep a report's totals, unless a later report's are here already."""
+        fields: Document = {"seen_at": datetime.now(UTC), "sequence": report.sequence}
+        for name, totals in (("usage", Usage), ("counters", Counters)):
+            if report.HasField(name):
+                sent = getattr(report, name)
+                fields[name] = {f.name: getattr(sent, f.name) for f in dataclasses.fields(totals)}
+        await self._members.update(
+            {"_id": report.member_id, "sequence": {"$lte": report.sequence}}, {"$set": fields}
+        )
+
+    async def end(self, member_id: str, state: str, exit_code: int) -> None:
+        await self._members.update(
+            {"_id": member_id},
+            {"$set": {"state": state, "exit_code": exit_code, "seen_at": datetime.now(UTC)}},
+        )
+
+    async def revive(self, member_id: str) -> None:
+        await self._members.update(
+            {"_id": member_id, "state": LOST},
+            {"$set": {"state": RUNNING, "seen_at": datetime.now(UTC)}},
+        )
+
+    async def carry_over(self, run_id: str, attempt: int) -> None:
+        """Move the launchers that outlive a restart of their ranks into the new attempt."""
+        await self._members.update_many(
+            {"run_id": run_id, "attempt": {"$lt": attempt}, "state": RUNNING, "rank": None},
+            {"$set": {"attempt": attempt}},
+        )
+
+    async def mark_lost(self, silent_since: datetime) -> None:
+        await self._members.update_many(
+            {"state": RUNNING, "seen_at": {"$lt": silent_since}}, {"$set": {"state": LOST}}
+        )
+
+    async def has_running_owner(self, run_id: str, attempt: int) -> bool:
+        query = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": True}
+        return await self._members.find_one(query, fields={"_id": 1}) is not None
+
+    async def of_attempt(self, run_id: str, attempt: int) -> list[Member]:
+        documents = await self._members.find({"run_id": run_id, "attempt": attempt})
+        members = [_member(document) for document in documents]
+        return sorted(members, key=lambda m: (-1 if m.rank is None else m.rank, m.host, m.pid))
+
+    async def delete(self, job: str) -> None:
+        await self._members.delete({"job": job})
+
+
+def _membership(document: Document) -> Membership:
+    names = [field.name for field in dataclasses.fields(Membership)[1:]]
+    return Membership(document["_id"], *(document[name] for name in names))
+
+
+def _member(document: Document) -> Member:
+    member = from_plain(Member, {**document, "_id": None, "seen_at": None})
+    member.id, member.seen_at = document["_id"], document["seen_at"]
+    return member

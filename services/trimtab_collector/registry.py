@@ -1,0 +1,225 @@
+"""Jobs and runs, and the events that their changes owe.
+
+There are no transactions, so a run's state is never counted up or down: `settle` works it out
+from the members, and may be called by anyone, at any time and any number of times.
+"""
+
+import difflib
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+from trimtab._shared.messages import from_plain, to_plain
+from trimtab.errors import AlreadyExistsError, NotFoundError
+from trimtab_collector.members import Members
+from trimtab_collector.series import Series
+from trimtab_collector.summary import LOST, RUNNING, outcome_of, progress_of, usage_of
+from trimtab_protos.trimtab.collector.v1 import Job, JobDeleted, JoinRequest, Member, Run
+from trimtab_runtime.events import Event
+from trimtab_runtime.store import Document, Edit, Index, Store
+
+# A deleted job's document stays this long, to carry its event.
+_TOMBSTONE = timedelta(days=7)
+_LIVE = {"deleted_at": None}
+_NAMES_TO_SUGGEST_FROM = 1000
+
+
+class Registry:
+    def __init__(self, store: Store, members: Members, series: Series) -> None:
+        self._members = members
+        self._series = series
+        self._jobs = store.collection(
+            "jobs",
+            indexes=[Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds())],
+            has_outbox=True,
+        )
+        self._runs = store.collection(
+            "runs",
+            indexes=[
+                Index([("job", 1), ("started_at", -1)]),
+                Index([("state", 1)], where={"state": RUNNING}),
+            ],
+            has_outbox=True,
+        )
+
+    async def join(self, request: JoinRequest, member: Member) -> int:
+        """Register the job, the run and the member, as far as each is new. Returns the attempt."""
+        if known := await self._members.find(member.id):
+            await self.settle(known.run_id)
+            return known.attempt
+        _check_same_job(await self._runs.find_one({"_id": request.run_id}), request)
+        started_at = datetime.now(UTC) - timedelta(seconds=request.age_seconds)
+        job_uid = await self._register_job(request, started_at)
+
+        async def begin_attempt(stored: Document | None) -> Edit | None:
+            _check_same_job(stored, request)
+            if stored is not None and not _is_restart(stored, request, member):
+                return None
+            run = Run(
+                id=request.run_id,
+                job=request.job,
+                job_uid=job_uid,
+                attempt=stored["attempt"] + 1 if stored else 1,
+                state=RUNNING,
+                started_at=started_at,
+                # A rank that restarts under a launcher knows less of the command than it does.
+                command=stored["command"] if stored and not member.owner else request.command,
+            )
+            edit = _edit(stored, run, ["job.started"])
+            return Edit({**edit.fields, "restarts": request.restarts}, edit.events)
+
+        stored = await self._runs.edit(request.run_id, begin_attempt)
+        assert stored is not None
+        attempt: int = stored["attempt"]
+        await self._members.add(member, job=request.job, run_id=request.run_id, attempt=attempt)
+        if attempt > 1:
+            await self._members.carry_over(request.run_id, attempt)
+        # Another member may have ended the run between our two writes.
+        await self.settle(request.run_id)
+        return attempt
+
+    async def settle(self, run_id: str, *, publish_usage: bool = False) -> None:
+        """Bring a run's state into line with its members'."""
+
+        async def decide(stored: Document | None) -> Edit | None:
+            if stored is None:
+                return None
+            run = _run(stored)
+            was = run.state
+            if (
+                was == RUNNING
+                and not publish_usage
+                and await self._members.has_running_owner(run_id, run.attempt)
+            ):
+                return None
+            members = await self._members.of_attempt(run_id, run.attempt)
+            outcome = outcome_of(members)
+            if outcome.state == was and not (publish_usage and was == RUNNING):
+                return None
+            run.state, run.exit_code = outcome.state, outcome.exit_code
+            run.usage, run.progress = usage_of(members), progress_of(members)
+            owed = ["job.usage"] if run.usage else []
+            if run.state == RUNNING:
+                run.ended_at = None
+                return _edit(stored, run, owed if was == RUNNING else ["job.started"])
+            seen = [member.seen_at for member in members if member.seen_at]
+            run.ended_at = max(seen) if seen and run.state == LOST else datetime.now(UTC)
+            return _edit(stored, run, [*owed, "job.ended"])
+
+        await self._runs.edit(run_id, decide)
+
+    async def running(self) -> AsyncIterator[tuple[str, datetime]]:
+        """Each running run's id, and when it last changed."""
+        async for stored in self._runs.scan({"state": RUNNING}, fields={"changed_at": 1}):
+            yield stored["_id"], stored["changed_at"]
+
+    async def find_job(self, name: str) -> Job:
+        stored = await self._jobs.find_one({"_id": name, **_LIVE})
+        if stored is None:
+            raise await self._no_such_job(name)
+        return _job(stored)
+
+    async def get_run(self, run_id: str) -> Run:
+        stored = await self._runs.find_one({"_id": run_id})
+        if stored is None:
+            raise NotFoundError(f"no such run: {run_id}; `trimtab jobs --json` lists the ids")
+        return _run(stored)
+
+    async def refresh(self, run: Run) -> Run:
+        """Fill in what a running run's members have reported since it last changed."""
+        if run.state == RUNNING:
+            members = await self._members.of_attempt(run.id, run.attempt)
+            run.usage, run.progress = usage_of(members), progress_of(members)
+        return run
+
+    async def list_jobs(self, after: str, limit: int) -> list[Job]:
+        page = await self._jobs.find(
+            {"_id": {"$gt": after}, **_LIVE}, sort=[("_id", 1)], limit=limit
+        )
+        jobs = [_job(stored) for stored in page]
+        stored_runs = await self._runs.find({"_id": {"$in": [job.id for job in jobs]}})
+        runs = {stored["_id"]: _run(stored) for stored in stored_runs}
+        for job in jobs:
+            job.run = runs.get(job.id)
+            job.state = job.run.state if job.run else LOST
+        return jobs
+
+    async def list_runs(self, job: str, limit: int) -> list[Run]:
+        await self.find_job(job)
+        page = await self._runs.find({"job": job}, sort=[("started_at", -1)], limit=limit)
+        return [_run(stored) for stored in page]
+
+    async def delete_job(self, name: str) -> None:
+        """The job's own document goes last, so that a delete that was cut short can be repeated."""
+        job = await self.find_job(name)
+        await self._members.delete(name)
+        await self._series.delete(name)
+        await self._runs.delete({"job": name})
+
+        async def bury(stored: Document | None) -> Edit | None:
+            if stored is None or stored["deleted_at"] or stored["uid"] != job.uid:
+                return None
+            event = Event.new("job.deleted", name, JobDeleted(job=name, job_uid=job.uid))
+            return Edit({"deleted_at": datetime.now(UTC)}, [event])
+
+        await self._jobs.edit(name, bury)
+
+    async def _register_job(self, request: JoinRequest, started_at: datetime) -> str:
+        latest = {"run_id": request.run_id, "run_started_at": started_at}
+
+        async def decide(stored: Document | None) -> Edit | None:
+            if stored is None or stored["deleted_at"]:
+                return Edit({"uid": str(uuid.uuid4()), "created_at": started_at, **_LIVE, **latest})
+            # A run whose first report an outage delayed must not displace a later one.
+            is_later = stored["run_id"] != request.run_id and started_at >= stored["run_started_at"]
+            return Edit(latest) if is_later else None
+
+        stored = await self._jobs.edit(request.job, decide)
+        assert stored is not None
+        return str(stored["uid"])
+
+    async def _no_such_job(self, name: str) -> NotFoundError:
+        known = await self._jobs.find(
+            _LIVE, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
+        )
+        names = [job["_id"] for job in known]
+        close = [other for other in names if other.partition("/")[2] == name.partition("/")[2]]
+        close = close or difflib.get_close_matches(name, names, 1, cutoff=0.85)
+        cure = f"did you mean {close[0]}?" if close else "`trimtab jobs` lists them"
+        return NotFoundError(f"no such job: {name}; {cure}")
+
+
+def _check_same_job(stored: Document | None, request: JoinRequest) -> None:
+    if stored is not None and stored["job"] != request.job:
+        raise AlreadyExistsError(
+            f"run_id: {request.run_id} is a run of {stored['job']}; "
+            f"give {request.job} another TRIMTAB_RUN_ID"
+        )
+
+
+def _is_restart(stored: Document, request: JoinRequest, member: Member) -> bool:
+    has_ended = stored["state"] != RUNNING
+    return (has_ended and member.owner) or request.restarts > int(stored["restarts"])
+
+
+def _edit(stored: Document | None, run: Run, event_types: Sequence[str]) -> Edit:
+    run.revision = stored["revision"] + 1 if stored else 1
+    fields = {
+        **to_plain(run),
+        "started_at": run.started_at,
+        "ended_at": run.ended_at,
+        "changed_at": datetime.now(UTC),
+    }
+    return Edit(fields, [Event.new(event_type, run.job, run) for event_type in event_types])
+
+
+def _run(stored: Document) -> Run:
+    run = from_plain(Run, {**stored, "_id": None, "started_at": None, "ended_at": None})
+    run.started_at, run.ended_at = stored["started_at"], stored["ended_at"]
+    return run
+
+
+def _job(stored: Document) -> Job:
+    return Job(
+        name=stored["_id"], id=stored["run_id"], uid=stored["uid"], created_at=stored["created_at"]
+    )

@@ -1,0 +1,55 @@
+"""The API that launchers and ranks call."""
+
+import time
+
+from trimtab._shared.messages import NativeMessage
+from trimtab._shared.names import check_identifier
+from trimtab.errors import InvalidInputError
+from trimtab_collector.members import Members
+from trimtab_collector.registry import Registry
+from trimtab_collector.series import Series
+from trimtab_collector.summary import LOST, state_after_exit
+from trimtab_collector.validation import check_join, check_report
+from trimtab_protos.trimtab.collector import v1 as api
+
+
+class ReportsApi(api.ReportsBase):
+    def __init__(self, registry: Registry, members: Members, series: Series) -> None:
+        self._registry = registry
+        self._members = members
+        self._series = series
+
+    async def join(self, message: api.JoinRequest) -> api.JoinReply:
+        member = check_join(message)
+        return api.JoinReply(attempt=await self._registry.join(message, member))
+
+    async def report(self, message: NativeMessage) -> api.ReportReply:
+        check_report(message)
+        member = await self._members.get(message.member_id)
+        # The batch goes first, so that whatever the totals count can be read.
+        batch = message.batch
+        if batch.steps.number or batch.spans.label or batch.samples.time_ns:
+            await self._series.add_batch(member, message.sequence, batch)
+        await self._members.record(message)
+        if member.state == LOST:
+            await self._members.revive(member.member_id)
+            await self._registry.settle(member.run_id)
+        return api.ReportReply()
+
+    async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
+        member = await self._members.get(message.member_id)
+        state = state_after_exit(message.exit_code, message.oom_killed)
+        await self._members.end(member.member_id, state, message.exit_code)
+        await self._registry.settle(member.run_id)
+        return api.LeaveReply()
+
+    async def get_time(self, message: api.GetTimeRequest) -> api.GetTimeReply:
+        return api.GetTimeReply(unix_ns=time.time_ns())
+
+    async def upload_capture(self, message: api.CaptureChunk) -> api.UploadCaptureReply:
+        check_identifier(message.capture_id, "capture_id")
+        member = await self._members.get(message.member_id)
+        if member.rank is None:
+            raise InvalidInputError("member_id: only a rank can upload a capture")
+        await self._series.add_chunk(member, message)
+        return api.UploadCaptureReply()

@@ -1,0 +1,88 @@
+"""Batches of steps, spans and samples, and profiler captures, stored as the bytes they came in."""
+
+from collections.abc import AsyncIterator, Collection
+from datetime import UTC, datetime, timedelta
+
+from trimtab._shared.messages import NativeMessage, native
+from trimtab_collector.members import Membership
+from trimtab_protos.trimtab.collector.v1 import CaptureChunk, MemberBatch
+from trimtab_runtime.store import Document, Index, Store
+
+_MemberBatch = native(MemberBatch)
+_CHUNK_FIELDS = ("capture_id", "index", "data", "last", "error", "too_late")
+
+
+class Series:
+    def __init__(self, store: Store, retention: timedelta) -> None:
+        by_job = Index([("job", 1)])
+        expiring = Index([("received_at", 1)], expire_seconds=retention.total_seconds())
+        self._batches = store.collection(
+            "batches", indexes=[Index([("run_id", 1), ("received_at", 1)]), by_job, expiring]
+        )
+        self._chunks = store.collection(
+            "capture_chunks",
+            indexes=[Index([("capture_id", 1), ("member_id", 1), ("index", 1)]), by_job, expiring],
+        )
+
+    async def add_batch(self, member: Membership, sequence: int, batch: NativeMessage) -> None:
+        await self._batches.insert(
+            {
+                "_id": f"{member.member_id}/{sequence}",
+                **_origin(member),
+                "role": member.role,
+                "host": member.host,
+                "attempt": member.attempt,
+                "has_samples": bool(batch.samples.time_ns),
+                "batch": batch.SerializeToString(),
+            }
+        )
+
+    async def batches(
+        self, run_id: str, *, since: datetime | None, samples_only: bool
+    ) -> AsyncIterator[NativeMessage]:
+        query: Document = {"run_id": run_id}
+        if since is not None:
+            query["received_at"] = {"$gte": since}
+        if samples_only:
+            query["has_samples"] = True
+        async for stored in self._batches.scan(query, sort=[("received_at", 1)]):
+            found = _MemberBatch(
+                **{name: stored[name] for name in ("member_id", "rank", "role", "attempt", "host")}
+            )
+            found.batch.MergeFromString(stored["batch"])
+            yield found
+
+    async def add_chunk(self, member: Membership, chunk: CaptureChunk) -> None:
+        await self._chunks.insert(
+            {
+                "_id": f"{chunk.capture_id}/{member.member_id}/{chunk.index}",
+                **_origin(member),
+                **{name: getattr(chunk, name) for name in _CHUNK_FIELDS},
+            }
+        )
+
+    async def capture(self, capture_id: str, skip: Collection[int]) -> AsyncIterator[CaptureChunk]:
+        ends = await self._chunks.find(
+            {"capture_id": capture_id, "last": True}, fields={"member_id": 1, "rank": 1}
+        )
+        for rank, member_id in {end["rank"]: end["member_id"] for end in ends}.items():
+            if rank in skip:
+                continue
+            query = {"capture_id": capture_id, "member_id": member_id}
+            async for stored in self._chunks.scan(query, sort=[("index", 1)]):
+                fields = {name: stored[name] for name in _CHUNK_FIELDS}
+                yield CaptureChunk(member_id=member_id, rank=rank, **fields)
+
+    async def delete(self, job: str) -> None:
+        await self._batches.delete({"job": job})
+        await self._chunks.delete({"job": job})
+
+
+def _origin(member: Membership) -> Document:
+    return {
+        "job": member.job,
+        "run_id": member.run_id,
+        "member_id": member.member_id,
+        "rank": member.rank,
+        "received_at": datetime.now(UTC),
+    }

@@ -1,0 +1,20 @@
+"""metrics-collector's settings."""
+
+from pydantic import Field
+
+from trimtab._shared.discovery import COLLECTOR
+from trimtab_runtime.settings import Port, ServiceSettings
+
+
+class CollectorSettings(ServiceSettings):
+    grpc_port: Port = Field(COLLECTOR.grpc_port, description="The port for gRPC.")
+    http_port: Port = Field(COLLECTOR.http_port, description="The port for health and metrics.")
+    lost_after_seconds: float = Field(
+        60, ge=1, description="How long a launcher or rank may be silent before it counts as lost."
+    )
+    usage_event_seconds: float = Field(
+        60, ge=1, description="How often a running job's usage is published."
+    )
+    series_retention_days: float = Field(
+        14, ge=0.01, le=3650, description="How long steps, spans, samples and captures are kept."
+    )

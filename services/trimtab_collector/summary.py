@@ -1,0 +1,76 @@
+"""What a run's members add up to: its outcome, its usage and its progress."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from trimtab_protos.trimtab.collector.v1 import Member, Progress, Resources, RoleUsage
+
+RUNNING = "running"
+SUCCEEDED = "succeeded"
+FAILED = "failed"
+OOM_KILLED = "oom_killed"
+LOST = "lost"
+
+# When one member runs out of memory or vanishes, the others fail too; the run shows the cause.
+_MOST_TELLING_FIRST = (OOM_KILLED, FAILED, LOST, SUCCEEDED)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: str
+    exit_code: int | None = None
+
+
+def state_after_exit(exit_code: int, oom_killed: bool) -> str:
+    return OOM_KILLED if oom_killed else FAILED if exit_code else SUCCEEDED
+
+
+def outcome_of(members: Sequence[Member]) -> Outcome:
+    """The owners decide. Ranks whose launcher never reached us decide in its place."""
+    deciding = [member for member in members if member.owner] or members
+    if any(member.state == RUNNING for member in deciding):
+        return Outcome(RUNNING)
+    if not deciding:
+        return Outcome(LOST)
+    telling = min(deciding, key=lambda member: _MOST_TELLING_FIRST.index(member.state))
+    return Outcome(telling.state, telling.exit_code)
+
+
+def usage_of(members: Sequence[Member]) -> list[RoleUsage]:
+    roles: dict[str, list[Member]] = {}
+    for member in members:
+        if member.owner and member.usage is not None:
+            roles.setdefault(member.role, []).append(member)
+    return [_role_usage(role, roles[role]) for role in sorted(roles)]
+
+
+def progress_of(members: Sequence[Member]) -> Progress:
+    counters = [member.counters for member in members if member.counters is not None]
+    speeds = [each.steps / each.stepping_seconds for each in counters if each.stepping_seconds > 0]
+    return Progress(
+        ranks=len({member.rank for member in members if member.rank is not None}),
+        steps=max((each.steps for each in counters), default=0),
+        steps_per_second=min(speeds, default=0.0),
+        spans=sum(each.spans for each in counters),
+        dropped=sum(each.dropped for each in counters),
+    )
+
+
+def _role_usage(role: str, members: Sequence[Member]) -> RoleUsage:
+    usages = [member.usage for member in members if member.usage is not None]
+    requests = [member.requested or Resources() for member in members]
+    return RoleUsage(
+        role=role,
+        count=len(members),
+        requested=Resources(
+            cpu_cores=max(request.cpu_cores for request in requests),
+            memory_bytes=max(request.memory_bytes for request in requests),
+        ),
+        seconds=max(usage.seconds for usage in usages),
+        cpu_mean_cores=max(u.cpu_seconds / u.seconds if u.seconds else 0.0 for u in usages),
+        cpu_p95_cores=max(usage.cpu_p95_cores for usage in usages),
+        cpu_peak_cores=max(usage.cpu_peak_cores for usage in usages),
+        memory_peak_bytes=max(usage.memory_peak_bytes for usage in usages),
+        gpu_memory_peak_bytes=max(usage.gpu_memory_peak_bytes for usage in usages),
+        oom_killed=any(member.state == OOM_KILLED for member in members),
+    )

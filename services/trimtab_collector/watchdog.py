@@ -1,0 +1,39 @@
+"""Ends the runs that have gone silent, and publishes the usage of those that go on."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from trimtab_collector.members import Members
+from trimtab_collector.registry import Registry
+
+_LONGEST_PAUSE = timedelta(seconds=5)
+# A run is written before its first member, and must not be judged in between.
+_JOINING = timedelta(seconds=2)
+
+
+class Watchdog:
+    def __init__(
+        self, registry: Registry, members: Members, *, lost_after: timedelta, usage_every: timedelta
+    ) -> None:
+        self._registry = registry
+        self._members = members
+        self._lost_after = lost_after
+        self._usage_every = usage_every
+        self._pause = min(lost_after / 4, usage_every / 2, _LONGEST_PAUSE)
+
+    async def run(self) -> None:
+        # Members cannot report while we or the store are down, and that is no fault of theirs.
+        # An outage of the store raises and restarts this method; a freeze shows as a long gap.
+        listening_since = last_round = datetime.now(UTC)
+        while True:
+            now = datetime.now(UTC)
+            if now - last_round > self._pause + self._lost_after / 2:
+                listening_since = now
+            if now - listening_since > self._lost_after:
+                await self._members.mark_lost(now - self._lost_after)
+            async for run_id, changed_at in self._registry.running():
+                if now - changed_at > _JOINING:
+                    usage_is_due = now - changed_at > self._usage_every
+                    await self._registry.settle(run_id, publish_usage=usage_is_due)
+            last_round = now
+            await asyncio.sleep(self._pause.total_seconds())
