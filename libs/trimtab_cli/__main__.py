@@ -1,0 +1,52 @@
+"""The entry point. Commands import what they need when they run, which keeps `--help` quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
+from trimtab_cli.commands import advise, delete, events, experiments, jobs, load, run, services
+from trimtab_cli.output import complain
+
+app = typer.Typer(
+    name="trimtab",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (services, run, jobs, advise, experiments, load, events, delete):
+    app.add_typer(module.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"trimtab {version('trimtab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", is_eager=True, callback=_show_version),
+    ] = False,
+) -> None:
+    """Why an ML job is slow, what resources it needs, and which configuration runs it best.
+
+    New here? Try `trimtab demo`.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="trimtab")
+    except (TrimtabError, OSError) as error:
+        complain(str(error))
+        sys.exit(2 if isinstance(error, InvalidInputError | NotFoundError) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+"""`trimtab advise`."""
+
+import typer
+
+app = typer.Typer()

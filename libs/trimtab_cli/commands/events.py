@@ -1,0 +1,86 @@
+"""`trimtab events`."""
+
+from contextlib import suppress
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+
+from trimtab._shared.units import format_bytes, parse_seconds
+from trimtab_cli.connect import connect
+from trimtab_cli.output import JsonOption, ago, note, print_json, print_table, say
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: trimtab events --since 1h --type job.ended --no-follow")
+def events(
+    name: Annotated[str, typer.Argument(help="Only this job's or experiment's events.")] = "",
+    event_type: Annotated[
+        str, typer.Option("--type", help="Only this topic (job) or type (job.ended).")
+    ] = "",
+    since: Annotated[str, typer.Option(help="Begin this long ago; `now` for no past.")] = "10m",
+    follow: Annotated[bool, typer.Option(help="Wait for new events, until Ctrl-C.")] = True,
+    dead_letters: Annotated[
+        bool, typer.Option("--dead-letters", help="List the events that no service could handle.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Follow the events on the bus. With --json, each is a CloudEvents document on one line."""
+    if dead_letters:
+        _list_dead_letters(as_json)
+        return
+    seconds = 0 if since == "now" else parse_seconds(since, "--since")
+    with connect() as client, suppress(KeyboardInterrupt):
+        if follow:
+            note("following events; Ctrl-C stops")
+        for event in client.events(
+            since_seconds=seconds, follow=follow, event_type=event_type, subject=name
+        ):
+            if as_json:
+                print_json(event, one_line=True)
+            else:
+                say(describe_event(event))
+
+
+def describe_event(event: dict[str, Any]) -> str:
+    """One line. Anyone with a login may have published the event, so any part may be missing."""
+    clock, details = "--:--:--", ""
+    with suppress(KeyError, TypeError, ValueError):
+        clock = f"{datetime.fromisoformat(event['time']).astimezone():%H:%M:%S}"
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        details = _details(event["type"], event["data"])
+    return f"{clock}  {event.get('type')!s:<19} {event.get('subject', '')}  {details}".rstrip()
+
+
+def _details(event_type: str, data: dict[str, Any]) -> str:
+    match event_type:
+        case "job.started":
+            return f"run {data['id']}, attempt {data['attempt']}"
+        case "job.usage":
+            return "; ".join(
+                f"{role['role']} {role['cpu_mean_cores']:.2f} cores, "
+                f"peak {format_bytes(role['memory_peak_bytes'])}".strip()
+                for role in data["usage"]
+            )
+        case "switch.changed":
+            on = [switch["name"] for switch in data["switches"] if switch["on"]]
+            summary = "all on" if len(on) == len(data["switches"]) else " ".join(on) or "all off"
+            return f"{summary}, by {data['changed_by']}"
+        case "switch.applied":
+            return f"rank {data['rank']}"
+    return str(data.get("state", ""))
+
+
+def _list_dead_letters(as_json: bool) -> None:
+    with connect() as client:
+        letters = client.dead_letters()
+    if as_json:
+        print_json(letters)
+    elif letters:
+        print_table(
+            ("SET ASIDE", "SERVICE", "SUBJECT", "REASON"),
+            ((ago(each.set_aside_at), each.service, each.subject, each.reason) for each in letters),
+        )
+    else:
+        say("No event has been set aside.")

@@ -1,0 +1,5 @@
+"""`trimtab experiments`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,59 @@
+"""`trimtab jobs`."""
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.text import Text
+
+from trimtab._shared.units import format_bytes, format_seconds
+from trimtab_cli.connect import connect
+from trimtab_cli.output import JsonOption, ago, print_json, print_table, say, state_cell
+
+if TYPE_CHECKING:
+    from trimtab_protos.trimtab.collector.v1 import Run
+
+app = typer.Typer()
+_COLUMNS = ("STATE", "STARTED", ">TOOK", ">STEPS", ">CORES", ">PEAK MEMORY")
+
+
+@app.command(rich_help_panel="Jobs", epilog="Example: trimtab jobs team/train")
+def jobs(
+    job: Annotated[str | None, typer.Argument(help="List this job's runs instead.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the jobs, each with its latest run."""
+    with connect() as client:
+        if job is not None:
+            runs = client.runs(job)
+            if as_json:
+                print_json(runs)
+            else:
+                print_table(("RUN", *_COLUMNS), ((run.id, *_cells(run)) for run in runs))
+            return
+        found = client.jobs()
+    if as_json:
+        print_json(found)
+    elif found:
+        print_table(("JOB", *_COLUMNS), ((each.name, *_cells(each.run)) for each in found))
+    else:
+        say("No jobs yet. Track one with `trimtab run --name team/job -- COMMAND`.")
+
+
+def _cells(run: "Run | None") -> tuple[str | Text, ...]:
+    if run is None or run.started_at is None:
+        return ("-",) * len(_COLUMNS)
+    took = ((run.ended_at or datetime.now(UTC)) - run.started_at).total_seconds()
+    state = state_cell(run.state)
+    if run.state == "failed":
+        state.append(f" ({run.exit_code})")
+    if run.attempt > 1:
+        state.append(f", attempt {run.attempt}")
+    return (
+        state,
+        ago(run.started_at),
+        format_seconds(max(0, took)),
+        f"{run.progress.steps:,}" if run.progress and run.progress.steps else "-",
+        f"{max(role.cpu_mean_cores for role in run.usage):.2f}" if run.usage else "-",
+        format_bytes(max(role.memory_peak_bytes for role in run.usage)) if run.usage else "-",
+    )

@@ -1,0 +1,5 @@
+"""`trimtab load`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,94 @@
+"""`trimtab up`, `down` and `status`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from trimtab._shared.home import Home
+from trimtab_cli.output import JsonOption, note, print_json, print_table, say, state_cell
+
+app = typer.Typer()
+_PANEL = "The local services"
+
+
+@app.command(rich_help_panel=_PANEL, epilog="Example: trimtab up --detach")
+def up(
+    detach: Annotated[
+        bool,
+        typer.Option("--detach", "-d", help="Return once they are up, and leave them running."),
+    ] = False,
+    free_ports: Annotated[
+        bool, typer.Option("--free-ports", help="Listen on any free ports, not the default ones.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Start MongoDB, NATS and the four services on this machine."""
+    from trimtab_cli.local import control, health
+    from trimtab_cli.local.ports import PortChoice
+
+    home = Home.find()
+    ports = PortChoice.FREE if free_ports else PortChoice.DEFAULT
+
+    def show() -> None:
+        _show(health.local_status(home), as_json)
+
+    def show_and_stay() -> None:
+        show()
+        note("the services are up; Ctrl-C stops them")
+
+    if home.is_up():
+        note(f"the services of {home.root} are already running; `trimtab down` stops them")
+    elif not detach:
+        control.run_in_foreground(home, ports, show_and_stay)
+        return
+    control.start_detached(home, ports)
+    show()
+
+
+@app.command(rich_help_panel=_PANEL, epilog="Example: trimtab down")
+def down(as_json: JsonOption = False) -> None:
+    """Stop the local services. Their data stays."""
+    from trimtab_cli.local import control, health
+
+    home = Home.find()
+    was_running = control.stop(home)
+    if as_json:
+        print_json(health.local_status(home))
+    else:
+        say(f"Stopped. The data stays in {home.root}." if was_running else "Nothing was running.")
+
+
+@app.command(rich_help_panel=_PANEL, epilog="Example: trimtab status --json")
+def status(as_json: JsonOption = False) -> None:
+    """Show each process and its health. Exits with 1 unless all are healthy."""
+    from trimtab._shared.discovery import is_configured
+    from trimtab_cli.local import health
+
+    found = health.remote_status() if is_configured() else health.local_status(Home.find())
+    _show(found, as_json)
+    if not (found["processes"] and all(p["healthy"] for p in found["processes"].values())):
+        raise typer.Exit(1)
+
+
+def _show(found: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(found)
+    elif not found["processes"]:
+        say("The services are not running. Start them with `trimtab up`.")
+    else:
+        print_table(
+            ("PROCESS", "HEALTH", ">PID", ">RESTARTS", "GRPC", "HTTP"),
+            (
+                (
+                    name,
+                    state_cell("healthy" if process["healthy"] else "unhealthy"),
+                    str(process["pid"] or "-"),
+                    str(process["restarts"]) if process["pid"] else "-",
+                    process["grpc"] or "-",
+                    process["http"] or "-",
+                )
+                for name, process in found["processes"].items()
+            ),
+        )
+        if found["home"]:
+            say(f"\nData, logs and tokens are in {found['home']}")

@@ -1,0 +1,23 @@
+"""Gets a command to the services, starting the local ones if there are no others."""
+
+import trimtab
+from trimtab._shared.discovery import is_configured
+from trimtab._shared.home import Home
+from trimtab_cli.output import note
+
+
+def ensure_services() -> None:
+    home = Home.find()
+    if is_configured() or (home.state() or {}).get("phase") == "ready":
+        return
+    from trimtab_cli.local import control
+    from trimtab_cli.local.ports import PortChoice
+
+    if not home.is_up():
+        note("starting the local services; `trimtab down` stops them")
+    control.start_detached(home, PortChoice.PREFER_DEFAULT)
+
+
+def connect() -> "trimtab.Client":
+    ensure_services()
+    return trimtab.Client()

@@ -1,0 +1,137 @@
+"""Starts the command, passes signals on to it, and watches its process tree."""
+
+import os
+import resource
+import signal
+import subprocess
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+
+from trimtab._shared import linux, proc
+from trimtab._shared.meter import UsageMeter
+from trimtab._shared.oom import OomWatch
+from trimtab._shared.tree import ProcessTree
+from trimtab._shared.units import format_bytes
+from trimtab_cli.output import complain
+
+# All but SIGCHLD are passed on to the command.
+HANDLED_SIGNALS = {
+    signal.SIGCHLD,
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGTERM,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+    signal.SIGWINCH,
+}
+# The `si_code` of a signal from the terminal, which the command has received as well.
+_SI_KERNEL = 0x80
+_READ_SECONDS = 0.05
+# Reading the tree may take this share of one core; a large tree is read less often.
+_READING_BUDGET = 0.01
+_OOM_EXIT_CODE = 128 + signal.SIGKILL
+
+
+class Command:
+    """The command stays in our process group, so the terminal and job control work as ever.
+
+    The caller has blocked `HANDLED_SIGNALS`, and `mask` is the mask from before that.
+    """
+
+    def __init__(
+        self,
+        words: Sequence[str],
+        environment: Mapping[str, str],
+        memory_limit: int,
+        mask: Iterable[int],
+    ) -> None:
+        self._limit = memory_limit
+        self._oom_watch = OomWatch()
+        self._process: subprocess.Popen[bytes] | None = None
+        self.meter = UsageMeter(
+            ProcessTree(os.getpid(), include_root=False), time.perf_counter_ns()
+        )
+        self.exit_code = 0
+        self.interrupted = self.oom_killed = False
+
+        def prepare_child() -> None:
+            linux.signal_when_parent_ends(signal.SIGKILL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+        self._sent_before_start = signal.sigpending()
+        try:
+            self._process = subprocess.Popen(
+                words, env=environment, close_fds=False, preexec_fn=prepare_child
+            )
+        except OSError as error:
+            complain(f"cannot run {words[0]}: {error.strerror}")
+            self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
+
+    def wait(self) -> None:
+        if self._process is None:
+            return
+        # Until its exec the child was a copy of us, and the kernel counts that in its peak.
+        our_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        earlier_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        next_reading = 0.0
+        while (status := self._reap(self._process.pid)) is None:
+            if time.monotonic() >= next_reading:
+                next_reading = time.monotonic() + self._read()
+            pause = max(0.0, next_reading - time.monotonic())
+            received = signal.sigtimedwait(HANDLED_SIGNALS, pause)
+            if received is not None and self._should_forward(received):
+                os.kill(self._process.pid, received.si_signo)
+        self._process.returncode = status
+        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)
+        self.exit_code = status if status >= 0 else 128 - status
+        self.interrupted = status == -signal.SIGINT
+        if self.oom_killed:
+            self.exit_code = _OOM_EXIT_CODE
+        elif self._oom_watch.explains(self.exit_code):
+            self.oom_killed = True
+            complain("the kernel killed the job for lack of memory")
+
+    def _should_forward(self, received: signal.struct_siginfo) -> bool:
+        if received.si_signo in self._sent_before_start:
+            self._sent_before_start.discard(received.si_signo)
+        elif received.si_code == _SI_KERNEL and received.si_signo != signal.SIGHUP:
+            return False
+        return received.si_signo != signal.SIGCHLD
+
+    def _read(self) -> float:
+        """Measure the tree and enforce the limit. Returns the time until the next reading."""
+        started = time.thread_time()
+        held = self.meter.read().certain_memory_bytes
+        self._oom_watch.check()
+        if self._limit and held > self._limit and not self.oom_killed:
+            self.oom_killed = True
+            _kill_descendants()
+            complain(
+                f"the job used {format_bytes(held)}, over its --memory of "
+                f"{format_bytes(self._limit)}, and was killed"
+            )
+        return max(_READ_SECONDS, min((time.thread_time() - started) / _READING_BUDGET, 1.0))
+
+    @staticmethod
+    def _reap(command_pid: int) -> int | None:
+        """Reap the orphans that we adopted too. Returns the command's status once it has one."""
+        status = None
+        with suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == command_pid:
+                    status = os.waitstatus_to_exitcode(ended[1])
+        return status
+
+
+def _kill_descendants() -> None:
+    killed: set[int] = set()
+    # Again and again, because a process may fork between the listing and the signal.
+    while fresh := set(proc.descendants(os.getpid())) - killed:
+        killed |= fresh
+        for pid in fresh:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)

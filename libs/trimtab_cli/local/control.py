@@ -1,0 +1,86 @@
+"""Starts and stops the supervisor of a home."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from trimtab._shared.home import Home
+from trimtab.errors import UnavailableError
+from trimtab_cli.local import credentials, programs
+from trimtab_cli.local.ports import PortChoice
+from trimtab_cli.local.supervisor import (
+    START_SECONDS,
+    STOP_SECONDS,
+    Supervisor,
+    children_lock_file,
+    take_lock,
+)
+
+_POLL_SECONDS = 0.05
+
+
+def run_in_foreground(home: Home, ports: PortChoice, on_ready: Callable[[], None]) -> None:
+    credentials.prepare_home(home)
+    programs.fetch_missing()
+    logging.basicConfig(format="trimtab: %(message)s")
+    Supervisor(home).run(ports, on_ready)
+
+
+def start_detached(home: Home, ports: PortChoice) -> None:
+    """Return once the services are ready, whether this call or another started them."""
+    deadline = time.monotonic() + 2 * START_SECONDS
+    while (home.state() or {}).get("phase") != "ready":
+        if not home.is_up():
+            _start_daemon(home, ports)
+        elif time.monotonic() > deadline:
+            raise UnavailableError(f"the services did not come up; the logs are in {home.logs}")
+        else:
+            time.sleep(_POLL_SECONDS)
+
+
+def stop(home: Home) -> bool:
+    """Return once nothing is running. False if nothing was."""
+    was_up = home.is_up()
+    deadline = time.monotonic() + 3 * STOP_SECONDS
+    while home.is_up():
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"the services did not stop; the logs are in {home.logs}")
+        if state := home.state():
+            with suppress(ProcessLookupError):
+                os.kill(state["pid"], signal.SIGTERM)
+                os.kill(state["pid"], signal.SIGCONT)
+        time.sleep(_POLL_SECONDS)
+    if children_lock_file(home).exists() and (
+        lock := take_lock(children_lock_file(home), STOP_SECONDS)
+    ):
+        lock.close()
+    return was_up
+
+
+def _start_daemon(home: Home, ports: PortChoice) -> None:
+    credentials.prepare_home(home)
+    programs.fetch_missing()
+    log_file = home.logs / "supervisor.log"
+    with log_file.open("ab") as log:
+        report = subprocess.run(
+            [sys.executable, "-P", "-m", "trimtab_cli.local.daemon", ports],
+            env={**os.environ, "TRIMTAB_HOME": str(home.root)},
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+            check=False,
+        ).stdout
+    if (
+        error := json.loads(report)["error"]
+        if report
+        else f"the start was cut short; see {log_file}"
+    ):
+        raise UnavailableError(error)

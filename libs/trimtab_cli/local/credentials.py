@@ -1,0 +1,101 @@
+"""The home's tokens and NATS logins, readable by their owner alone."""
+
+import json
+import os
+import secrets
+from pathlib import Path
+
+from trimtab._shared.home import Home
+from trimtab.errors import InvalidInputError
+
+_STREAM = "TRIMTAB"
+_CONSUMER_VERBS = ("CREATE", "DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")
+# The durable consumers of the services, which no outside reader may take from or change.
+_OUR_CONSUMERS = [
+    f"trimtab-{service}-{topic}"
+    for service in ("switch", "brain", "optimizer", "collector")
+    for topic in ("job", "switch", "plan", "metrics", "trial", "experiment", "benchmark")
+]
+
+
+def prepare_home(home: Home) -> None:
+    try:
+        home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (home.secrets, home.run, home.logs):
+            private_folder(folder)
+    except OSError as error:
+        raise InvalidInputError(
+            f"TRIMTAB_HOME: cannot use {home.root} ({error.strerror}); choose a folder of your own"
+        ) from error
+
+
+def private_folder(folder: Path) -> Path:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    folder.chmod(0o700)
+    return folder
+
+
+def write_private(file: Path, text: str) -> None:
+    """Replace the file in one step, so that a reader never sees half of it."""
+    draft = file.with_name(f"{file.name}.new")
+    with open(draft, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
+        opened.write(text)
+    draft.replace(file)
+
+
+def ensure_tokens(home: Home) -> None:
+    for role in ("admin", "trainer", "reader"):
+        _secret(home.token_file(role))
+
+
+def events_url_file(home: Home) -> Path:
+    return home.secrets / "nats-events-url"
+
+
+def configure_nats(home: Home, address: str) -> tuple[Path, str]:
+    """Write the server's configuration and the reader's URL. Returns the first, and our own URL."""
+    own = _secret(home.secrets / "nats-trimtab-password")
+    reader = _secret(home.secrets / "nats-events-password")
+    consumer_api = "$JS.API.CONSUMER"
+    reading = {
+        "subscribe": {"allow": ["trimtab.>", "_INBOX.>"]},
+        "publish": {
+            "allow": [
+                "$JS.API.INFO",
+                "$JS.API.STREAM.NAMES",
+                f"$JS.API.STREAM.INFO.{_STREAM}",
+                f"$JS.API.STREAM.MSG.GET.{_STREAM}",
+                f"{consumer_api}.CREATE.{_STREAM}",
+                *(
+                    f"{prefix}.{_STREAM}.>"
+                    for prefix in (
+                        *(f"{consumer_api}.{verb}" for verb in _CONSUMER_VERBS),
+                        "$JS.ACK",
+                        "$JS.FC",
+                    )
+                ),
+            ],
+            "deny": [
+                f"{prefix}.{_STREAM}.{name}{rest}"
+                for name in _OUR_CONSUMERS
+                for prefix in (f"{consumer_api}.*", f"{consumer_api}.*.*", "$JS.ACK")
+                for rest in ("", ".>")
+            ],
+        },
+    }
+    users = [
+        {"user": "trimtab", "password": own},
+        {"user": "events", "password": reader, "permissions": reading},
+    ]
+    config = home.secrets / "nats.conf"
+    write_private(
+        config, json.dumps({"listen": address, "authorization": {"users": users}}, indent=1)
+    )
+    write_private(events_url_file(home), f"nats://events:{reader}@{address}\n")
+    return config, f"nats://trimtab:{own}@{address}"
+
+
+def _secret(file: Path) -> str:
+    if not (file.exists() and file.read_text().strip()):
+        write_private(file, f"{secrets.token_hex(24)}\n")
+    return file.read_text().strip()

@@ -1,0 +1,95 @@
+"""Asks each process whether it is well."""
+
+import http.client
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import Any
+
+from trimtab._shared.discovery import SERVICES, ServiceInfo, configured_address, split_address
+from trimtab._shared.home import Home
+from trimtab_cli.local import credentials
+from trimtab_cli.local.suite import MONGODB, NATS
+
+_TIMEOUT_SECONDS = 3.0
+_NOT_OURS = {"pid": None, "restarts": 0, "grpc": None, "http": None}
+
+
+def service_checks(http_address: str) -> dict[str, bool]:
+    """The service's own view: "serving", "mongodb" and "nats". Empty if it does not answer."""
+    host, port = split_address(http_address, "http")
+    try:
+        with closing(http.client.HTTPConnection(host, port, timeout=_TIMEOUT_SECONDS)) as server:
+            server.request("GET", "/readyz")
+            return dict(json.load(server.getresponse()))
+    except (OSError, ValueError, http.client.HTTPException):
+        return {}
+
+
+def accepts_connections(address: str) -> bool:
+    is_path = address.startswith("/")
+    with socket.socket(socket.AF_UNIX if is_path else socket.AF_INET) as client:
+        client.settimeout(_TIMEOUT_SECONDS)
+        return client.connect_ex(address if is_path else split_address(address, "address")) == 0
+
+
+def local_status(home: Home) -> dict[str, Any]:
+    state = home.state() or {}
+    known = state.get("processes", {})
+    processes = {}
+    if known:
+        with ThreadPoolExecutor() as pool:
+            addresses = [known[service.name]["http"] for service in SERVICES]
+            views = list(pool.map(service_checks, addresses))
+        for server in (MONGODB, NATS):
+            entry = known.get(server, {})
+            opinions = [view[server] for view in views if view]
+            listening = accepts_connections(entry["address"]) if entry else any(opinions)
+            healthy = listening and (any(opinions) or not opinions)
+            processes[server] = {**_NOT_OURS, **entry, "healthy": healthy}
+        for service, view in zip(SERVICES, views, strict=True):
+            healthy = bool(view) and view["serving"] and view[MONGODB]
+            processes[service.name] = {**known[service.name], "healthy": healthy}
+    return {
+        "processes": processes,
+        "home": str(home.root),
+        "supervisor_pid": state.get("pid"),
+        **{
+            f"{role}_token_file": str(home.token_file(role))
+            for role in ("admin", "trainer", "reader")
+        },
+        "events_url_file": str(credentials.events_url_file(home)) if NATS in known else None,
+    }
+
+
+def remote_status() -> dict[str, Any]:
+    """The health of the services that the environment names, by gRPC's health check."""
+    import asyncio
+
+    from grpclib import GRPCError
+    from grpclib.client import Channel
+    from grpclib.exceptions import StreamTerminatedError
+    from grpclib.health.v1.health_grpc import HealthStub
+    from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+    from trimtab._shared.discovery import find_token
+
+    async def check(service: ServiceInfo) -> dict[str, Any]:
+        address = configured_address(service)
+        assert address is not None
+        token = find_token("admin")
+        try:
+            async with Channel(*address) as channel:
+                reply = await HealthStub(channel).Check(
+                    HealthCheckRequest(),
+                    timeout=_TIMEOUT_SECONDS,
+                    metadata={"authorization": f"Bearer {token}"} if token else None,
+                )
+            healthy = reply.status == HealthCheckResponse.SERVING
+        except (OSError, GRPCError, StreamTerminatedError):
+            healthy = False
+        return {**_NOT_OURS, "grpc": f"{address[0]}:{address[1]}", "healthy": healthy}
+
+    processes = {s.name: asyncio.run(check(s)) for s in SERVICES if configured_address(s)}
+    return {"processes": processes, "home": None, "admin_token_file": None}

@@ -1,0 +1,93 @@
+"""What runs on one machine: each process's command, environment and addresses."""
+
+import os
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from trimtab._shared.discovery import SERVICES
+from trimtab._shared.home import Home
+from trimtab_cli.local import credentials, programs
+from trimtab_cli.local.ports import HOST, Ports
+
+MONGODB = "mongodb"
+NATS = "nats"
+
+# Further listeners, by service: each flag with its default port.
+_EXTRA_PORTS: dict[str, dict[str, int]] = {}
+_NATS_PORT = 4222
+# Linux allows 107 bytes for a socket's path.
+_MAX_SOCKET_PATH_BYTES = 100
+# These describe whoever happened to start the services, not the services.
+_CALLER_VARIABLES = ("TRIMTAB_JOB", "TRIMTAB_RUN_ID", "TRIMTAB_TOKEN", "TRIMTAB_TOKEN_FILE")
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    command: list[str]
+    environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
+    # What `status` shows: "grpc" and "http", or a server's "address".
+    addresses: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Suite:
+    servers: list[Program]
+    services: list[Program]
+
+
+def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
+    credentials.ensure_tokens(home)
+    environment = {key: value for key, value in os.environ.items() if key not in _CALLER_VARIABLES}
+    environment |= {"TRIMTAB_HOME": str(home.root), "TRIMTAB_SECRETS_DIR": str(home.secrets)}
+    services = []
+    for service in SERVICES:
+        defaults = {"grpc": service.grpc_port, "http": service.http_port}
+        defaults |= _EXTRA_PORTS.get(service.name, {})
+        chosen = {use: ports.reserve(port, service.name) for use, port in defaults.items()}
+        environment[service.address_variable] = f"{HOST}:{chosen['grpc']}"
+        command = [sys.executable, "-P", "-m", f"trimtab_{service.short_name}"]
+        command += [f"--listen-host={HOST}", *(f"--{use}-port={n}" for use, n in chosen.items())]
+        addresses = {use: f"{HOST}:{port}" for use, port in chosen.items()}
+        services.append(Program(service.name, command, environment, addresses))
+    servers = []
+    if not environment.get("TRIMTAB_MONGO_URL"):
+        server, environment["TRIMTAB_MONGO_URL"] = _mongodb(home, cleanup)
+        servers.append(server)
+    if not environment.get("TRIMTAB_NATS_URL"):
+        server, environment["TRIMTAB_NATS_URL"] = _nats(home, ports)
+        servers.append(server)
+    return Suite(servers, services)
+
+
+def _mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:
+    """MongoDB has no port and no password: its one socket is in a private folder."""
+    socket = home.run / "mongodb.sock"
+    # Commas separate addresses for the server, and hosts for the driver.
+    if len(bytes(socket)) > _MAX_SOCKET_PATH_BYTES or "," in str(socket):
+        short = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-", dir="/tmp"))
+        socket = Path(short, socket.name)
+    command = [
+        str(programs.mongod()),
+        f"--dbpath={credentials.private_folder(home.root / MONGODB)}",
+        f"--bind_ip={socket}",
+        "--nounixsocket",
+        "--quiet",
+        # The default is half the machine's memory, which belongs to the jobs.
+        "--wiredTigerCacheSizeGB=0.5",
+        "--setParameter=diagnosticDataCollectionEnabled=false",
+    ]
+    program = Program(MONGODB, command, addresses={"address": str(socket)})
+    return program, f"mongodb://{quote(str(socket), safe='')}"
+
+
+def _nats(home: Home, ports: Ports) -> tuple[Program, str]:
+    address = f"{HOST}:{ports.reserve(_NATS_PORT, NATS, any_will_do=True)}"
+    config, url = credentials.configure_nats(home, address)
+    store = credentials.private_folder(home.root / NATS)
+    command = [str(programs.nats_server()), f"--config={config}", "--js", f"--store_dir={store}"]
+    return Program(NATS, command, addresses={"address": address}), url

@@ -1,0 +1,171 @@
+"""Starts the suite, restarts what dies, and stops it all in order."""
+
+import fcntl
+import json
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import IO
+
+from trimtab._shared import linux, proc
+from trimtab._shared.home import Home
+from trimtab.errors import AlreadyExistsError, UnavailableError
+from trimtab_cli.local import credentials, health
+from trimtab_cli.local.child import Child
+from trimtab_cli.local.ports import PortChoice, Ports
+from trimtab_cli.local.suite import MONGODB, NATS, plan_suite
+
+START_SECONDS = 120.0
+STOP_SECONDS = 30.0
+_POLL_SECONDS = 0.1
+
+
+def children_lock_file(home: Home) -> Path:
+    """Every child holds this lock, so it stays taken while any outlives a killed supervisor."""
+    return home.run / "children.lock"
+
+
+def take_lock(file: Path, seconds: float) -> IO[str] | None:
+    lock = file.open("a")
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return lock
+        if time.monotonic() > deadline:
+            lock.close()
+            return None
+        time.sleep(_POLL_SECONDS / 4)
+
+
+class Supervisor:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._servers: list[Child] = []
+        self._services: list[Child] = []
+        self._asked_to_stop = False
+        self._published = ""
+
+    def run(self, port_choice: PortChoice, on_ready: Callable[[], None]) -> None:
+        """Return after SIGINT, SIGTERM or SIGHUP, when everything has stopped."""
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                signal.signal(number, self._ask_to_stop)
+        linux.adopt_orphans()
+        with ExitStack() as cleanup:
+            # Not at once, because a client that asks whether we are up holds it for a moment.
+            lock = take_lock(self._home.lock_file, 0.5)
+            if lock is None:
+                raise AlreadyExistsError(f"the services of {self._home.root} are already running")
+            cleanup.enter_context(lock)
+            self._home.state_file.unlink(missing_ok=True)
+            held = take_lock(children_lock_file(self._home), STOP_SECONDS)
+            if held is None:
+                raise UnavailableError(
+                    "processes of an earlier `trimtab up` are still running; "
+                    f"`fuser -k {children_lock_file(self._home)}` ends them"
+                )
+            cleanup.enter_context(held)
+            ports = cleanup.enter_context(closing(Ports(port_choice)))
+            suite = plan_suite(self._home, ports, cleanup)
+            self._servers = [Child(p, self._home.logs, held.fileno()) for p in suite.servers]
+            self._services = [Child(p, self._home.logs, held.fileno()) for p in suite.services]
+            cleanup.callback(self._stop_all)
+            self._start_all()
+            if not self._asked_to_stop:
+                self._publish("ready")
+                on_ready()
+            self._supervise()
+
+    @property
+    def _children(self) -> list[Child]:
+        return self._servers + self._services
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._asked_to_stop = True
+
+    def _start_all(self) -> None:
+        for child in self._children:
+            child.start()
+        self._publish("starting")
+        deadline = time.monotonic() + START_SECONDS
+        while not self._asked_to_stop and (waiting := self._what_is_not_ready()):
+            for child in self._children:
+                if child.pid is None:
+                    raise UnavailableError(
+                        f"{child.program.name} {child.ending()} while starting. "
+                        f"From {child.log_file}:\n{child.last_words()}"
+                    )
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"{waiting}; the logs are in {self._home.logs}")
+            time.sleep(_POLL_SECONDS)
+
+    def _what_is_not_ready(self) -> str | None:
+        for child in self._services:
+            checks = health.service_checks(child.program.addresses["http"])
+            if not checks.get("serving"):
+                return f"{child.program.name} did not start, or cannot reach MongoDB"
+            if not (checks[MONGODB] and checks[NATS]):
+                return (
+                    f"{child.program.name} cannot reach {'NATS' if checks[MONGODB] else 'MongoDB'}"
+                )
+        return None
+
+    def _supervise(self) -> None:
+        while not self._asked_to_stop:
+            for child in self._children:
+                child.keep_running()
+            self._publish("ready")
+            self._reap_orphans()
+            time.sleep(_POLL_SECONDS)
+
+    def _reap_orphans(self) -> None:
+        with suppress(ChildProcessError):
+            while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                # Asking a child for its pid reaps it if it is one of ours.
+                if ended.si_pid not in [child.pid for child in self._children]:
+                    os.waitpid(ended.si_pid, os.WNOHANG)
+
+    def _stop_all(self) -> None:
+        self._publish("stopping")
+        _stop(self._services)
+        _stop(self._servers)
+        # What remains was left by a service, such as the trials of an optimizer that was killed.
+        deadline = time.monotonic() + STOP_SECONDS
+        while (leftovers := proc.descendants(os.getpid())) and time.monotonic() < deadline:
+            for pid in leftovers:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGKILL)
+            time.sleep(_POLL_SECONDS / 10)
+            self._reap_orphans()
+        self._home.state_file.unlink(missing_ok=True)
+
+    def _publish(self, phase: str) -> None:
+        processes = {
+            child.program.name: {
+                "pid": child.pid,
+                "restarts": child.restarts,
+                **child.program.addresses,
+            }
+            for child in self._children
+        }
+        state = json.dumps({"pid": os.getpid(), "phase": phase, "processes": processes})
+        if state != self._published:
+            with suppress(OSError):  # A full disk must not end the supervision.
+                credentials.write_private(self._home.state_file, state)
+                self._published = state
+
+
+def _stop(children: Sequence[Child]) -> None:
+    for child in children:
+        child.send_signal(signal.SIGTERM)
+        child.send_signal(signal.SIGCONT)
+    deadline = time.monotonic() + STOP_SECONDS
+    while any(child.pid for child in children):
+        if time.monotonic() > deadline:
+            for child in children:
+                child.send_signal(signal.SIGKILL)
+        time.sleep(_POLL_SECONDS / 4)

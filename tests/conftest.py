@@ -1,0 +1,28 @@
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests.support.stack import Stack
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def stack(tmp_path_factory):
+    """Shared by all tests, so each uses names of its own and leaves it healthy."""
+    with Stack(tmp_path_factory.mktemp("home")) as running:
+        yield running
+
+
+@pytest.fixture
+def client(stack):
+    with stack.client() as connected:
+        yield connected
+
+
+@pytest.fixture
+def name():
+    """A name for a job or an experiment that no other test uses."""
+    return f"test/{uuid.uuid4().hex[:12]}"
