@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
@@ -46,7 +46,7 @@ class Task:
     family: str
     name: str
     parameters: list[Parameter]
-    direction: str
+    direction: Literal["minimize", "maximize"]
     objectives: dict[Configuration, float]
     """Only the configurations that succeed."""
     excesses: dict[Configuration, dict[str, float]]

@@ -1,7 +1,7 @@
-"""Finished trials as arrays, and the scores that the models learn from."""
+"""Finished trials as arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
-from scipy.special import ndtri
 
 from trimtab_optimizer.search._axes import Flags, Floats, Indices
+from trimtab_optimizer.search._scales import joined_gains, rank_scores
 from trimtab_optimizer.search._space import Space
 
 
@@ -70,24 +70,13 @@ class Results:
 
     @cached_property
     def usable(self) -> Flags:
-        """The trials that could win."""
+        """The trials that neither failed nor broke a limit."""
         return self.measured & ~self.over_limit
 
-    def scores(self, preference: Floats | None = None) -> Floats:
-        """One number for each measured trial, by rank and so free of units; NaN for the rest.
-
-        Several objectives are joined by an augmented Chebyshev function, which can single out
-        any part of the Pareto front. `preference` weighs them; the default is equal weights.
-        """
-        gains = self.gains[self.measured]
-        joined = gains[:, 0]
-        if gains.shape[1] > 1:
-            shortfalls = np.column_stack([quantiles(-column) for column in gains.T])
-            if preference is not None:
-                shortfalls = shortfalls * preference
-            joined = -shortfalls.max(axis=1) - 0.05 * shortfalls.sum(axis=1)
+    def scores(self, scale: Callable[[Floats], Floats], preference: Floats | None = None) -> Floats:
+        """One number for each measured trial, and NaN for the rest."""
         scores = np.full(len(self), np.nan)
-        scores[self.measured] = normal_scores(joined)
+        scores[self.measured] = scale(joined_gains(self.gains[self.measured], preference))
         return scores
 
     def representatives(self, limit: int, preference: Floats | None = None) -> Indices:
@@ -95,21 +84,10 @@ class Results:
         if len(self) <= limit:
             return np.arange(len(self))
         chosen = np.zeros(len(self), dtype=bool)
-        losses = np.where(self.usable, -self.scores(preference), np.inf)
+        losses = np.where(self.usable, -self.scores(rank_scores, preference), np.inf)
         chosen[np.argsort(losses, kind="stable")[: limit // 3]] = True
         chosen[-(limit // 6) :] = True
         others = np.flatnonzero(~chosen)
         # A fixed stride would alias with a study that walked a grid in order.
         chosen[np.random.default_rng(0).permutation(others)[: limit - chosen.sum()]] = True
         return np.flatnonzero(chosen)
-
-
-def quantiles(values: Floats) -> Floats:
-    """Ranks scaled into (0, 1); ties share the middle of their ranks."""
-    ordered = np.sort(values)
-    ranks = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
-    return ranks / (2.0 * max(len(values), 1))
-
-
-def normal_scores(values: Floats) -> Floats:
-    return np.asarray(ndtri(quantiles(values)))

@@ -12,6 +12,8 @@ from trimtab_optimizer.search._results import Results
 from trimtab_optimizer.search._space import Space, keys_of
 from trimtab_optimizer.search._surrogate import Kernels, Surrogate, fit_kernels
 
+_SCATTERED_TRIALS = 3
+
 
 class Search:
     """Answers depend only on the arguments, never on earlier calls. Not thread-safe."""
@@ -25,14 +27,15 @@ class Search:
         self, results: Results, pending: Floats, fixed: Floats, rng: np.random.Generator
     ) -> Floats:
         """The next point. `fixed` is a point with NaN for each parameter that is free."""
-        taken = {*keys_of(results.points), *keys_of(pending)}
-        candidates = Candidates(self._space, taken, fixed, rng)
+        tried = np.vstack([results.points, pending])
+        candidates = Candidates(self._space, set(keys_of(tried)), fixed, rng)
+        if not self._history and len(results) < _SCATTERED_TRIALS:
+            return candidates.scattered(tried)
+        # Each trial aims at another part of the Pareto front.
         objectives = results.gains.shape[1]
         preference = rng.dirichlet(np.ones(objectives)) if objectives > 1 else None
-        if not self._history and len(results) < 3:
-            return candidates.best(lambda points: rng.random(len(points)), pending[:0])
         surrogate = self._surrogate(results, pending, preference)
-        leaders = self._space.nearest(np.vstack([surrogate.leaders, self._history.leaders]), rng)
+        leaders = np.vstack([surrogate.leaders, self._history.leaders])
         return candidates.best(surrogate.promise, leaders)
 
     def history_weights(self, results: Results) -> dict[str, float]:
@@ -52,7 +55,11 @@ class Search:
 
 
 def _last_refit(count: int) -> int:
-    """Kernels are fitted anew each time that a study has grown by about a sixth."""
+    """How many of the first `count` results the kernels are fitted to.
+
+    Fitting is the costly part, so it is repeated only when a study has grown by about a sixth. The
+    schedule is fixed, so that a new sampler arrives at the same kernels as one that saw it grow.
+    """
     refit = 0
     while (following := refit + 1 + refit // 6) <= count:
         refit = following

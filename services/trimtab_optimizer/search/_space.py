@@ -16,8 +16,14 @@ _LARGEST_LISTED_GRID = 20_000
 class Space:
     def __init__(self, distributions: Mapping[str, BaseDistribution]) -> None:
         # Sorted, so that a mapping read back in another order gives the same search.
-        self.names = sorted(distributions)
-        self.axes = [axis_for(name, distributions[name]) for name in self.names]
+        axes = {name: axis_for(name, distributions[name]) for name in sorted(distributions)}
+        # A parameter with one value gets no axis, unless there is nothing else.
+        self.names = [name for name, axis in axes.items() if axis.size > 1] or [*axes]
+        self.axes = [axes.pop(name) for name in self.names]
+        first = np.zeros(1, dtype=np.intp)
+        self._constants = {
+            name: axis.decode(axis.levels(first).item()) for name, axis in axes.items()
+        }
         self.size = math.prod(float(axis.size) for axis in self.axes)
         self.is_listed = self.size <= _LARGEST_LISTED_GRID
         widths = [axis.embed(np.ones(1)).shape[1] for axis in self.axes]
@@ -31,7 +37,7 @@ class Space:
         ]
 
     def decode(self, point: Floats) -> dict[str, Any]:
-        return {
+        return self._constants | {
             name: axis.decode(code)
             for name, axis, code in zip(self.names, self.axes, point.tolist(), strict=True)
         }
