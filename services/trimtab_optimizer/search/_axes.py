@@ -6,6 +6,7 @@ of the choice. Equal values have identical codes, so configurations can be compa
 
 import math
 from abc import ABC, abstractmethod
+from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -105,7 +106,8 @@ class _Range(_OrderedAxis):
     def decode(self, code: float) -> Any:
         if self._step and not self._integral:
             # 0.1 + 2 * 0.1 should reach a command line as 0.3.
-            code = float(f"{code:.15g}") if abs(code) > 1e-9 * self._step else 0.0
+            steps = round((code - self._low) / self._step)
+            code = float(Decimal(str(self._low)) + steps * Decimal(str(self._step)))
         return min(max(round(code) if self._integral else code, self._low), self._high)
 
     def levels(self, indices: Indices) -> Floats:
@@ -116,8 +118,9 @@ class _Range(_OrderedAxis):
         return self._at(rng.uniform(-margin, 1 + margin, count))
 
     def _at(self, positions: Floats) -> Floats:
-        scaled = self._origin + positions.clip(-1, 2) * self._span
-        return self.nearest(np.exp(scaled) if self._log else scaled)
+        scaled = self._origin + positions * self._span
+        with np.errstate(over="ignore"):
+            return self.nearest(np.exp(scaled) if self._log else scaled)
 
     def nearest(self, codes: Floats) -> Floats:
         values: Floats = codes.clip(self._low, self._high)
@@ -151,7 +154,10 @@ class _NumericChoices(_OrderedAxis):
 
 class _UnorderedChoices(Axis):
     def __init__(self, choices: tuple[Any, ...]) -> None:
-        self._choices = list(dict.fromkeys(choices))
+        self._choices: list[Any] = []
+        for choice in choices:
+            if math.isnan(self.encode(choice)):
+                self._choices.append(choice)
         self.size = len(self._choices)
 
     def encode(self, value: object) -> float:
@@ -184,9 +190,8 @@ class _UnorderedChoices(Axis):
 def axis_for(name: str, distribution: BaseDistribution) -> Axis:
     if isinstance(distribution, CategoricalDistribution):
         choices = tuple(distribution.choices)
-        if any(isinstance(choice, bool) or math.isnan(_as_number(choice)) for choice in choices):
-            return _UnorderedChoices(choices)
-        return _NumericChoices(choices)
+        ordered = all(not isinstance(c, bool) and _as_number(c) == c for c in choices)
+        return _NumericChoices(choices) if ordered else _UnorderedChoices(choices)
     if not isinstance(distribution, IntDistribution | FloatDistribution):
         raise TypeError(
             f"search_space[{name!r}]: {distribution!r} is not a distribution; use Optuna's "

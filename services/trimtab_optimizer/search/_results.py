@@ -47,11 +47,13 @@ class Results:
     def collect(cls, results: Sequence[Result], axes: int, objectives: int) -> "Results":
         limits = sorted({name for result in results for name in result.constraints})
         constraints = [[r.constraints.get(name, math.nan) for r in results] for name in limits]
-        return cls(
+        collected = cls(
             np.array([result.point for result in results], dtype=float).reshape(-1, axes),
             np.array([result.gains for result in results], dtype=float).reshape(-1, objectives),
             np.array(constraints, dtype=float).reshape(len(limits), len(results)).T,
         )
+        # A trial with none of the parameters says nothing about the space.
+        return collected[np.asarray(~np.isnan(collected.points).all(axis=1))]
 
     def __len__(self) -> int:
         return len(self.points)

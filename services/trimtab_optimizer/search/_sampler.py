@@ -75,7 +75,8 @@ class TransferSampler(BaseSampler):
             return {}
         rng = np.random.default_rng([self._entropy, trial.number])
         with self._lock, single_threaded():
-            trials = study.get_trials(deepcopy=False)
+            # HyperbandPruner passes a subclass whose own method hides the other brackets.
+            trials = Study.get_trials(study, deepcopy=False)
             fixed = np.array(self._space.encode(_settled_params(trial)))
             pending = self._pending(study, [t for t in trials if t.number != trial.number])
             point = self._search.propose(self._results(study, trials), pending, fixed, rng)
@@ -118,9 +119,7 @@ class TransferSampler(BaseSampler):
                 known = trial, read_result(trial, self._space, directions)
                 self._read[trial.number] = known
             rows.append(known[1])
-        results = Results.collect(rows, len(self._space.axes), len(directions))
-        # A trial that ended before it had any parameter says nothing about the space.
-        return results[np.asarray(~np.isnan(results.points).all(axis=1))]
+        return Results.collect(rows, len(self._space.axes), len(directions))
 
     def _pending(self, study: Study, trials: Sequence[FrozenTrial]) -> Floats:
         points = []

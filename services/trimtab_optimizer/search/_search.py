@@ -9,10 +9,13 @@ from trimtab_optimizer.search._axes import Floats
 from trimtab_optimizer.search._candidates import Candidates
 from trimtab_optimizer.search._history import History
 from trimtab_optimizer.search._results import Results
-from trimtab_optimizer.search._space import Space, keys_of
+from trimtab_optimizer.search._space import Space
 from trimtab_optimizer.search._surrogate import Kernels, Surrogate, fit_kernels
+from trimtab_optimizer.search._taken import Taken
 
 _SCATTERED_TRIALS = 3
+_CANDIDATES_PER_AXIS = 25
+_MOST_CANDIDATES = 175
 
 
 class Search:
@@ -21,22 +24,24 @@ class Search:
     def __init__(self, space: Space, history: Sequence[Study]) -> None:
         self._space = space
         self._history = History(history, space)
+        self._batch = min(_CANDIDATES_PER_AXIS * len(space.axes), _MOST_CANDIDATES)
+        if self._history and not space.is_listed:
+            # Each candidate then costs a prediction from every earlier study.
+            self._batch //= 2
         self._fitted: tuple[tuple[bytes, ...], Kernels] | None = None
 
     def propose(
         self, results: Results, pending: Floats, fixed: Floats, rng: np.random.Generator
     ) -> Floats:
         """The next point. `fixed` is a point with NaN for each parameter that is free."""
-        tried = np.vstack([results.points, pending])
-        candidates = Candidates(self._space, set(keys_of(tried)), fixed, rng)
+        candidates = Candidates(self._space, Taken(results, pending), fixed, self._batch, rng)
         if not self._history and len(results) < _SCATTERED_TRIALS:
-            return candidates.scattered(tried)
+            return candidates.scattered(np.vstack([results.points, pending]))
         # Each trial aims at another part of the Pareto front.
         objectives = results.gains.shape[1]
         preference = rng.dirichlet(np.ones(objectives)) if objectives > 1 else None
         surrogate = self._surrogate(results, pending, preference)
-        leaders = np.vstack([surrogate.leaders, self._history.leaders])
-        return candidates.best(surrogate.promise, leaders)
+        return candidates.best(surrogate.promise, [surrogate.leaders, self._history.leaders])
 
     def history_weights(self, results: Results) -> dict[str, float]:
         weights = dict.fromkeys(self._history.names, 0.0)

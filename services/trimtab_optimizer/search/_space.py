@@ -58,7 +58,7 @@ class Space:
     def neighbours(self, centres: Floats, count: int, rng: np.random.Generator) -> Floats:
         """Random points that differ from one of the centres in a few parameters."""
         points = centres[rng.integers(len(centres), size=count)]
-        reach = np.exp(rng.uniform(math.log(0.01), math.log(0.5), count))
+        reach = np.exp(rng.uniform(math.log(0.005), math.log(0.5), count))
         moves = rng.random(points.shape) < 1 / len(self.axes)
         moves[np.arange(count), rng.integers(len(self.axes), size=count)] = True
         for i, axis in enumerate(self.axes):

@@ -42,7 +42,7 @@ class _Evidence:
         self, space: Space, history: History, results: Results, preference: Floats | None
     ) -> None:
         self.results = results = results[results.representatives(_MOST_MODELLED_TRIALS, preference)]
-        for_scores, self.for_outcomes = _inputs(space, history, results.points)
+        for_scores, self.for_outcomes = _inputs(space, history, results.points, remember=True)
         self.for_scores = for_scores.take(results.measured)
         self.scores = results.scores(smooth_scores, preference)[results.measured]
         if history and len(self.scores):
@@ -120,9 +120,11 @@ class Surrogate:
         return guide_weights(self._score.feature_coefficients(), len(self._history))
 
 
-def _inputs(space: Space, history: History, points: Floats) -> tuple[Inputs, Inputs]:
+def _inputs(
+    space: Space, history: History, points: Floats, *, remember: bool = False
+) -> tuple[Inputs, Inputs]:
     """For the score model, and for the models of margins."""
-    coordinates, guides = space.embed(points), history.guides(points)
+    coordinates, guides = space.embed(points), history.guides(points, remember=remember)
     for_scores = inputs_for(coordinates, guides.scores)
     return for_scores, inputs_for(coordinates, guides.outcomes) if history else for_scores
 

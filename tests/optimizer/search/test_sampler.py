@@ -126,6 +126,27 @@ def test_threads_do_not_repeat_each_other():
     assert distinct(study.trials) == 40
 
 
+def test_a_conditional_space_is_not_repeated():
+    def objective(trial):
+        if trial.suggest_categorical("mode", GRID["mode"].choices) == "sync":
+            return trial.suggest_int("threads", 1, 4)
+        return trial.suggest_categorical("batch", GRID["batch"].choices)
+
+    study = new_study()
+    study.optimize(objective, n_trials=9)
+    assert distinct(study.trials) == 9
+
+
+def test_hyperband_brackets_do_not_repeat_each_other():
+    study = new_study(pruner=optuna.pruners.HyperbandPruner(1, 27))
+    for _ in range(40):
+        trial = study.ask(GRID)
+        trial.report(cost(trial.params), 1)
+        trial.should_prune()
+        study.tell(trial, cost(trial.params))
+    assert distinct(study.trials) == 40
+
+
 def test_one_sampler_serves_several_studies_at_once():
     sampler = TransferSampler(GRID, seed=0)
     studies = [optuna.create_study(sampler=sampler, direction=d) for d in ("minimize", "maximize")]
