@@ -8,9 +8,10 @@ from trimtab.errors import TrimtabError
 
 if TYPE_CHECKING:
     from trimtab._client import AsyncClient, Client
+    from trimtab._torch import trace_torch
     from trimtab._trainer.job import Job, init
 
-__all__ = ["AsyncClient", "Client", "Job", "TrimtabError", "errors", "init"]
+__all__ = ["AsyncClient", "Client", "Job", "TrimtabError", "errors", "init", "trace_torch"]
 
 # Loaded on first use, so that `import trimtab` does not pay for gRPC and the generated code.
 _MODULE_OF = {
@@ -18,6 +19,7 @@ _MODULE_OF = {
     "Client": "trimtab._client",
     "Job": "trimtab._trainer.job",
     "init": "trimtab._trainer.job",
+    "trace_torch": "trimtab._torch",
 }
 
 

@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
-from trimtab_cli.commands import advise, delete, events, experiments, jobs, load, run, services
+from trimtab_cli.commands import (
+    advise,
+    delete,
+    events,
+    experiments,
+    jobs,
+    load,
+    run,
+    services,
+    trace,
+)
 from trimtab_cli.output import complain
 
 app = typer.Typer(
@@ -15,7 +25,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (services, run, jobs, advise, experiments, load, events, delete):
+for module in (services, run, jobs, trace, advise, experiments, load, events, delete):
     app.add_typer(module.app)
 
 

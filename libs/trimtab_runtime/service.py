@@ -26,6 +26,7 @@ from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.consumer import Consumer, EventHandler
 from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.events import Event, subject_filter
 from trimtab_runtime.http import HttpServer
 from trimtab_runtime.operations import Operations
 from trimtab_runtime.outbox import Relay
@@ -92,6 +93,16 @@ class Service(Generic[Settings]):
             self.bus, self._dead_letters, durable=durable, topic=topic, handlers=handlers
         )
         self.background(f"consumer of {topic} events", consumer.run)
+
+    def on_every_replica(self, event_type: str, handler: EventHandler) -> None:
+        """Handle new events on each replica, at best effort: one may be missed."""
+
+        async def notice(payload: bytes) -> None:
+            with suppress(TrimtabError):
+                await handler(Event.from_json(payload))
+
+        subjects = subject_filter(event_type)
+        self.background(f"listener for {event_type}", lambda: self.bus.listen(subjects, notice))
 
     def on_stop(self, hook: Work) -> None:
         """Run `hook` after the drain, while the store and the background tasks still work."""

@@ -32,14 +32,14 @@ class JobsApi(api.JobsBase):
         if message.run_id is None:
             return await self._registry.find_job(full_name(message.name or ""))
         run = await self._registry.get_run(message.run_id)
-        return await self._registry.find_job(run.job)
+        job = await self._registry.find_job(run.job)
+        job.id = run.id
+        return job
 
     async def get_job(self, message: api.GetJobRequest) -> api.Job:
         job = await self.find_job(message)
-        job.run = await self._registry.refresh(
-            await self._registry.get_run(message.run_id or job.id)
-        )
-        job.id, job.state = job.run.id, job.run.state
+        job.run = await self._registry.refresh(await self._registry.get_run(job.id))
+        job.state = job.run.state
         return job
 
     async def list_runs(self, message: api.ListRunsRequest) -> api.ListRunsReply:

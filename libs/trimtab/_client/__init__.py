@@ -4,9 +4,13 @@ from trimtab._client.advice import AsyncAdvice, BlockingAdvice
 from trimtab._client.events import AsyncEvents, BlockingEvents
 from trimtab._client.experiments import AsyncExperiments, BlockingExperiments
 from trimtab._client.jobs import AsyncJobs, BlockingJobs
+from trimtab._client.switches import AsyncSwitches, BlockingSwitches
+from trimtab._client.traces import AsyncTraces, BlockingTraces
 
 
-class AsyncClient(AsyncJobs, AsyncAdvice, AsyncExperiments, AsyncEvents):
+class AsyncClient(
+    AsyncJobs, AsyncSwitches, AsyncTraces, AsyncAdvice, AsyncExperiments, AsyncEvents
+):
     """Does what the CLI does, on the caller's event loop.
 
     With no arguments it finds the services and the token as the CLI does. `addresses` maps
@@ -15,7 +19,14 @@ class AsyncClient(AsyncJobs, AsyncAdvice, AsyncExperiments, AsyncEvents):
     """
 
 
-class Client(BlockingJobs, BlockingAdvice, BlockingExperiments, BlockingEvents):
+class Client(
+    BlockingJobs,
+    BlockingSwitches,
+    BlockingTraces,
+    BlockingAdvice,
+    BlockingExperiments,
+    BlockingEvents,
+):
     """`AsyncClient` for code that does not await. Safe in threads and inside a running loop."""
 
     _async_type = AsyncClient

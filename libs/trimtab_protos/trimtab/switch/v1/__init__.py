@@ -208,7 +208,7 @@ class SetSwitchesRequest(betterproto2.Message):
 
     wait_seconds: "float" = betterproto2.field(8, betterproto2.TYPE_DOUBLE)
     """
-    How long to wait for the connected ranks to answer before replying; at most 60.
+    How long to wait for the ranks to answer before replying; at most 60.
     """
 
 
@@ -354,7 +354,7 @@ class SwitchState(betterproto2.Message):
         6, betterproto2.TYPE_MESSAGE, optional=True
     )
     """
-    The latest request for a capture, if any.
+    Set if this change was a request for a capture.
     """
 
     job_uid: "str" = betterproto2.field(7, betterproto2.TYPE_STRING)

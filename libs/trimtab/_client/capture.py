@@ -1,0 +1,124 @@
+"""Agrees on steps that no rank has reached, asks for them, and brings the traces back."""
+
+import asyncio
+import math
+import time
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trimtab._client.switches import WAIT_SECONDS, caller
+from trimtab._shared.link import Link
+from trimtab.errors import WrongStateError
+from trimtab_protos.trimtab.collector import v1 as collector
+from trimtab_protos.trimtab.switch import v1 as switch
+
+# A rank's last report is up to a second old, and the request takes time to reach it.
+_FIRST_LEAD_SECONDS = 2.0
+_TRIES = 4
+_POLL_SECONDS = 0.2
+_GZIP = 16 + zlib.MAX_WBITS
+
+
+@dataclass
+class CaptureResult:
+    first_step: int
+    steps: int
+    # By rank: where its trace is, or why there is none.
+    files: dict[int, str] = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
+
+
+async def take_capture(
+    collector_link: Link,
+    switch_link: Link,
+    job: str,
+    folder: Path,
+    steps: int,
+    ranks: list[int],
+    timeout: float,
+) -> CaptureResult:
+    deadline = time.monotonic() + timeout
+    for attempt in range(_TRIES):
+        first_step = await _step_ahead(collector_link, job, _FIRST_LEAD_SECONDS * 2**attempt)
+        request = switch.StartCaptureRequest(job, ranks, first_step, steps, caller(), WAIT_SECONDS)
+        with switch_link.call(switch.TraceSwitchesStub) as service:
+            status = await service.start_capture(request)
+        if not status.connected_ranks:
+            raise WrongStateError(
+                f"no rank of {job} is connected; a capture needs a running job that uses the SDK "
+                "or `trimtab run --torch`"
+            )
+        assert status.state is not None
+        assert status.state.capture is not None
+        expected = {*status.applied_ranks, *status.unanswered_ranks}
+        absent = expected.difference(status.connected_ranks)
+        result = CaptureResult(first_step, steps, errors=dict.fromkeys(absent, "is not connected"))
+        download = _Download(collector_link, status.state.capture, folder, result)
+        await download.until_complete(expected, deadline)
+        if not download.was_too_late:
+            break
+    return result
+
+
+async def _step_ahead(link: Link, job: str, seconds: float) -> int:
+    with link.call(collector.JobsStub) as jobs:
+        run_id = (await jobs.find_job(collector.GetJobRequest(name=job))).id
+        members = (await jobs.list_members(collector.ListMembersRequest(run_id))).members
+    ahead = [1]
+    for counters in (member.counters for member in members if member.counters):
+        if counters.stepping_seconds:
+            steps_per_second = counters.steps / counters.stepping_seconds
+            ahead.append(counters.last_step + 1 + math.ceil(steps_per_second * seconds))
+    return max(ahead)
+
+
+class _Download:
+    def __init__(
+        self, link: Link, capture: switch.Capture, folder: Path, result: CaptureResult
+    ) -> None:
+        self._link = link
+        self._capture = capture
+        self._folder = folder
+        self._result = result
+        self.was_too_late = False
+
+    async def until_complete(self, expected: set[int], deadline: float) -> None:
+        while True:
+            # Asked first, so that what a rank sent just before the end is still fetched.
+            has_ended = await self._run_has_ended()
+            await self._fetch()
+            waiting = expected - self._settled()
+            if not waiting:
+                return
+            if self.was_too_late or has_ended or time.monotonic() > deadline:
+                reason = "ended first" if has_ended else "has not sent its trace in time"
+                self._result.errors |= dict.fromkeys(waiting, reason)
+                return
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _settled(self) -> set[int]:
+        return {*self._result.files, *self._result.errors}
+
+    async def _run_has_ended(self) -> bool:
+        with self._link.call(collector.JobsStub) as jobs:
+            job = await jobs.get_job(collector.GetJobRequest(run_id=self._capture.run_id))
+        return job.state != "running"
+
+    async def _fetch(self) -> None:
+        request = collector.ReadCaptureRequest(self._capture.id, sorted(self._settled()))
+        with self._link.call(collector.JobsStub, timeout=None) as jobs:
+            async for chunk in jobs.read_capture(request):
+                if chunk.error:
+                    self._result.errors[chunk.rank] = chunk.error
+                    self.was_too_late |= chunk.too_late
+                    continue
+                file = self._folder / f"rank-{chunk.rank}.pt.trace.json"
+                if chunk.index == 0:
+                    self._folder.mkdir(parents=True, exist_ok=True)
+                    file.write_bytes(b"")
+                    unzip = zlib.decompressobj(_GZIP)
+                with file.open("ab") as output:
+                    output.write(unzip.decompress(chunk.data))
+                if chunk.last:
+                    self._result.files[chunk.rank] = str(file)

@@ -1,0 +1,108 @@
+"""What was traced: steps, spans, a timeline of all ranks, and profiler captures."""
+
+import gzip
+import os
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
+from trimtab._client.capture import CaptureResult, take_capture
+from trimtab._client.records import StepTime, TracedSpan, spans_in, steps_in
+from trimtab._client.timeline import Timeline
+from trimtab._shared.discovery import COLLECTOR, SWITCH
+from trimtab.errors import NotFoundError, WrongStateError
+from trimtab_protos.trimtab.collector import v1 as api
+
+# A margin before the job's first moment, since Perfetto drops events with a negative time.
+_ORIGIN_MARGIN_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    file: str
+    run_id: str
+    ranks: list[int]
+    spans: int
+
+
+class AsyncTraces(AsyncBase):
+    async def steps(self, job: str, *, run_id: str | None = None) -> AsyncGenerator[StepTime, None]:
+        """Every rank's step times, for the latest run or the one named."""
+        async for batch in self._batches((await self._find_run(job, run_id)).id):
+            for step in steps_in(batch):
+                yield step
+
+    async def spans(
+        self, job: str, *, run_id: str | None = None
+    ) -> AsyncGenerator[TracedSpan, None]:
+        """Every rank's spans, for the latest run or the one named."""
+        async for batch in self._batches((await self._find_run(job, run_id)).id):
+            for span in spans_in(batch):
+                yield span
+
+    async def export_trace(
+        self, job: str, file: str | os.PathLike[str], *, run_id: str | None = None
+    ) -> ExportResult:
+        """Write a run's spans as one timeline for Perfetto; gzipped if the name ends in `.gz`."""
+        found = await self._find_run(job, run_id)
+        assert found.created_at is not None
+        origin_ns = (int(found.created_at.timestamp()) - _ORIGIN_MARGIN_SECONDS) * 10**9
+        target = Path(file)
+        # A failure must not leave half a file in place of a good one. A device has no place.
+        in_place = target.exists() and not target.is_file()
+        draft = target if in_place else target.with_name(f".{target.name}.part")
+        try:
+            with gzip.open(draft, "wt") if target.suffix == ".gz" else draft.open("w") as output:
+                timeline = Timeline(output, found.name, found.id, origin_ns)
+                async for span in self.spans(found.name, run_id=found.id):
+                    timeline.add(span)
+                timeline.finish()
+            if not timeline.spans:
+                raise WrongStateError(
+                    f"this run of {found.name} has no spans; `trimtab trace on {found.name}` "
+                    "records them"
+                )
+            if not in_place:
+                draft.replace(target)
+        finally:
+            if not in_place:
+                draft.unlink(missing_ok=True)
+        return ExportResult(str(target), found.id, timeline.ranks, timeline.spans)
+
+    async def capture(
+        self,
+        job: str,
+        folder: str | os.PathLike[str],
+        *,
+        steps: int = 3,
+        ranks: Iterable[int] = (),
+        timeout: float = 600,
+    ) -> CaptureResult:
+        """Run torch.profiler over the same steps on these ranks, or all, and save their traces."""
+        links = self._links
+        return await take_capture(
+            links[COLLECTOR], links[SWITCH], job, Path(folder), steps, sorted(set(ranks)), timeout
+        )
+
+    async def _find_run(self, job: str, run_id: str | None) -> api.Job:
+        with self._links[COLLECTOR].call(api.JobsStub) as collector:
+            latest = await collector.find_job(api.GetJobRequest(name=job))
+            if run_id is None:
+                return latest
+            found = await collector.find_job(api.GetJobRequest(run_id=run_id))
+        if found.name != latest.name:
+            raise NotFoundError(f"run_id: {run_id} is a run of {found.name}, not of {latest.name}")
+        return found
+
+    async def _batches(self, run_id: str) -> AsyncGenerator[api.MemberBatch, None]:
+        with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
+            async for batch in collector.read_batches(api.ReadBatchesRequest(run_id)):
+                yield batch
+
+
+class BlockingTraces(BlockingBase):
+    steps = blocking_iterator(AsyncTraces.steps)
+    spans = blocking_iterator(AsyncTraces.spans)
+    export_trace = blocking(AsyncTraces.export_trace)
+    capture = blocking(AsyncTraces.capture)

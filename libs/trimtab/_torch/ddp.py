@@ -1,0 +1,137 @@
+"""DDP's gradient exchange, which runs in C++ and shows only to a communication hook.
+
+DDP takes one hook in its life. Ours is registered at the first forward pass if there is none. It
+repeats DDP's own arithmetic to the last bit, and gives way to a hook that comes later.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch.distributed as dist
+from torch.compiler import is_compiling
+from torch.distributed.algorithms.join import Join
+from torch.nn.parallel import DistributedDataParallel
+
+from trimtab._torch.collectives import begin, no_nested_spans
+from trimtab._torch.wrapping import bookkeeping, wrapper
+
+# Takes its state and a bucket of gradients, and returns a future of the reduced bucket.
+_Hook = Callable[[Any, Any], Any]
+_SPAN_NAME = "ddp_all_reduce"
+
+
+class _Exchange:
+    def __init__(self, ddp: Any) -> None:
+        self.group = ddp.process_group
+        self.uses_views = ddp.gradient_as_bucket_view
+        self.is_ours = False
+        # Under `join(divide_by_initial_world_size=False)`, the count of the ranks still training.
+        self.counting_ranks: Any = None
+        self.hook: _Hook = _Exchange._average
+        self.state: Any = self
+
+    def _average(self, bucket: Any) -> Any:
+        ranks = self.group.size()
+        if self.counting_ranks is not None:
+            self.counting_ranks.wait()
+            ranks = int(self.counting_ranks.result()[0].item())
+        gradients = bucket.buffer()
+        # As DDP does: the two differ in the last bit unless `ranks` is a power of two.
+        if self.uses_views or gradients.is_sparse:
+            gradients.div_(ranks)
+        else:
+            gradients.mul_(1 / ranks)
+        return self.group.allreduce([gradients]).get_future().then(lambda done: done.value()[0])
+
+
+_exchanges: "weakref.WeakKeyDictionary[Any, _Exchange]" = weakref.WeakKeyDictionary()
+
+
+def install() -> None:
+    if dist.is_available():
+        _wrap_forward()
+        _wrap_register_comm_hook()
+        _wrap_join()
+
+
+def _wrap_forward() -> None:
+    original = DistributedDataParallel.forward
+
+    @functools.wraps(original)
+    @wrapper
+    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if not is_compiling():
+            _ensure_hook(self)
+        return original(self, *args, **kwargs)
+
+    DistributedDataParallel.forward = forward
+
+
+def _wrap_register_comm_hook() -> None:
+    original = DistributedDataParallel.register_comm_hook
+
+    @functools.wraps(original)
+    def register_comm_hook(self: Any, state: Any, hook: _Hook) -> None:
+        exchange = _exchanges.get(self)
+        if exchange is not None and exchange.is_ours:
+            self._check_comm_hook(hook)
+            exchange.hook, exchange.state, exchange.is_ours = hook, state, False
+        elif _reduces_in_python(self) or not callable(hook):
+            original(self, state, hook)
+        else:
+            group = self.process_group
+
+            @functools.wraps(hook)
+            def timed(state: Any, bucket: Any) -> Any:
+                return _timed(hook, state, bucket, group)
+
+            original(self, state, timed)
+
+    DistributedDataParallel.register_comm_hook = register_comm_hook
+
+
+def _wrap_join() -> None:
+    original = Join.notify_join_context
+
+    @functools.wraps(original)
+    @wrapper
+    def notify_join_context(joinable: Any) -> Any:
+        work = original(joinable)
+        if not is_compiling() and (exchange := _exchanges.get(joinable)):
+            exchange.counting_ranks = None if joinable._divide_by_initial_world_size else work
+        return work
+
+    Join.notify_join_context = staticmethod(notify_join_context)
+
+
+@bookkeeping
+def _ensure_hook(ddp: Any) -> None:
+    if ddp in _exchanges:
+        return
+    exchange = _exchanges[ddp] = _Exchange(ddp)
+    if hasattr(ddp, "reducer") and not _reduces_in_python(ddp):
+        with suppress(RuntimeError):  # It has a hook already.
+            dist._register_comm_hook(ddp.reducer, exchange, _run_exchange)
+            exchange.is_ours = True
+
+
+def _reduces_in_python(ddp: Any) -> bool:
+    return bool(getattr(ddp, "_use_python_reducer", False))
+
+
+@bookkeeping
+def _run_exchange(exchange: _Exchange, bucket: Any) -> Any:
+    return _timed(exchange.hook, exchange.state, bucket, exchange.group)
+
+
+@bookkeeping
+def _timed(hook: _Hook, state: Any, bucket: Any, group: Any) -> Any:
+    span = begin(_SPAN_NAME, (bucket.buffer(), group))
+    with no_nested_spans():
+        future = hook(state, bucket)
+    if span is not None:
+        future.add_done_callback(span.__exit__)
+    return future

@@ -1,0 +1,166 @@
+"""Steps, forward and backward passes, data loading and `torch.save`.
+
+A step begins with the first forward pass that records gradients, and ends when the leading
+optimizer steps. So gradient accumulation and several optimizers make one step each time round.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.utils.data.dataloader import _BaseDataLoaderIter
+
+from trimtab._torch.wrapping import bookkeeping, training_job, wrapper
+from trimtab._trainer import recorder as spans
+from trimtab._trainer.job import Job, current_job
+from trimtab._trainer.recorder import OFF, Step
+
+# An optimizer takes the lead once it has stepped this often without the leader doing so.
+_STEPS_TO_TAKE_THE_LEAD = 3
+
+
+class _State:
+    """For the process and not for a thread: autograd and DataParallel use threads of their own."""
+
+    def __init__(self) -> None:
+        self.in_pass = False
+        self.step: Step | None = None
+        self.leader: Callable[[], object] = lambda: None
+        self.steps_since_leader: dict[int, int] = {}
+
+
+_state = _State()
+
+
+def install() -> None:
+    _wrap_module_call()
+    _wrap_backward()
+    _wrap_data_loader()
+    _wrap_save()
+    register_optimizer_step_post_hook(_after_optimizer_step)
+
+
+def _wrap_module_call() -> None:
+    # Not a global forward hook, which slows every layer and makes torch.compile warn; nor a hook
+    # on the model, which would be pickled and scripted with it.
+    original = torch.nn.Module.__call__
+
+    @functools.wraps(original)
+    @wrapper
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or _state.in_pass:
+            return original(self, *args, **kwargs)
+        span = _begin_pass(spans.FORWARD, self)
+        try:
+            return original(self, *args, **kwargs)
+        finally:
+            _end_pass(span)
+
+    torch.nn.Module.__call__ = call
+
+
+def _wrap_backward() -> None:
+    original = torch.autograd.backward
+
+    @functools.wraps(original)
+    @wrapper
+    def backward(*args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or _state.in_pass:
+            return original(*args, **kwargs)
+        span = _begin_pass(spans.BACKWARD, None)
+        try:
+            return original(*args, **kwargs)
+        finally:
+            _end_pass(span)
+
+    torch.autograd.backward = backward
+
+
+def _wrap_data_loader() -> None:
+    original = _BaseDataLoaderIter.__next__
+
+    @functools.wraps(original)
+    @wrapper
+    def next_batch(self: Any) -> Any:
+        job = training_job()
+        span = job._data_loader() if job else OFF
+        span.__enter__()
+        batch = original(self)
+        span.__exit__(None, None, None)
+        return batch
+
+    _BaseDataLoaderIter.__next__ = next_batch
+
+
+def _wrap_save() -> None:
+    original = torch.save
+
+    @functools.wraps(original)
+    @bookkeeping
+    def save(*args: Any, **kwargs: Any) -> Any:
+        job = current_job()
+        with job.checkpoint() if job else OFF:
+            return original(*args, **kwargs)
+
+    torch.save = torch.serialization.save = save
+
+
+@bookkeeping
+def _begin_pass(label: spans.Label, module: Any) -> Any:
+    # Losses, metrics and transforms are modules too, and have no parameters.
+    if module is not None and next(module.parameters(), None) is None:
+        return None
+    job = training_job()
+    if job is None:
+        return None
+    _state.in_pass = True
+    if module is None or torch.is_grad_enabled():
+        _begin_step(job)
+    span = job._recorder.compute_span(label) if job._recorder.forward_on else OFF
+    span.__enter__()
+    return span
+
+
+@bookkeeping
+def _end_pass(span: Any) -> None:
+    if span is not None:
+        _state.in_pass = False
+        span.__exit__()
+
+
+def _begin_step(job: Job) -> None:
+    if _state.step is None and not job._has_own_steps:
+        _state.step = Step(job._recorder, None)
+        _state.step.__enter__()
+
+
+@wrapper
+def _after_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
+    if not is_compiling():
+        _end_step(optimizer)
+
+
+@bookkeeping
+def _end_step(optimizer: Any) -> None:
+    job = training_job()
+    if job is None or job._has_own_steps or not _is_leader(optimizer):
+        return
+    _begin_step(job)
+    step, _state.step = _state.step, None
+    if step is not None:
+        step.__exit__()
+
+
+def _is_leader(optimizer: Any) -> bool:
+    counts = _state.steps_since_leader
+    if _state.leader() not in (None, optimizer):
+        counts[id(optimizer)] = counts.get(id(optimizer), 0) + 1
+        if counts[id(optimizer)] < _STEPS_TO_TAKE_THE_LEAD:
+            return False
+    _state.leader = weakref.ref(optimizer)
+    counts.clear()
+    return True

@@ -1,0 +1,43 @@
+"""What all the wrappers share: the job, and keeping out of torch.compile's way."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import torch
+
+from trimtab._trainer.job import Job, current_job, init
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def never_compiled(*, nor_its_callees: bool) -> Callable[[_Function], _Function]:
+    """Tell torch.compile not to make a graph of this function when it meets it running.
+
+    A wrapper may still be inlined into a caller's graph, so each begins by asking
+    `is_compiling()` and then does nothing but call what it wraps. That adds no graph break.
+    """
+
+    def mark(function: _Function) -> _Function:
+        # Private to PyTorch. Without it, results are the same and compiled code records less.
+        with suppress(AttributeError):
+            frames = torch._C._dynamo.eval_frame
+            action = frames._FrameAction
+            callees = action.SKIP if nor_its_callees else action.DEFAULT
+            strategy = frames._FrameExecStrategy(action.SKIP, callees)
+            frames.set_code_exec_strategy(function.__code__, strategy)
+        return function
+
+    return mark
+
+
+wrapper = never_compiled(nor_its_callees=False)
+bookkeeping = never_compiled(nor_its_callees=True)
+
+
+def training_job() -> Job | None:
+    """The job, joined at first need: torchrun and loader workers import torch and never train."""
+    job = current_job()
+    if job is None:
+        return init() if torch.utils.data.get_worker_info() is None else None
+    return job if job._active else None

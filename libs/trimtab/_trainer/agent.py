@@ -1,0 +1,205 @@
+"""The SDK's background thread. Nothing that goes wrong here reaches the program."""
+
+import asyncio
+import logging
+import os
+import selectors
+import signal
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from trimtab._shared import proc
+from trimtab._shared.messages import NativeMessage
+from trimtab._shared.meter import UsageMeter
+from trimtab._shared.reporter import REPORT_SECONDS, Reporter
+from trimtab._shared.tree import ProcessTree
+from trimtab._trainer.backlog import Backlog
+from trimtab._trainer.capture import Captured, Capturer
+from trimtab._trainer.control import Control
+from trimtab._trainer.cuda import CudaTimer, cuda_in_use
+from trimtab._trainer.follower import Follower
+from trimtab._trainer.markers import MarkerFiles
+from trimtab._trainer.recorder import Recorder
+from trimtab._trainer.upload import upload
+from trimtab.errors import TrimtabError
+from trimtab_protos.trimtab.collector.v1 import JoinRequest
+
+log = logging.getLogger("trimtab")
+_T = TypeVar("_T")
+
+_FIRST_JOIN_SECONDS = 2.0
+# Time to notice the request to stop, and to write the last spans to disk.
+_STOP_GRACE_SECONDS = 1.0
+
+
+class Agent:
+    def __init__(self, recorder: Recorder, request: JoinRequest, world_size: int) -> None:
+        member = request.member
+        assert member is not None
+        assert member.rank is not None
+        self._recorder = recorder
+        self._backlog = Backlog()
+        self._markers = MarkerFiles.from_environment(member.rank)
+        started_ns = time.perf_counter_ns()
+        self._meter: UsageMeter | None = None
+        if member.owner and (process := proc.read_process(os.getpid())):
+            started_ns -= round(process.age_seconds * 1e9)
+            self._meter = UsageMeter(ProcessTree(process.pid), started_ns)
+        self.reporter = Reporter(request, self._fill, started_ns)
+        self._captures: asyncio.Queue[Captured] = asyncio.Queue()
+        self._capturer = Capturer(lambda done: self._soon(self._captures.put_nowait, done))
+        self._control = Control(
+            recorder, self._capturer, member.rank, lambda: self._soon(self._follower.news.set)
+        )
+        self._follower: Follower = Follower(self._control, self.reporter, member.rank, world_size)
+        self._complaints: set[str] = set()
+        self._has_tried_to_join = asyncio.Event()
+        self._stop = asyncio.Event()
+        self._exit_code, self._seconds_to_leave = 0, 0.0
+        self._loop = _Loop(selectors.PollSelector())
+        self._loop.set_exception_handler(lambda _, context: log.debug("%s", context))
+        self._thread = threading.Thread(target=self._run, name="trimtab", daemon=True)
+        self._thread.start()
+
+    @property
+    def dropped(self) -> int:
+        return self._recorder.dropped + self._backlog.dropped
+
+    def stop(self, exit_code: int, seconds: float) -> None:
+        self._capturer.close()
+        if self._recorder.cuda is not None:
+            self._recorder.cuda.close()
+        self._exit_code, self._seconds_to_leave = exit_code, seconds
+        self._soon(self._stop.set)
+        self._thread.join(seconds + _STOP_GRACE_SECONDS)
+
+    def _soon(self, callback: Callable[..., object], *arguments: object) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(callback, *arguments)
+
+    def _run(self) -> None:
+        # A signal that landed here would not wake a main thread that is asleep in a system call.
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            self._loop.run_until_complete(self._work())
+            self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        except Exception:
+            log.exception("Trimtab has stopped reporting")
+        finally:
+            self._control.turn_all_off()
+            self._loop.close()
+
+    async def _work(self) -> None:
+        follower = self._follower
+        jobs = (self._report, self._watch, follower.acknowledge, follower.poll_file, self._gather)
+        tasks = [asyncio.create_task(self._keep_going(job)) for job in jobs]
+        uploads = asyncio.create_task(self._keep_going(self._upload))
+        await self._stop.wait()
+        await _cancel(tasks)
+        if self._meter is not None:
+            self._meter.finish()
+        self._drain()
+        seconds = self._seconds_to_leave
+        if not self.reporter.joined:
+            seconds = min(seconds, _FIRST_JOIN_SECONDS)
+        try:
+            await asyncio.wait_for(self._leave(seconds), seconds)
+        except (TrimtabError, asyncio.TimeoutError) as error:
+            if self.reporter.joined or not self._complaints:
+                self._complain(f"the last steps were not recorded: {str(error) or 'no answer'}")
+        await _cancel([uploads])
+        self.reporter.link.close()
+        follower.link.close()
+        await asyncio.sleep(0)  # Lets the transports close their sockets.
+
+    async def _leave(self, seconds: float) -> None:
+        await self.reporter.leave(self._exit_code, seconds=seconds)
+        await self._captures.join()
+
+    async def _keep_going(self, job: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            try:
+                return await job()
+            except Exception as error:
+                self._complain(f"{error!r}; carrying on")
+            await asyncio.sleep(REPORT_SECONDS)
+
+    async def _watch(self) -> None:
+        # The service knows a run only once it has been joined.
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._has_tried_to_join.wait(), _FIRST_JOIN_SECONDS)
+        await self._follower.watch()
+
+    async def _report(self) -> None:
+        while not self.reporter.dismissed:
+            try:
+                await self.reporter.join()
+                self._has_tried_to_join.set()
+                await self.reporter.flush()
+            except TrimtabError as error:
+                self._has_tried_to_join.set()
+                self._complain(f"{error}. Training goes on, and reports wait in a buffer.")
+            await asyncio.sleep(REPORT_SECONDS)
+
+    async def _gather(self) -> None:
+        """Apart from `_report`, which a slow collector may hold up."""
+        while True:
+            if self._recorder.cuda is None and (cuda := cuda_in_use()):
+                self._recorder.cuda = CudaTimer(self._recorder, cuda)
+            if self._meter is not None:
+                self._meter.read()
+            self._drain()
+            await asyncio.sleep(REPORT_SECONDS)
+
+    async def _upload(self) -> None:
+        while True:
+            captured = await self._captures.get()
+            try:
+                await upload(self.reporter, captured)
+            finally:
+                self._captures.task_done()
+
+    def _drain(self) -> None:
+        steps, spans = _take_all(self._recorder.steps), _take_all(self._recorder.spans)
+        if not self.reporter.dismissed:
+            self._backlog.add(steps, spans)
+        if spans and self._markers is not None:
+            try:
+                self._markers.write(self.reporter.run_id, spans, self.reporter.clock_offset_ns)
+            except OSError as error:
+                self._complain(f"cannot write spans to disk ({error}); set TRIMTAB_TRACE_DIR")
+
+    def _fill(self, report: NativeMessage) -> bool:
+        self._drain()
+        more = self._backlog.fill(report, self._recorder.dropped)
+        more_samples = self._meter is not None and self._meter.fill(report)
+        return more or more_samples
+
+    def _complain(self, message: str) -> None:
+        """A few times at most: a training log is not ours to fill."""
+        if message not in self._complaints and len(self._complaints) < 5:
+            self._complaints.add(message)
+            log.warning("trimtab: %s", message)
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Made with `poll`, since a forked child would share an `epoll` with us."""
+
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        # In this thread: the usual thread pool refuses work once the interpreter is exiting.
+        return socket.getaddrinfo(host, port, **options)
+
+
+def _take_all(records: deque[_T]) -> list[_T]:
+    return [records.popleft() for _ in range(len(records))]
+
+
+async def _cancel(tasks: list["asyncio.Task[None]"]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks, timeout=_STOP_GRACE_SECONDS)

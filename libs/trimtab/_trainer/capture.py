@@ -1,0 +1,98 @@
+"""Takes a torch.profiler trace of chosen steps, in the training thread."""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trimtab_protos.trimtab.switch.v1 import Capture
+
+
+@dataclass(frozen=True)
+class Captured:
+    capture_id: str
+    # The trace, in a temporary file that the receiver deletes.
+    file: Path | None = None
+    error: str = ""
+    too_late: bool = False
+
+
+class Capturer:
+    def __init__(self, deliver: Callable[[Captured], None]) -> None:
+        self._deliver = deliver
+        self._requested: Capture | None = None
+        self._handled_id = ""
+        self._running: Capture | None = None
+        self._profiler: Any = None
+        self._step_marker = ExitStack()
+
+    @property
+    def is_busy(self) -> bool:
+        requested = self._requested
+        return self._running is not None or bool(requested and requested.id != self._handled_id)
+
+    def request(self, capture: Capture) -> None:
+        """From any thread. A new request replaces one that is waiting or under way."""
+        self._requested = capture
+
+    def at_boundary(self, step: int, step_ended: bool) -> None:
+        capture = self._running or self._requested
+        try:
+            if step_ended:
+                self._after_step(step)
+            else:
+                self._before_step(step)
+        except Exception as error:  # Whatever the profiler does, training goes on.
+            if capture is not None:
+                self._fail(capture, f"torch.profiler failed: {error!r}")
+
+    def close(self) -> None:
+        if self.is_busy and (capture := self._running or self._requested):
+            self._fail(capture, "the job ended before the last of the steps")
+
+    def _before_step(self, step: int) -> None:
+        requested = self._requested
+        if requested is not None and requested.id != self._handled_id:
+            if self._running is not None:
+                self._fail(self._running, "a newer capture replaced this one")
+            if "torch" not in sys.modules:
+                self._fail(requested, "the program does not use PyTorch")
+            elif step > requested.first_step:
+                self._fail(requested, f"step {requested.first_step} had passed", too_late=True)
+            elif step == requested.first_step:
+                self._start(requested)
+        if self._running is not None:
+            profiler = sys.modules["torch"].profiler
+            self._step_marker.enter_context(profiler.record_function(f"ProfilerStep#{step}"))
+
+    def _start(self, capture: Capture) -> None:
+        torch = sys.modules["torch"]
+        if torch.autograd._profiler_enabled():
+            self._fail(capture, "the program is running a profiler of its own")
+            return
+        self._handled_id, self._running = capture.id, capture
+        self._profiler = torch.profiler.profile(record_shapes=True)
+        self._profiler.start()
+
+    def _after_step(self, step: int) -> None:
+        self._step_marker.close()
+        capture = self._running
+        if capture is None or step < capture.first_step + capture.steps - 1:
+            return
+        profiler, self._profiler = self._profiler, None
+        profiler.stop()
+        with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".json", delete=False) as file:
+            profiler.export_chrome_trace(file.name)
+        self._running = None
+        self._deliver(Captured(capture.id, Path(file.name)))
+
+    def _fail(self, capture: Capture, reason: str, *, too_late: bool = False) -> None:
+        with suppress(Exception):
+            self._step_marker.close()
+            if self._profiler is not None:
+                self._profiler.stop()
+        self._handled_id, self._running, self._profiler = capture.id, None, None
+        self._deliver(Captured(capture.id, error=reason, too_late=too_late))

@@ -1,0 +1,97 @@
+"""Which ranks are connected, to any replica, and which revision each follows."""
+
+import uuid
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+from trimtab.errors import NotFoundError, UnavailableError
+from trimtab_protos.trimtab.switch.v1 import AcknowledgeRequest, SwitchApplied, WatchRequest
+from trimtab_runtime.events import Event
+from trimtab_runtime.store import Index, Query, Store
+from trimtab_runtime.tasks import Tasks
+from trimtab_switch.board import Job
+from trimtab_switch.rules import Follower
+
+HEARTBEAT_SECONDS = 5.0
+# A replica that is killed cannot say that its ranks have gone; its heartbeats stop instead.
+_STALE = timedelta(seconds=3 * HEARTBEAT_SECONDS)
+_FORGOTTEN = timedelta(hours=1)
+
+
+class Presence:
+    def __init__(self, store: Store, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._connections: dict[str, str] = {}
+        self._ranks = store.collection(
+            "ranks",
+            indexes=[
+                Index([("job_uid", 1), ("run_id", 1)]),
+                Index([("seen_at", 1)], expire_seconds=_FORGOTTEN.total_seconds()),
+            ],
+            has_outbox=True,
+        )
+
+    @asynccontextmanager
+    async def connected(self, job: Job, request: WatchRequest) -> AsyncIterator[None]:
+        connection = str(uuid.uuid4())
+        fields = {
+            "job": job.name,
+            "job_uid": job.uid,
+            "run_id": request.run_id,
+            "rank": request.rank,
+            "world_size": request.world_size,
+            "connection": connection,
+            "seen_at": datetime.now(UTC),
+        }
+        self._connections[connection] = request.member_id
+        try:
+            await self._ranks.update(
+                {"_id": request.member_id},
+                {"$set": fields, "$setOnInsert": {"applied": -1, "finished": []}},
+                upsert=True,
+            )
+            yield
+        finally:
+            del self._connections[connection]
+            # In a task of its own, because this one is usually being cancelled.
+            self._tasks.spawn("disconnect", self._disconnect(request.member_id, connection))
+
+    async def acknowledge(self, request: AcknowledgeRequest) -> None:
+        rank = await self._ranks.find_one({"_id": request.member_id})
+        if rank is None:
+            raise NotFoundError("member_id: this rank is not watching; call Watch first")
+        applied = SwitchApplied(rank["job"], rank["run_id"], rank["rank"], request.revision)
+        is_news = request.revision > max(rank["applied"], 0)
+        await self._ranks.update(
+            {"_id": request.member_id, "applied": {"$lte": request.revision}},
+            {"$set": {"applied": request.revision, "finished": request.finished_switches}},
+            events=[Event.new("switch.applied", rank["job"], applied)] if is_news else [],
+        )
+
+    async def followers(self, job_uid: str, run_id: str | None = None) -> list[Follower]:
+        query: Query = {"job_uid": job_uid, **({"run_id": run_id} if run_id else {})}
+        fresh = datetime.now(UTC) - _STALE
+        return [
+            Follower(
+                rank=rank["rank"],
+                world_size=rank["world_size"],
+                connected=rank["connection"] is not None and rank["seen_at"] > fresh,
+                revision=rank["applied"],
+                finished_switches=rank["finished"],
+            )
+            for rank in await self._ranks.find(query)
+        ]
+
+    async def heartbeat(self) -> None:
+        if self._connections:
+            await self._ranks.update_many(
+                {"_id": {"$in": list(self._connections.values())}},
+                {"$set": {"seen_at": datetime.now(UTC)}},
+            )
+
+    async def _disconnect(self, member_id: str, connection: str) -> None:
+        with suppress(UnavailableError):
+            await self._ranks.update(
+                {"_id": member_id, "connection": connection}, {"$set": {"connection": None}}
+            )

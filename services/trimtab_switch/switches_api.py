@@ -1,0 +1,85 @@
+"""Trimtab's own API for the switches."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime
+
+from trimtab._shared.messages import NativeMessage
+from trimtab._shared.names import check_identifier, full_name
+from trimtab._shared.switches import SWITCHES
+from trimtab.errors import InvalidInputError
+from trimtab_protos.trimtab.switch import v1 as api
+from trimtab_switch import rules
+from trimtab_switch.board import Board, Job
+from trimtab_switch.directory import Directory
+from trimtab_switch.presence import Presence
+
+_MAX_WAIT_SECONDS = 60
+_MAX_CAPTURE_STEPS = 1000
+_POLL_SECONDS = 0.05
+_UNNAMED = "an API client"
+
+
+class SwitchesApi(api.TraceSwitchesBase):
+    def __init__(self, directory: Directory, board: Board, presence: Presence) -> None:
+        self._directory = directory
+        self._board = board
+        self._presence = presence
+
+    async def set_switches(self, message: api.SetSwitchesRequest) -> api.SwitchStatus:
+        switches = rules.requested_switches(message, datetime.now(UTC))
+        job = await self._directory.by_name(full_name(message.job))
+        change = rules.Change(message.changed_by or _UNNAMED, switches)
+        return await self._change(job, change, message.ranks, message.wait_seconds)
+
+    async def start_capture(self, message: api.StartCaptureRequest) -> api.SwitchStatus:
+        if not 1 <= message.steps <= _MAX_CAPTURE_STEPS:
+            raise InvalidInputError(
+                f"steps: {message.steps} must be from 1 to {_MAX_CAPTURE_STEPS}"
+            )
+        ranks = rules.checked_ranks(message.ranks)
+        job = await self._directory.by_name(full_name(message.job))
+        capture = api.Capture(
+            str(uuid.uuid4()), ranks, message.first_step, message.steps, job.latest_run_id
+        )
+        change = rules.Change(message.changed_by or _UNNAMED, capture=capture)
+        return await self._change(job, change, ranks, message.wait_seconds)
+
+    async def get_switches(self, message: api.GetSwitchesRequest) -> api.SwitchStatus:
+        job = await self._directory.by_name(full_name(message.job))
+        followers = await self._presence.followers(job.uid, job.latest_run_id)
+        return rules.status_of(job.state, followers)
+
+    async def list_changes(self, message: api.ListChangesRequest) -> api.ListChangesReply:
+        job = await self._directory.by_name(full_name(message.job))
+        return api.ListChangesReply(await self._board.history(job.uid))
+
+    async def watch(self, message: api.WatchRequest) -> AsyncIterator[NativeMessage]:
+        check_identifier(message.member_id, "member_id")
+        if not (0 <= message.rank <= rules.MAX_RANK and 0 <= message.world_size <= rules.MAX_RANK):
+            raise InvalidInputError(f"rank and world_size: must be from 0 to {rules.MAX_RANK}")
+        job = await self._directory.by_run(message.run_id)
+        async with self._presence.connected(job, message), self._board.subscribe(job) as updates:
+            async for update in updates:
+                yield update.for_ranks
+
+    async def acknowledge(self, message: api.AcknowledgeRequest) -> api.AcknowledgeReply:
+        message.finished_switches = [name for name in SWITCHES if name in message.finished_switches]
+        await self._presence.acknowledge(message)
+        return api.AcknowledgeReply()
+
+    async def _change(
+        self, job: Job, change: rules.Change, chosen: Sequence[int], wait_seconds: float
+    ) -> api.SwitchStatus:
+        if not 0 <= wait_seconds <= _MAX_WAIT_SECONDS:
+            raise InvalidInputError(f"wait_seconds: must be from 0 to {_MAX_WAIT_SECONDS}")
+        state = await self._board.change(job.uid, change)
+        deadline = time.monotonic() + wait_seconds
+        while True:
+            followers = await self._presence.followers(job.uid, job.latest_run_id)
+            status = rules.status_of(state, followers, chosen)
+            if not status.unanswered_ranks or time.monotonic() >= deadline:
+                return status
+            await asyncio.sleep(_POLL_SECONDS)
