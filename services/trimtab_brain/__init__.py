@@ -1,0 +1,1 @@
+"""brain-service: what jobs used, and what they should ask for next."""

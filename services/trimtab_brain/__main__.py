@@ -1,12 +1,47 @@
 """brain-service."""
 
-from trimtab._shared.discovery import BRAIN
+from datetime import timedelta
+
+from trimtab._shared.discovery import BRAIN, COLLECTOR
+from trimtab_brain.advice.histories import Histories
+from trimtab_brain.advisor_api import AdvisorApi
+from trimtab_brain.collector import Collector
+from trimtab_brain.dlrover.api import BrainApi
+from trimtab_brain.dlrover.options import Options
+from trimtab_brain.dlrover.planner import Planner
+from trimtab_brain.dlrover.plans import Plans
+from trimtab_brain.dlrover.records import Records
+from trimtab_brain.learning import Learning
 from trimtab_brain.settings import BrainSettings
+from trimtab_protos.trimtab.brain.v1 import Caps
 from trimtab_runtime.service import Service, run
+from trimtab_runtime.tokens import Access
 
 
 def assemble(service: Service[BrainSettings]) -> None:
-    pass
+    settings = service.settings
+    retention = timedelta(days=settings.history_retention_days)
+    caps = Caps(memory_bytes=settings.max_advised_memory, cpu_cores=settings.max_advised_cpu)
+    histories = Histories(service.store, caps, retention)
+    records = Records(service.store, retention)
+    plans = Plans(service.store, retention)
+    collector = Collector(service.link(COLLECTOR))
+    learning = Learning(
+        histories, records, plans, timedelta(seconds=settings.metrics_event_seconds)
+    )
+
+    planner = Planner(records, plans, collector, caps)
+    options = Options().overridden(settings.brain_options)
+    service.rpc.add(
+        BrainApi(records, planner, collector, options, on_exit=learning.from_reports),
+        Access.OPEN,
+        native_requests={"persist_metrics"},
+    )
+    service.rpc.add(AdvisorApi(histories, plans, collector, caps))
+    run_events = dict.fromkeys(("job.started", "job.usage", "job.ended"), learning.on_run)
+    service.consume("job", {**run_events, "job.deleted": learning.on_job_deleted})
+    service.consume("experiment", {"experiment.finished": learning.on_experiment_finished})
+    service.every(min(1, settings.metrics_event_seconds), "announcer", learning.announce_reports)
 
 
 def main() -> None:

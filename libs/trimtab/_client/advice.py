@@ -1,11 +1,42 @@
-"""Advice."""
+"""Advice on a job's resources, and the plans that DLRover jobs were given."""
 
-from trimtab._client.base import AsyncBase, BlockingBase
+from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._shared.discovery import BRAIN
+from trimtab_protos.trimtab.brain import v1 as api
 
 
 class AsyncAdvice(AsyncBase):
-    pass
+    async def advise(
+        self, job: str, *, max_memory_bytes: int = 0, max_cpu_cores: float = 0
+    ) -> api.Advice:
+        """What each launcher of the job's next run should ask for, and why. A cap of 0 is none.
+
+        Raises `NotFoundError` for a job that has never run. While no run has reported its usage,
+        `memory_bytes` and `cpu_cores` are None.
+        """
+        caps = api.Caps(memory_bytes=int(max_memory_bytes), cpu_cores=max_cpu_cores)
+        with self._links[BRAIN].call(api.AdvisorStub) as brain:
+            return await brain.advise(api.AdviseRequest(job=job, caps=caps))
+
+    async def advise_all(self, limit: int | None = None) -> list[api.Advice]:
+        """Advice for every job, or the first `limit`, the most wasteful first; without evidence."""
+        found: list[api.Advice] = []
+        request = api.ListAdviceRequest(page_size=min(limit or 0, 100))
+        with self._links[BRAIN].call(api.AdvisorStub) as brain:
+            while True:
+                page = await brain.list_advice(request)
+                found += page.advice
+                if not page.next_page_token or (limit is not None and len(found) >= limit):
+                    return found[:limit]
+                request.page_token = page.next_page_token
+
+    async def plans(self, run_id: str) -> list[api.Plan]:
+        """The last 500 plans that DLRover's `optimize` gave a run, with reasons, newest first."""
+        with self._links[BRAIN].call(api.AdvisorStub) as brain:
+            return (await brain.list_plans(api.ListPlansRequest(run_id=run_id))).plans
 
 
 class BlockingAdvice(BlockingBase):
-    pass
+    advise = blocking(AsyncAdvice.advise)
+    advise_all = blocking(AsyncAdvice.advise_all)
+    plans = blocking(AsyncAdvice.plans)

@@ -1,19 +1,25 @@
 """`trimtab run`."""
 
+import dataclasses
 import os
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from trimtab._shared.names import check_identifier, full_name
-from trimtab._shared.units import parse_bytes, parse_cores
-from trimtab.errors import TrimtabError
+from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
+from trimtab.errors import NotFoundError, TrimtabError
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.output import note
 
+if TYPE_CHECKING:
+    from trimtab_cli.launch.launcher import Launch
+    from trimtab_protos.trimtab.brain.v1 import RoleAdvice
+
 app = typer.Typer()
+_ADVICE_SECONDS = 10.0
 
 
 @app.command(
@@ -36,6 +42,10 @@ def run(
         str | None,
         typer.Option(metavar="Q", help="The memory requested, such as 4Gi. Past it, it is killed."),
     ] = None,
+    sized: Annotated[
+        bool,
+        typer.Option("--sized", help="Request what `trimtab advise` says; --cpu and --memory win."),
+    ] = False,
     role: Annotated[
         str, typer.Option(help="This launcher's part in the run, such as worker or ps.")
     ] = "",
@@ -58,13 +68,48 @@ def run(
         ensure_services()
     except (TrimtabError, OSError) as error:
         note(str(error))
-    ending = launch(spec)
+    ending = launch(_sized(spec) if sized else spec)
     if ending.interrupted:
         # A shell stops a loop only if its command really died of the interrupt.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         os.kill(os.getpid(), signal.SIGINT)
     raise typer.Exit(ending.exit_code)
+
+
+def _sized(spec: "Launch") -> "Launch":
+    """Fill in the request from the advice. Without any, the command still runs."""
+    import asyncio
+
+    import trimtab
+
+    async def ask() -> "list[RoleAdvice]":
+        async with trimtab.AsyncClient() as client:
+            return (await asyncio.wait_for(client.advise(spec.job), _ADVICE_SECONDS)).roles
+
+    try:
+        roles = asyncio.run(ask())
+    except NotFoundError:
+        roles = []
+    except (TrimtabError, TimeoutError) as error:
+        note(f"--sized: {str(error) or 'brain-service is slow to answer'}. Running without advice.")
+        return spec
+    advice = next((each for each in roles if each.role == spec.role), None)
+    if advice is None:
+        whose = f"the role {spec.role} of {spec.job}" if spec.role else spec.job
+        note(f"--sized: {whose} has no history yet. This run is measured for the next.")
+        return spec
+    if not any(run.state == "succeeded" or run.oom_killed for run in advice.evidence):
+        # The memory is enforced, and a run that broke off may never have reached its peak.
+        note(
+            f"--sized: no recent run of {spec.job} has finished. This one is measured for the next."
+        )
+        return spec
+    cores = spec.cpu_cores or advice.cpu_cores or 0
+    memory = spec.memory_bytes or advice.memory_bytes or 0
+    capped = ", held down by a cap" if advice.memory_capped or advice.cpu_capped else ""
+    note(f"--sized: {cores:g} cores and {format_bytes(memory)} of memory{capped}")
+    return dataclasses.replace(spec, cpu_cores=cores, memory_bytes=memory)
 
 
 def _torch_environment() -> dict[str, str]:

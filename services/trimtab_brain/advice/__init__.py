@@ -1,0 +1,1 @@
+"""Trimtab's own advice, for any recurring job."""

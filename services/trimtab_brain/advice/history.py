@@ -1,0 +1,157 @@
+"""What is remembered of a job. The result never depends on the order or repetition of events."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Any
+
+from trimtab_brain.advice.sizing import REMEMBERED_RUNS
+from trimtab_protos.trimtab.collector.v1 import Resources, Run
+
+RUNNING = "running"
+SUCCEEDED = "succeeded"
+FAILED = "failed"
+OOM_KILLED = "oom_killed"
+
+_MAX_ROLES = 32
+_REMEMBERED_DELETIONS = 100
+
+
+@dataclass(frozen=True)
+class RoleUse:
+    """Each figure is that of the role's busiest launcher. A request of 0 was not stated."""
+
+    role: str
+    count: int
+    seconds: float
+    memory_peak_bytes: int
+    cpu_mean_cores: float
+    cpu_p95_cores: float
+    gpu_memory_peak_bytes: int = 0
+    requested_memory_bytes: int = 0
+    requested_cpu_cores: float = 0.0
+    oom_killed: bool = False
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One attempt of one run. Times are Unix seconds."""
+
+    run_id: str
+    attempt: int
+    revision: int
+    # Empty for a run that only DLRover's reports tell of.
+    job_uid: str
+    state: str
+    started: float
+    roles: Sequence[RoleUse]
+    workers: int = 0
+    steps_per_second: float = 0.0
+    # Whether that speed is already the whole job's, and not one rank's.
+    global_steps: bool = False
+
+    @property
+    def seconds(self) -> float:
+        return max(use.seconds for use in self.roles)
+
+    @property
+    def ended(self) -> float:
+        return self.started + self.seconds
+
+    def supersedes(self, other: "Observation") -> bool:
+        if self.job_uid != other.job_uid:
+            # The collector measures better than a report, and a new job may reuse a run's id.
+            return (bool(self.job_uid), self.started) > (bool(other.job_uid), other.started)
+        # The collector's live figures for a running run move on without a new revision.
+        return (self.revision, self.seconds) > (other.revision, other.seconds)
+
+
+@dataclass(frozen=True)
+class Best:
+    """The winner of a search. Pairs and not mappings, since the names are users' text."""
+
+    experiment: str
+    trial: str
+    values: Sequence[tuple[str, str]]
+    metrics: Sequence[tuple[str, float]]
+    found: float
+
+
+@dataclass(frozen=True)
+class History:
+    # In the order of their ends.
+    runs: Sequence[Observation] = ()
+    best: Best | None = None
+    deleted_uids: Sequence[str] = ()
+    deleted: float = 0.0
+
+    def with_runs(self, observations: Iterable[Observation]) -> "History":
+        runs = {(run.run_id, run.attempt): run for run in self.runs}
+        for run in observations:
+            known = runs.get((run.run_id, run.attempt))
+            if self._outlived_deletion(run) and (known is None or run.supersedes(known)):
+                runs[run.run_id, run.attempt] = run
+        ordered = sorted(runs.values(), key=lambda run: (run.ended, run.run_id, run.attempt))
+        return replace(self, runs=tuple(ordered[-REMEMBERED_RUNS:]))
+
+    def with_best(self, best: Best) -> "History":
+        is_news = best.found > (self.best.found if self.best else self.deleted)
+        return replace(self, best=best) if is_news else self
+
+    def without(self, job_uid: str, deleted: float) -> "History":
+        """Forget a deleted job, and keep whatever belongs to a later one of its name."""
+        if job_uid in self.deleted_uids:
+            return self
+        buried = History(
+            best=self.best if self.best and self.best.found > deleted else None,
+            deleted_uids=(*self.deleted_uids, job_uid)[-_REMEMBERED_DELETIONS:],
+            deleted=max(deleted, self.deleted),
+        )
+        return buried.with_runs(self.runs)
+
+    def runs_of(self, job_uid: str | None = None) -> list[Observation]:
+        """Leaves out deleted namesakes, whose events may be late. None means the newest job."""
+        if job_uid is None:
+            job_uid = max(self.runs, key=lambda run: run.started).job_uid if self.runs else ""
+        return [run for run in self.runs if run.job_uid in ("", job_uid)]
+
+    def _outlived_deletion(self, run: Observation) -> bool:
+        return run.job_uid not in self.deleted_uids if run.job_uid else run.ended > self.deleted
+
+
+def observe(run: Run) -> Observation | None:
+    """None until the run has reported some usage."""
+    if not run.usage:
+        return None
+    roles = tuple(
+        RoleUse(
+            role=usage.role,
+            count=usage.count,
+            seconds=usage.seconds,
+            memory_peak_bytes=usage.memory_peak_bytes,
+            cpu_mean_cores=usage.cpu_mean_cores,
+            cpu_p95_cores=usage.cpu_p95_cores,
+            gpu_memory_peak_bytes=usage.gpu_memory_peak_bytes,
+            requested_memory_bytes=(usage.requested or Resources()).memory_bytes,
+            requested_cpu_cores=(usage.requested or Resources()).cpu_cores,
+            oom_killed=usage.oom_killed,
+        )
+        for usage in run.usage[:_MAX_ROLES]
+    )
+    launchers = sum(use.count for use in roles if use.role in ("", "worker"))
+    return Observation(
+        run_id=run.id,
+        attempt=run.attempt,
+        revision=run.revision,
+        job_uid=run.job_uid,
+        state=run.state,
+        started=(run.started_at or datetime.now(UTC)).timestamp(),
+        roles=roles,
+        workers=(run.progress and run.progress.ranks) or launchers,
+        steps_per_second=run.progress.steps_per_second if run.progress else 0.0,
+    )
+
+
+def load_observation(stored: Mapping[str, Any]) -> Observation:
+    """The inverse of `dataclasses.asdict`."""
+    return Observation(**{**stored, "roles": tuple(RoleUse(**use) for use in stored["roles"])})

@@ -1,0 +1,76 @@
+"""Trimtab's own API: advice, and the record of plans."""
+
+import math
+
+from trimtab._shared.names import check_identifier, full_name
+from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_brain.advice.advisor import advise, tighter
+from trimtab_brain.advice.histories import Histories
+from trimtab_brain.advice.history import observe
+from trimtab_brain.collector import Collector
+from trimtab_brain.dlrover.plans import Plans
+from trimtab_protos.trimtab.brain import v1 as api
+
+_MAX_ADVICE = 100
+_MAX_PLANS = 500
+
+
+class AdvisorApi(api.AdvisorBase):
+    def __init__(
+        self, histories: Histories, plans: Plans, collector: Collector, caps: api.Caps
+    ) -> None:
+        self._histories = histories
+        self._plans = plans
+        self._collector = collector
+        self._caps = caps
+
+    async def advise(self, message: api.AdviseRequest) -> api.Advice:
+        job = full_name(message.job)
+        caps = tighter(self._caps, _checked(message.caps or api.Caps()))
+        try:
+            # Events take a moment, and the run that has just ended must count.
+            latest = await self._collector.latest_runs(job)
+        except NotFoundError as error:
+            history = await self._histories.get(job)
+            if runs := history.runs_of(""):
+                return advise(job, runs, caps, history.best)
+            if history.best and not history.runs:
+                return advise(job, [], caps, history.best)
+            raise NotFoundError(f"no history to advise from: {error}") from None
+        except UnavailableError:
+            history = await self._histories.get(job)
+            advice = advise(job, history.runs_of(), caps, history.best)
+            advice.reasons.append("The collector did not answer, so the last run may be missing.")
+            return advice
+        seen = [observation for run in latest if (observation := observe(run))]
+        history = await self._histories.change(job, lambda known: known.with_runs(seen))
+        runs = history.runs_of(latest[0].job_uid if latest else None)
+        return advise(job, runs, caps, history.best)
+
+    async def list_advice(self, message: api.ListAdviceRequest) -> api.ListAdviceReply:
+        page, token = await self._histories.by_waste(
+            message.page_token, _within(message.page_size, _MAX_ADVICE)
+        )
+        reply = api.ListAdviceReply(next_page_token=token)
+        for job, history in page.items():
+            reply.advice.append(advise(job, history.runs_of(), self._caps))
+            for role in reply.advice[-1].roles:
+                role.evidence = []
+        return reply
+
+    async def list_plans(self, message: api.ListPlansRequest) -> api.ListPlansReply:
+        run_id = check_identifier(message.run_id, "run_id")
+        plans = await self._plans.latest(run_id, _within(message.limit, _MAX_PLANS))
+        return api.ListPlansReply(plans=plans)
+
+
+def _checked(caps: api.Caps) -> api.Caps:
+    if caps.memory_bytes and caps.memory_bytes < 2**20:
+        raise InvalidInputError("caps.memory_bytes: must be at least 1 MiB, or 0 for no cap")
+    if not 0 <= caps.cpu_cores < math.inf:
+        raise InvalidInputError("caps.cpu_cores: must be a positive number, or 0 for no cap")
+    return caps
+
+
+def _within(wanted: int, most: int) -> int:
+    return wanted if 0 < wanted < most else most

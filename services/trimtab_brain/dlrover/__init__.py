@@ -1,0 +1,1 @@
+"""The API of DLRover's Brain: its reports, its records and its plans."""
