@@ -52,7 +52,10 @@ class History:
         if not self._studies:
             return Guides(points[:, :0], points[:, :0])
         if self._space.is_listed and not self._row_of:
-            self._remember(self._space.grid, self._evaluate(self._space.grid))
+            # In pieces, because the kernel matrix of a whole grid can take hundreds of megabytes.
+            grid = self._space.grid
+            pieces = np.array_split(grid, 1 + len(grid) // 500)
+            self._remember(grid, np.vstack([self._evaluate(piece) for piece in pieces]))
         rows = np.array([self._row_of.get(key, -1) for key in keys_of(points)], dtype=np.intp)
         new = rows < 0
         values = np.empty((len(points), 2, len(self)))
