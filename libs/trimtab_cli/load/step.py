@@ -76,8 +76,11 @@ class Step:
         """Whether even the quick requests slowed down steadily, so that the rate cannot last."""
         if min(self.first_third.count, self.last_third.count) < 4:
             return False
-        growth = self.last_third.percentile(10) - self.first_third.percentile(10)
-        return growth > _GROWING_QUEUE * self.seconds * 2 / 3
+        quick = self.last_third.percentile(10)
+        # Where latency varies widely, the quickest of a few requests differ by chance.
+        if quick <= self.first_third.percentile(75):
+            return False
+        return quick - self.first_third.percentile(10) > _GROWING_QUEUE * self.seconds * 2 / 3
 
 
 @dataclass(frozen=True)
