@@ -80,6 +80,12 @@ def test_the_search_stays_below_a_servers_capacity(load, server):
     assert any(step["breach"] for step in result["steps"])
 
 
+def test_a_slow_first_request_does_not_set_the_pace(load, server):
+    server.respond = lambda number: time.sleep(2 if number == 1 else 0) or 200
+    result = load(server.url, "--duration", "1s", "--json")
+    assert result["steps"][0]["offered_qps"] > 1
+
+
 def test_the_search_keeps_to_the_highest_rate(load, server):
     result = load(server.url, "--limit", "9s", "--max-rate", 3, "--duration", "8s", "--json")
     assert {step["offered_qps"] for step in result["steps"]} == {3}

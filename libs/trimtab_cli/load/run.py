@@ -77,9 +77,10 @@ async def _warm_up(sender: Sender, target: Target, plan: Plan) -> float:
         await asyncio.sleep(_RETRY_SECONDS)
         started = time.monotonic()
     latencies = [time.monotonic() - started]
-    while len(latencies) < _WARM_UP_REQUESTS and sum(latencies) < _WARM_UP_SECONDS:
+    # A model's first request is often far slower than the rest, so it never stands alone.
+    while len(latencies) < _WARM_UP_REQUESTS and sum(latencies[1:]) < _WARM_UP_SECONDS:
         started = time.monotonic()
-        await sender.send(_WARM_UP_SECONDS)
+        await sender.send(plan.timeout)
         latencies.append(time.monotonic() - started)
     return sorted(latencies)[(len(latencies) - 1) // 2]
 

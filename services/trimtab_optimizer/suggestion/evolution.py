@@ -7,6 +7,7 @@ those, so through Optuna every call would begin again at the first generation.
 import numpy as np
 from cmaes import CMA
 
+from trimtab_optimizer.search._threads import single_threaded
 from trimtab_optimizer.suggestion.problem import Point, Problem, State
 
 _FIRST_SIGMA = 0.25
@@ -29,7 +30,8 @@ class Evolution:
             self._tell(ranked)
 
     def propose(self) -> Point:
-        return self._space.at(self._strategy.ask().tolist())
+        with single_threaded():
+            return self._space.at(self._strategy.ask().tolist())
 
     def reserve(self, point: Point) -> None:
         """A generation's members are drawn independently."""
@@ -41,7 +43,7 @@ class Evolution:
     def _tell(self, ranked: list[np.ndarray]) -> None:
         """Starts again at the best member once converged, or upset by points it never drew."""
         try:
-            with np.errstate(over="raise", invalid="raise", divide="raise"):
+            with single_threaded(), np.errstate(over="raise", invalid="raise", divide="raise"):
                 self._strategy.tell([(member, float(i)) for i, member in enumerate(ranked)])
                 spent = self._strategy.should_stop()
         except (ArithmeticError, np.linalg.LinAlgError):
