@@ -1,12 +1,62 @@
 """optimizer-service."""
 
+from datetime import timedelta
+from functools import partial
+
 from trimtab._shared.discovery import OPTIMIZER
+from trimtab_optimizer import suggestion
+from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.logs import Logs
+from trimtab_optimizer.engine.records import ExperimentRecords
+from trimtab_optimizer.engine.scheduler import Scheduler
+from trimtab_optimizer.engine.trials import TrialRecords
+from trimtab_optimizer.experiments.search_plan import SearchPlan
+from trimtab_optimizer.experiments_api import ExperimentsApi
+from trimtab_optimizer.history import history_for
+from trimtab_optimizer.lifecycle import Lifecycle
+from trimtab_optimizer.local.launches import Launcher
+from trimtab_optimizer.local.machine import Capacity, Machine
+from trimtab_optimizer.local.runner import LocalRunner
+from trimtab_optimizer.results_api import ResultsApi
 from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_runtime.service import Service, run
+from trimtab_runtime.tokens import Access
 
 
 def assemble(service: Service[OptimizerSettings]) -> None:
-    pass
+    settings, store = service.settings, service.store
+    context = Context(
+        ExperimentRecords(store), TrialRecords(store), Logs(store), _local_runner(service)
+    )
+    scheduler = Scheduler(
+        context,
+        service.tasks,
+        lambda lease: SearchPlan(lease.caller, partial(history_for, context)),
+        timedelta(seconds=settings.lease_seconds),
+    )
+    service.background("scheduler", scheduler.run)
+    service.on_stop(scheduler.close)
+    service.rpc.add(ExperimentsApi(context, Lifecycle(context, scheduler)))
+    service.rpc.add(ResultsApi(context.trials), Access.OPEN)
+    suggestion.serve(service)
+    for port in {settings.results_port, settings.katib_port} - {settings.grpc_port}:
+        service.rpc.also_listen_on(port)
+
+
+def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:
+    settings = service.settings
+    secrets = [
+        service.tokens.of(Access.ADMIN),
+        settings.mongo_url.get_secret_value(),
+        settings.nats_url.get_secret_value(),
+    ]
+    host = "127.0.0.1" if settings.listen_host in ("0.0.0.0", "::") else settings.listen_host
+    return LocalRunner(
+        Machine(Capacity.of_this_machine(settings.trial_gpus)),
+        Launcher(settings.images, secrets),
+        settings.trials_dir,
+        f"{f'[{host}]' if ':' in host else host}:{settings.results_port}",
+    )
 
 
 def main() -> None:

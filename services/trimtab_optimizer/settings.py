@@ -1,11 +1,31 @@
 """optimizer-service's settings."""
 
+from pathlib import Path
+
 from pydantic import Field
 
 from trimtab._shared.discovery import OPTIMIZER
+from trimtab._shared.home import Home
 from trimtab_runtime.settings import Port, ServiceSettings
 
 
 class OptimizerSettings(ServiceSettings):
     grpc_port: Port = Field(OPTIMIZER.grpc_port, description="The port for gRPC.")
     http_port: Port = Field(OPTIMIZER.http_port, description="The port for health and metrics.")
+    results_port: Port = Field(6799, description="The gRPC port that Morphling's clients dial.")
+    katib_port: Port = Field(6789, description="The gRPC port that Katib dials.")
+    images: dict[str, str] = Field(
+        default_factory=dict, description="A local command for each image, as a JSON object."
+    )
+    trial_gpus: str | None = Field(
+        None,
+        description="The GPUs that trials may have, such as 0,1. If unset, those in "
+        "CUDA_VISIBLE_DEVICES, or else all.",
+    )
+    trials_dir: Path = Field(
+        default_factory=lambda: Home.find().root / "trials",
+        description="Where local trials get their folders.",
+    )
+    lease_seconds: float = Field(
+        15, ge=3, description="How long a replica may be silent before another takes its work."
+    )

@@ -1,11 +1,284 @@
-"""Experiments."""
+"""Searches, Morphling's experiments, and their trials."""
 
-from trimtab._client.base import AsyncBase, BlockingBase
+import asyncio
+import json
+import os
+import time
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
+from trimtab._shared.caller import this_caller
+from trimtab._shared.discovery import OPTIMIZER
+from trimtab._shared.terms import parse_limit, parse_parameter
+from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+_TRIALS_PER_PAGE = 500
+# How long `watch_experiment` waits for a service that has gone away.
+_PATIENCE_SECONDS = 120.0
+_RETRY_SECONDS = 0.3
+_SLOW_CALL_SECONDS = 300.0
+_UNDER_WAY = ("running", "paused", "stopping")
 
 
 class AsyncExperiments(AsyncBase):
-    pass
+    async def tune(
+        self,
+        command: Sequence[str | os.PathLike[str]],
+        params: Mapping[str, str | Iterable[object]],
+        *,
+        maximize: str | Sequence[str] = (),
+        minimize: str | Sequence[str] = (),
+        limits: str | Sequence[str] = (),
+        trials: int | None = None,
+        parallel: int = 1,
+        name: str = "",
+        job: str = "",
+        algorithm: str = "",
+        seed: int | None = None,
+        baseline: Mapping[str, object] | None = None,
+        goal: float | None = None,
+        repeats: int = 1,
+        warmups: int = 0,
+        confirmations: int | None = None,
+        early_stopping: bool = False,
+        trial_timeout_seconds: float = 0,
+        timeout_seconds: float = 0,
+        max_failures: int | None = None,
+        cpu: str | float = "",
+        memory: str = "",
+        gpus: str | int = "",
+        oversubscribe: bool = False,
+        cold_start: bool = False,
+        wait: bool = True,
+    ) -> api.Experiment:
+        """Search for the values of `params` with which `command` does best, as `trimtab tune` does.
+
+        A parameter is a list of values, or text such as "1..8". Trials run in this process's
+        directory and environment. Without `wait`, this returns once the search has been stored.
+        """
+        if isinstance(command, str):
+            raise InvalidInputError("command: give a list of words; no shell is involved")
+        for field, count in (("trials", trials), ("parallel", parallel), ("repeats", repeats)):
+            if count is not None and count < 1:
+                raise InvalidInputError(f"{field}: {count} must be at least 1")
+        spec = api.ExperimentSpec(
+            parameters=[_parameter(key, values) for key, values in params.items()],
+            objectives=[
+                *(api.Objective(metric, maximize=True) for metric in _listed(maximize)),
+                *(api.Objective(metric) for metric in _listed(minimize)),
+            ],
+            limits=[parse_limit(text, "limit") for text in _listed(limits)],
+            algorithm=algorithm,
+            seed=_whole(seed, "seed"),
+            max_trials=_whole(trials, "trials") or 0,
+            parallel=_whole(parallel, "parallel") or 0,
+            repeats=_whole(repeats, "repeats") or 0,
+            warmups=_whole(warmups, "warmups") or 0,
+            confirmations=_whole(confirmations, "confirmations"),
+            baseline={key: str(value) for key, value in (baseline or {}).items()},
+            goal=goal,
+            early_stopping=early_stopping,
+            trial_timeout_seconds=trial_timeout_seconds,
+            timeout_seconds=timeout_seconds,
+            max_failures=_whole(max_failures, "max_failures"),
+            cold_start=cold_start,
+            oversubscribe=oversubscribe,
+            command=api.Command(list(map(str, command)), str(cpu), memory, str(gpus)),
+        )
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            started = await optimizer.tune(api.TuneRequest(name, job, spec, this_caller()))
+        return await self.wait_for_experiment(started.name) if wait else started
+
+    async def apply(
+        self,
+        manifests: str | bytes | os.PathLike[str],
+        *,
+        images: Mapping[str, str] | None = None,
+        oversubscribe: bool = False,
+        job: str = "",
+        wait: bool = False,
+    ) -> list[api.Experiment]:
+        """Start the experiments in a file, given as its `Path` or as its content.
+
+        `images` has a local command for each image.
+        """
+        request = api.ApplyRequest(
+            _content(manifests), job, oversubscribe, dict(images or {}), this_caller()
+        )
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            started = (await optimizer.apply(request)).experiments
+        return [await self.wait_for_experiment(each.name) for each in started] if wait else started
+
+    async def plan(self, manifests: str | bytes | os.PathLike[str]) -> list[api.Expansion]:
+        """Check and expand what `apply` would start."""
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            return (await optimizer.plan(api.PlanRequest(_content(manifests)))).expansions
+
+    async def experiments(self) -> list[api.Experiment]:
+        """Every experiment, by name, without its trials."""
+        found: list[api.Experiment] = []
+        request = api.ListExperimentsRequest()
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            while True:
+                page = await optimizer.list_experiments(request)
+                found += page.experiments
+                if not page.next_page_token:
+                    return found
+                request.page_token = page.next_page_token
+
+    async def experiment(self, name: str) -> api.Experiment:
+        """One experiment, with all its trials."""
+        return await self._fetch_experiment(name, [], 0)
+
+    async def watch_experiment(self, name: str) -> AsyncGenerator[api.Experiment, None]:
+        """The experiment whenever it changes, until it ends. Outlasts a restart."""
+        last = await self.experiment(name)
+        heard_at = time.monotonic()
+        yield last
+        while last.state in _UNDER_WAY:
+            settled = next((i for i, t in enumerate(last.trials) if _is_unfinished(t)), None)
+            try:
+                now = await self._fetch_experiment(name, last.trials[:settled], last.revision)
+                if now.state not in _UNDER_WAY:
+                    # The leaders have been measured again since they finished.
+                    now = await self.experiment(name)
+            except UnavailableError:
+                if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            if now.uid != last.uid:
+                raise NotFoundError(f"experiment {last.name} was deleted")
+            heard_at, changed, last = time.monotonic(), now != last, now
+            if changed:
+                yield last
+
+    async def wait_for_experiment(self, name: str) -> api.Experiment:
+        """The experiment, once it has ended."""
+        async for experiment in self.watch_experiment(name):
+            last = experiment
+        return last
+
+    async def trial(self, name: str) -> api.Trial:
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            return await optimizer.get_trial(api.NameRequest(name))
+
+    async def resource(self, name: str) -> dict[str, Any]:
+        """An experiment or a trial as Morphling's resource, with its `status`."""
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            return dict(json.loads((await optimizer.get_resource(api.NameRequest(name))).json))
+
+    async def trial_log(self, name: str, *, follow: bool = False) -> AsyncGenerator[bytes, None]:
+        """A trial's output, in pieces. With `follow`, until the trial ends."""
+        with self._links[OPTIMIZER].call(api.ExperimentsStub, timeout=None) as optimizer:
+            async for chunk in optimizer.read_log(api.ReadLogRequest(name, follow)):
+                yield chunk.data
+
+    async def pause_experiment(self, name: str) -> api.Experiment:
+        """Let the running trials finish, and start no more."""
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            return await optimizer.pause_experiment(api.NameRequest(name))
+
+    async def resume_experiment(
+        self,
+        name: str,
+        *,
+        trials: int | None = None,
+        parallel: int | None = None,
+        max_failures: int | None = None,
+        timeout_seconds: float | None = None,
+    ) -> api.Experiment:
+        """Go on with a paused or ended experiment. Each budget that is given is a new total."""
+        request = api.ResumeExperimentRequest(
+            name,
+            _whole(trials, "trials"),
+            _whole(parallel, "parallel"),
+            _whole(max_failures, "max_failures"),
+            timeout_seconds,
+        )
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            return await optimizer.resume_experiment(request)
+
+    async def stop_experiment(self, name: str) -> api.Experiment:
+        """Kill the running trials, and keep the results so far."""
+        link = self._links[OPTIMIZER]
+        with link.call(api.ExperimentsStub, timeout=_SLOW_CALL_SECONDS) as optimizer:
+            return await optimizer.stop_experiment(api.NameRequest(name))
+
+    async def delete_experiment(self, name: str) -> api.Experiment:
+        """Stop an experiment, and forget it with its trials, logs and folders."""
+        link = self._links[OPTIMIZER]
+        with link.call(api.ExperimentsStub, timeout=_SLOW_CALL_SECONDS) as optimizer:
+            return await optimizer.delete_experiment(api.NameRequest(name))
+
+    async def export_experiment(self, name: str, file_format: str = "csv") -> bytes:
+        """The trials as "csv", or as "optuna": a SQLite file that optuna-dashboard opens."""
+        request = api.ExportExperimentRequest(name, file_format)
+        link = self._links[OPTIMIZER]
+        with link.call(api.ExperimentsStub, timeout=_SLOW_CALL_SECONDS) as optimizer:
+            return (await optimizer.export_experiment(request)).data
+
+    async def _fetch_experiment(
+        self, name: str, known: list[api.Trial], known_revision: int
+    ) -> api.Experiment:
+        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+            request = api.GetExperimentRequest(name, len(known), known_revision)
+            experiment = await optimizer.get_experiment(request)
+            page, trials = experiment.trials, [*known, *experiment.trials]
+            while len(page) == _TRIALS_PER_PAGE:
+                request = api.GetExperimentRequest(name, len(trials))
+                page = (await optimizer.get_experiment(request)).trials
+                trials += page
+        experiment.trials = trials
+        return experiment
 
 
 class BlockingExperiments(BlockingBase):
-    pass
+    tune = blocking(AsyncExperiments.tune)
+    apply = blocking(AsyncExperiments.apply)
+    plan = blocking(AsyncExperiments.plan)
+    experiments = blocking(AsyncExperiments.experiments)
+    experiment = blocking(AsyncExperiments.experiment)
+    watch_experiment = blocking_iterator(AsyncExperiments.watch_experiment)
+    wait_for_experiment = blocking(AsyncExperiments.wait_for_experiment)
+    trial = blocking(AsyncExperiments.trial)
+    resource = blocking(AsyncExperiments.resource)
+    trial_log = blocking_iterator(AsyncExperiments.trial_log)
+    pause_experiment = blocking(AsyncExperiments.pause_experiment)
+    resume_experiment = blocking(AsyncExperiments.resume_experiment)
+    stop_experiment = blocking(AsyncExperiments.stop_experiment)
+    delete_experiment = blocking(AsyncExperiments.delete_experiment)
+    export_experiment = blocking(AsyncExperiments.export_experiment)
+
+
+def _is_unfinished(trial: api.Trial) -> bool:
+    return trial.state in ("pending", "running")
+
+
+def _parameter(name: str, values: str | Iterable[object]) -> api.Parameter:
+    if isinstance(values, str):
+        return parse_parameter(name, values)
+    if isinstance(values, range) and values and values.step > 0:
+        return api.Parameter(name, [], str(values[0]), str(values[-1]), str(values.step))
+    if not isinstance(values, Iterable):
+        raise InvalidInputError(f"param {name}: give a list of values, or text such as '1..8'")
+    return api.Parameter(name, [str(value) for value in values])
+
+
+def _listed(texts: str | Sequence[str]) -> Sequence[str]:
+    return [texts] if isinstance(texts, str) else texts
+
+
+def _whole(number: int | None, field: str) -> int | None:
+    if number is not None and not (isinstance(number, int) and 0 <= number < 2**31):
+        raise InvalidInputError(f"{field}: {number!r} must be a whole number from 0 to {2**31 - 1}")
+    return number
+
+
+def _content(manifests: str | bytes | os.PathLike[str]) -> bytes:
+    if isinstance(manifests, bytes):
+        return manifests
+    return manifests.encode() if isinstance(manifests, str) else Path(manifests).read_bytes()

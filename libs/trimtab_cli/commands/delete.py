@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
+import trimtab
 from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError
+from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_cli import kinds
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
 
@@ -14,18 +16,36 @@ app = typer.Typer()
 
 @app.command(epilog="Example: trimtab delete job team/train")
 def delete(
-    kind: Annotated[str, typer.Argument(help="job")],
+    kind: Annotated[
+        str, typer.Argument(help="job, experiment (or pe), trial or llmserviceversion.")
+    ],
     name: Annotated[str, typer.Argument(help="NAMESPACE/NAME, or a name in `default`.")],
     as_json: JsonOption = False,
 ) -> None:
     """Delete something, with all that is stored about it."""
-    if kind.lower() not in ("job", "jobs"):
-        raise InvalidInputError(f"KIND: {kind!r} must be job")
-    name = full_name(name, "NAME")
+    kind, name = kinds.parse_kind(kind), full_name(name, "NAME")
     with connect() as client:
-        job = client.job(name)
-        client.delete_job(name)
+        if kind == kinds.JOB:
+            identifier = client.job(name).id
+            client.delete_job(name)
+        else:
+            _check_kind(client, kind, name)
+            identifier = client.delete_experiment(name).uid
     if as_json:
-        print_json([{"name": job.name, "id": job.id, "state": "deleted"}])
+        print_json([{"name": name, "id": identifier, "state": "deleted"}])
     else:
-        say(f"Deleted job {name}.")
+        say(f"Deleted {kind} {name}.")
+
+
+def _check_kind(client: "trimtab.Client", kind: str, name: str) -> None:
+    try:
+        actual = client.experiment(name).kind
+    except NotFoundError:
+        if kind != kinds.TRIAL:
+            raise
+        raise InvalidInputError(
+            f"NAME: this trial is part of the record of {client.trial(name).experiment}; "
+            "delete that experiment instead"
+        ) from None
+    if kind not in (kinds.EXPERIMENT, actual.lower()):
+        raise NotFoundError(f"no such {kind}: {name}; there is an experiment of that name")

@@ -1,5 +1,125 @@
-"""`trimtab experiments`."""
+"""The commands about experiments: `pause`, `resume`, `stop` and `export` are here."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from trimtab._shared.units import parse_seconds
+from trimtab.errors import InvalidInputError
+from trimtab_cli import kinds
+from trimtab_cli.commands import get, tune
+from trimtab_cli.connect import connect
+from trimtab_cli.output import JsonOption, print_json, say
+
 app = typer.Typer()
+controls = typer.Typer()
+
+Name = Annotated[str, typer.Argument(help="The experiment's NAMESPACE/NAME.")]
+# As with `get`, a kind may come first: `trimtab stop experiment NAME`.
+NameAfterKind = Annotated[str | None, typer.Argument(hidden=True, metavar="")]
+_FORMATS = {".csv": "csv", ".db": "optuna", ".sqlite": "optuna", ".sqlite3": "optuna"}
+
+
+@controls.command(rich_help_panel="Experiments", epilog="Example: trimtab pause team/resnet")
+def pause(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption = False) -> None:
+    """Let an experiment's running trials finish, and start no more."""
+    from trimtab_cli.experiments.show import experiment_json
+
+    with connect() as client:
+        name = client.pause_experiment(_name(name, name_after_kind)).name
+        if as_json:
+            print_json(experiment_json(client.experiment(name)))
+        else:
+            say(f"Paused {name}. `trimtab resume {name}` goes on with it.")
+
+
+@controls.command(
+    rich_help_panel="Experiments", epilog="Example: trimtab resume team/resnet --trials 40 --wait"
+)
+def resume(
+    name: Name,
+    name_after_kind: NameAfterKind = None,
+    trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="The new total.")] = None,
+    parallel: Annotated[int | None, typer.Option(metavar="N", min=1, help="At once.")] = None,
+    max_failures: Annotated[int | None, typer.Option(metavar="N", help="The new total.")] = None,
+    timeout: Annotated[str, typer.Option(metavar="TIME", help="The new total.")] = "",
+    wait: Annotated[bool, typer.Option("--wait", help="Follow it to its end.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Go on with a paused or ended experiment, or raise its budget."""
+    from trimtab_cli.experiments.progress import follow_to_the_end
+    from trimtab_cli.experiments.show import experiment_json
+
+    with connect() as client:
+        name = client.resume_experiment(
+            _name(name, name_after_kind),
+            trials=trials,
+            parallel=parallel,
+            max_failures=max_failures,
+            timeout_seconds=parse_seconds(timeout, "--timeout") if timeout else None,
+        ).name
+        if wait:
+            follow_to_the_end(client, [name], as_json=as_json, stop_on_interrupt=False)
+        elif as_json:
+            print_json(experiment_json(client.experiment(name)))
+        else:
+            say(f"Resumed {name}. `trimtab get experiment {name}` shows how it goes.")
+
+
+@controls.command(rich_help_panel="Experiments", epilog="Example: trimtab stop team/resnet")
+def stop(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption = False) -> None:
+    """Kill an experiment's running trials, and keep its results so far."""
+    from trimtab_cli.experiments.progress import print_results
+
+    with connect() as client:
+        name = client.stop_experiment(_name(name, name_after_kind)).name
+        print_results([client.experiment(name)], as_json=as_json)
+
+
+@controls.command(
+    rich_help_panel="Experiments", epilog="Example: trimtab export team/resnet -o trials.csv"
+)
+def export(
+    name: Name,
+    name_after_kind: NameAfterKind = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="FILE.csv, or FILE.db for optuna-dashboard. Default: CSV on standard output.",
+        ),
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Save an experiment's trials as CSV, or as an Optuna study."""
+    file_format = _FORMATS.get(output.suffix.lower()) if output else "csv"
+    if file_format is None or (as_json and output is None):
+        raise InvalidInputError("--output: give FILE.csv, or FILE.db for an Optuna study")
+    if output and file_format == "optuna" and output.exists():
+        raise InvalidInputError(f"--output: {output} exists and may hold other studies; remove it")
+    with connect() as client:
+        data = client.export_experiment(_name(name, name_after_kind), file_format)
+    if output is None:
+        sys.stdout.buffer.write(data)
+        return
+    output.write_bytes(data)
+    if as_json:
+        print_json({"file": str(output), "format": file_format})
+    elif file_format == "csv":
+        say(f"Saved {output}.")
+    else:
+        say(f"Saved {output}. Open it with: optuna-dashboard sqlite:///{output}")
+
+
+def _name(first: str, second: str | None) -> str:
+    if second is not None:
+        kinds.parse_kind(first)
+    return second or first
+
+
+for group in (tune.app, get.app, controls):
+    app.add_typer(group)

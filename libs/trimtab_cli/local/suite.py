@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from trimtab._shared.discovery import SERVICES
+from trimtab._shared.discovery import OPTIMIZER, SERVICES
 from trimtab._shared.home import Home
 from trimtab_cli.local import credentials, programs
 from trimtab_cli.local.ports import HOST, Ports
@@ -17,7 +17,7 @@ MONGODB = "mongodb"
 NATS = "nats"
 
 # Further listeners, by service: each flag with its default port.
-_EXTRA_PORTS: dict[str, dict[str, int]] = {}
+_EXTRA_PORTS: dict[str, dict[str, int]] = {OPTIMIZER.name: {"results": 6799, "katib": 6789}}
 _NATS_PORT = 4222
 # Linux allows 107 bytes for a socket's path.
 _MAX_SOCKET_PATH_BYTES = 100

@@ -1,0 +1,162 @@
+"""`trimtab get` and `trimtab logs`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import trimtab
+from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_cli import kinds
+from trimtab_cli.commands.jobs import jobs
+from trimtab_cli.connect import connect
+from trimtab_cli.output import JsonOption, print_json, say, stdout, visible
+
+if TYPE_CHECKING:
+    from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
+
+app = typer.Typer()
+
+
+@app.command(rich_help_panel="Experiments", epilog="Example: trimtab get experiment team/resnet")
+def get(
+    kind: Annotated[str, typer.Argument(help="experiment (or pe), trial or llmserviceversion.")],
+    name: Annotated[
+        str | None, typer.Argument(help="One of them. For trials, also their experiment.")
+    ] = None,
+    output: Annotated[
+        str,
+        typer.Option("--output", "-o", help="yaml or json: Morphling's resource, with its status."),
+    ] = "",
+    as_json: JsonOption = False,
+) -> None:
+    """List experiments or trials, or show one."""
+    kind = kinds.parse_kind(kind)
+    if output not in ("", "yaml", "json"):
+        raise InvalidInputError(f"--output: {output[:60]!r} must be yaml or json")
+    if kind == kinds.JOB:
+        jobs(name, as_json or bool(output))
+        return
+    with connect() as client:
+        if kind == kinds.TRIAL:
+            _get_trials(client, name, output, as_json)
+        else:
+            _get_experiments(client, kind, name, output, as_json)
+
+
+@app.command(rich_help_panel="Experiments", epilog="Example: trimtab logs team/resnet --trial 3")
+def logs(
+    name: Annotated[str, typer.Argument(help="A trial, or an experiment for all its trials.")],
+    name_after_kind: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
+    trial: Annotated[
+        int | None, typer.Option(metavar="N", help="Only the experiment's trial of this number.")
+    ] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the trials have ended.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what trials printed."""
+    if name_after_kind is not None:
+        kinds.parse_kind(name)
+    with connect() as client:
+        name = name_after_kind or name
+        names = [each.name for _, each in _trials(client, name) if trial in (None, each.number)]
+        if trial is not None and not names:
+            raise NotFoundError(f"--trial: {name} has no trial {trial}")
+        if as_json:
+            texts = (b"".join(client.trial_log(each, follow=follow)) for each in names)
+            decoded = (text.decode(errors="replace") for text in texts)
+            print_json([{"name": n, "log": log} for n, log in zip(names, decoded, strict=True)])
+            return
+        for each in names:
+            if len(names) > 1:
+                say(f"==> {each} <==", "bold")
+            for data in client.trial_log(each, follow=follow):
+                _write_log(data)
+
+
+def _write_log(data: bytes) -> None:
+    if stdout.is_terminal:
+        from rich.text import Text
+
+        lines = data.decode(errors="replace").replace("\r\n", "\n").split("\n")
+        data = "\n".join(visible(Text.from_ansi(line).plain) for line in lines).encode()
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def _get_experiments(
+    client: "trimtab.Client", kind: str, name: str | None, output: str, as_json: bool
+) -> None:
+    from trimtab_cli.experiments import show
+
+    if name is not None:
+        if output:
+            _print_resource(client.resource(client.experiment(name).name), output)
+        elif as_json:
+            print_json(show.experiment_json(client.experiment(name)))
+        else:
+            show.print_result(client.experiment(name), every_trial=True)
+        return
+    found = [each for each in client.experiments() if each.kind != "Trial"]
+    found = [each for each in found if kind in (kinds.EXPERIMENT, each.kind.lower())]
+    if output:
+        _print_resources(client, [each.name for each in found], output)
+    elif as_json:
+        print_json([show.experiment_json(client.experiment(each.name)) for each in found])
+    elif found:
+        show.print_experiments(found)
+    else:
+        say("None yet. Start one with `trimtab tune` or `trimtab apply -f FILE`.")
+
+
+def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
+    from trimtab._shared.names import full_name
+    from trimtab_cli.experiments import show
+
+    found = _trials(client, name)
+    is_one = name is not None and [each.name for _, each in found] == [full_name(name)]
+    if output and is_one:
+        _print_resource(client.resource(found[0][1].name), output)
+    elif output:
+        _print_resources(client, [trial.name for _, trial in found], output)
+    elif as_json:
+        plain = [show.trial_json(trial, experiment.kind) for experiment, trial in found]
+        print_json(plain[0] if is_one else plain)
+    elif found:
+        show.print_trial_list(found)
+        if is_one and found[0][1].state in ("failed", "killed"):
+            say(f"\n{found[0][1].reason}: {found[0][1].message}")
+    else:
+        say("No trials yet.")
+
+
+def _trials(client: "trimtab.Client", name: str | None) -> list[tuple["Experiment", "Trial"]]:
+    """All of them, those of one experiment, or one."""
+    if name is None:
+        experiments = [client.experiment(each.name) for each in client.experiments()]
+    else:
+        try:
+            experiments = [client.experiment(name)]
+        except NotFoundError as error:
+            try:
+                trial = client.trial(name)
+            except NotFoundError:
+                raise NotFoundError(str(error).replace(":", " or trial:", 1)) from None
+            return [(client.experiment(trial.experiment), trial)]
+    return [(experiment, trial) for experiment in experiments for trial in experiment.trials]
+
+
+def _print_resources(client: "trimtab.Client", names: list[str], output: str) -> None:
+    items = [client.resource(name) for name in names]
+    _print_resource({"apiVersion": "v1", "kind": "List", "items": items}, output)
+
+
+def _print_resource(resource: object, output: str) -> None:
+    if output == "json":
+        print_json(resource)
+        return
+    import yaml
+
+    print(yaml.safe_dump(resource, sort_keys=False, allow_unicode=True), end="")

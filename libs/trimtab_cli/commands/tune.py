@@ -1,0 +1,147 @@
+"""`trimtab tune`."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from trimtab._shared.units import parse_seconds
+from trimtab.errors import InvalidInputError
+from trimtab_cli.connect import connect
+from trimtab_cli.output import JsonOption, note
+
+app = typer.Typer()
+
+
+def _option(panel: str, text: str, metavar: str | None = None, *flags: str) -> Any:
+    return typer.Option(
+        *flags, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+_SEARCH, _BUDGET, _MEASURING, _RESOURCES = "Search", "Budget", "Measuring", "Resources"
+
+
+@app.command(
+    rich_help_panel="Experiments",
+    context_settings={"allow_interspersed_args": False},
+    epilog="Example: trimtab tune --param batch=16,32,64 --param threads=1..8 --maximize qps "
+    "--limit 'p99_ms<=50' --trials 20 --parallel 2 -- python bench.py {batch} {threads}",
+)
+def tune(
+    command: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="-- COMMAND...",
+            help="What a trial runs. {NAME} becomes the parameter's value. It prints its metrics "
+            "as name=value.",
+        ),
+    ],
+    param: Annotated[
+        list[str],
+        _option(
+            _SEARCH,
+            "A list (16,32,64) or a range (1..8, 0..1:0.25, 0.1..0.9, 1e-5..1e-1:log).",
+            "NAME=VALUES",
+        ),
+    ],
+    maximize: Annotated[list[str] | None, _option(_SEARCH, "What to raise.", "METRIC")] = None,
+    minimize: Annotated[list[str] | None, _option(_SEARCH, "What to lower.", "METRIC")] = None,
+    limit: Annotated[
+        list[str] | None, _option(_SEARCH, "What a winner must meet: 'p99_ms<=50'.", "LIMIT")
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        _option(_SEARCH, "Today's configuration, to show the gain over it.", "NAME=VALUE,..."),
+    ] = None,
+    algorithm: Annotated[
+        str, _option(_SEARCH, "BayesianOpt (the default), grid, random, tpe, cmaes or sobol.")
+    ] = "",
+    seed: Annotated[int | None, _option(_SEARCH, "Makes the choices repeatable.", "N")] = None,
+    cold: Annotated[
+        bool, _option(_SEARCH, "Learn nothing from earlier experiments.", None, "--cold")
+    ] = False,
+    trials: Annotated[int | None, _option(_BUDGET, "How many to run. Default: 20.", "N")] = None,
+    parallel: Annotated[int, _option(_BUDGET, "How many run at once. Default: 1.", "N")] = 1,
+    goal: Annotated[float | None, _option(_BUDGET, "End when this is reached.", "VALUE")] = None,
+    timeout: Annotated[str, _option(_BUDGET, "For the search, such as 2h.", "TIME")] = "",
+    trial_timeout: Annotated[str, _option(_BUDGET, "For one run, such as 90s.", "TIME")] = "",
+    max_failures: Annotated[
+        int | None, _option(_BUDGET, "Give up when more trials than this fail.", "N")
+    ] = None,
+    early_stop: Annotated[
+        bool, _option(_BUDGET, "Stop trials whose early values are poor.", None, "--early-stop")
+    ] = False,
+    repeats: Annotated[int, _option(_MEASURING, "Runs of each trial. Default: 1.", "N")] = 1,
+    warmups: Annotated[int, _option(_MEASURING, "Unmeasured runs before those.", "N")] = 0,
+    confirm: Annotated[
+        int | None, _option(_MEASURING, "Further runs of each leader. Default: 2.", "N")
+    ] = None,
+    cpu: Annotated[str, _option(_RESOURCES, "Cores for each trial, or {NAME}.", "N")] = "",
+    memory: Annotated[str, _option(_RESOURCES, "Past it, a trial is killed: 4Gi.", "Q")] = "",
+    gpus: Annotated[str, _option(_RESOURCES, "GPUs for each trial.", "N")] = "",
+    oversubscribe: Annotated[
+        bool,
+        _option(_RESOURCES, "Run even what the machine is too small for.", None, "--oversubscribe"),
+    ] = False,
+    name: Annotated[str, typer.Option(help="The experiment's NAMESPACE/NAME.")] = "",
+    job: Annotated[str, typer.Option(help="The job that this is for; `advise` then knows.")] = "",
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Start it and return.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the configuration with which a command does best."""
+    from trimtab_cli.experiments.progress import follow_to_the_end, print_results
+
+    params = assignments(param, "--param", "batch=16,32,64")
+    parts = [part for text in baseline or () for part in re.split(r",\s*(?=[^,=]+=)", text)]
+    if not (maximize or minimize):
+        raise InvalidInputError("give --maximize METRIC or --minimize METRIC")
+    with connect() as client:
+        started = client.tune(
+            command,
+            params,
+            maximize=maximize or (),
+            minimize=minimize or (),
+            limits=limit or (),
+            trials=trials,
+            parallel=parallel,
+            name=name,
+            job=job,
+            algorithm=algorithm,
+            seed=seed,
+            baseline=assignments(parts, "--baseline", "batch=16,threads=1"),
+            goal=goal,
+            repeats=repeats,
+            warmups=warmups,
+            confirmations=confirm,
+            early_stopping=early_stop,
+            trial_timeout_seconds=parse_seconds(trial_timeout, "--trial-timeout")
+            if trial_timeout
+            else 0,
+            timeout_seconds=parse_seconds(timeout, "--timeout") if timeout else 0,
+            max_failures=max_failures,
+            cpu=cpu,
+            memory=memory,
+            gpus=gpus,
+            oversubscribe=oversubscribe,
+            cold_start=cold,
+            wait=False,
+        )
+        if detach:
+            print_results([started], as_json=as_json)
+            return
+        note(f"started experiment {started.name}")
+        follow_to_the_end(client, [started.name], as_json=as_json, stop_on_interrupt=True)
+
+
+def assignments(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise InvalidInputError(f"{flag}: {text[:100]!r} must be like {example}")
+        if name.strip() in found:
+            raise InvalidInputError(f"{flag}: {name} is given twice; keep one")
+        found[name.strip()] = value
+    return found

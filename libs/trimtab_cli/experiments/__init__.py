@@ -1,0 +1,1 @@
+"""How the commands about experiments show them. Imported late: these load generated code."""

@@ -1,0 +1,95 @@
+"""Follows experiments to their end, with a line on standard error for each trial."""
+
+import signal
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import typer
+from rich.text import Text
+
+import trimtab
+from trimtab_cli.experiments import show
+from trimtab_cli.output import note, print_json, say, stderr, visible
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
+
+
+def follow_to_the_end(
+    client: "trimtab.Client", names: Sequence[str], *, as_json: bool, stop_on_interrupt: bool
+) -> None:
+    """Print the results, and exit with 1 unless every experiment succeeded."""
+    try:
+        if stop_on_interrupt:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+        ended = [_follow(client, name) for name in names]
+    except KeyboardInterrupt:
+        if not stop_on_interrupt:
+            note(f"no longer waiting; `trimtab stop {names[-1]}` stops the experiment")
+            raise
+        for name in names:
+            note(f"stopping {name}; `trimtab resume {name}` goes on with it")
+            client.stop_experiment(name)
+        ended = [client.experiment(name) for name in names]
+    print_results(ended, as_json=as_json)
+    if any(experiment.state != "succeeded" for experiment in ended):
+        raise typer.Exit(1)
+
+
+def print_results(experiments: Sequence[Experiment], *, as_json: bool) -> None:
+    if as_json:
+        plain = [show.experiment_json(experiment) for experiment in experiments]
+        print_json(plain[0] if len(plain) == 1 else plain)
+        return
+    for experiment in experiments:
+        say()
+        show.print_result(experiment)
+
+
+def _follow(client: "trimtab.Client", name: str) -> Experiment:
+    reported: set[int] = set()
+    said: set[str] = set()
+    with stderr.status("") if stderr.is_terminal else nullcontext() as spinner:
+        for experiment in client.watch_experiment(name):
+            for text in _announcements(experiment):
+                if text not in said:
+                    said.add(text)
+                    note(text)
+            for trial in experiment.trials:
+                if trial.ended_at and trial.number not in reported:
+                    reported.add(trial.number)
+                    stderr.print(_line(experiment, trial), soft_wrap=True)
+            if spinner:
+                spinner.update(Text(visible(_activity(experiment)), "dim"))
+    return experiment
+
+
+def _announcements(experiment: Experiment) -> list[str]:
+    texts = list(experiment.notes)
+    if experiment.warm_start:
+        earlier = ", ".join(each.experiment for each in experiment.warm_start)
+        texts.append(f"starting from what was learned in {earlier}")
+    return texts
+
+
+def _line(experiment: Experiment, trial: Trial) -> Text:
+    total = str(experiment.spec.max_trials if experiment.spec else "")
+    line = Text(f"[{trial.number:>{len(total)}}/{total}] ", "")
+    line.append(visible(f"{show.pairs(trial.values)}  "))
+    if trial.state != "succeeded":
+        style = "red" if trial.state == "failed" else "yellow"
+        return line.append(visible(f"{trial.reason}: {trial.message}"), style)
+    line.append(visible(show.measurements(experiment, trial)), "bold")
+    if trial.broken_limits:
+        line.append(visible(f"  breaks {', '.join(trial.broken_limits)}"), "yellow")
+    return line
+
+
+def _activity(experiment: Experiment) -> str:
+    busy = [str(trial.number) for trial in experiment.trials if not trial.ended_at]
+    doing = f"running trial {', '.join(busy)}" if busy else "choosing the next trial"
+    if not busy and experiment.spec and len(experiment.trials) >= experiment.spec.max_trials:
+        doing = "measuring the leaders again"
+    if not busy and experiment.state == "paused":
+        doing = "paused"
+    if best := experiment.best:
+        doing += f"; best so far {show.measurements(experiment, best)} (trial {best.number})"
+    return doing

@@ -1,0 +1,178 @@
+"""Experiments and trials as tables, sentences and JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from rich.text import Text
+
+from trimtab._shared.messages import to_plain
+from trimtab._shared.terms import typed_values
+from trimtab._shared.units import format_seconds
+from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Trial, TrialCounts
+
+_TOP_TRIALS = 5
+
+
+def experiment_json(experiment: Experiment) -> dict[str, Any]:
+    plain: dict[str, Any] = to_plain(experiment)
+    for trial in filter(None, [plain["best"], *plain["trials"]]):
+        _tidy(trial, experiment.kind)
+    del plain["spec"]["manifest"]
+    return plain
+
+
+def trial_json(trial: Trial, kind: str) -> dict[str, Any]:
+    return _tidy(to_plain(trial), kind)
+
+
+def _tidy(trial: dict[str, Any], kind: str) -> dict[str, Any]:
+    trial["values"] = typed_values(kind, trial["values"])
+    del trial["curve"]
+    return trial
+
+
+def figure(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def pairs(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def watched_metrics(experiment: Experiment) -> list[str]:
+    spec = _spec(experiment)
+    names = [each.metric for each in spec.objectives] + [each.metric for each in spec.limits]
+    return list(dict.fromkeys(names))
+
+
+def measurement(trial: Trial, metric: str) -> str:
+    if metric not in trial.metrics or trial.state != "succeeded":
+        return "-"
+    spread = trial.spread.get(metric)
+    return figure(trial.metrics[metric]) + (f" ±{float(f'{spread:.2g}'):g}" if spread else "")
+
+
+def measurements(experiment: Experiment, trial: Trial) -> str:
+    return pairs({name: measurement(trial, name) for name in watched_metrics(experiment)})
+
+
+def trial_count(experiment: Experiment) -> int:
+    return sum(asdict(experiment.counts or TrialCounts()).values())
+
+
+def print_experiments(experiments: Sequence[Experiment]) -> None:
+    def row(each: Experiment) -> tuple[str | Text, ...]:
+        metric = watched_metrics(each)[0]
+        return (
+            each.name,
+            state_cell(each.state),
+            ago(each.created_at),
+            str(trial_count(each)),
+            metric,
+            measurement(each.best, metric) if each.best else "-",
+            pairs(each.best.values) if each.best else "-",
+        )
+
+    headers = ("EXPERIMENT", "STATE", "STARTED", ">TRIALS", "OBJECTIVE", ">BEST", "CONFIGURATION")
+    print_table(headers, map(row, experiments))
+
+
+def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
+    def row(experiment: Experiment, trial: Trial) -> tuple[str | Text, ...]:
+        metric = watched_metrics(experiment)[0]
+        cells = (ago(trial.created_at), metric, measurement(trial, metric), pairs(trial.values))
+        return (trial.name, _state(trial), *cells)
+
+    headers = ("TRIAL", "STATE", "CREATED", "OBJECTIVE", ">VALUE", "CONFIGURATION")
+    print_table(headers, (row(*each) for each in listed))
+
+
+def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
+    names = [parameter.name for parameter in _spec(experiment).parameters]
+    metrics = watched_metrics(experiment)
+    print_table(
+        (">TRIAL", *(f">{name}" for name in (*names, *metrics)), ">RUNS", "STATE", ""),
+        (
+            (
+                str(trial.number),
+                *(trial.values[name] for name in names),
+                *(measurement(trial, metric) for metric in metrics),
+                str(len(trial.runs)),
+                _state(trial),
+                _remark(experiment, trial),
+            )
+            for trial in trials
+        ),
+    )
+
+
+def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
+    if trials := experiment.trials if every_trial else _leading(experiment):
+        print_trials(experiment, trials)
+        say()
+    counts = asdict(experiment.counts or TrialCounts())
+    others = ", ".join(f"{n} {state}" for state, n in counts.items() if n and state != "succeeded")
+    trials_text = counted(trial_count(experiment), "trial") + (f" ({others})" if others else "")
+    say(
+        f"{experiment.name} {'' if experiment.ended_at else 'is '}{experiment.state} after "
+        f"{trials_text} and {format_seconds(experiment.seconds)}"
+        + (f": {experiment.message}." if experiment.message else "."),
+        "red" if experiment.state == "failed" else "",
+    )
+    if experiment.warm_start:
+        say(f"Started from: {warm_start_text(experiment)}")
+    for text in experiment.notes:
+        say(f"Note: {text}.", "yellow")
+    if best := experiment.best:
+        runs = f" (mean of {len(best.runs)} runs)" if len(best.runs) > 1 else ""
+        title = "Best" if experiment.state == "succeeded" else "Best so far"
+        say(f"{title}: {pairs(best.values)} gives {measurements(experiment, best)}{runs}", "bold")
+        if experiment.gain:
+            say(f"{experiment.gain.message[0].upper()}{experiment.gain.message[1:]}.")
+        if experiment.reproduce:
+            say(f"Reproduce it with: {experiment.reproduce}")
+    elif failed := next((t for t in experiment.trials if t.state == "failed"), None):
+        say(f"See its output with: trimtab logs {failed.name}")
+
+
+def warm_start_text(experiment: Experiment) -> str:
+    return ", ".join(
+        f"{each.experiment} ({counted(each.trials, 'trial')}, weight {each.weight:.2f})"
+        for each in experiment.warm_start
+    )
+
+
+def _leading(experiment: Experiment) -> list[Trial]:
+    """The Pareto front or the best few, and the baseline."""
+    spec = _spec(experiment)
+    objective = spec.objectives[0]
+    usable = [t for t in experiment.trials if t.state == "succeeded" and not t.broken_limits]
+    usable.sort(key=lambda trial: trial.metrics[objective.metric], reverse=objective.maximize)
+    leading = [t for t in usable if t.name in experiment.pareto_front] or usable[:_TOP_TRIALS]
+    if leading and spec.baseline and experiment.trials[0] not in leading:
+        leading.append(experiment.trials[0])
+    return leading
+
+
+def _state(trial: Trial) -> Text:
+    cell = state_cell(trial.state)
+    if trial.state in ("failed", "killed"):
+        cell.append(f" ({visible(trial.reason)})")
+    return cell
+
+
+def _remark(experiment: Experiment, trial: Trial) -> str:
+    remarks = {
+        "best": experiment.best is not None and trial.name == experiment.best.name,
+        "Pareto front": trial.name in experiment.pareto_front,
+        "baseline": bool(_spec(experiment).baseline) and trial.number == 1,
+        f"breaks {', '.join(trial.broken_limits)}": bool(trial.broken_limits),
+    }
+    return ", ".join(remark for remark, applies in remarks.items() if applies)
+
+
+def _spec(experiment: Experiment) -> ExperimentSpec:
+    assert experiment.spec is not None
+    return experiment.spec

@@ -1,0 +1,194 @@
+"""Drives one experiment for as long as it holds the lease and has trials to run."""
+
+import asyncio
+import time
+from collections import Counter
+from copy import deepcopy
+
+from trimtab._shared.units import format_seconds
+from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine.events import finished_event, trial_event
+from trimtab_optimizer.engine.execution import Context, Execution, patiently
+from trimtab_optimizer.engine.plan import Ending, Plan
+from trimtab_optimizer.engine.records import Lease
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
+from trimtab_runtime.events import Event
+from trimtab_runtime.tasks import wait_for_signal
+
+# How soon a command that another replica took is noticed.
+_POLL_SECONDS = 1.0
+# How much of its running time an experiment may forget in a crash.
+_CLOCK_SECONDS = 30.0
+_MAX_NOTES = 20
+_STOPPED = Ending(states.STOPPED, "Stopped", "it was stopped on request")
+
+
+class Driver:
+    def __init__(self, context: Context, lease: Lease, plan: Plan) -> None:
+        self.lease = lease
+        self.wake = asyncio.Event()
+        self._context = context
+        self._plan = plan
+        self._trials: list[Trial] = []
+        # Trials that an earlier driver left unfinished.
+        self._left_over: list[Trial] = []
+        self._running: dict[asyncio.Task[None], Execution] = {}
+        self._started = self._saved_at = time.monotonic()
+        self._changed = True
+
+    async def run(self) -> None:
+        """Returns when the lease is given up. Raises `LeaseLostError` if it is taken away."""
+        await self._take_over()
+        try:
+            while await self._step():
+                pass
+        finally:
+            for task in self._running:
+                task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
+
+    async def abandon(self, ending: Ending) -> None:
+        """End an experiment that `run` cannot drive."""
+        experiment = await self._read()
+        self._running.clear()
+        self._left_over = [trial for trial in self._trials if states.is_under_way(trial)]
+        await self._abort(experiment, ending)
+        await self._save(experiment, ending, summarize=False)
+
+    async def _take_over(self) -> None:
+        experiment = await self._read()
+        self._started -= experiment.seconds
+        self._trials = await patiently(lambda: self._context.trials.take_over(self.lease))
+        self._left_over = [
+            trial
+            for trial in self._trials
+            if states.is_under_way(trial) or trial.reason == states.INTERRUPTED
+        ]
+        if self.lease.recovered:
+            message = "The service was restarted, and is taking the experiment up again"
+            await patiently(
+                lambda: self._context.experiments.change(
+                    self.lease.name,
+                    lambda stored: states.set_condition(stored, "Restarting", message),
+                    self.lease,
+                )
+            )
+        for index, trial in enumerate(self._left_over):
+            if trial.state == states.RUNNING:
+                self._left_over[index] = await self._store(_restarted(trial))
+
+    async def _step(self) -> bool:
+        experiment = await self._read()
+        assert experiment.spec is not None
+        for task in [task for task in self._running if task.done()]:
+            del self._running[task]
+            task.result()
+        if ending := self._reason_to_abort(experiment):
+            await self._abort(experiment, ending)
+        elif experiment.state == states.RUNNING and len(self._running) < experiment.spec.parallel:
+            busy = bool(self._running)
+            if trial := await self._next_trial(experiment):
+                self._start(experiment, await self._store(trial))
+                return True
+            if not busy:
+                ending = self._plan.ending(experiment, self._trials)
+        if not self._running:
+            saved = await self._save(experiment, ending)
+            return saved.state in (states.RUNNING, states.STOPPING)
+        if self._changed or time.monotonic() - self._saved_at > _CLOCK_SECONDS:
+            await self._save(experiment, None)
+        limit = experiment.spec.timeout_seconds
+        await wait_for_signal(
+            self.wake, min(_POLL_SECONDS, limit - self._seconds) if limit else _POLL_SECONDS
+        )
+        return True
+
+    @property
+    def _seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    def _reason_to_abort(self, experiment: Experiment) -> Ending | None:
+        assert experiment.spec is not None
+        if experiment.state == states.STOPPING:
+            return _STOPPED
+        limit = experiment.spec.timeout_seconds
+        if limit and self._seconds >= limit:
+            found = self._plan.ending(experiment, self._trials).state
+            return Ending(found, "TimeLimit", f"its time limit of {format_seconds(limit)} is spent")
+        return self._plan.reason_to_abort(experiment, self._trials)
+
+    async def _next_trial(self, experiment: Experiment) -> Trial | None:
+        if not self._left_over:
+            return await self._plan.next_trial(experiment, self._trials)
+        trial = self._left_over.pop(0)
+        return _restarted(trial) if trial.state == states.KILLED else trial
+
+    def _start(self, experiment: Experiment, trial: Trial) -> None:
+        execution = Execution(
+            self._context, self.lease, self._plan, experiment, trial, self._trials, self._on_change
+        )
+        task = asyncio.create_task(execution.run(), name=f"trial {trial.name}")
+        task.add_done_callback(lambda _: self._on_change())
+        self._running[task] = execution
+
+    def _on_change(self) -> None:
+        self._changed = True
+        self.wake.set()
+
+    async def _abort(self, experiment: Experiment, ending: Ending) -> None:
+        killed = Ending(
+            states.KILLED, states.INTERRUPTED, f"the experiment ended: {ending.message}"
+        )
+        for execution in self._running.values():
+            execution.interrupt(killed)
+        await asyncio.gather(*self._running)
+        self._running.clear()
+        for trial in map(deepcopy, self._left_over):
+            if trial.state == states.SUCCEEDED:
+                trial.planned_runs = len(trial.runs)
+                await self._store(trial)
+            elif trial.state != states.KILLED:
+                states.end(trial, killed)
+                await self._store(trial, trial_event("trial.finished", experiment, trial))
+        self._left_over = [trial for trial in self._trials if trial.reason == states.INTERRUPTED]
+
+    async def _read(self) -> Experiment:
+        return await patiently(lambda: self._context.experiments.read_under(self.lease))
+
+    async def _store(self, trial: Trial, *events: Event) -> Trial:
+        await patiently(lambda: self._context.trials.save(self.lease, trial, events=events))
+        self._trials[trial.number - 1 : trial.number] = [trial]
+        self._changed = True
+        return trial
+
+    async def _save(
+        self, seen: Experiment, ending: Ending | None, *, summarize: bool = True
+    ) -> Experiment:
+        def update(experiment: Experiment) -> list[Event]:
+            experiment.seconds = self._seconds
+            experiment.counts = TrialCounts(**Counter(trial.state for trial in self._trials))
+            notes = [*experiment.notes, *(note for trial in self._trials for note in trial.notes)]
+            experiment.notes = list(dict.fromkeys(notes))[:_MAX_NOTES]
+            if summarize:
+                self._plan.summarize(experiment, self._trials)
+            # A command that came meanwhile, such as a higher budget, may call the ending off.
+            if ending and experiment.revision == seen.revision + 1:
+                states.end(experiment, ending)
+                return [finished_event(experiment)]
+            if experiment.state == states.RUNNING and states.holds(experiment, "Restarting"):
+                states.enter(experiment, states.RUNNING, "The experiment is running again")
+            return []
+
+        self._changed, self._saved_at = False, time.monotonic()
+        return await patiently(
+            lambda: self._context.experiments.change(
+                self.lease.name, update, self.lease, idle=not self._running
+            )
+        )
+
+
+def _restarted(trial: Trial) -> Trial:
+    trial = deepcopy(trial)
+    trial.restarts += 1
+    states.enter(trial, states.PENDING, "Waiting to start again after an interruption")
+    return trial

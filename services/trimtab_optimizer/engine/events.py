@@ -1,0 +1,43 @@
+"""The events that trials and experiments owe."""
+
+from dataclasses import replace
+from typing import Any
+
+from trimtab._shared.messages import to_plain
+from trimtab._shared.terms import typed_values
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentFinished, Trial, TrialEvent
+from trimtab_runtime.events import Event
+
+
+def trial_event(event_type: str, experiment: Experiment, trial: Trial) -> Event:
+    event = Event.new(event_type, experiment.name, TrialEvent())
+    return replace(event, data=_trial_data(experiment, trial))
+
+
+def finished_event(experiment: Experiment) -> Event:
+    data = ExperimentFinished(
+        name=experiment.name,
+        uid=experiment.uid,
+        kind=experiment.kind,
+        state=experiment.state,
+        reason=experiment.reason,
+        job=experiment.job,
+        revision=experiment.revision,
+    )
+    event = Event.new("experiment.finished", experiment.name, data)
+    best = _trial_data(experiment, experiment.best) if experiment.best else None
+    return replace(event, data={**event.data, "best": best})
+
+
+def _trial_data(experiment: Experiment, trial: Trial) -> dict[str, Any]:
+    data = TrialEvent(
+        name=trial.name,
+        experiment=experiment.name,
+        job=experiment.job,
+        number=trial.number,
+        state=trial.state,
+        reason=trial.reason,
+        metrics=trial.metrics,
+    )
+    # A google.protobuf.Value has no whole numbers, and 16 should not become 16.0.
+    return {**to_plain(data), "values": typed_values(experiment.kind, trial.values)}

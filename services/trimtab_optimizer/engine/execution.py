@@ -1,0 +1,207 @@
+"""Takes one trial through its runs, and records each step."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from trimtab._shared.units import format_seconds
+from trimtab.errors import InvalidInputError, UnavailableError
+from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine.events import trial_event
+from trimtab_optimizer.engine.logs import Logs, LogWriter
+from trimtab_optimizer.engine.plan import Ending, Plan, Reader
+from trimtab_optimizer.engine.records import ExperimentRecords, Lease, LeaseLostError
+from trimtab_optimizer.engine.runner import Runner, TrialFailedError, Usage, Workload
+from trimtab_optimizer.engine.trials import TrialRecords
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Measurement, Trial
+from trimtab_runtime.events import Event
+
+log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+_FLUSH_SECONDS = 1.0
+_RETRY_SECONDS = 0.5
+_MAX_NOTES = 20
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every part of the engine works with."""
+
+    experiments: ExperimentRecords
+    trials: TrialRecords
+    logs: Logs
+    runner: Runner
+
+
+async def patiently(work: Callable[[], Awaitable[_T]]) -> _T:
+    """Wait out an outage of the store, which is no reason to throw a running trial away."""
+    while True:
+        with suppress(UnavailableError):
+            return await work()
+        await asyncio.sleep(_RETRY_SECONDS)
+
+
+class Execution:
+    """Works on its own copy of the trial, and puts each version in `trials` once it is stored."""
+
+    def __init__(
+        self,
+        context: Context,
+        lease: Lease,
+        plan: Plan,
+        experiment: Experiment,
+        trial: Trial,
+        trials: list[Trial],
+        on_change: Callable[[], None],
+    ) -> None:
+        assert experiment.spec is not None
+        self._context = context
+        self._lease = lease
+        self._plan = plan
+        self._experiment = experiment
+        self._spec = experiment.spec
+        self._trial = deepcopy(trial)
+        self._trials = trials
+        self._on_change = on_change
+        self._log = LogWriter(context.logs, trial.name, lease.uid)
+        self._reader: Reader | None = None
+        self._deadline: asyncio.Timeout | None = None
+        self._cut_short: Ending | None = None
+
+    def interrupt(self, ending: Ending) -> None:
+        if self._cut_short is None:
+            self._cut_short = ending
+            if self._deadline is not None and not self._deadline.expired():
+                self._deadline.reschedule(0)
+
+    async def run(self) -> None:
+        flushing = asyncio.create_task(self._flush_forever())
+        try:
+            ending = await self._run_all()
+        finally:
+            flushing.cancel()
+        await asyncio.wait([flushing])
+        await patiently(self._log.flush)
+        trial = self._trial
+        if trial.state == states.SUCCEEDED and ending.state != states.FAILED:
+            trial.planned_runs = len(trial.runs)
+            await self._save()
+            return
+        if trial.state == states.SUCCEEDED:
+            ending = ending._replace(message=f"when measured again, {ending.message}")
+        states.end(trial, ending)
+        await self._save(events=[trial_event("trial.finished", self._experiment, trial)])
+
+    def placed(self) -> None:
+        seconds = self._spec.trial_timeout_seconds
+        if seconds and self._deadline is not None and self._cut_short is None:
+            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    async def running(self) -> None:
+        trial, events = self._trial, []
+        if trial.state == states.PENDING:
+            trial.started_at = datetime.now(UTC)
+            states.enter(trial, states.RUNNING, "The trial is running")
+            events.append(trial_event("trial.started", self._experiment, trial))
+        self._reader = self._plan.reader(self._experiment, trial, self._trials)
+        await self._save(accepting=True, events=events)
+
+    def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
+        if from_main and self._reader and (ending := self._reader.read(lines)):
+            self.interrupt(ending)
+        if source:
+            prefix = f"[{source}] ".encode()
+            lines = b"".join(prefix + line for line in lines.splitlines(keepends=True))
+        self._log.write(lines)
+
+    def note(self, text: str) -> None:
+        if text not in self._trial.notes and len(self._trial.notes) < _MAX_NOTES:
+            self._trial.notes.append(text)
+
+    def left_files(self, folder: str) -> None:
+        self._trial.folder = folder
+
+    async def _run_all(self) -> Ending:
+        trial = self._trial
+        try:
+            workload = self._plan.workload(self._experiment, trial)
+            for number in range(0 if trial.runs else self._spec.warmups):
+                self._heading(f"warm-up {number + 1}")
+                await self._run_once(workload, measured=False)
+            while len(trial.runs) < trial.planned_runs:
+                if trial.planned_runs > 1 or self._spec.warmups:
+                    self._heading(f"run {len(trial.runs) + 1}")
+                await self._measure(await self._run_once(workload, measured=True))
+        except TrialFailedError as error:
+            return Ending(states.FAILED, error.reason, str(error))
+        except InvalidInputError as error:
+            return Ending(states.FAILED, "StartError", str(error))
+        except TimeoutError:
+            limit = format_seconds(self._spec.trial_timeout_seconds)
+            return self._cut_short or Ending(
+                states.FAILED, "DeadlineExceeded", f"it was still running after {limit}"
+            )
+        except LeaseLostError:
+            raise
+        except Exception:
+            log.exception("trial %s could not be run", trial.name)
+            return Ending(states.FAILED, "InternalError", "the service's log has the details")
+        return Ending(states.SUCCEEDED, "Completed", "the trial gave its metrics")
+
+    async def _run_once(self, workload: Workload, *, measured: bool) -> Usage:
+        if self._cut_short:
+            raise TimeoutError
+        try:
+            async with asyncio.timeout(None) as self._deadline:
+                return await self._context.runner.run(
+                    workload, self if measured else _Unmeasured(self)
+                )
+        finally:
+            self._deadline = None
+
+    async def _measure(self, usage: Usage) -> None:
+        assert self._reader is not None
+        saved = await patiently(lambda: self._context.trials.saved_result(self._trial.name))
+        metrics = self._reader.metrics(dict(saved), usage)
+        self._trial.runs.append(
+            Measurement(metrics, usage.seconds, usage.cpu_seconds, usage.memory_peak_bytes)
+        )
+        self._plan.assess(self._experiment, self._trial)
+
+    def _heading(self, text: str) -> None:
+        self._log.write(f"[trimtab: {text}]\n".encode())
+
+    async def _save(self, *, accepting: bool = False, events: Sequence[Event] = ()) -> None:
+        trial = deepcopy(self._trial)
+        await patiently(
+            lambda: self._context.trials.save(
+                self._lease, trial, accepting=accepting, events=events
+            )
+        )
+        self._trials[trial.number - 1] = trial
+        self._on_change()
+
+    async def _flush_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_FLUSH_SECONDS)
+            await patiently(self._log.flush)
+
+
+class _Unmeasured:
+    """Observes a warm-up, whose output is logged and not read."""
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self.placed = execution.placed
+        self.running = execution.running
+        self.note = execution.note
+        self.left_files = execution.left_files
+
+    def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
+        self._execution.output(source, lines, from_main=False)

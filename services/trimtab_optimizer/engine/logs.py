@@ -1,0 +1,70 @@
+"""Trials' output. Of a long log, the start and the end are kept."""
+
+import time
+from collections.abc import AsyncIterator
+
+from trimtab._shared.units import format_bytes
+from trimtab_runtime.store import Index, Store
+
+_HEAD_BYTES = 2**20
+_TAIL_BYTES = 256 * 2**10
+
+
+class Logs:
+    def __init__(self, store: Store) -> None:
+        # Unjournaled, because the journal keeps order: a trial's end is saved after its log.
+        self._chunks = store.collection(
+            "logs",
+            indexes=[Index([("trial", 1), ("end", 1)]), Index([("experiment_uid", 1)])],
+            journaled=False,
+        )
+
+    async def put(self, log: "LogWriter", key: int, end: int, data: bytes) -> None:
+        fields = {"trial": log.trial, "experiment_uid": log.experiment_uid, "end": end}
+        await self._chunks.update(
+            {"_id": f"{log.trial}/{key}"}, {"$set": {**fields, "data": data}}, upsert=True
+        )
+
+    async def read(self, trial: str, after: int = 0) -> AsyncIterator[tuple[int, bytes]]:
+        """The output past a position, each piece with the position at its end."""
+        query = {"trial": trial, "end": {"$gt": after}}
+        async for chunk in self._chunks.scan(query, sort=[("end", 1)]):
+            data, end = chunk["data"], chunk["end"]
+            gap = end - len(data) - after
+            # Each writer starts at the clock's time, so between two the gap is no count of bytes.
+            if gap > 0 and chunk["_id"].rpartition("/")[2].startswith("-"):
+                data = f"\n[trimtab: {format_bytes(gap)} of output left out]\n".encode() + data
+            yield end, data[max(0, -gap) :]
+            after = end
+
+    async def delete(self, experiment_uid: str) -> None:
+        await self._chunks.delete({"experiment_uid": experiment_uid})
+
+
+class LogWriter:
+    """The head is stored in chunks as it grows, and the tail as one chunk that is replaced."""
+
+    def __init__(self, logs: Logs, trial: str, experiment_uid: str) -> None:
+        self.trial = trial
+        self.experiment_uid = experiment_uid
+        self._logs = logs
+        self._start = self._stored = self._end = time.time_ns()
+        self._head = bytearray()
+        self._tail = bytearray()
+
+    def write(self, data: bytes) -> None:
+        room = max(0, _HEAD_BYTES - (self._end - self._start))
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[:-_TAIL_BYTES]
+        self._end += len(data)
+
+    async def flush(self) -> None:
+        """For one task at a time. Safe to call again after it fails."""
+        if head := bytes(self._head):
+            await self._logs.put(self, self._stored, self._stored + len(head), head)
+            self._stored += len(head)
+            del self._head[: len(head)]
+        if self._tail and not self._head and self._stored < (end := self._end):
+            await self._logs.put(self, -self._start, end, bytes(self._tail))
+            self._stored = end

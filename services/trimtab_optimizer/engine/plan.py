@@ -1,0 +1,52 @@
+"""What the engine asks of each kind of experiment."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from trimtab_optimizer.engine.runner import Usage, Workload
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
+
+
+class Ending(NamedTuple):
+    state: str
+    reason: str
+    message: str
+
+
+class Reader(Protocol):
+    """Takes the metrics from one run."""
+
+    def read(self, lines: bytes) -> Ending | None:
+        """Take in output. An ending stops the trial there."""
+
+    def metrics(self, saved: Mapping[str, str], usage: Usage) -> dict[str, float]:
+        """The result, given what the run saved by RPC. Raises `TrialFailedError` if it has none."""
+
+
+class Plan(Protocol):
+    """All that a plan knows comes from its arguments, so a new one carries on after a restart.
+
+    `trials` are in order of their numbers, belong to the engine, and may change at any `await`.
+    """
+
+    async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
+        """A new trial, a copy of a finished one with more `planned_runs`, or None for now.
+
+        None while no trial is under way ends the experiment.
+        """
+
+    def workload(self, experiment: Experiment, trial: Trial) -> Workload: ...
+
+    def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader: ...
+
+    def assess(self, experiment: Experiment, trial: Trial) -> None:
+        """Fill in what follows from the runs of `trial`, which has just gained one."""
+
+    def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        """Fill in the experiment's results so far."""
+
+    def reason_to_abort(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending | None:
+        """An ending that does not wait for the running trials."""
+
+    def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
+        """How the experiment ends, now that it has nothing left to run."""

@@ -1,0 +1,206 @@
+"""Stored experiments, and the lease that says which replica drives each.
+
+Experiments and trials are stored as encoded messages beside the few fields that are queried, so
+that no user's text is ever a key.
+"""
+
+import asyncio
+import difflib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from weakref import WeakValueDictionary
+
+from trimtab.errors import NotFoundError
+from trimtab_optimizer.engine.states import RUNNING, STOPPING
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment
+from trimtab_runtime.events import Event
+from trimtab_runtime.store import Document, Edit, Index, Store
+from trimtab_runtime.telemetry import trace_headers
+
+_WITHOUT_CALLER = {"caller": 0, "outbox": 0}
+_NAMES_TO_SUGGEST_FROM = 1000
+
+
+class LeaseLostError(Exception):
+    """Another replica drives the experiment now, or it was deleted."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    name: str
+    uid: str
+    # Counts the leases of the experiment. A write under an older one is refused.
+    epoch: int
+    # Whether the last holder went away in mid-work.
+    recovered: bool
+    # The trace of the call that created the experiment.
+    trace: dict[str, str]
+    caller: Caller = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Vacancy:
+    """An experiment that needs driving, and who claims to be doing that."""
+
+    name: str
+    epoch: int
+    holder: str | None
+    until: datetime | None
+
+
+class ExperimentRecords:
+    def __init__(self, store: Store) -> None:
+        self._collection = store.collection(
+            "experiments",
+            indexes=[
+                Index([("active", 1)], where={"active": True}),
+                Index([("parameters", 1), ("created_at", -1)]),
+            ],
+            has_outbox=True,
+        )
+        self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    async def create(self, experiment: Experiment, caller: Caller) -> bool:
+        """False if the name is taken."""
+        assert experiment.spec is not None
+        experiment.revision = 1
+        return await self._collection.insert(
+            {
+                "_id": experiment.name,
+                "uid": experiment.uid,
+                "revision": 1,
+                "created_at": experiment.created_at,
+                "parameters": [parameter.name for parameter in experiment.spec.parameters],
+                "data": bytes(experiment),
+                "caller": bytes(caller),
+                "trace": dict(trace_headers()),
+                "active": True,
+                "epoch": 0,
+                "holder": None,
+                "until": None,
+            }
+        )
+
+    async def find(self, name: str) -> Experiment | None:
+        stored = await self._collection.find_one({"_id": name}, fields=_WITHOUT_CALLER)
+        return _experiment(stored) if stored else None
+
+    async def get(self, name: str) -> Experiment:
+        if experiment := await self.find(name):
+            return experiment
+        known = await self._collection.find(
+            {}, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
+        )
+        names = [stored["_id"] for stored in known]
+        close = [other for other in names if other.partition("/")[2] == name.partition("/")[2]]
+        close = close or difflib.get_close_matches(name, names, 1, cutoff=0.9)
+        cure = f"did you mean {close[0]}?" if close else "`trimtab get experiments` lists them"
+        raise NotFoundError(f"no such experiment: {name}; {cure}")
+
+    async def get_changed(self, name: str, known_revision: int, seconds: float) -> Experiment:
+        """Like `get`, but waits up to `seconds` for a revision other than the known one."""
+        changed = self._changes.setdefault(name, asyncio.Event())
+        experiment = await self.get(name)
+        if experiment.revision != known_revision:
+            return experiment
+        with suppress(TimeoutError):
+            await asyncio.wait_for(changed.wait(), seconds)
+        return await self.get(name)
+
+    async def page(self, after: str, limit: int) -> list[Experiment]:
+        found = await self._collection.find(
+            {"_id": {"$gt": after}}, fields=_WITHOUT_CALLER, sort=[("_id", 1)], limit=limit
+        )
+        return [_experiment(stored) for stored in found]
+
+    async def latest_with(self, parameters: Sequence[str], limit: int) -> list[Experiment]:
+        """The latest experiments that have any of these parameters."""
+        found = await self._collection.find(
+            {"parameters": {"$in": list(parameters)}},
+            fields=_WITHOUT_CALLER,
+            sort=[("created_at", -1)],
+            limit=limit,
+        )
+        return [_experiment(stored) for stored in found]
+
+    async def change(
+        self,
+        name: str,
+        mutate: Callable[[Experiment], Sequence[Event] | None],
+        lease: Lease | None = None,
+        *,
+        idle: bool = False,
+    ) -> Experiment:
+        """Let `mutate` change the experiment and return the events owed. It may be called again.
+
+        With `idle`, the lease's holder has nothing under way, and gives the lease up unless the
+        experiment's state calls for more.
+        """
+
+        async def decide(stored: Document | None) -> Edit | None:
+            if lease and not (stored and _is_held(stored, lease)):
+                raise LeaseLostError
+            if stored is None:
+                raise NotFoundError(f"no such experiment: {name}; it has just been deleted")
+            experiment = _experiment(stored)
+            experiment.revision += 1
+            events = mutate(experiment) or ()
+            fields: Document = {"data": bytes(experiment)}
+            if experiment.state in (RUNNING, STOPPING):
+                fields["active"] = True
+            elif idle:
+                fields |= {"active": False, "holder": None, "until": None}
+            return Edit(fields, events)
+
+        saved = await self._collection.edit(name, decide)
+        assert saved is not None
+        if changed := self._changes.pop(name, None):
+            changed.set()
+        return _experiment(saved)
+
+    async def delete(self, experiment: Experiment) -> None:
+        await self._collection.delete({"_id": experiment.name, "uid": experiment.uid})
+
+    async def vacancies(self) -> list[Vacancy]:
+        found = await self._collection.find(
+            {"active": True}, fields={"epoch": 1, "holder": 1, "until": 1}
+        )
+        return [Vacancy(s["_id"], s["epoch"], s["holder"], s["until"]) for s in found]
+
+    async def claim(self, vacancy: Vacancy, holder: str, until: datetime) -> Lease | None:
+        stored = await self._collection.modify(
+            {"_id": vacancy.name, "active": True, "epoch": vacancy.epoch, "until": vacancy.until},
+            # The revision makes a `change` that is under way look at the lease again.
+            {"$set": {"holder": holder, "until": until}, "$inc": {"epoch": 1, "revision": 1}},
+        )
+        if stored is None:
+            return None
+        recovered, caller = vacancy.holder is not None, Caller.parse(stored["caller"])
+        return Lease(
+            vacancy.name, stored["uid"], stored["epoch"], recovered, stored["trace"], caller
+        )
+
+    async def extend(self, lease: Lease, until: datetime) -> None:
+        held = {"_id": lease.name, "uid": lease.uid, "epoch": lease.epoch, "active": True}
+        await self._collection.update(held, {"$set": {"until": until}})
+
+    async def surrender(self, lease: Lease) -> None:
+        await self.extend(lease, datetime.now(UTC))
+
+    async def read_under(self, lease: Lease) -> Experiment:
+        stored = await self._collection.find_one({"_id": lease.name}, fields=_WITHOUT_CALLER)
+        if stored is None or not _is_held(stored, lease):
+            raise LeaseLostError
+        return _experiment(stored)
+
+
+def _is_held(stored: Document, lease: Lease) -> bool:
+    return (stored["uid"], stored["epoch"], stored["active"]) == (lease.uid, lease.epoch, True)
+
+
+def _experiment(stored: Document) -> Experiment:
+    experiment = Experiment.parse(stored["data"])
+    experiment.revision = stored["revision"]
+    return experiment

@@ -1,0 +1,128 @@
+"""What a runner is given, and what it must do with it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from trimtab_protos.trimtab.optimizer.v1 import Caller
+
+
+@dataclass(frozen=True)
+class Resources:
+    """0 means not stated."""
+
+    cores: float = 0
+    # Set aside for the container.
+    memory_bytes: int = 0
+    # Past this it is killed.
+    memory_limit_bytes: int = 0
+    # None leaves a local process whichever GPUs its caller sees.
+    gpus: int | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A service is ready once its port is open, and this path answers or this command succeeds."""
+
+    http_path: str = ""
+    http_headers: Mapping[str, str] = field(default_factory=dict)
+    https: bool = False
+    command: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    # Empty for the image's entry point.
+    command: Sequence[str] = ()
+    arguments: Sequence[str] = ()
+    # What the trial's configuration appends to `arguments`.
+    tuned_arguments: Sequence[str] = ()
+    # Without one, the container is a plain command, in which `$(NAME)` means nothing.
+    image: str = ""
+    # In order: a later one overrides, and may refer to an earlier one as `$(NAME)`.
+    variables: Sequence[tuple[str, str]] = ()
+    resources: Resources = Resources()
+    probe: Probe = Probe()
+    # What it asks for that only a cluster can give, such as "volume model-cache".
+    cluster_only: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Pod:
+    containers: Sequence[Container]
+    # Run one after another, before the others.
+    init_containers: Sequence[Container] = ()
+    # How often it is started again after a failure.
+    retries: int = 0
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One run of a trial: `main` runs to its end, beside `service` if there is one."""
+
+    # NAMESPACE/NAME
+    trial: str
+    experiment_uid: str
+    main: Pod
+    service: Pod | None = None
+    service_port: int = 0
+    ready_seconds: float = 600
+    # The same as Kubernetes objects, if a manifest describes it.
+    objects: Sequence[Mapping[str, Any]] = ()
+    # How many trials may run at once, and so divide the cores that none has asked for.
+    parallel: int = 1
+    oversubscribe: bool = False
+    # For a runner of local processes.
+    caller: Caller = field(default_factory=Caller)
+    images: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Usage:
+    seconds: float = 0
+    cpu_seconds: float = 0
+    memory_peak_bytes: int = 0
+
+
+class TrialFailedError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Observer(Protocol):
+    """Hears of a run's progress, in this order."""
+
+    def placed(self) -> None:
+        """The wait for room is over."""
+
+    async def running(self) -> None:
+        """The service is ready. `main` starts, or starts again, when this returns."""
+
+    def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
+        """Whole lines, at any time. `source` is empty if the workload has one container."""
+
+    def note(self, text: str) -> None:
+        """Something that bears on the figures, such as a limit that is not enforced."""
+
+    def left_files(self, folder: str) -> None:
+        """The run is over, and its files are kept there."""
+
+
+class Runner(Protocol):
+    """Many runs may be under way at once, but never two of one trial."""
+
+    def check(self, workload: Workload) -> None:
+        """Raise `InvalidInputError` if this could never run here."""
+
+    async def run(self, workload: Workload, observer: Observer) -> Usage:
+        """Wait for room, and run the workload. Raises `TrialFailedError` with the cause.
+
+        However it ends, cancellation included, nothing of the workload is still running. If the
+        service dies instead, the next one calls this again: a runner whose work outlives the
+        service adopts it then, and any other starts afresh.
+        """
+
+    async def forget(self, experiment_uid: str) -> None:
+        """Remove whatever is kept of a deleted experiment."""

@@ -1,0 +1,72 @@
+"""Stored trials, and the results that their clients save."""
+
+from collections.abc import Sequence
+
+from trimtab.errors import NotFoundError, WrongStateError
+from trimtab_optimizer.engine.records import Lease, LeaseLostError
+from trimtab_protos.trimtab.optimizer.v1 import Trial
+from trimtab_runtime.events import Event
+from trimtab_runtime.store import Index, Store
+
+Pairs = Sequence[tuple[str, str]]
+
+
+class TrialRecords:
+    def __init__(self, store: Store) -> None:
+        self._collection = store.collection(
+            "trials", indexes=[Index([("experiment_uid", 1), ("number", 1)])], has_outbox=True
+        )
+
+    async def save(
+        self, lease: Lease, trial: Trial, *, accepting: bool = False, events: Sequence[Event] = ()
+    ) -> None:
+        """With `accepting`, a run begins: it has no result yet, and its client may save one."""
+        fields = {"number": trial.number, "epoch": lease.epoch, "data": bytes(trial)}
+        fields |= {"accepting": True, "saved": []} if accepting else {"accepting": False}
+        ours = {"_id": trial.name, "experiment_uid": lease.uid, "epoch": {"$lte": lease.epoch}}
+        if not await self._collection.update(ours, {"$set": fields}, upsert=True, events=events):
+            raise LeaseLostError
+
+    async def take_over(self, lease: Lease) -> list[Trial]:
+        """Shut out whoever held the lease before, and return the trials."""
+        await self._collection.update_many(
+            {"experiment_uid": lease.uid, "epoch": {"$lt": lease.epoch}},
+            {"$set": {"epoch": lease.epoch, "accepting": False}},
+        )
+        return await self.of(lease.uid)
+
+    async def of(self, experiment_uid: str, *, after: int = 0, limit: int = 0) -> list[Trial]:
+        query = {"experiment_uid": experiment_uid, "number": {"$gt": after}}
+        trials: list[Trial] = []
+        # A batch at a time, so that decoding a long experiment does not hold up the service.
+        async for stored in self._collection.scan(
+            {**query, "number": {"$gt": after, "$lte": after + limit}} if limit else query,
+            fields={"data": 1},
+            sort=[("number", 1)],
+        ):
+            trials.append(Trial.parse(stored["data"]))
+        return trials
+
+    async def find(self, name: str) -> Trial | None:
+        stored = await self._collection.find_one({"_id": name}, fields={"data": 1})
+        return Trial.parse(stored["data"]) if stored else None
+
+    async def get(self, name: str) -> Trial:
+        if trial := await self.find(name):
+            return trial
+        raise NotFoundError(f"no such trial: {name}; `trimtab get trials` lists them")
+
+    async def save_result(self, name: str, pairs: Pairs) -> None:
+        change = {"$set": {"saved": [list(pair) for pair in pairs]}}
+        if not await self._collection.modify({"_id": name, "accepting": True}, change):
+            trial = await self.get(name)
+            raise WrongStateError(
+                f"trial {name} is {trial.state}, and a result is taken only while it runs"
+            )
+
+    async def saved_result(self, name: str) -> Pairs:
+        stored = await self._collection.find_one({"_id": name}, fields={"saved": 1})
+        return [(key, value) for key, value in (stored or {}).get("saved", ())]
+
+    async def delete(self, experiment_uid: str) -> None:
+        await self._collection.delete({"experiment_uid": experiment_uid})

@@ -1,0 +1,93 @@
+"""A `tune` command with a configuration's values in it."""
+
+import difflib
+import re
+import shlex
+
+from trimtab._shared.units import parse_bytes, parse_cores
+from trimtab.errors import InvalidInputError
+from trimtab_optimizer.engine.runner import Container, Resources
+from trimtab_optimizer.experiments.metrics import METRIC_NAME
+from trimtab_optimizer.experiments.space import Space, Values, extremes
+from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec
+
+# `${name}` is a shell's own syntax, and reads the variable.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def fill(text: str, values: Values) -> str:
+    """One pass, so that braces in a value, and all braces that name no parameter, stay."""
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def container_for(command: Command, values: Values) -> Container:
+    return Container(
+        name="command",
+        command=[fill(word, values) for word in command.words],
+        variables=[(name, values[name]) for name in _as_variables(command, values)],
+        resources=_resources(command, values),
+    )
+
+
+def shell_line(command: Command, values: Values) -> str:
+    container = container_for(command, values)
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in container.variables]
+    return " ".join([*assignments, shlex.join(container.command)])
+
+
+def check_command(spec: ExperimentSpec) -> list[str]:
+    """Returns notes for the user."""
+    command, space = spec.command, Space(spec.parameters)
+    if command is None or not command.words or not command.words[0]:
+        raise InvalidInputError("command: it is empty; give it after --")
+    if any("\0" in word for word in command.words):
+        raise InvalidInputError("command: it must not hold a NUL character")
+    for metric in [each.metric for each in spec.objectives] + [x.metric for x in spec.limits]:
+        if not re.fullmatch(METRIC_NAME, metric):
+            raise InvalidInputError(
+                f"metric: {metric!r} cannot be read from name=value output; start it with a "
+                "letter, and use letters, digits and _ . / @ -"
+            )
+    largest = space.largest()
+    for name, dimension in space.dimensions.items():
+        if f"{{{name}}}" in command.cpu + command.memory + command.gpus:
+            for value in extremes(dimension):
+                _resources(command, {**largest, name: value})
+    _resources(command, spec.baseline or largest)
+    strays = [name for name in _mentioned(command) if name not in largest]
+    variables = _as_variables(command, largest)
+    for name in variables:
+        misspelt = difflib.get_close_matches(name, strays, 1, cutoff=0.8)
+        is_read = any(re.search(rf"\b{re.escape(name)}\b", word) for word in command.words)
+        if not _VARIABLE.fullmatch(name) or (misspelt and not is_read):
+            hint = f", but it has {{{misspelt[0]}}}" if misspelt else ""
+            raise InvalidInputError(f"param {name}: the command has no {{{name}}}{hint}")
+    return [f"{name} is passed as an environment variable" for name in variables]
+
+
+def _mentioned(command: Command) -> list[str]:
+    texts = (*command.words, command.cpu, command.memory, command.gpus)
+    return [name for text in texts for name in _PLACEHOLDER.findall(text)]
+
+
+def _as_variables(command: Command, values: Values) -> list[str]:
+    mentioned = _mentioned(command)
+    return [
+        name
+        for name in values
+        if name not in mentioned or any(f"${{{name}}}" in word for word in command.words)
+    ]
+
+
+def _resources(command: Command, values: Values) -> Resources:
+    cpu, memory, gpus = (fill(text, values) for text in (command.cpu, command.memory, command.gpus))
+    if gpus and not re.fullmatch(r"[0-9]{1,4}", gpus):
+        raise InvalidInputError(f"gpus: {gpus[:60]!r} is not a whole number")
+    memory_bytes = parse_bytes(memory, "memory") if memory else 0
+    return Resources(
+        cores=parse_cores(cpu, "cpu") if cpu else 0,
+        memory_bytes=memory_bytes,
+        memory_limit_bytes=memory_bytes,
+        gpus=int(gpus) if gpus else None,
+    )

@@ -1,0 +1,82 @@
+"""When a search is over, and what to call that."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from trimtab._shared.terms import format_limit
+from trimtab_optimizer.engine.plan import Ending
+from trimtab_optimizer.engine.states import FAILED, SUCCEEDED
+from trimtab_optimizer.experiments import ranking
+from trimtab_optimizer.experiments.metrics import METRIC_MISSING
+from trimtab_optimizer.experiments.space import Space
+from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
+
+# Failures that rarely depend on the configuration. So many at the start mean a broken command.
+_SETUP_FAULTS = ("StartError", METRIC_MISSING)
+_HOPELESS_TRIALS = 5
+
+
+def reason_to_abort(spec: ExperimentSpec, trials: Sequence[Trial]) -> Ending | None:
+    failed = [trial for trial in trials if trial.state == FAILED]
+    if spec.max_failures is not None:
+        if len(failed) <= spec.max_failures:
+            return None
+        return Ending(
+            FAILED,
+            "TooManyFailures",
+            f"{len(failed)} of its trials failed, and it allows {spec.max_failures}; "
+            f"{_commonest(failed)}",
+        )
+    if (
+        len(failed) >= _HOPELESS_TRIALS
+        and len(trials) < spec.max_trials
+        and all(trial.reason in _SETUP_FAULTS for trial in failed)
+        and not any(trial.state == SUCCEEDED for trial in trials)
+    ):
+        message = f"the first {len(failed)} trials failed alike; {_commonest(failed)}"
+        return Ending(FAILED, "TooManyFailures", message)
+    return None
+
+
+def reason_to_stop_searching(
+    spec: ExperimentSpec, space: Space, trials: Sequence[Trial]
+) -> Ending | None:
+    if spec.goal is not None and (best := ranking.best_of(spec, trials)):
+        objective = spec.objectives[0]
+        if ranking.gains(spec, best)[0] >= spec.goal * (1 if objective.maximize else -1):
+            message = f"{objective.metric} reached the goal of {spec.goal:g}"
+            return Ending(SUCCEEDED, "GoalReached", message)
+    outside = bool(trials and spec.baseline) and not space.holds(spec.baseline)
+    if len(trials) - outside >= space.size:
+        return Ending(SUCCEEDED, "SpaceSpent", "every configuration has been tried")
+    if len(trials) >= spec.max_trials:
+        return Ending(SUCCEEDED, "BudgetSpent", f"its budget of {spec.max_trials} is spent")
+    return None
+
+
+def ending_of(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Ending:
+    if ranking.best_of(spec, trials):
+        spent = Ending(SUCCEEDED, "SpaceSpent", "no untried configuration could be found")
+        return reason_to_stop_searching(spec, space, trials) or spent
+    if measured := [trial for trial in trials if trial.state == SUCCEEDED]:
+        closest = min(measured, key=lambda trial: _relative_excess(spec, trial))
+        figures = ", ".join(f"{x.metric}={closest.metrics[x.metric]:.4g}" for x in spec.limits)
+        return Ending(
+            FAILED,
+            "NothingMeetsLimits",
+            f"nothing meets the limit {' and '.join(map(format_limit, spec.limits))}; "
+            f"trial {closest.number} came closest, with {figures}",
+        )
+    failed = [trial for trial in trials if trial.state == FAILED]
+    cause = f"; {_commonest(failed)}" if failed else ""
+    return Ending(FAILED, "NoTrialSucceeded", f"no trial succeeded{cause}")
+
+
+def _relative_excess(spec: ExperimentSpec, trial: Trial) -> float:
+    return sum(max(0, ranking.excess(x, trial.metrics)) / (abs(x.bound) or 1) for x in spec.limits)
+
+
+def _commonest(failed: Sequence[Trial]) -> str:
+    reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
+    example = next(trial for trial in failed if trial.reason == reason)
+    return f"in trial {example.number}, {example.message}"

@@ -1,0 +1,125 @@
+"""Asks one of Optuna's samplers for the next configuration. Slow: keep it off the event loop."""
+
+import random
+import warnings
+from collections.abc import Sequence
+
+import optuna
+from optuna.exceptions import ExperimentalWarning
+from optuna.samplers import BaseSampler, CmaEsSampler, QMCSampler, TPESampler
+from optuna.trial import TrialState
+
+from trimtab_optimizer.experiments.ranking import gains
+from trimtab_optimizer.experiments.space import Choices, Key, Space
+from trimtab_optimizer.experiments.spec import BAYESIAN
+from trimtab_optimizer.experiments.studies import Axis, directions, outcome, study_of
+from trimtab_optimizer.experiments.warm_start import Earlier
+from trimtab_optimizer.search import TransferSampler
+from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
+
+warnings.filterwarnings("ignore", category=ExperimentalWarning)
+
+# Optuna's own samplers repeat themselves. After this many repeats, chance chooses.
+_ASKS = 8
+
+
+class Sampling:
+    """Keeps a study in step with the trials. For one thread at a time."""
+
+    def __init__(self, spec: ExperimentSpec, space: Space, history: Sequence[Earlier]) -> None:
+        self._spec = spec
+        self._space = space
+        self._axes = {
+            name: Axis(dimension, by_index=_wants_index(spec.algorithm, dimension))
+            for name, dimension in space.dimensions.items()
+        }
+        self._distributions = {name: axis.distribution for name, axis in self._axes.items()}
+        self._sampler = self._new_sampler(history)
+        self._study = optuna.create_study(directions=directions(spec), sampler=self._sampler)
+        self._open: dict[Key, optuna.Trial] = {}
+        self._known: set[Key] = set()
+        # Optuna's own samplers learn of a failure only as a value, and that must be a poor one.
+        self._worst: tuple[float, ...] | None = None
+
+    def suggest(self, trials: Sequence[Trial], rng: random.Random) -> dict[str, str] | None:
+        self._catch_up(trials)
+        for _ in range(_ASKS):
+            asked = self._study.ask(self._distributions)
+            values = {name: axis.decode(asked.params[name]) for name, axis in self._axes.items()}
+            key = self._space.key(values)
+            if key not in self._known:
+                self._known.add(key)
+                self._open[key] = asked
+                return values
+            twin = next((t for t in trials if self._space.key(t.values) == key), None)
+            if twin is None or not self._tell(asked, twin):
+                self._study.tell(asked, state=TrialState.FAIL)
+        return self._space.draw_new(rng, self._known)
+
+    def weights(self) -> dict[str, float]:
+        """How far the search follows each earlier experiment that it has a use for."""
+        if isinstance(self._sampler, TransferSampler):
+            return self._sampler.history_weights(self._study)
+        return {}
+
+    def _catch_up(self, trials: Sequence[Trial]) -> None:
+        if measured := [gains(self._spec, trial) for trial in trials if trial.metrics]:
+            self._worst = tuple(map(min, zip(*measured, strict=True)))
+        for trial in trials:
+            key = self._space.key(trial.values)
+            if key not in self._known:
+                self._known.add(key)
+                if self._space.holds(trial.values):
+                    params = {n: axis.encode(trial.values[n]) for n, axis in self._axes.items()}
+                    self._study.enqueue_trial(params)
+                    self._open[key] = self._ask_enqueued()
+            if key in self._open and self._tell(self._open[key], trial):
+                del self._open[key]
+
+    def _ask_enqueued(self) -> optuna.Trial:
+        """Every parameter is fixed, so the real sampler need not be troubled."""
+        self._study.sampler = optuna.samplers.RandomSampler()
+        try:
+            return self._study.ask(self._distributions)
+        finally:
+            self._study.sampler = self._sampler
+
+    def _tell(self, asked: optuna.Trial, trial: Trial) -> bool:
+        if (found := outcome(self._spec, trial)) is None:
+            return False
+        state, values, constraints = found
+        if self._spec.algorithm != BAYESIAN:
+            is_usable = state == TrialState.COMPLETE and not trial.broken_limits
+            constraints = {"unusable": 0.0 if is_usable else 1.0}
+            if self._worst and (
+                values is None or (not is_usable and self._spec.algorithm != "tpe")
+            ):
+                signs = [1 if objective.maximize else -1 for objective in self._spec.objectives]
+                values = [sign * gain for sign, gain in zip(signs, self._worst, strict=True)]
+                state = TrialState.COMPLETE
+        for name, value in constraints.items():
+            asked.set_constraint(name, value)
+        self._study.tell(asked, values, state)
+        return True
+
+    def _new_sampler(self, history: Sequence[Earlier]) -> BaseSampler:
+        seed = self._spec.seed
+        if self._spec.algorithm == "tpe":
+            return TPESampler(seed=seed)
+        if self._spec.algorithm == "cmaes":
+            return CmaEsSampler(seed=seed, with_margin=True, warn_independent_sampling=False)
+        if self._spec.algorithm == "sobol":
+            return QMCSampler(seed=seed, scramble=True, warn_independent_sampling=False)
+        numeric = {
+            name: not isinstance(dimension, Choices) or bool(dimension.by_magnitude)
+            for name, dimension in self._space.dimensions.items()
+        }
+        studies = [study_of(each.name, each.spec, each.trials, numeric) for each in history]
+        return TransferSampler(self._distributions, studies, seed)
+
+
+def _wants_index(algorithm: str, dimension: object) -> bool:
+    """Optuna's own samplers see no order in choices, and two of them take only numbers."""
+    if algorithm == BAYESIAN or not isinstance(dimension, Choices):
+        return False
+    return algorithm != "tpe" or bool(dimension.by_magnitude)

@@ -1,0 +1,124 @@
+"""The engine's plan for a search: try configurations, measure the leaders again, name the best."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from trimtab._shared.terms import TUNE
+from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine.plan import Ending, Reader
+from trimtab_optimizer.engine.runner import Workload
+from trimtab_optimizer.experiments import commands, endings, ranking
+from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader
+from trimtab_optimizer.experiments.space import Space
+from trimtab_optimizer.experiments.spec import BAYESIAN, GRID, RANDOM, spec_of
+from trimtab_optimizer.experiments.warm_start import Earlier
+from trimtab_optimizer.workloads import workload_for
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial, WarmStart
+
+if TYPE_CHECKING:
+    from trimtab_optimizer.experiments.sampling import Sampling
+
+# One thread for all searches: more would only take cores from the trials.
+_THINKER = ThreadPoolExecutor(1, "search")
+
+
+class SearchPlan:
+    def __init__(
+        self, caller: Caller, history_for: Callable[[Experiment], Awaitable[list[Earlier]]]
+    ) -> None:
+        self._caller = caller
+        self._history_for = history_for
+        self._known_space: Space | None = None
+        self._grid: Iterator[dict[str, str]] | None = None
+        self._sampling: Sampling | None = None
+        self._history: list[Earlier] | None = None
+        self._warm_start: list[WarmStart] | None = None
+
+    async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
+        spec = spec_of(experiment)
+        if not endings.reason_to_stop_searching(spec, self._space(experiment), trials) and (
+            values := await self._next_values(experiment, list(trials))
+        ):
+            ordered = {parameter.name: values[parameter.name] for parameter in spec.parameters}
+            return states.new_trial(experiment, len(trials) + 1, ordered, spec.repeats)
+        if any(trial.state in (states.PENDING, states.RUNNING) for trial in trials):
+            return None
+        for trial in ranking.next_to_confirm(spec, trials):
+            if not states.is_under_way(trial):
+                return replace(trial, planned_runs=trial.planned_runs + 1)
+        return None
+
+    def workload(self, experiment: Experiment, trial: Trial) -> Workload:
+        return workload_for(experiment, trial.name, trial.values, self._caller)
+
+    def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
+        spec = spec_of(experiment)
+        if not spec.early_stopping or trial.runs:
+            return MetricReader(spec)
+        is_baseline = bool(spec.baseline) and trial.number == 1
+        stopper = MedianStopper(spec.objectives[0], trial, () if is_baseline else trials)
+        return MetricReader(spec, stopper)
+
+    def assess(self, experiment: Experiment, trial: Trial) -> None:
+        ranking.assess(spec_of(experiment), trial)
+
+    def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        spec = spec_of(experiment)
+        best = experiment.best = ranking.best_of(spec, trials)
+        experiment.gain = ranking.gain_of(spec, best, trials[0]) if best and spec.baseline else None
+        experiment.reproduce = (
+            commands.shell_line(spec.command, best.values) if best and spec.command else ""
+        )
+        if len(spec.objectives) > 1:
+            experiment.pareto_front = [trial.name for trial in ranking.pareto_front(spec, trials)]
+        if self._warm_start is not None:
+            experiment.warm_start = self._warm_start
+
+    def reason_to_abort(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending | None:
+        return endings.reason_to_abort(spec_of(experiment), trials)
+
+    def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
+        return endings.ending_of(spec_of(experiment), self._space(experiment), trials)
+
+    def _space(self, experiment: Experiment) -> Space:
+        self._known_space = self._known_space or Space(spec_of(experiment).parameters)
+        return self._known_space
+
+    async def _next_values(
+        self, experiment: Experiment, trials: list[Trial]
+    ) -> dict[str, str] | None:
+        spec = spec_of(experiment)
+        if spec.baseline and not trials:
+            return spec.baseline
+        if self._history is None:
+            is_warm = spec.algorithm == BAYESIAN and not spec.cold_start
+            self._history = await self._history_for(experiment) if is_warm else []
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(_THINKER, self._choose, experiment, trials)
+
+    def _choose(self, experiment: Experiment, trials: list[Trial]) -> dict[str, str] | None:
+        spec, space = spec_of(experiment), self._space(experiment)
+        rng = random.Random(f"{spec.seed}/{len(trials)}")
+        if spec.algorithm in (GRID, RANDOM):
+            taken = {space.key(trial.values) for trial in trials}
+            if spec.algorithm == RANDOM:
+                return space.draw_new(rng, taken)
+            self._grid = self._grid or space.grid(as_morphling=experiment.kind != TUNE)
+            return next((values for values in self._grid if space.key(values) not in taken), None)
+        if self._sampling is None:
+            from trimtab_optimizer.experiments.sampling import Sampling
+
+            self._sampling = Sampling(spec, space, self._history or [])
+        values = self._sampling.suggest(trials, rng)
+        if self._history:
+            weights = self._sampling.weights()
+            self._warm_start = [
+                WarmStart(each.name, each.uid, len(each.trials), weights[each.name])
+                for each in self._history
+                if each.name in weights
+            ]
+        return values

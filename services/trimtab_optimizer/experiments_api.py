@@ -1,0 +1,86 @@
+"""The API of experiments."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+
+from trimtab._shared.names import full_name
+from trimtab._shared.terms import TUNE
+from trimtab.errors import InvalidInputError
+from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.states import is_under_way
+from trimtab_optimizer.experiments.commands import check_command
+from trimtab_optimizer.experiments.spec import completed, experiment_name
+from trimtab_optimizer.lifecycle import Lifecycle, new_experiment
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+_EXPERIMENTS_PER_PAGE = 100
+_TRIALS_PER_PAGE = 500
+_WAIT_SECONDS = 1.0
+_LOG_POLL_SECONDS = 0.3
+
+
+class ExperimentsApi(api.ExperimentsBase):
+    def __init__(self, context: Context, lifecycle: Lifecycle) -> None:
+        self._experiments = context.experiments
+        self._trials = context.trials
+        self._logs = context.logs
+        self._lifecycle = lifecycle
+
+    async def tune(self, message: api.TuneRequest) -> api.Experiment:
+        spec = completed(message.spec or api.ExperimentSpec(), {})
+        if spec.manifest or spec.images:
+            raise InvalidInputError("spec.manifest: submit a manifest with Apply")
+        name = experiment_name(message.name or f"tune-{secrets.token_hex(3)}", "name")
+        experiment = new_experiment(name, TUNE, message.job and full_name(message.job), spec)
+        experiment.notes = check_command(spec)
+        caller = message.caller or api.Caller()
+        self._lifecycle.check(experiment, caller)
+        return await self._lifecycle.start(experiment, caller)
+
+    async def get_experiment(self, message: api.GetExperimentRequest) -> api.Experiment:
+        experiment = await self._experiments.get_changed(
+            _name(message.name), message.known_revision, _WAIT_SECONDS
+        )
+        experiment.trials = await self._trials.of(
+            experiment.uid, after=message.after_trial, limit=_TRIALS_PER_PAGE
+        )
+        return experiment
+
+    async def list_experiments(
+        self, message: api.ListExperimentsRequest
+    ) -> api.ListExperimentsReply:
+        page = await self._experiments.page(message.page_token, _EXPERIMENTS_PER_PAGE)
+        token = page[-1].name if len(page) == _EXPERIMENTS_PER_PAGE else ""
+        return api.ListExperimentsReply(experiments=page, next_page_token=token)
+
+    async def get_trial(self, message: api.NameRequest) -> api.Trial:
+        return await self._trials.get(_name(message.name))
+
+    async def read_log(self, message: api.ReadLogRequest) -> AsyncIterator[api.LogChunk]:
+        name, position = _name(message.trial), 0
+        while True:
+            # Read first: a trial's log is complete by the time its end is stored.
+            trial = await self._trials.get(name)
+            async for end, data in self._logs.read(name, position):
+                position = end
+                yield api.LogChunk(data)
+            if not (message.follow and is_under_way(trial)):
+                return
+            await asyncio.sleep(_LOG_POLL_SECONDS)
+
+    async def pause_experiment(self, message: api.NameRequest) -> api.Experiment:
+        return await self._lifecycle.pause(_name(message.name))
+
+    async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
+        return await self._lifecycle.resume(_name(message.name), message)
+
+    async def stop_experiment(self, message: api.NameRequest) -> api.Experiment:
+        return await self._lifecycle.stop(_name(message.name))
+
+    async def delete_experiment(self, message: api.NameRequest) -> api.Experiment:
+        return await self._lifecycle.delete(_name(message.name))
+
+
+def _name(text: str) -> str:
+    return full_name(text, "name")

@@ -1,0 +1,1 @@
+"""The runner whose trials are processes on the service's own machine."""

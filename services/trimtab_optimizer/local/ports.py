@@ -1,0 +1,71 @@
+"""A port for each trial, and how to tell that its service listens."""
+
+import asyncio
+import socket
+import ssl
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import aiohttp
+
+from trimtab._shared import proc
+from trimtab_optimizer.engine.runner import Probe
+
+HOST = "127.0.0.1"
+_PROBE_SECONDS = 2.0
+_LISTENING = "0A"
+
+
+class Ports:
+    def __init__(self) -> None:
+        self._lent: set[int] = set()
+
+    @contextmanager
+    def lend(self) -> Iterator[int]:
+        """A free port that no other running trial has been given."""
+        port = 0
+        while not port or port in self._lent:
+            with socket.socket() as probe:
+                probe.bind((HOST, 0))
+                port = probe.getsockname()[1]
+        self._lent.add(port)
+        try:
+            yield port
+        finally:
+            self._lent.remove(port)
+
+
+def listening_ports(roots: Iterable[int]) -> set[int]:
+    """The ports on which these processes' descendants listen; never those of a stranger."""
+    sockets = set()
+    for pid in (pid for root in roots for pid in proc.descendants(root)):
+        with suppress(OSError):
+            for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+                with suppress(OSError):
+                    sockets.add(str(descriptor.readlink()))
+    ports = set()
+    for table in ("tcp", "tcp6") if any(name.startswith("socket:") for name in sockets) else ():
+        with suppress(OSError):
+            for row in map(str.split, Path("/proc/net", table).read_text().splitlines()[1:]):
+                if row[3] == _LISTENING and f"socket:[{row[9]}]" in sockets:
+                    ports.add(int(row[1].rpartition(":")[2], 16))
+    return ports
+
+
+async def answers(port: int, probe: Probe) -> bool:
+    """Whether the probe's path gives what Kubernetes counts as a success."""
+    scheme = "https" if probe.https else "http"
+    with suppress(aiohttp.ClientError, TimeoutError, ssl.SSLError, ValueError):
+        async with (
+            asyncio.timeout(_PROBE_SECONDS),
+            aiohttp.ClientSession() as session,
+            session.get(
+                f"{scheme}://{HOST}:{port}/{probe.http_path.removeprefix('/')}",
+                headers=probe.http_headers,
+                allow_redirects=False,
+                ssl=False,
+            ) as response,
+        ):
+            return 200 <= response.status < 400
+    return False

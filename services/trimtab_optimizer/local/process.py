@@ -1,0 +1,230 @@
+"""One command under its keeper: its output, its memory limit and its end."""
+
+import asyncio
+import marshal
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trimtab._shared.oom import OomWatch
+from trimtab._shared.tree import ProcessTree
+from trimtab._shared.units import format_bytes
+from trimtab_optimizer.engine.runner import TrialFailedError, Usage
+
+_KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+_GRACE_SECONDS = 2.0
+_READ_SECONDS = 0.25
+_READ_SECONDS_UNDER_LIMIT = 0.05
+# Reading the tree may take this share of one core; a large tree is read less often.
+_READING_BUDGET = 0.02
+_CHUNK_BYTES = 2**16
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+@dataclass(frozen=True)
+class Launch:
+    # What a message calls it, such as "the service".
+    label: str
+    words: Sequence[str]
+    environment: Mapping[str, str] = field(repr=False)
+    directory: str
+    cores: Sequence[int]
+    memory_limit_bytes: int = 0
+
+
+class Process:
+    """Made by `started`."""
+
+    def __init__(self, launch: Launch, keeper_pid: int, control: asyncio.StreamWriter) -> None:
+        self.launch = launch
+        self.keeper_pid = keeper_pid
+        self.ended = asyncio.Event()
+        self.usage = Usage()
+        self.last_words = ""
+        self._control = control
+        self._tree = ProcessTree(keeper_pid, include_root=False)
+        self._oom_watch = OomWatch()
+        self._peak = self._certain_peak = 0
+        self._status = 0
+        self._start_problem = ""
+        self._asked_to_end = False
+
+    def failure(self) -> TrialFailedError | None:
+        """Why the command failed, once it has ended."""
+        label, limit = self.launch.label, self.launch.memory_limit_bytes
+        if self._start_problem:
+            return TrialFailedError(
+                "StartError", f"cannot run {self.launch.words[0]}: {self._start_problem}"
+            )
+        if limit and self._certain_peak > limit:
+            return TrialFailedError(
+                "OOMKilled",
+                f"{label} used {format_bytes(self._certain_peak)}, "
+                f"over its memory limit of {format_bytes(limit)}",
+            )
+        if not self._status or self._asked_to_end:
+            return None
+        if self._oom_watch.explains(self._status if self._status > 0 else 128 - self._status):
+            return TrialFailedError("OOMKilled", f"the kernel killed {label} for lack of memory")
+        how = f"exited with status {self._status}"
+        if self._status < 0:
+            how = f"was ended by signal {-self._status} ({signal.strsignal(-self._status)})"
+        said = f": {self.last_words}" if self.last_words else ""
+        return TrialFailedError("Error", f"{label} {how}{said}")
+
+    async def end(self) -> None:
+        """SIGTERM, and a little later SIGKILL."""
+        if self.ended.is_set():
+            return
+        self._asked_to_end = True
+        with suppress(TimeoutError, ConnectionError, RuntimeError):
+            self._control.write(b"t")
+            await asyncio.wait_for(self.ended.wait(), _GRACE_SECONDS)
+        self._kill()
+        await self.ended.wait()
+
+    async def follow(self, replies: asyncio.StreamReader, drain: Callable[[], None]) -> None:
+        watching = asyncio.create_task(self._watch_memory())
+        pid, report = "", []
+        try:
+            with suppress(ConnectionError):
+                pid, _, self._start_problem = (
+                    (await replies.readline()).decode().strip().partition(" ")
+                )
+                report = (await replies.read()).split()
+        finally:
+            watching.cancel()
+        if report:
+            self._status, single_peak = int(report[0]), int(report[3])
+            self._certain_peak = max(self._certain_peak, single_peak)
+            self.usage = Usage(float(report[1]), float(report[2]), max(self._peak, single_peak))
+        else:
+            # The keeper itself was killed.
+            self._status = -signal.SIGKILL
+            with suppress(ProcessLookupError, PermissionError, ValueError):
+                os.killpg(int(pid), signal.SIGKILL)
+        drain()
+        self.ended.set()
+
+    def _kill(self) -> None:
+        with suppress(OSError, RuntimeError):
+            self._control.write_eof()
+
+    async def _watch_memory(self) -> None:
+        limit = self.launch.memory_limit_bytes
+        shortest = pause = _READ_SECONDS_UNDER_LIMIT if limit else _READ_SECONDS
+        while not limit or self._certain_peak <= limit:
+            await asyncio.sleep(pause)
+            cost = await asyncio.to_thread(self._read_tree)
+            pause = max(shortest, min(cost / _READING_BUDGET, 1.0))
+        self._kill()
+
+    def _read_tree(self) -> float:
+        started = time.thread_time()
+        reading = self._tree.read()
+        self._peak = max(self._peak, reading.memory_bytes)
+        self._certain_peak = max(self._certain_peak, reading.certain_memory_bytes)
+        return time.thread_time() - started
+
+
+class _Pipe:
+    """Hands on what a command writes, in whole lines, so that two streams never mix in one."""
+
+    def __init__(self, on_lines: Callable[[bytes], None]) -> None:
+        self._reading, self.writing = os.pipe()
+        self._on_lines = on_lines
+        self._partial = b""
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(self._reading, False)
+        self._loop.add_reader(self._reading, self._read)
+
+    def drain(self) -> None:
+        while self._read():
+            pass
+        if self._partial:
+            self._on_lines(self._partial + b"\n")
+            self._partial = b""
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._reading)
+        os.close(self._reading)
+
+    def _read(self) -> bool:
+        try:
+            data = os.read(self._reading, _CHUNK_BYTES)
+        except BlockingIOError:
+            return False
+        if not data:
+            self._loop.remove_reader(self._reading)
+            return False
+        data = self._partial + data
+        cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if not cut and len(data) > _CHUNK_BYTES:
+            cut = data.rfind(b" ") + 1 or len(data)
+        self._partial = data[cut:]
+        if cut:
+            self._on_lines(data[:cut])
+        return True
+
+
+@asynccontextmanager
+async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIterator[Process]:
+    """Run a command. When the block is left, none of its processes remains."""
+
+    def on_errors(lines: bytes) -> None:
+        text = _COLOURS.sub("", lines[-1000:].decode(errors="replace")).strip()
+        if text:
+            process.last_words = text.splitlines()[-1].strip()[:300]
+        on_lines(lines)
+
+    def drain() -> None:
+        output.drain()
+        errors.drain()
+
+    async with AsyncExitStack() as cleanup:
+        ours, theirs = socket.socketpair()
+        cleanup.enter_context(theirs)
+        replies, control = await asyncio.open_unix_connection(sock=ours)
+        cleanup.callback(control.close)
+        output, errors = _Pipe(on_lines), _Pipe(on_errors)
+        cleanup.callback(output.close)
+        cleanup.callback(errors.close)
+        try:
+            keeper = _start_keeper(theirs, output.writing, errors.writing)
+        except OSError as error:
+            raise TrialFailedError("StartError", f"cannot start a process: {error}") from error
+        command = (list(launch.words), dict(launch.environment), launch.directory, [*launch.cores])
+        order = marshal.dumps((command, sys.path))
+        control.write(len(order).to_bytes(4, "big") + order)
+        process = Process(launch, keeper.pid, control)
+        following = asyncio.create_task(process.follow(replies, drain))
+        cleanup.callback(following.cancel)
+        try:
+            yield process
+        finally:
+            await process.end()
+            await asyncio.to_thread(keeper.wait)
+
+
+def _start_keeper(control: socket.socket, output: int, errors: int) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            _KEEPER,
+            stdin=control.fileno(),
+            stdout=output,
+            stderr=errors,
+            env={"LC_CTYPE": "C.UTF-8"},
+            start_new_session=True,
+        )
+    finally:
+        control.close()
+        os.close(output)
+        os.close(errors)

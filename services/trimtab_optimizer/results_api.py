@@ -1,0 +1,40 @@
+"""Morphling's `api.storage.DB`, where a trial's client saves its result."""
+
+from trimtab._shared.names import DEFAULT_NAMESPACE, full_name
+from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_optimizer.engine.trials import TrialRecords
+from trimtab_protos.api import storage as api
+
+_MAX_PAIRS = 64
+_MAX_CHARACTERS = 200
+
+
+class ResultsApi(api.DbBase):
+    def __init__(self, trials: TrialRecords) -> None:
+        self._trials = trials
+
+    async def save_result(self, message: api.SaveResultRequest) -> api.SaveResultReply:
+        pairs = [(pair.key, pair.value) for pair in message.results]
+        if not 0 < len(pairs) <= _MAX_PAIRS:
+            raise InvalidInputError(f"results: give from 1 to {_MAX_PAIRS} pairs")
+        if not all(key and max(len(key), len(value)) <= _MAX_CHARACTERS for key, value in pairs):
+            raise InvalidInputError(
+                f"results: each needs a key, and at most {_MAX_CHARACTERS} characters in both parts"
+            )
+        await self._trials.save_result(_trial_name(message), pairs)
+        return api.SaveResultReply()
+
+    async def get_result(self, message: api.GetResultRequest) -> api.GetResultReply:
+        name = _trial_name(message)
+        # Only what was saved through this API, which needs no token, can be read through it.
+        if not (pairs := await self._trials.saved_result(name)):
+            raise NotFoundError(f"no result has been saved for trial {name}")
+        return api.GetResultReply(
+            namespace=message.namespace,
+            trial_name=message.trial_name,
+            results=[api.KeyValue(key, value) for key, value in pairs],
+        )
+
+
+def _trial_name(message: api.SaveResultRequest | api.GetResultRequest) -> str:
+    return full_name(f"{message.namespace or DEFAULT_NAMESPACE}/{message.trial_name}", "trial_name")
