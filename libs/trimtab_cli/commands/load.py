@@ -33,7 +33,7 @@ def _option(name: str, text: str, *short: str) -> Any:
     return typer.Option(f"--{name}", *short, help=text, envvar=variable, show_envvar=False)
 
 
-@app.command(epilog="Example: trimtab load http://127.0.0.1:8500/predict --limit 50ms --body hello")
+@app.command(epilog="Example: trimtab load http://127.0.0.1:8500/predict --limit 200ms -d hello")
 def load(
     url: Annotated[
         str,

@@ -112,7 +112,8 @@ async def _search(
         seconds = min(length, left)
         if search.probing:
             seconds = max(length / _PROBES_IN_A_STEP, min(length, 2 * idle_latency))
-        step = await sender.step(rate, seconds, plan.timeout, give_up_at=plan.limit)
+        # The lowest rate runs to its end, as its figures are the result if no rate passes.
+        step = await sender.step(rate, seconds, plan.timeout, plan.limit if rate > lowest else None)
         progress(describe_step(step, plan.limit))
         steps.append(step)
         latest[rate] = step
