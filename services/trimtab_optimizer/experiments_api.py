@@ -1,17 +1,24 @@
 """The API of experiments."""
 
 import asyncio
+import json
 import secrets
 from collections.abc import AsyncIterator
+from dataclasses import replace
 
 from trimtab._shared.names import full_name
 from trimtab._shared.terms import TUNE
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.states import is_under_way
+from trimtab_optimizer.experiments import export
 from trimtab_optimizer.experiments.commands import check_command
 from trimtab_optimizer.experiments.spec import completed, experiment_name
 from trimtab_optimizer.lifecycle import Lifecycle, new_experiment
+from trimtab_optimizer.local.launches import split_command
+from trimtab_optimizer.morphling import status
+from trimtab_optimizer.morphling.expansion import expand
+from trimtab_optimizer.morphling.manifest import read_manifests
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
@@ -38,6 +45,23 @@ class ExperimentsApi(api.ExperimentsBase):
         self._lifecycle.check(experiment, caller)
         return await self._lifecycle.start(experiment, caller)
 
+    async def apply(self, message: api.ApplyRequest) -> api.ApplyReply:
+        for image, command in message.images.items():
+            split_command(command, f"image {image[:200]}")
+        job, experiments = message.job and full_name(message.job), []
+        for manifest in await asyncio.to_thread(read_manifests, message.file):
+            spec = replace(
+                manifest.spec, oversubscribe=message.oversubscribe, images=message.images
+            )
+            experiments.append(new_experiment(manifest.name, manifest.kind, job, spec))
+            experiments[-1].notes = manifest.notes
+        return api.ApplyReply(
+            await self._lifecycle.apply(experiments, message.caller or api.Caller())
+        )
+
+    async def plan(self, message: api.PlanRequest) -> api.PlanReply:
+        return api.PlanReply(await asyncio.to_thread(expand, message.file))
+
     async def get_experiment(self, message: api.GetExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get_changed(
             _name(message.name), message.known_revision, _WAIT_SECONDS
@@ -56,6 +80,23 @@ class ExperimentsApi(api.ExperimentsBase):
 
     async def get_trial(self, message: api.NameRequest) -> api.Trial:
         return await self._trials.get(_name(message.name))
+
+    async def get_resource(self, message: api.NameRequest) -> api.Resource:
+        name = _name(message.name)
+        if trial := await self._trials.find(name):
+            resource = status.trial_resource(await self._experiments.get(trial.experiment), trial)
+        else:
+            experiment = await self._experiments.get(name)
+            resource = status.experiment_resource(experiment, await self._trials.of(experiment.uid))
+        return api.Resource(json.dumps(resource))
+
+    async def export_experiment(self, message: api.ExportExperimentRequest) -> api.Export:
+        write = {"csv": export.as_csv, "optuna": export.as_study}.get(message.format)
+        if write is None:
+            raise InvalidInputError(f"format: {message.format[:60]!r} must be csv or optuna")
+        experiment = await self._experiments.get(_name(message.name))
+        trials = await self._trials.of(experiment.uid)
+        return api.Export(await asyncio.to_thread(write, experiment, trials))
 
     async def read_log(self, message: api.ReadLogRequest) -> AsyncIterator[api.LogChunk]:
         name, position = _name(message.trial), 0

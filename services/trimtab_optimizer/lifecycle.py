@@ -1,6 +1,8 @@
 """What users do to experiments: start, pause, resume, stop and delete them."""
 
+import json
 import uuid
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,6 +12,7 @@ from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.experiments.space import Space
 from trimtab_optimizer.experiments.spec import completed, spec_of, with_seed
+from trimtab_optimizer.morphling.manifest import TRIAL, TRIAL_FIELDS, experiment_part
 from trimtab_optimizer.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import (
     Caller,
@@ -47,8 +50,8 @@ class Lifecycle:
     def check(self, experiment: Experiment, caller: Caller) -> None:
         """Refuse now what the runner would refuse of the largest trial."""
         spec = spec_of(experiment)
-        for values in filter(None, (Space(spec.parameters).largest(), spec.baseline)):
-            trial = states.trial_name(experiment, 1)
+        trial, largest = states.trial_name(experiment, 1), Space(spec.parameters).largest()
+        for values in [largest, spec.baseline] if spec.baseline else [largest]:
             self._context.runner.check(workload_for(experiment, trial, values, caller))
 
     async def start(self, experiment: Experiment, caller: Caller) -> Experiment:
@@ -59,6 +62,34 @@ class Lifecycle:
             )
         self._scheduler.notice(experiment.name)
         return experiment
+
+    async def apply(self, experiments: Sequence[Experiment], caller: Caller) -> list[Experiment]:
+        """Start those that are new. Of the others, only the budgets may have changed."""
+        stored = [await self._records.find(experiment.name) for experiment in experiments]
+        for experiment, existing in zip(experiments, stored, strict=True):
+            if existing is None:
+                self.check(experiment, caller)
+                if experiment.kind == TRIAL and await self._context.trials.find(experiment.name):
+                    raise AlreadyExistsError(
+                        f"metadata.name: {experiment.name} is taken by an experiment's trial"
+                    )
+            elif _essence(existing) != _essence(experiment):
+                raise AlreadyExistsError(
+                    f"metadata.name: {experiment.name} exists, and only its budgets may change; "
+                    f"choose another name, or run `trimtab delete experiment {experiment.name}`"
+                )
+        return [
+            await (
+                self._update(existing, experiment) if existing else self.start(experiment, caller)
+            )
+            for experiment, existing in zip(experiments, stored, strict=True)
+        ]
+
+    async def _update(self, existing: Experiment, wanted: Experiment) -> Experiment:
+        budgets = {name: getattr(spec_of(wanted), name) for name in _BUDGETS}
+        if replace(spec_of(existing), **budgets) == existing.spec:
+            return existing
+        return await self.resume(existing.name, ResumeExperimentRequest(**budgets))
 
     async def pause(self, name: str) -> Experiment:
         def pause(experiment: Experiment) -> None:
@@ -105,6 +136,14 @@ class Lifecycle:
         await self._context.runner.forget(experiment.uid)
         await self._records.delete(experiment)
         return experiment
+
+
+def _essence(experiment: Experiment) -> object:
+    """What makes two manifests the same experiment."""
+    spec = spec_of(experiment)
+    templates = experiment_part(json.loads(spec.manifest)) if spec.manifest else {}
+    ignored = {name: getattr(ExperimentSpec(), name) for name in (*_BUDGETS, "seed", "manifest")}
+    return experiment.kind, replace(spec, **ignored), [templates.get(key) for key in TRIAL_FIELDS]
 
 
 def _check_can_go_on(experiment: Experiment) -> None:

@@ -1,20 +1,25 @@
 """What one trial of an experiment runs, for each kind of experiment."""
 
+from dataclasses import replace
+
 from trimtab_optimizer.engine.runner import Pod, Workload
 from trimtab_optimizer.experiments.commands import container_for
-from trimtab_optimizer.experiments.space import Values
+from trimtab_optimizer.experiments.space import Space, Values
 from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_optimizer.morphling.objects import workload_of
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment
 
 
 def workload_for(experiment: Experiment, trial: str, values: Values, caller: Caller) -> Workload:
     spec = spec_of(experiment)
-    assert spec.command is not None
-    return Workload(
-        trial=trial,
-        experiment_uid=experiment.uid,
-        main=Pod([container_for(spec.command, values)]),
-        parallel=min(spec.parallel, spec.max_trials),
+    if spec.command is None:
+        workload = workload_of(experiment, trial, values)
+    else:
+        workload = Workload(trial, experiment.uid, Pod([container_for(spec.command, values)]))
+    return replace(
+        workload,
+        parallel=int(min(spec.parallel, spec.max_trials, Space(spec.parameters).size)),
         oversubscribe=spec.oversubscribe,
         caller=caller,
+        images=spec.images,
     )

@@ -9,7 +9,7 @@ import typer
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli import kinds
-from trimtab_cli.commands import get, tune
+from trimtab_cli.commands import get, manifests, tune
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
 
@@ -121,5 +121,5 @@ def _name(first: str, second: str | None) -> str:
     return second or first
 
 
-for group in (tune.app, get.app, controls):
+for group in (tune.app, manifests.app, get.app, controls):
     app.add_typer(group)

@@ -1,11 +1,9 @@
 """Asks one of Optuna's samplers for the next configuration. Slow: keep it off the event loop."""
 
 import random
-import warnings
 from collections.abc import Sequence
 
 import optuna
-from optuna.exceptions import ExperimentalWarning
 from optuna.samplers import BaseSampler, CmaEsSampler, QMCSampler, TPESampler
 from optuna.trial import TrialState
 
@@ -16,8 +14,6 @@ from trimtab_optimizer.experiments.studies import Axis, directions, outcome, stu
 from trimtab_optimizer.experiments.warm_start import Earlier
 from trimtab_optimizer.search import TransferSampler
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
-
-warnings.filterwarnings("ignore", category=ExperimentalWarning)
 
 # Optuna's own samplers repeat themselves. After this many repeats, chance chooses.
 _ASKS = 8

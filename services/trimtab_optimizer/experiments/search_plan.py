@@ -40,9 +40,9 @@ class SearchPlan:
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
         spec = spec_of(experiment)
-        if not endings.reason_to_stop_searching(spec, self._space(experiment), trials) and (
-            values := await self._next_values(experiment, list(trials))
-        ):
+        is_over = endings.reason_to_stop_searching(spec, self._space(experiment), trials)
+        values = None if is_over else await self._next_values(experiment, list(trials))
+        if values is not None:
             ordered = {parameter.name: values[parameter.name] for parameter in spec.parameters}
             return states.new_trial(experiment, len(trials) + 1, ordered, spec.repeats)
         if any(trial.state in (states.PENDING, states.RUNNING) for trial in trials):

@@ -1,5 +1,6 @@
 """Checks an experiment's spec, and fills in its defaults."""
 
+import dataclasses
 import math
 import secrets
 from collections.abc import Mapping
@@ -54,7 +55,7 @@ def experiment_name(text: str, field: str) -> str:
 def completed(spec: ExperimentSpec, fields: Mapping[str, str]) -> ExperimentSpec:
     """A checked copy. `fields` has the user's own names for the spec's fields, for the errors."""
     spec = deepcopy(spec)
-    named = {name: name for name in vars(spec)} | dict(fields)
+    named = {field.name: field.name for field in dataclasses.fields(spec)} | dict(fields)
     for name, (low, high) in _RANGES.items():
         if (value := getattr(spec, name)) is not None and not low <= value <= high:
             raise InvalidInputError(f"{named[name]}: {value} must be from {low} to {high}")
@@ -106,7 +107,7 @@ def _check_metrics(spec: ExperimentSpec, named: Mapping[str, str]) -> None:
 
 def _checked_space(spec: ExperimentSpec, named: Mapping[str, str]) -> Space:
     names = [parameter.name for parameter in spec.parameters]
-    if not 0 < len(names) <= _MAX_PARAMETERS:
+    if len(names) > _MAX_PARAMETERS or not (names or spec.manifest):
         raise InvalidInputError(f"{named['parameters']}: give from 1 to {_MAX_PARAMETERS}")
     for name in names:
         if not (0 < len(name) <= 200 and name.isprintable()) or set(name) & set("={} "):

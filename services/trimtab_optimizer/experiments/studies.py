@@ -1,5 +1,6 @@
 """Spaces and trials as Optuna sees them. Importing this takes a second, so do it late."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from trimtab_optimizer.experiments.space import Choices, Dimension, magnitude
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
 
 optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
 
 
 class Axis:

@@ -1,0 +1,1 @@
+"""Reads Kubernetes-style manifests, whatever their kind."""

@@ -1,0 +1,189 @@
+"""A file of YAML or JSON documents as plain data, within limits on its size and depth."""
+
+import codecs
+import json
+from typing import Any
+
+import yaml
+
+from trimtab._shared.units import format_bytes
+from trimtab.errors import InvalidInputError
+
+_MAX_FILE_BYTES = 2**20
+_MAX_DOCUMENTS = 100
+_MAX_DEPTH = 50
+# Counted with aliases expanded.
+_MAX_VALUES = 100_000
+_MAX_CHARACTERS = 2 * 2**20
+_Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TAG = "tag:yaml.org,2002:"
+# UTF-32's marks come first, since one of them starts with one of UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+class Unquoted(str):
+    """A number or a truth value as it was written, so that `0.10` can still mean "0.10"."""
+
+    __slots__ = ()
+
+    @property
+    def typed(self) -> object:
+        try:
+            value = yaml.safe_load(self)
+            json.dumps(value, allow_nan=False)
+        except (ValueError, TypeError, yaml.YAMLError):
+            return str(self)
+        return value
+
+
+def read_documents(file: bytes) -> list[Any]:
+    """Lists of objects, as `kubectl get` prints them, are unpacked."""
+    if len(file) > _MAX_FILE_BYTES:
+        raise InvalidInputError(f"the file is over {format_bytes(_MAX_FILE_BYTES)}; split it")
+    text = _decoded(file)
+    documents = _from_json(text) if text.lstrip()[:1] in ("{", "[") else None
+    unpacked = []
+    for document in _from_yaml(text) if documents is None else documents:
+        if isinstance(document, dict) and str(document.get("kind")).endswith("List"):
+            document = document.get("items")
+        unpacked += document if isinstance(document, list) else [document]
+    if not (found := [document for document in unpacked if document is not None]):
+        raise InvalidInputError("the file holds no manifest")
+    if len(found) > _MAX_DOCUMENTS:
+        raise InvalidInputError(f"the file holds more than {_MAX_DOCUMENTS} manifests; split it")
+    return found
+
+
+def _decoded(file: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if file.startswith(mark)), "utf-8-sig")
+    try:
+        text = file.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = file.count(b"\n", 0, error.start) + 1
+        raise InvalidInputError(f"line {line}: not UTF-8 text; save the file as UTF-8") from None
+    if "\0" in text:
+        raise InvalidInputError("the file is not UTF-8 text; save it as UTF-8")
+    # Files that were joined with `cat` each bring their mark, and DOS ends a file with Ctrl-Z.
+    return text.replace("\n\ufeff", "\n").removesuffix("\x1a")
+
+
+def _from_json(text: str) -> list[Any] | None:
+    """None if it is not JSON, though it may be YAML. Not all JSON is: tabs, for one."""
+    decoder = json.JSONDecoder(
+        object_pairs_hook=_mapping,
+        parse_int=Unquoted,
+        parse_float=Unquoted,
+        parse_constant=Unquoted,
+    )
+    documents = []
+    rest = text.strip()
+    while rest:
+        try:
+            document, position = decoder.raw_decode(rest)
+        except json.JSONDecodeError:
+            return None
+        except RecursionError:
+            raise _too_deep() from None
+        documents.append(document)
+        rest = rest[position:].lstrip()
+        if len(documents) > _MAX_DOCUMENTS:
+            break
+    _check_json(documents, 0)
+    return documents
+
+
+def _check_json(value: Any, depth: int) -> None:
+    if depth > _MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, str) and not value.isascii():
+        try:
+            value.encode()
+        except UnicodeError:
+            raise InvalidInputError(f"{value[:60]!a} holds half of a character") from None
+    elif isinstance(value, dict | list):
+        for item in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_json(item, depth + 1)
+
+
+def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise InvalidInputError(f"{key[:60]} is given twice in one object; keep one")
+        found[key] = value
+    return found
+
+
+def _from_yaml(text: str) -> list[Any]:
+    try:
+        depth = 0
+        # The parser needs no stack, and the composer does.
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                raise _too_deep()
+        builder = _Builder()
+        return [builder.build(node, 0) for node in yaml.compose_all(text, _Loader)]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        lines = text.splitlines()
+        line = lines[mark.line] if mark and mark.line < len(lines) else ""
+        indent = line[: len(line) - len(line.lstrip())]
+        cure = "; indent with plain spaces" if indent.strip(" ") else ""
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise InvalidInputError(f"{place}not valid YAML or JSON: {error.problem}{cure}") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InvalidInputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+class _Builder:
+    def __init__(self) -> None:
+        self._values = self._characters = 0
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self._values += 1
+        self._characters += len(node.value)
+        if depth > _MAX_DEPTH:
+            raise _too_deep()
+        if self._values > _MAX_VALUES or self._characters > _MAX_CHARACTERS:
+            raise InvalidInputError("the file is too large once its aliases are expanded")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self._build_mapping(node, depth + 1)
+        kind = node.tag.removeprefix(_TAG)
+        if kind == "null":
+            return None
+        return Unquoted(node.value) if kind in ("int", "float", "bool") else node.value
+
+    def _build_mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            line, built = f"line {key.start_mark.line + 1}", self.build(value, depth)
+            self._characters += len(key.value)
+            if key.tag == f"{_TAG}merge":
+                for source in built if isinstance(built, list) else [built]:
+                    if not isinstance(source, dict):
+                        raise InvalidInputError(f"{line}: << takes a mapping, or a list of them")
+                    merged = source | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                raise InvalidInputError(f"{line}: a key must be text; quote a value with braces")
+            elif key.value in own:
+                raise InvalidInputError(
+                    f"{line}: {key.value[:60]} is given twice; keep one, or put --- between "
+                    "two manifests"
+                )
+            else:
+                own[key.value] = built
+        return merged | own
+
+
+def _too_deep() -> InvalidInputError:
+    return InvalidInputError(f"the file is nested more than {_MAX_DEPTH} deep")
