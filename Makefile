@@ -2,7 +2,7 @@ PYTHON ?= python3
 CASES ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: install demo test test-torch lint format protos lock bench conformance
+.PHONY: install demo test test-torch test-dlrover lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -17,6 +17,16 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# PyTorch is no dependency of ours. Any build of this version will do; the CPU one is enough.
+test-torch: install
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch==2.13.0
+	$(BIN)/pytest tests/torch
+
+# DLRover's own client, without the rest of DLRover's dependencies.
+test-dlrover: install
+	$(BIN)/python -m pip install --quiet --no-deps dlrover==0.6.1 Deprecated==1.3.1 wrapt==2.5.2
+	$(BIN)/pytest tests/brain/dlrover
 
 lint: install
 	$(BIN)/ruff check
@@ -39,3 +49,10 @@ lock:
 
 conformance: install
 	$(BIN)/python -m conformance $(CASES)
+
+bench: install
+	$(BIN)/python -m benchmarks.sdk
+	$(BIN)/python -m benchmarks.fanout
+	$(BIN)/python -m benchmarks.brain
+	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
+	$(BIN)/python -m benchmarks.search $(CASES)/tuning

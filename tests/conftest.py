@@ -26,3 +26,10 @@ def client(stack):
 def name():
     """A name for a job or an experiment that no other test uses."""
     return f"test/{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def job(stack, name):
+    """The name of a job that has run once."""
+    stack.cli("run", "--name", name, "--", "true")
+    return name

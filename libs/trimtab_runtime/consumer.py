@@ -91,6 +91,7 @@ class Consumer:
             span(f"process {event_type}", kind=SpanKind.CONSUMER, parent=delivery.headers),
             _timer.time(event_type),
         ):
+            log.debug("handling %s", event_type)
             try:
                 async with asyncio.timeout(ACK_WAIT_SECONDS):
                     await handler(Event.from_json(delivery.payload))

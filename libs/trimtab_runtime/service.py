@@ -47,10 +47,7 @@ class Service(Generic[Settings]):
     def __init__(self, info: ServiceInfo, settings: Settings) -> None:
         self.info = info
         self.settings = settings
-        self.tokens = Tokens(
-            settings.secrets_dir,
-            allow_open=settings.listens_on_loopback or settings.open_compatible_apis,
-        )
+        self.tokens = Tokens(settings.secrets_dir, allow_open=settings.allows_open_apis)
         retention = timedelta(days=settings.event_retention_days)
         self.store = Store(
             settings.mongo_url.get_secret_value(),

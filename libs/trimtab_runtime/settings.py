@@ -70,7 +70,9 @@ class ServiceSettings(BaseSettings):
         return url
 
     @property
-    def listens_on_loopback(self) -> bool:
+    def allows_open_apis(self) -> bool:
+        if self.open_compatible_apis:
+            return True
         try:
             return ipaddress.ip_address(self.listen_host).is_loopback
         except ValueError:

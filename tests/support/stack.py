@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from urllib.parse import quote
 import trimtab
 from tests.support.waiting import wait_for
 from trimtab._shared.discovery import SERVICES
+from trimtab_cli.local.health import service_checks
 
 TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 _FOREIGN = ("TRIMTAB_", "OTEL_", "SLURM_", "TORCHELASTIC_", "MINDX_", "RANK", "WORLD_SIZE")
@@ -71,6 +73,19 @@ class Stack:
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
+
+    @contextmanager
+    def replica(self, name, *flags, env=None):
+        """One more process of a service, on the same store and bus. Yields it and its address."""
+        ports = [free_port(), free_port()]
+        others = {s.address_variable: self.address(s.name) for s in SERVICES}
+        servers = {"TRIMTAB_MONGO_URL": self.mongo_url, "TRIMTAB_NATS_URL": self.nats_url}
+        command = [Path(TRIMTAB).with_name(name), "--grpc-port", ports[0], "--http-port", ports[1]]
+        with self.spawn(*command, *flags, env={**others, **servers, **(env or {})}) as process:
+            wait_for(lambda: all(service_checks(f"127.0.0.1:{ports[1]}").values() or [False]))
+            yield process, f"127.0.0.1:{ports[0]}"
+            process.terminate()
+            process.wait()
 
     def process(self, name):
         """Its pid, restarts and addresses."""
@@ -133,6 +148,12 @@ class Stack:
             yield
         finally:
             os.kill(pid, signal.SIGCONT)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def has_ended(pid):

@@ -27,7 +27,7 @@ HANDLED_SIGNALS = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
-# The `si_code` of a signal from the terminal, which the command has received as well.
+# The `si_code` of our timer, and of the terminal, whose signals the command has received as well.
 _SI_KERNEL = 0x80
 _READ_SECONDS = 0.05
 # Reading the tree may take this share of one core; a large tree is read less often.
@@ -76,14 +76,15 @@ class Command:
         # Until its exec the child was a copy of us, and the kernel counts that in its peak.
         our_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         earlier_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-        next_reading = 0.0
+        # A timer wakes us, because `sigtimedwait` returns garbage when Ctrl-Z outlasts its timeout.
+        signal.setitimer(signal.ITIMER_REAL, self._read())
         while (status := self._reap(self._process.pid)) is None:
-            if time.monotonic() >= next_reading:
-                next_reading = time.monotonic() + self._read()
-            pause = max(0.0, next_reading - time.monotonic())
-            received = signal.sigtimedwait(HANDLED_SIGNALS, pause)
-            if received is not None and self._should_forward(received):
+            received = signal.sigwaitinfo(HANDLED_SIGNALS)
+            if self._should_forward(received):
                 os.kill(self._process.pid, received.si_signo)
+            if received.si_signo == signal.SIGALRM:
+                signal.setitimer(signal.ITIMER_REAL, self._read())
+        signal.setitimer(signal.ITIMER_REAL, 0)
         self._process.returncode = status
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)

@@ -62,7 +62,7 @@ def launch(spec: Launch) -> Ending:
         command=recordable_command(spec.command),
         restarts=identity.find_restarts(os.environ),
     )
-    # Blocked before any thread starts, so that only `sigtimedwait` ever sees them.
+    # Blocked before any thread starts, so that only `sigwaitinfo` ever sees them.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
     linux.adopt_orphans()

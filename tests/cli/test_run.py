@@ -1,0 +1,221 @@
+"""`trimtab run` with programs that know nothing of Trimtab."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import uuid
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.stack import TRIMTAB, Stack, free_port, has_ended
+from tests.support.waiting import wait_for
+
+MIB = 2**20
+
+
+def python(source):
+    return ("--", sys.executable, "-c", source)
+
+
+def usage(client, name):
+    (role,) = client.job(name).run.usage
+    return role
+
+
+def test_input_output_and_status_pass_through(stack, client, name):
+    script = 'cat; echo "$1" >&2; exit 3'
+    done = stack.cli(
+        "run", "--name", name, "--", "sh", "-c", script, "sh", "--json", input="in", status=3
+    )
+    assert (done.stdout, done.stderr) == ("in", "--json\n")
+    (listed,) = (job for job in stack.json("jobs") if job["name"] == name)
+    assert (listed["state"], listed["run"]["exit_code"]) == ("failed", 3)
+    assert listed["id"] == client.job(name).id
+
+
+def test_a_missing_program_is_127_as_in_a_shell(stack, name):
+    assert "cannot run" in stack.cli("run", "--name", name, "--", "no-such", status=127).stderr
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [(signal.SIGTERM, 143), (signal.SIGINT, -signal.SIGINT), (signal.SIGUSR1, 9)],
+)
+def test_signals_pass_through(stack, client, name, sent, status):
+    program = python(
+        "import os, signal, sys; signal.signal(signal.SIGUSR1, lambda *_: os._exit(9));"
+        "signal.signal(signal.SIGINT, signal.SIG_DFL); print(flush=True); sys.stdin.read()"
+    )
+    with stack.spawn(TRIMTAB, "run", "--name", name, *program) as launcher:
+        launcher.stdout.readline()
+        assert client.job(name).state == "running"
+        launcher.send_signal(sent)
+        assert launcher.wait() == status
+    assert client.job(name).state == "failed"
+
+
+def test_ctrl_c_at_a_terminal_reaches_the_command_once(stack, name):
+    program = python(
+        "import signal; both = {signal.SIGINT, signal.SIGUSR1};"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, both); print(input(), flush=True)\n"
+        "for _ in 'ab': print(signal.Signals(signal.sigwait(both)).name, flush=True)"
+    )
+    ours, theirs = pty.openpty()
+    terminal = {"stdin": theirs, "preexec_fn": lambda: os.close(os.open(os.ttyname(0), os.O_RDWR))}
+    with stack.spawn(TRIMTAB, "run", "--name", name, *program, **terminal) as launcher:
+        os.write(ours, b"typed\n")
+        assert launcher.stdout.readline() == "typed\n"
+        os.write(ours, b"\x03")
+        assert launcher.stdout.readline() == "SIGINT\n"
+        # The launcher handles its signals in order, so a second SIGINT would come before this.
+        launcher.send_signal(signal.SIGUSR1)
+        assert launcher.stdout.readline() == "SIGUSR1\n"
+        assert launcher.wait() == 0
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_the_command_does_not_outlive_a_killed_launcher(stack, name):
+    with stack.spawn(TRIMTAB, "run", "--name", name, "sh", "-c", "echo $$; exec sleep 600") as run:
+        pid = int(run.stdout.readline())
+        run.kill()
+        wait_for(lambda: has_ended(pid))
+
+
+def test_the_whole_tree_is_measured_orphans_included(stack, client, name, tmp_path):
+    worker = tmp_path / "worker.py"
+    worker.write_text(
+        "import time\nheld = b'x' * (100 << 20)\nwhile time.process_time() < 1: pass\n"
+        "print(flush=True)\ninput()\n"
+    )
+    script = f"exec 3<&0; ({sys.executable} {worker} <&3 &); {sys.executable} {worker}"
+    with stack.spawn(TRIMTAB, "run", "--name", name, "--cpu", "500m", "sh", "-c", script) as run:
+        run.stdout.readline(), run.stdout.readline()
+        wait_for(lambda: usage(client, name).memory_peak_bytes > 200 * MIB, ignoring=ValueError)
+        run.communicate("")
+    used = usage(client, name)
+    assert 200 * MIB < used.memory_peak_bytes < 260 * MIB
+    assert 1.9 < used.cpu_mean_cores * used.seconds < 2.6
+    assert used.requested.cpu_cores == 0.5
+
+
+def test_pages_that_forked_workers_share_count_once(stack, client, name):
+    program = python(
+        "import os, sys; held = b'x' * (200 << 20); os.fork(); os.fork();"
+        "print(flush=True); sys.stdin.read()"
+    )
+    with stack.spawn(TRIMTAB, "run", "--name", name, "--memory", "400Mi", *program) as run:
+        for _ in range(4):
+            run.stdout.readline()
+        before = wait_for(lambda: usage(client, name).seconds, ignoring=ValueError)
+        wait_for(lambda: usage(client, name).seconds > before + 1)
+        assert 200 * MIB < usage(client, name).memory_peak_bytes < 260 * MIB
+        run.communicate("")
+    assert run.returncode == 0
+
+
+@pytest.mark.parametrize("in_a_child", [False, True])
+def test_a_peak_between_two_samples_is_seen(stack, client, name, in_a_child):
+    """The program stops its launcher for the length of the peak, so that no sample can see it."""
+    peak = "b'x' * (300 << 20)"
+    if in_a_child:
+        peak = f'subprocess.run([sys.executable, "-c", "{peak}"])'
+    program = python(
+        "import os, signal, subprocess, sys; os.kill(os.getppid(), signal.SIGSTOP);"
+        f"{peak}; os.kill(os.getppid(), signal.SIGCONT)"
+    )
+    stack.cli("run", "--name", name, *program)
+    assert 300 * MIB < usage(client, name).memory_peak_bytes < 340 * MIB
+
+
+def test_a_tiny_program_is_not_charged_for_its_launcher(stack, client, name):
+    stack.cli("run", "--name", name, "--", "sleep", "0.3")
+    assert usage(client, name).memory_peak_bytes < 8 * MIB
+
+
+def test_going_over_the_memory_given_is_an_oom_kill(stack, client, name):
+    hog = python("import time; held = b'x' * (300 << 20); time.sleep(600)")
+    done = stack.cli("run", "--name", name, "--memory", "100Mi", *hog, status=137)
+    assert "over its --memory of 100 MiB" in done.stderr
+    assert client.job(name).state == "oom_killed"
+    assert usage(client, name).requested.memory_bytes == 100 * MIB
+
+
+@pytest.fixture
+def small_cgroup():
+    """A memory cgroup of 200 MiB inside our own, where the machine lets us make one."""
+    own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    is_v1 = "memory" in own
+    parent = f"/sys/fs/cgroup/memory{own['memory']}" if is_v1 else f"/sys/fs/cgroup{own['']}"
+    folder = Path(parent, f"trimtab-test-{uuid.uuid4().hex}")
+    try:
+        folder.mkdir()
+        (folder / ("memory.limit_in_bytes" if is_v1 else "memory.max")).write_text(str(200 * MIB))
+        with suppress(OSError):
+            (folder / ("memory.swappiness" if is_v1 else "memory.swap.max")).write_text("0")
+    except OSError as error:
+        pytest.skip(f"cannot make a memory cgroup: {error}")
+    else:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def test_the_kernels_oom_kill_is_told_from_any_other_kill(stack, client, name, small_cgroup):
+    def enter():
+        (small_cgroup / "cgroup.procs").write_text("0")
+
+    hog = f"{sys.executable} -c 'b\"x\" * (400 << 20)' || exit 1"
+    done = stack.cli("run", "--name", name, "--", "sh", "-c", hog, preexec_fn=enter, status=1)
+    assert "lack of memory" in done.stderr
+    assert client.job(name).state == "oom_killed"
+    stack.cli("run", "--name", name, "--", "sh", "-c", "kill -9 $$", preexec_fn=enter, status=137)
+    assert client.job(name).state == "failed"
+
+
+def test_the_command_runs_when_the_services_cannot_be_reached(tmp_path):
+    elsewhere = Stack(tmp_path, TRIMTAB_COLLECTOR_ADDR=f"127.0.0.1:{free_port()}")
+    done = elsewhere.cli("run", "--name", "a/b", "--", "sh", "-c", "echo ran; exit 5", status=5)
+    assert done.stdout == "ran\n"
+    assert "not recorded" in done.stderr
+
+
+def test_a_run_that_starts_during_an_outage_is_recorded_afterwards(stack, client, name):
+    command = (TRIMTAB, "run", "--name", name, "sh", "-c", "echo; cat")
+    with ExitStack() as cleanup:
+        with stack.without("metrics-collector"):
+            run = cleanup.enter_context(stack.spawn(*command, stderr=subprocess.DEVNULL))
+            run.stdout.readline()
+        run.communicate("")
+    assert client.job(name).state == "succeeded"
+
+
+def test_a_restart_is_the_next_attempt_and_another_job_cannot_take_the_id(stack, client, name):
+    same_id = {"TRIMTAB_RUN_ID": name}
+    stack.cli("run", "--name", name, "--", "false", env=same_id, status=1)
+    stack.cli("run", "--name", name, "--", "true", env=same_id)
+    stack.cli("run", "--name", f"{name}-other", "--", "true", env=same_id)
+    (run,) = client.runs(name)
+    assert (run.id, run.attempt, run.state) == (name, 2, "succeeded")
+    assert client.job(f"{name}-other").id != name
+
+
+def test_odd_names_and_arguments_are_kept_as_text(stack, client):
+    name = f"téam.*/[bold]a b>$x {uuid.uuid4().hex[:6]}"
+    stack.cli("run", "--name", name, "--", "true", os.fsdecode(b"\xff"))
+    assert name in stack.cli("jobs").stdout
+    events = wait_for(lambda: list(client.events(since_seconds=600, follow=False, subject=name)))
+    assert {event["subject"] for event in events} == {name}
+    stack.cli("delete", "job", name)
+    assert name not in stack.cli("jobs").stdout
+
+
+@pytest.mark.parametrize("flags", [("--name", "a/b/c"), ("--name", "a", "--memory", "4")])
+def test_bad_input_is_refused_before_the_command_runs(stack, flags):
+    done = stack.cli("run", *flags, "--", "echo", "ran", status=2)
+    assert (done.stdout, flags[-2] in done.stderr) == ("", True)

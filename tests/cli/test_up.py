@@ -1,0 +1,129 @@
+"""`trimtab up`, `down` and `status`."""
+
+import json
+import os
+import signal
+import socket
+import stat
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support.stack import TRIMTAB, Stack, has_ended
+from tests.support.waiting import wait_for
+
+PROCESSES = {
+    *("mongodb", "nats"),
+    *("switch-service", "brain-service", "optimizer-service", "metrics-collector"),
+}
+
+
+@pytest.fixture
+def own(tmp_path):
+    """A stack that is not up yet."""
+    stack = Stack(tmp_path / "home")
+    yield stack
+    stack.down()
+
+
+def pids(status):
+    return [status["supervisor_pid"], *(each["pid"] for each in status["processes"].values())]
+
+
+def test_status_shows_six_healthy_processes_and_private_secrets(stack):
+    status = stack.json("status")
+    assert set(status["processes"]) >= PROCESSES
+    assert all(each["healthy"] for each in status["processes"].values())
+    assert len(set(pids(status))) == len(status["processes"]) + 1
+    assert status["admin_token_file"] == str(stack.home / "secrets/admin-token")
+    for path in (*(stack.home / "secrets").iterdir(), stack.home / "run", stack.home / "mongodb"):
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+
+
+def test_a_second_up_says_so_and_changes_nothing(stack):
+    before = pids(stack.json("status"))
+    again = stack.cli("up", "--json")
+    assert "already running" in again.stderr
+    assert pids(json.loads(again.stdout)) == before
+
+
+def test_a_dead_process_shows_as_unhealthy_and_is_restarted(stack):
+    with stack.without("brain-service"):
+        assert not stack.json("status", status=1)["processes"]["brain-service"]["healthy"]
+    assert stack.process("brain-service")["restarts"] >= 1
+
+
+def test_ctrl_c_leaves_nothing_running_even_in_a_very_long_home(tmp_path):
+    own = Stack(tmp_path / ("a very long näme, " * 8) / ("x" * 200))
+    with own.spawn(TRIMTAB, "up", "--free-ports", stderr=subprocess.PIPE) as up:
+        wait_for(lambda: "Ctrl-C" in up.stderr.readline() or up.poll() is not None)
+        status = own.json("status")
+        own.cli("run", "--name", "kept", "--", "true")
+        os.killpg(up.pid, signal.SIGINT)
+        assert up.wait() == 0
+    assert all(map(has_ended, pids(status)))
+    assert own.json("status", status=1)["processes"] == {}
+
+
+def test_after_a_killed_supervisor_a_command_starts_afresh_with_the_data(own):
+    own.up()
+    own.cli("run", "--name", "kept", "--", "true")
+    before = own.json("status")
+    os.kill(before["supervisor_pid"], signal.SIGKILL)
+    wait_for(lambda: has_ended(before["supervisor_pid"]))
+    own.up()
+    assert all(map(has_ended, pids(before)))
+    assert [job["name"] for job in own.json("jobs")] == ["default/kept"]
+
+
+def test_a_stale_state_file_harms_no_bystander(own):
+    with own.spawn("sleep", "600") as bystander:
+        (own.home / "run").mkdir(parents=True)
+        state = {"pid": bystander.pid, "phase": "ready", "processes": {}}
+        (own.home / "run/state.json").write_text(json.dumps(state))
+        (own.home / "run/lock").touch()
+        assert "Nothing was running" in own.cli("down").stdout
+        assert bystander.poll() is None
+
+
+def test_a_taken_port_is_named_and_a_command_starts_the_services_around_it(own):
+    with socket.socket() as squatter:
+        with suppress(OSError):  # Taken already, which serves as well.
+            squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            squatter.bind(("127.0.0.1", 8900))
+            squatter.listen()
+        refused = own.cli("up", "--detach", status=1).stderr
+        assert "port 8900" in refused
+        assert "--free-ports" in refused
+        listed = own.cli("jobs", "--json")
+    assert (listed.stdout, "starting the local services" in listed.stderr) == ("[]\n", True)
+    status = own.json("status")
+    own.down()
+    assert all(map(has_ended, pids(status)))
+
+
+def test_a_bad_setting_stops_the_start_and_is_named(own):
+    refused = own.cli("up", "-d", "--free-ports", env={"TRIMTAB_LOG_LEVEL": "loud"}, status=1)
+    assert "TRIMTAB_LOG_LEVEL" in refused.stderr
+    assert own.json("status", status=1)["processes"] == {}
+
+
+def test_servers_of_ones_own_are_used_when_named(stack, own):
+    own.environment |= {
+        "TRIMTAB_MONGO_URL": stack.mongo_url,
+        "TRIMTAB_MONGO_DATABASE": "another",
+    }
+    own.up()
+    mongodb = own.json("status")["processes"]["mongodb"]
+    assert (mongodb["pid"], mongodb["healthy"]) == (None, True)
+    assert not (own.home / "mongodb").exists()
+
+
+def test_help_loads_no_service_and_no_generated_code(stack):
+    command = [sys.executable, "-X", "importtime", "-m", "trimtab_cli", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "trimtab_cli.commands.trace" in imports
+    for heavy in ("trimtab_protos", "trimtab_runtime", "trimtab_optimizer", "grpclib", "numpy"):
+        assert heavy not in imports

@@ -1,0 +1,76 @@
+"""The backlog's bound, and the files on disk."""
+
+import json
+
+from trimtab._shared.messages import native
+from trimtab._trainer import recorder
+from trimtab._trainer.backlog import Backlog
+from trimtab._trainer.markers import MarkerFiles
+from trimtab._trainer.recorder import Label
+from trimtab_collector.validation import check_report
+from trimtab_protos.trimtab.collector.v1 import ReportRequest
+
+
+def test_the_backlog_drops_the_oldest_counts_them_and_keeps_steps_apart():
+    backlog = Backlog(max_steps=100, max_spans=15_000)
+    backlog.add([(n, n * 10, 5) for n in range(50)], [(recorder.STEP, 0, 0, 1, 7)] * 5000)
+    backlog.add([], [(recorder.FORWARD, n, n, 1, 7) for n in range(15_000)])
+    first, second = native(ReportRequest)(), native(ReportRequest)()
+    assert backlog.fill(first, dropped_elsewhere=1)
+    assert not backlog.fill(second, dropped_elsewhere=1)
+    check_report(first)
+    assert list(first.batch.steps.number) == list(range(50))
+    assert [*first.batch.spans.step, *second.batch.spans.step] == list(range(15_000))
+    assert [label.name for label in first.batch.spans.labels] == ["forward"]
+    counters = second.counters
+    assert (counters.steps, counters.spans, counters.dropped) == (50, 15_000, 5001)
+
+
+def test_the_recorder_is_bounded_when_nothing_drains_it():
+    stuck = recorder.Recorder()
+    for _ in range(recorder.MAX_UNDRAINED + 3):
+        with recorder.Span(stuck, recorder.FORWARD):
+            pass
+    assert (len(stuck.spans), stuck.dropped) == (recorder.MAX_UNDRAINED, 3)
+
+
+def test_markers_are_in_the_contracts_format(tmp_path):
+    collective = Label("CommunicationOperator", 'all "reduce"', True, "0", "float32", 64)
+    spans = [(label, 7, 100, 20, 55) for label in (recorder.STEP, recorder.DATA_LOADER, collective)]
+    MarkerFiles(tmp_path, 3, 2**30).write("../run", spans, clock_offset_ns=1000)
+    (file,) = (tmp_path / "%2E%2E%2Frun" / "3").iterdir()
+    assert file.name.isdecimal()
+    lines = [json.loads(line) for line in file.read_text().splitlines()]
+    assert [(m["Flag"], m["SourceKind"], m["Timestamp"], m["Domain"]) for m in lines] == [
+        *((16, 0, 1100, "default"), (32, 0, 1120, "default")),
+        *((2, 0, 1100, "default"), (4, 0, 1120, "default")),
+        *((16, 1, 1100, "communication"), (32, 1, 1120, "communication")),
+    ]
+    starts, ends = lines[::2], lines[1::2]
+    assert [m["Id"] for m in starts] == [m["Id"] for m in ends] == sorted({m["Id"] for m in lines})
+    assert [m["Name"] for m in (*starts[:2], *ends)] == ["step 7", "dataloader", "", "", ""]
+    assert json.loads(starts[2]["Name"]) == {
+        "opName": 'all "reduce"',
+        "groupName": "0",
+        "dataType": "float32",
+        "count": "64",
+        "streamId": "0",
+    }
+    assert {(m["Kind"], m["MsptiObjectId"]["Pt"]["ThreadId"]) for m in lines} == {(1, 55)}
+
+
+def test_files_rotate_and_the_oldest_of_any_run_make_room(tmp_path):
+    cap = 2 * 2**20
+    unrelated = tmp_path / "data/1/1600000000"
+    unrelated.parent.mkdir(parents=True)
+    unrelated.write_text("the user's own")
+    for run in ("old", "new"):
+        files = MarkerFiles(tmp_path, 0, cap)
+        for step in range(20):
+            files.write(run, [(recorder.STEP, step, 0, 1, 1)] * 500, 0)
+            assert sum(file.stat().st_size for file in tmp_path.glob("*/*/*")) <= cap
+    kept = sorted((tmp_path / "new/0").iterdir())
+    assert len(kept) > 5
+    assert '"step 19"' in kept[-1].read_text()
+    assert not (tmp_path / "old").exists()
+    assert unrelated.exists()

@@ -1,0 +1,61 @@
+"""A grpcio client that knows only routes and field numbers, as an outside program does."""
+
+import grpc
+
+
+def encode(fields):
+    """`{number: text, bytes, or a dict for a nested message}` as protobuf."""
+    encoded = b""
+    for number, value in fields.items():
+        if isinstance(value, dict):
+            value = encode(value)
+        data = value.encode() if isinstance(value, str) else value
+        encoded += _varint(number << 3 | 2) + _varint(len(data)) + data
+    return encoded
+
+
+def decode(data):
+    """`{number: int or bytes}`."""
+    fields, at = {}, 0
+    while at < len(data):
+        key, at = _read_varint(data, at)
+        value, at = _read_varint(data, at)
+        if key & 7 == 2:
+            value, at = data[at : at + value], at + value
+        fields[key >> 3] = value
+    return fields
+
+
+def channel(address):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.insecure_channel(address, options)
+
+
+def call(address, route, request, token=None, metadata=()):
+    headers = [*metadata, *([("authorization", f"Bearer {token}")] if token else [])]
+    with channel(address) as opened:
+        body = request if isinstance(request, bytes) else encode(request)
+        return decode(opened.unary_unary(route)(body, timeout=30, metadata=headers))
+
+
+def refusal(*arguments, **options):
+    """The status and message with which a call fails."""
+    try:
+        reply = call(*arguments, **options)
+    except grpc.RpcError as error:
+        return error.code(), error.details()
+    raise AssertionError(f"the call succeeded with {reply}")
+
+
+def _varint(number):
+    more = b"" if number < 128 else _varint(number >> 7)
+    return bytes([number & 127 | (128 if more else 0)]) + more
+
+
+def _read_varint(data, at):
+    number = shift = 0
+    while True:
+        number |= (data[at] & 127) << shift
+        at, shift = at + 1, shift + 7
+        if data[at - 1] < 128:
+            return number, at
