@@ -13,8 +13,7 @@ from fractions import Fraction
 from functools import cached_property
 from statistics import NormalDist
 
-from trimtab._shared.units import parse_quantity
-from trimtab.errors import InvalidInputError
+from trimtab_optimizer.experiments import space
 
 _NUMBER = re.compile(
     r"[+-]?(?:[0-9]{1,40}(?:\.[0-9]{0,40})?|\.[0-9]{1,40})(?:[eE][+-]?[0-9]{1,2})?"
@@ -69,29 +68,21 @@ class Finite(Parameter):
 
 
 class Choices(Finite):
-    """A list. Numbers, and quantities such as `500m` or `2Gi`, are kept in ascending order."""
+    """A list. Numbers, quantities (`2Gi`) and flags (`--batch=8`) are kept in ascending order."""
 
     def __init__(self, name: str, values: Sequence[str]) -> None:
         self.name = name
-        self.values = list(dict.fromkeys(values))
+        distinct = tuple(dict.fromkeys(values))
+        # Empty unless each value has a magnitude of its own.
+        self.ordered = space.Choices(distinct).by_magnitude
+        self.values = list(self.ordered.values() or distinct)
         self.size = len(self.values)
-        # By magnitude; empty unless each value has one of its own.
-        self.ordered: dict[float, str] = {}
-        for value in self.values:
-            magnitude = _magnitude(value)
-            if magnitude is None or magnitude in self.ordered:
-                self.ordered = {}
-                break
-            self.ordered[magnitude] = value
-        if self.ordered:
-            self.ordered = dict(sorted(self.ordered.items()))
-            self.values = list(self.ordered.values())
         self._indices = {value: index for index, value in enumerate(self.values)}
 
     def find(self, text: str) -> str | None:
         if text in self._indices:
             return text
-        magnitude = _magnitude(text)
+        magnitude = space.magnitude(text)
         return None if magnitude is None else self.ordered.get(magnitude)
 
     def value(self, index: int) -> str:
@@ -188,11 +179,3 @@ class Interval(Parameter):
 
 def as_number(text: str) -> Decimal | None:
     return Decimal(text) if _NUMBER.fullmatch(text.strip()) else None
-
-
-def _magnitude(text: str) -> float | None:
-    number = as_number(text)
-    try:
-        return float(parse_quantity(text, "") if number is None else number)
-    except InvalidInputError:
-        return None

@@ -6,10 +6,14 @@ import pytest
 from tests.optimizer.suggestion import wire
 
 
+def dial(stack, port):
+    address = stack.address("optimizer-service", port)
+    return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
+
+
 @pytest.fixture
 def channel(stack):
-    address = stack.address("optimizer-service")
-    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as opened:
+    with dial(stack, "grpc") as opened:
         yield opened
 
 
@@ -19,8 +23,9 @@ def morphling(channel):
 
 
 @pytest.fixture
-def katib(channel):
-    return wire.Katib(channel)
+def katib(stack):
+    with dial(stack, "katib") as opened:
+        yield wire.Katib(opened)
 
 
 @pytest.fixture
