@@ -1,0 +1,151 @@
+"""Runs the real commands one after another, showing each before its output."""
+
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import trimtab
+from trimtab.errors import NotFoundError, UnavailableError, WrongStateError
+from trimtab_cli.commands.events import describe_event
+from trimtab_cli.output import counted, say
+from trimtab_protos.trimtab.collector.v1 import Progress
+
+JOB = "demo/spirals"
+WORKERS = 2
+_TRAIN = (sys.executable, "-m", "trimtab_cli.demo.train")
+_PATIENCE_SECONDS = 60
+_TRIALS = 8
+_NEXT = (
+    ("trimtab run --name team/job -- COMMAND", "track a program of your own"),
+    ("trimtab run --name team/job --torch -- torchrun ...", "make it traceable, with no edit"),
+    (f"trimtab trace export {JOB} -o trace.json", "see the spans in ui.perfetto.dev"),
+    ("trimtab get experiments", "look into the search"),
+    ("trimtab down", "stop the services; the data stays"),
+)
+
+
+class Tour:
+    def __init__(self, client: trimtab.Client) -> None:
+        self._client = client
+        self._started = time.time()
+        self._experiment = f"{JOB}-{time.strftime('%Y%m%d-%H%M%S')}"
+
+    def run(self) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
+            self._track_and_trace(Path(folder, "enough"))
+        self._heading("3. Advice for its next run")
+        self._command("advise", JOB)
+        self._tune()
+        self._events()
+        self._heading(f"That took {time.time() - self._started:.0f} s. What to try next")
+        width = max(len(command) for command, _ in _NEXT)
+        for command, purpose in _NEXT:
+            say(f"  {command:<{width}}  # {purpose}")
+        return {
+            "job": self._client.job(JOB),
+            "advice": self._client.advise(JOB),
+            "experiment": self._experiment,
+        }
+
+    def _track_and_trace(self, stop_file: Path) -> None:
+        self._heading(f"1. Track a job: a small network learning on {WORKERS} worker processes")
+        with suppress(NotFoundError):  # An earlier demo may have been cut short while tracing.
+            self._client.trace_off(JOB, wait_seconds=0)
+        request = ("--name", JOB, "--cpu", "4", "--memory", "2Gi")
+        train = (*_TRAIN, f"--workers={WORKERS}", f"--until={stop_file}")
+        with self._start("run", *request, "--", *train, background=True) as job:
+            try:
+                self._wait(
+                    job, lambda: len(self._client.trace_status(JOB).applied_ranks) == WORKERS
+                )
+                self._wait(job, lambda: self._progress().steps > 0)
+                self._command("jobs", JOB)
+                self._trace(job)
+            finally:
+                stop_file.touch()
+        if job.returncode:
+            raise WrongStateError(f"the demo's job ended with status {job.returncode}")
+
+    def _trace(self, job: "subprocess.Popen[bytes]") -> None:
+        self._heading("2. Trace it while it runs")
+        self._command("trace", "on", JOB)
+        self._wait(job, lambda: self._progress().spans > 1000)
+        self._command("trace", "off", JOB)
+        # Until the ranks have sent what they held, and a further report has brought nothing.
+        counts = [self._progress()]
+        while len(counts) < 3 or counts[-1].spans != counts[-3].spans:
+            self._wait(job, lambda: self._progress().steps > counts[-1].steps)
+            counts.append(self._progress())
+        totals: dict[str, list[int]] = {}
+        for span in self._client.spans(JOB):
+            totals.setdefault(span.name, []).append(span.duration_ns)
+        say(
+            f"\n{counted(counts[-1].spans, 'span')} arrived, and none in the steps since. On average:"
+        )
+        for name, durations in totals.items():
+            say(f"  {name:<16}{sum(durations) / len(durations) / 1e6:6.2f} ms")
+        say("\nNow the job finishes:")
+
+    def _tune(self) -> None:
+        self._heading("4. Find the fastest settings that still learn")
+        self._command(
+            *("tune", "--name", self._experiment, "--job", JOB),
+            *("--param", "batch=32,64,128,256,512,1024", "--param", "dtype=float32,float64"),
+            *("--maximize", "samples_per_s", "--limit", "accuracy>=0.9"),
+            *("--baseline", "batch=64,dtype=float64", "--trials", str(_TRIALS)),
+            *("--parallel", "2", "--confirm", "1"),
+            *("--", *_TRAIN, "--batch={batch}", "--dtype={dtype}"),
+        )
+
+    def _events(self) -> None:
+        self._heading("5. All of it was on the bus")
+        say("$ trimtab events", "bold")
+        counts: dict[str, int] = {}
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        events: list[dict[str, Any]] = []
+        while not any(e.get("type") == "experiment.finished" for e in events):
+            if time.monotonic() > deadline:
+                raise UnavailableError("the events have not come; see `trimtab status`")
+            found = self._client.events(since_seconds=time.time() - self._started, follow=False)
+            events = [e for e in found if e.get("subject") in (JOB, self._experiment)]
+        for event in events:
+            counts[event["type"]] = counts.get(event["type"], 0) + 1
+            if counts[event["type"]] <= 2:
+                say(describe_event(event))
+        say(f"and {sum(max(0, count - 2) for count in counts.values())} more of the same kinds")
+
+    def _progress(self) -> Progress:
+        run = self._client.job(JOB).run
+        return run.progress if run and run.progress else Progress()
+
+    def _wait(self, job: "subprocess.Popen[bytes]", condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while job.poll() is None and time.monotonic() < deadline:
+            with suppress(NotFoundError):
+                if condition():
+                    return
+            time.sleep(0.2)
+        raise UnavailableError("the demo's job is not reporting; see `trimtab status`")
+
+    def _heading(self, text: str) -> None:
+        say(f"\n{text}", "bold cyan")
+
+    def _command(self, *arguments: str) -> None:
+        with self._start(*arguments) as command:
+            pass
+        if command.returncode:
+            raise WrongStateError(
+                f"`trimtab {arguments[0]}` ended with status {command.returncode}"
+            )
+
+    def _start(self, *arguments: str, background: bool = False) -> "subprocess.Popen[bytes]":
+        shown = ["python" if word == sys.executable else word for word in arguments]
+        say(f"$ trimtab {shlex.join(shown)}{' &' if background else ''}", "bold")
+        command = [sys.executable, "-P", "-m", "trimtab_cli", *arguments]
+        return subprocess.Popen(command, stdout=sys.stdout)
