@@ -1,5 +1,6 @@
 """Trimtab's own API: advice, and the record of plans."""
 
+import asyncio
 import math
 
 from trimtab._shared.names import check_identifier, full_name
@@ -9,6 +10,7 @@ from trimtab_brain.advice.histories import Histories
 from trimtab_brain.advice.history import observe
 from trimtab_brain.collector import Collector
 from trimtab_brain.dlrover.plans import Plans
+from trimtab_brain.dlrover.similarity import recurring_name
 from trimtab_protos.trimtab.brain import v1 as api
 
 _MAX_ADVICE = 100
@@ -31,11 +33,8 @@ class AdvisorApi(api.AdvisorBase):
             # Events take a moment, and the run that has just ended must count.
             latest = await self._collector.latest_runs(job)
         except NotFoundError as error:
-            history = await self._histories.get(job)
-            if runs := history.runs_of(""):
-                return advise(job, runs, caps, history.best)
-            if history.best and not history.runs:
-                return advise(job, [], caps, history.best)
+            if advice := await self._advise_untracked(job, caps):
+                return advice
             raise NotFoundError(f"no history to advise from: {error}") from None
         except UnavailableError:
             history = await self._histories.get(job)
@@ -56,12 +55,24 @@ class AdvisorApi(api.AdvisorBase):
             reply.advice.append(advise(job, history.runs_of(), self._caps))
             for role in reply.advice[-1].roles:
                 role.evidence = []
+            # A page of long histories is slow enough to hold up reports.
+            await asyncio.sleep(0)
         return reply
 
     async def list_plans(self, message: api.ListPlansRequest) -> api.ListPlansReply:
         run_id = check_identifier(message.run_id, "run_id")
         plans = await self._plans.latest(run_id, _within(message.limit, _MAX_PLANS))
         return api.ListPlansReply(plans=plans)
+
+    async def _advise_untracked(self, job: str, caps: api.Caps) -> api.Advice | None:
+        """For a job that only DLRover's reports or a search tell of."""
+        for name in dict.fromkeys([job, recurring_name(*job.split("/"))]):
+            history = await self._histories.get(name)
+            # Runs that the collector once reported belong to a job that has just been deleted.
+            runs = history.runs_of("")
+            if runs or (history.best and not history.runs):
+                return advise(name, runs, caps, history.best)
+        return None
 
 
 def _checked(caps: api.Caps) -> api.Caps:

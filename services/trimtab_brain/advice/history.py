@@ -112,7 +112,8 @@ class History:
     def runs_of(self, job_uid: str | None = None) -> list[Observation]:
         """Leaves out deleted namesakes, whose events may be late. None means the newest job."""
         if job_uid is None:
-            job_uid = max(self.runs, key=lambda run: run.started).job_uid if self.runs else ""
+            starts = [(run.started, run.job_uid) for run in self.runs if run.job_uid]
+            _, job_uid = max(starts, default=(0, ""))
         return [run for run in self.runs if run.job_uid in ("", job_uid)]
 
     def _outlived_deletion(self, run: Observation) -> bool:

@@ -12,13 +12,16 @@ MIB = 2**20
 REMEMBERED_RUNS = 200
 
 _FLOOR = 256 * MIB
+# Whatever was reported, the answer must fit 64 bits.
+_MOST = 2**62
 _BASE_MARGIN = 0.1
 # Both are divided by the number of finished runs. The fixed part is for small jobs, whose peaks
 # jump by a library's or a buffer's size rather than by a share of their own.
 _THIN_MARGIN = 0.2
-_THIN_HEADROOM = 192 * MIB
+_THIN_HEADROOM = 256 * MIB
 # Times the interquartile range of the recent peaks, as a share of the upper quartile.
 _SPREAD_MARGIN = 0.25
+_THIN_RUNS = 5
 _RECENT_RUNS = 20
 _OOM_FACTOR = 2.0
 # A spike is a peak this many times the median of the runs on either side of it.
@@ -98,7 +101,7 @@ def size_memory(history: Sequence[Peak]) -> Size:
     if amount < _FLOOR:
         amount = _FLOOR
         reasons[-1] = f"raised to {format_bytes(_FLOOR)}, the least that is advised"
-    return Size(math.ceil(amount / MIB) * MIB, reasons)
+    return Size(math.ceil(min(amount, _MOST) / MIB) * MIB, reasons)
 
 
 def size_cpu(busy_cores: Sequence[float]) -> Size:
@@ -212,13 +215,9 @@ def _quantile(ordered: Sequence[float], share: float) -> float:
 
 def _explain_margin(added: float, finished_runs: int, spread: float) -> str:
     causes = []
-    if finished_runs < 5:
-        causes.append(
-            ("no run has", "only 1 run has", f"only {finished_runs} runs have")[
-                min(finished_runs, 2)
-            ]
-            + " finished"
-        )
+    if finished_runs < _THIN_RUNS:
+        few = {0: "no run has", 1: "only 1 run has"}
+        causes.append(f"{few.get(finished_runs, f'only {finished_runs} runs have')} finished")
     if spread >= 0.1:
         causes.append(f"peaks vary by {spread:.0%}")
     because = f", wide because {' and '.join(causes)}" if causes else ""

@@ -13,8 +13,8 @@ from trimtab_brain.dlrover.model import COMPLETED, PS, WORKER, Job
 
 # What schedulers append: a date with or without a time, a long serial number, or "run 12".
 _STAMP = re.compile(
-    r"(?:[-_.](?:\d{4}[-_.]\d\d[-_.]\d\d(?:[-_.Tt]\d\d){0,3}|\d{8}[Tt]\d{4,6}|\d{6,}"
-    r"(?:[-_.]\d{2,6})?|run[-_.]?\d+))+\Z"
+    r"[-_.](?:\d{4}[-_.]\d\d[-_.]\d\d(?:[-_.Tt]\d\d){0,3}|\d{8}[Tt]\d{4,6}|\d{6,}"
+    r"(?:[-_.]\d{2,6})?|run[-_.]?\d+)\Z"
 )
 _OPERATOR_SUFFIX = "-edljob"
 _CLOSE_MODEL = 1.15
@@ -41,7 +41,10 @@ def recurring_name(namespace: str, name: str) -> str:
         full_name(f"{namespace or DEFAULT_NAMESPACE}/{name}")
     except InvalidInputError:
         return ""
-    return f"{namespace or DEFAULT_NAMESPACE}/{_STAMP.sub('', name) or name}"
+    # One stamp at a time: a pattern that repeated would backtrack without end.
+    while (stamp := _STAMP.search(name)) and name[: stamp.start()].strip():
+        name = name[: stamp.start()].rstrip()
+    return f"{namespace or DEFAULT_NAMESPACE}/{name}"
 
 
 def name_from_pods(pod_prefix: str, name: str, namespace: str, user: str) -> str:
