@@ -9,6 +9,7 @@ from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_cli.commands import (
     advise,
     delete,
+    demo,
     events,
     experiments,
     jobs,
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (services, run, jobs, trace, advise, experiments, load, events, delete):
+for module in (demo, services, run, jobs, trace, advise, experiments, load, events, delete):
     app.add_typer(module.app)
 
 

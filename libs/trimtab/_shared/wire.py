@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import betterproto2
 from grpclib import Status
 from grpclib.config import Configuration
 from grpclib.encoding.base import CodecBase
 
 from trimtab import errors
+from trimtab._shared.messages import native
 
 STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
     errors.InvalidInputError: Status.INVALID_ARGUMENT,
@@ -39,6 +41,9 @@ class Codec(CodecBase):
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         try:
+            if issubclass(message_type, betterproto2.Message):
+                # betterproto reads a message that was cut short as if it were whole.
+                native(message_type).FromString(data)
             return message_type.FromString(data)
         except Exception as error:  # betterproto raises whatever its parser stumbles on
             raise errors.InvalidInputError(f"not a valid {message_type.__name__}") from error

@@ -16,7 +16,7 @@ from torch.distributed.algorithms.join import Join
 from torch.nn.parallel import DistributedDataParallel
 
 from trimtab._torch.collectives import begin, no_nested_spans
-from trimtab._torch.wrapping import bookkeeping, wrapper
+from trimtab._torch.wrapping import bookkeeping, uncompiled, wrapper
 
 # Takes its state and a bucket of gradients, and returns a future of the reduced bucket.
 _Hook = Callable[[Any, Any], Any]
@@ -100,8 +100,8 @@ def _wrap_join() -> None:
     @wrapper
     def notify_join_context(joinable: Any) -> Any:
         work = original(joinable)
-        if not is_compiling() and (exchange := _exchanges.get(joinable)):
-            exchange.counting_ranks = None if joinable._divide_by_initial_world_size else work
+        if not is_compiling():
+            _note_counting(joinable, work)
         return work
 
     Join.notify_join_context = staticmethod(notify_join_context)
@@ -118,16 +118,23 @@ def _ensure_hook(ddp: Any) -> None:
             exchange.is_ours = True
 
 
+@bookkeeping
+def _note_counting(joinable: Any, work: Any) -> None:
+    if exchange := _exchanges.get(joinable):
+        is_counting = work is not None and not joinable._divide_by_initial_world_size
+        exchange.counting_ranks = work if is_counting else None
+
+
 def _reduces_in_python(ddp: Any) -> bool:
     return bool(getattr(ddp, "_use_python_reducer", False))
 
 
-@bookkeeping
+@uncompiled
 def _run_exchange(exchange: _Exchange, bucket: Any) -> Any:
     return _timed(exchange.hook, exchange.state, bucket, exchange.group)
 
 
-@bookkeeping
+@uncompiled
 def _timed(hook: _Hook, state: Any, bucket: Any, group: Any) -> Any:
     span = begin(_SPAN_NAME, (bucket.buffer(), group))
     with no_nested_spans():

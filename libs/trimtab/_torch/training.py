@@ -14,7 +14,7 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from trimtab._torch.wrapping import bookkeeping, training_job, wrapper
+from trimtab._torch.wrapping import bookkeeping, training_job, uncompiled, wrapper
 from trimtab._trainer import recorder as spans
 from trimtab._trainer.job import Job, current_job
 from trimtab._trainer.recorder import OFF, Step
@@ -100,7 +100,7 @@ def _wrap_save() -> None:
     original = torch.save
 
     @functools.wraps(original)
-    @bookkeeping
+    @uncompiled
     def save(*args: Any, **kwargs: Any) -> Any:
         job = current_job()
         with job.checkpoint() if job else OFF:
@@ -117,11 +117,11 @@ def _begin_pass(label: spans.Label, module: Any) -> Any:
     job = training_job()
     if job is None:
         return None
-    _state.in_pass = True
     if module is None or torch.is_grad_enabled():
         _begin_step(job)
     span = job._recorder.compute_span(label) if job._recorder.forward_on else OFF
     span.__enter__()
+    _state.in_pass = True
     return span
 
 

@@ -1,13 +1,19 @@
 """What all the wrappers share: the job, and keeping out of torch.compile's way."""
 
+import functools
+import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
 from trimtab._trainer.job import Job, current_job, init
 
+log = logging.getLogger("trimtab")
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -32,7 +38,26 @@ def never_compiled(*, nor_its_callees: bool) -> Callable[[_Function], _Function]
 
 
 wrapper = never_compiled(nor_its_callees=False)
-bookkeeping = never_compiled(nor_its_callees=True)
+uncompiled = never_compiled(nor_its_callees=True)
+
+
+def bookkeeping(function: Callable[_P, _T]) -> Callable[_P, _T | None]:
+    """Our own work. It leans on PyTorch's internals, and if they change, training must go on."""
+    has_failed = False
+
+    @functools.wraps(function)
+    @uncompiled
+    def guarded(*args: _P.args, **kwargs: _P.kwargs) -> _T | None:
+        nonlocal has_failed
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            if not has_failed:
+                log.warning("trimtab: a span was not recorded, and more may not be: %r", error)
+            has_failed = True
+            return None
+
+    return guarded
 
 
 def training_job() -> Job | None:

@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command(epilog="Example: trimtab demo")
 def demo(as_json: JsonOption = False) -> None:
-    """Track, trace, size and tune a small training job, in about a minute."""
+    """Track, trace, size and tune a small training job."""
     from trimtab_cli.demo.tour import Tour
 
     with connect() as client, redirect_stdout(sys.stderr if as_json else sys.stdout):

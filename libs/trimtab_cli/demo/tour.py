@@ -85,9 +85,7 @@ class Tour:
         totals: dict[str, list[int]] = {}
         for span in self._client.spans(JOB):
             totals.setdefault(span.name, []).append(span.duration_ns)
-        say(
-            f"\n{counted(counts[-1].spans, 'span')} arrived, and none in the steps since. On average:"
-        )
+        say(f"\n{counted(counts[-1].spans, 'span')} arrived, and none since. On average:")
         for name, durations in totals.items():
             say(f"  {name:<16}{sum(durations) / len(durations) / 1e6:6.2f} ms")
         say("\nNow the job finishes:")
@@ -99,7 +97,7 @@ class Tour:
             *("--param", "batch=32,64,128,256,512,1024", "--param", "dtype=float32,float64"),
             *("--maximize", "samples_per_s", "--limit", "accuracy>=0.9"),
             *("--baseline", "batch=64,dtype=float64", "--trials", str(_TRIALS)),
-            *("--parallel", "2", "--confirm", "1"),
+            *("--parallel", "2"),
             *("--", *_TRAIN, "--batch={batch}", "--dtype={dtype}"),
         )
 

@@ -1,0 +1,33 @@
+import json
+
+import pytest
+
+from tests.support.stack import Stack
+
+
+@pytest.mark.timeout(900)
+def test_the_demo_shows_all_five_steps_and_its_results_outlive_a_restart(tmp_path):
+    with Stack(tmp_path) as own:
+        demo = own.cli("demo", "--json")
+        result = json.loads(demo.stdout)
+        for shown in ("Applied by ranks 0-1", "Best: batch=", "experiment.finished", "try next"):
+            assert shown in demo.stderr
+        progress = result["job"]["run"]["progress"]
+        assert (result["job"]["state"], progress["ranks"]) == ("succeeded", 2)
+        assert min(progress["steps"], progress["spans"], result["advice"]["memory_bytes"]) > 0
+
+        def stored():
+            advice = own.json("advise", "demo/spirals")
+            experiment = own.json("get", "experiment", result["experiment"])
+            return (
+                own.json("jobs"),
+                advice["memory_bytes"],
+                experiment["best"],
+                experiment["trials"],
+            )
+
+        before = stored()
+        assert before[2]["metrics"]["accuracy"] >= 0.9
+        own.down()
+        own.up()
+        assert stored() == before

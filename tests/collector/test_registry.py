@@ -1,0 +1,156 @@
+"""The collector's API with awkward sequences: repeats, restarts, silence and bad reports."""
+
+import asyncio
+import uuid
+
+import pytest
+
+from tests.support.stack import Stack
+from tests.support.waiting import eventually
+from trimtab import AsyncClient
+from trimtab._shared.discovery import COLLECTOR, split_address
+from trimtab._shared.link import Link
+from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_protos.trimtab.collector import v1 as api
+
+
+class Run:
+    """Plays the members of one run."""
+
+    def __init__(self, stack, job):
+        self.job, self.id = job, str(uuid.uuid4())
+        address = split_address(stack.address("metrics-collector"), "address")
+        self.link = Link(COLLECTOR, stack.token, address=address)
+        self.client = stack.client(client_type=AsyncClient)
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *exception):
+        self.link.close()
+        await self.client.close()
+
+    async def call(self, method, request):
+        with self.link.call(api.ReportsStub) as collector:
+            return await getattr(collector, method)(request)
+
+    async def join(self, *, restarts=0, age_seconds=0, **fields):
+        member = api.Member(**{"id": str(uuid.uuid4()), "owner": True, **fields})
+        await self.call(
+            "join", api.JoinRequest(self.job, self.id, member, [], restarts, age_seconds)
+        )
+        return member.id
+
+    async def report(self, member, sequence=1, **fields):
+        await self.call("report", api.ReportRequest(member, sequence, **fields))
+
+    async def leave(self, member, exit_code=0, oom_killed=False):
+        await self.call("leave", api.LeaveRequest(member, exit_code, oom_killed))
+
+    async def stored(self):
+        return (await self.client.job(self.job)).run
+
+    async def events(self):
+        found = self.client.events(
+            since_seconds=600, follow=False, event_type="job", subject=self.job
+        )
+        return [event["type"] async for event in found]
+
+
+@pytest.fixture
+async def run(stack, name):
+    async with Run(stack, name) as playing:
+        yield playing
+
+
+async def test_many_members_at_once_make_one_run_that_starts_and_ends_once(run):
+    members = await asyncio.gather(*(run.join(rank=rank) for rank in range(40)))
+    await run.join(id=members[0], rank=0)
+    await asyncio.gather(*map(run.leave, members[1:]))
+    assert (await run.stored()).state == "running"
+    await asyncio.gather(run.leave(members[0]), run.leave(members[0]))
+    await run.join(id=members[0], rank=0)
+    stored = await run.stored()
+    assert (stored.state, stored.attempt, stored.progress.ranks) == ("succeeded", 1, 40)
+    await run.client.delete_job(run.job)
+
+    async def all_announced():
+        return await run.events() == ["job.started", "job.ended", "job.deleted"]
+
+    await eventually(all_announced)
+    with pytest.raises(NotFoundError):
+        await run.report(members[0])
+
+
+async def test_a_repeated_or_late_report_changes_nothing(run):
+    member = await run.join(rank=0)
+    for sequence in (1, 2, 2, 1):
+        batch = api.Batch(steps=api.Steps([sequence], [0], [5]))
+        await run.report(member, sequence, batch=batch, counters=api.Counters(steps=sequence))
+    assert [step.number async for step in run.client.steps(run.job)] == [1, 2]
+    assert (await run.stored()).progress.steps == 2
+
+
+async def test_usage_goes_by_role_and_the_outcome_shows_the_cause(run):
+    keep_open = await run.join()
+    for role, peak in (("worker", 5), ("worker", 7), ("ps", 9)):
+        member = await run.join(role=role)
+        await run.report(member, usage=api.Usage(seconds=2, cpu_seconds=1, memory_peak_bytes=peak))
+        await run.leave(member, 137 if role == "ps" else 1, oom_killed=role == "ps")
+    await run.leave(keep_open)
+    stored = await run.stored()
+    assert (stored.state, stored.exit_code) == ("oom_killed", 137)
+    assert [(u.role, u.count, u.memory_peak_bytes, u.oom_killed) for u in stored.usage] == [
+        ("ps", 1, 9, True),
+        ("worker", 2, 7, False),
+    ]
+
+
+async def test_ranks_that_torchrun_restarts_begin_an_attempt_that_their_launcher_ends(run):
+    launcher = await run.join()
+    for restarts in (0, 1):
+        await asyncio.gather(*(run.join(rank=n, owner=False, restarts=restarts) for n in range(3)))
+    await run.leave(launcher)
+    stored = await run.stored()
+    assert (stored.attempt, stored.state) == (2, "succeeded")
+    assert [member.state for member in await run.client.members(run.id)] == ["succeeded"] * 4
+
+
+async def test_a_run_that_reports_late_does_not_displace_a_later_one(stack, run):
+    await run.join()
+    async with Run(stack, run.job) as earlier:
+        await earlier.join(age_seconds=600)
+    assert [each.id for each in await run.client.runs(run.job)] == [run.id, earlier.id]
+    assert (await run.stored()).id == run.id
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [
+        ({"usage": api.Usage(cpu_seconds=float("nan"))}, "usage.cpu_seconds"),
+        ({"counters": api.Counters(spans=2**63 - 1)}, "counters.spans"),
+        ({"batch": api.Batch(steps=api.Steps([1, 2], [1], [1]))}, "batch.steps"),
+        ({"batch": api.Batch(spans=api.Spans([], [0], [1], [1], [1], [1]))}, "batch.spans.label"),
+    ],
+)
+async def test_a_report_that_could_not_be_read_back_is_refused(run, fields, named):
+    with pytest.raises(InvalidInputError, match=named):
+        await run.report(await run.join(), **fields)
+
+
+async def test_a_silent_run_is_lost_until_it_speaks_and_a_long_one_publishes_usage(tmp_path):
+    settings = {"TRIMTAB_LOST_AFTER_SECONDS": "5", "TRIMTAB_USAGE_EVENT_SECONDS": "1"}
+    with Stack(tmp_path, **settings) as own:
+        async with Run(own, "a/quiet") as run:
+            member = await run.join()
+            await run.report(member, usage=api.Usage(seconds=1))
+
+            async def has_ended():
+                return "job.ended" in await run.events()
+
+            await eventually(has_ended)
+            assert (await run.stored()).state == "lost"
+            assert (await run.events()).count("job.usage") > 1
+            await run.report(member, 2)
+            stored = await run.stored()
+            assert (stored.state, stored.attempt, stored.ended_at) == ("running", 1, None)

@@ -1,0 +1,64 @@
+import asyncio
+
+import pytest
+
+from trimtab.errors import InvalidInputError, WrongStateError
+from trimtab_runtime.group_commit import GroupCommit
+from trimtab_runtime.store import Edit, Index
+
+
+async def test_writes_that_arrive_during_a_commit_share_the_next():
+    groups, first_begun, release = [], asyncio.Event(), asyncio.Event()
+
+    async def commit(writes):
+        groups.append(writes)
+        first_begun.set()
+        await release.wait()
+        return [ValueError(write) if write == 2 else -write for write in writes]
+
+    commits = GroupCommit(commit)
+    calls = [asyncio.create_task(commits.submit(0))]
+    await first_begun.wait()
+    calls += [asyncio.create_task(commits.submit(write)) for write in (1, 2, 3)]
+    release.set()
+    outcomes = await asyncio.gather(*calls, return_exceptions=True)
+    assert groups == [[0], [1, 2, 3]]
+    assert list(map(repr, outcomes)) == ["0", "-1", "ValueError(2)", "-3"]
+
+
+async def test_a_bad_write_or_a_duplicate_affects_only_its_own_caller(open_store):
+    things = open_store().collection("things")
+    documents = [{"_id": 1}, {"_id": 1}, {"_id": 2, "size": 2**64}, {"_id": 3}]
+    outcomes = await asyncio.gather(*map(things.insert, documents), return_exceptions=True)
+    assert isinstance(outcomes.pop(2), InvalidInputError)
+    assert outcomes == [True, False, True]
+    assert await things.find({}) == [{"_id": 1, "format": 1}, {"_id": 3, "format": 1}]
+
+
+async def test_concurrent_edits_from_two_replicas_lose_nothing(open_store):
+    replicas = [open_store().collection("things") for _ in range(2)]
+
+    async def count_up(stored):
+        return Edit({"count": stored["count"] + 1 if stored else 1})
+
+    await asyncio.gather(*(things.edit("one", count_up) for things in replicas for _ in range(20)))
+    assert (await replicas[0].find_one({"_id": "one"}))["count"] == 40
+
+
+async def test_migrations_run_at_start_and_an_older_version_refuses_the_result(open_store):
+    old = open_store()
+    things = old.collection("things", indexes=[Index([("at", 1)], expire_seconds=100)])
+    await old.prepare()
+    await things.insert({"_id": 1, "mib": 2})
+
+    def to_bytes(document):
+        return {"_id": document["_id"], "bytes": document["mib"] * 2**20}
+
+    for _ in range(2):
+        new = open_store()
+        shorter = Index([("at", 1)], expire_seconds=50)
+        things = new.collection("things", indexes=[shorter], migrations=[to_bytes])
+        await new.prepare()
+        assert await things.find({}) == [{"_id": 1, "bytes": 2**21, "format": 2}]
+    with pytest.raises(WrongStateError, match="upgrade Trimtab"):
+        await old.prepare()
