@@ -87,6 +87,14 @@ def test_a_recurring_name_is_similar_within_its_namespace(wire, client, name):
     assert wire.job(f"other-{name}-20261224").report(type="ps").plan(CREATE) == COLD
 
 
+def test_a_crowd_of_newer_runs_does_not_hide_a_completed_one(wire, name):
+    complete(wire.job(name))
+    for _ in range(25):
+        wire.job(name).end()
+        wire.job(name).sample(worker=[(1, GIB)])
+    assert wire.job(name).report(type="ps").plan(CREATE)["worker"] == LEARNED["worker"]
+
+
 def test_a_workflow_is_similar_and_its_same_step_comes_first(wire):
     workflow = unique()
 

@@ -18,8 +18,6 @@ from trimtab_brain.dlrover.requests import merge_nodes, stated_nodes, stated_sam
 from trimtab_protos import brain
 from trimtab_protos.trimtab.brain import v1 as api
 
-# How many related records are read. It bounds the cost of a request, however many are stored.
-_CANDIDATES = 30
 _MAX_LOOKBACK_HOURS = 100 * 365 * 24
 
 
@@ -87,7 +85,7 @@ class Planner:
         since = record.stored.get("created_at", datetime.now(UTC)) - lookback
 
         async def related(sources: Sequence[str], keys: Sequence[str]) -> list[Record]:
-            found = await self._records.related(sources, keys, since, _CANDIDATES) if keys else []
+            found = await self._records.related(sources, keys, since) if keys else []
             return [other for other in found if other.id != record.id]
 
         step = _workflow_step(record)

@@ -1,20 +1,25 @@
 """A document for each of DLRover's uuids, which are also the collector's run ids."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
+from trimtab_brain.advice.history import SUCCEEDED
 from trimtab_brain.dlrover.model import KEPT_SAMPLES, WORKER
 from trimtab_brain.dlrover.record import NAME_SOURCES, Record, collected_fields
 from trimtab_brain.dlrover.reports import Change
 from trimtab_protos.trimtab.brain.v1 import MetricsPersisted
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event
-from trimtab_runtime.store import Document, Index, Query, Store
+from trimtab_runtime.store import Document, Index, Store
 
 _NEWEST_FIRST = [("created_at", -1)]
 _KEPT_OOM_PODS = 256
+# These bound the cost of a request, however many records are stored.
+_RELATED_COMPLETED = 20
+_RELATED_OTHERS = 10
 # Of a job's reported optimizations, a reply holds the latest that fit in this.
 _SHOWN_OPTIMIZATION_BYTES = 2**20
 
@@ -24,7 +29,8 @@ class Records:
         expiring = Index([("changed_on", 1)], expire_seconds=retention.total_seconds())
         by_kin = [
             Index(
-                [(f"kin.{source}", 1), *_NEWEST_FIRST], where={f"kin.{source}": {"$exists": True}}
+                [(f"kin.{source}", 1), ("completed", 1), *_NEWEST_FIRST],
+                where={f"kin.{source}": {"$exists": True}, "has_usage": True},
             )
             for source in (*NAME_SOURCES, "workflow", "model")
         ]
@@ -92,7 +98,8 @@ class Records:
     async def note_run(self, run: Run) -> None:
         """Keep what the collector says of a run, unless something later is here already."""
         is_news = [{"collected_revision": {"$lt": run.revision}}, {"job_uid": {"$ne": run.job_uid}}]
-        await self._upsert(run.id, {}, datetime.now(UTC))
+        reached = {"has_usage": bool(run.usage), "completed": run.state == SUCCEEDED}
+        await self._upsert(run.id, {"$max": reached}, datetime.now(UTC))
         await self._records.update({"_id": run.id, "$or": is_news}, {"$set": collected_fields(run)})
 
     async def note_plan(self, run_id: str, memory: dict[str, int], killed: Sequence[str]) -> None:
@@ -107,16 +114,23 @@ class Records:
         await self._upsert(run_id, update, datetime.now(UTC))
 
     async def related(
-        self, sources: Sequence[str], keys: Sequence[str], since: datetime, limit: int
+        self, sources: Sequence[str], keys: Sequence[str], since: datetime
     ) -> list[Record]:
-        """The newest records that have usage, and one of the keys from one of the sources."""
-        rest: Query = {"created_at": {"$gte": since}}
-        page = await self._records.find(
-            {"$or": [{f"kin.{source}": {"$in": list(keys)}, **rest} for source in sources]},
-            sort=_NEWEST_FIRST,
-            limit=limit,
+        """Records that have usage, and one of the keys from one of the sources; newest first.
+
+        Completed runs are sought apart, so that a crowd of running ones cannot hide them.
+        """
+
+        async def newest(completed: bool, limit: int) -> list[Document]:
+            rest = {"has_usage": True, "completed": completed, "created_at": {"$gte": since}}
+            query = {"$or": [{f"kin.{source}": {"$in": list(keys)}, **rest} for source in sources]}
+            return await self._records.find(query, sort=_NEWEST_FIRST, limit=limit)
+
+        pages = await asyncio.gather(
+            newest(True, _RELATED_COMPLETED), newest(False, _RELATED_OTHERS)
         )
-        return [Record(each) for each in page if each.get("samples") or each.get("collected")]
+        found = {stored["_id"]: stored for page in pages for stored in page}.values()
+        return list(map(Record, sorted(found, key=lambda each: each["created_at"], reverse=True)))
 
     async def optimizations(self, run_id: str) -> list[bytes]:
         """Oldest first."""
@@ -139,7 +153,7 @@ class Records:
     async def _upsert(self, run_id: str, update: Document, now: datetime) -> None:
         # Only the day, so that a stream of reports leaves the index alone.
         today = now.replace(hour=0, minute=0, second=0, microsecond=0)
-        update["$max"] = {**update.get("$max", {}), "changed_on": today}
+        update["$max"] = {"completed": False, **update.get("$max", {}), "changed_on": today}
         update["$setOnInsert"] = {"created_at": now}
         # It fails only if another replica made the record at the same moment.
         while not await self._records.update({"_id": run_id}, update, upsert=True):

@@ -12,7 +12,7 @@ from typing import Any
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import MAX_NAME_BYTES, check_identifier
 from trimtab.errors import InvalidInputError, LimitExceededError
-from trimtab_brain.dlrover.model import PS, WORKER, parse_pod_name
+from trimtab_brain.dlrover.model import COMPLETED, PS, WORKER, parse_pod_name
 from trimtab_brain.dlrover.samples import pack_pod, pack_sample
 from trimtab_brain.dlrover.similarity import ModelShape, model_key, name_from_pods, recurring_name
 from trimtab_protos.brain import MetricsType
@@ -70,6 +70,7 @@ def _text(report: NativeMessage, kind: str, change: Change) -> None:
 
 def _exit_reason(report: NativeMessage, kind: str, change: Change) -> None:
     _text(report, kind, change)
+    change.at_least["completed"] = report.job_exit_reason == COMPLETED
     change.at_most["ended_at"] = datetime.now(UTC)
 
 
@@ -140,6 +141,7 @@ def _runtime(report: NativeMessage, kind: str, change: Change) -> None:
             if role == PS:
                 change.replace["ps_prefix"] = prefix
     change.sample = pack_sample(runtime.global_step, runtime.time_stamp, runtime.speed, packed)
+    change.at_least["has_usage"] = bool(used)
     for role, (cpus, memories) in used.items():
         change.at_least[f"peaks.{role}.cpu"] = max(cpus)
         change.at_least[f"peaks.{role}.memory"] = max(memories)
