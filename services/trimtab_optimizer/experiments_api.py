@@ -22,7 +22,7 @@ from trimtab_optimizer.morphling.manifest import read_manifests
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
-_TRIALS_PER_PAGE = 500
+_TRIALS_PER_PAGE = 100
 _WAIT_SECONDS = 1.0
 _LOG_POLL_SECONDS = 0.3
 

@@ -15,7 +15,7 @@ from trimtab._shared.terms import parse_limit, parse_parameter
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_protos.trimtab.optimizer import v1 as api
 
-_TRIALS_PER_PAGE = 500
+_TRIALS_PER_PAGE = 100
 # How long `watch_experiment` waits for a service that has gone away.
 _PATIENCE_SECONDS = 120.0
 _RETRY_SECONDS = 0.3

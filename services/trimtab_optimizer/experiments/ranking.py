@@ -13,8 +13,8 @@ _HOLDS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.
 _LEADERS = 3
 # When leaders keep falling back, no more than this many are measured again.
 _MOST_CONFIRMED = 8
-# Student's t for one side at 95%, by degrees of freedom. It is 1.8 or less from 11 up.
-_T = (6.31, 2.92, 2.35, 2.13, 2.02, 1.94, 1.89, 1.86, 1.83, 1.81, 1.8)
+# Student's t at 95%, by degrees of freedom; the last stands for all further ones.
+_T = (12.71, 4.3, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.2)
 
 
 def assess(spec: ExperimentSpec, trial: Trial) -> None:
@@ -98,11 +98,12 @@ def gain_of(spec: ExperimentSpec, best: Trial, baseline: Trial) -> Gain | None:
         gain.message = f"the baseline breaks {', '.join(baseline.broken_limits)} ({figures})"
     elif difference <= 0:
         gain.message = "no gain: nothing beat the baseline"
-    elif difference <= _noise(metric, best, baseline):
+    elif not _is_beyond_noise(spec, best, baseline):
         gain.message = f"no gain: the difference from the baseline is within the noise ({figures})"
     else:
         size = "better" if gain.share is None else f"{100 * share:.1f}% better"
-        gain.verdict, gain.message = "gain", f"{size} than the baseline ({figures})"
+        once = ", each measured once" if len(best.runs) == len(baseline.runs) == 1 else ""
+        gain.verdict, gain.message = "gain", f"{size} than the baseline ({figures}{once})"
     return gain
 
 
@@ -117,15 +118,16 @@ def _needs_a_run(spec: ExperimentSpec, trial: Trial) -> bool:
     return trial.planned_runs < spec.repeats + (spec.confirmations or 0)
 
 
-def _noise(metric: str, *pair: Trial) -> float:
-    """The largest difference that chance explains, by Welch's test. 0 without a spread."""
-    parts = [
-        (trial.spread[metric] ** 2 / len(trial.runs), len(trial.runs) - 1)
-        for trial in pair
-        if metric in trial.spread
-    ]
-    variance = sum(part for part, _ in parts)
-    if not variance:
-        return 0.0
-    freedom = 1 / sum((part / variance) ** 2 / degrees for part, degrees in parts)
-    return _T[min(max(int(freedom + 1e-9), 1), len(_T)) - 1] * math.sqrt(variance)
+def _is_beyond_noise(spec: ExperimentSpec, best: Trial, baseline: Trial) -> bool:
+    """By Student's test. True if there is no spread to judge by."""
+    objective = spec.objectives[0]
+    freedom = len(best.runs) + len(baseline.runs) - 2
+    if not freedom:
+        return True
+    squares = (t.spread.get(objective.metric, 0) ** 2 * (len(t.runs) - 1) for t in (best, baseline))
+    # The runs that made it a leader are lucky ones, so only later ones count where it has any.
+    runs = best.runs[spec.repeats :] or best.runs
+    mean = statistics.mean(run.metrics[objective.metric] for run in runs)
+    difference = (mean - baseline.metrics[objective.metric]) * (1 if objective.maximize else -1)
+    error = math.sqrt(sum(squares) / freedom * (1 / len(runs) + 1 / len(baseline.runs)))
+    return difference > _T[min(freedom, len(_T)) - 1] * error

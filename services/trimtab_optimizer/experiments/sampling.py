@@ -86,7 +86,9 @@ class Sampling:
         state, values, constraints = found
         if self._spec.algorithm != BAYESIAN:
             is_usable = state == TrialState.COMPLETE and not trial.broken_limits
-            constraints = {"unusable": 0.0 if is_usable else 1.0}
+            constraints = (
+                {"unusable": float(not is_usable)} if self._spec.algorithm == "tpe" else {}
+            )
             if self._worst and (
                 values is None or (not is_usable and self._spec.algorithm != "tpe")
             ):

@@ -646,7 +646,7 @@ class GetExperimentRequest(betterproto2.Message):
 
     after_trial: "int" = betterproto2.field(2, betterproto2.TYPE_INT32)
     """
-    The reply has up to 500 trials with numbers above this.
+    The reply has up to 100 trials with numbers above this.
     """
 
     known_revision: "int" = betterproto2.field(3, betterproto2.TYPE_INT64)

@@ -1,0 +1,183 @@
+"""Whole searches with no process and no store: a function stands for the trial."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from trimtab._shared.terms import parse_limit, parse_parameter
+from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine.plan import Ending
+from trimtab_optimizer.experiments import warm_start
+from trimtab_optimizer.experiments.search_plan import SearchPlan
+from trimtab_optimizer.experiments.spec import ALGORITHMS, completed
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+
+def experiment_of(params, name="a/b", maximize=("y",), minimize=(), limits=(), **fields):
+    spec = api.ExperimentSpec(
+        parameters=[parse_parameter(key, text) for key, text in params.items()],
+        objectives=[api.Objective(m, True) for m in maximize] + [*map(api.Objective, minimize)],
+        limits=[parse_limit(text, "") for text in limits],
+        **{"seed": 1, **fields},
+    )
+    return api.Experiment(name=name, uid=name, kind="Tune", spec=completed(spec, {}))
+
+
+async def search(experiment, measure, *, earlier=(), restart_at=None):
+    """Keeps `parallel` trials under way. `measure` returns the metrics, or None for a failure."""
+
+    async def history_for(_):
+        chosen = warm_start.choose(experiment, earlier)
+        return [warm_start.as_history(experiment.spec, other, other.trials) for other in chosen]
+
+    plan, trials, running = SearchPlan(api.Caller(), history_for), [], []
+    while True:
+        if len(trials) == restart_at:
+            plan = SearchPlan(api.Caller(), history_for)
+        has_room = len(running) < experiment.spec.parallel
+        if has_room and (trial := await plan.next_trial(experiment, trials)):
+            trials[trial.number - 1 : trial.number] = [trial]
+            running.append(trial)
+            continue
+        if not running:
+            break
+        trial = running.pop(0)
+        trial = trials[trial.number - 1] = replace(trial, runs=list(trial.runs))
+        ending = Ending("succeeded", "", "")
+        while ending.state == "succeeded" and len(trial.runs) < trial.planned_runs:
+            if (metrics := measure(**trial.values)) is None:
+                ending = Ending("failed", "Error", "it broke")
+            else:
+                trial.runs.append(api.Measurement(metrics))
+                plan.assess(experiment, trial)
+        states.end(trial, ending)
+    plan.summarize(experiment, trials)
+    states.end(experiment, plan.ending(experiment, trials))
+    experiment.trials = trials
+    experiment.counts = api.TrialCounts(succeeded=sum(t.state == "succeeded" for t in trials))
+    return experiment
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+async def test_every_algorithm_spends_a_space_in_parallel_without_a_repeat(algorithm):
+    params = {"x": "0.1..0.4:0.1", "size": "1Gi,512Mi", "mode": "a,b", "fixed": "z"}
+    experiment = experiment_of(params, algorithm=algorithm, max_trials=50, parallel=3)
+
+    def measure(x, size, mode, fixed):
+        return None if mode == "b" else {"y": -float(x) - (size == "1Gi") - 1}
+
+    await search(experiment, measure, restart_at=7)
+    assert len({tuple(trial.values.values()) for trial in experiment.trials}) == 16
+    assert (len(experiment.trials), experiment.reason) == (16, "SpaceSpent")
+    assert experiment.best.values == {"x": "0.1", "size": "512Mi", "mode": "a", "fixed": "z"}
+
+
+@pytest.mark.parametrize("algorithm", ["BayesianOpt", "tpe", "cmaes"])
+async def test_a_learning_algorithm_closes_in_on_a_log_range(algorithm):
+    experiment = experiment_of(
+        {"rate": "1e-6..1:log", "share": "0.0..1.0"}, algorithm=algorithm, max_trials=40
+    )
+
+    def measure(rate, share):
+        ratio = float(rate) / 1e-3
+        return {"y": -max(ratio, 1 / ratio) - 5 * abs(float(share) - 0.3)}
+
+    await search(experiment, measure)
+    assert experiment.best.metrics["y"] > -2.5
+    assert all(len(trial.values["share"]) <= 12 for trial in experiment.trials)
+
+
+async def test_a_lucky_measurement_does_not_win():
+    lucky = [10.0]
+
+    def measure(x):
+        return {"y": lucky.pop() if x == "1" and lucky else float(x) + random.random() / 10}
+
+    experiment = await search(experiment_of({"x": "1..6"}, algorithm="grid"), measure)
+    assert experiment.best.values == {"x": "6"}
+    assert [len(trial.runs) for trial in experiment.trials] == [3, 1, 1, 1, 3, 3]
+    assert 0 < experiment.best.spread["y"] < 0.1
+
+
+async def test_a_leader_that_breaks_the_limit_or_fails_when_measured_again_is_passed_over():
+    seen = set()
+
+    def measure(x):
+        again = x in seen
+        seen.add(x)
+        if again and x == "6":
+            return None
+        return {"y": float(x), "ms": 99.0 if again and x in "45" else 1.0}
+
+    experiment = experiment_of({"x": "1..6"}, algorithm="grid", limits=["ms<=10"])
+    await search(experiment, measure)
+    assert experiment.best.values == {"x": "3"}
+    assert len(experiment.best.runs) > 1
+
+
+async def test_the_pareto_front_has_no_beaten_trial():
+    costs = {"1": 1, "2": 5, "3": 3, "4": 9}
+    experiment = experiment_of({"x": "1..4"}, minimize=["cost"])
+    await search(experiment, lambda x: {"y": float(x), "cost": costs[x]})
+    front = {t.values["x"] for t in experiment.trials if t.name in experiment.pareto_front}
+    assert front == {"1", "3", "4"}
+
+
+async def test_a_goal_ends_the_search():
+    experiment = experiment_of({"x": "1..50"}, algorithm="grid", goal=4)
+    await search(experiment, lambda x: {"y": float(x)})
+    assert (len(experiment.trials), experiment.reason) == (4, "GoalReached")
+
+
+@pytest.mark.parametrize(
+    ("baseline", "limit", "verdict", "words"),
+    [
+        ("2", "y<9", "gain", "100.0% better"),
+        ("4.0", "y<9", "no gain", "nothing beat"),
+        ("8", "y<8", "baseline unusable", "breaks y<8"),
+    ],
+)
+async def test_the_gain_over_the_baseline(baseline, limit, verdict, words):
+    experiment = experiment_of({"x": "1..4"}, baseline={"x": baseline}, limits=[limit])
+    await search(experiment, lambda x: {"y": float(x)})
+    assert experiment.gain.verdict == verdict
+    assert words in experiment.gain.message
+    assert len(experiment.trials) == (5 if baseline == "8" else 4)
+
+
+@pytest.mark.parametrize(("baseline", "expected"), [(100, range(15)), (85, range(180, 201))])
+async def test_a_gain_is_told_from_noise(baseline, expected):
+    rng, gains = random.Random(0), 0
+    for _ in range(200):
+        experiment = experiment_of({"x": "1..20"}, algorithm="grid", baseline={"x": "1"})
+        await search(experiment, lambda x: {"y": rng.gauss(baseline if x == "1" else 100, 3)})
+        gains += experiment.gain.verdict == "gain"
+    assert gains in expected
+
+
+async def test_nothing_meets_the_limit():
+    experiment = experiment_of({"x": "2..4"}, limits=["y<=1"])
+    await search(experiment, lambda x: {"y": float(x)})
+    assert (experiment.state, experiment.best) == ("failed", None)
+    assert "nothing meets the limit y<=1" in experiment.message
+    assert "y=2" in experiment.message
+
+
+async def test_a_related_search_starts_warm_and_an_unrelated_one_is_left_out():
+    params = {"memory": "1Gi,2Gi,4Gi,8Gi,16Gi", "threads": "1..16", "mode": "a,b,c"}
+
+    def model(scale):
+        def measure(memory, threads, mode, **_):
+            distance = abs(int(threads) - 11) + abs(int(memory[:-2]) - 4) + 4 * (mode != "c")
+            return {"y": scale / (1 + distance)}
+
+        return measure
+
+    first = await search(experiment_of(params, "a/first", max_trials=30), model(1))
+    apart = {"memory": "1Mi,2Mi", "threads": "100..104", "mode": "x,y"}
+    other = await search(experiment_of(apart, "a/other", max_trials=4), model(1))
+    wider = {**params, "threads": "1..24", "extra": "1,2"}
+    second = await search(experiment_of(wider, max_trials=5), model(70), earlier=[other, first])
+    assert [each.experiment for each in second.warm_start] == ["a/first"]
+    assert second.best.metrics["y"] >= 70 * first.best.metrics["y"]
