@@ -14,6 +14,7 @@ from trimtab_cli.commands import (
     experiments,
     jobs,
     load,
+    parse,
     run,
     services,
     trace,
@@ -26,7 +27,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, services, run, jobs, trace, advise, experiments, load, events, delete):
+for module in (demo, services, run, jobs, trace, advise, experiments, load, parse, events, delete):
     app.add_typer(module.app)
 
 

@@ -1,0 +1,70 @@
+"""`trimtab parse`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from trimtab.errors import InvalidInputError
+from trimtab_cli.output import JsonOption, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from trimtab_optimizer.parsers import Value
+
+app = typer.Typer()
+_MOST_BYTES = 256 * 2**20
+_POINTS_SHOWN = 5
+
+
+@app.command(
+    rich_help_panel="Experiments",
+    epilog="Example: sysbench cpu run | trimtab parse --parser sysbench -",
+)
+def parse(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The log; - for standard input.")],
+    name: Annotated[
+        str,
+        typer.Option(
+            "--parser",
+            metavar="NAME",
+            help="A tool's parser, such as fio, iperf3, stress, sysbench or time; "
+            "or regex:PATTERN, pairs:KEY or jsonl:KEY.",
+        ),
+    ],
+    as_json: JsonOption = False,
+) -> None:
+    """Read the result of a benchmark from its log. Needs no service."""
+    from trimtab_optimizer.parsers import find_parser
+
+    result = find_parser(name, "--parser")(_read(file))
+    if as_json:
+        print_json({"key": result.key, "value": result.value, "values": result.plain()})
+        return
+    say(f"{result.key} = {result.value:.12g}", "bold")
+    say()
+    print_table(("KEY", "VALUE"), ((key, _shown(value)) for key, value in result.values.items()))
+
+
+def _read(file: str) -> bytes:
+    try:
+        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
+            log = stream.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise InvalidInputError(f"FILE: cannot read {file}: {error.strerror}") from None
+    if len(log) > _MOST_BYTES:
+        raise InvalidInputError(f"FILE: over {_MOST_BYTES >> 20} MiB; pass its end, with `tail`")
+    return log
+
+
+def _shown(value: "Value") -> str:
+    if isinstance(value, int | float):
+        return f"{value:.12g}"
+    from trimtab_optimizer.parsers import Labelled
+
+    if isinstance(value, Labelled):
+        labels = " ".join(f"{name}={text}" for name, text in value.labels.items())
+        return _shown(value.value) + (labels and f" ({labels})")
+    numbers = [point.value if isinstance(point, Labelled) else point for point in value]
+    last = ", ".join(map(_shown, numbers[-_POINTS_SHOWN:]))
+    return last if len(value) <= _POINTS_SHOWN else f"..., {last} ({len(value):,} in all)"

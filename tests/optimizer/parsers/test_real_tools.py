@@ -1,0 +1,117 @@
+"""Short runs of the real programs. Each result is checked against another figure of that run."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from trimtab_optimizer.parsers import NoResultError, find_parser
+
+
+def need(tool):
+    if not shutil.which(tool):
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop(f"{tool} is not installed: apt-get install {tool}")
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(command):
+        need(command.split()[0])
+        merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(command.split(), cwd=tmp_path, text=True, timeout=120, **merged)
+        assert done.returncode == 0, done.stdout
+        return done.stdout
+
+    return run
+
+
+def shown(pattern, log):
+    return float(re.findall(pattern, log)[-1])
+
+
+@pytest.mark.parametrize(
+    ("test", "key", "per_event"),
+    [
+        ("cpu", "cpu_eps", 1),
+        ("memory --memory-block-size=1M", "transfered_mib_per_sec", 1),
+        ("threads", "events_per_sec", 1),
+        ("fileio --file-test-mode=rndrd", "read_throughput", 1 / 64),
+        ("fileio --file-test-mode=seqrewr", "written_throughput", 1 / 64),
+    ],
+)
+def test_sysbench(run, test, key, per_event):
+    if test.startswith("fileio"):
+        test += " --file-num=1 --file-total-size=1M --file-fsync-freq=0 --file-fsync-end=off"
+        run(f"sysbench {test} prepare")
+    log = run(f"sysbench {test} --time=2 run")
+    result = find_parser("sysbench")(log)
+    rate = shown(r"number of events: +(\d+)", log) / shown(r"total time: +([\d.]+)", log)
+    assert (result.key, result.value) == (key, pytest.approx(rate * per_event, rel=0.2))
+
+
+@pytest.mark.parametrize("flags", ["--metrics-brief", "--metrics --timestamp"])
+def test_stress_ng(run, tmp_path, flags):
+    log = run(f"stress-ng --cpu 1 --cpu-ops 100 --matrix 1 --matrix-ops 50 {flags} --yaml out")
+    result = find_parser("stress")(log)
+    rates = re.findall(r"bogo-ops-per-second-real-time: (\S+)", (tmp_path / "out").read_text())
+    assert result.key == "cpu (real time) bogo ops/s"
+    assert result.value == pytest.approx(float(rates[0]), abs=0.01)
+    assert (result.values["cpu bogo ops"], len(result.values)) == (100, 12)
+
+
+@pytest.mark.parametrize(
+    ("flags", "direction"),
+    [
+        ("--rw=randread --time_based --runtime=2", "read"),
+        ("--rw=randrw --time_based --runtime=2 --rate_iops=200", "write"),
+        ("--rw=write", "write"),
+    ],
+)
+def test_fio_text_agrees_with_its_json(run, flags, direction):
+    log = run(f"fio --name=t --size=1M --output-format=normal,json {flags}")
+    start = log.index("{\n")
+    report, end = json.JSONDecoder().raw_decode(log, start)
+    figures = report["jobs"][0][direction]
+    for part in (log[:start] + log[end:], log[start:end]):
+        result = find_parser("fio")(part)
+        assert result.value == pytest.approx(figures["iops_mean"] or figures["iops"], rel=0.05)
+        latency = figures["clat_ns"]["mean"] / 1000
+        assert result.values["clat_usec_avg"] == pytest.approx(latency, rel=0.01, abs=0.01)
+
+
+@pytest.fixture
+def iperf3_port():
+    need("iperf3")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = f"iperf3 --server --bind 127.0.0.1 --port {port} --one-off --forceflush".split()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("listening" in line for line in server.stdout)
+            yield port
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize(
+    "flags", ["", "-P 2", "-f k", "-f K", "-u", "-R", "--get-server-output", "--json"]
+)
+def test_iperf3(run, iperf3_port, flags):
+    log = run(f"iperf3 --client 127.0.0.1 --port {iperf3_port} -t 1 -b 20M {flags}")
+    result = find_parser("iperf3")(log)
+    if flags == "--json":
+        assert result.value == json.loads(log)["end"]["sum_received"]["bits_per_second"] / 1e6
+        return
+    rows = re.findall(r"-([\d.]+) +sec +([\d.]+) (\w)Bytes.*receiver", log.split("Server out")[0])
+    streams = [float(n) * 1024 ** " KMG".index(unit) * 8e-6 / float(t) for t, n, unit in rows[:2]]
+    assert result.value == pytest.approx(sum(streams), rel=0.03)
+
+
+def test_a_run_without_a_report_has_no_result(run):
+    with pytest.raises(NoResultError, match="--metrics-brief"):
+        find_parser("stress")(run("stress-ng --cpu 1 --cpu-ops 1"))
