@@ -114,8 +114,14 @@ def test_other_ways_to_train_keep_their_results(stack, client, name, flags, pass
     assert bool(result["graphs"]) == ("--compile" in flags)
     counts = Counter(span.name for span in client.spans(name) if span.rank == RANKS - 1)
     steps = 5 + (RANKS - 1 if "--uneven" in flags else 0)
-    assert (counts["step"], counts["ddp_all_reduce"]) == (steps, steps)
-    if passes is not None:
+    assert counts["ddp_all_reduce"] == steps
+    made = [step for step in client.steps(name) if step.rank == RANKS - 1]
+    assert len(made) == len(result["losses"][-1])
+    if passes is None:
+        # Steps then follow on from each other, so one was under way when the switch came.
+        assert counts["step"] == steps - 1
+    else:
+        assert counts["step"] == steps
         assert (counts["forward"], counts["backward"]) == (steps * passes, steps * passes)
 
 

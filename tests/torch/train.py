@@ -26,6 +26,16 @@ parser.add_argument("--compile", choices=["model", "inner", "step"])
 parser.add_argument("--uneven", action="store_true")
 options = parser.parse_args()
 
+
+class Network(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.last = nn.Linear(16, 32), nn.Linear(32, 1)
+
+    def forward(self, x):
+        return self.last(self.first(x).tanh())
+
+
 dist.init_process_group("gloo")
 rank = dist.get_rank()
 torch.manual_seed(rank)
@@ -33,13 +43,13 @@ inputs = torch.randn(256, 16)
 loader = DataLoader(
     TensorDataset(inputs, inputs.sum(1, keepdim=True).sin()), 8, num_workers=options.workers
 )
-layers = nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 1))
+layers = Network()
 inner = (
     torch.compile(layers, backend="eager", fullgraph=True) if options.compile == "inner" else layers
 )
 ddp = DistributedDataParallel(inner, gradient_as_bucket_view=options.bucket_views)
 model = torch.compile(ddp, backend="eager") if options.compile == "model" else ddp
-parts = [layers[0], layers[2]] if options.two_optimizers else [layers]
+parts = [layers.first, layers.last] if options.two_optimizers else [layers]
 optimizers = [torch.optim.SGD(part.parameters(), lr=0.05, momentum=0.9) for part in parts]
 criterion = nn.MSELoss()
 hook_calls = []
@@ -69,7 +79,7 @@ def learn(batches):
             loss.backward()
     for optimizer in optimizers:
         optimizer.step()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=optimizer is optimizers[0])
     return loss.detach()
 
 

@@ -26,7 +26,9 @@ _SPAN_NAME = "ddp_all_reduce"
 class _Exchange:
     def __init__(self, ddp: Any) -> None:
         self.group = ddp.process_group
-        self.uses_views = ddp.gradient_as_bucket_view
+        self.parameters = list(ddp.parameters()) if ddp.gradient_as_bucket_view else []
+        # Where each of those had its gradient when the backward pass began.
+        self.gradient_addresses: dict[int, int] = {}
         self.is_ours = False
         # Under `join(divide_by_initial_world_size=False)`, the count of the ranks still training.
         self.counting_ranks: Any = None
@@ -39,9 +41,16 @@ class _Exchange:
             self.counting_ranks.wait()
             ranks = int(self.counting_ranks.result()[0].item())
         gradients = bucket.buffer()
-        # As DDP does: the two differ in the last bit unless `ranks` is a power of two.
-        if self.uses_views or gradients.is_sparse:
+        # DDP divides a gradient that was in the bucket already, and multiplies one that it copies
+        # in. The two differ in the last bit, unless `ranks` is a power of two.
+        if gradients.is_sparse:
             gradients.div_(ranks)
+        elif self.gradient_addresses:
+            for parameter, view in zip(bucket.parameters(), bucket.gradients(), strict=True):
+                if self.gradient_addresses.get(id(parameter)) == view.data_ptr():
+                    view.div_(ranks)
+                else:
+                    view.mul_(1 / ranks)
         else:
             gradients.mul_(1 / ranks)
         return self.group.allreduce([gradients]).get_future().then(lambda done: done.value()[0])
@@ -55,6 +64,17 @@ def install() -> None:
         _wrap_forward()
         _wrap_register_comm_hook()
         _wrap_join()
+
+
+@bookkeeping
+def before_backward() -> None:
+    for exchange in _exchanges.values():
+        if exchange.is_ours and (exchange.counting_ranks or exchange.group.size().bit_count() > 1):
+            exchange.gradient_addresses = {
+                id(parameter): gradient.data_ptr()
+                for parameter in exchange.parameters
+                if (gradient := parameter.grad) is not None and not gradient.is_sparse
+            }
 
 
 def _wrap_forward() -> None:

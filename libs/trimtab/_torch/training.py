@@ -14,6 +14,7 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from trimtab._torch import ddp
 from trimtab._torch.wrapping import bookkeeping, training_job, uncompiled, wrapper
 from trimtab._trainer import recorder as spans
 from trimtab._trainer.job import Job, current_job
@@ -27,7 +28,7 @@ class _State:
     """For the process and not for a thread: autograd and DataParallel use threads of their own."""
 
     def __init__(self) -> None:
-        self.in_pass = False
+        self.in_pass = self.saw_forward = False
         self.step: Step | None = None
         self.leader: Callable[[], object] = lambda: None
         self.steps_since_leader: dict[int, int] = {}
@@ -41,7 +42,9 @@ def install() -> None:
     _wrap_backward()
     _wrap_data_loader()
     _wrap_save()
-    register_optimizer_step_post_hook(_after_optimizer_step)
+    # An optimizer's step breaks the graph anyway, so this hook may run outside it. The private
+    # spelling of `torch.compiler.disable` does not import the compiler until it is called.
+    register_optimizer_step_post_hook(torch._disable_dynamo(_end_step))
 
 
 def _wrap_module_call() -> None:
@@ -71,6 +74,7 @@ def _wrap_backward() -> None:
     def backward(*args: Any, **kwargs: Any) -> Any:
         if is_compiling() or _state.in_pass:
             return original(*args, **kwargs)
+        ddp.before_backward()
         span = _begin_pass(spans.BACKWARD, None)
         try:
             return original(*args, **kwargs)
@@ -118,6 +122,7 @@ def _begin_pass(label: spans.Label, module: Any) -> Any:
     if job is None:
         return None
     if module is None or torch.is_grad_enabled():
+        _state.saw_forward |= module is not None
         _begin_step(job)
     span = job._recorder.compute_span(label) if job._recorder.forward_on else OFF
     span.__enter__()
@@ -138,14 +143,8 @@ def _begin_step(job: Job) -> None:
         _state.step.__enter__()
 
 
-@wrapper
-def _after_optimizer_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    if not is_compiling():
-        _end_step(optimizer)
-
-
 @bookkeeping
-def _end_step(optimizer: Any) -> None:
+def _end_step(optimizer: Any, args: Any, kwargs: Any) -> None:
     job = training_job()
     if job is None or job._has_own_steps or not _is_leader(optimizer):
         return
@@ -153,6 +152,10 @@ def _end_step(optimizer: Any) -> None:
     step, _state.step = _state.step, None
     if step is not None:
         step.__exit__()
+    if not _state.saw_forward:
+        # The forward pass is compiled out of our sight, so a step runs from the end of the last.
+        _begin_step(job)
+    _state.saw_forward = False
 
 
 def _is_leader(optimizer: Any) -> bool:
