@@ -6,7 +6,7 @@ metadata:
 spec:
   objective: {type: maximize, objectiveMetricName: qps}
   algorithm: {algorithmName: BayesianOpt}
-  maxNumTrials: 16
+  maxNumTrials: 12
   parallelism: 1
   trimtab:
     limits: ["p99_ms<=100"]
@@ -37,4 +37,4 @@ spec:
           containers:
             - name: load
               image: trimtab
-              command: [trimtab, load, /predict, --limit=100ms, --duration=8s, --body=some text]
+              command: [trimtab, load, /predict, --limit=100ms, --duration=5s, --body=some text]

@@ -11,7 +11,7 @@ from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.experiments.space import Space
-from trimtab_optimizer.experiments.spec import completed, spec_of, with_seed
+from trimtab_optimizer.experiments.spec import completed, most_trials, spec_of, with_seed
 from trimtab_optimizer.morphling.manifest import TRIAL, TRIAL_FIELDS, experiment_part
 from trimtab_optimizer.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import (
@@ -89,7 +89,11 @@ class Lifecycle:
         budgets = {name: getattr(spec_of(wanted), name) for name in _BUDGETS}
         if replace(spec_of(existing), **budgets) == existing.spec:
             return existing
-        return await self.resume(existing.name, ResumeExperimentRequest(**budgets))
+        try:
+            return await self.resume(existing.name, ResumeExperimentRequest(**budgets))
+        except WrongStateError:
+            # The new budgets leave nothing to run, so what the manifest describes is done.
+            return existing
 
     async def pause(self, name: str) -> Experiment:
         def pause(experiment: Experiment) -> None:
@@ -159,7 +163,7 @@ def _check_can_go_on(experiment: Experiment) -> None:
     elif experiment.reason in ("GoalReached", "SpaceSpent"):
         problem = experiment.message
     elif experiment.reason in ("BudgetSpent", "NothingMeetsLimits", "NoTrialSucceeded"):
-        if made >= Space(spec.parameters).size + bool(spec.baseline):
+        if made >= most_trials(spec):
             problem = "every configuration has been tried"
         elif made >= spec.max_trials:
             problem = f"it has run {made} trials; give a higher --trials"

@@ -101,7 +101,7 @@ class AsyncExperiments(AsyncBase):
         job: str = "",
         wait: bool = False,
     ) -> list[api.Experiment]:
-        """Start the experiments in a file, given as its `Path` or as its content.
+        """Start the experiments in a file, given as its path or as its content.
 
         `images` has a local command for each image.
         """
@@ -281,4 +281,9 @@ def _whole(number: int | None, field: str) -> int | None:
 def _content(manifests: str | bytes | os.PathLike[str]) -> bytes:
     if isinstance(manifests, bytes):
         return manifests
-    return manifests.encode() if isinstance(manifests, str) else Path(manifests).read_bytes()
+    if isinstance(manifests, str) and ("\n" in manifests or manifests.startswith(("{", "["))):
+        return manifests.encode()
+    try:
+        return Path(manifests).read_bytes()
+    except OSError as error:
+        raise InvalidInputError(f"manifests: cannot read {manifests}: {error.strerror}") from None

@@ -10,6 +10,7 @@ from rich.text import Text
 import trimtab
 from trimtab_cli.experiments import show
 from trimtab_cli.output import note, print_json, say, stderr, visible
+from trimtab_optimizer.experiments.spec import most_trials, spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 
@@ -49,14 +50,14 @@ def _follow(client: "trimtab.Client", name: str) -> Experiment:
     said: set[str] = set()
     with stderr.status("") if stderr.is_terminal else nullcontext() as spinner:
         for experiment in client.watch_experiment(name):
-            for text in _announcements(experiment):
-                if text not in said:
-                    said.add(text)
-                    note(text)
             for trial in experiment.trials:
                 if trial.ended_at and trial.number not in reported:
                     reported.add(trial.number)
                     stderr.print(_line(experiment, trial), soft_wrap=True)
+            for text in _announcements(experiment):
+                if text not in said:
+                    said.add(text)
+                    note(text)
             if spinner:
                 spinner.update(Text(visible(_activity(experiment)), "dim"))
     return experiment
@@ -67,12 +68,32 @@ def _announcements(experiment: Experiment) -> list[str]:
     if experiment.warm_start:
         earlier = ", ".join(each.experiment for each in experiment.warm_start)
         texts.append(f"starting from what was learned in {earlier}")
+    if experiment.state == "paused":
+        texts.append(f"paused; waiting for `trimtab resume {experiment.name}`")
+    if _is_confirming(experiment):
+        texts.append("measuring the leaders again")
     return texts
 
 
+def _total(experiment: Experiment) -> int:
+    spec = spec_of(experiment)
+    return max(int(min(spec.max_trials, most_trials(spec))), len(experiment.trials))
+
+
+def _is_confirming(experiment: Experiment) -> bool:
+    trials = experiment.trials
+    return (
+        experiment.state == "running"
+        and bool(experiment.best and spec_of(experiment).confirmations)
+        and len(trials) == _total(experiment)
+        and all(trial.ended_at for trial in trials)
+        and sum(trial.state == "succeeded" for trial in trials) > 1
+    )
+
+
 def _line(experiment: Experiment, trial: Trial) -> Text:
-    total = str(experiment.spec.max_trials if experiment.spec else "")
-    line = Text(f"[{trial.number:>{len(total)}}/{total}] ", "")
+    total = str(_total(experiment))
+    line = Text(f"[{trial.number:>{len(total)}}/{total}] ")
     line.append(visible(f"{show.pairs(trial.values)}  "))
     if trial.state != "succeeded":
         style = "red" if trial.state == "failed" else "yellow"
@@ -86,7 +107,7 @@ def _line(experiment: Experiment, trial: Trial) -> Text:
 def _activity(experiment: Experiment) -> str:
     busy = [str(trial.number) for trial in experiment.trials if not trial.ended_at]
     doing = f"running trial {', '.join(busy)}" if busy else "choosing the next trial"
-    if not busy and experiment.spec and len(experiment.trials) >= experiment.spec.max_trials:
+    if _is_confirming(experiment):
         doing = "measuring the leaders again"
     if not busy and experiment.state == "paused":
         doing = "paused"

@@ -10,7 +10,8 @@ from trimtab._shared.messages import to_plain
 from trimtab._shared.terms import typed_values
 from trimtab._shared.units import format_seconds
 from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
-from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Trial, TrialCounts
+from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 
 _TOP_TRIALS = 5
 
@@ -42,7 +43,7 @@ def pairs(values: Mapping[str, str]) -> str:
 
 
 def watched_metrics(experiment: Experiment) -> list[str]:
-    spec = _spec(experiment)
+    spec = spec_of(experiment)
     names = [each.metric for each in spec.objectives] + [each.metric for each in spec.limits]
     return list(dict.fromkeys(names))
 
@@ -90,7 +91,7 @@ def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
 
 
 def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
-    names = [parameter.name for parameter in _spec(experiment).parameters]
+    names = [parameter.name for parameter in spec_of(experiment).parameters]
     metrics = watched_metrics(experiment)
     print_table(
         (">TRIAL", *(f">{name}" for name in (*names, *metrics)), ">RUNS", "STATE", ""),
@@ -133,6 +134,8 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
             say(f"{experiment.gain.message[0].upper()}{experiment.gain.message[1:]}.")
         if experiment.reproduce:
             say(f"Reproduce it with: {experiment.reproduce}")
+    elif experiment.state == "running" and not experiment.trials:
+        say(f"Follow it with: trimtab resume {experiment.name} --wait")
     elif failed := next((t for t in experiment.trials if t.state == "failed"), None):
         say(f"See its output with: trimtab logs {failed.name}")
 
@@ -146,7 +149,7 @@ def warm_start_text(experiment: Experiment) -> str:
 
 def _leading(experiment: Experiment) -> list[Trial]:
     """The Pareto front or the best few, and the baseline."""
-    spec = _spec(experiment)
+    spec = spec_of(experiment)
     objective = spec.objectives[0]
     usable = [t for t in experiment.trials if t.state == "succeeded" and not t.broken_limits]
     usable.sort(key=lambda trial: trial.metrics[objective.metric], reverse=objective.maximize)
@@ -167,12 +170,7 @@ def _remark(experiment: Experiment, trial: Trial) -> str:
     remarks = {
         "best": experiment.best is not None and trial.name == experiment.best.name,
         "Pareto front": trial.name in experiment.pareto_front,
-        "baseline": bool(_spec(experiment).baseline) and trial.number == 1,
+        "baseline": bool(spec_of(experiment).baseline) and trial.number == 1,
         f"breaks {', '.join(trial.broken_limits)}": bool(trial.broken_limits),
     }
     return ", ".join(remark for remark, applies in remarks.items() if applies)
-
-
-def _spec(experiment: Experiment) -> ExperimentSpec:
-    assert experiment.spec is not None
-    return experiment.spec

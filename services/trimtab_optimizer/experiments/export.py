@@ -61,7 +61,7 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
         # A study takes no value outside a distribution, and the baseline may have one.
         if dimensions[name].find(value) is None:
             dimensions[name] = Choices(tuple(dict.fromkeys(t.values[name] for t in trials)))
-    axes = {name: Axis(dimension) for name, dimension in dimensions.items() if dimension.size}
+    axes = {name: Axis(dimension) for name, dimension in dimensions.items()}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "study.db")
         storage = optuna.storages.RDBStorage(f"sqlite:///{file}")

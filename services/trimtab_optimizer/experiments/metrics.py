@@ -16,9 +16,7 @@ EARLY_STOPPED = "EarlyStopped"
 METRIC_MISSING = "MetricMissing"
 
 # A comma ends a value unless a digit follows: 1,234 must not be read as 1.
-_PAIR = re.compile(
-    rf"(?<![\w./@-])({METRIC_NAME}) ?= ?((?:[^\s,;|=)\]}}'\"]|,(?=\d)){{1,64}}+)(?!=)"
-)
+_PAIR = re.compile(rf"(?<![\w./@-])({METRIC_NAME}) ?= ?((?:[^\s,;|=)\]}}'\"]|,(?=\d))++)(?!=)")
 _NUMBER = re.compile(NUMBER)
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MAX_METRICS = 64

@@ -63,7 +63,7 @@ def completed(spec: ExperimentSpec, fields: Mapping[str, str]) -> ExperimentSpec
     space = _checked_space(spec, named)
     _settle_algorithm(spec, space, named)
     _settle_baseline(spec, space, named["baseline"])
-    whole = space.size + (bool(spec.baseline) and not space.holds(spec.baseline))
+    whole = most_trials(spec)
     if not spec.max_trials:
         spec.max_trials = int(min(whole, 2**31 - 1 if spec.algorithm == GRID else DEFAULT_TRIALS))
     if min(spec.max_trials, whole) > MAX_TRIALS:
@@ -75,6 +75,12 @@ def completed(spec: ExperimentSpec, fields: Mapping[str, str]) -> ExperimentSpec
     if spec.confirmations is None:
         spec.confirmations = _DEFAULT_CONFIRMATIONS
     return spec
+
+
+def most_trials(spec: ExperimentSpec) -> float:
+    """How many configurations there are, counting a baseline that lies outside the space."""
+    space = Space(spec.parameters)
+    return space.size + (bool(spec.baseline) and not space.holds(spec.baseline))
 
 
 def with_seed(spec: ExperimentSpec) -> ExperimentSpec:

@@ -136,7 +136,9 @@ def _from_yaml(text: str) -> list[Any]:
         line = lines[mark.line] if mark and mark.line < len(lines) else ""
         indent = line[: len(line) - len(line.lstrip())]
         cure = "; indent with plain spaces" if indent.strip(" ") else ""
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        if mark and "\xa0" in "".join(lines[: mark.line + 1]):
+            cure = "; replace its no-break spaces with plain ones"
+        place = f"line {mark.line + 1} ({line.strip()[:40]!r}): " if mark else ""
         raise InvalidInputError(f"{place}not valid YAML or JSON: {error.problem}{cure}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None

@@ -18,8 +18,21 @@ OPTIMIZER = "optimizer-service"
 
 @pytest.fixture(scope="module")
 def stack(tmp_path_factory):
-    with Stack(tmp_path_factory.mktemp("home"), TRIMTAB_LEASE_SECONDS="3") as own:
+    with Stack(
+        tmp_path_factory.mktemp("home"), TRIMTAB_LEASE_SECONDS="3", TRIMTAB_TRIAL_GPUS="4,7"
+    ) as own:
         yield own
+
+
+def test_parallel_trials_are_given_different_gpus(client, tmp_path):
+    gate = Gate(tmp_path)
+    command = ["sh", "-c", f"echo gpu=$CUDA_VISIBLE_DEVICES; {gate.command[2]}"]
+    name = grid(client, command, 3, parallel=3, gpus=1, wait=False).name
+    gate.pids(2)
+    wait_for(lambda: states(client.experiment(name)) == ["running", "running", "pending"])
+    gate.open()
+    trials = client.wait_for_experiment(name).trials
+    assert [trial.metrics["gpu"] for trial in trials[:2]] == [4, 7]
 
 
 def test_killed_at_trial_8_of_20_it_ends_with_20(stack, client, tmp_path):

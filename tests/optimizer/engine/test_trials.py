@@ -180,7 +180,7 @@ def test_the_trainer_token_starts_nothing(stack):
         with pytest.raises(AccessDeniedError):
             grid(trainer, ["echo", "y={x}"], 1)
         with pytest.raises(AccessDeniedError):
-            trainer.apply("kind: Trial")
+            trainer.apply(b"kind: Trial")
 
 
 def test_events_tell_of_each_trial_and_of_the_best(client, name):
