@@ -98,7 +98,7 @@ def test_each_switch_gives_its_own_spans_and_the_losses_do_not_change(stack, cli
         ("--accumulate=3 --two-optimizers --bucket-views", 3),
         ("--hook=early --compile=inner", 1),
         ("--hook=late --compile=model", 1),
-        ("--compile=step", None),
+        ("--compile=step", 1),
         ("--uneven", 1),
     ],
 )
@@ -117,12 +117,7 @@ def test_other_ways_to_train_keep_their_results(stack, client, name, flags, pass
     assert counts["ddp_all_reduce"] == steps
     made = [step for step in client.steps(name) if step.rank == RANKS - 1]
     assert len(made) == len(result["losses"][-1])
-    if passes is None:
-        # Steps then follow on from each other, so one was under way when the switch came.
-        assert counts["step"] == steps - 1
-    else:
-        assert counts["step"] == steps
-        assert (counts["forward"], counts["backward"]) == (steps * passes, steps * passes)
+    assert [counts["step"], counts["forward"], counts["backward"]] == [steps, *[steps * passes] * 2]
 
 
 def test_a_capture_brings_back_the_same_steps_of_each_chosen_rank(stack, client, name, tmp_path):
@@ -163,3 +158,25 @@ def test_one_call_does_the_same_and_models_still_pickle_and_script(stack, client
     """
     subprocess.run([sys.executable, "-c", source, name], env=stack.environment, check=True)
     assert [step.number for step in client.steps(name)] == [1, 2, 3]
+
+
+def test_steps_are_seen_when_the_whole_step_is_compiled(stack, client, name):
+    source = """if True:
+        import sys, torch, trimtab
+        trimtab.trace_torch()
+        trimtab.init(sys.argv[1])
+        model = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.Adam(model.parameters())
+
+        @torch.compile(backend="eager")
+        def learn():
+            model(torch.ones(2)).sum().backward()
+            optimizer.step()
+
+        for _ in range(12):
+            learn()
+        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] in range(1, 5)
+    """
+    subprocess.run([sys.executable, "-c", source, name], env=stack.environment, check=True)
+    steps = list(client.steps(name))
+    assert [step.number for step in steps] == list(range(1, 13))

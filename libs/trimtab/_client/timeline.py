@@ -6,9 +6,6 @@ from typing import IO, Any
 from trimtab._client.records import TracedSpan
 from trimtab._shared.switches import COMMUNICATION, STEP
 
-# Perfetto takes process 0 for the kernel's idle task, so rank N is process N + 1.
-_FIRST_PID = 1
-
 
 class Timeline:
     """Each rank is a process. Spans are written as they come, so a long trace needs no memory."""
@@ -29,7 +26,7 @@ class Timeline:
         return sorted(self._threads)
 
     def add(self, span: TracedSpan) -> None:
-        pid = span.rank + _FIRST_PID
+        pid = span.rank
         if span.rank not in self._threads:
             self._threads[span.rank] = {}
             self._describe("process_name", pid, 0, name=f"rank {span.rank} ({span.host})")
