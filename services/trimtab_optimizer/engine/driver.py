@@ -1,6 +1,7 @@
 """Drives one experiment for as long as it holds the lease and has trials to run."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from copy import deepcopy
@@ -19,6 +20,8 @@ from trimtab_runtime.tasks import wait_for_signal
 _POLL_SECONDS = 1.0
 # How much of its running time an experiment may forget in a crash.
 _CLOCK_SECONDS = 30.0
+# Trials are stored as they change. Summing them up after each would slow short ones down.
+_SUMMARY_SECONDS = 0.25
 _MAX_NOTES = 20
 _STOPPED = Ending(states.STOPPED, "Stopped", "it was stopped on request")
 
@@ -95,13 +98,16 @@ class Driver:
         if not self._running:
             saved = await self._save(experiment, ending)
             return saved.state in (states.RUNNING, states.STOPPING)
-        if self._changed or time.monotonic() - self._saved_at > _CLOCK_SECONDS:
+        if self._seconds_to_summary <= 0:
             await self._save(experiment, None)
-        limit = experiment.spec.timeout_seconds
-        await wait_for_signal(
-            self.wake, min(_POLL_SECONDS, limit - self._seconds) if limit else _POLL_SECONDS
-        )
+        time_left = (experiment.spec.timeout_seconds or math.inf) - self._seconds
+        await wait_for_signal(self.wake, min(_POLL_SECONDS, self._seconds_to_summary, time_left))
         return True
+
+    @property
+    def _seconds_to_summary(self) -> float:
+        interval = _SUMMARY_SECONDS if self._changed else _CLOCK_SECONDS
+        return self._saved_at + interval - time.monotonic()
 
     @property
     def _seconds(self) -> float:

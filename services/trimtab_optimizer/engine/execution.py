@@ -87,6 +87,8 @@ class Execution:
         finally:
             flushing.cancel()
         await asyncio.wait([flushing])
+        if ending.state != states.SUCCEEDED:
+            self._heading(f"{ending.reason}: {ending.message}")
         await patiently(self._log.flush)
         trial = self._trial
         if trial.state == states.SUCCEEDED and ending.state != states.FAILED:

@@ -78,7 +78,8 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
                 values=values,
                 params={name: axis.encode(trial.values[name]) for name, axis in axes.items()},
                 distributions={name: axis.distribution for name, axis in axes.items()},
-                constraints=constraints,
+                # As a list, which both Optuna and optuna-dashboard read.
+                system_attrs={"constraints": [*constraints.values()]} if constraints else None,
                 user_attrs={"trial": trial.name, "reason": trial.reason}
                 | {f"metric_{name}": value for name, value in trial.metrics.items()},
                 intermediate_values=dict(enumerate(trial.curve)),

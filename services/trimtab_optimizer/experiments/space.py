@@ -62,7 +62,9 @@ class Choices:
 
     def find(self, text: str) -> str | None:
         """The value as this dimension spells it, if it has it."""
-        return text if text in self.values else self.by_magnitude.get(magnitude(text) or math.nan)
+        if text in self.values:
+            return text
+        return None if (size := magnitude(text)) is None else self.by_magnitude.get(size)
 
 
 @dataclass(frozen=True)

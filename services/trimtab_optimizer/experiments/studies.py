@@ -14,7 +14,7 @@ from optuna.distributions import (
 from optuna.trial import TrialState
 
 from trimtab._shared.terms import format_limit
-from trimtab_optimizer.engine.states import FAILED, SUCCEEDED, is_under_way
+from trimtab_optimizer.engine.states import FAILED, SUCCEEDED
 from trimtab_optimizer.experiments.metrics import EARLY_STOPPED
 from trimtab_optimizer.experiments.ranking import excess
 from trimtab_optimizer.experiments.space import Choices, Dimension, magnitude
@@ -76,7 +76,7 @@ def outcome(
     spec: ExperimentSpec, trial: Trial
 ) -> tuple[TrialState, list[float] | None, dict[str, float]] | None:
     """A trial's state, values and constraints. None if it says nothing of its configuration."""
-    if trial.state == SUCCEEDED and not is_under_way(trial):
+    if trial.state == SUCCEEDED:
         values = [trial.metrics[objective.metric] for objective in spec.objectives]
         constraints = {format_limit(x): excess(x, trial.metrics) for x in spec.limits}
         return TrialState.COMPLETE, values, constraints

@@ -11,9 +11,15 @@ import marshal
 import os
 import resource
 import select
-import signal
 import sys
 import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    # The public module imports `enum`, which would add a third to our start.
+    import _signal as signal
 
 _CONTROL = 0
 _PR_SET_PDEATHSIG = 1

@@ -25,6 +25,7 @@ def test_every_failure_has_its_reason_and_none_wins(client):
     assert [trial.reason for trial in experiment.trials] == reasons
     assert experiment.trials[0].message == "the command exited with status 3: broken"
     assert (experiment.state, experiment.best.values) == ("succeeded", {"x": "6"})
+    assert "[trimtab: MetricInvalid: it printed y=nan" in log_of(client, experiment.trials[1])
 
 
 def test_a_tree_over_its_memory_limit_is_killed(client):
