@@ -31,7 +31,7 @@ def _search(client: "trimtab.Client", model: str, seed: int, *, cold: bool) -> l
     if model == "medium":
         # The next search must learn from the small model alone.
         client.delete_experiment(experiment.name)
-    figures = " ".join(f"{_qps(trial):.0f}" for trial in experiment.trials)
+    figures = " ".join(f"{'/'.join(t.values.values())}={_qps(t):.0f}" for t in experiment.trials)
     print(f"{model}, {'cold' if cold else 'warm'}: qps {figures}", file=sys.stderr, flush=True)
     return experiment.trials
 
@@ -59,14 +59,19 @@ def measure(rounds: int) -> dict[str, object]:
         good = (t for t in trials if rate[frozenset(t.values.items())] >= _GOOD_SHARE * best)
         return next((trial.number for trial in good), None)
 
-    return {"best_qps": best} | {
-        f"{start}_trials": [needed(trials) for trials in done] for start, done in searches.items()
-    }
+    figures: dict[str, object] = {"best_qps": round(best)}
+    for start, done in searches.items():
+        figures[f"{start}_trials"] = [needed(trials) for trials in done]
+        figures[f"{start}_best_qps_after"] = {
+            count: round(statistics.mean(max(map(_qps, trials[:count])) for trials in done))
+            for count in (1, 2, 4, 8, 12)
+        }
+    return figures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     # The manifests run `python` and `trimtab`, which must be this environment's.

@@ -6,7 +6,7 @@ metadata:
 spec:
   objective: {type: maximize, objectiveMetricName: qps}
   algorithm: {algorithmName: BayesianOpt}
-  maxNumTrials: 12
+  maxNumTrials: 24
   parallelism: 1
   trimtab:
     limits: ["p99_ms<=100"]

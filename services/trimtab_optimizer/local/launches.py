@@ -72,7 +72,9 @@ class Launcher:
         ):
             return
         problem = "it is not on the PATH"
-        if "/" in program:
+        if " " in program:
+            problem = "no shell is involved; leave out the quotes, or put sh -c before them"
+        elif "/" in program:
             problem = "it is not executable" if (directory / program).exists() else "no such file"
         cure = f"; --image '{container.image}=COMMAND' runs another" if container.image else ""
         subject = f"container {container.name}" if container.image else "command"
