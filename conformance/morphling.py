@@ -10,8 +10,9 @@ from typing import Any
 from conformance import Case
 from tests.optimizer.morphling.stand_ins import CLIENT, SERVICE, facts_of
 from tests.support.stack import Stack
+from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.experiments.space import Space
-from trimtab_optimizer.morphling.manifest import experiment_part, read_manifests
+from trimtab_optimizer.morphling.manifest import experiment_part
 from trimtab_optimizer.morphling.objects import workload_of
 from trimtab_optimizer.morphling.parameters import variable_name
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
@@ -37,7 +38,7 @@ def cases(folder: Path) -> Iterator[Case]:
 
 def _check_expansion(stack: Stack, file: Path, expected: Expected) -> None:
     plan = stack.json("plan", "-f", file)[0]
-    manifest = read_manifests(file.read_bytes())[0]
+    manifest = Bundle.read(file.read_bytes()).experiments[0]
     point = plan["runs"][0]["values"]
     experiment = Experiment(name=manifest.name, kind=manifest.kind, spec=manifest.spec)
     service, deployment, job = workload_of(experiment, manifest.name, point).objects
@@ -67,7 +68,7 @@ def _check_expansion(stack: Stack, file: Path, expected: Expected) -> None:
 
 
 def _check_run(stack: Stack, file: Path, expected: Expected) -> None:
-    manifests = read_manifests(file.read_bytes())
+    manifests = Bundle.read(file.read_bytes()).experiments
     flags = []
     for manifest in manifests:
         part = experiment_part(json.loads(manifest.spec.manifest))

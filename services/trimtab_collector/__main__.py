@@ -2,7 +2,10 @@
 
 from datetime import timedelta
 
+import prometheus_client
+
 from trimtab._shared.discovery import COLLECTOR
+from trimtab_collector.benchmark_results import BenchmarkResults
 from trimtab_collector.jobs_api import JobsApi
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
@@ -30,6 +33,13 @@ def assemble(service: Service[CollectorSettings]) -> None:
         usage_every=timedelta(seconds=settings.usage_event_seconds),
     )
     service.background("watchdog", watchdog.run)
+    results = BenchmarkResults(service.store, timedelta(days=settings.event_retention_days))
+    service.consume(
+        "benchmark",
+        {"benchmark.measured": results.on_measured, "benchmark.deleted": results.on_deleted},
+    )
+    service.every(1, "benchmark results", results.refresh)
+    prometheus_client.REGISTRY.register(results)
 
 
 def main() -> None:

@@ -4,10 +4,21 @@ from datetime import timedelta
 from functools import partial
 
 from trimtab._shared.discovery import OPTIMIZER
+from trimtab._shared.terms import BENCHMARK
 from trimtab_optimizer import suggestion
+from trimtab_optimizer.benchmarking.admission import Admission
+from trimtab_optimizer.benchmarking.api import BenchmarksApi
+from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
+from trimtab_optimizer.benchmarking.node_tuning import NodeTuner, NoTuning, TunedRunner
+from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
+from trimtab_optimizer.benchmarking.parser_routes import ParserRoutes
+from trimtab_optimizer.benchmarking.plan import BenchmarkPlan
+from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
+from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.logs import Logs
-from trimtab_optimizer.engine.records import ExperimentRecords
+from trimtab_optimizer.engine.plan import Plan
+from trimtab_optimizer.engine.records import ExperimentRecords, Lease
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_optimizer.experiments.search_plan import SearchPlan
@@ -23,20 +34,30 @@ from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
 
 
-def assemble(service: Service[OptimizerSettings]) -> None:
+def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None) -> None:
     settings, store = service.settings, service.store
-    context = Context(
-        ExperimentRecords(store), TrialRecords(store), Logs(store), _local_runner(service)
-    )
+    tuner = tuner or NoTuning()
+    runner = TunedRunner(_local_runner(service), tuner)
+    context = Context(ExperimentRecords(store), TrialRecords(store), Logs(store), runner)
+    raw_logs, gateway = RawLogs(settings), Pushgateway(settings.pushgateway_url)
+
+    def plan_for(lease: Lease) -> Plan:
+        if lease.kind == BENCHMARK:
+            return BenchmarkPlan(lease.caller, raw_logs, gateway)
+        return SearchPlan(lease.caller, partial(history_for, context))
+
     scheduler = Scheduler(
-        context,
-        service.tasks,
-        lambda lease: SearchPlan(lease.caller, partial(history_for, context)),
-        timedelta(seconds=settings.lease_seconds),
+        context, service.tasks, plan_for, timedelta(seconds=settings.lease_seconds)
     )
+    operators = OperatorRecords(store)
+    admission = Admission(operators, runner, tuner, settings.search_space_dir)
+    benchmarks = BenchmarkLifecycle(context, scheduler, admission, operators, raw_logs)
     service.background("scheduler", scheduler.run)
     service.on_stop(scheduler.close)
-    service.rpc.add(ExperimentsApi(context, Lifecycle(context, scheduler)))
+    service.rpc.add(ExperimentsApi(context, Lifecycle(context, scheduler), benchmarks))
+    service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs))
+    service.consume("build", {"build.completed": benchmarks.on_build_completed})
+    ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)
     service.rpc.add(ResultsApi(context.trials), Access.OPEN)
     suggestion.serve(service)
     for port in {settings.results_port, settings.katib_port} - {settings.grpc_port}:
@@ -49,6 +70,7 @@ def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:
         service.tokens.of(Access.ADMIN),
         settings.mongo_url.get_secret_value(),
         settings.nats_url.get_secret_value(),
+        *filter(None, [settings.s3_secret_access_key.get_secret_value()]),
     ]
     host = "127.0.0.1" if settings.listen_host in ("0.0.0.0", "::") else settings.listen_host
     return LocalRunner(

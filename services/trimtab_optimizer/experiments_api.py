@@ -9,6 +9,10 @@ from dataclasses import replace
 from trimtab._shared.names import full_name
 from trimtab._shared.terms import TUNE
 from trimtab.errors import InvalidInputError
+from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
+from trimtab_optimizer.bundle import Bundle
+from trimtab_optimizer.cpe import status as cpe
+from trimtab_optimizer.cpe.operators import without_password
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.states import is_under_way
 from trimtab_optimizer.experiments import export
@@ -17,8 +21,6 @@ from trimtab_optimizer.experiments.spec import completed, experiment_name
 from trimtab_optimizer.lifecycle import Lifecycle, new_experiment
 from trimtab_optimizer.local.launches import split_command
 from trimtab_optimizer.morphling import status
-from trimtab_optimizer.morphling.expansion import expand
-from trimtab_optimizer.morphling.manifest import read_manifests
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
@@ -28,11 +30,14 @@ _LOG_POLL_SECONDS = 0.3
 
 
 class ExperimentsApi(api.ExperimentsBase):
-    def __init__(self, context: Context, lifecycle: Lifecycle) -> None:
+    def __init__(
+        self, context: Context, lifecycle: Lifecycle, benchmarks: BenchmarkLifecycle
+    ) -> None:
         self._experiments = context.experiments
         self._trials = context.trials
         self._logs = context.logs
         self._lifecycle = lifecycle
+        self._benchmarks = benchmarks
 
     async def tune(self, message: api.TuneRequest) -> api.Experiment:
         spec = completed(message.spec or api.ExperimentSpec(), {})
@@ -48,19 +53,21 @@ class ExperimentsApi(api.ExperimentsBase):
     async def apply(self, message: api.ApplyRequest) -> api.ApplyReply:
         for image, command in message.images.items():
             split_command(command, f"image {image[:200]}")
-        job, experiments = message.job and full_name(message.job), []
-        for manifest in await asyncio.to_thread(read_manifests, message.file):
+        message.job, experiments = message.job and full_name(message.job), []
+        bundle = await asyncio.to_thread(Bundle.read, message.file)
+        for manifest in bundle.experiments:
             spec = replace(
                 manifest.spec, oversubscribe=message.oversubscribe, images=message.images
             )
-            experiments.append(new_experiment(manifest.name, manifest.kind, job, spec))
+            experiments.append(new_experiment(manifest.name, manifest.kind, message.job, spec))
             experiments[-1].notes = manifest.notes
-        return api.ApplyReply(
-            await self._lifecycle.apply(experiments, message.caller or api.Caller())
-        )
+        admitted = await self._benchmarks.admit(bundle, message)
+        started = await self._lifecycle.apply(experiments, message.caller or api.Caller())
+        started += await self._benchmarks.apply(bundle, admitted, message)
+        return api.ApplyReply(started, list(map(without_password, bundle.operators.values())))
 
     async def plan(self, message: api.PlanRequest) -> api.PlanReply:
-        return api.PlanReply(await asyncio.to_thread(expand, message.file))
+        return api.PlanReply(await asyncio.to_thread(lambda: Bundle.read(message.file).expand()))
 
     async def get_experiment(self, message: api.GetExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get_changed(
@@ -84,17 +91,21 @@ class ExperimentsApi(api.ExperimentsBase):
     async def get_resource(self, message: api.NameRequest) -> api.Resource:
         name = _name(message.name)
         if trial := await self._trials.find(name):
-            resource = status.trial_resource(await self._experiments.get(trial.experiment), trial)
-        else:
-            experiment = await self._experiments.get(name)
-            resource = status.experiment_resource(experiment, await self._trials.of(experiment.uid))
-        return api.Resource(json.dumps(resource))
+            experiment = await self._experiments.get(trial.experiment)
+            of_trial = cpe.job_resource if experiment.benchmark else status.trial_resource
+            return api.Resource(json.dumps(of_trial(experiment, trial)))
+        experiment = await self._experiments.get(name)
+        trials = await self._trials.of(experiment.uid)
+        of_all = cpe.benchmark_resource if experiment.benchmark else status.experiment_resource
+        return api.Resource(json.dumps(await asyncio.to_thread(of_all, experiment, trials)))
 
     async def export_experiment(self, message: api.ExportExperimentRequest) -> api.Export:
         write = {"csv": export.as_csv, "optuna": export.as_study}.get(message.format)
         if write is None:
             raise InvalidInputError(f"format: {message.format[:60]!r} must be csv or optuna")
         experiment = await self._experiments.get(_name(message.name))
+        if experiment.benchmark and write is export.as_study:
+            raise InvalidInputError("format: a benchmark is no search; export it as csv")
         trials = await self._trials.of(experiment.uid)
         return api.Export(await asyncio.to_thread(write, experiment, trials))
 
@@ -114,13 +125,17 @@ class ExperimentsApi(api.ExperimentsBase):
         return await self._lifecycle.pause(_name(message.name))
 
     async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
-        return await self._lifecycle.resume(_name(message.name), message)
+        if (await self._experiments.get(name := _name(message.name))).benchmark:
+            return await self._benchmarks.resume(message, name)
+        return await self._lifecycle.resume(name, message)
 
     async def stop_experiment(self, message: api.NameRequest) -> api.Experiment:
         return await self._lifecycle.stop(_name(message.name))
 
     async def delete_experiment(self, message: api.NameRequest) -> api.Experiment:
-        return await self._lifecycle.delete(_name(message.name))
+        if (stopped := await self._lifecycle.stop(name := _name(message.name))).benchmark:
+            await self._benchmarks.forget(stopped)
+        return await self._lifecycle.delete(name)
 
 
 def _name(text: str) -> str:

@@ -6,10 +6,11 @@ from pydantic import Field
 
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.home import Home
-from trimtab_runtime.settings import Port, ServiceSettings
+from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
+from trimtab_runtime.settings import Port
 
 
-class OptimizerSettings(ServiceSettings):
+class OptimizerSettings(BenchmarkSettings):
     grpc_port: Port = Field(OPTIMIZER.grpc_port, description="The port for gRPC.")
     http_port: Port = Field(OPTIMIZER.http_port, description="The port for health and metrics.")
     results_port: Port = Field(6799, description="The gRPC port that Morphling's clients dial.")

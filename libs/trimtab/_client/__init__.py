@@ -1,16 +1,15 @@
 """The clients. Each subject has a module with its async methods and their blocking twins."""
 
 from trimtab._client.advice import AsyncAdvice, BlockingAdvice
+from trimtab._client.benchmarks import AsyncBenchmarks, BlockingBenchmarks
 from trimtab._client.events import AsyncEvents, BlockingEvents
-from trimtab._client.experiments import AsyncExperiments, BlockingExperiments
+from trimtab._client.experiments import BlockingExperiments
 from trimtab._client.jobs import AsyncJobs, BlockingJobs
 from trimtab._client.switches import AsyncSwitches, BlockingSwitches
 from trimtab._client.traces import AsyncTraces, BlockingTraces
 
 
-class AsyncClient(
-    AsyncJobs, AsyncSwitches, AsyncTraces, AsyncAdvice, AsyncExperiments, AsyncEvents
-):
+class AsyncClient(AsyncJobs, AsyncSwitches, AsyncTraces, AsyncAdvice, AsyncBenchmarks, AsyncEvents):
     """Does what the CLI does, on the caller's event loop.
 
     With no arguments it finds the services and the token as the CLI does. `addresses` maps
@@ -25,6 +24,7 @@ class Client(
     BlockingTraces,
     BlockingAdvice,
     BlockingExperiments,
+    BlockingBenchmarks,
     BlockingEvents,
 ):
     """`AsyncClient` for code that does not await. Safe in threads and inside a running loop."""

@@ -19,7 +19,7 @@ _TRIALS_PER_PAGE = 100
 # How long `watch_experiment` waits for a service that has gone away.
 _PATIENCE_SECONDS = 120.0
 _RETRY_SECONDS = 0.3
-_SLOW_CALL_SECONDS = 300.0
+SLOW_CALL_SECONDS = 300.0
 _UNDER_WAY = ("running", "paused", "stopping")
 
 
@@ -99,26 +99,30 @@ class AsyncExperiments(AsyncBase):
         images: Mapping[str, str] | None = None,
         oversubscribe: bool = False,
         job: str = "",
+        builds: Sequence[str] = (),
         wait: bool = False,
     ) -> list[api.Experiment]:
-        """Start the experiments in a file, given as its path or as its content.
+        """Start the experiments and benchmarks in a file, given as its path or as its content.
 
-        `images` has a local command for each image.
+        `images` has a local command for each image. `builds` are announced to the benchmarks.
         """
         request = api.ApplyRequest(
             _content(manifests), job, oversubscribe, dict(images or {}), this_caller()
         )
-        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+        request.builds = list(_listed(builds))
+        link = self._links[OPTIMIZER]
+        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
             started = (await optimizer.apply(request)).experiments
         return [await self.wait_for_experiment(each.name) for each in started] if wait else started
 
     async def plan(self, manifests: str | bytes | os.PathLike[str]) -> list[api.Expansion]:
         """Check and expand what `apply` would start."""
-        with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
+        link = self._links[OPTIMIZER]
+        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
             return (await optimizer.plan(api.PlanRequest(_content(manifests)))).expansions
 
     async def experiments(self) -> list[api.Experiment]:
-        """Every experiment, by name, without its trials."""
+        """Every experiment and benchmark, by name, without its trials."""
         found: list[api.Experiment] = []
         request = api.ListExperimentsRequest()
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
@@ -167,7 +171,7 @@ class AsyncExperiments(AsyncBase):
             return await optimizer.get_trial(api.NameRequest(name))
 
     async def resource(self, name: str) -> dict[str, Any]:
-        """An experiment or a trial as Morphling's resource, with its `status`."""
+        """An experiment or a trial as Morphling's or CPE's resource, with its `status`."""
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
             return dict(json.loads((await optimizer.get_resource(api.NameRequest(name))).json))
 
@@ -205,20 +209,20 @@ class AsyncExperiments(AsyncBase):
     async def stop_experiment(self, name: str) -> api.Experiment:
         """Kill the running trials, and keep the results so far."""
         link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=_SLOW_CALL_SECONDS) as optimizer:
+        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
             return await optimizer.stop_experiment(api.NameRequest(name))
 
     async def delete_experiment(self, name: str) -> api.Experiment:
         """Stop an experiment, and forget it with its trials, logs and folders."""
         link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=_SLOW_CALL_SECONDS) as optimizer:
+        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
             return await optimizer.delete_experiment(api.NameRequest(name))
 
     async def export_experiment(self, name: str, file_format: str = "csv") -> bytes:
         """The trials as "csv", or as "optuna": a SQLite file that optuna-dashboard opens."""
         request = api.ExportExperimentRequest(name, file_format)
         link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=_SLOW_CALL_SECONDS) as optimizer:
+        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
             return (await optimizer.export_experiment(request)).data
 
     async def _fetch_experiment(

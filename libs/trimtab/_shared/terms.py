@@ -8,6 +8,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.optimizer.v1 import Limit, Parameter
 
 TUNE = "Tune"
+BENCHMARK = "Benchmark"
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _RANGE = re.compile(rf"({NUMBER}) *\.\. *({NUMBER})(?: *: *(log|{NUMBER}))?")

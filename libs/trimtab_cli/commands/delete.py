@@ -8,6 +8,7 @@ import trimtab
 from trimtab._shared.names import full_name
 from trimtab.errors import InvalidInputError, NotFoundError
 from trimtab_cli import kinds
+from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
 
@@ -17,7 +18,8 @@ app = typer.Typer()
 @app.command(epilog="Example: trimtab delete job team/train")
 def delete(
     kind: Annotated[
-        str, typer.Argument(help="job, experiment (or pe), trial or llmserviceversion.")
+        str,
+        typer.Argument(help="job, or any kind that `get` takes."),
     ],
     name: Annotated[str, typer.Argument(help="NAMESPACE/NAME, or a name in `default`.")],
     as_json: JsonOption = False,
@@ -28,6 +30,10 @@ def delete(
         if kind == kinds.JOB:
             identifier = client.job(name).id
             client.delete_job(name)
+        elif kind == kinds.BENCHMARK_OPERATOR:
+            identifier = client.delete_benchmark_operator(name).name
+        elif kind == kinds.BENCHMARK:
+            identifier = client.delete_experiment(find_benchmark(client, name).name).uid
         else:
             _check_kind(client, kind, name)
             identifier = client.delete_experiment(name).uid

@@ -9,14 +9,14 @@ import typer
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli import kinds
-from trimtab_cli.commands import get, manifests, tune
+from trimtab_cli.commands import benchmarks, get, manifests, tune
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
 
 app = typer.Typer()
 controls = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="The experiment's NAMESPACE/NAME.")]
+Name = Annotated[str, typer.Argument(help="The experiment's or benchmark's NAMESPACE/NAME.")]
 # As with `get`, a kind may come first: `trimtab stop experiment NAME`.
 NameAfterKind = Annotated[str | None, typer.Argument(hidden=True, metavar="")]
 _FORMATS = {".csv": "csv", ".db": "optuna", ".sqlite": "optuna", ".sqlite3": "optuna"}
@@ -48,7 +48,7 @@ def resume(
     wait: Annotated[bool, typer.Option("--wait", help="Follow it to its end.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Go on with a paused or ended experiment, or raise its budget."""
+    """Go on with a paused or ended experiment, or raise its budget. Failed benchmark jobs rerun."""
     from trimtab_cli.experiments.progress import follow_to_the_end
     from trimtab_cli.experiments.show import experiment_json
 
@@ -121,5 +121,5 @@ def _name(first: str, second: str | None) -> str:
     return second or first
 
 
-for group in (tune.app, manifests.app, get.app, controls):
+for group in (tune.app, manifests.app, get.app, controls, benchmarks.app):
     app.add_typer(group)

@@ -1,5 +1,6 @@
 """`trimtab get` and `trimtab logs`."""
 
+import json
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 import trimtab
 from trimtab.errors import InvalidInputError, NotFoundError
 from trimtab_cli import kinds
+from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say, stdout, visible
@@ -20,17 +22,24 @@ app = typer.Typer()
 
 @app.command(rich_help_panel="Experiments", epilog="Example: trimtab get experiment team/resnet")
 def get(
-    kind: Annotated[str, typer.Argument(help="experiment (or pe), trial or llmserviceversion.")],
+    kind: Annotated[
+        str,
+        typer.Argument(
+            help="experiment (or pe), trial, llmserviceversion, benchmark or benchmarkoperator."
+        ),
+    ],
     name: Annotated[
         str | None, typer.Argument(help="One of them. For trials, also their experiment.")
     ] = None,
     output: Annotated[
         str,
-        typer.Option("--output", "-o", help="yaml or json: Morphling's resource, with its status."),
+        typer.Option(
+            "--output", "-o", help="yaml or json: the Kubernetes resource, with its status."
+        ),
     ] = "",
     as_json: JsonOption = False,
 ) -> None:
-    """List experiments or trials, or show one."""
+    """List experiments, benchmarks or trials, or show one."""
     kind = kinds.parse_kind(kind)
     if output not in ("", "yaml", "json"):
         raise InvalidInputError(f"--output: {output[:60]!r} must be yaml or json")
@@ -40,6 +49,8 @@ def get(
     with connect() as client:
         if kind == kinds.TRIAL:
             _get_trials(client, name, output, as_json)
+        elif kind == kinds.BENCHMARK_OPERATOR:
+            _get_operators(client, name, output, as_json)
         else:
             _get_experiments(client, kind, name, output, as_json)
 
@@ -92,6 +103,8 @@ def _get_experiments(
     from trimtab_cli.experiments import show
 
     if name is not None:
+        if kind == kinds.BENCHMARK:
+            name = find_benchmark(client, name).name
         if output:
             _print_resource(client.resource(client.experiment(name).name), output)
         elif as_json:
@@ -100,15 +113,41 @@ def _get_experiments(
             show.print_result(client.experiment(name), every_trial=True)
         return
     found = [each for each in client.experiments() if each.kind != "Trial"]
-    found = [each for each in found if kind in (kinds.EXPERIMENT, each.kind.lower())]
+    found = [each for each in found if _is_of(kind, each)]
     if output:
         _print_resources(client, [each.name for each in found], output)
     elif as_json:
         print_json([show.experiment_json(client.experiment(each.name)) for each in found])
+    elif found and kind == kinds.BENCHMARK:
+        from trimtab_cli.benchmarks.show import print_benchmarks
+
+        print_benchmarks(found)
     elif found:
         show.print_experiments(found)
     else:
         say("None yet. Start one with `trimtab tune` or `trimtab apply -f FILE`.")
+
+
+def _is_of(kind: str, experiment: "Experiment") -> bool:
+    if experiment.benchmark:
+        return kind == kinds.BENCHMARK
+    return kind in (kinds.EXPERIMENT, experiment.kind.lower())
+
+
+def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
+    from trimtab_cli.benchmarks.show import print_operators
+
+    found = [client.benchmark_operator(name)] if name else client.benchmark_operators()
+    if output:
+        items = [json.loads(each.manifest) for each in found]
+        listing = {"apiVersion": "v1", "kind": "List", "items": items}
+        _print_resource(items[0] if name else listing, output)
+    elif as_json:
+        print_json(found[0] if name else found)
+    elif found:
+        print_operators(found)
+    else:
+        say("None yet. Plain Jobs need none: their operator, `none`, is built in.")
 
 
 def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:

@@ -1,8 +1,9 @@
 """`trimtab apply` and `trimtab plan`."""
 
+import json
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,6 +11,9 @@ from trimtab.errors import InvalidInputError
 from trimtab_cli.commands.tune import assignments
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, counted, note, print_json, print_table, say
+
+if TYPE_CHECKING:
+    from trimtab_protos.trimtab.optimizer.v1 import Expansion
 
 app = typer.Typer()
 
@@ -39,18 +43,30 @@ def apply(
         bool, typer.Option("--oversubscribe", help="Run even what the machine is too small for.")
     ] = False,
     job: Annotated[str, typer.Option(help="The job that this is for; `advise` then knows.")] = "",
+    build: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The build that a benchmark is to measure."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Start the experiments in a file of Morphling's manifests."""
+    """Start the experiments and benchmarks in a file of Morphling's or CPE's manifests."""
     from trimtab_cli.experiments.progress import follow_to_the_end, print_results
-    from trimtab_optimizer.morphling.manifest import read_manifests
+    from trimtab_optimizer.bundle import Bundle
 
     content = _read(file)
     images = assignments(image or (), "--image", "'team/model=python serve.py'")
     # A mistake in the file is no reason to start the services.
-    read_manifests(content)
+    operators = Bundle.read(content).operators
     with connect() as client:
-        started = client.apply(content, images=images, oversubscribe=oversubscribe, job=job)
+        started = client.apply(
+            content, images=images, oversubscribe=oversubscribe, job=job, builds=build or ()
+        )
+        for name in operators:
+            (note if wait or as_json else say)(f"BenchmarkOperator {name}: stored")
+        if not started:
+            if as_json:
+                print_json([client.benchmark_operator(name) for name in operators])
+            return
         for each in started if wait or not as_json else ():
             (note if wait else say)(f"{each.kind} {each.name}: {each.state}")
         names = [each.name for each in started]
@@ -59,38 +75,58 @@ def apply(
         elif as_json:
             print_results([client.experiment(name) for name in names], as_json=True)
         else:
-            note(f"`trimtab get experiment {names[0]}` shows how it goes")
+            kind = "benchmark" if started[0].benchmark else "experiment"
+            note(f"`trimtab get {kind} {names[0]}` shows how it goes")
 
 
 @app.command(rich_help_panel="Experiments", epilog="Example: trimtab plan -f experiment.yaml")
 def plan(file: FileOption, as_json: JsonOption = False) -> None:
     """Check a file of manifests, and show what it would run. Needs no service."""
-    from trimtab_optimizer.morphling.expansion import expand
+    from trimtab_optimizer.bundle import Bundle
 
-    expansions = expand(_read(file))
+    expansions = Bundle.read(_read(file)).expand()
+    for text in (text for each in expansions for text in each.notes):
+        note(text)
     if as_json:
-        print_json(expansions)
+        print_json([_plain(each) for each in expansions])
         return
     for index, each in enumerate(expansions):
-        size = counted(each.space_size, "configuration") if each.space_size else "a vast space"
-        say(
-            ("\n" if index else "")
-            + f"{each.kind} {each.namespace}/{each.name}: {counted(each.count, 'trial')} "
-            f"out of {size}, by {each.algorithm}",
-            "bold",
-        )
+        say(("\n" if index else "") + _headline(each), "bold")
         if each.algorithm != "grid":
             for p in each.parameters:
-                say(f"  {p.name} ({p.category}): {', '.join(p.choices) or f'{p.low}..{p.high}'}")
+                category = f" ({p.category})" if p.category else ""
+                say(f"  {p.name}{category}: {', '.join(p.choices) or f'{p.low}..{p.high}'}")
             continue
-        names = list(each.runs[0].values)
-        runs = enumerate(each.runs[:_MOST_SHOWN_RUNS], 1)
+        names, are_jobs = list(each.runs[0].values), each.kind == "Benchmark"
         print_table(
-            (">TRIAL", *(f">{name}" for name in names)),
-            ((str(number), *(run.values[name] for name in names)) for number, run in runs),
+            ("JOB" if are_jobs else ">TRIAL", *(f">{name}" for name in names)),
+            (
+                (run.name if are_jobs else str(number), *(run.values[name] for name in names))
+                for number, run in enumerate(each.runs[:_MOST_SHOWN_RUNS], 1)
+            ),
         )
         if each.count > _MOST_SHOWN_RUNS:
             say(f"and {each.count - _MOST_SHOWN_RUNS:,} more; --json lists them all")
+
+
+def _headline(each: "Expansion") -> str:
+    title = f"{each.kind} {each.namespace}{'/' if each.namespace else ''}{each.name}"
+    size = counted(each.space_size, "configuration") if each.space_size else "a vast space"
+    if each.kind == "Benchmark":
+        combinations = counted(each.space_size or 0, "combination")
+        return f"{title}: {counted(each.count, 'job')} for {combinations}"
+    if each.count:
+        return f"{title}: {counted(each.count, 'trial')} out of {size}, by {each.algorithm}"
+    return f"{title}: {size} for node tuning" if each.parameters else f"{title}: no jobs of its own"
+
+
+def _plain(expansion: "Expansion") -> dict[str, Any]:
+    from trimtab._shared.messages import to_plain
+
+    plain: dict[str, Any] = to_plain(expansion)
+    for run in plain["runs"]:
+        run["spec"] = json.loads(run["spec"] or "null")
+    return plain
 
 
 def _read(file: str) -> bytes:
@@ -98,6 +134,12 @@ def _read(file: str) -> bytes:
         return sys.stdin.buffer.read(_MOST_READ_BYTES)
     try:
         with Path(file).open("rb") as opened:
-            return opened.read(_MOST_READ_BYTES)
+            content = opened.read(_MOST_READ_BYTES)
     except OSError as error:
         raise InvalidInputError(f"-f: cannot read {file}: {error.strerror}") from None
+    if Path(file).suffix not in (".int", ".float", ".set"):
+        return content
+    # One file of a search space for node tuning.
+    name = Path(file).name
+    data = {name: content.decode(errors="replace")}
+    return json.dumps({"kind": "ConfigMap", "metadata": {"name": name}, "data": data}).encode()

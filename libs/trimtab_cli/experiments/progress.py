@@ -50,6 +50,10 @@ def _follow(client: "trimtab.Client", name: str) -> Experiment:
     said: set[str] = set()
     with stderr.status("") if stderr.is_terminal else nullcontext() as spinner:
         for experiment in client.watch_experiment(name):
+            if experiment.benchmark and not reported:
+                over = {build.name for build in experiment.benchmark.builds if build.superseded}
+                jobs = {trial.number: trial.benchmark for trial in experiment.trials}
+                reported = {number for number, job in jobs.items() if job and job.build in over}
             for trial in experiment.trials:
                 if trial.ended_at and trial.number not in reported:
                     reported.add(trial.number)
@@ -77,7 +81,8 @@ def _announcements(experiment: Experiment) -> list[str]:
 
 def _total(experiment: Experiment) -> int:
     spec = spec_of(experiment)
-    return max(int(min(spec.max_trials, most_trials(spec))), len(experiment.trials))
+    most = spec.max_trials if experiment.benchmark else most_trials(spec)
+    return max(int(min(spec.max_trials, most)), len(experiment.trials))
 
 
 def _is_confirming(experiment: Experiment) -> bool:
@@ -94,10 +99,15 @@ def _is_confirming(experiment: Experiment) -> bool:
 def _line(experiment: Experiment, trial: Trial) -> Text:
     total = str(_total(experiment))
     line = Text(f"[{trial.number:>{len(total)}}/{total}] ")
-    line.append(visible(f"{show.pairs(trial.values)}  "))
+    job = trial.benchmark
+    values = {**trial.values, "build": job.build, "run": str(job.run)} if job else trial.values
+    line.append(visible(f"{show.pairs(values)}  "))
     if trial.state != "succeeded":
         style = "red" if trial.state == "failed" else "yellow"
         return line.append(visible(f"{trial.reason}: {trial.message}"), style)
+    if job:
+        found = f"{job.reading.key}={show.figure(job.reading.value)}" if job.reading else "done"
+        return line.append(visible(found), "bold")
     line.append(visible(show.measurements(experiment, trial)), "bold")
     if trial.broken_limits:
         line.append(visible(f"  breaks {', '.join(trial.broken_limits)}"), "yellow")

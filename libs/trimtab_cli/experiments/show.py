@@ -21,6 +21,10 @@ def experiment_json(experiment: Experiment) -> dict[str, Any]:
     for trial in filter(None, [plain["best"], *plain["trials"]]):
         _tidy(trial, experiment.kind)
     del plain["spec"]["manifest"]
+    if experiment.benchmark:
+        from trimtab_optimizer.cpe.status import status_of
+
+        plain |= status_of(experiment, experiment.trials)
     return plain
 
 
@@ -110,6 +114,11 @@ def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
 
 
 def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
+    if experiment.benchmark:
+        from trimtab_cli.benchmarks.show import print_benchmark
+
+        print_benchmark(experiment, every_build=every_trial)
+        return
     if trials := experiment.trials if every_trial else _leading(experiment):
         print_trials(experiment, trials)
         say()

@@ -14,7 +14,7 @@ _CONSUMER_VERBS = ("CREATE", "DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")
 _OUR_CONSUMERS = [
     f"trimtab-{service}-{topic}"
     for service in ("switch", "brain", "optimizer", "collector")
-    for topic in ("job", "switch", "plan", "metrics", "trial", "experiment", "benchmark")
+    for topic in ("job", "switch", "plan", "metrics", "trial", "experiment", "benchmark", "build")
 ]
 
 
@@ -52,10 +52,15 @@ def events_url_file(home: Home) -> Path:
     return home.secrets / "nats-events-url"
 
 
+def builds_url_file(home: Home) -> Path:
+    return home.secrets / "nats-builds-url"
+
+
 def configure_nats(home: Home, address: str) -> tuple[Path, str]:
-    """Write the server's configuration and the reader's URL. Returns the first, and our own URL."""
+    """Write the server's configuration and the outsiders' URLs. Returns the first, and ours."""
     own = _secret(home.secrets / "nats-trimtab-password")
     reader = _secret(home.secrets / "nats-events-password")
+    builder = _secret(home.secrets / "nats-builds-password")
     consumer_api = "$JS.API.CONSUMER"
     reading = {
         "subscribe": {"allow": ["trimtab.>", "_INBOX.>"]},
@@ -83,15 +88,22 @@ def configure_nats(home: Home, address: str) -> tuple[Path, str]:
             ],
         },
     }
+    announcing = {
+        "publish": {"allow": ["trimtab.build.completed.*.*"]},
+        # Not _INBOX, where the readers' events arrive.
+        "subscribe": {"allow": ["_BUILDS.>"]},
+    }
     users = [
         {"user": "trimtab", "password": own},
         {"user": "events", "password": reader, "permissions": reading},
+        {"user": "builds", "password": builder, "permissions": announcing},
     ]
     config = home.secrets / "nats.conf"
     write_private(
         config, json.dumps({"listen": address, "authorization": {"users": users}}, indent=1)
     )
     write_private(events_url_file(home), f"nats://events:{reader}@{address}\n")
+    write_private(builds_url_file(home), f"nats://builds:{builder}@{address}\n")
     return config, f"nats://trimtab:{own}@{address}"
 
 

@@ -60,6 +60,7 @@ def local_status(home: Home) -> dict[str, Any]:
             for role in ("admin", "trainer", "reader")
         },
         "events_url_file": str(credentials.events_url_file(home)) if NATS in known else None,
+        "builds_url_file": str(credentials.builds_url_file(home)) if NATS in known else None,
     }
 
 

@@ -8,7 +8,7 @@ from copy import deepcopy
 
 from trimtab._shared.units import format_seconds
 from trimtab_optimizer.engine import states
-from trimtab_optimizer.engine.events import finished_event, trial_event
+from trimtab_optimizer.engine.events import event_of, finished_event, trial_event
 from trimtab_optimizer.engine.execution import Context, Execution, patiently
 from trimtab_optimizer.engine.plan import Ending, Plan
 from trimtab_optimizer.engine.records import Lease
@@ -86,22 +86,25 @@ class Driver:
         for task in [task for task in self._running if task.done()]:
             del self._running[task]
             task.result()
+        is_running = experiment.state == states.RUNNING
+        wait = self._plan.seconds_to_wait(experiment, self._trials) if is_running else 0
         if ending := self._reason_to_abort(experiment):
             await self._abort(experiment, ending)
-        elif experiment.state == states.RUNNING and len(self._running) < experiment.spec.parallel:
+        elif is_running and not wait and len(self._running) < experiment.spec.parallel:
             busy = bool(self._running)
             if trial := await self._next_trial(experiment):
                 self._start(experiment, await self._store(trial))
                 return True
             if not busy:
                 ending = self._plan.ending(experiment, self._trials)
-        if not self._running:
+        if not self._running and (ending or not wait):
             saved = await self._save(experiment, ending)
             return saved.state in (states.RUNNING, states.STOPPING)
         if self._seconds_to_summary <= 0:
             await self._save(experiment, None)
         time_left = (experiment.spec.timeout_seconds or math.inf) - self._seconds
-        await wait_for_signal(self.wake, min(_POLL_SECONDS, self._seconds_to_summary, time_left))
+        pause = min(_POLL_SECONDS, self._seconds_to_summary, time_left, wait or math.inf)
+        await wait_for_signal(self.wake, pause)
         return True
 
     @property
@@ -180,7 +183,10 @@ class Driver:
             # A command that came meanwhile, such as a higher budget, may call the ending off.
             if ending and experiment.revision == seen.revision + 1:
                 states.end(experiment, ending)
-                return [finished_event(experiment)]
+                owed = self._plan.announce_end(experiment, self._trials) if summarize else None
+                if owed is None:
+                    return [finished_event(experiment)]
+                return [event_of(experiment, announcement) for announcement in owed]
             if experiment.state == states.RUNNING and states.holds(experiment, "Restarting"):
                 states.enter(experiment, states.RUNNING, "The experiment is running again")
             return []

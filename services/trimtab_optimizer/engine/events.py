@@ -5,8 +5,13 @@ from typing import Any
 
 from trimtab._shared.messages import to_plain
 from trimtab._shared.terms import typed_values
+from trimtab_optimizer.engine.plan import Announcement
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentFinished, Trial, TrialEvent
 from trimtab_runtime.events import Event
+
+
+def event_of(experiment: Experiment, announcement: Announcement) -> Event:
+    return Event.new(announcement.type, experiment.name, announcement.data)
 
 
 def trial_event(event_type: str, experiment: Experiment, trial: Trial) -> Event:

@@ -12,7 +12,7 @@ from typing import TypeVar
 from trimtab._shared.units import format_seconds
 from trimtab.errors import InvalidInputError, UnavailableError
 from trimtab_optimizer.engine import states
-from trimtab_optimizer.engine.events import trial_event
+from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter
 from trimtab_optimizer.engine.plan import Ending, Plan, Reader
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease, LeaseLostError
@@ -66,6 +66,7 @@ class Execution:
         self._plan = plan
         self._experiment = experiment
         self._spec = experiment.spec
+        self._time_limit = experiment.spec.trial_timeout_seconds
         self._trial = deepcopy(trial)
         self._trials = trials
         self._on_change = on_change
@@ -87,10 +88,11 @@ class Execution:
         finally:
             flushing.cancel()
         await asyncio.wait([flushing])
+        trial = self._trial
+        ending, owed = await self._plan.conclude(self._experiment, trial, ending, self._reader)
         if ending.state != states.SUCCEEDED:
             self._heading(f"{ending.reason}: {ending.message}")
         await patiently(self._log.flush)
-        trial = self._trial
         if trial.state == states.SUCCEEDED and ending.state != states.FAILED:
             trial.planned_runs = len(trial.runs)
             await self._save()
@@ -98,10 +100,11 @@ class Execution:
         if trial.state == states.SUCCEEDED:
             ending = ending._replace(message=f"when measured again, {ending.message}")
         states.end(trial, ending)
-        await self._save(events=[trial_event("trial.finished", self._experiment, trial)])
+        events = [event_of(self._experiment, announcement) for announcement in owed]
+        await self._save(events=[*events, trial_event("trial.finished", self._experiment, trial)])
 
     def placed(self) -> None:
-        seconds = self._spec.trial_timeout_seconds
+        seconds = self._time_limit
         if seconds and self._deadline is not None and self._cut_short is None:
             self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
@@ -133,6 +136,7 @@ class Execution:
         trial = self._trial
         try:
             workload = self._plan.workload(self._experiment, trial)
+            self._time_limit = workload.timeout_seconds or self._time_limit
             for number in range(0 if trial.runs else self._spec.warmups):
                 self._heading(f"warm-up {number + 1}")
                 await self._run_once(workload, measured=False)
@@ -145,7 +149,7 @@ class Execution:
         except InvalidInputError as error:
             return Ending(states.FAILED, "StartError", str(error))
         except TimeoutError:
-            limit = format_seconds(self._spec.trial_timeout_seconds)
+            limit = format_seconds(self._time_limit)
             return self._cut_short or Ending(
                 states.FAILED, "DeadlineExceeded", f"it was still running after {limit}"
             )

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+import betterproto2
+
 from trimtab_optimizer.engine.runner import Usage, Workload
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
@@ -11,6 +13,13 @@ class Ending(NamedTuple):
     state: str
     reason: str
     message: str
+
+
+class Announcement(NamedTuple):
+    """An event about the experiment."""
+
+    type: str
+    data: betterproto2.Message
 
 
 class Reader(Protocol):
@@ -29,6 +38,9 @@ class Plan(Protocol):
     `trials` are in order of their numbers, belong to the engine, and may change at any `await`.
     """
 
+    def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
+        """How long the next trial must still be held back. 0 if there is none."""
+
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
         """A new trial, a copy of a finished one with more `planned_runs`, or None for now.
 
@@ -42,6 +54,11 @@ class Plan(Protocol):
     def assess(self, experiment: Experiment, trial: Trial) -> None:
         """Fill in what follows from the runs of `trial`, which has just gained one."""
 
+    async def conclude(
+        self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
+    ) -> tuple[Ending, Sequence[Announcement]]:
+        """The last word on a trial, saved in one write. `reader` is that of its last run."""
+
     def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
         """Fill in the experiment's results so far."""
 
@@ -50,3 +67,8 @@ class Plan(Protocol):
 
     def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
         """How the experiment ends, now that it has nothing left to run."""
+
+    def announce_end(
+        self, experiment: Experiment, trials: Sequence[Trial]
+    ) -> Sequence[Announcement] | None:
+        """The events of an experiment that has just ended, or None for `experiment.finished`."""

@@ -31,6 +31,7 @@ class LeaseLostError(Exception):
 class Lease:
     name: str
     uid: str
+    kind: str
     # Counts the leases of the experiment. A write under an older one is refused.
     epoch: int
     # Whether the last holder went away in mid-work.
@@ -57,6 +58,7 @@ class ExperimentRecords:
             indexes=[
                 Index([("active", 1)], where={"active": True}),
                 Index([("parameters", 1), ("created_at", -1)]),
+                Index([("tracks", 1)]),
             ],
             has_outbox=True,
         )
@@ -65,6 +67,8 @@ class ExperimentRecords:
     async def create(self, experiment: Experiment, caller: Caller) -> bool:
         """False if the name is taken."""
         assert experiment.spec is not None
+        # No search starts from a benchmark, so none is found by its parameters.
+        searched = [] if experiment.benchmark else experiment.spec.parameters
         experiment.revision = 1
         return await self._collection.insert(
             {
@@ -72,8 +76,8 @@ class ExperimentRecords:
                 "uid": experiment.uid,
                 "revision": 1,
                 "created_at": experiment.created_at,
-                "parameters": [parameter.name for parameter in experiment.spec.parameters],
-                "data": bytes(experiment),
+                "parameters": [parameter.name for parameter in searched],
+                **_fields(experiment),
                 "caller": bytes(caller),
                 "trace": dict(trace_headers()),
                 "active": True,
@@ -87,7 +91,7 @@ class ExperimentRecords:
         stored = await self._collection.find_one({"_id": name}, fields=_WITHOUT_CALLER)
         return _experiment(stored) if stored else None
 
-    async def get(self, name: str) -> Experiment:
+    async def get(self, name: str, noun: str = "experiment") -> Experiment:
         if experiment := await self.find(name):
             return experiment
         known = await self._collection.find(
@@ -96,8 +100,8 @@ class ExperimentRecords:
         names = [stored["_id"] for stored in known]
         close = [other for other in names if other.partition("/")[2] == name.partition("/")[2]]
         close = close or difflib.get_close_matches(name, names, 1, cutoff=0.9)
-        cure = f"did you mean {close[0]}?" if close else "`trimtab get experiments` lists them"
-        raise NotFoundError(f"no such experiment: {name}; {cure}")
+        cure = f"did you mean {close[0]}?" if close else f"`trimtab get {noun}s` lists them"
+        raise NotFoundError(f"no such {noun}: {name}; {cure}")
 
     async def get_changed(self, name: str, known_revision: int, seconds: float) -> Experiment:
         """Like `get`, but waits up to `seconds` for a revision other than the known one."""
@@ -125,6 +129,11 @@ class ExperimentRecords:
         )
         return [_experiment(stored) for stored in found]
 
+    async def tracking(self, build_config: str) -> list[str]:
+        """The names of the benchmarks that track KIND/NAMESPACE/NAME."""
+        found = await self._collection.find({"tracks": build_config}, fields={"_id": 1})
+        return [stored["_id"] for stored in found]
+
     async def change(
         self,
         name: str,
@@ -132,11 +141,12 @@ class ExperimentRecords:
         lease: Lease | None = None,
         *,
         idle: bool = False,
+        caller: Caller | None = None,
     ) -> Experiment:
         """Let `mutate` change the experiment and return the events owed. It may be called again.
 
         With `idle`, the lease's holder has nothing under way, and gives the lease up unless the
-        experiment's state calls for more.
+        experiment's state calls for more. A `caller` holds from the next lease on.
         """
 
         async def decide(stored: Document | None) -> Edit | None:
@@ -147,7 +157,7 @@ class ExperimentRecords:
             experiment = _experiment(stored)
             experiment.revision += 1
             events = mutate(experiment) or ()
-            fields: Document = {"data": bytes(experiment)}
+            fields = _fields(experiment) | ({"caller": bytes(caller)} if caller else {})
             if experiment.state in (RUNNING, STOPPING):
                 fields["active"] = True
             elif idle:
@@ -178,8 +188,9 @@ class ExperimentRecords:
         if stored is None:
             return None
         recovered, caller = vacancy.holder is not None, Caller.parse(stored["caller"])
+        kind = _experiment(stored).kind
         return Lease(
-            vacancy.name, stored["uid"], stored["epoch"], recovered, stored["trace"], caller
+            vacancy.name, stored["uid"], kind, stored["epoch"], recovered, stored["trace"], caller
         )
 
     async def extend(self, lease: Lease, until: datetime) -> None:
@@ -198,6 +209,11 @@ class ExperimentRecords:
 
 def _is_held(stored: Document, lease: Lease) -> bool:
     return (stored["uid"], stored["epoch"], stored["active"]) == (lease.uid, lease.epoch, True)
+
+
+def _fields(experiment: Experiment) -> Document:
+    tracks = experiment.benchmark.tracks if experiment.benchmark else []
+    return {"data": bytes(experiment), "tracks": tracks}
 
 
 def _experiment(stored: Document) -> Experiment:

@@ -58,12 +58,24 @@ class Pod:
 
 
 @dataclass(frozen=True)
+class NodeProfile:
+    """Machine settings that a workload's nodes must have while it runs."""
+
+    name: str
+    # A label selector. An empty one selects every node.
+    selector: Mapping[str, Any]
+    # The Tuned object that defines the profile, unless the cluster has it already.
+    tuned: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
 class Workload:
     """One run of a trial: `main` runs to its end, beside `service` if there is one."""
 
     # NAMESPACE/NAME
     trial: str
     experiment_uid: str
+    # Has no container if only the operator of `objects` knows what to run.
     main: Pod
     service: Pod | None = None
     service_port: int = 0
@@ -76,6 +88,9 @@ class Workload:
     # For a runner of local processes.
     caller: Caller = field(default_factory=Caller)
     images: Mapping[str, str] = field(default_factory=dict)
+    # A time limit in place of the experiment's. The engine enforces it.
+    timeout_seconds: float = 0
+    profile: NodeProfile | None = None
 
 
 @dataclass(frozen=True)

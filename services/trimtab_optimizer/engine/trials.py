@@ -1,6 +1,6 @@
 """Stored trials, and the results that their clients save."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from trimtab.errors import NotFoundError, WrongStateError
 from trimtab_optimizer.engine.records import Lease, LeaseLostError
@@ -55,6 +55,15 @@ class TrialRecords:
         if trial := await self.find(name):
             return trial
         raise NotFoundError(f"no such trial: {name}; `trimtab get trials` lists them")
+
+    async def revise(self, name: str, mutate: Callable[[Trial], Sequence[Event]]) -> None:
+        """Change a trial of an experiment that has ended, for which nobody holds a lease."""
+        if stored := await self._collection.find_one({"_id": name}, fields={"data": 1}):
+            events = mutate(trial := Trial.parse(stored["data"]))
+            change = {"$set": {"data": bytes(trial)}}
+            if await self._collection.modify(stored, change, events=events):
+                return
+        raise WrongStateError(f"trial {name} has just changed; try again")
 
     async def save_result(self, name: str, pairs: Pairs) -> None:
         change = {"$set": {"saved": [list(pair) for pair in pairs]}}

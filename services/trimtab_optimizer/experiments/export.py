@@ -17,15 +17,20 @@ from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
     """Parameters and metrics have prefixes, so that no name can clash with another column."""
     spec = spec_of(experiment)
+    # An edit of a benchmark may have left jobs with other items than it has now.
     names = [parameter.name for parameter in spec.parameters]
+    names = list(dict.fromkeys([*names, *(name for trial in trials for name in trial.values)]))
     seen = sorted({metric for trial in trials for metric in trial.metrics})
-    metrics = list(dict.fromkeys([*(each.metric for each in spec.objectives), *seen]))
+    metrics = list(
+        dict.fromkeys([*(each.metric for each in spec.objectives if each.metric), *seen])
+    )
     spreads = [metric for metric in metrics if any(metric in trial.spread for trial in trials)]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(
         [
             *("number", "name", "state", "reason", "best", "pareto_front", "broken_limits"),
+            *(("build", "run") if experiment.benchmark else ()),
             *(f"param_{name}" for name in names),
             *(f"metric_{metric}" for metric in metrics),
             *(f"spread_{metric}" for metric in spreads),
@@ -38,7 +43,8 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             int(experiment.best is not None and experiment.best.name == trial.name),
             int(trial.name in experiment.pareto_front),
             " ".join(trial.broken_limits),
-            *(trial.values[name] for name in names),
+            *((trial.benchmark.build, trial.benchmark.run) if trial.benchmark else ()),
+            *(trial.values.get(name, "") for name in names),
             *(trial.metrics.get(metric, "") for metric in metrics),
             *(trial.spread.get(metric, "") for metric in spreads),
             len(trial.runs),

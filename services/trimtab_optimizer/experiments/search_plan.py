@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from trimtab._shared.terms import TUNE
 from trimtab_optimizer.engine import states
-from trimtab_optimizer.engine.plan import Ending, Reader
+from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.engine.runner import Workload
 from trimtab_optimizer.experiments import commands, endings, ranking
 from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader
@@ -37,6 +37,9 @@ class SearchPlan:
         self._sampling: Sampling | None = None
         self._history: list[Earlier] | None = None
         self._warm_start: list[WarmStart] | None = None
+
+    def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
+        return 0
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
         spec = spec_of(experiment)
@@ -66,6 +69,11 @@ class SearchPlan:
     def assess(self, experiment: Experiment, trial: Trial) -> None:
         ranking.assess(spec_of(experiment), trial)
 
+    async def conclude(
+        self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
+    ) -> tuple[Ending, Sequence[Announcement]]:
+        return ending, ()
+
     def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
         spec = spec_of(experiment)
         best = experiment.best = ranking.best_of(spec, trials)
@@ -83,6 +91,9 @@ class SearchPlan:
 
     def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
         return endings.ending_of(spec_of(experiment), self._space(experiment), trials)
+
+    def announce_end(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        return None
 
     def _space(self, experiment: Experiment) -> Space:
         self._known_space = self._known_space or Space(spec_of(experiment).parameters)

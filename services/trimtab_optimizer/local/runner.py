@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from trimtab._shared.units import format_seconds
+from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import (
     Container,
     Observer,
@@ -40,6 +41,7 @@ class LocalRunner:
         self._ports = ports.Ports()
 
     def check(self, workload: Workload) -> None:
+        _check_has_containers(workload)
         self._machine.check(_request(workload))
         for pod in _pods(workload):
             for container in (*pod.init_containers, *pod.containers):
@@ -55,6 +57,7 @@ class LocalRunner:
                 if folder.exists():
                     observer.left_files(str(folder))
 
+        _check_has_containers(workload)
         folder = self._folder / workload.experiment_uid / _folder_name(workload.trial)
         async with AsyncExitStack() as cleanup:
             placement = await cleanup.enter_async_context(self._machine.place(_request(workload)))
@@ -229,6 +232,15 @@ async def _first_to_end(processes: Sequence[Process]) -> None:
     finally:
         for wait in waits:
             wait.cancel()
+
+
+def _check_has_containers(workload: Workload) -> None:
+    if not workload.main.containers:
+        kind = " ".join(str(workload.objects[0][key]) for key in ("apiVersion", "kind"))
+        raise InvalidInputError(
+            f"spec.benchmarkOperator: its jobs are {kind} objects, which only a cluster can run; "
+            "the local runner takes batch/v1 Jobs, whose operator is `none`"
+        )
 
 
 def _pods(workload: Workload) -> list[Pod]:

@@ -1,4 +1,4 @@
-"""What a file of manifests would run. Needs no service."""
+"""What one of Morphling's manifests would run. Needs no service."""
 
 import random
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import islice
 from trimtab_optimizer.engine.states import trial_name
 from trimtab_optimizer.experiments.space import Space
 from trimtab_optimizer.experiments.spec import GRID
-from trimtab_optimizer.morphling.manifest import Manifest, read_manifests
+from trimtab_optimizer.morphling.manifest import Manifest
 from trimtab_protos.trimtab.optimizer.v1 import (
     Expansion,
     Experiment,
@@ -19,11 +19,7 @@ from trimtab_protos.trimtab.optimizer.v1 import (
 _MOST_LISTED_VALUES = 1000
 
 
-def expand(file: bytes) -> list[Expansion]:
-    return [_expand(manifest) for manifest in read_manifests(file)]
-
-
-def _expand(manifest: Manifest) -> Expansion:
+def expand_experiment(manifest: Manifest) -> Expansion:
     spec, space = manifest.spec, Space(manifest.spec.parameters)
     experiment = Experiment(name=manifest.name, kind=manifest.kind)
     runs = [

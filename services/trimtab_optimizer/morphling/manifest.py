@@ -7,15 +7,14 @@ from typing import Any
 from trimtab._shared.names import DEFAULT_NAMESPACE, check_identifier
 from trimtab._shared.terms import parse_limit
 from trimtab._shared.units import parse_seconds
-from trimtab.errors import InvalidInputError
 from trimtab_optimizer.experiments.spec import GRID, completed, experiment_name
 from trimtab_optimizer.manifests import pods
-from trimtab_optimizer.manifests.documents import read_documents
 from trimtab_optimizer.manifests.fields import Field
 from trimtab_optimizer.morphling import parameters
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective
 
 EXPERIMENT, TRIAL, LLM_VERSION = "ProfilingExperiment", "Trial", "LLMServiceVersion"
+KINDS = (EXPERIMENT, TRIAL, LLM_VERSION)
 API_VERSIONS = ("morphling.kubedl.io/v1alpha1", "tuning.kubedl.io/v1alpha1")
 # What an experiment hands down to each of its trials.
 TRIAL_FIELDS = (
@@ -53,31 +52,14 @@ class Manifest:
     notes: list[str]
 
 
-def read_manifests(file: bytes) -> list[Manifest]:
-    documents = read_documents(file)
-    manifests: list[Manifest] = []
-    for number, document in enumerate(documents, 1):
-        try:
-            manifests.append(_read(Field(document)))
-            if manifests[-1].name in [other.name for other in manifests[:-1]]:
-                raise InvalidInputError("metadata.name: an earlier document has the same name")
-        except InvalidInputError as error:
-            if len(documents) == 1:
-                raise
-            raise InvalidInputError(f"document {number}: {error}") from None
-    return manifests
-
-
 def experiment_part(document: dict[str, Any]) -> dict[str, Any]:
     """The spec that holds the templates, in a stored manifest of any kind."""
     part: dict[str, Any] = document["spec"]
     return part["associatedExperimentSpec"] if document["kind"] == LLM_VERSION else part
 
 
-def _read(root: Field) -> Manifest:
-    if not isinstance(root.value, dict):
-        root.refuse("a manifest must be a mapping with apiVersion, kind, metadata and spec")
-    kind = root["kind"].choice((EXPERIMENT, TRIAL, LLM_VERSION))
+def read_manifest(root: Field) -> Manifest:
+    kind = root["kind"].choice(KINDS)
     root.only("apiVersion", "kind", "metadata", "spec", "status")
     name, metadata = _read_metadata(root["metadata"].required())
     document = {"apiVersion": root["apiVersion"].choice(API_VERSIONS), "kind": kind}

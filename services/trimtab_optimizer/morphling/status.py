@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 from trimtab._shared.messages import to_plain
 from trimtab._shared.terms import TUNE
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_optimizer.manifests.conditions import plain_condition, plain_time
 from trimtab_optimizer.morphling.manifest import LLM_VERSION, TRIAL, experiment_part
 from trimtab_optimizer.morphling.objects import Object, trial_object
 from trimtab_optimizer.morphling.parameters import point_as_plain
-from trimtab_protos.trimtab.optimizer.v1 import Condition, Experiment, Trial
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 _OUR_API_VERSION = "trimtab/v1"
 _TRIAL_STATES = (states.PENDING, states.RUNNING, states.SUCCEEDED, states.FAILED, states.KILLED)
@@ -28,10 +28,12 @@ def experiment_resource(experiment: Experiment, trials: Sequence[Trial]) -> Obje
     else:
         document = json.loads(spec.manifest)
         experiment_part(document).update(maxNumTrials=spec.max_trials, parallelism=spec.parallel)
-    document["metadata"].update(uid=experiment.uid, creationTimestamp=_time(experiment.created_at))
+    document["metadata"].update(
+        uid=experiment.uid, creationTimestamp=plain_time(experiment.created_at)
+    )
     status = _experiment_status(experiment, trials)
     if experiment.kind == LLM_VERSION:
-        ended = _time(experiment.ended_at)
+        ended = plain_time(experiment.ended_at)
         status = _stated({"testCompletionTime": ended, "associatedExperimentStatus": status})
     return {**document, "status": status}
 
@@ -42,14 +44,14 @@ def trial_resource(experiment: Experiment, trial: Trial) -> Object:
         document = _our_object(TRIAL, trial.name, {"samplingResult": point})
     else:
         document = trial_object(experiment, trial.name, trial.values)
-    document["metadata"]["creationTimestamp"] = _time(trial.created_at)
+    document["metadata"]["creationTimestamp"] = plain_time(trial.created_at)
     status = {
         "conditions": [
-            {**_condition(each), "lastTransitionTime": _time(each.changed_at)}
+            {**plain_condition(each), "lastTransitionTime": plain_time(each.changed_at)}
             for each in trial.conditions
         ],
-        "startTime": _time(trial.created_at),
-        "completionTime": _time(trial.ended_at),
+        "startTime": plain_time(trial.created_at),
+        "completionTime": plain_time(trial.ended_at),
         "trialResult": _result(experiment, trial) if trial.state == states.SUCCEEDED else None,
     }
     return {**document, "status": _stated(status)}
@@ -57,9 +59,9 @@ def trial_resource(experiment: Experiment, trial: Trial) -> Object:
 
 def _experiment_status(experiment: Experiment, trials: Sequence[Trial]) -> Object:
     status: Object = {
-        "conditions": [_condition(each) for each in experiment.conditions],
-        "startTime": _time(experiment.created_at),
-        "completionTime": _time(experiment.ended_at),
+        "conditions": [plain_condition(each) for each in experiment.conditions],
+        "startTime": plain_time(experiment.created_at),
+        "completionTime": plain_time(experiment.ended_at),
         "currentOptimalTrial": experiment.best and _result(experiment, experiment.best),
         "trialsTotal": len(trials),
     }
@@ -81,17 +83,6 @@ def _result(experiment: Experiment, trial: Trial) -> Object:
     }
 
 
-def _condition(condition: Condition) -> Object:
-    fields = {
-        "type": condition.type,
-        "status": str(condition.status),
-        "reason": condition.reason,
-        "message": condition.message,
-        "lastUpdateTime": _time(condition.changed_at),
-    }
-    return _stated(fields)
-
-
 def _our_object(kind: str, full_name: str, spec: Object) -> Object:
     namespace, _, name = full_name.partition("/")
     metadata = {"name": name, "namespace": namespace}
@@ -106,7 +97,3 @@ def _our_object(kind: str, full_name: str, spec: Object) -> Object:
 def _stated(fields: Object) -> Object:
     """Morphling leaves out what is zero or empty."""
     return {key: value for key, value in fields.items() if value}
-
-
-def _time(time: datetime | None) -> str | None:
-    return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ") if time else None

@@ -15,8 +15,7 @@ from tests.optimizer.morphling.manifests import (
     group,
 )
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.morphling.expansion import expand
-from trimtab_optimizer.morphling.manifest import read_manifests
+from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.morphling.objects import workload_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 
@@ -37,8 +36,12 @@ VARIANTS = {
 }
 
 
+def expand(file):
+    return Bundle.read(file).expand()
+
+
 def workload(file, values):
-    (manifest,) = read_manifests(file)
+    (manifest,) = Bundle.read(file).experiments
     experiment = Experiment(name=manifest.name, kind=manifest.kind, spec=manifest.spec)
     return workload_of(experiment, "default/t", values)
 
@@ -109,7 +112,7 @@ def test_a_range_may_be_continuous():
 )
 def test_a_malformed_manifest_is_refused_with_the_path(changes, start):
     with pytest.raises(InvalidInputError) as raised:
-        read_manifests(dumped(changed(changes)))
+        Bundle.read(dumped(changed(changes)))
     assert str(raised.value).startswith(start)
 
 
@@ -137,7 +140,7 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
 )
 def test_a_bad_file_is_refused_with_the_cause(file, cause):
     with pytest.raises(InvalidInputError, match=cause):
-        read_manifests(file)
+        Bundle.read(file)
 
 
 def paths(value, path=""):

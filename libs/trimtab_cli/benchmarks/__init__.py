@@ -1,0 +1,1 @@
+"""Shows benchmarks in the terminal."""

@@ -1,0 +1,142 @@
+"""Benchmarks, their comparisons and their operators as tables and sentences."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+
+from trimtab._shared.units import format_seconds
+from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
+from trimtab_optimizer.cpe.agenda import current_builds
+from trimtab_optimizer.cpe.differences import BUILD
+from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
+from trimtab_optimizer.cpe.profiles import AUTO_TUNED
+from trimtab_optimizer.cpe.results import minimizes, results_of
+from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+_MOST_SHOWN_FAILURES = 10
+_VERDICT_STYLES = {"faster": "green", "slower": "red"}
+
+
+def print_benchmarks(benchmarks: Sequence[api.Experiment]) -> None:
+    def row(each: api.Experiment) -> tuple[str | Text, ...]:
+        counts, builds = each.counts or api.TrialCounts(), benchmark_of(each).builds
+        return (
+            each.name,
+            state_cell(each.state),
+            ago(each.created_at),
+            f"{counts.succeeded}/{spec_of(each).max_trials}",
+            str(counts.failed),
+            str(len(builds)),
+            builds[-1].name,
+        )
+
+    headers = ("BENCHMARK", "STATE", "STARTED", ">JOBS", ">FAILED", ">BUILDS", "LATEST")
+    print_table(headers, map(row, benchmarks))
+
+
+def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
+    name, benchmark = experiment.name, benchmark_of(experiment)
+    builds = [b.name for b in benchmark.builds] if every_build else current_builds(benchmark)
+    results = [each for each in results_of(experiment, experiment.trials) if each.build in builds]
+    if results:
+        _print_results(results, with_build=len(benchmark.builds) > 1)
+        say(f"\n{'Lower' if minimizes(experiment) else 'Higher'} is better.", "dim")
+    failed = [t for t in experiment.trials if t.state == "failed" and record_of(t).build in builds]
+    for trial in failed[:_MOST_SHOWN_FAILURES]:
+        say(f"{trial.name} ({describe_job(trial)}): {trial.reason}: {trial.message}", "red")
+    if len(failed) > _MOST_SHOWN_FAILURES:
+        say(f"and {len(failed) - _MOST_SHOWN_FAILURES:,} more failed jobs", "red")
+    done = sum(trial.state == "succeeded" for trial in experiment.trials)
+    say(
+        f"{name} {'' if experiment.ended_at else 'is '}{experiment.state} after "
+        f"{format_seconds(experiment.seconds)}, with {done:,} of "
+        f"{counted(spec_of(experiment).max_trials, 'job')} done."
+    )
+    for text in experiment.notes:
+        say(f"Note: {text}.", "yellow")
+    if failed and experiment.state == "failed":
+        say(f"See why with `trimtab logs {failed[0].name}`; `trimtab resume {name}` tries again.")
+    elif results and (len(benchmark.builds) > 1 or not all(each.best for each in results)):
+        say(f"Tell real differences from noise with: trimtab compare {name}")
+
+
+def describe_job(trial: api.Trial) -> str:
+    job = record_of(trial)
+    return f"{_pairs(trial.values)}{', ' * bool(trial.values)}build {job.build}, run {job.run}"
+
+
+def print_comparison(comparison: api.Comparison) -> None:
+    by_build = comparison.by == BUILD
+
+    def row(difference: api.Difference) -> tuple[str | Text, ...]:
+        baseline, candidate = difference.baseline, difference.candidate
+        assert baseline is not None
+        assert candidate is not None
+        sides = [(r.build if by_build else r.config_id) for r in (baseline, candidate)]
+        shared = [candidate.scenario_id, candidate.config_id if by_build else ""]
+        low, high = difference.change_low, difference.change_high
+        return (
+            " ".join(filter(None, shared)) or "-",
+            candidate.key,
+            *(sides[0], _mean(baseline), sides[1], _mean(candidate)),
+            "-" if difference.change is None else f"{difference.change:+.1%}",
+            "-" if low is None or high is None else f"{low:+.1%} to {high:+.1%}",
+            Text(visible(difference.verdict), _VERDICT_STYLES.get(difference.verdict, "")),
+        )
+
+    if comparison.differences:
+        headers = ("CASE", "KEY", "BASELINE", ">MEAN", "CANDIDATE", ">MEAN", ">CHANGE", ">INTERVAL")
+        print_table((*headers, "VERDICT"), map(row, comparison.differences))
+    for gap in comparison.gaps:
+        say(f"Note: {gap}.", "yellow")
+
+
+def print_operators(operators: Sequence[api.Operator]) -> None:
+    print_table(
+        ("OPERATOR", "API VERSION", "KIND", "ADAPTOR", "INSTALL"),
+        ((o.name, o.job_api_version, o.job_kind, o.adaptor, o.install) for o in operators),
+    )
+
+
+def _print_results(results: Sequence[api.BenchmarkResult], *, with_build: bool) -> None:
+    values = [{**each.scenarios, **each.configurations} for each in results]
+    names = [n for n in dict.fromkeys(n for each in values for n in each) if n != AUTO_TUNED]
+    contested = {(each.build, each.scenario_id, each.key) for each in results if not each.best}
+    print_table(
+        (*["BUILD"] * with_build, *names, "KEY", ">MEAN", ">95% INTERVAL", ">RUNS", ""),
+        (
+            (
+                *[each.build] * with_build,
+                *(given.get(name, "-") for name in names),
+                each.key,
+                _mean(each),
+                _interval(each),
+                str(len(each.values)),
+                "best" * (each.best and (each.build, each.scenario_id, each.key) in contested),
+            )
+            for each, given in zip(results, values, strict=True)
+        ),
+    )
+
+
+def _interval(result: api.BenchmarkResult) -> str:
+    if result.low is None or result.high is None:
+        return "-"
+    return f"{_like(result.mean, result.low)} to {_like(result.mean, result.high)}"
+
+
+def _mean(result: api.BenchmarkResult) -> str:
+    return _like(result.mean, result.mean)
+
+
+def _like(mean: float, value: float) -> str:
+    """With the decimals that give the mean four digits."""
+    if not 1e-4 <= abs(mean) < 1e15:
+        return f"{value:.4g}"
+    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(mean))))}f}"
+
+
+def _pairs(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())

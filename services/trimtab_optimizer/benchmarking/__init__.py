@@ -1,0 +1,1 @@
+"""Runs benchmarks on the trial engine, and keeps their logs. The decisions are in `cpe`."""

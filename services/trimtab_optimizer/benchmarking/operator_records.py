@@ -1,0 +1,32 @@
+"""Stored BenchmarkOperators."""
+
+from trimtab.errors import NotFoundError
+from trimtab_protos.trimtab.optimizer.v1 import Operator
+from trimtab_runtime.store import Store
+
+
+class OperatorRecords:
+    def __init__(self, store: Store) -> None:
+        self._collection = store.collection("operators")
+
+    async def put(self, operator: Operator) -> None:
+        change = {"$set": {"data": bytes(operator)}}
+        await self._collection.update({"_id": operator.name}, change, upsert=True)
+
+    async def find(self, name: str) -> Operator | None:
+        stored = await self._collection.find_one({"_id": name})
+        return Operator.parse(stored["data"]) if stored else None
+
+    async def get(self, name: str) -> Operator:
+        if operator := await self.find(name):
+            return operator
+        raise NotFoundError(
+            f"no such BenchmarkOperator: {name}; `trimtab get benchmarkoperators` lists them"
+        )
+
+    async def page(self, after: str, limit: int) -> list[Operator]:
+        found = await self._collection.find({"_id": {"$gt": after}}, sort=[("_id", 1)], limit=limit)
+        return [Operator.parse(stored["data"]) for stored in found]
+
+    async def delete(self, name: str) -> None:
+        await self._collection.delete({"_id": name})

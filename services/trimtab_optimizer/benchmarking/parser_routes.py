@@ -1,0 +1,116 @@
+"""The HTTP routes of CPE's parser service. Past the token check, every reply has status 200."""
+
+import asyncio
+import base64
+import json
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import web
+
+from trimtab.errors import (
+    AccessDeniedError,
+    InvalidInputError,
+    TrimtabError,
+    UnauthenticatedError,
+)
+from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
+from trimtab_optimizer.benchmarking.raw_logs import RawLogs, log_key
+from trimtab_optimizer.manifests.fields import Field
+from trimtab_optimizer.parsers import Parser, Result, UnknownParserError, find_parser
+from trimtab_runtime.http import HttpServer
+from trimtab_runtime.tokens import Access, Tokens
+
+Reply = dict[str, object]
+_Route = Callable[[web.Request, Field], Awaitable[Reply]]
+
+
+class ParserRoutes:
+    def __init__(self, logs: RawLogs, gateway: Pushgateway, tokens: Tokens) -> None:
+        self._logs = logs
+        self._gateway = gateway
+        self._tokens = tokens
+        # Anyone on the machine may call /raw-parse, and must not take all the service's threads.
+        self._parsing = asyncio.Semaphore(2)
+
+    def add_to(self, server: HttpServer) -> None:
+        server.add("POST", "/raw-parse", partial(_answer, self._raw_parse), Access.OPEN)
+        for path, route in (("/parse", self._parse), ("/log", self._log), ("/push", self._push)):
+            server.add("POST", path, partial(_answer, route), Access.READER)
+
+    async def _raw_parse(self, request: web.Request, body: Field) -> Reply:
+        parser = _parser(body)
+        if parser.kind == "regex":
+            # A pattern runs in a process of its own, and no open route may start one.
+            self._tokens.check(request.headers.get("Authorization"), Access.READER)
+        try:
+            log = base64.b64decode("".join(body["log"].text().split()), validate=True)
+        except ValueError:
+            body["log"].refuse("must be the log in base64")
+        return _parsed(await self._run(parser, log))
+
+    async def _parse(self, request: web.Request, body: Field) -> Reply:
+        return _parsed(await self._run(_parser(body), await self._stored(body)))
+
+    async def _log(self, request: web.Request, body: Field) -> Reply:
+        log = (await self._stored(body)).decode(errors="replace")
+        return {"status": "OK", "msg": log, "pkey": "", "pval": -1}
+
+    async def _push(self, request: web.Request, body: Field) -> Reply:
+        parser = _parser(body)
+        result = await self._run(parser, await self._stored(body))
+        await self._gateway.push(
+            parser.kind,
+            result,
+            job=body["job"].text(),
+            benchmark=body["benchmark"].text(),
+            cluster=self._cluster(body),
+            labels={name: value.text() for name, value in body["labels"].entries()},
+        )
+        return _parsed(result)
+
+    async def _stored(self, body: Field) -> bytes:
+        benchmark, job, pod = (body[key].required().text() for key in ("benchmark", "job", "pod"))
+        return await self._logs.get(log_key(benchmark, self._cluster(body), job, pod))
+
+    def _cluster(self, body: Field) -> str:
+        return body["cluster"].text() or self._logs.cluster
+
+    async def _run(self, parser: Parser, log: bytes) -> Result:
+        async with self._parsing:
+            return await asyncio.to_thread(parser, log)
+
+
+async def _answer(route: _Route, request: web.Request) -> web.Response:
+    try:
+        return web.json_response(await route(request, await _body(request)))
+    except (UnauthenticatedError, AccessDeniedError):
+        raise
+    except TrimtabError as error:
+        message = "ParserKeyNotFound" if isinstance(error, UnknownParserError) else str(error)
+        return web.json_response({"status": "ERROR", "msg": message, "pkey": "", "pval": -1})
+
+
+async def _body(request: web.Request) -> Field:
+    try:
+        body = json.loads(await request.read())
+        # JSON can spell half of a character, which nothing after this could take.
+        json.dumps(body, ensure_ascii=False).encode()
+    except web.HTTPRequestEntityTooLarge:
+        raise InvalidInputError(
+            "the request is too large; raise TRIMTAB_MAX_MESSAGE_BYTES, or use `trimtab parse`"
+        ) from None
+    except (ValueError, RecursionError):
+        body = None
+    if not isinstance(body, dict):
+        raise InvalidInputError("the request must be a JSON object")
+    # Go's decoder takes a field's name in any case.
+    return Field({key.lower(): value for key, value in body.items()})
+
+
+def _parser(body: Field) -> Parser:
+    return find_parser(body["parser"].text())
+
+
+def _parsed(result: Result) -> Reply:
+    return {"status": "OK", "msg": result.text(None), "pkey": result.key, "pval": result.value}

@@ -1,0 +1,113 @@
+"""Jobs' output as it was printed, on disk or in an S3-compatible store."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
+from trimtab_optimizer.cpe.names import check_name
+
+if TYPE_CHECKING:
+    from obstore.store import S3Store
+
+_S3_SECONDS = 30
+
+
+def log_key(benchmark: str, cluster: str, job: str, pod: str) -> str:
+    parts = {"benchmark": benchmark, "cluster": cluster, "job": job, "pod": pod}
+    return "/".join(check_name(text, field, 250) for field, text in parts.items()) + ".log"
+
+
+class RawLogs:
+    """Keys come from `log_key`. What the bucket does not take is kept in the folder."""
+
+    def __init__(self, settings: BenchmarkSettings) -> None:
+        self.cluster = settings.cluster_id
+        self._folder = settings.raw_logs_dir
+        self._bucket = _bucket(settings) if settings.s3_bucket else None
+
+    async def put(self, key: str, log: bytes) -> str | None:
+        """Returns a note if it had to go to the folder. Raises `OSError` if it went nowhere."""
+        note = None
+        if self._bucket is not None:
+            try:
+                await self._bucket.put_async(key, log, use_multipart=False)
+            except Exception as error:  # obstore raises its own errors and Python's
+                note = f"raw logs are on disk, as the S3 store did not take them: {_brief(error)}"
+            else:
+                await self.delete([key])
+                return None
+        await asyncio.to_thread(self._write, self._folder / key, log)
+        return note
+
+    async def get(self, key: str) -> bytes:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return await asyncio.to_thread((self._folder / key).read_bytes)
+        if self._bucket is not None:
+            try:
+                return bytes(await (await self._bucket.get_async(key)).bytes_async())
+            except FileNotFoundError:
+                pass
+            except Exception as error:
+                raise UnavailableError(f"the S3 store cannot be read: {_brief(error)}") from error
+        raise NotFoundError(f"there is no raw log {key}")
+
+    async def delete(self, keys: Iterable[str]) -> None:
+        """Only from the folder: a bucket is an archive, with its own rules of retention."""
+
+        def remove() -> None:
+            for key in keys:
+                with suppress(OSError):
+                    (self._folder / key).unlink()
+                    for parent in list(Path(key).parents)[:-1]:
+                        (self._folder / parent).rmdir()
+
+        await asyncio.to_thread(remove)
+
+    def _write(self, file: Path, log: bytes) -> None:
+        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_name(f".{secrets.token_hex(8)}")
+        with draft.open("wb") as opened:
+            opened.write(log)
+            opened.flush()
+            os.fsync(opened.fileno())
+        draft.replace(file)
+
+
+def _bucket(settings: BenchmarkSettings) -> "S3Store":
+    from obstore.store import S3Store
+
+    # With all three given, the client never asks a cloud's metadata service for them.
+    given = {
+        "TRIMTAB_S3_ENDPOINT": settings.s3_endpoint,
+        "TRIMTAB_S3_ACCESS_KEY_ID": settings.s3_access_key_id.get_secret_value(),
+        "TRIMTAB_S3_SECRET_ACCESS_KEY": settings.s3_secret_access_key.get_secret_value(),
+    }
+    if missing := [name for name, value in given.items() if not value]:
+        raise InvalidInputError(
+            f"{', '.join(missing)}: required with a bucket for raw logs; for IBM's store, "
+            "create HMAC keys, since an API key is not enough"
+        )
+    endpoint, key, secret = given.values()
+    return S3Store(
+        settings.s3_bucket,
+        endpoint=endpoint,
+        region=settings.s3_region,
+        access_key_id=key,
+        secret_access_key=secret,
+        virtual_hosted_style_request=False,
+        client_options={"allow_http": True, "timeout": timedelta(seconds=_S3_SECONDS)},
+        retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=_S3_SECONDS)},
+    )
+
+
+def _brief(error: Exception) -> str:
+    """The same for every job, so that a benchmark gets one note and not one for each."""
+    return type(error).__name__

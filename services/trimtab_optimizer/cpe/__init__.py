@@ -1,0 +1,1 @@
+"""CPE's benchmarks: their manifests, their jobs and their results. Decisions only."""

@@ -1,0 +1,244 @@
+"""Benchmarks on the running suite."""
+
+import csv
+import io
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.optimizer.cpe.manifests import benchmark, items, job_spec, operator
+from tests.support.waiting import wait_for
+from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError, WrongStateError
+
+EXAMPLE = Path(__file__).parents[3] / "examples/benchmarks/sysbench.yaml"
+
+
+def run(client, file, **options):
+    (ended,) = client.apply(file, wait=True, **options)
+    return ended
+
+
+def test_a_matrix_gives_upstreams_status_with_means_and_intervals(stack, client, name, tmp_path):
+    # Configuration 1 has the best single run, and configuration 2 the best mean.
+    script = (
+        "case {{.c}}$(TRIMTAB_REPETITION) in 10) v=9;; 1*) v=1;; *) v=5;; esac; "
+        f"echo {{{{.size}}}}{{{{.c}}}} >> {tmp_path}/order; echo score=$((v * {{{{.size}}}})) n=3"
+    )
+    iteration = {"iterations": items(size=[1, 2]), "configurations": items(c=[1, 2])}
+    file = tmp_path / "b.yaml"
+    file.write_bytes(
+        benchmark(name, script, iteration={**iteration, "sequential": True}, repetition=3)
+    )
+    shown = stack.json("apply", "-f", file, "--wait")
+    assert shown["state"] == "succeeded"
+    assert shown["best"]["values"] == {"size": "2", "c": "2"}
+    assert shown["best"]["metrics"] == {"score": 10}
+    planned = stack.json("plan", "-f", file)[0]["runs"]
+    assert {t["name"] for t in shown["trials"]} == {f"test/{each['name']}" for each in planned}
+    forwards = ["11", "21", "12", "22"]
+    assert (tmp_path / "order").read_text().split() == forwards + forwards[::-1] + forwards
+
+    status = yaml.safe_load(stack.cli("get", "benchmark", name, "-o", "yaml").stdout)["status"]
+    assert (status["jobCompleted"], len(status["hash"]), status["builds"]) == ("12/12", 12, [])
+    assert shown["bestResults"] == status["bestResults"]
+    best = [
+        (b["scenarioID"], b["configurations"], b["performanceValue"]) for b in shown["bestResults"]
+    ]
+    assert best == [("size=1", {"c": "2"}, "5.000000"), ("size=2", {"c": "2"}, "10.000000")]
+    first = status["results"][0]
+    assert (first["build"], first["configID"], first["scenarios"]) == ("init", "c=1", {"size": "1"})
+    assert list(map(float, first["confidenceInterval"])) == pytest.approx([-7.807, 15.14], 1e-3)
+    repetition = first["repetitions"][0]
+    assert (repetition["run"], repetition["job"]) == ("0", planned[0]["name"])
+    assert json.loads(repetition["parseResult"]) == {"score": 9, "n": 3}
+
+    job = client.resource(f"test/{repetition['job']}")
+    assert (job["kind"], job["metadata"]["labels"]) == ("Job", planned[0]["labels"])
+    assert stack.cli("logs", f"test/{repetition['job']}").stdout == "score=9 n=3\n"
+    assert "best" in stack.cli("get", "benchmark", name).stdout
+    assert name in stack.cli("get", "benchmarks").stdout
+    assert name not in stack.cli("get", "experiments").stdout
+    rows = list(csv.DictReader(io.StringIO(stack.cli("export", name).stdout)))
+    assert [(row["build"], row["param_c"], row["metric_score"]) for row in rows[:1]] == [
+        ("init", "1", "9.0")
+    ]
+
+
+def test_failing_silent_and_hanging_jobs_stall_nothing_and_never_win(client, name, tmp_path):
+    script = (
+        f"test -e {tmp_path}/fixed || case {{{{.c}}}} in crash) exit 3;; hang) sleep 600;; "
+        "silent) exit 0;; esac; echo score={{len .c}}"
+    )
+    iteration = {"configurations": items(c=["crash", "hang", "silent", "working"])}
+    iteration |= {"sequential": True, "minimize": True}
+    ended = run(client, benchmark(name, script, iteration=iteration, trimtab={"jobTimeout": "3s"}))
+    assert (ended.state, ended.reason) == ("failed", "JobsFailed")
+    reasons = [trial.reason for trial in ended.trials]
+    assert reasons == ["Error", "DeadlineExceeded", "NoResult", "Completed"]
+    assert [(r.config_id, r.best) for r in client.benchmark_results(name)] == [("c=working", True)]
+
+    (tmp_path / "fixed").touch()
+    client.resume_experiment(name)
+    again = client.wait_for_experiment(name)
+    assert (again.state, again.best.values) == ("succeeded", {"c": "hang"})
+    assert again.trials[3] == ended.trials[3]
+    with pytest.raises(WrongStateError, match="has run every job"):
+        client.resume_experiment(name)
+
+
+def test_only_the_attempt_that_succeeds_is_parsed(client, name, tmp_path):
+    script = f"if mkdir {tmp_path}/once 2>&-; then echo early=1; exit 1; fi; echo score=2"
+    ended = run(client, benchmark(name, benchmarkSpec=job_spec(script, backoffLimit=1)))
+    assert ended.trials[0].metrics == {"score": 2}
+
+
+def test_jobs_that_are_not_sequential_run_at_once(client, name, tmp_path):
+    script = (
+        f"cd {tmp_path}; touch {{{{.i}}}}; "
+        "until test -e a -a -e b -a -e c; do sleep 0.05; done; echo score=1"
+    )
+    spec = job_spec(script, activeDeadlineSeconds=60)
+    iteration = {"iterations": items(i="abc")}
+    file = benchmark(name, benchmarkSpec=spec, iteration=iteration, interval=600)
+    assert run(client, file).state == "succeeded"
+
+
+def test_the_interval_parts_jobs_and_holds_up_no_other_benchmark(client, name):
+    client.apply(benchmark(f"{name}-slow", repetition=2, interval=600))
+    wait_for(lambda: client.experiment(f"{name}-slow").counts.succeeded)
+    first, second = run(client, benchmark(name, repetition=2, interval=1)).trials
+    assert (second.started_at - first.ended_at).total_seconds() >= 1
+    assert len(client.experiment(f"{name}-slow").trials) == 1
+    assert client.stop_experiment(f"{name}-slow").state == "stopped"
+
+
+def test_an_edit_runs_only_the_jobs_that_are_new(client, name, tmp_path):
+    script = f"echo {{{{.v}}}}$(TRIMTAB_REPETITION) >> {tmp_path}/ran; echo score=1"
+
+    def ran(values, repetition, script=script):
+        (tmp_path / "ran").write_text("")
+        iteration = {"iterations": items(v=values)}
+        run(client, benchmark(name, script, iteration=iteration, repetition=repetition))
+        return sorted((tmp_path / "ran").read_text().split())
+
+    assert ran("ab", 1) == ["a0", "b0"]
+    assert ran("ab", 1) == []
+    assert ran("cab", 2) == ["a1", "b1", "c0", "c1"]
+    assert ran("cd", 1, f"{script}0") == ["d0"]
+    assert any("edited after" in note for note in client.experiment(name).notes)
+    assert client.resource(name)["status"]["jobCompleted"] == "7/7"
+
+
+def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, client, name, tmp_path):
+    script = (
+        f"cd {tmp_path}; until test -e go{{{{.v}}}}; do sleep 0.05; done; "
+        "echo {{.v}} >> finished; echo score={{.v}}"
+    )
+    client.apply(
+        benchmark(name, script, iteration={"iterations": items(v="123"), "sequential": True})
+    )
+    wait_for(lambda: client.experiment(name).counts.running)
+    stack.cli("pause", "benchmark", name)
+    (tmp_path / "go1").touch()
+    wait_for(lambda: client.experiment(name).counts.succeeded)
+    assert len(client.experiment(name).trials) == 1
+    stack.cli("resume", name)
+    wait_for(lambda: client.experiment(name).counts.running)
+    stack.kill("optimizer-service")
+    (tmp_path / "go2").touch()
+    (tmp_path / "go3").touch()
+    assert client.wait_for_experiment(name).state == "succeeded"
+    assert (tmp_path / "finished").read_text().split() == ["1", "2", "3"]
+
+
+def test_without_a_parser_no_result_is_recorded_until_the_logs_are_parsed(stack, client, name):
+    ended = run(client, benchmark(name, "echo score=4 p99=7", parserKey=""))
+    assert (ended.state, client.benchmark_results(name)) == ("succeeded", [])
+    stack.cli("reparse", name, "--parser", "pairs:p99")
+    assert [(r.key, r.mean) for r in client.benchmark_results(name)] == [("p99", 7)]
+    with pytest.raises(InvalidInputError, match="nothing has changed"):
+        client.reparse(name, "sysbench")
+    assert client.resource(name)["spec"]["parserKey"] == "pairs:p99"
+
+
+def test_parsing_again_repairs_jobs_that_had_the_wrong_parser(client, name):
+    assert run(client, benchmark(name, "echo took 2.5 s", repetition=2)).state == "failed"
+    assert client.reparse(name, r"regex:took (?P<seconds>\S+)").parsed == 2
+    repaired = client.experiment(name)
+    assert (repaired.state, repaired.best.metrics) == ("succeeded", {"seconds": 2.5})
+
+
+def test_deleting_removes_the_jobs_and_their_raw_logs(stack, client, name):
+    (trial,) = run(client, benchmark(name)).trials
+    short, job = name.removeprefix("test/"), trial.name.removeprefix("test/")
+    log = stack.home / "raw-logs" / short / "local" / job / f"{trial.benchmark.pod}.log"
+    assert log.read_text() == "score=1\n"
+    stack.cli("delete", "benchmark", name)
+    assert not (stack.home / "raw-logs" / short).exists()
+    with pytest.raises(NotFoundError):
+        client.trial(trial.name)
+
+
+def test_an_operator_is_stored_and_its_password_is_never_shown(stack, client, name, tmp_path):
+    helm = {"entity": "e", "repoName": "r", "url": "https://charts.invalid", "password": "hunter2"}
+    (file := tmp_path / "o.yaml").write_bytes(
+        operator(name, adaptor="mpi", deploySpec={"helm": helm})
+    )
+    outputs = [
+        stack.cli("apply", "-f", file, "--json", "--wait").stdout,
+        stack.cli("get", "benchmarkoperator", name, "-o", "yaml").stdout,
+        stack.cli("get", "benchmarkoperators").stdout,
+    ]
+    assert all("MPIJob" in text and "hunter2" not in text for text in outputs)
+    reference = {"namespace": "test", "name": name.removeprefix("test/")}
+    with pytest.raises(InvalidInputError, match="MPIJob objects, which only a cluster can run"):
+        client.apply(benchmark(name, benchmarkOperator=reference))
+    stack.cli("delete", "benchmarkoperator", name)
+    with pytest.raises(InvalidInputError, match="there is no BenchmarkOperator"):
+        client.apply(benchmark(name, benchmarkOperator=reference))
+
+
+def test_the_local_runner_refuses_node_tuning_and_nothing_in_the_file_starts(client, name):
+    nodes = {"location": ".template.spec.nodeSelector", "values": ["default", "auto-tuned"]}
+    tuned = benchmark(f"{name}-tuned", iteration={"nodeSelection": nodes})
+    with pytest.raises(InvalidInputError, match="kernel settings, which the local runner never"):
+        client.apply(benchmark(name) + b"---\n" + tuned)
+    with pytest.raises(NotFoundError):
+        client.experiment(name)
+
+
+def test_a_matrix_is_refused_if_a_spec_is_no_job_or_if_no_job_could_start(client, name):
+    def running(*programs):
+        spec = "template: {spec: {containers: [{name: c, command: [{{.p}}]}]}}"
+        iteration = {"iterations": items(p=programs)}
+        return benchmark(name, benchmarkSpec=spec, iteration=iteration, parserKey="")
+
+    with pytest.raises(InvalidInputError, match=r"containers\[0\]\.image: .*\(with p=\)"):
+        client.apply(running("true", ""))
+    with pytest.raises(InvalidInputError, match="not on the PATH"):
+        client.apply(running("no-such-program"))
+    ended = run(client, running("no-such-program", "true"))
+    assert [trial.reason for trial in ended.trials] == ["StartError", "Completed"]
+
+
+def test_a_benchmark_does_not_take_an_experiments_name(client, name):
+    client.tune(["echo", "v={x}"], {"x": [1]}, maximize="v", name=name)
+    with pytest.raises(AlreadyExistsError, match="is an experiment's"):
+        client.apply(benchmark(name))
+
+
+@pytest.mark.skipif(
+    not shutil.which("sysbench") and os.environ.get("CI") != "true", reason="needs sysbench"
+)
+def test_the_example_runs_a_real_sysbench_matrix(client, name):
+    document = yaml.safe_load(EXAMPLE.read_text())
+    document["metadata"] = {"namespace": "test", "name": name.removeprefix("test/")}
+    document["spec"]["repetition"] = 2
+    assert run(client, yaml.safe_dump(document)).state == "succeeded"
+    results = client.benchmark_results(name)
+    assert [len(each.values) for each in results] == [2] * 4
+    assert all(each.key == "transfered_mib_per_sec" and each.mean > 0 for each in results)
