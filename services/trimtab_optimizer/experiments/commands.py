@@ -7,8 +7,8 @@ import shlex
 from trimtab._shared.units import parse_bytes, parse_cores
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Container, Resources
-from trimtab_optimizer.experiments.metrics import METRIC_NAME
 from trimtab_optimizer.experiments.space import Space, Values, extremes
+from trimtab_optimizer.parsers.pairs import METRIC_NAME
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec
 
 # `${name}` is a shell's own syntax, and reads the variable.

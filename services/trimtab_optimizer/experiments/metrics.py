@@ -5,23 +5,17 @@ import re
 import statistics
 from collections.abc import Mapping, Sequence
 
-from trimtab._shared.terms import NUMBER
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_optimizer.engine.states import KILLED, SUCCEEDED
+from trimtab_optimizer.parsers.pairs import pair_number, printed_pairs
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
 
-METRIC_NAME = r"[^\W\d][\w./@-]{0,99}"
 EARLY_STOPPED = "EarlyStopped"
 METRIC_MISSING = "MetricMissing"
 
-# A comma ends a value unless a digit follows: 1,234 must not be read as 1.
-_PAIR = re.compile(rf"(?<![\w./@-])({METRIC_NAME}) ?= ?((?:[^\s,;|=)\]}}'\"]|,(?=\d))++)(?!=)")
-_NUMBER = re.compile(NUMBER)
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MAX_METRICS = 64
-# Sums and squares of metrics must stay finite too.
-_LARGEST = 1e150
 _EARLIER_TRIALS_NEEDED = 3
 
 
@@ -37,17 +31,17 @@ class MetricReader:
     def read(self, lines: bytes) -> Ending | None:
         if b"=" not in lines:
             return None
-        for name, text in _PAIR.findall(_COLOURS.sub("", lines.decode(errors="replace"))):
+        for name, text in printed_pairs(_COLOURS.sub("", lines.decode(errors="replace"))):
             if (
                 name in self._needed
                 or name in self._printed
-                or (len(self._printed) < _MAX_METRICS and _number(text) is not None)
+                or (len(self._printed) < _MAX_METRICS and pair_number(text) is not None)
             ):
                 self._printed[name] = text
             if (
                 self._stopper
                 and name == self._needed[0]
-                and (value := _number(text)) is not None
+                and (value := pair_number(text)) is not None
                 and (ending := self._stopper.report(value))
             ):
                 return ending
@@ -61,7 +55,7 @@ class MetricReader:
             "peak_memory_mib": usage.memory_peak_bytes / 2**20,
         }
         found = {
-            name: value for name, text in texts.items() if (value := _number(text)) is not None
+            name: value for name, text in texts.items() if (value := pair_number(text)) is not None
         }
         for name in self._needed:
             if name in texts and name not in found:
@@ -73,13 +67,6 @@ class MetricReader:
                 raise TrialFailedError(METRIC_MISSING, f"it {verb} no {name}=NUMBER{others}")
             found.setdefault(name, measured.get(name, 0.0))
         return found
-
-
-def _number(text: str) -> float | None:
-    text = text.strip()
-    # The full stop of a sentence.
-    text = text[:-1] if text.count(".") > 1 and text.endswith(".") else text
-    return float(text) if _NUMBER.fullmatch(text) and abs(float(text)) < _LARGEST else None
 
 
 class MedianStopper:

@@ -92,7 +92,7 @@ def gain_of(spec: ExperimentSpec, best: Trial, baseline: Trial) -> Gain | None:
     difference = gains(spec, best)[0] - gains(spec, baseline)[0]
     share = difference / abs(before) if before else math.inf
     gain = Gain("no gain", before, share if math.isfinite(share) else None)
-    figures = f"{metric} {before:.4g} -> {after:.4g}"
+    figures = f"{metric} {_figure(before)} -> {_figure(after)}"
     if baseline.broken_limits:
         gain.verdict = "baseline unusable"
         gain.message = f"the baseline breaks {', '.join(baseline.broken_limits)} ({figures})"
@@ -131,3 +131,7 @@ def _is_beyond_noise(spec: ExperimentSpec, best: Trial, baseline: Trial) -> bool
     difference = (mean - baseline.metrics[objective.metric]) * (1 if objective.maximize else -1)
     error = math.sqrt(sum(squares) / freedom * (1 / len(runs) + 1 / len(baseline.runs)))
     return difference > _T[min(freedom, len(_T)) - 1] * error
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e15 else f"{value:.4g}"
