@@ -54,5 +54,6 @@ bench: install
 	$(BIN)/python -m benchmarks.sdk
 	$(BIN)/python -m benchmarks.fanout
 	$(BIN)/python -m benchmarks.brain
+	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning

@@ -65,26 +65,31 @@ class Audience:
         self._cleanup = cleanup
         self._arrivals: asyncio.Queue[str] = asyncio.Queue()
         self._operator = api.TrainingDataTraceStub(self._channel())
-        self._size = 0
+        self._listeners: list[asyncio.Task[None]] = []
 
     async def gather(self, run_id: str, size: int) -> None:
-        self._size = size
         for number in range(size):
             if number % STREAMS_PER_CONNECTION == 0:
                 channel = self._channel()
-            self._cleanup.callback(asyncio.create_task(self._listen(channel, run_id)).cancel)
+            self._listeners.append(asyncio.create_task(self._listen(channel, run_id)))
             await self._arrivals.get()
+        self._cleanup.push_async_callback(self._dismiss)
 
     async def time_a_change(self, value: str) -> float:
         started = time.perf_counter()
         change = api.DataTypeReq(JOB, api.ProfilingSwitch(*[value] * 5))
         call = asyncio.create_task(self._operator.modify_training_data_trace_switch(change))
-        for _ in range(self._size):
+        for _ in self._listeners:
             if await self._arrivals.get() != value:
                 raise SystemExit("a subscriber got the wrong value")
         seconds = time.perf_counter() - started
         await call
         return seconds
+
+    async def _dismiss(self) -> None:
+        for listener in self._listeners:
+            listener.cancel()
+        await asyncio.gather(*self._listeners, return_exceptions=True)
 
     def _channel(self) -> Channel:
         channel = Channel(*self._address, codec=Codec())

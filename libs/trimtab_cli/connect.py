@@ -6,7 +6,7 @@ from trimtab._shared.home import Home
 from trimtab_cli.output import note
 
 
-def ensure_services() -> None:
+def ensure_services(seconds: float | None = None) -> None:
     home = Home.find()
     if is_configured() or (home.state() or {}).get("phase") == "ready":
         return
@@ -15,7 +15,7 @@ def ensure_services() -> None:
 
     if not home.is_up():
         note("starting the local services; `trimtab down` stops them")
-    control.start_detached(home, PortChoice.PREFER_DEFAULT)
+    control.start_detached(home, PortChoice.PREFER_DEFAULT, seconds)
 
 
 def connect() -> "trimtab.Client":

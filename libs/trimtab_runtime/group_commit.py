@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from trimtab.errors import LimitExceededError
+from trimtab.errors import UnavailableError
 
 _Write = TypeVar("_Write")
 _Result = TypeVar("_Result")
@@ -30,7 +30,7 @@ class GroupCommit(Generic[_Write, _Result]):
 
     async def submit(self, write: _Write) -> _Result:
         if len(self._waiting) >= _MAX_WAITING:
-            raise LimitExceededError("too many writes are waiting; slow down and try again")
+            raise UnavailableError("too many writes are waiting; slow down and try again")
         done: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((write, done))
         if self._committer is None or self._committer.done():

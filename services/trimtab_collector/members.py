@@ -50,7 +50,7 @@ class Members:
                 "pid": member.pid,
                 "requested": to_plain(member.requested),
                 "state": RUNNING,
-                "seen_at": datetime.now(UTC),
+                **dict.fromkeys(("joined_at", "seen_at"), datetime.now(UTC)),
                 "sequence": -1,
             }
         )
@@ -99,8 +99,18 @@ class Members:
             {"state": RUNNING, "seen_at": {"$lt": silent_since}}, {"$set": {"state": LOST}}
         )
 
-    async def has_running_owner(self, run_id: str, attempt: int) -> bool:
-        query = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": True}
+    async def mark_run_lost(self, run_id: str, attempt: int, silent_since: datetime) -> None:
+        silent = {"state": RUNNING, "seen_at": {"$lt": silent_since}}
+        await self._members.update_many(
+            {"run_id": run_id, "attempt": attempt, **silent}, {"$set": {"state": LOST}}
+        )
+
+    async def has_running_owner(
+        self, run_id: str, attempt: int, *, seen_since: datetime | None = None
+    ) -> bool:
+        query: Document = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": True}
+        if seen_since is not None:
+            query["seen_at"] = {"$gte": seen_since}
         return await self._members.find_one(query, fields={"_id": 1}) is not None
 
     async def of_attempt(self, run_id: str, attempt: int) -> list[Member]:
@@ -118,6 +128,7 @@ def _membership(document: Document) -> Membership:
 
 
 def _member(document: Document) -> Member:
-    member = from_plain(Member, {**document, "_id": None, "seen_at": None})
-    member.id, member.seen_at = document["_id"], document["seen_at"]
+    member = from_plain(Member, {**document, "_id": None, "joined_at": None, "seen_at": None})
+    member.id = document["_id"]
+    member.joined_at, member.seen_at = document["joined_at"], document["seen_at"]
     return member

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import from_plain, to_plain
 from trimtab.errors import AlreadyExistsError, NotFoundError
-from trimtab_collector.members import Members
+from trimtab_collector.members import Members, Membership
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, RUNNING, outcome_of, progress_of, usage_of
 from trimtab_protos.trimtab.collector.v1 import Job, JobDeleted, JoinRequest, Member, Run
@@ -21,6 +21,7 @@ from trimtab_runtime.store import Document, Edit, Index, Store
 # A deleted job's document stays this long, to carry its event.
 _TOMBSTONE = timedelta(days=7)
 _LIVE = {"deleted_at": None}
+_SILENCE_BEFORE_A_RESTART = timedelta(seconds=10)
 _NAMES_TO_SUGGEST_FROM = 1000
 
 
@@ -28,6 +29,7 @@ class Registry:
     def __init__(self, store: Store, members: Members, series: Series) -> None:
         self._members = members
         self._series = series
+        self._listening_since = datetime.now(UTC)
         self._jobs = store.collection(
             "jobs",
             indexes=[Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds())],
@@ -47,8 +49,11 @@ class Registry:
         if known := await self._members.find(member.id):
             await self.settle(known.run_id)
             return known.attempt
-        _check_same_job(await self._runs.find_one({"_id": request.run_id}), request)
+        earlier = await self._runs.find_one({"_id": request.run_id})
+        _check_same_job(earlier, request)
         started_at = datetime.now(UTC) - timedelta(seconds=request.age_seconds)
+        if earlier is not None and member.owner:
+            await self._end_if_killed(earlier, started_at - _SILENCE_BEFORE_A_RESTART)
         job_uid = await self._register_job(request, started_at)
 
         async def begin_attempt(stored: Document | None) -> Edit | None:
@@ -108,6 +113,12 @@ class Registry:
 
         await self._runs.edit(run_id, decide)
 
+    async def revive(self, member: Membership) -> None:
+        """A member that was taken for lost has spoken."""
+        await self._members.revive(member.member_id)
+        await self._members.carry_over(member.run_id, (await self.get_run(member.run_id)).attempt)
+        await self.settle(member.run_id)
+
     async def running(self) -> AsyncIterator[tuple[str, datetime]]:
         """Each running run's id, and when it last changed."""
         async for stored in self._runs.scan({"state": RUNNING}, fields={"changed_at": 1}):
@@ -163,6 +174,18 @@ class Registry:
             return Edit({"deleted_at": datetime.now(UTC)}, [event])
 
         await self._jobs.edit(name, bury)
+
+    async def _end_if_killed(self, stored: Document, silent_since: datetime) -> None:
+        """A newcomer to a run whose owners have all gone silent is its restart, not their peer."""
+        run_id, attempt, members = stored["_id"], stored["attempt"], self._members
+        if (
+            stored["state"] == RUNNING
+            and silent_since > self._listening_since
+            and await members.has_running_owner(run_id, attempt)
+            and not await members.has_running_owner(run_id, attempt, seen_since=silent_since)
+        ):
+            await members.mark_run_lost(run_id, attempt, silent_since)
+            await self.settle(run_id)
 
     async def _register_job(self, request: JoinRequest, started_at: datetime) -> str:
         latest = {"run_id": request.run_id, "run_started_at": started_at}

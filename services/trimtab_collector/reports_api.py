@@ -32,8 +32,7 @@ class ReportsApi(api.ReportsBase):
             await self._series.add_batch(member, message.sequence, batch)
         await self._members.record(message)
         if member.state == LOST:
-            await self._members.revive(member.member_id)
-            await self._registry.settle(member.run_id)
+            await self._registry.revive(member)
         return api.ReportReply()
 
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:

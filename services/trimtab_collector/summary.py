@@ -27,7 +27,8 @@ def state_after_exit(exit_code: int, oom_killed: bool) -> str:
 
 def outcome_of(members: Sequence[Member]) -> Outcome:
     """The owners decide. Ranks whose launcher never reached us decide in its place."""
-    deciding = [member for member in members if member.owner] or members
+    owners = [member for member in members if member.owner]
+    deciding = [owner for owner in owners if not _was_replaced(owner, owners)] or members
     if any(member.state == RUNNING for member in deciding):
         return Outcome(RUNNING)
     if not deciding:
@@ -53,6 +54,17 @@ def progress_of(members: Sequence[Member]) -> Progress:
         steps_per_second=min(speeds, default=0.0),
         spans=sum(each.spans for each in counters),
         dropped=sum(each.dropped for each in counters),
+    )
+
+
+def _was_replaced(owner: Member, owners: Sequence[Member]) -> bool:
+    """It was killed, and one that started later took its place before it was missed."""
+    return owner.state == LOST and any(
+        (other.role, other.rank, other.host) == (owner.role, owner.rank, owner.host)
+        and other.joined_at is not None
+        and owner.seen_at is not None
+        and other.joined_at > owner.seen_at
+        for other in owners
     )
 
 

@@ -219,3 +219,41 @@ def test_odd_names_and_arguments_are_kept_as_text(stack, client):
 def test_bad_input_is_refused_before_the_command_runs(stack, flags):
     done = stack.cli("run", *flags, "--", "echo", "ran", status=2)
     assert (done.stdout, flags[-2] in done.stderr) == ("", True)
+
+
+def test_a_signal_to_the_whole_group_arrives_once(stack, name):
+    program = python(
+        "import signal; both = {signal.SIGTERM, signal.SIGWINCH};"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, both); print(flush=True)\n"
+        "while True: print(signal.Signals(signal.sigwait(both)).name, flush=True)"
+    )
+    with stack.spawn(TRIMTAB, "run", "--name", name, *program) as launcher:
+        launcher.stdout.readline()
+        for _ in range(2):
+            # Stopped, so that the command has taken its own signal before a second could come.
+            launcher.send_signal(signal.SIGSTOP)
+            os.killpg(launcher.pid, signal.SIGTERM)
+            assert launcher.stdout.readline() == "SIGTERM\n"
+            launcher.send_signal(signal.SIGCONT)
+            launcher.send_signal(signal.SIGWINCH)
+            assert launcher.stdout.readline() == "SIGWINCH\n"
+        launcher.send_signal(signal.SIGTERM)
+        assert launcher.stdout.readline() == "SIGTERM\n"
+
+
+def test_a_mapping_that_several_workers_read_counts_once(stack, client, name):
+    program = python(
+        "import mmap, os, sys; shared = mmap.mmap(-1, 200 << 20)\n"
+        "for page in range(0, len(shared), 4096): shared[page] = 1\n"
+        "os.fork(); os.fork(); print(flush=True); os.read(0, 1)\n"
+        "shared.find(b'absent', 0); print(flush=True); os.read(0, 1)"
+    )
+    with stack.spawn(TRIMTAB, "run", "--name", name, "--memory", "500Mi", *program) as run:
+        for go_on in ("....", ""):
+            assert [run.stdout.readline() for _ in range(4)] == ["\n"] * 4
+            seconds = wait_for(lambda: usage(client, name).seconds, ignoring=ValueError)
+            wait_for(lambda seconds=seconds: usage(client, name).seconds > seconds + 1)
+            print(go_on, end="", file=run.stdin, flush=True)
+        assert 200 * MIB < usage(client, name).memory_peak_bytes < 350 * MIB
+        run.communicate("")
+    assert run.returncode == 0

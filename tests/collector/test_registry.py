@@ -2,6 +2,7 @@
 
 import asyncio
 import uuid
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -11,6 +12,7 @@ from trimtab import AsyncClient
 from trimtab._shared.discovery import COLLECTOR, split_address
 from trimtab._shared.link import Link
 from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_collector.summary import outcome_of
 from trimtab_protos.trimtab.collector import v1 as api
 
 
@@ -154,3 +156,24 @@ async def test_a_silent_run_is_lost_until_it_speaks_and_a_long_one_publishes_usa
             await run.report(member, 2)
             stored = await run.stored()
             assert (stored.state, stored.attempt, stored.ended_at) == ("running", 1, None)
+
+
+async def test_a_launcher_that_follows_a_killed_one_begins_the_next_attempt(run):
+    await run.join()
+    (killed,) = await run.client.members(run.id)
+
+    async def has_been_silent():
+        return datetime.now(UTC) - killed.seen_at > timedelta(seconds=11)
+
+    await eventually(has_been_silent)
+    await run.leave(await run.join())
+    stored = await run.stored()
+    assert (stored.attempt, stored.state) == (2, "succeeded")
+
+
+def test_a_lost_launcher_whose_place_was_taken_at_once_does_not_decide_the_outcome():
+    then, later = datetime(2020, 1, 1, tzinfo=UTC), datetime(2020, 1, 2, tzinfo=UTC)
+    lost = api.Member(owner=True, host="a", state="lost", joined_at=then, seen_at=then)
+    for host, expected in (("a", "succeeded"), ("b", "lost")):
+        other = api.Member(owner=True, host=host, state="succeeded", joined_at=later, seen_at=later)
+        assert outcome_of([lost, other]).state == expected

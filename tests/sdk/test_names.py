@@ -66,3 +66,12 @@ def test_an_explicit_or_kubernetes_id_is_used_as_it_is_and_torchruns_default_is_
     assert find_run_id("a/b", {"MINDX_TASK_ID": "uid"}) == "uid"
     default = {"TORCHELASTIC_RUN_ID": "none"}
     assert find_run_id("a/b", default) != find_run_id("a/b", default)
+
+
+def test_launchers_of_one_multi_node_torchrun_share_a_run():
+    def run_id(flags):
+        return find_run_id("a/b", {}, command=["torchrun", *flags.split(), "train.py"])
+
+    assert run_id("--nnodes 2 --node-rank 0 --rdzv_id=x") == run_id("--rdzv-id x --nnodes=2")
+    assert run_id("--nnodes 2 --rdzv-id x") != run_id("--nnodes 2 --rdzv-id y")
+    assert run_id("--nnodes 1 --rdzv-id x") != run_id("--nnodes 1 --rdzv-id x")

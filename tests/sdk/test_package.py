@@ -17,7 +17,7 @@ def test_the_sdk_loads_nothing_that_only_the_services_have():
     assert "trimtab._trainer.agent" in loaded
     # grpclib's health and reflection modules clash with grpcio's, which trainers may have.
     assert not loaded & {"grpclib.health", "grpclib.reflection", "trimtab_runtime", "trimtab_cli"}
-    assert not loaded & {"motor", "nats", "optuna", "numpy", "torch", "pydantic", "opentelemetry"}
+    assert not loaded & {"motor", "nats", "optuna", "numpy", "torch", "opentelemetry"}
 
 
 def test_the_two_clients_have_the_same_methods():

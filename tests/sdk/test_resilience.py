@@ -226,3 +226,15 @@ def test_two_launchers_with_skewed_clocks_form_one_run_that_lines_up(stack, clie
     assert (run.state, run.progress.ranks, run.usage[0].count) == ("succeeded", 2, 2)
     slack_ns = 10**8
     assert all(before_ns - slack_ns < span.start_ns < after_ns for span in client.spans(name))
+
+
+def test_a_second_job_in_one_process_is_the_latest_run(stack, client, name):
+    source = """
+        import trimtab
+        for _ in range(4):
+            with trimtab.init() as job:
+                print(job.run_id)
+    """
+    ids = run_program(stack, name, source)[0].split()
+    assert [run.id for run in client.runs(name)] == ids[::-1]
+    assert client.job(name).id == ids[-1]

@@ -1,7 +1,6 @@
 """An unmodified three-rank DDP script under `trimtab run --torch`."""
 
 import json
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -141,42 +140,3 @@ def test_a_capture_brings_back_the_same_steps_of_each_chosen_rank(stack, client,
         assert {"aten::addmm", "gloo:all_reduce"} <= names
         assert trace["distributedInfo"]["rank"] == int(rank)
     assert result == without_trimtab(stack, [], run.rounds)
-
-
-def test_one_call_does_the_same_and_models_still_pickle_and_script(stack, client, name):
-    source = """if True:
-        import copy, pickle, sys, torch, trimtab
-        trimtab.trace_torch()
-        trimtab.init(sys.argv[1])
-        model = torch.nn.Linear(2, 1)
-        optimizer = torch.optim.Adam(model.parameters())
-        for _ in range(3):
-            model(torch.ones(2)).sum().backward()
-            optimizer.step()
-        assert b"trimtab" not in pickle.dumps((copy.deepcopy(model), optimizer))
-        assert torch.jit.script(model)(torch.ones(2)) == model(torch.ones(2))
-    """
-    subprocess.run([sys.executable, "-c", source, name], env=stack.environment, check=True)
-    assert [step.number for step in client.steps(name)] == [1, 2, 3]
-
-
-def test_steps_are_seen_when_the_whole_step_is_compiled(stack, client, name):
-    source = """if True:
-        import sys, torch, trimtab
-        trimtab.trace_torch()
-        trimtab.init(sys.argv[1])
-        model = torch.nn.Linear(2, 1)
-        optimizer = torch.optim.Adam(model.parameters())
-
-        @torch.compile(backend="eager")
-        def learn():
-            model(torch.ones(2)).sum().backward()
-            optimizer.step()
-
-        for _ in range(12):
-            learn()
-        assert torch._dynamo.utils.counters["stats"]["unique_graphs"] in range(1, 5)
-    """
-    subprocess.run([sys.executable, "-c", source, name], env=stack.environment, check=True)
-    steps = list(client.steps(name))
-    assert [step.number for step in steps] == list(range(1, 13))

@@ -58,6 +58,7 @@ async def take_capture(
         await download.until_complete(expected, deadline)
         if not download.was_too_late:
             break
+        await asyncio.sleep(_FIRST_LEAD_SECONDS)  # For a newer report of where the ranks are.
     return result
 
 

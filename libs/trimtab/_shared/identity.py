@@ -1,9 +1,10 @@
 """Works out which job, run and rank a process is, from what its launcher put in the environment."""
 
 import os
+import re
 import socket
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from trimtab._shared import proc
 from trimtab._shared.names import check_identifier
@@ -15,11 +16,21 @@ ROLE_VARIABLE = "TRIMTAB_ROLE"
 # Set by `trimtab run`, which then measures the ranks and decides when the run ends.
 LAUNCHER_VARIABLE = "TRIMTAB_LAUNCHER"
 
+_TORCHRUN_FLAG = re.compile(r"--(nnodes|rdzv[-_]id|master[-_]port)[= ](\S+)")
 _RUN_NAMESPACE = uuid.UUID("0b0e7d0c-6d1c-4f0e-9d53-7a1f4c3b8e21")
 
 
-def find_run_id(job: str, environment: Mapping[str, str], *, has_peers: bool = False) -> str:
-    """The same id in every process of a run. `has_peers` says that this rank is one of several."""
+def find_run_id(
+    job: str,
+    environment: Mapping[str, str],
+    *,
+    has_peers: bool = False,
+    command: Sequence[str] = (),
+) -> str:
+    """The same id in every process of a run.
+
+    `has_peers` says that this is one of several ranks, and `command` is what a launcher will run.
+    """
     get = environment.get
     # A nested `trimtab run` of another job inherits the outer one's id, which is not its own.
     is_nested = get(LAUNCHER_VARIABLE) and get(JOB_VARIABLE) != job
@@ -32,6 +43,8 @@ def find_run_id(job: str, environment: Mapping[str, str], *, has_peers: bool = F
         return derived_run_id(job, f"torchrun {get('TORCHELASTIC_RUN_ID')}")
     if get("SLURM_JOB_ID"):
         return derived_run_id(job, f"slurm {get('SLURM_JOB_ID')} {get('SLURM_STEP_ID')}")
+    if rendezvous := _rendezvous_in(command):
+        return derived_run_id(job, rendezvous)
     return derived_run_id(job, _what_peers_share(environment)) if has_peers else str(uuid.uuid4())
 
 
@@ -51,6 +64,15 @@ def find_number(environment: Mapping[str, str], *variables: str) -> int | None:
 def find_restarts(environment: Mapping[str, str]) -> int:
     counts = ("TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT")
     return sum(find_number(environment, variable) or 0 for variable in counts)
+
+
+def _rendezvous_in(command: Sequence[str]) -> str | None:
+    """What torchrun's flags say, if they span nodes. It sets no variable until it has started."""
+    flags = {
+        name.replace("_", "-"): value
+        for name, value in reversed(_TORCHRUN_FLAG.findall(" ".join(command)))
+    }
+    return None if flags.pop("nnodes", "1") in ("1", "1:1") else f"torchrun {sorted(flags.items())}"
 
 
 def _what_peers_share(environment: Mapping[str, str]) -> str:

@@ -62,7 +62,7 @@ class Link:
         except asyncio.TimeoutError as error:
             self._may_have_moved = True
             raise UnavailableError(f"{where} did not answer in time") from error
-        except (OSError, StreamTerminatedError, ProtocolError) as error:
+        except (OSError, UnicodeError, StreamTerminatedError, ProtocolError) as error:
             self._may_have_moved = True
             raise UnavailableError(f"cannot reach {where}: {error}") from error
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_RESIDENT = re.compile(rb"VmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB")
+_RESIDENT = re.compile(rb"VmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB(?:\s+RssAnon:\s+(\d+) kB)?")
 _PROPORTIONAL = re.compile(rb"^Pss:\s+(\d+) kB", re.MULTILINE)
 _KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
@@ -24,6 +24,8 @@ class Process:
     reaped_cpu_seconds: float
     resident_bytes: int
     peak_resident_bytes: int
+    # The part of the resident size that is files or shared memory, which others may map too.
+    mapped_bytes: int
 
     @property
     def age_seconds(self) -> float:
@@ -43,6 +45,7 @@ def read_process(pid: int) -> Process | None:
         reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
         resident_bytes=int(memory[2]) * 1024 if memory else 0,
         peak_resident_bytes=int(memory[1]) * 1024 if memory else 0,
+        mapped_bytes=(int(memory[2]) - int(memory[3] or 0)) * 1024 if memory else 0,
     )
 
 

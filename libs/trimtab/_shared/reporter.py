@@ -45,6 +45,7 @@ class Reporter:
         self.link = Link(COLLECTOR, lambda: find_token("trainer"))
         self.member_id = request.member.id
         self.joined = False
+        self.refused_rows = 0
         # Set once the job has been deleted. Reporting on would bring it back.
         self.dismissed = False
         # Added to `time.perf_counter_ns()`, this gives Unix time on the collector's clock.
@@ -91,7 +92,9 @@ class Reporter:
             except NotFoundError:
                 self.dismissed = True
             except (InvalidInputError, LimitExceededError):
-                self._unacknowledged = None  # It would be refused for ever, and block the rest.
+                # It would be refused for ever, and block the rest.
+                batch, self._unacknowledged = self._unacknowledged.batch, None
+                self.refused_rows += len(batch.steps.number) + len(batch.spans.label)
                 raise
             self._unacknowledged = None
 

@@ -10,6 +10,7 @@ _NEWBORN_SECONDS = 0.03
 # Reading proportional sizes may take this share of one core.
 _SHARING_BUDGET = 0.005
 _NOTABLE_GROWTH_BYTES = 8 * 2**20
+_STALE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class ProcessTree:
         self._last: dict[int, proc.Process] = {}
         self._shared_bytes: dict[int, int] = {}
         self._sharing_due = 0.0
+        self._mapped_bytes = 0
         self._highest_single_peak = 0
         # For each process that was growing when last read: by how much, and what the rest held.
         self._growing: dict[int, tuple[int, int]] = {}
@@ -77,7 +79,8 @@ class ProcessTree:
             before = self._last.get(pid)
             growth = process.peak_resident_bytes - (before.peak_resident_bytes if before else 0)
             if growth > 0:
-                possible += max(0, process.peak_resident_bytes - process.resident_bytes)
+                unmapped = max(0, before.mapped_bytes - process.mapped_bytes) if before else 0
+                possible += max(0, process.peak_resident_bytes - process.resident_bytes - unmapped)
                 certain = max(certain, process.peak_resident_bytes)
             if growth > _NOTABLE_GROWTH_BYTES:
                 self._growing[pid] = (growth, sum(own.values()) - own[pid])
@@ -91,8 +94,15 @@ class ProcessTree:
             self._shared_bytes = {}
             return
         started = time.monotonic()
-        if processes.keys() == self._shared_bytes.keys() and started < self._sharing_due:
+        # Pages that several have mapped since we last looked would count once for each.
+        mapped = sum(process.mapped_bytes for process in processes.values())
+        held = sum(p.resident_bytes for p in processes.values()) - sum(self._shared_bytes.values())
+        is_stale = mapped - self._mapped_bytes > max(_NOTABLE_GROWTH_BYTES, held * _STALE_SHARE)
+        self._mapped_bytes = min(self._mapped_bytes, mapped)
+        is_same = processes.keys() == self._shared_bytes.keys()
+        if is_same and not is_stale and started < self._sharing_due:
             return
+        self._mapped_bytes = mapped
         self._shared_bytes = {}
         for pid, process in processes.items():
             proportional = proc.proportional_bytes(pid)

@@ -1,5 +1,6 @@
 """Traces PyTorch by wrapping a few of its functions. Only this package imports `torch`."""
 
+from trimtab._trainer.job import is_disabled
 from trimtab.errors import WrongStateError
 
 _installed = False
@@ -12,7 +13,7 @@ def trace_torch() -> None:
     `trimtab.init()` would; call that first to choose the job's name.
     """
     global _installed
-    if _installed:
+    if _installed or is_disabled():
         return
     try:
         import torch  # noqa: F401

@@ -57,7 +57,7 @@ def no_nested_spans() -> Iterator[None]:
 @bookkeeping
 def begin(name: str, arguments: tuple[Any, ...]) -> Span | None:
     """Start a span, labelled with the first tensor and process group among the arguments."""
-    job = training_job()
+    job = training_job(unless_it_marks=name)
     if job is None or not job._recorder.communication_on or getattr(_thread, "in_hook", False):
         return None
     tensor = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
@@ -94,4 +94,5 @@ def _traced(name: str, original: Callable[..., Any]) -> Callable[..., Any]:
             _end(span, result)
         return result
 
+    collective.__module__ = dist.__name__  # Where pickle will find it.
     return collective

@@ -15,10 +15,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from trimtab._torch import ddp
-from trimtab._torch.wrapping import bookkeeping, training_job, uncompiled, wrapper
+from trimtab._torch.wrapping import as_builtin, bookkeeping, training_job, uncompiled, wrapper
 from trimtab._trainer import recorder as spans
 from trimtab._trainer.job import Job, current_job
-from trimtab._trainer.recorder import OFF, Step
+from trimtab._trainer.recorder import OFF, Span, Step
 
 # An optimizer takes the lead once it has stepped this often without the leader doing so.
 _STEPS_TO_TAKE_THE_LEAD = 3
@@ -82,6 +82,7 @@ def _wrap_backward() -> None:
             _end_pass(span)
 
     torch.autograd.backward = backward
+    as_builtin(backward, "aten::backward")
 
 
 def _wrap_data_loader() -> None:
@@ -90,7 +91,7 @@ def _wrap_data_loader() -> None:
     @functools.wraps(original)
     @wrapper
     def next_batch(self: Any) -> Any:
-        job = training_job()
+        job = training_job(unless_it_marks=spans.DATA_LOADER.name)
         span = job._data_loader() if job else OFF
         span.__enter__()
         batch = original(self)
@@ -106,11 +107,12 @@ def _wrap_save() -> None:
     @functools.wraps(original)
     @uncompiled
     def save(*args: Any, **kwargs: Any) -> Any:
-        job = current_job()
-        with job.checkpoint() if job else OFF:
+        job = current_job() and training_job(unless_it_marks=spans.CHECKPOINT.name)
+        with Span(job._recorder, spans.CHECKPOINT) if job and job._recorder.checkpoint_on else OFF:
             return original(*args, **kwargs)
 
     torch.save = torch.serialization.save = save
+    as_builtin(save, "aten::save")
 
 
 @bookkeeping
@@ -124,7 +126,8 @@ def _begin_pass(label: spans.Label, module: Any) -> Any:
     if module is None or torch.is_grad_enabled():
         _state.saw_forward |= module is not None
         _begin_step(job)
-    span = job._recorder.compute_span(label) if job._recorder.forward_on else OFF
+    is_ours = job._recorder.forward_on and label.name not in job._own_kinds
+    span = job._recorder.compute_span(label) if is_ours else OFF
     span.__enter__()
     _state.in_pass = True
     return span
@@ -138,15 +141,15 @@ def _end_pass(span: Any) -> None:
 
 
 def _begin_step(job: Job) -> None:
-    if _state.step is None and not job._has_own_steps:
+    if _state.step is None and spans.STEP.name not in job._own_kinds:
         _state.step = Step(job._recorder, None)
         _state.step.__enter__()
 
 
 @bookkeeping
 def _end_step(optimizer: Any, args: Any, kwargs: Any) -> None:
-    job = training_job()
-    if job is None or job._has_own_steps or not _is_leader(optimizer):
+    job = training_job(unless_it_marks=spans.STEP.name)
+    if job is None or not _is_leader(optimizer):
         return
     _begin_step(job)
     step, _state.step = _state.step, None

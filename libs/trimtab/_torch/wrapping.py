@@ -2,13 +2,14 @@
 
 import functools
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from trimtab._trainer.job import Job, current_job, init
+from trimtab._trainer.job import JOINED_VARIABLE, Job, current_job, init
 
 log = logging.getLogger("trimtab")
 
@@ -60,9 +61,28 @@ def bookkeeping(function: Callable[_P, _T]) -> Callable[_P, _T | None]:
     return guarded
 
 
-def training_job() -> Job | None:
+def training_job(unless_it_marks: str = "") -> Job | None:
     """The job, joined at first need: torchrun and loader workers import torch and never train."""
     job = current_job()
     if job is None:
-        return init() if torch.utils.data.get_worker_info() is None else None
-    return job if job._active else None
+        if torch.utils.data.get_worker_info() is not None or _is_a_ranks_helper():
+            return None
+        job = init()
+    return job if job._active and unless_it_marks not in job._own_kinds else None
+
+
+def _is_a_ranks_helper() -> bool:
+    """A process that a rank started, say to evaluate, and that is no other rank itself."""
+    parents_rank = os.environ.get(JOINED_VARIABLE)
+    if parents_rank is None:
+        return False
+    distributed = torch.distributed
+    if distributed.is_available() and distributed.is_initialized():
+        return str(distributed.get_rank()) == parents_rank
+    return os.environ.get("RANK", parents_rank) == parents_rank
+
+
+def as_builtin(replacement: Any, operator: str) -> None:
+    """TorchScript knows some functions by their identity, and must know ours as the same."""
+    with suppress(AttributeError):
+        torch.jit._builtins._register_builtin(replacement, operator)

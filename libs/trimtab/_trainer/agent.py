@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -33,6 +34,8 @@ log = logging.getLogger("trimtab")
 _T = TypeVar("_T")
 
 _FIRST_JOIN_SECONDS = 2.0
+# Each waking of this thread costs the program's own, so what can wait does.
+_GATHER_SECONDS = 2.0
 # Time to notice the request to stop, and to write the last spans to disk.
 _STOP_GRACE_SECONDS = 1.0
 
@@ -44,12 +47,13 @@ class Agent:
         assert member.rank is not None
         self._recorder = recorder
         self._backlog = Backlog()
+        self._drained_at = 0.0
         self._markers = MarkerFiles.from_environment(member.rank)
         started_ns = time.perf_counter_ns()
         self._meter: UsageMeter | None = None
         if member.owner and (process := proc.read_process(os.getpid())):
-            started_ns -= round(process.age_seconds * 1e9)
-            self._meter = UsageMeter(ProcessTree(process.pid), started_ns)
+            born_ns = started_ns - round(process.age_seconds * 1e9)
+            self._meter = UsageMeter(ProcessTree(process.pid), born_ns)
         self.reporter = Reporter(request, self._fill, started_ns)
         self._captures: asyncio.Queue[Captured] = asyncio.Queue()
         self._capturer = Capturer(lambda done: self._soon(self._captures.put_nowait, done))
@@ -68,7 +72,7 @@ class Agent:
 
     @property
     def dropped(self) -> int:
-        return self._recorder.dropped + self._backlog.dropped
+        return self._recorder.dropped + self._backlog.dropped + self.reporter.refused_rows
 
     def stop(self, exit_code: int, seconds: float) -> None:
         self._capturer.close()
@@ -153,8 +157,9 @@ class Agent:
                 self._recorder.cuda = CudaTimer(self._recorder, cuda)
             if self._meter is not None:
                 self._meter.read()
-            self._drain()
-            await asyncio.sleep(REPORT_SECONDS)
+            if time.monotonic() - self._drained_at > _GATHER_SECONDS:
+                self._drain()
+            await asyncio.sleep(_GATHER_SECONDS)
 
     async def _upload(self) -> None:
         while True:
@@ -165,6 +170,7 @@ class Agent:
                 self._captures.task_done()
 
     def _drain(self) -> None:
+        self._drained_at = time.monotonic()
         steps, spans = _take_all(self._recorder.steps), _take_all(self._recorder.spans)
         if not self.reporter.dismissed:
             self._backlog.add(steps, spans)
@@ -176,7 +182,7 @@ class Agent:
 
     def _fill(self, report: NativeMessage) -> bool:
         self._drain()
-        more = self._backlog.fill(report, self._recorder.dropped)
+        more = self._backlog.fill(report, self._recorder.dropped + self.reporter.refused_rows)
         more_samples = self._meter is not None and self._meter.fill(report)
         return more or more_samples
 
@@ -191,8 +197,21 @@ class _Loop(asyncio.SelectorEventLoop):
     """Made with `poll`, since a forked child would share an `epoll` with us."""
 
     async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
-        # In this thread: the usual thread pool refuses work once the interpreter is exiting.
-        return socket.getaddrinfo(host, port, **options)
+        # Not in the usual thread pool, which holds up the exit and then refuses work.
+        found: Future[Any] = Future()
+
+        def look_up() -> None:
+            with suppress(InvalidStateError):  # Nobody waits any more.
+                try:
+                    found.set_result(socket.getaddrinfo(host, port, **options))
+                except (OSError, UnicodeError) as error:
+                    found.set_exception(error)
+
+        try:
+            threading.Thread(target=look_up, name="trimtab-dns", daemon=True).start()
+        except RuntimeError:  # From Python 3.12, no thread can start at exit.
+            look_up()
+        return await asyncio.wrap_future(found)
 
 
 def _take_all(records: deque[_T]) -> list[_T]:

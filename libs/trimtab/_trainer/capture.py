@@ -1,5 +1,6 @@
 """Takes a torch.profiler trace of chosen steps, in the training thread."""
 
+import gc
 import sys
 import tempfile
 from collections.abc import Callable
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from trimtab_protos.trimtab.switch.v1 import Capture
+
+_OWN_PROFILER = "the program is running a profiler of its own"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Capturer:
         self._running: Capture | None = None
         self._profiler: Any = None
         self._step_marker = ExitStack()
+        self._giving_way = ExitStack()
 
     @property
     def is_busy(self) -> bool:
@@ -70,12 +74,24 @@ class Capturer:
 
     def _start(self, capture: Capture) -> None:
         torch = sys.modules["torch"]
-        if torch.autograd._profiler_enabled():
-            self._fail(capture, "the program is running a profiler of its own")
+        if torch.autograd._profiler_enabled() or _a_profiler_is_warming_up(torch):
+            self._fail(capture, _OWN_PROFILER)
             return
         self._handled_id, self._running = capture.id, capture
         self._profiler = torch.profiler.profile(record_shapes=True)
         self._profiler.start()
+        self._give_way_to_the_next_profiler(torch.autograd.profiler.profile, capture)
+
+    def _give_way_to_the_next_profiler(self, profiler_type: Any, capture: Capture) -> None:
+        """PyTorch has one profiler underneath, and two users of it at once crash the process."""
+        prepare = profiler_type._prepare_trace
+
+        def stop_ours_first(theirs: Any) -> Any:
+            self._fail(capture, _OWN_PROFILER)
+            return prepare(theirs)
+
+        profiler_type._prepare_trace = stop_ours_first
+        self._giving_way.callback(setattr, profiler_type, "_prepare_trace", prepare)
 
     def _after_step(self, step: int) -> None:
         self._step_marker.close()
@@ -83,6 +99,7 @@ class Capturer:
         if capture is None or step < capture.first_step + capture.steps - 1:
             return
         profiler, self._profiler = self._profiler, None
+        self._giving_way.close()
         profiler.stop()
         with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".json", delete=False) as file:
             profiler.export_chrome_trace(file.name)
@@ -90,9 +107,19 @@ class Capturer:
         self._deliver(Captured(capture.id, Path(file.name)))
 
     def _fail(self, capture: Capture, reason: str, *, too_late: bool = False) -> None:
+        self._giving_way.close()
         with suppress(Exception):
             self._step_marker.close()
             if self._profiler is not None:
                 self._profiler.stop()
         self._handled_id, self._running, self._profiler = capture.id, None, None
         self._deliver(Captured(capture.id, error=reason, too_late=too_late))
+
+
+def _a_profiler_is_warming_up(torch: Any) -> bool:
+    """A scheduled profiler is then in use and not yet enabled, and only its object says so."""
+    profilers = (
+        each for each in gc.get_objects() if issubclass(type(each), torch.profiler.profile)
+    )
+    warming_up = torch.profiler.ProfilerAction.WARMUP
+    return any(getattr(each, "current_action", None) is warming_up for each in profilers)

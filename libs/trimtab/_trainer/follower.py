@@ -32,6 +32,7 @@ class Follower:
         self._world_size = world_size
         self._file = switch_file()
         self._connected = False
+        self._lost = asyncio.Event()
         self._expiry: asyncio.TimerHandle | None = None
 
     async def watch(self) -> None:
@@ -45,6 +46,7 @@ class Follower:
                     self._control.turn_all_off()
             delay = _FIRST_DELAY_SECONDS if self._connected else min(2 * delay, _MAX_DELAY_SECONDS)
             self._connected = False
+            self._lost.set()
             await asyncio.sleep(delay * _jitter.uniform(0.5, 1))
         self._control.turn_all_off()
 
@@ -67,11 +69,14 @@ class Follower:
     async def poll_file(self) -> None:
         last: dict[str, bool] = {}
         while True:
-            if values := read_switches(self._file):
+            if self._connected:
+                last = {}
+                await self._lost.wait()
+                self._lost.clear()
+            elif values := read_switches(self._file):
                 changed = frozenset(name for name in last if last[name] != values[name])
                 last = values
-                if not self._connected:
-                    self._control.follow_file(values, changed=changed)
+                self._control.follow_file(values, changed=changed)
             await asyncio.sleep(_FILE_POLL_SECONDS)
 
     async def _watch_once(self) -> None:

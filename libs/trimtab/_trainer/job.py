@@ -21,6 +21,9 @@ from trimtab.errors import InvalidInputError
 log = logging.getLogger("trimtab")
 _T = TypeVar("_T")
 
+# Tells the processes that a rank starts which rank that was.
+JOINED_VARIABLE = "TRIMTAB_JOINED_AS"
+
 _FINISH_SECONDS = 5.0
 _MAX_STEP = 2**53
 
@@ -37,7 +40,8 @@ class Job:
         self._recorder = Recorder()
         self._agent: Agent | None = None
         self._active = enabled
-        self._has_own_steps = False
+        # The kinds of span that the program marks itself, which `trace_torch` then leaves to it.
+        self._own_kinds: set[str] = set()
         if enabled:
             self._agent = Agent(self._recorder, placement.join_request(), placement.world_size)
 
@@ -66,29 +70,31 @@ class Job:
         """
         if number is not None and not 0 <= (number := operator.index(number)) < _MAX_STEP:
             raise InvalidInputError(f"number: {number} must be a step's number, from 0")
-        self._has_own_steps = True
+        self._own_kinds.add(spans.STEP.name)
         return Step(self._recorder, number) if self._active else OFF
 
     def forward(self) -> AbstractContextManager[None]:
         """A forward pass, traced while the switch FP is on."""
-        return self._recorder.compute_span(spans.FORWARD) if self._recorder.forward_on else OFF
+        return self._own_span(spans.FORWARD) if self._recorder.forward_on else OFF
 
     def backward(self) -> AbstractContextManager[None]:
         """A backward pass, traced while the switch FP is on."""
-        return self._recorder.compute_span(spans.BACKWARD) if self._recorder.forward_on else OFF
+        return self._own_span(spans.BACKWARD) if self._recorder.forward_on else OFF
 
     def communication(self, name: str) -> AbstractContextManager[None]:
         """A collective such as "all_reduce", traced while CommunicationOperator is on."""
         if self._recorder.communication_on:
-            return self._recorder.compute_span(_communication_label(str(name)))
+            return self._own_span(_communication_label(str(name)))
         return OFF
 
     def checkpoint(self) -> AbstractContextManager[None]:
         """The saving of a checkpoint, traced while the switch SaveCheckpoint is on."""
+        self._own_kinds.add(spans.CHECKPOINT.name)
         return Span(self._recorder, spans.CHECKPOINT) if self._recorder.checkpoint_on else OFF
 
     def iterate(self, loader: Iterable[_T]) -> Iterator[_T]:
         """Yield the loader's items, tracing the wait for each while DataLoader is on."""
+        self._own_kinds.add(spans.DATA_LOADER.name)
         items = iter(loader)
         while True:
             span = self._data_loader()
@@ -105,6 +111,7 @@ class Job:
         """Send what is left, waiting about `timeout` seconds at most. Also runs at exit."""
         was_active, self._active = self._active, False
         if was_active and self._agent is not None:
+            os.environ.pop(JOINED_VARIABLE, None)
             self._agent.stop(int(failed), timeout)
 
     def __enter__(self) -> "Job":
@@ -113,6 +120,10 @@ class Job:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
         self.finish(failed=not is_clean)
+
+    def _own_span(self, label: Label) -> Span:
+        self._own_kinds.add(label.name)
+        return self._recorder.compute_span(label)
 
     def _data_loader(self) -> AbstractContextManager[None]:
         """Callers leave it open at the loader's end, since no batch was waited for."""
@@ -145,17 +156,22 @@ def init(name: str | None = None, *, rank: int | None = None, world_size: int | 
         return _current
 
 
+def is_disabled() -> bool:
+    return os.environ.get("TRIMTAB_DISABLED", "").lower() not in ("", "0", "false", "no")
+
+
 def current_job() -> Job | None:
     return _current
 
 
 def _start(name: str | None, rank: int | None, world_size: int | None) -> Job:
-    enabled = os.environ.get("TRIMTAB_DISABLED", "").lower() in ("", "0", "false", "no")
     try:
-        job = Job(find_placement(name, rank, world_size), enabled=enabled)
+        job = Job(find_placement(name, rank, world_size), enabled=not is_disabled())
     except (InvalidInputError, OSError, RuntimeError) as error:
         log.warning("trimtab: %s. Training goes on without Trimtab.", error)
         return Job(Placement(name or "", "", rank or 0, 1, is_owner=False), enabled=False)
+    if job._active:
+        os.environ[JOINED_VARIABLE] = str(job.rank)
     # A multiprocessing worker leaves without running atexit's functions.
     if util := sys.modules.get("multiprocessing.util"):
         util.Finalize(None, _finish_at_exit, exitpriority=0)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from trimtab_protos.trimtab.brain.v1 import RoleAdvice
 
 app = typer.Typer()
+# The longest that a command waits for services that are starting.
+_SERVICES_SECONDS = 20
 _ADVICE_SECONDS = 10.0
 
 
@@ -65,7 +67,7 @@ def run(
         environment=_torch_environment() if torch else {},
     )
     try:
-        ensure_services()
+        ensure_services(_SERVICES_SECONDS)
     except (TrimtabError, OSError) as error:
         note(str(error))
     ending = launch(_sized(spec) if sized else spec)

@@ -13,6 +13,7 @@ from trimtab._shared.meter import UsageMeter
 from trimtab._shared.oom import OomWatch
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
+from trimtab_cli.launch.witness import Witness
 from trimtab_cli.output import complain
 
 # All but SIGCHLD are passed on to the command.
@@ -27,7 +28,7 @@ HANDLED_SIGNALS = {
     signal.SIGALRM,
     signal.SIGWINCH,
 }
-# The `si_code` of our timer, and of the terminal, whose signals the command has received as well.
+# The `si_code` of our timer's signal.
 _SI_KERNEL = 0x80
 _READ_SECONDS = 0.05
 # Reading the tree may take this share of one core; a large tree is read less often.
@@ -61,7 +62,7 @@ class Command:
             linux.signal_when_parent_ends(signal.SIGKILL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-        self._sent_before_start = signal.sigpending()
+        self._witness = Witness()
         try:
             self._process = subprocess.Popen(
                 words, env=environment, close_fds=False, preexec_fn=prepare_child
@@ -73,20 +74,21 @@ class Command:
     def wait(self) -> None:
         if self._process is None:
             return
-        # Until its exec the child was a copy of us, and the kernel counts that in its peak.
-        our_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         earlier_peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         # A timer wakes us, because `sigtimedwait` returns garbage when Ctrl-Z outlasts its timeout.
         signal.setitimer(signal.ITIMER_REAL, self._read())
         while (status := self._reap(self._process.pid)) is None:
             received = signal.sigwaitinfo(HANDLED_SIGNALS)
-            if self._should_forward(received):
+            if self._should_forward(received, self._process.pid):
                 os.kill(self._process.pid, received.si_signo)
             if received.si_signo == signal.SIGALRM:
                 signal.setitimer(signal.ITIMER_REAL, self._read())
         signal.setitimer(signal.ITIMER_REAL, 0)
+        self._witness.close()
         self._process.returncode = status
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        # Until its exec the child was a copy of us, and the kernel counts that in its peak.
+        our_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)
         self.exit_code = status if status >= 0 else 128 - status
         self.interrupted = status == -signal.SIGINT
@@ -96,12 +98,11 @@ class Command:
             self.oom_killed = True
             complain("the kernel killed the job for lack of memory")
 
-    def _should_forward(self, received: signal.struct_siginfo) -> bool:
-        if received.si_signo in self._sent_before_start:
-            self._sent_before_start.discard(received.si_signo)
-        elif received.si_code == _SI_KERNEL and received.si_signo != signal.SIGHUP:
+    def _should_forward(self, received: signal.struct_siginfo, command_pid: int) -> bool:
+        number = received.si_signo
+        if number == signal.SIGCHLD or (number, received.si_code) == (signal.SIGALRM, _SI_KERNEL):
             return False
-        return received.si_signo != signal.SIGCHLD
+        return not (self._witness.saw(number) and os.getpgid(command_pid) == os.getpgrp())
 
     def _read(self) -> float:
         """Measure the tree and enforce the limit. Returns the time until the next reading."""

@@ -55,9 +55,12 @@ def launch(spec: Launch) -> Ending:
         pid=os.getpid(),
         requested=Resources(spec.cpu_cores, spec.memory_bytes),
     )
+    has_peers = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     request = JoinRequest(
         job=spec.job,
-        run_id=identity.find_run_id(spec.job, os.environ),
+        run_id=identity.find_run_id(
+            spec.job, os.environ, has_peers=has_peers, command=spec.command
+        ),
         member=member,
         command=recordable_command(spec.command),
         restarts=identity.find_restarts(os.environ),

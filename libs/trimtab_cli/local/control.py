@@ -32,14 +32,19 @@ def run_in_foreground(home: Home, ports: PortChoice, on_ready: Callable[[], None
     Supervisor(home).run(ports, on_ready)
 
 
-def start_detached(home: Home, ports: PortChoice) -> None:
-    """Return once the services are ready, whether this call or another started them."""
-    deadline = time.monotonic() + 2 * START_SECONDS
+def start_detached(home: Home, ports: PortChoice, seconds: float | None = None) -> None:
+    """Return once the services are ready, whether this call or another started them.
+
+    After `seconds` it raises, and leaves them starting.
+    """
+    seconds = seconds or 2 * START_SECONDS
+    deadline = time.monotonic() + seconds
     while (home.state() or {}).get("phase") != "ready":
         if not home.is_up():
-            _start_daemon(home, ports)
+            with suppress(subprocess.TimeoutExpired):
+                _start_daemon(home, ports, seconds)
         elif time.monotonic() > deadline:
-            raise UnavailableError(f"the services did not come up; the logs are in {home.logs}")
+            raise UnavailableError(f"the services are not up yet; the logs are in {home.logs}")
         else:
             time.sleep(_POLL_SECONDS)
 
@@ -63,7 +68,7 @@ def stop(home: Home) -> bool:
     return was_up
 
 
-def _start_daemon(home: Home, ports: PortChoice) -> None:
+def _start_daemon(home: Home, ports: PortChoice, seconds: float) -> None:
     credentials.prepare_home(home)
     programs.fetch_missing()
     log_file = home.logs / "supervisor.log"
@@ -76,6 +81,7 @@ def _start_daemon(home: Home, ports: PortChoice) -> None:
             stdout=subprocess.PIPE,
             stderr=log,
             start_new_session=True,
+            timeout=seconds,
             check=False,
         ).stdout
     if (
