@@ -11,7 +11,7 @@ from trimtab._shared import switches
 if TYPE_CHECKING:
     from trimtab._trainer.cuda import CudaTimer
 
-# Reached only if the agent is stuck, or by a loop of empty spans: it drains these every second or two.
+# Reached only if the agent is stuck, or by a loop of empty spans: it drains these every second.
 MAX_UNDRAINED = 200_000
 
 
