@@ -44,7 +44,8 @@ class Bare(api.TrainingDataTraceBase):
     async def subscribe_data_trace_switch(  # type: ignore[override]
         self, message: api.ProfilingClientInfo
     ) -> AsyncIterator[bytes]:
-        self._queues.append(queue := asyncio.Queue())
+        queue: asyncio.Queue[bytes] = asyncio.Queue()
+        self._queues.append(queue)
         yield b""
         while True:
             yield await queue.get()
