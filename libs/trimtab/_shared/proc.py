@@ -10,6 +10,7 @@ from pathlib import Path
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _RESIDENT = re.compile(rb"VmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB(?:\s+RssAnon:\s+(\d+) kB)?")
 _PROPORTIONAL = re.compile(rb"^Pss:\s+(\d+) kB", re.MULTILINE)
+_BLOCK_BYTES = 4096
 _KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 
@@ -90,8 +91,18 @@ def _stat_fields(pid: int) -> list[bytes]:
 
 
 def _read(path: str) -> bytes:
+    """With as few system calls as can be: in a trainer, each one hands the interpreter over."""
     try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path costs as much as the read
-            return file.read()
+        descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
+    try:
+        data = block = os.read(descriptor, _BLOCK_BYTES)
+        # /proc gives a long list a page at a time, and a short read of half a page is its end.
+        while len(block) >= _BLOCK_BYTES // 2:
+            data += (block := os.read(descriptor, _BLOCK_BYTES))
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+    return data

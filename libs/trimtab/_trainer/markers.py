@@ -18,7 +18,7 @@ _MOUNTED_FOLDER = Path("/user/cluster-info/profiling")
 _DEFAULT_MAX_BYTES = 5000 * 10**6
 _FILE_BYTES = 10 * 2**20
 _CHECK_SECONDS = 60.0
-_SPANS_PER_WRITE = 200
+_MAX_SPAN_BYTES = 1000
 _HOST_FLAGS = (2, 4)
 _DEVICE_FLAGS = (16, 32)
 _DEFAULT_DOMAIN_ON_HOST = (switches.DATA_LOADER, switches.CHECKPOINT)
@@ -49,14 +49,15 @@ class MarkerFiles:
 
     def write(self, run_id: str, spans: Sequence[SpanRecord], clock_offset_ns: int) -> None:
         folder = self._root / escape(run_id)[:255] / str(self._rank)
-        for first in range(0, len(spans), _SPANS_PER_WRITE):
-            text = "".join(self._lines(spans[first : first + _SPANS_PER_WRITE], clock_offset_ns))
+        # Few and large writes, since each system call hands the interpreter over.
+        at_once = max(1, self._file_bytes // _MAX_SPAN_BYTES)
+        for first in range(0, len(spans), at_once):
+            text = "".join(self._lines(spans[first : first + at_once], clock_offset_ns))
             file = self._file
             if file is None or file.parent != folder or not 0 < _size(file) < self._file_bytes:
                 file = self._file = _new_file(folder, after=file)
                 self._checked_at = 0.0
-            with file.open("a") as opened:
-                opened.write(text)
+            _append(file, text.encode())
             if not self._checked_at or time.monotonic() - self._checked_at > _CHECK_SECONDS:
                 self._checked_at = time.monotonic()
                 self._make_room()
@@ -69,8 +70,7 @@ class MarkerFiles:
             start += clock_offset_ns
             self._next_id += 1
             rest = f',"Id":{self._next_id}{middle}'
-            yield f"{opening}{start}{rest}{name}{domain}"
-            yield f'{closing}{start + duration}{rest}""{domain}'
+            yield f'{opening}{start}{rest}{name}{domain}{closing}{start + duration}{rest}""{domain}'
 
     def _make_room(self) -> None:
         """Delete the oldest files of any run, leaving room for the one being written to fill."""
@@ -126,6 +126,15 @@ def _new_file(folder: Path, after: Path | None) -> Path:
             (folder / str(second)).touch(mode=0o644, exist_ok=False)
             return folder / str(second)
         second += 1
+
+
+def _append(file: Path, data: bytes) -> None:
+    descriptor = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
+    finally:
+        os.close(descriptor)
 
 
 def _size(file: Path) -> int:
