@@ -13,8 +13,8 @@ from trimtab.errors import WrongStateError
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch import v1 as switch
 
-# A rank's last report is up to a second old, and the request takes time to reach it.
-_FIRST_LEAD_SECONDS = 2.0
+# A rank's last report is up to two seconds old, and the request takes time to reach it.
+_FIRST_LEAD_SECONDS = 3.0
 _TRIES = 4
 _POLL_SECONDS = 0.2
 _GZIP = 16 + zlib.MAX_WBITS

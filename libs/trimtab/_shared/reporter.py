@@ -18,8 +18,6 @@ from trimtab.errors import (
 )
 from trimtab_protos.trimtab.collector import v1 as api
 
-REPORT_SECONDS = 1.0
-
 _ReportRequest = native(api.ReportRequest)
 _CALL_SECONDS = 10.0
 _RETRY_SECONDS = 0.2

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from trimtab._shared import proc
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.meter import UsageMeter
-from trimtab._shared.reporter import REPORT_SECONDS, Reporter
+from trimtab._shared.reporter import Reporter
 from trimtab._shared.tree import ProcessTree
 from trimtab._trainer.backlog import Backlog
 from trimtab._trainer.capture import Captured, Capturer
@@ -34,8 +34,9 @@ log = logging.getLogger("trimtab")
 _T = TypeVar("_T")
 
 _FIRST_JOIN_SECONDS = 2.0
-# Each waking of this thread costs the program's own, so what can wait does.
-_GATHER_SECONDS = 2.0
+# Each waking of this thread slows the program's own, by more than the data that it handles.
+_REPORT_SECONDS = 2.0
+_GATHER_SECONDS = 4.0
 # Time to notice the request to stop, and to write the last spans to disk.
 _STOP_GRACE_SECONDS = 1.0
 
@@ -131,7 +132,7 @@ class Agent:
                 return await job()
             except Exception as error:
                 self._complain(f"{error!r}; carrying on")
-            await asyncio.sleep(REPORT_SECONDS)
+            await asyncio.sleep(_REPORT_SECONDS)
 
     async def _watch(self) -> None:
         # The service knows a run only once it has been joined.
@@ -148,16 +149,14 @@ class Agent:
             except TrimtabError as error:
                 self._has_tried_to_join.set()
                 self._complain(f"{error}. Training goes on, and reports wait in a buffer.")
-            await asyncio.sleep(REPORT_SECONDS)
+            await asyncio.sleep(_REPORT_SECONDS)
 
     async def _gather(self) -> None:
         """Apart from `_report`, which a slow collector may hold up."""
         while True:
-            if self._recorder.cuda is None and (cuda := cuda_in_use()):
-                self._recorder.cuda = CudaTimer(self._recorder, cuda)
             if self._meter is not None:
                 self._meter.read()
-            if time.monotonic() - self._drained_at > _GATHER_SECONDS:
+            if time.monotonic() - self._drained_at > 1.5 * _REPORT_SECONDS:
                 self._drain()
             await asyncio.sleep(_GATHER_SECONDS)
 
@@ -171,6 +170,8 @@ class Agent:
 
     def _drain(self) -> None:
         self._drained_at = time.monotonic()
+        if self._recorder.cuda is None and (cuda := cuda_in_use()):
+            self._recorder.cuda = CudaTimer(self._recorder, cuda)
         steps, spans = _take_all(self._recorder.steps), _take_all(self._recorder.spans)
         if not self.reporter.dismissed:
             self._backlog.add(steps, spans)

@@ -123,7 +123,8 @@ class Job:
 
     def _own_span(self, label: Label) -> Span:
         self._own_kinds.add(label.name)
-        return self._recorder.compute_span(label)
+        recorder = self._recorder
+        return Span(recorder, label) if recorder.cuda is None else recorder.cuda.span(label)
 
     def _data_loader(self) -> AbstractContextManager[None]:
         """Callers leave it open at the loader's end, since no batch was waited for."""

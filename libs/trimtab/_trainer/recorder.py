@@ -11,7 +11,7 @@ from trimtab._shared import switches
 if TYPE_CHECKING:
     from trimtab._trainer.cuda import CudaTimer
 
-# Reached only if the agent is stuck, or by a loop of empty spans: it drains these every second.
+# Reached only if the agent is stuck, or by a loop of empty spans.
 MAX_UNDRAINED = 200_000
 
 
@@ -100,14 +100,16 @@ class Span:
         self._start = perf_counter_ns()
 
     def __exit__(self, *exception: Any) -> None:
-        start = self._start
-        self._recorder.add(
-            (self._label, self._step, start, perf_counter_ns() - start, self._thread)
-        )
+        duration = perf_counter_ns() - self._start
+        spans = self._recorder.spans
+        if len(spans) < MAX_UNDRAINED:
+            spans.append((self._label, self._step, self._start, duration, self._thread))
+        else:
+            self._recorder.dropped += 1
 
 
 class Step:
-    __slots__ = ("_number", "_recorder", "_span", "_start")
+    __slots__ = ("_number", "_on_device", "_recorder", "_start", "_traced")
 
     def __init__(self, recorder: Recorder, number: int | None) -> None:
         self._recorder = recorder
@@ -119,17 +121,22 @@ class Step:
             recorder.step_number = self._number
         if (at_boundary := recorder.at_boundary) is not None:
             at_boundary(False)
-        self._span = recorder.compute_span(STEP) if recorder.step_on else OFF
+        self._traced = recorder.step_on
+        self._on_device = None
+        if self._traced and recorder.cuda is not None:
+            self._on_device = recorder.cuda.span(STEP)
+            self._on_device.__enter__()
         self._start = perf_counter_ns()
-        self._span.__enter__()
 
     def __exit__(self, *exception: Any) -> None:
-        self._span.__exit__()
-        recorder = self._recorder
+        recorder, start = self._recorder, self._start
+        number, duration = recorder.step_number, perf_counter_ns() - start
+        if self._on_device is not None:
+            self._on_device.__exit__()
+        elif self._traced:
+            recorder.add((STEP, number, start, duration, get_native_id()))
         if len(recorder.steps) < MAX_UNDRAINED:
-            recorder.steps.append(
-                (recorder.step_number, self._start, perf_counter_ns() - self._start)
-            )
+            recorder.steps.append((number, start, duration))
         else:
             recorder.dropped += 1
         if (at_boundary := recorder.at_boundary) is not None:

@@ -12,12 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from trimtab._shared import identity, linux
-from trimtab._shared.reporter import REPORT_SECONDS, Reporter, recordable_command
+from trimtab._shared.reporter import Reporter, recordable_command
 from trimtab.errors import TrimtabError
 from trimtab_cli.launch.command import HANDLED_SIGNALS, Command
 from trimtab_cli.output import complain, note
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Resources
 
+_REPORT_SECONDS = 1.0
 _JOIN_SECONDS = 2.0
 _LEAVE_SECONDS = 10.0
 
@@ -133,6 +134,6 @@ class _Reporting:
 
     async def _report_forever(self) -> None:
         while not self._reporter.dismissed:
-            await asyncio.sleep(REPORT_SECONDS)
+            await asyncio.sleep(_REPORT_SECONDS)
             with suppress(TrimtabError):
                 await self._reporter.flush()

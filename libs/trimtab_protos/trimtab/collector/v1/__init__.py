@@ -954,7 +954,7 @@ default_message_pool.register_message("trimtab.collector.v1", "Run", Run)
 @dataclass(eq=False, repr=False)
 class Samples(betterproto2.Message):
     """
-    Each sample covers the time since the one before, about a second.
+    Each sample covers the time since the one before: a second, or a few.
     """
 
     @betterproto2.staticproperty
