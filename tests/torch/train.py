@@ -4,8 +4,10 @@ It trains in rounds. Before each, rank 0 waits for a line on standard input: the
 """
 
 import argparse
+import atexit
 import io
 import json
+import os
 import sys
 from contextlib import nullcontext
 
@@ -112,3 +114,8 @@ if rank == 0:
     }
     print(json.dumps(summary), flush=True)
 dist.destroy_process_group()
+
+# Gloo's threads sometimes abort a process whose interpreter is being torn down, with or without
+# Trimtab. So the exit functions run, and the teardown is skipped.
+atexit._run_exitfuncs()
+os._exit(0)
