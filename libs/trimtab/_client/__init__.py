@@ -2,6 +2,7 @@
 
 from trimtab._client.advice import AsyncAdvice, BlockingAdvice
 from trimtab._client.benchmarks import AsyncBenchmarks, BlockingBenchmarks
+from trimtab._client.diagnoses import AsyncDiagnoses, BlockingDiagnoses
 from trimtab._client.events import AsyncEvents, BlockingEvents
 from trimtab._client.experiments import BlockingExperiments
 from trimtab._client.jobs import AsyncJobs, BlockingJobs
@@ -9,7 +10,9 @@ from trimtab._client.switches import AsyncSwitches, BlockingSwitches
 from trimtab._client.traces import AsyncTraces, BlockingTraces
 
 
-class AsyncClient(AsyncJobs, AsyncSwitches, AsyncTraces, AsyncAdvice, AsyncBenchmarks, AsyncEvents):
+class AsyncClient(
+    AsyncJobs, AsyncSwitches, AsyncTraces, AsyncDiagnoses, AsyncAdvice, AsyncBenchmarks, AsyncEvents
+):
     """Does what the CLI does, on the caller's event loop.
 
     With no arguments it finds the services and the token as the CLI does. `addresses` maps
@@ -22,6 +25,7 @@ class Client(
     BlockingJobs,
     BlockingSwitches,
     BlockingTraces,
+    BlockingDiagnoses,
     BlockingAdvice,
     BlockingExperiments,
     BlockingBenchmarks,

@@ -49,10 +49,13 @@ __all__ = (
     "Scheduling",
     "SpanLabel",
     "Spans",
+    "Stall",
     "Steps",
     "TimeSplit",
+    "TracedSteps",
     "UploadCaptureReply",
     "Usage",
+    "Vitals",
 )
 
 import datetime
@@ -275,13 +278,14 @@ class Diagnosis(betterproto2.Message):
 
     trigger: "str" = betterproto2.field(6, betterproto2.TYPE_STRING)
     """
-    What began it: "opening", "sudden", "creeping", "earlier_runs", "checkpoints", "hang", or
-    "request" for an answer that Diagnose worked out.
+    What began it: "opening", "sudden", "creeping", "earlier_runs", "lagging", "checkpoints",
+    "hang", or "request" for an answer that Diagnose worked out.
     """
 
     state: "str" = betterproto2.field(7, betterproto2.TYPE_STRING)
     """
-    "tracing", then "slow" or "healthy". "slow" becomes "recovered", or "ended" with its run.
+    "tracing", then "slow" or "healthy". "slow" becomes "recovered", or "ended" with its run or
+    when a later inquiry takes its place. Diagnose says "unknown" if there is nothing to go by.
     """
 
     findings: "list[Finding]" = betterproto2.field(
@@ -343,6 +347,16 @@ class Diagnosis(betterproto2.Message):
     revision: "int" = betterproto2.field(18, betterproto2.TYPE_INT64)
     """
     Grows with every change.
+    """
+
+    trace_until: "datetime.datetime | None" = betterproto2.field(
+        19,
+        betterproto2.TYPE_MESSAGE,
+        unwrap=lambda: ___google__protobuf__.Timestamp,
+        optional=True,
+    )
+    """
+    When tracing stops even if the steps are not made.
     """
 
 
@@ -1052,6 +1066,10 @@ class ReportRequest(betterproto2.Message):
         5, betterproto2.TYPE_MESSAGE, optional=True
     )
 
+    vitals: "Vitals | None" = betterproto2.field(
+        6, betterproto2.TYPE_MESSAGE, optional=True
+    )
+
 
 default_message_pool.register_message(
     "trimtab.collector.v1", "ReportRequest", ReportRequest
@@ -1334,6 +1352,48 @@ default_message_pool.register_message("trimtab.collector.v1", "Spans", Spans)
 
 
 @dataclass(eq=False, repr=False)
+class Stall(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_COLLECTOR_V1_SERIES_PROTO_DESCRIPTOR.message_types_by_name[
+            "Stall"
+        ]
+
+    seconds: "float" = betterproto2.field(1, betterproto2.TYPE_DOUBLE)
+    """
+    Since the last step ended.
+    """
+
+    still_seconds: "float" = betterproto2.field(2, betterproto2.TYPE_DOUBLE)
+    """
+    Since the rank was last seen to do anything: to call another function or begin a collective.
+    """
+
+    step: "int" = betterproto2.field(3, betterproto2.TYPE_INT64)
+    """
+    The step that is overdue.
+    """
+
+    collectives: "int" = betterproto2.field(4, betterproto2.TYPE_INT64)
+    """
+    How many the rank has begun in all.
+    """
+
+    in_collective: "bool" = betterproto2.field(5, betterproto2.TYPE_BOOL)
+
+    in_checkpoint: "bool" = betterproto2.field(6, betterproto2.TYPE_BOOL)
+
+    stack: "list[str]" = betterproto2.field(7, betterproto2.TYPE_STRING, repeated=True)
+    """
+    Of the thread that makes the steps, outermost call first.
+    """
+
+
+default_message_pool.register_message("trimtab.collector.v1", "Stall", Stall)
+
+
+@dataclass(eq=False, repr=False)
 class Steps(betterproto2.Message):
     @betterproto2.staticproperty
     @staticmethod
@@ -1400,6 +1460,35 @@ default_message_pool.register_message("trimtab.collector.v1", "TimeSplit", TimeS
 
 
 @dataclass(eq=False, repr=False)
+class TracedSteps(betterproto2.Message):
+    """
+    The latest steps in a row for which all five switches were on.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_COLLECTOR_V1_SERIES_PROTO_DESCRIPTOR.message_types_by_name[
+            "TracedSteps"
+        ]
+
+    first: "int" = betterproto2.field(1, betterproto2.TYPE_INT64)
+
+    last: "int" = betterproto2.field(2, betterproto2.TYPE_INT64)
+
+    start_ns: "int" = betterproto2.field(3, betterproto2.TYPE_INT64)
+
+    end_ns: "int" = betterproto2.field(4, betterproto2.TYPE_INT64)
+
+    finished: "bool" = betterproto2.field(5, betterproto2.TYPE_BOOL)
+
+
+default_message_pool.register_message(
+    "trimtab.collector.v1", "TracedSteps", TracedSteps
+)
+
+
+@dataclass(eq=False, repr=False)
 class UploadCaptureReply(betterproto2.Message):
     @betterproto2.staticproperty
     @staticmethod
@@ -1450,6 +1539,42 @@ class Usage(betterproto2.Message):
 
 
 default_message_pool.register_message("trimtab.collector.v1", "Usage", Usage)
+
+
+@dataclass(eq=False, repr=False)
+class Vitals(betterproto2.Message):
+    """
+    What a rank says of its own state, for diagnosis.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_COLLECTOR_V1_SERIES_PROTO_DESCRIPTOR.message_types_by_name[
+            "Vitals"
+        ]
+
+    no_auto_trace: "bool" = betterproto2.field(1, betterproto2.TYPE_BOOL)
+    """
+    The job has opted out of being traced unasked.
+    """
+
+    traced: "TracedSteps | None" = betterproto2.field(
+        2, betterproto2.TYPE_MESSAGE, optional=True
+    )
+    """
+    Sent when it has grown, with or after its spans.
+    """
+
+    stall: "Stall | None" = betterproto2.field(
+        3, betterproto2.TYPE_MESSAGE, optional=True
+    )
+    """
+    Sent while a step is overdue.
+    """
+
+
+default_message_pool.register_message("trimtab.collector.v1", "Vitals", Vitals)
 
 
 class DiagnosesStub(betterproto2_grpclib.ServiceStub):
@@ -1781,13 +1906,13 @@ TRIMTAB_COLLECTOR_V1_JOBS_PROTO_DESCRIPTOR = default_google_proto_descriptor_poo
     b'\n\x1ftrimtab/collector/v1/jobs.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xb9\x01\n\x03Job\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02id\x18\x02 \x01(\tR\x02id\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x10\n\x03uid\x18\x04 \x01(\tR\x03uid\x129\n\ncreated_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x12+\n\x03run\x18\x06 \x01(\x0b2\x19.trimtab.collector.v1.RunR\x03run"\xbb\x03\n\x03Run\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x12\x17\n\x07job_uid\x18\x03 \x01(\tR\x06jobUid\x12\x18\n\x07attempt\x18\x04 \x01(\x05R\x07attempt\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x129\n\nstarted_at\x18\x06 \x01(\x0b2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n\x08ended_at\x18\x07 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12 \n\texit_code\x18\x08 \x01(\x05H\x00R\x08exitCode\x88\x01\x01\x12\x18\n\x07command\x18\t \x03(\tR\x07command\x125\n\x05usage\x18\n \x03(\x0b2\x1f.trimtab.collector.v1.RoleUsageR\x05usage\x12:\n\x08progress\x18\x0b \x01(\x0b2\x1e.trimtab.collector.v1.ProgressR\x08progress\x12\x1a\n\x08revision\x18\x0c \x01(\x03R\x08revisionB\x0c\n\n_exit_code"\x90\x01\n\x08Progress\x12\x14\n\x05ranks\x18\x01 \x01(\x05R\x05ranks\x12\x14\n\x05steps\x18\x02 \x01(\x03R\x05steps\x12(\n\x10steps_per_second\x18\x03 \x01(\x01R\x0estepsPerSecond\x12\x14\n\x05spans\x18\x04 \x01(\x03R\x05spans\x12\x18\n\x07dropped\x18\x05 \x01(\x03R\x07dropped"K\n\tResources\x12\x1b\n\tcpu_cores\x18\x01 \x01(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes"\xeb\x01\n\x05Usage\x12\x18\n\x07seconds\x18\x01 \x01(\x01R\x07seconds\x12\x1f\n\x0bcpu_seconds\x18\x02 \x01(\x01R\ncpuSeconds\x12"\n\rcpu_p95_cores\x18\x03 \x01(\x01R\x0bcpuP95Cores\x12$\n\x0ecpu_peak_cores\x18\x04 \x01(\x01R\x0ccpuPeakCores\x12*\n\x11memory_peak_bytes\x18\x05 \x01(\x03R\x0fmemoryPeakBytes\x121\n\x15gpu_memory_peak_bytes\x18\x06 \x01(\x03R\x12gpuMemoryPeakBytes"\xfc\x02\n\tRoleUsage\x12\x12\n\x04role\x18\x01 \x01(\tR\x04role\x12\x14\n\x05count\x18\x02 \x01(\x05R\x05count\x12=\n\trequested\x18\x03 \x01(\x0b2\x1f.trimtab.collector.v1.ResourcesR\trequested\x12\x18\n\x07seconds\x18\x04 \x01(\x01R\x07seconds\x12$\n\x0ecpu_mean_cores\x18\x05 \x01(\x01R\x0ccpuMeanCores\x12"\n\rcpu_p95_cores\x18\x06 \x01(\x01R\x0bcpuP95Cores\x12$\n\x0ecpu_peak_cores\x18\x07 \x01(\x01R\x0ccpuPeakCores\x12*\n\x11memory_peak_bytes\x18\x08 \x01(\x03R\x0fmemoryPeakBytes\x121\n\x15gpu_memory_peak_bytes\x18\t \x01(\x03R\x12gpuMemoryPeakBytes\x12\x1d\n\noom_killed\x18\n \x01(\x08R\toomKilled"\x86\x04\n\x06Member\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x17\n\x04rank\x18\x02 \x01(\x05H\x00R\x04rank\x88\x01\x01\x12\x14\n\x05owner\x18\x03 \x01(\x08R\x05owner\x12\x12\n\x04role\x18\x04 \x01(\tR\x04role\x12\x12\n\x04host\x18\x05 \x01(\tR\x04host\x12\x10\n\x03pid\x18\x06 \x01(\x05R\x03pid\x12=\n\trequested\x18\x07 \x01(\x0b2\x1f.trimtab.collector.v1.ResourcesR\trequested\x12\x18\n\x07attempt\x18\x08 \x01(\x05R\x07attempt\x12\x14\n\x05state\x18\t \x01(\tR\x05state\x12 \n\texit_code\x18\n \x01(\x05H\x01R\x08exitCode\x88\x01\x01\x123\n\x07seen_at\x18\x0b \x01(\x0b2\x1a.google.protobuf.TimestampR\x06seenAt\x121\n\x05usage\x18\x0c \x01(\x0b2\x1b.trimtab.collector.v1.UsageR\x05usage\x12:\n\x08counters\x18\r \x01(\x0b2\x1e.trimtab.collector.v1.CountersR\x08counters\x127\n\tjoined_at\x18\x0e \x01(\x0b2\x1a.google.protobuf.TimestampR\x08joinedAtB\x07\n\x05_rankB\x0c\n\n_exit_code"\x98\x01\n\x08Counters\x12\x14\n\x05steps\x18\x01 \x01(\x03R\x05steps\x12\x14\n\x05spans\x18\x02 \x01(\x03R\x05spans\x12\x18\n\x07dropped\x18\x03 \x01(\x03R\x07dropped\x12\x1b\n\tlast_step\x18\x04 \x01(\x03R\x08lastStep\x12)\n\x10stepping_seconds\x18\x05 \x01(\x01R\x0fsteppingSeconds"7\n\nJobDeleted\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x17\n\x07job_uid\x18\x02 \x01(\tR\x06jobUidb\x06proto3'
 )
 TRIMTAB_COLLECTOR_V1_SERIES_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n!trimtab/collector/v1/series.proto\x12\x14trimtab.collector.v1"\xcf\x02\n\x05Batch\x12&\n\x0fclock_offset_ns\x18\x01 \x01(\x03R\rclockOffsetNs\x121\n\x05steps\x18\x02 \x01(\x0b2\x1b.trimtab.collector.v1.StepsR\x05steps\x121\n\x05spans\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.SpansR\x05spans\x127\n\x07samples\x18\x04 \x01(\x0b2\x1d.trimtab.collector.v1.SamplesR\x07samples\x12=\n\x0bcheckpoints\x18\x05 \x01(\x0b2\x1b.trimtab.collector.v1.StepsR\x0bcheckpoints\x12@\n\nscheduling\x18\x06 \x01(\x0b2 .trimtab.collector.v1.SchedulingR\nscheduling"c\n\nScheduling\x12\x17\n\x07time_ns\x18\x01 \x03(\x03R\x06timeNs\x12\x1d\n\nrunning_ns\x18\x02 \x03(\x03R\trunningNs\x12\x1d\n\nwaiting_ns\x18\x03 \x03(\x03R\twaitingNs"[\n\x05Steps\x12\x16\n\x06number\x18\x01 \x03(\x03R\x06number\x12\x19\n\x08start_ns\x18\x02 \x03(\x03R\x07startNs\x12\x1f\n\x0bduration_ns\x18\x03 \x03(\x03R\ndurationNs"\xbe\x01\n\x05Spans\x127\n\x06labels\x18\x01 \x03(\x0b2\x1f.trimtab.collector.v1.SpanLabelR\x06labels\x12\x14\n\x05label\x18\x02 \x03(\x05R\x05label\x12\x12\n\x04step\x18\x03 \x03(\x03R\x04step\x12\x19\n\x08start_ns\x18\x04 \x03(\x03R\x07startNs\x12\x1f\n\x0bduration_ns\x18\x05 \x03(\x03R\ndurationNs\x12\x16\n\x06thread\x18\x06 \x03(\x03R\x06thread"\x9e\x01\n\tSpanLabel\x12\x16\n\x06switch\x18\x01 \x01(\tR\x06switch\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n\x06device\x18\x03 \x01(\x08R\x06device\x12\x14\n\x05group\x18\x04 \x01(\tR\x05group\x12\x1b\n\tdata_type\x18\x05 \x01(\tR\x08dataType\x12\x1a\n\x08elements\x18\x06 \x01(\x03R\x08elements"b\n\x07Samples\x12\x17\n\x07time_ns\x18\x01 \x03(\x03R\x06timeNs\x12\x1b\n\tcpu_cores\x18\x02 \x03(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x03 \x03(\x03R\x0bmemoryBytesb\x06proto3'
+    b'\n!trimtab/collector/v1/series.proto\x12\x14trimtab.collector.v1"\xcf\x02\n\x05Batch\x12&\n\x0fclock_offset_ns\x18\x01 \x01(\x03R\rclockOffsetNs\x121\n\x05steps\x18\x02 \x01(\x0b2\x1b.trimtab.collector.v1.StepsR\x05steps\x121\n\x05spans\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.SpansR\x05spans\x127\n\x07samples\x18\x04 \x01(\x0b2\x1d.trimtab.collector.v1.SamplesR\x07samples\x12=\n\x0bcheckpoints\x18\x05 \x01(\x0b2\x1b.trimtab.collector.v1.StepsR\x0bcheckpoints\x12@\n\nscheduling\x18\x06 \x01(\x0b2 .trimtab.collector.v1.SchedulingR\nscheduling"\x9a\x01\n\x06Vitals\x12"\n\rno_auto_trace\x18\x01 \x01(\x08R\x0bnoAutoTrace\x129\n\x06traced\x18\x02 \x01(\x0b2!.trimtab.collector.v1.TracedStepsR\x06traced\x121\n\x05stall\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.StallR\x05stall"\x85\x01\n\x0bTracedSteps\x12\x14\n\x05first\x18\x01 \x01(\x03R\x05first\x12\x12\n\x04last\x18\x02 \x01(\x03R\x04last\x12\x19\n\x08start_ns\x18\x03 \x01(\x03R\x07startNs\x12\x15\n\x06end_ns\x18\x04 \x01(\x03R\x05endNs\x12\x1a\n\x08finished\x18\x05 \x01(\x08R\x08finished"\xdc\x01\n\x05Stall\x12\x18\n\x07seconds\x18\x01 \x01(\x01R\x07seconds\x12#\n\rstill_seconds\x18\x02 \x01(\x01R\x0cstillSeconds\x12\x12\n\x04step\x18\x03 \x01(\x03R\x04step\x12 \n\x0bcollectives\x18\x04 \x01(\x03R\x0bcollectives\x12#\n\rin_collective\x18\x05 \x01(\x08R\x0cinCollective\x12#\n\rin_checkpoint\x18\x06 \x01(\x08R\x0cinCheckpoint\x12\x14\n\x05stack\x18\x07 \x03(\tR\x05stack"c\n\nScheduling\x12\x17\n\x07time_ns\x18\x01 \x03(\x03R\x06timeNs\x12\x1d\n\nrunning_ns\x18\x02 \x03(\x03R\trunningNs\x12\x1d\n\nwaiting_ns\x18\x03 \x03(\x03R\twaitingNs"[\n\x05Steps\x12\x16\n\x06number\x18\x01 \x03(\x03R\x06number\x12\x19\n\x08start_ns\x18\x02 \x03(\x03R\x07startNs\x12\x1f\n\x0bduration_ns\x18\x03 \x03(\x03R\ndurationNs"\xbe\x01\n\x05Spans\x127\n\x06labels\x18\x01 \x03(\x0b2\x1f.trimtab.collector.v1.SpanLabelR\x06labels\x12\x14\n\x05label\x18\x02 \x03(\x05R\x05label\x12\x12\n\x04step\x18\x03 \x03(\x03R\x04step\x12\x19\n\x08start_ns\x18\x04 \x03(\x03R\x07startNs\x12\x1f\n\x0bduration_ns\x18\x05 \x03(\x03R\ndurationNs\x12\x16\n\x06thread\x18\x06 \x03(\x03R\x06thread"\x9e\x01\n\tSpanLabel\x12\x16\n\x06switch\x18\x01 \x01(\tR\x06switch\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x16\n\x06device\x18\x03 \x01(\x08R\x06device\x12\x14\n\x05group\x18\x04 \x01(\tR\x05group\x12\x1b\n\tdata_type\x18\x05 \x01(\tR\x08dataType\x12\x1a\n\x08elements\x18\x06 \x01(\x03R\x08elements"b\n\x07Samples\x12\x17\n\x07time_ns\x18\x01 \x03(\x03R\x06timeNs\x12\x1b\n\tcpu_cores\x18\x02 \x03(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x03 \x03(\x03R\x0bmemoryBytesb\x06proto3'
 )
 TRIMTAB_COLLECTOR_V1_COLLECTOR_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n$trimtab/collector/v1/collector.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ftrimtab/collector/v1/jobs.proto\x1a!trimtab/collector/v1/series.proto"\xc3\x01\n\x0bJoinRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x124\n\x06member\x18\x03 \x01(\x0b2\x1c.trimtab.collector.v1.MemberR\x06member\x12\x18\n\x07command\x18\x04 \x03(\tR\x07command\x12\x1a\n\x08restarts\x18\x05 \x01(\x05R\x08restarts\x12\x1f\n\x0bage_seconds\x18\x06 \x01(\x01R\nageSeconds"%\n\tJoinReply\x12\x18\n\x07attempt\x18\x01 \x01(\x05R\x07attempt"\xea\x01\n\rReportRequest\x12\x1b\n\tmember_id\x18\x01 \x01(\tR\x08memberId\x12\x1a\n\x08sequence\x18\x02 \x01(\x03R\x08sequence\x121\n\x05batch\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.BatchR\x05batch\x121\n\x05usage\x18\x04 \x01(\x0b2\x1b.trimtab.collector.v1.UsageR\x05usage\x12:\n\x08counters\x18\x05 \x01(\x0b2\x1e.trimtab.collector.v1.CountersR\x08counters"\r\n\x0bReportReply"g\n\x0cLeaveRequest\x12\x1b\n\tmember_id\x18\x01 \x01(\tR\x08memberId\x12\x1b\n\texit_code\x18\x02 \x01(\x05R\x08exitCode\x12\x1d\n\noom_killed\x18\x03 \x01(\x08R\toomKilled"\x0c\n\nLeaveReply"\x10\n\x0eGetTimeRequest"\'\n\x0cGetTimeReply\x12\x17\n\x07unix_ns\x18\x01 \x01(\x03R\x06unixNs"\xcd\x01\n\x0cCaptureChunk\x12\x1d\n\ncapture_id\x18\x01 \x01(\tR\tcaptureId\x12\x1b\n\tmember_id\x18\x02 \x01(\tR\x08memberId\x12\x14\n\x05index\x18\x03 \x01(\x05R\x05index\x12\x12\n\x04data\x18\x04 \x01(\x0cR\x04data\x12\x12\n\x04last\x18\x05 \x01(\x08R\x04last\x12\x14\n\x05error\x18\x06 \x01(\tR\x05error\x12\x19\n\x08too_late\x18\x07 \x01(\x08R\x07tooLate\x12\x12\n\x04rank\x18\x08 \x01(\x05R\x04rank"\x14\n\x12UploadCaptureReply"M\n\x0fListJobsRequest\x12\x1b\n\tpage_size\x18\x01 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x02 \x01(\tR\tpageToken"f\n\rListJobsReply\x12-\n\x04jobs\x18\x01 \x03(\x0b2\x19.trimtab.collector.v1.JobR\x04jobs\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"E\n\rGetJobRequest\x12\x14\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x17\n\x06run_id\x18\x02 \x01(\tH\x00R\x05runIdB\x05\n\x03key"9\n\x0fListRunsRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n\x05limit\x18\x02 \x01(\x05R\x05limit">\n\rListRunsReply\x12-\n\x04runs\x18\x01 \x03(\x0b2\x19.trimtab.collector.v1.RunR\x04runs"E\n\x12ListMembersRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x18\n\x07attempt\x18\x02 \x01(\x05R\x07attempt"J\n\x10ListMembersReply\x126\n\x07members\x18\x01 \x03(\x0b2\x1c.trimtab.collector.v1.MemberR\x07members"\x80\x01\n\x12ReadBatchesRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x120\n\x05since\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12!\n\x0csamples_only\x18\x03 \x01(\x08R\x0bsamplesOnly"\xc1\x01\n\x0bMemberBatch\x12\x1b\n\tmember_id\x18\x01 \x01(\tR\x08memberId\x12\x17\n\x04rank\x18\x02 \x01(\x05H\x00R\x04rank\x88\x01\x01\x12\x12\n\x04role\x18\x03 \x01(\tR\x04role\x12\x18\n\x07attempt\x18\x04 \x01(\x05R\x07attempt\x12\x12\n\x04host\x18\x05 \x01(\tR\x04host\x121\n\x05batch\x18\x06 \x01(\x0b2\x1b.trimtab.collector.v1.BatchR\x05batchB\x07\n\x05_rank"R\n\x12ReadCaptureRequest\x12\x1d\n\ncapture_id\x18\x01 \x01(\tR\tcaptureId\x12\x1d\n\nskip_ranks\x18\x02 \x03(\x05R\tskipRanks"&\n\x10DeleteJobRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name"\x10\n\x0eDeleteJobReply2\xaa\x03\n\x07Reports\x12J\n\x04Join\x12!.trimtab.collector.v1.JoinRequest\x1a\x1f.trimtab.collector.v1.JoinReply\x12P\n\x06Report\x12#.trimtab.collector.v1.ReportRequest\x1a!.trimtab.collector.v1.ReportReply\x12M\n\x05Leave\x12".trimtab.collector.v1.LeaveRequest\x1a .trimtab.collector.v1.LeaveReply\x12S\n\x07GetTime\x12$.trimtab.collector.v1.GetTimeRequest\x1a".trimtab.collector.v1.GetTimeReply\x12]\n\rUploadCapture\x12".trimtab.collector.v1.CaptureChunk\x1a(.trimtab.collector.v1.UploadCaptureReply2\xc4\x05\n\x04Jobs\x12V\n\x08ListJobs\x12%.trimtab.collector.v1.ListJobsRequest\x1a#.trimtab.collector.v1.ListJobsReply\x12H\n\x06GetJob\x12#.trimtab.collector.v1.GetJobRequest\x1a\x19.trimtab.collector.v1.Job\x12I\n\x07FindJob\x12#.trimtab.collector.v1.GetJobRequest\x1a\x19.trimtab.collector.v1.Job\x12V\n\x08ListRuns\x12%.trimtab.collector.v1.ListRunsRequest\x1a#.trimtab.collector.v1.ListRunsReply\x12_\n\x0bListMembers\x12(.trimtab.collector.v1.ListMembersRequest\x1a&.trimtab.collector.v1.ListMembersReply\x12\\\n\x0bReadBatches\x12(.trimtab.collector.v1.ReadBatchesRequest\x1a!.trimtab.collector.v1.MemberBatch0\x01\x12]\n\x0bReadCapture\x12(.trimtab.collector.v1.ReadCaptureRequest\x1a".trimtab.collector.v1.CaptureChunk0\x01\x12Y\n\tDeleteJob\x12&.trimtab.collector.v1.DeleteJobRequest\x1a$.trimtab.collector.v1.DeleteJobReplyb\x06proto3'
+    b'\n$trimtab/collector/v1/collector.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ftrimtab/collector/v1/jobs.proto\x1a!trimtab/collector/v1/series.proto"\xc3\x01\n\x0bJoinRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x124\n\x06member\x18\x03 \x01(\x0b2\x1c.trimtab.collector.v1.MemberR\x06member\x12\x18\n\x07command\x18\x04 \x03(\tR\x07command\x12\x1a\n\x08restarts\x18\x05 \x01(\x05R\x08restarts\x12\x1f\n\x0bage_seconds\x18\x06 \x01(\x01R\nageSeconds"%\n\tJoinReply\x12\x18\n\x07attempt\x18\x01 \x01(\x05R\x07attempt"\xa0\x02\n\rReportRequest\x12\x1b\n\tmember_id\x18\x01 \x01(\tR\x08memberId\x12\x1a\n\x08sequence\x18\x02 \x01(\x03R\x08sequence\x121\n\x05batch\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.BatchR\x05batch\x121\n\x05usage\x18\x04 \x01(\x0b2\x1b.trimtab.collector.v1.UsageR\x05usage\x12:\n\x08counters\x18\x05 \x01(\x0b2\x1e.trimtab.collector.v1.CountersR\x08counters\x124\n\x06vitals\x18\x06 \x01(\x0b2\x1c.trimtab.collector.v1.VitalsR\x06vitals"\r\n\x0bReportReply"g\n\x0cLeaveRequest\x12\x1b\n\tmember_id\x18\x01 \x01(\tR\x08memberId\x12\x1b\n\texit_code\x18\x02 \x01(\x05R\x08exitCode\x12\x1d\n\noom_killed\x18\x03 \x01(\x08R\toomKilled"\x0c\n\nLeaveReply"\x10\n\x0eGetTimeRequest"\'\n\x0cGetTimeReply\x12\x17\n\x07unix_ns\x18\x01 \x01(\x03R\x06unixNs"\xcd\x01\n\x0cCaptureChunk\x12\x1d\n\ncapture_id\x18\x01 \x01(\tR\tcaptureId\x12\x1b\n\tmember_id\x18\x02 \x01(\tR\x08memberId\x12\x14\n\x05index\x18\x03 \x01(\x05R\x05index\x12\x12\n\x04data\x18\x04 \x01(\x0cR\x04data\x12\x12\n\x04last\x18\x05 \x01(\x08R\x04last\x12\x14\n\x05error\x18\x06 \x01(\tR\x05error\x12\x19\n\x08too_late\x18\x07 \x01(\x08R\x07tooLate\x12\x12\n\x04rank\x18\x08 \x01(\x05R\x04rank"\x14\n\x12UploadCaptureReply"M\n\x0fListJobsRequest\x12\x1b\n\tpage_size\x18\x01 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x02 \x01(\tR\tpageToken"f\n\rListJobsReply\x12-\n\x04jobs\x18\x01 \x03(\x0b2\x19.trimtab.collector.v1.JobR\x04jobs\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"E\n\rGetJobRequest\x12\x14\n\x04name\x18\x01 \x01(\tH\x00R\x04name\x12\x17\n\x06run_id\x18\x02 \x01(\tH\x00R\x05runIdB\x05\n\x03key"9\n\x0fListRunsRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x14\n\x05limit\x18\x02 \x01(\x05R\x05limit">\n\rListRunsReply\x12-\n\x04runs\x18\x01 \x03(\x0b2\x19.trimtab.collector.v1.RunR\x04runs"E\n\x12ListMembersRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x12\x18\n\x07attempt\x18\x02 \x01(\x05R\x07attempt"J\n\x10ListMembersReply\x126\n\x07members\x18\x01 \x03(\x0b2\x1c.trimtab.collector.v1.MemberR\x07members"\x80\x01\n\x12ReadBatchesRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId\x120\n\x05since\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12!\n\x0csamples_only\x18\x03 \x01(\x08R\x0bsamplesOnly"\xc1\x01\n\x0bMemberBatch\x12\x1b\n\tmember_id\x18\x01 \x01(\tR\x08memberId\x12\x17\n\x04rank\x18\x02 \x01(\x05H\x00R\x04rank\x88\x01\x01\x12\x12\n\x04role\x18\x03 \x01(\tR\x04role\x12\x18\n\x07attempt\x18\x04 \x01(\x05R\x07attempt\x12\x12\n\x04host\x18\x05 \x01(\tR\x04host\x121\n\x05batch\x18\x06 \x01(\x0b2\x1b.trimtab.collector.v1.BatchR\x05batchB\x07\n\x05_rank"R\n\x12ReadCaptureRequest\x12\x1d\n\ncapture_id\x18\x01 \x01(\tR\tcaptureId\x12\x1d\n\nskip_ranks\x18\x02 \x03(\x05R\tskipRanks"&\n\x10DeleteJobRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name"\x10\n\x0eDeleteJobReply2\xaa\x03\n\x07Reports\x12J\n\x04Join\x12!.trimtab.collector.v1.JoinRequest\x1a\x1f.trimtab.collector.v1.JoinReply\x12P\n\x06Report\x12#.trimtab.collector.v1.ReportRequest\x1a!.trimtab.collector.v1.ReportReply\x12M\n\x05Leave\x12".trimtab.collector.v1.LeaveRequest\x1a .trimtab.collector.v1.LeaveReply\x12S\n\x07GetTime\x12$.trimtab.collector.v1.GetTimeRequest\x1a".trimtab.collector.v1.GetTimeReply\x12]\n\rUploadCapture\x12".trimtab.collector.v1.CaptureChunk\x1a(.trimtab.collector.v1.UploadCaptureReply2\xc4\x05\n\x04Jobs\x12V\n\x08ListJobs\x12%.trimtab.collector.v1.ListJobsRequest\x1a#.trimtab.collector.v1.ListJobsReply\x12H\n\x06GetJob\x12#.trimtab.collector.v1.GetJobRequest\x1a\x19.trimtab.collector.v1.Job\x12I\n\x07FindJob\x12#.trimtab.collector.v1.GetJobRequest\x1a\x19.trimtab.collector.v1.Job\x12V\n\x08ListRuns\x12%.trimtab.collector.v1.ListRunsRequest\x1a#.trimtab.collector.v1.ListRunsReply\x12_\n\x0bListMembers\x12(.trimtab.collector.v1.ListMembersRequest\x1a&.trimtab.collector.v1.ListMembersReply\x12\\\n\x0bReadBatches\x12(.trimtab.collector.v1.ReadBatchesRequest\x1a!.trimtab.collector.v1.MemberBatch0\x01\x12]\n\x0bReadCapture\x12(.trimtab.collector.v1.ReadCaptureRequest\x1a".trimtab.collector.v1.CaptureChunk0\x01\x12Y\n\tDeleteJob\x12&.trimtab.collector.v1.DeleteJobRequest\x1a$.trimtab.collector.v1.DeleteJobReplyb\x06proto3'
 )
 TRIMTAB_COLLECTOR_V1_DIAGNOSIS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n$trimtab/collector/v1/diagnosis.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xda\x01\n\x07Finding\x12\x14\n\x05cause\x18\x01 \x01(\tR\x05cause\x12\x14\n\x05ranks\x18\x02 \x03(\x05R\x05ranks\x12\x1a\n\x08slowdown\x18\x03 \x01(\x01R\x08slowdown\x12\x1a\n\x08evidence\x18\x04 \x03(\tR\x08evidence\x12\x16\n\x06advice\x18\x05 \x01(\tR\x06advice\x12\x18\n\x07summary\x18\x06 \x01(\tR\x07summary\x12\x19\n\x05stage\x18\x07 \x01(\x05H\x00R\x05stage\x88\x01\x01\x12\x14\n\x05stack\x18\x08 \x03(\tR\x05stackB\x08\n\x06_stage"\xe3\x01\n\tTimeSplit\x12\x12\n\x04rank\x18\x01 \x01(\x05R\x04rank\x12\x18\n\x07compute\x18\x02 \x01(\x01R\x07compute\x12$\n\rcommunication\x18\x03 \x01(\x01R\rcommunication\x12\x18\n\x07waiting\x18\x04 \x01(\x01R\x07waiting\x12\x1f\n\x0bdata_loader\x18\x05 \x01(\x01R\ndataLoader\x12\x1e\n\ncheckpoint\x18\x06 \x01(\x01R\ncheckpoint\x12\'\n\x0fhost_contention\x18\x07 \x01(\x01R\x0ehostContention"\xa9\x05\n\tDiagnosis\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x12\x17\n\x07job_uid\x18\x03 \x01(\tR\x06jobUid\x12\x15\n\x06run_id\x18\x04 \x01(\tR\x05runId\x12\x18\n\x07attempt\x18\x05 \x01(\x05R\x07attempt\x12\x18\n\x07trigger\x18\x06 \x01(\tR\x07trigger\x12\x14\n\x05state\x18\x07 \x01(\tR\x05state\x129\n\x08findings\x18\x08 \x03(\x0b2\x1d.trimtab.collector.v1.FindingR\x08findings\x12\x1d\n\nfirst_step\x18\t \x01(\x03R\tfirstStep\x12 \n\tlast_step\x18\n \x01(\x03H\x00R\x08lastStep\x88\x01\x01\x12,\n\x12usual_step_seconds\x18\x0b \x01(\x01R\x10usualStepSeconds\x12!\n\x0cstep_seconds\x18\x0c \x01(\x01R\x0bstepSeconds\x12\x1f\n\x0btrace_steps\x18\r \x01(\x03R\ntraceSteps\x127\n\x06splits\x18\x0e \x03(\x0b2\x1f.trimtab.collector.v1.TimeSplitR\x06splits\x129\n\nnoticed_at\x18\x0f \x01(\x0b2\x1a.google.protobuf.TimestampR\tnoticedAt\x12=\n\x0cdiagnosed_at\x18\x10 \x01(\x0b2\x1a.google.protobuf.TimestampR\x0bdiagnosedAt\x125\n\x08ended_at\x18\x11 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12\x1a\n\x08revision\x18\x12 \x01(\x03R\x08revisionB\x0c\n\n_last_step"#\n\x0fDiagnoseRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job"r\n\x14ListDiagnosesRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1b\n\topen_only\x18\x03 \x01(\x08R\x08openOnly\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit"S\n\x12ListDiagnosesReply\x12=\n\tdiagnoses\x18\x01 \x03(\x0b2\x1f.trimtab.collector.v1.DiagnosisR\tdiagnoses2\xc6\x01\n\tDiagnoses\x12R\n\x08Diagnose\x12%.trimtab.collector.v1.DiagnoseRequest\x1a\x1f.trimtab.collector.v1.Diagnosis\x12e\n\rListDiagnoses\x12*.trimtab.collector.v1.ListDiagnosesRequest\x1a(.trimtab.collector.v1.ListDiagnosesReplyb\x06proto3'
+    b'\n$trimtab/collector/v1/diagnosis.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xda\x01\n\x07Finding\x12\x14\n\x05cause\x18\x01 \x01(\tR\x05cause\x12\x14\n\x05ranks\x18\x02 \x03(\x05R\x05ranks\x12\x1a\n\x08slowdown\x18\x03 \x01(\x01R\x08slowdown\x12\x1a\n\x08evidence\x18\x04 \x03(\tR\x08evidence\x12\x16\n\x06advice\x18\x05 \x01(\tR\x06advice\x12\x18\n\x07summary\x18\x06 \x01(\tR\x07summary\x12\x19\n\x05stage\x18\x07 \x01(\x05H\x00R\x05stage\x88\x01\x01\x12\x14\n\x05stack\x18\x08 \x03(\tR\x05stackB\x08\n\x06_stage"\xe3\x01\n\tTimeSplit\x12\x12\n\x04rank\x18\x01 \x01(\x05R\x04rank\x12\x18\n\x07compute\x18\x02 \x01(\x01R\x07compute\x12$\n\rcommunication\x18\x03 \x01(\x01R\rcommunication\x12\x18\n\x07waiting\x18\x04 \x01(\x01R\x07waiting\x12\x1f\n\x0bdata_loader\x18\x05 \x01(\x01R\ndataLoader\x12\x1e\n\ncheckpoint\x18\x06 \x01(\x01R\ncheckpoint\x12\'\n\x0fhost_contention\x18\x07 \x01(\x01R\x0ehostContention"\xe6\x05\n\tDiagnosis\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x12\x17\n\x07job_uid\x18\x03 \x01(\tR\x06jobUid\x12\x15\n\x06run_id\x18\x04 \x01(\tR\x05runId\x12\x18\n\x07attempt\x18\x05 \x01(\x05R\x07attempt\x12\x18\n\x07trigger\x18\x06 \x01(\tR\x07trigger\x12\x14\n\x05state\x18\x07 \x01(\tR\x05state\x129\n\x08findings\x18\x08 \x03(\x0b2\x1d.trimtab.collector.v1.FindingR\x08findings\x12\x1d\n\nfirst_step\x18\t \x01(\x03R\tfirstStep\x12 \n\tlast_step\x18\n \x01(\x03H\x00R\x08lastStep\x88\x01\x01\x12,\n\x12usual_step_seconds\x18\x0b \x01(\x01R\x10usualStepSeconds\x12!\n\x0cstep_seconds\x18\x0c \x01(\x01R\x0bstepSeconds\x12\x1f\n\x0btrace_steps\x18\r \x01(\x03R\ntraceSteps\x127\n\x06splits\x18\x0e \x03(\x0b2\x1f.trimtab.collector.v1.TimeSplitR\x06splits\x129\n\nnoticed_at\x18\x0f \x01(\x0b2\x1a.google.protobuf.TimestampR\tnoticedAt\x12=\n\x0cdiagnosed_at\x18\x10 \x01(\x0b2\x1a.google.protobuf.TimestampR\x0bdiagnosedAt\x125\n\x08ended_at\x18\x11 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12\x1a\n\x08revision\x18\x12 \x01(\x03R\x08revision\x12;\n\x0btrace_until\x18\x13 \x01(\x0b2\x1a.google.protobuf.TimestampR\ntraceUntilB\x0c\n\n_last_step"#\n\x0fDiagnoseRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job"r\n\x14ListDiagnosesRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1b\n\topen_only\x18\x03 \x01(\x08R\x08openOnly\x12\x14\n\x05limit\x18\x04 \x01(\x05R\x05limit"S\n\x12ListDiagnosesReply\x12=\n\tdiagnoses\x18\x01 \x03(\x0b2\x1f.trimtab.collector.v1.DiagnosisR\tdiagnoses2\xc6\x01\n\tDiagnoses\x12R\n\x08Diagnose\x12%.trimtab.collector.v1.DiagnoseRequest\x1a\x1f.trimtab.collector.v1.Diagnosis\x12e\n\rListDiagnoses\x12*.trimtab.collector.v1.ListDiagnosesRequest\x1a(.trimtab.collector.v1.ListDiagnosesReplyb\x06proto3'
 )
 
 

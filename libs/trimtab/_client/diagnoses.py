@@ -1,0 +1,25 @@
+"""Why jobs are slow."""
+
+from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._shared.discovery import COLLECTOR
+from trimtab_protos.trimtab.collector import v1 as api
+
+
+class AsyncDiagnoses(AsyncBase):
+    async def diagnose(self, job: str) -> api.Diagnosis:
+        """Why the job's latest run is slow, or was. It has no findings if the run is healthy."""
+        with self._links[COLLECTOR].call(api.DiagnosesStub, timeout=60) as collector:
+            return await collector.diagnose(api.DiagnoseRequest(job=job))
+
+    async def diagnoses(
+        self, job: str = "", *, run_id: str = "", open_only: bool = False, limit: int = 100
+    ) -> list[api.Diagnosis]:
+        """Trimtab's inquiries into one job, or into all, newest first."""
+        request = api.ListDiagnosesRequest(job, run_id, open_only, limit)
+        with self._links[COLLECTOR].call(api.DiagnosesStub) as collector:
+            return (await collector.list_diagnoses(request)).diagnoses
+
+
+class BlockingDiagnoses(BlockingBase):
+    diagnose = blocking(AsyncDiagnoses.diagnose)
+    diagnoses = blocking(AsyncDiagnoses.diagnoses)
