@@ -7,8 +7,8 @@ import prometheus_client
 from aiohttp import web
 
 from trimtab import errors
-from trimtab_runtime.rpc import cannot_listen
-from trimtab_runtime.settings import ServiceSettings
+from trimtab_runtime.process import cannot_listen
+from trimtab_runtime.settings import ProcessSettings
 from trimtab_runtime.tokens import Access, Tokens
 
 HttpHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -29,7 +29,7 @@ class HttpServer:
     """`checks` gives each dependency's health. The bus's is shown, but calls go on without it."""
 
     def __init__(
-        self, settings: ServiceSettings, tokens: Tokens, checks: Callable[[], Mapping[str, bool]]
+        self, settings: ProcessSettings, tokens: Tokens, checks: Callable[[], Mapping[str, bool]]
     ) -> None:
         self._settings = settings
         self._tokens = tokens
@@ -67,7 +67,7 @@ class HttpServer:
 
     async def _ready(self, request: web.Request) -> web.Response:
         checks = self._checks()
-        ready = checks["serving"] and checks["mongodb"]
+        ready = checks["serving"] and checks.get("mongodb", True)
         return web.json_response(
             checks, status=HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE
         )

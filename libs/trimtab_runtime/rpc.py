@@ -19,8 +19,9 @@ from opentelemetry.trace import SpanKind
 
 from trimtab._shared import wire
 from trimtab._shared.messages import native
-from trimtab.errors import LimitExceededError, TrimtabError, UnavailableError, WrongStateError
+from trimtab.errors import LimitExceededError, TrimtabError, UnavailableError
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
+from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, span
 from trimtab_runtime.tokens import Access, Tokens
@@ -156,12 +157,6 @@ class RpcServer:
                     calls.discard(task)
 
         return handler._replace(func=guarded)
-
-
-def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:
-    return WrongStateError(
-        f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
-    )
 
 
 class _Named:

@@ -11,18 +11,14 @@ A service's `__main__` calls `run` with a function that declares its parts on a 
 
 import asyncio
 import logging
-import signal
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import Generic
 
-import uvloop
-
 from trimtab._shared.discovery import ServiceInfo
 from trimtab._shared.link import Link
-from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab.errors import TrimtabError, UnavailableError
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.consumer import Consumer, EventHandler
 from trimtab_runtime.dead_letters import DeadLetters
@@ -30,11 +26,12 @@ from trimtab_runtime.events import Event, subject_filter
 from trimtab_runtime.http import HttpServer
 from trimtab_runtime.operations import Operations
 from trimtab_runtime.outbox import Relay
+from trimtab_runtime.process import run_process
 from trimtab_runtime.rpc import RpcServer
-from trimtab_runtime.settings import Settings, load_settings
+from trimtab_runtime.settings import Settings
 from trimtab_runtime.store import Store
 from trimtab_runtime.tasks import Tasks, Work
-from trimtab_runtime.telemetry import telemetry, trace_headers
+from trimtab_runtime.telemetry import trace_headers
 from trimtab_runtime.tokens import Access, Tokens
 
 log = logging.getLogger(__name__)
@@ -167,18 +164,9 @@ def run(
 ) -> None:
     """Serve until SIGTERM or SIGINT. Exits with 2 for a bad setting and 1 if it cannot start."""
 
-    async def serve(settings: Settings) -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async def serve(settings: Settings, stop: asyncio.Event) -> None:
         service = Service(info, settings)
         assemble(service)
         await service.serve(stop)
 
-    try:
-        settings = load_settings(settings_type, info.name, sys.argv[1:])
-        with telemetry(info.name, settings.log_level, settings.log_format):
-            uvloop.run(serve(settings))
-    except TrimtabError as error:
-        print(f"{info.name}: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+    run_process(info.name, settings_type, serve)

@@ -16,31 +16,40 @@ from trimtab.errors import InvalidInputError
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 
-class ServiceSettings(BaseSettings):
-    """A service subclasses this to give its ports a default and to add its own settings."""
+class ProcessSettings(BaseSettings):
+    """What even a process without gRPC, a store or the bus has."""
 
     model_config = SettingsConfigDict(
         env_prefix="TRIMTAB_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
     listen_host: str = Field("127.0.0.1", description="The address to listen on.")
-    grpc_port: Port = Field(description="The port for gRPC.")
     http_port: Port = Field(description="The port for HTTP: health and metrics.")
+    secrets_dir: Path = Field(
+        default_factory=lambda: Home.find().secrets,
+        description="The folder with the files admin-token, trainer-token and reader-token.",
+    )
+    max_message_bytes: int = Field(4 * 2**20, ge=2**16, description="The largest request.")
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="debug, info, warning or error."
+    )
+    log_format: Literal["text", "json"] = Field("text", description="text or json.")
+
+
+class ServiceSettings(ProcessSettings):
+    """A service subclasses this to give its ports a default and to add its own settings."""
+
+    grpc_port: Port = Field(description="The port for gRPC.")
     mongo_url: SecretStr = Field(description="MongoDB's connection string.")
     mongo_database: str = Field(
         "trimtab", pattern=r"^[A-Za-z0-9_-]{1,63}$", description="The database to use."
     )
     nats_url: SecretStr = Field(description="NATS's URL, or several separated by commas.")
-    secrets_dir: Path = Field(
-        default_factory=lambda: Home.find().secrets,
-        description="The folder with the files admin-token, trainer-token and reader-token.",
-    )
     open_compatible_apis: bool = Field(
         False,
         description="Serve the APIs of the replaced systems, health and reflection without a "
         "token on an address other than loopback.",
     )
-    max_message_bytes: int = Field(4 * 2**20, ge=2**16, description="The largest request.")
     keepalive_seconds: float = Field(30, gt=0, description="How often to ping each connection.")
     keepalive_timeout_seconds: float = Field(
         20, gt=0, description="How long a ping may go unanswered."
@@ -49,10 +58,6 @@ class ServiceSettings(BaseSettings):
     event_retention_days: float = Field(
         7, ge=0.01, le=3650, description="How long published events are kept."
     )
-    log_level: Literal["debug", "info", "warning", "error"] = Field(
-        "info", description="debug, info, warning or error."
-    )
-    log_format: Literal["text", "json"] = Field("text", description="text or json.")
 
     @field_validator("mongo_url")
     @classmethod
@@ -80,12 +85,15 @@ class ServiceSettings(BaseSettings):
 
 
 Settings = TypeVar("Settings", bound=ServiceSettings)
+AnySettings = TypeVar("AnySettings", bound=ProcessSettings)
 
 
-def load_settings(settings_type: type[Settings], program: str, argv: Sequence[str]) -> Settings:
+def load_settings(
+    settings_type: type[AnySettings], program: str, argv: Sequence[str]
+) -> AnySettings:
     parser = argparse.ArgumentParser(
         prog=program,
-        description="Each flag is also a variable: --grpc-port is TRIMTAB_GRPC_PORT.",
+        description="Each flag is also a variable: --http-port is TRIMTAB_HTTP_PORT.",
         epilog="Set only as variables: "
         + ", ".join(_variable(n) for n, f in settings_type.model_fields.items() if not _is_flag(f)),
         argument_default=argparse.SUPPRESS,

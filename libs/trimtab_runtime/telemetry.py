@@ -78,7 +78,7 @@ def telemetry(service: str, log_level: str, log_format: str) -> Iterator[None]:
     handler = logging.StreamHandler()
     handler.setFormatter(_LogFormatter(service, as_json=log_format == "json"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    for package in ("runtime", "switch", "brain", "optimizer", "collector"):
+    for package in ("runtime", "switch", "brain", "optimizer", "collector", "console"):
         logging.getLogger(f"trimtab_{package}").setLevel(log_level.upper())
 
     resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})

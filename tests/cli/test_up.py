@@ -17,6 +17,7 @@ from tests.support.waiting import wait_for
 PROCESSES = {
     *("mongodb", "nats"),
     *("switch-service", "brain-service", "optimizer-service", "metrics-collector"),
+    "trimtab-console",
 }
 
 
@@ -32,7 +33,7 @@ def pids(status):
     return [status["supervisor_pid"], *(each["pid"] for each in status["processes"].values())]
 
 
-def test_status_shows_six_healthy_processes_and_private_secrets(stack):
+def test_status_shows_seven_healthy_processes_and_private_secrets(stack):
     status = stack.json("status")
     assert set(status["processes"]) >= PROCESSES
     assert all(each["healthy"] for each in status["processes"].values())

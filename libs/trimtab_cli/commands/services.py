@@ -1,10 +1,12 @@
-"""`trimtab up`, `down` and `status`."""
+"""`trimtab up`, `down`, `status` and `console`."""
 
+import os
 from typing import Annotated, Any
 
 import typer
 
 from trimtab._shared.home import Home
+from trimtab.errors import UnauthenticatedError, UnavailableError
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say, state_cell
 
 app = typer.Typer()
@@ -22,7 +24,8 @@ def up(
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Start MongoDB, NATS and the four services on this machine."""
+    """Start MongoDB, NATS, the four services and the console on this machine."""
+    from trimtab._shared.sign_in import CONSOLE, sign_in_link
     from trimtab_cli.local import control, health
     from trimtab_cli.local.ports import PortChoice
 
@@ -30,7 +33,14 @@ def up(
     ports = PortChoice.FREE if free_ports else PortChoice.DEFAULT
 
     def show() -> None:
-        _show(health.local_status(home), as_json)
+        found = health.local_status(home)
+        url = (
+            os.environ.get("TRIMTAB_CONSOLE_URL") or f"http://{found['processes'][CONSOLE]['http']}"
+        )
+        link = sign_in_link(url.rstrip("/"), home.token_file("admin").read_text().strip())
+        _show({**found, "console_link": link}, as_json)
+        if not as_json:
+            say(f"The console: {link}")
 
     def show_and_stay() -> None:
         show()
@@ -68,6 +78,27 @@ def status(as_json: JsonOption = False) -> None:
     _show(found, as_json)
     if not (found["processes"] and all(p["healthy"] for p in found["processes"].values())):
         raise typer.Exit(1)
+
+
+@app.command(rich_help_panel=_PANEL, epilog='Example: xdg-open "$(trimtab console)"')
+def console(as_json: JsonOption = False) -> None:
+    """Print a link that signs a browser in to the web console. It works for an hour."""
+    from trimtab._shared.discovery import find_token
+    from trimtab._shared.sign_in import console_url, sign_in_link
+    from trimtab_cli.connect import ensure_services
+
+    if console_url() is None:
+        ensure_services()
+    url, token = console_url(), find_token("admin")
+    if url is None:
+        raise UnavailableError("set TRIMTAB_CONSOLE_URL to the address of the services' console")
+    if token is None:
+        raise UnauthenticatedError("set TRIMTAB_TOKEN or TRIMTAB_TOKEN_FILE to the admin token")
+    link = sign_in_link(url, token)
+    if as_json:
+        print_json({"url": url, "console_link": link})
+    else:
+        say(link)
 
 
 def _show(found: dict[str, Any], as_json: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from trimtab._shared.discovery import SERVICES, ServiceInfo, configured_address, split_address
 from trimtab._shared.home import Home
+from trimtab._shared.sign_in import CONSOLE
 from trimtab_cli.local import credentials
 from trimtab_cli.local.suite import MONGODB, NATS
 
@@ -51,6 +52,9 @@ def local_status(home: Home) -> dict[str, Any]:
         for service, view in zip(SERVICES, views, strict=True):
             healthy = bool(view) and view["serving"] and view[MONGODB]
             processes[service.name] = {**known[service.name], "healthy": healthy}
+        if console := known.get(CONSOLE):
+            healthy = service_checks(console["http"]).get("serving", False)
+            processes[CONSOLE] = {**_NOT_OURS, **console, "healthy": healthy}
     return {
         "processes": processes,
         "home": str(home.root),

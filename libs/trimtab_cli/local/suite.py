@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from trimtab._shared.discovery import OPTIMIZER, SERVICES
 from trimtab._shared.home import Home
+from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
 from trimtab_cli.local import credentials, programs
 from trimtab_cli.local.ports import HOST, Ports
 
@@ -54,6 +55,7 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
         command += [f"--listen-host={HOST}", *(f"--{use}-port={n}" for use, n in chosen.items())]
         addresses = {use: f"{HOST}:{port}" for use, port in chosen.items()}
         services.append(Program(service.name, command, environment, addresses))
+    services.append(_console(ports, environment))
     servers = []
     if not environment.get("TRIMTAB_MONGO_URL"):
         server, environment["TRIMTAB_MONGO_URL"] = _mongodb(home, cleanup)
@@ -62,6 +64,14 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
         server, environment["TRIMTAB_NATS_URL"] = _nats(home, ports)
         servers.append(server)
     return Suite(servers, services)
+
+
+def _console(ports: Ports, environment: dict[str, str]) -> Program:
+    # No client looks for it at its default port, and Prometheus's Pushgateway has the same one.
+    port = ports.reserve(CONSOLE_PORT, CONSOLE, any_will_do=True)
+    command = [sys.executable, "-P", "-m", "trimtab_console"]
+    command += [f"--listen-host={HOST}", f"--http-port={port}"]
+    return Program(CONSOLE, command, environment, {"http": f"{HOST}:{port}"})
 
 
 def _mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:

@@ -108,10 +108,9 @@ class Supervisor:
             checks = health.service_checks(child.program.addresses["http"])
             if not checks.get("serving"):
                 return f"{child.program.name} did not start, or cannot reach MongoDB"
-            if not (checks[MONGODB] and checks[NATS]):
-                return (
-                    f"{child.program.name} cannot reach {'NATS' if checks[MONGODB] else 'MongoDB'}"
-                )
+            for server, title in ((MONGODB, "MongoDB"), (NATS, "NATS")):
+                if not checks.get(server, True):
+                    return f"{child.program.name} cannot reach {title}"
         return None
 
     def _supervise(self) -> None:

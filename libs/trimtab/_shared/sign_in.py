@@ -1,0 +1,45 @@
+"""The console's sign-in link. Whoever has the admin token can make one; no service is asked."""
+
+import hmac
+import os
+import time
+
+from trimtab._shared.home import Home
+
+CONSOLE = "trimtab-console"
+CONSOLE_PORT = 9091
+LINK_SECONDS = 3600
+LINK = "link"
+
+
+def console_url() -> str | None:
+    """Where a browser finds the console: by the environment, else in the local home."""
+    if url := os.environ.get("TRIMTAB_CONSOLE_URL"):
+        return url.rstrip("/")
+    if host := os.environ.get("TRIMTAB_HOST", "").strip("[]"):
+        return f"http://{f'[{host}]' if ':' in host else host}:{CONSOLE_PORT}"
+    local = (Home.find().state() or {}).get("processes", {}).get(CONSOLE)
+    return f"http://{local['http']}" if local else None
+
+
+def sign_in_link(url: str, admin_token: str) -> str:
+    return f"{url}/sign-in?code={issue(admin_token, LINK, LINK_SECONDS)}"
+
+
+def signature(admin_token: str, purpose: str, text: str = "") -> str:
+    message = f"{CONSOLE} {purpose} {text}".encode(errors="replace")
+    return hmac.new(admin_token.encode(), message, "sha256").hexdigest()[:32]
+
+
+def issue(admin_token: str, purpose: str, seconds: float) -> str:
+    """A pass that is good for one purpose and a limited time, and gives the token away to none."""
+    expiry = str(round(time.time() + seconds))
+    return f"{expiry}-{signature(admin_token, purpose, expiry)}"
+
+
+def is_valid(admin_token: str, purpose: str, given: str) -> bool:
+    expiry, _, signed = given.partition("-")
+    expected = signature(admin_token, purpose, expiry)
+    return hmac.compare_digest(signed.encode(errors="replace"), expected.encode()) and (
+        time.time() < int(expiry)
+    )

@@ -1,0 +1,40 @@
+"""What every process does around its work: settings, telemetry, signals and an exit status."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+
+import uvloop
+
+from trimtab.errors import InvalidInputError, TrimtabError, WrongStateError
+from trimtab_runtime.settings import AnySettings, load_settings
+from trimtab_runtime.telemetry import telemetry
+
+
+def run_process(
+    name: str,
+    settings_type: type[AnySettings],
+    serve: Callable[[AnySettings, asyncio.Event], Awaitable[None]],
+) -> None:
+    """SIGTERM and SIGINT set the event. Exits with 2 for a bad setting, 1 if it cannot start."""
+
+    async def serve_until_stopped(settings: AnySettings) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await serve(settings, stop)
+
+    try:
+        settings = load_settings(settings_type, name, sys.argv[1:])
+        with telemetry(name, settings.log_level, settings.log_format):
+            uvloop.run(serve_until_stopped(settings))
+    except TrimtabError as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+
+
+def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:
+    return WrongStateError(
+        f"cannot listen on {host}:{port} ({error.strerror}); choose another port"
+    )

@@ -1,0 +1,108 @@
+"""Who may see a page, and who may change something. No session is stored, so replicas agree.
+
+A browser sends a host's cookies to every port of it, and on a shared machine another port may be
+another user's. So the cookie only allows reading. A change, which can run a command, also needs a
+key that signing in leaves in the page's own storage, which is per port. No other site can read
+that key or set its header, so it stops forged requests too.
+"""
+
+import hmac
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from trimtab._shared import sign_in
+from trimtab.errors import AccessDeniedError, UnauthenticatedError
+from trimtab_console.settings import ConsoleSettings
+from trimtab_runtime.tokens import Access, Tokens
+
+KEY_HEADER = "X-Trimtab-Key"
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "img-src 'self' data:; connect-src 'self'; form-action 'self'; base-uri 'none'; "
+    "frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+_SESSION = "session"
+_SESSION_SECONDS = 7 * 86400
+
+
+class Guard:
+    def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
+        self._url = settings.console_url
+        self._hosts = settings.allowed_hosts
+        self._tokens = tokens
+        self._secret = tokens.of(Access.ADMIN)
+        # Two homes' consoles on one host must not overwrite each other's cookie.
+        self._cookie = f"trimtab-{sign_in.signature(self._secret, 'cookie')[:8]}"
+
+    def check_source(self, request: web.Request) -> None:
+        """Refuse a host name that is not ours, and a change that another site asks for."""
+        host = request.headers.get("Host", "").lower()
+        if _host_name(host) not in self._hosts:
+            raise AccessDeniedError(
+                f"Host: the console does not answer to {host[:100]!r}; if that name is its own, "
+                "add it to TRIMTAB_CONSOLE_HOSTS"
+            )
+        if request.method in ("GET", "HEAD"):
+            return
+        ours = (f"http://{host}", f"https://{host}", self._url or None, None)
+        site = request.headers.get("Sec-Fetch-Site", "same-origin")
+        if request.headers.get("Origin") not in ours or site not in ("same-origin", "none"):
+            raise AccessDeniedError("Origin: only the console's own pages may change things")
+
+    def check_user(self, request: web.Request) -> None:
+        authorization = request.headers.get("Authorization", "")
+        # Any other scheme is that of a proxy in front of us.
+        if authorization.lower().startswith("bearer "):
+            self._tokens.check(authorization, Access.ADMIN)
+            return
+        session = request.cookies.get(self._cookie, "")
+        if not sign_in.is_valid(self._secret, _SESSION, session):
+            raise UnauthenticatedError("sign in with the link that `trimtab console` prints")
+        if request.method not in ("GET", "HEAD") and not _same(
+            request.headers.get(KEY_HEADER, ""), self._key_of(session)
+        ):
+            raise AccessDeniedError(
+                "this browser may look but not change; sign in again with the link that "
+                "`trimtab console` prints"
+            )
+
+    def sign_in(self, response: web.StreamResponse, *, code: str = "", token: str = "") -> str:
+        """Start a session for a link's code or the admin token. Returns its key for changes."""
+        if code and not sign_in.is_valid(self._secret, sign_in.LINK, code):
+            raise UnauthenticatedError("That link has expired, or is another console's.")
+        if not code and not _same(token.strip(), self._secret):
+            raise UnauthenticatedError("That is not the admin token.")
+        session = sign_in.issue(self._secret, _SESSION, _SESSION_SECONDS)
+        response.set_cookie(
+            self._cookie,
+            session,
+            max_age=_SESSION_SECONDS,
+            httponly=True,
+            samesite="Lax",
+            secure=self._url.startswith("https:") or None,
+        )
+        return self._key_of(session)
+
+    def sign_out(self, response: web.StreamResponse) -> None:
+        response.del_cookie(self._cookie)
+
+    def _key_of(self, session: str) -> str:
+        return sign_in.signature(self._secret, "key", session)
+
+
+def _host_name(header: str) -> str | None:
+    try:
+        parts = urlsplit(f"//{header}")
+    except ValueError:
+        return None
+    return parts.hostname if parts.netloc == header and "@" not in header else None
+
+
+def _same(given: str, known: str) -> bool:
+    return hmac.compare_digest(given.encode(errors="replace"), known.encode())
