@@ -10,11 +10,15 @@ from trimtab.errors import InvalidInputError
 
 _STREAM = "TRIMTAB"
 _CONSUMER_VERBS = ("CREATE", "DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")
+_TOPICS = (
+    *("job", "switch", "plan", "metrics", "trial", "experiment", "benchmark"),
+    *("build", "attribution"),
+)
 # The durable consumers of the services, which no outside reader may take from or change.
 _OUR_CONSUMERS = [
     f"trimtab-{service}-{topic}"
     for service in ("switch", "brain", "optimizer", "collector")
-    for topic in ("job", "switch", "plan", "metrics", "trial", "experiment", "benchmark", "build")
+    for topic in _TOPICS
 ]
 
 
@@ -56,11 +60,16 @@ def builds_url_file(home: Home) -> Path:
     return home.secrets / "nats-builds-url"
 
 
+def attributions_url_file(home: Home) -> Path:
+    return home.secrets / "nats-attributions-url"
+
+
 def configure_nats(home: Home, address: str) -> tuple[Path, str]:
     """Write the server's configuration and the outsiders' URLs. Returns the first, and ours."""
     own = _secret(home.secrets / "nats-trimtab-password")
     reader = _secret(home.secrets / "nats-events-password")
     builder = _secret(home.secrets / "nats-builds-password")
+    scheduler = _secret(home.secrets / "nats-attributions-password")
     consumer_api = "$JS.API.CONSUMER"
     reading = {
         "subscribe": {"allow": ["trimtab.>", "_INBOX.>"]},
@@ -93,10 +102,15 @@ def configure_nats(home: Home, address: str) -> tuple[Path, str]:
         # Not _INBOX, where the readers' events arrive.
         "subscribe": {"allow": ["_BUILDS.>"]},
     }
+    attributing = {
+        "publish": {"allow": ["trimtab.attribution.*.*.*"]},
+        "subscribe": {"allow": ["_ATTRIBUTIONS.>"]},
+    }
     users = [
         {"user": "trimtab", "password": own},
         {"user": "events", "password": reader, "permissions": reading},
         {"user": "builds", "password": builder, "permissions": announcing},
+        {"user": "attributions", "password": scheduler, "permissions": attributing},
     ]
     config = home.secrets / "nats.conf"
     write_private(
@@ -104,6 +118,7 @@ def configure_nats(home: Home, address: str) -> tuple[Path, str]:
     )
     write_private(events_url_file(home), f"nats://events:{reader}@{address}\n")
     write_private(builds_url_file(home), f"nats://builds:{builder}@{address}\n")
+    write_private(attributions_url_file(home), f"nats://attributions:{scheduler}@{address}\n")
     return config, f"nats://trimtab:{own}@{address}"
 
 

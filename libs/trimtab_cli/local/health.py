@@ -65,6 +65,9 @@ def local_status(home: Home) -> dict[str, Any]:
         },
         "events_url_file": str(credentials.events_url_file(home)) if NATS in known else None,
         "builds_url_file": str(credentials.builds_url_file(home)) if NATS in known else None,
+        "attributions_url_file": (
+            str(credentials.attributions_url_file(home)) if NATS in known else None
+        ),
     }
 
 
