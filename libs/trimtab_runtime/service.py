@@ -24,6 +24,8 @@ from trimtab_runtime.consumer import Consumer, EventHandler
 from trimtab_runtime.dead_letters import DeadLetters
 from trimtab_runtime.events import Event, subject_filter
 from trimtab_runtime.http import HttpServer
+from trimtab_runtime.kubernetes import Kubernetes
+from trimtab_runtime.leases import Leadership
 from trimtab_runtime.operations import Operations
 from trimtab_runtime.outbox import Relay
 from trimtab_runtime.process import run_process
@@ -56,6 +58,10 @@ class Service(Generic[Settings]):
         self.rpc = RpcServer(settings, self.tokens)
         self.http = HttpServer(settings, self.tokens, self._checks)
         self.tasks = Tasks()
+        # None unless the settings turn it on.
+        self.kubernetes = Kubernetes(info.name) if settings.kubernetes else None
+        self._leases = self.store.collection("leaders")
+        self._leaderships: dict[str, Leadership] = {}
         self._dead_letters = DeadLetters(self.store)
         self._relay = Relay(self.store, self.bus, self._dead_letters, retention)
         self._background: list[tuple[str, Work]] = []
@@ -79,6 +85,18 @@ class Service(Generic[Settings]):
                 await asyncio.sleep(seconds)
 
         self.background(name, repeat)
+
+    def as_leader(self, name: str, *work: Work) -> Leadership:
+        """Like `background`, on one replica at a time. Work of one name has the same leader.
+
+        It is cancelled when the lead is lost, and started again when the lead is won.
+        """
+        if name not in self._leaderships:
+            term = timedelta(seconds=self.settings.lease_seconds)
+            self._leaderships[name] = Leadership(self._leases, name, term)
+            self.background(f"lease of {name}", self._leaderships[name].run)
+        self._leaderships[name].work += work
+        return self._leaderships[name]
 
     def consume(self, topic: str, handlers: Mapping[str, EventHandler]) -> None:
         """Handle a topic's events, each on one of the service's replicas."""
@@ -112,6 +130,8 @@ class Service(Generic[Settings]):
         async with AsyncExitStack() as cleanup:
             cleanup.callback(self.store.close)
             cleanup.push_async_callback(self.bus.close)
+            if self.kubernetes:
+                cleanup.push_async_callback(self.kubernetes.close)
             for link in self._links:
                 cleanup.callback(link.close)
             cleanup.push_async_callback(self.http.close)

@@ -50,6 +50,14 @@ class ServiceSettings(ProcessSettings):
         description="Serve the APIs of the replaced systems, health and reflection without a "
         "token on an address other than loopback.",
     )
+    kubernetes: bool = Field(
+        False,
+        description="Work with the cluster that kubectl would use, or else the one that this "
+        "pod is in.",
+    )
+    lease_seconds: float = Field(
+        15, ge=3, description="How long a replica may be silent before another takes its work."
+    )
     keepalive_seconds: float = Field(30, gt=0, description="How often to ping each connection.")
     keepalive_timeout_seconds: float = Field(
         20, gt=0, description="How long a ping may go unanswered."

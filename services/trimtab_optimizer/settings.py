@@ -27,6 +27,3 @@ class OptimizerSettings(BenchmarkSettings):
         default_factory=lambda: Home.find().root / "trials",
         description="Where local trials get their folders.",
     )
-    lease_seconds: float = Field(
-        15, ge=3, description="How long a replica may be silent before another takes its work."
-    )
