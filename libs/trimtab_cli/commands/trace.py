@@ -9,7 +9,7 @@ import typer
 
 from trimtab._shared.names import escape, full_name
 from trimtab._shared.switches import SWITCHES, switch_names
-from trimtab._shared.units import format_seconds, parse_seconds
+from trimtab._shared.units import format_ranks, format_seconds, parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
@@ -105,7 +105,8 @@ def export(
     if as_json:
         print_json(result)
     else:
-        say(f"Wrote {counted(result.spans, 'span')} of {_ranks(result.ranks)} to {result.file}.")
+        spans = counted(result.spans, "span")
+        say(f"Wrote {spans} of {format_ranks(result.ranks)} to {result.file}.")
         say("Open it in https://ui.perfetto.dev")
 
 
@@ -191,17 +192,20 @@ def describe_delivery(status: "SwitchStatus") -> str:
             "No rank connected. A rank takes these switches when it connects, through the SDK "
             "or `trimtab run --torch`."
         )
-    sentences = [f"Applied by {_ranks(status.applied_ranks)}."] if status.applied_ranks else []
+    sentences = (
+        [f"Applied by {format_ranks(status.applied_ranks)}."] if status.applied_ranks else []
+    )
     if waiting := status.unanswered_ranks:
-        sentence = f"{_ranks(waiting)} {'has' if len(waiting) == 1 else 'have'} not answered"
+        sentence = f"{format_ranks(waiting)} {'has' if len(waiting) == 1 else 'have'} not answered"
         if absent := sorted(set(waiting).difference(status.connected_ranks)):
-            sentence += f" ({'' if absent == waiting else _ranks(absent) + ' '}not connected)"
+            which = "" if absent == waiting else f"{format_ranks(absent)} "
+            sentence += f" ({which}not connected)"
         sentences.append(f"{sentence.capitalize()}.")
     return " ".join(sentences)
 
 
 def _limits(switch: "Switch", since: datetime | None = None) -> str:
-    limits = [_ranks(switch.ranks)] if switch.ranks else []
+    limits = [format_ranks(switch.ranks)] if switch.ranks else []
     if switch.steps:
         limits.append(f"for {counted(switch.steps, 'step')}")
     if switch.expires_at:
@@ -222,15 +226,3 @@ def _change(state: "SwitchState") -> str:
         f"{'all' if len(names) == len(SWITCHES) else ', '.join(names)} {setting}"
         for setting, names in settings.items()
     )
-
-
-def _ranks(ranks: list[int]) -> str:
-    """Such as "rank 3" or "ranks 0-2, 7"."""
-    runs: list[list[int]] = []
-    for rank in ranks:
-        if runs and runs[-1][-1] == rank - 1:
-            runs[-1][1:] = [rank]
-        else:
-            runs.append([rank])
-    listed = ", ".join("-".join(map(str, run)) for run in runs)
-    return f"rank{'' if len(ranks) == 1 else 's'} {listed}"

@@ -1,0 +1,11 @@
+"""Turns a trace into findings. docs/findings.md gives the method.
+
+`spans` and `table` lay a recording out as a `Trace`. `ranks`, `stalls` and `links` each raise
+suspicions, `replay` prices them, and `verdict` keeps those that cost enough.
+"""
+
+from trimtab_collector.analysis.batches import trace_from_batches
+from trimtab_collector.analysis.trace import Trace
+from trimtab_collector.analysis.verdict import Analysis, analyse
+
+__all__ = ["Analysis", "Trace", "analyse", "trace_from_batches"]
