@@ -141,9 +141,12 @@ class Bus:
             await self._client.subscribe(subjects, cb=deliver)
 
     async def follow(
-        self, subjects: str, since: timedelta, *, stop_at_end: bool
+        self, subjects: str, since: timedelta, *, stop_at_end: bool, last: int = 0
     ) -> AsyncGenerator[bytes, None]:
-        """Stored messages from `since` ago, then new ones, at the reader's own pace."""
+        """Stored messages from `since` ago, then new ones, at the reader's own pace.
+
+        With `last`, no more than that many of the stored ones.
+        """
         await self.ensure_stream()
         config = api.ConsumerConfig(
             filter_subject=subjects,
@@ -154,6 +157,8 @@ class Bus:
         )
         with self._jetstream_call() as jetstream:
             consumer = await jetstream.add_consumer(STREAM, config)
+            if 0 < last < consumer.num_pending:
+                consumer = await _skip_to_last(jetstream, consumer, config, last)
             subscription = await jetstream.pull_subscribe_bind(consumer.name, STREAM)
             pending = consumer.num_pending
             try:
@@ -184,6 +189,29 @@ class Bus:
     async def _log_reconnection(self) -> None:
         self._last_error = ""
         log.info("NATS is back")
+
+
+async def _skip_to_last(
+    jetstream: JetStreamContext, consumer: api.ConsumerInfo, config: api.ConsumerConfig, count: int
+) -> api.ConsumerInfo:
+    """JetStream cannot start a filter from its end, so bisect for the sequence to start from."""
+
+    async def restart(sequence: int) -> api.ConsumerInfo:
+        await jetstream.delete_consumer(STREAM, consumer.name)
+        policy = api.DeliverPolicy.BY_START_SEQUENCE
+        moved = config.evolve(deliver_policy=policy, opt_start_seq=sequence, opt_start_time=None)
+        return await jetstream.add_consumer(STREAM, moved)
+
+    state = (await jetstream.stream_info(STREAM)).state
+    low, high = state.first_seq, max(state.first_seq, state.last_seq - count + 1)
+    # Without a filter, this first guess is right.
+    consumer = await restart(high)
+    if consumer.num_pending >= count:
+        return consumer
+    while consumer.num_pending != count and high - low > 1:
+        consumer = await restart(middle := (low + high) // 2)
+        low, high = (middle, high) if consumer.num_pending > count else (low, middle)
+    return consumer
 
 
 @contextmanager

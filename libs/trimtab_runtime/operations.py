@@ -26,6 +26,7 @@ class Operations(api.OperationsBase):
             subject_filter(message.type, message.subject),
             timedelta(seconds=seconds),
             stop_at_end=message.stop_at_end,
+            last=message.last,
         )
         async with aclosing(payloads):
             async for payload in payloads:

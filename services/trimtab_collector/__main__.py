@@ -12,6 +12,8 @@ from trimtab_collector.registry import Registry
 from trimtab_collector.reports_api import ReportsApi
 from trimtab_collector.series import Series
 from trimtab_collector.settings import CollectorSettings
+from trimtab_collector.views.api import JobViewsApi
+from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
 from trimtab_collector.watchdog import Watchdog
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
@@ -22,8 +24,12 @@ def assemble(service: Service[CollectorSettings]) -> None:
     members = Members(service.store)
     series = Series(service.store, timedelta(days=settings.series_retention_days))
     registry = Registry(service.store, members, series)
+    rollups = Rollups(service.store, members, series)
+    registry.on_delete.append(rollups.delete)
+    service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
+    service.rpc.add(JobViewsApi(registry, rollups))
     service.rpc.add(
-        ReportsApi(registry, members, series), Access.TRAINER, native_requests={"Report"}
+        ReportsApi(registry, members, series, rollups), Access.TRAINER, native_requests={"Report"}
     )
     service.rpc.add(JobsApi(registry, members, series))
     watchdog = Watchdog(

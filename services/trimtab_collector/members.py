@@ -118,6 +118,12 @@ class Members:
         members = [_member(document) for document in documents]
         return sorted(members, key=lambda m: (-1 if m.rank is None else m.rank, m.host, m.pid))
 
+    async def sequences(self, run_id: str, attempt: int) -> dict[str, int]:
+        """Each member's latest report, whose batch is stored by then; -1 before its first."""
+        query = {"run_id": run_id, "attempt": attempt}
+        found = await self._members.find(query, fields={"sequence": 1})
+        return {document["_id"]: document["sequence"] for document in found}
+
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
 

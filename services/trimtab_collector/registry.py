@@ -6,17 +6,28 @@ from the members, and may be called by anyone, at any time and any number of tim
 
 import difflib
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import from_plain, to_plain
 from trimtab.errors import AlreadyExistsError, NotFoundError
 from trimtab_collector.members import Members, Membership
 from trimtab_collector.series import Series
-from trimtab_collector.summary import LOST, RUNNING, outcome_of, progress_of, usage_of
-from trimtab_protos.trimtab.collector.v1 import Job, JobDeleted, JoinRequest, Member, Run
+from trimtab_collector.summary import LOST, RUNNING, SUCCEEDED, outcome_of, progress_of, usage_of
+from trimtab_protos.trimtab.collector.v1 import (
+    Job,
+    JobDeleted,
+    JoinRequest,
+    Member,
+    Run,
+    SearchJobsRequest,
+)
 from trimtab_runtime.events import Event
+from trimtab_runtime.listing import LISTING_INDEX, UNLISTED, listed, search
 from trimtab_runtime.store import Document, Edit, Index, Store
+
+TROUBLED = "troubled"
 
 # A deleted job's document stays this long, to carry its event.
 _TOMBSTONE = timedelta(days=7)
@@ -30,9 +41,15 @@ class Registry:
         self._members = members
         self._series = series
         self._listening_since = datetime.now(UTC)
+        # Each removes what is kept elsewhere of the job whose name it is given.
+        self.on_delete: list[Callable[[str], Awaitable[None]]] = []
         self._jobs = store.collection(
             "jobs",
-            indexes=[Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds())],
+            indexes=[
+                Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds()),
+                LISTING_INDEX,
+            ],
+            migrations=[_list_job],
             has_outbox=True,
         )
         self._runs = store.collection(
@@ -40,7 +57,9 @@ class Registry:
             indexes=[
                 Index([("job", 1), ("started_at", -1)]),
                 Index([("state", 1)], where={"state": RUNNING}),
+                LISTING_INDEX,
             ],
+            migrations=[lambda stored: stored | _listed_run(_run(stored))],
             has_outbox=True,
         )
 
@@ -147,6 +166,25 @@ class Registry:
         page = await self._jobs.find(
             {"_id": {"$gt": after}, **_LIVE}, sort=[("_id", 1)], limit=limit
         )
+        return await self._with_latest_runs(page)
+
+    async def search(self, request: SearchJobsRequest) -> tuple[list[Job], str]:
+        page, token = await search(
+            self._runs if request.only else self._jobs,
+            request.text,
+            tags=filter(None, [request.only]),
+            since=request.since,
+            page_size=request.page_size,
+            page_token=request.page_token,
+        )
+        if not request.only:
+            return await self._with_latest_runs(page), token
+        found = await self._jobs.find({"_id": {"$in": [run["job"] for run in page]}, **_LIVE})
+        jobs = {stored["_id"]: _job(stored) for stored in found}
+        runs = [_run(stored) for stored in page if stored["job"] in jobs]
+        return [replace(jobs[run.job], run=run, state=run.state) for run in runs], token
+
+    async def _with_latest_runs(self, page: Sequence[Document]) -> list[Job]:
         jobs = [_job(stored) for stored in page]
         stored_runs = await self._runs.find({"_id": {"$in": [job.id for job in jobs]}})
         runs = {stored["_id"]: _run(stored) for stored in stored_runs}
@@ -165,13 +203,15 @@ class Registry:
         job = await self.find_job(name)
         await self._members.delete(name)
         await self._series.delete(name)
+        for delete in self.on_delete:
+            await delete(name)
         await self._runs.delete({"job": name})
 
         async def bury(stored: Document | None) -> Edit | None:
             if stored is None or stored["deleted_at"] or stored["uid"] != job.uid:
                 return None
             event = Event.new("job.deleted", name, JobDeleted(job=name, job_uid=job.uid))
-            return Edit({"deleted_at": datetime.now(UTC)}, [event])
+            return Edit({"deleted_at": datetime.now(UTC), **UNLISTED}, [event])
 
         await self._jobs.edit(name, bury)
 
@@ -189,6 +229,7 @@ class Registry:
 
     async def _register_job(self, request: JoinRequest, started_at: datetime) -> str:
         latest = {"run_id": request.run_id, "run_started_at": started_at}
+        latest |= listed(request.job, started_at)
 
         async def decide(stored: Document | None) -> Edit | None:
             if stored is None or stored["deleted_at"]:
@@ -229,11 +270,24 @@ def _edit(stored: Document | None, run: Run, event_types: Sequence[str]) -> Edit
     run.revision = stored["revision"] + 1 if stored else 1
     fields = {
         **to_plain(run),
+        **_listed_run(run),
         "started_at": run.started_at,
         "ended_at": run.ended_at,
         "changed_at": datetime.now(UTC),
     }
     return Edit(fields, [Event.new(event_type, run.job, run) for event_type in event_types])
+
+
+def _listed_run(run: Run) -> Document:
+    if run.state == SUCCEEDED:
+        return UNLISTED
+    tag = RUNNING if run.state == RUNNING else TROUBLED
+    return listed(run.job, run.ended_at or run.started_at, [tag])
+
+
+def _list_job(stored: Document) -> Document:
+    fields = UNLISTED if stored["deleted_at"] else listed(stored["_id"], stored["run_started_at"])
+    return stored | fields
 
 
 def _run(stored: Document) -> Run:

@@ -10,14 +10,18 @@ from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, state_after_exit
 from trimtab_collector.validation import check_join, check_report
+from trimtab_collector.views.rollups import Rollups
 from trimtab_protos.trimtab.collector import v1 as api
 
 
 class ReportsApi(api.ReportsBase):
-    def __init__(self, registry: Registry, members: Members, series: Series) -> None:
+    def __init__(
+        self, registry: Registry, members: Members, series: Series, rollups: Rollups
+    ) -> None:
         self._registry = registry
         self._members = members
         self._series = series
+        self._rollups = rollups
 
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
@@ -31,6 +35,7 @@ class ReportsApi(api.ReportsBase):
         if batch.steps.number or batch.spans.label or batch.samples.time_ns:
             await self._series.add_batch(member, message.sequence, batch)
         await self._members.record(message)
+        self._rollups.note_report(member.job, member.run_id, member.attempt)
         if member.state == LOST:
             await self._registry.revive(member)
         return api.ReportReply()

@@ -1,6 +1,6 @@
 """Batches of steps, spans and samples, and profiler captures, stored as the bytes they came in."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import NativeMessage, native
@@ -9,11 +9,13 @@ from trimtab_protos.trimtab.collector.v1 import CaptureChunk, MemberBatch
 from trimtab_runtime.store import Document, Index, Store
 
 _MemberBatch = native(MemberBatch)
+_RANGES_PER_QUERY = 128
 _CHUNK_FIELDS = ("capture_id", "index", "data", "last", "error", "too_late")
 
 
 class Series:
     def __init__(self, store: Store, retention: timedelta) -> None:
+        self.retention = retention
         by_job = Index([("job", 1)])
         expiring = Index([("received_at", 1)], expire_seconds=retention.total_seconds())
         self._batches = store.collection(
@@ -27,7 +29,7 @@ class Series:
     async def add_batch(self, member: Membership, sequence: int, batch: NativeMessage) -> None:
         await self._batches.insert(
             {
-                "_id": f"{member.member_id}/{sequence}",
+                "_id": _batch_id(member.member_id, sequence),
                 **_origin(member),
                 "role": member.role,
                 "host": member.host,
@@ -46,11 +48,20 @@ class Series:
         if samples_only:
             query["has_samples"] = True
         async for stored in self._batches.scan(query, sort=[("received_at", 1)]):
-            found = _MemberBatch(
-                **{name: stored[name] for name in ("member_id", "rank", "role", "attempt", "host")}
-            )
-            found.batch.MergeFromString(stored["batch"])
-            yield found
+            yield _member_batch(stored)
+
+    async def batches_between(
+        self, sequences: Mapping[str, tuple[int, int]]
+    ) -> AsyncIterator[NativeMessage]:
+        """Each member's batches after one sequence and up to another, in its own order."""
+        ranges = [
+            {"_id": {"$gte": _batch_id(member, after + 1), "$lte": _batch_id(member, last)}}
+            for member, (after, last) in sequences.items()
+        ]
+        for first in range(0, len(ranges), _RANGES_PER_QUERY):
+            query = {"$or": ranges[first : first + _RANGES_PER_QUERY]}
+            async for stored in self._batches.scan(query, sort=[("_id", 1)]):
+                yield _member_batch(stored)
 
     async def add_chunk(self, member: Membership, chunk: CaptureChunk) -> None:
         await self._chunks.insert(
@@ -76,6 +87,19 @@ class Series:
     async def delete(self, job: str) -> None:
         await self._batches.delete({"job": job})
         await self._chunks.delete({"job": job})
+
+
+def _batch_id(member_id: str, sequence: int) -> str:
+    """Padded, so that a member's batches lie in order in the index of ids."""
+    return f"{member_id}/{sequence:016}"
+
+
+def _member_batch(stored: Document) -> NativeMessage:
+    found = _MemberBatch(
+        **{name: stored[name] for name in ("member_id", "rank", "role", "attempt", "host")}
+    )
+    found.batch.MergeFromString(stored["batch"])
+    return found
 
 
 def _origin(member: Membership) -> Document:

@@ -30,6 +30,7 @@ from trimtab_optimizer.local.machine import Capacity, Machine
 from trimtab_optimizer.local.runner import LocalRunner
 from trimtab_optimizer.results_api import ResultsApi
 from trimtab_optimizer.settings import OptimizerSettings
+from trimtab_optimizer.views_api import ExperimentViewsApi
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
 
@@ -56,6 +57,7 @@ def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None
     service.on_stop(scheduler.close)
     service.rpc.add(ExperimentsApi(context, Lifecycle(context, scheduler), benchmarks))
     service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs))
+    service.rpc.add(ExperimentViewsApi(context))
     service.consume("build", {"build.completed": benchmarks.on_build_completed})
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)
     service.rpc.add(ResultsApi(context.trials), Access.OPEN)

@@ -16,6 +16,8 @@ def console_url() -> str | None:
     """Where a browser finds the console: by the environment, else in the local home."""
     if url := os.environ.get("TRIMTAB_CONSOLE_URL"):
         return url.rstrip("/")
+    if address := os.environ.get("TRIMTAB_CONSOLE_ADDR"):
+        return f"http://{address}"
     if host := os.environ.get("TRIMTAB_HOST", "").strip("[]"):
         return f"http://{f'[{host}]' if ':' in host else host}:{CONSOLE_PORT}"
     local = (Home.find().state() or {}).get("processes", {}).get(CONSOLE)

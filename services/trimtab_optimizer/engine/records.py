@@ -13,13 +13,17 @@ from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
 from trimtab.errors import NotFoundError
-from trimtab_optimizer.engine.states import RUNNING, STOPPING
-from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment
+from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
 from trimtab_runtime.events import Event
+from trimtab_runtime.listing import LISTING_INDEX, listed, search
 from trimtab_runtime.store import Document, Edit, Index, Store
 from trimtab_runtime.telemetry import trace_headers
 
-_WITHOUT_CALLER = {"caller": 0, "outbox": 0}
+# What a search may ask for besides words.
+TAGS = ("experiment", "benchmark", "running", "troubled")
+
+_WITHOUT_CALLER = {"caller": 0, "terms": 0, "outbox": 0}
 _NAMES_TO_SUGGEST_FROM = 1000
 
 
@@ -59,7 +63,9 @@ class ExperimentRecords:
                 Index([("active", 1)], where={"active": True}),
                 Index([("parameters", 1), ("created_at", -1)]),
                 Index([("tracks", 1)]),
+                LISTING_INDEX,
             ],
+            migrations=[lambda stored: stored | _listed(_experiment(stored))],
             has_outbox=True,
         )
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -118,6 +124,17 @@ class ExperimentRecords:
             {"_id": {"$gt": after}}, fields=_WITHOUT_CALLER, sort=[("_id", 1)], limit=limit
         )
         return [_experiment(stored) for stored in found]
+
+    async def search(self, request: SearchExperimentsRequest) -> tuple[list[Experiment], str]:
+        found, token = await search(
+            self._collection,
+            request.text,
+            tags=request.only,
+            since=request.since,
+            page_size=request.page_size,
+            page_token=request.page_token,
+        )
+        return [_experiment(stored) for stored in found], token
 
     async def latest_with(self, parameters: Sequence[str], limit: int) -> list[Experiment]:
         """The latest experiments that have any of these parameters."""
@@ -213,7 +230,17 @@ def _is_held(stored: Document, lease: Lease) -> bool:
 
 def _fields(experiment: Experiment) -> Document:
     tracks = experiment.benchmark.tracks if experiment.benchmark else []
-    return {"data": bytes(experiment), "tracks": tracks}
+    return {"data": bytes(experiment), "tracks": tracks, **_listed(experiment)}
+
+
+def _listed(experiment: Experiment) -> Document:
+    builds = experiment.benchmark.builds if experiment.benchmark else []
+    tags = ["benchmark" if experiment.benchmark else "experiment"]
+    if experiment.ended_at is None:
+        tags.append("running")
+    if experiment.state == FAILED or (builds and builds[-1].regressed):
+        tags.append("troubled")
+    return listed(experiment.name, experiment.ended_at or experiment.created_at, tags)
 
 
 def _experiment(stored: Document) -> Experiment:

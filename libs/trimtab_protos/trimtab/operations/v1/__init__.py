@@ -113,6 +113,11 @@ class FollowEventsRequest(betterproto2.Message):
     NAMESPACE/NAME; empty means all.
     """
 
+    last: "int" = betterproto2.field(5, betterproto2.TYPE_UINT32)
+    """
+    Of the stored events, give at most the last this many; 0 means all.
+    """
+
 
 default_message_pool.register_message(
     "trimtab.operations.v1", "FollowEventsRequest", FollowEventsRequest
@@ -210,7 +215,7 @@ class OperationsStub(betterproto2_grpclib.ServiceStub):
 from ....google import protobuf as ___google__protobuf__
 
 TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n&trimtab/operations/v1/operations.proto\x12\x15trimtab.operations.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\x88\x01\n\x13FollowEventsRequest\x12#\n\rsince_seconds\x18\x01 \x01(\x01R\x0csinceSeconds\x12\x1e\n\x0bstop_at_end\x18\x02 \x01(\x08R\tstopAtEnd\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n\x07subject\x18\x04 \x01(\tR\x07subject"\x1b\n\x05Event\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json"\x18\n\x16ListDeadLettersRequest"\\\n\x14ListDeadLettersReply\x12D\n\x0cdead_letters\x18\x01 \x03(\x0b2!.trimtab.operations.v1.DeadLetterR\x0bdeadLetters"\xb0\x01\n\nDeadLetter\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x18\n\x07payload\x18\x03 \x01(\x0cR\x07payload\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12<\n\x0cset_aside_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\nsetAsideAt2\xd7\x01\n\nOperations\x12Z\n\x0cFollowEvents\x12*.trimtab.operations.v1.FollowEventsRequest\x1a\x1c.trimtab.operations.v1.Event0\x01\x12m\n\x0fListDeadLetters\x12-.trimtab.operations.v1.ListDeadLettersRequest\x1a+.trimtab.operations.v1.ListDeadLettersReplyb\x06proto3'
+    b'\n&trimtab/operations/v1/operations.proto\x12\x15trimtab.operations.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\x9c\x01\n\x13FollowEventsRequest\x12#\n\rsince_seconds\x18\x01 \x01(\x01R\x0csinceSeconds\x12\x1e\n\x0bstop_at_end\x18\x02 \x01(\x08R\tstopAtEnd\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n\x07subject\x18\x04 \x01(\tR\x07subject\x12\x12\n\x04last\x18\x05 \x01(\rR\x04last"\x1b\n\x05Event\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json"\x18\n\x16ListDeadLettersRequest"\\\n\x14ListDeadLettersReply\x12D\n\x0cdead_letters\x18\x01 \x03(\x0b2!.trimtab.operations.v1.DeadLetterR\x0bdeadLetters"\xb0\x01\n\nDeadLetter\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x18\n\x07payload\x18\x03 \x01(\x0cR\x07payload\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12<\n\x0cset_aside_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\nsetAsideAt2\xd7\x01\n\nOperations\x12Z\n\x0cFollowEvents\x12*.trimtab.operations.v1.FollowEventsRequest\x1a\x1c.trimtab.operations.v1.Event0\x01\x12m\n\x0fListDeadLetters\x12-.trimtab.operations.v1.ListDeadLettersRequest\x1a+.trimtab.operations.v1.ListDeadLettersReplyb\x06proto3'
 )
 
 

@@ -1,0 +1,81 @@
+"""Keeps each run's roll-up in step with its stored batches.
+
+A report only marks its run as behind. Catching up reads the batches between each member's cursor
+and its latest report, and saves the sums with the cursors in one write. So a repeated report
+counts once, any replica may do it at any time, and after a crash the next reader does.
+"""
+
+from datetime import UTC, datetime
+
+from trimtab._shared.messages import NativeMessage
+from trimtab_collector.members import Members
+from trimtab_collector.series import Series
+from trimtab_collector.views.rollup import Cursor, Rollup
+from trimtab_runtime.store import Document, Edit, Index, Store
+
+CATCH_UP_SECONDS = 10
+# Added at once, since NumPy's cost is in its calls, and no more, so that reports are not held up.
+_ROWS_AT_ONCE = 10_000
+
+
+class Rollups:
+    def __init__(self, store: Store, members: Members, series: Series) -> None:
+        self._members = members
+        self._series = series
+        self._behind: dict[tuple[str, int], str] = {}
+        self._rollups = store.collection(
+            "rollups",
+            indexes=[
+                Index([("job", 1)]),
+                Index([("changed_at", 1)], expire_seconds=series.retention.total_seconds()),
+            ],
+            # What a crash loses is worked out again.
+            journaled=False,
+        )
+
+    def note_report(self, job: str, run_id: str, attempt: int) -> None:
+        self._behind[run_id, attempt] = job
+
+    async def catch_up(self) -> None:
+        behind, self._behind = self._behind, {}
+        for (run_id, attempt), job in behind.items():
+            await self.current(job, run_id, attempt)
+
+    async def current(self, job: str, run_id: str, attempt: int) -> Rollup:
+        """With every report that has been acknowledged."""
+
+        async def decide(stored: Document | None) -> Edit | None:
+            reported = await self._members.sequences(run_id, attempt)
+            rollup = Rollup(stored)
+            cursors = {member: rollup.cursors.setdefault(member, Cursor()) for member in reported}
+            missing = {
+                member: (cursors[member].sequence, sequence)
+                for member, sequence in reported.items()
+                if sequence > cursors[member].sequence
+            }
+            if not missing:
+                return None
+            await self._add(rollup, missing, attempt)
+            for member, (_, sequence) in missing.items():
+                cursors[member].sequence = sequence
+            return Edit({**rollup.dump(), "job": job, "changed_at": datetime.now(UTC)})
+
+        return Rollup(await self._rollups.edit(f"{run_id}/{attempt}", decide))
+
+    async def delete(self, job: str) -> None:
+        await self._rollups.delete({"job": job})
+
+    async def _add(self, rollup: Rollup, missing: dict[str, tuple[int, int]], attempt: int) -> None:
+        pending: list[NativeMessage] = []
+        rows = 0
+        async for found in self._series.batches_between(missing):
+            # A launcher outlives the restarts of its ranks, and has batches of earlier attempts.
+            if found.attempt != attempt:
+                continue
+            found.batch.ClearField("spans")
+            pending.append(found)
+            rows += 1 + len(found.batch.steps.number) + len(found.batch.samples.time_ns)
+            if rows >= _ROWS_AT_ONCE:
+                rollup.add(pending)
+                pending, rows = [], 0
+        rollup.add(pending)
