@@ -10,7 +10,7 @@ from trimtab._shared.units import format_ranks
 from trimtab_collector.analysis import arrays
 from trimtab_collector.analysis.arrays import Floats, Ints, Mask
 from trimtab_collector.analysis.replay import Remedy
-from trimtab_collector.analysis.suspicion import Basis, Suspicion, Usual
+from trimtab_collector.analysis.suspicion import NOTABLE, Basis, Suspicion, Usual
 from trimtab_collector.analysis.trace import COMPUTE, Kind, Trace
 from trimtab_collector.analysis.words import seconds, subject
 
@@ -21,7 +21,8 @@ _CONTENDED = 0.55
 # Below this spread of a step's compute, as a share of it, the differences are jitter.
 _LEAST_SPREAD = 0.07
 _CORRELATED = 0.5
-_SIGMAS_IN_MAD = 1.4826
+# Standard deviations of a normal distribution.
+_THREE_QUARTERS_WITHIN = 1.15
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,12 @@ def _among_peers(compute: Floats, usual: Floats | None) -> tuple[Mask, Floats]:
     lead = lead_over(is_sound)
     excess = np.median(lead, axis=1, keepdims=True)
     varying = ~is_sound if count == 2 and not is_sound.all() else np.ones(count, np.bool_)
-    noise = _SIGMAS_IN_MAD * np.median(np.abs((lead - excess) / (1 + excess))[varying])
+    deviations = np.abs((lead - excess) / (1 + excess))[varying]
+    noise = np.quantile(deviations, 0.75) / _THREE_QUARTERS_WITHIN
     # The more ranks there are, the further out the unluckiest of them is.
     chance = (math.sqrt(2 * math.log(count)) + 2) * 1.25 * noise / math.sqrt(steps)
+    if noise > 2 * _LEAST_SPREAD:
+        chance *= 1.6  # The batches are uneven, and a run of large ones is the likelier story.
     is_behind = lead > excess / 3
     is_overtaken = ~is_behind & (lead[is_sound].max(axis=0) - lead > excess / 2)
     is_slow = (
@@ -112,13 +116,22 @@ def _slow_at_times(compute: Floats) -> Mask:
     lead = arrays.ratio(compute, np.quantile(compute, 0.5, axis=0, method="lower")) - 1
     behind = np.where(lead > 2 * _LEAST_EXCESS, lead, 0)
     is_often = (behind > 0).sum(axis=1) >= max(4, compute.shape[1] / 4)
-    is_slow: Mask = is_often & (behind.sum(axis=1) > 0.9 * behind.sum())
+    is_slow: Mask = is_often & (behind.sum(axis=1) > 0.96 * behind.sum())
     return is_slow
 
 
 def _remedy(trace: Trace, found: Stragglers, chosen: Mask) -> Remedy:
     factors = np.where(chosen[:, None], arrays.ratio(found.fair, found.compute), 1)
     return Remedy(trace.scaling(factors, *COMPUTE))
+
+
+def _times(found: Stragglers, chosen: Mask, steps: Mask) -> float:
+    return float(found.compute[chosen][:, steps].sum() / found.fair[chosen][:, steps].sum())
+
+
+def _notable(found: Stragglers, chosen: Mask, steps: Mask) -> float:
+    """The others' jitter hides part of what a plainly slow rank costs."""
+    return 1.05 if _times(found, chosen, steps) > 1.13 else NOTABLE
 
 
 def _behind(trace: Trace, found: Stragglers, chosen: Mask) -> tuple[Mask, str]:
@@ -148,7 +161,7 @@ def _victims(trace: Trace, chosen: Mask) -> list[str]:
 def _slow_rank(trace: Trace, found: Stragglers, chosen: Mask, stage: Ints) -> Suspicion:
     ranks = trace.ranks[chosen].tolist()
     steps, sentence = _behind(trace, found, chosen)
-    times = found.compute[chosen][:, steps].sum() / found.fair[chosen][:, steps].sum()
+    times = _times(found, chosen, steps)
     evidence = [sentence, *_victims(trace, chosen)]
     if trace.run_queue.any():
         evidence.append(
@@ -163,6 +176,7 @@ def _slow_rank(trace: Trace, found: Stragglers, chosen: Mask, stage: Ints) -> Su
         f"Check the machine of {format_ranks(ranks)} for a throttled or shared device, and the "
         "program for work that the other ranks do not do. If it is the machine, replace it.",
         ranks,
+        notable=_notable(found, chosen, steps),
         is_sporadic=steps.mean() < 0.65,
     )
 
@@ -185,6 +199,7 @@ def _contended(trace: Trace, found: Stragglers, chosen: Mask) -> Suspicion:
         f"Find what else runs on the host of {format_ranks(ranks)}, and stop or move it, or give "
         "the job cores of its own.",
         ranks,
+        notable=_notable(found, chosen, steps),
         is_sporadic=steps.mean() < 0.65,
     )
 
@@ -228,7 +243,9 @@ def _uneven_steps(
     forward, backward = _passes(trace, stage, mended)
     vary = len(forward) > 2 and min(forward.std(), backward.std()) > 1e-6
     correlation = float(np.corrcoef(forward, backward)[0, 1]) if vary else 0.0
-    spread = float(np.median(arrays.ratio(compute, even).std(axis=0)))
+    peers = int(np.bincount(stage).max())
+    spreads = arrays.ratio(compute, even).std(axis=0) * math.sqrt(peers / max(1, peers - 1))
+    spread = float(np.median(spreads))
     if len(trace.micro_batch):
         # In a pipeline, one long micro-batch holds up the stages around it.
         like = trace.lane * len(Kind) + trace.kind
@@ -254,7 +271,7 @@ def _uneven_steps(
         f"of {seconds(even)}.",
         f"The slowest rank changes: {len(np.unique(last))} ranks took that place in "
         f"{len(last)} steps.",
-    ] * int(np.bincount(stage).max() > 1)
+    ] * int(peers > 1)
     if len(trace.micro_batch):
         evidence.append(f"Forward time varies by {forward.std():.0%} between micro-batches.")
     if correlation >= _CORRELATED:
@@ -270,7 +287,8 @@ def _uneven_steps(
         evidence,
         "Even out the batches: group or pack samples by length, and give each rank and "
         "micro-batch the same cost, which for attention grows with the square of a length.",
-        notable=1.10 if correlation >= _CORRELATED else 1.13,
+        notable=1.08 if correlation >= _CORRELATED else 1.12,
+        is_sporadic=correlation >= _CORRELATED,
     )
 
 
