@@ -2,9 +2,10 @@
 
 import argparse
 import ipaddress
+import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic.fields import FieldInfo
@@ -110,7 +111,7 @@ def load_settings(
         if _is_flag(field):
             _add_flag(parser, name, field)
     try:
-        return settings_type(**vars(parser.parse_args(argv)))
+        return settings_type(**vars(parser.parse_args(argv)), **_secret_files(settings_type))
     except SettingsError as error:
         raise InvalidInputError(f"{error}; write it as JSON") from None
     except ValidationError as error:
@@ -120,6 +121,20 @@ def load_settings(
             for problem in error.errors()
         )
         raise InvalidInputError("; ".join(problems)) from None
+
+
+def _secret_files(settings_type: type[ServiceSettings]) -> dict[str, Any]:
+    """A secret whose variable is unset may be in the file that VARIABLE_FILE names."""
+    found = {}
+    for name, field in settings_type.model_fields.items():
+        variable = _variable(name)
+        path = os.environ.get(f"{variable}_FILE")
+        if path and field.annotation is SecretStr and not os.environ.get(variable):
+            try:
+                found[name] = Path(path).read_text(encoding="utf-8-sig").strip()
+            except (OSError, UnicodeError) as error:
+                raise InvalidInputError(f"{variable}_FILE: cannot be read: {error}") from error
+    return found
 
 
 def _variable(name: str) -> str:

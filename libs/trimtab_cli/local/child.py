@@ -21,7 +21,7 @@ _STABLE_SECONDS = 10.0
 class Child:
     """`keep_open` is a descriptor that the process inherits and holds for as long as it lives."""
 
-    def __init__(self, program: Program, logs: Path, keep_open: int) -> None:
+    def __init__(self, program: Program, logs: Path, keep_open: int | None = None) -> None:
         self.program = program
         self.restarts = 0
         self.log_file = logs / f"{program.name}.log"
@@ -47,7 +47,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                pass_fds=[self._keep_open],
+                pass_fds=[] if self._keep_open is None else [self._keep_open],
                 # Ctrl-C then reaches only the supervisor, which stops things in order.
                 start_new_session=True,
                 preexec_fn=lambda: linux.signal_when_parent_ends(signal.SIGTERM),

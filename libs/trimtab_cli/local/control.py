@@ -10,9 +10,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from trimtab._shared import credentials
 from trimtab._shared.home import Home
 from trimtab.errors import UnavailableError
-from trimtab_cli.local import credentials, programs
+from trimtab_cli.local import programs
 from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.local.supervisor import (
     START_SECONDS,

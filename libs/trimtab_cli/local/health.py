@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
+from trimtab._shared import credentials
 from trimtab._shared.discovery import SERVICES, ServiceInfo, configured_address, split_address
 from trimtab._shared.home import Home
 from trimtab._shared.sign_in import CONSOLE
-from trimtab_cli.local import credentials
 from trimtab_cli.local.suite import MONGODB, NATS
 
 _TIMEOUT_SECONDS = 3.0

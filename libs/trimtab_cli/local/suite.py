@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
+from trimtab._shared import credentials
 from trimtab._shared.discovery import OPTIMIZER, SERVICES
 from trimtab._shared.home import Home
 from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
-from trimtab_cli.local import credentials, programs
+from trimtab_cli.local import programs
 from trimtab_cli.local.ports import HOST, Ports
 
 MONGODB = "mongodb"

@@ -10,10 +10,10 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import IO
 
-from trimtab._shared import linux, proc
+from trimtab._shared import credentials, linux, proc
 from trimtab._shared.home import Home
 from trimtab.errors import AlreadyExistsError, UnavailableError
-from trimtab_cli.local import credentials, health
+from trimtab_cli.local import health
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.ports import PortChoice, Ports
 from trimtab_cli.local.suite import MONGODB, NATS, plan_suite

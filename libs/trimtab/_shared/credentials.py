@@ -3,11 +3,13 @@
 import json
 import os
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 
 from trimtab._shared.home import Home
 from trimtab.errors import InvalidInputError
 
+ROLES = ("admin", "trainer", "reader")
 _STREAM = "TRIMTAB"
 _CONSUMER_VERBS = ("CREATE", "DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")
 _TOPICS = (
@@ -48,8 +50,8 @@ def write_private(file: Path, text: str) -> None:
 
 
 def ensure_tokens(home: Home) -> None:
-    for role in ("admin", "trainer", "reader"):
-        _secret(home.token_file(role))
+    for role in ROLES:
+        ensure_secret(home.token_file(role))
 
 
 def events_url_file(home: Home) -> Path:
@@ -64,12 +66,18 @@ def attributions_url_file(home: Home) -> Path:
     return home.secrets / "nats-attributions-url"
 
 
-def configure_nats(home: Home, address: str) -> tuple[Path, str]:
-    """Write the server's configuration and the outsiders' URLs. Returns the first, and ours."""
-    own = _secret(home.secrets / "nats-trimtab-password")
-    reader = _secret(home.secrets / "nats-events-password")
-    builder = _secret(home.secrets / "nats-builds-password")
-    scheduler = _secret(home.secrets / "nats-attributions-password")
+def configure_nats(
+    home: Home, address: str, *, outside_address: str = "", options: Mapping[str, str] | None = None
+) -> tuple[Path, str]:
+    """Write the server's configuration and the outsiders' URLs. Returns the first, and ours.
+
+    `outside_address` is for outsiders who cannot dial `address`. `options` are the server's.
+    """
+    outside_address = outside_address or address
+    own = ensure_secret(home.secrets / "nats-trimtab-password")
+    reader = ensure_secret(home.secrets / "nats-events-password")
+    builder = ensure_secret(home.secrets / "nats-builds-password")
+    scheduler = ensure_secret(home.secrets / "nats-attributions-password")
     consumer_api = "$JS.API.CONSUMER"
     reading = {
         "subscribe": {"allow": ["trimtab.>", "_INBOX.>"]},
@@ -114,15 +122,20 @@ def configure_nats(home: Home, address: str) -> tuple[Path, str]:
     ]
     config = home.secrets / "nats.conf"
     write_private(
-        config, json.dumps({"listen": address, "authorization": {"users": users}}, indent=1)
+        config,
+        json.dumps(
+            {"listen": address, **(options or {}), "authorization": {"users": users}}, indent=1
+        ),
     )
-    write_private(events_url_file(home), f"nats://events:{reader}@{address}\n")
-    write_private(builds_url_file(home), f"nats://builds:{builder}@{address}\n")
-    write_private(attributions_url_file(home), f"nats://attributions:{scheduler}@{address}\n")
+    write_private(events_url_file(home), f"nats://events:{reader}@{outside_address}\n")
+    write_private(builds_url_file(home), f"nats://builds:{builder}@{outside_address}\n")
+    write_private(
+        attributions_url_file(home), f"nats://attributions:{scheduler}@{outside_address}\n"
+    )
     return config, f"nats://trimtab:{own}@{address}"
 
 
-def _secret(file: Path) -> str:
+def ensure_secret(file: Path) -> str:
     if not (file.exists() and file.read_text().strip()):
         write_private(file, f"{secrets.token_hex(24)}\n")
     return file.read_text().strip()

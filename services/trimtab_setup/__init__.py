@@ -1,0 +1,1 @@
+"""What compose and Kubernetes run before the services: `trimtab-setup`."""

@@ -1,0 +1,51 @@
+"""trimtab-setup. Every step is safe to repeat, and keeps the secrets that it finds."""
+
+import argparse
+import asyncio
+import sys
+from pathlib import Path
+
+from trimtab.errors import InvalidInputError, TrimtabError
+from trimtab_setup import secret_files
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="trimtab-setup", description="Prepares an installation's secrets and logins."
+    )
+    steps = parser.add_subparsers(dest="step", required=True)
+    volumes = steps.add_parser("volumes", help="Make the secrets in compose's volumes.")
+    volumes.add_argument("folder", type=Path, help="Holds secrets/, nats/ and reader/.")
+    secret = steps.add_parser("secret", help="Fill in a Kubernetes Secret.")
+    secret.add_argument("namespace")
+    secret.add_argument("name")
+    login = steps.add_parser(
+        "mongodb", help="Give a new MongoDB its user. Must run on the server's own loopback."
+    )
+    login.add_argument("url_file", type=Path, help="A file with the services' connection string.")
+    return parser
+
+
+def _run(options: argparse.Namespace) -> None:
+    if options.step == "volumes":
+        secret_files.fill_volumes(options.folder)
+    elif options.step == "secret":
+        from trimtab_setup.kubernetes_secret import fill_secret
+
+        asyncio.run(fill_secret(options.namespace, options.name))
+    else:
+        from trimtab_setup.mongodb import ensure_user
+
+        ensure_user(options.url_file.read_text().strip())
+
+
+def main() -> None:
+    try:
+        _run(_parser().parse_args())
+    except (TrimtabError, OSError) as error:
+        print(f"trimtab-setup: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+
+
+if __name__ == "__main__":
+    main()

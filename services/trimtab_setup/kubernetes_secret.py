@@ -1,0 +1,43 @@
+"""Keeps the folder of secrets as one Kubernetes Secret, with a key for each file."""
+
+import base64
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from trimtab._shared.home import Home
+from trimtab.errors import NotFoundError
+from trimtab_runtime.kubernetes import Kind, Kubernetes
+from trimtab_setup.secret_files import make_secrets
+
+_SECRET = Kind("v1", "Secret", "secrets")
+
+
+async def fill_secret(namespace: str, name: str) -> None:
+    """The manifests bring the Secret empty, so this needs no right to create one."""
+    kubernetes = Kubernetes("trimtab-setup")
+    try:
+        secret = await kubernetes.get(_SECRET, namespace, name)
+        if secret is None:
+            raise NotFoundError(f"there is no Secret {namespace}/{name}; apply the manifests again")
+        change = {
+            # Of two runs at once, the second fails rather than replace secrets already in use.
+            "metadata": {"resourceVersion": secret["metadata"]["resourceVersion"]},
+            "data": _completed(secret.get("data") or {}, f"nats.{namespace}"),
+        }
+        await kubernetes.patch(_SECRET, namespace, name, change)
+    finally:
+        await kubernetes.close()
+
+
+def _completed(data: Mapping[str, str], nats_host: str) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as folder:
+        home = Home(Path(folder))
+        home.secrets.mkdir()
+        for key, value in data.items():
+            (home.secrets / key).write_bytes(base64.b64decode(value))
+        make_secrets(home, nats_host)
+        return {
+            file.name: base64.b64encode(file.read_bytes()).decode()
+            for file in home.secrets.iterdir()
+        }

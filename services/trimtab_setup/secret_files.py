@@ -1,0 +1,38 @@
+"""The secrets of an installation whose servers are the hosts `mongodb` and `nats`."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+from trimtab._shared import credentials
+from trimtab._shared.home import Home
+
+_NATS_PORT = 4222
+
+
+def make_secrets(home: Home, nats_host_for_outsiders: str) -> None:
+    """Fill `home.secrets`. Tokens and passwords are kept, and what derives from them is renewed."""
+    credentials.private_folder(home.secrets)
+    credentials.ensure_tokens(home)
+    _, nats_url = credentials.configure_nats(
+        home,
+        f"nats:{_NATS_PORT}",
+        outside_address=f"{nats_host_for_outsiders}:{_NATS_PORT}",
+        # The monitoring port takes no login, so it is only for the container's own health check.
+        options={"listen": f"0.0.0.0:{_NATS_PORT}", "http": "127.0.0.1:8222"},
+    )
+    credentials.write_private(home.secrets / "nats-url", nats_url)
+    password = quote(credentials.ensure_secret(home.secrets / "mongo-password"), safe="")
+    credentials.write_private(
+        home.secrets / "mongo-url", f"mongodb://trimtab:{password}@mongodb:27017/?authSource=admin"
+    )
+
+
+def fill_volumes(folder: Path) -> None:
+    """NATS and Prometheus each get a copy of their one file, and never see the admin token."""
+    home = Home(folder)
+    make_secrets(home, "127.0.0.1")
+    credentials.write_private(folder / "nats/nats.conf", (home.secrets / "nats.conf").read_text())
+    reader_token = folder / "reader" / home.token_file("reader").name
+    credentials.write_private(reader_token, home.token_file("reader").read_text())
+    # Prometheus runs as another user, and no other container mounts this volume.
+    reader_token.chmod(0o644)
