@@ -8,6 +8,7 @@ import typer
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_cli.commands import (
     advise,
+    connect,
     delete,
     demo,
     events,
@@ -27,7 +28,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, services, run, jobs, trace, advise, experiments, load, parse, events, delete):
+for module in (
+    demo,
+    services,
+    connect,
+    run,
+    jobs,
+    trace,
+    advise,
+    experiments,
+    load,
+    parse,
+    events,
+    delete,
+):
     app.add_typer(module.app)
 
 

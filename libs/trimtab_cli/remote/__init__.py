@@ -1,0 +1,1 @@
+"""Reaching services that compose or Kubernetes runs."""

@@ -1,0 +1,63 @@
+"""What a client needs to know of an installation, as variables."""
+
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from trimtab._shared import credentials
+from trimtab._shared.discovery import SERVICES
+from trimtab._shared.home import Home
+from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
+from trimtab.errors import InvalidInputError, UnavailableError
+
+# The port that clients use, by process.
+PORTS = {service.name: service.grpc_port for service in SERVICES} | {CONSOLE: CONSOLE_PORT}
+# These would win over the installation's own tokens.
+OVERRIDING_VARIABLES = ("TRIMTAB_TOKEN", "TRIMTAB_TOKEN_FILE")
+_TOOL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Installation:
+    home: Home
+    # HOST:PORT, by process.
+    addresses: Mapping[str, str]
+    # By role.
+    tokens: Mapping[str, str] = field(repr=False)
+
+    def save_tokens(self) -> None:
+        """In files and not in variables, so that a trainer is given only the trainer's."""
+        for role, token in self.tokens.items():
+            credentials.write_private(self.home.token_file(role), f"{token.strip()}\n")
+
+    def variables(self) -> dict[str, str]:
+        return {
+            "TRIMTAB_HOME": str(self.home.root),
+            **{service.address_variable: self.addresses[service.name] for service in SERVICES},
+            "TRIMTAB_CONSOLE_URL": f"http://{self.addresses[CONSOLE]}",
+        }
+
+
+def home_for(name: str) -> Home:
+    """A home inside the user's, whose own tokens stay as they are."""
+    own = Home.find()
+    credentials.prepare_home(own)
+    home = Home(own.root / "connections" / quote(name, safe="")[-200:])
+    credentials.prepare_home(home)
+    return home
+
+
+def output_of(command: Sequence[str]) -> str:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, timeout=_TOOL_SECONDS, check=False
+        )
+    except FileNotFoundError:
+        raise InvalidInputError(f"{command[0]} is not on the PATH; install it") from None
+    except subprocess.TimeoutExpired:
+        raise UnavailableError(f"{command[0]} did not answer in {_TOOL_SECONDS} s") from None
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        raise UnavailableError(f"{command[0]}: {last_line}")
+    return done.stdout
