@@ -2,7 +2,7 @@ PYTHON ?= python3
 CASES ?= ../shared/data
 BIN := .venv/bin
 
-.PHONY: install demo test test-torch test-dlrover lint format protos lock bench conformance
+.PHONY: install demo test test-torch test-dlrover image test-compose test-k8s lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -27,6 +27,16 @@ test-torch: install
 test-dlrover: install
 	$(BIN)/python -m pip install --quiet --no-deps dlrover==0.6.1 Deprecated==1.3.1 wrapt==2.5.2
 	$(BIN)/pytest tests/brain/dlrover
+
+image:
+	docker build --tag trimtab:dev .
+
+# These two need the image of `make image`: in the Docker engine, or in KUBECONFIG's cluster.
+test-compose: install
+	$(BIN)/pytest tests/compose
+
+test-k8s: install
+	$(BIN)/pytest tests/k8s
 
 lint: install
 	$(BIN)/ruff check

@@ -19,26 +19,12 @@ TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 _FOREIGN = ("TRIMTAB_", "OTEL_", "SLURM_", "TORCHELASTIC_", "MINDX_", "RANK", "WORLD_SIZE")
 
 
-class Stack:
-    """`settings` are variables for the services, such as TRIMTAB_LOST_AFTER_SECONDS."""
+class Shell:
+    """Runs commands with these variables, and none of the developer's own for Trimtab."""
 
-    def __init__(self, home, **settings):
-        self.home = Path(home)
+    def __init__(self, **variables):
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN)}
-        self.environment |= {"TRIMTAB_HOME": str(home), **settings}
-
-    def __enter__(self):
-        self.up()
-        return self
-
-    def __exit__(self, *exception):
-        self.down()
-
-    def up(self):
-        self.cli("up", "--detach", "--free-ports")
-
-    def down(self):
-        self.cli("down")
+        self.environment |= variables
 
     def cli(self, *arguments, status=0, env=None, **options):
         """Run a command to its end. `status=None` accepts any exit status."""
@@ -73,6 +59,27 @@ class Stack:
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
+
+
+class Stack(Shell):
+    """`settings` are variables for the services, such as TRIMTAB_LOST_AFTER_SECONDS."""
+
+    def __init__(self, home, **settings):
+        super().__init__(**{"TRIMTAB_HOME": str(home), **settings})
+        self.home = Path(home)
+
+    def __enter__(self):
+        self.up()
+        return self
+
+    def __exit__(self, *exception):
+        self.down()
+
+    def up(self):
+        self.cli("up", "--detach", "--free-ports")
+
+    def down(self):
+        self.cli("down")
 
     @contextmanager
     def replica(self, name, *flags, env=None):

@@ -7,7 +7,7 @@ PATIENCE_SECONDS = 60
 _POLL_SECONDS = 0.05
 
 
-def wait_for(condition, *, ignoring=(), seconds=PATIENCE_SECONDS):
+def wait_for(condition, *, ignoring=(), seconds=PATIENCE_SECONDS, pause=_POLL_SECONDS):
     """Return `condition()` once it is true. Errors of the types in `ignoring` count as false."""
     deadline = time.monotonic() + seconds
     while True:
@@ -17,7 +17,7 @@ def wait_for(condition, *, ignoring=(), seconds=PATIENCE_SECONDS):
         except ignoring as error:
             last = error
         assert time.monotonic() < deadline, f"still {last!r} after {seconds} s"
-        time.sleep(_POLL_SECONDS)
+        time.sleep(pause)
 
 
 async def eventually(condition, *, ignoring=(), seconds=PATIENCE_SECONDS):

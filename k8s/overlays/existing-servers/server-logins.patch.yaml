@@ -1,0 +1,14 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: any
+spec:
+  template:
+    spec:
+      containers:
+        - name: main
+          env:
+            - name: TRIMTAB_MONGO_URL
+              valueFrom: {secretKeyRef: {name: trimtab-servers, key: mongo-url}}
+            - name: TRIMTAB_NATS_URL
+              valueFrom: {secretKeyRef: {name: trimtab-servers, key: nats-url}}
