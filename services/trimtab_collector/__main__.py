@@ -6,6 +6,7 @@ import prometheus_client
 
 from trimtab._shared.discovery import COLLECTOR
 from trimtab_collector.benchmark_results import BenchmarkResults
+from trimtab_collector.diagnosis.assembly import add_diagnosis
 from trimtab_collector.jobs_api import JobsApi
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
@@ -28,8 +29,11 @@ def assemble(service: Service[CollectorSettings]) -> None:
     registry.on_delete.append(rollups.delete)
     service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
     service.rpc.add(JobViewsApi(registry, rollups))
+    detective = add_diagnosis(service, registry, members, series)
     service.rpc.add(
-        ReportsApi(registry, members, series, rollups), Access.TRAINER, native_requests={"Report"}
+        ReportsApi(registry, members, series, rollups, detective),
+        Access.TRAINER,
+        native_requests={"Report"},
     )
     service.rpc.add(JobsApi(registry, members, series))
     watchdog = Watchdog(

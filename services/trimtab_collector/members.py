@@ -124,6 +124,11 @@ class Members:
         found = await self._members.find(query, fields={"sequence": 1})
         return {document["_id"]: document["sequence"] for document in found}
 
+    async def heartbeats(self, run_id: str, attempt: int) -> list[Document]:
+        """The ranks' documents, unparsed, for what must look at a thousand of them often."""
+        query = {"run_id": run_id, "attempt": attempt, "rank": {"$ne": None}}
+        return await self._members.find(query, fields={"usage": 0, "requested": 0})
+
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
 

@@ -5,23 +5,30 @@ import time
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import check_identifier
 from trimtab.errors import InvalidInputError
+from trimtab_collector.diagnosis.detective import Detective
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, state_after_exit
-from trimtab_collector.validation import check_join, check_report
+from trimtab_collector.validation import COLUMNS, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
 from trimtab_protos.trimtab.collector import v1 as api
 
 
 class ReportsApi(api.ReportsBase):
     def __init__(
-        self, registry: Registry, members: Members, series: Series, rollups: Rollups
+        self,
+        registry: Registry,
+        members: Members,
+        series: Series,
+        rollups: Rollups,
+        detective: Detective,
     ) -> None:
         self._registry = registry
         self._members = members
         self._series = series
         self._rollups = rollups
+        self._detective = detective
 
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
@@ -32,8 +39,12 @@ class ReportsApi(api.ReportsBase):
         member = await self._members.get(message.member_id)
         # The batch goes first, so that whatever the totals count can be read.
         batch = message.batch
-        if batch.steps.number or batch.spans.label or batch.samples.time_ns:
+        has_rows = (
+            getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()
+        )
+        if any(has_rows):
             await self._series.add_batch(member, message.sequence, batch)
+        await self._detective.on_report(member, message)
         await self._members.record(message)
         self._rollups.note_report(member.job, member.run_id, member.attempt)
         if member.state == LOST:
@@ -45,6 +56,7 @@ class ReportsApi(api.ReportsBase):
         state = state_after_exit(message.exit_code, message.oom_killed)
         await self._members.end(member.member_id, state, message.exit_code)
         await self._registry.settle(member.run_id)
+        self._detective.review_soon(member)
         return api.LeaveReply()
 
     async def get_time(self, message: api.GetTimeRequest) -> api.GetTimeReply:

@@ -40,11 +40,16 @@ class Series:
         )
 
     async def batches(
-        self, run_id: str, *, since: datetime | None, samples_only: bool
+        self,
+        run_id: str,
+        *,
+        since: datetime | None,
+        until: datetime | None = None,
+        samples_only: bool = False,
     ) -> AsyncIterator[NativeMessage]:
         query: Document = {"run_id": run_id}
-        if since is not None:
-            query["received_at"] = {"$gte": since}
+        if times := {bound: at for bound, at in (("$gte", since), ("$lte", until)) if at}:
+            query["received_at"] = times
         if samples_only:
             query["has_samples"] = True
         async for stored in self._batches.scan(query, sort=[("received_at", 1)]):

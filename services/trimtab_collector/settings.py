@@ -18,3 +18,13 @@ class CollectorSettings(ServiceSettings):
     series_retention_days: float = Field(
         14, ge=0.01, le=3650, description="How long steps, spans, samples and captures are kept."
     )
+    trace_cool_down_seconds: float = Field(
+        30,
+        ge=0,
+        le=3600,
+        description="How long after one automatic trace of a run the next may begin. It doubles "
+        "each time, up to an hour.",
+    )
+    hang_after_seconds: float = Field(
+        30, ge=2, le=86400, description="The shortest standstill that counts as a hang."
+    )

@@ -8,6 +8,7 @@ from trimtab_switch.clusterd_api import ClusterdApi
 from trimtab_switch.directory import Directory
 from trimtab_switch.expiry import Expiry
 from trimtab_switch.fanout import Fanout
+from trimtab_switch.lending import Lending
 from trimtab_switch.presence import HEARTBEAT_SECONDS, Presence
 from trimtab_switch.settings import SwitchSettings
 from trimtab_switch.switches_api import SwitchesApi
@@ -19,6 +20,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
     directory = Directory(board, service.link(COLLECTOR))
     presence = Presence(service.store, service.tasks)
     expiry = Expiry(board, presence)
+    lending = Lending(board)
     service.rpc.add(ClusterdApi(directory, board), Access.OPEN)
     service.rpc.add(
         SwitchesApi(directory, board, presence),
@@ -30,6 +32,10 @@ def assemble(service: Service[SwitchSettings]) -> None:
             "job.started": directory.on_job_started,
             "job.ended": expiry.on_job_ended,
             "job.deleted": directory.on_job_deleted,
+            "job.profiling": lending.on_trace_wanted,
+            "job.degraded": lending.on_trace_wanted,
+            "job.diagnosed": lending.on_trace_done,
+            "job.recovered": lending.on_trace_done,
         },
     )
     # Another replica's change arrives as an event, or by the poll if the bus is down.

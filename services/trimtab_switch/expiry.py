@@ -8,13 +8,11 @@ from datetime import UTC, datetime
 
 from trimtab.errors import NotFoundError
 from trimtab_protos.trimtab.collector.v1 import Run
-from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState
+from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
 from trimtab_switch import rules
 from trimtab_switch.board import Board
 from trimtab_switch.presence import Presence
-
-_AUTHOR = "expiry"
 
 
 class Expiry:
@@ -49,8 +47,7 @@ class Expiry:
         """`settings` are names with revisions, so a switch that was set anew is left alone."""
 
         async def choose(state: SwitchState) -> rules.Change | None:
-            off = [Switch(s.name) for s in state.switches if (s.name, s.revision) in settings]
-            return rules.Change(_AUTHOR, off) if off else None
+            return rules.end_of([s for s in state.switches if (s.name, s.revision) in settings])
 
         with suppress(NotFoundError):
             await self._board.change_if(uid, choose)

@@ -17,6 +17,8 @@ from trimtab_protos.trimtab.switch.v1 import (
 MAX_RANK = 2**20
 _MAX_CHOSEN_RANKS = 4096
 _MAX_SECONDS = 366 * 86400
+_DIAGNOSIS = "diagnosis"
+_EXPIRY = "expiry"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Change:
     by: str
     switches: Sequence[Switch] = ()
     capture: Capture | None = None
+    # Of the diagnosis that borrows the switches with this change.
+    diagnosis_id: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +56,7 @@ def next_state(state: SwitchState, change: Change, now: datetime) -> SwitchState
         changed_by=change.by[:200],
         changed_at=now,
         capture=change.capture,
+        diagnosis_id=change.diagnosis_id or state.diagnosis_id,
     )
 
 
@@ -75,12 +80,35 @@ def requested_switches(request: SetSwitchesRequest, now: datetime) -> list[Switc
     ]
 
 
+def borrow(state: SwitchState, diagnosis_id: str, steps: int, until: datetime) -> Change | None:
+    """Turn on, for a while, the switches that the user does not have on for every rank."""
+    if state.diagnosis_id == diagnosis_id:
+        return None
+    borrowed = [
+        Switch(s.name, True, expires_at=until, steps=steps, users_setting=_users(s))
+        for s in state.switches
+        if s.users_setting is not None or s.ranks or not s.on
+    ]
+    return Change(_DIAGNOSIS, borrowed, diagnosis_id=diagnosis_id) if borrowed else None
+
+
+def end_of(switches: Sequence[Switch]) -> Change | None:
+    """Each goes off or, if it was borrowed, back to what the user had set."""
+    author = _DIAGNOSIS if all(each.users_setting is not None for each in switches) else _EXPIRY
+    after = [Switch(s.name) if s.users_setting is None else s.users_setting for s in switches]
+    return Change(author, after) if after else None
+
+
 def checked_ranks(ranks: Sequence[int]) -> list[int]:
     if len(ranks) > _MAX_CHOSEN_RANKS:
         raise InvalidInputError(f"ranks: choose at most {_MAX_CHOSEN_RANKS}, or none to mean all")
     if not all(0 <= rank <= MAX_RANK for rank in ranks):
         raise InvalidInputError(f"ranks: each must be from 0 to {MAX_RANK}")
     return sorted(set(ranks))
+
+
+def _users(switch: Switch) -> Switch:
+    return switch if switch.users_setting is None else switch.users_setting
 
 
 def next_expiry(state: SwitchState) -> datetime | None:

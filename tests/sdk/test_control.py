@@ -7,16 +7,20 @@ import pytest
 from trimtab._trainer.capture import Capturer
 from trimtab._trainer.control import Control
 from trimtab._trainer.recorder import Recorder, Step
+from trimtab._trainer.vitals import Vitals
 from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, WatchReply
 
 SERVICE_TIME = datetime(2001, 1, 1, tzinfo=UTC)
 
 
 class Rank:
-    def __init__(self):
+    def __init__(self, auto_trace=False):
         self.now = 0.0
         self.recorder = Recorder()
-        self.control = Control(self.recorder, Capturer(print), 0, lambda: None, lambda: self.now)
+        self.vitals = Vitals(self.recorder, auto_trace, lambda: None)
+        self.control = Control(
+            self.recorder, Capturer(print), self.vitals, 0, lambda: None, lambda: self.now
+        )
 
     def told(self, revision=1, **limits):
         state = SwitchState(revision=revision, switches=[Switch("Step", True, **limits)])
@@ -67,3 +71,11 @@ def test_a_stale_file_does_not_undo_an_expiry_and_an_edited_one_does(rank):
     assert rank.traced_of(2) == 0
     rank.control.follow_file({"Step": True}, changed=frozenset({"Step"}))
     assert rank.traced_of(2) == 2
+
+
+def test_the_opening_trace_ends_by_itself_and_names_only_whole_steps():
+    rank = Rank(auto_trace=True)
+    assert (rank.traced_of(10), rank.traced_of(30)) == (0, 12)
+    traced = rank.vitals.traced_steps()
+    assert (traced.first, traced.last, traced.finished) == (11, 22, True)
+    assert rank.recorder.at_boundary is None

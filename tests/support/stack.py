@@ -17,6 +17,8 @@ from trimtab_cli.local.health import service_checks
 
 TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 _FOREIGN = ("TRIMTAB_", "OTEL_", "SLURM_", "TORCHELASTIC_", "MINDX_", "RANK", "WORLD_SIZE")
+# A busy test machine really does slow jobs down, and most tests count spans and switch changes.
+_ONLY_ASKED_TRACES = {"TRIMTAB_AUTO_TRACE": "off"}
 
 
 class Shell:
@@ -24,7 +26,7 @@ class Shell:
 
     def __init__(self, **variables):
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(_FOREIGN)}
-        self.environment |= variables
+        self.environment |= _ONLY_ASKED_TRACES | variables
 
     def cli(self, *arguments, status=0, env=None, **options):
         """Run a command to its end. `status=None` accepts any exit status."""

@@ -58,7 +58,11 @@ def no_nested_spans() -> Iterator[None]:
 def begin(name: str, arguments: tuple[Any, ...]) -> Span | None:
     """Start a span, labelled with the first tensor and process group among the arguments."""
     job = training_job(unless_it_marks=name)
-    if job is None or not job._recorder.communication_on or getattr(_thread, "in_hook", False):
+    if job is None or getattr(_thread, "in_hook", False):
+        return None
+    # Ranks send and receive different numbers of times, so those would spoil a comparison.
+    job._recorder.collectives += name not in ("send", "recv")
+    if not job._recorder.communication_on:
         return None
     tensor = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
     group = next((each for each in arguments if isinstance(each, dist.ProcessGroup)), None)

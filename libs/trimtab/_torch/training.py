@@ -18,7 +18,7 @@ from trimtab._torch import ddp
 from trimtab._torch.wrapping import as_builtin, bookkeeping, training_job, uncompiled, wrapper
 from trimtab._trainer import recorder as spans
 from trimtab._trainer.job import Job, current_job
-from trimtab._trainer.recorder import OFF, Span, Step
+from trimtab._trainer.recorder import OFF, Checkpoint, Step
 
 # An optimizer takes the lead once it has stepped this often without the leader doing so.
 _STEPS_TO_TAKE_THE_LEAD = 3
@@ -108,7 +108,7 @@ def _wrap_save() -> None:
     @uncompiled
     def save(*args: Any, **kwargs: Any) -> Any:
         job = current_job() and training_job(unless_it_marks=spans.CHECKPOINT.name)
-        with Span(job._recorder, spans.CHECKPOINT) if job and job._recorder.checkpoint_on else OFF:
+        with Checkpoint(job._recorder) if job else OFF:
             return original(*args, **kwargs)
 
     torch.save = torch.serialization.save = save

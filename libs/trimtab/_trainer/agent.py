@@ -27,6 +27,7 @@ from trimtab._trainer.follower import Follower
 from trimtab._trainer.markers import MarkerFiles
 from trimtab._trainer.recorder import Recorder
 from trimtab._trainer.upload import upload
+from trimtab._trainer.vitals import Vitals
 from trimtab.errors import TrimtabError
 from trimtab_protos.trimtab.collector.v1 import JoinRequest
 
@@ -42,7 +43,9 @@ _STOP_GRACE_SECONDS = 1.0
 
 
 class Agent:
-    def __init__(self, recorder: Recorder, request: JoinRequest, world_size: int) -> None:
+    def __init__(
+        self, recorder: Recorder, request: JoinRequest, world_size: int, auto_trace: bool
+    ) -> None:
         member = request.member
         assert member is not None
         assert member.rank is not None
@@ -58,8 +61,14 @@ class Agent:
         self.reporter = Reporter(request, self._fill, started_ns)
         self._captures: asyncio.Queue[Captured] = asyncio.Queue()
         self._capturer = Capturer(lambda done: self._soon(self._captures.put_nowait, done))
+        self._hurry = asyncio.Event()
+        self._vitals = Vitals(recorder, auto_trace, lambda: self._soon(self._hurry.set))
         self._control = Control(
-            recorder, self._capturer, member.rank, lambda: self._soon(self._follower.news.set)
+            recorder,
+            self._capturer,
+            self._vitals,
+            member.rank,
+            lambda: self._soon(self._follower.news.set),
         )
         self._follower: Follower = Follower(self._control, self.reporter, member.rank, world_size)
         self._complaints: set[str] = set()
@@ -149,7 +158,10 @@ class Agent:
             except TrimtabError as error:
                 self._has_tried_to_join.set()
                 self._complain(f"{error}. Training goes on, and reports wait in a buffer.")
-            await asyncio.sleep(_REPORT_SECONDS)
+            timer = self._loop.call_later(_REPORT_SECONDS, self._hurry.set)
+            await self._hurry.wait()
+            self._hurry.clear()
+            timer.cancel()
 
     async def _gather(self) -> None:
         """Apart from `_report`, which a slow collector may hold up."""
@@ -173,6 +185,7 @@ class Agent:
         if self._recorder.cuda is None and (cuda := cuda_in_use()):
             self._recorder.cuda = CudaTimer(self._recorder, cuda)
         steps, spans = _take_all(self._recorder.steps), _take_all(self._recorder.spans)
+        self._vitals.note_steps(steps)
         if not self.reporter.dismissed:
             self._backlog.add(steps, spans)
         if spans and self._markers is not None:
@@ -182,8 +195,11 @@ class Agent:
                 self._complain(f"cannot write spans to disk ({error}); set TRIMTAB_TRACE_DIR")
 
     def _fill(self, report: NativeMessage) -> bool:
+        # Asked before the drain, so that every step that it names has its spans there.
+        traced = self._vitals.traced_steps()
         self._drain()
         more = self._backlog.fill(report, self._recorder.dropped + self.reporter.refused_rows)
+        self._vitals.fill(report, None if more else traced)
         more_samples = self._meter is not None and self._meter.fill(report)
         return more or more_samples
 

@@ -5,12 +5,16 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+from trimtab._shared.switches import SWITCHES
 from trimtab._trainer.capture import Capturer
 from trimtab._trainer.recorder import Recorder
+from trimtab._trainer.vitals import Vitals
 from trimtab_protos.trimtab.switch.v1 import Switch, WatchReply
 
 # A request for a capture that a rank first sees later than this was meant for an earlier attempt.
 _CAPTURE_VALID_SECONDS = 60.0
+# The opening trace is on while this many steps have been made. The first few are never typical.
+_OPENING_TRACE = range(10, 22)
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Control:
         self,
         recorder: Recorder,
         capturer: Capturer,
+        vitals: Vitals,
         rank: int,
         on_finished: Callable[[], None],
         clock: Callable[[], float] = time.monotonic,
@@ -50,6 +55,11 @@ class Control:
         self._lock = threading.RLock()
         self._settings: dict[str, _Setting] = {}
         self._revision = 0
+        self._vitals = vitals
+        self._steps_made = 0 if vitals.auto_trace else _OPENING_TRACE.stop
+        # The first step also tells us which thread makes them.
+        self._has_stepped = False
+        self.refresh()
 
     def follow_service(self, reply: WatchReply, run_id: str) -> None:
         state, now = reply.state, reply.now
@@ -86,6 +96,7 @@ class Control:
     def turn_all_off(self) -> None:
         with self._lock:
             self._settings.clear()
+            self._steps_made = _OPENING_TRACE.stop
             self.refresh()
 
     def progress(self) -> tuple[int, list[str]]:
@@ -99,25 +110,37 @@ class Control:
             deadlines = (each.deadline for each in self._settings.values())
             return min((at - now for at in deadlines if at is not None and at > now), default=None)
 
-    def refresh(self) -> None:
+    def refresh(self, *, step_ended: bool = False) -> None:
         with self._lock:
             now = self._clock()
             settings = self._settings
-            self._recorder.set_switches(frozenset(n for n, s in settings.items() if s.is_on(now)))
-            waiting = self._capturer.is_busy or any(s.steps_left for s in settings.values())
+            on = frozenset(n for n, s in settings.items() if s.is_on(now))
+            if self._steps_made in _OPENING_TRACE:
+                on = frozenset(SWITCHES)
+            self._recorder.set_switches(on)
+            self._vitals.note_tracing(len(on) == len(SWITCHES), step_ended=step_ended)
+            waiting = (
+                self._capturer.is_busy
+                or any(s.steps_left for s in settings.values())
+                or self._steps_made < _OPENING_TRACE.stop
+                or not self._has_stepped
+            )
             self._recorder.at_boundary = self._at_boundary if waiting else None
 
     def _at_boundary(self, step_ended: bool) -> None:
         self._capturer.at_boundary(self._recorder.step_number, step_ended)
         finished = False
         with self._lock:
+            self._vitals.note_stepping_thread()
+            self._has_stepped = True
+            self._steps_made += step_ended
             for setting in self._settings.values():
                 if setting.steps_left:
                     if setting.counting and step_ended:
                         setting.steps_left -= 1
                         finished |= setting.steps_left == 0
                     setting.counting = True
-            self.refresh()
+            self.refresh(step_ended=step_ended)
         if finished:
             self._on_finished()
 

@@ -12,10 +12,11 @@ from functools import lru_cache
 from typing import TypeVar
 
 from trimtab._shared import switches
+from trimtab._shared.switches import AUTO_TRACE_VARIABLE
 from trimtab._trainer import recorder as spans
 from trimtab._trainer.agent import Agent
 from trimtab._trainer.placement import Placement, check_arguments, find_placement
-from trimtab._trainer.recorder import OFF, Label, Recorder, Span, Step
+from trimtab._trainer.recorder import OFF, Checkpoint, Label, Recorder, Span, Step
 from trimtab.errors import InvalidInputError
 
 log = logging.getLogger("trimtab")
@@ -26,6 +27,7 @@ JOINED_VARIABLE = "TRIMTAB_JOINED_AS"
 
 _FINISH_SECONDS = 5.0
 _MAX_STEP = 2**53
+_NO = ("0", "false", "no", "off")
 
 
 class Job:
@@ -35,7 +37,7 @@ class Job:
     exceptions through. Steps should come from one thread at a time.
     """
 
-    def __init__(self, placement: Placement, *, enabled: bool) -> None:
+    def __init__(self, placement: Placement, *, enabled: bool, auto_trace: bool = False) -> None:
         self._placement = placement
         self._recorder = Recorder()
         self._agent: Agent | None = None
@@ -43,7 +45,9 @@ class Job:
         # The kinds of span that the program marks itself, which `trace_torch` then leaves to it.
         self._own_kinds: set[str] = set()
         if enabled:
-            self._agent = Agent(self._recorder, placement.join_request(), placement.world_size)
+            self._agent = Agent(
+                self._recorder, placement.join_request(), placement.world_size, auto_trace
+            )
 
     @property
     def name(self) -> str:
@@ -83,14 +87,15 @@ class Job:
 
     def communication(self, name: str) -> AbstractContextManager[None]:
         """A collective such as "all_reduce", traced while CommunicationOperator is on."""
+        self._recorder.collectives += 1
         if self._recorder.communication_on:
             return self._own_span(_communication_label(str(name)))
         return OFF
 
     def checkpoint(self) -> AbstractContextManager[None]:
-        """The saving of a checkpoint, traced while the switch SaveCheckpoint is on."""
+        """The saving of a checkpoint. Its time is always reported; SaveCheckpoint adds a span."""
         self._own_kinds.add(spans.CHECKPOINT.name)
-        return Span(self._recorder, spans.CHECKPOINT) if self._recorder.checkpoint_on else OFF
+        return Checkpoint(self._recorder) if self._active else OFF
 
     def iterate(self, loader: Iterable[_T]) -> Iterator[_T]:
         """Yield the loader's items, tracing the wait for each while DataLoader is on."""
@@ -135,6 +140,7 @@ class Job:
         self._active = False
         self._recorder.set_switches(frozenset())
         self._recorder.at_boundary = self._recorder.cuda = None
+        self._recorder.on_slow_step = lambda: None
 
 
 _lock = threading.RLock()
@@ -143,31 +149,40 @@ _current: Job | None = None
 _inherited: list[Job] = []
 
 
-def init(name: str | None = None, *, rank: int | None = None, world_size: int | None = None) -> Job:
+def init(
+    name: str | None = None,
+    *,
+    rank: int | None = None,
+    world_size: int | None = None,
+    auto_trace: bool = True,
+) -> Job:
     """Join the run that this process belongs to. Returns at once, whatever the services' state.
 
     Whatever is not given comes from the environment, and under `trimtab run` the launcher's name
-    wins. Until `finish`, every call in a process returns the same job.
+    wins. Until `finish`, every call in a process returns the same job. With `auto_trace=False`
+    or TRIMTAB_AUTO_TRACE=off, Trimtab never turns tracing on by itself.
     """
     global _current
     check_arguments(name, rank, world_size)
     with _lock:
         if _current is None or not (_current._active or _current._agent is None):
-            _current = _start(name, rank, world_size)
+            auto_trace &= os.environ.get(AUTO_TRACE_VARIABLE, "").lower() not in _NO
+            _current = _start(name, rank, world_size, auto_trace)
         return _current
 
 
 def is_disabled() -> bool:
-    return os.environ.get("TRIMTAB_DISABLED", "").lower() not in ("", "0", "false", "no")
+    return os.environ.get("TRIMTAB_DISABLED", "").lower() not in ("", *_NO)
 
 
 def current_job() -> Job | None:
     return _current
 
 
-def _start(name: str | None, rank: int | None, world_size: int | None) -> Job:
+def _start(name: str | None, rank: int | None, world_size: int | None, auto_trace: bool) -> Job:
     try:
-        job = Job(find_placement(name, rank, world_size), enabled=not is_disabled())
+        placement = find_placement(name, rank, world_size)
+        job = Job(placement, enabled=not is_disabled(), auto_trace=auto_trace)
     except (InvalidInputError, OSError, RuntimeError) as error:
         log.warning("trimtab: %s. Training goes on without Trimtab.", error)
         return Job(Placement(name or "", "", rank or 0, 1, is_owner=False), enabled=False)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Reached only if the agent is stuck, or by a loop of empty spans.
 MAX_UNDRAINED = 200_000
+_MAX_UNSENT_CHECKPOINTS = 1000
 
 
 class Label(NamedTuple):
@@ -68,6 +69,14 @@ class Recorder:
         self.cuda: CudaTimer | None = None
         # Set only while something waits for the start (False) or the end (True) of a step.
         self.at_boundary: Callable[[bool], None] | None = None
+        self.checkpoints: deque[StepRecord] = deque(maxlen=_MAX_UNSENT_CHECKPOINTS)
+        self.in_checkpoint = False
+        # Counted whatever the switches say: in a hang, the rank with the fewest is the one awaited.
+        self.collectives = 0
+        # A step that starts later than this after the one before calls `on_slow_step`.
+        self.slow_ns = 2**62
+        self.on_slow_step: Callable[[], None] = lambda: None
+        self.last_start = 0
 
     def set_switches(self, on: frozenset[str]) -> None:
         self.step_on = switches.STEP in on
@@ -108,6 +117,27 @@ class Span:
             self._recorder.dropped += 1
 
 
+class Checkpoint(Span):
+    """Always timed, since checkpoints are too rare for a short trace to meet one."""
+
+    __slots__ = ("_traced",)
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder, CHECKPOINT)
+
+    def __enter__(self) -> None:
+        self._recorder.in_checkpoint = True
+        self._traced = self._recorder.checkpoint_on
+        super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        recorder = self._recorder
+        recorder.checkpoints.append((self._step, self._start, perf_counter_ns() - self._start))
+        recorder.in_checkpoint = False
+        if self._traced:
+            super().__exit__()
+
+
 class Step:
     __slots__ = ("_number", "_on_device", "_recorder", "_start", "_traced")
 
@@ -139,6 +169,9 @@ class Step:
             recorder.steps.append((number, start, duration))
         else:
             recorder.dropped += 1
+        if start - recorder.last_start > recorder.slow_ns:
+            recorder.on_slow_step()
+        recorder.last_start = start
         if (at_boundary := recorder.at_boundary) is not None:
             at_boundary(True)
         recorder.step_number += 1

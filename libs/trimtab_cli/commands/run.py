@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab._shared.names import check_identifier, full_name
+from trimtab._shared.switches import AUTO_TRACE_VARIABLE
 from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
 from trimtab.errors import NotFoundError, TrimtabError
 from trimtab_cli.connect import ensure_services
@@ -54,6 +55,9 @@ def run(
     torch: Annotated[
         bool, typer.Option("--torch", help="Trace PyTorch with no edit to the script.")
     ] = False,
+    auto_trace: Annotated[
+        bool, typer.Option(help="Let Trimtab trace a few steps at the start and when it is slow.")
+    ] = True,
 ) -> None:
     """Run any program as a tracked job. Output, signals and exit status pass through."""
     from trimtab_cli.launch.launcher import Launch, launch
@@ -64,7 +68,8 @@ def run(
         role=check_identifier(role, "--role") if role else "",
         cpu_cores=parse_cores(cpu, "--cpu") if cpu else 0,
         memory_bytes=parse_bytes(memory, "--memory") if memory else 0,
-        environment=_torch_environment() if torch else {},
+        environment=(_torch_environment() if torch else {})
+        | ({} if auto_trace else {AUTO_TRACE_VARIABLE: "off"}),
     )
     try:
         ensure_services(_SERVICES_SECONDS)

@@ -1,0 +1,33 @@
+"""Puts diagnosis into the collector."""
+
+from datetime import timedelta
+
+from trimtab_collector.diagnosis.api import DiagnosesApi
+from trimtab_collector.diagnosis.cases import Cases
+from trimtab_collector.diagnosis.detective import Detective
+from trimtab_collector.diagnosis.rules import Policy
+from trimtab_collector.diagnosis.signals import Signals
+from trimtab_collector.members import Members
+from trimtab_collector.registry import Registry
+from trimtab_collector.series import Series
+from trimtab_collector.settings import CollectorSettings
+from trimtab_runtime.service import Service
+
+# Cases are small, and a job that runs once a month is still compared with its earlier runs.
+_CASE_RETENTION = timedelta(days=180)
+
+
+def add_diagnosis(
+    service: Service[CollectorSettings], registry: Registry, members: Members, series: Series
+) -> Detective:
+    policy = Policy(
+        cool_down=timedelta(seconds=service.settings.trace_cool_down_seconds),
+        hang_after=timedelta(seconds=service.settings.hang_after_seconds),
+    )
+    cases = Cases(service.store, max(series.retention, _CASE_RETENTION))
+    signals = Signals(service.store, members, series.retention)
+    detective = Detective(cases, signals, registry, series, policy)
+    registry.on_delete += [cases.delete, signals.delete]
+    service.rpc.add(DiagnosesApi(detective, cases, registry))
+    service.background("diagnosis", detective.run)
+    return detective

@@ -1,0 +1,225 @@
+"""Feeds each running job's case with what its ranks report, and reviews it from time to time.
+
+One rank, the witness, has its steps judged as they arrive. That is enough, since ranks that wait
+for each other keep one pace. Everything that needs all the ranks happens in a review. Both are
+edits of the stored case, so any replica may do either, and a restart loses nothing.
+"""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime, timedelta
+
+from trimtab._shared.messages import NativeMessage
+from trimtab.errors import NotFoundError, UnavailableError
+from trimtab_collector.analysis import Analysis, analyse, trace_from_batches
+from trimtab_collector.diagnosis import rules
+from trimtab_collector.diagnosis.case import TRACING, Case, Subject
+from trimtab_collector.diagnosis.cases import Cases, key_of
+from trimtab_collector.diagnosis.ranks import Rank
+from trimtab_collector.diagnosis.signals import Signals
+from trimtab_collector.diagnosis.window import Window, choose_window
+from trimtab_collector.members import Membership
+from trimtab_collector.registry import Registry
+from trimtab_collector.series import Series
+from trimtab_collector.summary import RUNNING
+from trimtab_protos.trimtab.collector.v1 import TimeSplit
+from trimtab_runtime.tasks import wait_for_signal
+
+log = logging.getLogger(__name__)
+
+_WITNESS_SECONDS = 10.0
+_MAX_KNOWN_WITNESSES = 10_000
+_REVIEWS_AT_ONCE = 8
+# Lets the reports of a job's other ranks arrive, which would each ask for the same review.
+_GATHER_SECONDS = 0.03
+# Ranks need this long to find us again, and must not be taken for silent meanwhile.
+_BACK_FOR_SECONDS = 15.0
+_OPENING_STEPS = 12
+
+
+class Detective:
+    def __init__(
+        self,
+        cases: Cases,
+        signals: Signals,
+        registry: Registry,
+        series: Series,
+        policy: rules.Policy,
+    ) -> None:
+        self._cases = cases
+        self._signals = signals
+        self._registry = registry
+        self._series = series
+        self._policy = policy
+        # Spares the other ranks' reports a look at the store: each case's witness, and until when.
+        self._witnesses: dict[str, tuple[str, float]] = {}
+        self._to_review: set[str] = set()
+        self._has_work = asyncio.Event()
+        self._listening_since = time.monotonic()
+
+    async def on_report(self, member: Membership, report: NativeMessage) -> None:
+        if member.rank is None:
+            return
+        key = key_of(member.run_id, member.attempt)
+        await self._signals.record(member, report)
+        witness, until = self._witnesses.get(key, ("", 0.0))
+        if report.batch.steps.number and (witness == member.member_id or until < time.monotonic()):
+            await self._follow_steps(key, member, report)
+        if report.vitals.HasField("traced"):
+            self.review_soon(member)
+
+    def review_soon(self, member: Membership) -> None:
+        self._to_review.add(key_of(member.run_id, member.attempt))
+        self._has_work.set()
+
+    async def run(self) -> None:
+        self._listening_since = time.monotonic()
+        slots = asyncio.Semaphore(_REVIEWS_AT_ONCE)
+
+        async def review(key: str) -> None:
+            async with slots:
+                try:
+                    await self.review(key)
+                except UnavailableError:
+                    raise
+                except Exception:
+                    log.exception("cannot review %s", key)
+
+        while True:
+            waiting_since = time.monotonic()
+            await wait_for_signal(self._has_work, 1)
+            await asyncio.sleep(_GATHER_SECONDS)
+            due = await self._cases.due()
+            if time.monotonic() - waiting_since > _BACK_FOR_SECONDS / 3:
+                self._listening_since = time.monotonic()
+            keys, self._to_review = self._to_review.union(due), set()
+            await asyncio.gather(*map(review, keys))
+
+    async def review(self, key: str) -> Case | None:
+        async def decide(case: Case | None) -> Case | None:
+            if case is None or case.is_closed:
+                return None
+            run = await self._registry.get_run(case.run_id)
+            is_over = run.state != RUNNING or run.attempt != case.attempt
+            await self._review(case, is_over=is_over)
+            return case
+
+        try:
+            return await self._cases.change(key, decide, is_review=True)
+        except NotFoundError:  # A report that was under way outlived the job's deletion.
+            await self._cases.discard(key)
+            return None
+
+    async def analyse_latest(self, case: Case, after: datetime) -> Analysis | None:
+        """Of whatever has been traced since then, by anyone."""
+        ranks = await self._signals.ranks(case.run_id, case.attempt)
+        window = choose_window(ranks, after, datetime.now(UTC), wanted_steps=0, patient=False)
+        return await self._analyse(case, window, [], None) if window else None
+
+    async def _follow_steps(self, key: str, member: Membership, report: NativeMessage) -> None:
+        steps = report.batch.steps
+
+        async def decide(case: Case | None) -> Case | None:
+            now = datetime.now(UTC)
+            case = case or await self._new_case(member, report, now)
+            if case.witness != member.member_id:
+                silence = timedelta(seconds=_WITNESS_SECONDS + 3 * case.pace.usual)
+                if now - case.stepped_at < silence:
+                    return None
+                case.witness, case.pace.last_start_ns = member.member_id, None
+            elif report.sequence <= case.sequence:
+                return None
+            # A run that was taken for lost may speak again.
+            case.sequence, case.stepped_at, case.is_closed = report.sequence, now, False
+            case.pace.add(steps.number[-1], steps.start_ns)
+            rules.after_steps(case, self._policy, now)
+            return case
+
+        case = await self._cases.change(key, decide, is_review=False)
+        if len(self._witnesses) >= _MAX_KNOWN_WITNESSES:
+            self._witnesses.clear()
+        if case is not None:
+            self._witnesses[key] = (case.witness, time.monotonic() + _WITNESS_SECONDS)
+            if case.witness == member.member_id and (
+                report.batch.checkpoints.number or rules.is_ready_for_earlier_runs(case)
+            ):
+                self.review_soon(member)
+
+    async def _new_case(self, member: Membership, report: NativeMessage, now: datetime) -> Case:
+        run = await self._registry.get_run(member.run_id)
+        case = Case(
+            job=member.job,
+            job_uid=run.job_uid,
+            run_id=run.id,
+            attempt=member.attempt,
+            started_at=run.started_at or now,
+            auto_trace=not report.vitals.no_auto_trace,
+        )
+        rules.begin(case, now)
+        return case
+
+    async def _review(self, case: Case, *, is_over: bool) -> None:
+        ranks = await self._signals.ranks(case.run_id, case.attempt)
+        now = datetime.now(UTC)
+        rules.after_ranks(case, ranks, self._policy, now)
+        for subject, inquiry in list(case.inquiries.items()):
+            if rules.wants_a_trace(inquiry):
+                await self._read_trace(case, subject, ranks, is_over=is_over)
+        if rules.is_ready_for_earlier_runs(case):
+            rules.compare_with(case, await self._cases.earlier_than(case), self._policy, now)
+        if is_over:
+            rules.end(case, now)
+        else:
+            can_hear = time.monotonic() - self._listening_since > _BACK_FOR_SECONDS
+            rules.look_for_hang(case, ranks, self._policy, now, trust_silence=can_hear)
+
+    async def _read_trace(
+        self, case: Case, subject: Subject, ranks: list[Rank], *, is_over: bool
+    ) -> None:
+        inquiry, now = case.inquiries[subject], datetime.now(UTC)
+        diagnosis = inquiry.diagnosis
+        is_late = diagnosis.trace_until is not None and now > diagnosis.trace_until
+        window = choose_window(
+            ranks,
+            inquiry.trace_after,
+            now,
+            wanted_steps=diagnosis.trace_steps or _OPENING_STEPS,
+            patient=not (is_over or is_late),
+        )
+        if window is not None:
+            inquiry.trace_after = window.ended_at
+            usual = await self._cases.splits(inquiry.usual_id)
+            expected = rules.expected_slowdown(case, diagnosis)
+            found = await self._analyse(case, window, usual, expected)
+            if found.steps:
+                await self._cases.save_splits(diagnosis, found.splits)
+                rules.after_trace(case, subject, found, datetime.now(UTC))
+                return
+        if is_late and diagnosis.state == TRACING:
+            rules.without_trace(case, subject, now)
+
+    async def _analyse(
+        self, case: Case, window: Window, usual: list[TimeSplit], expected: float | None
+    ) -> Analysis:
+        batches = [
+            found
+            async for found in self._series.batches(
+                case.run_id, since=window.since, until=window.until
+            )
+            if found.attempt == case.attempt and found.HasField("rank")
+        ]
+
+        def work() -> Analysis:
+            for found in batches:
+                _renumber(found.batch, window.shifts.get(found.member_id, 0))
+            trace = trace_from_batches(batches, first_step=window.first, last_step=window.last)
+            return analyse(trace, usual=usual, expected_slowdown=expected)
+
+        return await asyncio.to_thread(work)
+
+
+def _renumber(batch: NativeMessage, shift: int) -> None:
+    if shift:
+        for column in (batch.steps.number, batch.spans.step, batch.checkpoints.number):
+            column[:] = [step + shift for step in column]

@@ -1,0 +1,199 @@
+"""Tells from the time between steps that a job has slowed down.
+
+A *period* runs from one step's start to the next one's. A *level* is the mean of some periods
+without their longest eighth, which is what keeps evaluation and checkpoints out of it. The usual
+level comes from the first *blocks* of periods and can only fall afterwards, so warm-up is forgotten
+and a creep is not.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+Periods = NDArray[np.float64]
+
+# The least slowdown that counts, as a share, and how many standard errors it must also exceed.
+LEAST_SLOWDOWN = 0.10
+_STANDARD_ERRORS = 4.5
+_LEAST_AGAINST_EARLIER_RUNS = 0.12
+_WARM_UP_STEPS = 5
+_SHORTEST_WINDOW = 8
+_SHORTEST_WINDOW_SECONDS = 1.0
+# Longer windows find a slowdown that a job's own noise hides from the shorter.
+_WINDOW_MULTIPLES = (1, 2, 4, 8)
+_BLOCK = 16
+_BLOCK_SECONDS = 0.25
+_USUAL_BLOCKS = 15
+# While there are so few, one faster block shows that warm-up is over. Later it takes three.
+_YOUNG_BLOCKS = 4
+_KEPT_PERIODS = (256, 8192)
+
+
+class Block(BaseModel):
+    # How many periods had been seen at its end.
+    end: int
+    size: int
+    level: float
+    # The standard deviation that each period brings to a level.
+    noise: float
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    first_step: int
+    level: float
+    is_creeping: bool
+
+
+class Pace(BaseModel):
+    last_step: int = 0
+    last_start_ns: int | None = None
+    seen: int = 0
+    longest_pause: float = 0.0
+    # The latest periods, as float32.
+    packed: bytes = b""
+    not_in_a_block: int = 0
+    usual_blocks: list[Block] = []
+    faster_blocks: list[Block] = []
+    # The run's first blocks, warm-up and all, for later runs to be compared with.
+    first_blocks: list[Block] = []
+
+    @property
+    def usual(self) -> float:
+        """0 until there has been a block."""
+        return statistics.median_low([block.level for block in self.usual_blocks] or [0.0])
+
+    @property
+    def current(self) -> float:
+        periods = self._periods()
+        return level(periods[-self._window(periods) :]) if len(periods) else 0.0
+
+    def add(self, last_step: int, starts_ns: Sequence[int]) -> None:
+        known = [] if self.last_start_ns is None else [self.last_start_ns]
+        new = np.diff(np.array([*known, *starts_ns], np.float64)) / 1e9
+        new = np.maximum(new, 1e-9)
+        self.last_step, self.last_start_ns = last_step, starts_ns[-1]
+        warm_up = max(0, _WARM_UP_STEPS - self.seen)
+        self.seen += len(new)
+        if not len(new := new[warm_up:]):
+            return
+        self.longest_pause = max(self.longest_pause, float(new.max()))
+        periods = np.concatenate([self._periods(), new])
+        self.not_in_a_block += len(new)
+        self._make_blocks(periods)
+        fewest, most = _KEPT_PERIODS
+        kept = min(max(fewest, _WINDOW_MULTIPLES[-1] * self._window(periods)), most)
+        self.packed = periods[-kept:].astype(np.float32).tobytes()
+        self.not_in_a_block = min(self.not_in_a_block, kept)
+
+    def slowdown(self) -> Slowdown | None:
+        periods, usual = self._periods(), self.usual
+        if not usual:
+            return None
+        shortest = self._window(periods)
+        for size in (multiple * shortest for multiple in _WINDOW_MULTIPLES):
+            if size > len(periods):
+                break
+            window, margin = periods[-size:], self._margin(size)
+            # In both halves and still now: a burst is no slowdown, however large.
+            parts = (window[: size // 2], window[size // 2 :], window[-shortest:])
+            if level(window) > usual * (1 + margin) and all(
+                level(part) > usual * (1 + margin / 2) for part in parts
+            ):
+                return self._describe(periods, size)
+        return None
+
+    def has_stayed_below(self, seconds: float, since_step: int) -> bool:
+        periods = self._periods()
+        size = 2 * self._window(periods)
+        return size <= min(len(periods), self.last_step - since_step) and all(
+            level(periods[-last:]) < seconds for last in (size, size // 2)
+        )
+
+    def level_of_earlier_runs(self, earlier: Sequence["Pace"]) -> float | None:
+        """Their level at this point of a run, if this run is clearly slower."""
+        levels = [max(pace.usual, pace._level_around(self.seen)) for pace in earlier if pace.usual]
+        if not levels:
+            return None
+        theirs = statistics.median(levels)
+        spread = statistics.median(abs(each - theirs) for each in levels) / theirs
+        size = sum(block.size for block in self.usual_blocks)
+        margin = max(_LEAST_AGAINST_EARLIER_RUNS, self._margin(size), 3 * spread)
+        return theirs if min(self.usual, self.current) > theirs * (1 + margin) else None
+
+    def _periods(self) -> Periods:
+        return np.frombuffer(self.packed, np.float32).astype(np.float64)
+
+    def _window(self, periods: Periods) -> int:
+        latest = level(periods[-_SHORTEST_WINDOW:]) if len(periods) else 1.0
+        return max(_SHORTEST_WINDOW, int(_SHORTEST_WINDOW_SECONDS / latest))
+
+    def _margin(self, size: int) -> float:
+        """By what share the level of so many periods may differ from the usual by chance."""
+        blocks = self.usual_blocks
+        noise = math.sqrt(statistics.fmean(block.noise**2 for block in blocks))
+        if len(blocks) > _YOUNG_BLOCKS:
+            # Noise that comes in waves shows between blocks, and not within them.
+            apart = statistics.median(abs(block.level - self.usual) for block in blocks)
+            noise = max(noise, 1.48 * apart * math.sqrt(blocks[-1].size))
+        error = noise * math.sqrt(1 / size + 1 / sum(block.size for block in blocks))
+        return max(LEAST_SLOWDOWN, _STANDARD_ERRORS * error / self.usual)
+
+    def _make_blocks(self, periods: Periods) -> None:
+        while self.not_in_a_block >= _BLOCK:
+            waiting = periods[-self.not_in_a_block :]
+            size = max(_BLOCK, int(_BLOCK_SECONDS / level(waiting[:_BLOCK])))
+            if size > len(waiting):
+                return
+            self.not_in_a_block -= size
+            end = self.seen - self.not_in_a_block
+            chosen = waiting[:size]
+            self._learn(Block(end=end, size=size, level=level(chosen), noise=_noise(chosen)))
+
+    def _learn(self, block: Block) -> None:
+        if len(self.first_blocks) < _USUAL_BLOCKS:
+            self.first_blocks.append(block)
+        if not self.usual_blocks:
+            self.usual_blocks = [block]
+            return
+        tolerance = 1 + self._margin(block.size)
+        if block.level * tolerance < self.usual:
+            self.faster_blocks.append(block)
+            if len(self.usual_blocks) <= _YOUNG_BLOCKS or len(self.faster_blocks) == 3:
+                self.usual_blocks, self.faster_blocks = self.faster_blocks, []
+            return
+        self.faster_blocks = []
+        if len(self.usual_blocks) < _USUAL_BLOCKS and block.level < self.usual * tolerance:
+            self.usual_blocks.append(block)
+
+    def _level_around(self, seen: int) -> float:
+        near = [b.level for b in self.first_blocks if seen - 3 * b.size < b.end <= seen]
+        return min(near, default=0.0)
+
+    def _describe(self, periods: Periods, size: int) -> Slowdown:
+        usual, slow = self.usual, level(periods[-size:])
+        # The slowdown began where the most periods after it are nearer to slow than to usual.
+        count = int(np.argmax(np.cumsum(np.sign(periods - (usual + slow) / 2)[::-1]))) + 1
+        before = periods[:-count][-2 * size :]
+        is_creeping = len(before) > 0 and level(before) > usual + (slow - usual) / 4
+        first_step = max(0, self.last_step - count)
+        return Slowdown(first_step, max(slow, level(periods[-count:])), is_creeping)
+
+
+def level(periods: Periods) -> float:
+    return float(_without_longest(periods).mean())
+
+
+def _without_longest(periods: Periods) -> Periods:
+    return np.sort(periods)[: max(1, len(periods) - math.ceil(len(periods) / 8))]
+
+
+def _noise(periods: Periods) -> float:
+    """Tukey and McLaughlin's figure for a trimmed mean, from the winsorised periods."""
+    kept = _without_longest(periods)
+    return float(np.minimum(periods, kept[-1]).std(ddof=1)) * len(periods) / len(kept)

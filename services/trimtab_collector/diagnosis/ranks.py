@@ -1,0 +1,37 @@
+"""What is known of each rank at the moment of a review."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from trimtab_protos.trimtab.collector.v1 import Stall
+
+
+@dataclass(frozen=True)
+class Traced:
+    """Steps in a row with all five switches on. The times are the collector's."""
+
+    first: int
+    last: int
+    started_at: datetime
+    ended_at: datetime
+    received_at: datetime
+    finished: bool
+
+
+@dataclass(frozen=True)
+class Rank:
+    member_id: str
+    rank: int
+    role: str
+    host: str
+    state: str
+    seen_at: datetime
+    steps: int = 0
+    last_step: int = 0
+    stepping_seconds: float = 0.0
+    traced: Traced | None = None
+    # From its latest report only.
+    stall: Stall | None = None
+    # The step and the seconds of its latest checkpoints.
+    checkpoints: Sequence[tuple[int, float]] = ()

@@ -1,0 +1,269 @@
+"""When an inquiry opens, what a trace settles, and when the inquiry closes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from trimtab._shared.units import format_seconds
+from trimtab_collector.analysis import Analysis
+from trimtab_collector.diagnosis.case import (
+    ENDED,
+    HEALTHY,
+    RECOVERED,
+    SLOW,
+    TRACING,
+    Case,
+    Inquiry,
+    Subject,
+)
+from trimtab_collector.diagnosis.hang import find_hang, is_silent
+from trimtab_collector.diagnosis.pace import LEAST_SLOWDOWN
+from trimtab_collector.diagnosis.ranks import Rank
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding
+
+_LONGEST_COOL_DOWN = timedelta(hours=1)
+# How much slower again a slow job must become to be looked into anew.
+_WORSE = 1.25
+_BLOCKS_BEFORE_A_SECOND_OPENING = 2
+_BLOCKS_BEFORE_EARLIER_RUNS = 3
+_STEPS_BEFORE_A_HANG = 10
+# An opening that a run ended too soon to confirm stands if it lasted so long, or showed so much.
+_TELLING_SECONDS = 0.2
+_TELLING_SLOWDOWN = 1.5
+
+
+@dataclass(frozen=True)
+class Policy:
+    cool_down: timedelta
+    hang_after: timedelta
+
+
+def begin(case: Case, now: datetime) -> None:
+    """Ranks trace their opening steps unasked."""
+    if case.auto_trace:
+        case.open("standing", "opening", now)
+
+
+def after_steps(case: Case, policy: Policy, now: datetime) -> None:
+    pace = case.pace
+    subjects: tuple[Subject, ...] = ("standing", "change")
+    for subject in subjects:
+        if (inquiry := case.inquiries.get(subject)) and _has_recovered(case, inquiry.diagnosis):
+            case.close(subject, RECOVERED, now)
+    opening = case.inquiries.get("standing")
+    if (
+        opening
+        and opening.suspects
+        and not opening.diagnosis.trace_steps
+        and len(pace.usual_blocks) >= _BLOCKS_BEFORE_A_SECOND_OPENING
+    ):
+        opening.diagnosis.step_seconds = pace.current
+        case.ask_for_trace(opening, "job.profiling", now)
+    if (slowdown := pace.slowdown()) and _is_news(case, slowdown.level, now):
+        inquiry = case.open("change", "creeping" if slowdown.is_creeping else "sudden", now)
+        inquiry.diagnosis.first_step = slowdown.first_step
+        inquiry.diagnosis.step_seconds = slowdown.level
+        _look_into(case, inquiry, policy, now)
+
+
+def after_ranks(case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime) -> None:
+    case.rank_count = len({rank.rank for rank in ranks})
+    case.lag.look(ranks)
+    change = case.inquiries.get("change")
+    if change is None and case.lag.is_lasting and now >= case.cool_until:
+        inquiry = case.open("change", "lagging", now)
+        inquiry.diagnosis.first_step = case.pace.last_step
+        inquiry.diagnosis.usual_step_seconds = case.lag.peers
+        inquiry.diagnosis.step_seconds = case.lag.slowest
+        _look_into(case, inquiry, policy, now)
+    case.checkpoints.add(ranks, min((rank.last_step for rank in ranks if rank.steps), default=0))
+    finding = case.checkpoints.finding(case.pace.usual, case.earlier_checkpoint_seconds)
+    if finding is None:
+        if "checkpoints" in case.inquiries:
+            case.close("checkpoints", RECOVERED, now)
+    elif "checkpoints" not in case.inquiries:
+        inquiry = case.open("checkpoints", "checkpoints", now)
+        inquiry.diagnosis.first_step = case.checkpoints.first_slow_step
+        inquiry.diagnosis.step_seconds = case.pace.usual * finding.slowdown
+        case.raise_alarm(inquiry, [finding], now)
+
+
+def look_for_hang(
+    case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime, *, trust_silence: bool
+) -> None:
+    """A rank's silence is not to be trusted just after we have been away ourselves."""
+    if not trust_silence and any(is_silent(rank, now) for rank in ranks):
+        return
+    step_seconds = case.pace.current or max(
+        (rank.stepping_seconds / rank.steps for rank in ranks if rank.steps), default=0.0
+    )
+    patience = max(
+        policy.hang_after.total_seconds(),
+        _STEPS_BEFORE_A_HANG * step_seconds,
+        2 * case.pace.longest_pause,
+    )
+    finding = find_hang(ranks, now, patience=patience, step_seconds=step_seconds)
+    inquiry = case.inquiries.get("hang")
+    if inquiry is None:
+        if finding is not None:
+            inquiry = case.open("hang", "hang", now)
+            inquiry.diagnosis.first_step = case.pace.last_step + 1
+            case.raise_alarm(inquiry, [finding], now)
+    elif finding is None:
+        if case.pace.last_step >= inquiry.diagnosis.first_step:
+            case.close("hang", RECOVERED, now)
+    elif finding.ranks == inquiry.diagnosis.findings[0].ranks:
+        inquiry.diagnosis.findings = [finding]
+
+
+def is_ready_for_earlier_runs(case: Case) -> bool:
+    blocks = len(case.pace.usual_blocks)
+    return not case.has_met_earlier_runs and blocks >= _BLOCKS_BEFORE_EARLIER_RUNS
+
+
+def compare_with(case: Case, earlier: Sequence[Case], policy: Policy, now: datetime) -> None:
+    """`earlier` are runs of the same job with as many ranks, newest first."""
+    case.has_met_earlier_runs = True
+    saves = sorted(filter(None, (each.checkpoints.usual for each in earlier)))
+    case.earlier_checkpoint_seconds = saves[len(saves) // 2] if saves else 0.0
+    usual = case.pace.level_of_earlier_runs([each.pace for each in earlier])
+    standing = case.inquiries.get("standing")
+    if usual is None or (standing and standing.diagnosis.state == SLOW):
+        return
+    # The opening has raised no alarm, and this inquiry's trace will show the same and more.
+    case.inquiries.pop("standing", None)
+    inquiry = case.open("standing", "earlier_runs", now)
+    inquiry.diagnosis.usual_step_seconds = usual
+    inquiry.usual_id = min(earlier, key=lambda each: abs(each.pace.usual - usual)).opening_id
+    _look_into(case, inquiry, policy, now)
+
+
+def wants_a_trace(inquiry: Inquiry) -> bool:
+    diagnosis = inquiry.diagnosis
+    if diagnosis.state == TRACING:
+        return not inquiry.suspects or diagnosis.trace_steps > 0
+    # It takes a second look if the user traces the job.
+    return diagnosis.findings[0].cause == "unexplained"
+
+
+def expected_slowdown(case: Case, diagnosis: Diagnosis) -> float | None:
+    if diagnosis.trigger == "opening":
+        return None
+    seconds = diagnosis.step_seconds
+    if diagnosis.trigger != "lagging":
+        seconds = max(seconds, case.pace.current)
+    return seconds / diagnosis.usual_step_seconds
+
+
+def after_trace(case: Case, subject: Subject, analysis: Analysis, now: datetime) -> None:
+    inquiry = case.inquiries[subject]
+    diagnosis, findings, step_seconds = inquiry.diagnosis, analysis.findings, analysis.step_seconds
+    if diagnosis.trigger == "opening":
+        diagnosis.step_seconds = step_seconds
+        _after_opening(case, inquiry, findings, step_seconds * analysis.steps, now)
+    elif _has_passed(case, diagnosis, step_seconds):
+        case.close(subject, RECOVERED, now)
+    elif diagnosis.state == TRACING or (findings and findings[0].cause != "unexplained"):
+        advice = "Take a profile with `trimtab trace capture`, and compare it with an earlier one."
+        case.conclude(inquiry, findings or [_unexplained(diagnosis, advice)], now)
+
+
+def without_trace(case: Case, subject: Subject, now: datetime) -> None:
+    """The trace has not come, and will not."""
+    inquiry = case.inquiries[subject]
+    diagnosis = inquiry.diagnosis
+    if diagnosis.trigger != "opening":
+        advice = "It was not traced. While it is slow, run `trimtab trace on --steps 20` on it."
+        case.conclude(inquiry, [_unexplained(diagnosis, advice)], now)
+    elif inquiry.is_telling and diagnosis.step_seconds < _WORSE * (case.pace.usual or float("inf")):
+        _confirm_opening(case, inquiry, [Finding.parse(each) for each in inquiry.suspects], now)
+    elif inquiry.suspects:
+        case.close(subject, HEALTHY, now)
+    else:
+        del case.inquiries[subject]
+
+
+def end(case: Case, now: datetime) -> None:
+    for subject, inquiry in list(case.inquiries.items()):
+        if inquiry.diagnosis.state == TRACING:
+            without_trace(case, subject, now)
+        if subject in case.inquiries:
+            case.close(subject, ENDED, now)
+    case.is_closed = True
+
+
+def _is_news(case: Case, level: float, now: datetime) -> bool:
+    known = case.inquiries.get("change")
+    return now >= case.cool_until and (
+        known is None
+        or (known.diagnosis.state == SLOW and level > _WORSE * known.diagnosis.step_seconds)
+    )
+
+
+def _look_into(case: Case, inquiry: Inquiry, policy: Policy, now: datetime) -> None:
+    case.ask_for_trace(inquiry, "job.degraded", now)
+    if now > case.cool_until + _LONGEST_COOL_DOWN:
+        case.cool_downs = 0
+    wait = min(policy.cool_down * 2 ** min(case.cool_downs, 16), _LONGEST_COOL_DOWN)
+    diagnosis = inquiry.diagnosis
+    tracing = timedelta(seconds=diagnosis.trace_steps * diagnosis.step_seconds)
+    case.cool_until, case.cool_downs = now + tracing + wait, case.cool_downs + 1
+    if not case.auto_trace:
+        subject = next(name for name, each in case.inquiries.items() if each is inquiry)
+        without_trace(case, subject, now)
+
+
+def _has_recovered(case: Case, diagnosis: Diagnosis) -> bool:
+    if diagnosis.state != SLOW:
+        return False
+    if diagnosis.trigger == "lagging":
+        return not case.lag.behind
+    usual = diagnosis.usual_step_seconds
+    margin = max(usual * LEAST_SLOWDOWN / 2, (diagnosis.step_seconds - usual) / 4)
+    return case.pace.has_stayed_below(usual + margin, diagnosis.first_step)
+
+
+def _has_passed(case: Case, diagnosis: Diagnosis, traced_step_seconds: float) -> bool:
+    limit = diagnosis.usual_step_seconds * (1 + LEAST_SLOWDOWN / 2)
+    return diagnosis.trigger != "lagging" and min(traced_step_seconds, case.pace.current) < limit
+
+
+def _after_opening(
+    case: Case, inquiry: Inquiry, findings: Sequence[Finding], seconds: float, now: datetime
+) -> None:
+    # One checkpoint among a few steps says nothing of what they cost in the long run.
+    findings = [each for each in findings if each.cause not in ("checkpoint", "unexplained")]
+    case.opening_id = inquiry.diagnosis.id
+    if inquiry.suspects:
+        suspected = {Finding.parse(each).cause for each in inquiry.suspects}
+        findings = [each for each in findings if each.cause in suspected]
+    if not findings:
+        case.close("standing", HEALTHY, now)
+    elif inquiry.suspects:
+        _confirm_opening(case, inquiry, findings, now)
+    else:
+        inquiry.suspects = list(map(bytes, findings))
+        inquiry.is_telling = seconds > _TELLING_SECONDS or findings[0].slowdown > _TELLING_SLOWDOWN
+
+
+def _confirm_opening(
+    case: Case, inquiry: Inquiry, findings: Sequence[Finding], now: datetime
+) -> None:
+    diagnosis = inquiry.diagnosis
+    diagnosis.usual_step_seconds = diagnosis.step_seconds / findings[0].slowdown
+    case.raise_alarm(inquiry, findings, now)
+
+
+def _unexplained(diagnosis: Diagnosis, advice: str) -> Finding:
+    usual, seconds = diagnosis.usual_step_seconds, diagnosis.step_seconds
+    when = {"earlier_runs": "in earlier runs", "lagging": "on other ranks"}
+    return Finding(
+        cause="unexplained",
+        slowdown=seconds / usual,
+        summary=f"Steps take {seconds / usual - 1:.0%} longer, for no cause that is clear.",
+        evidence=[
+            f"A step takes {format_seconds(seconds)}, and {format_seconds(usual)} "
+            f"{when.get(diagnosis.trigger, 'before')}."
+        ],
+        advice=advice,
+    )

@@ -1,0 +1,83 @@
+"""Chooses the steps to analyse, from what each rank says that it has traced."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from trimtab_collector.diagnosis.ranks import Rank, Traced
+from trimtab_collector.summary import RUNNING
+
+_FEWEST_STEPS = 6
+_MOST_STEPS = 200
+# Keeps the trace of a large job small enough to analyse in about a second.
+_MOST_RANK_STEPS = 12_000
+_WAIT_FOR_THE_REST = timedelta(seconds=5)
+
+
+@dataclass(frozen=True)
+class Window:
+    first: int
+    last: int
+    # What to add to a member's step numbers, in a job whose ranks go at their own speeds.
+    shifts: dict[str, int]
+    # The batches that hold these steps were received between these times.
+    since: datetime
+    until: datetime
+    ended_at: datetime
+
+
+def choose_window(
+    ranks: Sequence[Rank], after: datetime, now: datetime, *, wanted_steps: int, patient: bool
+) -> Window | None:
+    """Steps traced later than `after`. If `patient`, None until every rank has sent its own."""
+    ready: dict[str, Traced] = {}
+    for rank in ranks:
+        if rank.traced and (traced := _part_after(rank.traced, after)):
+            needed = wanted_steps if patient and not traced.finished else _FEWEST_STEPS
+            if _count(traced) >= needed:
+                ready[rank.member_id] = traced
+    if not ready:
+        return None
+    traces = ready.values()
+    if patient and any(r.state == RUNNING and r.member_id not in ready for r in ranks):
+        earliest = min(traces, key=lambda each: each.started_at)
+        step = (earliest.ended_at - earliest.started_at) / _count(earliest)
+        if now < earliest.started_at + 3 * wanted_steps * step + _WAIT_FOR_THE_REST:
+            return None
+    first, last = max(each.first for each in traces), min(each.last for each in traces)
+    shifts: dict[str, int] = {}
+    if last - first + 1 < _FEWEST_STEPS:
+        last = max(each.last for each in traces)
+        shifts = {member_id: last - traced.last for member_id, traced in ready.items()}
+        first = last - min(map(_count, traces)) + 1
+    most = max(_FEWEST_STEPS, min(_MOST_STEPS, _MOST_RANK_STEPS // len(ready)))
+    first = max(first, last - most + 1)
+    return Window(
+        first,
+        last,
+        shifts,
+        since=min(_time_of(t, first - shifts.get(m, 0) - 2) for m, t in ready.items()),
+        until=max(each.received_at for each in traces),
+        ended_at=max(each.ended_at for each in traces),
+    )
+
+
+def _count(traced: Traced) -> int:
+    return traced.last - traced.first + 1
+
+
+def _time_of(traced: Traced, step: int) -> datetime:
+    share = max(0, step - traced.first) / _count(traced)
+    return traced.started_at + share * (traced.ended_at - traced.started_at)
+
+
+def _part_after(traced: Traced, after: datetime) -> Traced | None:
+    if after <= traced.started_at:
+        return traced
+    if after >= traced.ended_at:
+        return None
+    share = (after - traced.started_at) / (traced.ended_at - traced.started_at)
+    first = traced.first + int(share * _count(traced)) + 1
+    if first > traced.last:
+        return None
+    return Traced(first, traced.last, after, traced.ended_at, traced.received_at, traced.finished)
