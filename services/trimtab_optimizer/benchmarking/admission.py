@@ -13,7 +13,7 @@ from trimtab_optimizer.cpe import changes
 from trimtab_optimizer.cpe.jobs import benchmark_of, is_plain_job, render_all, workload_of
 from trimtab_optimizer.cpe.manifest import Manifest
 from trimtab_optimizer.cpe.matrix import PROFILE
-from trimtab_optimizer.cpe.names import FIRST_BUILD
+from trimtab_optimizer.cpe.names import FIRST_BUILD, job_hash, job_name
 from trimtab_optimizer.cpe.operators import BUILT_IN
 from trimtab_optimizer.cpe.profiles import AUTO_TUNED, SearchSpace
 from trimtab_optimizer.engine.runner import NodeProfile, Runner
@@ -60,12 +60,12 @@ class Admission:
         return experiment
 
     def _checked_profiles(self, manifest: Manifest) -> list[str]:
-        matrix = manifest.matrix
+        matrix, namespace = manifest.matrix, manifest.name.partition("/")[0]
         if matrix.nodes is None:
             return []
         profiles = [name for name in matrix.items[-1].values if matrix.profile({PROFILE: name})]
         for name in profiles:
-            self._tuner.check(NodeProfile(name, matrix.nodes.selector))
+            self._tuner.check(NodeProfile(name, matrix.nodes.selector, namespace=namespace))
         return profiles
 
     async def _operator(self, name: str, bundle: Bundle) -> api.Operator:
@@ -100,7 +100,8 @@ class Admission:
                 raise InvalidInputError(rendering.problem)
         sample, refusals = matrix.combinations()[:_MOST_CHECKED_COMBINATIONS], []
         for values in sample:
-            trial = api.Trial(manifest.name, values=values, benchmark=api.BenchmarkJob(FIRST_BUILD))
+            name = job_name(manifest.name, job_hash(values, FIRST_BUILD, 0))
+            trial = api.Trial(name, values=values, benchmark=api.BenchmarkJob(FIRST_BUILD))
             try:
                 self._runner.check(workload_of(manifest, experiment, trial, caller))
             except InvalidInputError as error:

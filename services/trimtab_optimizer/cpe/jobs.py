@@ -16,8 +16,11 @@ from trimtab_optimizer.engine.runner import Container, NodeProfile, Pod, Workloa
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.gotemplate import Budget
 from trimtab_optimizer.manifests.fields import Field
+from trimtab_optimizer.manifests.owners import with_uid
 from trimtab_optimizer.manifests.pods import read_job
 from trimtab_protos.trimtab.optimizer.v1 import Benchmark, BenchmarkJob, Caller, Experiment, Trial
+
+JOB_VARIABLES = ("TRIMTAB_BUILD", "TRIMTAB_REPETITION")
 
 _SHARED_STEPS = 500_000
 _STEPS_PER_COMBINATION = 500
@@ -84,12 +87,14 @@ def workload_of(
     profile, search = None, record_of(trial).search
     if matrix.nodes and (profile_name := matrix.profile(job.values)):
         tuned = tuned_object(search.profile) if search is not None else None
-        profile = NodeProfile(profile_name, matrix.nodes.selector, tuned)
+        profile = NodeProfile(profile_name, matrix.nodes.selector, tuned, namespace, experiment.uid)
     return Workload(
         trial.name,
         experiment.uid,
         pod,
         objects=[as_object],
+        owner=with_uid(json.loads(manifest.text), experiment.uid),
+        adaptor=benchmark.adaptor,
         parallel=manifest.parallel,
         oversubscribe=spec_of(experiment).oversubscribe,
         caller=caller,
@@ -114,7 +119,7 @@ def _pod(spec: dict[str, Any], values: Values, facts: dict[str, str]) -> Pod:
 
 
 def _for_job(pod: Pod, job: Job, spec: Field) -> Pod:
-    variables = [("TRIMTAB_BUILD", job.build), ("TRIMTAB_REPETITION", str(job.run))]
+    variables = list(zip(JOB_VARIABLES, (job.build, str(job.run)), strict=True))
     wishes = [key for key in ("parallelism", "completions") if spec[key].value not in (None, "1")]
     wishes += [key for key in ("nodeSelector", "affinity") if spec["template"]["spec"][key].value]
 

@@ -35,6 +35,8 @@ class Driver:
         self._trials: list[Trial] = []
         # Trials that an earlier driver left unfinished.
         self._left_over: list[Trial] = []
+        # Those of them that are still running, each with the number of its run.
+        self._adopted: dict[str, int] = {}
         self._running: dict[asyncio.Task[None], Execution] = {}
         self._started = self._saved_at = time.monotonic()
         self._changed = True
@@ -76,9 +78,14 @@ class Driver:
                     self.lease,
                 )
             )
+        await self._keep_only([trial.name for trial in filter(states.is_under_way, self._trials)])
         for index, trial in enumerate(self._left_over):
-            if trial.state == states.RUNNING:
+            if trial.state == states.RUNNING and trial.name not in self._adopted:
                 self._left_over[index] = await self._store(_restarted(trial))
+
+    async def _keep_only(self, trials: list[str]) -> None:
+        custodian = self._context.custodian
+        self._adopted = dict(await patiently(lambda: custodian.keep_only(self.lease.uid, trials)))
 
     async def _step(self) -> bool:
         experiment = await self._read()
@@ -90,6 +97,12 @@ class Driver:
         wait = self._plan.seconds_to_wait(experiment, self._trials) if is_running else 0
         if ending := self._reason_to_abort(experiment):
             await self._abort(experiment, ending)
+        elif self._adopted:
+            # They go on whatever holds new trials back, a pause included.
+            for adopted in [each for each in self._left_over if each.name in self._adopted]:
+                self._left_over.remove(adopted)
+                self._start(experiment, adopted)
+            return True
         elif is_running and not wait and len(self._running) < experiment.spec.parallel:
             busy = bool(self._running)
             if trial := await self._next_trial(experiment):
@@ -136,7 +149,8 @@ class Driver:
         execution = Execution(
             self._context, self.lease, self._plan, experiment, trial, self._trials, self._on_change
         )
-        task = asyncio.create_task(execution.run(), name=f"trial {trial.name}")
+        adopted_run = self._adopted.pop(trial.name, None)
+        task = asyncio.create_task(execution.run(adopted_run), name=f"trial {trial.name}")
         task.add_done_callback(lambda _: self._on_change())
         self._running[task] = execution
 
@@ -159,6 +173,7 @@ class Driver:
             elif trial.state != states.KILLED:
                 states.end(trial, killed)
                 await self._store(trial, trial_event("trial.finished", experiment, trial))
+        await self._keep_only([])
         self._left_over = [trial for trial in self._trials if trial.reason == states.INTERRUPTED]
 
     async def _read(self) -> Experiment:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -16,7 +16,14 @@ from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter
 from trimtab_optimizer.engine.plan import Ending, Plan, Reader
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease, LeaseLostError
-from trimtab_optimizer.engine.runner import Runner, TrialFailedError, Usage, Workload
+from trimtab_optimizer.engine.runner import (
+    Custodian,
+    NoCustody,
+    Runner,
+    TrialFailedError,
+    Usage,
+    Workload,
+)
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Measurement, Trial
 from trimtab_runtime.events import Event
@@ -37,6 +44,7 @@ class Context:
     trials: TrialRecords
     logs: Logs
     runner: Runner
+    custodian: Custodian = field(default_factory=NoCustody)
 
 
 async def patiently(work: Callable[[], Awaitable[_T]]) -> _T:
@@ -81,13 +89,20 @@ class Execution:
             if self._deadline is not None and not self._deadline.expired():
                 self._deadline.reschedule(0)
 
-    async def run(self) -> None:
+    async def run(self, adopted_run: int | None) -> None:
+        """`adopted_run` is the number of a run that the custodian still holds."""
+        if adopted_run is not None:
+            await patiently(self._log.expect_repeats)
         flushing = asyncio.create_task(self._flush_forever())
         try:
-            ending = await self._run_all()
+            ending = await self._run_all(adopted_run)
         finally:
             flushing.cancel()
         await asyncio.wait([flushing])
+        await self._conclude(ending)
+        await patiently(lambda: self._context.custodian.release(self._trial.name))
+
+    async def _conclude(self, ending: Ending) -> None:
         trial = self._trial
         ending, owed = await self._plan.conclude(self._experiment, trial, ending, self._reader)
         if ending.state != states.SUCCEEDED:
@@ -117,9 +132,18 @@ class Execution:
         self._reader = self._plan.reader(self._experiment, trial, self._trials)
         await self._save(accepting=True, events=events)
 
-    def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
-        if from_main and self._reader and (ending := self._reader.read(lines)):
+    def read_from(self, pod: str) -> None:
+        self._reader = self._plan.reader(self._experiment, self._trial, self._trials)
+        if pod and self._trial.benchmark:
+            self._trial.benchmark.pod = pod
+
+    def read(self, lines: bytes) -> None:
+        if self._reader and (ending := self._reader.read(lines)):
             self.interrupt(ending)
+
+    def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
+        if from_main:
+            self.read(lines)
         if source:
             prefix = f"[{source}] ".encode()
             lines = b"".join(prefix + line for line in lines.splitlines(keepends=True))
@@ -132,18 +156,23 @@ class Execution:
     def left_files(self, folder: str) -> None:
         self._trial.folder = folder
 
-    async def _run_all(self) -> Ending:
+    async def _run_all(self, adopted_run: int | None) -> Ending:
         trial = self._trial
         try:
             workload = self._plan.workload(self._experiment, trial)
             self._time_limit = workload.timeout_seconds or self._time_limit
-            for number in range(0 if trial.runs else self._spec.warmups):
-                self._heading(f"warm-up {number + 1}")
-                await self._run_once(workload, measured=False)
-            while len(trial.runs) < trial.planned_runs:
-                if trial.planned_runs > 1 or self._spec.warmups:
-                    self._heading(f"run {len(trial.runs) + 1}")
-                await self._measure(await self._run_once(workload, measured=True))
+            warmups = self._spec.warmups
+            first = len(trial.runs) or (-warmups if adopted_run is None else adopted_run)
+            for number in range(first, trial.planned_runs):
+                if number != adopted_run and (trial.planned_runs > 1 or warmups):
+                    self._heading(
+                        f"warm-up {warmups + number + 1}" if number < 0 else f"run {number + 1}"
+                    )
+                usage = await self._run_once(replace(workload, run_number=number))
+                if number >= 0:
+                    await self._measure(usage)
+                    if number + 1 < trial.planned_runs:
+                        await self._save()
         except TrialFailedError as error:
             return Ending(states.FAILED, error.reason, str(error))
         except InvalidInputError as error:
@@ -160,13 +189,13 @@ class Execution:
             return Ending(states.FAILED, "InternalError", "the service's log has the details")
         return Ending(states.SUCCEEDED, "Completed", "the trial gave its metrics")
 
-    async def _run_once(self, workload: Workload, *, measured: bool) -> Usage:
+    async def _run_once(self, workload: Workload) -> Usage:
         if self._cut_short:
             raise TimeoutError
         try:
             async with asyncio.timeout(None) as self._deadline:
                 return await self._context.runner.run(
-                    workload, self if measured else _Unmeasured(self)
+                    workload, self if workload.run_number >= 0 else _Unmeasured(self)
                 )
         finally:
             self._deadline = None
@@ -181,7 +210,7 @@ class Execution:
         self._plan.assess(self._experiment, self._trial)
 
     def _heading(self, text: str) -> None:
-        self._log.write(f"[trimtab: {text}]\n".encode())
+        self._log.heading(text)
 
     async def _save(self, *, accepting: bool = False, events: Sequence[Event] = ()) -> None:
         trial = deepcopy(self._trial)
@@ -206,8 +235,12 @@ class _Unmeasured:
         self._execution = execution
         self.placed = execution.placed
         self.running = execution.running
+        self.read_from = execution.read_from
         self.note = execution.note
         self.left_files = execution.left_files
 
     def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
         self._execution.output(source, lines, from_main=False)
+
+    def read(self, lines: bytes) -> None:
+        pass

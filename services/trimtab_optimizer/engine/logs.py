@@ -1,6 +1,7 @@
 """Trials' output. Of a long log, the start and the end are kept."""
 
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from trimtab._shared.units import format_bytes
@@ -8,6 +9,7 @@ from trimtab_runtime.store import Index, Store
 
 _HEAD_BYTES = 2**20
 _TAIL_BYTES = 256 * 2**10
+_HEADING = b"[trimtab: "
 
 
 class Logs:
@@ -51,8 +53,20 @@ class LogWriter:
         self._start = self._stored = self._end = time.time_ns()
         self._head = bytearray()
         self._tail = bytearray()
+        self._repeats: Counter[bytes] = Counter()
+
+    async def expect_repeats(self) -> None:
+        """The latest run's output is about to come again from its start: skip what is stored."""
+        stored = b"".join([data async for _, data in self._logs.read(self.trial)])
+        self._repeats = Counter(stored.rpartition(_HEADING)[2].splitlines(keepends=True))
+
+    def heading(self, text: str) -> None:
+        self._repeats.clear()
+        self.write(_HEADING + f"{text}]\n".encode())
 
     def write(self, data: bytes) -> None:
+        if self._repeats:
+            data = b"".join(filter(self._is_new, data.splitlines(keepends=True)))
         room = max(0, _HEAD_BYTES - (self._end - self._start))
         self._head += data[:room]
         self._tail += data[room:]
@@ -68,3 +82,11 @@ class LogWriter:
         if self._tail and not self._head and self._stored < (end := self._end):
             await self._logs.put(self, -self._start, end, bytes(self._tail))
             self._stored = end
+
+    def _is_new(self, line: bytes) -> bool:
+        if line not in self._repeats:
+            return True
+        self._repeats[line] -= 1
+        if not self._repeats[line]:
+            del self._repeats[line]
+        return False

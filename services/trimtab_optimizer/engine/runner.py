@@ -1,6 +1,6 @@
 """What a runner is given, and what it must do with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -66,6 +66,9 @@ class NodeProfile:
     selector: Mapping[str, Any]
     # The Tuned object that defines the profile, unless the cluster has it already.
     tuned: Mapping[str, Any] | None = None
+    # Of the benchmark that asks for it.
+    namespace: str = ""
+    experiment_uid: str = ""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,12 @@ class Workload:
     ready_seconds: float = 600
     # The same as Kubernetes objects, if a manifest describes it.
     objects: Sequence[Mapping[str, Any]] = ()
+    # The resource that owns those. One without a uid has yet to be made.
+    owner: Mapping[str, Any] = field(default_factory=dict)
+    # For a benchmark's job: how to tell when the last of `objects` is done, and by which pods.
+    adaptor: str = ""
+    # Which run of the trial this is, from 0. Warm-ups count up to -1.
+    run_number: int = 0
     # How many trials may run at once, and so divide the cores that none has asked for.
     parallel: int = 1
     oversubscribe: bool = False
@@ -98,6 +107,8 @@ class Usage:
     seconds: float = 0
     cpu_seconds: float = 0
     memory_peak_bytes: int = 0
+    # False if the runner can tell only the time.
+    is_metered: bool = True
 
 
 class TrialFailedError(Exception):
@@ -118,6 +129,15 @@ class Observer(Protocol):
     def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
         """Whole lines, at any time. `source` is empty if the workload has one container."""
 
+    def read_from(self, pod: str) -> None:
+        """The result is this pod's: forget the output so far, but keep what was saved by RPC.
+
+        For a `main` that an earlier service started, this takes the place of `running`.
+        """
+
+    def read(self, lines: bytes) -> None:
+        """Lines of `main` that are in the log already."""
+
     def note(self, text: str) -> None:
         """Something that bears on the figures, such as a limit that is not enforced."""
 
@@ -134,10 +154,31 @@ class Runner(Protocol):
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         """Wait for room, and run the workload. Raises `TrialFailedError` with the cause.
 
-        However it ends, cancellation included, nothing of the workload is still running. If the
-        service dies instead, the next one calls this again: a runner whose work outlives the
-        service adopts it then, and any other starts afresh.
+        However it ends, cancellation included, nothing of the workload is still running, unless
+        the runner has a `Custodian`. If the service dies instead, the next one calls this again.
         """
 
     async def forget(self, experiment_uid: str) -> None:
         """Remove whatever is kept of a deleted experiment."""
+
+
+class Custodian(Protocol):
+    """Holds the work of a runner that leaves it in place, so that it outlives the service.
+
+    Such a runner takes up a run of the same number that it finds, and replaces any other. The
+    engine releases a run only once its outcome is stored, so none is lost and none repeated.
+    """
+
+    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
+        """Release the experiment's other trials. Returns the `run_number` of those still held."""
+
+    async def release(self, trial: str) -> None:
+        """Return when nothing of the trial is running."""
+
+
+class NoCustody:
+    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
+        return {}
+
+    async def release(self, trial: str) -> None:
+        pass

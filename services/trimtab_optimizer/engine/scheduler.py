@@ -49,7 +49,7 @@ class Scheduler:
             await wait_for_signal(self._wake, _POLL_SECONDS)
 
     async def close(self) -> None:
-        """Kill the running trials, and let another replica take them up at once."""
+        """Let go of the running trials, so that another replica can take them up at once."""
         self._closed = True
         running = list(self._drivers.values())
         for _, task in running:

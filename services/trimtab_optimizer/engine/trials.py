@@ -28,10 +28,13 @@ class TrialRecords:
             raise LeaseLostError
 
     async def take_over(self, lease: Lease) -> list[Trial]:
-        """Shut out whoever held the lease before, and return the trials."""
+        """Shut out whoever held the lease before, and return the trials.
+
+        Results are still accepted, since a client may have outlived that holder.
+        """
         await self._collection.update_many(
             {"experiment_uid": lease.uid, "epoch": {"$lt": lease.epoch}},
-            {"$set": {"epoch": lease.epoch, "accepting": False}},
+            {"$set": {"epoch": lease.epoch}},
         )
         return await self.of(lease.uid)
 

@@ -49,11 +49,10 @@ class MetricReader:
 
     def metrics(self, saved: Mapping[str, str], usage: Usage) -> dict[str, float]:
         texts, verb = (saved, "saved") if saved else (self._printed, "printed")
-        measured = {
-            "wall_seconds": usage.seconds,
-            "cpu_seconds": usage.cpu_seconds,
-            "peak_memory_mib": usage.memory_peak_bytes / 2**20,
-        }
+        measured = {"wall_seconds": usage.seconds}
+        if usage.is_metered:
+            measured["cpu_seconds"] = usage.cpu_seconds
+            measured["peak_memory_mib"] = usage.memory_peak_bytes / 2**20
         found = {
             name: value for name, text in texts.items() if (value := pair_number(text)) is not None
         }

@@ -11,6 +11,7 @@ from trimtab_optimizer.experiments.space import Values
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.manifests import pods
 from trimtab_optimizer.manifests.fields import Field
+from trimtab_optimizer.manifests.owners import reference_to, with_uid
 from trimtab_optimizer.morphling.manifest import TRIAL, TRIAL_FIELDS, experiment_part
 from trimtab_optimizer.morphling.parameters import (
     ARGS,
@@ -25,14 +26,14 @@ Object = dict[str, Any]
 
 _DEFAULT_PORT = 8500
 _DEFAULT_PROGRESS_SECONDS = 600
-_RESULTS = {"DBNamespace": "morphling-system", "DBPort": "6799"}
+RESULT_VARIABLES = {"DBNamespace": "morphling-system", "DBPort": "6799"}
 
 
 def trial_object(experiment: Experiment, trial: str, values: Values) -> Object:
     spec = spec_of(experiment)
     document: Object = json.loads(spec.manifest)
     if experiment.kind == TRIAL:
-        return document
+        return with_uid(document, experiment.uid)
     owner, part = document["metadata"], experiment_part(document)
     return {
         "apiVersion": document["apiVersion"],
@@ -41,15 +42,7 @@ def trial_object(experiment: Experiment, trial: str, values: Values) -> Object:
             **owner,
             "name": trial.partition("/")[2],
             "labels": {**owner.get("labels", {}), "experiment": owner["name"]},
-            "ownerReferences": [
-                {
-                    "apiVersion": document["apiVersion"],
-                    "kind": experiment.kind,
-                    "name": owner["name"],
-                    "uid": experiment.uid,
-                    "controller": True,
-                }
-            ],
+            "ownerReferences": [reference_to(with_uid(document, experiment.uid))],
         },
         "spec": {
             "samplingResult": point_as_plain(spec.parameters, values),
@@ -73,6 +66,7 @@ def workload_of(experiment: Experiment, name: str, values: Values) -> Workload:
         service_port=port,
         ready_seconds=deployment["spec"]["progressDeadlineSeconds"],
         objects=[_service(trial, deployment, port), deployment, job],
+        owner=trial,
     )
 
 
@@ -124,7 +118,7 @@ def _client_job(trial: Object, port: int) -> Object:
         "ServiceName": f"{owner['name']}-service:{port}",
         "TrialName": owner["name"],
         "Namespace": owner["namespace"],
-        **_RESULTS,
+        **RESULT_VARIABLES,
     }
     for each in trial["spec"]["samplingResult"]:
         variables[re.sub(r"\W", "_", variable_name(each["name"]))] = each["value"]
