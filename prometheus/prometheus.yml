@@ -10,6 +10,8 @@ scrape_configs:
   # Each service's own metrics. The collector's include every running job's.
   - job_name: trimtab
     authorization: &reader
+      # Prometheus 2.42 has no default for this in service discovery.
+      type: Bearer
       credentials_file: /run/secrets/trimtab/reader-token
     static_configs:
       - targets:

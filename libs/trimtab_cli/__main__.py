@@ -18,6 +18,7 @@ from trimtab_cli.commands import (
     parse,
     run,
     services,
+    top,
     trace,
 )
 from trimtab_cli.output import complain
@@ -34,6 +35,7 @@ for module in (
     connect,
     run,
     jobs,
+    top,
     trace,
     advise,
     experiments,

@@ -53,7 +53,7 @@ def print_json(result: object, *, one_line: bool = False) -> None:
     sys.stdout.flush()
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+def make_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
     """A header that starts with `>` aligns its column to the right."""
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
@@ -65,6 +65,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
         )
     for row in rows:
         table.add_row(*(Text(visible(cell)) if isinstance(cell, str) else cell for cell in row))
+    return table
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    table = make_table(headers, rows)
     if stdout.is_terminal:
         stdout.print(table)
         return

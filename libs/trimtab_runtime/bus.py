@@ -35,6 +35,10 @@ class Delivery:
     count: int
     _message: Msg
 
+    @property
+    def stored_at(self) -> datetime:
+        return self._message.metadata.timestamp
+
     async def done(self) -> None:
         with _calling():
             await self._message.ack()

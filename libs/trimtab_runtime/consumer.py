@@ -94,6 +94,6 @@ class Consumer:
             log.debug("handling %s", event_type)
             try:
                 async with asyncio.timeout(ACK_WAIT_SECONDS):
-                    await handler(Event.from_json(delivery.payload))
+                    await handler(Event.from_json(delivery.payload, delivery.stored_at))
             except TimeoutError as error:
                 raise UnavailableError("handling it took too long") from error

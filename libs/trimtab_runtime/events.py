@@ -45,7 +45,8 @@ class Event:
         )
 
     @classmethod
-    def from_json(cls, payload: bytes) -> "Event":
+    def from_json(cls, payload: bytes, stored_at: datetime | None = None) -> "Event":
+        """An event that gives no time has that of its arrival on the bus, or else the present."""
         try:
             document = json.loads(payload)
             return cls(
@@ -53,7 +54,7 @@ class Event:
                 type=str(document["type"]),
                 subject=str(document.get("subject", "")),
                 time=datetime.fromisoformat(
-                    document.get("time") or format_time(datetime.now(UTC))
+                    document.get("time") or format_time(stored_at or datetime.now(UTC))
                 ).astimezone(UTC),
                 data=dict(document["data"]),
                 traceparent=str(document.get("traceparent", "")),

@@ -1,17 +1,24 @@
 """The HTTP server: health for probes, the process's metrics, and a service's own routes."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import prometheus_client
 from aiohttp import web
+from prometheus_client.metrics_core import Metric
 
 from trimtab import errors
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ProcessSettings
+from trimtab_runtime.telemetry import Timer
 from trimtab_runtime.tokens import Access, Tokens
 
+_timer = Timer("http", "HTTP requests")
+
 HttpHandler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+MetricSource = Callable[[], Awaitable[Iterable[Metric]]]
 
 _STATUS_FOR: dict[type[errors.TrimtabError], HTTPStatus] = {
     errors.InvalidInputError: HTTPStatus.BAD_REQUEST,
@@ -34,6 +41,7 @@ class HttpServer:
         self._settings = settings
         self._tokens = tokens
         self._checks = checks
+        self._metric_sources: list[MetricSource] = []
         self._app = web.Application(client_max_size=settings.max_message_bytes)
         self._runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=1)
         self._app.router.add_get("/livez", self._live)
@@ -43,13 +51,22 @@ class HttpServer:
     def add(self, method: str, path: str, handler: HttpHandler, access: Access) -> None:
         async def guarded(request: web.Request) -> web.StreamResponse:
             try:
-                self._tokens.check(request.headers.get("Authorization"), access)
-                return await handler(request)
+                with _timer.time(path):
+                    self._tokens.check(request.headers.get("Authorization"), access)
+                    return await handler(request)
             except errors.TrimtabError as error:
                 status = _STATUS_FOR.get(type(error), HTTPStatus.INTERNAL_SERVER_ERROR)
                 return web.Response(status=status, text=f"{error}\n")
 
         self._app.router.add_route(method, path, guarded)
+
+    def add_metrics(self, source: MetricSource) -> None:
+        """Ask `source` at each scrape of /metrics. In an outage, its series are absent."""
+        self._metric_sources.append(source)
+
+    def is_ready(self) -> bool:
+        checks = self._checks()
+        return checks["serving"] and checks.get("mongodb", True)
 
     async def start(self) -> None:
         await self._runner.setup()
@@ -66,14 +83,27 @@ class HttpServer:
         return web.Response(text="ok\n")
 
     async def _ready(self, request: web.Request) -> web.Response:
-        checks = self._checks()
-        ready = checks["serving"] and checks.get("mongodb", True)
-        return web.json_response(
-            checks, status=HTTPStatus.OK if ready else HTTPStatus.SERVICE_UNAVAILABLE
-        )
+        status = HTTPStatus.OK if self.is_ready() else HTTPStatus.SERVICE_UNAVAILABLE
+        return web.json_response(self._checks(), status=status)
 
     async def _metrics(self, request: web.Request) -> web.Response:
-        return web.Response(
-            body=prometheus_client.generate_latest(),
-            headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
-        )
+        metrics = list(prometheus_client.REGISTRY.collect())
+        for source in self._metric_sources:
+            with suppress(errors.UnavailableError):
+                metrics += await source()
+        return metrics_response(metrics)
+
+
+def metrics_response(metrics: Iterable[Metric]) -> web.Response:
+    return web.Response(
+        body=prometheus_client.generate_latest(_Collected(metrics)),
+        headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
+    )
+
+
+@dataclass(frozen=True)
+class _Collected:
+    metrics: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics

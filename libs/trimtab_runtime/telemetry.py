@@ -59,9 +59,15 @@ class Timer:
         self._errors = meter.create_counter(
             f"trimtab_{subsystem}_errors", description=f"{description}: failures."
         )
+        self._methods: set[str] = set()
 
     @contextmanager
     def time(self, method: str) -> Iterator[None]:
+        """Record the block's seconds, and count it as a failure if it raises."""
+        if method not in self._methods:
+            # A counter that is born at 1 shows no rate, which would hide the first failure.
+            self._methods.add(method)
+            self._errors.add(0, {"method": method})
         started = time.perf_counter()
         try:
             yield

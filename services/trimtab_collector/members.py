@@ -1,12 +1,15 @@
 """The launchers and ranks of runs, a document each, so that no two write to the same one."""
 
 import dataclasses
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage, from_plain, to_plain
 from trimtab.errors import NotFoundError
-from trimtab_collector.summary import LOST, RUNNING
-from trimtab_protos.trimtab.collector.v1 import Counters, Member, Usage
+from trimtab_collector.live.pulse import pace_of, pulse_of
+from trimtab_collector.live.tenants import Part
+from trimtab_collector.summary import CONTROLLER, LOST, RUNNING
+from trimtab_protos.trimtab.collector.v1 import Capacity, Counters, GpuUse, Member, Resources, Usage
 from trimtab_runtime.store import Document, Index, Store
 
 
@@ -49,6 +52,8 @@ class Members:
                 "host": member.host,
                 "pid": member.pid,
                 "requested": to_plain(member.requested),
+                "site": to_plain(member.site),
+                "kind": member.kind,
                 "state": RUNNING,
                 **dict.fromkeys(("joined_at", "seen_at"), datetime.now(UTC)),
                 "sequence": -1,
@@ -66,13 +71,16 @@ class Members:
 
     async def record(self, report: NativeMessage) -> None:
         """Keep a report's totals, unless a later report's are here already."""
-        fields: Document = {"seen_at": datetime.now(UTC), "sequence": report.sequence}
+        now = datetime.now(UTC)
+        fields, pushed = pulse_of(report, now)
+        fields |= {"seen_at": now, "sequence": report.sequence}
         for name, totals in (("usage", Usage), ("counters", Counters)):
             if report.HasField(name):
                 sent = getattr(report, name)
                 fields[name] = {f.name: getattr(sent, f.name) for f in dataclasses.fields(totals)}
         await self._members.update(
-            {"_id": report.member_id, "sequence": {"$lte": report.sequence}}, {"$set": fields}
+            {"_id": report.member_id, "sequence": {"$lte": report.sequence}},
+            {"$set": fields, "$push": pushed} if pushed else {"$set": fields},
         )
 
     async def end(self, member_id: str, state: str, exit_code: int) -> None:
@@ -129,6 +137,15 @@ class Members:
         query = {"run_id": run_id, "attempt": attempt, "rank": {"$ne": None}}
         return await self._members.find(query, fields={"usage": 0, "requested": 0})
 
+    async def running_parts(self) -> dict[tuple[str, int], list[Part]]:
+        """By run and attempt."""
+        parts = defaultdict(list)
+        running = {"state": RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
+        async for stored in self._members.scan(running, fields={"usage": 0, "counters": 0}):
+            if stored.get("kind") != CONTROLLER:
+                parts[stored["run_id"], stored["attempt"]].append(_part(stored))
+        return parts
+
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
 
@@ -136,6 +153,27 @@ class Members:
 def _membership(document: Document) -> Membership:
     names = [field.name for field in dataclasses.fields(Membership)[1:]]
     return Membership(document["_id"], *(document[name] for name in names))
+
+
+def _part(stored: Document) -> Part:
+    site = stored.get("site") or {}
+    # A process in a pod that the collector watches has been given the pod's node.
+    in_cluster = bool(stored.get("kind") or site.get("node"))
+    return Part(
+        container_id=site["pod_uid"] if in_cluster and site["pod_uid"] else stored["_id"],
+        node=site["node"] if in_cluster else stored["host"],
+        seen_at=stored["seen_at"],
+        busy_at=stored.get("busy_at") or stored["joined_at"],
+        is_owner=stored["owner"],
+        runtime_ids=site.get("container_runtime_ids", ()),
+        capacity=Capacity(**site["capacity"]) if site.get("capacity") else None,
+        requested=Resources(**stored["requested"] or {}),
+        cpu_cores=stored.get("cpu_cores"),
+        memory_bytes=stored.get("memory_bytes"),
+        gpus=[GpuUse(*gpu) for gpu in stored.get("gpus", ())],
+        rank=stored["rank"],
+        pace=pace_of(stored),
+    )
 
 
 def _member(document: Document) -> Member:

@@ -12,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import from_plain, to_plain
 from trimtab.errors import AlreadyExistsError, NotFoundError
+from trimtab_collector.live.tenants import Tenant
 from trimtab_collector.members import Members, Membership
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, RUNNING, SUCCEEDED, outcome_of, progress_of, usage_of
@@ -88,6 +89,7 @@ class Registry:
                 started_at=started_at,
                 # A rank that restarts under a launcher knows less of the command than it does.
                 command=stored["command"] if stored and not member.owner else request.command,
+                labels=stored.get("labels", []) if stored and not member.owner else request.labels,
             )
             edit = _edit(stored, run, ["job.started"])
             return Edit({**edit.fields, "restarts": request.restarts}, edit.events)
@@ -142,6 +144,23 @@ class Registry:
         """Each running run's id, and when it last changed."""
         async for stored in self._runs.scan({"state": RUNNING}, fields={"changed_at": 1}):
             yield stored["_id"], stored["changed_at"]
+
+    async def tenants(self) -> list[Tenant]:
+        """The running runs."""
+        wanted = dict.fromkeys(("job", "attempt", "started_at", "labels"), 1)
+        runs = await self._runs.find({"state": RUNNING}, fields=wanted)
+        parts = await self._members.running_parts()
+        return [
+            Tenant(
+                run["job"],
+                run["started_at"],
+                parts.get((run["_id"], run["attempt"]), ()),
+                run_id=run["_id"],
+                attempt=run["attempt"],
+                labels=run.get("labels", ()),
+            )
+            for run in runs
+        ]
 
     async def find_job(self, name: str) -> Job:
         stored = await self._jobs.find_one({"_id": name, **_LIVE})

@@ -1,9 +1,13 @@
 """metrics-collector's settings."""
 
+from typing import Annotated
+
 from pydantic import Field
 
 from trimtab._shared.discovery import COLLECTOR
 from trimtab_runtime.settings import Port, ServiceSettings
+
+_PortOrNone = Annotated[int, Field(ge=0, le=65535)]
 
 
 class CollectorSettings(ServiceSettings):
@@ -27,4 +31,16 @@ class CollectorSettings(ServiceSettings):
     )
     hang_after_seconds: float = Field(
         30, ge=2, le=86400, description="The shortest standstill that counts as a hang."
+    )
+    idle_after_seconds: float = Field(
+        60, ge=1, description="How long a job may leave what it holds unused before it is idle."
+    )
+    dcgm_port: _PortOrNone = Field(
+        9400, description="Where a node with GPUs has DCGM's exporter, unless it says. 0: nowhere."
+    )
+    cadvisor_port: _PortOrNone = Field(
+        8080, description="Where a node has cAdvisor, unless it says. 0: nowhere."
+    )
+    discover_job_hosts: bool = Field(
+        False, description="Have Prometheus scrape the hosts of running jobs, as it does nodes."
     )

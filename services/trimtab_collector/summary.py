@@ -11,6 +11,10 @@ FAILED = "failed"
 OOM_KILLED = "oom_killed"
 LOST = "lost"
 
+# The kinds of member that the collector finds in a cluster.
+POD = "pod"
+CONTROLLER = "controller"
+
 # When one member runs out of memory or vanishes, the others fail too; the run shows the cause.
 _MOST_TELLING_FIRST = (OOM_KILLED, FAILED, LOST, SUCCEEDED)
 

@@ -33,6 +33,11 @@ class AsyncJobs(AsyncBase):
         with self._links[COLLECTOR].call(api.JobsStub) as collector:
             return (await collector.list_members(api.ListMembersRequest(run_id=run_id))).members
 
+    async def use(self) -> api.Use:
+        """What each running job and trial uses now, and each node's capacity and use."""
+        with self._links[COLLECTOR].call(api.LiveStub) as collector:
+            return await collector.get_use(api.GetUseRequest())
+
     async def delete_job(self, name: str) -> None:
         """Forget a job: its runs, traces, switches and history. A running command runs on."""
         with self._links[COLLECTOR].call(api.JobsStub, timeout=300) as collector:
@@ -44,4 +49,5 @@ class BlockingJobs(BlockingBase):
     job = blocking(AsyncJobs.job)
     runs = blocking(AsyncJobs.runs)
     members = blocking(AsyncJobs.members)
+    use = blocking(AsyncJobs.use)
     delete_job = blocking(AsyncJobs.delete_job)

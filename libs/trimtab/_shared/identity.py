@@ -13,6 +13,7 @@ from trimtab.errors import InvalidInputError
 JOB_VARIABLE = "TRIMTAB_JOB"
 RUN_VARIABLE = "TRIMTAB_RUN_ID"
 ROLE_VARIABLE = "TRIMTAB_ROLE"
+LABELS_VARIABLE = "TRIMTAB_LABELS"
 # Set by `trimtab run`, which then measures the ranks and decides when the run ends.
 LAUNCHER_VARIABLE = "TRIMTAB_LAUNCHER"
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, deque
 
+from trimtab._shared.gpus import has_driver, read_gpus
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.tree import ProcessTree, Reading
 
@@ -27,6 +28,8 @@ class UsageMeter:
         self._sample_memory = 0
         self._seconds_at_cores: Counter[int] = Counter()
         self._unsent: deque[tuple[int, float, int]] = deque(maxlen=_MAX_UNSENT_SAMPLES)
+        self._has_gpus = has_driver()
+        self._gpu_peak_bytes = 0
         self.peak_memory_bytes = 0
 
     def read(self) -> Reading:
@@ -47,6 +50,8 @@ class UsageMeter:
 
     def fill(self, report: NativeMessage) -> bool:
         """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""
+        if self._has_gpus:
+            self._fill_gpus(report)
         with self._lock:
             usage, samples = report.usage, report.batch.samples
             usage.seconds = (self._read_ns - self._started_ns) / 1e9
@@ -61,6 +66,13 @@ class UsageMeter:
                 samples.cpu_cores.append(cores)
                 samples.memory_bytes.append(memory)
             return bool(self._unsent)
+
+    def _fill_gpus(self, report: NativeMessage) -> None:
+        """Not in `read`, since a driver can be slow and a launcher's signals cannot wait."""
+        for gpu in read_gpus(self._tree.pids):
+            report.gpus.add(**gpu._asdict())
+            self._gpu_peak_bytes = max(self._gpu_peak_bytes, gpu.memory_bytes)
+        report.usage.gpu_memory_peak_bytes = self._gpu_peak_bytes
 
     def _add(self, cpu_seconds: float, memory_bytes: int) -> None:
         self._read_ns, self._cpu_seconds = time.perf_counter_ns(), cpu_seconds

@@ -1,5 +1,6 @@
 """Names of jobs and experiments, and how they are written into subjects and paths."""
 
+from collections.abc import Sequence
 from urllib.parse import quote
 
 from trimtab.errors import InvalidInputError
@@ -7,6 +8,7 @@ from trimtab.errors import InvalidInputError
 DEFAULT_NAMESPACE = "default"
 # Kubernetes' longest name, so that every job in a cluster has a name here.
 MAX_NAME_BYTES = 253
+_MAX_LABELS = 100
 
 
 def full_name(text: str, field: str = "job") -> str:
@@ -32,6 +34,17 @@ def check_identifier(text: str, field: str) -> str:
             f"{field}: {text[:40]!r}... is too long; use at most {MAX_NAME_BYTES} bytes"
         )
     return text
+
+
+def check_labels(labels: Sequence[str], field: str = "labels") -> list[str]:
+    """Returns each once."""
+    if len(labels) > _MAX_LABELS:
+        raise InvalidInputError(f"{field}: give at most {_MAX_LABELS}")
+    return [check_identifier(label, field) for label in dict.fromkeys(labels)]
+
+
+def split_labels(text: str, field: str) -> list[str]:
+    return check_labels([label.strip() for label in text.split(",") if label.strip()], field)
 
 
 def escape(text: str) -> str:

@@ -8,6 +8,7 @@ from trimtab._shared.discovery import COLLECTOR, find_token
 from trimtab._shared.identity import derived_run_id
 from trimtab._shared.link import Link
 from trimtab._shared.messages import NativeMessage, native
+from trimtab._shared.site import find_site
 from trimtab.errors import (
     AlreadyExistsError,
     InvalidInputError,
@@ -40,6 +41,7 @@ class Reporter:
         started_ns: int,
     ) -> None:
         assert request.member is not None
+        request.member.site = find_site()
         self.link = Link(COLLECTOR, lambda: find_token("trainer"))
         self.member_id = request.member.id
         self.joined = False
@@ -54,6 +56,10 @@ class Reporter:
         self._clock_set_at: float | None = None
         self._sequence = 0
         self._unacknowledged: NativeMessage | None = None
+
+    @property
+    def job(self) -> str:
+        return self._request.job
 
     @property
     def run_id(self) -> str:
@@ -121,7 +127,9 @@ class Reporter:
 
     async def _send_join(self) -> None:
         with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:
-            await collector.join(self._request)
+            joined = await collector.join(self._request)
+        if joined.run_id:
+            self._request.job, self._request.run_id = joined.job, joined.run_id
 
     async def _set_clock(self) -> None:
         """As NTP does: the probe with the shortest round trip has the smallest error."""

@@ -42,6 +42,11 @@ class ProcessTree:
         self._cpu_before = launcher.reaped_cpu_seconds if launcher else 0.0
         self._cpu_seconds = 0.0
 
+    @property
+    def pids(self) -> frozenset[int]:
+        """As of the last reading."""
+        return frozenset(self._last)
+
     def read(self) -> Reading:
         found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
         processes = [process for process in found if process is not None]

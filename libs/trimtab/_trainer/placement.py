@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab._shared import identity
-from trimtab._shared.names import full_name
+from trimtab._shared.names import full_name, split_labels
 from trimtab._shared.reporter import recordable_command
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
@@ -40,6 +40,9 @@ class Placement:
             member=member,
             command=recordable_command(sys.orig_argv),
             restarts=identity.find_restarts(os.environ),
+            labels=split_labels(
+                os.environ.get(identity.LABELS_VARIABLE, ""), identity.LABELS_VARIABLE
+            ),
         )
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab._shared.names import check_identifier, full_name
+from trimtab._shared.names import check_identifier, full_name, split_labels
 from trimtab._shared.switches import AUTO_TRACE_VARIABLE
 from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
 from trimtab.errors import NotFoundError, TrimtabError
@@ -52,6 +52,14 @@ def run(
     role: Annotated[
         str, typer.Option(help="This launcher's part in the run, such as worker or ps.")
     ] = "",
+    labels: Annotated[
+        str,
+        typer.Option(
+            envvar="TRIMTAB_LABELS",
+            metavar="A,B",
+            help="Labels, such as a team, by which Prometheus can add up use.",
+        ),
+    ] = "",
     torch: Annotated[
         bool, typer.Option("--torch", help="Trace PyTorch with no edit to the script.")
     ] = False,
@@ -66,6 +74,7 @@ def run(
         job=full_name(name, "--name"),
         command=command,
         role=check_identifier(role, "--role") if role else "",
+        labels=split_labels(labels, "--labels"),
         cpu_cores=parse_cores(cpu, "--cpu") if cpu else 0,
         memory_bytes=parse_bytes(memory, "--memory") if memory else 0,
         environment=(_torch_environment() if torch else {})

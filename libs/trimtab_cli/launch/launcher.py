@@ -28,6 +28,7 @@ class Launch:
     job: str
     command: Sequence[str]
     role: str = ""
+    labels: Sequence[str] = ()
     # Recorded as the request.
     cpu_cores: float = 0
     # Recorded as the request, and enforced.
@@ -65,6 +66,7 @@ def launch(spec: Launch) -> Ending:
         member=member,
         command=recordable_command(spec.command),
         restarts=identity.find_restarts(os.environ),
+        labels=list(spec.labels),
     )
     # Blocked before any thread starts, so that only `sigwaitinfo` ever sees them.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -73,10 +75,12 @@ def launch(spec: Launch) -> Ending:
     reporter = Reporter(request, lambda report: command.meter.fill(report), time.perf_counter_ns())
     reporting = _Reporting(reporter)
     reporting.join()
+    if reporter.job != spec.job:
+        note(f"this pod belongs to the Kubernetes job {reporter.job}, and is recorded under it")
     environment = {
         **os.environ,
         **spec.environment,
-        identity.JOB_VARIABLE: spec.job,
+        identity.JOB_VARIABLE: reporter.job,
         identity.RUN_VARIABLE: reporter.run_id,
         identity.ROLE_VARIABLE: spec.role,
         identity.LAUNCHER_VARIABLE: member.id,

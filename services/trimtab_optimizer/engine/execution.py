@@ -17,6 +17,7 @@ from trimtab_optimizer.engine.logs import Logs, LogWriter
 from trimtab_optimizer.engine.plan import Ending, Plan, Reader
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease, LeaseLostError
 from trimtab_optimizer.engine.runner import (
+    ContainerUse,
     Custodian,
     NoCustody,
     Runner,
@@ -25,7 +26,8 @@ from trimtab_optimizer.engine.runner import (
     Workload,
 )
 from trimtab_optimizer.engine.trials import TrialRecords
-from trimtab_protos.trimtab.optimizer.v1 import Experiment, Measurement, Trial
+from trimtab_optimizer.engine.usage import EVERY_SECONDS, FIRST_SECONDS, UsageLog
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Measurement, Trial, TrialUsage
 from trimtab_runtime.events import Event
 
 log = logging.getLogger(__name__)
@@ -79,6 +81,8 @@ class Execution:
         self._trials = trials
         self._on_change = on_change
         self._log = LogWriter(context.logs, trial.name, lease.uid)
+        self._usage = UsageLog()
+        self._has_started = asyncio.Event()
         self._reader: Reader | None = None
         self._deadline: asyncio.Timeout | None = None
         self._cut_short: Ending | None = None
@@ -94,11 +98,13 @@ class Execution:
         if adopted_run is not None:
             await patiently(self._log.expect_repeats)
         flushing = asyncio.create_task(self._flush_forever())
+        announcing = asyncio.create_task(self._announce_usage_forever())
         try:
             ending = await self._run_all(adopted_run)
         finally:
             flushing.cancel()
-        await asyncio.wait([flushing])
+            announcing.cancel()
+        await asyncio.wait([flushing, announcing])
         await self._conclude(ending)
         await patiently(lambda: self._context.custodian.release(self._trial.name))
 
@@ -110,7 +116,7 @@ class Execution:
         await patiently(self._log.flush)
         if trial.state == states.SUCCEEDED and ending.state != states.FAILED:
             trial.planned_runs = len(trial.runs)
-            await self._save()
+            await self._save(events=[await self._usage_event(running=False)])
             return
         if trial.state == states.SUCCEEDED:
             ending = ending._replace(message=f"when measured again, {ending.message}")
@@ -131,8 +137,10 @@ class Execution:
             events.append(trial_event("trial.started", self._experiment, trial))
         self._reader = self._plan.reader(self._experiment, trial, self._trials)
         await self._save(accepting=True, events=events)
+        self._has_started.set()
 
     def read_from(self, pod: str) -> None:
+        self._has_started.set()
         self._reader = self._plan.reader(self._experiment, self._trial, self._trials)
         if pod and self._trial.benchmark:
             self._trial.benchmark.pod = pod
@@ -148,6 +156,9 @@ class Execution:
             prefix = f"[{source}] ".encode()
             lines = b"".join(prefix + line for line in lines.splitlines(keepends=True))
         self._log.write(lines)
+
+    def using(self, use: ContainerUse) -> None:
+        self._usage.add(use)
 
     def note(self, text: str) -> None:
         if text not in self._trial.notes and len(self._trial.notes) < _MAX_NOTES:
@@ -199,6 +210,7 @@ class Execution:
                 )
         finally:
             self._deadline = None
+            self._usage.clear()
 
     async def _measure(self, usage: Usage) -> None:
         assert self._reader is not None
@@ -222,6 +234,21 @@ class Execution:
         self._trials[trial.number - 1] = trial
         self._on_change()
 
+    async def _announce_usage_forever(self) -> None:
+        await self._has_started.wait()
+        await asyncio.sleep(FIRST_SECONDS)
+        while True:
+            event = await self._usage_event(running=True)
+            with suppress(UnavailableError):
+                await self._context.trials.announce(self._lease, self._trial.name, event)
+            await asyncio.sleep(EVERY_SECONDS)
+
+    async def _usage_event(self, *, running: bool) -> Event:
+        trial, experiment = self._trial, self._experiment.name
+        containers = await self._usage.containers()
+        data = TrialUsage(trial.name, experiment, trial.number, running, containers)
+        return Event.new("trial.usage", experiment, data)
+
     async def _flush_forever(self) -> None:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
@@ -236,6 +263,7 @@ class _Unmeasured:
         self.placed = execution.placed
         self.running = execution.running
         self.read_from = execution.read_from
+        self.using = execution.using
         self.note = execution.note
         self.left_files = execution.left_files
 

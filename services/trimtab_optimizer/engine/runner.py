@@ -111,6 +111,22 @@ class Usage:
     is_metered: bool = True
 
 
+@dataclass(frozen=True)
+class ContainerUse:
+    """Where one container runs, and what it has used so far. None means not measured."""
+
+    # Unique within the workload.
+    name: str
+    host: str = ""
+    # Docker's id.
+    runtime_id: str = ""
+    cpu_seconds: float | None = None
+    # At present.
+    memory_bytes: int | None = None
+    # Its processes, if they are on this machine. Their GPUs are found by these.
+    pids: Collection[int] = ()
+
+
 class TrialFailedError(Exception):
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
@@ -137,6 +153,9 @@ class Observer(Protocol):
 
     def read(self, lines: bytes) -> None:
         """Lines of `main` that are in the log already."""
+
+    def using(self, use: ContainerUse) -> None:
+        """At any time and as often as is convenient, for `trimtab top` and attribution."""
 
     def note(self, text: str) -> None:
         """Something that bears on the figures, such as a limit that is not enforced."""

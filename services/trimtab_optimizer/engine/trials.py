@@ -27,6 +27,11 @@ class TrialRecords:
         if not await self._collection.update(ours, {"$set": fields}, upsert=True, events=events):
             raise LeaseLostError
 
+    async def announce(self, lease: Lease, name: str, event: Event) -> None:
+        """Publish an event that changes nothing, unless the lease has gone."""
+        ours = {"_id": name, "experiment_uid": lease.uid, "epoch": {"$lte": lease.epoch}}
+        await self._collection.update(ours, {}, events=[event])
+
     async def take_over(self, lease: Lease) -> list[Trial]:
         """Shut out whoever held the lease before, and return the trials.
 

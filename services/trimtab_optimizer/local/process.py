@@ -11,13 +11,13 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trimtab._shared.oom import OomWatch
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
-from trimtab_optimizer.engine.runner import TrialFailedError, Usage
+from trimtab_optimizer.engine.runner import ContainerUse, TrialFailedError, Usage
 
 _KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
 _GRACE_SECONDS = 2.0
@@ -38,6 +38,8 @@ class Launch:
     directory: str
     cores: Sequence[int]
     memory_limit_bytes: int = 0
+    # Hears of each reading of the command's processes.
+    on_reading: Callable[[ContainerUse], None] = lambda _: None
 
 
 class Process:
@@ -53,6 +55,7 @@ class Process:
         self._tree = ProcessTree(keeper_pid, include_root=False)
         self._oom_watch = OomWatch()
         self._peak = self._certain_peak = 0
+        self._use = ContainerUse(launch.label, socket.gethostname())
         self._status = 0
         self._start_problem = ""
         self._asked_to_end = False
@@ -112,6 +115,7 @@ class Process:
             with suppress(ProcessLookupError, PermissionError, ValueError):
                 os.killpg(int(pid), signal.SIGKILL)
         drain()
+        self.launch.on_reading(replace(self._use, memory_bytes=0, pids=()))
         self.ended.set()
 
     def _kill(self) -> None:
@@ -124,12 +128,19 @@ class Process:
         while not limit or self._certain_peak <= limit:
             await asyncio.sleep(pause)
             cost = await asyncio.to_thread(self._read_tree)
+            self.launch.on_reading(self._use)
             pause = max(shortest, min(cost / _READING_BUDGET, 1.0))
         self._kill()
 
     def _read_tree(self) -> float:
         started = time.thread_time()
         reading = self._tree.read()
+        self._use = replace(
+            self._use,
+            cpu_seconds=reading.cpu_seconds,
+            memory_bytes=reading.certain_memory_bytes,
+            pids=self._tree.pids,
+        )
         self._peak = max(self._peak, reading.memory_bytes)
         self._certain_peak = max(self._certain_peak, reading.certain_memory_bytes)
         return time.thread_time() - started

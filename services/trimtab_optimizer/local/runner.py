@@ -155,6 +155,7 @@ class _Run:
             os.fsdecode(workload.caller.directory) or given["TRIMTAB_TRIAL_DIR"],
             self.placement.cores[index],
             container.resources.memory_limit_bytes,
+            lambda use: self.observer.using(replace(use, name=f"{role}/{container.name}")),
         )
         return started(launch, lambda lines: self.observer.output(source, lines, from_main=is_main))
 
@@ -196,7 +197,8 @@ class _Run:
                 return False
             if probe.command:
                 words = [expand(word, server.launch.environment) for word in probe.command]
-                async with started(replace(server.launch, words=words), lambda _: None) as check:
+                probing = replace(server.launch, words=words, on_reading=lambda _: None)
+                async with started(probing, lambda _: None) as check:
                     await check.ended.wait()
                 if check.failure():
                     return False

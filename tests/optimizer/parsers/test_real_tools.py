@@ -1,27 +1,20 @@
 """Short runs of the real programs. Each result is checked against another figure of that run."""
 
 import json
-import os
 import re
-import shutil
 import socket
 import subprocess
 
 import pytest
 
+from tests.support.tools import require_tool
 from trimtab_optimizer.parsers import NoResultError, find_parser
-
-
-def need(tool):
-    if not shutil.which(tool):
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"{tool} is not installed: apt-get install {tool}")
 
 
 @pytest.fixture
 def run(tmp_path):
     def run(command):
-        need(command.split()[0])
+        require_tool(command.split()[0])
         merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(command.split(), cwd=tmp_path, text=True, timeout=120, **merged)
         assert done.returncode == 0, done.stdout
@@ -86,7 +79,7 @@ def test_fio_text_agrees_with_its_json(run, flags, direction):
 
 @pytest.fixture
 def iperf3_port():
-    need("iperf3")
+    require_tool("iperf3")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = f"iperf3 --server --bind 127.0.0.1 --port {port} --one-off --forceflush".split()

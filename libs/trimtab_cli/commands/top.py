@@ -1,0 +1,132 @@
+"""`trimtab top`."""
+
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from trimtab._shared.units import format_bytes, format_seconds
+from trimtab.errors import UnavailableError
+from trimtab_cli.connect import connect
+from trimtab_cli.output import JsonOption, make_table, print_json, print_table, say, stdout, visible
+
+if TYPE_CHECKING:
+    import trimtab
+    from trimtab_protos.trimtab.collector.v1 import JobUse, NodeUse, Use
+
+app = typer.Typer()
+_Table = tuple[list[str], list[list[str | Text]]]
+
+_REFRESH_SECONDS = 2.0
+_NOTHING = "Nothing is running. Track a job with `trimtab run --name team/job -- COMMAND`."
+_JOB_COLUMNS = (
+    *("JOB", "STATE", ">AGE", ">CORES", ">MEMORY"),
+    *(">GPUS BUSY", ">GPU MEMORY", ">STEP", ">STEPS/S"),
+)
+_NODE_COLUMNS = ("NODE", ">JOBS", ">CORES", ">MEMORY", ">GPUS BUSY", ">GPU MEMORY")
+
+
+@app.command(rich_help_panel="Jobs", epilog="Example: trimtab top --once")
+def top(
+    once: Annotated[bool, typer.Option("--once", help="Print once, even in a terminal.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what running jobs and trials use now, and which are idle.
+
+    A figure after a slash is what the job asked for or holds, or what the node has.
+    """
+    with connect() as client:
+        use = client.use()
+        if as_json:
+            print_json(use)
+        elif stdout.is_terminal and not once:
+            _follow(client, use)
+        else:
+            if not use.jobs:
+                say(_NOTHING)
+            for index, (headers, rows) in enumerate(_tables(use)):
+                if index:
+                    say()
+                print_table(headers, rows)
+
+
+def _follow(client: "trimtab.Client", use: "Use") -> None:
+    from rich.live import Live
+
+    hint = Text("Ctrl-C to leave", "dim")
+    try:
+        with Live(_screen(use, hint), console=stdout, auto_refresh=False) as live:
+            while True:
+                time.sleep(_REFRESH_SECONDS)
+                try:
+                    use, footer = client.use(), hint
+                except UnavailableError as error:
+                    footer = Text(visible(f"Out of date: {error}"), "red")
+                live.update(_screen(use, footer), refresh=True)
+    except KeyboardInterrupt:
+        return
+
+
+def _screen(use: "Use", footer: Text) -> Group:
+    shown: list[RenderableType] = [] if use.jobs else [Text(_NOTHING), Text()]
+    for headers, rows in _tables(use):
+        shown += [make_table(headers, rows), Text()]
+    return Group(*shown, footer)
+
+
+def _tables(use: "Use") -> list[_Table]:
+    """Busiest first, and without the columns that nothing fills."""
+    jobs = sorted(use.jobs, key=lambda job: (-(job.gpus_busy or 0), -round(job.cpu_cores or 0, 1)))
+    tables = []
+    for headers, rows in (
+        (_JOB_COLUMNS, [_job_cells(job) for job in jobs]),
+        (_NODE_COLUMNS, [_node_cells(node) for node in use.nodes]),
+    ):
+        if kept := [i for i in range(len(headers)) if any(row[i] != "-" for row in rows)]:
+            tables.append(([headers[i] for i in kept], [[row[i] for i in kept] for row in rows]))
+    return tables
+
+
+def _job_cells(job: "JobUse") -> list[str | Text]:
+    asked, state = job.requested, Text("running", "cyan")
+    if job.silent:
+        state = Text("silent", "red")
+    elif job.idle:
+        state = Text(f"idle {format_seconds(round(job.idle_seconds))}", "yellow")
+    age = (datetime.now(UTC) - job.started_at).total_seconds() if job.started_at else 0
+    return [
+        job.name,
+        state,
+        format_seconds(max(0, round(age))),
+        _number(job.cpu_cores, asked.cpu_cores if asked else 0),
+        _size(job.memory_bytes, asked.memory_bytes if asked else 0),
+        _number(job.gpus_busy, job.gpus or (asked.gpus if asked else 0)),
+        _size(job.gpu_memory_bytes),
+        "-" if job.step_seconds is None else format_seconds(job.step_seconds),
+        "-" if job.steps_per_second is None else f"{job.steps_per_second:,.2f}",
+    ]
+
+
+def _node_cells(node: "NodeUse") -> list[str | Text]:
+    has = node.capacity
+    gpus = max(has.gpus if has else 0, round(node.gpus))
+    return [
+        node.name,
+        str(len(node.jobs)),
+        _number(node.cpu_cores, has.cpu_cores if has else 0),
+        _size(node.memory_bytes, has.memory_bytes if has else 0),
+        _number(node.gpus_busy if gpus else None, gpus),
+        _size(node.gpu_memory_bytes if node.gpus else None),
+    ]
+
+
+def _number(used: float | None, whole: float) -> str:
+    return ("-" if used is None else f"{used:.2f}") + (f" / {round(whole, 2):g}" if whole else "")
+
+
+def _size(used: int | None, whole: int = 0) -> str:
+    of = f" / {format_bytes(whole)}" if whole else ""
+    return ("-" if used is None else format_bytes(used)) + of

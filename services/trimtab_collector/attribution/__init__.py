@@ -1,0 +1,1 @@
+"""Who runs where: what schedulers say of containers, tasks, experiments and nodes."""

@@ -1,0 +1,71 @@
+"""Stored claims. Of a claim and an ending, the later wins, in whichever order they arrive."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from trimtab_collector.attribution.mappings import Change, Claim, Gauge, Link
+from trimtab_collector.ordering import microseconds
+from trimtab_runtime.store import Document, Index, Store
+
+
+class Claims:
+    def __init__(self, store: Store, event_retention: timedelta) -> None:
+        self._claims = store.collection(
+            "claims", indexes=[Index([("scopes", 1)]), Index([("at", 1)])]
+        )
+        # An ending is remembered for as long as an earlier event could still come.
+        self._endings = store.collection(
+            "claim_endings",
+            indexes=[Index([("saved_at", 1)], expire_seconds=2 * event_retention.total_seconds())],
+        )
+
+    async def apply(self, change: Change, time: datetime | None = None) -> None:
+        """Without a `time` the change is the latest, whatever the clocks of earlier ones said."""
+        at = microseconds(time) if time else await self._later_than_all(change)
+        # What replaces a set must not end the claims that it makes itself.
+        await self._end(change.ends, at - 1 if change.claims else at)
+        await self._make(change.claims, at)
+
+    async def links(self) -> list[Link]:
+        """Oldest first."""
+        stored = await self._claims.find({}, fields={"gauge": 1, "values": 1}, sort=[("at", 1)])
+        return [Link(Gauge(each["gauge"]), tuple(each["values"])) for each in stored]
+
+    async def _later_than_all(self, change: Change) -> int:
+        claims = await self._claims.find(
+            {"scopes": {"$in": [*change.ends, *(claim.scopes[0] for claim in change.claims)]}}
+        )
+        known = [each["at"] + 1 for each in (*claims, *await self._endings_of(change.claims))]
+        return max([microseconds(datetime.now(UTC)), *known])
+
+    async def _end(self, scopes: Sequence[str], at: int) -> None:
+        if not scopes:
+            return
+        ended = {"$max": {"at": at}, "$set": {"saved_at": datetime.now(UTC)}}
+        await asyncio.gather(
+            *(self._endings.update({"_id": scope}, ended, upsert=True) for scope in scopes)
+        )
+        await self._claims.delete({"scopes": {"$in": list(scopes)}, "at": {"$lte": at}})
+
+    async def _make(self, claims: Sequence[Claim], at: int) -> None:
+        def store(claim: Claim) -> Document:
+            gauge, values = claim.link
+            return {
+                "$set": {"gauge": gauge.value, "values": values, "scopes": claim.scopes, "at": at}
+            }
+
+        await asyncio.gather(
+            *(
+                self._claims.update({"_id": c.scopes[0], "at": {"$lt": at}}, store(c), upsert=True)
+                for c in claims
+            )
+        )
+        # Checked after the write, so that an ending that is handled meanwhile misses nothing.
+        for ending in await self._endings_of(claims):
+            if ending["at"] >= at:
+                await self._claims.delete({"scopes": ending["_id"], "at": {"$lte": ending["at"]}})
+
+    async def _endings_of(self, claims: Sequence[Claim]) -> list[Document]:
+        scopes = list({scope for claim in claims for scope in claim.scopes})
+        return await self._endings.find({"_id": {"$in": scopes}}) if scopes else []

@@ -1,0 +1,73 @@
+"""What is running, in one shape for runs and trials, and the mappings that follow from it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from trimtab_collector.attribution.mappings import Gauge, Link
+from trimtab_protos.trimtab.collector.v1 import Capacity, GpuUse, Resources
+
+
+@dataclass(frozen=True)
+class Pace:
+    """A rank's latest steps."""
+
+    steps: int
+    step_seconds: float
+    steps_per_second: float
+    stepped_at: datetime
+
+
+@dataclass(frozen=True)
+class Part:
+    """A member of a run, or a container of a trial."""
+
+    # Shared by a pod and the processes in it.
+    container_id: str
+    node: str
+    seen_at: datetime
+    # When it last made a step or used what it holds; else when it began.
+    busy_at: datetime
+    # False if another part measures its CPU and memory, as a launcher does a rank's.
+    is_owner: bool = True
+    runtime_ids: Sequence[str] = ()
+    capacity: Capacity | None = None
+    requested: Resources = field(default_factory=Resources)
+    cpu_cores: float | None = None
+    memory_bytes: int | None = None
+    gpus: Sequence[GpuUse] = ()
+    rank: int | None = None
+    pace: Pace | None = None
+
+
+@dataclass(frozen=True)
+class Tenant:
+    name: str
+    started_at: datetime
+    parts: Sequence[Part]
+    # Of a run.
+    run_id: str = ""
+    attempt: int = 1
+    labels: Sequence[str] = ()
+    # Of a trial.
+    experiment: str = ""
+    number: int = 0
+
+
+def links_of(tenant: Tenant) -> Iterator[Link]:
+    """A job that is no trial counts as an experiment of its own, so that labels can reach it."""
+    task = tenant.run_id or tenant.name
+    allocation = f"{task}.{tenant.attempt}"
+    experiment = tenant.experiment or tenant.name
+    actor = f"Trial {tenant.number} (Experiment {experiment})" if tenant.experiment else tenant.name
+    yield Link(Gauge.ALLOCATION_TASK, (allocation, task, actor, experiment))
+    yield Link(Gauge.JOB_EXPERIMENT, (experiment, experiment))
+    for label in tenant.labels:
+        yield Link(Gauge.EXPERIMENT_LABEL, (experiment, label))
+    for part in tenant.parts:
+        if part.is_owner:
+            yield Link(Gauge.CONTAINER_ALLOCATION, (part.container_id, allocation))
+            for runtime_id in part.runtime_ids:
+                yield Link(Gauge.CONTAINER_RUNTIME, (runtime_id, part.container_id))
+        for gpu in part.gpus:
+            yield Link(Gauge.GPU_CONTAINER, (gpu.uuid, part.container_id))

@@ -1,0 +1,48 @@
+"""Turns what a runner says of a trial's containers into the data of trial.usage."""
+
+import asyncio
+import time
+
+from trimtab._shared.gpus import read_gpus
+from trimtab_optimizer.engine.runner import ContainerUse
+from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialGpu
+
+# Most short trials are over before the first event, and publish none.
+FIRST_SECONDS = 2.0
+EVERY_SECONDS = 10.0
+
+
+class UsageLog:
+    def __init__(self) -> None:
+        # For each container: when it was read, and the reading.
+        self._latest: dict[str, tuple[float, ContainerUse]] = {}
+        self._reported: dict[str, tuple[float, ContainerUse]] = {}
+
+    def add(self, use: ContainerUse) -> None:
+        self._latest[use.name] = reading = time.monotonic(), use
+        before = self._reported.get(use.name)
+        if before is None or _has_restarted(before[1], use):
+            self._reported[use.name] = reading
+
+    def clear(self) -> None:
+        self._latest, self._reported = {}, {}
+
+    async def containers(self) -> list[TrialContainer]:
+        """With their CPU use since the last call."""
+        before, latest = self._reported, dict(self._latest)
+        self._reported = dict(latest)
+        containers = []
+        for name, (now, use) in latest.items():
+            then, earlier = before[name]
+            container = TrialContainer(name, use.host, use.runtime_id, None, use.memory_bytes)
+            if use.cpu_seconds is not None and earlier.cpu_seconds is not None and now > then:
+                container.cpu_cores = (use.cpu_seconds - earlier.cpu_seconds) / (now - then)
+            if use.pids:
+                gpus = await asyncio.to_thread(read_gpus, use.pids)
+                container.gpus = [TrialGpu(*gpu) for gpu in gpus]
+            containers.append(container)
+        return containers
+
+
+def _has_restarted(earlier: ContainerUse, use: ContainerUse) -> bool:
+    return earlier.cpu_seconds is None or (use.cpu_seconds or 0) < earlier.cpu_seconds
