@@ -5,7 +5,8 @@ suspicions, `replay` prices them, and `verdict` keeps those that cost enough.
 """
 
 from trimtab_collector.analysis.batches import trace_from_batches
+from trimtab_collector.analysis.files import read_trace
 from trimtab_collector.analysis.trace import Trace
 from trimtab_collector.analysis.verdict import Analysis, analyse
 
-__all__ = ["Analysis", "Trace", "analyse", "trace_from_batches"]
+__all__ = ["Analysis", "Trace", "analyse", "read_trace", "trace_from_batches"]

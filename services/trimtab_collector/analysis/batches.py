@@ -8,7 +8,7 @@ import numpy as np
 from trimtab._shared import switches
 from trimtab._shared.messages import NativeMessage
 from trimtab_collector.analysis import arrays
-from trimtab_collector.analysis.spans import STEP, Label, Spans, lay_out
+from trimtab_collector.analysis.spans import CHECKPOINT, STEP, Label, Spans, lay_out
 from trimtab_collector.analysis.trace import Trace
 
 _SECOND_NS = 1e9
@@ -54,7 +54,7 @@ def trace_from_batches(
     batches: Iterable[NativeMessage], *, first_step: int | None = None, last_step: int | None = None
 ) -> Trace:
     """The traced steps in one attempt's `MemberBatch` messages. Both limits are included."""
-    labels = {Label(STEP): 0, Label("save_checkpoint"): 1}
+    labels = {Label(STEP): 0, Label(CHECKPOINT): 1}
     traced, always = _Columns(), _Columns()
     samples: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for member in batches:

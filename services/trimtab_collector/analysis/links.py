@@ -14,6 +14,8 @@ from trimtab_collector.analysis.words import seconds
 
 # With nothing to compare with, communication is a finding from a third of the step up.
 _DOMINANT = 1.5
+# A pipeline spreads its collectives over many micro-batches, so there less is already too much.
+_DOMINANT_IN_PIPELINE = 1.22
 # Routes of one name may carry different amounts, and cross different switches.
 _SLOW_ROUTE = 2.5
 _ROUTES_SHOWN = 3
@@ -87,6 +89,7 @@ def _all_transfers(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     exchanges = trace.exchanges
     by_name = arrays.sums(exchanges.name, exchanges.transfer)
     most = int(by_name.argmax())
+    dominant = _DOMINANT_IN_PIPELINE if trace.stages.any() else _DOMINANT
     against = "" if usual is None else f", against {seconds(fair)} when the job was healthy"
     yield Suspicion(
         "communication",
@@ -106,5 +109,5 @@ def _all_transfers(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         if usual is None
         else "Test the network between the job's hosts: look for a port that has errors or a "
         "lower speed, and for other traffic.",
-        notable=_DOMINANT if usual is None else 1.13,
+        notable=dominant if usual is None else 1.13,
     )

@@ -88,7 +88,7 @@ def _among_peers(compute: Floats, usual: Floats | None) -> tuple[Mask, Floats]:
     lead = lead_over(is_sound)
     excess = np.median(lead, axis=1, keepdims=True)
     varying = ~is_sound if count == 2 and not is_sound.all() else np.ones(count, np.bool_)
-    deviations = np.abs((lead - excess) / (1 + excess))[varying]
+    deviations = np.abs(arrays.ratio(1 + lead, 1 + excess) - 1)[varying]
     noise = np.quantile(deviations, 0.75) / _THREE_QUARTERS_WITHIN
     # The more ranks there are, the further out the unluckiest of them is.
     chance = (math.sqrt(2 * math.log(count)) + 2) * 1.25 * noise / math.sqrt(steps)
@@ -300,7 +300,7 @@ def _paused_passes(trace: Trace, stage: Ints, mended: Floats | float) -> Suspici
     typical = arrays.low_medians(like, times)[like]
     is_long = times > 1.3 * typical
     extra = np.maximum(times - typical, 0)
-    if not 0 < is_long.mean() < 0.12 or extra[is_long].sum() < extra.sum() / 2:
+    if not 0 < is_long.sum() < 0.12 * len(rows) or extra[is_long].sum() < extra.sum() / 2:
         return None
     factors = np.ones(len(trace.seconds))
     factors[rows[is_long]] = (typical / times)[is_long]
@@ -312,7 +312,8 @@ def paused(trace: Trace, factors: Floats, where: str) -> Suspicion:
     is_pause = lost > lost.max() / 20
     by_rank = arrays.sums(trace.lane // len(trace.steps), lost * is_pause, len(trace.ranks))
     is_chosen = by_rank > by_rank.max() / 10
-    ranks = trace.ranks[is_chosen].tolist() if is_chosen.mean() <= 0.5 else []
+    recur = is_chosen.mean() <= 0.5 and is_pause.sum() >= 3 * is_chosen.sum()
+    ranks = trace.ranks[is_chosen].tolist() if recur else []
     whom = format_ranks(ranks) if ranks else "one rank after another"
     return Suspicion(
         "host_contention",

@@ -1,5 +1,6 @@
 """Lays nested and overlapping spans out as a trace, using no clock but each rank's own."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -10,18 +11,21 @@ from trimtab_collector.analysis import arrays
 from trimtab_collector.analysis.arrays import Floats, Ints, Mask
 from trimtab_collector.analysis.trace import COMPUTE, Exchanges, Kind, Trace
 
-STEP = "step"
+STEP, LOADER, CHECKPOINT = "step", "dataloader", "save_checkpoint"
+# Where spans overlap, the later one here has the time.
 _KINDS = {
     "forward": Kind.FORWARD,
     "backward": Kind.BACKWARD,
-    "dataloader": Kind.LOADER,
-    "save_checkpoint": Kind.CHECKPOINT,
+    LOADER: Kind.LOADER,
+    CHECKPOINT: Kind.CHECKPOINT,
+    "kernel": Kind.OTHER,
 }
-_STEP, _COLLECTIVE = -1, -2
+_STEP, _COLLECTIVE, _UNKNOWN = -1, -2, -3
 # Their spans do not say who the peer is.
-_POINT_TO_POINT = ("send", "recv", "isend", "irecv")
+_POINT_TO_POINT = re.compile("send|recv|receive", re.IGNORECASE)
 # Ranks whose steps take the same time to within this share are waiting for each other.
 _LOCKSTEP = 0.04
+_SHORTEST_STEP = 1e-7
 
 
 class Label(NamedTuple):
@@ -46,6 +50,8 @@ class Spans:
     thread: Ints
     # By rank: times, and the running total of its training thread's wait for a core.
     run_queue: Mapping[int, tuple[Floats, Floats]] = field(default_factory=dict)
+    # By rank, where a pipeline's layout is known.
+    stages: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def end(self) -> Floats:
@@ -54,11 +60,7 @@ class Spans:
     @property
     def kind(self) -> Ints:
         kinds = [
-            _COLLECTIVE
-            if is_collective
-            else _STEP
-            if name == STEP
-            else _KINDS.get(name, Kind.OTHER)
+            _COLLECTIVE if is_collective else _STEP if name == STEP else _KINDS.get(name, _UNKNOWN)
             for name, is_collective, *_ in self.labels
         ]
         return np.array(kinds, np.int64)[self.label]
@@ -70,22 +72,21 @@ class Spans:
 
 def lay_out(spans: Spans) -> Trace:
     """A step runs from the end of the one before, so that it holds the wait for its batch."""
-    ranks, steps = _whole_steps(spans)
+    marks = spans.only(spans.kind == _STEP)
+    ranks, steps = whole_steps(marks.rank, marks.step)
     if not len(steps):
         return Trace()
     trace, is_ordinary = _lay_out(spans, ranks, steps)
     return trace if is_ordinary.all() else _lay_out(spans, ranks, steps[is_ordinary])[0]
 
 
-def _whole_steps(spans: Spans) -> tuple[Ints, Ints]:
-    marks = spans.only(spans.kind == _STEP)
-    once = np.unique(arrays.group_ids(marks.rank, marks.step), return_index=True)[1]
-    ranks, counts = np.unique(marks.rank[once], return_counts=True)
+def whole_steps(rank: Ints, step: Ints) -> tuple[Ints, Ints]:
+    """The ranks to go by, and the steps that every one of them has."""
+    once = np.unique(arrays.group_ids(rank, step), return_index=True)[1]
+    ranks, counts = np.unique(rank[once], return_counts=True)
     # A rank that was hardly traced would leave the others with no step in common.
-    ranks = ranks[2 * counts >= counts.max(initial=0)]
-    steps, counts = np.unique(
-        marks.step[once][np.isin(marks.rank[once], ranks)], return_counts=True
-    )
+    ranks = ranks[2 * counts >= (np.median(counts) if len(counts) else 0)]
+    steps, counts = np.unique(step[once][np.isin(rank[once], ranks)], return_counts=True)
     return ranks, steps[counts == len(ranks)]
 
 
@@ -108,14 +109,14 @@ def _lay_out(everything: Spans, ranks: Ints, steps: Ints) -> tuple[Trace, Mask]:
     opens = arrays.largest(lane, earlier.end, size)
     follows = np.isfinite(opens) & (opens <= closes)
 
-    spans, lane = lanes_of(everything.only(everything.kind != _STEP), steps)
+    spans, lane = lanes_of(everything.only(~np.isin(everything.kind, (_STEP, _UNKNOWN))), steps)
     # What another thread loads or saves holds nothing up.
     is_aside = np.isin(spans.kind, (Kind.LOADER, Kind.CHECKPOINT)) & (spans.thread != threads[lane])
     spans, lane = spans.only(~is_aside), lane[~is_aside]
     opens = np.where(follows, opens, np.minimum(begins, arrays.smallest(lane, spans.start, size)))
 
     # The lanes go end to end on one axis, a second apart, so that one search serves them all.
-    lengths = closes - opens
+    lengths = np.maximum(closes - opens, _SHORTEST_STEP)
     edges = np.cumsum(lengths + 1) - lengths - 1
     start, end = (
         edges[lane] + np.clip(times - opens[lane], 0, lengths[lane])
@@ -128,11 +129,11 @@ def _lay_out(everything: Spans, ranks: Ints, steps: Ints) -> tuple[Trace, Mask]:
         trace,
         ranks=ranks,
         steps=steps,
-        stages=np.zeros(len(ranks), np.int64),
+        stages=np.array([everything.stages.get(rank, 0) for rank in ranks.tolist()]),
         run_queue=_run_queue(everything, ranks, opens.reshape(shape), closes.reshape(shape)),
     )
     is_before = times < (edges + begins - opens)[trace.lane]
-    is_ordinary = _ordinary_steps(trace, is_before, follows.reshape(shape).all(axis=0))
+    is_ordinary = _ordinary_steps(trace, is_before, follows.reshape(shape).min(axis=0))
     return trace if len(trace.exchanges.lane) else _with_hidden_waits(trace, is_before), is_ordinary
 
 
@@ -180,7 +181,7 @@ def _exchanges(calls: Spans, lane: Ints, lanes: int) -> Exchanges:
     name = np.array([index[label.name] for label in calls.labels], np.int64)[calls.label]
     route = arrays.group_ids(calls.label)
     turn = arrays.ordinals(route * lanes + lane)
-    is_lone = np.array([each in _POINT_TO_POINT for each in names], np.bool_)[name]
+    is_lone = np.array([bool(_POINT_TO_POINT.search(each)) for each in names], np.bool_)[name]
     meeting = arrays.group_ids(route, calls.step, turn, np.where(is_lone, lane, -1))
     alike = np.where(is_lone, meeting.max(initial=0) + 1 + route, meeting)
     transfer = arrays.smallest(alike, calls.duration)[alike]
@@ -195,7 +196,7 @@ def _awaited(calls: Spans, work: Spans) -> Floats:
     passes = work.only(np.isin(work.kind, (Kind.FORWARD, Kind.BACKWARD)))
     enclosing_end = np.maximum(arrays.latest_end(posts, passes.start, passes.end), ends)
     overlaps = np.array([label.overlaps for label in calls.labels], np.bool_)[calls.label]
-    overlaps |= (arrays.sums(calls.label, (last_post > posts) * 1.0) > 0)[calls.label]
+    overlaps |= np.isin(calls.label, calls.label[last_post > posts])
     last_of_pass = posts[np.maximum(np.searchsorted(posts, enclosing_end) - 1, 0)]
     awaited = np.where(overlaps, np.maximum(last_post, last_of_pass), posts)
     # Work that starts while a collective is under way hides it.
@@ -214,7 +215,8 @@ def _run_queue(spans: Spans, ranks: Ints, opens: Floats, closes: Floats) -> Floa
             if (watched := np.sum(window[1] - window[0])) > 0:
                 before, after = np.interp(window, times, totals)
                 waits[index] = np.sum(after - before) / watched
-    return np.clip(waits, 0, 1) * np.mean(closes - opens, axis=1)
+    per_step: Floats = np.clip(waits, 0, 1) * np.mean(closes - opens, axis=1)
+    return per_step
 
 
 def _with_hidden_waits(trace: Trace, is_before: Mask) -> Trace:
@@ -226,7 +228,7 @@ def _with_hidden_waits(trace: Trace, is_before: Mask) -> Trace:
     if np.ptp(periods) > _LOCKSTEP * periods.mean():
         return trace
     places = [trace.is_of(Kind.OTHER), trace.is_of(Kind.OTHER, Kind.BACKWARD)]
-    totals = [trace.total(*Kind, scaled=1.0 * (place & ~is_before)) for place in places]
+    totals = [trace.total(*Kind, scaled=place & ~is_before) for place in places]
     choice = int(np.argmax([np.ptp(np.median(total, axis=1)) for total in totals]))
     unmarked = totals[choice]
     kept = arrays.ratio(unmarked.min(axis=0), unmarked).ravel()[trace.lane]
@@ -245,10 +247,10 @@ def _with_hidden_waits(trace: Trace, is_before: Mask) -> Trace:
 def _ordinary_steps(trace: Trace, is_before: Mask, follows: Mask) -> Mask:
     """Not those after an evaluation, nor a rare long one, nor one whose start was not traced."""
     count = len(trace.steps)
-    between = trace.total(*COMPUTE, scaled=1.0 * is_before).max(axis=0)
+    between = trace.total(*COMPUTE, scaled=is_before).max(axis=0)
     compute = trace.total(*COMPUTE).max(axis=0)
     typical = np.median(compute)
-    is_odd = between > np.median(between) + typical / 2
+    is_odd: Mask = between > np.median(between) + typical / 2
     is_long = ~is_odd & (compute > 2 * typical)
     if is_long.sum() <= max(1, count // 10):
         is_odd |= is_long

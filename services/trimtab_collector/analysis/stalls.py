@@ -27,7 +27,7 @@ def suspect_stalls(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
 
 
 def _most_of(excess: Floats) -> Mask:
-    return excess >= excess.max() / 3
+    return excess >= float(excess.max()) / 3
 
 
 def _typical(times: Floats) -> Floats:

@@ -86,7 +86,7 @@ class Trace:
         wanted[list(kinds)] = True
         return wanted[self.kind]
 
-    def total(self, *kinds: Kind, scaled: Floats | float = 1.0) -> Floats:
+    def total(self, *kinds: Kind, scaled: Floats | Mask | float = 1.0) -> Floats:
         """Seconds by rank and step, with each entry multiplied by `scaled`."""
         seconds = self.seconds * scaled * self.is_of(*kinds)
         return sums(self.lane, seconds, len(self.ranks) * len(self.steps)).reshape(self.shape)

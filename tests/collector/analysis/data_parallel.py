@@ -75,6 +75,15 @@ class Job:
             members.append(member)
         return members
 
+    def spans(self):
+        """As name, rank, step, and start and duration in nanoseconds."""
+        return [
+            (name, rank, step, int(start * 1e6), int((end - start) * 1e6))
+            for name, step, starts, ends in self._run()[0]
+            for rank, (start, end) in enumerate(zip(starts, ends, strict=True))
+            if end > start and name in self.marked
+        ]
+
     def step_time(self):
         ends = [ends.max() for name, _, _, ends in self._run()[0] if name == "step"]
         return (ends[-1] - ends[0]) / (len(ends) - 1)

@@ -47,7 +47,9 @@ def test_a_fault_gives_one_finding_with_its_ranks_and_cost(fault, knows_usual):
             healthy = replace(shape, seed=seed)
             job = replace(healthy, **change)
             found = look_at(job, healthy if knows_usual else None)
-            cost = pytest.approx(job.step_time() / healthy.step_time(), rel=0.25 if job.uneven else 0.12)
+            cost = pytest.approx(
+                job.step_time() / healthy.step_time(), rel=0.25 if job.uneven else 0.12
+            )
             if job.step_time() < 1.15 * healthy.step_time() and not found.findings:
                 continue
             if verdict(found) != [(cause, ranks)] or found.findings[0].slowdown != cost:
