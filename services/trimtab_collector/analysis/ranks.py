@@ -246,7 +246,8 @@ def _uneven_steps(
     peers = int(np.bincount(stage).max())
     spreads = arrays.ratio(compute, even).std(axis=0) * math.sqrt(peers / max(1, peers - 1))
     spread = float(np.median(spreads))
-    if len(trace.micro_batch):
+    has_micro_batches = len(trace.micro_batch) and len(forward)
+    if has_micro_batches:
         # In a pipeline, one long micro-batch holds up the stages around it.
         like = trace.lane * len(Kind) + trace.kind
         times = trace.seconds * mended
@@ -255,7 +256,7 @@ def _uneven_steps(
         if correlation < _CORRELATED and (pauses := _paused_passes(trace, stage, mended)):
             yield pauses
             return
-        spread = max(spread, float(forward.std()) if len(forward) else 0)
+        spread = max(spread, float(forward.std()))
     slowest, mean = compute.max(axis=0), compute.mean(axis=0)
     # A rank that stands far out among many adds little to the spread.
     stands_out = np.median(arrays.ratio(compute, even).max(axis=0)) - 1 > 5 * spread + _LEAST_SPREAD
@@ -272,7 +273,7 @@ def _uneven_steps(
         f"The slowest rank changes: {len(np.unique(last))} ranks took that place in "
         f"{len(last)} steps.",
     ] * int(peers > 1)
-    if len(trace.micro_batch):
+    if has_micro_batches:
         evidence.append(f"Forward time varies by {forward.std():.0%} between micro-batches.")
     if correlation >= _CORRELATED:
         evidence.append(
