@@ -17,6 +17,7 @@ from trimtab_cli.commands import (
     jobs,
     load,
     parse,
+    report,
     run,
     services,
     top,
@@ -43,6 +44,7 @@ for module in (
     experiments,
     load,
     parse,
+    report,
     events,
     delete,
 ):

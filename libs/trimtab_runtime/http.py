@@ -32,6 +32,11 @@ _STATUS_FOR: dict[type[errors.TrimtabError], HTTPStatus] = {
 }
 
 
+def status_for(error: errors.TrimtabError) -> HTTPStatus:
+    statuses = (status for kind, status in _STATUS_FOR.items() if isinstance(error, kind))
+    return next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
 class HttpServer:
     """`checks` gives each dependency's health. The bus's is shown, but calls go on without it."""
 
@@ -55,8 +60,7 @@ class HttpServer:
                     self._tokens.check(request.headers.get("Authorization"), access)
                     return await handler(request)
             except errors.TrimtabError as error:
-                status = _STATUS_FOR.get(type(error), HTTPStatus.INTERNAL_SERVER_ERROR)
-                return web.Response(status=status, text=f"{error}\n")
+                return web.Response(status=status_for(error), text=f"{error}\n")
 
         self._app.router.add_route(method, path, guarded)
 

@@ -21,6 +21,9 @@ class ConsoleSettings(ProcessSettings):
         description="Further host names that browsers may use, separated by commas. Loopback, "
         "the listen address and the host of the console's URL are always allowed.",
     )
+    console_patience_seconds: float = Field(
+        5, gt=0, description="How long a page waits for a service before it shows without it."
+    )
 
     @field_validator("console_url")
     @classmethod

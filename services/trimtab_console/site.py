@@ -1,25 +1,210 @@
-"""Takes a request past the guard to its page or action."""
+"""Takes a request past the guard to its page, action or file."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import TypeVar
 
 from aiohttp import web
 
+from trimtab.errors import (
+    InvalidInputError,
+    NotFoundError,
+    TrimtabError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from trimtab_console import actions, downloads, feed
+from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.forms import FieldError
 from trimtab_console.guard import HEADERS, Guard
+from trimtab_console.pages import experiments, jobs, overview
+from trimtab_console.render import STATIC, Page, Query, render
 from trimtab_console.settings import ConsoleSettings
-from trimtab_runtime.tokens import Tokens
+from trimtab_console.wording import sentence
+from trimtab_runtime.http import status_for
+from trimtab_runtime.telemetry import Timer
+from trimtab_runtime.tokens import Access, Tokens
+
+_Response = TypeVar("_Response", bound=web.StreamResponse)
+_timer = Timer("console", "Pages of the console")
+
+
+async def _new(inquiry: Inquiry, query: Query) -> Page:
+    kind = "benchmark" if query.get("from") == "benchmark" else "experiment"
+    return Page("new", f"New {kind}", f"{kind}s")
+
+
+_PAGES: dict[str, Callable[[Inquiry, Query], Awaitable[Page]]] = {
+    "/": overview.overview,
+    "/nodes": overview.nodes,
+    "/jobs": jobs.jobs,
+    "/job": jobs.job,
+    "/experiments": partial(experiments.listing, "experiment"),
+    "/benchmarks": partial(experiments.listing, "benchmark"),
+    "/experiment": experiments.experiment,
+    "/benchmark": experiments.experiment,
+    "/trial": experiments.trial,
+    "/new": _new,
+    "/events": feed.events,
+}
+_DOWNLOADS: dict[str, Callable[[Backend, Query, Path], Awaitable[Path]]] = {
+    "/download/trace": downloads.trace,
+    "/download/capture": downloads.capture,
+    "/download/log": downloads.log,
+    "/download/trials": downloads.trials,
+    "/download/report": downloads.report,
+}
+_ACTIONS: dict[str, Callable[[Backend, Query], Awaitable[str]]] = {
+    "/switch": actions.switch,
+    "/tune": actions.tune,
+    "/apply": actions.apply,
+    "/pause": actions.pause,
+    "/resume": actions.resume,
+    "/stop": actions.stop,
+    "/delete": actions.delete,
+}
+_ASSET_TYPES = {"console.css": "text/css", "console.js": "text/javascript"}
+_PIECE_BYTES = 2**18
 
 
 class Site:
     def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
         self._guard = Guard(settings, tokens)
+        self._backend = Backend(token=tokens.of(Access.ADMIN))
+        self._patience_seconds = settings.console_patience_seconds
+        self._assets = {name: (STATIC / name).read_bytes() for name in _ASSET_TYPES}
+        # In the assets' addresses, so that a browser may keep them until an upgrade.
+        self._version = hashlib.sha256(b"".join(self._assets.values())).hexdigest()[:12]
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
-        self._guard.check_source(request)
-        if request.path == "/sign-in":
-            response = web.Response(status=303, headers=HEADERS)
-            key = self._guard.sign_in(response, code=request.query.get("code", ""))
-            response.headers["Location"] = f"/#key={key}"
-            return response
-        self._guard.check_user(request)
-        return web.Response(text="Signed in.\n", headers=HEADERS)
+        signed_in = False
+        try:
+            self._guard.check_source(request)
+            if (name := request.path.removeprefix("/static/")) in self._assets:
+                return self._asset(name)
+            if request.path == "/sign-in":
+                return await self._sign_in(request)
+            self._guard.check_user(request)
+            signed_in = True
+            if request.method == "POST":
+                return await self._act(request)
+            if request.method not in ("GET", "HEAD"):
+                raise web.HTTPMethodNotAllowed(request.method, ("GET", "HEAD", "POST"))
+            return await self._show(request)
+        except TrimtabError as error:
+            return self._refuse(request, error, signed_in)
 
     async def close(self) -> None:
-        pass
+        await self._backend.close()
+
+    async def _show(self, request: web.Request) -> web.StreamResponse:
+        path = request.path
+        if path in _DOWNLOADS:
+            return await self._download(request)
+        if path == "/events/stream":
+            await feed.stream(self._backend, request, response := _response(web.StreamResponse()))
+            return response
+        if path not in _PAGES:
+            raise NotFoundError("the console has no page at this address")
+        with _timer.time(path):
+            inquiry = Inquiry(self._backend, self._patience_seconds)
+            page = await _PAGES[path](inquiry, request.query)
+            return self._html(request, page, gaps=inquiry.gaps)
+
+    async def _act(self, request: web.Request) -> web.Response:
+        if request.path == "/sign-out":
+            self._guard.sign_out(response := _response(web.json_response({"next": "/"})))
+            return response
+        if request.path not in _ACTIONS:
+            raise NotFoundError("the console has no action at this address")
+        following = await _ACTIONS[request.path](self._backend, await _form(request))
+        return _response(web.json_response({"next": following}))
+
+    async def _sign_in(self, request: web.Request) -> web.Response:
+        """The key travels in the fragment, which a browser keeps to itself."""
+        if request.method == "POST":
+            response = _response(web.json_response())
+            key = self._guard.sign_in(response, token=(await _form(request)).get("token", ""))
+            response.text = json.dumps({"key": key})
+        elif code := request.query.get("code"):
+            response = _response(web.Response(status=HTTPStatus.SEE_OTHER))
+            response.headers["Location"] = f"/#key={self._guard.sign_in(response, code=code)}"
+        else:
+            return self._sign_in_page(request, "", HTTPStatus.OK)
+        return response
+
+    async def _download(self, request: web.Request) -> web.StreamResponse:
+        with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
+            file = await _DOWNLOADS[request.path](self._backend, request.query, Path(folder))
+            response = _response(web.StreamResponse())
+            response.content_type = "application/octet-stream"
+            response.content_length = file.stat().st_size
+            response.headers["Content-Disposition"] = f'attachment; filename="{file.name}"'
+            with file.open("rb") as opened, suppress(ConnectionError):
+                await response.prepare(request)
+                while request.method == "GET" and (piece := opened.read(_PIECE_BYTES)):
+                    await response.write(piece)
+            return response
+
+    def _asset(self, name: str) -> web.Response:
+        headers = {**HEADERS, "Cache-Control": "max-age=31536000, immutable"}
+        return web.Response(
+            body=self._assets[name],
+            content_type=_ASSET_TYPES[name],
+            charset="utf-8",
+            headers=headers,
+        )
+
+    def _refuse(self, request: web.Request, error: TrimtabError, signed_in: bool) -> web.Response:
+        status = status_for(error)
+        if request.method == "POST":
+            where = vars(error) if isinstance(error, FieldError) else {}
+            where = {"field": "token"} if request.path == "/sign-in" else where
+            return _response(
+                web.json_response({"error": sentence(str(error)), **where}, status=status)
+            )
+        if isinstance(error, UnauthenticatedError) and not signed_in:
+            return self._sign_in_page(request, str(error) * (request.path == "/sign-in"), status)
+        if not signed_in:
+            return _response(web.Response(status=status, text=f"{error}\n"))
+        title = "Not found" if isinstance(error, NotFoundError) else "This cannot be shown"
+        if is_passing := isinstance(error, UnavailableError):
+            title = "A service is not answering"
+        page = Page("problem", title, live=is_passing, content={"problem": str(error)})
+        return self._html(request, page, status)
+
+    def _sign_in_page(self, request: web.Request, problem: str, status: int) -> web.Response:
+        page = Page("sign_in", "Sign in", content={"problem": problem})
+        return self._html(request, page, status, signed_in=False)
+
+    def _html(
+        self, request: web.Request, page: Page, status: int = HTTPStatus.OK, **context: object
+    ) -> web.Response:
+        html = render(
+            page, path=request.path, query=dict(request.query), version=self._version, **context
+        )
+        body = html.encode(errors="replace")
+        return _response(
+            web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
+        )
+
+
+def _response(response: _Response) -> _Response:
+    response.headers.update({**HEADERS, "Cache-Control": "no-store"})
+    return response
+
+
+async def _form(request: web.Request) -> dict[str, str]:
+    try:
+        posted = await request.post()
+    except (ValueError, LookupError) as error:
+        raise InvalidInputError(f"the form cannot be read: {error}") from None
+    except web.HTTPRequestEntityTooLarge:
+        raise InvalidInputError("the form is too large; send less") from None
+    return {name: value for name, value in posted.items() if isinstance(value, str)}

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from trimtab._shared.units import format_bytes, parse_seconds
+from trimtab._shared.event_text import event_details
+from trimtab._shared.units import parse_seconds
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, ago, note, print_json, print_table, say
 
@@ -45,31 +46,10 @@ def events(
 
 def describe_event(event: dict[str, Any]) -> str:
     """One line. Anyone with a login may have published the event, so any part may be missing."""
-    clock, details = "--:--:--", ""
+    clock, details = "--:--:--", event_details(event)
     with suppress(KeyError, TypeError, ValueError):
         clock = f"{datetime.fromisoformat(event['time']).astimezone():%H:%M:%S}"
-    with suppress(KeyError, TypeError, ValueError, AttributeError):
-        details = _details(event["type"], event["data"])
     return f"{clock}  {event.get('type')!s:<19} {event.get('subject', '')}  {details}".rstrip()
-
-
-def _details(event_type: str, data: dict[str, Any]) -> str:
-    match event_type:
-        case "job.started":
-            return f"run {data['id']}, attempt {data['attempt']}"
-        case "job.usage":
-            return "; ".join(
-                f"{role['role']} {role['cpu_mean_cores']:.2f} cores, "
-                f"peak {format_bytes(role['memory_peak_bytes'])}".strip()
-                for role in data["usage"]
-            )
-        case "switch.changed":
-            on = [switch["name"] for switch in data["switches"] if switch["on"]]
-            summary = "all on" if len(on) == len(data["switches"]) else " ".join(on) or "all off"
-            return f"{summary}, by {data['changed_by']}"
-        case "switch.applied":
-            return f"rank {data['rank']}"
-    return str(data.get("state", ""))
 
 
 def _list_dead_letters(as_json: bool) -> None:

@@ -25,4 +25,6 @@ class JobViewsApi(api.JobViewsBase):
 
     async def get_charts(self, message: api.GetChartsRequest) -> api.Charts:
         run = await self._registry.get_run(message.run_id)
-        return (await self._rollups.current(run.job, run.id, run.attempt)).charts()
+        # Shielded, or callers that give up on a long catch-up would keep it from ever ending.
+        rollup = await asyncio.shield(self._rollups.current(run.job, run.id, run.attempt))
+        return rollup.charts()

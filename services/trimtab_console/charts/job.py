@@ -1,0 +1,214 @@
+"""A run's step time, heat map, split of a step, and usage."""
+
+import math
+import statistics
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from trimtab._shared.units import format_bytes
+from trimtab_console import wording
+from trimtab_console.charts import plot as marks
+from trimtab_console.charts.plot import Axis, Band, Plot, Rule, Shape, Tick
+from trimtab_protos.trimtab.collector.v1 import Curve, Diagnosis, RankCurve, TimeSplit
+
+HEAT_LEVELS = 8
+SPLIT_PARTS = {
+    "compute": "Compute",
+    "communication": "Communication",
+    "waiting": "Waiting for peers",
+    "data_loader": "Data loader",
+    "checkpoint": "Checkpoint",
+    "host_contention": "No core free",
+}
+_MOST_SPLITS = 12
+
+
+class Interval(NamedTuple):
+    first: int
+    last: int
+    mean: float
+    peak: float
+
+    @property
+    def middle(self) -> float:
+        return (self.first + self.last) / 2
+
+
+def intervals(curve: Curve) -> Iterator[Interval]:
+    """Only those that have values."""
+    for index, (mean, peak) in enumerate(zip(curve.mean, curve.peak or curve.mean, strict=True)):
+        if not math.isnan(mean):
+            first = curve.start + index * curve.width
+            yield Interval(first, first + curve.width - 1, mean, peak)
+
+
+def step_axis(curve: Curve) -> Axis:
+    return marks.count_axis(curve.start - 0.5, curve.start + len(curve.mean) * curve.width - 0.5)
+
+
+def step_time(curve: Curve, slowdowns: Sequence[Diagnosis]) -> Plot:
+    points = list(intervals(curve))
+    means = sorted(point.mean for point in points)
+    # A first step can take a thousand times as long as the rest, and must not flatten them.
+    usual_top = means[int(0.95 * (len(means) - 1))]
+    top = max(min(means[-1], 4 * usual_top), min(max(p.peak for p in points), 1.5 * usual_top))
+    plot = Plot(
+        f"Step time by step: from {wording.seconds(means[0])} to {wording.seconds(means[-1])}",
+        step_axis(curve),
+        marks.axis_from_zero(top, wording.seconds),
+        x_title="Step",
+        legend=[("line", "Mean"), ("area", "Longest")],
+    )
+    plot.add_envelope([(point.middle, point.mean, point.peak) for point in points])
+    for point in points:
+        mean, peak = wording.seconds(point.mean), wording.seconds(point.peak)
+        plot.add_reading(point.middle, f"{_steps(point)}: {mean}, longest {peak}")
+    for each in slowdowns:
+        last = plot.x.high if each.last_step is None else each.last_step
+        start, end = plot.x.share(each.first_step - 0.5), plot.x.share(last + 0.5)
+        # What has been so from the start is in the findings; marking every step would mark none.
+        if end > start and (each.first_step or each.last_step is not None):
+            times = each.step_seconds / each.usual_step_seconds if each.usual_step_seconds else 0
+            label = f"{times:.1f}\N{MULTIPLICATION SIGN}" if times >= 1.05 else ""
+            plot.bands.append(Band(start, end, label, "slow"))
+    if plot.bands:
+        plot.legend.append(("slow", "Slowdown"))
+    return plot
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    plot: Plot
+    rows: int
+    # The ends of the colour scale, in seconds.
+    low: float
+    high: float
+
+
+def heat_map(ranks: Sequence[RankCurve], x: Axis, at_fault: Collection[int]) -> HeatMap:
+    rows = [list(intervals(each.seconds or Curve())) for each in ranks]
+    values = sorted(cell.mean for row in rows for cell in row)
+    low = values[len(values) // 50]
+    # Noise must look even, so the scale spans half the usual time at least.
+    slowest_row = max(statistics.median(cell.mean for cell in row) for row in rows)
+    high = max(values[-1 - len(values) // 50], slowest_row, 1.5 * statistics.median(values))
+    scale, height = Axis(low, high), 1000 / len(rows)
+
+    def level_of(cell: Interval) -> int:
+        return min(HEAT_LEVELS - 1, int(HEAT_LEVELS * scale.share(cell.mean))) if high > low else 0
+
+    paths = [""] * HEAT_LEVELS
+    slowest: dict[int, tuple[Interval, RankCurve]] = {}
+    for index, (rank, row) in enumerate(zip(ranks, rows, strict=True)):
+        for level, first, last in _stretches(row, level_of):
+            start, end = 1000 * x.share(first - 0.5), 1000 * x.share(last + 0.5)
+            paths[level] += (
+                f"M{start:.1f} {index * height:.1f}H{end:.1f}v{0.92 * height:.1f}H{start:.1f}Z"
+            )
+        for cell in row:
+            if cell.first not in slowest or cell.mean > slowest[cell.first][0].mean:
+                slowest[cell.first] = cell, rank
+    labels = [
+        Tick(
+            1 - (index + 0.46) / len(rows),
+            wording.span_of(rank.first_rank, rank.last_rank).replace(",", ""),
+            "bad" * any(rank.first_rank <= each <= rank.last_rank for each in at_fault),
+        )
+        for index, rank in enumerate(ranks)
+    ]
+    plot = Plot("Time inside a step, by rank and step", x, Axis(0, 1, labels), "Step", "Rank")
+    plot.shapes = [Shape(path, f"heat heat-{level}") for level, path in enumerate(paths) if path]
+    for _, (cell, rank) in sorted(slowest.items()):
+        who = wording.span_of(rank.first_rank, rank.last_rank)
+        text = f"{_steps(cell)}: slowest is rank {who}, {wording.seconds(cell.mean)}"
+        plot.add_reading(cell.middle, text)
+    return HeatMap(plot, len(rows), low, high)
+
+
+class Part(NamedTuple):
+    name: str
+    seconds: float
+    # As shares of the longest step.
+    start: float
+    width: float
+
+
+class Split(NamedTuple):
+    rank: int
+    seconds: float
+    parts: list[Part]
+    at_fault: bool
+
+
+def step_splits(splits: Sequence[TimeSplit], at_fault: Collection[int]) -> list[Split]:
+    """Of many ranks: those at fault, and the rest evenly from the least waiting to the most."""
+    blamed = [each for each in splits if each.rank in at_fault][: _MOST_SPLITS // 2]
+    others = sorted((each for each in splits if each not in blamed), key=lambda each: each.waiting)
+    others = others[:: math.ceil(len(others) / (_MOST_SPLITS - len(blamed))) or 1]
+    shown = {each.rank: [getattr(each, name) for name in SPLIT_PARTS] for each in blamed + others}
+    longest = max(map(sum, shown.values()), default=0) or 1
+    return [
+        Split(
+            rank,
+            sum(times),
+            [
+                Part(name, time, sum(times[:index]) / longest, time / longest)
+                for index, (name, time) in enumerate(zip(SPLIT_PARTS, times, strict=True))
+                if time > 0
+            ],
+            rank in at_fault,
+        )
+        for rank, times in sorted(shown.items())
+    ]
+
+
+def cpu(curve: Curve, requested: float, advised: float) -> Plot:
+    top = max(requested, advised, *(point.peak for point in intervals(curve)))
+    y = marks.axis_from_zero(top, wording.figure)
+    return _usage("CPU", curve, y, wording.cores, {"Requested": requested, "Advised": advised})
+
+
+def memory(curve: Curve, requested: float, advised: float) -> Plot:
+    y = marks.bytes_axis(max(requested, advised, *(point.peak for point in intervals(curve))))
+    return _usage("Memory", curve, y, format_bytes, {"Requested": requested, "Advised": advised})
+
+
+def _usage(
+    subject: str, curve: Curve, y: Axis, amount: Callable[[float], str], levels: dict[str, float]
+) -> Plot:
+    points = [(point.last + 1 - curve.start, point) for point in intervals(curve)]
+    highest = amount(max(point.peak for _, point in points))
+    plot = Plot(f"{subject} over time: at most {highest}", marks.clock_axis(points[-1][0]), y)
+    # A sample covers the time before it.
+    plot.add_envelope([(time, p.mean, p.peak) for time, p in [(0, points[0][1]), *points]])
+    plot.legend = [("line", "Mean"), ("area", "Peak")]
+    for time, point in points:
+        text = f"After {wording.seconds(time)}: {amount(point.mean)}, at most {amount(point.peak)}"
+        plot.add_reading(time, text)
+    plot.rules = [
+        Rule(y.share(level), f"{name} {amount(level)}", name.lower(), label_at_start=not index)
+        for index, (name, level) in enumerate(levels.items())
+        if level
+    ]
+    return plot
+
+
+def _stretches(
+    row: Sequence[Interval], level_of: Callable[[Interval], int]
+) -> Iterator[tuple[int, int, int]]:
+    """Each stretch of neighbouring cells of one level, with its first and last step."""
+
+    def place(entry: tuple[int, Interval]) -> tuple[int, int]:
+        index, cell = entry
+        return level_of(cell), cell.first - index * (cell.last - cell.first + 1)
+
+    for (level, _), stretch in groupby(enumerate(row), place):
+        cells = [cell for _, cell in stretch]
+        yield level, cells[0].first, cells[-1].last
+
+
+def _steps(interval: Interval) -> str:
+    plural = "s" * (interval.last > interval.first)
+    return f"Step{plural} {wording.span_of(interval.first, interval.last)}"

@@ -1,0 +1,99 @@
+"""The page of events, and the stream of server-sent events that fills it."""
+
+import asyncio
+import json
+from contextlib import aclosing, suppress
+from datetime import datetime
+from typing import Any
+
+from aiohttp import web
+
+from trimtab._shared.event_text import event_details
+from trimtab._shared.names import full_name
+from trimtab.errors import TrimtabError
+from trimtab_console import wording
+from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.render import Page, Query, templates
+from trimtab_protos.trimtab.operations.v1 import FollowEventsRequest
+
+_TOPICS = ("job", "switch", "experiment", "trial", "benchmark", "build", "plan", "metrics")
+_PAGE_OF_TOPIC = {
+    **dict.fromkeys(("job", "switch"), "/job"),
+    **dict.fromkeys(("experiment", "trial"), "/experiment"),
+    "benchmark": "/benchmark",
+}
+_TONES = {"job.degraded": "warn", "job.diagnosed": "warn", "benchmark.regressed": "bad"}
+_EARLIER_EVENTS = 200
+_ANY_AGE_SECONDS = 10**9
+_MOST_SHOWN_CHARACTERS = 4000
+# Writing is also the only way to learn that the browser has gone.
+_HEARTBEAT_SECONDS = 10
+
+
+async def events(inquiry: Inquiry, query: Query) -> Page:
+    return Page("events", "Events", "events", content={"topics": _TOPICS})
+
+
+async def stream(backend: Backend, request: web.Request, response: web.StreamResponse) -> None:
+    """The latest events and then each new one, as rows. The browser drops those that it has."""
+    response.content_type = "text/event-stream"
+    response.headers["X-Accel-Buffering"] = "no"
+    await response.prepare(request)
+
+    async def send(kind: str, text: str) -> None:
+        await response.write(f"event: {kind}\ndata: {json.dumps(text)}\n\n".encode())
+
+    async def relay() -> None:
+        try:
+            name = request.query.get("name", "").strip()
+            wanted = FollowEventsRequest(
+                _ANY_AGE_SECONDS,
+                type=request.query.get("type", ""),
+                subject=name and full_name(name, "name"),
+                last=_EARLIER_EVENTS,
+            )
+            async with aclosing(backend.feed(wanted)) as documents:
+                async for document in documents:
+                    if row := _row(document):
+                        await send("row", row)
+        except TrimtabError as error:
+            await send("problem", wording.sentence(str(error)))
+
+    relaying = asyncio.create_task(relay())
+    try:
+        with suppress(ConnectionError):
+            while not relaying.done():
+                await response.write(b"retry: 2000\n\n")
+                await asyncio.wait([relaying], timeout=_HEARTBEAT_SECONDS)
+            await relaying
+    finally:
+        relaying.cancel()
+
+
+def _row(document: str) -> str:
+    """Other programs publish to the stream too, so any part may be missing or of any type."""
+    try:
+        event: dict[str, Any] = json.loads(document)
+        kind, subject = str(event["type"]), str(event.get("subject", ""))
+        at = datetime.fromisoformat(event["time"]) if "time" in event else None
+        page = _PAGE_OF_TOPIC.get(kind.partition(".")[0]) if subject else None
+        data = json.dumps(event.get("data"), indent=2, ensure_ascii=False)
+        state = event["data"].get("state") if isinstance(event.get("data"), dict) else None
+        return (
+            templates()
+            .get_template("event.html")
+            .render(
+                id=str(event.get("id") or hash(document)),
+                at=at,
+                kind=kind,
+                tone=_TONES.get(kind) or ("bad" if wording.tone(str(state)) == "bad" else "quiet"),
+                subject=subject,
+                link=wording.url(page, name=subject)
+                if page and kind.split(".")[-1] != "deleted"
+                else "",
+                details=event_details(event),
+                data=data[:_MOST_SHOWN_CHARACTERS],
+            )
+        )
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return ""

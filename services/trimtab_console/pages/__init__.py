@@ -1,0 +1,1 @@
+"""What each page asks of the services, and what it makes of the answers."""

@@ -1,0 +1,130 @@
+"""The list of jobs, and a job's page."""
+
+import asyncio
+import shlex
+import statistics
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from trimtab._shared import switches
+from trimtab._shared.discovery import BRAIN, COLLECTOR, SWITCH
+from trimtab._shared.names import full_name
+from trimtab_console.backend import Inquiry
+from trimtab_console.charts import job as charts
+from trimtab_console.charts.plot import Plot
+from trimtab_console.pages.attention import how_it_ended
+from trimtab_console.render import Page, Query
+from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
+from trimtab_protos.trimtab.collector.v1 import Charts, Diagnosis, Resources, RoleUsage, Run
+
+_FEW_RUNS = 10
+_ALL_RUNS = 500
+_LATEST_STEPS = 20
+_SWITCH_MEANINGS = {
+    switches.STEP: "Each step",
+    switches.FORWARD: "Forward and backward passes",
+    switches.COMMUNICATION: "Collectives and transfers",
+    switches.DATA_LOADER: "Waits for data",
+    switches.CHECKPOINT: "Checkpoints",
+}
+
+
+class RoleCharts(NamedTuple):
+    role: str
+    usage: RoleUsage | None
+    cpu: Plot
+    memory: Plot
+
+
+async def jobs(inquiry: Inquiry, query: Query) -> Page:
+    text, only, after = (query.get(name, "") for name in ("q", "only", "after"))
+    found = await inquiry.require(COLLECTOR, lambda b: b.search_jobs(text, only, after=after))
+    return Page("jobs", "Jobs", "jobs", live=True, content={"found": found})
+
+
+async def job(inquiry: Inquiry, query: Query) -> Page:
+    name, ask = full_name(query.get("name", ""), "name"), inquiry.ask
+    listed = _ALL_RUNS if query.get("rows") == "all" else _FEW_RUNS
+    of_run, advice, status, changes = await asyncio.gather(
+        _of_run(inquiry, name, query, listed),
+        ask(BRAIN, lambda b: b.advise(name)),
+        ask(SWITCH, lambda b: b.trace_status(name)),
+        ask(SWITCH, lambda b: b.trace_history(name)),
+    )
+    run, series = of_run["run"], of_run["series"]
+    captures = [change.capture for change in changes or () if change.capture]
+    content = of_run | {
+        "name": name,
+        "advice": advice,
+        "roles": _role_charts(series, run, advice) if run else [],
+        "status": status,
+        "switch_meanings": _SWITCH_MEANINGS,
+        "captures": [capture for capture in captures if run and capture.run_id == run.id],
+    }
+    return Page("job", name, "jobs", live=True, content=content)
+
+
+async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dict[str, Any]:
+    """All that comes from the collector."""
+    ask = inquiry.ask
+    found, runs = await asyncio.gather(
+        ask(COLLECTOR, lambda b: b.job_with_run(name, query.get("run", "")), optional=False),
+        ask(COLLECTOR, lambda b: b.latest_runs(name, listed + 1)),
+    )
+    if found is None or (run := found.run) is None:
+        return {"run": None, "series": None, "is_latest": True}
+    is_latest = not runs or runs[0].id == run.id
+    series, inquiries, present = await asyncio.gather(
+        ask(COLLECTOR, lambda b: b.charts(run.id)),
+        ask(COLLECTOR, lambda b: b.diagnoses(name, run_id=run.id, limit=20)),
+        ask(COLLECTOR, lambda b: b.diagnose(name)) if is_latest else asyncio.sleep(0),
+    )
+    inquiries = [each for each in inquiries or () if each.attempt == run.attempt]
+    slowdowns = [each for each in inquiries if each.findings]
+    diagnosis = present or next(iter(slowdowns or inquiries), Diagnosis())
+    return {
+        "run": run,
+        "is_latest": is_latest,
+        "command": shlex.join(run.command),
+        "ending": how_it_ended(run),
+        "runs": (runs or [])[:listed],
+        "has_more_runs": listed == _FEW_RUNS < len(runs or []),
+        "series": series or Charts(),
+        "diagnosis": diagnosis,
+        "earlier_slowdowns": [each for each in slowdowns if each.findings != diagnosis.findings],
+        **_step_charts(series or Charts(), diagnosis, slowdowns, query.get("steps") == "latest"),
+    }
+
+
+def _step_charts(
+    series: Charts, diagnosis: Diagnosis, slowdowns: Sequence[Diagnosis], only_latest: bool
+) -> dict[str, Any]:
+    at_fault = {rank for finding in diagnosis.findings for rank in finding.ranks}
+    splits = charts.step_splits(diagnosis.splits, at_fault)
+    used = {part.name for split in splits for part in split.parts}
+    drawn: dict[str, Any] = dict.fromkeys(("step_time", "heat_map", "step_seconds"))
+    whole, latest = series.step_seconds, series.latest_step_seconds
+    if whole and latest:
+        recent = [each.mean for each in charts.intervals(latest)][-_LATEST_STEPS:]
+        drawn["step_seconds"] = statistics.median(recent)
+        drawn["step_time"] = charts.step_time(latest if only_latest else whole, slowdowns)
+        if len(series.ranks) > 1:
+            drawn["heat_map"] = charts.heat_map(series.ranks, charts.step_axis(whole), at_fault)
+    return drawn | {
+        "splits": splits,
+        "split_parts": {name: text for name, text in charts.SPLIT_PARTS.items() if name in used},
+    }
+
+
+def _role_charts(series: Charts, run: Run, advice: Advice | None) -> list[RoleCharts]:
+    usages = {each.role: each for each in run.usage}
+    advised = {each.role: each for each in (advice.roles if advice else ())}
+    drawn = []
+    for each in series.roles:
+        usage, wanted = usages.get(each.role), advised.get(each.role, RoleAdvice())
+        asked = (usage.requested if usage else None) or Resources()
+        if each.cpu_cores and each.memory_bytes:
+            cpu = charts.cpu(each.cpu_cores, asked.cpu_cores, wanted.cpu_cores or 0)
+            memory = charts.memory(each.memory_bytes, asked.memory_bytes, wanted.memory_bytes or 0)
+            drawn.append(RoleCharts(each.role, usage, cpu, memory))
+    return drawn

@@ -1,0 +1,74 @@
+"""The overview, and the list of nodes. Neither asks about any one job."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES
+from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.pages import attention
+from trimtab_console.pages.tables import page_of
+from trimtab_console.render import Page, Query
+from trimtab_protos.trimtab.collector.v1 import NodeUse, Use
+
+_OF_A_KIND = 5
+_ROWS = 8
+_JOBS_SINCE = timedelta(days=1)
+_EXPERIMENTS_SINCE = timedelta(days=7)
+
+
+async def overview(inquiry: Inquiry, query: Query) -> Page:
+    now, ask = datetime.now(UTC), inquiry.ask
+    failed_jobs = partial(
+        Backend.search_jobs, only="troubled", since=now - _JOBS_SINCE, size=2 * _OF_A_KIND
+    )
+    since = now - _EXPERIMENTS_SINCE
+    (diagnoses, use, failed, experiments, advice, recent), dead_letters = await asyncio.gather(
+        asyncio.gather(
+            ask(COLLECTOR, lambda b: b.diagnoses(open_only=True, limit=4 * _OF_A_KIND)),
+            ask(COLLECTOR, Backend.use),
+            ask(COLLECTOR, failed_jobs),
+            ask(OPTIMIZER, lambda b: b.search_experiments("", "troubled", since=since, size=_ROWS)),
+            ask(BRAIN, lambda b: b.advise_all(_OF_A_KIND + 1)),
+            ask(COLLECTOR, lambda b: b.search_jobs(size=_OF_A_KIND)),
+        ),
+        asyncio.gather(*(ask(each, partial(Backend.check, service=each)) for each in SERVICES)),
+    )
+    use = use or Use()
+    # Each kind with where the rest of it can be seen.
+    kinds = [
+        ([*attention.slow(diagnoses or [])], "slow jobs", "/jobs?only=running"),
+        ([*attention.silent_or_idle(use.jobs)], "silent or idle jobs", "/jobs?only=running"),
+        (
+            [*attention.ended_badly(failed.jobs if failed else [])],
+            "failed jobs",
+            "/jobs?only=troubled",
+        ),
+        (
+            [*attention.troubled(experiments.experiments if experiments else [])],
+            "failed experiments and regressions",
+            "/experiments?only=troubled",
+        ),
+        ([*attention.oversized(advice or [])], "oversized jobs (trimtab advise --all)", ""),
+    ]
+    content = {
+        "items": [item for items, *_ in kinds for item in items[:_OF_A_KIND]],
+        "more": [(what, link) for items, what, link in kinds if len(items) > _OF_A_KIND],
+        "running": [(each, attention.link_to(each)) for each in use.jobs[:_ROWS]],
+        "running_count": len(use.jobs),
+        "recent": None if recent is None else recent.jobs,
+        "nodes": sorted(use.nodes, key=_load, reverse=True)[:_ROWS],
+        "node_count": len(use.nodes),
+        "services": list(zip(SERVICES, dead_letters, strict=True)),
+    }
+    return Page("overview", "Overview", "overview", live=True, content=content)
+
+
+async def nodes(inquiry: Inquiry, query: Query) -> Page:
+    use = await inquiry.require(COLLECTOR, Backend.use)
+    rows = page_of(use.nodes, query, lambda node: " ".join([node.name, *node.pools, *node.jobs]))
+    return Page("nodes", "Nodes", "overview", live=True, content={"rows": rows})
+
+
+def _load(node: NodeUse) -> tuple[float, float]:
+    return node.gpus, node.cpu_cores

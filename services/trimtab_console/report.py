@@ -1,0 +1,39 @@
+"""A job's, an experiment's or a benchmark's page as one file, with no script and no link."""
+
+import base64
+import hashlib
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.pages import experiments, jobs
+from trimtab_console.render import STATIC, render
+
+_PATIENCE_SECONDS = 120
+
+
+class Report(NamedTuple):
+    # "job", "experiment" or "benchmark".
+    kind: str
+    html: str
+    # Why parts of it are missing, by the service's name.
+    gaps: dict[str, str]
+
+
+async def make_report(backend: Backend, name: str, *, of_job: bool, run_id: str = "") -> Report:
+    inquiry = Inquiry(backend, _PATIENCE_SECONDS)
+    if of_job:
+        # The page would make do with the other services, but a report of no run says nothing.
+        await backend.job_with_run(name, run_id)
+    query = {"name": name, "run": run_id, "rows": "all"}
+    page = await (jobs.job if of_job else experiments.experiment)(inquiry, query)
+    style = (STATIC / "console.css").read_text(encoding="utf-8")
+    about = {
+        "made_at": datetime.now(UTC),
+        "style": Markup(style),
+        "style_hash": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
+    }
+    html = render(page, report=about, gaps=inquiry.gaps, query=query)
+    return Report(page.template, html, inquiry.gaps)
