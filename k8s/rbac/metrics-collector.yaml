@@ -10,7 +10,14 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [pods, nodes]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
+  - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
+  - {apiGroups: [elastic.iml.github.io], resources: [elasticjobs], verbs: [list, watch]}
+  - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [list, watch]}
+  # For the kubelet's usage figures. It opens the rest of the kubelet's API too: docs/jobs.md
+  # says what that means, and what is lost without this rule.
+  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

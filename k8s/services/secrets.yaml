@@ -8,6 +8,7 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: trimtab-setup
+  annotations: {trimtab/ignore: "true"}
 spec:
   # A Job cannot be edited, so it must be gone before a newer version is applied.
   ttlSecondsAfterFinished: 0

@@ -5,16 +5,11 @@ from datetime import timedelta
 import prometheus_client
 
 from trimtab._shared.discovery import COLLECTOR
-from trimtab_collector.attribution.api import AttributionApi
-from trimtab_collector.attribution.claims import Claims
-from trimtab_collector.attribution.discovery import Ports
-from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.benchmark_results import BenchmarkResults
+from trimtab_collector.cluster.assembly import add_cluster
 from trimtab_collector.diagnosis.assembly import add_diagnosis
 from trimtab_collector.jobs_api import JobsApi
-from trimtab_collector.live.board import Board
-from trimtab_collector.live.routes import add_routes
-from trimtab_collector.live.trials import Trials
+from trimtab_collector.live.assembly import add_attribution
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
 from trimtab_collector.reports_api import ReportsApi
@@ -37,11 +32,8 @@ def assemble(service: Service[CollectorSettings]) -> None:
     service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
     service.rpc.add(JobViewsApi(registry, rollups))
     detective = add_diagnosis(service, registry, members, series)
-    service.rpc.add(
-        ReportsApi(registry, members, series, rollups, detective),
-        Access.TRAINER,
-        native_requests={"Report"},
-    )
+    reports = ReportsApi(registry, members, series, rollups, detective)
+    service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
     service.rpc.add(JobsApi(registry, members, series))
     watchdog = Watchdog(
         registry,
@@ -57,31 +49,8 @@ def assemble(service: Service[CollectorSettings]) -> None:
     )
     service.every(1, "benchmark results", results.refresh)
     prometheus_client.REGISTRY.register(results)
-    _assemble_attribution(service, registry)
-
-
-def _assemble_attribution(service: Service[CollectorSettings], registry: Registry) -> None:
-    settings, store = service.settings, service.store
-    retention = timedelta(days=settings.event_retention_days)
-    claims, nodes, trials = Claims(store, retention), Nodes(store, retention), Trials(store)
-    attribution = AttributionApi(claims, nodes)
-    service.rpc.add(attribution)
-    service.consume("attribution", attribution.event_handlers)
-    service.consume(
-        "trial",
-        {
-            "trial.started": trials.on_started,
-            "trial.usage": trials.on_usage,
-            "trial.finished": trials.on_finished,
-        },
-    )
-    service.consume("experiment", {"experiment.finished": trials.on_experiment_finished})
-    idle_after = timedelta(seconds=settings.idle_after_seconds)
-    board = Board(registry, trials, claims, nodes, idle_after=idle_after)
-    service.background("live use", board.open)
-    service.rpc.add(board)
-    ports = Ports(settings.dcgm_port, settings.cadvisor_port)
-    add_routes(service.http, board, ports, discover_hosts=settings.discover_job_hosts)
+    trials, nodes = add_attribution(service, registry)
+    add_cluster(service, registry, members, reports, trials, nodes)
 
 
 def main() -> None:

@@ -9,7 +9,15 @@ from trimtab.errors import NotFoundError
 from trimtab_collector.live.pulse import pace_of, pulse_of
 from trimtab_collector.live.tenants import Part
 from trimtab_collector.summary import CONTROLLER, LOST, RUNNING
-from trimtab_protos.trimtab.collector.v1 import Capacity, Counters, GpuUse, Member, Resources, Usage
+from trimtab_protos.trimtab.collector.v1 import (
+    Capacity,
+    Counters,
+    GpuUse,
+    Member,
+    Resources,
+    Site,
+    Usage,
+)
 from trimtab_runtime.store import Document, Index, Store
 
 
@@ -40,6 +48,7 @@ class Members:
         )
 
     async def add(self, member: Member, *, job: str, run_id: str, attempt: int) -> None:
+        now = datetime.now(UTC)
         await self._members.insert(
             {
                 "_id": member.id,
@@ -55,7 +64,8 @@ class Members:
                 "site": to_plain(member.site),
                 "kind": member.kind,
                 "state": RUNNING,
-                **dict.fromkeys(("joined_at", "seen_at"), datetime.now(UTC)),
+                "joined_at": member.joined_at or now,
+                "seen_at": now,
                 "sequence": -1,
             }
         )
@@ -83,11 +93,27 @@ class Members:
             {"$set": fields, "$push": pushed} if pushed else {"$set": fields},
         )
 
-    async def end(self, member_id: str, state: str, exit_code: int) -> None:
+    async def end(
+        self, member_id: str, state: str, exit_code: int | None, at: datetime | None = None
+    ) -> None:
+        ending = {"state": state, "exit_code": exit_code, "seen_at": at or datetime.now(UTC)}
+        await self._members.update({"_id": member_id}, {"$set": ending})
+
+    async def revise_pod(
+        self, uid: str, site: Site, requested: Resources, *, oom_killed: bool
+    ) -> None:
+        fields = {"site": to_plain(site), "requested": to_plain(requested)}
         await self._members.update(
-            {"_id": member_id},
-            {"$set": {"state": state, "exit_code": exit_code, "seen_at": datetime.now(UTC)}},
+            {"_id": uid}, {"$set": fields, "$max": {"oom_killed": oom_killed}}
         )
+
+    async def end_pod(
+        self, run_id: str, uid: str, state: str, exit_code: int | None, at: datetime | None
+    ) -> None:
+        """The processes in it that were killed before they could say so end too."""
+        inside = {"run_id": run_id, "state": RUNNING, "site.pod_uid": uid, "owner": False}
+        await self._members.update_many(inside, {"$set": {"state": state}})
+        await self.end(uid, state, exit_code, at)
 
     async def revive(self, member_id: str) -> None:
         await self._members.update(
@@ -157,12 +183,11 @@ def _membership(document: Document) -> Membership:
 
 def _part(stored: Document) -> Part:
     site = stored.get("site") or {}
-    # A process in a pod that the collector watches has been given the pod's node.
-    in_cluster = bool(stored.get("kind") or site.get("node"))
+    is_in_a_job_pod = site.get("pod_uid") and site.get("node") and not stored["owner"]
     return Part(
-        container_id=site["pod_uid"] if in_cluster and site["pod_uid"] else stored["_id"],
-        node=site["node"] if in_cluster else stored["host"],
-        seen_at=stored["seen_at"],
+        container_id=site["pod_uid"] if is_in_a_job_pod else stored["_id"],
+        node=site.get("node") or stored["host"],
+        seen_at=None if stored.get("kind") else stored["seen_at"],
         busy_at=stored.get("busy_at") or stored["joined_at"],
         is_owner=stored["owner"],
         runtime_ids=site.get("container_runtime_ids", ()),

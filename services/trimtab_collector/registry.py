@@ -20,6 +20,7 @@ from trimtab_protos.trimtab.collector.v1 import (
     Job,
     JobDeleted,
     JoinRequest,
+    KubernetesOwner,
     Member,
     Run,
     SearchJobsRequest,
@@ -64,7 +65,9 @@ class Registry:
             has_outbox=True,
         )
 
-    async def join(self, request: JoinRequest, member: Member) -> int:
+    async def join(
+        self, request: JoinRequest, member: Member, *, owner: KubernetesOwner | None = None
+    ) -> int:
         """Register the job, the run and the member, as far as each is new. Returns the attempt."""
         if known := await self._members.find(member.id):
             await self.settle(known.run_id)
@@ -90,6 +93,7 @@ class Registry:
                 # A rank that restarts under a launcher knows less of the command than it does.
                 command=stored["command"] if stored and not member.owner else request.command,
                 labels=stored.get("labels", []) if stored and not member.owner else request.labels,
+                owner=owner or (_run(stored).owner if stored else None),
             )
             edit = _edit(stored, run, ["job.started"])
             return Edit({**edit.fields, "restarts": request.restarts}, edit.events)
@@ -129,7 +133,8 @@ class Registry:
                 run.ended_at = None
                 return _edit(stored, run, owed if was == RUNNING else ["job.started"])
             seen = [member.seen_at for member in members if member.seen_at]
-            run.ended_at = max(seen) if seen and run.state == LOST else datetime.now(UTC)
+            is_past = seen and (run.state == LOST or run.owner)
+            run.ended_at = max(seen) if is_past else datetime.now(UTC)
             return _edit(stored, run, [*owed, "job.ended"])
 
         await self._runs.edit(run_id, decide)
@@ -167,6 +172,10 @@ class Registry:
         if stored is None:
             raise await self._no_such_job(name)
         return _job(stored)
+
+    async def was_deleted_after(self, name: str, time: datetime) -> bool:
+        found = await self._jobs.find_one({"_id": name, "last_deleted_at": {"$gt": time}})
+        return found is not None
 
     async def get_run(self, run_id: str) -> Run:
         stored = await self._runs.find_one({"_id": run_id})
@@ -230,7 +239,9 @@ class Registry:
             if stored is None or stored["deleted_at"] or stored["uid"] != job.uid:
                 return None
             event = Event.new("job.deleted", name, JobDeleted(job=name, job_uid=job.uid))
-            return Edit({"deleted_at": datetime.now(UTC), **UNLISTED}, [event])
+            # The second outlasts the next job of this name.
+            times = dict.fromkeys(("deleted_at", "last_deleted_at"), datetime.now(UTC))
+            return Edit({**times, **UNLISTED}, [event])
 
         await self._jobs.edit(name, bury)
 

@@ -1,6 +1,7 @@
 """The API that launchers and ranks call."""
 
 import time
+from collections.abc import Awaitable, Callable
 
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import check_identifier
@@ -24,6 +25,8 @@ class ReportsApi(api.ReportsBase):
         rollups: Rollups,
         detective: Detective,
     ) -> None:
+        # Each may turn a request to another run.
+        self.before_join: list[Callable[[api.JoinRequest, api.Member], Awaitable[None]]] = []
         self._registry = registry
         self._members = members
         self._series = series
@@ -32,7 +35,10 @@ class ReportsApi(api.ReportsBase):
 
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
-        return api.JoinReply(attempt=await self._registry.join(message, member))
+        for revise in self.before_join:
+            await revise(message, member)
+        attempt = await self._registry.join(message, member)
+        return api.JoinReply(attempt, message.job, message.run_id)
 
     async def report(self, message: NativeMessage) -> api.ReportReply:
         check_report(message)

@@ -44,3 +44,6 @@ class CollectorSettings(ServiceSettings):
     discover_job_hosts: bool = Field(
         False, description="Have Prometheus scrape the hosts of running jobs, as it does nodes."
     )
+    pod_sample_seconds: float = Field(
+        10, ge=1, le=20, description="How often the kubelets are asked what jobs' pods use."
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 from trimtab_protos.trimtab.collector.v1 import Member, Progress, Resources, RoleUsage
 
@@ -15,6 +16,8 @@ LOST = "lost"
 POD = "pod"
 CONTROLLER = "controller"
 
+# As a shell reports SIGKILL.
+_KILLED = 137
 # When one member runs out of memory or vanishes, the others fail too; the run shows the cause.
 _MOST_TELLING_FIRST = (OOM_KILLED, FAILED, LOST, SUCCEEDED)
 
@@ -31,6 +34,8 @@ def state_after_exit(exit_code: int, oom_killed: bool) -> str:
 
 def outcome_of(members: Sequence[Member]) -> Outcome:
     """The owners decide. Ranks whose launcher never reached us decide in its place."""
+    if controller := next((member for member in members if member.kind == CONTROLLER), None):
+        return _outcome_in_cluster(controller, [m for m in members if m.kind == POD])
     owners = [member for member in members if member.owner]
     deciding = [owner for owner in owners if not _was_replaced(owner, owners)] or members
     if any(member.state == RUNNING for member in deciding):
@@ -46,7 +51,7 @@ def usage_of(members: Sequence[Member]) -> list[RoleUsage]:
     for member in members:
         if member.owner and member.usage is not None:
             roles.setdefault(member.role, []).append(member)
-    return [_role_usage(role, roles[role]) for role in sorted(roles)]
+    return [_role_usage(role, roles[role], members) for role in sorted(roles)]
 
 
 def progress_of(members: Sequence[Member]) -> Progress:
@@ -61,6 +66,22 @@ def progress_of(members: Sequence[Member]) -> Progress:
     )
 
 
+def _outcome_in_cluster(controller: Member, pods: Sequence[Member]) -> Outcome:
+    """A pod may fail and be replaced, so only the controller knows. The pods tell why it failed."""
+    if controller.state != FAILED:
+        return Outcome(controller.state, 0 if controller.state == SUCCEEDED else None)
+    if any(pod.oom_killed for pod in pods):
+        return Outcome(OOM_KILLED, _KILLED)
+    return Outcome(FAILED, max((pod.exit_code or 0 for pod in pods), default=0) or None)
+
+
+def _most_at_once(pods: Sequence[Member]) -> int:
+    """A pod that took another's place is not one more worker."""
+    starts = [(pod.joined_at, 1) for pod in pods if pod.joined_at]
+    ends = [(pod.seen_at, -1) for pod in pods if pod.seen_at and pod.state != RUNNING]
+    return max(1, *accumulate((change for _, change in sorted([*starts, *ends])), initial=0))
+
+
 def _was_replaced(owner: Member, owners: Sequence[Member]) -> bool:
     """It was killed, and one that started later took its place before it was missed."""
     return owner.state == LOST and any(
@@ -72,21 +93,26 @@ def _was_replaced(owner: Member, owners: Sequence[Member]) -> bool:
     )
 
 
-def _role_usage(role: str, members: Sequence[Member]) -> RoleUsage:
+def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]) -> RoleUsage:
+    # The kubelet knows nothing of GPUs, but a process in a pod does.
+    on_gpus = [
+        each.usage.gpu_memory_peak_bytes for each in everyone if each.usage and each.role == role
+    ]
     usages = [member.usage for member in members if member.usage is not None]
     requests = [member.requested or Resources() for member in members]
     return RoleUsage(
         role=role,
-        count=len(members),
+        count=_most_at_once(members) if members[0].kind == POD else len(members),
         requested=Resources(
             cpu_cores=max(request.cpu_cores for request in requests),
             memory_bytes=max(request.memory_bytes for request in requests),
+            gpus=max(request.gpus for request in requests),
         ),
         seconds=max(usage.seconds for usage in usages),
         cpu_mean_cores=max(u.cpu_seconds / u.seconds if u.seconds else 0.0 for u in usages),
         cpu_p95_cores=max(usage.cpu_p95_cores for usage in usages),
         cpu_peak_cores=max(usage.cpu_peak_cores for usage in usages),
         memory_peak_bytes=max(usage.memory_peak_bytes for usage in usages),
-        gpu_memory_peak_bytes=max(usage.gpu_memory_peak_bytes for usage in usages),
-        oom_killed=any(member.state == OOM_KILLED for member in members),
+        gpu_memory_peak_bytes=max(on_gpus),
+        oom_killed=any(member.state == OOM_KILLED or member.oom_killed for member in members),
     )

@@ -46,7 +46,7 @@ def check_join(request: JoinRequest) -> Member:
     check_capacity(site.capacity, "member.site.capacity")
     check_labels(site.container_runtime_ids, "member.site.container_runtime_ids")
     check_labels([each for each in (site.pod_uid, site.node) if each], "member.site")
-    member.kind = ""
+    member.kind, member.joined_at = "", None
     return member
 
 

@@ -54,14 +54,22 @@ def samples(text, mentioning=""):
 
 
 def mappings(stack, mentioning="", **options):
+    return read_mappings(fetch(stack, STATE, **options), mentioning)
+
+
+def read_mappings(text, mentioning=""):
     """Each series as a short name and its label values, which the exposition sorts by label."""
-    found = samples(fetch(stack, STATE, **options), mentioning)
+    found = samples(text, mentioning)
     assert all(sample.value == 1 for sample in found)
     return sorted((_SHORT[sample.name], *sample.labels.values()) for sample in found)
 
 
 def targets(stack, mentioning=""):
-    groups = json.loads(fetch(stack, DISCOVERY))
+    return read_targets(fetch(stack, DISCOVERY), mentioning)
+
+
+def read_targets(text, mentioning=""):
+    groups = json.loads(text)
     return {
         group["labels"]["det_agent_id"]: (group["targets"], group["labels"]["det_resource_pool"])
         for group in groups

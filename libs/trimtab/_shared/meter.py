@@ -17,6 +17,24 @@ _SAMPLES_PER_REPORT = 10_000
 _BINS_PER_CORE = 50
 
 
+class CoreLevels:
+    """For how long each number of cores was in use."""
+
+    def __init__(self) -> None:
+        self._seconds: Counter[int] = Counter()
+
+    def add(self, cores: float, seconds: float) -> None:
+        self._seconds[math.ceil(round(cores * _BINS_PER_CORE, 6))] += max(1, round(seconds))
+
+    def quantile(self, share: float, default: float) -> float:
+        remaining = share * self._seconds.total()
+        for level, seconds in sorted(self._seconds.items()):
+            remaining -= seconds
+            if remaining <= 0:
+                return level / _BINS_PER_CORE
+        return default
+
+
 class UsageMeter:
     """One thread may read while another fills reports."""
 
@@ -26,7 +44,7 @@ class UsageMeter:
         self._started_ns = self._read_ns = self._sample_start_ns = started_ns
         self._cpu_seconds = self._sample_start_cpu = 0.0
         self._sample_memory = 0
-        self._seconds_at_cores: Counter[int] = Counter()
+        self._levels = CoreLevels()
         self._unsent: deque[tuple[int, float, int]] = deque(maxlen=_MAX_UNSENT_SAMPLES)
         self._has_gpus = has_driver()
         self._gpu_peak_bytes = 0
@@ -58,8 +76,8 @@ class UsageMeter:
             usage.cpu_seconds = self._cpu_seconds
             usage.memory_peak_bytes = self.peak_memory_bytes
             mean = usage.cpu_seconds / usage.seconds if usage.seconds else 0.0
-            usage.cpu_p95_cores = self._quantile(0.95, mean)
-            usage.cpu_peak_cores = self._quantile(1.0, mean)
+            usage.cpu_p95_cores = self._levels.quantile(0.95, mean)
+            usage.cpu_peak_cores = self._levels.quantile(1.0, mean)
             for _ in range(min(len(self._unsent), _SAMPLES_PER_REPORT)):
                 time_ns, cores, memory = self._unsent.popleft()
                 samples.time_ns.append(time_ns)
@@ -83,14 +101,6 @@ class UsageMeter:
         seconds = max((self._read_ns - self._sample_start_ns) / 1e9, _SHORTEST_SAMPLE_SECONDS)
         cores = (self._cpu_seconds - self._sample_start_cpu) / seconds
         self._unsent.append((self._read_ns, cores, self._sample_memory))
-        self._seconds_at_cores[math.ceil(cores * _BINS_PER_CORE)] += max(1, round(seconds))
+        self._levels.add(cores, seconds)
         self._sample_start_ns, self._sample_start_cpu = self._read_ns, self._cpu_seconds
         self._sample_memory = 0
-
-    def _quantile(self, share: float, default: float) -> float:
-        remaining = share * self._seconds_at_cores.total()
-        for cores, seconds in sorted(self._seconds_at_cores.items()):
-            remaining -= seconds
-            if remaining <= 0:
-                return cores / _BINS_PER_CORE
-        return default

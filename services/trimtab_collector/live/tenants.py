@@ -25,7 +25,8 @@ class Part:
     # Shared by a pod and the processes in it.
     container_id: str
     node: str
-    seen_at: datetime
+    # None for what does not report by itself, and so cannot fall silent.
+    seen_at: datetime | None
     # When it last made a step or used what it holds; else when it began.
     busy_at: datetime
     # False if another part measures its CPU and memory, as a launcher does a rank's.

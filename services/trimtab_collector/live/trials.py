@@ -60,12 +60,10 @@ class Trials:
         parts: defaultdict[str, list[Part]] = defaultdict(list)
         for stored in await self._pods.find(heard) if trials else ():
             pod = TrialContainer.parse(stored["data"])
-            parts[stored["trial"]].append(_part(stored["_id"], pod, stored, now))
+            parts[stored["trial"]].append(_part(stored["_id"], pod, stored))
         for stored in trials:
             for each in TrialUsage.parse(stored["data"]).containers:
-                parts[stored["_id"]].append(
-                    _part(f"{stored['_id']}/{each.name}", each, stored, now)
-                )
+                parts[stored["_id"]].append(_part(f"{stored['_id']}/{each.name}", each, stored))
         return [
             Tenant(
                 stored["_id"],
@@ -106,11 +104,11 @@ def _with_activity(fields: Document, containers: list[TrialContainer], time: dat
     return {"$set": fields, "$setOnInsert": {"started_at": time}}
 
 
-def _part(container_id: str, container: TrialContainer, stored: Document, now: datetime) -> Part:
+def _part(container_id: str, container: TrialContainer, stored: Document) -> Part:
     return Part(
         container_id,
         container.host,
-        seen_at=now,
+        seen_at=None,
         busy_at=max(stored["started_at"], stored.get("busy_at") or stored["started_at"]),
         runtime_ids=stored.get("runtime_ids") or list(filter(None, [container.runtime_id])),
         cpu_cores=container.cpu_cores,

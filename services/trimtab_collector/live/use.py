@@ -10,9 +10,9 @@ from trimtab_protos.trimtab.collector import v1 as api
 
 _Number = TypeVar("_Number", int, float)
 
-# Several missed reports. A trial and a pod are heard of less often, and never count as silent.
-SILENT_AFTER = timedelta(seconds=15)
-# Steps have stopped when none has come for this many steps' time, and for `SILENT_AFTER`.
+# Several missed reports.
+_SILENT_AFTER = timedelta(seconds=15)
+# Steps have stopped when none has come for this many steps' time, and for `_SILENT_AFTER`.
 _MISSED_STEPS = 3
 
 
@@ -107,13 +107,13 @@ def _add_to_node(node: api.NodeUse, name: str, parts: Sequence[Part], gpus: _Gpu
 
 
 def _is_silent(part: Part, now: datetime) -> bool:
-    return now - part.seen_at > SILENT_AFTER
+    return part.seen_at is not None and now - part.seen_at > _SILENT_AFTER
 
 
 def _speed(pace: Pace, now: datetime) -> float:
     waited = now - pace.stepped_at
     missed = waited.total_seconds() * pace.steps_per_second
-    return 0.0 if waited > SILENT_AFTER and missed > _MISSED_STEPS else pace.steps_per_second
+    return 0.0 if waited > _SILENT_AFTER and missed > _MISSED_STEPS else pace.steps_per_second
 
 
 def _requested(requests: Iterable[api.Resources]) -> api.Resources:

@@ -1,0 +1,213 @@
+"""Jobs that the collector finds in the cluster, and their usage from the kubelet."""
+
+import json
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.attribution import DISCOVERY, STATE, read_mappings, read_targets
+from tests.support.deployed import IMAGE
+from trimtab.errors import NotFoundError, UnavailableError
+
+NOT_YET = (NotFoundError, UnavailableError)
+MIB = 2**20
+TRAINER = Path(__file__).parents[1] / "support/trainer.py"
+HOLD = f"""
+import os, time
+held = b"x" * {48 * MIB}
+while not os.path.exists("/tmp/done"):
+    time.sleep(0.2)
+"""
+_FETCH = """
+import sys
+from urllib.request import Request, urlopen
+print(urlopen(Request(sys.argv[1], headers={"Authorization": "Bearer " + input()})).read().decode())
+"""
+PYTORCH_JOBS = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "pytorchjobs.kubeflow.org"},
+    "spec": {
+        "group": "kubeflow.org",
+        "scope": "Namespaced",
+        "names": {"kind": "PyTorchJob", "plural": "pytorchjobs"},
+        "versions": [
+            {
+                "name": "v1",
+                "served": True,
+                "storage": True,
+                "schema": {
+                    "openAPIV3Schema": {
+                        "type": "object",
+                        "x-kubernetes-preserve-unknown-fields": True,
+                    }
+                },
+            }
+        ],
+    },
+}
+
+
+def pod_spec(*command, memory="200Mi", **fields):
+    resources = {"requests": {"cpu": "10m"}, "limits": {"memory": memory}}
+    container = {"name": "main", "image": IMAGE, "command": [*command], "resources": resources}
+    return {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{**container, **fields}],
+    }
+
+
+def job(name, pod, **annotations):
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": name, "annotations": annotations},
+        "spec": {"backoffLimit": 0, "template": {"spec": pod}},
+    }
+
+
+@pytest.fixture
+def fetch(system, stack):
+    def from_any_replica(path):
+        command = ("python", "-c", _FETCH, f"http://127.0.0.1:8901{path}")
+        pod = "deployment/metrics-collector"
+        return system("exec", "-i", pod, "--", *command, stdin=stack.token("reader"))
+
+    return from_any_replica
+
+
+@pytest.fixture
+def ended(kubectl, client):
+    def run_of(name):
+        def over():
+            run = client.job(f"{kubectl.namespace}/{name}").run
+            return run if run.state != "running" else None
+
+        return kubectl.wait_for(over, ignoring=NOT_YET)
+
+    return run_of
+
+
+def test_a_plain_job_is_attributed_and_advised_across_a_change_of_leader(
+    system, stack, client, kubectl, fetch, ended
+):
+    name = f"{kubectl.namespace}/plain"
+    kubectl.apply(job("plain", pod_spec("python", "-c", HOLD), **{"trimtab/labels": "vision"}))
+
+    def live():
+        return next((j for j in client.use().jobs if j.name == name and j.memory_bytes), None)
+
+    kubectl.wait_for(lambda: (found := live()) and found.memory_bytes > 48 * MIB, ignoring=NOT_YET)
+    (pod,), uid = kubectl.find("pods"), kubectl.get("job", "plain")["metadata"]["uid"]
+    container, node = pod["metadata"]["uid"], pod["spec"]["nodeName"]
+    runtime_id = pod["status"]["containerStatuses"][0]["containerID"].rpartition("/")[2]
+    state = fetch(STATE)
+    assert read_mappings(state, container) == [
+        ("CA", f"{uid}.1", container),
+        ("CR", container, runtime_id),
+    ]
+    assert read_mappings(state, name) == [
+        ("AT", f"{uid}.1", name, name, uid),
+        ("EL", name, "vision"),
+        ("JE", name, name),
+    ]
+    # What the shipped configuration joins on.
+    assert runtime_id in kubectl("get", f"--raw=/api/v1/nodes/{quote(node)}/proxy/metrics/cadvisor")
+    address = pod["status"]["hostIP"]
+    assert read_targets(fetch(DISCOVERY))[node] == ([f"{address}:8080"], "")
+    (there,) = [each for each in client.use().nodes if name in each.jobs]
+    assert (there.name, there.capacity.cpu_cores > 0) == (node, True)
+
+    def measured_seconds():
+        return client.job(name).run.usage[0].seconds
+
+    system("delete", "pod", system.leader_of("metrics-collector", "cluster"))
+    before = kubectl.wait_for(measured_seconds, ignoring=NOT_YET)
+    kubectl.wait_for(lambda: measured_seconds() > before, ignoring=NOT_YET)
+    kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/done")
+    run = ended("plain")
+    assert (run.id, run.state, run.attempt, run.owner.kind) == (uid, "succeeded", 1, "Job")
+    (usage,) = run.usage
+    assert (usage.count, usage.requested.memory_bytes) == (1, 200 * MIB)
+    advice = stack.json("advise", name)
+    assert 48 * MIB < usage.memory_peak_bytes <= advice["memory_bytes"]
+    assert advice["cpu_cores"] > 0
+    system.wait_until_ready()
+    kubectl.wait_for(lambda: container not in (found := fetch(STATE)) and name not in found)
+
+
+def test_a_kill_for_memory_is_seen_and_raises_the_advice(client, kubectl, ended):
+    kubectl.apply(job("greedy", pod_spec("python", "-c", f"b'x' * {400 * MIB}", memory="32Mi")))
+    run = ended("greedy")
+    assert (run.state, run.exit_code, run.usage[0].oom_killed) == ("oom_killed", 137, True)
+    assert client.advise(run.job).memory_bytes > 32 * MIB
+
+
+def test_the_runs_of_a_cron_job_are_one_job_and_an_ignored_job_is_none(client, kubectl):
+    template = {"spec": job("", pod_spec("true"))["spec"]}
+    kubectl.apply(
+        job("private", pod_spec("true"), **{"trimtab/ignore": "true"}),
+        {
+            "apiVersion": "batch/v1",
+            "kind": "CronJob",
+            "metadata": {"name": "nightly"},
+            "spec": {"schedule": "0 0 1 1 *", "suspend": True, "jobTemplate": template},
+        },
+    )
+    kubectl("wait", "job/private", "--for=condition=Complete", "--timeout=180s")
+    for run in ("monday", "tuesday"):
+        kubectl("create", "job", run, "--from=cronjob/nightly")
+    name = f"{kubectl.namespace}/nightly"
+    kubectl.wait_for(
+        lambda: [run.state for run in client.runs(name)] == ["succeeded"] * 2, ignoring=NOT_YET
+    )
+    assert {run.owner.name for run in client.runs(name)} == {"monday", "tuesday"}
+    assert [each.name for each in client.jobs() if kubectl.namespace in each.name] == [name]
+
+
+def test_an_operators_job_and_the_sdk_in_its_pod_are_one_run(stack, client, kubectl, ended):
+    """The test plays the operator: it makes the pods and sets the status."""
+    kubectl.apply(PYTORCH_JOBS)
+    kubectl("wait", "crd/pytorchjobs.kubeflow.org", "--for=condition=Established")
+    kind = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
+    kubectl.apply({**kind, "metadata": {"name": "gpt"}})
+    uid = kubectl.get("pytorchjob", "gpt")["metadata"]["uid"]
+
+    def pod(name, role, spec):
+        metadata = {
+            "name": name,
+            "labels": {"training.kubeflow.org/replica-type": role},
+            "ownerReferences": [{**kind, "name": "gpt", "uid": uid, "controller": True}],
+        }
+        return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+
+    variables = {"TRIMTAB_HOST": "trimtab.trimtab-system", "TRIMTAB_TOKEN": stack.token("trainer")}
+    trainer = pod_spec(
+        *("python", "-c", TRAINER.read_text().replace("= 0.01", "= 0.2")),
+        stdin=True,
+        env=[{"name": name, "value": value} for name, value in variables.items()],
+    )
+    kubectl.apply(
+        pod("gpt-master-0", "master", trainer), pod("gpt-worker-0", "worker", pod_spec("false"))
+    )
+    name = f"{kubectl.namespace}/gpt"
+
+    def measured():
+        (live,) = [each for each in client.use().jobs if each.name == name] or [None]
+        return live if live and live.steps and live.memory_bytes else None
+
+    live = kubectl.wait_for(measured, ignoring=NOT_YET)
+    assert (live.run_id, live.ranks, live.requested.memory_bytes) == (uid, 1, 200 * MIB)
+    assert sorted((m.kind, m.role, m.owner, m.state) for m in client.members(uid)) == [
+        ("", "master", False, "running"),
+        ("controller", "controller", True, "running"),
+        ("pod", "master", True, "running"),
+        ("pod", "worker", True, "failed"),
+    ]
+    status = {"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}}
+    kubectl("patch", "pytorchjob", "gpt", "--type=merge", f"--patch={json.dumps(status)}")
+    run = ended("gpt")
+    assert (run.state, run.owner.kind) == ("succeeded", "PyTorchJob")
+    assert [(usage.role, usage.count) for usage in run.usage] == [("master", 1)]
