@@ -63,6 +63,7 @@ conformance: install
 bench: install
 	$(BIN)/python -m benchmarks.sdk
 	$(BIN)/python -m benchmarks.fanout
+	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.brain
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
