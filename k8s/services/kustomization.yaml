@@ -7,6 +7,7 @@ labels:
     includeTemplates: true
 resources:
   - namespace.yaml
+  - ../crds
   - ../rbac
   - secrets.yaml
   - metrics-collector.yaml

@@ -30,6 +30,11 @@ spec:
           resources:
             requests: {cpu: 50m, memory: 256Mi}
             limits: {memory: 2Gi}
+          volumeMounts:
+            - {name: search-space, mountPath: /etc/search-space, readOnly: true}
+      volumes:
+        - name: search-space
+          configMap: {name: node-tuning-search-space, optional: true}
 ---
 apiVersion: v1
 kind: Service

@@ -180,7 +180,14 @@ class Kubernetes:
         return await self._call("PATCH", path, query, body, "application/apply-patch+yaml")
 
     async def delete(
-        self, kind: Kind, namespace: str, name: str, *, uid: str = "", foreground: bool = False
+        self,
+        kind: Kind,
+        namespace: str,
+        name: str,
+        *,
+        uid: str = "",
+        foreground: bool = False,
+        grace_seconds: int | None = None,
     ) -> bool:
         """Delete an object and what it owns. False if there is none, or none with this uid.
 
@@ -189,6 +196,7 @@ class Kubernetes:
         options = {
             "propagationPolicy": "Foreground" if foreground else "Background",
             "preconditions": {"uid": uid} if uid else {},
+            "gracePeriodSeconds": grace_seconds,
         }
         try:
             await self._call("DELETE", kind.path(namespace, _required(name)), body=options)
@@ -288,7 +296,7 @@ async def _log_in() -> _Login:
     try:
         found = KubeAuth()
         await found.reauthenticate()
-        tls = await found.ssl_context()
+        tls = await found.ssl_context()  # type: ignore[no-untyped-call]
     except Exception as error:
         raise UnavailableError(
             f"there are no credentials for Kubernetes ({type(error).__name__}); set KUBECONFIG, "

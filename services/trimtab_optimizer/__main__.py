@@ -9,12 +9,14 @@ from trimtab_optimizer import suggestion
 from trimtab_optimizer.benchmarking.admission import Admission
 from trimtab_optimizer.benchmarking.api import BenchmarksApi
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarking.node_tuning import NodeTuner, NoTuning, TunedRunner
+from trimtab_optimizer.benchmarking.log_shelves import FolderShelf
+from trimtab_optimizer.benchmarking.node_tuning import NodeTuner, TunedRunner
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarking.parser_routes import ParserRoutes
 from trimtab_optimizer.benchmarking.plan import BenchmarkPlan
 from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
+from trimtab_optimizer.cluster.assembly import cluster_site
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.logs import Logs
 from trimtab_optimizer.engine.plan import Plan
@@ -30,6 +32,8 @@ from trimtab_optimizer.local.machine import Capacity, Machine
 from trimtab_optimizer.local.runner import LocalRunner
 from trimtab_optimizer.results_api import ResultsApi
 from trimtab_optimizer.settings import OptimizerSettings
+from trimtab_optimizer.sites import Site
+from trimtab_optimizer.submissions import Submissions
 from trimtab_optimizer.views_api import ExperimentViewsApi
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
@@ -37,10 +41,12 @@ from trimtab_runtime.tokens import Access
 
 def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None) -> None:
     settings, store = service.settings, service.store
-    tuner = tuner or NoTuning()
-    runner = TunedRunner(_local_runner(service), tuner)
-    context = Context(ExperimentRecords(store), TrialRecords(store), Logs(store), runner)
-    raw_logs, gateway = RawLogs(settings), Pushgateway(settings.pushgateway_url)
+    site = _site(service)
+    tuner = tuner or site.tuner
+    runner = TunedRunner(site.runner, tuner)
+    records = ExperimentRecords(store, as_resources=site.resources is not None)
+    context = Context(records, TrialRecords(store), Logs(store), runner, site.custodian)
+    raw_logs, gateway = RawLogs(settings, site.shelf), Pushgateway(settings.pushgateway_url)
 
     def plan_for(lease: Lease) -> Plan:
         if lease.kind == BENCHMARK:
@@ -52,11 +58,15 @@ def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None
     )
     operators = OperatorRecords(store)
     admission = Admission(operators, runner, tuner, settings.search_space_dir)
-    benchmarks = BenchmarkLifecycle(context, scheduler, admission, operators, raw_logs)
+    benchmarks = BenchmarkLifecycle(context, scheduler, admission, raw_logs)
+    lifecycle = Lifecycle(context, scheduler)
+    submissions = Submissions(records, lifecycle, benchmarks, operators, site.resources)
+    if site.take_manifests:
+        site.take_manifests(context, submissions, benchmarks, operators)
     service.background("scheduler", scheduler.run)
     service.on_stop(scheduler.close)
-    service.rpc.add(ExperimentsApi(context, Lifecycle(context, scheduler), benchmarks))
-    service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs))
+    service.rpc.add(ExperimentsApi(context, lifecycle, benchmarks, submissions))
+    service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs, submissions))
     service.rpc.add(ExperimentViewsApi(context))
     service.consume("build", {"build.completed": benchmarks.on_build_completed})
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)
@@ -64,6 +74,15 @@ def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None
     suggestion.serve(service)
     for port in {settings.results_port, settings.katib_port} - {settings.grpc_port}:
         service.rpc.also_listen_on(port)
+
+
+def _site(service: Service[OptimizerSettings]) -> Site:
+    shelf = FolderShelf(service.settings.raw_logs_dir)
+    match service.settings.runner:
+        case "local":
+            return Site(_local_runner(service), shelf)
+        case "kubernetes":
+            return cluster_site(service)
 
 
 def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import secrets
 from collections.abc import AsyncIterator
-from dataclasses import replace
 
 from trimtab._shared.names import full_name
 from trimtab._shared.terms import TUNE
@@ -12,15 +11,14 @@ from trimtab.errors import InvalidInputError
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.cpe import status as cpe
-from trimtab_optimizer.cpe.operators import without_password
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.states import is_under_way
 from trimtab_optimizer.experiments import export
 from trimtab_optimizer.experiments.commands import check_command
 from trimtab_optimizer.experiments.spec import completed, experiment_name
 from trimtab_optimizer.lifecycle import Lifecycle, new_experiment
-from trimtab_optimizer.local.launches import split_command
 from trimtab_optimizer.morphling import status
+from trimtab_optimizer.submissions import Submissions
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
@@ -31,13 +29,18 @@ _LOG_POLL_SECONDS = 0.3
 
 class ExperimentsApi(api.ExperimentsBase):
     def __init__(
-        self, context: Context, lifecycle: Lifecycle, benchmarks: BenchmarkLifecycle
+        self,
+        context: Context,
+        lifecycle: Lifecycle,
+        benchmarks: BenchmarkLifecycle,
+        submissions: Submissions,
     ) -> None:
         self._experiments = context.experiments
         self._trials = context.trials
         self._logs = context.logs
         self._lifecycle = lifecycle
         self._benchmarks = benchmarks
+        self._submissions = submissions
 
     async def tune(self, message: api.TuneRequest) -> api.Experiment:
         spec = completed(message.spec or api.ExperimentSpec(), {})
@@ -51,20 +54,7 @@ class ExperimentsApi(api.ExperimentsBase):
         return await self._lifecycle.start(experiment, caller)
 
     async def apply(self, message: api.ApplyRequest) -> api.ApplyReply:
-        for image, command in message.images.items():
-            split_command(command, f"image {image[:200]}")
-        message.job, experiments = message.job and full_name(message.job), []
-        bundle = await asyncio.to_thread(Bundle.read, message.file)
-        for manifest in bundle.experiments:
-            spec = replace(
-                manifest.spec, oversubscribe=message.oversubscribe, images=message.images
-            )
-            experiments.append(new_experiment(manifest.name, manifest.kind, message.job, spec))
-            experiments[-1].notes = manifest.notes
-        admitted = await self._benchmarks.admit(bundle, message)
-        started = await self._lifecycle.apply(experiments, message.caller or api.Caller())
-        started += await self._benchmarks.apply(bundle, admitted, message)
-        return api.ApplyReply(started, list(map(without_password, bundle.operators.values())))
+        return await self._submissions.apply(message)
 
     async def plan(self, message: api.PlanRequest) -> api.PlanReply:
         return api.PlanReply(await asyncio.to_thread(lambda: Bundle.read(message.file).expand()))
@@ -133,9 +123,7 @@ class ExperimentsApi(api.ExperimentsBase):
         return await self._lifecycle.stop(_name(message.name))
 
     async def delete_experiment(self, message: api.NameRequest) -> api.Experiment:
-        if (stopped := await self._lifecycle.stop(name := _name(message.name))).benchmark:
-            await self._benchmarks.forget(stopped)
-        return await self._lifecycle.delete(name)
+        return await self._submissions.delete(_name(message.name))
 
 
 def _name(text: str) -> str:

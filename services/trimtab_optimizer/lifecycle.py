@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from trimtab.errors import AlreadyExistsError, WrongStateError
+from trimtab.errors import AlreadyExistsError, NotFoundError, WrongStateError
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
@@ -63,10 +63,10 @@ class Lifecycle:
         self._scheduler.notice(experiment.name)
         return experiment
 
-    async def apply(self, experiments: Sequence[Experiment], caller: Caller) -> list[Experiment]:
-        """Start those that are new. Of the others, only the budgets may have changed."""
-        stored = [await self._records.find(experiment.name) for experiment in experiments]
-        for experiment, existing in zip(experiments, stored, strict=True):
+    async def admit(self, experiments: Sequence[Experiment], caller: Caller) -> None:
+        """Check what `apply` would do. Of one that exists, only the budgets may have changed."""
+        for experiment in experiments:
+            existing = await self._records.find(experiment.name)
             if existing is None:
                 self.check(experiment, caller)
                 if experiment.kind == TRIAL and await self._context.trials.find(experiment.name):
@@ -78,12 +78,11 @@ class Lifecycle:
                     f"metadata.name: {experiment.name} exists, and only its budgets may change; "
                     f"choose another name, or run `trimtab delete experiment {experiment.name}`"
                 )
-        return [
-            await (
-                self._update(existing, experiment) if existing else self.start(experiment, caller)
-            )
-            for experiment, existing in zip(experiments, stored, strict=True)
-        ]
+
+    async def apply(self, experiment: Experiment, caller: Caller) -> Experiment:
+        if existing := await self._records.find(experiment.name):
+            return await self._update(existing, experiment)
+        return await self.start(experiment, caller)
 
     async def _update(self, existing: Experiment, wanted: Experiment) -> Experiment:
         budgets = {name: getattr(spec_of(wanted), name) for name in _BUDGETS}
@@ -120,8 +119,10 @@ class Lifecycle:
         self._scheduler.notice(name)
         return resumed
 
-    async def stop(self, name: str) -> Experiment:
+    async def stop(self, name: str, uid: str = "") -> Experiment:
         def stop(experiment: Experiment) -> None:
+            if uid not in ("", experiment.uid):
+                raise NotFoundError(f"no such experiment: {name}; it has been replaced")
             if experiment.state in (states.RUNNING, states.PAUSED):
                 experiment.state = states.STOPPING
 
@@ -132,14 +133,12 @@ class Lifecycle:
             experiment = await self._records.get_changed(name, experiment.revision, _POLL_SECONDS)
         return experiment
 
-    async def delete(self, name: str) -> Experiment:
-        """Its own document goes last, so that a delete that was cut short can be repeated."""
-        experiment = await self.stop(name)
+    async def forget(self, experiment: Experiment) -> None:
+        """Delete a stopped one. Its own document goes last, so that this can be repeated."""
         await self._context.logs.delete(experiment.uid)
         await self._context.trials.delete(experiment.uid)
         await self._context.runner.forget(experiment.uid)
         await self._records.delete(experiment)
-        return experiment
 
 
 def _essence(experiment: Experiment) -> object:

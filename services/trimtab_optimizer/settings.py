@@ -1,20 +1,25 @@
 """optimizer-service's settings."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field
 
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.home import Home
 from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
+from trimtab_optimizer.cluster.settings import ClusterSettings
 from trimtab_runtime.settings import Port
 
 
-class OptimizerSettings(BenchmarkSettings):
+class OptimizerSettings(BenchmarkSettings, ClusterSettings):
     grpc_port: Port = Field(OPTIMIZER.grpc_port, description="The port for gRPC.")
     http_port: Port = Field(OPTIMIZER.http_port, description="The port for health and metrics.")
     results_port: Port = Field(6799, description="The gRPC port that Morphling's clients dial.")
     katib_port: Port = Field(6789, description="The gRPC port that Katib dials.")
+    runner: Literal["local", "kubernetes"] = Field(
+        "local", description="Where trials run: local (as processes) or kubernetes."
+    )
     images: dict[str, str] = Field(
         default_factory=dict, description="A local command for each image, as a JSON object."
     )

@@ -8,9 +8,9 @@ from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.benchmarking.reparsing import reparse
 from trimtab_optimizer.cpe.differences import compare
-from trimtab_optimizer.cpe.operators import without_password
 from trimtab_optimizer.cpe.results import results_of
 from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.submissions import Submissions
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _OPERATORS_PER_PAGE = 100
@@ -23,11 +23,13 @@ class BenchmarksApi(api.BenchmarksBase):
         benchmarks: BenchmarkLifecycle,
         operators: OperatorRecords,
         logs: RawLogs,
+        submissions: Submissions,
     ) -> None:
         self._context = context
         self._benchmarks = benchmarks
         self._operators = operators
         self._logs = logs
+        self._submissions = submissions
 
     async def announce_builds(self, message: api.AnnounceBuildsRequest) -> api.AnnounceBuildsReply:
         name = full_name(message.name, "name")
@@ -50,15 +52,13 @@ class BenchmarksApi(api.BenchmarksBase):
     async def list_operators(self, message: api.ListOperatorsRequest) -> api.ListOperatorsReply:
         page = await self._operators.page(message.page_token, _OPERATORS_PER_PAGE)
         token = page[-1].name if len(page) == _OPERATORS_PER_PAGE else ""
-        return api.ListOperatorsReply(list(map(without_password, page)), token)
+        return api.ListOperatorsReply(page, token)
 
     async def get_operator(self, message: api.NameRequest) -> api.Operator:
-        return without_password(await self._operators.get(full_name(message.name, "name")))
+        return await self._operators.get(full_name(message.name, "name"))
 
     async def delete_operator(self, message: api.NameRequest) -> api.Operator:
-        operator = await self.get_operator(message)
-        await self._operators.delete(operator.name)
-        return operator
+        return await self._submissions.delete_operator(full_name(message.name, "name"))
 
     async def _whole(
         self, message: api.NameRequest | api.CompareRequest

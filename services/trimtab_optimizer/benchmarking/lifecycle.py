@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
+from datetime import datetime
 
 from trimtab._shared.names import full_name
 from trimtab._shared.terms import BENCHMARK
 from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError, WrongStateError
 from trimtab_optimizer.benchmarking.admission import Admission
-from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.cpe import changes
@@ -31,14 +31,12 @@ class BenchmarkLifecycle:
         context: Context,
         scheduler: Scheduler,
         admission: Admission,
-        operators: OperatorRecords,
         logs: RawLogs,
     ) -> None:
         self._records = context.experiments
         self._trials = context.trials
         self._scheduler = scheduler
         self._admission = admission
-        self._operators = operators
         self._logs = logs
 
     async def get(self, name: str) -> api.Experiment:
@@ -65,13 +63,16 @@ class BenchmarkLifecycle:
             admitted.append(wanted)
         return admitted
 
-    async def apply(
-        self, bundle: Bundle, admitted: Sequence[api.Experiment], request: api.ApplyRequest
-    ) -> list[api.Experiment]:
-        for operator in bundle.operators.values():
-            await self._operators.put(operator)
+    async def apply(self, wanted: api.Experiment, request: api.ApplyRequest) -> api.Experiment:
+        """Start a benchmark that `admit` gave, or edit the one of its name."""
         caller, builds = request.caller or api.Caller(), _checked(request.builds)
-        return [await self._apply(wanted, builds, caller) for wanted in admitted]
+        if not await self._records.create(wanted, caller):
+            trials = await self._trials.of((await self.get(wanted.name)).uid)
+            wanted = await self._records.change(
+                wanted.name, lambda stored: _edit(stored, wanted, builds, trials), caller=caller
+            )
+        self._scheduler.notice(wanted.name)
+        return wanted
 
     async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
         """`name` is a benchmark's, or that of a build configuration of this kind."""
@@ -92,6 +93,22 @@ class BenchmarkLifecycle:
         if refusals:
             raise refusals[0]
         return announced
+
+    async def announce_completed(self, config: str, build: str, at: datetime) -> None:
+        """To the benchmarks that track KIND/NAMESPACE/NAME and were there when it completed."""
+        refusals = []
+        for name in await self._records.tracking(config):
+            try:
+                benchmark = await self.get(name)
+                assert benchmark.created_at is not None
+                is_known = any(each.name == build for each in benchmark_of(benchmark).builds)
+                # Kubernetes gives times in whole seconds.
+                if not is_known and at >= benchmark.created_at.replace(microsecond=0):
+                    await self._add_builds(name, _checked([build]))
+            except (InvalidInputError, NotFoundError) as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
 
     async def on_build_completed(self, event: Event) -> None:
         data = event.data_as(api.BuildCompleted)
@@ -125,17 +142,6 @@ class BenchmarkLifecycle:
         )
         jobs = map(record_of, await self._trials.of(stopped.uid))
         await self._logs.delete([job.log_key for job in jobs if job.log_key])
-
-    async def _apply(
-        self, wanted: api.Experiment, builds: Sequence[str], caller: api.Caller
-    ) -> api.Experiment:
-        if not await self._records.create(wanted, caller):
-            trials = await self._trials.of((await self.get(wanted.name)).uid)
-            wanted = await self._records.change(
-                wanted.name, lambda stored: _edit(stored, wanted, builds, trials), caller=caller
-            )
-        self._scheduler.notice(wanted.name)
-        return wanted
 
     async def _add_builds(self, name: str, builds: Sequence[str]) -> api.Experiment:
         def add(experiment: api.Experiment) -> None:

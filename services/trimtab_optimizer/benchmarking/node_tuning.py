@@ -16,7 +16,8 @@ class NodeTuner(Protocol):
         """Enter once the selected nodes have the profile, and restore them however the block ends.
 
         Raises `TrialFailedError` if it does not take effect, so that no job runs without it. Two
-        benchmarks may ask at once, and then one must wait if they share a node.
+        benchmarks may ask at once, and then one must wait if they share a node. If the job may
+        outlive the service, so must its profile: then the runner's `Custodian` restores them.
         """
 
 

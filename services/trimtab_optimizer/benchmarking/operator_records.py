@@ -1,16 +1,17 @@
-"""Stored BenchmarkOperators."""
+"""Stored BenchmarkOperators. A Helm password is never stored: it is read from the resource."""
 
 from trimtab.errors import NotFoundError
+from trimtab_optimizer.cpe.operators import without_password
 from trimtab_protos.trimtab.optimizer.v1 import Operator
-from trimtab_runtime.store import Store
+from trimtab_runtime.store import Document, Store
 
 
 class OperatorRecords:
     def __init__(self, store: Store) -> None:
-        self._collection = store.collection("operators")
+        self._collection = store.collection("operators", migrations=[_drop_password])
 
     async def put(self, operator: Operator) -> None:
-        change = {"$set": {"data": bytes(operator)}}
+        change = {"$set": {"data": bytes(without_password(operator))}}
         await self._collection.update({"_id": operator.name}, change, upsert=True)
 
     async def find(self, name: str) -> Operator | None:
@@ -28,5 +29,12 @@ class OperatorRecords:
         found = await self._collection.find({"_id": {"$gt": after}}, sort=[("_id", 1)], limit=limit)
         return [Operator.parse(stored["data"]) for stored in found]
 
+    async def names(self) -> list[str]:
+        return [stored["_id"] for stored in await self._collection.find({}, fields={"_id": 1})]
+
     async def delete(self, name: str) -> None:
         await self._collection.delete({"_id": name})
+
+
+def _drop_password(stored: Document) -> Document:
+    return {**stored, "data": bytes(without_password(Operator.parse(stored["data"])))}

@@ -1,15 +1,11 @@
-"""Jobs' output as it was printed, on disk or in an S3-compatible store."""
+"""Jobs' output as it was printed, on a shelf or in an S3-compatible store."""
 
-import asyncio
-import os
-import secrets
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_optimizer.benchmarking.log_shelves import Shelf
 from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
 from trimtab_optimizer.cpe.names import check_name
 
@@ -25,30 +21,33 @@ def log_key(benchmark: str, cluster: str, job: str, pod: str) -> str:
 
 
 class RawLogs:
-    """Keys come from `log_key`. What the bucket does not take is kept in the folder."""
+    """Keys come from `log_key`. What the bucket does not take is kept on the shelf."""
 
-    def __init__(self, settings: BenchmarkSettings) -> None:
+    def __init__(self, settings: BenchmarkSettings, shelf: Shelf) -> None:
         self.cluster = settings.cluster_id
-        self._folder = settings.raw_logs_dir
+        self._shelf = shelf
         self._bucket = _bucket(settings) if settings.s3_bucket else None
 
     async def put(self, key: str, log: bytes) -> str | None:
-        """Returns a note if it had to go to the folder. Raises `OSError` if it went nowhere."""
+        """Returns a note if it had to go to the shelf. Raises `OSError` if it went nowhere."""
         note = None
         if self._bucket is not None:
             try:
                 await self._bucket.put_async(key, log, use_multipart=False)
             except Exception as error:  # obstore raises its own errors and Python's
-                note = f"raw logs are on disk, as the S3 store did not take them: {_brief(error)}"
+                note = (
+                    f"raw logs are {self._shelf.place}, as the S3 store did not take them: "
+                    f"{_brief(error)}"
+                )
             else:
                 await self.delete([key])
                 return None
-        await asyncio.to_thread(self._write, self._folder / key, log)
+        await self._shelf.put(key, log)
         return note
 
     async def get(self, key: str) -> bytes:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return await asyncio.to_thread((self._folder / key).read_bytes)
+        if (log := await self._shelf.get(key)) is not None:
+            return log
         if self._bucket is not None:
             try:
                 return bytes(await (await self._bucket.get_async(key)).bytes_async())
@@ -59,26 +58,8 @@ class RawLogs:
         raise NotFoundError(f"there is no raw log {key}")
 
     async def delete(self, keys: Iterable[str]) -> None:
-        """Only from the folder: a bucket is an archive, with its own rules of retention."""
-
-        def remove() -> None:
-            for key in keys:
-                with suppress(OSError):
-                    (self._folder / key).unlink()
-                    for parent in list(Path(key).parents)[:-1]:
-                        (self._folder / parent).rmdir()
-
-        await asyncio.to_thread(remove)
-
-    def _write(self, file: Path, log: bytes) -> None:
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_name(f".{secrets.token_hex(8)}")
-        with draft.open("wb") as opened:
-            opened.write(log)
-            opened.flush()
-            os.fsync(opened.fileno())
-        draft.replace(file)
+        """Only from the shelf: a bucket is an archive, with its own rules of retention."""
+        await self._shelf.delete(keys)
 
 
 def _bucket(settings: BenchmarkSettings) -> "S3Store":

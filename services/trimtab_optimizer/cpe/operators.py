@@ -3,14 +3,14 @@
 import json
 from dataclasses import replace
 
+from trimtab_optimizer.cpe.adaptors import ADAPTORS, DEFAULT
 from trimtab_optimizer.cpe.manifest import read_head
 from trimtab_optimizer.manifests.fields import Field
 from trimtab_protos.trimtab.optimizer.v1 import Operator
 
 OPERATOR = "BenchmarkOperator"
-_ADAPTORS = ("default", "ripsaw", "mpi", "kubeflow")
 # The operator of plain Jobs, which every namespace has.
-BUILT_IN = Operator("none", "batch/v1", "Job", _ADAPTORS[0], "none")
+BUILT_IN = Operator("none", "batch/v1", "Job", DEFAULT, "none")
 
 
 def read_operator(root: Field) -> Operator:
@@ -22,14 +22,14 @@ def read_operator(root: Field) -> Operator:
     if helm := deployment["helm"]:
         for key in ("entity", "repoName", "url"):
             helm[key].required().text()
-        for key in ("release", "user", "password", "valuesYaml"):
+        for key in ("release", "user", "password", "passwordSecret", "valuesYaml"):
             helm[key].text()
     yaml_urls = _urls(deployment["yaml"])
     return Operator(
         name=name,
         job_api_version=spec["apiVersion"].required().text(),
         job_kind=spec["kind"].required().text(),
-        adaptor=adaptor if (adaptor := spec["adaptor"].text()) in _ADAPTORS else _ADAPTORS[0],
+        adaptor=adaptor if (adaptor := spec["adaptor"].text()) in ADAPTORS else DEFAULT,
         install="helm" if helm else "yaml" if yaml_urls else "none",
         crd_urls=_urls(spec["crd"]),
         yaml_urls=yaml_urls,

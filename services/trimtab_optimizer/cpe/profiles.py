@@ -12,6 +12,7 @@ from trimtab_optimizer.experiments.space import Space, decimal, dimension_of
 from trimtab_protos.trimtab.optimizer.v1 import Parameter
 
 AUTO_TUNED = "auto-tuned"
+TUNED_NAMESPACE = "openshift-cluster-node-tuning-operator"
 CONFIG_MAP = "ConfigMap"
 SECTIONS = (
     *("audio", "cpu", "disk", "eeepc_she", "modules", "mounts", "net", "scheduler"),
@@ -91,7 +92,7 @@ def tuned_object(profile_text: str) -> dict[str, Any]:
     return {
         "apiVersion": "tuned.openshift.io/v1",
         "kind": "Tuned",
-        "metadata": {"name": AUTO_TUNED, "namespace": "openshift-cluster-node-tuning-operator"},
+        "metadata": {"name": AUTO_TUNED, "namespace": TUNED_NAMESPACE},
         "spec": {
             "profile": [{"name": AUTO_TUNED, "data": profile_text}],
             "recommend": [recommendation],

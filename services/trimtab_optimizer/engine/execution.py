@@ -106,7 +106,8 @@ class Execution:
             announcing.cancel()
         await asyncio.wait([flushing, announcing])
         await self._conclude(ending)
-        await patiently(lambda: self._context.custodian.release(self._trial.name))
+        custodian = self._context.custodian
+        await patiently(lambda: custodian.release(self._lease.uid, self._trial.name))
 
     async def _conclude(self, ending: Ending) -> None:
         trial = self._trial

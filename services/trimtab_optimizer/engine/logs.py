@@ -66,7 +66,7 @@ class LogWriter:
 
     def write(self, data: bytes) -> None:
         if self._repeats:
-            data = b"".join(filter(self._is_new, data.splitlines(keepends=True)))
+            data = b"".join(line for line in data.splitlines(keepends=True) if self._is_new(line))
         room = max(0, _HEAD_BYTES - (self._end - self._start))
         self._head += data[:room]
         self._tail += data[room:]

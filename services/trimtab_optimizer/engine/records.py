@@ -25,6 +25,8 @@ TAGS = ("experiment", "benchmark", "running", "troubled")
 
 _WITHOUT_CALLER = {"caller": 0, "terms": 0, "outbox": 0}
 _NAMES_TO_SUGGEST_FROM = 1000
+# Whether the status of an experiment's resource shows its latest revision.
+_STALE, _CURRENT = "stale", "current"
 
 
 class LeaseLostError(Exception):
@@ -56,13 +58,17 @@ class Vacancy:
 
 
 class ExperimentRecords:
-    def __init__(self, store: Store) -> None:
+    """With `as_resources`, each new experiment that has a manifest is a resource in a cluster."""
+
+    def __init__(self, store: Store, *, as_resources: bool = False) -> None:
+        self._as_resources = as_resources
         self._collection = store.collection(
             "experiments",
             indexes=[
                 Index([("active", 1)], where={"active": True}),
                 Index([("parameters", 1), ("created_at", -1)]),
                 Index([("tracks", 1)]),
+                Index([("resource", 1)], where={"resource": {"$exists": True}}),
                 LISTING_INDEX,
             ],
             migrations=[lambda stored: stored | _listed(_experiment(stored))],
@@ -76,6 +82,7 @@ class ExperimentRecords:
         # No search starts from a benchmark, so none is found by its parameters.
         searched = [] if experiment.benchmark else experiment.spec.parameters
         experiment.revision = 1
+        has_resource = self._as_resources and experiment.spec.manifest
         return await self._collection.insert(
             {
                 "_id": experiment.name,
@@ -84,6 +91,7 @@ class ExperimentRecords:
                 "created_at": experiment.created_at,
                 "parameters": [parameter.name for parameter in searched],
                 **_fields(experiment),
+                **({"resource": _STALE} if has_resource else {}),
                 "caller": bytes(caller),
                 "trace": dict(trace_headers()),
                 "active": True,
@@ -151,6 +159,20 @@ class ExperimentRecords:
         found = await self._collection.find({"tracks": build_config}, fields={"_id": 1})
         return [stored["_id"] for stored in found]
 
+    async def with_resource(self, *, only_stale: bool = False) -> dict[str, str]:
+        """The uid of each, by its name."""
+        query = {"resource": _STALE if only_stale else {"$exists": True}}
+        return {s["_id"]: s["uid"] for s in await self._collection.find(query, fields={"uid": 1})}
+
+    async def find_with_resource(self, name: str) -> Experiment | None:
+        query = {"_id": name, "resource": {"$exists": True}}
+        stored = await self._collection.find_one(query, fields=_WITHOUT_CALLER)
+        return _experiment(stored) if stored else None
+
+    async def mark_shown(self, experiment: Experiment) -> None:
+        shown = {"_id": experiment.name, "uid": experiment.uid, "revision": experiment.revision}
+        await self._collection.update(shown, {"$set": {"resource": _CURRENT}})
+
     async def change(
         self,
         name: str,
@@ -175,6 +197,8 @@ class ExperimentRecords:
             experiment.revision += 1
             events = mutate(experiment) or ()
             fields = _fields(experiment) | ({"caller": bytes(caller)} if caller else {})
+            if "resource" in stored:
+                fields["resource"] = _STALE
             if experiment.state in (RUNNING, STOPPING):
                 fields["active"] = True
             elif idle:

@@ -191,7 +191,7 @@ class Custodian(Protocol):
     async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
         """Release the experiment's other trials. Returns the `run_number` of those still held."""
 
-    async def release(self, trial: str) -> None:
+    async def release(self, experiment_uid: str, trial: str) -> None:
         """Return when nothing of the trial is running."""
 
 
@@ -199,5 +199,5 @@ class NoCustody:
     async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
         return {}
 
-    async def release(self, trial: str) -> None:
+    async def release(self, experiment_uid: str, trial: str) -> None:
         pass

@@ -1,0 +1,1 @@
+"""The optimizer on Kubernetes: trials as pods, and manifests as resources. Start at `assembly`."""
