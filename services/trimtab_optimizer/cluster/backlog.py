@@ -48,6 +48,8 @@ class Backlog:
                     tasks.spawn(f"{self._noun} {name}", self._handle(name))
                 await wait_for_signal(self._wake, wait)
         finally:
+            for name in self._busy:
+                self.add(name)
             await tasks.close()
             self._busy.clear()
 
