@@ -23,13 +23,18 @@ from trimtab_cli.commands import (
     top,
     trace,
 )
+from trimtab_cli.help import Group, use_plain_help
 from trimtab_cli.output import complain
 
 app = typer.Typer(
     name="trimtab",
+    cls=Group,
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Example: trimtab run --name team/train -- python train.py "
+    "Example: trimtab diagnose team/train Example: trimtab help tune",
 )
 for module in (
     demo,
@@ -49,6 +54,7 @@ for module in (
     delete,
 ):
     app.add_typer(module.app)
+use_plain_help(app)
 
 
 def _show_version(wanted: bool) -> None:
@@ -75,6 +81,9 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="trimtab")
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)
     except (TrimtabError, OSError) as error:
         complain(str(error))
         sys.exit(2 if isinstance(error, InvalidInputError | NotFoundError) else 1)

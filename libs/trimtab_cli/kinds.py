@@ -1,5 +1,6 @@
 """The KIND of `get` and `delete`, in the spellings that kubectl would take."""
 
+from trimtab._shared.names import closest
 from trimtab.errors import InvalidInputError
 
 JOB = "job"
@@ -8,10 +9,10 @@ TRIAL = "trial"
 LLM_SERVICE_VERSION = "llmserviceversion"
 BENCHMARK = "benchmark"
 BENCHMARK_OPERATOR = "benchmarkoperator"
+KINDS = (JOB, EXPERIMENT, TRIAL, LLM_SERVICE_VERSION, BENCHMARK, BENCHMARK_OPERATOR)
 
 _SPELLINGS = {
-    **{kind: kind for kind in (JOB, EXPERIMENT, TRIAL, LLM_SERVICE_VERSION)},
-    **{kind: kind for kind in (BENCHMARK, BENCHMARK_OPERATOR)},
+    **{kind: kind for kind in KINDS},
     **dict.fromkeys(("profilingexperiment", "pe", "tune"), EXPERIMENT),
     "lsv": LLM_SERVICE_VERSION,
 }
@@ -21,7 +22,12 @@ def parse_kind(text: str) -> str:
     word = text.lower().partition(".")[0]
     if kind := _SPELLINGS.get(word) or _SPELLINGS.get(word.removesuffix("s")):
         return kind
+    hint = ""
+    if "/" in text:
+        hint = "; the kind comes before the name"
+    elif meant := closest(word, KINDS):
+        hint = f"; did you mean {meant}?"
     raise InvalidInputError(
         f"KIND: {text[:60]!r} must be {EXPERIMENT} (or pe), {TRIAL}, {LLM_SERVICE_VERSION}, "
-        f"{BENCHMARK}, {BENCHMARK_OPERATOR} or {JOB}"
+        f"{BENCHMARK}, {BENCHMARK_OPERATOR} or {JOB}{hint}"
     )

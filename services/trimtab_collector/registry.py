@@ -4,13 +4,13 @@ There are no transactions, so a run's state is never counted up or down: `settle
 from the members, and may be called by anyone, at any time and any number of times.
 """
 
-import difflib
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import from_plain, to_plain
+from trimtab._shared.names import closest_name
 from trimtab.errors import AlreadyExistsError, NotFoundError
 from trimtab_collector.live.tenants import Tenant
 from trimtab_collector.members import Members, Membership
@@ -276,10 +276,8 @@ class Registry:
         known = await self._jobs.find(
             _LIVE, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
         )
-        names = [job["_id"] for job in known]
-        close = [other for other in names if other.partition("/")[2] == name.partition("/")[2]]
-        close = close or difflib.get_close_matches(name, names, 1, cutoff=0.85)
-        cure = f"did you mean {close[0]}?" if close else "`trimtab jobs` lists them"
+        close = closest_name(name, [job["_id"] for job in known])
+        cure = f"did you mean {close}?" if close else "`trimtab jobs` lists them"
         return NotFoundError(f"no such job: {name}; {cure}")
 
 

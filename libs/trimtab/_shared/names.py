@@ -1,6 +1,6 @@
 """Names of jobs and experiments, and how they are written into subjects and paths."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from trimtab.errors import InvalidInputError
@@ -45,6 +45,27 @@ def check_labels(labels: Sequence[str], field: str = "labels") -> list[str]:
 
 def split_labels(text: str, field: str) -> list[str]:
     return check_labels([label.strip() for label in text.split(",") if label.strip()], field)
+
+
+def closest(typed: str, words: Iterable[str], cutoff: float = 0.65) -> str | None:
+    """The word that was probably meant."""
+    from difflib import get_close_matches  # Only mistakes pay for the import.
+
+    by_lower = {word.lower(): word for word in words}
+    typed = typed[:MAX_NAME_BYTES].lower()
+    begun = [word for word in by_lower if len(typed) > 2 and word.startswith(typed)]
+    found = sorted(begun, key=len) or get_close_matches(typed, by_lower, 1, cutoff)
+    return by_lower[found[0]] if found else None
+
+
+def closest_name(typed: str, names: Iterable[str]) -> str | None:
+    """The NAMESPACE/NAME that was probably meant. Sharing a namespace makes no two names alike."""
+    namespace, _, bare = typed.partition("/")
+    # Where namespaces share a name, the one that was typed comes last, and wins.
+    ordered = sorted(names, key=lambda name: name.startswith(f"{namespace}/"))
+    by_bare = {name.partition("/")[2]: name for name in ordered}
+    found = bare if bare in by_bare else closest(bare, by_bare, cutoff=0.75)
+    return None if found is None else by_bare[found]
 
 
 def escape(text: str) -> str:

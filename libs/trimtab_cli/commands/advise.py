@@ -9,6 +9,7 @@ import typer
 from trimtab._shared.names import full_name
 from trimtab._shared.units import format_bytes, format_seconds, parse_bytes, parse_cores
 from trimtab.errors import InvalidInputError, WrongStateError
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
     JsonOption,
@@ -30,12 +31,14 @@ _RUNS_SHOWN = 5
 
 @app.command(rich_help_panel="Jobs", epilog="Example: trimtab advise team/train")
 def advise(
-    job: Annotated[str | None, typer.Argument(help="NAMESPACE/NAME.")] = None,
+    job: Annotated[
+        str | None, typer.Argument(help="NAMESPACE/NAME.", autocompletion=completion.job_names)
+    ] = None,
     every_job: Annotated[
         bool, typer.Option("--all", help="Rank all jobs by what they waste.")
     ] = False,
     max_memory: Annotated[
-        str | None, typer.Option(metavar="Q", help="Advise no more memory than this.")
+        str | None, typer.Option(metavar="SIZE", help="Advise no more memory than this.")
     ] = None,
     max_cpu: Annotated[
         str | None, typer.Option(metavar="N", help="Advise no more cores than this.")

@@ -6,6 +6,7 @@ import typer
 
 import trimtab
 from trimtab.errors import NotFoundError
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
     JsonOption,
@@ -23,15 +24,28 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="The benchmark's NAMESPACE/NAME.")]
+Name = Annotated[
+    str,
+    typer.Argument(
+        help="The benchmark's NAMESPACE/NAME.", autocompletion=completion.benchmark_names
+    ),
+]
 _PANEL = "Benchmarks"
 _MOST_SHOWN_PROBLEMS = 10
 
 
 @app.command(rich_help_panel=_PANEL, epilog="Example: trimtab build team/sysbench v1.4.2 --wait")
 def build(
-    name: Annotated[str, typer.Argument(help="A benchmark, or a build config that some track.")],
-    builds: Annotated[list[str], typer.Argument(help="The new build's name, or several.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A benchmark, or a build config that some track.",
+            autocompletion=completion.benchmark_names,
+        ),
+    ],
+    builds: Annotated[
+        list[str], typer.Argument(metavar="BUILD...", help="The new build's name, or several.")
+    ],
     kind: Annotated[str, typer.Option(help="That config's kind.")] = "BuildConfig",
     wait: Annotated[bool, typer.Option("--wait", help="Follow its jobs to their end.")] = False,
     as_json: JsonOption = False,
@@ -88,7 +102,12 @@ def builds(name: Name, as_json: JsonOption = False) -> None:
 def compare(
     name: Name,
     by: Annotated[
-        str, typer.Option(help="build or configuration. Default: builds, if there are several.")
+        str,
+        typer.Option(
+            metavar="WHAT",
+            autocompletion=completion.one_of("build", "configuration"),
+            help="build or configuration. Default: builds, if there are several.",
+        ),
     ] = "",
     baseline: Annotated[
         str,

@@ -7,7 +7,7 @@ import typer
 import trimtab
 from trimtab._shared.names import full_name
 from trimtab.errors import InvalidInputError, NotFoundError
-from trimtab_cli import kinds
+from trimtab_cli import completion, kinds
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
@@ -19,9 +19,17 @@ app = typer.Typer()
 def delete(
     kind: Annotated[
         str,
-        typer.Argument(help="job, or any kind that `get` takes."),
+        typer.Argument(
+            help="job, or any kind that `get` takes.",
+            autocompletion=completion.one_of(*kinds.KINDS),
+        ),
     ],
-    name: Annotated[str, typer.Argument(help="NAMESPACE/NAME, or a name in `default`.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="NAMESPACE/NAME, or a name in `default`.", autocompletion=completion.names_of_kind
+        ),
+    ],
     as_json: JsonOption = False,
 ) -> None:
     """Delete something, with all that is stored about it."""

@@ -10,6 +10,7 @@ import typer
 from trimtab._shared.names import full_name
 from trimtab._shared.units import format_ranks, format_seconds
 from trimtab.errors import InvalidInputError
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
     JsonOption,
@@ -45,7 +46,11 @@ _PARTS = {
 def diagnose(
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[JOB]", help="NAMESPACE/NAME, or a name in `default`."),
+        typer.Argument(
+            metavar="JOB",
+            help="NAMESPACE/NAME, or a name in `default`.",
+            autocompletion=completion.job_names,
+        ),
     ] = None,
     files: Annotated[
         list[Path] | None,
@@ -122,6 +127,11 @@ def _headline(diagnosis: "Diagnosis") -> str:
         return f"{subject} is being traced{pace}. Ask again in a few steps."
     if not diagnosis.findings:
         untraced = "" if diagnosis.splits else " Nothing is traced, so this goes by step times."
+        if not diagnosis.step_seconds and not diagnosis.splits:
+            return (
+                f"{subject} has reported no steps to judge. Run it with `trimtab run --torch`, or "
+                "mark its steps with the SDK."
+            )
         return f"{subject} shows no fault{pace}.{untraced}"
     if diagnosis.findings[0].cause == "hang" and diagnosis.state == "slow":
         return f"{subject} has stopped making steps."

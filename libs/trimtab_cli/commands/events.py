@@ -8,6 +8,7 @@ import typer
 
 from trimtab._shared.event_text import event_details
 from trimtab._shared.units import parse_seconds
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, ago, note, print_json, print_table, say
 
@@ -16,11 +17,18 @@ app = typer.Typer()
 
 @app.command(epilog="Example: trimtab events --since 1h --type job.ended --no-follow")
 def events(
-    name: Annotated[str, typer.Argument(help="Only this job's or experiment's events.")] = "",
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="Only this job's or experiment's events.", autocompletion=completion.any_names
+        ),
+    ] = "",
     event_type: Annotated[
         str, typer.Option("--type", help="Only this topic (job) or type (job.ended).")
     ] = "",
-    since: Annotated[str, typer.Option(help="Begin this long ago; `now` for no past.")] = "10m",
+    since: Annotated[
+        str, typer.Option(metavar="TIME", help="Begin this long ago; `now` for no past.")
+    ] = "10m",
     follow: Annotated[bool, typer.Option(help="Wait for new events, until Ctrl-C.")] = True,
     dead_letters: Annotated[
         bool, typer.Option("--dead-letters", help="List the events that no service could handle.")
@@ -35,13 +43,18 @@ def events(
     with connect() as client, suppress(KeyboardInterrupt):
         if follow:
             note("following events; Ctrl-C stops")
+        seen = 0
         for event in client.events(
             since_seconds=seconds, follow=follow, event_type=event_type, subject=name
         ):
+            seen += 1
             if as_json:
                 print_json(event, one_line=True)
             else:
                 say(describe_event(event))
+        if not seen:
+            which = f"{event_type} events".strip() + (name and f" of {name}")
+            note(f"no {which} since {since}{'' if since == 'now' else ' ago'}")
 
 
 def describe_event(event: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
-from trimtab_cli import kinds
+from trimtab_cli import completion, kinds
 from trimtab_cli.commands import benchmarks, get, manifests, tune
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
@@ -16,7 +16,13 @@ from trimtab_cli.output import JsonOption, print_json, say
 app = typer.Typer()
 controls = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="The experiment's or benchmark's NAMESPACE/NAME.")]
+Name = Annotated[
+    str,
+    typer.Argument(
+        help="The experiment's or benchmark's NAMESPACE/NAME.",
+        autocompletion=completion.experiment_names,
+    ),
+]
 # As with `get`, a kind may come first: `trimtab stop experiment NAME`.
 NameAfterKind = Annotated[str | None, typer.Argument(hidden=True, metavar="")]
 _FORMATS = {".csv": "csv", ".db": "optuna", ".sqlite": "optuna", ".sqlite3": "optuna"}
@@ -41,10 +47,18 @@ def pause(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption
 def resume(
     name: Name,
     name_after_kind: NameAfterKind = None,
-    trials: Annotated[int | None, typer.Option(metavar="N", min=1, help="The new total.")] = None,
-    parallel: Annotated[int | None, typer.Option(metavar="N", min=1, help="At once.")] = None,
-    max_failures: Annotated[int | None, typer.Option(metavar="N", help="The new total.")] = None,
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="The new total.")] = "",
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The new total of trials.")
+    ] = None,
+    parallel: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="How many trials run at once.")
+    ] = None,
+    max_failures: Annotated[
+        int | None, typer.Option(metavar="N", help="The new total of trials that may fail.")
+    ] = None,
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="The new total time, such as 4h.")
+    ] = "",
     wait: Annotated[bool, typer.Option("--wait", help="Follow it to its end.")] = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -99,6 +113,8 @@ def export(
     file_format = _FORMATS.get(output.suffix.lower()) if output else "csv"
     if file_format is None or (as_json and output is None):
         raise InvalidInputError("--output: give FILE.csv, or FILE.db for an Optuna study")
+    if output and (output.is_dir() or not output.parent.is_dir()):
+        raise InvalidInputError(f"--output: {output} must be a file in a folder that exists")
     if output and file_format == "optuna" and output.exists():
         raise InvalidInputError(f"--output: {output} exists and may hold other studies; remove it")
     with connect() as client:

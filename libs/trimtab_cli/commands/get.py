@@ -8,7 +8,7 @@ import typer
 
 import trimtab
 from trimtab.errors import InvalidInputError, NotFoundError
-from trimtab_cli import kinds
+from trimtab_cli import completion, kinds
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
@@ -25,22 +25,32 @@ def get(
     kind: Annotated[
         str,
         typer.Argument(
-            help="experiment (or pe), trial, llmserviceversion, benchmark or benchmarkoperator."
+            help="job, experiment (or pe), trial, llmserviceversion, benchmark or "
+            "benchmarkoperator.",
+            autocompletion=completion.one_of(*kinds.KINDS),
         ),
     ],
     name: Annotated[
-        str | None, typer.Argument(help="One of them. For trials, also their experiment.")
+        str | None,
+        typer.Argument(
+            help="One of them. For trials, also their experiment.",
+            autocompletion=completion.names_of_kind,
+        ),
     ] = None,
     output: Annotated[
         str,
         typer.Option(
-            "--output", "-o", help="yaml or json: the Kubernetes resource, with its status."
+            "--output",
+            "-o",
+            metavar="FORMAT",
+            help="yaml or json: the Kubernetes resource, with its status.",
+            autocompletion=completion.one_of("yaml", "json"),
         ),
     ] = "",
     as_json: JsonOption = False,
 ) -> None:
     """List experiments, benchmarks or trials, or show one."""
-    kind = kinds.parse_kind(kind)
+    kind, output = kinds.parse_kind(kind), output.lower()
     if output not in ("", "yaml", "json"):
         raise InvalidInputError(f"--output: {output[:60]!r} must be yaml or json")
     if kind == kinds.JOB:
@@ -57,7 +67,13 @@ def get(
 
 @app.command(rich_help_panel="Experiments", epilog="Example: trimtab logs team/resnet --trial 3")
 def logs(
-    name: Annotated[str, typer.Argument(help="A trial, or an experiment for all its trials.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A trial, or an experiment for all its trials.",
+            autocompletion=completion.experiment_names,
+        ),
+    ],
     name_after_kind: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
     trial: Annotated[
         int | None, typer.Option(metavar="N", help="Only the experiment's trial of this number.")
@@ -72,9 +88,12 @@ def logs(
         kinds.parse_kind(name)
     with connect() as client:
         name = name_after_kind or name
-        names = [each.name for _, each in _trials(client, name) if trial in (None, each.number)]
+        trials = [each for _, each in _trials(client, name)]
+        names = [each.name for each in trials if trial in (None, each.number)]
         if trial is not None and not names:
-            raise NotFoundError(f"--trial: {name} has no trial {trial}")
+            raise NotFoundError(
+                f"--trial: {name} has no trial {trial}; it has {len(trials)}, from 1"
+            )
         if as_json:
             texts = (b"".join(client.trial_log(each, follow=follow)) for each in names)
             decoded = (text.decode(errors="replace") for text in texts)

@@ -7,6 +7,7 @@ import typer
 from rich.text import Text
 
 from trimtab._shared.units import format_bytes, format_seconds
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, ago, print_json, print_table, say, state_cell
 
@@ -19,7 +20,10 @@ _COLUMNS = ("STATE", "STARTED", ">TOOK", ">STEPS", ">CORES", ">PEAK MEMORY")
 
 @app.command(rich_help_panel="Jobs", epilog="Example: trimtab jobs team/train")
 def jobs(
-    job: Annotated[str | None, typer.Argument(help="List this job's runs instead.")] = None,
+    job: Annotated[
+        str | None,
+        typer.Argument(help="List this job's runs instead.", autocompletion=completion.job_names),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the jobs, each with its latest run."""

@@ -28,9 +28,11 @@ _SEARCH_LIMIT_SECONDS = 0.1
 _HIGHEST_RATE = 1_000_000
 
 
-def _option(name: str, text: str, *short: str) -> Any:
+def _option(name: str, metavar: str, text: str, *short: str) -> Any:
     variable = f"TRIMTAB_LOAD_{name.upper().replace('-', '_')}"
-    return typer.Option(f"--{name}", *short, help=text, envvar=variable, show_envvar=False)
+    return typer.Option(
+        f"--{name}", *short, metavar=metavar, help=text, envvar=variable, show_envvar=False
+    )
 
 
 @app.command(epilog="Example: trimtab load http://127.0.0.1:8500/predict --limit 200ms -d hello")
@@ -45,30 +47,38 @@ def load(
         ),
     ] = "",
     limit: Annotated[
-        str, _option("limit", "The latency limit, such as 50ms. A search defaults to 100ms.")
+        str,
+        _option("limit", "TIME", "The latency limit, such as 50ms. A search defaults to 100ms."),
     ] = "",
-    percentile: Annotated[float, _option("percentile", "What the limit applies to.")] = 99,
+    percentile: Annotated[float, _option("percentile", "N", "What the limit applies to.")] = 99,
     max_error_rate: Annotated[
-        float, _option("max-error-rate", "The share of requests that may fail.")
+        float, _option("max-error-rate", "SHARE", "The share of requests that may fail.")
     ] = 0.01,
     rate: Annotated[
-        float | None, _option("rate", "Hold this many requests a second, and do not search.")
+        float | None, _option("rate", "N", "Hold this many requests a second, and do not search.")
     ] = None,
     max_rate: Annotated[
-        float, _option("max-rate", "The highest rate that a search may try.")
+        float, _option("max-rate", "N", "The highest rate that a search may try.")
     ] = _HIGHEST_RATE,
-    duration: Annotated[str, _option("duration", "How long to search, or to hold.")] = "15s",
-    method: Annotated[str, _option("method", "Default: POST with a body, else GET.", "-X")] = "",
+    duration: Annotated[
+        str, _option("duration", "TIME", "How long to search, or to hold.")
+    ] = "15s",
+    method: Annotated[
+        str, _option("method", "METHOD", "Default: POST with a body, else GET.", "-X")
+    ] = "",
     header: Annotated[
         list[str] | None, typer.Option("--header", "-H", help="'Name: value'; may be repeated.")
     ] = None,
-    body: Annotated[str | None, _option("body", "The body of every request.", "-d")] = None,
-    body_file: Annotated[Path | None, _option("body-file", "A file with the body.")] = None,
+    body: Annotated[str | None, _option("body", "TEXT", "The body of every request.", "-d")] = None,
+    body_file: Annotated[Path | None, _option("body-file", "FILE", "A file with the body.")] = None,
     timeout: Annotated[
-        str, _option("timeout", "When a request has failed. Default: 5s, or twice the limit.")
+        str,
+        _option("timeout", "TIME", "When a request has failed. Default: 5s, or twice the limit."),
     ] = "",
-    wait: Annotated[str, _option("wait", "How long the server may take to come up.")] = "5s",
-    connections: Annotated[int, _option("connections", "The most that may be open.")] = 1000,
+    wait: Annotated[
+        str, _option("wait", "TIME", "How long the server may take to come up.")
+    ] = "5s",
+    connections: Annotated[int, _option("connections", "N", "The most that may be open.")] = 1000,
     as_json: JsonOption = False,
 ) -> None:
     """Find the highest rate that an HTTP server takes within a latency limit, or hold one rate.

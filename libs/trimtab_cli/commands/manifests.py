@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trimtab.errors import InvalidInputError
+from trimtab_cli import completion
 from trimtab_cli.commands.tune import assignments
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, counted, note, print_json, print_table, say
@@ -20,7 +21,7 @@ app = typer.Typer()
 FileOption = Annotated[
     str,
     typer.Option(
-        "--filename", "--file", "-f", metavar="FILE", help="YAML or JSON; - for standard input."
+        "-f", "--file", "--filename", metavar="FILE", help="YAML or JSON; - for standard input."
     ),
 ]
 # More than any manifest may have, so that the refusal comes without reading all of a huge file.
@@ -42,7 +43,13 @@ def apply(
     oversubscribe: Annotated[
         bool, typer.Option("--oversubscribe", help="Run even what the machine is too small for.")
     ] = False,
-    job: Annotated[str, typer.Option(help="The job that this is for; `advise` then knows.")] = "",
+    job: Annotated[
+        str,
+        typer.Option(
+            help="The job that this is for; `advise` then knows.",
+            autocompletion=completion.job_names,
+        ),
+    ] = "",
     build: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="The build that a benchmark is to measure."),

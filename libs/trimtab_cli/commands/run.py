@@ -12,6 +12,7 @@ from trimtab._shared.names import check_identifier, full_name, split_labels
 from trimtab._shared.switches import AUTO_TRACE_VARIABLE
 from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
 from trimtab.errors import NotFoundError, TrimtabError
+from trimtab_cli import completion
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.output import note
 
@@ -35,7 +36,9 @@ def run(
     name: Annotated[
         str,
         typer.Option(
-            envvar="TRIMTAB_JOB", help="NAMESPACE/NAME. Runs of one name share a history."
+            envvar="TRIMTAB_JOB",
+            help="NAMESPACE/NAME. Runs of one name share a history.",
+            autocompletion=completion.job_names,
         ),
     ],
     cpu: Annotated[
@@ -43,7 +46,9 @@ def run(
     ] = None,
     memory: Annotated[
         str | None,
-        typer.Option(metavar="Q", help="The memory requested, such as 4Gi. Past it, it is killed."),
+        typer.Option(
+            metavar="SIZE", help="The memory requested, such as 4Gi. Past it, it is killed."
+        ),
     ] = None,
     sized: Annotated[
         bool,

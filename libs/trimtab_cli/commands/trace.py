@@ -11,6 +11,7 @@ from trimtab._shared.names import escape, full_name
 from trimtab._shared.switches import SWITCHES, switch_names
 from trimtab._shared.units import format_ranks, format_seconds, parse_seconds
 from trimtab.errors import InvalidInputError
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
     JsonOption,
@@ -30,16 +31,28 @@ if TYPE_CHECKING:
 app = typer.Typer()
 trace = typer.Typer(no_args_is_help=True)
 app.add_typer(
-    trace, name="trace", rich_help_panel="Jobs", help="Trace a running job, and fetch the result."
+    trace,
+    name="trace",
+    rich_help_panel="Jobs",
+    help="Trace a running job, and fetch the result.",
 )
 
 _MAX_CHOSEN_RANKS = 4096
 _MAX_STEPS = 10**9
 
-Job = Annotated[str, typer.Argument(help="NAMESPACE/NAME, or a name in `default`.")]
+Job = Annotated[
+    str,
+    typer.Argument(
+        help="NAMESPACE/NAME, or a name in `default`.", autocompletion=completion.job_names
+    ),
+]
 Switches = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[SWITCH]...", help=f"Of {', '.join(SWITCHES)}. Default: all five."),
+    typer.Argument(
+        metavar="SWITCH...",
+        help=f"Of {', '.join(SWITCHES)}. Default: all five.",
+        autocompletion=completion.one_of(*SWITCHES),
+    ),
 ]
 Ranks = Annotated[str, typer.Option(metavar="LIST", help="Only these ranks, such as 0,4-7.")]
 
@@ -93,7 +106,9 @@ def show(job: Job, as_json: JsonOption = False) -> None:
 @trace.command(epilog="Example: trimtab trace export team/train -o timeline.json")
 def export(
     job: Job,
-    output: Annotated[Path, typer.Option("--output", "-o", help="A .json or .json.gz file.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="A .json or .json.gz file.")
+    ],
     run: Annotated[str | None, typer.Option(metavar="ID", help="Default: the latest run.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -116,7 +131,10 @@ def capture(
     steps: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="How many steps.")] = 3,
     ranks: Ranks = "",
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The folder. Default: a new one here.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FOLDER", help="The folder. Default: a new one here."
+        ),
     ] = None,
     timeout: Annotated[str, typer.Option(metavar="TIME", help="How long to wait.")] = "10m",
     as_json: JsonOption = False,

@@ -8,6 +8,7 @@ import typer
 
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note
 
@@ -56,7 +57,8 @@ def tune(
         _option(_SEARCH, "Today's configuration, to show the gain over it.", "NAME=VALUE,..."),
     ] = None,
     algorithm: Annotated[
-        str, _option(_SEARCH, "BayesianOpt (the default), grid, random, tpe, cmaes or sobol.")
+        str,
+        _option(_SEARCH, "BayesianOpt (the default), grid, random, tpe, cmaes or sobol.", "NAME"),
     ] = "",
     seed: Annotated[int | None, _option(_SEARCH, "Makes the choices repeatable.", "N")] = None,
     cold: Annotated[
@@ -79,14 +81,20 @@ def tune(
         int | None, _option(_MEASURING, "Further runs of each leader. Default: 2.", "N")
     ] = None,
     cpu: Annotated[str, _option(_RESOURCES, "Cores for each trial, or {NAME}.", "N")] = "",
-    memory: Annotated[str, _option(_RESOURCES, "Past it, a trial is killed: 4Gi.", "Q")] = "",
+    memory: Annotated[str, _option(_RESOURCES, "Past it, a trial is killed: 4Gi.", "SIZE")] = "",
     gpus: Annotated[str, _option(_RESOURCES, "GPUs for each trial.", "N")] = "",
     oversubscribe: Annotated[
         bool,
         _option(_RESOURCES, "Run even what the machine is too small for.", None, "--oversubscribe"),
     ] = False,
     name: Annotated[str, typer.Option(help="The experiment's NAMESPACE/NAME.")] = "",
-    job: Annotated[str, typer.Option(help="The job that this is for; `advise` then knows.")] = "",
+    job: Annotated[
+        str,
+        typer.Option(
+            help="The job that this is for; `advise` then knows.",
+            autocompletion=completion.job_names,
+        ),
+    ] = "",
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Start it and return.")] = False,
     as_json: JsonOption = False,
 ) -> None:

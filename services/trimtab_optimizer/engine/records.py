@@ -5,13 +5,13 @@ that no user's text is ever a key.
 """
 
 import asyncio
-import difflib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
+from trimtab._shared.names import closest_name
 from trimtab.errors import NotFoundError
 from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
@@ -111,10 +111,8 @@ class ExperimentRecords:
         known = await self._collection.find(
             {}, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
         )
-        names = [stored["_id"] for stored in known]
-        close = [other for other in names if other.partition("/")[2] == name.partition("/")[2]]
-        close = close or difflib.get_close_matches(name, names, 1, cutoff=0.9)
-        cure = f"did you mean {close[0]}?" if close else f"`trimtab get {noun}s` lists them"
+        close = closest_name(name, [stored["_id"] for stored in known])
+        cure = f"did you mean {close}?" if close else f"`trimtab get {noun}s` lists them"
         raise NotFoundError(f"no such {noun}: {name}; {cure}")
 
     async def get_changed(self, name: str, known_revision: int, seconds: float) -> Experiment:

@@ -1,0 +1,75 @@
+"""What the shell offers at a Tab. It starts no service, and says nothing when it cannot ask one."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from trimtab._shared.discovery import is_configured
+from trimtab._shared.home import Home
+from trimtab._shared.names import DEFAULT_NAMESPACE
+from trimtab.errors import InvalidInputError, TrimtabError
+from trimtab_cli import kinds
+
+if TYPE_CHECKING:
+    from trimtab import AsyncClient
+
+_SECONDS = 3.0
+# A name is anyone's text, and a shell puts what is offered on its command line unquoted.
+_NEEDS_NO_QUOTES = re.compile(r"\w[\w./-]*")
+
+
+def job_names(incomplete: str) -> list[str]:
+    return _names(lambda client: client.jobs(), incomplete)
+
+
+def experiment_names(incomplete: str) -> list[str]:
+    """Of benchmarks too."""
+    return _names(lambda client: client.experiments(), incomplete)
+
+
+def benchmark_names(incomplete: str) -> list[str]:
+    return _names(lambda client: client.benchmarks(), incomplete)
+
+
+def any_names(incomplete: str) -> list[str]:
+    return sorted({*job_names(incomplete), *experiment_names(incomplete)})
+
+
+def names_of_kind(ctx: typer.Context, incomplete: str) -> list[str]:
+    try:
+        kind = kinds.parse_kind(ctx.params.get("kind") or next(iter(ctx.args), ""))
+    except InvalidInputError:
+        return []
+    if kind == kinds.BENCHMARK_OPERATOR:
+        return _names(lambda client: client.benchmark_operators(), incomplete)
+    lookups = {kinds.JOB: job_names, kinds.BENCHMARK: benchmark_names}
+    return lookups.get(kind, experiment_names)(incomplete)
+
+
+def one_of(*words: str) -> Callable[[str], list[str]]:
+    def complete(incomplete: str) -> list[str]:
+        return [word for word in words if word.startswith(incomplete)]
+
+    return complete
+
+
+def _names(ask: Callable[["AsyncClient"], Awaitable[Sequence[Any]]], incomplete: str) -> list[str]:
+    if not (is_configured() or Home.find().is_up()):
+        return []
+    import asyncio
+
+    import trimtab
+
+    async def fetch() -> Sequence[Any]:
+        async with trimtab.AsyncClient() as client:
+            return await asyncio.wait_for(ask(client), _SECONDS)
+
+    names: list[str] = []
+    with suppress(TrimtabError, OSError):
+        names = [each.name for each in asyncio.run(fetch())]
+    if not incomplete.startswith(f"{DEFAULT_NAMESPACE}/"):
+        names = [name.removeprefix(f"{DEFAULT_NAMESPACE}/") for name in names]
+    return [n for n in names if n.startswith(incomplete) and _NEEDS_NO_QUOTES.fullmatch(n)]
