@@ -164,6 +164,7 @@ ROW = b"0,0,0,1,forward-compute,0.5,0.25,0,0,0,0\n"
         (HEADER + ROW.replace(b"0.25", b"-1"), "line 2: duration is '-1'"),
         (HEADER + ROW.replace(b"0.25", b'"1,250"'), "line 2: duration is '1,250'"),
         (HEADER + ROW.replace(b"0.25", b"0,25"), "line 2: has 12 values"),
+        (HEADER + b"#N/A" + ROW[1:], "line 2: dp_rank is '#N/A'"),
         (HEADER + ROW + ROW[:20], "line 3: has 5 values"),
         (HEADER + ROW + b"0,1" + ROW[3:].replace(b"0.5", b"1"), "rank 0 has more than one stage"),
         (gzip.compress(HEADER + ROW * 50)[:-9], "is cut short"),

@@ -109,7 +109,8 @@ class _Reader:
         try:
             for row in rows:
                 line = self._header_line + rows.line_num
-                if row == self._header or not "".join(row[1:]).strip() or row[0].startswith("#"):
+                is_comment = 0 < len(row) < least and row[0].startswith("#")
+                if row == self._header or is_comment or not "".join(row[1:]).strip():
                     continue
                 if len(row) < least or "".join(row[most:]).strip():
                     raise self._error(line, f"has {len(row)} values, and the header {most}")
