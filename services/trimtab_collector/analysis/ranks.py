@@ -361,5 +361,6 @@ def _uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterato
         f"Move layers from stage {number} to the others"
         + (": the last stage also has the output layer and the loss." if is_last else "."),
         stage=number,
-        notable=1.08,
+        # With few micro-batches, filling the pipeline hides much of a plainly heavy stage.
+        notable=1.05 if levels[heaviest] > 1.25 * np.median(others) else 1.08,
     )
