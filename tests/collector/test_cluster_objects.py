@@ -1,4 +1,4 @@
-"""Reading the kinds of job that tests/k8s has no operator for, and the kubelet's figures."""
+"""Reading a cluster's objects and the kubelet's figures. tests/k8s has the real thing."""
 
 import json
 from datetime import UTC, datetime, timedelta

@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from tests.support.cluster import SYSTEM, Kubectl
+from tests.support.cluster import SYSTEM, Kubectl, minimal_crd
 from tests.support.deployed import START_SECONDS, connected
 
 
@@ -52,3 +52,22 @@ def kubectl(system):
     own.wait_for(lambda: own.get("serviceaccount", "default"))
     yield own
     own("delete", "namespace", own.namespace, "--wait=false")
+
+
+@pytest.fixture
+def stand_ins(kubectl):
+    """Installs minimal CRDs for one test. Each kind is an API version and a name."""
+    installed = []
+
+    def install(*kinds):
+        crds = [minimal_crd(*kind) for kind in kinds]
+        names = [f"crd/{crd['metadata']['name']}" for crd in crds]
+        if there := kubectl("get", *names, "--ignore-not-found", "--output=name"):
+            pytest.skip(f"the cluster has {there.split()[0]}, which a stand-in must not replace")
+        installed.extend(names)
+        kubectl.apply(*crds)
+        kubectl("wait", "--for=condition=Established", *names)
+
+    yield install
+    if installed:
+        kubectl("delete", *installed, "--ignore-not-found")

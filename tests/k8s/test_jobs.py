@@ -12,6 +12,7 @@ from trimtab.errors import NotFoundError, UnavailableError
 
 NOT_YET = (NotFoundError, UnavailableError)
 MIB = 2**20
+SUCCEEDED = {"conditions": [{"type": "Succeeded", "status": "True"}]}
 TRAINER = Path(__file__).parents[1] / "support/trainer.py"
 HOLD = f"""
 import os, time
@@ -24,29 +25,6 @@ import sys
 from urllib.request import Request, urlopen
 print(urlopen(Request(sys.argv[1], headers={"Authorization": "Bearer " + input()})).read().decode())
 """
-PYTORCH_JOBS = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "pytorchjobs.kubeflow.org"},
-    "spec": {
-        "group": "kubeflow.org",
-        "scope": "Namespaced",
-        "names": {"kind": "PyTorchJob", "plural": "pytorchjobs"},
-        "versions": [
-            {
-                "name": "v1",
-                "served": True,
-                "storage": True,
-                "schema": {
-                    "openAPIV3Schema": {
-                        "type": "object",
-                        "x-kubernetes-preserve-unknown-fields": True,
-                    }
-                },
-            }
-        ],
-    },
-}
 
 
 def pod_spec(*command, memory="200Mi", **fields):
@@ -167,31 +145,60 @@ def test_the_runs_of_a_cron_job_are_one_job_and_an_ignored_job_is_none(client, k
     assert [each.name for each in client.jobs() if kubectl.namespace in each.name] == [name]
 
 
-def test_an_operators_job_and_the_sdk_in_its_pod_are_one_run(stack, client, kubectl, ended):
-    """The test plays the operator: it makes the pods and sets the status."""
-    kubectl.apply(PYTORCH_JOBS)
-    kubectl("wait", "crd/pytorchjobs.kubeflow.org", "--for=condition=Established")
-    kind = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob"}
-    kubectl.apply({**kind, "metadata": {"name": "gpt"}})
-    uid = kubectl.get("pytorchjob", "gpt")["metadata"]["uid"]
+class Operated:
+    """A custom resource, for which the test plays the operator."""
 
-    def pod(name, role, spec):
+    def __init__(self, kubectl, api_version, kind, name):
+        self._kubectl, self._kind = kubectl, {"apiVersion": api_version, "kind": kind}
+        self._words = f"{kind.lower()}s.{api_version.partition('/')[0]}", name
+        kubectl.apply({**self._kind, "metadata": {"name": name}})
+        self.name, self.uid = name, kubectl.get(*self._words)["metadata"]["uid"]
+
+    def pod(self, role, spec):
         metadata = {
-            "name": name,
+            "name": f"{self.name}-{role}-0",
             "labels": {"training.kubeflow.org/replica-type": role},
-            "ownerReferences": [{**kind, "name": "gpt", "uid": uid, "controller": True}],
+            "ownerReferences": [{**self._kind, "name": self.name, "uid": self.uid}],
         }
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
+    def set_status(self, status):
+        change = json.dumps({"status": status})
+        self._kubectl("patch", *self._words, "--type=merge", f"--patch={change}")
+
+
+def test_each_operators_kind_is_a_job(kubectl, stand_ins, ended):
+    failed = {"conditions": [{"type": "Failed", "status": "True"}]}
+    kinds = {
+        "mpi": (("kubeflow.org/v2beta1", "MPIJob"), SUCCEEDED, "succeeded"),
+        "volcano": (("batch.volcano.sh/v1alpha1", "Job"), {"state": {"phase": "Failed"}}, "failed"),
+        "elastic": (
+            ("elastic.iml.github.io/v1alpha1", "ElasticJob"),
+            {"phase": "Succeeded"},
+            "succeeded",
+        ),
+        "ascend": (("mindxdl.gitee.com/v1", "AscendJob"), failed, "failed"),
+    }
+    stand_ins(*(kind for kind, _, _ in kinds.values()))
+    for name, (kind, status, _) in kinds.items():
+        operated = Operated(kubectl, *kind, name)
+        kubectl.apply(operated.pod("worker", pod_spec("true")))
+        operated.set_status(status)
+    for name, (kind, _, state) in kinds.items():
+        run = ended(name)
+        assert ((run.owner.api_version, run.owner.kind), run.state) == (kind, state)
+
+
+def test_a_job_and_the_sdk_in_its_pod_are_one_run(stack, client, kubectl, stand_ins, ended):
+    stand_ins(kind := ("kubeflow.org/v1", "PyTorchJob"))
+    gpt = Operated(kubectl, *kind, "gpt")
     variables = {"TRIMTAB_HOST": "trimtab.trimtab-system", "TRIMTAB_TOKEN": stack.token("trainer")}
     trainer = pod_spec(
         *("python", "-c", TRAINER.read_text().replace("= 0.01", "= 0.2")),
         stdin=True,
         env=[{"name": name, "value": value} for name, value in variables.items()],
     )
-    kubectl.apply(
-        pod("gpt-master-0", "master", trainer), pod("gpt-worker-0", "worker", pod_spec("false"))
-    )
+    kubectl.apply(gpt.pod("master", trainer), gpt.pod("worker", pod_spec("false")))
     name = f"{kubectl.namespace}/gpt"
 
     def measured():
@@ -199,15 +206,14 @@ def test_an_operators_job_and_the_sdk_in_its_pod_are_one_run(stack, client, kube
         return live if live and live.steps and live.memory_bytes else None
 
     live = kubectl.wait_for(measured, ignoring=NOT_YET)
-    assert (live.run_id, live.ranks, live.requested.memory_bytes) == (uid, 1, 200 * MIB)
-    assert sorted((m.kind, m.role, m.owner, m.state) for m in client.members(uid)) == [
+    assert (live.run_id, live.ranks, live.requested.memory_bytes) == (gpt.uid, 1, 200 * MIB)
+    assert sorted((m.kind, m.role, m.owner, m.state) for m in client.members(gpt.uid)) == [
         ("", "master", False, "running"),
         ("controller", "controller", True, "running"),
         ("pod", "master", True, "running"),
         ("pod", "worker", True, "failed"),
     ]
-    status = {"status": {"conditions": [{"type": "Succeeded", "status": "True"}]}}
-    kubectl("patch", "pytorchjob", "gpt", "--type=merge", f"--patch={json.dumps(status)}")
+    gpt.set_status(SUCCEEDED)
     run = ended("gpt")
     assert (run.state, run.owner.kind) == ("succeeded", "PyTorchJob")
     assert [(usage.role, usage.count) for usage in run.usage] == [("master", 1)]

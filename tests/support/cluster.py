@@ -70,3 +70,20 @@ class Kubectl:
             if "mongodb" not in pod:
                 parts.append(self("logs", pod, "--prefix", "--tail=25", check=False))
         return "\n".join(parts)
+
+
+def minimal_crd(api_version, kind):
+    """Stands in for an operator's. With no status subresource, a test can set all of an object."""
+    (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
