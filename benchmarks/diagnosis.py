@@ -23,7 +23,7 @@ from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _SIZES = (0.15, 0.15, 0.2, 0.2, 0.25, 0.3, 0.4, 0.5, 0.75, 1.0)
 # Batches cannot be smaller than empty, which bounds how uneven they can be.
-_MOST_UNEVEN = {2: 0.28, 3: 0.42, 4: 0.5}
+_MOST_UNEVEN = {2: 0.25, 3: 0.4, 4: 0.5}
 _STEPS_TO_WAIT = 150
 _SECONDS_BETWEEN_STARTS = 1.0
 

@@ -30,6 +30,8 @@ CAUSES = (
 _GRADIENT = bytes(16_384)
 # Shares of a healthy step.
 _LOADING, _LINK, _FORWARD, _BACKWARD = 0.03, 0.07, 0.3, 0.6
+# Late wakings and the wait for the unluckiest rank make a real step longer than a planned one.
+_OVERHEAD = 1.08
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Plan:
 
     def extra_seconds(self, fault: str, step: int, rank: int | None = None) -> float:
         is_due = self.fault == fault and self.first_step <= step <= self.last_step
-        return self.size * self.step_seconds if is_due and rank in (None, self.culprit) else 0.0
+        extra = self.size * self.step_seconds * _OVERHEAD
+        return extra if is_due and rank in (None, self.culprit) else 0.0
 
 
 class Rank:

@@ -12,7 +12,7 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
-from nats.js.errors import NotFoundError
+from nats.js.errors import BadRequestError, NotFoundError
 
 from trimtab.errors import LimitExceededError, UnavailableError
 from trimtab_runtime.events import SUBJECT_ROOT
@@ -96,7 +96,10 @@ class Bus:
                     subjects=[f"{SUBJECT_ROOT}.>"],
                     max_age=max_age,
                 )
-                await jetstream.add_stream(config)
+                try:
+                    await jetstream.add_stream(config)
+                except BadRequestError:  # Another service has just made it.
+                    config = (await jetstream.stream_info(STREAM)).config
             # Only ever raised, or services with different settings would take turns changing it.
             if config.max_age and config.max_age < max_age:
                 await jetstream.update_stream(config.evolve(max_age=max_age))

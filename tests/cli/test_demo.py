@@ -6,12 +6,15 @@ from tests.support.stack import Stack
 
 
 @pytest.mark.timeout(900)
-def test_the_demo_shows_all_five_steps_and_its_results_outlive_a_restart(tmp_path):
+def test_the_demo_shows_every_step_and_its_results_outlive_a_restart(tmp_path):
     with Stack(tmp_path) as own:
         demo = own.cli("demo", "--json")
         result = json.loads(demo.stdout)
         for shown in ("Applied by ranks 0-1", "Best: batch=", "experiment.finished", "try next"):
             assert shown in demo.stderr
+        findings = result["diagnosis"]["findings"]
+        assert ("slow_rank", [1]) in [(each["cause"], each["ranks"]) for each in findings]
+        assert "job.degraded" in demo.stderr
         progress = result["job"]["run"]["progress"]
         assert (result["job"]["state"], progress["ranks"]) == ("succeeded", 2)
         assert min(progress["steps"], progress["spans"], result["advice"]["memory_bytes"]) > 0

@@ -15,7 +15,7 @@ from trimtab._trainer.stall import StallWatch
 
 # A report goes early after so many steps in a row that are this much slower, which is about when
 # the collector has enough to judge by. The judging is all the collector's.
-_SLOW_RATIO = 1.09
+_SLOW_RATIO = 1.07
 _SLOW_STEPS = 8
 _SLOW_NS = 10**9
 _STEPS_TO_GO_BY = 32

@@ -1,5 +1,6 @@
 """Runs the real commands one after another, showing each before its output."""
 
+import os
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import trimtab
+from trimtab._shared.switches import AUTO_TRACE_VARIABLE
 from trimtab.errors import NotFoundError, UnavailableError, WrongStateError
 from trimtab_cli.commands.events import describe_event
 from trimtab_cli.output import counted, say
@@ -19,7 +21,9 @@ from trimtab_protos.trimtab.collector.v1 import Progress
 JOB = "demo/spirals"
 WORKERS = 2
 _TRAIN = (sys.executable, "-m", "trimtab_cli.demo.train")
-_PATIENCE_SECONDS = 60
+_PATIENCE_SECONDS = 150
+_HEALTHY_STEPS = 50
+_THE_LOOP = ("job.degraded", "switch.changed", "job.diagnosed")
 _TRIALS = 8
 _NEXT = (
     ("trimtab run --name team/job -- COMMAND", "track a program of your own"),
@@ -38,8 +42,8 @@ class Tour:
 
     def run(self) -> dict[str, Any]:
         with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
-            self._track_and_trace(Path(folder, "enough"))
-        self._heading("3. Advice for its next run")
+            self._train(Path(folder, "enough"), Path(folder, "slow"))
+        self._heading("4. Advice for its next run")
         self._command("advise", JOB)
         self._tune()
         self._events()
@@ -49,33 +53,59 @@ class Tour:
             say(f"  {command:<{width}}  # {purpose}")
         return {
             "job": self._client.job(JOB),
+            "diagnosis": self._client.diagnose(JOB),
             "advice": self._client.advise(JOB),
             "experiment": self._experiment,
         }
 
-    def _track_and_trace(self, stop_file: Path) -> None:
+    def _train(self, stop_file: Path, slow_file: Path) -> None:
         self._heading(f"1. Track a job: a small network learning on {WORKERS} worker processes")
         with suppress(NotFoundError):  # An earlier demo may have been cut short while tracing.
             self._client.trace_off(JOB, wait_seconds=0)
         request = ("--name", JOB, "--cpu", "4", "--memory", "2Gi")
-        train = (*_TRAIN, f"--workers={WORKERS}", f"--until={stop_file}")
+        train: tuple[str, ...] = (*_TRAIN, f"--workers={WORKERS}", "--samples=0", "--device-ms=30")
+        train += (f"--slow-if={slow_file}", f"--until={stop_file}")
         with self._start("run", *request, "--", *train, background=True) as job:
             try:
                 self._wait(
                     job, lambda: len(self._client.trace_status(JOB).applied_ranks) == WORKERS
                 )
-                self._wait(job, lambda: self._progress().steps > 0)
+                self._wait(job, lambda: self._progress().steps > _HEALTHY_STEPS)
                 self._command("jobs", JOB)
+                self._slow_down(job, slow_file)
                 self._trace(job)
             finally:
                 stop_file.touch()
         if job.returncode:
             raise WrongStateError(f"the demo's job ended with status {job.returncode}")
 
+    def _slow_down(self, job: "subprocess.Popen[bytes]", slow_file: Path) -> None:
+        self._heading(f"2. Worker {WORKERS - 1} turns slow, and nobody tells Trimtab")
+        since, shown = time.time(), set()
+        slow_file.touch()
+
+        def is_named_and_untraced() -> bool:
+            causes = [finding.cause for finding in self._client.diagnose(JOB).findings]
+            switches = self._client.trace_status(JOB).state
+            is_tracing = switches is None or any(each.on for each in switches.switches)
+            events = list(
+                self._client.events(subject=JOB, since_seconds=time.time() - since, follow=False)
+            )
+            for event in events:
+                if event["type"] in _THE_LOOP and event["id"] not in shown:
+                    shown.add(event["id"])
+                    say(describe_event(event))
+            has_told = any(event["type"] == "job.diagnosed" for event in events)
+            return "slow_rank" in causes and has_told and not is_tracing
+
+        self._wait(job, is_named_and_untraced)
+        self._command("diagnose", JOB)
+
     def _trace(self, job: "subprocess.Popen[bytes]") -> None:
-        self._heading("2. Trace it while it runs")
+        self._heading("3. You can also trace it yourself")
+        before = self._progress().spans
         self._command("trace", "on", JOB)
-        self._wait(job, lambda: self._progress().spans > 1000)
+        self._wait(job, lambda: self._progress().spans > before + 100)
         self._command("trace", "off", JOB)
         # Until the ranks have sent what they held, and a further report has brought nothing.
         counts = [self._progress()]
@@ -85,13 +115,13 @@ class Tour:
         totals: dict[str, list[int]] = {}
         for span in self._client.spans(JOB):
             totals.setdefault(span.name, []).append(span.duration_ns)
-        say(f"\n{counted(counts[-1].spans, 'span')} arrived, and none since. On average:")
+        say(f"\n{counted(counts[-1].spans - before, 'span')} arrived, and none since. On average:")
         for name, durations in totals.items():
             say(f"  {name:<16}{sum(durations) / len(durations) / 1e6:6.2f} ms")
         say("\nNow the job finishes:")
 
     def _tune(self) -> None:
-        self._heading("4. Find the fastest settings that still learn")
+        self._heading("5. Find the fastest settings that still learn")
         self._command(
             *("tune", "--name", self._experiment, "--job", JOB),
             *("--param", "batch=32,64,128,256,512,1024", "--param", "dtype=float32,float64"),
@@ -102,7 +132,7 @@ class Tour:
         )
 
     def _events(self) -> None:
-        self._heading("5. All of it was on the bus")
+        self._heading("6. All of it was on the bus")
         say("$ trimtab events", "bold")
         counts: dict[str, int] = {}
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -146,4 +176,5 @@ class Tour:
         shown = ["python" if word == sys.executable else word for word in arguments]
         say(f"$ trimtab {shlex.join(shown)}{' &' if background else ''}", "bold")
         command = [sys.executable, "-P", "-m", "trimtab_cli", *arguments]
-        return subprocess.Popen(command, stdout=sys.stdout)
+        environment = {**os.environ, AUTO_TRACE_VARIABLE: "on"} if background else None
+        return subprocess.Popen(command, stdout=sys.stdout, env=environment)

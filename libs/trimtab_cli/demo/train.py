@@ -32,6 +32,7 @@ WEIGHTS = sum((inputs + 1) * outputs for inputs, outputs in SHAPES)
 LEARNING_RATE = 0.1
 MOMENTUM = 0.9
 STEPS_PER_CHECKPOINT = 100
+THROTTLING = 2.5
 
 
 def spirals(count: int, random: np.random.Generator, dtype: str) -> tuple[Array, Array]:
@@ -79,6 +80,13 @@ class Network:
             error = (error @ matrix.T) * (given > 0)
 
 
+def wait_for_device(rank: int, options: argparse.Namespace) -> None:
+    """Stands in for an accelerator, and for the last worker's when it throttles."""
+    if options.device_ms:
+        is_throttled = rank == options.workers - 1 and options.slow_if and options.slow_if.exists()
+        time.sleep(options.device_ms / 1000 * (THROTTLING if is_throttled else 1))
+
+
 def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, stop: Any) -> None:
     job = trimtab.init(rank=rank, world_size=options.workers)
     gradients = np.frombuffer(shared, options.dtype).reshape(options.workers, WEIGHTS)
@@ -92,6 +100,7 @@ def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, sto
         with job.step():
             with job.forward():
                 activations = network.forward(points)
+                wait_for_device(rank, options)
             with job.backward():
                 network.backward(activations, labels, gradients[rank])
             if rank == 0 and step * samples_per_step >= options.samples:
@@ -122,6 +131,8 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float64")
     parser.add_argument("--samples", type=int, default=100_000, help="how many to learn from")
     parser.add_argument("--until", type=Path, help="then go on until this file exists")
+    parser.add_argument("--device-ms", type=float, default=0, help="a wait in each forward pass")
+    parser.add_argument("--slow-if", type=Path, help="one worker is slow while this file exists")
     options = parser.parse_args()
     if min(options.workers, options.batch) < 1:
         parser.error("--workers and --batch must be at least 1")

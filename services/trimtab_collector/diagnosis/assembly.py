@@ -5,6 +5,7 @@ from datetime import timedelta
 from trimtab_collector.diagnosis.api import DiagnosesApi
 from trimtab_collector.diagnosis.cases import Cases
 from trimtab_collector.diagnosis.detective import Detective
+from trimtab_collector.diagnosis.gauge import slowdown_gauge
 from trimtab_collector.diagnosis.rules import Policy
 from trimtab_collector.diagnosis.signals import Signals
 from trimtab_collector.members import Members
@@ -30,4 +31,5 @@ def add_diagnosis(
     registry.on_delete += [cases.delete, signals.delete]
     service.rpc.add(DiagnosesApi(detective, cases, registry))
     service.background("diagnosis", detective.run)
+    service.http.add_metrics(lambda: slowdown_gauge(cases))
     return detective

@@ -1,9 +1,9 @@
 """Tells from the time between steps that a job has slowed down.
 
 A *period* runs from one step's start to the next one's. A *level* is the mean of some periods
-without their longest eighth, which is what keeps evaluation and checkpoints out of it. The usual
-level comes from the first *blocks* of periods and can only fall afterwards, so warm-up is forgotten
-and a creep is not.
+without their longest eighth, or up to a fifth if those are pauses, which is what keeps evaluation
+and checkpoints out of it. The usual level comes from the first *blocks* of periods and can only
+fall afterwards, so warm-up is forgotten and a creep is not.
 """
 
 import math
@@ -19,16 +19,17 @@ Periods = NDArray[np.float64]
 
 # The least slowdown that counts, as a share, and how many standard errors it must also exceed.
 LEAST_SLOWDOWN = 0.10
-_STANDARD_ERRORS = 4.5
+_STANDARD_ERRORS = 5.0
 _LEAST_AGAINST_EARLIER_RUNS = 0.12
 _WARM_UP_STEPS = 5
 _SHORTEST_WINDOW = 8
 _SHORTEST_WINDOW_SECONDS = 1.0
-# Longer windows find a slowdown that a job's own noise hides from the shorter.
-_WINDOW_MULTIPLES = (1, 2, 4, 8)
+# Longer windows find a slowdown that a job's own noise hides from the shorter. They also ask for
+# less, since a level understates a slowdown that comes unevenly.
+_WINDOWS = {1: LEAST_SLOWDOWN, 2: 0.09, 4: 0.08, 8: 0.08}
 _BLOCK = 16
 _BLOCK_SECONDS = 0.25
-_USUAL_BLOCKS = 15
+_USUAL_BLOCKS = 12
 # While there are so few, one faster block shows that warm-up is over. Later it takes three.
 _YOUNG_BLOCKS = 4
 _KEPT_PERIODS = (256, 8192)
@@ -87,7 +88,7 @@ class Pace(BaseModel):
         self.not_in_a_block += len(new)
         self._make_blocks(periods)
         fewest, most = _KEPT_PERIODS
-        kept = min(max(fewest, _WINDOW_MULTIPLES[-1] * self._window(periods)), most)
+        kept = min(max(fewest, max(_WINDOWS) * self._window(periods)), most)
         self.packed = periods[-kept:].astype(np.float32).tobytes()
         self.not_in_a_block = min(self.not_in_a_block, kept)
 
@@ -96,15 +97,16 @@ class Pace(BaseModel):
         if not usual:
             return None
         shortest = self._window(periods)
-        for size in (multiple * shortest for multiple in _WINDOW_MULTIPLES):
-            if size > len(periods):
+        now = level(periods[-shortest:])
+        if now < usual * (1 + min(_WINDOWS.values()) / 2):
+            return None
+        for multiple, least in _WINDOWS.items():
+            if (size := multiple * shortest) > len(periods):
                 break
-            window, margin = periods[-size:], self._margin(size)
+            window, margin = periods[-size:], self._margin(size, least)
             # In both halves and still now: a burst is no slowdown, however large.
-            parts = (window[: size // 2], window[size // 2 :], window[-shortest:])
-            if level(window) > usual * (1 + margin) and all(
-                level(part) > usual * (1 + margin / 2) for part in parts
-            ):
+            lowest = min(now, level(window[: size // 2]), level(window[size // 2 :]))
+            if level(window) > usual * (1 + margin) and lowest > usual * (1 + margin / 2):
                 return self._describe(periods, size)
         return None
 
@@ -133,16 +135,18 @@ class Pace(BaseModel):
         latest = level(periods[-_SHORTEST_WINDOW:]) if len(periods) else 1.0
         return max(_SHORTEST_WINDOW, int(_SHORTEST_WINDOW_SECONDS / latest))
 
-    def _margin(self, size: int) -> float:
+    def _margin(self, size: int, least: float = LEAST_SLOWDOWN) -> float:
         """By what share the level of so many periods may differ from the usual by chance."""
         blocks = self.usual_blocks
-        noise = math.sqrt(statistics.fmean(block.noise**2 for block in blocks))
+        # The median, since a block in which warm-up ended is noisy for no lasting reason. The
+        # fewer blocks there are, the more it may understate.
+        noise = statistics.median(block.noise for block in blocks) * (1 + 0.6 / len(blocks))
         if len(blocks) > _YOUNG_BLOCKS:
             # Noise that comes in waves shows between blocks, and not within them.
             apart = statistics.median(abs(block.level - self.usual) for block in blocks)
             noise = max(noise, 1.48 * apart * math.sqrt(blocks[-1].size))
         error = noise * math.sqrt(1 / size + 1 / sum(block.size for block in blocks))
-        return max(LEAST_SLOWDOWN, _STANDARD_ERRORS * error / self.usual)
+        return max(least, _STANDARD_ERRORS * error / self.usual)
 
     def _make_blocks(self, periods: Periods) -> None:
         while self.not_in_a_block >= _BLOCK:
@@ -161,14 +165,15 @@ class Pace(BaseModel):
         if not self.usual_blocks:
             self.usual_blocks = [block]
             return
-        tolerance = 1 + self._margin(block.size)
-        if block.level * tolerance < self.usual:
+        margin = self._margin(block.size)
+        if block.level * (1 + margin) < self.usual:
             self.faster_blocks.append(block)
             if len(self.usual_blocks) <= _YOUNG_BLOCKS or len(self.faster_blocks) == 3:
                 self.usual_blocks, self.faster_blocks = self.faster_blocks, []
             return
         self.faster_blocks = []
-        if len(self.usual_blocks) < _USUAL_BLOCKS and block.level < self.usual * tolerance:
+        # Half the margin, or a fault that is barely within it would become the usual.
+        if len(self.usual_blocks) < _USUAL_BLOCKS and block.level < self.usual * (1 + margin / 2):
             self.usual_blocks.append(block)
 
     def _level_around(self, seen: int) -> float:
@@ -180,7 +185,7 @@ class Pace(BaseModel):
         # The slowdown began where the most periods after it are nearer to slow than to usual.
         count = int(np.argmax(np.cumsum(np.sign(periods - (usual + slow) / 2)[::-1]))) + 1
         before = periods[:-count][-2 * size :]
-        is_creeping = len(before) > 0 and level(before) > usual + (slow - usual) / 4
+        is_creeping = len(before) < _BLOCK or level(before) > usual + (slow - usual) / 4
         first_step = max(0, self.last_step - count)
         return Slowdown(first_step, max(slow, level(periods[-count:])), is_creeping)
 
@@ -190,7 +195,9 @@ def level(periods: Periods) -> float:
 
 
 def _without_longest(periods: Periods) -> Periods:
-    return np.sort(periods)[: max(1, len(periods) - math.ceil(len(periods) / 8))]
+    ordered, count = np.sort(periods), len(periods)
+    pauses = count - int(ordered.searchsorted(2 * ordered[count // 2]))
+    return ordered[: max(1, count - max(math.ceil(count / 8), min(pauses, max(2, count // 5))))]
 
 
 def _noise(periods: Periods) -> float:

@@ -1,0 +1,207 @@
+"""Hangs, checkpoints, lagging ranks and the life of an inquiry, on a controlled clock."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from trimtab_collector.analysis import Analysis
+from trimtab_collector.diagnosis import rules
+from trimtab_collector.diagnosis.answer import what_is_wrong
+from trimtab_collector.diagnosis.case import Case
+from trimtab_collector.diagnosis.checkpoints import Checkpoints
+from trimtab_collector.diagnosis.hang import find_hang
+from trimtab_collector.diagnosis.lag import Lag
+from trimtab_collector.diagnosis.ranks import Rank, Traced
+from trimtab_collector.diagnosis.window import choose_window
+from trimtab_protos.trimtab.collector.v1 import Finding, Stall
+
+START = datetime(2001, 1, 1, tzinfo=UTC)
+POLICY = rules.Policy(cool_down=timedelta(seconds=30), hang_after=timedelta(seconds=30))
+SLOW_RANK = Finding("slow_rank", [1], 2.0)
+
+
+def at(seconds):
+    return START + timedelta(seconds=seconds)
+
+
+def rank(number, *, state="running", silent_for=0, steps=100, **fields):
+    return Rank(f"m{number}", number, "", "host", state, at(-silent_for), steps, **fields)
+
+
+def stalled(number, seconds=40, **fields):
+    fields = {"still_seconds": seconds, "collectives": 101, "stack": ["wait"], **fields}
+    return rank(number, stall=Stall(seconds=seconds, step=101, **fields))
+
+
+def hang(*ranks):
+    return find_hang(ranks, START, patience=30, step_seconds=0.5)
+
+
+def test_the_rank_with_the_fewest_collectives_is_named_with_its_stack():
+    found = hang(stalled(0), stalled(1, collectives=100, stack=["main", "read"]))
+    assert (found.ranks, found.stack, found.slowdown) == ([1], ["main", "read"], 80)
+
+
+def test_a_rank_that_waits_in_a_collective_is_not_blamed_for_having_made_fewer():
+    assert hang(stalled(0, collectives=50, in_collective=True), stalled(1)).ranks == [1]
+
+
+def test_with_no_collectives_marked_the_odd_stack_out_is_named():
+    assert hang(stalled(0), stalled(1), stalled(2, stack=["elsewhere"])).ranks == [2]
+    assert hang(stalled(0), stalled(1)).ranks == [0, 1]
+
+
+def test_a_frozen_or_failed_rank_is_named():
+    assert hang(stalled(0), rank(1, silent_for=40)).ranks == [1]
+    assert hang(stalled(0), rank(1, state="failed")).ranks == [1]
+
+
+@pytest.mark.parametrize("busy", [{"still_seconds": 2}, {"in_checkpoint": True}])
+def test_evaluation_and_saving_get_ten_times_the_patience(busy):
+    assert hang(stalled(0, 200, **busy), stalled(1, 200)) is None
+    assert hang(stalled(0, 400, **busy), stalled(1, 400)).cause == "hang"
+
+
+def test_a_short_stall_or_work_after_the_peers_have_finished_is_no_hang():
+    assert hang(stalled(0, 20), stalled(1, 20)) is None
+    assert hang(stalled(0), rank(1, state="succeeded")) is None
+
+
+def saved(*seconds):
+    checkpoints = Checkpoints()
+    saves = [(50 * (number + 1), each) for number, each in enumerate(seconds)]
+    for count in range(len(saves)):
+        checkpoints.add([rank(0, checkpoints=saves[: count + 1]), rank(1)], 10_000)
+    return checkpoints
+
+
+def test_checkpoints_are_a_finding_once_two_in_a_row_cost_more():
+    assert saved(1, 1, 1, 1).finding(0.1) is None
+    assert saved(1, 1, 1, 9).finding(0.1) is None
+    found = saved(1, 1, 1, 4, 4).finding(0.1)
+    assert (found.ranks, found.slowdown) == ([0], 1.5)
+    assert saved(1, 1, 1, 4, 4, 1).finding(0.1) is None
+
+
+def test_checkpoints_that_were_always_slow_are_judged_by_earlier_runs_or_their_share():
+    assert saved(4, 4, 4).finding(0.1) is None
+    assert saved(4, 4, 4).finding(0.1, in_earlier_runs=1).slowdown == 1.5
+    assert saved(10, 10, 10).finding(0.1).slowdown == 3
+
+
+def test_only_a_rank_that_keeps_falling_behind_is_lagging():
+    def after(*seconds_behind):
+        lag = Lag()
+        for turn, behind in enumerate((0, *seconds_behind), 1):
+            times = [5 * turn, 5 * turn, 5 * turn + behind]
+            lag.look([rank(n, steps=50 * turn, stepping_seconds=s) for n, s in enumerate(times)])
+        return lag.behind if lag.is_lasting else None
+
+    assert after(1, 2, 3) == [2]
+    assert after(2, 0, 2, 0) is None
+
+
+def traced(number, first, last, finished=True):
+    return rank(number, traced=Traced(first, last, at(1), at(2), at(3), finished))
+
+
+def test_a_window_waits_for_every_rank_and_holds_the_steps_that_all_traced():
+    def choose(*ranks, now=3):
+        return choose_window(ranks, START, at(now), wanted_steps=9, patient=True)
+
+    window = choose(traced(0, 50, 58), traced(1, 51, 59))
+    assert (window.first, window.last, window.shifts) == (51, 58, {})
+    assert choose(traced(0, 50, 58), rank(1)) is None
+    assert choose(traced(0, 50, 58), traced(1, 50, 56, finished=False)) is None
+    assert choose(traced(0, 50, 58), rank(1), now=60).last == 58
+    assert choose(traced(0, 50, 58), traced(1, 20, 28)).shifts == {"m0": 0, "m1": 30}
+
+
+class Run:
+    """Each change goes through the stored form, as it does in the service."""
+
+    def __init__(self, auto_trace=True):
+        about = {"job": "a/b", "job_uid": "u", "run_id": "r", "attempt": 1, "started_at": START}
+        self.case = Case(**about, auto_trace=auto_trace)
+        self.seconds, self.events = 0.0, []
+        rules.begin(self.case, START)
+
+    def steps(self, count, seconds):
+        for _ in range(count):
+            self.seconds += seconds
+            self.case.pace.add(self.case.pace.last_step + 1, [round(self.seconds * 1e9)])
+            rules.after_steps(self.case, POLICY, at(self.seconds))
+            self.save()
+
+    def trace(self, subject, seconds, *findings):
+        rules.after_trace(self.case, subject, Analysis(findings, [], seconds, 9), at(self.seconds))
+        self.save()
+
+    def save(self):
+        self.events += [(kind, d.trace_until is not None) for kind, d in self.case.owed_events]
+        self.case = Case.model_validate(self.case.model_dump())
+
+    def causes(self):
+        answer = what_is_wrong(self.case)
+        return [finding.cause for finding in answer.findings] if answer else []
+
+
+@pytest.fixture
+def healthy():
+    run = Run()
+    run.steps(60, 0.2)
+    run.trace("standing", 0.2)
+    assert run.events == []
+    return run
+
+
+def test_a_slowdown_is_traced_once_named_and_closed_when_it_passes(healthy):
+    healthy.steps(20, 0.4)
+    healthy.trace("change", 0.4, SLOW_RANK)
+    healthy.steps(200, 0.4)
+    assert healthy.causes() == ["slow_rank"]
+    healthy.steps(20, 0.2)
+    assert healthy.causes() == []
+    assert healthy.events == [
+        ("job.degraded", True),
+        ("job.diagnosed", False),
+        ("job.recovered", False),
+    ]
+    rules.end(healthy.case, at(healthy.seconds))
+    assert healthy.causes() == ["slow_rank"]
+
+
+def test_a_job_that_flaps_is_traced_ever_more_rarely(healthy):
+    noticed = []
+    while healthy.seconds < 600:
+        healthy.steps(10, 0.4)
+        healthy.steps(10, 0.2)
+        if "change" in healthy.case.inquiries:
+            noticed.append(healthy.seconds)
+            healthy.trace("change", 0.2)
+    assert 3 <= len(noticed) <= 5
+    for number in range(1, len(noticed)):
+        assert noticed[number] - noticed[number - 1] >= 30 * 2 ** (number - 1)
+    assert all(not each.findings for each in healthy.case.diagnoses())
+
+
+def test_an_opening_is_believed_only_when_a_second_trace_agrees():
+    for second, causes in (([SLOW_RANK], ["slow_rank"]), ([], [])):
+        run = Run()
+        run.steps(22, 0.2)
+        run.trace("standing", 0.2, SLOW_RANK)
+        assert run.causes() == []
+        run.steps(30, 0.2)
+        assert run.events == [("job.profiling", True)]
+        run.trace("standing", 0.2, *second)
+        assert run.causes() == causes
+
+
+def test_a_job_that_opts_out_is_told_and_can_be_traced_by_hand():
+    run = Run(auto_trace=False)
+    run.steps(60, 0.2)
+    run.steps(20, 0.4)
+    assert run.events == [("job.degraded", False), ("job.diagnosed", False)]
+    assert run.causes() == ["unexplained"]
+    run.trace("change", 0.4, SLOW_RANK)
+    assert run.causes() == ["slow_rank"]
