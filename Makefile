@@ -64,6 +64,7 @@ bench: install
 	$(BIN)/python -m benchmarks.sdk
 	$(BIN)/python -m benchmarks.fanout
 	$(BIN)/python -m benchmarks.attribution
+	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.brain
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv

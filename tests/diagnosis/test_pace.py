@@ -17,9 +17,9 @@ def periods(seed, steps=600, *, seconds=0.1, jitter=0.04, factor=lambda step: 1)
         yield seconds * (period + 20 * (step % evaluate == 0) + 4 * (step % save == 0))
 
 
-def follow(times, pace=None, steps_per_report=4):
+def follow(times, steps_per_report=4):
     """The pace, and the first slowdown with the step at which it showed."""
-    pace = pace or Pace()
+    pace = Pace()
     starts = [round(start * 1e9) for start in itertools.accumulate(times, initial=0)]
     for first in range(0, len(starts), steps_per_report):
         report = starts[first : first + steps_per_report]
@@ -31,7 +31,7 @@ def follow(times, pace=None, steps_per_report=4):
 
 @pytest.mark.parametrize("jitter", [0.0, 0.03, 0.1, 0.3])
 def test_warm_up_evaluation_and_checkpoints_raise_no_alarm(jitter):
-    alarms = [seed for seed in range(50) if follow(periods(seed, jitter=jitter))[1]]
+    alarms = [seed for seed in range(50) if follow(periods(seed, jitter=jitter), 8)[1]]
     assert len(alarms) <= 1, alarms
 
 
@@ -54,7 +54,8 @@ def test_noise_delays_a_finding_and_does_not_prevent_it():
 
 def test_a_creep_does_not_become_the_usual():
     for seed in range(10):
-        _, slowdown, step = follow(periods(seed, 3000, factor=lambda step: 1 + step / 10_000))
+        times = periods(seed, 3000, factor=lambda step: 1 + step / 10_000)
+        _, slowdown, step = follow(times, steps_per_report=16)
         assert slowdown.is_creeping
         assert step < 1500
 

@@ -184,8 +184,8 @@ class Pace(BaseModel):
         usual, slow = self.usual, level(periods[-size:])
         # The slowdown began where the most periods after it are nearer to slow than to usual.
         count = int(np.argmax(np.cumsum(np.sign(periods - (usual + slow) / 2)[::-1]))) + 1
-        before = periods[:-count][-2 * size :]
-        is_creeping = len(before) < _BLOCK or level(before) > usual + (slow - usual) / 4
+        before = periods[:-count][-max(4 * _BLOCK, 2 * size) :]
+        is_creeping = len(before) < _BLOCK or level(before) > usual + (slow - usual) / 5
         first_step = max(0, self.last_step - count)
         return Slowdown(first_step, max(slow, level(periods[-count:])), is_creeping)
 
