@@ -11,7 +11,7 @@ rules:
   # The data-trace-JOB ConfigMaps, beside their jobs. RBAC cannot match a name by its prefix.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, update, delete]
+    verbs: [get, list, watch, create, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

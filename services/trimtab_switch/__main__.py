@@ -1,10 +1,13 @@
 """switch-service."""
 
 from trimtab._shared.discovery import COLLECTOR, SWITCH
+from trimtab_runtime.consumer import EventHandler
+from trimtab_runtime.events import Event
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
 from trimtab_switch.board import Board
 from trimtab_switch.clusterd_api import ClusterdApi
+from trimtab_switch.config_maps import ConfigMaps
 from trimtab_switch.directory import Directory
 from trimtab_switch.expiry import Expiry
 from trimtab_switch.fanout import Fanout
@@ -29,7 +32,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
     service.consume(
         "job",
         {
-            "job.started": directory.on_job_started,
+            "job.started": _with_config_maps(service, board, directory.on_job_started),
             "job.ended": expiry.on_job_ended,
             "job.deleted": directory.on_job_deleted,
             "job.profiling": lending.on_trace_wanted,
@@ -43,6 +46,23 @@ def assemble(service: Service[SwitchSettings]) -> None:
     service.every(1, "catching up with other replicas", board.catch_up)
     service.every(0.25, "expiry", expiry.sweep)
     service.every(HEARTBEAT_SECONDS, "presence", presence.heartbeat)
+
+
+def _with_config_maps(
+    service: Service[SwitchSettings], board: Board, on_job_started: EventHandler
+) -> EventHandler:
+    """In a cluster, start keeping the jobs' ConfigMaps, and add their part to the handler."""
+    if service.kubernetes is None:
+        return on_job_started
+    config_maps = ConfigMaps(service.kubernetes, board, service.link(COLLECTOR))
+    service.consume("switch", {"switch.changed": config_maps.on_switch_changed})
+    service.as_leader("ConfigMaps", config_maps.watch_for_edits)
+
+    async def both(event: Event) -> None:
+        await on_job_started(event)
+        await config_maps.on_job_started(event)
+
+    return both
 
 
 def main() -> None:
