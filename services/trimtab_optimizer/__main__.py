@@ -17,6 +17,8 @@ from trimtab_optimizer.benchmarking.plan import BenchmarkPlan
 from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.cluster.assembly import cluster_site
+from trimtab_optimizer.docker.engine import Engine
+from trimtab_optimizer.docker.runner import DockerRunner
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.logs import Logs
 from trimtab_optimizer.engine.plan import Plan
@@ -81,6 +83,9 @@ def _site(service: Service[OptimizerSettings]) -> Site:
     match service.settings.runner:
         case "local":
             return Site(_local_runner(service), shelf)
+        case "docker":
+            docker = _docker_runner(service)
+            return Site(docker, shelf, custodian=docker)
         case "kubernetes":
             return cluster_site(service)
 
@@ -100,6 +105,15 @@ def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:
         settings.trials_dir,
         f"{f'[{host}]' if ':' in host else host}:{settings.results_port}",
     )
+
+
+def _docker_runner(service: Service[OptimizerSettings]) -> DockerRunner:
+    settings = service.settings
+    machine = Machine(Capacity.of_this_machine(settings.trial_gpus))
+    runner = DockerRunner(Engine(settings.docker_url), machine, settings.docker_network)
+    # Hooks run in reverse, so this follows the scheduler's.
+    service.on_stop(runner.close)
+    return runner
 
 
 def main() -> None:

@@ -17,8 +17,8 @@ class OptimizerSettings(BenchmarkSettings, ClusterSettings):
     http_port: Port = Field(OPTIMIZER.http_port, description="The port for health and metrics.")
     results_port: Port = Field(6799, description="The gRPC port that Morphling's clients dial.")
     katib_port: Port = Field(6789, description="The gRPC port that Katib dials.")
-    runner: Literal["local", "kubernetes"] = Field(
-        "local", description="Where trials run: local (as processes) or kubernetes."
+    runner: Literal["local", "docker", "kubernetes"] = Field(
+        "local", description="Where trials run: local (as processes), docker or kubernetes."
     )
     images: dict[str, str] = Field(
         default_factory=dict, description="A local command for each image, as a JSON object."
@@ -32,3 +32,9 @@ class OptimizerSettings(BenchmarkSettings, ClusterSettings):
         default_factory=lambda: Home.find().root / "trials",
         description="Where local trials get their folders.",
     )
+    docker_url: str = Field(
+        "unix:///var/run/docker.sock",
+        pattern=r"^(unix|tcp|https?)://.",
+        description="The Docker runner's engine, on this machine.",
+    )
+    docker_network: str = Field("bridge", description="The network of the Docker runner's trials.")

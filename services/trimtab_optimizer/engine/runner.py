@@ -18,6 +18,8 @@ class Resources:
     memory_limit_bytes: int = 0
     # None leaves a local process whichever GPUs its caller sees.
     gpus: int | None = None
+    # Past this it is throttled, where a runner can do that.
+    cores_limit: float = 0
 
 
 @dataclass(frozen=True)

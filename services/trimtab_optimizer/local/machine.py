@@ -19,6 +19,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Resources
 
 _T = TypeVar("_T")
+_OVERSUBSCRIBED = "oversubscribed"
 _SHARING = "trials shared cores, so they may have disturbed each other's figures"
 _SHARING_WITHIN = "a trial's containers shared cores, so the client may have slowed the service"
 
@@ -71,6 +72,11 @@ class Placement:
     memory_bytes: int
     # These grow if a later trial comes to share something.
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def excesses(self) -> list[str]:
+        """The notes that hold even if its cores are not kept to."""
+        return [note for note in self.notes if note.startswith(_OVERSUBSCRIBED)]
 
     @property
     def all_cores(self) -> set[int]:
@@ -142,13 +148,13 @@ class Machine:
         gpus = _deal(pool, [container.gpus or 0 for container in request.containers])
         placement = Placement(cores, gpus, reserved, request.memory_bytes)
         notes = placement.notes
-        notes += [f"oversubscribed: a trial asked for {each}" for each in self._excess(request)]
+        notes += [f"{_OVERSUBSCRIBED}: a trial asked for {each}" for each in self._excess(request)]
         if any(container.cores % 1 for container in request.containers):
             notes.append("a fraction of a core is not enforced: CPU requests were rounded up")
         if sum(map(len, cores)) > len(placement.all_cores):
             notes.append(_SHARING_WITHIN)
         if any(gpu_users[gpu] for chosen in gpus for gpu in chosen):
-            notes.append("oversubscribed: trials shared a GPU")
+            notes.append(f"{_OVERSUBSCRIBED}: trials shared a GPU")
         for other in self._placed:
             if other.all_cores & placement.all_cores:
                 for sharer in (other, placement):

@@ -53,7 +53,16 @@ def listening_ports(roots: Iterable[int]) -> set[int]:
     return ports
 
 
-async def answers(port: int, probe: Probe) -> bool:
+async def is_open(host: str, port: int) -> bool:
+    with suppress(OSError):
+        async with asyncio.timeout(_PROBE_SECONDS):
+            _, connection = await asyncio.open_connection(host, port)
+        connection.close()
+        return True
+    return False
+
+
+async def answers(host: str, port: int, probe: Probe) -> bool:
     """Whether the probe's path gives what Kubernetes counts as a success."""
     scheme = "https" if probe.https else "http"
     with suppress(aiohttp.ClientError, TimeoutError, ssl.SSLError, ValueError):
@@ -61,7 +70,7 @@ async def answers(port: int, probe: Probe) -> bool:
             asyncio.timeout(_PROBE_SECONDS),
             aiohttp.ClientSession() as session,
             session.get(
-                f"{scheme}://{HOST}:{port}/{probe.http_path.removeprefix('/')}",
+                f"{scheme}://{host}:{port}/{probe.http_path.removeprefix('/')}",
                 headers=probe.http_headers,
                 allow_redirects=False,
                 ssl=False,

@@ -3,7 +3,6 @@
 import asyncio
 import marshal
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -18,6 +17,7 @@ from trimtab._shared.oom import OomWatch
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
 from trimtab_optimizer.engine.runner import ContainerUse, TrialFailedError, Usage
+from trimtab_optimizer.local.lines import Lines, last_words
 
 _KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
 _GRACE_SECONDS = 2.0
@@ -26,7 +26,6 @@ _READ_SECONDS_UNDER_LIMIT = 0.05
 # Reading the tree may take this share of one core; a large tree is read less often.
 _READING_BUDGET = 0.02
 _CHUNK_BYTES = 2**16
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,7 @@ class Process:
 
     def __init__(self, launch: Launch, keeper_pid: int, control: asyncio.StreamWriter) -> None:
         self.launch = launch
+        self.label = launch.label
         self.keeper_pid = keeper_pid
         self.ended = asyncio.Event()
         self.usage = Usage()
@@ -147,12 +147,11 @@ class Process:
 
 
 class _Pipe:
-    """Hands on what a command writes, in whole lines, so that two streams never mix in one."""
+    """Hands on what a command writes, in whole lines."""
 
     def __init__(self, on_lines: Callable[[bytes], None]) -> None:
         self._reading, self.writing = os.pipe()
-        self._on_lines = on_lines
-        self._partial = b""
+        self._lines = Lines(on_lines)
         self._loop = asyncio.get_running_loop()
         os.set_blocking(self._reading, False)
         self._loop.add_reader(self._reading, self._read)
@@ -160,9 +159,7 @@ class _Pipe:
     def drain(self) -> None:
         while self._read():
             pass
-        if self._partial:
-            self._on_lines(self._partial + b"\n")
-            self._partial = b""
+        self._lines.end()
 
     def close(self) -> None:
         self._loop.remove_reader(self._reading)
@@ -176,13 +173,7 @@ class _Pipe:
         if not data:
             self._loop.remove_reader(self._reading)
             return False
-        data = self._partial + data
-        cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
-        if not cut and len(data) > _CHUNK_BYTES:
-            cut = data.rfind(b" ") + 1 or len(data)
-        self._partial = data[cut:]
-        if cut:
-            self._on_lines(data[:cut])
+        self._lines.add(data)
         return True
 
 
@@ -191,9 +182,7 @@ async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIte
     """Run a command. When the block is left, none of its processes remains."""
 
     def on_errors(lines: bytes) -> None:
-        text = _COLOURS.sub("", lines[-1000:].decode(errors="replace")).strip()
-        if text:
-            process.last_words = text.splitlines()[-1].strip()[:300]
+        process.last_words = last_words(lines) or process.last_words
         on_lines(lines)
 
     def drain() -> None:

@@ -105,6 +105,7 @@ def _read_resources(field: Field) -> tuple[Resources, list[str]]:
         memory_bytes=math.ceil(asked.get("memory", 0)),
         memory_limit_bytes=math.ceil(limits.get("memory", 0)),
         gpus=int(asked.get(GPU, 0)),
+        cores_limit=float(limits.get("cpu", 0)),
     )
     return resources, [f"resource {name}" for name in asked if name not in ("cpu", "memory", GPU)]
 

@@ -1,0 +1,33 @@
+"""A stream of output, cut into whole lines so that two streams never mix in one."""
+
+import re
+from collections.abc import Callable
+
+_MAX_LINE_BYTES = 2**16
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Lines:
+    def __init__(self, on_lines: Callable[[bytes], None]) -> None:
+        self._on_lines = on_lines
+        self._partial = b""
+
+    def add(self, data: bytes) -> None:
+        data = self._partial + data
+        cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if not cut and len(data) > _MAX_LINE_BYTES:
+            cut = data.rfind(b" ") + 1 or len(data)
+        self._partial = data[cut:]
+        if cut:
+            self._on_lines(data[:cut])
+
+    def end(self) -> None:
+        if self._partial:
+            self._on_lines(self._partial + b"\n")
+            self._partial = b""
+
+
+def last_words(lines: bytes) -> str:
+    """The last line that says anything, fit for a message."""
+    text = _COLOURS.sub("", lines[-1000:].decode(errors="replace")).strip()
+    return text.splitlines()[-1].strip()[:300] if text else ""
