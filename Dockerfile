@@ -2,12 +2,14 @@
 FROM python:3.11-slim-bookworm AS base
 
 # Only the lists leave this stage, so an edit elsewhere in pyproject.toml installs nothing again.
+# py-rattler is large, and only fetches MongoDB for `trimtab up`.
 FROM base AS lists
 COPY pyproject.toml requirements.lock /lists/
 RUN cd /lists && python -c "import pathlib, tomllib; \
 project = tomllib.loads(pathlib.Path('pyproject.toml').read_text()); \
 pathlib.Path('build.txt').write_text('\n'.join(project['build-system']['requires'])); \
-pathlib.Path('run.txt').write_text('\n'.join(project['project']['dependencies']))"
+pathlib.Path('run.txt').write_text('\n'.join(\
+line for line in project['project']['dependencies'] if not line.startswith('py-rattler')))"
 
 FROM base AS tools
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_DEFAULT_TIMEOUT=120
@@ -20,7 +22,8 @@ FROM tools AS dependencies
 COPY --from=lists /lists/run.txt /lists/requirements.lock /lists/
 RUN /tools/bin/pip --python /opt/trimtab/bin/python install --quiet --no-compile \
         --requirement /lists/run.txt --constraint /lists/requirements.lock \
-    && find /opt/trimtab/lib/*/site-packages/scipy -type d -name tests -prune -exec rm -r {} + \
+    && cd /opt/trimtab/lib/*/site-packages \
+    && find numpy scipy -type d -name tests -prune -exec rm -r {} + \
     && python -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/trimtab/lib
 
 FROM tools AS project

@@ -14,7 +14,6 @@ x-trimtab: &trimtab
   image: ${TRIMTAB_IMAGE:-trimtab:dev}
   # The `secrets` service builds it.
   pull_policy: never
-  init: true
   tmpfs: [/tmp]
   volumes:
     - &secrets secrets:/run/secrets/trimtab:ro
