@@ -39,7 +39,8 @@ def assemble(service: Service[BrainSettings]) -> None:
     )
     service.rpc.add(AdvisorApi(histories, plans, collector, caps))
     run_events = dict.fromkeys(("job.started", "job.usage", "job.ended"), learning.on_run)
-    service.consume("job", {**run_events, "job.deleted": learning.on_job_deleted})
+    diagnoses = dict.fromkeys(("job.diagnosed", "job.recovered"), learning.on_diagnosis)
+    service.consume("job", {**run_events, **diagnoses, "job.deleted": learning.on_job_deleted})
     service.consume("experiment", {"experiment.finished": learning.on_experiment_finished})
     service.every(min(1, settings.metrics_event_seconds), "announcer", learning.announce_reports)
 

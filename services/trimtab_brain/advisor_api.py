@@ -38,13 +38,13 @@ class AdvisorApi(api.AdvisorBase):
             raise NotFoundError(f"no history to advise from: {error}") from None
         except UnavailableError:
             history = await self._histories.get(job)
-            advice = advise(job, history.runs_of(), caps, history.best)
+            advice = advise(job, history.runs_of(), caps, history.best, history.shortage)
             advice.reasons.append("The collector did not answer, so the last run may be missing.")
             return advice
         seen = [observation for run in latest if (observation := observe(run))]
         history = await self._histories.change(job, lambda known: known.with_runs(seen))
         runs = history.runs_of(latest[0].job_uid if latest else None)
-        return advise(job, runs, caps, history.best)
+        return advise(job, runs, caps, history.best, history.shortage)
 
     async def list_advice(self, message: api.ListAdviceRequest) -> api.ListAdviceReply:
         page, token = await self._histories.by_waste(

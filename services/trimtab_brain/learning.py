@@ -11,11 +11,11 @@ from typing import Any
 from trimtab._shared.names import check_identifier, full_name
 from trimtab.errors import InvalidInputError
 from trimtab_brain.advice.histories import Histories
-from trimtab_brain.advice.history import Best, observe
+from trimtab_brain.advice.history import Best, observe, shortage_in
 from trimtab_brain.dlrover.plans import Plans
 from trimtab_brain.dlrover.record import Record
 from trimtab_brain.dlrover.records import Records
-from trimtab_protos.trimtab.collector.v1 import JobDeleted, Run
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, JobDeleted, Run
 from trimtab_runtime.events import Event
 
 _PAGE = 500
@@ -44,6 +44,13 @@ class Learning:
         # Checked after the write, so that a deletion that is handled meanwhile misses nothing.
         if run.job_uid in history.deleted_uids:
             await self._delete_runs(run.job_uid)
+
+    async def on_diagnosis(self, event: Event) -> None:
+        diagnosis = event.data_as(Diagnosis)
+        if shortage := shortage_in(diagnosis):
+            await self._histories.change(
+                full_name(diagnosis.job, "data.job"), lambda known: known.with_shortage(shortage)
+            )
 
     async def on_job_deleted(self, event: Event) -> None:
         deleted = event.data_as(JobDeleted)

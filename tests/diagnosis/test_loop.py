@@ -88,6 +88,7 @@ def test_a_job_that_is_slow_from_its_first_step_is_caught(stack, client, name):
         metrics = fetch(stack, "/metrics")
         assert 'trimtab_job_slowdown{cause="data_loader"' in metrics
     wait_for(lambda: not client.diagnoses(name, open_only=True))
+    wait_for(lambda: any("may need more CPU" in each for each in client.advise(name).reasons))
 
 
 def test_a_run_is_compared_with_earlier_ones_across_a_restart(stack, client, name):

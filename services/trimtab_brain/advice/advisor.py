@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from trimtab._shared.units import format_bytes
-from trimtab_brain.advice.history import OOM_KILLED, RUNNING, SUCCEEDED, Best, Observation, RoleUse
+from trimtab_brain.advice.history import (
+    CURED_BY_CPU,
+    OOM_KILLED,
+    RUNNING,
+    SUCCEEDED,
+    Best,
+    Observation,
+    RoleUse,
+    Shortage,
+)
 from trimtab_brain.advice.scaling import explain_scaling, scaling_of
 from trimtab_brain.advice.sizing import Peak, Size, size_cpu, size_memory
 from trimtab_protos.trimtab.brain import v1 as api
@@ -20,7 +29,11 @@ _Uses = Sequence[tuple[Observation, RoleUse]]
 
 
 def advise(
-    job: str, runs: Sequence[Observation], caps: api.Caps, best: Best | None = None
+    job: str,
+    runs: Sequence[Observation],
+    caps: api.Caps,
+    best: Best | None = None,
+    shortage: Shortage | None = None,
 ) -> api.Advice:
     """`runs` are in the order of their ends."""
     advice = api.Advice(job=job, runs=len(runs), scaling=scaling_of(runs))
@@ -39,6 +52,11 @@ def advise(
         amounts = [getattr(role, figure) for role in advice.roles]
         setattr(advice, figure, max(filter(None, amounts), default=None))
     advice.capped = any(role.memory_capped or role.cpu_capped for role in advice.roles)
+    if shortage and runs and _held_back(runs[-1], shortage):
+        advice.reasons.append(
+            f"The last run waited for {CURED_BY_CPU[shortage.cause]}, which made it "
+            f"{shortage.slowdown:.2f} times slower, so it may need more CPU than it used."
+        )
     if advice.scaling:
         advice.reasons.append(explain_scaling(advice.scaling))
     if best:
@@ -112,6 +130,10 @@ def _advise_role(uses: _Uses, caps: api.Caps) -> tuple[api.RoleAdvice, list[str]
         role.gpu_memory_bytes = int(gpu.amount)
         reasons.append(_sentence(f"GPU memory{whose}", gpu))
     return role, reasons
+
+
+def _held_back(run: Observation, shortage: Shortage) -> bool:
+    return (run.run_id, run.attempt) == (shortage.run_id, shortage.attempt) and not shortage.is_over
 
 
 def _stopped_early(run: Observation) -> bool:

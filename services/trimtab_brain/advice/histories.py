@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab.errors import InvalidInputError
 from trimtab_brain.advice.advisor import advise, waste_score
-from trimtab_brain.advice.history import Best, History, load_observation
+from trimtab_brain.advice.history import Best, History, Shortage, load_observation
 from trimtab_protos.trimtab.brain.v1 import Caps
 from trimtab_runtime.store import Document, Edit, Index, Store
 
@@ -64,6 +64,7 @@ def _history(stored: Document | None) -> History:
     return History(
         runs=tuple(map(load_observation, stored["runs"])),
         best=best,
+        shortage=Shortage(**stored["shortage"]) if stored.get("shortage") else None,
         deleted_uids=tuple(stored["deleted_uids"]),
         deleted=stored["deleted"],
     )

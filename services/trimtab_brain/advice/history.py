@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trimtab_brain.advice.sizing import REMEMBERED_RUNS
-from trimtab_protos.trimtab.collector.v1 import Resources, Run
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Resources, Run
 
 RUNNING = "running"
 SUCCEEDED = "succeeded"
 FAILED = "failed"
 OOM_KILLED = "oom_killed"
+CURED_BY_CPU = {"data_loader": "data", "host_contention": "a free core"}
 
 _MAX_ROLES = 32
 _REMEMBERED_DELETIONS = 100
@@ -78,10 +79,25 @@ class Best:
 
 
 @dataclass(frozen=True)
+class Shortage:
+    """A diagnosis that more CPU might cure, which a run's usage alone would never show."""
+
+    run_id: str
+    attempt: int
+    cause: str
+    slowdown: float
+    is_over: bool
+    # When it was noticed, and the diagnosis's revision.
+    noticed: float
+    revision: int
+
+
+@dataclass(frozen=True)
 class History:
     # In the order of their ends.
     runs: Sequence[Observation] = ()
     best: Best | None = None
+    shortage: Shortage | None = None
     deleted_uids: Sequence[str] = ()
     deleted: float = 0.0
 
@@ -97,6 +113,11 @@ class History:
     def with_best(self, best: Best) -> "History":
         is_news = best.found > (self.best.found if self.best else self.deleted)
         return replace(self, best=best) if is_news else self
+
+    def with_shortage(self, new: Shortage) -> "History":
+        old = self.shortage
+        is_news = old is None or (new.noticed, new.revision) > (old.noticed, old.revision)
+        return replace(self, shortage=new) if is_news and new.noticed > self.deleted else self
 
     def without(self, job_uid: str, deleted: float) -> "History":
         """Forget a deleted job, and keep whatever belongs to a later one of its name."""
@@ -150,6 +171,21 @@ def observe(run: Run) -> Observation | None:
         roles=roles,
         workers=(run.progress and run.progress.ranks) or launchers,
         steps_per_second=run.progress.steps_per_second if run.progress else 0.0,
+    )
+
+
+def shortage_in(diagnosis: Diagnosis) -> Shortage | None:
+    finding = next((each for each in diagnosis.findings if each.cause in CURED_BY_CPU), None)
+    if finding is None or diagnosis.noticed_at is None:
+        return None
+    return Shortage(
+        run_id=diagnosis.run_id,
+        attempt=diagnosis.attempt,
+        cause=finding.cause,
+        slowdown=finding.slowdown,
+        is_over=diagnosis.state == "recovered",
+        noticed=diagnosis.noticed_at.timestamp(),
+        revision=diagnosis.revision,
     )
 
 

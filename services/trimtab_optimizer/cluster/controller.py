@@ -129,7 +129,11 @@ class Controller:
         experiment = await self._records.find(name)
         is_known = experiment is not None and experiment.uid == metadata["uid"]
         observed = shown.get("observedGeneration", 0)
-        if not is_known and observed in (0, metadata["generation"]) and statuses.has_finished(shown):
+        if (
+            not is_known
+            and observed in (0, metadata["generation"])
+            and statuses.has_finished(shown)
+        ):
             # It ran under another controller or store, and its results are all in its status.
             return
         if not is_known and (seconds := _seconds_left_to_submit(resource)) > 0:
