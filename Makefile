@@ -67,5 +67,6 @@ bench: install
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.brain
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning

@@ -23,6 +23,7 @@ _PAGE_OF_TOPIC = {
     "benchmark": "/benchmark",
 }
 _TONES = {"job.degraded": "warn", "job.diagnosed": "warn", "benchmark.regressed": "bad"}
+_STEADY = ("job.usage", "trial.usage", "metrics.persisted")
 _EARLIER_EVENTS = 200
 _ANY_AGE_SECONDS = 10**9
 _MOST_SHOWN_CHARACTERS = 4000
@@ -54,7 +55,7 @@ async def stream(backend: Backend, request: web.Request, response: web.StreamRes
             )
             async with aclosing(backend.feed(wanted)) as documents:
                 async for document in documents:
-                    if row := _row(document):
+                    if row := _row(document, wanted.type):
                         await send("row", row)
         except TrimtabError as error:
             await send("problem", wording.sentence(str(error)))
@@ -70,7 +71,7 @@ async def stream(backend: Backend, request: web.Request, response: web.StreamRes
         relaying.cancel()
 
 
-def _row(document: str) -> str:
+def _row(document: str, asked_type: str) -> str:
     """Other programs publish to the stream too, so any part may be missing or of any type."""
     try:
         event: dict[str, Any] = json.loads(document)
@@ -85,6 +86,8 @@ def _row(document: str) -> str:
             .render(
                 id=str(event.get("id") or hash(document)),
                 at=at,
+                # Such events come in a steady stream, and each outdates the one before.
+                series=f"{kind} {subject}" if kind in _STEADY and kind != asked_type else "",
                 kind=kind,
                 tone=_TONES.get(kind) or ("bad" if wording.tone(str(state)) == "bad" else "quiet"),
                 subject=subject,

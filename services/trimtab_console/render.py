@@ -17,6 +17,8 @@ from trimtab_console import wording
 
 STATIC = Path(__file__).with_name("static")
 Query = Mapping[str, str]
+# For a page about something under way, and for one that is unlikely to change.
+LIVE, CALM = 2, 15
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class Page:
     title: str
     # The entry of the navigation that it belongs to.
     section: str = ""
-    # Whether it may change by itself, so that the browser should keep asking.
-    live: bool = False
+    # After how many seconds the browser asks again; 0 means never.
+    refresh: int = 0
     content: Mapping[str, Any] = field(default_factory=dict)
 
 

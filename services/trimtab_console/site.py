@@ -24,7 +24,7 @@ from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.forms import FieldError
 from trimtab_console.guard import HEADERS, Guard
 from trimtab_console.pages import experiments, jobs, overview
-from trimtab_console.render import STATIC, Page, Query, render
+from trimtab_console.render import LIVE, STATIC, Page, Query, render
 from trimtab_console.settings import ConsoleSettings
 from trimtab_console.wording import sentence
 from trimtab_runtime.http import status_for
@@ -176,7 +176,7 @@ class Site:
         title = "Not found" if isinstance(error, NotFoundError) else "This cannot be shown"
         if is_passing := isinstance(error, UnavailableError):
             title = "A service is not answering"
-        page = Page("problem", title, live=is_passing, content={"problem": str(error)})
+        page = Page("problem", title, refresh=LIVE * is_passing, content={"problem": str(error)})
         return self._html(request, page, status)
 
     def _sign_in_page(self, request: web.Request, problem: str, status: int) -> web.Response:

@@ -64,6 +64,7 @@ async def test_a_long_run_is_thinned_and_keeps_its_one_slow_step(reports, views,
         await rank.report([3.0 if (batch, n) == (4, 0) else 0.1 for n in range(1000)])
         if batch % 5 == 0:
             await views.get_charts(api.GetChartsRequest(rank.run_id))
+    await rank.leave()
     charts = await views.get_charts(api.GetChartsRequest(rank.run_id))
     whole, latest = charts.step_seconds, charts.latest_step_seconds
     assert (whole.start, whole.width, len(whole.mean)) == (0, 64, 188)
@@ -81,6 +82,7 @@ async def test_a_repeated_report_counts_once_on_any_replica(stack, reports, view
     await reports.report(first)
     rank.sequence += 10**12
     await rank.report([0.3] * 99, gap_seconds=0.05)
+    await rank.leave()
     with (
         stack.replica("metrics-collector") as (_, address),
         linked(stack, api.JobViewsStub, address=address) as other,

@@ -49,7 +49,10 @@ def _of_an_experiment(kind: str, data: dict[str, Any]) -> str:
             reason = f" ({data['reason']})" if data["state"] != "succeeded" else ""
             return f"trial {data['number']} {data['state']}{reason}"
         case "trial.usage":
-            return f"trial {data['number']}"
+            cores = sum(each["cpu_cores"] or 0 for each in data["containers"])
+            return (
+                f"trial {data['number']}, {cores:.2f} cores" if cores else f"trial {data['number']}"
+            )
         case "benchmark.measured":
             return f"{data['reading']['key']}={data['reading']['value']:.6g}, build {data['build']}"
         case "benchmark.regressed":

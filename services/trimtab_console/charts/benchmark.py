@@ -7,7 +7,7 @@ from typing import NamedTuple
 from trimtab_console import wording
 from trimtab_console.charts import plot as marks
 from trimtab_console.charts.plot import Axis, Band, Plot, Tick
-from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Build, Difference
+from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Difference
 
 _SERIES_COLOURS = 6
 _MOST_BUILDS = 30
@@ -51,11 +51,14 @@ def by_scenario(
     return groups
 
 
-def trend(results: Sequence[BenchmarkResult], builds: Sequence[Build]) -> Plot:
-    """Of one scenario: a line for each configuration, with its intervals."""
+def trend(results: Sequence[BenchmarkResult], builds: Sequence[str], regressed: str) -> Plot:
+    """Of one scenario: a line for each configuration, with its intervals.
+
+    `regressed` is a build to mark, or empty.
+    """
     measured = {result.build for result in results}
-    builds = [build for build in builds if build.name in measured][-_MOST_BUILDS:]
-    places = {build.name: index for index, build in enumerate(builds)}
+    builds = [build for build in builds if build in measured][-_MOST_BUILDS:]
+    places = {build: index for index, build in enumerate(builds)}
     lines: dict[str, list[BenchmarkResult]] = {}
     for result in results:
         if result.build in places:
@@ -64,7 +67,7 @@ def trend(results: Sequence[BenchmarkResult], builds: Sequence[Build]) -> Plot:
     labelled = builds[:: -math.ceil(len(builds) / _MOST_BUILD_LABELS)]
     plot = Plot(
         f"{results[0].key} by build",
-        Axis(x.low, x.high, [Tick(x.share(places[each.name]), each.name) for each in labelled]),
+        Axis(x.low, x.high, [Tick(x.share(places[each]), each) for each in labelled]),
         marks.axis_around(end for line in lines.values() for r in line for end in _interval(r)),
         y_title=results[0].key,
     )
@@ -78,11 +81,9 @@ def trend(results: Sequence[BenchmarkResult], builds: Sequence[Build]) -> Plot:
             plot.add_dot((at, each.mean), colour, title)
         if configuration:
             plot.legend.append((f"dot {colour}", configuration.replace(";", " ")))
-    for index, build in enumerate(builds):
-        if build.regressed:
-            plot.bands.append(Band(x.share(index - 0.5), x.share(index + 0.5), "", "slow"))
-    if plot.bands:
-        plot.legend.append(("slow", "Build with a regression"))
+    if (index := places.get(regressed)) is not None:
+        plot.bands.append(Band(x.share(index - 0.5), x.share(index + 0.5), "", "slow"))
+        plot.legend.append(("slow", "Regression"))
     return plot
 
 

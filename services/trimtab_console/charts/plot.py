@@ -11,6 +11,7 @@ from trimtab_console import wording
 Point = tuple[float, float]
 
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
+_SHORT_UNITS = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 _DAY = 86400
 # Past this, differences overflow. Only a broken program prints such a figure.
 _LARGEST = 1e300
@@ -49,11 +50,8 @@ def round_step(span: float, count: int = 4) -> float:
 
 def figures_up_to(largest: float) -> Callable[[float], str]:
     """Labels in one unit for a whole axis, where 1.5M reads better than 1,500,000."""
-    for size, suffix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if max(size, 1e5) <= largest < 1e15:
-            break
-    else:
-        size, suffix = 1, ""
+    fitting = (unit for unit in _SHORT_UNITS if max(unit[0], 1e5) <= largest < 1e15)
+    size, suffix = next(fitting, (1, ""))
     return lambda value: f"{wording.figure(value / size, 6)}{suffix}"
 
 

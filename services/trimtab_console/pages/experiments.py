@@ -11,7 +11,7 @@ from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.charts import benchmark as benchmark_charts
 from trimtab_console.charts.experiment import Search, watched_metrics
 from trimtab_console.pages.tables import trial_rows
-from trimtab_console.render import Page, Query
+from trimtab_console.render import CALM, LIVE, Page, Query
 from trimtab_protos.trimtab.optimizer.v1 import (
     Comparison,
     Experiment,
@@ -32,7 +32,7 @@ async def listing(kind: str, inquiry: Inquiry, query: Query) -> Page:
         OPTIMIZER, lambda b: b.search_experiments(text, kind, only, after=after)
     )
     content = {"found": found, "kind": kind}
-    return Page("experiments", f"{kind.capitalize()}s", f"{kind}s", live=True, content=content)
+    return Page("experiments", f"{kind.capitalize()}s", f"{kind}s", LIVE, content)
 
 
 async def experiment(inquiry: Inquiry, query: Query) -> Page:
@@ -55,8 +55,8 @@ async def trial(inquiry: Inquiry, query: Query) -> Page:
     is_cut = len(log) > _LOG_TAIL_BYTES
     content = {"trial": found, "log": "\n".join(lines).rstrip(), "is_cut": is_cut}
     section = "benchmarks" if found.benchmark else "experiments"
-    live = found.state in ("pending", "running") or bool(inquiry.gaps)
-    return Page("trial", f"Trial {found.number} of {found.experiment}", section, live, content)
+    title = f"Trial {found.number} of {found.experiment}"
+    return Page("trial", title, section, _refresh(inquiry, found), content)
 
 
 async def _search(inquiry: Inquiry, query: Query, found: Experiment) -> Page:
@@ -85,7 +85,7 @@ async def _search(inquiry: Inquiry, query: Query, found: Experiment) -> Page:
             "importance": importance or Importance(),
             "parallel": search.parallel(importance.shares if importance else {}),
         }
-    return Page("experiment", found.name, "experiments", _is_live(inquiry, found), content)
+    return Page("experiment", found.name, "experiments", _refresh(inquiry, found), content)
 
 
 async def _benchmark(inquiry: Inquiry, query: Query, found: Experiment) -> Page:
@@ -117,18 +117,18 @@ async def _benchmark(inquiry: Inquiry, query: Query, found: Experiment) -> Page:
         "matrix": matrix[:_MOST_MATRIX_ROWS],
         "matrix_size": len(matrix),
         "trends": [
-            (scenario, benchmark_charts.trend(own, found.benchmark.builds))
+            (scenario, benchmark_charts.trend(own, builds, build * (scenario in regressed)))
             for (scenario, _), own in scenarios[: _MOST_TRENDS * (len(builds) > 1)]
         ],
         "scenario_count": len(scenarios),
         "metrics": list(dict.fromkeys(result.key for result in results)),
         "rows": trial_rows(jobs, query),
     }
-    return Page("benchmark", found.name, "benchmarks", _is_live(inquiry, found), content)
+    return Page("benchmark", found.name, "benchmarks", _refresh(inquiry, found), content)
 
 
-def _is_live(inquiry: Inquiry, found: Experiment) -> bool:
-    return found.ended_at is None or bool(inquiry.gaps)
+def _refresh(inquiry: Inquiry, found: Experiment | Trial) -> int:
+    return CALM if found.ended_at and not inquiry.gaps else LIVE
 
 
 async def _log_tail(name: str, backend: Backend) -> bytes:

@@ -13,7 +13,7 @@ from trimtab_console.backend import Inquiry
 from trimtab_console.charts import job as charts
 from trimtab_console.charts.plot import Plot
 from trimtab_console.pages.attention import how_it_ended
-from trimtab_console.render import Page, Query
+from trimtab_console.render import CALM, LIVE, Page, Query
 from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
 from trimtab_protos.trimtab.collector.v1 import Charts, Diagnosis, Resources, RoleUsage, Run
 
@@ -39,7 +39,7 @@ class RoleCharts(NamedTuple):
 async def jobs(inquiry: Inquiry, query: Query) -> Page:
     text, only, after = (query.get(name, "") for name in ("q", "only", "after"))
     found = await inquiry.require(COLLECTOR, lambda b: b.search_jobs(text, only, after=after))
-    return Page("jobs", "Jobs", "jobs", live=True, content={"found": found})
+    return Page("jobs", "Jobs", "jobs", LIVE, {"found": found})
 
 
 async def job(inquiry: Inquiry, query: Query) -> Page:
@@ -61,7 +61,8 @@ async def job(inquiry: Inquiry, query: Query) -> Page:
         "switch_meanings": _SWITCH_MEANINGS,
         "captures": [capture for capture in captures if run and capture.run_id == run.id],
     }
-    return Page("job", name, "jobs", live=True, content=content)
+    is_over = run is not None and run.state != "running" and not inquiry.gaps
+    return Page("job", name, "jobs", CALM if is_over else LIVE, content)
 
 
 async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dict[str, Any]:

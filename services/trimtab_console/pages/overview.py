@@ -8,7 +8,7 @@ from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.pages import attention
 from trimtab_console.pages.tables import page_of
-from trimtab_console.render import Page, Query
+from trimtab_console.render import LIVE, Page, Query
 from trimtab_protos.trimtab.collector.v1 import NodeUse, Use
 
 _OF_A_KIND = 5
@@ -61,13 +61,13 @@ async def overview(inquiry: Inquiry, query: Query) -> Page:
         "node_count": len(use.nodes),
         "services": list(zip(SERVICES, dead_letters, strict=True)),
     }
-    return Page("overview", "Overview", "overview", live=True, content=content)
+    return Page("overview", "Overview", "overview", LIVE, content)
 
 
 async def nodes(inquiry: Inquiry, query: Query) -> Page:
     use = await inquiry.require(COLLECTOR, Backend.use)
     rows = page_of(use.nodes, query, lambda node: " ".join([node.name, *node.pools, *node.jobs]))
-    return Page("nodes", "Nodes", "overview", live=True, content={"rows": rows})
+    return Page("nodes", "Nodes", "overview", LIVE, {"rows": rows})
 
 
 def _load(node: NodeUse) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 "use strict";
 
 const KEY = "trimtab-key";
-const REFRESH_MS = 2000;
+const COPIED_MS = 2000;
 const MOST_EVENTS = 500;
 const main = document.querySelector("main");
 const toast = document.getElementById("toast");
@@ -76,11 +76,12 @@ async function refresh() {
 
 async function keepFresh() {
   const started = performance.now();
-  if (main.hasAttribute("data-live") && !document.hidden) await refresh();
+  if (main.dataset.refresh && !document.hidden) await refresh();
   // A page that is slow to make is asked for less often.
-  setTimeout(keepFresh, Math.max(REFRESH_MS, 3 * (performance.now() - started)));
+  setTimeout(keepFresh, Math.max(refreshInterval(), 3 * (performance.now() - started)));
 }
-setTimeout(keepFresh, REFRESH_MS);
+const refreshInterval = () => 1000 * (main.dataset.refresh ?? 1);
+setTimeout(keepFresh, refreshInterval());
 
 // Forms
 
@@ -139,7 +140,7 @@ document.addEventListener("click", async ({ target }) => {
   // The clipboard API exists only on loopback and with TLS.
   const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
   if (copied || document.execCommand("copy")) target.textContent = "Copied";
-  setTimeout(() => (target.textContent = "Copy"), REFRESH_MS);
+  setTimeout(() => (target.textContent = "Copy"), COPIED_MS);
 });
 
 // Charts
@@ -199,7 +200,9 @@ function followFeed(feed) {
   function add(html) {
     const row = new DOMParser().parseFromString(html, "text/html").querySelector("li");
     problem.hidden = true;
-    if ([...feed.children].some((known) => known.dataset.id === row.dataset.id)) return;
+    const { id, series } = row.dataset;
+    if ([...feed.children].some((known) => known.dataset.id === id)) return;
+    if (series) [...feed.children].find((known) => known.dataset.series === series)?.remove();
     const time = row.querySelector("time");
     if (Date.parse(time.dateTime)) time.textContent = clock.format(new Date(time.dateTime));
     feed.prepend(row);

@@ -1,0 +1,114 @@
+"""Signing in, forged requests, foreign hosts, and a second replica."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.support.console import CONSOLE, Visitor
+from tests.support.stack import TRIMTAB, free_port
+from tests.support.waiting import wait_for
+from trimtab._shared import sign_in
+from trimtab.errors import InvalidInputError
+from trimtab_cli.local.health import service_checks
+from trimtab_console.settings import ConsoleSettings
+from trimtab_runtime.settings import load_settings
+
+
+@pytest.fixture
+def stranger(stack):
+    return Visitor(stack.address(CONSOLE, "http"))
+
+
+@contextmanager
+def replica(stack, *flags):
+    address = f"127.0.0.1:{(port := free_port())}"
+    with stack.spawn(Path(TRIMTAB).with_name(CONSOLE), "--http-port", port, *flags):
+        wait_for(lambda: service_checks(address))
+        yield address
+
+
+def is_traced(client, job):
+    return any(switch.on for switch in client.trace_status(job).state.switches)
+
+
+def test_nothing_is_shown_or_done_before_signing_in(stack, client, stranger, job):
+    for path in ("/", "/jobs", "/job", "/events/stream", "/download/report", "/nowhere"):
+        answer = stranger.get(path, name=job, kind="job")
+        assert (answer.status, job in answer.text) == (401, False)
+        assert "trimtab console" in answer.text
+    assert stranger.post("/switch", name=job, on="true").status == 401
+    for role in ("trainer", "reader"):
+        bearer = {"Authorization": f"Bearer {stack.token(role)}"}
+        assert stranger.get("/jobs", bearer).status == 403
+        assert stranger.post("/sign-in", token=stack.token(role)).status == 401
+    assert not is_traced(client, job)
+
+
+def test_only_a_fresh_link_of_this_home_signs_in(stack, stranger, link):
+    token = stack.token()
+    assert token not in link
+    expiry, signed = link.partition("code=")[2].split("-")
+    for code in (
+        sign_in.issue(token, sign_in.LINK, -5),
+        sign_in.issue(stack.token("reader"), sign_in.LINK, 60),
+        f"{int(expiry) + 1}-{signed}",
+        "ü-ü",
+    ):
+        answer = stranger.get("/sign-in", code=code)
+        assert (answer.status, answer.headers["Set-Cookie"]) == (401, None)
+    cookie = stranger.get("/sign-in", code=f"{expiry}-{signed}").headers["Set-Cookie"]
+    assert {"HttpOnly", "SameSite=Lax"} <= set(cookie.split("; "))
+    # A cookie that leaked to another port cannot be traded for the key.
+    session = cookie.partition(";")[0].partition("=")[2]
+    assert stranger.get("/sign-in", code=session).status == 401
+
+
+def test_a_change_needs_the_key_and_our_own_origin(client, stranger, link, job):
+    key = {"X-Trimtab-Key": stranger.sign_in(link)}
+    for headers in (
+        {},
+        {"X-Trimtab-Key": "0" * 32},
+        key | {"Origin": "http://elsewhere.test"},
+        key | {"Origin": "http://127.0.0.1:1"},
+        key | {"Origin": "null"},
+        key | {"Sec-Fetch-Site": "same-site"},
+    ):
+        assert stranger.post("/switch", headers, name=job, on="true").status == 403
+    assert stranger.get("/switch", key, name=job, on="true").status == 404
+    assert not is_traced(client, job)
+    ours = key | {"Origin": f"http://{stranger.address}", "Sec-Fetch-Site": "same-origin"}
+    assert stranger.post("/switch", ours, name=job, on="true").status == 200
+    assert is_traced(client, job)
+
+
+def test_a_foreign_host_header_is_refused_even_with_the_token(admin):
+    for host in ("elsewhere.test", "127.0.0.1.elsewhere.test", "elsewhere.test@127.0.0.1", "["):
+        answer = admin.get("/jobs", {"Host": host})
+        assert answer.status in (400, 403)
+    assert "TRIMTAB_CONSOLE_HOSTS" in admin.get("/sign-in", {"Host": "elsewhere.test"}).text
+    assert admin.get("/readyz", {"Host": "elsewhere.test"}).status == 200
+    policy = admin.get("/jobs", {"Host": "localhost:1"}).headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+
+
+def test_a_replica_takes_the_session_and_the_names_that_it_is_given(stack, stranger, link, job):
+    key = {"X-Trimtab-Key": stranger.sign_in(link)}
+    flags = ("--console-url=https://Trimtab.test/", "--console-hosts=a.test, b.test")
+    with replica(stack, *flags) as address:
+        other = Visitor(address, stranger.headers)
+        assert job in other.get("/jobs", {"Host": "b.test:80"}).text
+        assert other.get("/jobs", {"Host": "c.test"}).status == 403
+        proxied = key | {"Origin": "https://trimtab.test"}
+        assert other.post("/switch", proxied, name=job, on="true").status == 200
+        signed = other.post("/sign-in", {"Host": "trimtab.test"}, token=stack.token())
+        assert "Secure" in signed.headers["Set-Cookie"]
+
+
+@pytest.mark.parametrize(
+    "flag", ["--console-url=trimtab.test", "--console-url=http://a.test/b", "--console-hosts=a:80"]
+)
+def test_a_bad_address_is_named(flag):
+    with pytest.raises(InvalidInputError, match="TRIMTAB_CONSOLE_"):
+        load_settings(ConsoleSettings, CONSOLE, [flag])

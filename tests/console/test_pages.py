@@ -1,0 +1,199 @@
+"""What the pages, the forms and the reports say, without a browser."""
+
+import asyncio
+import gzip
+import html
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.optimizer.cpe.manifests import benchmark, items
+from tests.support.ranks import finish, ranks, wait_for_steps
+from tests.support.reports import MadeUpRank, linked, ranks_of
+from tests.support.waiting import wait_for
+from trimtab_console.charts import job as job_charts
+from trimtab_console.charts.experiment import Search
+from trimtab_console.pages import attention
+from trimtab_protos.trimtab.collector import v1 as collector
+from trimtab_protos.trimtab.optimizer import v1 as optimizer
+
+FORM = {"command": "echo y={a}", "parameters": "a=1..4", "maximize": "y"}
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def trial_numbers(page):
+    return [int(number) for number in re.findall(r'aria-label="Log of trial (\d+)"', page)]
+
+
+async def test_the_overview_lists_what_went_wrong_until_it_is_run_again(stack, admin, name):
+    async def overview():
+        return words(await asyncio.to_thread(admin.page, "/"))
+
+    with linked(stack, collector.ReportsStub) as reports:
+        rank = await MadeUpRank(reports, name, age_seconds=120).join(memory=2**32)
+        await rank.report([1] * 100, memory=2**32)
+        await rank.leave(137, oom_killed=True)
+        assert f"Out of memory {name} It was killed for want of memory" in await overview()
+        await (await MadeUpRank(reports, name).join()).leave()
+    assert f"Out of memory {name}" not in await overview()
+    assert "at 4 GiB" in words(admin.page("/job", name=name, run=rank.run_id))
+    assert "earlier run" in words(admin.page("/jobs", q=name, only="troubled"))
+
+
+def test_the_most_pressing_comes_first_and_the_healthy_not_at_all():
+    found = [collector.Finding("slow_rank", [1], size, summary=str(size)) for size in (1.5, 3)]
+    slow = attention.slow([collector.Diagnosis(job="j", findings=[each]) for each in found])
+    assert [item.text for item in slow] == ["3", "1.5"]
+    uses = [
+        collector.JobUse("busy"),
+        collector.JobUse("idle", gpus=8, idle=True, idle_seconds=600),
+        collector.JobUse("silent", silent=True),
+    ]
+    silent, idle = attention.silent_or_idle(uses)
+    assert (silent.name, idle.text) == ("silent", "No step, and its 8 GPUs unused, for 10 min.")
+
+
+async def test_a_job_shows_its_slow_rank_and_its_request_beside_the_advice(stack, admin, name):
+    with linked(stack, collector.ReportsStub) as reports:
+        members = await ranks_of(reports, name, 4, age_seconds=600, cpu=8, memory=2**34)
+        for rank in members:
+            await rank.report([2 if rank.rank == 2 else 1] * 300)
+        await asyncio.gather(*(rank.leave() for rank in members))
+    page = admin.page("/job", name=name)
+    assert "slowest is rank 2, 2 s" in page
+    assert re.search(r"Requested 16 GiB Advised [\d.]+ GiB", words(page))
+    wait_for(lambda: "Oversized" in admin.page("/"))
+
+
+def test_a_slowdown_is_marked_at_its_steps_and_a_first_step_flattens_nothing():
+    means = [60.0] + [0.1] * 49 + [0.3] * 25 + [0.1] * 25
+    slowdown = collector.Diagnosis(
+        first_step=200, last_step=299, usual_step_seconds=0.1, step_seconds=0.3
+    )
+    plot = job_charts.step_time(collector.Curve(0, 4, means, means), [slowdown])
+    assert [band[:3] for band in plot.bands] == [(0.5, 0.75, "3.0\N{MULTIPLICATION SIGN}")]
+    assert plot.y.high < 2
+
+
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=12))
+def test_any_results_are_drawn_inside_their_charts(values):
+    spec = optimizer.ExperimentSpec(
+        [optimizer.Parameter("a", low="0", high="1", log=True)],
+        [optimizer.Objective("y")],
+        [optimizer.Limit("z", "<=", 0)],
+    )
+    trials = [
+        optimizer.Trial(
+            f"t{n}", "", n, "succeeded", values={"a": str(y)}, metrics={"y": y, "z": -y}
+        )
+        for n, y in enumerate(values, 1)
+    ]
+    search = Search(optimizer.Experiment(spec=spec, trials=trials), spec)
+    for plot in (search.progress(), search.trade_off()):
+        assert len(plot.dots) == len(values)
+        assert all(0 <= dot.x <= 1 and 0 <= dot.y <= 1 for dot in plot.dots)
+    assert not any("nan" in line.path for line in search.parallel({}).lines)
+
+
+def test_a_trace_can_be_downloaded(stack, client, admin, name):
+    with ranks(stack, client, name) as (rank,):
+        assert "no spans" in admin.get("/download/trace", name=name).text
+        assert admin.post("/switch", name=name, switch="FP", on="true").status == 200
+        wait_for_steps(client, name)
+        finish(rank)
+    assert "Timeline of all ranks" in admin.page("/job", name=name)
+    events = json.loads(gzip.decompress(admin.get("/download/trace", name=name).body))
+    assert {each["name"] for each in events["traceEvents"] if each["ph"] == "X"} == {"forward"}
+
+
+def test_trials_are_ranked_sorted_searched_and_paged(client, admin, name):
+    command = ["sh", "-c", "test {a} != 3 && echo y={a} cost={a}"]
+    options = {"algorithm": "grid", "confirmations": 0, "parallel": 4, "oversubscribe": True}
+    client.tune(command, {"a": "1..27"}, maximize="y", limits="cost<=20", name=name, **options)
+
+    def shown(**query):
+        return trial_numbers(admin.page("/experiment", name=name, **query))
+
+    assert shown()[:2] + shown(skip=25) == [20, 19, 21, 3]
+    assert shown(sort="-param:a")[:2] == [27, 26]
+    assert shown(sort="metric:y")[:3] == [1, 2, 4]
+    assert shown(q="FAILED", skip="x", sort="param:none") == [3]
+    assert "echo y=20 cost=20' Copy" in words(admin.page("/experiment", name=name))
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "complaint"),
+    [
+        ("command", "echo 'a", "quot"),
+        ("command", "no-such-program {a}", "annot run"),
+        ("parameters", "a=8..1", "exceeds max"),
+        ("parameters", "a", "must be like"),
+        ("maximize", "", "a metric"),
+        ("limits", "y=3", "must be like"),
+        ("trials", "-1", "whole number"),
+        ("parallel", "5000", "from 0 to 1024"),
+        ("name", "a/b/c", "NAMESPACE/NAME"),
+        ("memory", "4", "with its unit"),
+        ("baseline", "b=1", "not a parameter"),
+        ("trial_timeout", "soon", "not a duration"),
+        ("directory", "/no/such/folder", "not on the service's machine"),
+    ],
+)
+def test_an_error_in_the_form_names_its_field(admin, field, value, complaint):
+    answer = admin.post("/tune", **FORM | {field: value})
+    assert (answer.status, answer.json.get("field")) == (400, field), answer.text
+    assert complaint in answer.json["error"]
+
+
+def test_an_error_in_yaml_names_its_line(admin, name):
+    text = b"---\n".join([benchmark(f"{name}-1"), benchmark(name, repetition="many")]).decode()
+    answer = admin.post("/apply", manifests=text).json
+    assert answer["field"] == "manifests"
+    assert text.splitlines()[answer["line"] - 1] == "  repetition: many"
+    assert admin.post("/apply", manifests="a: 1\nb: ]\n").json["line"] == 2
+
+
+def test_a_regression_leads_its_benchmark_and_the_overview(stack, client, admin, name, tmp_path):
+    (score := tmp_path / "score").write_text("score=100\n")
+    matrix = {"iterations": items(size=["s"])}
+    manifest = benchmark(name, f"cat {score}", iteration=matrix, repetition=2).decode()
+    following = admin.post("/apply", manifests=manifest).json["next"]
+    client.wait_for_experiment(name)
+    score.write_text("score=50\n")
+    client.announce_builds(name, "v2", wait=True)
+    verdict = "Build v2 is slower than init in 1 of 1 case."
+    assert verdict in words(admin.page(following))
+    assert "score by build" in admin.page(following)
+    assert f"Regression {name} Build v2" in words(admin.page("/"))
+    made = stack.json("report", name, "-o", file := tmp_path / "report.html")
+    assert (made["kind"], verdict in words(file.read_text())) == ("benchmark", True)
+
+
+def test_a_report_chooses_between_namesakes_and_explains_mistakes(stack, client, job, tmp_path):
+    client.tune(["echo", "y={a}"], {"a": "1,2"}, maximize="y", name=job, confirmations=0)
+    file = tmp_path / "report.html"
+    assert stack.json("report", job, "-o", file)["kind"] == "job"
+    assert stack.json("report", job, "-o", file, "--kind", "experiment")["kind"] == "experiment"
+    written = file.read_text()
+    assert not re.search(r"<script|<form|<a |<[^<>]*(src=|href=\"(?!data:))", written)
+    assert stack.token() not in written
+    assert f"did you mean {job}?" in stack.cli("report", f"{job}x", "-o", file, status=2).stderr
+    assert "--output" in stack.cli("report", job, "-o", tmp_path / "no/file", status=2).stderr
+    assert file.read_text() == written
+
+
+def test_the_rest_shows_while_services_are_down(stack, admin, job):
+    with stack.without("metrics-collector", "optimizer-service"):
+        overview, page = words(admin.page("/")), words(admin.page("/job", name=job))
+        assert admin.get("/experiments").status == 503
+    assert "metrics-collector Down switch-service Healthy" in overview
+    assert "Nothing needs attention" not in overview
+    assert "metrics-collector is not answering" in page
+    assert "Trace switches" in page
+    assert "not answering" not in admin.page("/job", name=job)
