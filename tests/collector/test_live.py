@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.attribution import fetch, mappings, samples, targets
+from tests.support.attribution import DISCOVERY, fetch, mappings, read_targets, samples, targets
 from tests.support.stack import TRIMTAB
 from tests.support.tools import require_tool
 from tests.support.waiting import wait_for
@@ -79,9 +79,10 @@ def test_a_job_has_series_and_mappings_until_it_ends(stack, client, name):
     wait_for(lambda: not (series(stack, name) or mappings(stack, name) or mappings(stack, run)))
 
 
-def test_top_follows_in_a_terminal_and_marks_an_idle_job(stack, name):
+def test_top_follows_an_idle_job_in_a_terminal_and_its_host_can_be_discovered(stack, name):
+    flags = ("--idle-after-seconds=1", "--discover-job-hosts", "--dcgm-port=0", "--cadvisor-port=1")
     with (
-        stack.replica("metrics-collector", "--idle-after-seconds=1") as (_, address),
+        stack.replica("metrics-collector", *flags) as (replica, address),
         stack.spawn(TRIMTAB, "run", "--name", name, "--", "cat") as process,
     ):
         ours, theirs = pty.openpty()
@@ -96,6 +97,9 @@ def test_top_follows_in_a_terminal_and_marks_an_idle_job(stack, name):
             os.close(end)
         with Client(addresses={"collector": address}, token=stack.token()) as impatient:
             assert use(impatient, name).idle_seconds >= 1
+        port, host = replica.args[replica.args.index("--http-port") + 1], socket.gethostname()
+        listed = read_targets(fetch(stack, DISCOVERY, address=f"127.0.0.1:{port}"))
+        assert listed[host] == ([f"{host}:1"], "")
         finish(process)
 
 
