@@ -1,7 +1,7 @@
 """Turns a trace into findings. docs/findings.md gives the method.
 
-`spans` and `table` lay a recording out as a `Trace`. `ranks`, `stalls` and `links` each raise
-suspicions, `replay` prices them, and `verdict` keeps those that cost enough.
+`spans` and `table` lay a recording out as a `Trace`. `ranks`, `imbalance`, `pauses`, `stalls` and
+`links` raise suspicions, `replay` prices them, and `verdict` keeps those that cost enough.
 """
 
 from trimtab_collector.analysis.batches import trace_from_batches

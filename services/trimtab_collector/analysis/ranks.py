@@ -1,4 +1,4 @@
-"""Uneven compute: between the ranks of a stage, then from step to step, then between stages."""
+"""Ranks that compute longer than the others of their stage."""
 
 import math
 from collections.abc import Iterator
@@ -9,18 +9,14 @@ import numpy as np
 from trimtab._shared.units import format_ranks
 from trimtab_collector.analysis import arrays
 from trimtab_collector.analysis.arrays import Floats, Ints, Mask
+from trimtab_collector.analysis.imbalance import LEAST_SPREAD, uneven_stages, uneven_steps
 from trimtab_collector.analysis.replay import Remedy
-from trimtab_collector.analysis.suspicion import NOTABLE, Basis, Suspicion, Usual
+from trimtab_collector.analysis.suspicion import CONTENDED, NOTABLE, Basis, Suspicion, Usual
 from trimtab_collector.analysis.trace import COMPUTE, Kind, Trace
 from trimtab_collector.analysis.words import seconds, subject
 
 # Sound machines of one kind differ by less.
 _LEAST_EXCESS = 0.06
-# The share of a rank's extra time that its wait for a core must explain.
-_CONTENDED = 0.55
-# Below this spread of a step's compute, as a share of it, the differences are jitter.
-_LEAST_SPREAD = 0.07
-_CORRELATED = 0.5
 # Standard deviations of a normal distribution.
 _THREE_QUARTERS_WITHIN = 1.15
 
@@ -36,21 +32,20 @@ class Stragglers:
 
 
 def suspect_compute(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+    """Within a stage, and then with those ranks mended, from step to step and between stages."""
     stage = arrays.group_ids(trace.stages)
     found = _stragglers(trace, stage, usual)
     queued = trace.run_queue - (
         arrays.low_medians(stage, trace.run_queue)[stage] if usual is None else usual.run_queue
     )
-    is_contended = found.is_slow & (
-        queued >= _CONTENDED * (found.compute - found.fair).mean(axis=1)
-    )
+    is_contended = found.is_slow & (queued >= CONTENDED * (found.compute - found.fair).mean(axis=1))
     if is_contended.any():
         yield _contended(trace, found, is_contended)
     if (is_faulty := found.is_slow & ~is_contended).any():
         yield _slow_rank(trace, found, is_faulty, stage)
     mended = _remedy(trace, found, found.is_slow).entries
-    yield from _uneven_steps(trace, stage, mended, np.maximum(queued, 0) * ~found.is_slow)
-    yield from _uneven_stages(trace, stage, mended)
+    yield from uneven_steps(trace, stage, mended, np.maximum(queued, 0) * ~found.is_slow)
+    yield from uneven_stages(trace, stage, mended)
 
 
 def _stragglers(trace: Trace, stage: Ints, usual: Usual | None) -> Stragglers:
@@ -92,7 +87,7 @@ def _among_peers(compute: Floats, usual: Floats | None) -> tuple[Mask, Floats]:
     noise = np.quantile(deviations, 0.75) / _THREE_QUARTERS_WITHIN
     # The more ranks there are, the further out the unluckiest of them is.
     chance = (math.sqrt(2 * math.log(count)) + 2) * 1.25 * noise / math.sqrt(steps)
-    if noise > 2 * _LEAST_SPREAD:
+    if noise > 2 * LEAST_SPREAD:
         chance *= 1.6  # The batches are uneven, and a run of large ones is the likelier story.
     is_behind = lead > excess / 3
     is_overtaken = ~is_behind & (lead[is_sound].max(axis=0) - lead > excess / 2)
@@ -201,166 +196,4 @@ def _contended(trace: Trace, found: Stragglers, chosen: Mask) -> Suspicion:
         ranks,
         notable=_notable(found, chosen, steps),
         is_sporadic=steps.mean() < 0.65,
-    )
-
-
-def _stage_means(values: Floats, stage: Ints) -> Floats:
-    """For each rank and step, the mean over the ranks of its stage."""
-    totals = np.zeros((stage.max() + 1, values.shape[1]))
-    np.add.at(totals, stage, values)
-    return (totals / np.bincount(stage)[:, None])[stage]
-
-
-def _passes(trace: Trace, stage: Ints, mended: Floats | float) -> tuple[Floats, Floats]:
-    """The forward and backward time of each batch, over the mean of its stage."""
-    if len(trace.micro_batch):
-        rows = trace.is_of(Kind.FORWARD, Kind.BACKWARD)
-        batch = arrays.group_ids(trace.lane[rows], trace.micro_batch[rows])
-        rank = np.zeros(batch.max(initial=-1) + 1, np.int64)
-        rank[batch] = trace.lane[rows] // len(trace.steps)
-        times = (trace.seconds * mended)[rows]
-        passes = [
-            arrays.sums(batch, times * (trace.kind[rows] == kind))
-            for kind in (Kind.FORWARD, Kind.BACKWARD)
-        ]
-    else:
-        rank = np.repeat(np.arange(len(stage)), len(trace.steps))
-        passes = [trace.total(k, scaled=mended).ravel() for k in (Kind.FORWARD, Kind.BACKWARD)]
-    counts = np.bincount(stage[rank])[stage[rank]]
-    forward, backward = (
-        arrays.ratio(times * counts, arrays.sums(stage[rank], times)[stage[rank]])
-        for times in passes
-    )
-    return forward, backward
-
-
-def _uneven_steps(
-    trace: Trace, stage: Ints, mended: Floats | float, queued: Floats
-) -> Iterator[Suspicion]:
-    compute = trace.total(*COMPUTE, scaled=mended)
-    even = _stage_means(compute, stage)
-    factors = trace.scaling(arrays.ratio(even, compute), *COMPUTE)
-    forward, backward = _passes(trace, stage, mended)
-    vary = len(forward) > 2 and min(forward.std(), backward.std()) > 1e-6
-    correlation = float(np.corrcoef(forward, backward)[0, 1]) if vary else 0.0
-    peers = int(np.bincount(stage).max())
-    spreads = arrays.ratio(compute, even).std(axis=0) * math.sqrt(peers / max(1, peers - 1))
-    spread = float(np.median(spreads))
-    has_micro_batches = len(trace.micro_batch) and len(forward)
-    if has_micro_batches:
-        # In a pipeline, one long micro-batch holds up the stages around it.
-        like = trace.lane * len(Kind) + trace.kind
-        times = trace.seconds * mended
-        means = arrays.sums(like, times)[like] / np.bincount(like)[like]
-        factors *= np.where(trace.is_of(Kind.FORWARD, Kind.BACKWARD), arrays.ratio(means, times), 1)
-        if correlation < _CORRELATED and (pauses := _paused_passes(trace, stage, mended)):
-            yield pauses
-            return
-        spread = max(spread, float(forward.std()))
-    slowest, mean = compute.max(axis=0), compute.mean(axis=0)
-    # A rank that stands far out among many adds little to the spread.
-    stands_out = np.median(arrays.ratio(compute, even).max(axis=0)) - 1 > 5 * spread + _LEAST_SPREAD
-    least = _LEAST_SPREAD / 2 if correlation > 0.8 else _LEAST_SPREAD
-    if spread < least and not stands_out:
-        return
-    if queued.mean() > _CONTENDED * np.mean(slowest - mean):
-        return
-    last = trace.ranks[arrays.ratio(compute, even).argmax(axis=0)]
-    evidence = [
-        f"In a typical step the slowest rank computes for "
-        f"{np.median(arrays.ratio(compute, even).max(axis=0)) - 1:.0%} longer than its peers' mean "
-        f"of {seconds(even)}.",
-        f"The slowest rank changes: {len(np.unique(last))} ranks took that place in "
-        f"{len(last)} steps.",
-    ] * int(peers > 1)
-    if has_micro_batches:
-        evidence.append(f"Forward time varies by {forward.std():.0%} between micro-batches.")
-    if correlation >= _CORRELATED:
-        evidence.append(
-            f"A batch that is slow forward is slow backward too (correlation {correlation:.2f}), "
-            "so the cause is in the data."
-        )
-    yield Suspicion(
-        "workload_imbalance",
-        Basis.PEERS,
-        Remedy(factors),
-        "Batches differ in how much work they are, and each step waits for the largest.",
-        evidence,
-        "Even out the batches: group or pack samples by length, and give each rank and "
-        "micro-batch the same cost, which for attention grows with the square of a length.",
-        notable=1.08 if correlation >= _CORRELATED else 1.12,
-        is_sporadic=correlation >= _CORRELATED,
-    )
-
-
-def _paused_passes(trace: Trace, stage: Ints, mended: Floats | float) -> Suspicion | None:
-    """A few passes that take far longer than their like, while most take just as long."""
-    rows = np.flatnonzero(trace.is_of(Kind.FORWARD, Kind.BACKWARD))
-    times = (trace.seconds * mended)[rows]
-    like = arrays.group_ids(stage[trace.lane[rows] // len(trace.steps)], trace.kind[rows])
-    typical = arrays.low_medians(like, times)[like]
-    is_long = times > 1.3 * typical
-    extra = np.maximum(times - typical, 0)
-    if not 0 < is_long.sum() < 0.12 * len(rows) or extra[is_long].sum() < extra.sum() / 2:
-        return None
-    factors = np.ones(len(trace.seconds))
-    factors[rows[is_long]] = (typical / times)[is_long]
-    return paused(trace, factors, "inside a pass, with no like delay in the batch's other pass")
-
-
-def paused(trace: Trace, factors: Floats, where: str) -> Suspicion:
-    lost = trace.seconds * (1 - factors)
-    is_pause = lost > lost.max() / 20
-    by_rank = arrays.sums(trace.lane // len(trace.steps), lost * is_pause, len(trace.ranks))
-    is_chosen = by_rank > by_rank.max() / 10
-    recur = is_chosen.mean() <= 0.5 and is_pause.sum() >= 3 * is_chosen.sum()
-    ranks = trace.ranks[is_chosen].tolist() if recur else []
-    whom = format_ranks(ranks) if ranks else "one rank after another"
-    return Suspicion(
-        "host_contention",
-        Basis.PEERS,
-        Remedy(factors),
-        f"Pauses on {whom} hold the others up.",
-        [
-            f"There are {is_pause.sum():,} pauses of about {seconds(lost[is_pause])} in "
-            f"{len(trace.steps)} steps, on {is_chosen.sum()} of {len(trace.ranks)} ranks.",
-            f"They come {where}.",
-        ],
-        "Turn Python's automatic garbage collection off, and collect on every rank in the same "
-        "step. If the pauses stay, look for other processes on the hosts.",
-        ranks,
-        is_sporadic=True,
-    )
-
-
-def _uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterator[Suspicion]:
-    if not stage.any():
-        return
-    compute = trace.total(*COMPUTE, scaled=mended).mean(axis=1)
-    levels = arrays.sums(stage, compute) / np.bincount(stage)
-    heaviest = int(levels.argmax())
-    members = trace.ranks[stage == heaviest].tolist()
-    number = int(trace.stages[stage == heaviest][0])
-    others = np.delete(levels, heaviest)
-    is_last = heaviest == len(levels) - 1
-    name = f"Stage {number}{', the last,' if is_last else ''}"
-    yield Suspicion(
-        "stage_imbalance",
-        Basis.PEERS,
-        Remedy(
-            trace.scaling(arrays.ratio(levels.mean(keepdims=True), levels)[stage, None], *COMPUTE)
-        ),
-        f"{name} has more work than the other stages of the pipeline.",
-        [
-            f"Stage {number} ({format_ranks(members)}) computes for {seconds(levels[heaviest])} a "
-            f"step, and the other stages for {seconds(others)}.",
-            "Its ranks share the excess, so no machine is at fault."
-            if len(members) > 1
-            else "It has one rank, so a slow machine would look the same.",
-        ],
-        f"Move layers from stage {number} to the others"
-        + (": the last stage also has the output layer and the loss." if is_last else "."),
-        stage=number,
-        # With few micro-batches, filling the pipeline hides much of a plainly heavy stage.
-        notable=1.05 if levels[heaviest] > 1.25 * np.median(others) else 1.08,
     )

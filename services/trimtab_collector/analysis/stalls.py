@@ -7,7 +7,7 @@ import numpy as np
 from trimtab._shared.units import format_ranks
 from trimtab_collector.analysis import arrays
 from trimtab_collector.analysis.arrays import Floats, Mask
-from trimtab_collector.analysis.ranks import paused
+from trimtab_collector.analysis.pauses import paused
 from trimtab_collector.analysis.replay import Remedy
 from trimtab_collector.analysis.suspicion import NOTABLE, Basis, Suspicion, Usual
 from trimtab_collector.analysis.trace import COMPUTE, Kind, Trace

@@ -12,6 +12,8 @@ from trimtab_protos.trimtab.collector.v1 import TimeSplit
 
 # Under 15%, since the slowdown of a fault of that size is measured with some error.
 NOTABLE = 1.10
+# The share of a rank's extra time that its wait for a core must explain.
+CONTENDED = 0.55
 
 
 class Basis(Enum):
