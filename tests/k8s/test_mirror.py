@@ -6,7 +6,8 @@ from contextlib import aclosing
 
 import pytest
 
-from tests.k8s.optimizer.manifests import minimal_crd, resource
+from tests.k8s.optimizer.manifests import resource
+from tests.support.cluster import minimal_crd
 from tests.support.waiting import eventually
 from trimtab.errors import (
     AlreadyExistsError,

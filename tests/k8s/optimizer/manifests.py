@@ -69,20 +69,6 @@ def benchmark(name, job, operator=None, **fields):
     return resource(CPE, "Benchmark", name, spec | fields)
 
 
-def minimal_crd(api_version, kind):
-    """Stands in for an operator's. With no status subresource, a test can set all of an object."""
-    (group, version), plural = api_version.split("/"), f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"kind": kind, "plural": plural},
-        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-    }
-    kind = "apiextensions.k8s.io/v1", "CustomResourceDefinition"
-    return resource(*kind, f"{plural}.{group}", spec)
-
-
 def state_of(found):
     """What kubectl's column State shows."""
     conditions = (found or {}).get("status", {}).get("conditions")

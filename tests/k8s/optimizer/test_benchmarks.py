@@ -11,7 +11,6 @@ from tests.k8s.optimizer.manifests import (
     identity_of,
     last_condition,
     let_go,
-    minimal_crd,
     owner_of,
     pod_template,
     resource,
@@ -31,25 +30,6 @@ headers = {"Authorization": f"Bearer {token}"}
 request = urllib.request.Request("http://127.0.0.1:8902/log", sys.argv[1].encode(), headers)
 print(json.load(urllib.request.urlopen(request))["msg"], end="")
 """
-
-
-def install(kubectl, *kinds):
-    crds = [minimal_crd(*kind) for kind in kinds]
-    names = [f"crd/{crd['metadata']['name']}" for crd in crds]
-    if there := kubectl("get", *names, "--ignore-not-found", "--output=name"):
-        pytest.skip(f"the cluster has {there.split()[0]}, which a stand-in must not replace")
-    kubectl.apply(*crds)
-    kubectl("wait", "--for=condition=Established", *names)
-    return names
-
-
-@pytest.fixture
-def stand_ins(kubectl):
-    """Installs minimal CRDs for one test."""
-    installed = []
-    yield lambda *kinds: installed.extend(install(kubectl, *kinds))
-    if installed:
-        kubectl("delete", *installed)
 
 
 def set_status(kubectl, kind, name, status):

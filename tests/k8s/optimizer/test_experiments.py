@@ -74,11 +74,14 @@ def test_an_experiment_finds_the_optimum_and_reports_the_oom_kills(kubectl, stac
 
 
 def test_a_trial_fails_with_what_kubernetes_says(kubectl):
-    missing = container("server", ["true"], image="127.0.0.1:1/missing:1")
+    # With no pod behind it, this registry refuses every connection.
+    kubectl("create", "service", "clusterip", "registry", "--tcp=5000")
+    image = f"{kubectl.get('service', 'registry')['spec']['clusterIP']}:5000/missing:1"
+    missing = container("server", ["true"], image=image)
     vast = python("server", resources={"requests": {"cpu": "4000"}})
     failures = {
         "crash": ({"server": shell("echo no such model; exit 3")}, "CrashLoopBackOff", "no such m"),
-        "image": ({"server": missing}, "ImagePullBackOff", "127.0.0.1:1/missing:1"),
+        "image": ({"server": missing}, "ImagePullBackOff", image),
         "room": ({"server": vast}, "Unschedulable", "Insufficient cpu"),
         "dies": ({"requestTemplate": "die"}, "ServiceCrashed", "status 3"),
         "client": ({"client": shell("echo bad flag; exit 2")}, "Error", "status 2: bad flag"),
@@ -89,6 +92,7 @@ def test_a_trial_fails_with_what_kubernetes_says(kubectl):
         condition = last_condition(ended(kubectl, "trials.tuning.kubedl.io", name))
         assert (name, condition["type"], condition["reason"]) == (name, "Failed", reason)
         assert words in condition["message"]
+    kubectl("delete", "service", "registry")
     kubectl.wait_for(lambda: not kubectl.find(WORKLOADS))
 
 

@@ -10,10 +10,10 @@ from tests.k8s.optimizer.manifests import (
     CPE,
     in_state,
     last_condition,
-    minimal_crd,
     python,
     resource,
 )
+from tests.support.cluster import minimal_crd
 
 OPERATORS = "benchmarkoperators"
 CRD = minimal_crd("installs.trimtab.test/v1", "Widget")

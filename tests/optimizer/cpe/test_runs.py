@@ -7,6 +7,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pymongo
 import pytest
 import yaml
 
@@ -183,7 +184,7 @@ def test_deleting_removes_the_jobs_and_their_raw_logs(stack, client, name):
         client.trial(trial.name)
 
 
-def test_an_operator_is_stored_and_its_password_is_never_shown(stack, client, name, tmp_path):
+def test_an_operator_is_stored_and_its_password_is_not(stack, client, name, tmp_path):
     helm = {"entity": "e", "repoName": "r", "url": "https://charts.invalid", "password": "hunter2"}
     (file := tmp_path / "o.yaml").write_bytes(
         operator(name, adaptor="mpi", deploySpec={"helm": helm})
@@ -194,6 +195,9 @@ def test_an_operator_is_stored_and_its_password_is_never_shown(stack, client, na
         stack.cli("get", "benchmarkoperators").stdout,
     ]
     assert all("MPIJob" in text and "hunter2" not in text for text in outputs)
+    with pymongo.MongoClient(stack.mongo_url) as mongo:
+        stored = mongo.trimtab.optimizer_operators.find_one(name)["data"]
+    assert (b"charts.invalid" in stored, b"hunter2" in stored) == (True, False)
     reference = {"namespace": "test", "name": name.removeprefix("test/")}
     with pytest.raises(InvalidInputError, match="MPIJob objects, which only a cluster can run"):
         client.apply(benchmark(name, benchmarkOperator=reference))
