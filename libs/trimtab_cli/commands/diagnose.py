@@ -145,7 +145,7 @@ def _headline(diagnosis: "Diagnosis") -> str:
 
 def _steps(diagnosis: "Diagnosis") -> str:
     if diagnosis.last_step is None:
-        return f"steps from {diagnosis.first_step:,}"
+        return f"steps from {diagnosis.first_step:,}" if diagnosis.first_step else "the first steps"
     return f"steps {diagnosis.first_step:,} to {diagnosis.last_step:,}"
 
 

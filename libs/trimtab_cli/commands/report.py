@@ -8,6 +8,7 @@ import typer
 from trimtab._shared.names import full_name
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_cli import kinds
+from trimtab_cli import completion
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.output import JsonOption, note, print_json, say
 
@@ -19,7 +20,12 @@ app = typer.Typer()
 
 @app.command(epilog="Example: trimtab report team/train -o train.html")
 def report(
-    name: Annotated[str, typer.Argument(help="A job, an experiment or a benchmark.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A job, an experiment or a benchmark.", autocompletion=completion.any_names
+        ),
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")
     ],

@@ -38,7 +38,7 @@ class _Columns:
         self.thread += [_UNKNOWN_THREAD] * count
 
     def add_spans(self, spans: NativeMessage, labels: list[int], rank: int) -> None:
-        self.label += [labels[index] for index in spans.label]
+        self.label += map(labels.__getitem__, spans.label)
         self.rank += [rank] * len(spans.label)
         self.step += spans.step
         self.start += spans.start_ns

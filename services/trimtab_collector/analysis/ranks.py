@@ -146,10 +146,11 @@ def _victims(trace: Trace, chosen: Mask) -> list[str]:
     waiting = trace.total(Kind.WAITING).mean(axis=1)
     if np.median(waiting[~chosen]) <= 1.5 * np.median(waiting[chosen]):
         return []
+    own = f"only {seconds(waiting[chosen])}" if np.median(waiting[chosen]) > 1e-5 else "not at all"
     return [
         f"The other ranks wait {seconds(waiting[~chosen])} a step for their peers, and "
-        f"{format_ranks(trace.ranks[chosen].tolist())} only {seconds(waiting[chosen])}: their "
-        "long collectives are the effect, and not the cause."
+        f"{format_ranks(trace.ranks[chosen].tolist())} {own}: their long collectives are the "
+        "effect, and not the cause."
     ]
 
 

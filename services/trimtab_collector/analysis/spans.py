@@ -76,6 +76,10 @@ def lay_out(spans: Spans) -> Trace:
     ranks, steps = whole_steps(marks.rank, marks.step)
     if not len(steps):
         return Trace()
+    # Where the step before was not traced, the wait for this one's batch may be missing.
+    follows = np.isin(steps - 1, steps)
+    if follows.sum() >= max(3, len(steps) / 2):
+        steps = steps[follows]
     trace, is_ordinary = _lay_out(spans, ranks, steps)
     return trace if is_ordinary.all() else _lay_out(spans, ranks, steps[is_ordinary])[0]
 
@@ -133,7 +137,7 @@ def _lay_out(everything: Spans, ranks: Ints, steps: Ints) -> tuple[Trace, Mask]:
         run_queue=_run_queue(everything, ranks, opens.reshape(shape), closes.reshape(shape)),
     )
     is_before = times < (edges + begins - opens)[trace.lane]
-    is_ordinary = _ordinary_steps(trace, is_before, follows.reshape(shape).min(axis=0))
+    is_ordinary = _ordinary_steps(trace, is_before)
     return trace if len(trace.exchanges.lane) else _with_hidden_waits(trace, is_before), is_ordinary
 
 
@@ -244,8 +248,8 @@ def _with_hidden_waits(trace: Trace, is_before: Mask) -> Trace:
     )
 
 
-def _ordinary_steps(trace: Trace, is_before: Mask, follows: Mask) -> Mask:
-    """Not those after an evaluation, nor a rare long one, nor one whose start was not traced."""
+def _ordinary_steps(trace: Trace, is_before: Mask) -> Mask:
+    """Not those after an evaluation, nor a rare long one."""
     count = len(trace.steps)
     between = trace.total(*COMPUTE, scaled=is_before).max(axis=0)
     compute = trace.total(*COMPUTE).max(axis=0)
@@ -254,6 +258,4 @@ def _ordinary_steps(trace: Trace, is_before: Mask, follows: Mask) -> Mask:
     is_long = ~is_odd & (compute > 2 * typical)
     if is_long.sum() <= max(1, count // 10):
         is_odd |= is_long
-    if (follows & ~is_odd).sum() >= max(3, count / 2):
-        is_odd |= ~follows
     return ~is_odd
