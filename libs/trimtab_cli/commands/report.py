@@ -7,8 +7,7 @@ import typer
 
 from trimtab._shared.names import full_name
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
-from trimtab_cli import kinds
-from trimtab_cli import completion
+from trimtab_cli import completion, kinds
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.output import JsonOption, note, print_json, say
 
