@@ -45,5 +45,5 @@ class CollectorSettings(ServiceSettings):
         False, description="Have Prometheus scrape the hosts of running jobs, as it does nodes."
     )
     pod_sample_seconds: float = Field(
-        10, ge=1, le=20, description="How often the kubelets are asked what jobs' pods use."
+        10, ge=1, le=10, description="How often the kubelets are asked what jobs' pods use."
     )

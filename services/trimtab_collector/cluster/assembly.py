@@ -35,7 +35,8 @@ def add_cluster(
     books = Books(enrolment, registry, members, reports.report)
 
     async def survey() -> None:
-        seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 3)
+        # A round takes up to three times this, and is the pods' heartbeat.
+        seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)
         await Survey(kubernetes, inventory, books, trials, nodes).run(seconds)
 
     service.as_leader("cluster", survey)

@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 _SOURCE = "kubernetes"
 _SHORTEST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 1.0
-_KUBELET_SECONDS = 8.0
 _AT_ONCE = 32
 
 
@@ -54,7 +53,7 @@ class Survey:
     async def run(self, sample_seconds: float) -> None:
         """One loop does all the writing, and no kubelet holds it up."""
         self._stored_nodes = {node.id: node for node in await self._nodes.present(source=_SOURCE)}
-        asking = asyncio.create_task(self._ask_kubelets(0))
+        asking = asyncio.create_task(self._ask_kubelets(sample_seconds))
         try:
             while True:
                 # Without the API we know nothing, and must not vouch for a pod's being there.
@@ -145,8 +144,8 @@ class Survey:
                 log.warning("cannot record node %s: %s", name, error)
         self._stored_nodes = present
 
-    async def _ask_kubelets(self, after_seconds: float) -> dict[str, PodReading]:
-        await asyncio.sleep(after_seconds)
+    async def _ask_kubelets(self, seconds: float) -> dict[str, PodReading]:
+        await asyncio.sleep(seconds)
         readings: dict[str, PodReading] = {}
         slots = asyncio.Semaphore(_AT_ONCE)
 
@@ -154,7 +153,7 @@ class Survey:
             path = NODE.path("", node, "proxy", "stats", "summary")
             try:
                 # The deadline is the round's, so that dead nodes cannot delay the heartbeats.
-                async with asyncio.timeout(_KUBELET_SECONDS), slots:
+                async with asyncio.timeout(2 * seconds), slots:
                     body = await self._kubernetes.read(path, {"only_cpu_and_memory": "true"})
                 readings.update(read_summary(body))
                 self._mute_nodes.discard(node)
