@@ -6,7 +6,6 @@ from the members, and may be called by anyone, at any time and any number of tim
 
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import from_plain, to_plain
@@ -34,6 +33,7 @@ TROUBLED = "troubled"
 # A deleted job's document stays this long, to carry its event.
 _TOMBSTONE = timedelta(days=7)
 _LIVE = {"deleted_at": None}
+_IN_BRIEF = {"command": 0, "terms": 0, "outbox": 0}
 _SILENCE_BEFORE_A_RESTART = timedelta(seconds=10)
 _NAMES_TO_SUGGEST_FROM = 1000
 
@@ -194,25 +194,6 @@ class Registry:
         page = await self._jobs.find(
             {"_id": {"$gt": after}, **_LIVE}, sort=[("_id", 1)], limit=limit
         )
-        return await self._with_latest_runs(page)
-
-    async def search(self, request: SearchJobsRequest) -> tuple[list[Job], str]:
-        page, token = await search(
-            self._runs if request.only else self._jobs,
-            request.text,
-            tags=filter(None, [request.only]),
-            since=request.since,
-            page_size=request.page_size,
-            page_token=request.page_token,
-        )
-        if not request.only:
-            return await self._with_latest_runs(page), token
-        found = await self._jobs.find({"_id": {"$in": [run["job"] for run in page]}, **_LIVE})
-        jobs = {stored["_id"]: _job(stored) for stored in found}
-        runs = [_run(stored) for stored in page if stored["job"] in jobs]
-        return [replace(jobs[run.job], run=run, state=run.state) for run in runs], token
-
-    async def _with_latest_runs(self, page: Sequence[Document]) -> list[Job]:
         jobs = [_job(stored) for stored in page]
         stored_runs = await self._runs.find({"_id": {"$in": [job.id for job in jobs]}})
         runs = {stored["_id"]: _run(stored) for stored in stored_runs}
@@ -225,6 +206,35 @@ class Registry:
         await self.find_job(job)
         page = await self._runs.find({"job": job}, sort=[("started_at", -1)], limit=limit)
         return [_run(stored) for stored in page]
+
+    async def search(self, request: SearchJobsRequest) -> tuple[list[Document], str]:
+        """Runs as they are stored, each with "latest"; and the next page's token."""
+        page, token = await search(
+            self._runs if request.only else self._jobs,
+            request.text,
+            tags=filter(None, [request.only]),
+            since=request.since,
+            page_size=request.page_size,
+            page_token=request.page_token,
+        )
+        if request.only:
+            return await self._marking_latest(page), token
+        ids = [job["run_id"] for job in page]
+        found = await self._runs.find({"_id": {"$in": ids}}, fields=_IN_BRIEF)
+        runs = {run["_id"]: run | {"latest": True} for run in found}
+        return [runs[run_id] for run_id in ids if run_id in runs], token
+
+    async def stored_runs(self, job: str, limit: int) -> list[Document]:
+        """Newest first, each with "latest"."""
+        order = [("started_at", -1)]
+        runs = await self._runs.find({"job": job}, fields=_IN_BRIEF, sort=order, limit=limit)
+        return await self._marking_latest(runs)
+
+    async def _marking_latest(self, runs: Sequence[Document]) -> list[Document]:
+        names = list({run["job"] for run in runs})
+        jobs = await self._jobs.find({"_id": {"$in": names}}, fields={"run_id": 1})
+        latest = {job["run_id"] for job in jobs}
+        return [run | {"latest": run["_id"] in latest} for run in runs]
 
     async def delete_job(self, name: str) -> None:
         """The job's own document goes last, so that a delete that was cut short can be repeated."""

@@ -5,14 +5,18 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from datetime import datetime
 from typing import Any, TypeVar
 
+import betterproto2
+
 from trimtab._client import AsyncClient
 from trimtab._shared.discovery import COLLECTOR, OPTIMIZER, SWITCH, ServiceInfo
+from trimtab._shared.messages import native
 from trimtab.errors import (
     InvalidInputError,
     NotFoundError,
     TrimtabError,
     UnavailableError,
 )
+from trimtab_console.runs import RunRow, RunRows
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.operations import v1 as operations
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
@@ -22,6 +26,15 @@ _T = TypeVar("_T")
 
 _ACKNOWLEDGEMENT_SECONDS = 1.0
 _APPLY_SECONDS = 120.0
+
+
+class _RowsStub(collector.JobViewsStub):
+    """Has the C runtime read the reply, so that a full page costs little more than one row."""
+
+    async def rows(self, method: str, request: betterproto2.Message) -> RunRows:
+        route = f"/trimtab.collector.v1.JobViews/{method}"
+        reply = await self._unary_unary(route, request, native(collector.RunRows))
+        return RunRows([RunRow.of_message(row) for row in reply.rows], reply.next_page_token)
 
 
 class Backend(AsyncClient):
@@ -40,11 +53,10 @@ class Backend(AsyncClient):
         since: datetime | None = None,
         size: int = 0,
         after: str = "",
-    ) -> collector.SearchJobsReply:
-        with self._links[COLLECTOR].call(collector.JobViewsStub) as stub:
-            return await stub.search_jobs(
-                collector.SearchJobsRequest(text, only, since, size, after)
-            )
+    ) -> RunRows:
+        request = collector.SearchJobsRequest(text, only, since, size, after)
+        with self._links[COLLECTOR].call(_RowsStub) as stub:
+            return await stub.rows("SearchJobs", request)
 
     async def job_with_run(self, name: str, run_id: str) -> collector.Job:
         """With that run, or without an id its latest."""
@@ -54,9 +66,9 @@ class Backend(AsyncClient):
         with self._links[COLLECTOR].call(collector.JobsStub) as stub:
             return await stub.get_job(collector.GetJobRequest(run_id=run_id))
 
-    async def latest_runs(self, job: str, limit: int) -> list[collector.Run]:
-        with self._links[COLLECTOR].call(collector.JobsStub) as stub:
-            return (await stub.list_runs(collector.ListRunsRequest(job, limit))).runs
+    async def latest_runs(self, job: str, limit: int) -> list[RunRow]:
+        with self._links[COLLECTOR].call(_RowsStub) as stub:
+            return (await stub.rows("ListRunRows", collector.ListRunsRequest(job, limit))).rows
 
     async def charts(self, run_id: str) -> collector.Charts:
         with self._links[COLLECTOR].call(collector.JobViewsStub) as stub:

@@ -127,7 +127,7 @@ async def test_jobs_are_found_by_the_beginnings_of_words_and_paged(client, repor
         request, pages = api.SearchJobsRequest(text, page_size=2, **more), []
         while not pages or request.page_token:
             reply = await views.search_jobs(request)
-            pages.append([job.name for job in reply.jobs])
+            pages.append([row.job for row in reply.rows])
             request.page_token = reply.next_page_token
         return pages
 
@@ -150,7 +150,7 @@ async def test_a_search_reads_little_more_than_its_page(stack, reports, views, n
         for text, only in (("", ""), (name, ""), (name, "troubled")):
             request = api.SearchJobsRequest(text, only, page_size=5)
             request.page_token = (await views.search_jobs(request)).next_page_token
-            assert len((await views.search_jobs(request)).jobs) == 5
+            assert len((await views.search_jobs(request)).rows) == 5
         mongo.trimtab.command("profile", 0, filter="unset")
         queries = list(mongo.trimtab.system.profile.find({"command.sort.listed_at": -1}))
     assert len(queries) == 6

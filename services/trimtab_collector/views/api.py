@@ -1,12 +1,20 @@
 """The API that searches jobs and gives their charts."""
 
 import asyncio
+from collections.abc import Sequence
 
+from trimtab._shared.messages import NativeMessage, native, to_plain
+from trimtab._shared.names import full_name
 from trimtab.errors import InvalidInputError
 from trimtab_collector.registry import TROUBLED, Registry
 from trimtab_collector.summary import RUNNING
 from trimtab_collector.views.rollups import Rollups
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.store import Document
+
+_RunRows = native(api.RunRows)
+_AS_STORED = ("job", "id", "latest", "state", "started_at", "ended_at", "exit_code")
+_MAX_RUNS = 500
 
 
 class JobViewsApi(api.JobViewsBase):
@@ -14,17 +22,38 @@ class JobViewsApi(api.JobViewsBase):
         self._registry = registry
         self._rollups = rollups
 
-    async def search_jobs(self, message: api.SearchJobsRequest) -> api.SearchJobsReply:
+    async def search_jobs(self, message: api.SearchJobsRequest) -> NativeMessage:
         if message.only not in ("", RUNNING, TROUBLED):
             raise InvalidInputError(f"only: {message.only[:60]!r} must be {RUNNING} or {TROUBLED}")
-        jobs, token = await self._registry.search(message)
-        # A run has no figures of its own before its first job.usage.
-        young = [job.run for job in jobs if job.run and job.run.progress is None]
-        await asyncio.gather(*map(self._registry.refresh, young))
-        return api.SearchJobsReply(jobs, token)
+        return await self._rows(*await self._registry.search(message))
+
+    async def list_run_rows(self, message: api.ListRunsRequest) -> NativeMessage:
+        limit = message.limit if 0 < message.limit < _MAX_RUNS else _MAX_RUNS
+        return await self._rows(await self._registry.stored_runs(full_name(message.job), limit), "")
 
     async def get_charts(self, message: api.GetChartsRequest) -> api.Charts:
         run = await self._registry.get_run(message.run_id)
         # Shielded, or callers that give up on a long catch-up would keep it from ever ending.
         rollup = await asyncio.shield(self._rollups.current(run.job, run.id, run.attempt))
         return rollup.charts()
+
+    async def _rows(self, runs: Sequence[Document], token: str) -> NativeMessage:
+        """By the C runtime: as Run messages, a page of them took five times the rest of a call."""
+        young = [run for run in runs if run["state"] == RUNNING and not run["progress"]]
+        await asyncio.gather(*map(self._add_figures, young))
+        reply = _RunRows(next_page_token=token)
+        for run in runs:
+            progress = run["progress"] or {}
+            reply.rows.add(
+                **{name: run[name] for name in _AS_STORED},
+                steps=progress.get("steps"),
+                steps_per_second=progress.get("steps_per_second"),
+                memory_peak_bytes=max((r["memory_peak_bytes"] for r in run["usage"]), default=0),
+            )
+        return reply
+
+    async def _add_figures(self, stored: Document) -> None:
+        """A run has none of its own before its first job.usage."""
+        run = api.Run(id=stored["id"], attempt=stored["attempt"], state=RUNNING)
+        await self._registry.refresh(run)
+        stored |= {"progress": to_plain(run.progress), "usage": to_plain(run.usage)}

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from trimtab._shared.units import format_bytes
 from trimtab_console import wording
+from trimtab_console.runs import RunRow
 from trimtab_protos.trimtab.brain.v1 import Advice
-from trimtab_protos.trimtab.collector.v1 import Diagnosis, Job, JobUse, Run
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, JobUse
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 
 # A request is oversized when this share of it, and this much, could be given back.
@@ -63,22 +64,21 @@ def link_to(use: JobUse) -> str:
     return wording.url("/job", name=use.name, run=use.run_id)
 
 
-def ended_badly(jobs: Sequence[Job]) -> Iterator[Item]:
+def ended_badly(runs: Sequence[RunRow]) -> Iterator[Item]:
     """Not those that have been run again since."""
-    for job in jobs:
-        if job.run and job.run.id == job.id:
-            label = "Silent" if job.state == "lost" else wording.state_name(job.state).capitalize()
-            link = wording.url("/job", name=job.name)
-            yield Item(label, "bad", job.name, link, how_it_ended(job.run), job.run.ended_at)
+    for run in runs:
+        if run.latest:
+            label = "Silent" if run.state == "lost" else wording.state_name(run.state).capitalize()
+            link = wording.url("/job", name=run.job)
+            yield Item(label, "bad", run.job, link, how_it_ended(run), run.ended_at)
 
 
-def how_it_ended(run: Run) -> str:
+def how_it_ended(run: RunRow) -> str:
     """Empty unless it ended badly."""
     after = f"after {wording.elapsed(run.started_at, run.ended_at)}"
     match run.state:
         case "oom_killed":
-            peak = max((role.memory_peak_bytes for role in run.usage), default=0)
-            at = f", at {format_bytes(peak)}" if peak else ""
+            at = f", at {format_bytes(run.memory_peak_bytes)}" if run.memory_peak_bytes else ""
             return f"It was killed for want of memory {after}{at}."
         case "lost":
             return f"It stopped reporting {after}, and never said that it had ended."

@@ -14,11 +14,12 @@ from trimtab_console.charts import job as charts
 from trimtab_console.charts.plot import Plot
 from trimtab_console.pages.attention import how_it_ended
 from trimtab_console.render import CALM, LIVE, Page, Query
+from trimtab_console.runs import RunRow
 from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
 from trimtab_protos.trimtab.collector.v1 import Charts, Diagnosis, Resources, RoleUsage, Run
 
 _FEW_RUNS = 10
-_ALL_RUNS = 500
+_ALL_RUNS = 499
 _LATEST_STEPS = 20
 _SWITCH_MEANINGS = {
     switches.STEP: "Each step",
@@ -74,7 +75,8 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
     )
     if found is None or (run := found.run) is None:
         return {"run": None, "series": None, "is_latest": True}
-    is_latest = not runs or runs[0].id == run.id
+    is_latest = not any(each.latest and each.id != run.id for each in runs or ())
+    row = RunRow.of_run(run, latest=is_latest)
     series, inquiries, present = await asyncio.gather(
         ask(COLLECTOR, lambda b: b.charts(run.id)),
         ask(COLLECTOR, lambda b: b.diagnoses(name, run_id=run.id, limit=20)),
@@ -87,8 +89,8 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
         "run": run,
         "is_latest": is_latest,
         "command": shlex.join(run.command),
-        "ending": how_it_ended(run),
-        "runs": (runs or [])[:listed],
+        "ending": how_it_ended(row),
+        "runs": [row if each.id == run.id else each for each in (runs or [])[:listed]],
         "has_more_runs": listed == _FEW_RUNS < len(runs or []),
         "series": series or Charts(),
         "diagnosis": diagnosis,

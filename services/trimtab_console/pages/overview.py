@@ -40,7 +40,7 @@ async def overview(inquiry: Inquiry, query: Query) -> Page:
         ([*attention.slow(diagnoses or [])], "slow jobs", "/jobs?only=running"),
         ([*attention.silent_or_idle(use.jobs)], "silent or idle jobs", "/jobs?only=running"),
         (
-            [*attention.ended_badly(failed.jobs if failed else [])],
+            [*attention.ended_badly(failed.rows if failed else [])],
             "failed jobs",
             "/jobs?only=troubled",
         ),
@@ -56,7 +56,7 @@ async def overview(inquiry: Inquiry, query: Query) -> Page:
         "more": [(what, link) for items, what, link in kinds if len(items) > _OF_A_KIND],
         "running": [(each, attention.link_to(each)) for each in use.jobs[:_ROWS]],
         "running_count": len(use.jobs),
-        "recent": None if recent is None else recent.jobs,
+        "recent": None if recent is None else recent.rows,
         "nodes": sorted(use.nodes, key=_load, reverse=True)[:_ROWS],
         "node_count": len(use.nodes),
         "services": list(zip(SERVICES, dead_letters, strict=True)),

@@ -72,9 +72,10 @@ __all__ = (
     "RoleCurves",
     "RoleUsage",
     "Run",
+    "RunRow",
+    "RunRows",
     "Samples",
     "Scheduling",
-    "SearchJobsReply",
     "SearchJobsRequest",
     "Site",
     "SpanLabel",
@@ -1930,6 +1931,83 @@ default_message_pool.register_message("trimtab.collector.v1", "Run", Run)
 
 
 @dataclass(eq=False, repr=False)
+class RunRow(betterproto2.Message):
+    """
+    What a table shows of a Run. A running one's figures may be a minute old.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR.message_types_by_name[
+            "RunRow"
+        ]
+
+    job: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    id: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+
+    latest: "bool" = betterproto2.field(3, betterproto2.TYPE_BOOL)
+    """
+    Whether it is its job's latest run.
+    """
+
+    state: "str" = betterproto2.field(4, betterproto2.TYPE_STRING)
+
+    started_at: "datetime.datetime | None" = betterproto2.field(
+        5,
+        betterproto2.TYPE_MESSAGE,
+        unwrap=lambda: ___google__protobuf__.Timestamp,
+        optional=True,
+    )
+
+    ended_at: "datetime.datetime | None" = betterproto2.field(
+        6,
+        betterproto2.TYPE_MESSAGE,
+        unwrap=lambda: ___google__protobuf__.Timestamp,
+        optional=True,
+    )
+
+    exit_code: "int | None" = betterproto2.field(
+        7, betterproto2.TYPE_INT32, optional=True
+    )
+
+    steps: "int" = betterproto2.field(8, betterproto2.TYPE_INT64)
+
+    steps_per_second: "float" = betterproto2.field(9, betterproto2.TYPE_DOUBLE)
+
+    memory_peak_bytes: "int" = betterproto2.field(10, betterproto2.TYPE_INT64)
+    """
+    Of the role with the highest.
+    """
+
+
+default_message_pool.register_message("trimtab.collector.v1", "RunRow", RunRow)
+
+
+@dataclass(eq=False, repr=False)
+class RunRows(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR.message_types_by_name[
+            "RunRows"
+        ]
+
+    rows: "list[RunRow]" = betterproto2.field(
+        1, betterproto2.TYPE_MESSAGE, repeated=True
+    )
+
+    next_page_token: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+    """
+    Of a search. Empty on the last page.
+    """
+
+
+default_message_pool.register_message("trimtab.collector.v1", "RunRows", RunRows)
+
+
+@dataclass(eq=False, repr=False)
 class Samples(betterproto2.Message):
     """
     Each sample covers the time since the one before: a second, or a few.
@@ -1993,28 +2071,6 @@ default_message_pool.register_message("trimtab.collector.v1", "Scheduling", Sche
 
 
 @dataclass(eq=False, repr=False)
-class SearchJobsReply(betterproto2.Message):
-    @betterproto2.staticproperty
-    @staticmethod
-    def DESCRIPTOR() -> Descriptor:
-        return TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR.message_types_by_name[
-            "SearchJobsReply"
-        ]
-
-    jobs: "list[Job]" = betterproto2.field(1, betterproto2.TYPE_MESSAGE, repeated=True)
-
-    next_page_token: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
-    """
-    Empty on the last page.
-    """
-
-
-default_message_pool.register_message(
-    "trimtab.collector.v1", "SearchJobsReply", SearchJobsReply
-)
-
-
-@dataclass(eq=False, repr=False)
 class SearchJobsRequest(betterproto2.Message):
     @betterproto2.staticproperty
     @staticmethod
@@ -2031,7 +2087,7 @@ class SearchJobsRequest(betterproto2.Message):
     only: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
     """
     Empty gives each job with its latest run. "running" and "troubled" (failed, out of memory or
-    lost) give a job once for each such run, which is its latest if `id` is the run's id.
+    lost) give a job once for each such run.
     """
 
     since: "datetime.datetime | None" = betterproto2.field(
@@ -2956,15 +3012,36 @@ class JobViewsStub(betterproto2_grpclib.ServiceStub):
         timeout: "float | None" = None,
         deadline: "Deadline | None" = None,
         metadata: "MetadataLike | None" = None,
-    ) -> "SearchJobsReply":
+    ) -> "RunRows":
         """
-        The most recent first. A running run's usage and progress may be a minute old.
+        The most recent first.
         """
 
         return await self._unary_unary(
             "/trimtab.collector.v1.JobViews/SearchJobs",
             message,
-            SearchJobsReply,
+            RunRows,
+            timeout=timeout,
+            deadline=deadline,
+            metadata=metadata,
+        )
+
+    async def list_run_rows(
+        self,
+        message: "ListRunsRequest",
+        *,
+        timeout: "float | None" = None,
+        deadline: "Deadline | None" = None,
+        metadata: "MetadataLike | None" = None,
+    ) -> "RunRows":
+        """
+        One job's, newest first.
+        """
+
+        return await self._unary_unary(
+            "/trimtab.collector.v1.JobViews/ListRunRows",
+            message,
+            RunRows,
             timeout=timeout,
             deadline=deadline,
             metadata=metadata,
@@ -3148,7 +3225,7 @@ TRIMTAB_COLLECTOR_V1_LIVE_PROTO_DESCRIPTOR = default_google_proto_descriptor_poo
     b'\n\x1ftrimtab/collector/v1/live.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ftrimtab/collector/v1/jobs.proto"\x0f\n\rGetUseRequest"l\n\x03Use\x120\n\x04jobs\x18\x01 \x03(\x0b2\x1c.trimtab.collector.v1.JobUseR\x04jobs\x123\n\x05nodes\x18\x02 \x03(\x0b2\x1d.trimtab.collector.v1.NodeUseR\x05nodes"\xcc\x05\n\x06JobUse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x15\n\x06run_id\x18\x02 \x01(\tR\x05runId\x12\x1e\n\nexperiment\x18\x03 \x01(\tR\nexperiment\x129\n\nstarted_at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampR\tstartedAt\x12\x14\n\x05nodes\x18\x05 \x03(\tR\x05nodes\x12=\n\trequested\x18\x06 \x01(\x0b2\x1f.trimtab.collector.v1.ResourcesR\trequested\x12 \n\tcpu_cores\x18\x07 \x01(\x01H\x00R\x08cpuCores\x88\x01\x01\x12&\n\x0cmemory_bytes\x18\x08 \x01(\x03H\x01R\x0bmemoryBytes\x88\x01\x01\x12\x12\n\x04gpus\x18\t \x01(\x01R\x04gpus\x12 \n\tgpus_busy\x18\n \x01(\x01H\x02R\x08gpusBusy\x88\x01\x01\x12-\n\x10gpu_memory_bytes\x18\x0b \x01(\x03H\x03R\x0egpuMemoryBytes\x88\x01\x01\x12\x14\n\x05ranks\x18\x0c \x01(\x05R\x05ranks\x12\x14\n\x05steps\x18\r \x01(\x03R\x05steps\x12&\n\x0cstep_seconds\x18\x0e \x01(\x01H\x04R\x0bstepSeconds\x88\x01\x01\x12-\n\x10steps_per_second\x18\x0f \x01(\x01H\x05R\x0estepsPerSecond\x88\x01\x01\x12\x12\n\x04idle\x18\x10 \x01(\x08R\x04idle\x12!\n\x0cidle_seconds\x18\x11 \x01(\x01R\x0bidleSeconds\x12\x16\n\x06silent\x18\x12 \x01(\x08R\x06silentB\x0c\n\n_cpu_coresB\x0f\n\r_memory_bytesB\x0c\n\n_gpus_busyB\x13\n\x11_gpu_memory_bytesB\x0f\n\r_step_secondsB\x13\n\x11_steps_per_second"\xdd\x02\n\x07NodeUse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n\x05pools\x18\x02 \x03(\tR\x05pools\x12:\n\x08capacity\x18\x03 \x01(\x0b2\x1e.trimtab.collector.v1.CapacityR\x08capacity\x12=\n\trequested\x18\x04 \x01(\x0b2\x1f.trimtab.collector.v1.ResourcesR\trequested\x12\x1b\n\tcpu_cores\x18\x05 \x01(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x06 \x01(\x03R\x0bmemoryBytes\x12\x12\n\x04gpus\x18\x07 \x01(\x01R\x04gpus\x12\x1b\n\tgpus_busy\x18\x08 \x01(\x01R\x08gpusBusy\x12(\n\x10gpu_memory_bytes\x18\t \x01(\x03R\x0egpuMemoryBytes\x12\x12\n\x04jobs\x18\n \x03(\tR\x04jobs2P\n\x04Live\x12H\n\x06GetUse\x12#.trimtab.collector.v1.GetUseRequest\x1a\x19.trimtab.collector.v1.Useb\x06proto3'
 )
 TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n trimtab/collector/v1/views.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ftrimtab/collector/v1/jobs.proto"\xa9\x01\n\x11SearchJobsRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x12\n\x04only\x18\x02 \x01(\tR\x04only\x120\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n\tpage_size\x18\x04 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken"h\n\x0fSearchJobsReply\x12-\n\x04jobs\x18\x01 \x03(\x0b2\x19.trimtab.collector.v1.JobR\x04jobs\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken")\n\x10GetChartsRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId"\x84\x02\n\x06Charts\x12>\n\x0cstep_seconds\x18\x01 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x0bstepSeconds\x12K\n\x13latest_step_seconds\x18\x02 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x11latestStepSeconds\x125\n\x05ranks\x18\x03 \x03(\x0b2\x1f.trimtab.collector.v1.RankCurveR\x05ranks\x126\n\x05roles\x18\x04 \x03(\x0b2 .trimtab.collector.v1.RoleCurvesR\x05roles"[\n\x05Curve\x12\x14\n\x05start\x18\x01 \x01(\x03R\x05start\x12\x14\n\x05width\x18\x02 \x01(\x04R\x05width\x12\x12\n\x04mean\x18\x03 \x03(\x02R\x04mean\x12\x12\n\x04peak\x18\x04 \x03(\x02R\x04peak"~\n\tRankCurve\x12\x1d\n\nfirst_rank\x18\x01 \x01(\x05R\tfirstRank\x12\x1b\n\tlast_rank\x18\x02 \x01(\x05R\x08lastRank\x125\n\x07seconds\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x07seconds"\x9a\x01\n\nRoleCurves\x12\x12\n\x04role\x18\x01 \x01(\tR\x04role\x128\n\tcpu_cores\x18\x02 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x08cpuCores\x12>\n\x0cmemory_bytes\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x0bmemoryBytes2\xbb\x01\n\x08JobViews\x12\\\n\nSearchJobs\x12\'.trimtab.collector.v1.SearchJobsRequest\x1a%.trimtab.collector.v1.SearchJobsReply\x12Q\n\tGetCharts\x12&.trimtab.collector.v1.GetChartsRequest\x1a\x1c.trimtab.collector.v1.Chartsb\x06proto3'
+    b'\n trimtab/collector/v1/views.proto\x12\x14trimtab.collector.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$trimtab/collector/v1/collector.proto"\xa9\x01\n\x11SearchJobsRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x12\n\x04only\x18\x02 \x01(\tR\x04only\x120\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n\tpage_size\x18\x04 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken"c\n\x07RunRows\x120\n\x04rows\x18\x01 \x03(\x0b2\x1c.trimtab.collector.v1.RunRowR\x04rows\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"\xe6\x02\n\x06RunRow\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x0e\n\x02id\x18\x02 \x01(\tR\x02id\x12\x16\n\x06latest\x18\x03 \x01(\x08R\x06latest\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x129\n\nstarted_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n\x08ended_at\x18\x06 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12 \n\texit_code\x18\x07 \x01(\x05H\x00R\x08exitCode\x88\x01\x01\x12\x14\n\x05steps\x18\x08 \x01(\x03R\x05steps\x12(\n\x10steps_per_second\x18\t \x01(\x01R\x0estepsPerSecond\x12*\n\x11memory_peak_bytes\x18\n \x01(\x03R\x0fmemoryPeakBytesB\x0c\n\n_exit_code")\n\x10GetChartsRequest\x12\x15\n\x06run_id\x18\x01 \x01(\tR\x05runId"\x84\x02\n\x06Charts\x12>\n\x0cstep_seconds\x18\x01 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x0bstepSeconds\x12K\n\x13latest_step_seconds\x18\x02 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x11latestStepSeconds\x125\n\x05ranks\x18\x03 \x03(\x0b2\x1f.trimtab.collector.v1.RankCurveR\x05ranks\x126\n\x05roles\x18\x04 \x03(\x0b2 .trimtab.collector.v1.RoleCurvesR\x05roles"[\n\x05Curve\x12\x14\n\x05start\x18\x01 \x01(\x03R\x05start\x12\x14\n\x05width\x18\x02 \x01(\x04R\x05width\x12\x12\n\x04mean\x18\x03 \x03(\x02R\x04mean\x12\x12\n\x04peak\x18\x04 \x03(\x02R\x04peak"~\n\tRankCurve\x12\x1d\n\nfirst_rank\x18\x01 \x01(\x05R\tfirstRank\x12\x1b\n\tlast_rank\x18\x02 \x01(\x05R\x08lastRank\x125\n\x07seconds\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x07seconds"\x9a\x01\n\nRoleCurves\x12\x12\n\x04role\x18\x01 \x01(\tR\x04role\x128\n\tcpu_cores\x18\x02 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x08cpuCores\x12>\n\x0cmemory_bytes\x18\x03 \x01(\x0b2\x1b.trimtab.collector.v1.CurveR\x0bmemoryBytes2\x88\x02\n\x08JobViews\x12T\n\nSearchJobs\x12\'.trimtab.collector.v1.SearchJobsRequest\x1a\x1d.trimtab.collector.v1.RunRows\x12S\n\x0bListRunRows\x12%.trimtab.collector.v1.ListRunsRequest\x1a\x1d.trimtab.collector.v1.RunRows\x12Q\n\tGetCharts\x12&.trimtab.collector.v1.GetChartsRequest\x1a\x1c.trimtab.collector.v1.Chartsb\x06proto3'
 )
 
 
@@ -3724,9 +3801,16 @@ class JobViewsBase(betterproto2_grpclib.ServiceBase):
     Answers of a page's size, at a cost that does not grow with the number of jobs or of steps.
     """
 
-    async def search_jobs(self, message: "SearchJobsRequest") -> "SearchJobsReply":
+    async def search_jobs(self, message: "SearchJobsRequest") -> "RunRows":
         """
-        The most recent first. A running run's usage and progress may be a minute old.
+        The most recent first.
+        """
+
+        raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
+
+    async def list_run_rows(self, message: "ListRunsRequest") -> "RunRows":
+        """
+        One job's, newest first.
         """
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
@@ -3739,11 +3823,19 @@ class JobViewsBase(betterproto2_grpclib.ServiceBase):
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
 
     async def __rpc_search_jobs(
-        self, stream: "grpclib.server.Stream[SearchJobsRequest, SearchJobsReply]"
+        self, stream: "grpclib.server.Stream[SearchJobsRequest, RunRows]"
     ) -> None:
         request = await stream.recv_message()
         assert request is not None
         response = await self.search_jobs(request)
+        await stream.send_message(response)
+
+    async def __rpc_list_run_rows(
+        self, stream: "grpclib.server.Stream[ListRunsRequest, RunRows]"
+    ) -> None:
+        request = await stream.recv_message()
+        assert request is not None
+        response = await self.list_run_rows(request)
         await stream.send_message(response)
 
     async def __rpc_get_charts(
@@ -3760,7 +3852,13 @@ class JobViewsBase(betterproto2_grpclib.ServiceBase):
                 self.__rpc_search_jobs,
                 grpclib.const.Cardinality.UNARY_UNARY,
                 SearchJobsRequest,
-                SearchJobsReply,
+                RunRows,
+            ),
+            "/trimtab.collector.v1.JobViews/ListRunRows": grpclib.const.Handler(
+                self.__rpc_list_run_rows,
+                grpclib.const.Cardinality.UNARY_UNARY,
+                ListRunsRequest,
+                RunRows,
             ),
             "/trimtab.collector.v1.JobViews/GetCharts": grpclib.const.Handler(
                 self.__rpc_get_charts,
