@@ -73,7 +73,8 @@ class Grid:
 
     def means(self) -> Floats:
         """By row and column; NaN where nothing was added."""
-        return self._cells[_SUM] / np.where(self._cells[_COUNT], self._cells[_COUNT], np.nan)
+        sums, counts, _ = self._cells
+        return np.asarray(sums / np.where(counts, counts, np.nan))
 
     def peaks(self) -> Floats:
         return np.where(self._cells[_COUNT], self._cells[_PEAK], np.nan)

@@ -50,10 +50,10 @@ def step_axis(curve: Curve) -> Axis:
 
 def step_time(curve: Curve, slowdowns: Sequence[Diagnosis]) -> Plot:
     points = list(intervals(curve))
-    means = sorted(point.mean for point in points)
-    # A first step can take a thousand times as long as the rest, and must not flatten them.
+    # A step, above all the first, can take a thousand times the usual, and must not flatten it.
+    means = sorted(point.mean for point in points[1:] or points)
     usual_top = means[int(0.95 * (len(means) - 1))]
-    top = max(min(means[-1], 4 * usual_top), min(max(p.peak for p in points), 1.5 * usual_top))
+    top = max(min(means[-1], 4 * usual_top), min(max(p.peak for p in points), 1.25 * usual_top))
     plot = Plot(
         f"Step time by step: from {wording.seconds(means[0])} to {wording.seconds(means[-1])}",
         step_axis(curve),
@@ -65,17 +65,30 @@ def step_time(curve: Curve, slowdowns: Sequence[Diagnosis]) -> Plot:
     for point in points:
         mean, peak = wording.seconds(point.mean), wording.seconds(point.peak)
         plot.add_reading(point.middle, f"{_steps(point)}: {mean}, longest {peak}")
-    for each in slowdowns:
-        last = plot.x.high if each.last_step is None else each.last_step
-        start, end = plot.x.share(each.first_step - 0.5), plot.x.share(last + 0.5)
-        # What has been so from the start is in the findings; marking every step would mark none.
-        if end > start and (each.first_step or each.last_step is not None):
-            times = each.step_seconds / each.usual_step_seconds if each.usual_step_seconds else 0
-            label = f"{times:.1f}\N{MULTIPLICATION SIGN}" if times >= 1.05 else ""
-            plot.bands.append(Band(start, end, label, "slow"))
+    plot.bands = _slow_bands(slowdowns, plot.x)
     if plot.bands:
-        plot.legend.append(("slow", "Slowdown"))
+        plot.legend.append(("slow", "Slower than usual"))
     return plot
+
+
+def _slow_bands(slowdowns: Sequence[Diagnosis], x: Axis) -> list[Band]:
+    """Slowdowns that overlap are one band, labelled with the worst."""
+    merged: list[tuple[float, float, float]] = []
+    for each in sorted(slowdowns, key=lambda each: each.first_step):
+        start = x.share(each.first_step - 0.5)
+        end = 1 if each.last_step is None else x.share(each.last_step + 0.5)
+        times = each.step_seconds / each.usual_step_seconds if each.usual_step_seconds else 0
+        # What has been so from the start is in the findings; marking every step would mark none.
+        if end <= start or (each.first_step <= 1 and end == 1):
+            continue
+        if merged and start <= merged[-1][1]:
+            start, earlier_end, earlier_times = merged.pop()
+            end, times = max(end, earlier_end), max(times, earlier_times)
+        merged.append((start, end, times))
+    return [
+        Band(start, end, f"{times:.1f}\N{MULTIPLICATION SIGN}" * (times >= 1.05), "slow")
+        for start, end, times in merged
+    ]
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,11 @@ async def overview(inquiry: Inquiry, query: Query) -> Page:
             "failed experiments and regressions",
             "/experiments?only=troubled",
         ),
-        ([*attention.oversized(advice or [])], "oversized jobs (trimtab advise --all)", ""),
+        (
+            [*attention.oversized(advice or [])],
+            "oversized jobs (`trimtab advise --all` ranks them)",
+            "",
+        ),
     ]
     content = {
         "items": [item for items, *_ in kinds for item in items[:_OF_A_KIND]],

@@ -195,13 +195,16 @@ function followFeed(feed) {
     month: "short", day: "numeric",
     hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23",
   });
+  const seen = new Set();
   let source = null;
+  let allClear = null;
 
   function add(html) {
     const row = new DOMParser().parseFromString(html, "text/html").querySelector("li");
     problem.hidden = true;
     const { id, series } = row.dataset;
-    if ([...feed.children].some((known) => known.dataset.id === id)) return;
+    if (seen.has(id)) return;
+    if (seen.add(id).size > MOST_EVENTS) seen.delete(seen.values().next().value);
     if (series) [...feed.children].find((known) => known.dataset.series === series)?.remove();
     const time = row.querySelector("time");
     if (Date.parse(time.dateTime)) time.textContent = clock.format(new Date(time.dateTime));
@@ -210,6 +213,7 @@ function followFeed(feed) {
   }
 
   function complain(text) {
+    clearTimeout(allClear);
     problem.textContent = text;
     problem.hidden = false;
   }
@@ -219,7 +223,8 @@ function followFeed(feed) {
     source?.close();
     if (!follow.checked || document.hidden) return;
     source = new EventSource(feed.dataset.source);
-    source.addEventListener("open", () => (problem.hidden = true));
+    // A problem that lasts is told again just after each reconnection.
+    source.addEventListener("open", () => (allClear = setTimeout(() => (problem.hidden = true), 1500)));
     source.addEventListener("row", ({ data }) => add(JSON.parse(data)));
     source.addEventListener("problem", ({ data }) => complain(JSON.parse(data)));
     source.addEventListener("error", () => problem.hidden && complain(UNREACHABLE));
