@@ -106,6 +106,11 @@ def test_a_replica_takes_the_session_and_the_names_that_it_is_given(stack, stran
         assert "Secure" in signed.headers["Set-Cookie"]
 
 
+def test_a_page_does_not_wait_for_a_frozen_service(stack, admin):
+    with replica(stack, "--console-patience-seconds=1") as address, stack.frozen("brain-service"):
+        assert "brain-service did not answer in time" in Visitor(address, admin.headers).page("/")
+
+
 @pytest.mark.parametrize(
     "flag", ["--console-url=trimtab.test", "--console-url=http://a.test/b", "--console-hosts=a:80"]
 )

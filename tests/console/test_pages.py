@@ -3,14 +3,18 @@
 import asyncio
 import gzip
 import html
+import io
 import json
 import re
+import zipfile
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.optimizer.cpe.manifests import benchmark, items
+from tests.optimizer.morphling import stand_ins
+from tests.optimizer.morphling.manifests import changed, dumped
 from tests.support.ranks import finish, ranks, wait_for_steps
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import wait_for
@@ -157,6 +161,32 @@ def test_an_error_in_yaml_names_its_line(admin, name):
     assert answer["field"] == "manifests"
     assert text.splitlines()[answer["line"] - 1] == "  repetition: many"
     assert admin.post("/apply", manifests="a: 1\nb: ]\n").json["line"] == 2
+
+
+def test_morphlings_yaml_runs_with_commands_for_its_images(client, admin, name):
+    namespace, _, short = name.partition("/")
+    changes = {"metadata.name": short, "metadata.namespace": namespace, "spec.maxNumTrials": 1}
+    manifest = dumped(changed(changes | {"spec.trimtab": {"confirmations": 0}})).decode()
+    assert "no command" in admin.post("/apply", manifests=manifest).json["error"]
+    images = f"example/server={stand_ins.SERVICE}\r\nexample/client={stand_ins.CLIENT}"
+    following = admin.post("/apply", manifests=manifest, images=images).json["next"]
+    best = client.wait_for_experiment(name).best
+    assert f"batch.size={best.values['batch.size']} Copy" in words(admin.page(following))
+
+
+async def test_a_capture_comes_as_a_file_for_each_rank(stack, admin, name):
+    with linked(stack, collector.ReportsStub) as reports:
+        good, bad = await ranks_of(reports, name, 2)
+        for chunk in (
+            collector.CaptureChunk(name, good.id, 0, b"ab"),
+            collector.CaptureChunk(name, good.id, 1, b"cd", last=True),
+            collector.CaptureChunk(name, bad.id, last=True, error="no torch"),
+        ):
+            await reports.upload_capture(chunk)
+        await asyncio.gather(good.leave(), bad.leave())
+    archive = zipfile.ZipFile(io.BytesIO(admin.get("/download/capture", name=name, id=name).body))
+    files = {each: archive.read(each) for each in archive.namelist()}
+    assert files == {"rank-0.pt.trace.json.gz": b"abcd", "rank-1.error.txt": b"no torch"}
 
 
 def test_a_regression_leads_its_benchmark_and_the_overview(stack, client, admin, name, tmp_path):

@@ -19,6 +19,8 @@ TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 _FOREIGN = ("TRIMTAB_", "OTEL_", "SLURM_", "TORCHELASTIC_", "MINDX_", "RANK", "WORLD_SIZE")
 # A busy test machine really does slow jobs down, and most tests count spans and switch changes.
 _ONLY_ASKED_TRACES = {"TRIMTAB_AUTO_TRACE": "off"}
+# There, a service that is slow to answer is not down.
+_PATIENT_CONSOLE = {"TRIMTAB_CONSOLE_PATIENCE_SECONDS": "60"}
 
 
 class Shell:
@@ -67,7 +69,7 @@ class Stack(Shell):
     """`settings` are variables for the services, such as TRIMTAB_LOST_AFTER_SECONDS."""
 
     def __init__(self, home, **settings):
-        super().__init__(**{"TRIMTAB_HOME": str(home), **settings})
+        super().__init__(**{"TRIMTAB_HOME": str(home), **_PATIENT_CONSOLE, **settings})
         self.home = Path(home)
 
     def __enter__(self):
