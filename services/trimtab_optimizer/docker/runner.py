@@ -32,8 +32,8 @@ class DockerRunner:
         self._engine = engine
         self._machine = machine
         self._network = network
-        # The experiment's uid, for each trial that may have containers.
-        self._held: dict[str, str] = {}
+        # The trials that may have containers, each after its experiment's uid.
+        self._held: set[tuple[str, str]] = set()
 
     def check(self, workload: Workload) -> None:
         check_has_containers(workload, "Docker")
@@ -46,10 +46,11 @@ class DockerRunner:
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         self.check(workload)
-        self._held[workload.trial] = workload.experiment_uid
+        trial = workload.experiment_uid, workload.trial
+        self._held.add(trial)
         this_run = specs.labels_of(workload)
         await self._remove(
-            self._labels_of(workload.trial), but=lambda labels: this_run.items() <= labels.items()
+            specs.trial_labels(*trial), but=lambda labels: this_run.items() <= labels.items()
         )
         async with self._machine.place(request_of(workload)) as placement:
             observer.placed()
@@ -62,25 +63,20 @@ class DockerRunner:
             {specs.EXPERIMENT_LABEL: experiment_uid},
             but=lambda labels: labels[specs.TRIAL_LABEL] in trials,
         )
-        self._held |= {labels[specs.TRIAL_LABEL]: experiment_uid for labels in kept}
+        self._held |= {(experiment_uid, labels[specs.TRIAL_LABEL]) for labels in kept}
         return {labels[specs.TRIAL_LABEL]: int(labels[specs.RUN_LABEL]) for labels in kept}
 
-    async def release(self, trial: str) -> None:
-        if trial in self._held:
-            await self._remove(self._labels_of(trial))
-            self._held.pop(trial, None)
+    async def release(self, experiment_uid: str, trial: str) -> None:
+        await self._remove(specs.trial_labels(experiment_uid, trial))
+        self._held.discard((experiment_uid, trial))
 
     async def forget(self, experiment_uid: str) -> None:
         await self.keep_only(experiment_uid, ())
 
     async def close(self) -> None:
         """A service that is told to stop may never be back, so it leaves nothing running."""
-        await asyncio.gather(*map(self.release, list(self._held)))
+        await asyncio.gather(*(self.release(*trial) for trial in list(self._held)))
         await self._engine.close()
-
-    def _labels_of(self, trial: str) -> dict[str, str]:
-        """With the uid, since installations that share an engine may use the same names."""
-        return {specs.EXPERIMENT_LABEL: self._held[trial], specs.TRIAL_LABEL: trial}
 
     async def _remove(
         self, labels: Labels, *, but: Callable[[Labels], bool] = lambda _: False

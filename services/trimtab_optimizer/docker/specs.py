@@ -27,12 +27,14 @@ def container_name(workload: Workload, part: Part) -> str:
     return f"trimtab-{readable}-{unique[:8]}-{part.key}"
 
 
+def trial_labels(experiment_uid: str, trial: str) -> dict[str, str]:
+    """With the uid, since installations that share an engine may use the same names."""
+    return {EXPERIMENT_LABEL: experiment_uid, TRIAL_LABEL: trial}
+
+
 def labels_of(workload: Workload) -> dict[str, str]:
-    return {
-        EXPERIMENT_LABEL: workload.experiment_uid,
-        TRIAL_LABEL: workload.trial,
-        RUN_LABEL: str(workload.run_number),
-    }
+    run = {RUN_LABEL: str(workload.run_number)}
+    return trial_labels(workload.experiment_uid, workload.trial) | run
 
 
 def environment_of(part: Part, given: Mapping[str, str]) -> dict[str, str]:
