@@ -81,13 +81,16 @@ def requested_switches(request: SetSwitchesRequest, now: datetime) -> list[Switc
 
 
 def borrow(state: SwitchState, diagnosis_id: str, steps: int, until: datetime) -> Change | None:
-    """Turn on, for a while, the switches that the user does not have on for every rank."""
+    """Turn on, for a while, the switches that may not stay on for every rank by themselves.
+
+    One that counts the user's steps is left alone, since its count could not be given back.
+    """
     if state.diagnosis_id == diagnosis_id:
         return None
     borrowed = [
         Switch(s.name, True, expires_at=until, steps=steps, users_setting=_users(s))
         for s in state.switches
-        if s.users_setting is not None or s.ranks or not s.on
+        if not s.on or s.ranks or s.expires_at
     ]
     return Change(_DIAGNOSIS, borrowed, diagnosis_id=diagnosis_id) if borrowed else None
 

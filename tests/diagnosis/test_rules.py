@@ -64,6 +64,7 @@ def test_evaluation_and_saving_get_ten_times_the_patience(busy):
 
 def test_a_short_stall_or_work_after_the_peers_have_finished_is_no_hang():
     assert hang(stalled(0, 20), stalled(1, 20)) is None
+    assert hang(rank(0), rank(1, state="lost", silent_for=1000)) is None
     assert hang(stalled(0), rank(1, state="succeeded")) is None
 
 
@@ -167,8 +168,34 @@ def test_a_slowdown_is_traced_once_named_and_closed_when_it_passes(healthy):
         ("job.diagnosed", False),
         ("job.recovered", False),
     ]
-    rules.end(healthy.case, at(healthy.seconds))
+    rules.end(healthy.case, at(healthy.seconds), succeeded=True)
     assert healthy.causes() == ["slow_rank"]
+
+
+def test_a_trace_that_never_came_is_asked_for_again(healthy):
+    healthy.steps(20, 0.4)
+    rules.without_trace(healthy.case, "change", at(healthy.seconds))
+    healthy.steps(100, 0.4)
+    assert healthy.events.count(("job.degraded", True)) == 2
+
+
+@pytest.mark.parametrize(("succeeded", "causes"), [(True, []), (False, ["hang"])])
+def test_a_run_that_succeeds_did_not_hang(healthy, succeeded, causes):
+    rules.look_for_hang(healthy.case, [stalled(0)], POLICY, START)
+    assert healthy.causes() == ["hang"]
+    rules.end(healthy.case, START, succeeded=succeeded)
+    assert healthy.causes() == causes
+
+
+def test_the_witness_changes_only_when_it_is_gone_and_others_are_not(healthy):
+    healthy.case.witness = "m0"
+    for ranks, witness in (
+        ([stalled(0), stalled(1)], "m0"),
+        ([rank(0, silent_for=60), rank(1, silent_for=60)], "m0"),
+        ([rank(0, state="failed"), rank(1)], ""),
+    ):
+        rules.after_ranks(healthy.case, ranks, POLICY, START)
+        assert healthy.case.witness == witness
 
 
 def test_a_job_that_flaps_is_traced_ever_more_rarely(healthy):

@@ -79,3 +79,10 @@ def test_the_opening_trace_ends_by_itself_and_names_only_whole_steps():
     traced = rank.vitals.traced_steps()
     assert (traced.first, traced.last, traced.finished) == (11, 22, True)
     assert rank.recorder.at_boundary is None
+
+
+def test_step_numbers_that_begin_again_each_epoch_go_on_rising(rank):
+    for number in (0, 1, 2, 0, 1, 50):
+        with Step(rank.recorder, number):
+            pass
+    assert [number for number, _, _ in rank.recorder.steps] == [0, 1, 2, 3, 4, 50]

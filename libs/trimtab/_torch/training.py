@@ -107,7 +107,13 @@ def _wrap_save() -> None:
     @functools.wraps(original)
     @uncompiled
     def save(*args: Any, **kwargs: Any) -> Any:
-        job = current_job() and training_job(unless_it_marks=spans.CHECKPOINT.name)
+        # Pickling a tensor saves its storage, and that is no checkpoint.
+        is_pickling = bool(args) and torch.is_storage(args[0])
+        job = (
+            not is_pickling
+            and current_job()
+            and training_job(unless_it_marks=spans.CHECKPOINT.name)
+        )
         with Checkpoint(job._recorder) if job else OFF:
             return original(*args, **kwargs)
 
@@ -123,6 +129,7 @@ def _begin_pass(label: spans.Label, module: Any) -> Any:
     job = training_job()
     if job is None:
         return None
+    job._recorder.activity += 1
     if module is None or torch.is_grad_enabled():
         _state.saw_forward |= module is not None
         _begin_step(job)

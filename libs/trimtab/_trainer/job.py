@@ -71,6 +71,7 @@ class Job:
         """One training step. Its time is always reported; the switch Step adds a span.
 
         Steps count from 1. After a resume, give `number` once and counting goes on from there.
+        The count never falls, so numbers that begin again with each epoch are passed over.
         """
         if number is not None and not 0 <= (number := operator.index(number)) < _MAX_STEP:
             raise InvalidInputError(f"number: {number} must be a step's number, from 0")
@@ -79,6 +80,7 @@ class Job:
 
     def forward(self) -> AbstractContextManager[None]:
         """A forward pass, traced while the switch FP is on."""
+        self._recorder.activity += 1
         return self._own_span(spans.FORWARD) if self._recorder.forward_on else OFF
 
     def backward(self) -> AbstractContextManager[None]:
@@ -133,6 +135,7 @@ class Job:
 
     def _data_loader(self) -> AbstractContextManager[None]:
         """Callers leave it open at the loader's end, since no batch was waited for."""
+        self._recorder.activity += 1
         return Span(self._recorder, spans.DATA_LOADER) if self._recorder.data_loader_on else OFF
 
     def _go_quiet(self) -> None:

@@ -71,6 +71,10 @@ class Recorder:
         self.at_boundary: Callable[[bool], None] | None = None
         self.checkpoints: deque[StepRecord] = deque(maxlen=_MAX_UNSENT_CHECKPOINTS)
         self.in_checkpoint = False
+        # The kernel's id of it, once there has been a step.
+        self.stepping_thread = 0
+        # Batches and passes, which show that a rank that makes no steps is still at work.
+        self.activity = 0
         # Counted whatever the switches say: in a hang, the rank with the fewest is the one awaited.
         self.collectives = 0
         # A step that starts later than this after the one before calls `on_slow_step`.
@@ -126,14 +130,16 @@ class Checkpoint(Span):
         super().__init__(recorder, CHECKPOINT)
 
     def __enter__(self) -> None:
-        self._recorder.in_checkpoint = True
         self._traced = self._recorder.checkpoint_on
         super().__enter__()
+        # A save in the background holds nothing up.
+        self._recorder.in_checkpoint |= self._thread == self._recorder.stepping_thread
 
     def __exit__(self, *exception: Any) -> None:
         recorder = self._recorder
-        recorder.checkpoints.append((self._step, self._start, perf_counter_ns() - self._start))
-        recorder.in_checkpoint = False
+        if self._thread == recorder.stepping_thread:
+            recorder.checkpoints.append((self._step, self._start, perf_counter_ns() - self._start))
+            recorder.in_checkpoint = False
         if self._traced:
             super().__exit__()
 
@@ -147,7 +153,9 @@ class Step:
 
     def __enter__(self) -> None:
         recorder = self._recorder
-        if self._number is not None:
+        if self._number is not None and (
+            self._number > recorder.step_number or not recorder.last_start
+        ):
             recorder.step_number = self._number
         if (at_boundary := recorder.at_boundary) is not None:
             at_boundary(False)

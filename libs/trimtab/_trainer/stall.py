@@ -30,7 +30,8 @@ class StallWatch:
             if not frame.f_code.co_filename.startswith(_OUR_FOLDER)
         ][:_MAX_FRAMES]
         # A loop that polls or spins moves between the lines of its innermost function.
-        place = (since_ns, recorder.collectives, [name for *_, name in frames[:1]], frames[1:])
+        counts = (since_ns, recorder.collectives, recorder.activity)
+        place = (counts, [name for *_, name in frames[:1]], frames[1:])
         if place != self._place:
             is_first_look = self._still_since_ns < since_ns
             self._place, self._still_since_ns = place, since_ns if is_first_look else now_ns

@@ -39,7 +39,7 @@ class Vitals:
         self.auto_trace = auto_trace
         self._recorder = recorder
         self._hurry = hurry
-        self._thread, self._kernel_thread = threading.get_ident(), os.getpid()
+        self._thread = threading.get_ident()
         self._traced: TracedSteps | None = None
         self._sent: TracedSteps | None = None
         self._scheduling: deque[tuple[int, int, int]] = deque(maxlen=_MAX_UNSENT_READINGS)
@@ -50,7 +50,8 @@ class Vitals:
         recorder.on_slow_step = self._on_slow_step
 
     def note_stepping_thread(self) -> None:
-        self._thread, self._kernel_thread = threading.get_ident(), threading.get_native_id()
+        self._thread = threading.get_ident()
+        self._recorder.stepping_thread = threading.get_native_id()
 
     def note_tracing(self, all_on: bool, *, step_ended: bool) -> None:
         traced, step = self._traced, self._recorder.step_number
@@ -104,7 +105,8 @@ class Vitals:
 
     def _read_scheduling(self) -> None:
         with suppress(OSError, ValueError):
-            totals = Path(f"/proc/self/task/{self._kernel_thread}/schedstat").read_bytes()
+            thread = self._recorder.stepping_thread or os.getpid()
+            totals = Path(f"/proc/self/task/{thread}/schedstat").read_bytes()
             running, waiting, _ = map(int, totals.split())
             self._scheduling.append((perf_counter_ns(), running, waiting))
 

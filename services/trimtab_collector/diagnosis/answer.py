@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from trimtab_collector.diagnosis.case import ENDED, RECOVERED, Case
+from trimtab_collector.diagnosis.case import ENDED, Case
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding
 
 # A slowdown that passed is part of a finished run's story if it held for this share of its steps.
@@ -25,7 +25,10 @@ def what_is_wrong(case: Case) -> Diagnosis | None:
 
 def _of_finished_run(case: Case) -> list[Diagnosis]:
     def is_memorable(diagnosis: Diagnosis) -> bool:
-        steps = (diagnosis.last_step or 0) - diagnosis.first_step
-        return diagnosis.state == RECOVERED and steps >= _MEMORABLE_SHARE * case.pace.seen
+        last_step = diagnosis.last_step or 0
+        held_to_the_end = diagnosis.state == ENDED and last_step == case.pace.last_step
+        if held_to_the_end and diagnosis.findings[0].cause != "unexplained":
+            return True
+        return last_step - diagnosis.first_step >= _MEMORABLE_SHARE * case.pace.seen
 
-    return [d for d in case.diagnoses() if d.findings and (d.state == ENDED or is_memorable(d))]
+    return [each for each in case.diagnoses() if each.findings and is_memorable(each)]

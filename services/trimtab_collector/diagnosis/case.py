@@ -39,6 +39,7 @@ class Inquiry(BaseModel):
     ]
     # Only steps traced after this time count.
     trace_after: datetime = _LONG_AGO
+    was_traced: bool = False
     # The diagnosis whose splits show the job when it was well.
     usual_id: str = ""
     # Of an opening: what its first trace showed, which a second must confirm.
@@ -57,10 +58,9 @@ class Case(BaseModel):
     rank_count: int = 0
     auto_trace: bool = True
 
-    # The one rank whose steps are followed, its last report, and when that came.
+    # The one rank whose steps are followed, and its last report.
     witness: str = ""
     sequence: int = -1
-    stepped_at: datetime = _LONG_AGO
     pace: Pace = Pace()
     checkpoints: Checkpoints = Checkpoints()
     lag: Lag = Lag()

@@ -80,12 +80,12 @@ class Cases:
         )
         return [each["_id"] for each in found]
 
-    async def earlier_than(self, case: Case) -> list[Case]:
+    async def earlier_than(self, case: Case, rank_count: int) -> list[Case]:
         query = {
             "job": case.job,
             "started_at": {"$lt": case.started_at},
-            "rank_count": case.rank_count,
-            "pace.usual_blocks.1": {"$exists": True},
+            "rank_count": rank_count,
+            "pace.first_blocks.1": {"$exists": True},
         }
         return await self._find(query, _NEWEST_FIRST, _EARLIER_RUNS)
 

@@ -6,23 +6,27 @@ edits of the stored case, so any replica may do either, and a restart loses noth
 """
 
 import asyncio
+import dataclasses
 import logging
 import time
-from datetime import UTC, datetime, timedelta
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage
 from trimtab.errors import NotFoundError, UnavailableError
 from trimtab_collector.analysis import Analysis, analyse, trace_from_batches
 from trimtab_collector.diagnosis import rules
-from trimtab_collector.diagnosis.case import TRACING, Case, Subject
+from trimtab_collector.diagnosis.case import Case, Inquiry
 from trimtab_collector.diagnosis.cases import Cases, key_of
+from trimtab_collector.diagnosis.hang import is_silent
 from trimtab_collector.diagnosis.ranks import Rank
 from trimtab_collector.diagnosis.signals import Signals
 from trimtab_collector.diagnosis.window import Window, choose_window
 from trimtab_collector.members import Membership
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
-from trimtab_collector.summary import RUNNING
+from trimtab_collector.summary import RUNNING, SUCCEEDED
 from trimtab_protos.trimtab.collector.v1 import TimeSplit
 from trimtab_runtime.tasks import wait_for_signal
 
@@ -65,8 +69,9 @@ class Detective:
         await self._signals.record(member, report)
         witness, until = self._witnesses.get(key, ("", 0.0))
         if report.batch.steps.number and (witness == member.member_id or until < time.monotonic()):
-            await self._follow_steps(key, member, report)
-        if report.vitals.HasField("traced"):
+            with _contained(f"cannot follow the steps of {member.job}"):
+                await self._follow_steps(key, member, report)
+        if report.vitals.traced.finished:
             self.review_soon(member)
 
     def review_soon(self, member: Membership) -> None:
@@ -79,12 +84,8 @@ class Detective:
 
         async def review(key: str) -> None:
             async with slots:
-                try:
+                with _contained(f"cannot review {key}"):
                     await self.review(key)
-                except UnavailableError:
-                    raise
-                except Exception:
-                    log.exception("cannot review %s", key)
 
         while True:
             waiting_since = time.monotonic()
@@ -97,19 +98,43 @@ class Detective:
             await asyncio.gather(*map(review, keys))
 
     async def review(self, key: str) -> Case | None:
-        async def decide(case: Case | None) -> Case | None:
-            if case is None or case.is_closed:
-                return None
-            run = await self._registry.get_run(case.run_id)
-            is_over = run.state != RUNNING or run.attempt != case.attempt
-            await self._review(case, is_over=is_over)
-            return case
-
+        """The slow work comes before the edit, which the witness's reports must not wait for."""
+        seen = await self._cases.get(key)
+        if seen is None or seen.is_closed:
+            return seen
         try:
-            return await self._cases.change(key, decide, is_review=True)
+            run = await self._registry.get_run(seen.run_id)
         except NotFoundError:  # A report that was under way outlived the job's deletion.
             await self._cases.discard(key)
             return None
+        is_over = run.state != RUNNING or run.attempt != seen.attempt
+        ranks = await self._signals.ranks(seen.run_id, seen.attempt)
+        now = datetime.now(UTC)
+        can_hear = time.monotonic() - self._listening_since > _BACK_FOR_SECONDS
+        readings = [
+            await self._read_trace(seen, inquiry, ranks, is_over=is_over)
+            for inquiry in seen.inquiries.values()
+            if rules.wants_a_trace(inquiry)
+        ]
+        earlier = None
+        if rules.is_ready_for_earlier_runs(seen):
+            earlier = await self._cases.earlier_than(seen, len({rank.rank for rank in ranks}))
+
+        async def decide(case: Case | None) -> Case | None:
+            if case is None or case.is_closed:
+                return None
+            rules.after_ranks(case, ranks, self._policy, now)
+            for reading in readings:
+                rules.after_reading(case, reading, datetime.now(UTC))
+            if earlier is not None and not case.has_met_earlier_runs:
+                rules.compare_with(case, earlier, self._policy, now)
+            if is_over:
+                rules.end(case, now, succeeded=run.state == SUCCEEDED)
+            elif can_hear or not any(is_silent(rank, now) for rank in ranks):
+                rules.look_for_hang(case, ranks, self._policy, now)
+            return case
+
+        return await self._cases.change(key, decide, is_review=True)
 
     async def analyse_latest(self, case: Case, after: datetime) -> Analysis | None:
         """Of whatever has been traced since then, by anyone."""
@@ -123,15 +148,12 @@ class Detective:
         async def decide(case: Case | None) -> Case | None:
             now = datetime.now(UTC)
             case = case or await self._new_case(member, report, now)
-            if case.witness != member.member_id:
-                silence = timedelta(seconds=_WITNESS_SECONDS + 3 * case.pace.usual)
-                if now - case.stepped_at < silence:
-                    return None
+            if not case.witness:
                 case.witness, case.pace.last_start_ns = member.member_id, None
-            elif report.sequence <= case.sequence:
+            elif case.witness != member.member_id or report.sequence <= case.sequence:
                 return None
             # A run that was taken for lost may speak again.
-            case.sequence, case.stepped_at, case.is_closed = report.sequence, now, False
+            case.sequence, case.is_closed = report.sequence, False
             case.pace.add(steps.number[-1], steps.start_ns)
             rules.after_steps(case, self._policy, now)
             return case
@@ -139,7 +161,7 @@ class Detective:
         case = await self._cases.change(key, decide, is_review=False)
         if len(self._witnesses) >= _MAX_KNOWN_WITNESSES:
             self._witnesses.clear()
-        if case is not None:
+        if case is not None and case.witness:
             self._witnesses[key] = (case.witness, time.monotonic() + _WITNESS_SECONDS)
             if case.witness == member.member_id and (
                 report.batch.checkpoints.number or rules.is_ready_for_earlier_runs(case)
@@ -159,27 +181,12 @@ class Detective:
         rules.begin(case, now)
         return case
 
-    async def _review(self, case: Case, *, is_over: bool) -> None:
-        ranks = await self._signals.ranks(case.run_id, case.attempt)
-        now = datetime.now(UTC)
-        rules.after_ranks(case, ranks, self._policy, now)
-        for subject, inquiry in list(case.inquiries.items()):
-            if rules.wants_a_trace(inquiry):
-                await self._read_trace(case, subject, ranks, is_over=is_over)
-        if rules.is_ready_for_earlier_runs(case):
-            rules.compare_with(case, await self._cases.earlier_than(case), self._policy, now)
-        if is_over:
-            rules.end(case, now)
-        else:
-            can_hear = time.monotonic() - self._listening_since > _BACK_FOR_SECONDS
-            rules.look_for_hang(case, ranks, self._policy, now, trust_silence=can_hear)
-
     async def _read_trace(
-        self, case: Case, subject: Subject, ranks: list[Rank], *, is_over: bool
-    ) -> None:
-        inquiry, now = case.inquiries[subject], datetime.now(UTC)
-        diagnosis = inquiry.diagnosis
+        self, case: Case, inquiry: Inquiry, ranks: list[Rank], *, is_over: bool
+    ) -> rules.Reading:
+        diagnosis, now = inquiry.diagnosis, datetime.now(UTC)
         is_late = diagnosis.trace_until is not None and now > diagnosis.trace_until
+        reading = rules.Reading(diagnosis.id, inquiry.trace_after, is_late)
         window = choose_window(
             ranks,
             inquiry.trace_after,
@@ -187,17 +194,13 @@ class Detective:
             wanted_steps=diagnosis.trace_steps or _OPENING_STEPS,
             patient=not (is_over or is_late),
         )
-        if window is not None:
-            inquiry.trace_after = window.ended_at
-            usual = await self._cases.splits(inquiry.usual_id)
-            expected = rules.expected_slowdown(case, diagnosis)
-            found = await self._analyse(case, window, usual, expected)
-            if found.steps:
-                await self._cases.save_splits(diagnosis, found.splits)
-                rules.after_trace(case, subject, found, datetime.now(UTC))
-                return
-        if is_late and diagnosis.state == TRACING:
-            rules.without_trace(case, subject, now)
+        if window is None:
+            return reading
+        usual = await self._cases.splits(inquiry.usual_id)
+        found = await self._analyse(case, window, usual, rules.expected_slowdown(case, diagnosis))
+        if found.steps:
+            await self._cases.save_splits(diagnosis, found.splits)
+        return dataclasses.replace(reading, until=window.ended_at, analysis=found)
 
     async def _analyse(
         self, case: Case, window: Window, usual: list[TimeSplit], expected: float | None
@@ -216,7 +219,20 @@ class Detective:
             trace = trace_from_batches(batches, first_step=window.first, last_step=window.last)
             return analyse(trace, usual=usual, expected_slowdown=expected)
 
-        return await asyncio.to_thread(work)
+        with _contained(f"cannot analyse a trace of {case.job}"):
+            return await asyncio.to_thread(work)
+        return Analysis()
+
+
+@contextmanager
+def _contained(complaint: str) -> Iterator[None]:
+    """A fault of ours with one job must not stop its reports, or the reviews of the others."""
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except Exception:
+        log.exception("%s", complaint)
 
 
 def _renumber(batch: NativeMessage, shift: int) -> None:

@@ -21,6 +21,9 @@ def find_hang(
     alive = [rank for rank in ranks if rank.state in (RUNNING, LOST) and rank.steps]
     silent = [rank for rank in alive if is_silent(rank, now)]
     stalled = [(rank, rank.stall) for rank in alive if rank.stall and not is_silent(rank, now)]
+    is_stepping = len(silent) + len(stalled) < len(alive)
+    if is_stepping:
+        silent = []  # The job does without them, or they have only lost their way to us.
     if not silent and not stalled:
         return None
     seconds = min([*(stall.seconds for _, stall in stalled), *(_silence(r, now) for r in silent)])
@@ -31,7 +34,7 @@ def find_hang(
         if rank.state not in (RUNNING, LOST) and (is_awaited or rank.state != SUCCEEDED)
     ]
     is_busy = (
-        len(silent) + len(stalled) < len(alive)
+        is_stepping
         # After its peers have finished, a rank may well be writing out the results.
         or (not gone and any(rank.state == SUCCEEDED for rank in ranks))
         or any(stall.in_checkpoint or stall.still_seconds < patience for _, stall in stalled)
@@ -40,7 +43,8 @@ def find_hang(
         return None
     finding = _without_a_word(gone, silent) if gone or silent else _among_stalled(stalled)
     finding.slowdown = seconds / step_seconds if step_seconds else 1.0
-    finding.evidence.insert(0, f"No step has ended for {format_seconds(seconds)}.")
+    where = " there, though other ranks go on" if is_stepping else ""
+    finding.evidence.insert(0, f"For {format_seconds(seconds)}, no step has ended{where}.")
     if waiting := [(rank, stall) for rank, stall in stalled if rank.rank not in finding.ranks]:
         who = _named(rank.rank for rank, _ in waiting)
         finding.evidence.append(f"Waiting: {who}, {_where(waiting[0][1])}.")
@@ -88,7 +92,7 @@ def _among_stalled(stalled: Sequence[tuple[Rank, Stall]]) -> Finding:
         summary=summary,
         evidence=evidence,
         advice=advice,
-        stack=stall.stack,
+        stack=list(stall.stack),
     )
 
 

@@ -172,8 +172,9 @@ class Pace(BaseModel):
                 self.usual_blocks, self.faster_blocks = self.faster_blocks, []
             return
         self.faster_blocks = []
-        # Half the margin, or a fault that is barely within it would become the usual.
-        if len(self.usual_blocks) < _USUAL_BLOCKS and block.level < self.usual * (1 + margin / 2):
+        if len(self.usual_blocks) >= _YOUNG_BLOCKS:
+            margin /= 2  # Or a fault that is barely within it would become the usual.
+        if len(self.usual_blocks) < _USUAL_BLOCKS and block.level < self.usual * (1 + margin):
             self.usual_blocks.append(block)
 
     def _level_around(self, seen: int) -> float:

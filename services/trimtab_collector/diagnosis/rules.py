@@ -1,7 +1,7 @@
 """When an inquiry opens, what a trace settles, and when the inquiry closes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from trimtab._shared.units import format_seconds
@@ -19,6 +19,7 @@ from trimtab_collector.diagnosis.case import (
 from trimtab_collector.diagnosis.hang import find_hang, is_silent
 from trimtab_collector.diagnosis.pace import LEAST_SLOWDOWN
 from trimtab_collector.diagnosis.ranks import Rank
+from trimtab_collector.summary import RUNNING
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding
 
 _LONGEST_COOL_DOWN = timedelta(hours=1)
@@ -38,6 +39,18 @@ class Policy:
     hang_after: timedelta
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What came of looking for an inquiry's trace."""
+
+    diagnosis_id: str
+    after: datetime
+    is_late: bool
+    # When the trace ended, if there was one.
+    until: datetime | None = None
+    analysis: Analysis = field(default_factory=Analysis)
+
+
 def begin(case: Case, now: datetime) -> None:
     """Ranks trace their opening steps unasked."""
     if case.auto_trace:
@@ -55,7 +68,7 @@ def after_steps(case: Case, policy: Policy, now: datetime) -> None:
         opening
         and opening.suspects
         and not opening.diagnosis.trace_steps
-        and len(pace.usual_blocks) >= _BLOCKS_BEFORE_A_SECOND_OPENING
+        and len(pace.first_blocks) >= _BLOCKS_BEFORE_A_SECOND_OPENING
     ):
         opening.diagnosis.step_seconds = pace.current
         case.ask_for_trace(opening, "job.profiling", now)
@@ -68,6 +81,9 @@ def after_steps(case: Case, policy: Policy, now: datetime) -> None:
 
 def after_ranks(case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime) -> None:
     case.rank_count = len({rank.rank for rank in ranks})
+    heard = [rank for rank in ranks if rank.state == RUNNING and not is_silent(rank, now)]
+    if heard and all(rank.member_id != case.witness for rank in heard):
+        case.witness = ""
     case.lag.look(ranks)
     change = case.inquiries.get("change")
     if change is None and case.lag.is_lasting and now >= case.cool_until:
@@ -76,7 +92,8 @@ def after_ranks(case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime
         inquiry.diagnosis.usual_step_seconds = case.lag.peers
         inquiry.diagnosis.step_seconds = case.lag.slowest
         _look_into(case, inquiry, policy, now)
-    case.checkpoints.add(ranks, min((rank.last_step for rank in ranks if rank.steps), default=0))
+    reported = min((rank.last_step for rank in heard or ranks if rank.steps), default=0)
+    case.checkpoints.add(ranks, reported)
     finding = case.checkpoints.finding(case.pace.usual, case.earlier_checkpoint_seconds)
     if finding is None:
         if "checkpoints" in case.inquiries:
@@ -88,12 +105,7 @@ def after_ranks(case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime
         case.raise_alarm(inquiry, [finding], now)
 
 
-def look_for_hang(
-    case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime, *, trust_silence: bool
-) -> None:
-    """A rank's silence is not to be trusted just after we have been away ourselves."""
-    if not trust_silence and any(is_silent(rank, now) for rank in ranks):
-        return
+def look_for_hang(case: Case, ranks: Sequence[Rank], policy: Policy, now: datetime) -> None:
     step_seconds = case.pace.current or max(
         (rank.stepping_seconds / rank.steps for rank in ranks if rank.steps), default=0.0
     )
@@ -117,7 +129,7 @@ def look_for_hang(
 
 
 def is_ready_for_earlier_runs(case: Case) -> bool:
-    blocks = len(case.pace.usual_blocks)
+    blocks = len(case.pace.first_blocks)
     return not case.has_met_earlier_runs and blocks >= _BLOCKS_BEFORE_EARLIER_RUNS
 
 
@@ -155,9 +167,22 @@ def expected_slowdown(case: Case, diagnosis: Diagnosis) -> float | None:
     return seconds / diagnosis.usual_step_seconds
 
 
+def after_reading(case: Case, reading: Reading, now: datetime) -> None:
+    """Does nothing if the inquiry has moved on since the trace was looked for."""
+    for subject, inquiry in list(case.inquiries.items()):
+        if (inquiry.diagnosis.id, inquiry.trace_after) != (reading.diagnosis_id, reading.after):
+            continue
+        inquiry.trace_after = reading.until or reading.after
+        if reading.analysis.steps:
+            after_trace(case, subject, reading.analysis, now)
+        elif reading.is_late and inquiry.diagnosis.state == TRACING:
+            without_trace(case, subject, now)
+
+
 def after_trace(case: Case, subject: Subject, analysis: Analysis, now: datetime) -> None:
     inquiry = case.inquiries[subject]
     diagnosis, findings, step_seconds = inquiry.diagnosis, analysis.findings, analysis.step_seconds
+    inquiry.was_traced = True
     if diagnosis.trigger == "opening":
         diagnosis.step_seconds = step_seconds
         _after_opening(case, inquiry, findings, step_seconds * analysis.steps, now)
@@ -183,7 +208,9 @@ def without_trace(case: Case, subject: Subject, now: datetime) -> None:
         del case.inquiries[subject]
 
 
-def end(case: Case, now: datetime) -> None:
+def end(case: Case, now: datetime, *, succeeded: bool) -> None:
+    if succeeded and "hang" in case.inquiries:
+        case.close("hang", RECOVERED, now)
     for subject, inquiry in list(case.inquiries.items()):
         if inquiry.diagnosis.state == TRACING:
             without_trace(case, subject, now)
@@ -194,10 +221,12 @@ def end(case: Case, now: datetime) -> None:
 
 def _is_news(case: Case, level: float, now: datetime) -> bool:
     known = case.inquiries.get("change")
-    return now >= case.cool_until and (
-        known is None
-        or (known.diagnosis.state == SLOW and level > _WORSE * known.diagnosis.step_seconds)
-    )
+    if now < case.cool_until or (known and known.diagnosis.state == TRACING):
+        return False
+    if known is None or level > _WORSE * known.diagnosis.step_seconds:
+        return True
+    # A trace that an outage or a long pause kept from coming is worth another try.
+    return case.auto_trace and not known.was_traced
 
 
 def _look_into(case: Case, inquiry: Inquiry, policy: Policy, now: datetime) -> None:

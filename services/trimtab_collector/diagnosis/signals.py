@@ -2,13 +2,15 @@
 
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.messages import NativeMessage
+from trimtab._shared.messages import NativeMessage, native
 from trimtab_collector.diagnosis.ranks import Rank, Traced
 from trimtab_collector.members import Members, Membership
 from trimtab_protos.trimtab.collector.v1 import Stall
 from trimtab_runtime.store import Document, Index, Store
 
 _KEPT_CHECKPOINTS = 64
+# The same fields, and a thousand of them parse in no time.
+_Stall = native(Stall)
 
 
 class Signals:
@@ -59,7 +61,15 @@ class Signals:
         members = await self._members.heartbeats(run_id, attempt)
         found = await self._signals.find({"run_id": run_id, "attempt": attempt})
         signals = {each["_id"]: each for each in found}
-        ranks = [_rank(member, signals.get(member["_id"], {})) for member in members]
+        joined: dict[tuple[str, int], datetime] = {}
+        for member in sorted(members, key=lambda each: each["joined_at"]):
+            joined[member["role"], member["rank"]] = member["joined_at"]
+        ranks = [
+            _rank(member, signals.get(member["_id"], {}))
+            for member in members
+            # Or else a later process has taken its place.
+            if member["seen_at"] >= joined[member["role"], member["rank"]]
+        ]
         return sorted(ranks, key=lambda each: (each.rank, each.member_id))
 
     async def delete(self, job: str) -> None:
@@ -74,6 +84,6 @@ def _rank(member: Document, signal: Document) -> Rank:
         **{name: member[name] for name in ("rank", "role", "host", "state", "seen_at")},
         **{name: counters.get(name, 0) for name in ("steps", "last_step", "stepping_seconds")},
         traced=Traced(**signal["traced"]) if "traced" in signal else None,
-        stall=Stall.parse(signal["stall"]) if is_stalled else None,
+        stall=_Stall.FromString(signal["stall"]) if is_stalled else None,
         checkpoints=signal.get("checkpoints", ()),
     )
