@@ -10,6 +10,7 @@ from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.cluster import status
 from trimtab_optimizer.cluster.helm import read_chart
 from trimtab_optimizer.cluster.objects import check_workload
+from trimtab_optimizer.cluster.pod_logs import ContainerLog
 from trimtab_optimizer.cluster.sources import check_source
 from trimtab_optimizer.cluster.tuner import selector_text
 from trimtab_optimizer.cpe import changes
@@ -89,3 +90,20 @@ def test_a_label_selector_is_written_as_the_api_takes_it():
     ]
     selector = {"matchLabels": {"type": "bx2"}, "matchExpressions": expressions}
     assert selector_text(selector) == "type=bx2,zone notin (a,b),!spot"
+
+
+async def test_a_log_that_is_read_again_gives_each_line_once():
+    """The lines of one write share a time, as with CRI-O, which the test cluster does not have."""
+    early, late = b"2026-01-01T00:00:00.100000000Z ", b"2026-01-01T00:00:00.200000000Z "
+    printed = early + b"a\n" + late + b"b\n" + late + b"b\n" + late + b"qps=12"
+    lengths = iter([printed.index(b"b\n") + 2, len(printed)])
+
+    class Api:
+        async def stream(self, path, query):
+            yield printed[: next(lengths)]
+
+    heard = []
+    log = ContainerLog(Api(), {"metadata": {"namespace": "n", "name": "p"}}, "c", heard.append)
+    await log.finish()
+    await log.finish()
+    assert b"".join(heard) == b"a\nb\nb\nqps=12\n"

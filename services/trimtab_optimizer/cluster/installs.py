@@ -125,10 +125,16 @@ class Installer:
         return entry
 
     async def _remove(self, name: str, entries: Sequence[Document]) -> None:
+        """An object that another operator needs too passes to that one."""
         for entry in reversed(entries):
             kind, key = Kind(**entry["kind"]), (entry["namespace"], entry["name"])
             found = None if kind.name in _KEPT_KINDS else await self._kubernetes.get(kind, *key)
-            if found and _installed_for(found) == name:
+            if not found or _installed_for(found) != name:
+                continue
+            if heir := await self._installs.find_one({"objects": entry, "_id": {"$ne": name}}):
+                change = {"metadata": {"annotations": {_INSTALLED_FOR: heir["_id"]}}}
+                await self._kubernetes.patch(kind, *key, change)
+            else:
                 await self._kubernetes.delete(kind, *key, uid=found["metadata"]["uid"])
 
     async def _password(self, operator: Operator, chart: Object) -> str:

@@ -87,6 +87,8 @@ def _complete_service(template: Object, workload: Workload) -> None:
 def _complete_job(spec: Object, workload: Workload, results: Mapping[str, str]) -> None:
     _annotate(spec["template"], {TRIAL_ANNOTATION: workload.trial})
     spec.setdefault("backoffLimit", 0)
+    # It would take the pods away before their output has been read.
+    spec.pop("ttlSecondsAfterFinished", None)
     pod = spec["template"]["spec"]
     pod.setdefault("restartPolicy", "Never")
     if workload.service:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 from contextlib import aclosing, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from trimtab.errors import TrimtabError, UnavailableError
@@ -19,6 +20,21 @@ _LAST_TRIES = 10
 _MOST_FOLLOWED = 32
 
 
+@dataclass
+class _Passed:
+    """A new connection starts at a whole second, and so may bring lines again."""
+
+    stamp: bytes
+    # Some runtimes give all the lines of one write the same time.
+    lines_with_it: int
+
+    def covers(self, stamp: bytes) -> bool:
+        if stamp != self.stamp:
+            return stamp < self.stamp
+        self.lines_with_it -= 1
+        return self.lines_with_it >= 0
+
+
 class ContainerLog:
     def __init__(
         self, kubernetes: Kubernetes, pod: Object, container: str, write: Callable[[bytes], None]
@@ -28,8 +44,9 @@ class ContainerLog:
         self._path = POD.path(pod["metadata"]["namespace"], pod["metadata"]["name"], "log")
         self._container = container
         self._write = write
-        # The time of the latest line that was passed on, and that to the second.
+        # The time of the latest line that was passed on, how many lines had it, and its second.
         self._latest = b""
+        self._at_latest = 0
         self._since = ""
 
     async def follow(self) -> None:
@@ -49,7 +66,7 @@ class ContainerLog:
     async def _copy(self, *, follow: bool) -> None:
         query = {"container": self._container, "timestamps": "true", "sinceTime": self._since}
         chunks = self._kubernetes.stream(self._path, query | {"follow": "true" * follow})
-        pending, seen = b"", self._latest
+        pending, seen = b"", _Passed(self._latest, self._at_latest)
         async with aclosing(chunks):
             async for chunk in chunks:
                 *lines, pending = (pending + chunk).split(b"\n")
@@ -59,15 +76,16 @@ class ContainerLog:
         if pending and not follow:
             self._pass_on([pending], seen)
 
-    def _pass_on(self, lines: list[bytes], seen: bytes) -> None:
+    def _pass_on(self, lines: list[bytes], seen: _Passed) -> None:
         new = []
         for line in lines:
             if stamp := _STAMP.match(line):
-                # A new connection starts at a whole second, and so may repeat some lines.
-                if stamp[0] <= seen:
+                if seen.covers(stamp[0]):
                     continue
                 if stamp[0] > self._latest:
                     self._latest, self._since = stamp[0], (stamp[1] + stamp[3]).decode()
+                    self._at_latest = 0
+                self._at_latest += stamp[0] == self._latest
                 line = line[stamp.end() :]
             new.append(line + b"\n")
         if new:

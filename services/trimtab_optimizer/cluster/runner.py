@@ -12,7 +12,7 @@ from trimtab.errors import (
     NotFoundError,
     TrimtabError,
 )
-from trimtab_optimizer.cluster.kinds import kind_of
+from trimtab_optimizer.cluster.kinds import is_live, kind_of
 from trimtab_optimizer.cluster.objects import check_workload, objects_for, run_of
 from trimtab_optimizer.cluster.placements import Placements
 from trimtab_optimizer.cluster.settings import ClusterSettings
@@ -118,10 +118,10 @@ class KubernetesRunner:
         return found or await self._kubernetes.create(kind, wanted)
 
     async def _ours(self, kind: Kind, wanted: Object, adaptor: str) -> Object | None:
-        """This run's object of that name. One that an earlier run left is removed."""
+        """This run's object of that name. One that is going, or an earlier run's, is removed."""
         metadata = wanted["metadata"]
         found = await self._kubernetes.get(kind, metadata["namespace"], metadata["name"])
-        if found is None or run_of(found) == run_of(wanted):
+        if found is None or (run_of(found) == run_of(wanted) and is_live(found)):
             return found
         if not run_of(found):
             raise AlreadyExistsError(

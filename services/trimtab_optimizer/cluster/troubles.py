@@ -19,6 +19,8 @@ class Outlook(Enum):
     FINAL = auto()
     # Kubernetes tries again, and a passing fault would soon be over.
     MAY_PASS = auto()
+    # The same, where a passing fault can last for minutes.
+    MAY_PASS_SLOWLY = auto()
     # It ends when other pods do, or when a node is added.
     NEEDS_ROOM = auto()
 

@@ -73,6 +73,7 @@ class Watch:
         self._patience = {
             Outlook.FINAL: 0,
             Outlook.MAY_PASS: min(_PASSING_FAULT_SECONDS, pending_seconds),
+            Outlook.MAY_PASS_SLOWLY: pending_seconds,
             Outlook.NEEDS_ROOM: pending_seconds,
         }
         self._has_company = has_company
@@ -84,7 +85,7 @@ class Watch:
         self._service_pods = _Seen(self._wake)
         # The service's pod as it was when it became ready.
         self._server: Object | None = None
-        self._refusal: tuple[float, Trouble | None] = time.monotonic(), None
+        self._reported: tuple[float, Trouble | None] = time.monotonic(), None
 
     async def aclose(self) -> None:
         await self._tasks.close()
@@ -140,8 +141,10 @@ class Watch:
             if jobs.is_going(job):
                 raise await self._failure(Trouble("Deleted", f"its {kind.name} was deleted"))
             live = [pod for pod in pods if not seen.is_going(pod)]
-            refusal = await self._refusal_of(job) if kind == JOB and not live else None
-            self._note_progress(live, _obstacle(live, label) or refusal)
+            obstacle = _obstacle(live, label)
+            if obstacle is None and (stuck := _stuck(live, job if kind == JOB else None)):
+                obstacle = await self._reported_about(stuck, label)
+            self._note_progress(live, obstacle)
             await wait_for_signal(self._wake, _TICK_SECONDS)
         if outcome.succeeded:
             await self._a_moment(lambda: any(map(_has_succeeded, its_pods())))
@@ -217,15 +220,16 @@ class Watch:
             "ProgressDeadlineExceeded", f"the service was not ready after {seconds}: {problem}"
         )
 
-    async def _refusal_of(self, job: Object) -> Trouble | None:
-        """Why a Job gets no pod. Only an event says so."""
-        if time.monotonic() - self._refusal[0] > _LAG_SECONDS:
-            fields = f"involvedObject.uid={job['metadata']['uid']},reason=FailedCreate"
+    async def _reported_about(self, stuck: Object, label: str) -> Trouble | None:
+        """Why a Job gets no pod, or a pod no container. Only its latest event says so."""
+        if time.monotonic() - self._reported[0] > _LAG_SECONDS:
+            fields = f"involvedObject.uid={stuck['metadata']['uid']}"
             events = await patiently(
                 lambda: self._kubernetes.find(_EVENT, self._namespace, fields=fields)
             )
-            self._refusal = time.monotonic(), _refused(events[-1]["message"]) if events else None
-        return self._refusal[1]
+            events.sort(key=lambda event: event.get("lastTimestamp") or "")
+            self._reported = time.monotonic(), _trouble_in(events[-1], label) if events else None
+        return self._reported[1]
 
     def _follow_service(self) -> None:
         for pod in self._service_pods.all():
@@ -293,6 +297,21 @@ def _obstacle(pods: list[Object], label: str) -> Trouble | None:
     if any(pod["status"].get("phase") == "Running" for pod in pods):
         found = [trouble for trouble in found if trouble.outlook is not Outlook.NEEDS_ROOM]
     return min(found, key=lambda trouble: trouble.outlook.value, default=None)
+
+
+def _stuck(pods: list[Object], job: Object | None) -> Object | None:
+    """What should have got further by now, though its status tells of no fault."""
+    if all(pod["status"].get("phase") == "Failed" for pod in pods):
+        return job
+    return next((pod for pod in pods if pod["status"].get("phase") == "Pending"), None)
+
+
+def _trouble_in(event: Object, label: str) -> Trouble | None:
+    reason, message = event.get("reason"), event.get("message", "")
+    if reason in ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"):
+        message = f"{label} cannot start: {message[:400]}"
+        return Trouble("StartError", message, Outlook.MAY_PASS_SLOWLY)
+    return _refused(message) if reason == "FailedCreate" else None
 
 
 def _refusal(deployment: Object) -> Trouble | None:

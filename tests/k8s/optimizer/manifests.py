@@ -4,6 +4,7 @@ from pathlib import Path
 
 import yaml
 
+from tests.support.cluster import POD_SECONDS
 from tests.support.deployed import IMAGE
 
 TRUSTED = "test-trusted"
@@ -77,7 +78,12 @@ def state_of(found):
 
 def in_state(kubectl, kind, name, *states):
     """The resource, once it is in one of these states."""
-    return kubectl.wait_for(lambda: state_of(found := kubectl.get(kind, name)) in states and found)
+
+    def reached():
+        return state_of(found := kubectl.get(kind, name)) in states and found
+
+    # An experiment starts several pods in turn.
+    return kubectl.wait_for(reached, seconds=3 * POD_SECONDS)
 
 
 def ended(kubectl, kind, name):

@@ -12,6 +12,7 @@ from tests.k8s.optimizer.manifests import (
     last_condition,
     let_go,
     owner_of,
+    pod_template,
     python,
     running_pod,
     shell,
@@ -86,6 +87,10 @@ def test_a_trial_fails_with_what_kubernetes_says(kubectl):
         "dies": ({"requestTemplate": "die"}, "ServiceCrashed", "status 3"),
         "client": ({"client": shell("echo bad flag; exit 2")}, "Error", "status 2: bad flag"),
     }
+    volume = {"name": "model", "configMap": {"name": "absent"}}
+    mounts = shell("true", volumeMounts=[{"name": "model", "mountPath": "/model"}])
+    template = {"spec": pod_template(mounts, volumes=[volume])}
+    failures["mount"] = {"clientTemplate": template}, "StartError", '"absent" not found'
     legacy = "tuning.kubedl.io/v1alpha1"
     kubectl.apply(*(trial(n, api_version=legacy, **how) for n, (how, _, _) in failures.items()))
     for name, (_, reason, words) in failures.items():

@@ -79,7 +79,11 @@ def test_an_install_follows_edits_and_a_deletion_takes_only_what_it_made(kubectl
     trusted.apply(document)
     kubectl.wait_for(lambda: installed() == {"a": "2", "theirs": "their own"})
 
+    trusted.apply(operator("heir", kubectl.namespace, yaml=files("/two.yaml")))
+    in_state(trusted, OPERATORS, "heir", "Ready")
     trusted("delete", OPERATORS, "widgets")
+    kubectl.wait_for(lambda: "/heir" in str(kubectl.get("configmap", "a")))
+    trusted("delete", OPERATORS, "heir")
     kubectl.wait_for(lambda: installed() == {"theirs": "their own"})
     assert kubectl.get("crd", CRD["metadata"]["name"])
 
