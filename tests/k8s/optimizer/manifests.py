@@ -104,8 +104,8 @@ def identity_of(found):
 
 
 def let_go(kubectl, pod):
-    """For a program that waits for this file."""
-    kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go")
+    """For a program that waits for this file. Its end may cut the command short."""
+    kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/go", check=False)
 
 
 def running_pod(kubectl, labels):
