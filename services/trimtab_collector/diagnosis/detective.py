@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 _WITNESS_SECONDS = 10.0
 _MAX_KNOWN_WITNESSES = 10_000
+_KEPT_ANALYSES = 32
 _REVIEWS_AT_ONCE = 8
 # Lets the reports of a job's other ranks arrive, which would each ask for the same review.
 _GATHER_SECONDS = 0.03
@@ -58,6 +59,8 @@ class Detective:
         self._policy = policy
         # Spares the other ranks' reports a look at the store: each case's witness, and until when.
         self._witnesses: dict[str, tuple[str, float]] = {}
+        # An open page asks about the same trace again and again.
+        self._analysed: dict[tuple[str, int, datetime], Analysis] = {}
         self._to_review: set[str] = set()
         self._has_work = asyncio.Event()
         self._listening_since = time.monotonic()
@@ -140,7 +143,14 @@ class Detective:
         """Of whatever has been traced since then, by anyone."""
         ranks = await self._signals.ranks(case.run_id, case.attempt)
         window = choose_window(ranks, after, datetime.now(UTC), wanted_steps=0, patient=False)
-        return await self._analyse(case, window, [], None) if window else None
+        if window is None:
+            return None
+        key = (case.run_id, window.first, window.until)
+        if (found := self._analysed.get(key)) is None:
+            if len(self._analysed) >= _KEPT_ANALYSES:
+                self._analysed.clear()
+            found = self._analysed[key] = await self._analyse(case, window, [], None)
+        return found
 
     async def _follow_steps(self, key: str, member: Membership, report: NativeMessage) -> None:
         steps = report.batch.steps
