@@ -66,6 +66,7 @@ services:
     <<: *confined
     image: ${TRIMTAB_IMAGE:-trimtab:dev}
     build: .
+    pull_policy: never
     command: [trimtab-setup, volumes, /volumes]
     network_mode: none
     volumes:
