@@ -68,6 +68,12 @@ class ServiceSettings(ProcessSettings):
         7, ge=0.01, le=3650, description="How long published events are kept."
     )
 
+    @field_validator("mongo_url", "nats_url", mode="before")
+    @classmethod
+    def _strip(cls, url: object) -> object:
+        """A Kubernetes Secret that was made from a file ends with that file's line break."""
+        return url.strip() if isinstance(url, str) else url
+
     @field_validator("mongo_url")
     @classmethod
     def _check_mongo_url(cls, url: SecretStr) -> SecretStr:

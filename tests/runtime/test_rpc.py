@@ -198,6 +198,18 @@ def test_a_flag_wins_over_a_variable(variables):
     assert "hunter2" not in repr(settings)
 
 
+def test_a_url_may_come_from_a_file_and_end_with_a_line_break(variables, tmp_path):
+    variables.setenv("TRIMTAB_NATS_URL", "nats://127.0.0.1:1\n")
+    variables.delenv("TRIMTAB_MONGO_URL")
+    variables.setenv("TRIMTAB_MONGO_URL_FILE", str(tmp_path / "url"))
+    with pytest.raises(InvalidInputError, match="TRIMTAB_MONGO_URL_FILE: cannot be read"):
+        load_settings(ServiceSettings, "test", [])
+    (tmp_path / "url").write_text("mongodb://127.0.0.1:2\n")
+    settings = load_settings(ServiceSettings, "test", [])
+    assert settings.nats_url.get_secret_value() == "nats://127.0.0.1:1"
+    assert settings.mongo_url.get_secret_value() == "mongodb://127.0.0.1:2"
+
+
 def test_bad_settings_are_all_named_and_never_quoted(variables):
     variables.setenv("TRIMTAB_MONGO_URL", "postgres://user:hunter2@127.0.0.1")
     with pytest.raises(InvalidInputError, match=r"HTTP_PORT: .*MONGO_URL: must start") as error:
