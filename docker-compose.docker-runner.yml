@@ -1,7 +1,8 @@
 # Runs trials and benchmark jobs as containers:
 #
 #   export DOCKER_GID=$(stat -c %g /var/run/docker.sock)
-#   docker compose -f docker-compose.yml -f docker-compose.docker-runner.yml up --wait
+#   export COMPOSE_FILE=docker-compose.yml:docker-compose.docker-runner.yml
+#   docker compose up --wait
 #
 # Whoever has the engine's socket is root on this machine. With this file, that is
 # optimizer-service, and the admin token may have it run any image.

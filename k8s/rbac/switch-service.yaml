@@ -9,9 +9,10 @@ metadata:
   name: trimtab-switch-service
 rules:
   # The data-trace-JOB ConfigMaps, beside their jobs. RBAC cannot match a name by its prefix.
+  # It deletes none, but some clusters let only those who may do so change an object's owner.
   - apiGroups: [""]
     resources: [configmaps]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
