@@ -164,7 +164,7 @@ class Bus:
         )
         with self._jetstream_call() as jetstream:
             consumer = await jetstream.add_consumer(STREAM, config)
-            if 0 < last < consumer.num_pending:
+            if 0 < last < (consumer.num_pending or 0):
                 consumer = await _skip_to_last(jetstream, consumer, config, last)
             subscription = await jetstream.pull_subscribe_bind(consumer.name, STREAM)
             pending = consumer.num_pending
@@ -213,11 +213,11 @@ async def _skip_to_last(
     low, high = state.first_seq, max(state.first_seq, state.last_seq - count + 1)
     # Without a filter, this first guess is right.
     consumer = await restart(high)
-    if consumer.num_pending >= count:
+    if (consumer.num_pending or 0) >= count:
         return consumer
     while consumer.num_pending != count and high - low > 1:
         consumer = await restart(middle := (low + high) // 2)
-        low, high = (middle, high) if consumer.num_pending > count else (low, middle)
+        low, high = (middle, high) if (consumer.num_pending or 0) > count else (low, middle)
     return consumer
 
 

@@ -129,7 +129,7 @@ def load_settings(
         raise InvalidInputError("; ".join(problems)) from None
 
 
-def _secret_files(settings_type: type[ServiceSettings]) -> dict[str, Any]:
+def _secret_files(settings_type: type[ProcessSettings]) -> dict[str, Any]:
     """A secret whose variable is unset may be in the file that VARIABLE_FILE names."""
     found = {}
     for name, field in settings_type.model_fields.items():

@@ -33,7 +33,13 @@ class Page:
 
 
 def render(page: Page, **context: Any) -> str:
-    defaults = {"gaps": {}, "report": None, "signed_in": True, "query": {}, "path": ""}
+    defaults: dict[str, Any] = {
+        "gaps": {},
+        "report": None,
+        "signed_in": True,
+        "query": {},
+        "path": "",
+    }
     template = templates().get_template(f"{page.template}.html")
     return template.render(defaults | context | {"page": page, **page.content})
 

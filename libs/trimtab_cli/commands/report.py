@@ -69,7 +69,7 @@ async def _make(name: str, kind: str, run_id: str) -> "Report":
             except (NotFoundError, UnavailableError) as error:
                 problems.append(error)
     # It may be with the service that is down; failing that, a near miss is the most help.
-    telling = [each for each in problems if isinstance(each, UnavailableError)]
+    telling: list[Exception] = [each for each in problems if isinstance(each, UnavailableError)]
     telling += [each for each in problems if kind or "did you mean" in str(each)]
     raise next(iter(telling), None) or NotFoundError(
         f"no job, experiment or benchmark is named {name}; `trimtab jobs` and `trimtab get "
