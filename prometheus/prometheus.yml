@@ -19,6 +19,7 @@ scrape_configs:
           - optimizer-service:8902
           - switch-service:8903
           - brain-service:8904
+          - trimtab-console:9091
 
   # Who runs where: the six det_* gauges.
   - job_name: trimtab-attribution

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage, from_plain, to_plain
 from trimtab.errors import NotFoundError
-from trimtab_collector.live.pulse import pace_of, pulse_of
+from trimtab_collector.live.pulse import STALE_AFTER, pace_of, pulse_of
 from trimtab_collector.live.tenants import Part
 from trimtab_collector.summary import CONTROLLER, LOST, RUNNING
 from trimtab_protos.trimtab.collector.v1 import (
@@ -184,6 +184,8 @@ def _membership(document: Document) -> Membership:
 def _part(stored: Document) -> Part:
     site = stored.get("site") or {}
     is_in_a_job_pod = site.get("pod_uid") and site.get("node") and not stored["owner"]
+    # A pod's heartbeat goes on while its kubelet does not answer.
+    is_fresh = stored["seen_at"] - stored.get("sampled_at", stored["seen_at"]) < STALE_AFTER
     return Part(
         container_id=site["pod_uid"] if is_in_a_job_pod else stored["_id"],
         node=site.get("node") or stored["host"],
@@ -193,8 +195,8 @@ def _part(stored: Document) -> Part:
         runtime_ids=site.get("container_runtime_ids", ()),
         capacity=Capacity(**site["capacity"]) if site.get("capacity") else None,
         requested=Resources(**stored["requested"] or {}),
-        cpu_cores=stored.get("cpu_cores"),
-        memory_bytes=stored.get("memory_bytes"),
+        cpu_cores=stored.get("cpu_cores") if is_fresh else None,
+        memory_bytes=stored.get("memory_bytes") if is_fresh else None,
         gpus=[GpuUse(*gpu) for gpu in stored.get("gpus", ())],
         rank=stored["rank"],
         pace=pace_of(stored),

@@ -90,6 +90,9 @@ async def test_the_single_operations_on_a_container(stack, scheduler, key):
     await scheduler.disassociate_container_gpu(gpus[0])
     await shows(stack, key, ("CA", "a", "c"), ("CR", "c", "r"), ("GC", "c", "g2"))
     await scheduler.disassociate_allocation_container(api.AllocationContainer("old", container))
+    await scheduler.associate_container_gpu(gpus[0])
+    both = [("GC", "c", "g1"), ("GC", "c", "g2")]
+    await shows(stack, key, ("CA", "a", "c"), ("CR", "c", "r"), *both)
     await scheduler.disassociate_allocation_container(placed)
     await shows(stack, key)
 

@@ -86,7 +86,7 @@ def test_a_pod_belongs_to_its_topmost_job_unless_it_is_a_trials_or_ignored():
         owned_by("web", "apps/v1 ReplicaSet"),
     ]
     assert [inventory.tenancy(pod(**parent)) for parent in parents] == [
-        *(Tenancy(jobs[0]), Tenancy(), Tenancy(trial="ns/t"), Tenancy()),
+        *(Tenancy(jobs[0]), Tenancy(is_pending=True), Tenancy(trial="ns/t"), Tenancy()),
         *(Tenancy(jobs[0]), Tenancy()),
     ]
 

@@ -1,5 +1,6 @@
 """Jobs and trials show in `top`, the mappings and the job series with no further call."""
 
+import io
 import os
 import pty
 import signal
@@ -10,6 +11,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from rich.console import Console
+from rich.text import Text
 
 from tests.support.attribution import DISCOVERY, fetch, mappings, read_targets, samples, targets
 from tests.support.stack import TRIMTAB
@@ -17,8 +20,10 @@ from tests.support.tools import require_tool
 from tests.support.waiting import wait_for
 from trimtab import Client
 from trimtab._shared.site import site_from
+from trimtab_cli.commands import top as top_command
+from trimtab_collector.attribution.mappings import Gauge, Link
 from trimtab_collector.live.pulse import is_busy, pace_of
-from trimtab_collector.live.tenants import Pace, Part, Tenant
+from trimtab_collector.live.tenants import Pace, Part, Tenant, all_links
 from trimtab_collector.live.use import use_of
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -136,10 +141,11 @@ def test_two_jobs_on_one_gpu_add_up_to_that_gpu(stack, client, name, tmp_path):
 def test_a_trial_is_attributed_to_its_experiment_while_it_runs(stack, client, name, tmp_path):
     script = 'while [ ! -e "$0" ]; do sleep 0.2; done; echo score=$1'
     tune = ("tune", "--name", name, "--param", "x=1,2", "--trials", 1, "--maximize", "score")
+    tune += ("--memory", "256Mi")
     with stack.spawn(TRIMTAB, *tune, "--", "sh", "-c", script, tmp_path / "go", "{x}") as process:
         trial = wait_for(lambda: (found := use(client, name)) and found.memory_bytes and found)
         assert (trial.run_id, trial.nodes) == ("", [socket.gethostname()])
-        assert series(stack, name)["memory_bytes"] > 0
+        assert series(stack, name)["requested_memory_bytes"] == 2**28
         assert [row[:4] for row in mappings(stack, name)] == [
             ("AT", f"{trial.name}.1", name, f"Trial 1 (Experiment {name})"),
             ("CA", f"{trial.name}.1", f"{trial.name}/command/command"),
@@ -181,6 +187,41 @@ def test_a_job_is_idle_only_if_all_of_it_is_measured_to_be():
         (False, False, None),
     ]
     assert [is_busy(4, gpus) for gpus in ([], [None], [0.0], [0.0, 0.5])] == [1, 1, 0, 1]
+
+
+def test_a_pod_that_is_not_measured_is_not_idle_and_one_that_spins_on_an_idle_gpu_is():
+    def pod(name, **fields):
+        return part(container_id=name, seen_at=None, **fields)
+
+    long_ago = NOW - MINUTE
+    rank = part(container_id="a", is_owner=False, gpus=[api.GpuUse("g", 1, 0.0)], busy_at=long_ago)
+    unmeasured = [pod("a", cpu_cores=0.0, busy_at=long_ago), pod("b", busy_at=long_ago)]
+    jobs = total(unmeasured, [pod("a", cpu_cores=1.0), rank], [pod("b", cpu_cores=1.0), rank])
+    assert [job.idle for job in jobs.jobs] == [False, True, False]
+
+
+def test_a_container_that_a_scheduler_has_or_two_jobs_share_is_not_ours_to_map():
+    def job(name, runtime_id, *gpus):
+        parts = [part(container_id=name, runtime_ids=[runtime_id], gpus=[*map(api.GpuUse, gpus)])]
+        return Tenant(f"a/{name}", NOW, parts)
+
+    theirs = [Link(Gauge.CONTAINER_RUNTIME, ("r1", "c1")), Link(Gauge.GPU_CONTAINER, ("g1", "c1"))]
+    jobs = [job("inside", "r1", "g1"), job("x", "r2", "g2"), job("y", "r2"), job("alone", "r3")]
+    links = all_links(jobs, theirs)
+    found = {link.values for link in links if link.gauge in (theirs[0].gauge, theirs[1].gauge)}
+    assert found == {("r1", "c1"), ("g1", "c1"), ("g2", "x"), ("r3", "alone")}
+
+
+def test_a_full_screen_keeps_the_idle_job_the_nodes_and_the_warning(monkeypatch):
+    screen = Console(width=100, height=24, record=True, file=io.StringIO())
+    monkeypatch.setattr(top_command, "stdout", screen)
+    jobs = [api.JobUse(f"a/{n}", cpu_cores=n, idle=not n) for n in range(30)]
+    nodes = [api.NodeUse(f"node-{n}") for n in range(30)]
+    screen.print(top_command._screen(api.Use(jobs, nodes), Text("Out of date")))
+    lines = screen.export_text().splitlines()
+    assert len(lines) <= 24
+    assert [line.split()[0] for line in lines[3:5]] == ["a/0", "a/29"]
+    assert (lines[0], lines[-1]) == ("Out of date", "25 more; --once shows all")
 
 
 def test_speed_is_recent_and_falls_to_zero_when_steps_stop():

@@ -83,6 +83,7 @@ def configure(stack, folder):
         text = text.replace(
             f"{service.name}:{service.http_port}", stack.address(service.name, "http")
         )
+    text = text.replace("trimtab-console:9091", stack.address("trimtab-console", "http"))
     config = yaml.safe_load(text.replace("/run/secrets/trimtab", str(stack.home / "secrets")))
     config["global"] = {"scrape_interval": "2s", "evaluation_interval": "2s"}
     for job in config["scrape_configs"]:
@@ -145,6 +146,10 @@ def test_the_rules_give_the_same_use_by_task_by_experiment_and_by_label(watched)
         watched, 'sum by (det_agent_id) (up{det_resource_pool="pool"})', "det_agent_id"
     ) == {"node-1": 2}
     assert [server.tokens for server in watched.exporters] == [{None}, {None}]
+
+
+def test_every_process_is_scraped(watched):
+    wait_for(lambda: query(watched, 'sum by (job) (up{job="trimtab"})') == {"trimtab": 5})
 
 
 def test_a_shared_gpu_counts_once(watched):

@@ -62,24 +62,35 @@ def _follow(client: "trimtab.Client", use: "Use") -> None:
             while True:
                 time.sleep(_REFRESH_SECONDS)
                 try:
-                    use, footer = client.use(), hint
+                    use, status = client.use(), hint
                 except UnavailableError as error:
-                    footer = Text(visible(f"Out of date: {error}"), "red")
-                live.update(_screen(use, footer), refresh=True)
+                    status = Text(visible(f"Out of date: {error}"), "red")
+                live.update(_screen(use, status), refresh=True)
     except KeyboardInterrupt:
         return
 
 
-def _screen(use: "Use", footer: Text) -> Group:
-    shown: list[RenderableType] = [] if use.jobs else [Text(_NOTHING), Text()]
+def _screen(use: "Use", status: Text) -> Group:
+    """Fits the terminal. If lines are short, the nodes get a third of them."""
+    shown: list[RenderableType] = [status] if use.jobs else [status, Text(_NOTHING)]
+    # Each table also takes a blank line, its header, and a line to say what was left out.
+    room = max(2, stdout.height - len(shown) - 7)
+    for_nodes = min(len(use.nodes), max(1, room // 3, room - len(use.jobs)))
     for headers, rows in _tables(use):
-        shown += [make_table(headers, rows), Text()]
-    return Group(*shown, footer)
+        limit = for_nodes if headers[0] == _NODE_COLUMNS[0] else room - for_nodes
+        shown += [Text(), make_table(headers, rows[:limit])]
+        if len(rows) > limit:
+            shown.append(Text(f"{len(rows) - limit} more; --once shows all", "dim"))
+    return Group(*shown)
+
+
+def _precedence(job: "JobUse") -> tuple[bool, bool, float, float]:
+    return job.silent, job.idle, job.gpus_busy or 0, round(job.cpu_cores or 0, 1)
 
 
 def _tables(use: "Use") -> list[_Table]:
-    """Busiest first, and without the columns that nothing fills."""
-    jobs = sorted(use.jobs, key=lambda job: (-(job.gpus_busy or 0), -round(job.cpu_cores or 0, 1)))
+    """What needs a look comes first, then the busiest. Columns that nothing fills are left out."""
+    jobs = sorted(use.jobs, key=_precedence, reverse=True)
     tables = []
     for headers, rows in (
         (_JOB_COLUMNS, [_job_cells(job) for job in jobs]),

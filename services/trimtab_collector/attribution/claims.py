@@ -26,6 +26,12 @@ class Claims:
         # What replaces a set must not end the claims that it makes itself.
         await self._end(change.ends, at - 1 if change.claims else at)
         await self._make(change.claims, at)
+        if change.if_last:
+            holding, dependent = change.if_last
+            # A late claim that we have just ended may be stored for a moment yet.
+            others = {"scopes": holding, "_id": {"$nin": list(change.ends)}}
+            if await self._claims.find_one(others, fields={"_id": 1}) is None:
+                await self._end([dependent], at)
 
     async def links(self) -> list[Link]:
         """Oldest first."""
@@ -33,9 +39,8 @@ class Claims:
         return [Link(Gauge(each["gauge"]), tuple(each["values"])) for each in stored]
 
     async def _later_than_all(self, change: Change) -> int:
-        claims = await self._claims.find(
-            {"scopes": {"$in": [*change.ends, *(claim.scopes[0] for claim in change.claims)]}}
-        )
+        scopes = [*change.ends, *(change.if_last or ()), *(c.scopes[0] for c in change.claims)]
+        claims = await self._claims.find({"scopes": {"$in": scopes}})
         known = [each["at"] + 1 for each in (*claims, *await self._endings_of(change.claims))]
         return max([microseconds(datetime.now(UTC)), *known])
 

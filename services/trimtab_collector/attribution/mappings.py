@@ -59,6 +59,8 @@ class Change:
 
     claims: Sequence[Claim] = ()
     ends: Sequence[str] = ()
+    # The second scope ends too, unless the first still has a claim.
+    if_last: tuple[str, str] | None = None
 
 
 def exported(oldest_first: Iterable[Link]) -> list[Link]:
@@ -72,12 +74,16 @@ def exported(oldest_first: Iterable[Link]) -> list[Link]:
 
 def associate_allocation_container(request: api.AllocationContainer) -> Change:
     values = _required(request, "container_id", "allocation_id")
-    return Change([Claim(Link(Gauge.CONTAINER_ALLOCATION, values), [_scope("placed", *values)])])
+    scopes = [_scope("placed", *values), _scope("placed", request.container_id)]
+    return Change([Claim(Link(Gauge.CONTAINER_ALLOCATION, values), scopes)])
 
 
 def disassociate_allocation_container(request: api.AllocationContainer) -> Change:
     container, allocation = _required(request, "container_id", "allocation_id")
-    return Change(ends=[_scope("placed", container, allocation), _scope("container", container)])
+    return Change(
+        ends=[_scope("placed", container, allocation)],
+        if_last=(_scope("placed", container), _scope("container", container)),
+    )
 
 
 def associate_allocation_task(request: api.AllocationTask) -> Change:

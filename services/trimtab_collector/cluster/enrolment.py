@@ -17,8 +17,8 @@ from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Site
 
 # A job that ended before this was never measured, and is left out.
 _OLDEST_ENDING = timedelta(days=1)
-# How long after our start a process in a pod waits for the first list of pods.
-_FIRST_LIST_SECONDS = 30.0
+# How long after our start, or its own, a process in a pod waits for our watches to catch up.
+_PATIENCE_SECONDS = 30.0
 
 
 class Enrolment:
@@ -26,7 +26,7 @@ class Enrolment:
         self._inventory = inventory
         self._registry = registry
         self._members = members
-        self._patient_until = time.monotonic() + _FIRST_LIST_SECONDS
+        self._patient_until = time.monotonic() + _PATIENCE_SECONDS
 
     async def open_run(self, controller: Controller, first: Pod) -> Membership | None:
         """The controller's membership. None if its run has ended or is not to be recorded.
@@ -81,17 +81,22 @@ class Enrolment:
         """
         if not (member.site and member.site.pod_uid):
             return
-        if not self._inventory.is_synced and time.monotonic() < self._patient_until:
+        has_just_started = time.monotonic() < self._patient_until
+        if has_just_started and not self._inventory.is_synced:
             raise UnavailableError("the collector is still reading the cluster's pods")
-        pod = self._inventory.pods.views.get(member.site.pod_uid)
-        controller = self._inventory.tenancy(pod).controller if pod else None
-        if pod and controller and (run := await self.open_run(controller, pod)):
+        if (pod := self._inventory.pods.views.get(member.site.pod_uid)) is None:
+            return
+        controller, trial, is_pending = self._inventory.tenancy(pod)
+        if is_pending and (has_just_started or request.age_seconds < _PATIENCE_SECONDS):
+            raise UnavailableError("the collector has not yet seen the job that owns this pod")
+        member.site.node, member.site.container_runtime_ids = pod.node, list(pod.runtime_ids)
+        if controller and (run := await self.open_run(controller, pod)):
             await self.add_pod(run, pod)
             request.job, request.run_id = run.job, run.run_id
-            member.owner, member.role, member.site.node = False, pod.role, pod.node
-        elif pod:
-            member.site.node = pod.node
-            member.site.container_runtime_ids = list(pod.runtime_ids)
+            member.owner, member.role = False, pod.role
+        elif trial:
+            # Its steps are its own job's, and what it uses is the trial's.
+            member.owner = False
 
     async def _is_wanted(self, controller: Controller) -> bool:
         if controller.ended_at and datetime.now(UTC) - controller.ended_at > _OLDEST_ENDING:

@@ -43,6 +43,8 @@ class Tenancy(NamedTuple):
 
     controller: Controller | None = None
     trial: str = ""
+    # It has an owner that we watch for and have not seen, so the answer may yet change.
+    is_pending: bool = False
 
 
 class Shelf(Generic[_View]):
@@ -113,9 +115,9 @@ class Inventory:
         if trial := next((each.trial for each in line if each.trial), ""):
             return Tenancy(trial=trial)
         top = line[-1]
-        # Its parent's watch may be a moment behind.
-        is_waiting = top.parent and (top.parent.group, top.parent.kind) in _PARENT_KINDS
-        return Tenancy(top if isinstance(top, Controller) and not is_waiting else None)
+        if top.parent and (top.parent.group, top.parent.kind) in _PARENT_KINDS:
+            return Tenancy(is_pending=True)
+        return Tenancy(top if isinstance(top, Controller) else None)
 
     def _lineage(self, pod: Pod) -> Iterator[Owned]:
         found: Owned | None = pod

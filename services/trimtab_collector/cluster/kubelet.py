@@ -1,11 +1,13 @@
 """Turns the kubelet's readings of a pod into the samples and totals that a launcher reports."""
 
 import json
+import time
 from dataclasses import dataclass
 from datetime import datetime
 
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.meter import CoreLevels
+from trimtab_collector.live.pulse import STALE_AFTER
 from trimtab_protos.trimtab.collector.v1 import Usage
 
 
@@ -42,6 +44,7 @@ class PodMeter:
     def __init__(self, earlier: Usage | None = None) -> None:
         self.cpu_cores: float | None = None
         self.memory_bytes: int | None = None
+        self._read_at = 0.0
         self._usage = earlier or Usage()
         self._is_measured = earlier is not None
         self._levels = CoreLevels()
@@ -62,8 +65,12 @@ class PodMeter:
         usage.cpu_p95_cores = self._levels.quantile(0.95, cores)
         usage.cpu_peak_cores = max(usage.cpu_peak_cores, self._levels.quantile(1.0, cores))
         usage.memory_peak_bytes = max(usage.memory_peak_bytes, reading.memory_bytes)
-        self._is_measured = True
+        self._is_measured, self._read_at = True, time.monotonic()
         return True
+
+    def forget_if_stale(self) -> None:
+        if time.monotonic() - self._read_at > STALE_AFTER.total_seconds():
+            self.cpu_cores = self.memory_bytes = None
 
     def note_kill(self, limit_bytes: int) -> None:
         """It reached its limit, whatever the readings saw."""

@@ -16,7 +16,7 @@ from trimtab_collector.cluster.runs import Books, TrackedRun
 from trimtab_collector.live.trials import Trials
 from trimtab_collector.summary import RUNNING
 from trimtab_protos.trimtab.collector.v1 import Node
-from trimtab_protos.trimtab.optimizer.v1 import TrialContainer
+from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest
 from trimtab_runtime.kubernetes import NODE, Kubernetes
 from trimtab_runtime.tasks import wait_for_signal
 
@@ -74,7 +74,7 @@ class Survey:
         of_trials: dict[str, tuple[str, Pod]] = {}
         self._nodes_in_use = set()
         for pod in filter(lambda pod: pod.started_at, inventory.pods.views.values()):
-            controller, trial = inventory.tenancy(pod)
+            controller, trial, _ = inventory.tenancy(pod)
             is_running = pod.state == RUNNING and pod.uid not in deleted
             if controller:
                 by_run[controller.uid].append(pod)
@@ -127,7 +127,10 @@ class Survey:
             if readings and uid in readings:
                 meter.add(readings[uid])
             if readings is not None or pod != before:
+                meter.forget_if_stale()
                 used = TrialContainer(pod.name, pod.node, "", meter.cpu_cores, meter.memory_bytes)
+                asked = pod.requested
+                used.requested = TrialRequest(asked.cpu_cores, asked.memory_bytes, asked.gpus)
                 await self._trials.note_pod(trial, uid, used, list(pod.runtime_ids))
             self._trial_pods[uid] = pod, meter
 

@@ -10,9 +10,9 @@ from typing import Generic, TypeVar
 from trimtab.errors import UnavailableError
 from trimtab_collector.attribution.claims import Claims
 from trimtab_collector.attribution.discovery import is_address
-from trimtab_collector.attribution.mappings import Link, exported
+from trimtab_collector.attribution.mappings import Link
 from trimtab_collector.attribution.nodes import Nodes
-from trimtab_collector.live.tenants import Tenant, links_of
+from trimtab_collector.live.tenants import Tenant, all_links
 from trimtab_collector.live.trials import Trials
 from trimtab_collector.live.use import use_of
 from trimtab_collector.registry import Registry
@@ -60,10 +60,7 @@ class Board(api.LiveBase):
         return (await self._now()).use
 
     async def links(self) -> list[Link]:
-        """What a scheduler says outranks what we work out."""
-        tenants = sorted((await self._now()).tenants, key=lambda tenant: tenant.started_at)
-        ours = [link for tenant in tenants for link in links_of(tenant)]
-        return exported([*ours, *await self._claimed.get()])
+        return all_links((await self._now()).tenants, await self._claimed.get())
 
     async def nodes(self, *, with_hosts: bool) -> list[api.Node]:
         """`with_hosts` adds the hosts of running jobs that nobody has added as nodes."""

@@ -1,12 +1,15 @@
 """What a report says of the present, as the fields that a member's document keeps of it."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from statistics import fmean, median
 from typing import Any
 
 from trimtab._shared.messages import NativeMessage
 from trimtab_collector.live.tenants import Pace
+
+# A reading that is older than this says nothing of the present.
+STALE_AFTER = timedelta(seconds=60)
 
 _LATEST_SAMPLES = 3
 _LATEST_STEPS = 100
@@ -35,6 +38,7 @@ def pulse_of(report: NativeMessage, now: datetime) -> tuple[dict[str, Any], dict
     if samples.time_ns:
         fields["cpu_cores"] = cores = fmean(samples.cpu_cores[-_LATEST_SAMPLES:])
         fields["memory_bytes"] = samples.memory_bytes[-1]
+        fields["sampled_at"] = now
     if durations:
         fields["step_seconds"] = median(durations[-_LATEST_STEPS:]) / 1e9
         fields["stepped_at"] = now

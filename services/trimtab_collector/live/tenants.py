@@ -1,10 +1,11 @@
 """What is running, in one shape for runs and trials, and the mappings that follow from it."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from trimtab_collector.attribution.mappings import Gauge, Link
+from trimtab_collector.attribution.mappings import Gauge, Link, exported
 from trimtab_protos.trimtab.collector.v1 import Capacity, GpuUse, Resources
 
 
@@ -55,7 +56,23 @@ class Tenant:
     number: int = 0
 
 
-def links_of(tenant: Tenant) -> Iterator[Link]:
+def all_links(tenants: Sequence[Tenant], claimed: Sequence[Link]) -> list[Link]:
+    """What a scheduler has `claimed`, oldest first, outranks what we work out."""
+    scheduled = {link.values[0] for link in claimed if link.gauge is Gauge.CONTAINER_RUNTIME}
+    occupants = Counter(
+        runtime_id
+        for tenant in tenants
+        for runtime_id in {each for p in tenant.parts if p.is_owner for each in p.runtime_ids}
+    )
+    # cAdvisor measures a container as a whole, which is no one occupant's use.
+    shared = {runtime_id for runtime_id, count in occupants.items() if count > 1}
+    ours = [link for tenant in tenants for link in _links_of(tenant, scheduled, shared)]
+    return exported([*ours, *claimed])
+
+
+def _links_of(
+    tenant: Tenant, scheduled: Collection[str], shared: Collection[str]
+) -> Iterator[Link]:
     """A job that is no trial counts as an experiment of its own, so that labels can reach it."""
     task = tenant.run_id or tenant.name
     allocation = f"{task}.{tenant.attempt}"
@@ -69,6 +86,7 @@ def links_of(tenant: Tenant) -> Iterator[Link]:
         if part.is_owner:
             yield Link(Gauge.CONTAINER_ALLOCATION, (part.container_id, allocation))
             for runtime_id in part.runtime_ids:
-                yield Link(Gauge.CONTAINER_RUNTIME, (runtime_id, part.container_id))
-        for gpu in part.gpus:
+                if runtime_id not in shared:
+                    yield Link(Gauge.CONTAINER_RUNTIME, (runtime_id, part.container_id))
+        for gpu in () if any(each in scheduled for each in part.runtime_ids) else part.gpus:
             yield Link(Gauge.GPU_CONTAINER, (gpu.uuid, part.container_id))

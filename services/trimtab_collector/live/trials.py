@@ -10,8 +10,8 @@ from trimtab_collector.live.pulse import is_busy
 from trimtab_collector.live.tenants import Part, Tenant
 from trimtab_collector.ordering import microseconds
 from trimtab_collector.validation import check_gpus, check_range
-from trimtab_protos.trimtab.collector.v1 import GpuUse
-from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialUsage
+from trimtab_protos.trimtab.collector.v1 import GpuUse, Resources
+from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest, TrialUsage
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
 
@@ -105,12 +105,14 @@ def _with_activity(fields: Document, containers: list[TrialContainer], time: dat
 
 
 def _part(container_id: str, container: TrialContainer, stored: Document) -> Part:
+    asked = container.requested or TrialRequest()
     return Part(
         container_id,
         container.host,
         seen_at=None,
         busy_at=max(stored["started_at"], stored.get("busy_at") or stored["started_at"]),
         runtime_ids=stored.get("runtime_ids") or list(filter(None, [container.runtime_id])),
+        requested=Resources(asked.cpu_cores, asked.memory_bytes, asked.gpus),
         cpu_cores=container.cpu_cores,
         memory_bytes=container.memory_bytes,
         gpus=[GpuUse(gpu.uuid, gpu.memory_bytes, gpu.busy) for gpu in container.gpus],

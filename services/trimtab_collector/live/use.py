@@ -55,8 +55,7 @@ def use_of(
     jobs = []
     for tenant, parts in zip(tenants, heard, strict=True):
         jobs.append(job := _job_use(tenant, parts, sharing.of(parts), now))
-        quiet = now - max((part.busy_at for part in parts), default=now)
-        if quiet >= idle_after and job.cpu_cores is not None and not job.silent:
+        if (quiet := _quiet_for(parts, now)) >= idle_after and not job.silent:
             job.idle, job.idle_seconds = True, quiet.total_seconds()
         on_node: defaultdict[str, list[Part]] = defaultdict(list)
         for part in parts:
@@ -104,6 +103,17 @@ def _add_to_node(node: api.NodeUse, name: str, parts: Sequence[Part], gpus: _Gpu
     node.gpus_busy += gpus.busy or 0
     node.gpu_memory_bytes += gpus.memory_bytes or 0
     node.jobs = sorted({*node.jobs, name})
+
+
+def _quiet_for(parts: Sequence[Part], now: datetime) -> timedelta:
+    """No time at all unless every owner is measured."""
+    owners = [part for part in parts if part.is_owner]
+    if not owners or any(owner.cpu_cores is None for owner in owners):
+        return timedelta()
+    # A pod knows only its CPU, so a process in it that knows its GPUs speaks for it.
+    with_gpus = [part for part in parts if any(gpu.busy is not None for gpu in part.gpus)]
+    spoken_for = {part.container_id for part in with_gpus if not part.is_owner}
+    return now - max(p.busy_at for p in parts if not (p.is_owner and p.container_id in spoken_for))
 
 
 def _is_silent(part: Part, now: datetime) -> bool:

@@ -25,7 +25,7 @@ class Followed:
         self.ended = asyncio.Event()
         self.usage = Usage()
         self._engine = engine
-        self._use = ContainerUse(part.name)
+        self._use = ContainerUse(part.name, requested=part.container.resources)
         self._memory_limit = part.container.resources.memory_limit_bytes
         self._last_words = ""
         self._failure: TrialFailedError | None = None

@@ -127,6 +127,7 @@ class ContainerUse:
     memory_bytes: int | None = None
     # Its processes, if they are on this machine. Their GPUs are found by these.
     pids: Collection[int] = ()
+    requested: Resources = Resources()
 
 
 class TrialFailedError(Exception):

@@ -5,7 +5,7 @@ import time
 
 from trimtab._shared.gpus import read_gpus
 from trimtab_optimizer.engine.runner import ContainerUse
-from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialGpu
+from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialGpu, TrialRequest
 
 # Most short trials are over before the first event, and publish none.
 FIRST_SECONDS = 2.0
@@ -35,6 +35,8 @@ class UsageLog:
         for name, (now, use) in latest.items():
             then, earlier = before[name]
             container = TrialContainer(name, use.host, use.runtime_id, None, use.memory_bytes)
+            asked = use.requested
+            container.requested = TrialRequest(asked.cores, asked.memory_bytes, asked.gpus or 0)
             if use.cpu_seconds is not None and earlier.cpu_seconds is not None and now > then:
                 container.cpu_cores = (use.cpu_seconds - earlier.cpu_seconds) / (now - then)
             if use.pids:

@@ -105,7 +105,9 @@ class _Run(Run[Process]):
             os.fsdecode(workload.caller.directory) or given["TRIMTAB_TRIAL_DIR"],
             self._placement.cores[part.slot],
             container.resources.memory_limit_bytes,
-            lambda use: self.observer.using(replace(use, name=part.name)),
+            lambda use: self.observer.using(
+                replace(use, name=part.name, requested=container.resources)
+            ),
         )
         return started(
             launch, lambda lines: self.observer.output(part.source, lines, from_main=part.is_main)

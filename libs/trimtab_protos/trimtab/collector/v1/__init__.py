@@ -2511,7 +2511,7 @@ class AttributionStub(betterproto2_grpclib.ServiceStub):
         metadata: "MetadataLike | None" = None,
     ) -> "Attributed":
         """
-        The container is over, so its runtime id and its GPUs go too.
+        Unless the container is in another allocation, its runtime id and its GPUs go too.
         """
 
         return await self._unary_unary(
@@ -3246,7 +3246,7 @@ class AttributionBase(betterproto2_grpclib.ServiceBase):
         self, message: "AllocationContainer"
     ) -> "Attributed":
         """
-        The container is over, so its runtime id and its GPUs go too.
+        Unless the container is in another allocation, its runtime id and its GPUs go too.
         """
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)

@@ -67,6 +67,7 @@ __all__ = (
     "TrialCounts",
     "TrialEvent",
     "TrialGpu",
+    "TrialRequest",
     "TrialUsage",
     "TuneRequest",
     "WarmStart",
@@ -2154,6 +2155,10 @@ class TrialContainer(betterproto2.Message):
         6, betterproto2.TYPE_MESSAGE, repeated=True
     )
 
+    requested: "TrialRequest | None" = betterproto2.field(
+        7, betterproto2.TYPE_MESSAGE, optional=True
+    )
+
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "TrialContainer", TrialContainer
@@ -2256,6 +2261,31 @@ class TrialGpu(betterproto2.Message):
 
 
 default_message_pool.register_message("trimtab.optimizer.v1", "TrialGpu", TrialGpu)
+
+
+@dataclass(eq=False, repr=False)
+class TrialRequest(betterproto2.Message):
+    """
+    0 means not stated.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_EVENTS_PROTO_DESCRIPTOR.message_types_by_name[
+            "TrialRequest"
+        ]
+
+    cpu_cores: "float" = betterproto2.field(1, betterproto2.TYPE_DOUBLE)
+
+    memory_bytes: "int" = betterproto2.field(2, betterproto2.TYPE_INT64)
+
+    gpus: "float" = betterproto2.field(3, betterproto2.TYPE_DOUBLE)
+
+
+default_message_pool.register_message(
+    "trimtab.optimizer.v1", "TrialRequest", TrialRequest
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -2815,7 +2845,7 @@ TRIMTAB_OPTIMIZER_V1_BENCHMARKS_API_PROTO_DESCRIPTOR = default_google_proto_desc
     b'\n)trimtab/optimizer/v1/benchmarks_api.proto\x12\x14trimtab.optimizer.v1\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a&trimtab/optimizer/v1/experiments.proto\x1a$trimtab/optimizer/v1/optimizer.proto"W\n\x15AnnounceBuildsRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06builds\x18\x02 \x03(\tR\x06builds\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind"W\n\x13AnnounceBuildsReply\x12@\n\nbenchmarks\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\nbenchmarks"S\n\x10BenchmarkResults\x12?\n\x07results\x18\x01 \x03(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x07results"\x84\x01\n\x0eCompareRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02by\x18\x02 \x01(\tR\x02by\x12\x1a\n\x08baseline\x18\x03 \x01(\tR\x08baseline\x12\x14\n\x05build\x18\x04 \x01(\tR\x05build\x12\x1c\n\tthreshold\x18\x05 \x01(\x01R\tthreshold"\x9e\x01\n\nComparison\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02by\x18\x02 \x01(\tR\x02by\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12B\n\x0bdifferences\x18\x04 \x03(\x0b2 .trimtab.optimizer.v1.DifferenceR\x0bdifferences\x12\x12\n\x04gaps\x18\x05 \x03(\tR\x04gaps"<\n\x0eReparseRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06parser\x18\x02 \x01(\tR\x06parser"\xb1\x01\n\x0cReparseReply\x12\x16\n\x06parsed\x18\x01 \x01(\x05R\x06parsed\x12L\n\x08problems\x18\x02 \x03(\x0b20.trimtab.optimizer.v1.ReparseReply.ProblemsEntryR\x08problems\x1a;\n\rProblemsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"5\n\x14ListOperatorsRequest\x12\x1d\n\npage_token\x18\x01 \x01(\tR\tpageToken"z\n\x12ListOperatorsReply\x12<\n\toperators\x18\x01 \x03(\x0b2\x1e.trimtab.optimizer.v1.OperatorR\toperators\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x85\x05\n\nBenchmarks\x12h\n\x0eAnnounceBuilds\x12+.trimtab.optimizer.v1.AnnounceBuildsRequest\x1a).trimtab.optimizer.v1.AnnounceBuildsReply\x12W\n\nGetResults\x12!.trimtab.optimizer.v1.NameRequest\x1a&.trimtab.optimizer.v1.BenchmarkResults\x12Q\n\x07Compare\x12$.trimtab.optimizer.v1.CompareRequest\x1a .trimtab.optimizer.v1.Comparison\x12S\n\x07Reparse\x12$.trimtab.optimizer.v1.ReparseRequest\x1a".trimtab.optimizer.v1.ReparseReply\x12e\n\rListOperators\x12*.trimtab.optimizer.v1.ListOperatorsRequest\x1a(.trimtab.optimizer.v1.ListOperatorsReply\x12P\n\x0bGetOperator\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Operator\x12S\n\x0eDeleteOperator\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Operatorb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_EVENTS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n!trimtab/optimizer/v1/events.proto\x12\x14trimtab.optimizer.v1\x1a\x1cgoogle/protobuf/struct.proto"\xb6\x03\n\nTrialEvent\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x10\n\x03job\x18\x03 \x01(\tR\x03job\x12\x16\n\x06number\x18\x04 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12D\n\x06values\x18\x07 \x03(\x0b2,.trimtab.optimizer.v1.TrialEvent.ValuesEntryR\x06values\x12G\n\x07metrics\x18\x08 \x03(\x0b2-.trimtab.optimizer.v1.TrialEvent.MetricsEntryR\x07metrics\x1aQ\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12,\n\x05value\x18\x02 \x01(\x0b2\x16.google.protobuf.ValueR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"\xb8\x01\n\nTrialUsage\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x18\n\x07running\x18\x04 \x01(\x08R\x07running\x12D\n\ncontainers\x18\x05 \x03(\x0b2$.trimtab.optimizer.v1.TrialContainerR\ncontainers"\xf4\x01\n\x0eTrialContainer\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04host\x18\x02 \x01(\tR\x04host\x12\x1d\n\nruntime_id\x18\x03 \x01(\tR\truntimeId\x12 \n\tcpu_cores\x18\x04 \x01(\x01H\x00R\x08cpuCores\x88\x01\x01\x12&\n\x0cmemory_bytes\x18\x05 \x01(\x03H\x01R\x0bmemoryBytes\x88\x01\x01\x122\n\x04gpus\x18\x06 \x03(\x0b2\x1e.trimtab.optimizer.v1.TrialGpuR\x04gpusB\x0c\n\n_cpu_coresB\x0f\n\r_memory_bytes"c\n\x08TrialGpu\x12\x12\n\x04uuid\x18\x01 \x01(\tR\x04uuid\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x17\n\x04busy\x18\x03 \x01(\x01H\x00R\x04busy\x88\x01\x01B\x07\n\x05_busy"\xe0\x01\n\x12ExperimentFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x124\n\x04best\x18\x07 \x01(\x0b2 .trimtab.optimizer.v1.TrialEventR\x04best\x12\x1a\n\x08revision\x18\x08 \x01(\x03R\x08revisionb\x06proto3'
+    b'\n!trimtab/optimizer/v1/events.proto\x12\x14trimtab.optimizer.v1\x1a\x1cgoogle/protobuf/struct.proto"\xb6\x03\n\nTrialEvent\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x10\n\x03job\x18\x03 \x01(\tR\x03job\x12\x16\n\x06number\x18\x04 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12D\n\x06values\x18\x07 \x03(\x0b2,.trimtab.optimizer.v1.TrialEvent.ValuesEntryR\x06values\x12G\n\x07metrics\x18\x08 \x03(\x0b2-.trimtab.optimizer.v1.TrialEvent.MetricsEntryR\x07metrics\x1aQ\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12,\n\x05value\x18\x02 \x01(\x0b2\x16.google.protobuf.ValueR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"\xb8\x01\n\nTrialUsage\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x18\n\x07running\x18\x04 \x01(\x08R\x07running\x12D\n\ncontainers\x18\x05 \x03(\x0b2$.trimtab.optimizer.v1.TrialContainerR\ncontainers"\xb6\x02\n\x0eTrialContainer\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04host\x18\x02 \x01(\tR\x04host\x12\x1d\n\nruntime_id\x18\x03 \x01(\tR\truntimeId\x12 \n\tcpu_cores\x18\x04 \x01(\x01H\x00R\x08cpuCores\x88\x01\x01\x12&\n\x0cmemory_bytes\x18\x05 \x01(\x03H\x01R\x0bmemoryBytes\x88\x01\x01\x122\n\x04gpus\x18\x06 \x03(\x0b2\x1e.trimtab.optimizer.v1.TrialGpuR\x04gpus\x12@\n\trequested\x18\x07 \x01(\x0b2".trimtab.optimizer.v1.TrialRequestR\trequestedB\x0c\n\n_cpu_coresB\x0f\n\r_memory_bytes"b\n\x0cTrialRequest\x12\x1b\n\tcpu_cores\x18\x01 \x01(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x12\n\x04gpus\x18\x03 \x01(\x01R\x04gpus"c\n\x08TrialGpu\x12\x12\n\x04uuid\x18\x01 \x01(\tR\x04uuid\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x17\n\x04busy\x18\x03 \x01(\x01H\x00R\x04busy\x88\x01\x01B\x07\n\x05_busy"\xe0\x01\n\x12ExperimentFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x124\n\x04best\x18\x07 \x01(\x0b2 .trimtab.optimizer.v1.TrialEventR\x04best\x12\x1a\n\x08revision\x18\x08 \x01(\x03R\x08revisionb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_VIEWS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
     b'\n trimtab/optimizer/v1/views.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$trimtab/optimizer/v1/optimizer.proto"\xb0\x01\n\x18SearchExperimentsRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x12\n\x04only\x18\x02 \x03(\tR\x04only\x120\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n\tpage_size\x18\x04 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken"\xa5\x01\n\nImportance\x12D\n\x06shares\x18\x01 \x03(\x0b2,.trimtab.optimizer.v1.Importance.SharesEntryR\x06shares\x12\x16\n\x06trials\x18\x02 \x01(\x05R\x06trials\x1a9\n\x0bSharesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x012\xd8\x01\n\x0fExperimentViews\x12o\n\x11SearchExperiments\x12..trimtab.optimizer.v1.SearchExperimentsRequest\x1a*.trimtab.optimizer.v1.ListExperimentsReply\x12T\n\rGetImportance\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Importanceb\x06proto3'
