@@ -35,7 +35,7 @@ _timer = Timer("kubernetes", "Calls to the Kubernetes API")
 Object = dict[str, Any]
 
 _CALL_SECONDS = 30
-_CONNECT_SECONDS = 5
+_CONNECT_SECONDS = 10
 # The server ends a watch after this long, so a longer silence means a dead connection.
 _WATCH_SECONDS = 240
 _PAGE_SIZE = 500

@@ -34,14 +34,8 @@ class Placements:
 
     async def open(self, workload: Workload, kinds: Sequence[Kind]) -> str:
         """Returns what marks this run's objects, which is the same again after a restart."""
-        if held := await self._collection.find_one({"_id": workload.trial}):
-            if (held["experiment_uid"], held["number"]) == (
-                workload.experiment_uid,
-                workload.run_number,
-            ):
-                return str(held["run"])
-            await self._release(held)
         placement = {
+            "_id": workload.trial,
             "experiment_uid": workload.experiment_uid,
             "number": workload.run_number,
             "run": secrets.token_hex(8),
@@ -51,7 +45,12 @@ class Placements:
                 for kind, each in zip(kinds, workload.objects, strict=True)
             ],
         }
-        await self._collection.update({"_id": workload.trial}, {"$set": placement}, upsert=True)
+        # The first to write wins: a driver that has just lost its lease may be here too.
+        while not await self._collection.insert(placement):
+            if held := await self._collection.find_one({"_id": workload.trial}):
+                if all(held[key] == placement[key] for key in ("experiment_uid", "number")):
+                    return str(held["run"])
+                await self._release(held)
         return str(placement["run"])
 
     async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:

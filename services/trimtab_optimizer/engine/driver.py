@@ -85,6 +85,8 @@ class Driver:
 
     async def _keep_only(self, trials: list[str]) -> None:
         custodian = self._context.custodian
+        # Raises if the lease has gone, and with it the right to end anything.
+        await self._read()
         self._adopted = dict(await patiently(lambda: custodian.keep_only(self.lease.uid, trials)))
 
     async def _step(self) -> bool:
@@ -111,6 +113,8 @@ class Driver:
             if not busy:
                 ending = self._plan.ending(experiment, self._trials)
         if not self._running and (ending or not wait):
+            # A driver that was frozen may have started something as it thawed.
+            await self._keep_only([])
             saved = await self._save(experiment, ending)
             return saved.state in (states.RUNNING, states.STOPPING)
         if self._seconds_to_summary <= 0:
