@@ -189,6 +189,8 @@ def test_events_tell_of_each_trial_and_of_the_best(client, name):
 
     def all_events():
         events = list(client.events(since_seconds=600, follow=False, subject=name))
+        # A slow machine adds these.
+        events = [event for event in events if event["type"] != "trial.usage"]
         return len(events) == 5 and events
 
     events = wait_for(all_events)
