@@ -1,14 +1,15 @@
 """The console's client of the four services, and what a page does when one does not answer."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Coroutine
+import time
+from collections.abc import AsyncGenerator, Callable, Coroutine, Hashable, Sequence
 from datetime import datetime
 from typing import Any, TypeVar
 
 import betterproto2
 
 from trimtab._client import AsyncClient
-from trimtab._shared.discovery import COLLECTOR, OPTIMIZER, SWITCH, ServiceInfo
+from trimtab._shared.discovery import COLLECTOR, OPTIMIZER, SERVICES, SWITCH, ServiceInfo
 from trimtab._shared.messages import native
 from trimtab.errors import (
     InvalidInputError,
@@ -26,6 +27,8 @@ _T = TypeVar("_T")
 
 _ACKNOWLEDGEMENT_SECONDS = 1.0
 _APPLY_SECONDS = 120.0
+_RUNNING_ANSWER_SECONDS = 15.0
+_ENDED_ANSWER_SECONDS = 120.0
 
 
 class _RowsStub(collector.JobViewsStub):
@@ -39,6 +42,25 @@ class _RowsStub(collector.JobViewsStub):
 
 class Backend(AsyncClient):
     """The public client, and the calls that only pages make."""
+
+    def __init__(self, *, token: str | None = None) -> None:
+        super().__init__(token=token)
+        self._answers: dict[Hashable, tuple[float, collector.Diagnosis]] = {}
+
+    async def recent_diagnosis(
+        self, run: collector.Run, inquiries: Sequence[collector.Diagnosis]
+    ) -> collector.Diagnosis:
+        """`diagnose` may analyse a trace, which is too much for every refresh of every tab."""
+        is_traced = bool(run.progress and run.progress.spans)
+        key = run.id, run.attempt, run.state, is_traced, *((d.id, d.revision) for d in inquiries)
+        now = time.monotonic()
+        self._answers = {k: kept for k, kept in self._answers.items() if kept[0] > now}
+        if known := self._answers.get(key):
+            return known[1]
+        answer = await self.diagnose(run.job)
+        seconds = _RUNNING_ANSWER_SECONDS if run.state == "running" else _ENDED_ANSWER_SECONDS
+        self._answers[key] = now + seconds, answer
+        return answer
 
     async def check(self, service: ServiceInfo) -> int:
         """Raises unless the service and its store answer. Returns its count of dead letters."""
@@ -113,9 +135,16 @@ class Backend(AsyncClient):
             return [each.name for each in (await stub.apply(request)).experiments]
 
     async def feed(self, request: operations.FollowEventsRequest) -> AsyncGenerator[str, None]:
-        with self._links[COLLECTOR].call(operations.OperationsStub, timeout=None) as stub:
-            async for event in stub.follow_events(request):
-                yield event.json
+        """Through whichever service answers. After a change of service, events may repeat."""
+        for service in SERVICES:
+            try:
+                with self._links[service].call(operations.OperationsStub, timeout=None) as stub:
+                    async for event in stub.follow_events(request):
+                        yield event.json
+                return
+            except UnavailableError:
+                if service is SERVICES[-1]:
+                    raise
 
 
 class Inquiry:

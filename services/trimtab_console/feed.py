@@ -32,7 +32,9 @@ _HEARTBEAT_SECONDS = 10
 
 
 async def events(inquiry: Inquiry, query: Query) -> Page:
-    return Page("events", "Events", "events", content={"topics": _TOPICS})
+    return Page(
+        "events", "Events", "events", content={"topics": _TOPICS, "earlier": _EARLIER_EVENTS}
+    )
 
 
 async def stream(backend: Backend, request: web.Request, response: web.StreamResponse) -> None:

@@ -90,6 +90,10 @@ class Site:
                 return self._asset(name)
             if request.path == "/sign-in":
                 return await self._sign_in(request)
+            # Needs no key, so that a browser that has lost its key can still drop its cookie.
+            if (request.method, request.path) == ("POST", "/sign-out"):
+                self._guard.sign_out(response := _response(web.json_response({"next": "/"})))
+                return response
             self._guard.check_user(request)
             signed_in = True
             if request.method == "POST":
@@ -118,9 +122,6 @@ class Site:
             return self._html(request, page, gaps=inquiry.gaps)
 
     async def _act(self, request: web.Request) -> web.Response:
-        if request.path == "/sign-out":
-            self._guard.sign_out(response := _response(web.json_response({"next": "/"})))
-            return response
         if request.path not in _ACTIONS:
             raise NotFoundError("the console has no action at this address")
         following = await _ACTIONS[request.path](self._backend, await _form(request))

@@ -80,6 +80,8 @@ def test_a_change_needs_the_key_and_our_own_origin(client, stranger, link, job):
     ours = key | {"Origin": f"http://{stranger.address}", "Sec-Fetch-Site": "same-origin"}
     assert stranger.post("/switch", ours, name=job, on="true").status == 200
     assert is_traced(client, job)
+    assert stranger.post("/sign-out", {"Origin": "null"}).status == 403
+    assert "Max-Age=0" in stranger.post("/sign-out").headers["Set-Cookie"]
 
 
 def test_a_foreign_host_header_is_refused_even_with_the_token(admin):

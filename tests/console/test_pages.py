@@ -43,11 +43,13 @@ async def test_the_overview_lists_what_went_wrong_until_it_is_run_again(stack, a
         rank = await MadeUpRank(reports, name, age_seconds=120).join(memory=2**32)
         await rank.report([1] * 100, memory=2**32)
         await rank.leave(137, oom_killed=True)
+        for exit_code in [1] * 12 + [0]:
+            await (await MadeUpRank(reports, f"{name}-mended").join()).leave(exit_code)
         assert f"Out of memory {name} It was killed for want of memory" in await overview()
         await (await MadeUpRank(reports, name).join()).leave()
     assert f"Out of memory {name}" not in await overview()
     assert "at 4 GiB" in words(admin.page("/job", name=name, run=rank.run_id))
-    assert "earlier run" in words(admin.page("/jobs", q=name, only="troubled"))
+    assert "earlier run" in words(admin.page("/jobs", q=name, only="troubled", path="x"))
 
 
 def test_the_most_pressing_comes_first_and_the_healthy_not_at_all():
@@ -219,9 +221,11 @@ def test_a_report_chooses_between_namesakes_and_explains_mistakes(stack, client,
 
 
 def test_the_rest_shows_while_services_are_down(stack, admin, job):
+    assert "job.started" in admin.first_event(job)
     with stack.without("metrics-collector", "optimizer-service"):
         overview, page = words(admin.page("/")), words(admin.page("/job", name=job))
         assert admin.get("/experiments").status == 503
+        assert "job.started" in admin.first_event(job)
     assert "metrics-collector Down switch-service Healthy" in overview
     assert "Nothing needs attention" not in overview
     assert "metrics-collector is not answering" in page

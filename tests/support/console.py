@@ -38,17 +38,24 @@ class Visitor:
         self.headers["Cookie"] = answer.headers["Set-Cookie"].partition(";")[0]
         return answer.headers["Location"].removeprefix("/#key=")
 
-    def get(self, path, headers=None, **query):
+    def get(self, path, /, headers=None, **query):
         return self._ask("GET", f"{path}?{urlencode(query)}" if query else path, None, headers)
 
     def post(self, path, headers=None, **form):
         kind = {"Content-Type": "application/x-www-form-urlencoded"}
         return self._ask("POST", path, urlencode(form), kind | (headers or {}))
 
-    def page(self, path, **query):
+    def page(self, path, /, **query):
         answer = self.get(path, **query)
         assert answer.status == 200, answer.text
         return answer.text
+
+    def first_event(self, name):
+        with closing(http.client.HTTPConnection(self.address, timeout=120)) as connection:
+            query = urlencode({"name": name, "type": "job.started"})
+            connection.request("GET", f"/events/stream?{query}", headers=self.headers)
+            lines = map(bytes.decode, connection.getresponse())
+            return next(line for line in lines if line.startswith("data:"))
 
     def _ask(self, method, path, body, headers):
         with closing(http.client.HTTPConnection(self.address, timeout=120)) as connection:

@@ -77,12 +77,14 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
         return {"run": None, "series": None, "is_latest": True}
     is_latest = not any(each.latest and each.id != run.id for each in runs or ())
     row = RunRow.of_run(run, latest=is_latest)
-    series, inquiries, present = await asyncio.gather(
+    series, found_inquiries = await asyncio.gather(
         ask(COLLECTOR, lambda b: b.charts(run.id)),
         ask(COLLECTOR, lambda b: b.diagnoses(name, run_id=run.id, limit=20)),
-        ask(COLLECTOR, lambda b: b.diagnose(name)) if is_latest else asyncio.sleep(0),
     )
-    inquiries = [each for each in inquiries or () if each.attempt == run.attempt]
+    inquiries = [each for each in found_inquiries or () if each.attempt == run.attempt]
+    present = None
+    if is_latest:
+        present = await ask(COLLECTOR, lambda b: b.recent_diagnosis(run, inquiries))
     slowdowns = [each for each in inquiries if each.findings]
     diagnosis = present or next(iter(slowdowns or inquiries), Diagnosis())
     return {

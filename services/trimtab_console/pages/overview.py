@@ -9,25 +9,24 @@ from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.pages import attention
 from trimtab_console.pages.tables import page_of
 from trimtab_console.render import LIVE, Page, Query
+from trimtab_console.runs import RunRow, RunRows
 from trimtab_protos.trimtab.collector.v1 import NodeUse, Use
 
 _OF_A_KIND = 5
 _ROWS = 8
+_FAILURE_PAGES = (10, 100, 500)
 _JOBS_SINCE = timedelta(days=1)
 _EXPERIMENTS_SINCE = timedelta(days=7)
 
 
 async def overview(inquiry: Inquiry, query: Query) -> Page:
     now, ask = datetime.now(UTC), inquiry.ask
-    failed_jobs = partial(
-        Backend.search_jobs, only="troubled", since=now - _JOBS_SINCE, size=2 * _OF_A_KIND
-    )
     since = now - _EXPERIMENTS_SINCE
     (diagnoses, use, failed, experiments, advice, recent), dead_letters = await asyncio.gather(
         asyncio.gather(
             ask(COLLECTOR, lambda b: b.diagnoses(open_only=True, limit=4 * _OF_A_KIND)),
             ask(COLLECTOR, Backend.use),
-            ask(COLLECTOR, failed_jobs),
+            ask(COLLECTOR, partial(_failed_jobs, now - _JOBS_SINCE)),
             ask(OPTIMIZER, lambda b: b.search_experiments("", "troubled", since=since, size=_ROWS)),
             ask(BRAIN, lambda b: b.advise_all(_OF_A_KIND + 1)),
             ask(COLLECTOR, lambda b: b.search_jobs(size=_OF_A_KIND)),
@@ -55,9 +54,12 @@ async def overview(inquiry: Inquiry, query: Query) -> Page:
             "",
         ),
     ]
+    more = {what: link for items, what, link in kinds if len(items) > _OF_A_KIND}
+    if failed and failed.next_page_token:
+        more["failed jobs"] = "/jobs?only=troubled"
     content = {
         "items": [item for items, *_ in kinds for item in items[:_OF_A_KIND]],
-        "more": [(what, link) for items, what, link in kinds if len(items) > _OF_A_KIND],
+        "more": list(more.items()),
         "running": [(each, attention.link_to(each)) for each in use.jobs[:_ROWS]],
         "running_count": len(use.jobs),
         "recent": None if recent is None else recent.rows,
@@ -72,6 +74,19 @@ async def nodes(inquiry: Inquiry, query: Query) -> Page:
     use = await inquiry.require(COLLECTOR, Backend.use)
     rows = page_of(use.nodes, query, lambda node: " ".join([node.name, *node.pools, *node.jobs]))
     return Page("nodes", "Nodes", "overview", LIVE, {"rows": rows})
+
+
+async def _failed_jobs(since: datetime, backend: Backend) -> RunRows:
+    """Latest runs only. Many failures of one job, since mended, must not hide another's."""
+    latest, token = list[RunRow](), ""
+    for size in _FAILURE_PAGES:
+        rows, token = await backend.search_jobs(
+            only="troubled", since=since, size=size, after=token
+        )
+        latest += [row for row in rows if row.latest]
+        if len(latest) > _OF_A_KIND or not token:
+            break
+    return RunRows(latest, token)
 
 
 def _load(node: NodeUse) -> tuple[float, float]:

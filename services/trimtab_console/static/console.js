@@ -8,7 +8,7 @@ const main = document.querySelector("main");
 const toast = document.getElementById("toast");
 const reading = document.getElementById("reading");
 
-if (location.hash.startsWith("#key=")) {
+if (/^#key=[0-9a-f]{32}$/.test(location.hash)) {
   localStorage.setItem(KEY, location.hash.slice("#key=".length));
   history.replaceState(null, "", location.pathname);
 }
@@ -112,6 +112,7 @@ async function send(form) {
   });
   const answer = await response.json();
   if (answer.error) return showError(form, answer);
+  if (form.getAttribute("action") === "/sign-out") localStorage.removeItem(KEY);
   if (answer.key) {
     localStorage.setItem(KEY, answer.key);
     return location.pathname === "/sign-in" ? location.replace("/") : location.reload();
