@@ -96,7 +96,9 @@ def _was_replaced(owner: Member, owners: Sequence[Member]) -> bool:
 def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]) -> RoleUsage:
     # The kubelet knows nothing of GPUs, but a process in a pod does.
     on_gpus = [
-        each.usage.gpu_memory_peak_bytes for each in everyone if each.usage and each.role == role
+        each.usage.gpu_memory_peak_bytes
+        for each in everyone
+        if each.usage is not None and each.role == role
     ]
     usages = [member.usage for member in members if member.usage is not None]
     requests = [member.requested or Resources() for member in members]

@@ -12,7 +12,7 @@ from trimtab import AsyncClient
 from trimtab._shared.discovery import COLLECTOR, split_address
 from trimtab._shared.link import Link
 from trimtab.errors import InvalidInputError, NotFoundError
-from trimtab_collector.summary import outcome_of
+from trimtab_collector.summary import outcome_of, usage_of
 from trimtab_protos.trimtab.collector import v1 as api
 
 
@@ -177,3 +177,8 @@ def test_a_lost_launcher_whose_place_was_taken_at_once_does_not_decide_the_outco
     for host, expected in (("a", "succeeded"), ("b", "lost")):
         other = api.Member(owner=True, host=host, state="succeeded", joined_at=later, seen_at=later)
         assert outcome_of([lost, other]).state == expected
+
+
+def test_a_launcher_that_has_used_nothing_yet_is_summed_as_zero():
+    (role,) = usage_of([api.Member(owner=True, usage=api.Usage())])
+    assert (role.count, role.gpu_memory_peak_bytes) == (1, 0)
