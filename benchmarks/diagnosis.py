@@ -124,14 +124,20 @@ def run(stack: Stack, client: Client, plan: Plan) -> Outcome:
 
 def measure(plans: Sequence[Plan], parallel: int, home: str) -> list[Outcome]:
     with Stack(home, TRIMTAB_AUTO_TRACE="on") as stack, stack.client() as client:
-        with ThreadPoolExecutor(parallel) as pool:
-            futures = []
-            for plan in (each for each in plans if not each.cpu_share):
-                futures.append(pool.submit(run, stack, client, plan))
-                time.sleep(_SECONDS_BETWEEN_STARTS)
-            outcomes = [future.result() for future in futures]
-        # A rival for a core would be every other job's rival too.
-        return outcomes + [run(stack, client, plan) for plan in plans if plan.cpu_share]
+        groups = (
+            ([plan for plan in plans if not plan.fault], parallel),
+            # Fewer of these, or the steps counted would be spent waiting for a busy collector.
+            ([plan for plan in plans if plan.fault and not plan.cpu_share], max(1, parallel // 3)),
+            # A rival for a core would be every other job's rival too.
+            ([plan for plan in plans if plan.cpu_share], 1),
+        )
+        futures = []
+        for group, at_once in groups:
+            with ThreadPoolExecutor(at_once) as pool:
+                for plan in group:
+                    futures.append(pool.submit(run, stack, client, plan))
+                    time.sleep(_SECONDS_BETWEEN_STARTS)
+        return [future.result() for future in futures]
 
 
 def summarise(outcomes: Sequence[Outcome]) -> dict[str, Any]:

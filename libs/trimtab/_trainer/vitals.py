@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from time import perf_counter_ns
 from typing import NamedTuple
 
@@ -106,8 +105,12 @@ class Vitals:
     def _read_scheduling(self) -> None:
         with suppress(OSError, ValueError):
             thread = self._recorder.stepping_thread or os.getpid()
-            totals = Path(f"/proc/self/task/{thread}/schedstat").read_bytes()
-            running, waiting, _ = map(int, totals.split())
+            # Not `open`, whose extra system calls each hand the interpreter over.
+            file = os.open(f"/proc/self/task/{thread}/schedstat", os.O_RDONLY)
+            try:
+                running, waiting, _ = map(int, os.read(file, 100).split())
+            finally:
+                os.close(file)
             self._scheduling.append((perf_counter_ns(), running, waiting))
 
 
