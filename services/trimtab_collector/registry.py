@@ -51,7 +51,6 @@ class Registry:
                 Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds()),
                 LISTING_INDEX,
             ],
-            migrations=[_list_job],
             has_outbox=True,
         )
         self._runs = store.collection(
@@ -61,7 +60,6 @@ class Registry:
                 Index([("state", 1)], where={"state": RUNNING}),
                 LISTING_INDEX,
             ],
-            migrations=[lambda stored: stored | _listed_run(_run(stored))],
             has_outbox=True,
         )
 
@@ -321,11 +319,6 @@ def _listed_run(run: Run) -> Document:
         return UNLISTED
     tag = RUNNING if run.state == RUNNING else TROUBLED
     return listed(run.job, run.ended_at or run.started_at, [tag])
-
-
-def _list_job(stored: Document) -> Document:
-    fields = UNLISTED if stored["deleted_at"] else listed(stored["_id"], stored["run_started_at"])
-    return stored | fields
 
 
 def _run(stored: Document) -> Run:

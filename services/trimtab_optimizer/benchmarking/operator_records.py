@@ -3,12 +3,12 @@
 from trimtab.errors import NotFoundError
 from trimtab_optimizer.cpe.operators import without_password
 from trimtab_protos.trimtab.optimizer.v1 import Operator
-from trimtab_runtime.store import Document, Store
+from trimtab_runtime.store import Store
 
 
 class OperatorRecords:
     def __init__(self, store: Store) -> None:
-        self._collection = store.collection("operators", migrations=[_drop_password])
+        self._collection = store.collection("operators")
 
     async def put(self, operator: Operator) -> None:
         change = {"$set": {"data": bytes(without_password(operator))}}
@@ -34,7 +34,3 @@ class OperatorRecords:
 
     async def delete(self, name: str) -> None:
         await self._collection.delete({"_id": name})
-
-
-def _drop_password(stored: Document) -> Document:
-    return {**stored, "data": bytes(without_password(Operator.parse(stored["data"])))}

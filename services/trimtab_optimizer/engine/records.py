@@ -71,7 +71,6 @@ class ExperimentRecords:
                 Index([("resource", 1)], where={"resource": {"$exists": True}}),
                 LISTING_INDEX,
             ],
-            migrations=[lambda stored: stored | _listed(_experiment(stored))],
             has_outbox=True,
         )
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
