@@ -70,3 +70,4 @@ bench: install
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
+	$(BIN)/python -m benchmarks.model_server
