@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
+from trimtab._shared.files import encoding_of
 from trimtab.errors import InvalidInputError
 from trimtab_brain.advice.sizing import MIB, Peak, size_memory
 from trimtab_cli.output import print_table, say
@@ -73,8 +74,9 @@ RULES: dict[str, Callable[[Sequence[Peak], float], float]] = {
 
 def read_tasks(file: Path) -> list[Task]:
     content = file.read_bytes()
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    rows = csv.DictReader(io.StringIO(content.decode(encoding, "replace"), newline=None))
+    rows = csv.DictReader(
+        io.StringIO(content.decode(encoding_of(content), "replace"), newline=None)
+    )
     columns = [column.name for column in fields(Task)]
     rows.fieldnames = [name.strip() for name in rows.fieldnames or ()]
     if missing := [name for name in columns if name not in rows.fieldnames]:

@@ -2,10 +2,18 @@
 
 from collections.abc import Sequence
 
+from trimtab._shared.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab.errors import InvalidInputError
-from trimtab_protos.trimtab.collector.v1 import Capacity, JoinRequest, Member, Resources, Site
+from trimtab_protos.trimtab.collector.v1 import (
+    Capacity,
+    CaptureChunk,
+    JoinRequest,
+    Member,
+    Resources,
+    Site,
+)
 
 MAX_RANK = 2**20
 _MAX_AGE_SECONDS = 366 * 86400
@@ -14,6 +22,10 @@ _MAX_STACK_CHARACTERS = 2**15
 # Far above any real figure, and low enough that sums over members fit in 64 bits.
 _MAX_TOTAL = 2**53
 _MAX_GPUS = 1024
+# After a capture's data come the end of the gzip stream, and an empty last chunk.
+_MAX_CHUNK_INDEX = MAX_CAPTURE_BYTES // CAPTURE_CHUNK_BYTES + 1
+# Gzip holds some data back for the next chunk, and makes random data longer.
+_MAX_CHUNK_BYTES = CAPTURE_CHUNK_BYTES + 2**18
 COLUMNS = {
     "steps": ("number", "start_ns", "duration_ns"),
     "spans": ("label", "step", "start_ns", "duration_ns", "thread"),
@@ -80,6 +92,13 @@ def check_report(report: NativeMessage) -> None:
     if not all(abs(each) <= _MAX_TOTAL for each in (*samples.cpu_cores, *samples.memory_bytes)):
         raise InvalidInputError(f"batch.samples: must be finite, and at most {_MAX_TOTAL}")
     _check_vitals(report)
+
+
+def check_chunk(chunk: CaptureChunk) -> None:
+    check_identifier(chunk.capture_id, "capture_id")
+    check_range(chunk.index, "index", _MAX_CHUNK_INDEX)
+    check_range(len(chunk.data), "data's length", _MAX_CHUNK_BYTES)
+    check_range(len(chunk.error), "error's length", _MAX_STACK_CHARACTERS)
 
 
 def _check_vitals(report: NativeMessage) -> None:

@@ -10,8 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trimtab._shared.switches import is_on, switch_names
-from trimtab.errors import InvalidInputError
+from trimtab._shared.switches import switch_values
 from trimtab_protos.trimtab.collector.v1 import KubernetesOwner
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 
@@ -46,7 +45,7 @@ def edits_in(config_map: Object, state: SwitchState, *, was_just_written: bool) 
         return {}
     revision = annotations.get(_REVISION, "")
     base = int(revision[:18]) if revision.isdecimal() else math.inf if was_just_written else 0
-    values = _values(config_map.get("data", {}).get(_KEY, "{}"))
+    values = switch_values(config_map.get("data", {}).get(_KEY, "{}").encode())
     return {
         switch.name: values[switch.name]
         for switch in state.switches
@@ -75,13 +74,3 @@ def brought_up_to(
         "metadata": metadata,
         "data": {**config_map.get("data", {}), _KEY: values},
     }
-
-
-def _values(text: str) -> dict[str, bool]:
-    try:
-        given = json.loads(text)
-    except (ValueError, RecursionError):
-        given = None
-    if not isinstance(given, dict) or not all(isinstance(value, str) for value in given.values()):
-        raise InvalidInputError(f'{_KEY}: must be JSON such as {{"Step": "on", "FP": "off"}}')
-    return {switch_names([name])[0]: is_on(value, name[:80]) for name, value in given.items()}

@@ -73,16 +73,17 @@ def test_with_no_services_it_warns_once_and_follows_the_mounted_file(tmp_path):
     with Stack(tmp_path / "never-up").spawn(*TRAINER, env=env, stderr=subprocess.PIPE) as rank:
         switch_file.write_text('{"FP": "on", "Step": "off"}')
         wait_for(lambda: markers(traces))
+        assert "trimtab up" in rank.stderr.readline()
         switch_file.write_text('{"FP": "of')
+        assert "is ignored: profilingSwitch: must be JSON" in rank.stderr.readline()
         count = len(markers(traces))
         wait_for(lambda: len(markers(traces)) > count + 400)
         assert {marker["Name"] for marker in markers(traces)} == {"forward", ""}
-        switch_file.write_text('{"SaveCheckpoint": "ON"}')
+        switch_file.write_text('{"checkpoint": "ON", "Later": 1}', encoding="utf-16")
         wait_for(lambda: any(marker["Name"] == "save_checkpoint" for marker in markers(traces)))
         _, errors = rank.communicate("")
     assert rank.returncode == 0
-    assert len(errors.splitlines()) == 1
-    assert "trimtab up" in errors
+    assert errors == ""
 
 
 def test_a_deleted_job_stays_deleted_while_its_ranks_run_on(stack, client, name):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trimtab._client.switches import WAIT_SECONDS, caller
+from trimtab._shared.files import CAPTURE_TOO_LARGE, MAX_CAPTURE_BYTES
 from trimtab._shared.link import Link
 from trimtab.errors import WrongStateError
 from trimtab_protos.trimtab.collector import v1 as collector
@@ -18,6 +19,8 @@ _FIRST_LEAD_SECONDS = 3.0
 _TRIES = 4
 _POLL_SECONDS = 0.2
 _GZIP = 16 + zlib.MAX_WBITS
+_PIECE_BYTES = 2**20
+_DAMAGED = "sent a trace that is cut short or damaged"
 
 
 @dataclass
@@ -82,6 +85,7 @@ class _Download:
         self._capture = capture
         self._folder = folder
         self._result = result
+        self._files: dict[int, _Unpacking] = {}
         self.was_too_late = False
 
     async def until_complete(self, expected: set[int], deadline: float) -> None:
@@ -114,12 +118,41 @@ class _Download:
                     self._result.errors[chunk.rank] = chunk.error
                     self.was_too_late |= chunk.too_late
                     continue
-                file = self._folder / f"rank-{chunk.rank}.pt.trace.json"
                 if chunk.index == 0:
                     self._folder.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(b"")
-                    unzip = zlib.decompressobj(_GZIP)
-                with file.open("ab") as output:
-                    output.write(unzip.decompress(chunk.data))
-                if chunk.last:
-                    self._result.files[chunk.rank] = str(file)
+                    self._files[chunk.rank] = _Unpacking(
+                        self._folder / f"rank-{chunk.rank}.pt.trace.json"
+                    )
+                if chunk.rank not in self._result.errors:
+                    self._save(chunk)
+
+    def _save(self, chunk: collector.CaptureChunk) -> None:
+        if (unpacking := self._files.get(chunk.rank)) is None:
+            self._result.errors[chunk.rank] = "sent its trace without the start"
+        elif problem := unpacking.add(chunk.data, is_last=chunk.last):
+            unpacking.file.unlink()
+            self._result.errors[chunk.rank] = problem
+        elif chunk.last:
+            self._result.files[chunk.rank] = str(unpacking.file)
+
+
+class _Unpacking:
+    """Unzips into a file, a bounded piece at a time."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._unzip = zlib.decompressobj(_GZIP)
+        file.write_bytes(b"")
+
+    def add(self, data: bytes, *, is_last: bool) -> str:
+        """Returns the problem, if there is one."""
+        try:
+            with self.file.open("ab") as output:
+                while piece := self._unzip.decompress(data, _PIECE_BYTES):
+                    output.write(piece)
+                    if output.tell() > MAX_CAPTURE_BYTES:
+                        return CAPTURE_TOO_LARGE
+                    data = self._unzip.unconsumed_tail
+        except zlib.error:
+            return _DAMAGED
+        return _DAMAGED if is_last and not self._unzip.eof else ""

@@ -11,6 +11,7 @@ from typing import Any
 from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
 from trimtab._shared.caller import this_caller
 from trimtab._shared.discovery import OPTIMIZER
+from trimtab._shared.files import MAX_MANIFEST_BYTES, read_bytes
 from trimtab._shared.terms import parse_limit, parse_parameter
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -287,7 +288,4 @@ def _content(manifests: str | bytes | os.PathLike[str]) -> bytes:
         return manifests
     if isinstance(manifests, str) and ("\n" in manifests or manifests.startswith(("{", "["))):
         return manifests.encode()
-    try:
-        return Path(manifests).read_bytes()
-    except OSError as error:
-        raise InvalidInputError(f"manifests: cannot read {manifests}: {error.strerror}") from None
+    return read_bytes(Path(manifests), "manifests", MAX_MANIFEST_BYTES, "split it")

@@ -9,7 +9,7 @@ from trimtab._shared.link import Link
 from trimtab._shared.reporter import Reporter
 from trimtab._trainer.control import Control
 from trimtab._trainer.switch_file import read_switches, switch_file
-from trimtab.errors import NotFoundError, TrimtabError
+from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_protos.trimtab.switch import v1 as api
 
 log = logging.getLogger("trimtab")
@@ -31,6 +31,7 @@ class Follower:
         self._rank = rank
         self._world_size = world_size
         self._file = switch_file()
+        self._bad_readings = 0
         self._connected = False
         self._lost = asyncio.Event()
         self._expiry: asyncio.TimerHandle | None = None
@@ -73,11 +74,23 @@ class Follower:
                 last = {}
                 await self._lost.wait()
                 self._lost.clear()
-            elif values := read_switches(self._file):
+            elif values := self._read_file():
                 changed = frozenset(name for name in last if last[name] != values[name])
                 last = values
                 self._control.follow_file(values, changed=changed)
             await asyncio.sleep(_FILE_POLL_SECONDS)
+
+    def _read_file(self) -> dict[str, bool] | None:
+        try:
+            values = read_switches(self._file)
+        except InvalidInputError as error:
+            # It may be bad for a moment while it is rewritten.
+            self._bad_readings += 1
+            if self._bad_readings == 2:
+                log.warning("trimtab: %s is ignored: %s", self._file, error)
+            return None
+        self._bad_readings = 0
+        return values
 
     async def _watch_once(self) -> None:
         run_id = self._reporter.run_id

@@ -1,10 +1,10 @@
 """Reads the `profilingSwitch` file that MindCluster mounts into a job's pods."""
 
-import json
 import os
 from pathlib import Path
 
-from trimtab._shared.switches import SWITCHES, is_on
+from trimtab._shared.files import read_bytes
+from trimtab._shared.switches import SWITCHES, switch_values
 
 _MOUNTED_FILE = "/user/cluster-info/datatrace-config/profilingSwitch"
 _MAX_BYTES = 2**20
@@ -15,10 +15,8 @@ def switch_file() -> Path:
 
 
 def read_switches(file: Path) -> dict[str, bool] | None:
-    """None if the file is missing or bad, as it may be for a moment while it is rewritten."""
-    try:
-        with file.open("rb") as opened:
-            values = json.loads(opened.read(_MAX_BYTES + 1)[:_MAX_BYTES])
-        return {name: is_on(values.get(name, ""), name) for name in SWITCHES}
-    except (OSError, ValueError, AttributeError, RecursionError):
+    """None if there is no file. A later MindCluster may write switches that we do not know."""
+    if not os.path.exists(file):  # noqa: PTH110  Path.exists() raises in a closed folder.
         return None
+    content = read_bytes(file, "profilingSwitch", _MAX_BYTES, "it must hold only the switches")
+    return dict.fromkeys(SWITCHES, False) | switch_values(content, skip_unknown=True)

@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
+from trimtab._shared.files import CAPTURE_CHUNK_BYTES, CAPTURE_TOO_LARGE, MAX_CAPTURE_BYTES
 from trimtab._shared.reporter import Reporter
 from trimtab._trainer.capture import Captured
 from trimtab.errors import UnavailableError
 from trimtab_protos.trimtab.collector.v1 import CaptureChunk, ReportsStub
 
-_READ_BYTES = 2 * 2**20
 _GZIP = 16 + zlib.MAX_WBITS
 _TRIES = 60
 
@@ -23,13 +23,15 @@ async def upload(reporter: Reporter, captured: Captured) -> None:
             index=index,
             data=data,
             last=last,
-            error=captured.error,
+            error=error,
             too_late=captured.too_late,
         )
 
-    sent = 0
+    sent, error = 0, captured.error
     try:
-        for data in _compressed(captured.file) if captured.file else ():
+        if captured.file and captured.file.stat().st_size > MAX_CAPTURE_BYTES:
+            error = CAPTURE_TOO_LARGE
+        for data in _compressed(captured.file) if captured.file and not error else ():
             await _send(reporter, chunk(sent, data))
             sent += 1
         await _send(reporter, chunk(sent, last=True))
@@ -41,7 +43,7 @@ async def upload(reporter: Reporter, captured: Captured) -> None:
 def _compressed(file: Path) -> Iterator[bytes]:
     compressor = zlib.compressobj(1, wbits=_GZIP)
     with file.open("rb") as opened:
-        while block := opened.read(_READ_BYTES):
+        while block := opened.read(CAPTURE_CHUNK_BYTES):
             yield compressor.compress(block)
     yield compressor.flush()
 

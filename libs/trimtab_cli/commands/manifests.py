@@ -1,13 +1,12 @@
 """`trimtab apply` and `trimtab plan`."""
 
 import json
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trimtab.errors import InvalidInputError
+from trimtab._shared.files import MAX_MANIFEST_BYTES, exact_text, read_bytes
 from trimtab_cli import completion
 from trimtab_cli.commands.tune import assignments
 from trimtab_cli.connect import connect
@@ -24,8 +23,6 @@ FileOption = Annotated[
         "-f", "--file", "--filename", metavar="FILE", help="YAML or JSON; - for standard input."
     ),
 ]
-# More than any manifest may have, so that the refusal comes without reading all of a huge file.
-_MOST_READ_BYTES = 2 * 2**20
 _MOST_SHOWN_RUNS = 50
 
 
@@ -137,16 +134,10 @@ def _plain(expansion: "Expansion") -> dict[str, Any]:
 
 
 def _read(file: str) -> bytes:
-    if file == "-":
-        return sys.stdin.buffer.read(_MOST_READ_BYTES)
-    try:
-        with Path(file).open("rb") as opened:
-            content = opened.read(_MOST_READ_BYTES)
-    except OSError as error:
-        raise InvalidInputError(f"-f: cannot read {file}: {error.strerror}") from None
-    if Path(file).suffix not in (".int", ".float", ".set"):
+    content = read_bytes(file, "-f", MAX_MANIFEST_BYTES, "split it")
+    if Path(file).suffix.lower() not in (".int", ".float", ".set"):
         return content
     # One file of a search space for node tuning.
-    name = Path(file).name
-    data = {name: content.decode(errors="replace")}
+    name = Path(file).name.lower()
+    data = {name: exact_text(content, name)}
     return json.dumps({"kind": "ConfigMap", "metadata": {"name": name}, "data": data}).encode()

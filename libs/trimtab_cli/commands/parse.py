@@ -1,12 +1,10 @@
 """`trimtab parse`."""
 
-import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab.errors import InvalidInputError
+from trimtab._shared.files import read_bytes
 from trimtab_cli.output import JsonOption, print_json, print_table, say
 
 if TYPE_CHECKING:
@@ -37,24 +35,14 @@ def parse(
     """Read the result of a benchmark from its log. Needs no service."""
     from trimtab_optimizer.parsers import find_parser
 
-    result = find_parser(name, "--parser")(_read(file))
+    parser = find_parser(name, "--parser")
+    result = parser(read_bytes(file, "FILE", _MOST_BYTES, "pass its end, with `tail`"))
     if as_json:
         print_json({"key": result.key, "value": result.value, "values": result.plain()})
         return
     say(f"{result.key} = {result.value:.12g}", "bold")
     say()
     print_table(("KEY", "VALUE"), ((key, _shown(value)) for key, value in result.values.items()))
-
-
-def _read(file: str) -> bytes:
-    try:
-        with sys.stdin.buffer if file == "-" else Path(file).open("rb") as stream:
-            log = stream.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InvalidInputError(f"FILE: cannot read {file}: {error.strerror}") from None
-    if len(log) > _MOST_BYTES:
-        raise InvalidInputError(f"FILE: over {_MOST_BYTES >> 20} MiB; pass its end, with `tail`")
-    return log
 
 
 def _shown(value: "Value") -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from trimtab._shared.files import encoding_of, read_bytes
 from trimtab.errors import InvalidInputError
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -45,9 +46,19 @@ def read_target(
     names = {name.lower() for name, _ in pairs}
     if "authorization" in names and "@" in urlsplit(address).netloc:
         raise InvalidInputError("--header: the URL has a login too; give only one of them")
-    if content and content.lstrip()[:1] in (b"{", b"[") and "content-type" not in names:
+    if content and "content-type" not in names and (document := _as_json(content)):
+        content = document
         pairs.append(("Content-Type", "application/json"))
     return Target(address, method, tuple(pairs), content)
+
+
+def _as_json(content: bytes) -> bytes | None:
+    """JSON travels as UTF-8 with no byte order mark, however an editor saved it."""
+    try:
+        text = content.decode(encoding_of(content))
+    except UnicodeDecodeError:
+        return None
+    return text.encode() if text.lstrip()[:1] in ("{", "[") else None
 
 
 def _url(text: str, service: str) -> str:
@@ -86,11 +97,4 @@ def _body(text: str | None, file: Path | None, template: str) -> bytes | None:
         return os.fsencode(text) if text is not None else os.fsencode(template) or None
     if text is not None:
         raise InvalidInputError("--body-file: --body is given too; give only one of them")
-    try:
-        with file.open("rb") as stream:
-            content = stream.read(_MAX_BODY_BYTES + 1)
-    except OSError as error:
-        raise InvalidInputError(f"--body-file: cannot read {file} ({error.strerror})") from error
-    if len(content) > _MAX_BODY_BYTES:
-        raise InvalidInputError(f"--body-file: {file} is over 64 MiB; send a smaller one")
-    return content
+    return read_bytes(file, "--body-file", _MAX_BODY_BYTES, "send a smaller one")

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
+from trimtab._shared.files import exact_text
 from trimtab._shared.terms import BENCHMARK
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.benchmarking.node_tuning import NodeTuner
@@ -82,8 +83,8 @@ class Admission:
         try:
             # A mounted ConfigMap has hidden entries of its own.
             files = [file for file in self._search_space.iterdir() if file.name[0] != "."]
-            return {file.name: file.read_text() for file in files}
-        except (OSError, UnicodeError) as error:
+            return {file.name: exact_text(file.read_bytes(), file.name) for file in files}
+        except OSError as error:
             raise InvalidInputError(
                 f"spec.iterationSpec.nodeSelection: {AUTO_TUNED} needs a search space ({error}); "
                 "put its ConfigMap in the same file, or set TRIMTAB_SEARCH_SPACE_DIR"

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from trimtab.errors import AccessDeniedError, InvalidInputError
+from trimtab_optimizer.manifests.yaml_limits import Loader, check_yaml
 
 # No login, escape, query or backslash: nothing that two parsers could read in two ways.
 _PLAIN_URL = re.compile(r"https?://[A-Za-z0-9.-]+(:[0-9]+)?(/[A-Za-z0-9._~+/-]*)?")
@@ -34,8 +35,11 @@ def check_source(url: str, prefixes: Sequence[str]) -> None:
 def read_objects(file: bytes, url: str) -> list[dict[str, Any]]:
     """Not `read_documents`, whose limits on size and depth are too tight for real CRDs."""
     try:
-        documents = list(yaml.load_all(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-    except yaml.YAMLError as error:
+        check_yaml(file, depth=200, values=1_000_000, characters=32 * 2**20)
+        documents = list(yaml.load_all(file, Loader))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"{url}: {error}") from None
+    except (yaml.YAMLError, ValueError) as error:
         raise InvalidInputError(f"{url} is not YAML: {str(error).splitlines()[0]}") from None
     objects: list[Any] = []
     for document in filter(None, documents):

@@ -1,29 +1,20 @@
 """A file of YAML or JSON documents as plain data, within limits on its size and depth."""
 
-import codecs
 import json
 from typing import Any
 
 import yaml
 
+from trimtab._shared.files import MAX_MANIFEST_BYTES, exact_text
 from trimtab._shared.units import format_bytes
 from trimtab.errors import InvalidInputError
+from trimtab_optimizer.manifests.yaml_limits import Loader, check_yaml, too_deep
 
-_MAX_FILE_BYTES = 2**20
 _MAX_DOCUMENTS = 100
 _MAX_DEPTH = 50
-# Counted with aliases expanded.
 _MAX_VALUES = 100_000
 _MAX_CHARACTERS = 2 * 2**20
-_Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
-# UTF-32's marks come first, since one of them starts with one of UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 class Unquoted(str):
@@ -43,8 +34,8 @@ class Unquoted(str):
 
 def read_documents(file: bytes) -> list[Any]:
     """Lists of objects, as `kubectl get` prints them, are unpacked."""
-    if len(file) > _MAX_FILE_BYTES:
-        raise InvalidInputError(f"the file is over {format_bytes(_MAX_FILE_BYTES)}; split it")
+    if len(file) > MAX_MANIFEST_BYTES:
+        raise InvalidInputError(f"the file is over {format_bytes(MAX_MANIFEST_BYTES)}; split it")
     text = _decoded(file)
     documents = _from_json(text) if text.lstrip()[:1] in ("{", "[") else None
     unpacked = []
@@ -60,12 +51,7 @@ def read_documents(file: bytes) -> list[Any]:
 
 
 def _decoded(file: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if file.startswith(mark)), "utf-8-sig")
-    try:
-        text = file.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = file.count(b"\n", 0, error.start) + 1
-        raise InvalidInputError(f"line {line}: not UTF-8 text; save the file as UTF-8") from None
+    text = exact_text(file, "the file")
     if "\0" in text:
         raise InvalidInputError("the file is not UTF-8 text; save it as UTF-8")
     # Files that were joined with `cat` each bring their mark, and DOS ends a file with Ctrl-Z.
@@ -88,7 +74,7 @@ def _from_json(text: str) -> list[Any] | None:
         except json.JSONDecodeError:
             return None
         except RecursionError:
-            raise _too_deep() from None
+            raise too_deep(_MAX_DEPTH) from None
         documents.append(document)
         rest = rest[position:].lstrip()
         if len(documents) > _MAX_DOCUMENTS:
@@ -99,7 +85,7 @@ def _from_json(text: str) -> list[Any] | None:
 
 def _check_json(value: Any, depth: int) -> None:
     if depth > _MAX_DEPTH:
-        raise _too_deep()
+        raise too_deep(_MAX_DEPTH)
     if isinstance(value, str) and not value.isascii():
         try:
             value.encode()
@@ -121,15 +107,8 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _from_yaml(text: str) -> list[Any]:
     try:
-        depth = 0
-        # The parser needs no stack, and the composer does.
-        for event in yaml.parse(text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_DEPTH:
-                raise _too_deep()
-        builder = _Builder()
-        return [builder.build(node, 0) for node in yaml.compose_all(text, _Loader)]
+        check_yaml(text, depth=_MAX_DEPTH, values=_MAX_VALUES, characters=_MAX_CHARACTERS)
+        return [_build(node) for node in yaml.compose_all(text, Loader)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         lines = text.splitlines()
@@ -144,48 +123,34 @@ def _from_yaml(text: str) -> list[Any]:
         raise InvalidInputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
 
 
-class _Builder:
-    def __init__(self) -> None:
-        self._values = self._characters = 0
-
-    def build(self, node: yaml.Node, depth: int) -> Any:
-        self._values += 1
-        self._characters += len(node.value)
-        if depth > _MAX_DEPTH:
-            raise _too_deep()
-        if self._values > _MAX_VALUES or self._characters > _MAX_CHARACTERS:
-            raise InvalidInputError("the file is too large once its aliases are expanded")
-        if isinstance(node, yaml.SequenceNode):
-            return [self.build(item, depth + 1) for item in node.value]
-        if isinstance(node, yaml.MappingNode):
-            return self._build_mapping(node, depth + 1)
-        kind = node.tag.removeprefix(_TAG)
-        if kind == "null":
-            return None
-        return Unquoted(node.value) if kind in ("int", "float", "bool") else node.value
-
-    def _build_mapping(self, node: yaml.MappingNode, depth: int) -> dict[str, Any]:
-        merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
-        for key, value in node.value:
-            line, built = f"line {key.start_mark.line + 1}", self.build(value, depth)
-            self._characters += len(key.value)
-            if key.tag == f"{_TAG}merge":
-                for source in built if isinstance(built, list) else [built]:
-                    if not isinstance(source, dict):
-                        raise InvalidInputError(f"{line}: << takes a mapping, or a list of them")
-                    merged = source | merged
-            elif not isinstance(key, yaml.ScalarNode):
-                raise InvalidInputError(f"{line}: a key must be text; quote a value with braces")
-            elif key.value in own:
-                raise InvalidInputError(
-                    f"{line}: {key.value[:60]} is given twice; keep one, or put --- between "
-                    "two manifests"
-                )
-            else:
-                own[key.value] = built
-        return merged | own
+def _build(node: yaml.Node) -> Any:
+    if isinstance(node, yaml.SequenceNode):
+        return [_build(item) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        return _build_mapping(node)
+    kind = node.tag.removeprefix(_TAG)
+    if kind == "null":
+        return None
+    return Unquoted(node.value) if kind in ("int", "float", "bool") else node.value
 
 
-def _too_deep() -> InvalidInputError:
-    return InvalidInputError(f"the file is nested more than {_MAX_DEPTH} deep")
+def _build_mapping(node: yaml.MappingNode) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    own: dict[str, Any] = {}
+    for key, value in node.value:
+        line, built = f"line {key.start_mark.line + 1}", _build(value)
+        if key.tag == f"{_TAG}merge":
+            for source in built if isinstance(built, list) else [built]:
+                if not isinstance(source, dict):
+                    raise InvalidInputError(f"{line}: << takes a mapping, or a list of them")
+                merged = source | merged
+        elif not isinstance(key, yaml.ScalarNode):
+            raise InvalidInputError(f"{line}: a key must be text; quote a value with braces")
+        elif key.value in own:
+            raise InvalidInputError(
+                f"{line}: {key.value[:60]} is given twice; keep one, or put --- between two "
+                "manifests"
+            )
+        else:
+            own[key.value] = built
+    return merged | own

@@ -1,23 +1,17 @@
 """From the bytes that a terminal, a container runtime or an editor saved, to plain text."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from trimtab._shared.files import encoding_of
 from trimtab_optimizer.parsers.result import MAX_KEY_LENGTH
 
 NUMBER = r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 
 # NaN counts as a number, so that a run that diverged is not scored by its last good value.
 _NUMBER = re.compile(rf"{NUMBER}|[-+]?(?ai:nan|inf|infinity)")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _INVISIBLE = re.compile(
     r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])"
     r"|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]"
@@ -36,20 +30,9 @@ _MOST_DOCUMENTS = 100
 
 def clean(log: bytes | str) -> str:
     """The log without colour codes, byte order marks or line prefixes. Lines end in `\\n`."""
-    text = log if isinstance(log, str) else log.decode(_encoding(log), errors="replace")
+    text = log if isinstance(log, str) else log.decode(encoding_of(log), errors="replace")
     text = re.sub(r"\r*+\n|\r++", "\n", _INVISIBLE.sub("", text))
     return _LINE_PREFIX.sub("", text)
-
-
-def _encoding(log: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if log.startswith(mark):
-            return encoding
-    head = log[:4096]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if abs(even - odd) > len(head) / 4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
 
 
 def lines(text: str) -> Iterator[str]:

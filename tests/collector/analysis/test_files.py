@@ -135,9 +135,13 @@ def test_gpu_profiles_are_judged_by_their_kernels(tmp_path, job, findings):
         ('{"traceEvents": [{"ph": "X", "na', "is not whole JSON"),
         ('{"batch": 32}', "has no traceEvents"),
         ('{"traceEvents": []}', "marks no steps"),
-        ('{"traceEvents": [{"ph": "X", "ts": "soon"}]}', "an event is malformed"),
-        ("[1, 2]", "an event is malformed"),
-        ('{"Flag": 2, "Timestamp": 1}\n', "a marker is malformed"),
+        ('{"traceEvents": [{"ph": "X", "ts": "soon"}]}', "event 1: ts is 'soon', and must be a"),
+        ('[{"ph": "M"}, {"ph": "X", "name": "a", "ts": 1, "dur": NaN}]', "event 2: dur is nan"),
+        ('[{"ph": "X", "name": null, "ts": 1, "dur": 1}]', "event 1: name is missing"),
+        ('[{"ph": "X", "name": "a", "ts": 1, "dur": 1, "cat": 5}]', "an event is malformed"),
+        ("[1, 2]", "event 1: 1 must be an object"),
+        ('{"Flag": 2, "Timestamp": 1}\n', "line 1: Id is missing"),
+        ('{"Flag": "2", "Timestamp": 1, "Id": 1}\n', "line 1: Flag is '2', and must be a finite"),
     ],
 )
 def test_json_that_is_no_trace_is_refused(tmp_path, content, message):

@@ -8,15 +8,16 @@ from typing import Any
 
 from trimtab.errors import InvalidInputError
 from trimtab_collector.analysis.batches import sdk_label
-from trimtab_collector.analysis.files.opening import MALFORMED, open_text
+from trimtab_collector.analysis.files.opening import Limits, measure, open_text
 from trimtab_collector.analysis.files.recording import Recording, Span
+from trimtab_collector.analysis.files.shapes import MALFORMED, fault_in
 from trimtab_collector.analysis.spans import STEP, Label
 
 _STARTS, _ENDS = (2, 16), (4, 32)
 _LONGEST_LINE = 2**16
 # Of each rank, the newest files are read, up to about this much.
-_MOST_BYTES = 20 * 2**20
-_MOST_LINES = 2_000_000
+_ENOUGH_BYTES = 20 * 2**20
+_LIMITS = Limits(bytes=2**28, lines=2_000_000, values=20_000_000, cure="keep its end")
 
 
 def read(files: Sequence[Path]) -> Recording:
@@ -46,23 +47,30 @@ def read(files: Sequence[Path]) -> Recording:
 
 
 def _newest(files: list[Path]) -> list[Path]:
-    chosen: list[Path] = []
-    while len(chosen) < len(files) and sum(file.stat().st_size for file in chosen) < _MOST_BYTES:
-        chosen.append(files[len(chosen)])
+    chosen, total = [], 0
+    for file in files:
+        chosen.append(file)
+        if (total := total + measure(file, _LIMITS)) >= _ENOUGH_BYTES:
+            break
     return chosen[::-1]
 
 
 def _records(file: Path) -> Iterator[Any]:
     with open_text(file) as text:
         for number, line in enumerate(iter(lambda: text.readline(_LONGEST_LINE), ""), 1):
-            if number > _MOST_LINES:
-                raise InvalidInputError(f"{file}: over {_MOST_LINES:,} lines; keep its end")
             try:
-                yield json.loads(line)
+                record = json.loads(line)
             except ValueError:
                 # The last line may still be being written.
                 if line.strip() and (line.endswith("\n") or len(line) == _LONGEST_LINE):
                     raise InvalidInputError(f"{file}, line {number}: is not JSON") from None
+                continue
+            fault = fault_in(record, numbers=["Flag", "Id", "Timestamp"])
+            if not fault and record["Flag"] in _STARTS:
+                fault = fault_in(record, texts=["Name"])
+            if fault:
+                raise InvalidInputError(f"{file}, line {number}: {fault}")
+            yield record
 
 
 def _add_rank(recording: Recording, rank: int, files: list[Path]) -> None:

@@ -1,4 +1,4 @@
-"""Opens text that may be gzipped."""
+"""Opens text that may be gzipped, and measures it before any of it is kept."""
 
 import gzip
 import io
@@ -6,31 +6,64 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
+from trimtab._shared.files import encoding_of
+from trimtab._shared.units import format_bytes
 from trimtab.errors import InvalidInputError
 
-# What comes of using JSON that has not the shape it should.
-MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 _HEAD_CHARACTERS = 4096
+_PIECE_BYTES = 2**20
+
+
+class Limits(NamedTuple):
+    """On a file once it is unpacked."""
+
+    bytes: int
+    lines: int
+    # Commas and opening brackets, which decide the memory that parsing JSON takes.
+    values: int
+    cure: str
+
+
+def measure(file: Path, most: Limits) -> int:
+    """The file's size unpacked. Raises if it is past a limit."""
+    size = lines = values = 0
+    with _unpacked(file) as stream:
+        while piece := stream.read(_PIECE_BYTES):
+            size += len(piece)
+            lines += max(map(piece.count, b"\r\n"))
+            values += sum(map(piece.count, b",[{"))
+            for is_over, limit in (
+                (size > most.bytes, f"{format_bytes(most.bytes)} of text"),
+                (lines > most.lines, f"{most.lines:,} lines"),
+                (values > most.values, f"{most.values:,} values"),
+            ):
+                if is_over:
+                    raise InvalidInputError(f"{file}: over {limit}; {most.cure}")
+    return size
 
 
 @contextmanager
 def open_text(file: Path) -> Iterator[IO[str]]:
-    """Whatever goes wrong in reading becomes an error that names the file."""
-    try:
-        if file.exists() and not file.is_file():
-            raise InvalidInputError(f"{file}: is not a plain file; save the trace to one")
-        with file.open("rb") as raw:
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            is_wide = stream.peek(2).startswith((b"\xff\xfe", b"\xfe\xff"))
-            yield io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace")
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InvalidInputError(f"{file}: is cut short or damaged; fetch it again") from None
-    except OSError as error:
-        raise InvalidInputError(f"{file}: cannot be read: {error.strerror}") from None
+    with _unpacked(file) as stream:
+        yield io.TextIOWrapper(stream, encoding_of(stream.peek(4)), "replace")
 
 
 def head(file: Path) -> str:
     with open_text(file) as text:
         return text.read(_HEAD_CHARACTERS).lstrip()
+
+
+@contextmanager
+def _unpacked(file: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
+    """Whatever goes wrong in reading becomes an error that names the file."""
+    try:
+        if file.exists() and not file.is_file():
+            raise InvalidInputError(f"{file}: is not a plain file; save the trace to one")
+        with file.open("rb") as raw:
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InvalidInputError(f"{file}: is cut short or damaged; fetch it again") from None
+    except OSError as error:
+        raise InvalidInputError(f"{file}: cannot be read: {error.strerror}") from None

@@ -34,15 +34,15 @@ class _Event(NamedTuple):
 def steps_and_spans(raw: list[dict[str, Any]]) -> tuple[list[tuple[int, Span]], list[Span]]:
     events = [
         _Event(
-            float(event["ts"]) / 1e6,
-            (float(event["ts"]) + float(event["dur"])) / 1e6,
+            event["ts"] / 1e6,
+            (event["ts"] + event["dur"]) / 1e6,
             event["name"],
             event.get("cat", "").lower(),
             event.get("tid"),
             event.get("args", {}),
         )
         for event in raw
-        if event.get("ph") == "X" and float(event["dur"]) >= 0
+        if event.get("ph") == "X" and event["dur"] >= 0
     ]
     events.sort(key=lambda event: event.start)
     host = [event for event in events if not event.category.startswith(("gpu_", "kernel"))]

@@ -2,11 +2,13 @@
 
 import bisect
 import math
+from array import array
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from trimtab.errors import InvalidInputError
 from trimtab_collector.analysis import arrays
 from trimtab_collector.analysis.arrays import Floats, Ints
 from trimtab_collector.analysis.spans import LOADER, STEP, Label, Spans, lay_out
@@ -18,6 +20,7 @@ _FEWEST_STEPS = 4
 # Enough to judge by, however long tracing was left on.
 _MOST_STEPS = 500
 _SLOWER = 1.12
+_MOST_SPANS = 20_000_000
 
 
 class Span(NamedTuple):
@@ -31,17 +34,22 @@ class Recording:
     def __init__(self) -> None:
         self.stages: dict[int, int] = {}
         self._labels = {Label(STEP): 0}
-        self._rows: list[tuple[int, int, int, int]] = []
-        self._times: list[tuple[float, float]] = []
+        # A span's label, rank, step and thread; and its start and duration.
+        self._rows = array("q")
+        self._times = array("d")
 
     def add(self, rank: int, step: int, span: Span) -> None:
         if not (0 <= rank < 2**31 and 0 <= step < 2**53):
             raise ValueError(f"rank {rank} or step {step} is out of range")
         if not (math.isfinite(span.start) and 0 <= span.end - span.start < 1e9):
             raise ValueError(f"{span.label.name} has no sound start and duration")
+        if len(self._times) == 2 * _MOST_SPANS:
+            raise InvalidInputError(
+                f"the trace has over {_MOST_SPANS:,} spans; give fewer steps or fewer ranks"
+            )
         label = self._labels.setdefault(span.label, len(self._labels))
-        self._rows.append((label, rank, step, span.thread % 2**63))
-        self._times.append((span.start, span.end - span.start))
+        self._rows.extend((label, rank, step, int(span.thread) % 2**63))
+        self._times.extend((span.start, span.end - span.start))
 
     def add_by_time(
         self, rank: int, steps: Sequence[tuple[int, Span]], spans: Iterable[Span]

@@ -13,17 +13,18 @@ import numpy as np
 from trimtab.errors import InvalidInputError
 from trimtab_collector.analysis import arrays
 from trimtab_collector.analysis.arrays import Floats
-from trimtab_collector.analysis.files.opening import open_text
+from trimtab_collector.analysis.files.opening import Limits, measure, open_text
 from trimtab_collector.analysis.table import Table
 
 MOST_ROWS = 5_000_000
+_LIMITS = Limits(bytes=2**30, lines=MOST_ROWS, values=50 * MOST_ROWS, cure="keep fewer steps")
 _NEEDED = ("optype", "rank", "step", "start_ts", "duration")
 _OPTIONAL = ("stage", "dp_rank", "mb_id", "gmc")
 _COLUMNS = _NEEDED + _OPTIONAL
 _LINES_BEFORE_HEADER = 50
-_LONGEST_LINE = 2**16
+_LONGEST_ROW = 2**16
 _MOST_TYPES = 1000
-_ROWS_AT_ONCE = 50_000
+_ROWS_AT_ONCE = 2000
 # The least and the most that each column may hold.
 _RANGES = {"rank": (0, 2**31 - 1), "start_ts": (-1e15, 1e15), "duration": (0, 1e15)}
 _ANY_NUMBER = (-1, 2**31 - 1)
@@ -32,11 +33,13 @@ _ANY_NUMBER = (-1, 2**31 - 1)
 def read(files: Sequence[Path]) -> Table:
     names: dict[str, int] = {}
     blocks: list[Floats] = []
+    count = 0
     for file in files:
+        measure(file, _LIMITS)
         with open_text(file) as text:
             for block in _Reader(file, text, names).blocks():
                 blocks.append(block)
-                if sum(each.shape[1] for each in blocks) > MOST_ROWS:
+                if (count := count + block.shape[1]) > MOST_ROWS:
                     raise InvalidInputError(f"{file}: over {MOST_ROWS:,} rows; keep fewer steps")
     if not blocks:
         raise InvalidInputError(f"{files[0]}: has a header and no rows")
@@ -65,8 +68,9 @@ class _Reader:
     def __init__(self, file: Path, text: IO[str], names: dict[str, int]) -> None:
         self._file = file
         self._names = names
-        self._lines = iter(lambda: text.readline(_LONGEST_LINE), "")
-        self._header_line, self._delimiter, self._header = self._find_header()
+        self._line = self._row_characters = 0
+        self._lines = self._read_lines(text)
+        self._delimiter, self._header = self._find_header()
         headings = [_plain(cell) for cell in self._header]
         self._places = {c: headings.index(_plain(c)) for c in _COLUMNS if _plain(c) in headings}
         for column in self._places:
@@ -79,7 +83,7 @@ class _Reader:
         while block := list(itertools.islice(records, _ROWS_AT_ONCE)):
             lines = [line for line, _ in block]
             numbers = np.full((len(_COLUMNS), len(block)), -1.0)
-            for column, place in self._places.items():
+            for place, column in enumerate(self._places):
                 cells = [row[place] for _, row in block]
                 numbers[_COLUMNS.index(column)] = (
                     self._types(cells, lines)
@@ -88,15 +92,28 @@ class _Reader:
                 )
             yield numbers
 
-    def _find_header(self) -> tuple[int, str, list[str]]:
+    def _read_lines(self, text: IO[str]) -> Iterator[str]:
+        """A row may have several, where a cell is quoted."""
+        while line := text.readline(_LONGEST_ROW + 1):
+            self._line += 1
+            self._row_characters += len(line)
+            if self._row_characters > _LONGEST_ROW:
+                raise self._error(
+                    self._line,
+                    f"the row is over {_LONGEST_ROW:,} characters; look for a quote left open",
+                )
+            yield line
+
+    def _find_header(self) -> tuple[str, list[str]]:
         missing = list(_NEEDED)
-        for number, line in enumerate(itertools.islice(self._lines, _LINES_BEFORE_HEADER), 1):
+        for line in itertools.islice(self._lines, _LINES_BEFORE_HEADER):
+            self._row_characters = 0
             for delimiter in ",;\t|":
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
                 headings = set(map(_plain, cells))
                 absent = [column for column in _NEEDED if _plain(column) not in headings]
                 if not absent:
-                    return number, delimiter, cells
+                    return delimiter, cells
                 missing = min(missing, absent, key=len)
         raise InvalidInputError(
             f"{self._file}: has no column {', '.join(missing)}; a table needs a header with "
@@ -104,19 +121,20 @@ class _Reader:
         )
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
+        """Each row's line, and its cells in the order of `_places`."""
         rows = csv.reader(self._lines, delimiter=self._delimiter, skipinitialspace=True)
         least, most = max(self._places.values()) + 1, len(self._header)
         try:
             for row in rows:
-                line = self._header_line + rows.line_num
+                line, self._row_characters = self._line, 0
                 is_comment = 0 < len(row) < least and row[0].startswith("#")
                 if row == self._header or is_comment or not "".join(row[1:]).strip():
                     continue
                 if len(row) < least or "".join(row[most:]).strip():
                     raise self._error(line, f"has {len(row)} values, and the header {most}")
-                yield line, row
+                yield line, [row[place] for place in self._places.values()]
         except csv.Error as error:
-            raise self._error(self._header_line + rows.line_num, f"is not CSV: {error}") from None
+            raise self._error(self._line, f"is not CSV: {error}") from None
 
     def _types(self, cells: list[str], lines: list[int]) -> list[int]:
         numbers = {}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,12 @@ from trimtab._shared import switches
 from trimtab.errors import InvalidInputError
 from trimtab_collector.analysis.batches import sdk_label
 from trimtab_collector.analysis.files import profiler
-from trimtab_collector.analysis.files.opening import MALFORMED, open_text
+from trimtab_collector.analysis.files.opening import Limits, measure, open_text
 from trimtab_collector.analysis.files.recording import Recording, Span
+from trimtab_collector.analysis.files.shapes import MALFORMED, fault_in
 from trimtab_collector.analysis.spans import STEP
 
-MOST_BYTES = 2**29
+_LIMITS = Limits(bytes=2**29, lines=50_000_000, values=50_000_000, cure="trace fewer steps")
 
 
 def read(files: Sequence[Path]) -> Recording:
@@ -24,6 +26,7 @@ def read(files: Sequence[Path]) -> Recording:
         document = _document(file)
         try:
             events = document["traceEvents"]
+            _check_events(file, events)
             if any(event.get("cat") in switches.SWITCHES for event in events):
                 if len(files) > 1:
                     raise InvalidInputError(f"{file}: an export holds every rank; give it alone")
@@ -48,10 +51,9 @@ def read(files: Sequence[Path]) -> Recording:
 
 
 def _document(file: Path) -> dict[str, Any]:
+    measure(file, _LIMITS)
     with open_text(file) as text:
-        content = text.read(MOST_BYTES + 1)
-    if len(content) > MOST_BYTES:
-        raise InvalidInputError(f"{file}: over {MOST_BYTES >> 20} MiB; trace fewer steps")
+        content = text.read()
     try:
         # PyTorch has written control characters into the names of operators.
         document = json.loads(content, strict=False)
@@ -64,6 +66,18 @@ def _document(file: Path) -> dict[str, Any]:
             f"{file}: has no traceEvents; give a file from `trimtab trace export` or torch.profiler"
         )
     return dict(document)
+
+
+def _check_events(file: Path, events: list[Any]) -> None:
+    for number, event in enumerate(events, 1):
+        if isinstance(event, dict) and event.get("ph") != "X":
+            continue
+        # Some profilers quote their times, to keep every digit.
+        with suppress(*MALFORMED):
+            for name in ("ts", "dur"):
+                event[name] = float(event[name])
+        if fault := fault_in(event, texts=["name"], numbers=["ts", "dur"]):
+            raise InvalidInputError(f"{file}, event {number}: {fault}")
 
 
 def _rank(document: dict[str, Any], file: Path, position: int) -> int:
