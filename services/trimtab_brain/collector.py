@@ -77,10 +77,7 @@ async def _read_run(jobs: _JobsStub, run_id: str, with_samples: bool) -> LiveRun
         run_id=run_id,
         since=(run.ended_at or datetime.now(UTC)) - timedelta(seconds=window),
         samples_only=not (run.progress and run.progress.steps),
+        without_spans=True,
     )
-    batches = []
-    async for each in jobs.read_native_batches(request):
-        # Through its encoding, as a cleared field's memory is freed only with its message.
-        each.batch.ClearField("spans")
-        batches.append(type(each).FromString(each.SerializeToString()))
+    batches = [each async for each in jobs.read_native_batches(request)]
     return LiveRun(run, list(nodes.values()), samples_of(batches, nodes))

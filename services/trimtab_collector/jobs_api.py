@@ -1,5 +1,6 @@
 """The API that reads and deletes jobs."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from trimtab._shared.messages import NativeMessage
@@ -22,9 +23,7 @@ class JobsApi(api.JobsBase):
     async def list_jobs(self, message: api.ListJobsRequest) -> api.ListJobsReply:
         size = _page_size(message.page_size)
         jobs = await self._registry.list_jobs(message.page_token, size)
-        for job in jobs:
-            if job.run is not None:
-                await self._registry.refresh(job.run)
+        await asyncio.gather(*(self._registry.refresh(j.run) for j in jobs if j.run is not None))
         token = jobs[-1].name if len(jobs) == size else ""
         return api.ListJobsReply(jobs=jobs, next_page_token=token)
 
@@ -59,7 +58,10 @@ class JobsApi(api.JobsBase):
     async def read_batches(self, message: api.ReadBatchesRequest) -> AsyncIterator[NativeMessage]:
         await self._registry.get_run(message.run_id)
         async for batch in self._series.batches(
-            message.run_id, since=message.since, samples_only=message.samples_only
+            message.run_id,
+            since=message.since,
+            samples_only=message.samples_only,
+            without_spans=message.without_spans,
         ):
             yield batch
 

@@ -139,16 +139,19 @@ class Members:
             {"run_id": run_id, "attempt": attempt, **silent}, {"$set": {"state": LOST}}
         )
 
-    async def has_running_owner(
-        self, run_id: str, attempt: int, *, seen_since: datetime | None = None
+    async def has_running(
+        self, run_id: str, attempt: int, *, owner: bool = True, seen_since: datetime | None = None
     ) -> bool:
-        query: Document = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": True}
+        query: Document = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": owner}
         if seen_since is not None:
             query["seen_at"] = {"$gte": seen_since}
         return await self._members.find_one(query, fields={"_id": 1}) is not None
 
-    async def of_attempt(self, run_id: str, attempt: int) -> list[Member]:
-        documents = await self._members.find({"run_id": run_id, "attempt": attempt})
+    async def of_attempt(
+        self, run_id: str, attempt: int, *, owners_only: bool = False
+    ) -> list[Member]:
+        query: Document = {"run_id": run_id, "attempt": attempt}
+        documents = await self._members.find(query | {"owner": True} if owners_only else query)
         members = [_member(document) for document in documents]
         return sorted(members, key=lambda m: (-1 if m.rank is None else m.rank, m.host, m.pid))
 

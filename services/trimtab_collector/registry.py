@@ -110,16 +110,10 @@ class Registry:
         """Bring a run's state into line with its members'."""
 
         async def decide(stored: Document | None) -> Edit | None:
-            if stored is None:
+            if stored is None or (not publish_usage and await self._is_plainly_settled(stored)):
                 return None
             run = _run(stored)
             was = run.state
-            if (
-                was == RUNNING
-                and not publish_usage
-                and await self._members.has_running_owner(run_id, run.attempt)
-            ):
-                return None
             members = await self._members.of_attempt(run_id, run.attempt)
             outcome = outcome_of(members)
             if outcome.state == was and not (publish_usage and was == RUNNING):
@@ -253,14 +247,24 @@ class Registry:
 
         await self._jobs.edit(name, bury)
 
+    async def _is_plainly_settled(self, stored: Document) -> bool:
+        """Without reading every rank, which each of a thousand would cause as it came and went."""
+        run_id, attempt, members = stored["_id"], stored["attempt"], self._members
+        if await members.has_running(run_id, attempt):
+            return bool(stored["state"] == RUNNING)
+        if owners := await members.of_attempt(run_id, attempt, owners_only=True):
+            return bool(outcome_of(owners).state == stored["state"])
+        is_running = await members.has_running(run_id, attempt, owner=False)
+        return is_running and stored["state"] == RUNNING
+
     async def _end_if_killed(self, stored: Document, silent_since: datetime) -> None:
         """A newcomer to a run whose owners have all gone silent is its restart, not their peer."""
         run_id, attempt, members = stored["_id"], stored["attempt"], self._members
         if (
             stored["state"] == RUNNING
             and silent_since > self._listening_since
-            and await members.has_running_owner(run_id, attempt)
-            and not await members.has_running_owner(run_id, attempt, seen_since=silent_since)
+            and await members.has_running(run_id, attempt)
+            and not await members.has_running(run_id, attempt, seen_since=silent_since)
         ):
             await members.mark_run_lost(run_id, attempt, silent_since)
             await self.settle(run_id)

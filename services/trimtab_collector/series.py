@@ -10,6 +10,7 @@ from trimtab_runtime.store import Document, Index, Store
 
 _MemberBatch = native(MemberBatch)
 _RANGES_PER_QUERY = 128
+_NO_SPANS = {"spans": 0}
 _CHUNK_FIELDS = ("capture_id", "index", "data", "last", "error", "too_late")
 
 
@@ -27,6 +28,9 @@ class Series:
         )
 
     async def add_batch(self, member: Membership, sequence: int, batch: NativeMessage) -> None:
+        """Takes the spans out of `batch`. They lie apart, since most readers need none."""
+        spans = batch.spans.SerializeToString()
+        batch.ClearField("spans")
         await self._batches.insert(
             {
                 "_id": _batch_id(member.member_id, sequence),
@@ -36,6 +40,7 @@ class Series:
                 "attempt": member.attempt,
                 "has_samples": bool(batch.samples.time_ns),
                 "batch": batch.SerializeToString(),
+                "spans": spans,
             }
         )
 
@@ -46,26 +51,28 @@ class Series:
         since: datetime | None,
         until: datetime | None = None,
         samples_only: bool = False,
+        without_spans: bool = False,
     ) -> AsyncIterator[NativeMessage]:
         query: Document = {"run_id": run_id}
         if times := {bound: at for bound, at in (("$gte", since), ("$lte", until)) if at}:
             query["received_at"] = times
         if samples_only:
             query["has_samples"] = True
-        async for stored in self._batches.scan(query, sort=[("received_at", 1)]):
+        fields = _NO_SPANS if without_spans else None
+        async for stored in self._batches.scan(query, fields=fields, sort=[("received_at", 1)]):
             yield _member_batch(stored)
 
     async def batches_between(
         self, sequences: Mapping[str, tuple[int, int]]
     ) -> AsyncIterator[NativeMessage]:
-        """Each member's batches after one sequence and up to another, in its own order."""
+        """Each member's batches after one sequence and up to another, in order, without spans."""
         ranges = [
             {"_id": {"$gte": _batch_id(member, after + 1), "$lte": _batch_id(member, last)}}
             for member, (after, last) in sequences.items()
         ]
         for first in range(0, len(ranges), _RANGES_PER_QUERY):
             query = {"$or": ranges[first : first + _RANGES_PER_QUERY]}
-            async for stored in self._batches.scan(query, sort=[("_id", 1)]):
+            async for stored in self._batches.scan(query, fields=_NO_SPANS, sort=[("_id", 1)]):
                 yield _member_batch(stored)
 
     async def add_chunk(self, member: Membership, chunk: CaptureChunk) -> None:
@@ -104,6 +111,8 @@ def _member_batch(stored: Document) -> NativeMessage:
         **{name: stored[name] for name in ("member_id", "rank", "role", "attempt", "host")}
     )
     found.batch.MergeFromString(stored["batch"])
+    if spans := stored.get("spans"):
+        found.batch.spans.MergeFromString(spans)
     return found
 
 

@@ -22,6 +22,9 @@ class CollectorSettings(ServiceSettings):
     series_retention_days: float = Field(
         14, ge=0.01, le=3650, description="How long steps, spans, samples and captures are kept."
     )
+    history_retention_days: float = Field(
+        365, ge=2, le=3650, description="How long a run's charts and diagnoses are kept."
+    )
     trace_cool_down_seconds: float = Field(
         30,
         ge=0,

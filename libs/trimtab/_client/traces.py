@@ -29,7 +29,8 @@ class ExportResult:
 class AsyncTraces(AsyncBase):
     async def steps(self, job: str, *, run_id: str | None = None) -> AsyncGenerator[StepTime, None]:
         """Every rank's step times, for the latest run or the one named."""
-        async for batch in self._batches((await self._find_run(job, run_id)).id):
+        found = await self._find_run(job, run_id)
+        async for batch in self._batches(api.ReadBatchesRequest(found.id, without_spans=True)):
             for step in steps_in(batch):
                 yield step
 
@@ -37,7 +38,8 @@ class AsyncTraces(AsyncBase):
         self, job: str, *, run_id: str | None = None
     ) -> AsyncGenerator[TracedSpan, None]:
         """Every rank's spans, for the latest run or the one named."""
-        async for batch in self._batches((await self._find_run(job, run_id)).id):
+        found = await self._find_run(job, run_id)
+        async for batch in self._batches(api.ReadBatchesRequest(found.id)):
             for span in spans_in(batch):
                 yield span
 
@@ -95,9 +97,11 @@ class AsyncTraces(AsyncBase):
             raise NotFoundError(f"run_id: {run_id} is a run of {found.name}, not of {latest.name}")
         return found
 
-    async def _batches(self, run_id: str) -> AsyncGenerator[api.MemberBatch, None]:
+    async def _batches(
+        self, wanted: api.ReadBatchesRequest
+    ) -> AsyncGenerator[api.MemberBatch, None]:
         with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
-            async for batch in collector.read_batches(api.ReadBatchesRequest(run_id)):
+            async for batch in collector.read_batches(wanted):
                 yield batch
 
 

@@ -1,7 +1,8 @@
 """The trace in what ranks have reported."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -19,35 +20,35 @@ def sdk_label(name: str, is_collective: bool, group: str = "") -> Label:
     return Label(name, is_collective, group, overlaps=name == "ddp_all_reduce")
 
 
-class _Columns:
-    def __init__(self) -> None:
-        self.label: list[int] = []
-        self.rank: list[int] = []
-        self.step: list[int] = []
-        self.start: list[int] = []
-        self.duration: list[int] = []
-        self.thread: list[int] = []
+class _Table:
+    """Rows of label, rank, step, start, duration and thread, for the steps from `low` to `high`."""
+
+    def __init__(self, low: float, high: float) -> None:
+        self._low, self._high = low, high
+        self._parts = [np.empty((6, 0), np.int64)]
+
+    def add(self, rank: int, labels: Sequence[int], *columns: Sequence[int]) -> None:
+        """`columns` are the index into `labels`, then the step, start, duration and thread."""
+        steps = np.array(columns[1][:], np.int64)
+        wanted = np.flatnonzero((self._low <= steps) & (steps <= self._high))
+        if len(wanted):
+            # Few of a report's rows may be wanted, and each costs a Python number on its way.
+            rows = np.array([each[wanted[0] : wanted[-1] + 1] for each in columns], np.int64)
+            label = np.array(labels)[rows[0]]
+            self._parts.append(np.vstack((label, np.full_like(label, rank), rows[1:])))
 
     def add_steps(self, steps: NativeMessage, label: int, rank: int) -> None:
-        count = len(steps.number)
-        self.label += [label] * count
-        self.rank += [rank] * count
-        self.step += steps.number
-        self.start += steps.start_ns
-        self.duration += steps.duration_ns
-        self.thread += [_UNKNOWN_THREAD] * count
+        if count := len(steps.number):
+            times = steps.number, steps.start_ns, steps.duration_ns
+            self.add(rank, [label], [0] * count, *times, [_UNKNOWN_THREAD] * count)
 
-    def add_spans(self, spans: NativeMessage, labels: list[int], rank: int) -> None:
-        self.label += map(labels.__getitem__, spans.label)
-        self.rank += [rank] * len(spans.label)
-        self.step += spans.step
-        self.start += spans.start_ns
-        self.duration += spans.duration_ns
-        self.thread += spans.thread or [_UNKNOWN_THREAD] * len(spans.label)
+    def add_spans(self, spans: NativeMessage, labels: Sequence[int], rank: int) -> None:
+        threads = spans.thread or [_UNKNOWN_THREAD] * len(spans.label)
+        self.add(rank, labels, spans.label, spans.step, spans.start_ns, spans.duration_ns, threads)
 
-    def table(self) -> arrays.Ints:
-        columns = self.label, self.rank, self.step, self.start, self.duration, self.thread
-        return np.array(columns, np.int64)
+    def take(self) -> arrays.Ints:
+        parts, self._parts = self._parts, []
+        return np.concatenate(parts, axis=1)
 
 
 def trace_from_batches(
@@ -55,7 +56,10 @@ def trace_from_batches(
 ) -> Trace:
     """The traced steps in one attempt's `MemberBatch` messages. Both limits are included."""
     labels = {Label(STEP): 0, Label(CHECKPOINT): 1}
-    traced, always = _Columns(), _Columns()
+    low = -math.inf if first_step is None else first_step
+    high = math.inf if last_step is None else last_step
+    # With a step to spare at each end, which shows whether tracing began or ended there.
+    traced, always = _Table(low - 1, high + 1), _Table(low - 1, high + 1)
     samples: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for member in batches:
         if not member.HasField("rank"):
@@ -72,11 +76,8 @@ def trace_from_batches(
         always.add_steps(batch.checkpoints, 1, rank)
         samples[rank] += zip(batch.scheduling.time_ns, batch.scheduling.waiting_ns, strict=False)
 
-    table = _completed(traced.table(), always.table())
-    if first_step is not None:
-        table = table[:, table[2] >= first_step]
-    if last_step is not None:
-        table = table[:, table[2] <= last_step]
+    table = _completed(traced.take(), always.take())
+    table = table[:, (low <= table[2]) & (table[2] <= high)]
     label, ranks, step, start, duration, thread = table
     run_queue = {}
     for rank, pairs in samples.items():

@@ -14,18 +14,19 @@ from trimtab_collector.series import Series
 from trimtab_collector.settings import CollectorSettings
 from trimtab_runtime.service import Service
 
-# Cases are small, and a job that runs once a month is still compared with its earlier runs.
-_CASE_RETENTION = timedelta(days=180)
-
 
 def add_diagnosis(
-    service: Service[CollectorSettings], registry: Registry, members: Members, series: Series
+    service: Service[CollectorSettings],
+    registry: Registry,
+    members: Members,
+    series: Series,
+    retention: timedelta,
 ) -> Detective:
     policy = Policy(
         cool_down=timedelta(seconds=service.settings.trace_cool_down_seconds),
         hang_after=timedelta(seconds=service.settings.hang_after_seconds),
     )
-    cases = Cases(service.store, max(series.retention, _CASE_RETENTION))
+    cases = Cases(service.store, retention)
     signals = Signals(service.store, members, series.retention)
     detective = Detective(cases, signals, registry, series, policy)
     registry.on_delete += [cases.delete, signals.delete]

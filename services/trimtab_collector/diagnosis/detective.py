@@ -10,17 +10,18 @@ import dataclasses
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage
 from trimtab.errors import NotFoundError, UnavailableError
-from trimtab_collector.analysis import Analysis, analyse, trace_from_batches
+from trimtab_collector.analysis import Analysis, analyse
 from trimtab_collector.diagnosis import rules
 from trimtab_collector.diagnosis.case import Case, Inquiry
 from trimtab_collector.diagnosis.cases import Cases, key_of
 from trimtab_collector.diagnosis.hang import is_silent
 from trimtab_collector.diagnosis.ranks import Rank
+from trimtab_collector.diagnosis.recording import Recording
 from trimtab_collector.diagnosis.signals import Signals
 from trimtab_collector.diagnosis.window import Window, choose_window
 from trimtab_collector.members import Membership
@@ -85,20 +86,33 @@ class Detective:
         self._listening_since = time.monotonic()
         slots = asyncio.Semaphore(_REVIEWS_AT_ONCE)
 
+        # Each in a task of its own, so that a large job's analysis holds up no other job's.
+        under_way: dict[str, asyncio.Task[None]] = {}
+
         async def review(key: str) -> None:
             async with slots:
-                with _contained(f"cannot review {key}"):
+                # The case stays due, and the outage shows in the loop below.
+                with suppress(UnavailableError), _contained(f"cannot review {key}"):
                     await self.review(key)
+            del under_way[key]
+            if key in self._to_review:
+                self._has_work.set()
 
-        while True:
-            waiting_since = time.monotonic()
-            await wait_for_signal(self._has_work, 1)
-            await asyncio.sleep(_GATHER_SECONDS)
-            due = await self._cases.due()
-            if time.monotonic() - waiting_since > _BACK_FOR_SECONDS / 3:
-                self._listening_since = time.monotonic()
-            keys, self._to_review = self._to_review.union(due), set()
-            await asyncio.gather(*map(review, keys))
+        try:
+            while True:
+                waiting_since = time.monotonic()
+                await wait_for_signal(self._has_work, 1)
+                await asyncio.sleep(_GATHER_SECONDS)
+                busy = set(under_way)
+                due = set(await self._cases.due()) - busy
+                if time.monotonic() - waiting_since > _BACK_FOR_SECONDS / 3:
+                    self._listening_since = time.monotonic()
+                for key in (self._to_review | due) - under_way.keys():
+                    self._to_review.discard(key)
+                    under_way[key] = asyncio.create_task(review(key), name="review")
+        finally:
+            for task in under_way.values():
+                task.cancel()
 
     async def review(self, key: str) -> Case | None:
         """The slow work comes before the edit, which the witness's reports must not wait for."""
@@ -215,19 +229,15 @@ class Detective:
     async def _analyse(
         self, case: Case, window: Window, usual: list[TimeSplit], expected: float | None
     ) -> Analysis:
-        batches = [
-            found
-            async for found in self._series.batches(
-                case.run_id, since=window.since, until=window.until
-            )
-            if found.attempt == case.attempt and found.HasField("rank")
-        ]
+        recording = Recording(window)
+        async for found in self._series.batches(
+            case.run_id, since=window.since, until=window.until
+        ):
+            if found.attempt == case.attempt and found.HasField("rank"):
+                recording.add(found)
 
         def work() -> Analysis:
-            for found in batches:
-                _renumber(found.batch, window.shifts.get(found.member_id, 0))
-            trace = trace_from_batches(batches, first_step=window.first, last_step=window.last)
-            return analyse(trace, usual=usual, expected_slowdown=expected)
+            return analyse(recording.trace(), usual=usual, expected_slowdown=expected)
 
         with _contained(f"cannot analyse a trace of {case.job}"):
             return await asyncio.to_thread(work)
@@ -243,9 +253,3 @@ def _contained(complaint: str) -> Iterator[None]:
         raise
     except Exception:
         log.exception("%s", complaint)
-
-
-def _renumber(batch: NativeMessage, shift: int) -> None:
-    if shift:
-        for column in (batch.steps.number, batch.spans.step, batch.checkpoints.number):
-            column[:] = [step + shift for step in column]

@@ -9,8 +9,9 @@ from trimtab_collector.summary import RUNNING
 
 _FEWEST_STEPS = 6
 _MOST_STEPS = 200
-# Keeps the trace of a large job small enough to analyse in about a second.
+# These keep the trace of a large job small enough to analyse in about a second.
 _MOST_RANK_STEPS = 12_000
+_MOST_SPANS = 200_000
 _WAIT_FOR_THE_REST = timedelta(seconds=5)
 
 
@@ -24,6 +25,11 @@ class Window:
     since: datetime
     until: datetime
     ended_at: datetime
+
+    def first_affordable(self, spans_per_step: float) -> int:
+        """Where to begin if each step has so many spans, on all ranks together."""
+        steps = max(_FEWEST_STEPS, int(_MOST_SPANS / max(1, spans_per_step)))
+        return max(self.first, self.last - steps + 1)
 
 
 def choose_window(

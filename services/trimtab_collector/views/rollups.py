@@ -5,9 +5,10 @@ and its latest report, and saves the sums with the cursors in one write. So a re
 counts once, any replica may do it at any time, and after a crash the next reader does.
 """
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import NativeMessage
+from trimtab.errors import UnavailableError
 from trimtab_collector.members import Members
 from trimtab_collector.series import Series
 from trimtab_collector.views.rollup import Cursor, Rollup
@@ -19,7 +20,9 @@ _ROWS_AT_ONCE = 10_000
 
 
 class Rollups:
-    def __init__(self, store: Store, members: Members, series: Series) -> None:
+    def __init__(
+        self, store: Store, members: Members, series: Series, retention: timedelta
+    ) -> None:
         self._members = members
         self._series = series
         self._behind: dict[tuple[str, int], str] = {}
@@ -27,7 +30,7 @@ class Rollups:
             "rollups",
             indexes=[
                 Index([("job", 1)]),
-                Index([("changed_at", 1)], expire_seconds=series.retention.total_seconds()),
+                Index([("changed_at", 1)], expire_seconds=retention.total_seconds()),
             ],
             # What a crash loses is worked out again.
             journaled=False,
@@ -37,9 +40,14 @@ class Rollups:
         self._behind[run_id, attempt] = job
 
     async def catch_up(self) -> None:
-        behind, self._behind = self._behind, {}
-        for (run_id, attempt), job in behind.items():
-            await self.current(job, run_id, attempt)
+        for key in list(self._behind):
+            job = self._behind.pop(key)
+            try:
+                await self.current(job, *key)
+            except UnavailableError:
+                # Or the end of a run that nobody looks at would expire before it was added.
+                self._behind[key] = job
+                raise
 
     async def current(self, job: str, run_id: str, attempt: int) -> Rollup:
         """With every report that has been acknowledged."""
@@ -72,7 +80,6 @@ class Rollups:
             # A launcher outlives the restarts of its ranks, and has batches of earlier attempts.
             if found.attempt != attempt:
                 continue
-            found.batch.ClearField("spans")
             pending.append(found)
             rows += 1 + len(found.batch.steps.number) + len(found.batch.samples.time_ns)
             if rows >= _ROWS_AT_ONCE:

@@ -1,0 +1,38 @@
+"""The batches that hold a window's steps, on their way from the store to the analysis."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from trimtab._shared.messages import NativeMessage, native
+from trimtab_collector.analysis import Trace, trace_from_batches
+from trimtab_collector.diagnosis.window import Window
+from trimtab_protos.trimtab.collector.v1 import MemberBatch
+
+_MemberBatch = native(MemberBatch)
+
+
+class Recording:
+    def __init__(self, window: Window) -> None:
+        self._window = window
+        # In this form a large job's take a fraction of the memory.
+        self._encoded: deque[bytes] = deque()
+        self._spans_per_step: dict[str, float] = {}
+
+    def add(self, found: NativeMessage) -> None:
+        self._encoded.append(found.SerializeToString())
+        if steps := found.batch.spans.step:
+            self._spans_per_step[found.member_id] = len(steps) / (abs(steps[-1] - steps[0]) + 1)
+
+    def trace(self) -> Trace:
+        """Slow, and to be called once."""
+        first = self._window.first_affordable(sum(self._spans_per_step.values()))
+        return trace_from_batches(self._take(), first_step=first, last_step=self._window.last)
+
+    def _take(self) -> Iterator[NativeMessage]:
+        while self._encoded:
+            found = _MemberBatch.FromString(self._encoded.popleft())
+            if shift := self._window.shifts.get(found.member_id):
+                batch = found.batch
+                for column in (batch.steps.number, batch.spans.step, batch.checkpoints.number):
+                    column[:] = [step + shift for step in column]
+            yield found
