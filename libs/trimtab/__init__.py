@@ -8,16 +8,18 @@ from trimtab.errors import TrimtabError
 
 if TYPE_CHECKING:
     from trimtab._client import AsyncClient, Client
+    from trimtab._shared.tls import Tls
     from trimtab._torch import trace_torch
     from trimtab._trainer.job import Job, init
 
-__all__ = ["AsyncClient", "Client", "Job", "TrimtabError", "errors", "init", "trace_torch"]
+__all__ = ["AsyncClient", "Client", "Job", "Tls", "TrimtabError", "errors", "init", "trace_torch"]
 
 # Loaded on first use, so that `import trimtab` does not pay for gRPC and the generated code.
 _MODULE_OF = {
     "AsyncClient": "trimtab._client",
     "Client": "trimtab._client",
     "Job": "trimtab._trainer.job",
+    "Tls": "trimtab._shared.tls",
     "init": "trimtab._trainer.job",
     "trace_torch": "trimtab._torch",
 }

@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import nats.errors
 from nats.aio.client import Client
@@ -14,6 +16,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import BadRequestError, NotFoundError
 
+from trimtab._shared.tls import Tls, client_context
 from trimtab.errors import LimitExceededError, UnavailableError
 from trimtab_runtime.events import SUBJECT_ROOT
 
@@ -49,8 +52,9 @@ class Delivery:
 
 
 class Bus:
-    def __init__(self, url: str, name: str, retention: timedelta) -> None:
+    def __init__(self, url: str, name: str, retention: timedelta, tls: Tls | None = None) -> None:
         self._servers = url.split(",")
+        self._tls = client_context(tls, prefix="TRIMTAB_NATS") if tls else None
         self._name = name
         self._retention = retention
         self._client = Client()
@@ -67,6 +71,8 @@ class Bus:
         await self._client.connect(
             self._servers,
             name=self._name,
+            tls=self._tls,
+            **_decoded_login(self._servers[0]),
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
             ping_interval=10,
@@ -196,6 +202,15 @@ class Bus:
     async def _log_reconnection(self) -> None:
         self._last_error = ""
         log.info("NATS is back")
+
+
+def _decoded_login(url: str) -> dict[str, Any]:
+    """The client sends a URL's login as it is written, percent-encoding included."""
+    parts = urlsplit(url)
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    if "%" not in parts.netloc:
+        return {}
+    return {"user": user, "password": password} if password else {"token": user}
 
 
 async def _skip_to_last(

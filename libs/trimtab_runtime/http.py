@@ -13,7 +13,7 @@ from trimtab import errors
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ProcessSettings
 from trimtab_runtime.telemetry import Timer
-from trimtab_runtime.tokens import Access, Tokens
+from trimtab_runtime.tokens import Access, Tokens, require_certificate
 
 _timer = Timer("http", "HTTP requests")
 
@@ -49,6 +49,7 @@ class HttpServer:
         self._metric_sources: list[MetricSource] = []
         self._app = web.Application(client_max_size=settings.max_message_bytes)
         self._runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=1)
+        # Unguarded, because a probe has neither a token nor a certificate.
         self._app.router.add_get("/livez", self._live)
         self._app.router.add_get("/readyz", self._ready)
         self.add("GET", "/metrics", self._metrics, Access.READER)
@@ -57,6 +58,8 @@ class HttpServer:
         async def guarded(request: web.Request) -> web.StreamResponse:
             try:
                 with _timer.time(path):
+                    if self._settings.tls_client_ca_file:
+                        require_certificate(request.get_extra_info("peercert"))
                     self._tokens.check(request.headers.get("Authorization"), access)
                     return await handler(request)
             except errors.TrimtabError as error:
@@ -75,8 +78,9 @@ class HttpServer:
     async def start(self) -> None:
         await self._runner.setup()
         host, port = self._settings.listen_host, self._settings.http_port
+        context = self._settings.listening.context()
         try:
-            await web.TCPSite(self._runner, host, port).start()
+            await web.TCPSite(self._runner, host, port, ssl_context=context).start()
         except OSError as error:
             raise cannot_listen(host, port, error) from error
 

@@ -27,6 +27,7 @@ def run_process(
 
     try:
         settings = load_settings(settings_type, name, sys.argv[1:])
+        settings.listening.check()
         with telemetry(name, settings.log_level, settings.log_format):
             uvloop.run(serve_until_stopped(settings))
     except TrimtabError as error:

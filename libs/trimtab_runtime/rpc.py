@@ -17,14 +17,14 @@ from grpclib.reflection.service import ServerReflection
 from grpclib.server import Server, Stream
 from opentelemetry.trace import SpanKind
 
-from trimtab._shared import wire
+from trimtab._shared import tls, wire
 from trimtab._shared.messages import native
 from trimtab.errors import LimitExceededError, TrimtabError, UnavailableError
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, span
-from trimtab_runtime.tokens import Access, Tokens
+from trimtab_runtime.tokens import Access, Tokens, require_certificate
 
 log = logging.getLogger(__name__)
 _timer = Timer("rpc", "Unary gRPC calls")
@@ -104,10 +104,11 @@ class RpcServer:
                 self._routes[route] = self._guard(route, handler, Access.OPEN, traced=False)
         settings = self._settings
         config = wire.keepalive(settings.keepalive_seconds, settings.keepalive_timeout_seconds)
+        context = settings.listening.context(tls.HTTP2)
         for port in self._ports:
             server = Server([_Routes(self._routes)], codec=wire.Codec(), config=config)
             try:
-                await server.start(settings.listen_host, port, backlog=2048)
+                await server.start(settings.listen_host, port, backlog=2048, ssl=context)
             except OSError as error:
                 raise cannot_listen(settings.listen_host, port, error) from error
             self._servers.append(server)
@@ -131,6 +132,7 @@ class RpcServer:
         calls = self._streams if streaming else self._unary_calls
         name = route.removeprefix("/")
         limit = self._settings.max_message_bytes
+        is_mutual = self._settings.tls_client_ca_file is not None
 
         async def guarded(stream: Stream[Any, Any]) -> None:
             task = asyncio.current_task()
@@ -142,6 +144,8 @@ class RpcServer:
                     with _timer.time(name) if traced and not streaming else nullcontext():
                         if self._draining and traced:
                             raise UnavailableError("the service is stopping; try again")
+                        if is_mutual:
+                            require_certificate(stream.peer.cert())
                         self._tokens.check(metadata.get("authorization"), access)
                         stream._stream = cast(Any, _SizeLimitedStream(stream._stream, limit))
                         await handler.func(stream)

@@ -54,7 +54,9 @@ class Service(Generic[Settings]):
             prefix=info.short_name,
             service_name=info.name,
         )
-        self.bus = Bus(settings.nats_url.get_secret_value(), info.name, retention)
+        self.bus = Bus(
+            settings.nats_url.get_secret_value(), info.name, retention, settings.nats_tls
+        )
         self.rpc = RpcServer(settings, self.tokens)
         self.http = HttpServer(settings, self.tokens, self._checks)
         self.tasks = Tasks()
@@ -122,7 +124,12 @@ class Service(Generic[Settings]):
 
     def link(self, other: ServiceInfo) -> Link:
         """A connection to another service, which carries the current trace."""
-        link = Link(other, lambda: self.tokens.of(Access.ADMIN), headers=trace_headers)
+        link = Link(
+            other,
+            lambda: self.tokens.of(Access.ADMIN),
+            tls=self.settings.tls,
+            headers=trace_headers,
+        )
         self._links.append(link)
         return link
 
@@ -158,7 +165,10 @@ class Service(Generic[Settings]):
             try:
                 await self.store.prepare()
             except UnavailableError as error:
-                log.warning("waiting to start: %s", error)
+                # Only the driver's own text tells a refused certificate from a server that is down.
+                cause = str(error.__cause__ or error).partition(" (configured timeouts")[0]
+                cure = "if it is up, check the login and the TLS options in TRIMTAB_MONGO_URL"
+                log.warning("waiting to start: MongoDB: %s; %s", cause, cure)
                 await asyncio.sleep(_HEALTH_CHECK_SECONDS)
             else:
                 return True

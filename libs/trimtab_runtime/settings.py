@@ -3,6 +3,7 @@
 import argparse
 import ipaddress
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -12,6 +13,7 @@ from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from trimtab._shared.home import Home
+from trimtab._shared.tls import Listening, Tls
 from trimtab.errors import InvalidInputError
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -35,6 +37,27 @@ class ProcessSettings(BaseSettings):
         "info", description="debug, info, warning or error."
     )
     log_format: Literal["text", "json"] = Field("text", description="text or json.")
+    tls_cert_file: Path | None = Field(
+        None,
+        description="Turns on TLS on every port, with this certificate. The process also shows it "
+        "to the services that it calls.",
+    )
+    tls_key_file: Path | None = Field(None, description="That certificate's private key.")
+    tls_ca_file: Path | None = Field(
+        None, description="The authority of the other services' certificates, if not a public one."
+    )
+    tls_client_ca_file: Path | None = Field(
+        None, description="Turns on mutual TLS: every caller needs a certificate of this authority."
+    )
+
+    @property
+    def tls(self) -> Tls | None:
+        """For calls to the services."""
+        return _tls(self.tls_ca_file, self.tls_cert_file, self.tls_key_file)
+
+    @property
+    def listening(self) -> Listening:
+        return Listening(self.tls or Tls(), self.tls_client_ca_file)
 
 
 class ServiceSettings(ProcessSettings):
@@ -46,6 +69,11 @@ class ServiceSettings(ProcessSettings):
         "trimtab", pattern=r"^[A-Za-z0-9_-]{1,63}$", description="The database to use."
     )
     nats_url: SecretStr = Field(description="NATS's URL, or several separated by commas.")
+    nats_ca_file: Path | None = Field(
+        None, description="The authority of NATS's certificate, if not a public one."
+    )
+    nats_cert_file: Path | None = Field(None, description="A certificate to show to NATS.")
+    nats_key_file: Path | None = Field(None, description="That certificate's private key.")
     open_compatible_apis: bool = Field(
         False,
         description="Serve the APIs of the replaced systems, health and reflection without a "
@@ -79,6 +107,7 @@ class ServiceSettings(ProcessSettings):
     def _check_mongo_url(cls, url: SecretStr) -> SecretStr:
         if not url.get_secret_value().startswith(("mongodb://", "mongodb+srv://")):
             raise ValueError("must start with mongodb:// or mongodb+srv://")
+        _check_login(url.get_secret_value())
         return url
 
     @field_validator("nats_url")
@@ -87,11 +116,18 @@ class ServiceSettings(ProcessSettings):
         servers = url.get_secret_value().split(",")
         if not all(server.startswith(("nats://", "tls://")) for server in servers):
             raise ValueError("must start with nats:// or tls://")
+        for server in servers:
+            _check_login(server)
         return url
 
     @property
+    def nats_tls(self) -> Tls | None:
+        return _tls(self.nats_ca_file, self.nats_cert_file, self.nats_key_file)
+
+    @property
     def allows_open_apis(self) -> bool:
-        if self.open_compatible_apis:
+        # With mutual TLS, no call gets as far as the tokens without a certificate.
+        if self.open_compatible_apis or self.tls_client_ca_file:
             return True
         try:
             return ipaddress.ip_address(self.listen_host).is_loopback
@@ -129,6 +165,18 @@ def load_settings(
         raise InvalidInputError("; ".join(problems)) from None
 
 
+def _check_login(url: str) -> None:
+    """Or a driver would take a part of the password for a host, and put that in the log."""
+    # An option's value may hold an @ too.
+    login = re.split(r"\?\w+=", url.partition("://")[2], maxsplit=1)[0].rpartition("@")[0]
+    if re.search(r"[/?#@\[\]]|%(?![0-9a-fA-F]{2})", login):
+        raise ValueError("its user name and password must be percent-encoded, as %40 is for @")
+
+
+def _tls(*files: Path | None) -> Tls | None:
+    return Tls(*files) if any(files) else None
+
+
 def _secret_files(settings_type: type[ProcessSettings]) -> dict[str, Any]:
     """A secret whose variable is unset may be in the file that VARIABLE_FILE names."""
     found = {}
@@ -160,6 +208,6 @@ def _add_flag(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> N
     if field.annotation is bool:
         parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
         return
-    if not field.is_required() and field.default_factory is None:
+    if not field.is_required() and field.default_factory is None and field.default is not None:
         text += f" Default: {field.default}."
     parser.add_argument(flag, metavar="VALUE", help=text)

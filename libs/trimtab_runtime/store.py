@@ -76,6 +76,10 @@ class Store:
             )
         except (driver_errors.ConfigurationError, ValueError) as error:
             raise InvalidInputError(f"TRIMTAB_MONGO_URL: {error}") from None
+        except OSError as error:
+            raise InvalidInputError(
+                f"TRIMTAB_MONGO_URL: cannot use its tlsCAFile or tlsCertificateKeyFile: {error}"
+            ) from None
         self._database = self._client[database]
         self._prefix = prefix
         self.service_name = service_name

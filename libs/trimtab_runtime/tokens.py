@@ -4,6 +4,7 @@ import enum
 import hmac
 from pathlib import Path
 
+from trimtab._shared import tls
 from trimtab.errors import AccessDeniedError, InvalidInputError, UnauthenticatedError
 
 _MIN_TOKEN_LENGTH = 16
@@ -40,7 +41,7 @@ class Tokens:
         if scheme.lower() != "bearer":
             cure = "send the header `authorization: Bearer TOKEN`, or set TRIMTAB_TOKEN"
             if access is Access.OPEN:
-                cure = "send one, or start the service with --open-compatible-apis"
+                cure = "send one, or start the service with mutual TLS or --open-compatible-apis"
             raise UnauthenticatedError(f"this call needs a token; {cure}")
         given = token.strip().encode(errors="replace")
         for role, known in self._tokens.items():
@@ -51,6 +52,14 @@ class Tokens:
                     f"the {role.value} token does not allow this call; use the {access.value} token"
                 )
         raise UnauthenticatedError("unknown token; check TRIMTAB_TOKEN and TRIMTAB_HOME")
+
+
+def require_certificate(certificate: object) -> None:
+    """For mutual TLS. The handshake has verified the caller's certificate, if it showed one."""
+    if not certificate:
+        raise UnauthenticatedError(
+            f"this call needs a client certificate; set {tls.CERT_FILE} and {tls.KEY_FILE}"
+        )
 
 
 def _read(file: Path) -> str:

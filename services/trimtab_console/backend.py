@@ -11,6 +11,7 @@ import betterproto2
 from trimtab._client import AsyncClient
 from trimtab._shared.discovery import COLLECTOR, OPTIMIZER, SERVICES, SWITCH, ServiceInfo
 from trimtab._shared.messages import native
+from trimtab._shared.tls import Tls
 from trimtab.errors import (
     InvalidInputError,
     NotFoundError,
@@ -43,8 +44,8 @@ class _RowsStub(collector.JobViewsStub):
 class Backend(AsyncClient):
     """The public client, and the calls that only pages make."""
 
-    def __init__(self, *, token: str | None = None) -> None:
-        super().__init__(token=token)
+    def __init__(self, *, token: str | None = None, tls: Tls | None = None) -> None:
+        super().__init__(token=token, tls=tls)
         self._answers: dict[Hashable, tuple[float, collector.Diagnosis]] = {}
 
     async def recent_diagnosis(

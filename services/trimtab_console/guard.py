@@ -34,6 +34,7 @@ _SESSION_SECONDS = 7 * 86400
 class Guard:
     def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
         self._url = settings.console_url
+        self._is_secure = self._url.startswith("https:") or settings.tls_cert_file is not None
         self._hosts = settings.allowed_hosts
         self._tokens = tokens
         self._secret = tokens.of(Access.ADMIN)
@@ -85,7 +86,7 @@ class Guard:
             max_age=_SESSION_SECONDS,
             httponly=True,
             samesite="Lax",
-            secure=self._url.startswith("https:") or None,
+            secure=self._is_secure or None,
         )
         return self._key_of(session)
 

@@ -76,7 +76,7 @@ _PIECE_BYTES = 2**18
 class Site:
     def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
         self._guard = Guard(settings, tokens)
-        self._backend = Backend(token=tokens.of(Access.ADMIN))
+        self._backend = Backend(token=tokens.of(Access.ADMIN), tls=settings.tls)
         self._patience_seconds = settings.console_patience_seconds
         self._assets = {name: (STATIC / name).read_bytes() for name in _ASSET_TYPES}
         # In the assets' addresses, so that a browser may keep them until an upgrade.

@@ -1,8 +1,12 @@
 """optimizer-service."""
 
+import re
+import ssl
 from datetime import timedelta
 from functools import partial
+from urllib.parse import unquote
 
+from trimtab._shared import tls
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.terms import BENCHMARK
 from trimtab_optimizer import suggestion
@@ -92,19 +96,31 @@ def _site(service: Service[OptimizerSettings]) -> Site:
 
 def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:
     settings = service.settings
+    urls = [settings.mongo_url.get_secret_value(), settings.nats_url.get_secret_value()]
     secrets = [
-        service.tokens.of(Access.ADMIN),
-        settings.mongo_url.get_secret_value(),
-        settings.nats_url.get_secret_value(),
-        *filter(None, [settings.s3_secret_access_key.get_secret_value()]),
+        *urls,
+        *(service.tokens.of(role) for role in (Access.ADMIN, Access.READER)),
+        *(file.read_text().strip() for file in settings.secrets_dir.glob("*-password")),
+        settings.s3_secret_access_key.get_secret_value(),
     ]
+    passwords = [unquote(found) for url in urls for found in re.findall("//[^:@]*:([^@/]+)@", url)]
     host = "127.0.0.1" if settings.listen_host in ("0.0.0.0", "::") else settings.listen_host
+    results = f"{f'[{host}]' if ':' in host else host}:{settings.results_port}"
     return LocalRunner(
         Machine(Capacity.of_this_machine(settings.trial_gpus)),
-        Launcher(settings.images, secrets),
+        Launcher(settings.images, [*filter(None, secrets)], passwords),
         settings.trials_dir,
-        f"{f'[{host}]' if ':' in host else host}:{settings.results_port}",
+        {"TRIMTAB_RESULT_ADDR": results, **tls.as_variables(_tls_for_trials(settings))},
     )
+
+
+def _tls_for_trials(settings: OptimizerSettings) -> tls.Tls | None:
+    """A trial runs as the service's user. It is told where the key is only if it needs that."""
+    if not settings.tls_cert_file:
+        return None
+    if settings.tls_client_ca_file:
+        return settings.tls
+    return tls.Tls(settings.tls_ca_file or ssl.get_default_verify_paths().cafile)
 
 
 def _docker_runner(service: Service[OptimizerSettings]) -> DockerRunner:

@@ -1,5 +1,7 @@
 """A grpcio client that knows only routes and field numbers, as an outside program does."""
 
+from pathlib import Path
+
 import grpc
 
 
@@ -26,14 +28,19 @@ def decode(data):
     return fields
 
 
-def channel(address):
+def channel(address, tls=None):
     options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
-    return grpc.insecure_channel(address, options)
+    if tls is None:
+        return grpc.insecure_channel(address, options)
+    files = (
+        file and Path(file).read_bytes() for file in (tls.ca_file, tls.key_file, tls.cert_file)
+    )
+    return grpc.secure_channel(address, grpc.ssl_channel_credentials(*files), options)
 
 
-def call(address, route, request, token=None, metadata=()):
+def call(address, route, request, token=None, metadata=(), tls=None):
     headers = [*metadata, *([("authorization", f"Bearer {token}")] if token else [])]
-    with channel(address) as opened:
+    with channel(address, tls) as opened:
         body = request if isinstance(request, bytes) else encode(request)
         return decode(opened.unary_unary(route)(body, timeout=30, metadata=headers))
 

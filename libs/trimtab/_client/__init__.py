@@ -15,7 +15,7 @@ class AsyncClient(
 ):
     """Does what the CLI does, on the caller's event loop.
 
-    With no arguments it finds the services and the token as the CLI does. `addresses` maps
+    With no arguments it finds the services, the token and `tls` as the CLI does. `addresses` maps
     "switch", "brain", "optimizer" or "collector" to HOST:PORT. Results are the messages of
     `protos/trimtab`, and failures are those of `trimtab.errors`.
     """

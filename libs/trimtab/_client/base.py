@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
 from trimtab._shared.discovery import SERVICES, find_token, split_address
 from trimtab._shared.link import Link
+from trimtab._shared.tls import Tls
 from trimtab.errors import InvalidInputError, WrongStateError
 
 _P = ParamSpec("_P")
@@ -19,7 +20,11 @@ _Blocking = TypeVar("_Blocking", bound="BlockingBase")
 
 class AsyncBase:
     def __init__(
-        self, *, addresses: Mapping[str, str] | None = None, token: str | None = None
+        self,
+        *,
+        addresses: Mapping[str, str] | None = None,
+        token: str | None = None,
+        tls: Tls | None = None,
     ) -> None:
         known = [service.short_name for service in SERVICES]
         fixed = {}
@@ -29,7 +34,10 @@ class AsyncBase:
             fixed[name] = split_address(address, f"addresses[{name!r}]")
         self._links = {
             service: Link(
-                service, lambda: token or find_token("admin"), address=fixed.get(service.short_name)
+                service,
+                lambda: token or find_token("admin"),
+                address=fixed.get(service.short_name),
+                tls=tls,
             )
             for service in SERVICES
         }
@@ -49,9 +57,13 @@ class BlockingBase:
     _async_type: ClassVar[type[AsyncBase]]
 
     def __init__(
-        self, *, addresses: Mapping[str, str] | None = None, token: str | None = None
+        self,
+        *,
+        addresses: Mapping[str, str] | None = None,
+        token: str | None = None,
+        tls: Tls | None = None,
     ) -> None:
-        self._async = self._async_type(addresses=addresses, token=token)
+        self._async = self._async_type(addresses=addresses, token=token, tls=tls)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(
             target=_serve, args=(self._loop, self._async), name="trimtab-client", daemon=True

@@ -11,6 +11,9 @@ _WITHHELD = frozenset(
     f"TRIMTAB_{name}"
     for name in (
         *("TOKEN", "TOKEN_FILE", "SECRETS_DIR", "MONGO_URL", "NATS_URL"),
+        *("MONGO_URL_FILE", "NATS_URL_FILE", "NATS_CERT_FILE", "NATS_KEY_FILE"),
+        *("S3_ACCESS_KEY_ID", "S3_SECRET_ACCESS_KEY", "S3_SECRET_ACCESS_KEY_FILE"),
+        *("TLS_CA_FILE", "TLS_CERT_FILE", "TLS_KEY_FILE", "TLS_CLIENT_CA_FILE"),
         *("JOB", "RUN_ID", "LAUNCHER", "ROLE"),
     )
 )

@@ -1,10 +1,11 @@
-"""How a client finds a service and its token: the environment first, then the local home."""
+"""How a client finds a service, its token and TLS: the environment first, then the local home."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from trimtab._shared import tls
 from trimtab._shared.home import Home
 from trimtab.errors import InvalidInputError, UnavailableError
 
@@ -56,6 +57,15 @@ def find_address(service: ServiceInfo) -> tuple[str, int]:
             f"or set {service.address_variable} to its address"
         )
     return split_address(state["processes"][service.name]["grpc"], service.name)
+
+
+def find_tls(address: tuple[str, int]) -> tls.Tls | None:
+    """A process of the local home is called with the files that it was started with."""
+    if configured := tls.from_variables(os.environ):
+        return configured
+    state = Home.find().state() or {}
+    local = (known for process in state.get("processes", {}).values() for known in process.values())
+    return tls.from_variables(state["tls"]) if "{}:{}".format(*address) in local else None
 
 
 def find_token(role: Literal["admin", "trainer"]) -> str | None:

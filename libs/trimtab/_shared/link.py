@@ -1,6 +1,7 @@
 """A client's connection to one service."""
 
 import asyncio
+import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
@@ -11,7 +12,8 @@ from grpclib.client import Channel
 from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
 from trimtab._shared import wire
-from trimtab._shared.discovery import ServiceInfo, find_address
+from trimtab._shared.discovery import ServiceInfo, find_address, find_tls
+from trimtab._shared.tls import HTTP2, Tls, client_context, explain, last_changes
 from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
 
 _Stub = TypeVar("_Stub", bound=ServiceStub)
@@ -31,14 +33,19 @@ class Link:
         token: Callable[[], str | None],
         *,
         address: tuple[str, int] | None = None,
+        tls: Tls | None = None,
         headers: Callable[[], Mapping[str, str]] = dict,
     ) -> None:
         self._service = service
         self._find_token = token
         self._fixed_address = address
+        self._fixed_tls = tls
         self._headers = headers
         self._channel: Channel | None = None
         self._address = ("", 0)
+        self._tls: Tls | None = None
+        self._tls_changes: list[int] = []
+        self._has_answered = False
         self._authorization: dict[str, str] = {}
         self._may_have_moved = True
 
@@ -53,7 +60,9 @@ class Link:
             yield stub_type(
                 channel, timeout=timeout, metadata={**self._authorization, **self._headers()}
             )
+            self._has_answered = True
         except GRPCError as error:
+            self._has_answered = True
             self._may_have_moved = error.status is Status.UNAUTHENTICATED
             if error.status is Status.DEADLINE_EXCEEDED:
                 raise UnavailableError(f"{where} did not answer in time") from error
@@ -64,12 +73,18 @@ class Link:
             raise UnavailableError(f"{where} did not answer in time") from error
         except (OSError, UnicodeError, StreamTerminatedError, ProtocolError) as error:
             self._may_have_moved = True
-            raise UnavailableError(f"cannot reach {where}: {error}") from error
+            raise UnavailableError(f"cannot reach {where}: {self._cause(error)}") from error
 
     def close(self) -> None:
         if self._channel is not None:
             self._channel.close()
             self._channel = None
+
+    def _cause(self, error: Exception) -> str:
+        hung_up = isinstance(error, StreamTerminatedError | ConnectionResetError | ssl.SSLError)
+        if isinstance(error, ssl.SSLCertVerificationError) or (hung_up and not self._has_answered):
+            return explain(error, self._tls)
+        return str(error)
 
     def _connect(self) -> Channel:
         if self._channel is None or self._may_have_moved:
@@ -78,9 +93,16 @@ class Link:
             if token and not (token.isascii() and token.isprintable()):
                 raise InvalidInputError("token: must be one line of ASCII text")
             self._authorization = {"authorization": f"Bearer {token}"} if token else {}
-            if self._channel is None or address != self._address:
+            tls = self._fixed_tls or find_tls(address)
+            found = address, tls, last_changes(tls)
+            if self._channel is None or found != (self._address, self._tls, self._tls_changes):
                 self.close()
-                self._channel = Channel(*address, codec=wire.Codec(), config=wire.keepalive(30, 20))
-            self._address = address
+                self._channel = Channel(
+                    *address,
+                    codec=wire.Codec(),
+                    config=wire.keepalive(30, 20),
+                    ssl=client_context(tls, HTTP2) if tls else None,
+                )
+            self._address, self._tls, self._tls_changes = found
             self._may_have_moved = False
         return self._channel

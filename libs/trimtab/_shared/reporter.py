@@ -1,6 +1,7 @@
 """A launcher's or a rank's side of its talk with the collector."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Sequence
 
@@ -25,6 +26,7 @@ _RETRY_SECONDS = 0.2
 _CLOCK_PROBES = 5
 _CLOCK_VALID_SECONDS = 300.0
 _MAX_COMMAND_CHARACTERS = 8000
+_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
 
 
 class Reporter:
@@ -151,12 +153,16 @@ class Reporter:
 
 
 def recordable_command(command: Sequence[str]) -> list[str]:
-    """Arguments can be any bytes and of any length, and a message's strings cannot."""
+    """Arguments can be any bytes and of any length, and a message's strings cannot.
+
+    A URL loses its password, since the command reaches every reader of the events.
+    """
     words: list[str] = []
     room = _MAX_COMMAND_CHARACTERS
     for word in command:
         if len(word) >= room:
             return [*words, "..."]
+        word = _URL_PASSWORD.sub(r"\1***@", word)
         words.append(word.encode(errors="backslashreplace").decode())
         room -= len(word) + 1
     return words

@@ -3,7 +3,9 @@
 import hmac
 import os
 import time
+from collections.abc import Mapping
 
+from trimtab._shared import tls
 from trimtab._shared.home import Home
 
 CONSOLE = "trimtab-console"
@@ -17,11 +19,16 @@ def console_url() -> str | None:
     if url := os.environ.get("TRIMTAB_CONSOLE_URL"):
         return url.rstrip("/")
     if address := os.environ.get("TRIMTAB_CONSOLE_ADDR"):
-        return f"http://{address}"
+        return web_url(address, os.environ)
     if host := os.environ.get("TRIMTAB_HOST", "").strip("[]"):
-        return f"http://{f'[{host}]' if ':' in host else host}:{CONSOLE_PORT}"
-    local = (Home.find().state() or {}).get("processes", {}).get(CONSOLE)
-    return f"http://{local['http']}" if local else None
+        return web_url(f"{f'[{host}]' if ':' in host else host}:{CONSOLE_PORT}", os.environ)
+    state = Home.find().state() or {}
+    local = state.get("processes", {}).get(CONSOLE)
+    return web_url(local["http"], state["tls"]) if local else None
+
+
+def web_url(address: str, variables: Mapping[str, str]) -> str:
+    return f"{'https' if tls.from_variables(variables) else 'http'}://{address}"
 
 
 def sign_in_link(url: str, admin_token: str) -> str:

@@ -25,7 +25,7 @@ def up(
     as_json: JsonOption = False,
 ) -> None:
     """Start MongoDB, NATS, the four services and the console on this machine."""
-    from trimtab._shared.sign_in import CONSOLE, sign_in_link
+    from trimtab._shared.sign_in import CONSOLE, sign_in_link, web_url
     from trimtab_cli.local import control, health
     from trimtab_cli.local.ports import PortChoice
 
@@ -34,8 +34,8 @@ def up(
 
     def show() -> None:
         found = health.local_status(home)
-        url = (
-            os.environ.get("TRIMTAB_CONSOLE_URL") or f"http://{found['processes'][CONSOLE]['http']}"
+        url = os.environ.get("TRIMTAB_CONSOLE_URL") or web_url(
+            found["processes"][CONSOLE]["http"], (home.state() or {}).get("tls", {})
         )
         link = sign_in_link(url.rstrip("/"), home.token_file("admin").read_text().strip())
         _show({**found, "console_link": link}, as_json)
@@ -121,5 +121,8 @@ def _show(found: dict[str, Any], as_json: bool) -> None:
                 for name, process in found["processes"].items()
             ),
         )
+        for process in found["processes"].values():
+            if problem := process.get("problem"):
+                note(problem)
         if found["home"]:
             say(f"\nData, logs and tokens are in {found['home']}")

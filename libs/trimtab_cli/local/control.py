@@ -15,6 +15,7 @@ from trimtab._shared.home import Home
 from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
 from trimtab_cli.local.ports import PortChoice
+from trimtab_cli.local.suite import check_tls, inherited_variables
 from trimtab_cli.local.supervisor import (
     START_SECONDS,
     STOP_SECONDS,
@@ -27,6 +28,7 @@ _POLL_SECONDS = 0.05
 
 
 def run_in_foreground(home: Home, ports: PortChoice, on_ready: Callable[[], None]) -> None:
+    check_tls()
     credentials.prepare_home(home)
     programs.fetch_missing()
     logging.basicConfig(format="trimtab: %(message)s")
@@ -70,13 +72,14 @@ def stop(home: Home) -> bool:
 
 
 def _start_daemon(home: Home, ports: PortChoice, seconds: float) -> None:
+    check_tls()
     credentials.prepare_home(home)
     programs.fetch_missing()
     log_file = home.logs / "supervisor.log"
     with log_file.open("ab") as log:
         report = subprocess.run(
             [sys.executable, "-P", "-m", "trimtab_cli.local.daemon", ports],
-            env={**os.environ, "TRIMTAB_HOME": str(home.root)},
+            env={**inherited_variables(), "TRIMTAB_HOME": str(home.root)},
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,

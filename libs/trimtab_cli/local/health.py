@@ -11,17 +11,26 @@ from trimtab._shared import credentials
 from trimtab._shared.discovery import SERVICES, ServiceInfo, configured_address, split_address
 from trimtab._shared.home import Home
 from trimtab._shared.sign_in import CONSOLE
+from trimtab._shared.tls import Tls, client_context, from_variables
+from trimtab.errors import TrimtabError
 from trimtab_cli.local.suite import MONGODB, NATS
 
 _TIMEOUT_SECONDS = 3.0
 _NOT_OURS = {"pid": None, "restarts": 0, "grpc": None, "http": None}
 
 
-def service_checks(http_address: str) -> dict[str, bool]:
+def service_checks(http_address: str, tls: Tls | None = None) -> dict[str, bool]:
     """The service's own view: "serving", "mongodb" and "nats". Empty if it does not answer."""
     host, port = split_address(http_address, "http")
+    server = (
+        http.client.HTTPSConnection(
+            host, port, timeout=_TIMEOUT_SECONDS, context=client_context(tls)
+        )
+        if tls
+        else http.client.HTTPConnection(host, port, timeout=_TIMEOUT_SECONDS)
+    )
     try:
-        with closing(http.client.HTTPConnection(host, port, timeout=_TIMEOUT_SECONDS)) as server:
+        with closing(server):
             server.request("GET", "/readyz")
             return dict(json.load(server.getresponse()))
     except (OSError, ValueError, http.client.HTTPException):
@@ -40,9 +49,10 @@ def local_status(home: Home) -> dict[str, Any]:
     known = state.get("processes", {})
     processes = {}
     if known:
+        tls = from_variables(state["tls"])
         with ThreadPoolExecutor() as pool:
             addresses = [known[service.name]["http"] for service in SERVICES]
-            views = list(pool.map(service_checks, addresses))
+            views = list(pool.map(lambda address: service_checks(address, tls), addresses))
         for server in (MONGODB, NATS):
             entry = known.get(server, {})
             opinions = [view[server] for view in views if view]
@@ -53,7 +63,7 @@ def local_status(home: Home) -> dict[str, Any]:
             healthy = bool(view) and view["serving"] and view[MONGODB]
             processes[service.name] = {**known[service.name], "healthy": healthy}
         if console := known.get(CONSOLE):
-            healthy = service_checks(console["http"]).get("serving", False)
+            healthy = service_checks(console["http"], tls).get("serving", False)
             processes[CONSOLE] = {**_NOT_OURS, **console, "healthy": healthy}
     return {
         "processes": processes,
@@ -75,29 +85,31 @@ def remote_status() -> dict[str, Any]:
     """The health of the services that the environment names, by gRPC's health check."""
     import asyncio
 
-    from grpclib import GRPCError
-    from grpclib.client import Channel
-    from grpclib.exceptions import StreamTerminatedError
-    from grpclib.health.v1.health_grpc import HealthStub
+    from betterproto2.grpclib import ServiceStub
     from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
     from trimtab._shared.discovery import find_token
+    from trimtab._shared.link import Link
+
+    class HealthStub(ServiceStub):
+        async def is_serving(self) -> bool:
+            request: Any = HealthCheckRequest()
+            reply_type: Any = HealthCheckResponse
+            reply = await self._unary_unary("/grpc.health.v1.Health/Check", request, reply_type)
+            return bool(reply.status == HealthCheckResponse.SERVING)
 
     async def check(service: ServiceInfo) -> dict[str, Any]:
         address = configured_address(service)
         assert address is not None
-        token = find_token("admin")
+        found = {**_NOT_OURS, "grpc": f"{address[0]}:{address[1]}"}
         try:
-            async with Channel(*address) as channel:
-                reply = await HealthStub(channel).Check(
-                    HealthCheckRequest(),
-                    timeout=_TIMEOUT_SECONDS,
-                    metadata={"authorization": f"Bearer {token}"} if token else None,
-                )
-            healthy = reply.status == HealthCheckResponse.SERVING
-        except (OSError, GRPCError, StreamTerminatedError):
-            healthy = False
-        return {**_NOT_OURS, "grpc": f"{address[0]}:{address[1]}", "healthy": healthy}
+            with (
+                closing(Link(service, lambda: find_token("admin"))) as link,
+                link.call(HealthStub, timeout=_TIMEOUT_SECONDS) as health,
+            ):
+                return {**found, "healthy": await health.is_serving()}
+        except TrimtabError as error:
+            return {**found, "healthy": False, "problem": str(error)}
 
     processes = {s.name: asyncio.run(check(s)) for s in SERVICES if configured_address(s)}
     return {"processes": processes, "home": None, "admin_token_file": None}

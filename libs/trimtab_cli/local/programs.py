@@ -17,11 +17,16 @@ _MONGODB = "mongodb 8.0.*"
 _APT_SECONDS = 300
 
 
+def is_given(url_variable: str) -> bool:
+    """Whether the user has a server of their own, so that ours is not needed."""
+    return bool(os.environ.get(url_variable) or os.environ.get(f"{url_variable}_FILE"))
+
+
 def fetch_missing() -> None:
     """Do the slow part where the user can watch it."""
-    if not os.environ.get("TRIMTAB_MONGO_URL"):
+    if not is_given("TRIMTAB_MONGO_URL"):
         mongod()
-    if not os.environ.get("TRIMTAB_NATS_URL"):
+    if not is_given("TRIMTAB_NATS_URL"):
         nats_server()
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from trimtab._shared import credentials
+from trimtab._shared import credentials, tls
 from trimtab._shared.discovery import OPTIMIZER, SERVICES
 from trimtab._shared.home import Home
 from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
@@ -40,11 +40,28 @@ class Program:
 class Suite:
     servers: list[Program]
     services: list[Program]
+    # What the services call each other with, and the home's clients call them with.
+    tls: tls.Tls | None
+
+
+def inherited_variables() -> dict[str, str]:
+    """The services run in the root folder, where a relative path would lead elsewhere."""
+    return {
+        name: str(Path(value).absolute()) if _names_a_file(name, value) else value
+        for name, value in os.environ.items()
+        if name not in _CALLER_VARIABLES
+    }
+
+
+def check_tls() -> None:
+    """Or the start would wait in vain for services that cannot be called."""
+    own = tls.from_variables(os.environ) or tls.Tls()
+    tls.Listening(own, os.environ.get(tls.CLIENT_CA_FILE)).check_among_peers(HOST)
 
 
 def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
     credentials.ensure_tokens(home)
-    environment = {key: value for key, value in os.environ.items() if key not in _CALLER_VARIABLES}
+    environment = inherited_variables()
     environment |= {"TRIMTAB_HOME": str(home.root), "TRIMTAB_SECRETS_DIR": str(home.secrets)}
     services = []
     for service in SERVICES:
@@ -58,13 +75,17 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
         services.append(Program(service.name, command, environment, addresses))
     services.append(_console(ports, environment))
     servers = []
-    if not environment.get("TRIMTAB_MONGO_URL"):
-        server, environment["TRIMTAB_MONGO_URL"] = _mongodb(home, cleanup)
+    if not programs.is_given("TRIMTAB_MONGO_URL"):
+        server, environment["TRIMTAB_MONGO_URL"] = mongodb(home, cleanup)
         servers.append(server)
-    if not environment.get("TRIMTAB_NATS_URL"):
+    if not programs.is_given("TRIMTAB_NATS_URL"):
         server, environment["TRIMTAB_NATS_URL"] = _nats(home, ports)
         servers.append(server)
-    return Suite(servers, services)
+    return Suite(servers, services, tls.from_variables(environment))
+
+
+def _names_a_file(variable: str, value: str) -> bool:
+    return bool(value) and variable.startswith("TRIMTAB_") and variable.endswith("_FILE")
 
 
 def _console(ports: Ports, environment: dict[str, str]) -> Program:
@@ -75,7 +96,7 @@ def _console(ports: Ports, environment: dict[str, str]) -> Program:
     return Program(CONSOLE, command, environment, {"http": f"{HOST}:{port}"})
 
 
-def _mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:
+def mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:
     """MongoDB has no port and no password: its one socket is in a private folder."""
     socket = home.run / "mongodb.sock"
     # Commas separate addresses for the server, and hosts for the driver.
@@ -93,7 +114,11 @@ def _mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:
         "--setParameter=diagnosticDataCollectionEnabled=false",
     ]
     program = Program(MONGODB, command, addresses={"address": str(socket)})
-    return program, f"mongodb://{quote(str(socket), safe='')}"
+    return program, socket_url(str(socket))
+
+
+def socket_url(socket: str) -> str:
+    return f"mongodb://{quote(socket, safe='')}"
 
 
 def _nats(home: Home, ports: Ports) -> tuple[Program, str]:

@@ -5,12 +5,12 @@ import json
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from trimtab._shared import credentials, linux, proc
+from trimtab._shared import credentials, linux, proc, tls
 from trimtab._shared.home import Home
 from trimtab.errors import AlreadyExistsError, UnavailableError
 from trimtab_cli.local import health
@@ -41,11 +41,33 @@ def take_lock(file: Path, seconds: float) -> IO[str] | None:
         time.sleep(_POLL_SECONDS / 4)
 
 
+@contextmanager
+def taken_over(home: Home) -> Iterator[int]:
+    """Keeps everyone else from starting processes there. Yields the children's lock."""
+    # Not at once, because a client that asks whether we are up holds it for a moment.
+    lock = take_lock(home.lock_file, 0.5)
+    if lock is None:
+        raise AlreadyExistsError(
+            f"{home.root} is in use: its services, a backup or a restore are already running"
+        )
+    with lock:
+        home.state_file.unlink(missing_ok=True)
+        held = take_lock(children_lock_file(home), STOP_SECONDS)
+        if held is None:
+            raise UnavailableError(
+                "processes of an earlier `trimtab up` are still running; "
+                f"`fuser -k {children_lock_file(home)}` ends them"
+            )
+        with held:
+            yield held.fileno()
+
+
 class Supervisor:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._servers: list[Child] = []
         self._services: list[Child] = []
+        self._tls: tls.Tls | None = None
         self._asked_to_stop = False
         self._published = ""
 
@@ -56,23 +78,12 @@ class Supervisor:
                 signal.signal(number, self._ask_to_stop)
         linux.adopt_orphans()
         with ExitStack() as cleanup:
-            # Not at once, because a client that asks whether we are up holds it for a moment.
-            lock = take_lock(self._home.lock_file, 0.5)
-            if lock is None:
-                raise AlreadyExistsError(f"the services of {self._home.root} are already running")
-            cleanup.enter_context(lock)
-            self._home.state_file.unlink(missing_ok=True)
-            held = take_lock(children_lock_file(self._home), STOP_SECONDS)
-            if held is None:
-                raise UnavailableError(
-                    "processes of an earlier `trimtab up` are still running; "
-                    f"`fuser -k {children_lock_file(self._home)}` ends them"
-                )
-            cleanup.enter_context(held)
+            held = cleanup.enter_context(taken_over(self._home))
             ports = cleanup.enter_context(closing(Ports(port_choice)))
             suite = plan_suite(self._home, ports, cleanup)
-            self._servers = [Child(p, self._home.logs, held.fileno()) for p in suite.servers]
-            self._services = [Child(p, self._home.logs, held.fileno()) for p in suite.services]
+            self._tls = suite.tls
+            self._servers = [Child(p, self._home.logs, held) for p in suite.servers]
+            self._services = [Child(p, self._home.logs, held) for p in suite.services]
             cleanup.callback(self._stop_all)
             self._start_all()
             if not self._asked_to_stop:
@@ -105,7 +116,7 @@ class Supervisor:
 
     def _what_is_not_ready(self) -> str | None:
         for child in self._services:
-            checks = health.service_checks(child.program.addresses["http"])
+            checks = health.service_checks(child.program.addresses["http"], self._tls)
             if not checks.get("serving"):
                 return f"{child.program.name} did not start, or cannot reach MongoDB"
             for server, title in ((MONGODB, "MongoDB"), (NATS, "NATS")):
@@ -130,8 +141,8 @@ class Supervisor:
 
     def _stop_all(self) -> None:
         self._publish("stopping")
-        _stop(self._services)
-        _stop(self._servers)
+        stop_children(self._services)
+        stop_children(self._servers)
         # What remains was left by a service, such as the trials of an optimizer that was killed.
         deadline = time.monotonic() + STOP_SECONDS
         while (leftovers := proc.descendants(os.getpid())) and time.monotonic() < deadline:
@@ -151,14 +162,21 @@ class Supervisor:
             }
             for child in self._children
         }
-        state = json.dumps({"pid": os.getpid(), "phase": phase, "processes": processes})
+        state = json.dumps(
+            {
+                "pid": os.getpid(),
+                "phase": phase,
+                "processes": processes,
+                "tls": tls.as_variables(self._tls),
+            }
+        )
         if state != self._published:
             with suppress(OSError):  # A full disk must not end the supervision.
                 credentials.write_private(self._home.state_file, state)
                 self._published = state
 
 
-def _stop(children: Sequence[Child]) -> None:
+def stop_children(children: Sequence[Child]) -> None:
     for child in children:
         child.send_signal(signal.SIGTERM)
         child.send_signal(signal.SIGCONT)

@@ -1,5 +1,6 @@
 """What a client needs to know of an installation, as variables."""
 
+import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from urllib.parse import quote
 from trimtab._shared import credentials
 from trimtab._shared.discovery import SERVICES
 from trimtab._shared.home import Home
-from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
+from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT, web_url
 from trimtab.errors import InvalidInputError, UnavailableError
 
 # The port that clients use, by process.
@@ -35,7 +36,7 @@ class Installation:
         return {
             "TRIMTAB_HOME": str(self.home.root),
             **{service.address_variable: self.addresses[service.name] for service in SERVICES},
-            "TRIMTAB_CONSOLE_URL": f"http://{self.addresses[CONSOLE]}",
+            "TRIMTAB_CONSOLE_URL": web_url(self.addresses[CONSOLE], os.environ),
         }
 
 

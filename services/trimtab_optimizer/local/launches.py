@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from trimtab._shared.caller import environment_of
 from trimtab.errors import InvalidInputError
@@ -24,6 +25,8 @@ class Launcher:
     images: Mapping[str, str]
     # A variable that holds one of these reaches no trial, whatever its name.
     secrets: Collection[str] = field(repr=False)
+    # Nor does one of these, alone or in a URL. It may be a word, which a path may hold by chance.
+    passwords: Collection[str] = field(default=(), repr=False)
 
     def environment(
         self, workload: Workload, container: Container, given: Mapping[str, str]
@@ -33,9 +36,7 @@ class Launcher:
             name: os.environ[name] for name in _FALLBACK_VARIABLES if name in os.environ
         }
         environment = {"PYTHONUNBUFFERED": "1"} | {
-            name: value
-            for name, value in inherited.items()
-            if not any(secret in value for secret in self.secrets)
+            name: value for name, value in inherited.items() if not self._is_secret(value)
         }
         for name, value in container.variables:
             known = {**environment, **given}
@@ -79,6 +80,11 @@ class Launcher:
         cure = f"; --image '{container.image}=COMMAND' runs another" if container.image else ""
         subject = f"container {container.name}" if container.image else "command"
         raise InvalidInputError(f"{subject}: cannot run {program[:200]!r}: {problem}{cure}")
+
+    def _is_secret(self, value: str) -> bool:
+        return any(secret in value for secret in self.secrets) or any(
+            password == value or f":{password}@" in unquote(value) for password in self.passwords
+        )
 
     def _command_for(self, workload: Workload, image: str) -> list[str] | None:
         untagged = re.sub(r"(:[^/@]*)?(@.*)?$", "", image, count=1)

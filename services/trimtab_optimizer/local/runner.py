@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -23,13 +23,15 @@ from trimtab_optimizer.local.sequence import Part, Run, check_has_containers, po
 
 
 class LocalRunner:
+    """`given` are the variables with which every trial reaches the service."""
+
     def __init__(
-        self, machine: Machine, launcher: Launcher, folder: Path, result_address: str
+        self, machine: Machine, launcher: Launcher, folder: Path, given: Mapping[str, str]
     ) -> None:
         self._machine = machine
         self._launcher = launcher
         self._folder = folder
-        self._result_address = result_address
+        self._given = given
         self._ports = ports.Ports()
 
     def check(self, workload: Workload) -> None:
@@ -66,7 +68,7 @@ class LocalRunner:
                 "TRIMTAB_TRIAL": workload.trial,
                 "TRIMTAB_TRIAL_DIR": str(folder),
                 "TRIMTAB_PORT": str(cleanup.enter_context(self._ports.lend())),
-                "TRIMTAB_RESULT_ADDR": self._result_address,
+                **self._given,
             }
             return await _Run(workload, observer, self._launcher, placement, variables).run()
 
