@@ -5,11 +5,12 @@ does may or may not have happened, so callers make their writes safe to repeat.
 """
 
 import asyncio
+import copy
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
 
 import bson
@@ -39,6 +40,7 @@ _INDEX_OPTIONS_CONFLICT = 85
 _BAD_REQUEST_CODES = frozenset({2, 9, 14, 28, 40, 52, 56, 66})
 _TOO_LARGE_CODES = frozenset({10334, 17419, 17420})
 _MAX_DOCUMENT_BYTES = 16 * 2**20
+_MAX_SHARED_KEY = 1024
 _OUTBOX_POLL_SECONDS = 0.02
 _Write = InsertOne[Any] | UpdateOne
 
@@ -171,11 +173,16 @@ class Collection:
         self._indexes = indexes
         self._migrations = migrations
         self._commit: GroupCommit[_Write, bool] = GroupCommit(self._write_group)
+        self._reads: GroupCommit[str, Document | None] = GroupCommit(self._read_group)
         self._edit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def find_one(
         self, query: Query, *, fields: Query | None = None, sort: Sort | None = None
     ) -> Document | None:
+        """Concurrent reads of whole documents by their `_id` share one query."""
+        if fields is None and len(query) == 1 and _is_plain_key(key := query.get("_id")):
+            self._require_health()
+            return await self._reads.submit(key)
         with self._calling("find"):
             found: Document | None = await self._driver.find_one(query, fields, sort=sort)
         return found
@@ -335,6 +342,12 @@ class Collection:
             self._store.events_saved.set()
         return written
 
+    async def _read_group(self, keys: list[str]) -> list[Document | None]:
+        found = {each["_id"]: each for each in await self.find({"_id": {"$in": list(set(keys))}})}
+        # Each caller owns what it gets.
+        originals = dict(found)
+        return [originals.pop(key, None) or copy.deepcopy(found.get(key)) for key in keys]
+
     async def _write_group(self, writes: list[_Write]) -> list[bool | Exception]:
         outcomes: list[bool | Exception] = [True] * len(writes)
         with self._calling("commit"):
@@ -365,6 +378,11 @@ class Collection:
                 raise UnavailableError(
                     f"MongoDB cannot be reached ({type(error).__name__}); try again when it is back"
                 ) from error
+
+
+def _is_plain_key(key: object) -> TypeGuard[str]:
+    """One that cannot fail a query that others share."""
+    return isinstance(key, str) and key.isascii() and len(key) <= _MAX_SHARED_KEY
 
 
 def _encode(document: Query) -> RawBSONDocument:

@@ -35,6 +35,14 @@ async def test_a_bad_write_or_a_duplicate_affects_only_its_own_caller(open_store
     assert await things.find({}) == [{"_id": 1, "format": 1}, {"_id": 3, "format": 1}]
 
 
+async def test_readers_that_share_a_query_each_get_a_document_of_their_own(open_store):
+    things = open_store().collection("things")
+    await asyncio.gather(*(things.insert({"_id": key, "parts": [key]}) for key in "abé"))
+    found = await asyncio.gather(*(things.find_one({"_id": key}) for key in "abxéa"))
+    found[0]["parts"].clear()
+    assert [each and each["parts"] for each in found] == [[], ["b"], None, ["é"], ["a"]]
+
+
 async def test_concurrent_edits_from_two_replicas_lose_nothing(open_store):
     replicas = [open_store().collection("things") for _ in range(2)]
 
