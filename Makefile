@@ -63,6 +63,7 @@ conformance: install
 bench: install
 	$(BIN)/python -m benchmarks.sdk
 	$(BIN)/python -m benchmarks.fanout
+	$(BIN)/python -m benchmarks.spans
 	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.brain

@@ -7,7 +7,6 @@ import json
 import random
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from tests.support.console import Visitor
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
+from trimtab_cli.output import note
 from trimtab_protos.trimtab.collector.v1 import ReportsStub
 
 _DEMO_JOB = "/job?name=demo/spirals"
@@ -102,21 +102,24 @@ def _compare(small: Callable[[], float], large: Callable[[], float]) -> dict[str
     return {"demo_ms": demo, "scale_ms": scale, "ratio": scale / demo}
 
 
-def measure(jobs: int, steps: int) -> dict[str, dict[str, dict[str, float]]]:
+def measure(jobs: int, steps: int, folder: Path) -> dict[str, dict[str, dict[str, float]]]:
     """By page: "server" is until the HTML has come, and "browser" until Chromium's load event."""
     with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         with Stack(folder / "demo", TRIMTAB_AUTO_TRACE="") as first:
             first.cli("demo")
         shutil.copytree(first.home, folder / "scale", ignore=shutil.ignore_patterns("run"))
         stacks = [cleanup.enter_context(Stack(folder / home)) for home in ("demo", "scale")]
-        _wait_until_quiet(stacks[1], asyncio.run(_fill(stacks[1], jobs, steps)))
+        note(f"storing {jobs:,} jobs and {steps:,} steps")
+        last_job = asyncio.run(_fill(stacks[1], jobs, steps))
+        note("waiting for the other services to catch up")
+        _wait_until_quiet(stacks[1], last_job)
+        note("loading pages")
         figures = {
             page: {"server": _compare(*map(partial, [_fetch_ms] * 2, stacks, paths))}
             for page, paths in _PAGES.items()
         }
         if (program := shutil.which("chromium")) is None:
-            print("chromium is not installed, so only the server is measured", file=sys.stderr)
+            note("chromium is not installed, so only the server is measured")
             return figures
         browser, tabs = cleanup.enter_context(chromium(program)), []
         for stack in stacks:
@@ -132,9 +135,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--steps", type=int, default=1_000_000)
+    parser.add_argument("--home", type=Path, help="keep the two homes in this folder")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    figures = measure(arguments.jobs, arguments.steps)
+    with tempfile.TemporaryDirectory() as folder:
+        figures = measure(arguments.jobs, arguments.steps, arguments.home or Path(folder))
     worst = max(row["ratio"] for page in figures.values() for row in page.values())
     if arguments.json:
         print(json.dumps({"pages": figures, "worst_ratio": worst, "target": _TARGET}, indent=2))

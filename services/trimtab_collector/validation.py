@@ -86,7 +86,7 @@ def check_report(report: NativeMessage) -> None:
             raise InvalidInputError(f"batch.{table}: its columns must be of equal length")
     check_gpus(report.gpus, "gpus")
     spans = report.batch.spans
-    if spans.label and not 0 <= min(spans.label) <= max(spans.label) < len(spans.labels):
+    if not all(0 <= label < len(spans.labels) for label in set(spans.label[:])):
         raise InvalidInputError("batch.spans.label: must be indexes into labels")
     samples = report.batch.samples
     if not all(abs(each) <= _MAX_TOTAL for each in (*samples.cpu_cores, *samples.memory_bytes)):

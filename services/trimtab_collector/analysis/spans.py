@@ -128,7 +128,9 @@ def _lay_out(everything: Spans, ranks: Ints, steps: Ints) -> tuple[Trace, Mask]:
     )
     order = np.argsort(start, kind="stable")
     axis = replace(spans, start=start, duration=end - start).only(order)
-    trace, times = _entries(axis, lane[order], edges, edges + lengths, edges + begins - opens)
+    lane = lane[order]
+    del spans, start, end, order  # A large job's would double the memory that the rest needs.
+    trace, times = _entries(axis, lane, edges, edges + lengths, edges + begins - opens)
     trace = replace(
         trace,
         ranks=ranks,
@@ -144,12 +146,32 @@ def _lay_out(everything: Spans, ranks: Ints, steps: Ints) -> tuple[Trace, Mask]:
 def _entries(
     spans: Spans, lane: Ints, opens: Floats, closes: Floats, begins: Floats
 ) -> tuple[Trace, Floats]:
-    """Cut the axis wherever anything starts or ends, and say what each piece was spent on."""
+    """The trace, and the time of each of its entries."""
+    is_call = spans.kind == _COLLECTIVE
+    exchanges = _exchanges(spans.only(is_call), lane[is_call], len(opens))
+    awaited = _awaited(spans.only(is_call), spans.only(~is_call))
+    middle, seconds, kind = _pieces(spans, awaited, exchanges.transfer, opens, closes, begins)
+
+    rows = np.arange(len(awaited))
+    times = np.concatenate((middle, spans.start[is_call], awaited))
+    order = np.argsort(times, kind="stable")
+    trace = Trace(
+        lane=np.concatenate((np.searchsorted(opens, middle) - 1, *[exchanges.lane] * 2))[order],
+        kind=np.concatenate((kind, np.repeat((Kind.POST, Kind.AWAIT), len(rows))))[order],
+        seconds=np.concatenate((seconds, np.zeros(2 * len(rows))))[order],
+        exchange=np.concatenate((np.full(len(kind), -1), rows, rows))[order],
+        exchanges=exchanges,
+    )
+    return trace, times[order]
+
+
+def _pieces(
+    spans: Spans, awaited: Floats, transfer: Floats, opens: Floats, closes: Floats, begins: Floats
+) -> tuple[Floats, Floats, Ints]:
+    """Cut the axis wherever anything starts or ends: each piece's middle, seconds and kind."""
     kinds = spans.kind
-    calls, work = spans.only(kinds == _COLLECTIVE), spans.only(kinds != _COLLECTIVE)
-    exchanges = _exchanges(calls, lane[kinds == _COLLECTIVE], len(opens))
-    awaited, ends = _awaited(calls, work), calls.end
-    transferring = np.maximum(awaited, ends - exchanges.transfer)
+    ends = spans.end[kinds == _COLLECTIVE]
+    transferring = np.maximum(awaited, ends - transfer)
     blocks = awaited < ends
 
     cuts = (opens, closes, np.maximum(opens, begins), spans.start, spans.end, transferring[blocks])
@@ -163,19 +185,7 @@ def _entries(
         kind[arrays.covered(middle, spans.start[rows], spans.end[rows])] = marked
     kind[arrays.covered(middle, awaited[blocks], ends[blocks])] = Kind.WAITING
     kind[arrays.covered(middle, transferring[blocks], ends[blocks])] = Kind.TRANSFER
-
-    rows, instant = np.arange(len(ends)), np.zeros(2 * len(ends))
-    times = np.concatenate((middle, calls.start, awaited))
-    lanes = np.concatenate((np.searchsorted(opens, middle) - 1, exchanges.lane, exchanges.lane))
-    order = np.argsort(times, kind="stable")
-    trace = Trace(
-        lane=lanes[order],
-        kind=np.concatenate((kind, np.repeat((Kind.POST, Kind.AWAIT), len(rows))))[order],
-        seconds=np.concatenate((seconds, instant))[order],
-        exchange=np.concatenate((np.full(len(kind), -1), rows, rows))[order],
-        exchanges=exchanges,
-    )
-    return trace, times[order]
+    return middle, seconds, kind
 
 
 def _exchanges(calls: Spans, lane: Ints, lanes: int) -> Exchanges:
