@@ -78,8 +78,10 @@ class Relay:
     async def publish(self) -> None:
         await self._notice_lost_stream()
         while entries := await self._log.find({"stream": None}, sort=[("_id", 1)], limit=_PAGE):
-            for entry in entries:
-                await self._publish(entry)
+            # Sent in order, without waiting: on a busy loop each answer takes milliseconds.
+            for error in await asyncio.gather(*map(self._publish, entries), return_exceptions=True):
+                if error is not None:
+                    raise error
             await self._log.update_many(
                 {"_id": {"$in": [entry["_id"] for entry in entries]}},
                 {"$set": {"stream": self._stream}, "$min": {"published_at": datetime.now(UTC)}},

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
 
-from opentelemetry import metrics, trace
+from opentelemetry import context, metrics, trace
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from trimtab._shared.messages import format_time
@@ -22,6 +23,8 @@ from trimtab.errors import InvalidInputError
 meter = metrics.get_meter("trimtab")
 _tracer = trace.get_tracer("trimtab")
 _propagator = TraceContextTextMapPropagator()
+_ids = RandomIdGenerator()
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 
 
@@ -30,10 +33,35 @@ def span(
     *,
     kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     parent: Mapping[str, object] | None = None,
-) -> AbstractContextManager[trace.Span]:
+) -> AbstractContextManager[object]:
     """A span that continues the trace in the `parent` headers, or else the current one."""
-    context = None if parent is None else _propagator.extract(parent)
-    return _tracer.start_as_current_span(name, context, kind)
+    within = None
+    if parent is not None:
+        within = _propagator.extract(parent) if "traceparent" in parent else context.Context()
+    if _UnreadSpan.will_do:
+        return _UnreadSpan(trace.get_current_span(within).get_span_context())
+    return _tracer.start_as_current_span(name, within, kind)
+
+
+class _UnreadSpan:
+    """A span that is only its ids, for logs and for other processes, at a quarter of the cost."""
+
+    # True in a process that exports no spans, and leaves sampling to the default rule.
+    will_do = False
+
+    def __init__(self, parent: trace.SpanContext) -> None:
+        own_id = _ids.generate_span_id()
+        if parent.is_valid:
+            flags, state = parent.trace_flags, parent.trace_state
+            self._ids = trace.SpanContext(parent.trace_id, own_id, False, flags, state)
+        else:
+            self._ids = trace.SpanContext(_ids.generate_trace_id(), own_id, False, _SAMPLED)
+
+    def __enter__(self) -> None:
+        self._token = context.attach(trace.set_span_in_context(trace.NonRecordingSpan(self._ids)))
+
+    def __exit__(self, *exception: object) -> None:
+        context.detach(self._token)
 
 
 def trace_headers() -> dict[str, str]:
@@ -91,8 +119,11 @@ def telemetry(service: str, log_level: str, log_format: str) -> Iterator[None]:
     tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
     if exporter := _span_exporter():
         tracers.add_span_processor(BatchSpanProcessor(exporter))
+    _UnreadSpan.will_do = exporter is None and "OTEL_TRACES_SAMPLER" not in os.environ
     trace.set_tracer_provider(tracers)
-    metrics.set_meter_provider(MeterProvider([PrometheusMetricReader()], resource))
+    # The Prometheus exporter would drop the exemplars.
+    meters = MeterProvider([PrometheusMetricReader()], resource, AlwaysOffExemplarFilter())
+    metrics.set_meter_provider(meters)
     try:
         yield
     finally:
@@ -129,8 +160,8 @@ class _LogFormatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        context = trace.get_current_span().get_span_context()
-        trace_id = f"{context.trace_id:032x}" if context.is_valid else None
+        ids = trace.get_current_span().get_span_context()
+        trace_id = f"{ids.trace_id:032x}" if ids.is_valid else None
         at = format_time(datetime.fromtimestamp(record.created, UTC))
         level, message = record.levelname.lower(), super().format(record)
         if self._as_json:
