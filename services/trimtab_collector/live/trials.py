@@ -24,8 +24,9 @@ _REMEMBERED = 10 * _HEARD_FOR
 class Trials:
     def __init__(self, store: Store) -> None:
         expiring = Index([("heard_at", 1)], expire_seconds=_REMEMBERED.total_seconds())
+        running = Index([("running", 1), ("heard_at", 1)], where={"running": True})
         self._trials = store.collection(
-            "trials", indexes=[expiring, Index([("experiment", 1)])], journaled=False
+            "trials", indexes=[expiring, running, Index([("experiment", 1)])], journaled=False
         )
         self._pods = store.collection("trial_pods", indexes=[expiring], journaled=False)
 
