@@ -6,6 +6,7 @@ __all__ = [
     "InvalidInputError",
     "LimitExceededError",
     "NotFoundError",
+    "OverloadedError",
     "TrimtabError",
     "UnauthenticatedError",
     "UnavailableError",
@@ -47,3 +48,7 @@ class LimitExceededError(TrimtabError):
 
 class UnavailableError(TrimtabError):
     """A service, or something it needs, cannot be reached. Trying again later may work."""
+
+
+class OverloadedError(UnavailableError):
+    """A service has more to do than it takes at once. The clients try again by themselves."""

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 STREAM = "TRIMTAB"
 ACK_WAIT_SECONDS = 30.0
 _FETCH_SECONDS = 2.0
+# Those that a listener has yet to handle. Further ones are dropped.
+_MAX_NOTICES = 1000
 # Room for the headers, which the client leaves out of its own check of the size.
 _HEADER_ALLOWANCE_BYTES = 1024
 
@@ -52,11 +54,20 @@ class Delivery:
 
 
 class Bus:
-    def __init__(self, url: str, name: str, retention: timedelta, tls: Tls | None = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        name: str,
+        retention: timedelta,
+        tls: Tls | None = None,
+        *,
+        replicas: int = 1,
+    ) -> None:
         self._servers = url.split(",")
         self._tls = client_context(tls, prefix="TRIMTAB_NATS") if tls else None
         self._name = name
         self._retention = retention
+        self._replicas = replicas
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=2)
         self._last_error = ""
@@ -75,7 +86,8 @@ class Bus:
             **_decoded_login(self._servers[0]),
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
-            ping_interval=10,
+            # A frozen server is left after three.
+            ping_interval=2,
             # Outside readers may subscribe to _INBOX.>, and must not see our replies.
             inbox_prefix=b"_TRIMTAB",
             error_cb=self._log_error,
@@ -101,14 +113,19 @@ class Bus:
                     description=f"Trimtab events ({secrets.token_hex(8)})",
                     subjects=[f"{SUBJECT_ROOT}.>"],
                     max_age=max_age,
+                    num_replicas=self._replicas,
                 )
                 try:
                     await jetstream.add_stream(config)
                 except BadRequestError:  # Another service has just made it.
                     config = (await jetstream.stream_info(STREAM)).config
             # Only ever raised, or services with different settings would take turns changing it.
-            if config.max_age and config.max_age < max_age:
-                await jetstream.update_stream(config.evolve(max_age=max_age))
+            raised = config.evolve(
+                max_age=config.max_age and max(config.max_age, max_age),
+                num_replicas=max(config.num_replicas or 1, self._replicas),
+            )
+            if raised != config:
+                await jetstream.update_stream(raised)
         return config.description or STREAM
 
     async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> None:
@@ -151,7 +168,7 @@ class Bus:
 
         await self.ever_connected.wait()
         with self._jetstream_call():
-            await self._client.subscribe(subjects, cb=deliver)
+            await self._client.subscribe(subjects, cb=deliver, pending_msgs_limit=_MAX_NOTICES)
 
     async def follow(
         self, subjects: str, since: timedelta, *, stop_at_end: bool, last: int = 0

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from trimtab.errors import UnavailableError
+from trimtab.errors import OverloadedError
 
 _Write = TypeVar("_Write")
 _Result = TypeVar("_Result")
@@ -30,7 +30,7 @@ class GroupCommit(Generic[_Write, _Result]):
 
     async def submit(self, write: _Write) -> _Result:
         if len(self._waiting) >= _MAX_WAITING:
-            raise UnavailableError("too many writes are waiting; slow down and try again")
+            raise OverloadedError("too much is waiting for MongoDB; slow down and try again")
         done: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
         self._waiting.append((write, done))
         if self._committer is None or self._committer.done():
@@ -39,7 +39,10 @@ class GroupCommit(Generic[_Write, _Result]):
 
     async def _commit_all(self) -> None:
         while self._waiting:
-            group = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_GROUP))]
+            taken = [self._waiting.popleft() for _ in range(min(len(self._waiting), _MAX_GROUP))]
+            # A caller who has left will send its write again, and the old one must not follow it.
+            if not (group := [each for each in taken if not each[1].cancelled()]):
+                continue
             try:
                 outcomes = await self._commit([write for write, _ in group])
             except Exception as error:

@@ -6,6 +6,7 @@ holders. The holder extends it. Another takes it, by compare-and-set, once `Clai
 
 import asyncio
 import logging
+import math
 import os
 import time
 from contextlib import suppress
@@ -24,22 +25,28 @@ _leading = meter.create_up_down_counter(
 )
 
 _POLL_SECONDS = 0.5
+# Claimants look at a lease every second or so. A longer gap means that they, or the store, stalled.
+_STALL_SECONDS = 2.0
 
 
 class Claimant:
-    """This process, as one who wants leases. Make a new one after an outage of the store."""
+    """This process, as one who wants leases."""
 
     def __init__(self, term: timedelta) -> None:
         self.holder = _identity(os.getpid())
         self._term = term
-        # After an outage, the other replicas get time to extend their leases.
-        self._patient_until = time.monotonic() + term.total_seconds() / 3
+        self._looked_at = self._patient_until = -math.inf
 
     def may_take(self, holder: str | None, until: datetime | None) -> bool:
+        now, patience = time.monotonic(), self._term.total_seconds() / 3
+        if now - self._looked_at > max(patience, _STALL_SECONDS):
+            # The holder may have been kept from the store as we were, and gets time to extend.
+            self._patient_until = now + patience
+        self._looked_at = now
         if holder is None or holder == self.holder or _has_died(holder):
             return True
         has_run_out = until is not None and until <= datetime.now(UTC)
-        return has_run_out and time.monotonic() > self._patient_until
+        return has_run_out and now > self._patient_until
 
     def should_extend(self, until: datetime) -> bool:
         return until - datetime.now(UTC) < self._term * 2 / 3

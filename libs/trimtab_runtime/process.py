@@ -1,6 +1,7 @@
 """What every process does around its work: settings, telemetry, signals and an exit status."""
 
 import asyncio
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -10,6 +11,9 @@ import uvloop
 from trimtab.errors import InvalidInputError, TrimtabError, WrongStateError
 from trimtab_runtime.settings import AnySettings, load_settings
 from trimtab_runtime.telemetry import telemetry
+
+# Each rank and subscriber has a connection, and the usual limit is 1,024 files.
+_OPEN_FILES = 2**16
 
 
 def run_process(
@@ -28,11 +32,17 @@ def run_process(
     try:
         settings = load_settings(settings_type, name, sys.argv[1:])
         settings.listening.check()
+        _allow_many_connections()
         with telemetry(name, settings.log_level, settings.log_format):
             uvloop.run(serve_until_stopped(settings))
     except TrimtabError as error:
         print(f"{name}: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:

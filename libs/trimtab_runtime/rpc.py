@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
+from weakref import WeakKeyDictionary
 
 from grpclib import GRPCError, Status
 from grpclib.const import Handler
@@ -13,25 +15,26 @@ from grpclib.exceptions import StreamTerminatedError
 from grpclib.health.check import ServiceStatus
 from grpclib.health.service import Health
 from grpclib.health.v1 import health_pb2
+from grpclib.metadata import Deadline
 from grpclib.reflection.service import ServerReflection
 from grpclib.server import Server, Stream
 from opentelemetry.trace import SpanKind
 
 from trimtab._shared import tls, wire
 from trimtab._shared.messages import native
-from trimtab.errors import LimitExceededError, TrimtabError, UnavailableError
+from trimtab.errors import LimitExceededError, OverloadedError, TrimtabError, UnavailableError
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ServiceSettings
-from trimtab_runtime.telemetry import Timer, span
+from trimtab_runtime.telemetry import Timer, meter, span
 from trimtab_runtime.tokens import Access, Tokens, require_certificate
 
 log = logging.getLogger(__name__)
 _timer = Timer("rpc", "Unary gRPC calls")
+_shed = meter.create_counter("trimtab_rpc_shed", description="Calls refused for overload.")
 
 _HEALTH_SERVICE = "grpc.health.v1.Health"
-# A status travels in a header, and clients drop headers past 8 KiB.
-_MAX_STATUS_CHARACTERS = 2000
+_STOPPING = "the service is stopping; try again"
 default_google_proto_descriptor_pool.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
 
 
@@ -57,8 +60,9 @@ class RpcServer:
         self._ports = [settings.grpc_port]
         self._servers: list[Server] = []
         self._status = ServiceStatus()
-        self._unary_calls: set[asyncio.Task[Any]] = set()
-        self._streams: set[asyncio.Task[Any]] = set()
+        self._unary_calls: dict[asyncio.Task[Any], Deadline | None] = {}
+        self._streams: dict[asyncio.Task[Any], Deadline | None] = {}
+        self._why_failed: WeakKeyDictionary[asyncio.Task[Any], str] = WeakKeyDictionary()
         self._draining = False
 
     def add(
@@ -93,6 +97,12 @@ class RpcServer:
     def set_healthy(self, healthy: bool) -> None:
         self._status.set(healthy and not self._draining)
 
+    def fail_calls(self, reason: str, *, due_within: float = math.inf) -> None:
+        """End the unary calls in flight with UNAVAILABLE: all, or those with few seconds left."""
+        for call, deadline in self._unary_calls.items():
+            if (deadline.time_remaining() if deadline else math.inf) <= due_within:
+                self._fail(call, reason)
+
     async def start(self) -> None:
         # grpclib takes a service's name from the first of its routes.
         checks: Any = {_Named(name): [self._status] for name in self._health_names}
@@ -118,12 +128,17 @@ class RpcServer:
         self._draining = True
         self._status.set(False)
         for stream in self._streams:
-            stream.cancel()
+            self._fail(stream, _STOPPING)
         if calls := self._unary_calls | self._streams:
             await asyncio.wait(calls, timeout=self._settings.drain_seconds)
         # Not followed by wait_closed(), which from Python 3.12 waits for idle clients to leave.
         for server in self._servers:
             server.close()
+
+    def _fail(self, call: asyncio.Task[Any], reason: str) -> None:
+        if call not in self._why_failed:
+            self._why_failed[call] = reason
+            call.cancel()
 
     def _guard(
         self, route: str, handler: Handler, access: Access, *, traced: bool = True
@@ -131,6 +146,9 @@ class RpcServer:
         streaming = handler.cardinality.server_streaming
         calls = self._streams if streaming else self._unary_calls
         name = route.removeprefix("/")
+        setting = "max_streams" if streaming else "max_calls"
+        # A busy service is not an unhealthy one.
+        room = math.inf if name == f"{_HEALTH_SERVICE}/Check" else getattr(self._settings, setting)
         limit = self._settings.max_message_bytes
         is_mutual = self._settings.tls_client_ca_file is not None
 
@@ -138,27 +156,29 @@ class RpcServer:
             task = asyncio.current_task()
             assert task is not None
             metadata: Mapping[str, Any] = stream.metadata or {}
-            calls.add(task)
+            if len(calls) >= room:
+                raise _shedding(name, setting, room)
+            calls[task] = stream.deadline
             with span(name, kind=SpanKind.SERVER, parent=metadata) if traced else nullcontext():
                 try:
                     with _timer.time(name) if traced and not streaming else nullcontext():
                         if self._draining and traced:
-                            raise UnavailableError("the service is stopping; try again")
+                            raise UnavailableError(_STOPPING)
                         if is_mutual:
                             require_certificate(stream.peer.cert())
                         self._tokens.check(metadata.get("authorization"), access)
                         stream._stream = cast(Any, _SizeLimitedStream(stream._stream, limit))
                         await handler.func(stream)
                 except asyncio.CancelledError:
-                    if not (self._draining and streaming):
+                    if task not in self._why_failed:
                         raise
-                    raise GRPCError(Status.UNAVAILABLE, "the service is stopping") from None
+                    raise GRPCError(Status.UNAVAILABLE, self._why_failed[task]) from None
                 except (GRPCError, StreamTerminatedError):
                     raise
                 except Exception as error:
                     raise _status_of(error, name) from error
                 finally:
-                    calls.discard(task)
+                    del calls[task]
 
         return handler._replace(func=guarded)
 
@@ -171,13 +191,15 @@ class _Named:
         return {f"/{self._service}/": None}
 
 
+def _shedding(method: str, setting: str, room: float) -> GRPCError:
+    _shed.add(1, {"method": method})
+    cure = f"try again, add a replica, or raise its TRIMTAB_{setting.upper()}"
+    return wire.to_status(OverloadedError(f"the service is busy with {room} calls; {cure}"))
+
+
 def _status_of(error: Exception, method: str) -> GRPCError:
     if isinstance(error, TrimtabError):
-        statuses: Sequence[Status] = [
-            status for kind, status in wire.STATUS_FOR.items() if isinstance(error, kind)
-        ]
-        message = str(error)[:_MAX_STATUS_CHARACTERS]
-        return GRPCError(statuses[0] if statuses else Status.INTERNAL, message)
+        return wire.to_status(error)
     log.error("%s failed", method, exc_info=error)
     return GRPCError(Status.INTERNAL, "an internal error; the service's log has the details")
 

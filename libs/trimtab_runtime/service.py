@@ -39,6 +39,8 @@ from trimtab_runtime.tokens import Access, Tokens
 log = logging.getLogger(__name__)
 
 _HEALTH_CHECK_SECONDS = 0.5
+_SLOW_PING_SECONDS = 0.25
+_STORE_IS_SILENT = "MongoDB does not answer; try again when it is back"
 _LAST_EVENTS_SECONDS = 2.0
 
 
@@ -55,7 +57,11 @@ class Service(Generic[Settings]):
             service_name=info.name,
         )
         self.bus = Bus(
-            settings.nats_url.get_secret_value(), info.name, retention, settings.nats_tls
+            settings.nats_url.get_secret_value(),
+            info.name,
+            retention,
+            settings.nats_tls,
+            replicas=settings.event_replicas,
         )
         self.rpc = RpcServer(settings, self.tokens)
         self.http = HttpServer(settings, self.tokens, self._checks)
@@ -182,7 +188,14 @@ class Service(Generic[Settings]):
                 await self._relay.publish()
 
     async def _check_health(self) -> None:
-        await self.store.check_health()
+        """Also answers the calls that wait for a silent store, before their callers give up."""
+        was_healthy = self.store.healthy
+        async with asyncio.TaskGroup() as group:
+            check = group.create_task(self.store.check_health())
+            while not (await asyncio.wait([check], timeout=_SLOW_PING_SECONDS))[0]:
+                self.rpc.fail_calls(_STORE_IS_SILENT, due_within=3 * _SLOW_PING_SECONDS)
+        if was_healthy and not self.store.healthy:
+            self.rpc.fail_calls(_STORE_IS_SILENT)
         self.rpc.set_healthy(self.store.healthy)
 
     def _checks(self) -> dict[str, bool]:

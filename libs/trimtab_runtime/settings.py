@@ -92,6 +92,15 @@ class ServiceSettings(ProcessSettings):
         20, gt=0, description="How long a ping may go unanswered."
     )
     drain_seconds: float = Field(10, ge=0, description="How long calls may finish after SIGTERM.")
+    max_calls: int = Field(
+        4096, ge=1, description="How many unary calls may be in flight; further ones are shed."
+    )
+    max_streams: int = Field(
+        16384, ge=1, description="How many streams may be open; further ones are shed."
+    )
+    event_replicas: int = Field(
+        1, ge=1, le=5, description="How many servers of a NATS cluster keep the events."
+    )
     event_retention_days: float = Field(
         7, ge=0.01, le=3650, description="How long published events are kept."
     )

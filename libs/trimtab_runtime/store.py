@@ -8,12 +8,14 @@ import asyncio
 import copy
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeGuard
 from weakref import WeakValueDictionary
 
 import bson
+import pymongo
 from bson.errors import InvalidDocument
 from bson.raw_bson import RawBSONDocument
 from motor.motor_asyncio import AsyncIOMotorClient
@@ -42,6 +44,7 @@ _TOO_LARGE_CODES = frozenset({10334, 17419, 17420})
 _MAX_DOCUMENT_BYTES = 16 * 2**20
 _MAX_SHARED_KEY = 1024
 _OUTBOX_POLL_SECONDS = 0.02
+_PING_SECONDS = 3.0
 _Write = InsertOne[Any] | UpdateOne
 
 
@@ -75,6 +78,10 @@ class Store:
                 serverSelectionTimeoutMS=2000,
                 connectTimeoutMS=2000,
                 socketTimeoutMS=30_000,
+                # With the time to connect, this is how soon a frozen primary is given up.
+                heartbeatFrequencyMS=2000,
+                # What a failover could roll back must not reach a reply, an event or a subscriber.
+                readConcernLevel="majority",
             )
         except (driver_errors.ConfigurationError, ValueError) as error:
             raise InvalidInputError(f"TRIMTAB_MONGO_URL: {error}") from None
@@ -83,6 +90,8 @@ class Store:
                 f"TRIMTAB_MONGO_URL: cannot use its tlsCAFile or tlsCertificateKeyFile: {error}"
             ) from None
         self._database = self._client[database]
+        # Not the driver's threads, in whose queue a busy server would look like one that is down.
+        self._pinger = ThreadPoolExecutor(1, "ping")
         self._prefix = prefix
         self.service_name = service_name
         self.collections: list[Collection] = []
@@ -127,9 +136,8 @@ class Store:
     async def check_health(self) -> None:
         """Ping the server. While it is down, calls fail at once rather than queue."""
         try:
-            async with asyncio.timeout(5):
-                await self._database.command("ping")
-        except (driver_errors.PyMongoError, TimeoutError) as error:
+            await asyncio.get_running_loop().run_in_executor(self._pinger, self._ping)
+        except driver_errors.PyMongoError as error:
             if self.healthy:
                 log.warning("MongoDB is down: %r", error)
             self.healthy = False
@@ -139,7 +147,12 @@ class Store:
             self.healthy = True
 
     def close(self) -> None:
+        self._pinger.shutdown(wait=False)
         self._client.close()
+
+    def _ping(self) -> None:
+        with pymongo.timeout(_PING_SECONDS):
+            self._database.delegate.command("ping")
 
     async def _prepare(self, collection: "Collection", stored_format: int | None) -> None:
         if stored_format != collection.format:
@@ -167,9 +180,8 @@ class Collection:
         self.format = 1 + len(migrations)
         self.has_outbox = has_outbox
         self._store = store
-        concern = WriteConcern("majority", 10_000, j=True) if journaled else WriteConcern(1)
-        self._driver = driver.with_options(write_concern=concern)
-        self._unjournaled = driver.with_options(write_concern=WriteConcern(1))
+        self._driver = driver.with_options(write_concern=_by_a_majority(journaled=journaled))
+        self._unjournaled = driver.with_options(write_concern=_by_a_majority(journaled=False))
         self._indexes = indexes
         self._migrations = migrations
         self._commit: GroupCommit[_Write, bool] = GroupCommit(self._write_group)
@@ -383,6 +395,10 @@ class Collection:
 def _is_plain_key(key: object) -> TypeGuard[str]:
     """One that cannot fail a query that others share."""
     return isinstance(key, str) and key.isascii() and len(key) <= _MAX_SHARED_KEY
+
+
+def _by_a_majority(*, journaled: bool) -> WriteConcern:
+    return WriteConcern("majority", wtimeout=10_000, j=journaled)
 
 
 def _encode(document: Query) -> RawBSONDocument:

@@ -13,8 +13,9 @@ from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
 from trimtab._shared import wire
 from trimtab._shared.discovery import ServiceInfo, find_address, find_tls
+from trimtab._shared.shedding import retrying_when_shed
 from trimtab._shared.tls import HTTP2, Tls, client_context, explain, last_changes
-from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab.errors import InvalidInputError, UnavailableError
 
 _Stub = TypeVar("_Stub", bound=ServiceStub)
 
@@ -57,7 +58,7 @@ class Link:
         channel = self._connect()
         where = f"{self._service.name} at {self._address[0]}:{self._address[1]}"
         try:
-            yield stub_type(
+            yield retrying_when_shed(stub_type)(
                 channel, timeout=timeout, metadata={**self._authorization, **self._headers()}
             )
             self._has_answered = True
@@ -66,8 +67,7 @@ class Link:
             self._may_have_moved = error.status is Status.UNAUTHENTICATED
             if error.status is Status.DEADLINE_EXCEEDED:
                 raise UnavailableError(f"{where} did not answer in time") from error
-            error_type = wire.ERROR_FOR.get(error.status, TrimtabError)
-            raise error_type(error.message or f"{where} answered {error.status.name}") from error
+            raise wire.from_status(error, where) from error
         except asyncio.TimeoutError as error:
             self._may_have_moved = True
             raise UnavailableError(f"{where} did not answer in time") from error

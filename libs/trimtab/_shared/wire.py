@@ -3,14 +3,14 @@
 from typing import Any
 
 import betterproto2
-from grpclib import Status
+from grpclib import GRPCError, Status
 from grpclib.config import Configuration
 from grpclib.encoding.base import CodecBase
 
 from trimtab import errors
 from trimtab._shared.messages import native
 
-STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
+_STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
     errors.InvalidInputError: Status.INVALID_ARGUMENT,
     errors.NotFoundError: Status.NOT_FOUND,
     errors.AlreadyExistsError: Status.ALREADY_EXISTS,
@@ -20,7 +20,31 @@ STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
     errors.LimitExceededError: Status.RESOURCE_EXHAUSTED,
     errors.UnavailableError: Status.UNAVAILABLE,
 }
-ERROR_FOR = {status: error for error, status in STATUS_FOR.items()}
+_ERROR_FOR = {status: error for error, status in _STATUS_FOR.items()}
+# gRPC has one status for a call that was shed and for one that is too large. This tells them apart.
+_OVERLOADED = "overloaded: "
+# A status travels in a header, and clients drop headers past 8 KiB.
+_MAX_STATUS_CHARACTERS = 2000
+
+
+def to_status(error: errors.TrimtabError) -> GRPCError:
+    message = str(error)[:_MAX_STATUS_CHARACTERS]
+    if isinstance(error, errors.OverloadedError):
+        return GRPCError(Status.RESOURCE_EXHAUSTED, _OVERLOADED + message)
+    statuses = (status for kind, status in _STATUS_FOR.items() if isinstance(error, kind))
+    return GRPCError(next(statuses, Status.INTERNAL), message)
+
+
+def was_shed(error: GRPCError) -> bool:
+    message = error.message or ""
+    return error.status is Status.RESOURCE_EXHAUSTED and message.startswith(_OVERLOADED)
+
+
+def from_status(error: GRPCError, sender: str) -> errors.TrimtabError:
+    message = error.message or f"{sender} answered {error.status.name}"
+    if was_shed(error):
+        return errors.OverloadedError(message.removeprefix(_OVERLOADED))
+    return _ERROR_FOR.get(error.status, errors.TrimtabError)(message)
 
 
 class Codec(CodecBase):
