@@ -1,0 +1,136 @@
+"""Runs the mixed load through rounds of faults, and then audits it."""
+
+import asyncio
+import signal
+import time
+from collections import Counter
+from contextlib import ExitStack
+
+import trimtab
+from tests.faults.installation import SERVICE_ROLES
+from tests.faults.schedule import FREEZE, LEADER, RESTART, WIPE
+from tests.faults.workloads.attributions import Attributions
+from tests.faults.workloads.base import PATIENCE_SECONDS, Outage
+from tests.faults.workloads.events import Events
+from tests.faults.workloads.experiments import Experiments
+from tests.faults.workloads.metrics import Metrics
+from tests.faults.workloads.runs import Runs
+from tests.faults.workloads.switches import Switches
+from tests.faults.workloads.trainer import Trainer
+from tests.support.waiting import wait_for
+from trimtab.errors import UnavailableError
+
+_WORKLOADS = (Runs, Trainer, Metrics, Switches, Attributions, Experiments, Events)
+
+
+class Campaign:
+    def __init__(self, installation):
+        self.installation = installation
+        self.outages = []
+        self.workloads = {kind: kind(installation, self.outages) for kind in _WORKLOADS}
+        self._running = []
+        self._started_at = time.time()
+
+    def run(self, rounds):
+        for workload in self.workloads.values():
+            self._running.append(self.installation.in_background(workload.run()))
+        self._wait_for_progress()
+        for each in rounds:
+            self._inflict(each)
+        for workload in self.workloads.values():
+            workload.stopping = True
+        for running in self._running:
+            running.result(PATIENCE_SECONDS)
+
+    def problems(self):
+        """Where the installation and the ledgers differ now."""
+        return asyncio.run(self._audit())
+
+    def lasting_problems(self):
+        """Those that are left once late events have had time to arrive."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                if not self.problems():
+                    return []
+            except UnavailableError:
+                pass
+            time.sleep(2)
+        return self.problems()
+
+    def summary(self):
+        counts = sum((workload.counts for workload in self.workloads.values()), Counter())
+        done = ", ".join(f"{count} {what}" for what, count in counts.items())
+        return f"{len(self.outages)} faults in {time.time() - self._started_at:.0f} s: {done}"
+
+    def _inflict(self, planned):
+        installation = self.installation
+        victims = {
+            installation.leader(role) if node == LEADER else installation.nodes[role][node]: kind
+            for kind, role, node in planned.faults
+        }
+        lacking = {
+            node.role
+            for node, kind in victims.items()
+            if not installation.replicated
+            or (kind == FREEZE and node.role in SERVICE_ROLES and not planned.until_clients_move)
+        }
+        names = ", ".join(f"{kind} {node.name}" for node, kind in victims.items())
+        print(f"{time.strftime('%T')} {names}", end="", flush=True)
+        began = time.time()
+        with ExitStack() as mending:
+            for node, kind in victims.items():
+                mending.callback(_break(node, kind))
+            time.sleep(planned.seconds)
+            self._wait_for_progress(lacking)
+        mended = time.time()
+        self.outages += [Outage(node.role, began, mended) for node in victims]
+        installation.wait_until_healthy()
+        self._wait_for_progress()
+        print(f": {mended - began:.1f} s, and well {time.time() - mended:.1f} s later", flush=True)
+
+    def _wait_for_progress(self, lacking=frozenset()):
+        """Until each workload that needs none of `lacking` has done something that began now."""
+        now = time.time()
+        able = [each for each in self.workloads.values() if not lacking & each.needs]
+
+        def stuck():
+            for running in self._running:
+                if running.done():
+                    running.result()
+            return [f"{type(w).__name__} ({w.last_error})" for w in able if w.confirmed_at < now]
+
+        try:
+            wait_for(lambda: not stuck(), seconds=PATIENCE_SECONDS)
+        except AssertionError as error:
+            raise AssertionError(f"no progress in {stuck()}") from error
+
+    async def _audit(self):
+        async with self.installation.client(trimtab.AsyncClient) as client:
+            since = time.time() - self._started_at + 60
+            stream = [each async for each in client.events(since_seconds=since, follow=False)]
+            # An event may come twice, with the same id.
+            events = list({each["id"]: each for each in stream}.values())
+            found = [f"set aside: {each.reason}" for each in await client.dead_letters()]
+            for workload in self.workloads.values():
+                found += [problem async for problem in workload.audit(client, events)]
+        for role in SERVICE_ROLES:
+            for node in self.installation.nodes[role]:
+                lines = node.log.read_text().splitlines()
+                found += [
+                    f"{node.name} logged: {line}"
+                    for line in lines
+                    if " error " in line[:60].lower()
+                ]
+        return found
+
+
+def _break(node, kind):
+    """Returns what mends it."""
+    if kind == FREEZE:
+        node.process.send_signal(signal.SIGSTOP)
+        return lambda: node.process.send_signal(signal.SIGCONT)
+    node.end(signal.SIGTERM if kind == RESTART else signal.SIGKILL)
+    if kind == WIPE:
+        node.erase()
+    return node.start

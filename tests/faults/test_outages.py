@@ -1,0 +1,168 @@
+"""What callers see while a server is away, under `trimtab up`, and that no service must restart."""
+
+import os
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import grpc
+import pytest
+
+from tests.support import raw_grpc
+from tests.support.stack import TRIMTAB, Stack
+from tests.support.waiting import wait_for
+from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES, SWITCH
+from trimtab.errors import UnavailableError
+from trimtab_cli.local.health import service_checks
+from trimtab_protos import brain
+from trimtab_protos.trimtab.collector import v1 as collector
+from trimtab_protos.trimtab.optimizer import v1 as optimizer
+from trimtab_protos.trimtab.switch import v1 as switch
+
+OK, UNAVAILABLE = grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE
+SERVING, NOT_SERVING = 1, 2
+# Shorter than the driver takes to give up on a server that is frozen.
+DEADLINE_SECONDS = 3
+PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
+# MongoDB sets 200 MB aside for its journal, and builds no index with less than 500 MB free.
+MOUNT = 'mkdir -p "$0" && mount -t tmpfs -o size=800m,mode=700 trimtab "$0" && exec "$@"'
+
+
+def calls_for(job):
+    """A call to each service that needs the store."""
+    return {
+        COLLECTOR.name: (
+            "/trimtab.collector.v1.Reports/Join",
+            collector.JoinRequest(job, job, collector.Member(job, owner=True)),
+        ),
+        SWITCH.name: (
+            "/trimtab.switch.v1.TraceSwitches/SetSwitches",
+            switch.SetSwitchesRequest(job),
+        ),
+        BRAIN.name: (
+            "/brain.Brain/persist_metrics",
+            brain.JobMetrics(job_meta=brain.JobMeta(uuid=job), extra_info="x"),
+        ),
+        OPTIMIZER.name: (
+            "/trimtab.optimizer.v1.Experiments/ListExperiments",
+            optimizer.ListExperimentsRequest(),
+        ),
+    }
+
+
+def statuses(stack, job, *, times=1, seconds=60):
+    """Calls every service at once, with grpcio, and gives the statuses that came back."""
+    headers = [("authorization", f"Bearer {stack.token()}")]
+    with ExitStack() as channels:
+        calls = []
+        for service, (route, request) in calls_for(job).items():
+            call = channels.enter_context(raw_grpc.channel(stack.address(service))).unary_unary(
+                route
+            )
+            calls += [call.future(bytes(request), seconds, headers) for _ in range(times)]
+        return {call.code() for call in calls}
+
+
+def health(stack):
+    """What all the services say: by gRPC, and of each server."""
+    said = set()
+    for service in SERVICES:
+        checks = service_checks(stack.address(service.name, "http"))
+        by_grpc = raw_grpc.call(stack.address(service.name), "/grpc.health.v1.Health/Check", {})[1]
+        said.add((by_grpc, checks.get("mongodb"), checks.get("nats")))
+    return said
+
+
+@contextmanager
+def recovering_without_a_restart(stack, job):
+    pids = [stack.process(service.name)["pid"] for service in SERVICES]
+    yield
+    wait_for(lambda: statuses(stack, job) == {OK})
+    wait_for(lambda: health(stack) == {(SERVING, True, True)})
+    assert [stack.process(service.name)["pid"] for service in SERVICES] == pids
+
+
+@pytest.mark.parametrize("fault", ["without", "frozen"])
+def test_calls_go_on_without_nats_and_their_events_follow(stack, client, job, fault):
+    def changes():
+        found = client.events(since_seconds=600, follow=False, event_type="switch", subject=job)
+        return [event["data"]["revision"] for event in found]
+
+    with recovering_without_a_restart(stack, job), getattr(stack, fault)("nats"):
+        assert statuses(stack, job) == {OK}
+        wait_for(lambda: health(stack) == {(SERVING, True, False)})
+        assert statuses(stack, job) == {OK}
+    wait_for(lambda: changes()[:2] == [1, 2], ignoring=UnavailableError)
+
+
+@pytest.mark.parametrize("fault", ["without", "frozen"])
+def test_without_mongodb_callers_get_unavailable_within_their_deadline(stack, job, fault):
+    with recovering_without_a_restart(stack, job), getattr(stack, fault)("mongodb"):
+        # More calls than the driver has threads, before any service knows of the outage.
+        assert statuses(stack, job, times=40, seconds=DEADLINE_SECONDS) == {UNAVAILABLE}
+        assert statuses(stack, job, times=40, seconds=None) == {UNAVAILABLE}
+        wait_for(lambda: health(stack) == {(NOT_SERVING, False, True)})
+        assert stack.cli("status", status=1)
+
+
+class OnASmallDisk(Stack):
+    """MongoDB's folder is a file system that only the stack's processes see."""
+
+    def up(self):
+        up = [TRIMTAB, "up", "--detach", "--free-ports"]
+        command = [*PRIVATE_MOUNTS, "sh", "-c", MOUNT, self.home / "mongodb", *up]
+        subprocess.run(command, env=self.environment, check=True)
+
+    @contextmanager
+    def full(self):
+        inside = Path(f"/proc/{self.process(COLLECTOR.name)['pid']}/root{self.home}")
+        ballast = inside / "mongodb/ballast"
+        with ballast.open("wb", buffering=0) as filling, suppress(OSError):
+            # Never more than the small disk holds, whatever has gone wrong with the mount.
+            for _ in range(800):
+                filling.write(bytes(2**20))
+        assert os.statvfs(ballast).f_bavail == 0
+        yield
+        ballast.unlink()
+
+
+def test_a_full_disk_refuses_writes_loses_none_and_needs_only_room(tmp_path):
+    trial = subprocess.run(
+        [*PRIVATE_MOUNTS, "sh", "-c", MOUNT, tmp_path / "trial", "true"], capture_output=True
+    )
+    if trial.returncode:
+        pytest.skip(f"cannot mount a tmpfs in a private namespace: {trial.stderr.decode()}")
+    job, acknowledged = "a/full", []
+
+    def upload():
+        """Data that does not compress, to use up what MongoDB had set aside."""
+        index = len(acknowledged)
+        chunk = collector.CaptureChunk("capture", "rank", index, os.urandom(2**21), last=True)
+        with raw_grpc.channel(own.address(COLLECTOR.name)) as channel:
+            call = channel.unary_unary("/trimtab.collector.v1.Reports/UploadCapture")
+            status = call.future(bytes(chunk), 10, headers).code()
+        if status == OK:
+            acknowledged.append(index)
+        return status
+
+    with OnASmallDisk(tmp_path / "home") as own:
+        headers = [("authorization", f"Bearer {own.token()}")]
+        joining = collector.JoinRequest(job, job, collector.Member("rank", 0, owner=True))
+        raw_grpc.call(
+            own.address(COLLECTOR.name),
+            calls_for(job)[COLLECTOR.name][0],
+            bytes(joining),
+            own.token(),
+        )
+        assert upload() == OK
+        with recovering_without_a_restart(own, job), own.full():
+            while (status := upload()) == OK:
+                pass
+            assert status == UNAVAILABLE
+            wait_for(lambda: health(own) == {(NOT_SERVING, False, True)})
+            assert statuses(own, job, seconds=DEADLINE_SECONDS) == {UNAVAILABLE}
+        with raw_grpc.channel(own.address(COLLECTOR.name)) as channel:
+            read = channel.unary_stream("/trimtab.collector.v1.Jobs/ReadCapture")
+            chunks = read(bytes(collector.ReadCaptureRequest("capture")), 60, headers)
+            stored = [raw_grpc.decode(chunk).get(3, 0) for chunk in chunks]
+    assert stored[: len(acknowledged)] == acknowledged

@@ -1,0 +1,66 @@
+"""Two of each service, a NATS cluster and a replica set, through a failover of each."""
+
+import signal
+from contextlib import ExitStack
+from datetime import timedelta
+
+import pymongo
+import pytest
+
+from tests.faults.campaign import Campaign
+from tests.faults.installation import Installation
+from tests.faults.schedule import failovers
+from tests.support.waiting import wait_for
+from trimtab.errors import UnavailableError
+from trimtab_cli.local.suite import MONGODB, NATS
+from trimtab_protos.trimtab.collector.v1 import JobDeleted
+from trimtab_runtime.bus import Bus
+from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.events import Event
+from trimtab_runtime.outbox import Relay
+from trimtab_runtime.store import Store
+
+
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    with Installation(tmp_path_factory.mktemp("replicated"), replicated=True) as running:
+        yield running
+
+
+def test_work_goes_on_through_a_failover_of_each(installation):
+    campaign = Campaign(installation)
+    campaign.run(failovers())
+    assert campaign.lasting_problems() == []
+
+
+def test_the_stream_and_the_services_consumers_have_three_copies(installation):
+    def copies():
+        stream = installation.leader(NATS).stream()
+        ours = [each for each in stream["consumer_detail"] if each["name"].startswith("trimtab-")]
+        groups = [each.get("cluster", {}) for each in (stream, *ours)]
+        return len(groups) > 1 and all(len(group.get("replicas", ())) == 2 for group in groups)
+
+    wait_for(copies)
+
+
+async def test_what_a_failover_could_undo_is_not_read_and_frees_no_event(installation):
+    """A primary that has lost its secondaries still takes writes, which may be rolled back."""
+    store = Store(installation.mongo_url, "undone", prefix="test", service_name="test")
+    things, retention = store.collection("things", has_outbox=True), timedelta(days=1)
+    relay = Relay(store, Bus("", "test", retention), DeadLetters(store), retention)
+    await store.prepare()
+    await things.insert({"_id": "safe"}, events=[Event.new("a.b", "c/d", JobDeleted())])
+    primary = installation.leader(MONGODB)
+    with ExitStack() as cleanup:
+        cleanup.callback(store.close)
+        direct = pymongo.MongoClient(primary.address("client"), directConnection=True)
+        on_primary = cleanup.enter_context(direct).undone
+        for node in set(installation.nodes[MONGODB]) - {primary}:
+            cleanup.callback(node.process.send_signal, signal.SIGCONT)
+            node.process.send_signal(signal.SIGSTOP)
+        on_primary.test_things.with_options(write_concern=pymongo.WriteConcern(1)).insert_one({})
+        assert [thing["_id"] for thing in await things.find({})] == ["safe"]
+        with pytest.raises(UnavailableError):
+            await relay.collect()
+        assert on_primary.test_events.count_documents({}) == 1
+        assert on_primary.test_things.find_one({"_id": "safe"})["outbox"]

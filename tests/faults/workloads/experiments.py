@@ -1,0 +1,114 @@
+"""Grid searches, one after another, whose trials each note their start in a file.
+
+A local trial dies with the optimizer that runs it, and is then started again. So a second start is
+right only if an optimizer failed in between, before the trial's end was stored.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from contextlib import suppress
+from itertools import pairwise
+
+import trimtab
+from tests.faults.workloads.base import PAUSE_SECONDS, Workload, data_of, not_once
+from trimtab._shared.discovery import OPTIMIZER
+from trimtab.errors import AlreadyExistsError, UnavailableError
+from trimtab_cli.local.suite import MONGODB
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+_TRIALS = range(1, 7)
+# It sleeps, so that most faults find a trial under way.
+SCRIPT = 'echo "$1 $2 $$ $(date +%s.%N)" >> "$0"; sleep 0.5; echo y=$2; echo pid=$$'
+
+
+class Experiments(Workload):
+    needs = frozenset({OPTIMIZER.name, MONGODB})
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.evidence = self.installation.home / "starts"
+        self.names = []
+        # When each experiment's x was first seen to have succeeded, and in which process.
+        self.seen = {}
+
+    async def work(self):
+        while not self.stopping:
+            name = f"faults/search-{len(self.names)}"
+            await self._start(name)
+            self.names.append(name)
+            await self._watch(name)
+
+    async def _start(self, name):
+        command = ["sh", "-c", SCRIPT, self.evidence, name, "{x}"]
+        options = {"maximize": "y", "algorithm": "grid", "confirmations": 0, "parallel": 2}
+        with suppress(AlreadyExistsError):
+            while True:
+                with suppress(UnavailableError, TimeoutError):
+                    async with (
+                        asyncio.timeout(10),
+                        self.installation.client(trimtab.AsyncClient) as client,
+                    ):
+                        await client.tune(command, {"x": _TRIALS}, name=name, wait=False, **options)
+                        return
+                await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _watch(self, name):
+        request = api.GetExperimentRequest(name)
+        while True:
+            experiment = await self.insist(
+                OPTIMIZER, api.ExperimentsStub, "get_experiment", request
+            )
+            for trial in experiment.trials:
+                if trial.state == "succeeded" and _key(name, trial) not in self.seen:
+                    self.seen[_key(name, trial)] = time.time(), trial.metrics["pid"]
+                    self.confirmed_at = max(self.confirmed_at, trial.started_at.timestamp())
+                    self.counts.update({"trials": 1, "restarts of trials": trial.restarts})
+            if experiment.state != "running":
+                return
+            await asyncio.sleep(2 * PAUSE_SECONDS)
+
+    async def audit(self, client, events):
+        starts = defaultdict(list)
+        for name, x, pid, at in map(str.split, self.evidence.read_text().splitlines()):
+            starts[name, int(x)].append((float(at), int(pid)))
+        trials = [
+            (_key(name, trial), trial)
+            for name in self.names
+            for trial in (await client.experiment(name)).trials
+        ]
+        for key, trial in trials:
+            for problem in self._judge(key, trial, sorted(starts[key])):
+                yield f"trial {key} {problem}"
+        expected = [(name, x) for name in self.names for x in _TRIALS]
+        names = [trial.name for _, trial in trials]
+
+        def told(event_type):
+            return [each["name"] for each in data_of(events, event_type)]
+
+        for problem in (
+            *not_once("trials", expected, [key for key, _ in trials]),
+            *not_once("trial.started", names, set(told("trial.started"))),
+            *not_once("trial.finished", names, told("trial.finished")),
+            *not_once("experiment.finished", self.names, told("experiment.finished")),
+        ):
+            yield problem
+
+    def _judge(self, key, trial, starts):
+        seen_at, pid = self.seen.get(key, (None, None))
+        if trial.state != "succeeded" or trial.metrics["pid"] != pid:
+            yield f"is {trial.state} with {trial.metrics}, and had succeeded in process {pid}"
+        elif pid not in [each for _, each in starts]:
+            yield "has a result that none of its processes gave"
+        elif starts[-1][0] > seen_at:
+            yield "ran again after it had succeeded"
+        if len(starts) > 1 + trial.restarts:
+            yield f"ran {len(starts)} times, and counts {trial.restarts} restarts"
+        outages = [each for each in self.outages if each.role == OPTIMIZER.name]
+        for (first, _), (second, _) in pairwise(starts):
+            if not any(each.began < second and first < each.mended for each in outages):
+                yield "ran twice, though no optimizer failed in between"
+
+
+def _key(name, trial):
+    return name, int(trial.values["x"])
