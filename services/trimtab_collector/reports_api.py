@@ -4,14 +4,13 @@ import time
 from collections.abc import Awaitable, Callable
 
 from trimtab._shared.messages import NativeMessage
-from trimtab._shared.names import check_identifier
 from trimtab.errors import InvalidInputError
 from trimtab_collector.diagnosis.detective import Detective
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, state_after_exit
-from trimtab_collector.validation import COLUMNS, check_join, check_report
+from trimtab_collector.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -69,7 +68,7 @@ class ReportsApi(api.ReportsBase):
         return api.GetTimeReply(unix_ns=time.time_ns())
 
     async def upload_capture(self, message: api.CaptureChunk) -> api.UploadCaptureReply:
-        check_identifier(message.capture_id, "capture_id")
+        check_chunk(message)
         member = await self._members.get(message.member_id)
         if member.rank is None:
             raise InvalidInputError("member_id: only a rank can upload a capture")
