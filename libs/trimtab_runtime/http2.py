@@ -40,7 +40,7 @@ _SUCCESS = _constant_block({"grpc-status": "0"})
 
 
 class UnaryCall:
-    """Stands in for the stream of a unary method, to send a whole successful reply in one piece."""
+    """All that a generated unary method needs of its stream. It sends a reply in one piece."""
 
     def __init__(self, stream: Stream[Any, Any]) -> None:
         self._call = stream

@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import gc
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -14,6 +15,8 @@ from trimtab_runtime.telemetry import telemetry
 
 # Each rank and subscriber has a connection, and the usual limit is 1,024 files.
 _OPEN_FILES = 2**16
+
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def run_process(
@@ -34,6 +37,7 @@ def run_process(
         settings.listening.check()
         _allow_many_connections()
         with telemetry(name, settings.log_level, settings.log_format):
+            _calm_the_garbage_collector()
             uvloop.run(serve_until_stopped(settings))
     except TrimtabError as error:
         print(f"{name}: {error}", file=sys.stderr)
@@ -43,6 +47,13 @@ def run_process(
 def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+
+
+def _calm_the_garbage_collector() -> None:
+    """By default it walks the calls in flight every few calls, and at times every import too."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:

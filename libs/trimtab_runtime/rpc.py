@@ -24,6 +24,7 @@ from trimtab._shared import tls, wire
 from trimtab._shared.messages import native
 from trimtab.errors import LimitExceededError, OverloadedError, TrimtabError, UnavailableError
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
+from trimtab_runtime.http2 import QuickServer, UnaryCall
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, meter, span
@@ -116,7 +117,7 @@ class RpcServer:
         config = wire.keepalive(settings.keepalive_seconds, settings.keepalive_timeout_seconds)
         context = settings.listening.context(tls.HTTP2)
         for port in self._ports:
-            server = Server([_Routes(self._routes)], codec=wire.Codec(), config=config)
+            server = QuickServer([_Routes(self._routes)], codec=wire.Codec(), config=config)
             try:
                 await server.start(settings.listen_host, port, backlog=2048, ssl=context)
             except OSError as error:
@@ -144,6 +145,7 @@ class RpcServer:
         self, route: str, handler: Handler, access: Access, *, traced: bool = True
     ) -> Handler:
         streaming = handler.cardinality.server_streaming
+        is_our_unary = traced and not streaming
         calls = self._streams if streaming else self._unary_calls
         name = route.removeprefix("/")
         setting = "max_streams" if streaming else "max_calls"
@@ -161,14 +163,14 @@ class RpcServer:
             calls[task] = stream.deadline
             with span(name, kind=SpanKind.SERVER, parent=metadata) if traced else nullcontext():
                 try:
-                    with _timer.time(name) if traced and not streaming else nullcontext():
+                    with _timer.time(name) if is_our_unary else nullcontext():
                         if self._draining and traced:
                             raise UnavailableError(_STOPPING)
                         if is_mutual:
                             require_certificate(stream.peer.cert())
                         self._tokens.check(metadata.get("authorization"), access)
                         stream._stream = cast(Any, _SizeLimitedStream(stream._stream, limit))
-                        await handler.func(stream)
+                        await handler.func(UnaryCall(stream) if is_our_unary else stream)
                 except asyncio.CancelledError:
                     if task not in self._why_failed:
                         raise
