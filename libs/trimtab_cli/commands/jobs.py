@@ -49,7 +49,7 @@ def _cells(run: "Run | None") -> tuple[str | Text, ...]:
         return ("-",) * len(_COLUMNS)
     took = ((run.ended_at or datetime.now(UTC)) - run.started_at).total_seconds()
     state = state_cell(run.state)
-    if run.state == "failed":
+    if run.state == "failed" and run.exit_code is not None:
         state.append(f" ({run.exit_code})")
     if run.attempt > 1:
         state.append(f", attempt {run.attempt}")
