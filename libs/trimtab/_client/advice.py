@@ -1,6 +1,7 @@
 """Advice on a job's resources, and the plans that DLRover jobs were given."""
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._client.paging import read_pages
 from trimtab._shared.discovery import BRAIN
 from trimtab_protos.trimtab.brain import v1 as api
 
@@ -20,15 +21,9 @@ class AsyncAdvice(AsyncBase):
 
     async def advise_all(self, limit: int | None = None) -> list[api.Advice]:
         """Advice for every job, or the first `limit`, the most wasteful first; without evidence."""
-        found: list[api.Advice] = []
         request = api.ListAdviceRequest(page_size=min(limit or 0, 100))
         with self._links[BRAIN].call(api.AdvisorStub) as brain:
-            while True:
-                page = await brain.list_advice(request)
-                found += page.advice
-                if not page.next_page_token or (limit is not None and len(found) >= limit):
-                    return found[:limit]
-                request.page_token = page.next_page_token
+            return await read_pages(brain.list_advice, request, lambda page: page.advice, limit)
 
     async def plans(self, run_id: str) -> list[api.Plan]:
         """The last 500 plans that DLRover's `optimize` gave a run, with reasons, newest first."""

@@ -2,6 +2,7 @@
 
 from trimtab._client.base import BlockingBase, blocking
 from trimtab._client.experiments import SLOW_CALL_SECONDS, AsyncExperiments
+from trimtab._client.paging import read_pages
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.terms import BENCHMARK
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -50,15 +51,9 @@ class AsyncBenchmarks(AsyncExperiments):
             return await optimizer.reparse(api.ReparseRequest(name, parser))
 
     async def benchmark_operators(self) -> list[api.Operator]:
-        found: list[api.Operator] = []
         request = api.ListOperatorsRequest()
         with self._links[OPTIMIZER].call(api.BenchmarksStub) as optimizer:
-            while True:
-                page = await optimizer.list_operators(request)
-                found += page.operators
-                if not page.next_page_token:
-                    return found
-                request.page_token = page.next_page_token
+            return await read_pages(optimizer.list_operators, request, lambda page: page.operators)
 
     async def benchmark_operator(self, name: str) -> api.Operator:
         with self._links[OPTIMIZER].call(api.BenchmarksStub) as optimizer:

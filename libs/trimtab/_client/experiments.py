@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
+from trimtab._client.paging import read_pages
 from trimtab._shared.caller import this_caller
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.files import MAX_MANIFEST_BYTES, read_bytes
@@ -124,15 +125,11 @@ class AsyncExperiments(AsyncBase):
 
     async def experiments(self) -> list[api.Experiment]:
         """Every experiment and benchmark, by name, without its trials."""
-        found: list[api.Experiment] = []
         request = api.ListExperimentsRequest()
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
-            while True:
-                page = await optimizer.list_experiments(request)
-                found += page.experiments
-                if not page.next_page_token:
-                    return found
-                request.page_token = page.next_page_token
+            return await read_pages(
+                optimizer.list_experiments, request, lambda page: page.experiments
+            )
 
     async def experiment(self, name: str) -> api.Experiment:
         """One experiment, with all its trials."""

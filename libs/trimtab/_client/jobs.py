@@ -1,6 +1,7 @@
 """Jobs, their runs and their members."""
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._client.paging import read_pages
 from trimtab._shared.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -8,15 +9,9 @@ from trimtab_protos.trimtab.collector import v1 as api
 class AsyncJobs(AsyncBase):
     async def jobs(self) -> list[api.Job]:
         """Every job, by name."""
-        jobs: list[api.Job] = []
         request = api.ListJobsRequest()
         with self._links[COLLECTOR].call(api.JobsStub) as collector:
-            while True:
-                page = await collector.list_jobs(request)
-                jobs += page.jobs
-                if not page.next_page_token:
-                    return jobs
-                request.page_token = page.next_page_token
+            return await read_pages(collector.list_jobs, request, lambda page: page.jobs)
 
     async def job(self, name: str) -> api.Job:
         """One job, with its latest run's usage and progress."""
