@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from trimtab._shared import credentials
 from trimtab._shared.home import Home
+from trimtab._shared.nats_logins import configure_nats
 
 _NATS_PORT = 4222
 
@@ -13,7 +14,7 @@ def make_secrets(home: Home, nats_host_for_outsiders: str) -> None:
     """Fill `home.secrets`. Tokens and passwords are kept, and what derives from them is renewed."""
     credentials.private_folder(home.secrets)
     credentials.ensure_tokens(home)
-    _, nats_url = credentials.configure_nats(
+    _, nats_url = configure_nats(
         home,
         f"nats:{_NATS_PORT}",
         outside_address=f"{nats_host_for_outsiders}:{_NATS_PORT}",

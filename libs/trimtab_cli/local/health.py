@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
-from trimtab._shared import credentials
+from trimtab._shared import credentials, nats_logins
 from trimtab._shared.discovery import SERVICES, ServiceInfo, configured_address, split_address
 from trimtab._shared.home import Home
 from trimtab._shared.sign_in import CONSOLE
@@ -69,15 +69,11 @@ def local_status(home: Home) -> dict[str, Any]:
         "processes": processes,
         "home": str(home.root),
         "supervisor_pid": state.get("pid"),
+        **{f"{role}_token_file": str(home.token_file(role)) for role in credentials.ROLES},
         **{
-            f"{role}_token_file": str(home.token_file(role))
-            for role in ("admin", "trainer", "reader")
+            f"{user}_url_file": str(nats_logins.url_file(home, user)) if NATS in known else None
+            for user in nats_logins.OUTSIDERS
         },
-        "events_url_file": str(credentials.events_url_file(home)) if NATS in known else None,
-        "builds_url_file": str(credentials.builds_url_file(home)) if NATS in known else None,
-        "attributions_url_file": (
-            str(credentials.attributions_url_file(home)) if NATS in known else None
-        ),
     }
 
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from trimtab._shared import credentials, tls
 from trimtab._shared.discovery import OPTIMIZER, SERVICES
 from trimtab._shared.home import Home
+from trimtab._shared.nats_logins import configure_nats
 from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
 from trimtab_cli.local import programs
 from trimtab_cli.local.ports import HOST, Ports
@@ -123,7 +124,7 @@ def socket_url(socket: str) -> str:
 
 def _nats(home: Home, ports: Ports) -> tuple[Program, str]:
     address = f"{HOST}:{ports.reserve(_NATS_PORT, NATS, any_will_do=True)}"
-    config, url = credentials.configure_nats(home, address)
+    config, url = configure_nats(home, address)
     store = credentials.private_folder(home.root / NATS)
     command = [str(programs.nats_server()), f"--config={config}", "--js", f"--store_dir={store}"]
     return Program(NATS, command, addresses={"address": address}), url
