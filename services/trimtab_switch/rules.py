@@ -83,7 +83,7 @@ def requested_switches(request: SetSwitchesRequest, now: datetime) -> list[Switc
 def borrow(state: SwitchState, diagnosis_id: str, steps: int, until: datetime) -> Change | None:
     """Turn on, for a while, the switches that may not stay on for every rank by themselves.
 
-    One that counts the user's steps is left alone, since its count could not be given back.
+    One whose only limit is the user's steps is left alone, since its count could not be given back.
     """
     if state.diagnosis_id == diagnosis_id:
         return None

@@ -38,13 +38,9 @@ class Launch:
 
 @dataclass(frozen=True)
 class Ending:
-    run_id: str
     # As a shell reports it.
     exit_code: int
     interrupted: bool
-    oom_killed: bool
-    peak_memory_bytes: int
-    recorded: bool
 
 
 def launch(spec: Launch) -> Ending:
@@ -88,15 +84,8 @@ def launch(spec: Launch) -> Ending:
     command = Command(spec.command, environment, spec.memory_bytes, mask)
     reporting.start()
     command.wait()
-    recorded = reporting.finish(command.exit_code, command.oom_killed)
-    return Ending(
-        run_id=reporter.run_id,
-        exit_code=command.exit_code,
-        interrupted=command.interrupted,
-        oom_killed=command.oom_killed,
-        peak_memory_bytes=command.meter.peak_memory_bytes,
-        recorded=recorded,
-    )
+    reporting.finish(command.exit_code, command.oom_killed)
+    return Ending(command.exit_code, command.interrupted)
 
 
 class _Reporting:
@@ -119,7 +108,7 @@ class _Reporting:
         self._reports = self._loop.create_task(self._report_forever())
         self._thread.start()
 
-    def finish(self, exit_code: int, oom_killed: bool) -> bool:
+    def finish(self, exit_code: int, oom_killed: bool) -> None:
         async def leave() -> None:
             self._reports.cancel()
             await asyncio.wait([self._reports])
@@ -133,8 +122,6 @@ class _Reporting:
             asyncio.run_coroutine_threadsafe(leave(), self._loop).result()
         except TrimtabError as error:
             complain(f"the end of this run was not recorded: {error}")
-            return False
-        return not self._reporter.dismissed
 
     async def _report_forever(self) -> None:
         while not self._reporter.dismissed:

@@ -67,13 +67,10 @@ class Decision:
             self.reasons.append(f"workers keep the {format_bytes(least)} given after an OOM")
 
     def cap(self, cpu: float, memory: float) -> None:
-        """0 is no cap."""
         for allotments in (self.groups, self.pods):
             for name, wanted in allotments.items():
                 allotments[name] = replace(
-                    wanted,
-                    cpu=min(wanted.cpu, cpu or wanted.cpu),
-                    memory=min(wanted.memory, memory or wanted.memory),
+                    wanted, cpu=min(wanted.cpu, cpu), memory=min(wanted.memory, memory)
                 )
                 if allotments[name] != wanted:
                     self.reasons.append(

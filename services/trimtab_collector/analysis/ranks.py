@@ -42,7 +42,7 @@ def suspect_compute(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     if is_contended.any():
         yield _contended(trace, found, is_contended)
     if (is_faulty := found.is_slow & ~is_contended).any():
-        yield _slow_rank(trace, found, is_faulty, stage)
+        yield _slow_rank(trace, found, is_faulty)
     mended = _remedy(trace, found, found.is_slow).entries
     yield from uneven_steps(trace, stage, mended, np.maximum(queued, 0) * ~found.is_slow)
     yield from uneven_stages(trace, stage, mended)
@@ -154,7 +154,7 @@ def _victims(trace: Trace, chosen: Mask) -> list[str]:
     ]
 
 
-def _slow_rank(trace: Trace, found: Stragglers, chosen: Mask, stage: Ints) -> Suspicion:
+def _slow_rank(trace: Trace, found: Stragglers, chosen: Mask) -> Suspicion:
     ranks = trace.ranks[chosen].tolist()
     steps, sentence = _behind(trace, found, chosen)
     times = _times(found, chosen, steps)
