@@ -8,12 +8,15 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+
+from trimtab.errors import InvalidInputError
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -51,6 +54,12 @@ def print_json(result: object, *, one_line: bool = False) -> None:
 
     print(json.dumps(to_plain(result), indent=None if one_line else 2, allow_nan=False))
     sys.stdout.flush()
+
+
+def check_output_file(file: Path) -> None:
+    """Before the work is done, which may take long."""
+    if file.is_dir() or not file.parent.is_dir():
+        raise InvalidInputError(f"--output: {file} must be a file in a folder that exists")
 
 
 def make_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from trimtab._shared.names import check_identifier, full_name
 from trimtab._shared.result_rows import result_rows
 from trimtab.errors import InvalidInputError
+from trimtab_collector.ordering import microseconds
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkDeleted, BenchmarkMeasured
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
@@ -43,7 +44,7 @@ class BenchmarkResults(Collector):
         if data.reading is None or data.reading.parsed_at is None:
             raise InvalidInputError("data.reading: is required, with its parsed_at")
         result_rows(data.reading.parse_result)
-        parsed = round(data.reading.parsed_at.timestamp() * 1e6)
+        parsed = microseconds(data.reading.parsed_at)
         await self._results.update(
             {"_id": f"{uid}/{job}", "parsed": {"$lt": parsed}},
             {"$set": {"uid": uid, "parsed": parsed, "data": bytes(data)}},

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from trimtab._shared.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
+from trimtab._shared.identity import MAX_RANK
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab.errors import InvalidInputError
@@ -15,7 +16,6 @@ from trimtab_protos.trimtab.collector.v1 import (
     Site,
 )
 
-MAX_RANK = 2**20
 _MAX_AGE_SECONDS = 366 * 86400
 _MAX_COMMAND_CHARACTERS = 2**16
 _MAX_STACK_CHARACTERS = 2**15

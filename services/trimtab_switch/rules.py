@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from trimtab._shared.switches import SWITCHES, switch_names
+from trimtab._shared.identity import MAX_RANK
+from trimtab._shared.switches import MAX_CHOSEN_RANKS, SWITCHES, switch_names
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.switch.v1 import (
     Capture,
@@ -14,8 +15,6 @@ from trimtab_protos.trimtab.switch.v1 import (
     SwitchStatus,
 )
 
-MAX_RANK = 2**20
-_MAX_CHOSEN_RANKS = 4096
 _MAX_SECONDS = 366 * 86400
 _DIAGNOSIS = "diagnosis"
 _EXPIRY = "expiry"
@@ -103,8 +102,8 @@ def end_of(switches: Sequence[Switch]) -> Change | None:
 
 
 def checked_ranks(ranks: Sequence[int]) -> list[int]:
-    if len(ranks) > _MAX_CHOSEN_RANKS:
-        raise InvalidInputError(f"ranks: choose at most {_MAX_CHOSEN_RANKS}, or none to mean all")
+    if len(ranks) > MAX_CHOSEN_RANKS:
+        raise InvalidInputError(f"ranks: choose at most {MAX_CHOSEN_RANKS}, or none to mean all")
     if not all(0 <= rank <= MAX_RANK for rank in ranks):
         raise InvalidInputError(f"ranks: each must be from 0 to {MAX_RANK}")
     return sorted(set(ranks))

@@ -6,9 +6,10 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 
+from trimtab._shared.identity import MAX_RANK
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import check_identifier, full_name
-from trimtab._shared.switches import SWITCHES
+from trimtab._shared.switches import MAX_CAPTURE_STEPS, SWITCHES
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.switch import v1 as api
 from trimtab_switch import rules
@@ -17,7 +18,6 @@ from trimtab_switch.directory import Directory
 from trimtab_switch.presence import Presence
 
 _MAX_WAIT_SECONDS = 60
-_MAX_CAPTURE_STEPS = 1000
 _POLL_SECONDS = 0.05
 _UNNAMED = "an API client"
 
@@ -35,10 +35,8 @@ class SwitchesApi(api.TraceSwitchesBase):
         return await self._change(job, change, message.ranks, message.wait_seconds)
 
     async def start_capture(self, message: api.StartCaptureRequest) -> api.SwitchStatus:
-        if not 1 <= message.steps <= _MAX_CAPTURE_STEPS:
-            raise InvalidInputError(
-                f"steps: {message.steps} must be from 1 to {_MAX_CAPTURE_STEPS}"
-            )
+        if not 1 <= message.steps <= MAX_CAPTURE_STEPS:
+            raise InvalidInputError(f"steps: {message.steps} must be from 1 to {MAX_CAPTURE_STEPS}")
         ranks = rules.checked_ranks(message.ranks)
         job = await self._directory.by_name(full_name(message.job))
         capture = api.Capture(
@@ -58,8 +56,8 @@ class SwitchesApi(api.TraceSwitchesBase):
 
     async def watch(self, message: api.WatchRequest) -> AsyncIterator[NativeMessage]:
         check_identifier(message.member_id, "member_id")
-        if not (0 <= message.rank <= rules.MAX_RANK and 0 <= message.world_size <= rules.MAX_RANK):
-            raise InvalidInputError(f"rank and world_size: must be from 0 to {rules.MAX_RANK}")
+        if not (0 <= message.rank <= MAX_RANK and 0 <= message.world_size <= MAX_RANK):
+            raise InvalidInputError(f"rank and world_size: must be from 0 to {MAX_RANK}")
         job = await self._directory.by_run(message.run_id)
         async with self._presence.connected(job, message), self._board.subscribe(job) as updates:
             async for update in updates:

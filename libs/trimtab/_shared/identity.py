@@ -16,6 +16,7 @@ ROLE_VARIABLE = "TRIMTAB_ROLE"
 LABELS_VARIABLE = "TRIMTAB_LABELS"
 # Set by `trimtab run`, which then measures the ranks and decides when the run ends.
 LAUNCHER_VARIABLE = "TRIMTAB_LAUNCHER"
+MAX_RANK = 2**20
 
 _TORCHRUN_FLAG = re.compile(r"--(nnodes|rdzv[-_]id|master[-_]port)[= ](\S+)")
 _RUN_NAMESPACE = uuid.UUID("0b0e7d0c-6d1c-4f0e-9d53-7a1f4c3b8e21")

@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab._shared import identity
+from trimtab._shared.identity import MAX_RANK
 from trimtab._shared.names import full_name, split_labels
 from trimtab._shared.reporter import recordable_command
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
-
-_MAX_RANK = 2**20
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,8 @@ def check_arguments(name: str | None, rank: int | None, world_size: int | None) 
     if name is not None:
         full_name(name, "name")
     for field, value in (("rank", rank), ("world_size", world_size)):
-        if value is not None and not (isinstance(value, int) and 0 <= value <= _MAX_RANK):
-            raise InvalidInputError(f"{field}: {value!r} must be an int from 0 to {_MAX_RANK}")
+        if value is not None and not (isinstance(value, int) and 0 <= value <= MAX_RANK):
+            raise InvalidInputError(f"{field}: {value!r} must be an int from 0 to {MAX_RANK}")
 
 
 def find_placement(name: str | None, rank: int | None, world_size: int | None) -> Placement:

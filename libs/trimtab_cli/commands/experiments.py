@@ -11,7 +11,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_cli import completion, kinds
 from trimtab_cli.commands import benchmarks, get, manifests, tune
 from trimtab_cli.connect import connect
-from trimtab_cli.output import JsonOption, print_json, say
+from trimtab_cli.output import JsonOption, check_output_file, print_json, say
 
 app = typer.Typer()
 controls = typer.Typer()
@@ -113,8 +113,8 @@ def export(
     file_format = _FORMATS.get(output.suffix.lower()) if output else "csv"
     if file_format is None or (as_json and output is None):
         raise InvalidInputError("--output: give FILE.csv, or FILE.db for an Optuna study")
-    if output and (output.is_dir() or not output.parent.is_dir()):
-        raise InvalidInputError(f"--output: {output} must be a file in a folder that exists")
+    if output:
+        check_output_file(output)
     if output and file_format == "optuna" and output.exists():
         raise InvalidInputError(f"--output: {output} exists and may hold other studies; remove it")
     with connect() as client:

@@ -9,7 +9,7 @@ from trimtab._shared.names import full_name
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_cli import completion, kinds
 from trimtab_cli.connect import ensure_services
-from trimtab_cli.output import JsonOption, note, print_json, say
+from trimtab_cli.output import JsonOption, check_output_file, note, print_json, say
 
 if TYPE_CHECKING:
     from trimtab_console.report import Report
@@ -44,8 +44,7 @@ def report(
         raise InvalidInputError(f"--kind: must be job, experiment or benchmark, not {kind}")
     if run_id and kind not in ("", kinds.JOB):
         raise InvalidInputError("--run: only a job has runs; leave it out")
-    if output.is_dir() or not output.parent.is_dir():
-        raise InvalidInputError(f"--output: {output} must be a file in a folder that exists")
+    check_output_file(output)
     ensure_services()
     made = asyncio.run(_make(name, kinds.JOB if run_id else kind, run_id))
     output.write_text(made.html, encoding="utf-8")

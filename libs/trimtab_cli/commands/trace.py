@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trimtab._shared.names import escape, full_name
-from trimtab._shared.switches import SWITCHES, switch_names
+from trimtab._shared.switches import MAX_CAPTURE_STEPS, MAX_CHOSEN_RANKS, SWITCHES, switch_names
 from trimtab._shared.units import format_ranks, format_seconds, parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli import completion
@@ -16,6 +16,7 @@ from trimtab_cli.connect import connect
 from trimtab_cli.output import (
     JsonOption,
     ago,
+    check_output_file,
     complain,
     counted,
     note,
@@ -37,7 +38,6 @@ app.add_typer(
     help="Trace a running job, and fetch the result.",
 )
 
-_MAX_CHOSEN_RANKS = 4096
 _MAX_STEPS = 10**9
 
 Job = Annotated[
@@ -113,8 +113,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write the spans of all ranks as one timeline, for https://ui.perfetto.dev."""
-    if output.is_dir() or not output.parent.is_dir():
-        raise InvalidInputError(f"--output: {output} must be a file in a folder that exists")
+    check_output_file(output)
     with connect() as client:
         result = client.export_trace(job, output, run_id=run)
     if as_json:
@@ -128,7 +127,9 @@ def export(
 @trace.command(epilog="Example: trimtab trace capture team/train --steps 3 --ranks 0,1")
 def capture(
     job: Job,
-    steps: Annotated[int, typer.Option(metavar="N", min=1, max=1000, help="How many steps.")] = 3,
+    steps: Annotated[
+        int, typer.Option(metavar="N", min=1, max=MAX_CAPTURE_STEPS, help="How many steps.")
+    ] = 3,
     ranks: Ranks = "",
     output: Annotated[
         Path | None,
@@ -165,9 +166,9 @@ def parse_ranks(text: str) -> list[int]:
     for part in filter(None, text.replace(" ", "").split(",")):
         match = re.fullmatch(r"([0-9]{1,7})(?:(?:-|\.\.)([0-9]{1,7}))?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not span or len(ranks) + len(span) > _MAX_CHOSEN_RANKS:
+        if not span or len(ranks) + len(span) > MAX_CHOSEN_RANKS:
             raise InvalidInputError(
-                f"--ranks: {text!r} must be like 0,4-7, with at most {_MAX_CHOSEN_RANKS} ranks"
+                f"--ranks: {text!r} must be like 0,4-7, with at most {MAX_CHOSEN_RANKS} ranks"
             )
         ranks += span
     return ranks
