@@ -5,6 +5,7 @@ right only if an optimizer failed in between, before the trial's end was stored.
 """
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from contextlib import suppress
@@ -95,7 +96,7 @@ class Experiments(Workload):
             yield problem
 
     def _judge(self, key, trial, starts):
-        seen_at, pid = self.seen.get(key, (None, None))
+        seen_at, pid = self.seen.get(key, (math.inf, None))
         if trial.state != "succeeded" or trial.metrics["pid"] != pid:
             yield f"is {trial.state} with {trial.metrics}, and had succeeded in process {pid}"
         elif pid not in [each for _, each in starts]:
@@ -104,7 +105,7 @@ class Experiments(Workload):
             yield "ran again after it had succeeded"
         if len(starts) > 1 + trial.restarts:
             yield f"ran {len(starts)} times, and counts {trial.restarts} restarts"
-        outages = [each for each in self.outages if each.role == OPTIMIZER.name]
+        outages = [o for o in self.outages if o.role == OPTIMIZER.name and o.began < seen_at]
         for (first, _), (second, _) in pairwise(starts):
             if not any(each.began < second and first < each.mended for each in outages):
                 yield "ran twice, though no optimizer failed in between"
