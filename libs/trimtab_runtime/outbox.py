@@ -32,15 +32,14 @@ class Relay:
         self._store = store
         self._bus = bus
         self._dead_letters = dead_letters
-        # Unjournaled, because the journal keeps order: an event cannot durably leave its
-        # document before it has durably entered the log.
+        # Journaled, because MongoDB may crash or fail over between an event's entering the log
+        # and its leaving its document, and would then lose the first write and keep the second.
         self._log = store.collection(
             "events",
             indexes=[
                 Index([("stream", 1), ("_id", 1)]),
                 Index([("published_at", 1)], expire_seconds=retention.total_seconds()),
             ],
-            journaled=False,
         )
         self._logged = asyncio.Event()
         self._stream = ""
