@@ -106,8 +106,14 @@ class Registry:
         await self.settle(request.run_id)
         return attempt
 
-    async def settle(self, run_id: str, *, publish_usage: bool = False) -> None:
-        """Bring a run's state into line with its members'."""
+    async def settle(
+        self, run_id: str, *, publish_usage: bool = False, lost_if_empty: bool = False
+    ) -> None:
+        """Bring a run's state into line with its members'.
+
+        A run is written before its first member, whose call may have to be repeated after an
+        outage. So one without members is left as it is, unless `lost_if_empty`.
+        """
 
         async def decide(stored: Document | None) -> Edit | None:
             if stored is None or (not publish_usage and await self._is_plainly_settled(stored)):
@@ -115,6 +121,8 @@ class Registry:
             run = _run(stored)
             was = run.state
             members = await self._members.of_attempt(run_id, run.attempt)
+            if not (members or lost_if_empty):
+                return None
             outcome = outcome_of(members)
             if outcome.state == was and not (publish_usage and was == RUNNING):
                 return None

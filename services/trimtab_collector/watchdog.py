@@ -7,8 +7,6 @@ from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
 
 _LONGEST_PAUSE = timedelta(seconds=5)
-# A run is written before its first member, and must not be judged in between.
-_JOINING = timedelta(seconds=2)
 
 
 class Watchdog:
@@ -32,8 +30,10 @@ class Watchdog:
             if now - listening_since > self._lost_after:
                 await self._members.mark_lost(now - self._lost_after)
             async for run_id, changed_at in self._registry.running():
-                if now - changed_at > _JOINING:
-                    usage_is_due = now - changed_at > self._usage_every
-                    await self._registry.settle(run_id, publish_usage=usage_is_due)
+                await self._registry.settle(
+                    run_id,
+                    publish_usage=now - changed_at > self._usage_every,
+                    lost_if_empty=now - max(changed_at, listening_since) > self._lost_after,
+                )
             last_round = now
             await asyncio.sleep(self._pause.total_seconds())

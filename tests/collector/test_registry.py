@@ -4,6 +4,7 @@ import asyncio
 import uuid
 from datetime import UTC, datetime, timedelta
 
+import pymongo
 import pytest
 
 from tests.support.stack import Stack
@@ -156,6 +157,25 @@ async def test_a_silent_run_is_lost_until_it_speaks_and_a_long_one_publishes_usa
             await run.report(member, 2)
             stored = await run.stored()
             assert (stored.state, stored.attempt, stored.ended_at) == ("running", 1, None)
+
+
+async def test_a_join_that_a_crash_cut_short_is_finished_by_its_repeat(stack, run):
+    async def has_been_judged():
+        return (await later.stored()).state == "failed"
+
+    async with Run(stack, f"{run.job}-later") as later:
+        member, witness = await run.join(), await later.join()
+        with pymongo.MongoClient(stack.mongo_url) as server:
+            a_while_ago = {"changed_at": datetime.now(UTC) - timedelta(seconds=10)}
+            server.trimtab.collector_runs.update_one({"_id": run.id}, {"$set": a_while_ago})
+            server.trimtab.collector_members.delete_one({"_id": member})
+            # Only the watchdog can notice this, and it looks at the earlier run first.
+            ending = {"$set": {"state": "failed"}}
+            server.trimtab.collector_members.update_one({"_id": witness}, ending)
+        await eventually(has_been_judged)
+    await run.join(id=member)
+    stored = await run.stored()
+    assert (stored.state, stored.attempt) == ("running", 1)
 
 
 async def test_a_launcher_that_follows_a_killed_one_begins_the_next_attempt(run):
