@@ -31,7 +31,7 @@ class Round(NamedTuple):
 
 
 def seeded_rounds(seed, count, *, replicated, long_share):
-    """At least `count` faults, two at a time, dealt from decks of every kind for every role."""
+    """At least `count` faults, a few roles at a time, from decks of every kind for every role."""
     dice = random.Random(seed)
     rounds, dealt = [], 0
     while dealt < count:
@@ -39,10 +39,10 @@ def seeded_rounds(seed, count, *, replicated, long_share):
         deck += [] if replicated else [(WIPE, NATS)]
         dice.shuffle(deck)
         while deck and dealt < count:
-            cards = [deck.pop()]
-            if other := next((card for card in deck if card[1] != cards[0][1]), None):
-                deck.remove(other)
-                cards.append(other)
+            of_each_role = {role: (kind, role) for kind, role in reversed(deck)}
+            cards = [card for card in deck if card in of_each_role.values()]
+            cards = cards[: dice.choice([2, 3, 3])]
+            deck = [card for card in deck if card not in cards]
             faults = [Fault(*card, _node(dice, card[1]) if replicated else 0) for card in cards]
             seconds = _LONG_SECONDS if dice.random() < long_share else dice.uniform(0.1, 2)
             rounds.append(Round(faults, round(seconds, 1)))

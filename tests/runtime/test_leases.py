@@ -5,12 +5,15 @@ import signal
 import sys
 import uuid
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.support.stack import free_port
 from tests.support.waiting import wait_for
+from trimtab_runtime import leases
 
 # Far longer than a test may take, so a handover proves that nobody waited for the lease's end.
 FOREVER = 3600
@@ -70,3 +73,13 @@ def test_a_frozen_leader_is_replaced_and_gives_way_as_it_thaws(start, tmp_path):
     wait_for(lambda: turns(tmp_path)[-2:] == [f"{second.pid} begins", f"{first.pid} ends"])
     second.terminate()
     wait_for(lambda: turns(tmp_path)[-2:] == [f"{second.pid} ends", f"{first.pid} begins"])
+
+
+def test_a_lease_that_ran_out_during_a_stall_is_left_to_its_holder_for_a_while(monkeypatch):
+    claimant = leases.Claimant(timedelta(seconds=15))
+
+    def takes_at(second):
+        monkeypatch.setattr(leases, "time", SimpleNamespace(monotonic=lambda: second))
+        return claimant.may_take("elsewhere/1/1", datetime.now(UTC))
+
+    assert [second for second in (*range(8), *range(20, 28)) if takes_at(second)] == [6, 7, 26, 27]
