@@ -63,7 +63,7 @@ def diagnose(
         ),
     ] = None,
     history: Annotated[
-        bool, typer.Option("--history", help="List every inquiry into the job.")
+        bool, typer.Option("--history", help="List the last 100 inquiries into the job.")
     ] = False,
     as_json: JsonOption = False,
 ) -> None:
