@@ -1,8 +1,8 @@
 """What every process does around its work: settings, telemetry, signals and an exit status."""
 
 import asyncio
-import resource
 import gc
+import resource
 import signal
 import sys
 from collections.abc import Awaitable, Callable

@@ -128,18 +128,19 @@ class RpcServer:
         """Refuse new calls, end the streams, and give unary calls their time to finish."""
         self._draining = True
         self._status.set(False)
-        for stream in self._streams:
-            self._fail(stream, _STOPPING)
-        if calls := self._unary_calls | self._streams:
-            await asyncio.wait(calls, timeout=self._settings.drain_seconds)
+        ending = Deadline.from_timeout(self._settings.drain_seconds)
+        while (calls := self._unary_calls | self._streams) and ending.time_remaining():
+            # Repeated, because a library may swallow a cancellation.
+            for stream in self._streams:
+                self._fail(stream, _STOPPING)
+            await asyncio.wait(calls, timeout=min(1, ending.time_remaining()))
         # Not followed by wait_closed(), which from Python 3.12 waits for idle clients to leave.
         for server in self._servers:
             server.close()
 
     def _fail(self, call: asyncio.Task[Any], reason: str) -> None:
-        if call not in self._why_failed:
-            self._why_failed[call] = reason
-            call.cancel()
+        self._why_failed[call] = reason
+        call.cancel()
 
     def _guard(
         self, route: str, handler: Handler, access: Access, *, traced: bool = True
