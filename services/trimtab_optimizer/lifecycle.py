@@ -2,9 +2,10 @@
 
 import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from trimtab.errors import AlreadyExistsError, NotFoundError, WrongStateError
 from trimtab_optimizer.engine import states
@@ -12,7 +13,12 @@ from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.experiments.space import Space
 from trimtab_optimizer.experiments.spec import completed, most_trials, spec_of, with_seed
-from trimtab_optimizer.morphling.manifest import TRIAL, TRIAL_FIELDS, experiment_part
+from trimtab_optimizer.morphling.manifest import (
+    TRIAL,
+    TRIAL_FIELDS,
+    experiment_part,
+    with_extensions_of,
+)
 from trimtab_optimizer.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import (
     Caller,
@@ -88,8 +94,9 @@ class Lifecycle:
         budgets = {name: getattr(spec_of(wanted), name) for name in _BUDGETS}
         if replace(spec_of(existing), **budgets) == existing.spec:
             return existing
+        manifest = with_extensions_of(spec_of(existing).manifest, spec_of(wanted).manifest)
         try:
-            return await self.resume(existing.name, ResumeExperimentRequest(**budgets))
+            return await self._go_on(existing.name, {**budgets, "manifest": manifest})
         except WrongStateError:
             # The new budgets leave nothing to run, so what the manifest describes is done.
             return existing
@@ -106,12 +113,18 @@ class Lifecycle:
         return paused
 
     async def resume(self, name: str, request: ResumeExperimentRequest) -> Experiment:
+        changes = {b: value for b in _BUDGETS if (value := getattr(request, b)) is not None}
+        return await self._go_on(name, changes)
+
+    async def _go_on(self, name: str, changes: Mapping[str, Any]) -> Experiment:
         def resume(experiment: Experiment) -> None:
             if experiment.state == states.STOPPING:
                 raise WrongStateError(f"experiment {name} is stopping; resume it afterwards")
-            changes = {b: value for b in _BUDGETS if (value := getattr(request, b)) is not None}
+            was_hopeless = (
+                experiment.reason == "TooManyFailures" and spec_of(experiment).max_failures is None
+            )
             experiment.spec = completed(replace(spec_of(experiment), **changes), {})
-            _check_can_go_on(experiment)
+            _check_can_go_on(experiment, was_hopeless=was_hopeless)
             states.enter(experiment, states.RUNNING, "The experiment was resumed")
 
         await self._records.get(name)
@@ -149,7 +162,7 @@ def _essence(experiment: Experiment) -> object:
     return experiment.kind, replace(spec, **ignored), [templates.get(key) for key in TRIAL_FIELDS]
 
 
-def _check_can_go_on(experiment: Experiment) -> None:
+def _check_can_go_on(experiment: Experiment, *, was_hopeless: bool) -> None:
     spec, counts = spec_of(experiment), experiment.counts or TrialCounts()
     made = counts.pending + counts.running + counts.succeeded + counts.failed + counts.killed
     problem = ""
@@ -157,7 +170,7 @@ def _check_can_go_on(experiment: Experiment) -> None:
         problem = "its time limit is spent; give a longer --timeout"
     elif spec.max_failures is not None and counts.failed > spec.max_failures:
         problem = f"{counts.failed} trials have failed; give --max-failures {counts.failed} or more"
-    elif experiment.reason == "TooManyFailures" and spec.max_failures is None:
+    elif was_hopeless and spec.max_failures is None:
         problem = "its first trials all failed; give --max-failures to try more"
     elif experiment.reason in ("GoalReached", "SpaceSpent"):
         problem = experiment.message

@@ -50,6 +50,10 @@ def test_get_and_logs_find_experiments_and_trials(stack, result):
     assert "did you mean" in stack.cli("get", "pe", name + "x", status=2).stderr
 
 
+def test_a_command_for_a_job_never_reaches_an_experiment_of_that_name(stack, result):
+    assert "not a job" in stack.cli("stop", "job", result["name"], status=2).stderr
+
+
 def test_results_export_as_csv_and_as_a_study(stack, result, tmp_path):
     rows = list(csv.DictReader(io.StringIO(stack.cli("export", result["name"]).stdout)))
     (best,) = [row for row in rows if row["best"] == "1"]

@@ -5,6 +5,7 @@ import json
 import os
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -141,9 +142,8 @@ class AsyncExperiments(AsyncBase):
         heard_at = time.monotonic()
         yield last
         while last.state in _UNDER_WAY:
-            settled = next((i for i, t in enumerate(last.trials) if _is_unfinished(t)), None)
             try:
-                now = await self._fetch_experiment(name, last.trials[:settled], last.revision)
+                now = await self._fetch_experiment(name, _settled_trials(last), last.revision)
                 if now.state not in _UNDER_WAY:
                     # The leaders have been measured again since they finished.
                     now = await self.experiment(name)
@@ -256,8 +256,21 @@ class BlockingExperiments(BlockingBase):
     export_experiment = blocking(AsyncExperiments.export_experiment)
 
 
-def _is_unfinished(trial: api.Trial) -> bool:
-    return trial.state in ("pending", "running")
+def _settled_trials(experiment: api.Experiment) -> list[api.Trial]:
+    """The first trials, as far as none is under way or due to run again."""
+    benchmark = experiment.benchmark or api.Benchmark()
+    current = {build.name for build in benchmark.builds if not build.superseded}
+
+    def is_settled(trial: api.Trial) -> bool:
+        if trial.state in ("pending", "running") or trial.reason == "Interrupted":
+            return False
+        if (job := trial.benchmark) is None or job.build not in current:
+            return True
+        is_searching = job.search is not None and not job.search.is_over
+        is_retried = trial.state == "failed" and job.generation < benchmark.generation
+        return not (is_searching or is_retried)
+
+    return list(takewhile(is_settled, experiment.trials))
 
 
 def _parameter(name: str, values: str | Iterable[object]) -> api.Parameter:

@@ -132,8 +132,8 @@ def export(
 
 
 def _name(first: str, second: str | None) -> str:
-    if second is not None:
-        kinds.parse_kind(first)
+    if second is not None and kinds.parse_kind(first) in (kinds.JOB, kinds.BENCHMARK_OPERATOR):
+        raise InvalidInputError(f"KIND: name an experiment or a benchmark, not a {first[:60]}")
     return second or first
 
 

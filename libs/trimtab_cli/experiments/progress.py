@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Sequence
 from contextlib import nullcontext
+from datetime import datetime
 
 import typer
 from rich.text import Text
@@ -46,17 +47,18 @@ def print_results(experiments: Sequence[Experiment], *, as_json: bool) -> None:
 
 
 def _follow(client: "trimtab.Client", name: str) -> Experiment:
-    reported: set[int] = set()
+    # With the time of its end, since a trial may run again.
+    reported: set[tuple[int, datetime | None]] = set()
     said: set[str] = set()
     with stderr.status("") if stderr.is_terminal else nullcontext() as spinner:
         for experiment in client.watch_experiment(name):
             if experiment.benchmark and not reported:
                 over = {build.name for build in experiment.benchmark.builds if build.superseded}
-                jobs = {trial.number: trial.benchmark for trial in experiment.trials}
-                reported = {number for number, job in jobs.items() if job and job.build in over}
+                old = (t for t in experiment.trials if t.benchmark and t.benchmark.build in over)
+                reported = {(trial.number, trial.ended_at) for trial in old}
             for trial in experiment.trials:
-                if trial.ended_at and trial.number not in reported:
-                    reported.add(trial.number)
+                if trial.ended_at and (trial.number, trial.ended_at) not in reported:
+                    reported.add((trial.number, trial.ended_at))
                     stderr.print(_line(experiment, trial), soft_wrap=True)
             for text in _announcements(experiment):
                 if text not in said:

@@ -36,6 +36,7 @@ def expand_experiment(manifest: Manifest) -> Expansion:
         algorithm=spec.algorithm,
         space_size=int(space.size) if space.size < 2**63 else None,
         parameters=[_listed(parameter, space) for parameter in spec.parameters],
+        notes=manifest.notes,
     )
 
 

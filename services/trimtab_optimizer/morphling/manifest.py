@@ -58,6 +58,15 @@ def experiment_part(document: dict[str, Any]) -> dict[str, Any]:
     return part["associatedExperimentSpec"] if document["kind"] == LLM_VERSION else part
 
 
+def with_extensions_of(stored: str, edited: str) -> str:
+    """A stored manifest with the `trimtab` block of its edit, which holds two of the budgets."""
+    document = json.loads(stored)
+    experiment_part(document).pop("trimtab", None)
+    if extensions := experiment_part(json.loads(edited)).get("trimtab"):
+        experiment_part(document)["trimtab"] = extensions
+    return json.dumps(document)
+
+
 def read_manifest(root: Field) -> Manifest:
     kind = root["kind"].choice(KINDS)
     root.only("apiVersion", "kind", "metadata", "spec", "status")

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from trimtab.errors import LimitExceededError
+from trimtab.errors import OverloadedError
 
 _Result = TypeVar("_Result")
 
@@ -23,7 +23,7 @@ class Worker:
     async def run(self, work: Callable[[Callable[[], bool]], _Result]) -> _Result:
         """`work` gets a function that says when to hurry: time is up, or the caller has left."""
         if not self._places.acquire(blocking=False):
-            raise LimitExceededError("too many requests for suggestions are waiting; try again")
+            raise OverloadedError("too many requests for suggestions are waiting; try again")
         abandoned = threading.Event()
         deadline = time.monotonic() + self._seconds
         task = self._thread.submit(work, lambda: abandoned.is_set() or time.monotonic() > deadline)

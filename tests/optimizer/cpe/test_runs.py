@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pymongo
@@ -12,6 +13,7 @@ import pytest
 import yaml
 
 from tests.optimizer.cpe.manifests import benchmark, items, job_spec, operator
+from tests.support.stack import TRIMTAB
 from tests.support.waiting import wait_for
 from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError, WrongStateError
 
@@ -89,6 +91,30 @@ def test_failing_silent_and_hanging_jobs_stall_nothing_and_never_win(client, nam
     assert again.trials[3] == ended.trials[3]
     with pytest.raises(WrongStateError, match="has run every job"):
         client.resume_experiment(name)
+
+
+def test_a_failed_job_that_runs_again_is_reported_while_others_run(stack, client, name, tmp_path):
+    script = (
+        f"cd {tmp_path}; test -e fixed || exit 3; "
+        "until test {{.v}} != 3 -o -e go; do sleep 0.05; done; echo score={{.v}}"
+    )
+    matrix = partial(
+        benchmark, name, script, iteration={"iterations": items(v="123"), "sequential": True}
+    )
+    assert run(client, matrix()).counts.failed == 3
+    (tmp_path / "fixed").touch()
+    # The edit makes the failed jobs due, and the interval holds them back until they are watched.
+    client.apply(matrix(trimtab={"jobTimeout": "5m"}, interval=600))
+    progress = tmp_path / "progress"
+    with (
+        progress.open("w") as errors,
+        stack.spawn(TRIMTAB, "resume", name, "--wait", stderr=errors) as resume,
+    ):
+        wait_for(lambda: "[3/3] v=3 build=init run=0  Error" in progress.read_text())
+        client.apply(matrix(trimtab={"jobTimeout": "5m"}))
+        wait_for(lambda: "[2/3] v=2 build=init run=0  score=2" in progress.read_text())
+        (tmp_path / "go").touch()
+        assert resume.wait() == 0
 
 
 def test_only_the_attempt_that_succeeds_is_parsed(client, name, tmp_path):

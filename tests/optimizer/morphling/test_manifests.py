@@ -61,6 +61,12 @@ def test_the_grid_is_in_morphlings_order():
     assert (plan.count, plan.space_size) == (3, 4)
 
 
+def test_a_plan_says_which_settings_have_no_effect():
+    settings = [{"name": "seed", "value": "1"}, {"name": "acq_func", "value": "EI"}]
+    (plan,) = expand(dumped(changed({"spec.algorithm.algorithmSettings": settings})))
+    assert plan.notes == ["the algorithm setting acq_func has no effect"]
+
+
 def test_several_documents_both_groups_and_a_missing_budget():
     old = {"apiVersion": "tuning.kubedl.io/v1alpha1", "metadata.name": "old"}
     plans = expand(

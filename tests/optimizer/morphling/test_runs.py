@@ -196,6 +196,17 @@ def test_applying_again_changes_only_budgets(client, manifest):
         run(client, manifest({**once, f"{SERVER}.args": ["new"]}))
 
 
+def test_applying_again_lifts_a_budget_that_the_manifest_no_longer_has(client, manifest, name):
+    def with_budgets(**budgets):
+        faulty = {f"{CLIENT}.env": variables(FAULT="nan"), "spec.maxNumTrials": 2}
+        return manifest({**faulty, "spec.trimtab": budgets})
+
+    assert run(client, with_budgets(maxFailures=0, timeout="1h")).reason == "TooManyFailures"
+    again = run(client, with_budgets(timeout="2h"))
+    assert (again.reason, len(again.trials)) == ("NoTrialSucceeded", 2)
+    assert client.resource(name)["spec"]["trimtab"] == {"timeout": "2h"}
+
+
 def test_a_file_is_refused_whole_if_one_manifest_cannot_run(client, manifest, name):
     with pytest.raises(InvalidInputError, match="--image 'example/server:v1=COMMAND'"):
         run(client, manifest(), images={})

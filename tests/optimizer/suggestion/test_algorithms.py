@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
-from trimtab.errors import LimitExceededError
+from trimtab.errors import OverloadedError
 from trimtab_optimizer.suggestion.algorithms import suggest
 from trimtab_optimizer.suggestion.parameters import Choices, Interval, Steps
 from trimtab_optimizer.suggestion.problem import Problem, Space, Trial
@@ -78,7 +78,7 @@ async def test_a_worker_refuses_a_long_queue_and_hurries_when_its_caller_leaves(
     first = asyncio.create_task(worker.run(work))
     second = asyncio.create_task(worker.run(lambda hurry: hurry()))
     assert await asyncio.to_thread(started.wait, PATIENCE_SECONDS)
-    with pytest.raises(LimitExceededError):
+    with pytest.raises(OverloadedError):
         await worker.run(work)
     first.cancel()
     assert await second is False
