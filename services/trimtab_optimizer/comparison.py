@@ -50,11 +50,6 @@ class Comparison:
     # The difference as a share of the size of the baseline's mean. None if that is zero.
     change: float | None
 
-    @property
-    def testable(self) -> bool:
-        """False if each side ran once. No regression can show then, and a gate should say so."""
-        return self.interval is not None
-
     def is_regression(self, threshold: float) -> bool:
         """Clearly slower, and by at least this share. From a mean of zero, any share is passed."""
         if self.verdict is not Verdict.SLOWER:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from trimtab.errors import InvalidInputError
-from trimtab_protos.trimtab.optimizer.v1 import Limit, Parameter
+from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Parameter
 
 TUNE = "Tune"
 BENCHMARK = "Benchmark"
@@ -46,6 +46,12 @@ def parse_limit(text: str, field: str) -> Limit:
 
 def format_limit(limit: Limit) -> str:
     return f"{limit.metric}{limit.comparison}{limit.bound:.15g}"
+
+
+def watched_metrics(spec: ExperimentSpec) -> list[str]:
+    """Those of the objectives and then of the limits, each once."""
+    names = [each.metric for each in spec.objectives] + [each.metric for each in spec.limits]
+    return list(dict.fromkeys(names))
 
 
 def typed_values(kind: str, values: Mapping[str, str]) -> dict[str, str | int | float]:

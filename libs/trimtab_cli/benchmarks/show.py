@@ -1,11 +1,12 @@
 """Benchmarks, their comparisons and their operators as tables and sentences."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from rich.text import Text
 
 from trimtab._shared.units import format_seconds
+from trimtab_cli.experiments.show import pairs
 from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
 from trimtab_optimizer.cpe.agenda import current_builds
 from trimtab_optimizer.cpe.differences import BUILD
@@ -64,7 +65,7 @@ def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
 
 def describe_job(trial: api.Trial) -> str:
     job = record_of(trial)
-    return f"{_pairs(trial.values)}{', ' * bool(trial.values)}build {job.build}, run {job.run}"
+    return f"{pairs(trial.values)}{', ' * bool(trial.values)}build {job.build}, run {job.run}"
 
 
 def print_comparison(comparison: api.Comparison) -> None:
@@ -136,7 +137,3 @@ def _like(mean: float, value: float) -> str:
     if not 1e-4 <= abs(mean) < 1e15:
         return f"{value:.4g}"
     return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(mean))))}f}"
-
-
-def _pairs(values: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in values.items())

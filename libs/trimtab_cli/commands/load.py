@@ -1,12 +1,4 @@
-"""`trimtab load`.
-
-As a trial's client it needs no arguments. The target is ServiceName and the body RequestTemplate.
-With TrialName and Namespace it saves its metrics at TRIMTAB_RESULT_ADDR, or else at
-morphling-db-manager.DBNamespace:DBPort. The metrics are qps, p50_ms, p90_ms, p95_ms, p99_ms,
-p99_9_ms, mean_ms, max_ms, offered_qps, requests, errors, error_rate, unsent, within_limit and
-client_bound. An option that takes one value is also a variable, such as TRIMTAB_LOAD_LIMIT=50ms or
-TRIMTAB_LOAD_DURATION=5s.
-"""
+"""`trimtab load`. Its parts are in `trimtab_cli.load`, and docs/load.md describes it."""
 
 import math
 import os

@@ -7,9 +7,10 @@ from typing import Any
 from rich.text import Text
 
 from trimtab._shared.messages import to_plain
-from trimtab._shared.terms import typed_values
+from trimtab._shared.terms import typed_values, watched_metrics
 from trimtab._shared.units import format_seconds
 from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
+from trimtab_optimizer.experiments.ranking import ranked
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 
@@ -46,12 +47,6 @@ def pairs(values: Mapping[str, str]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
 
 
-def watched_metrics(experiment: Experiment) -> list[str]:
-    spec = spec_of(experiment)
-    names = [each.metric for each in spec.objectives] + [each.metric for each in spec.limits]
-    return list(dict.fromkeys(names))
-
-
 def measurement(trial: Trial, metric: str) -> str:
     if metric not in trial.metrics or trial.state != "succeeded":
         return "-"
@@ -60,7 +55,7 @@ def measurement(trial: Trial, metric: str) -> str:
 
 
 def measurements(experiment: Experiment, trial: Trial) -> str:
-    return pairs({name: measurement(trial, name) for name in watched_metrics(experiment)})
+    return pairs({name: measurement(trial, name) for name in watched_metrics(spec_of(experiment))})
 
 
 def trial_count(experiment: Experiment) -> int:
@@ -69,7 +64,7 @@ def trial_count(experiment: Experiment) -> int:
 
 def print_experiments(experiments: Sequence[Experiment]) -> None:
     def row(each: Experiment) -> tuple[str | Text, ...]:
-        metric = watched_metrics(each)[0]
+        metric = spec_of(each).objectives[0].metric
         return (
             each.name,
             state_cell(each.state),
@@ -86,7 +81,7 @@ def print_experiments(experiments: Sequence[Experiment]) -> None:
 
 def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
     def row(experiment: Experiment, trial: Trial) -> tuple[str | Text, ...]:
-        metric = watched_metrics(experiment)[0]
+        metric = spec_of(experiment).objectives[0].metric
         cells = (ago(trial.created_at), metric, measurement(trial, metric), pairs(trial.values))
         return (trial.name, _state(trial), *cells)
 
@@ -96,7 +91,7 @@ def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
 
 def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
     names = [parameter.name for parameter in spec_of(experiment).parameters]
-    metrics = watched_metrics(experiment)
+    metrics = watched_metrics(spec_of(experiment))
     print_table(
         (">TRIAL", *(f">{name}" for name in (*names, *metrics)), ">RUNS", "STATE", ""),
         (
@@ -159,9 +154,7 @@ def warm_start_text(experiment: Experiment) -> str:
 def _leading(experiment: Experiment) -> list[Trial]:
     """The Pareto front or the best few, and the baseline."""
     spec = spec_of(experiment)
-    objective = spec.objectives[0]
-    usable = [t for t in experiment.trials if t.state == "succeeded" and not t.broken_limits]
-    usable.sort(key=lambda trial: trial.metrics[objective.metric], reverse=objective.maximize)
+    usable = ranked(spec, experiment.trials)
     leading = [t for t in usable if t.name in experiment.pareto_front] or usable[:_TOP_TRIALS]
     if leading and spec.baseline and experiment.trials[0] not in leading:
         leading.append(experiment.trials[0])

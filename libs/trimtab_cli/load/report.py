@@ -72,7 +72,7 @@ def describe_errors(step: Step) -> str:
 
 
 def _name(percentile: float) -> str:
-    """A metric's name cannot hold a dot, so 99.9 is `p99_9_ms`."""
+    """99.9 is `p99_9_ms`."""
     return f"p{percentile:g}_ms".replace(".", "_")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab._shared.terms import format_limit
+from trimtab._shared.terms import format_limit, watched_metrics
 from trimtab._shared.units import parse_quantity
 from trimtab.errors import InvalidInputError
 from trimtab_console import wording
@@ -25,11 +25,6 @@ _MEANINGS = {
     "outside": "Breaks a limit",
     "failed": "Failed",
 }
-
-
-def watched_metrics(spec: ExperimentSpec) -> list[str]:
-    names = [each.metric for each in spec.objectives] + [each.metric for each in spec.limits]
-    return list(dict.fromkeys(names))
 
 
 def amount_in(text: str) -> float | None:

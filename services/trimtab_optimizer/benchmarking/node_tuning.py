@@ -22,12 +22,12 @@ class NodeTuner(Protocol):
 
 
 class NoTuning:
-    """For the local runner, whose machine is not ours to change."""
+    """For the local and Docker runners, whose machine is not ours to change."""
 
     def check(self, profile: NodeProfile) -> None:
         raise InvalidInputError(
             f"spec.iterationSpec.nodeSelection: the profile {profile.name[:60]!r} would change "
-            "this machine's kernel settings, which the local runner never does; remove "
+            "this machine's kernel settings, which only the Kubernetes runner does; remove "
             "nodeSelection, or list only `default`"
         )
 

@@ -1,6 +1,6 @@
 """Which of a benchmark's jobs are wanted, which runs next, and how it all ends."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from copy import deepcopy
 from datetime import datetime
@@ -87,8 +87,7 @@ class Agenda:
         current = [trial for trial in trials if job_of(trial).key in self._wanted]
         if not (failed := [trial for trial in current if trial.state != states.SUCCEEDED]):
             return Ending(states.SUCCEEDED, "AllJobsSucceeded", "every job succeeded")
-        reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
-        example = next(trial for trial in failed if trial.reason == reason)
+        example = states.typical_failure(failed)
         return Ending(
             states.FAILED,
             "JobsFailed",

@@ -14,7 +14,6 @@ from trimtab_optimizer.parsers import Result
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 NO_RESULT = "NoResult"
-_MAX_PARSE_RESULT_BYTES = 2**16
 _MAX_METRICS = 64
 # With values of the greatest length, these keep an event within what NATS takes.
 _MOST_BEST = 20
@@ -22,8 +21,7 @@ _MOST_DIFFERENCES = 10
 
 
 def reading_from(result: Result) -> api.Reading:
-    text = result.text(_MAX_PARSE_RESULT_BYTES)
-    return api.Reading(result.key, result.value, text, datetime.now(UTC))
+    return api.Reading(result.key, result.value, result.text(), datetime.now(UTC))
 
 
 def metrics_from(result: Result) -> dict[str, float]:

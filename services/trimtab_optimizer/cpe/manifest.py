@@ -12,7 +12,7 @@ from trimtab._shared.units import parse_seconds
 from trimtab_optimizer.cpe.items import read_matrix
 from trimtab_optimizer.cpe.matrix import Matrix
 from trimtab_optimizer.cpe.names import check_name
-from trimtab_optimizer.manifests.fields import Field
+from trimtab_optimizer.manifests.fields import Field, read_labels
 from trimtab_optimizer.parsers import find_parser
 
 API_VERSION = "cpe.cogadvisor.io/v1"
@@ -67,10 +67,7 @@ def read_head(root: Field, kind: str) -> tuple[str, dict[str, Any]]:
     """The resource's NAMESPACE/NAME, and all of it but its spec and status."""
     field = root["metadata"].required()
     namespace, name = _reference(field).split("/")
-    metadata: dict[str, Any] = {"name": name, "namespace": namespace}
-    for part in ("labels", "annotations"):
-        if field[part]:
-            metadata[part] = {key: value.text() for key, value in field[part].entries()}
+    metadata = {"name": name, "namespace": namespace, **read_labels(field)}
     head = {"apiVersion": root["apiVersion"].choice([API_VERSION]), "kind": kind}
     return f"{namespace}/{name}", {**head, "metadata": metadata}
 

@@ -113,7 +113,7 @@ class Execution:
         trial = self._trial
         ending, owed = await self._plan.conclude(self._experiment, trial, ending, self._reader)
         if ending.state != states.SUCCEEDED:
-            self._heading(f"{ending.reason}: {ending.message}")
+            self._log.heading(f"{ending.reason}: {ending.message}")
         await patiently(self._log.flush)
         if trial.state == states.SUCCEEDED and ending.state != states.FAILED:
             trial.planned_runs = len(trial.runs)
@@ -177,7 +177,7 @@ class Execution:
             first = len(trial.runs) or (-warmups if adopted_run is None else adopted_run)
             for number in range(first, trial.planned_runs):
                 if number != adopted_run and (trial.planned_runs > 1 or warmups):
-                    self._heading(
+                    self._log.heading(
                         f"warm-up {warmups + number + 1}" if number < 0 else f"run {number + 1}"
                     )
                 usage = await self._run_once(replace(workload, run_number=number))
@@ -221,9 +221,6 @@ class Execution:
             Measurement(metrics, usage.seconds, usage.cpu_seconds, usage.memory_peak_bytes)
         )
         self._plan.assess(self._experiment, self._trial)
-
-    def _heading(self, text: str) -> None:
-        self._log.heading(text)
 
     async def _save(self, *, accepting: bool = False, events: Sequence[Event] = ()) -> None:
         trial = deepcopy(self._trial)

@@ -1,6 +1,8 @@
 """The states of experiments and trials, and the conditions that record the way there."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from trimtab_optimizer.engine.plan import Ending
@@ -49,6 +51,12 @@ def is_under_way(trial: Trial) -> bool:
     if trial.state == SUCCEEDED:
         return len(trial.runs) < trial.planned_runs
     return trial.state in (PENDING, RUNNING)
+
+
+def typical_failure(failed: Sequence[Trial]) -> Trial:
+    """The first of those that have the commonest reason."""
+    reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
+    return next(trial for trial in failed if trial.reason == reason)
 
 
 def enter(subject: Experiment | Trial, state: str, message: str) -> None:

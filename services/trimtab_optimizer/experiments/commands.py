@@ -4,6 +4,7 @@ import difflib
 import re
 import shlex
 
+from trimtab._shared.terms import watched_metrics
 from trimtab._shared.units import parse_bytes, parse_cores
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Container, Resources
@@ -43,7 +44,7 @@ def check_command(spec: ExperimentSpec) -> list[str]:
         raise InvalidInputError("command: it is empty; give it after --")
     if any("\0" in word for word in command.words):
         raise InvalidInputError("command: it must not hold a NUL character")
-    for metric in [each.metric for each in spec.objectives] + [x.metric for x in spec.limits]:
+    for metric in watched_metrics(spec):
         if not re.fullmatch(METRIC_NAME, metric):
             raise InvalidInputError(
                 f"metric: {metric!r} cannot be read from name=value output; start it with a "

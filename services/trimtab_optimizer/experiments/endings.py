@@ -1,11 +1,10 @@
 """When a search is over, and what to call that."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from trimtab._shared.terms import format_limit
 from trimtab_optimizer.engine.plan import Ending
-from trimtab_optimizer.engine.states import FAILED, SUCCEEDED
+from trimtab_optimizer.engine.states import FAILED, SUCCEEDED, typical_failure
 from trimtab_optimizer.experiments import ranking
 from trimtab_optimizer.experiments.metrics import METRIC_MISSING
 from trimtab_optimizer.experiments.space import Space
@@ -77,6 +76,5 @@ def _relative_excess(spec: ExperimentSpec, trial: Trial) -> float:
 
 
 def _commonest(failed: Sequence[Trial]) -> str:
-    reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
-    example = next(trial for trial in failed if trial.reason == reason)
+    example = typical_failure(failed)
     return f"in trial {example.number}, {example.message}"

@@ -1,20 +1,20 @@
 """Reads a run's metrics, and stops a trial early if its intermediate values are poor."""
 
 import math
-import re
 import statistics
 from collections.abc import Mapping, Sequence
 
+from trimtab._shared.terms import watched_metrics
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_optimizer.engine.states import KILLED, SUCCEEDED
 from trimtab_optimizer.parsers.pairs import pair_number, printed_pairs
+from trimtab_optimizer.parsers.text import without_colours
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
 
 EARLY_STOPPED = "EarlyStopped"
 METRIC_MISSING = "MetricMissing"
 
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MAX_METRICS = 64
 _EARLIER_TRIALS_NEEDED = 3
 
@@ -23,15 +23,14 @@ class MetricReader:
     """The last value printed counts. If the run saved a result by RPC, that counts instead."""
 
     def __init__(self, spec: ExperimentSpec, stopper: "MedianStopper | None" = None) -> None:
-        names = [each.metric for each in spec.objectives] + [x.metric for x in spec.limits]
-        self._needed = list(dict.fromkeys(names))
+        self._needed = watched_metrics(spec)
         self._printed: dict[str, str] = {}
         self._stopper = stopper
 
     def read(self, lines: bytes) -> Ending | None:
         if b"=" not in lines:
             return None
-        for name, text in printed_pairs(_COLOURS.sub("", lines.decode(errors="replace"))):
+        for name, text in printed_pairs(without_colours(lines)):
             if (
                 name in self._needed
                 or name in self._printed

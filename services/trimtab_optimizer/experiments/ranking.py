@@ -5,7 +5,7 @@ import operator
 import statistics
 from collections.abc import Mapping, Sequence
 
-from trimtab._shared.terms import format_limit
+from trimtab._shared.terms import format_limit, watched_metrics
 from trimtab_optimizer.engine.states import FAILED, SUCCEEDED
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Gain, Limit, Trial
 
@@ -112,8 +112,7 @@ def _was_measured_again(spec: ExperimentSpec, trial: Trial) -> bool:
 
 
 def _needs_a_run(spec: ExperimentSpec, trial: Trial) -> bool:
-    watched = [each.metric for each in spec.objectives] + [x.metric for x in spec.limits]
-    if len(trial.runs) > 1 and not any(trial.spread.get(metric) for metric in watched):
+    if len(trial.runs) > 1 and not any(map(trial.spread.get, watched_metrics(spec))):
         return False  # It gives the same figures every time.
     return trial.planned_runs < spec.repeats + (spec.confirmations or 0)
 

@@ -1,10 +1,10 @@
 """A stream of output, cut into whole lines so that two streams never mix in one."""
 
-import re
 from collections.abc import Callable
 
+from trimtab_optimizer.parsers.text import without_colours
+
 _MAX_LINE_BYTES = 2**16
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Lines:
@@ -29,5 +29,5 @@ class Lines:
 
 def last_words(lines: bytes) -> str:
     """The last line that says anything, fit for a message."""
-    text = _COLOURS.sub("", lines[-1000:].decode(errors="replace")).strip()
+    text = without_colours(lines[-1000:]).strip()
     return text.splitlines()[-1].strip()[:300] if text else ""

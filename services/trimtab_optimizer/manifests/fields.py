@@ -122,3 +122,12 @@ class Field:
         if isinstance(self.value, dict | list):
             return "a list" if isinstance(self.value, list) else "a mapping"
         return repr(str(self.value)[:60])
+
+
+def read_labels(metadata: Field) -> dict[str, dict[str, str]]:
+    """Its labels and its annotations, as far as it has them."""
+    return {
+        part: {key: value.text() for key, value in metadata[part].entries()}
+        for part in ("labels", "annotations")
+        if metadata[part]
+    }

@@ -9,7 +9,7 @@ from trimtab._shared.terms import parse_limit
 from trimtab._shared.units import parse_seconds
 from trimtab_optimizer.experiments.spec import GRID, completed, experiment_name
 from trimtab_optimizer.manifests import pods
-from trimtab_optimizer.manifests.fields import Field
+from trimtab_optimizer.manifests.fields import Field, read_labels
 from trimtab_optimizer.morphling import parameters
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective
 
@@ -110,15 +110,7 @@ def _read_metadata(field: Field) -> tuple[str, dict[str, Any]]:
         if "/" in check_identifier(text, field[key].path):
             field[key].refuse("must not hold /")
     name = experiment_name(f"{metadata['namespace']}/{metadata['name']}", field["name"].path)
-    return name, metadata | _read_labels(field)
-
-
-def _read_labels(metadata: Field) -> dict[str, dict[str, str]]:
-    return {
-        part: {key: value.text() for key, value in metadata[part].entries()}
-        for part in ("labels", "annotations")
-        if metadata[part]
-    }
+    return name, metadata | read_labels(field)
 
 
 def _read_search(field: Field, spec: ExperimentSpec, notes: list[str]) -> dict[str, Any]:
@@ -147,7 +139,7 @@ def _read_trial_fields(field: Field, spec: ExperimentSpec) -> dict[str, Any]:
     client = field["clientTemplate"].required().only("metadata", "spec")
     pods.read_job(client["spec"].required())
     for template in (service, pod, client):
-        _read_labels(template["metadata"])
+        read_labels(template["metadata"])
     body = {
         "objective": {
             "type": "maximize" if objective.maximize else "minimize",

@@ -3,7 +3,7 @@
     parser = find_parser("sysbench")   # refuses a bad name, so call it when a manifest arrives
     result = parser(log)               # bytes as captured, or text
     result.key, result.value           # CPE's performanceKey and performanceValue
-    result.text()                      # CPE's parseResult, and the `msg` of its HTTP replies
+    result.text()                      # CPE's parseResult
 
 A parser keeps no state and may be called from any thread. It blocks, for a time that grows with
 the log, so a service calls it through `asyncio.to_thread`. It raises only `NoResultError`.

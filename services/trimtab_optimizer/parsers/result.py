@@ -9,7 +9,7 @@ from trimtab.errors import TrimtabError
 
 MAX_KEYS = 2000
 MAX_KEY_LENGTH = 200
-MAX_TEXT_BYTES = 256 * 1024
+MAX_TEXT_BYTES = 2**16
 # Sums and squares of results must stay finite too.
 _LARGEST = 1e150
 

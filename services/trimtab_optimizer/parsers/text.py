@@ -12,6 +12,7 @@ NUMBER = r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 
 # NaN counts as a number, so that a run that diverged is not scored by its last good value.
 _NUMBER = re.compile(rf"{NUMBER}|[-+]?(?ai:nan|inf|infinity)")
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INVISIBLE = re.compile(
     r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])"
     r"|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]"
@@ -33,6 +34,11 @@ def clean(log: bytes | str) -> str:
     text = log if isinstance(log, str) else log.decode(encoding_of(log), errors="replace")
     text = re.sub(r"\r*+\n|\r++", "\n", _INVISIBLE.sub("", text))
     return _LINE_PREFIX.sub("", text)
+
+
+def without_colours(output: bytes) -> str:
+    """For a piece of a running program's output, where `clean` is for a whole saved log."""
+    return _COLOURS.sub("", output.decode(errors="replace"))
 
 
 def lines(text: str) -> Iterator[str]:

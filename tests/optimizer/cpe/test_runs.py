@@ -235,7 +235,9 @@ def test_an_operator_is_stored_and_its_password_is_not(stack, client, name, tmp_
 def test_the_local_runner_refuses_node_tuning_and_nothing_in_the_file_starts(client, name):
     nodes = {"location": ".template.spec.nodeSelector", "values": ["default", "auto-tuned"]}
     tuned = benchmark(f"{name}-tuned", iteration={"nodeSelection": nodes})
-    with pytest.raises(InvalidInputError, match="kernel settings, which the local runner never"):
+    with pytest.raises(
+        InvalidInputError, match="kernel settings, which only the Kubernetes runner"
+    ):
         client.apply(benchmark(name) + b"---\n" + tuned)
     with pytest.raises(NotFoundError):
         client.experiment(name)

@@ -52,8 +52,8 @@ def test_verdicts(baseline, candidate, verdict, change):
 
 def test_single_runs_cannot_be_tested():
     assert summarize([3]).interval is None
-    assert not one([1], [2]).testable
-    assert one([1, 1.1], [2]).testable
+    assert one([1], [2]).interval is None
+    assert one([1, 1.1], [2]).interval is not None
 
 
 def test_a_clear_but_small_slowdown_passes_the_gate():
