@@ -23,7 +23,8 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JS
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+# With the marks that turn the rest of a line around.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATE_STYLES = {
     **dict.fromkeys(("healthy", "succeeded", "on"), "green"),
     **dict.fromkeys(("unhealthy", "failed", "oom_killed", "lost"), "red"),
@@ -68,13 +69,17 @@ def make_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
     for header in headers:
         justify_right = header.startswith(">")
         table.add_column(
-            visible(header.removeprefix(">")),
+            _one_line(header.removeprefix(">")),
             justify="right" if justify_right else "left",
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(Text(visible(cell)) if isinstance(cell, str) else cell for cell in row))
+        table.add_row(*(Text(_one_line(cell)) if isinstance(cell, str) else cell for cell in row))
     return table
+
+
+def _one_line(text: str) -> str:
+    return visible(text).replace("\n", "\\n")
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:

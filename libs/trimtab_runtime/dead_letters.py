@@ -13,6 +13,9 @@ _set_aside = meter.create_counter("trimtab_dead_letters", description="Messages 
 
 _RETENTION = timedelta(days=30)
 _LISTED = 500
+# Of a longer message only the start is listed, so that the list fits into one reply.
+_MAX_PAYLOAD_BYTES = 6 * 2**10
+_MAX_REASON_CHARACTERS = 1000
 
 
 class DeadLetters:
@@ -24,7 +27,8 @@ class DeadLetters:
         )
 
     async def add(self, subject: str, payload: bytes, reason: str) -> None:
-        log.error("set aside a message on %s: %s", subject, reason)
+        reason = reason[:_MAX_REASON_CHARACTERS].encode(errors="backslashreplace").decode()
+        log.error("set aside a message on %s: %r", subject, reason)
         _set_aside.add(1)
         await self._letters.insert(
             {
@@ -37,13 +41,19 @@ class DeadLetters:
         )
 
     async def newest(self) -> list[DeadLetter]:
+        newest = await self._letters.find(
+            {}, fields={"_id": 1}, sort=[("set_aside_at", -1)], limit=_LISTED
+        )
+        # One at a time, since each may be a mebibyte.
+        letters = (await self._letters.find_one({"_id": each["_id"]}) for each in newest)
         return [
             DeadLetter(
                 service=self._service,
                 subject=letter["subject"],
-                payload=letter["payload"],
+                payload=letter["payload"][:_MAX_PAYLOAD_BYTES],
                 reason=letter["reason"],
                 set_aside_at=letter["set_aside_at"],
             )
-            for letter in await self._letters.find({}, sort=[("set_aside_at", -1)], limit=_LISTED)
+            async for letter in letters
+            if letter
         ]

@@ -59,7 +59,7 @@ class Event:
                 data=dict(document["data"]),
                 traceparent=str(document.get("traceparent", "")),
             )
-        except (ValueError, KeyError, TypeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise InvalidInputError(
                 f"not a CloudEvents JSON document with id, type and data: {error!r}"
             ) from error

@@ -1,7 +1,7 @@
 """The HTTP server: health for probes, the process's metrics, and a service's own routes."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -10,6 +10,7 @@ from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
 from trimtab import errors
+from trimtab_runtime.intake import Intake, arriving
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ProcessSettings
 from trimtab_runtime.telemetry import Timer
@@ -37,6 +38,20 @@ def status_for(error: errors.TrimtabError) -> HTTPStatus:
     return next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
+async def read_body(request: web.Request) -> bytes:
+    if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+        raise errors.InvalidInputError("the request is compressed; send it as it is")
+    try:
+        return await arriving(request.read())
+    except web.HTTPRequestEntityTooLarge:
+        raise errors.InvalidInputError(
+            f"the request is too large: over {request.client_max_size} bytes; send less, or raise "
+            "the service's TRIMTAB_MAX_MESSAGE_BYTES"
+        ) from None
+    except (ConnectionError, web.RequestPayloadError):
+        raise errors.InvalidInputError("the request's body is cut short") from None
+
+
 class HttpServer:
     """`checks` gives each dependency's health. The bus's is shown, but calls go on without it."""
 
@@ -45,10 +60,13 @@ class HttpServer:
     ) -> None:
         self._settings = settings
         self._tokens = tokens
+        self._intake = Intake(settings.max_message_bytes)
         self._checks = checks
         self._metric_sources: list[MetricSource] = []
         self._app = web.Application(client_max_size=settings.max_message_bytes)
-        self._runner = web.AppRunner(self._app, access_log=None, shutdown_timeout=1)
+        self._runner = web.AppRunner(
+            self._app, access_log=None, shutdown_timeout=1, auto_decompress=False
+        )
         # Unguarded, because a probe has neither a token nor a certificate.
         self._app.router.add_get("/livez", self._live)
         self._app.router.add_get("/readyz", self._ready)
@@ -61,7 +79,13 @@ class HttpServer:
                     if self._settings.tls_client_ca_file:
                         require_certificate(request.get_extra_info("peercert"))
                     self._tokens.check(request.headers.get("Authorization"), access)
-                    return await handler(request)
+                    with ExitStack() as call:
+                        if request.body_exists:
+                            largest = self._intake.max_message_bytes
+                            self._intake.admit(
+                                min(request.content_length or largest, largest), call
+                            )
+                        return await handler(request)
             except errors.TrimtabError as error:
                 return web.Response(status=status_for(error), text=f"{error}\n")
 

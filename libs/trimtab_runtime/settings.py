@@ -12,6 +12,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from trimtab._shared.files import read_secret
 from trimtab._shared.home import Home
 from trimtab._shared.tls import Listening, Tls
 from trimtab.errors import InvalidInputError
@@ -193,10 +194,7 @@ def _secret_files(settings_type: type[ProcessSettings]) -> dict[str, Any]:
         variable = _variable(name)
         path = os.environ.get(f"{variable}_FILE")
         if path and field.annotation is SecretStr and not os.environ.get(variable):
-            try:
-                found[name] = Path(path).read_text(encoding="utf-8-sig").strip()
-            except (OSError, UnicodeError) as error:
-                raise InvalidInputError(f"{variable}_FILE: cannot be read: {error}") from error
+            found[name] = read_secret(path, f"{variable}_FILE")
     return found
 
 

@@ -5,6 +5,7 @@ import hmac
 from pathlib import Path
 
 from trimtab._shared import tls
+from trimtab._shared.files import read_secret
 from trimtab.errors import AccessDeniedError, InvalidInputError, UnauthenticatedError
 
 _MIN_TOKEN_LENGTH = 16
@@ -64,11 +65,11 @@ def require_certificate(certificate: object) -> None:
 
 def _read(file: Path) -> str:
     try:
-        token = file.read_text(encoding="utf-8-sig").strip()
-    except (OSError, UnicodeError) as error:
+        token = read_secret(file, file.name)
+    except InvalidInputError as error:
         raise InvalidInputError(
-            f"TRIMTAB_SECRETS_DIR: cannot read {file} ({error}); `trimtab up` makes the tokens"
-        ) from error
+            f"TRIMTAB_SECRETS_DIR: {error}; `trimtab up` makes the tokens"
+        ) from None
     if len(token) < _MIN_TOKEN_LENGTH or not (token.isascii() and token.isprintable()):
         raise InvalidInputError(
             f"TRIMTAB_SECRETS_DIR: {file} must hold one line of {_MIN_TOKEN_LENGTH} or more "

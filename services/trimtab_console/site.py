@@ -27,7 +27,7 @@ from trimtab_console.pages import experiments, jobs, overview
 from trimtab_console.render import LIVE, STATIC, Page, Query, render
 from trimtab_console.settings import ConsoleSettings
 from trimtab_console.wording import sentence
-from trimtab_runtime.http import status_for
+from trimtab_runtime.http import read_body, status_for
 from trimtab_runtime.telemetry import Timer
 from trimtab_runtime.tokens import Access, Tokens
 
@@ -202,10 +202,11 @@ def _response(response: _Response) -> _Response:
 
 
 async def _form(request: web.Request) -> dict[str, str]:
+    await read_body(request)
     try:
         posted = await request.post()
     except (ValueError, LookupError) as error:
         raise InvalidInputError(f"the form cannot be read: {error}") from None
     except web.HTTPRequestEntityTooLarge:
-        raise InvalidInputError("the form is too large; send less") from None
+        raise InvalidInputError("the form has too many fields") from None
     return {name: value for name, value in posted.items() if isinstance(value, str)}

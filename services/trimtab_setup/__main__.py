@@ -5,6 +5,7 @@ import asyncio
 import sys
 from pathlib import Path
 
+from trimtab._shared.files import read_secret
 from trimtab.errors import InvalidInputError, TrimtabError
 from trimtab_setup import secret_files
 
@@ -36,7 +37,7 @@ def _run(options: argparse.Namespace) -> None:
     else:
         from trimtab_setup.mongodb import ensure_user
 
-        ensure_user(options.url_file.read_text().strip())
+        ensure_user(read_secret(options.url_file, "url_file"))
 
 
 def main() -> None:

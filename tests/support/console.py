@@ -45,6 +45,9 @@ class Visitor:
         kind = {"Content-Type": "application/x-www-form-urlencoded"}
         return self._ask("POST", path, urlencode(form), kind | (headers or {}))
 
+    def send(self, path, body, headers=None):
+        return self._ask("POST", path, body, headers)
+
     def page(self, path, /, **query):
         answer = self.get(path, **query)
         assert answer.status == 200, answer.text

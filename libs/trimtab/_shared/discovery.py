@@ -2,10 +2,10 @@
 
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from trimtab._shared import tls
+from trimtab._shared.files import read_secret
 from trimtab._shared.home import Home
 from trimtab.errors import InvalidInputError, UnavailableError
 
@@ -72,14 +72,9 @@ def find_token(role: Literal["admin", "trainer"]) -> str | None:
     if token := os.environ.get("TRIMTAB_TOKEN"):
         return token.strip()
     if path := os.environ.get("TRIMTAB_TOKEN_FILE"):
-        try:
-            return Path(path).read_text(encoding="utf-8-sig").strip()
-        except (OSError, UnicodeError) as error:
-            raise InvalidInputError(f"TRIMTAB_TOKEN_FILE: cannot be read: {error}") from error
-    try:
-        return Home.find().token_file(role).read_text().strip()
-    except OSError:
-        return None
+        return read_secret(path, "TRIMTAB_TOKEN_FILE")
+    file = Home.find().token_file(role)
+    return read_secret(file, file.name) if os.access(file, os.R_OK) else None
 
 
 def split_address(address: str, field: str) -> tuple[str, int]:

@@ -23,12 +23,17 @@ _STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
 _ERROR_FOR = {status: error for error, status in _STATUS_FOR.items()}
 # gRPC has one status for a call that was shed and for one that is too large. This tells them apart.
 _OVERLOADED = "overloaded: "
-# A status travels in a header, and clients drop headers past 8 KiB.
-_MAX_STATUS_CHARACTERS = 2000
+# A status travels in a header, where a byte may take three, and clients drop headers past 8 KiB.
+_MAX_STATUS_BYTES = 2000
 
 
 def to_status(error: errors.TrimtabError) -> GRPCError:
-    message = str(error)[:_MAX_STATUS_CHARACTERS]
+    # It may quote a path that is not UTF-8, and grpclib would then send no status at all.
+    encoded = str(error).encode(errors="backslashreplace")
+    if len(encoded) > _MAX_STATUS_BYTES:
+        # The field is at the start, and the cure at the end.
+        encoded = encoded[: _MAX_STATUS_BYTES // 2] + b"..." + encoded[-_MAX_STATUS_BYTES // 2 :]
+    message = encoded.decode(errors="ignore")
     if isinstance(error, errors.OverloadedError):
         return GRPCError(Status.RESOURCE_EXHAUSTED, _OVERLOADED + message)
     statuses = (status for kind, status in _STATUS_FOR.items() if isinstance(error, kind))
@@ -70,7 +75,9 @@ class Codec(CodecBase):
                 native(message_type).FromString(data)
             return message_type.FromString(data)
         except Exception as error:  # betterproto raises whatever its parser stumbles on
-            raise errors.InvalidInputError(f"not a valid {message_type.__name__}") from error
+            raise errors.InvalidInputError(
+                f"not a valid {message_type.__name__}: {error}"
+            ) from error
 
 
 def keepalive(interval: float, timeout: float) -> Configuration:

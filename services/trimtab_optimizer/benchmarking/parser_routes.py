@@ -18,8 +18,11 @@ from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs, log_key
 from trimtab_optimizer.manifests.fields import Field
 from trimtab_optimizer.parsers import Parser, Result, UnknownParserError, find_parser
-from trimtab_runtime.http import HttpServer
+from trimtab_runtime.http import HttpServer, read_body
 from trimtab_runtime.tokens import Access, Tokens
+
+# Counted by commas and brackets, of which a log in base64 has none.
+_MAX_VALUES = 10_000
 
 Reply = dict[str, object]
 _Route = Callable[[web.Request, Field], Awaitable[Reply]]
@@ -92,14 +95,13 @@ async def _answer(route: _Route, request: web.Request) -> web.Response:
 
 
 async def _body(request: web.Request) -> Field:
+    content = await read_body(request)
+    if sum(map(content.count, b",[{")) > _MAX_VALUES:
+        raise InvalidInputError(f"the request has over {_MAX_VALUES:,} values; send fewer")
     try:
-        body = json.loads(await request.read())
+        body = json.loads(content)
         # JSON can spell half of a character, which nothing after this could take.
         json.dumps(body, ensure_ascii=False).encode()
-    except web.HTTPRequestEntityTooLarge:
-        raise InvalidInputError(
-            "the request is too large; raise TRIMTAB_MAX_MESSAGE_BYTES, or use `trimtab parse`"
-        ) from None
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
