@@ -8,6 +8,7 @@ import typer
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_cli.commands import (
     advise,
+    backup,
     connect,
     delete,
     demo,
@@ -40,6 +41,7 @@ for module in (
     demo,
     services,
     connect,
+    backup,
     run,
     jobs,
     top,

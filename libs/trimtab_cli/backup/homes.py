@@ -1,0 +1,152 @@
+"""Backs a home up and restores it. Either takes effect at its end, or not at all."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from trimtab._shared import credentials
+from trimtab._shared.discovery import is_configured
+from trimtab._shared.home import Home
+from trimtab.errors import (
+    AlreadyExistsError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    WrongStateError,
+)
+from trimtab_cli.backup import archive, database
+from trimtab_cli.local import programs
+from trimtab_cli.local.child import Child
+from trimtab_cli.local.health import accepts_connections
+from trimtab_cli.local.suite import MONGODB, NATS, mongodb, socket_url
+from trimtab_cli.local.supervisor import START_SECONDS, stop_children, taken_over
+
+# The database last: a restore that is cut short among these leaves none, and can be repeated.
+_RESTORED = (*archive.FOLDERS, MONGODB)
+_POLL_SECONDS = 0.05
+
+
+def back_up(home: Home, file: Path, *, replace: bool) -> archive.Contents:
+    state = home.state()
+    _require_own_database(is_elsewhere=state is not None and MONGODB not in state["processes"])
+    if not _holds_something(home.root / MONGODB):
+        raise NotFoundError(f"TRIMTAB_HOME: {home.root} has no database to back up")
+    _check_destination(home, file, replace)
+    credentials.prepare_home(home)
+    with tempfile.TemporaryDirectory(prefix=".trimtab-backup-", dir=file.parent) as folder:
+        dump, draft = Path(folder, archive.DUMP), Path(folder, "draft")
+        with ExitStack() as cleanup:
+            if state:
+                url = socket_url(state["processes"][MONGODB]["address"])
+                cleanup.enter_context(database.writes_paused(url))
+            else:
+                held = cleanup.enter_context(taken_over(home))
+                url = cleanup.enter_context(_mongod(home, home.logs, held))
+            documents = database.dump(url, dump)
+        # After the database, so that the files that it names are there.
+        draft.touch(0o600)
+        contents = archive.write(draft, dump, documents, home.root)
+        _check_destination(home, file, replace)
+        draft.replace(file)
+    return contents
+
+
+def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents, Path | None]:
+    """Also returns the folder to which the home's earlier data has moved, if it had any."""
+    _require_own_database()
+    contents = archive.read_contents(file)
+    if home.is_up():
+        raise WrongStateError(f"the services of {home.root} are running; `trimtab down` stops them")
+    credentials.prepare_home(home)
+    with taken_over(home) as held:
+        has_data = any(_holds_something(home.root / name) for name in _RESTORED)
+        if has_data and not replace:
+            raise AlreadyExistsError(
+                f"{home.root} already holds data; pass --replace to set that aside, or choose "
+                "another TRIMTAB_HOME"
+            )
+        with _draft_of(home) as draft:
+            archive.unpack(file, draft.root)
+            dump = credentials.private_folder(draft.root / archive.DUMP).rename(draft.root / "dump")
+            with _mongod(draft, home.logs, held) as url:
+                try:
+                    documents = database.load(url, dump)
+                except database.BadDumpError as error:
+                    raise archive.damaged(file, error) from None
+            if documents != contents.documents:
+                raise archive.damaged(file, f"it has {documents} records of {contents.documents}")
+            aside = _set_aside(home) if has_data else None
+            for name in _RESTORED:
+                if (draft.root / name).exists():
+                    credentials.private_folder(draft.root / name).replace(home.root / name)
+    return contents, aside
+
+
+def _require_own_database(*, is_elsewhere: bool = False) -> None:
+    if is_elsewhere or programs.is_given("TRIMTAB_MONGO_URL"):
+        raise InvalidInputError(
+            "TRIMTAB_MONGO_URL: the data is in a MongoDB of your own; use that server's tools"
+        )
+    if is_configured():
+        raise InvalidInputError(
+            "TRIMTAB_HOST or TRIMTAB_*_ADDR names services elsewhere, and backups are of a home "
+            "on this machine; unset it, or use MongoDB's tools there"
+        )
+
+
+def _check_destination(home: Home, file: Path, replace: bool) -> None:
+    if file.is_dir() or not file.parent.is_dir():
+        raise InvalidInputError(f"FILE: {file} must be a file in a folder that exists")
+    if any(file.resolve().is_relative_to((home.root / name).resolve()) for name in _RESTORED):
+        raise InvalidInputError(f"FILE: {file} is among what is backed up; choose another folder")
+    if os.path.lexists(file) and not (replace and file.is_file()):
+        raise AlreadyExistsError(f"{file} exists; choose another name, or pass --replace")
+
+
+def _holds_something(folder: Path) -> bool:
+    return folder.is_symlink() or (folder.is_dir() and any(folder.iterdir()))
+
+
+@contextmanager
+def _draft_of(home: Home) -> Iterator[Home]:
+    """Inside the home, so that its folders can move into place without being copied."""
+    draft = Home(home.root / "restoring")
+    shutil.rmtree(draft.root, ignore_errors=True)  # What a restore that was killed has left.
+    try:
+        credentials.private_folder(draft.root)
+        credentials.private_folder(draft.run)
+        yield draft
+    finally:
+        shutil.rmtree(draft.root, ignore_errors=True)
+
+
+def _set_aside(home: Home) -> Path:
+    """The folder is a home itself. NATS's store goes too: its events are those of the old data."""
+    prefix = f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}-"
+    aside = Path(tempfile.mkdtemp(prefix=prefix, dir=home.root))
+    for name in reversed((NATS, *_RESTORED)):
+        if os.path.lexists(home.root / name):
+            (home.root / name).rename(aside / name)
+    return aside
+
+
+@contextmanager
+def _mongod(home: Home, logs: Path, held: int) -> Iterator[str]:
+    with ExitStack() as cleanup:
+        program, url = mongodb(home, cleanup)
+        server = Child(program, logs, held)
+        server.start()
+        cleanup.callback(stop_children, [server])
+        deadline = time.monotonic() + START_SECONDS
+        while not accepts_connections(program.addresses["address"]):
+            if server.pid is None or time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"MongoDB did not start. From {server.log_file}:\n{server.last_words()}"
+                )
+            time.sleep(_POLL_SECONDS)
+        yield url
