@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import grpc
 import pytest
+import yaml
 
 import trimtab
 from tests.support import raw_grpc
@@ -253,3 +254,18 @@ def test_one_way_tls_with_relative_paths_and_the_local_servers(tmp_path, name):
         assert raw_grpc.call(stack.address("brain-service"), HEALTH, {}, tls=anonymous) == {1: 1}
     finally:
         stack.down()
+
+
+def test_the_health_check_for_compose_tells_ready_from_not(secured):
+    described = yaml.safe_load((ROOT / "docker-compose.tls.yml").read_text())
+    _, *check = described["services"]["switch-service"]["healthcheck"]["test"]
+
+    def passes(address):
+        port = {"TRIMTAB_HTTP_PORT": address.rpartition(":")[2]}
+        with secured.spawn(*(word.replace("$$", "$") for word in check), env=port) as checking:
+            return checking.wait() == 0
+
+    assert passes(secured.address("switch-service", "http"))
+    with secured.another_service(TRIMTAB_MONGO_URL=f"mongodb://127.0.0.1:{free_port()}") as waiting:
+        wait_for(lambda: service_checks(waiting.http, secured.client_tls))
+        assert not passes(waiting.http)

@@ -1,0 +1,53 @@
+"""Prints every route that the five processes register, from the tables that they serve from."""
+
+import ast
+import asyncio
+import importlib
+import inspect
+import json
+import typing
+
+from tests.support.stack import free_port
+from trimtab._shared.discovery import SERVICES
+from trimtab._shared.sign_in import CONSOLE
+from trimtab_console import site
+from trimtab_console.settings import ConsoleSettings
+from trimtab_runtime.http import HttpServer
+from trimtab_runtime.service import Service
+
+
+def http_routes(server):
+    return [[route.method, route.resource.canonical] for route in server._app.router.routes()]
+
+
+async def of_service(info):
+    main = importlib.import_module(f"trimtab_{info.short_name}.__main__")
+    (settings_type,) = typing.get_args(typing.get_type_hints(main.assemble)["service"])
+    ports = {name: free_port() for name in ("grpc_port", "results_port", "katib_port")}
+    own = {name: port for name, port in ports.items() if name in settings_type.model_fields}
+    service = Service(info, settings_type(**own))
+    main.assemble(service)
+    # Health and reflection are added last.
+    await service.rpc.start()
+    await service.rpc.drain()
+    return {"grpc": sorted(service.rpc._routes), "http": http_routes(service.http)}
+
+
+def of_console():
+    """The site takes every address and dispatches by itself, so each path in its source counts."""
+    source = ast.walk(ast.parse(inspect.getsource(site)))
+    texts = {node.value for node in source if isinstance(node, ast.Constant)}
+    paths = {text for text in texts if isinstance(text, str) and text.startswith("/")}
+    paths = {path for path in paths if "#" not in path} | {"/any/other"}
+    paths |= {f"/static/{name}" for name in site._ASSET_TYPES}
+    common = http_routes(HttpServer(ConsoleSettings(), None, dict))
+    return {"grpc": [], "http": common + [["*", path] for path in sorted(paths)]}
+
+
+async def main():
+    tables = {info.name: await of_service(info) for info in SERVICES}
+    print(json.dumps(tables | {CONSOLE: of_console()}))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
