@@ -4,9 +4,9 @@ import asyncio
 import logging
 import math
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from grpclib import GRPCError, Status
@@ -22,9 +22,10 @@ from opentelemetry.trace import SpanKind
 
 from trimtab._shared import tls, wire
 from trimtab._shared.messages import native
-from trimtab.errors import LimitExceededError, OverloadedError, TrimtabError, UnavailableError
+from trimtab.errors import OverloadedError, TrimtabError, UnavailableError
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 from trimtab_runtime.http2 import QuickServer, UnaryCall
+from trimtab_runtime.intake import Intake, LimitedStream, RequestCodec
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, meter, span
@@ -55,6 +56,7 @@ class RpcServer:
     def __init__(self, settings: ServiceSettings, tokens: Tokens) -> None:
         self._settings = settings
         self._tokens = tokens
+        self._intake = Intake(settings.max_message_bytes)
         self._servicers: list[Servicer] = []
         self._routes: dict[str, Handler] = {}
         self._health_names = {_HEALTH_SERVICE}
@@ -117,7 +119,7 @@ class RpcServer:
         config = wire.keepalive(settings.keepalive_seconds, settings.keepalive_timeout_seconds)
         context = settings.listening.context(tls.HTTP2)
         for port in self._ports:
-            server = QuickServer([_Routes(self._routes)], codec=wire.Codec(), config=config)
+            server = QuickServer([_Routes(self._routes)], codec=RequestCodec(), config=config)
             try:
                 await server.start(settings.listen_host, port, backlog=2048, ssl=context)
             except OSError as error:
@@ -152,7 +154,7 @@ class RpcServer:
         setting = "max_streams" if streaming else "max_calls"
         # A busy service is not an unhealthy one.
         room = math.inf if name == f"{_HEALTH_SERVICE}/Check" else getattr(self._settings, setting)
-        limit = self._settings.max_message_bytes
+        may_be_empty = handler.cardinality.client_streaming
         is_mutual = self._settings.tls_client_ca_file is not None
 
         async def guarded(stream: Stream[Any, Any]) -> None:
@@ -170,8 +172,12 @@ class RpcServer:
                         if is_mutual:
                             require_certificate(stream.peer.cert())
                         self._tokens.check(metadata.get("authorization"), access)
-                        stream._stream = cast(Any, _SizeLimitedStream(stream._stream, limit))
-                        await handler.func(UnaryCall(stream) if is_our_unary else stream)
+                        with ExitStack() as call:
+                            limited: Any = LimitedStream(
+                                stream._stream, self._intake, call, may_be_empty=may_be_empty
+                            )
+                            stream._stream = limited
+                            await handler.func(UnaryCall(stream) if is_our_unary else stream)
                 except asyncio.CancelledError:
                     if task not in self._why_failed:
                         raise
@@ -205,26 +211,3 @@ def _status_of(error: Exception, method: str) -> GRPCError:
         return wire.to_status(error)
     log.error("%s failed", method, exc_info=error)
     return GRPCError(Status.INTERNAL, "an internal error; the service's log has the details")
-
-
-class _SizeLimitedStream:
-    """Stands in for grpclib's HTTP/2 stream, to refuse a message by its declared length.
-
-    grpclib has no limit of its own, and no public hook between a message's prefix and its body.
-    """
-
-    def __init__(self, stream: Any, limit: int) -> None:
-        self._stream = stream
-        self._limit = limit
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    async def recv_data(self, size: int) -> bytes:
-        if size > self._limit:
-            raise LimitExceededError(
-                f"the message has {size} bytes and the limit is {self._limit}; send less, "
-                "or raise the service's TRIMTAB_MAX_MESSAGE_BYTES"
-            )
-        data: bytes = await self._stream.recv_data(size)
-        return data

@@ -1,0 +1,29 @@
+import pytest
+
+from tests.input.caller import Caller
+from tests.input.witness import Witness
+from tests.support.stack import Stack
+
+
+@pytest.fixture(scope="package")
+def odd_stack(tmp_path_factory):
+    """Apart from the shared one, whose lists and logs other tests read."""
+    folder = tmp_path_factory.mktemp("odd") / "a" / "b"
+    folder.mkdir(parents=True)
+    stack = Stack(folder / "home")
+    stack.cli("up", "--detach", "--free-ports", cwd=folder)
+    yield stack
+    stack.down()
+
+
+@pytest.fixture
+def caller(odd_stack):
+    with Caller(odd_stack) as opened:
+        yield opened
+
+
+@pytest.fixture
+def witness(odd_stack, monkeypatch, capsysbinary):
+    monkeypatch.setattr("os.environ", dict(odd_stack.environment))
+    monkeypatch.chdir(odd_stack.home.parent)
+    return Witness(odd_stack, monkeypatch, capsysbinary)
