@@ -173,7 +173,7 @@ def test_a_url_may_come_from_a_file_and_end_with_a_line_break(variables, tmp_pat
     variables.setenv("TRIMTAB_NATS_URL", "nats://127.0.0.1:1\n")
     variables.delenv("TRIMTAB_MONGO_URL")
     variables.setenv("TRIMTAB_MONGO_URL_FILE", str(tmp_path / "url"))
-    with pytest.raises(InvalidInputError, match="TRIMTAB_MONGO_URL_FILE: cannot be read"):
+    with pytest.raises(InvalidInputError, match="TRIMTAB_MONGO_URL_FILE: cannot read"):
         load_settings(ServiceSettings, "test", [])
     (tmp_path / "url").write_text("mongodb://127.0.0.1:2\n")
     settings = load_settings(ServiceSettings, "test", [])

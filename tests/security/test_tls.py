@@ -15,7 +15,7 @@ import trimtab
 from tests.support import raw_grpc
 from tests.support.certificates import Authority, openssl
 from tests.support.secured import get
-from tests.support.stack import TRIMTAB, Shell, Stack
+from tests.support.stack import TRIMTAB, Shell, Stack, free_port
 from tests.support.waiting import wait_for
 from trimtab._shared import tls
 from trimtab.errors import InvalidInputError, UnauthenticatedError, UnavailableError
