@@ -100,10 +100,10 @@ class Node:
 class Installation(Shell):
     """One of each process; or two of each service behind balancers, and three of each server."""
 
-    def __init__(self, root, *, replicated):
+    def __init__(self, root, *, replicated, roles=ROLES):
         super().__init__(TRIMTAB_HOME=str(root), TRIMTAB_LEASE_SECONDS=str(LEASE_SECONDS))
         self.home, self.replicated = root, replicated
-        self.nodes = {}
+        self.nodes, self._roles = {}, roles
         self._addresses = {}
         self._ports = Ports(PortChoice.FREE)
         self._cleanup = ExitStack()
@@ -121,10 +121,11 @@ class Installation(Shell):
             self._plan_mongodb()
             self._plan_nats()
             self._plan_services()
+            self.nodes = {role: self.nodes[role] for role in self._roles}
             for node in self.all_nodes:
                 node.start()
                 cleanup.callback(node.end)
-            if self.replicated:
+            if self.replicated and MONGODB in self.nodes:
                 self._initiate_replica_set()
             self.wait_until_healthy()
             self._cleanup = cleanup.pop_all()
@@ -132,7 +133,8 @@ class Installation(Shell):
 
     def __exit__(self, *exception):
         self._cleanup.close()
-        for node in self.nodes[MONGODB]:
+        # Each has set 200 MB aside.
+        for node in self.nodes.get(MONGODB, ()):
             node.erase()
 
     @property

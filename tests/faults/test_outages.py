@@ -2,7 +2,9 @@
 
 import os
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+import uuid
+from contextlib import ExitStack, closing, contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 
 import grpc
@@ -10,7 +12,7 @@ import pytest
 
 from tests.support import raw_grpc
 from tests.support.stack import TRIMTAB, Stack
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually, wait_for
 from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES, SWITCH
 from trimtab.errors import UnavailableError
 from trimtab_cli.local.health import service_checks
@@ -18,6 +20,11 @@ from trimtab_protos import brain
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
 from trimtab_protos.trimtab.switch import v1 as switch
+from trimtab_runtime.bus import Bus
+from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.events import Event
+from trimtab_runtime.outbox import Relay
+from trimtab_runtime.store import Store
 
 OK, UNAVAILABLE = grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE
 SERVING, NOT_SERVING = 1, 2
@@ -103,6 +110,29 @@ def test_without_mongodb_callers_get_unavailable_within_their_deadline(stack, jo
         assert statuses(stack, job, times=40, seconds=None) == {UNAVAILABLE}
         wait_for(lambda: health(stack) == {(NOT_SERVING, False, True)})
         assert stack.cli("status", status=1)
+
+
+async def test_an_event_outlives_a_crash_of_mongodb_on_its_way_to_the_log(stack, monkeypatch):
+    store = Store(stack.mongo_url, uuid.uuid4().hex, prefix="test", service_name="test")
+    things, retention = store.collection("things", has_outbox=True), timedelta(days=1)
+    relay = Relay(store, Bus("", "test", retention), DeadLetters(store), retention)
+    remove = things.remove_from_outboxes
+
+    async def crash_and_remove(ids):
+        stack.kill("mongodb")
+
+        async def removed():
+            await remove(ids)
+            return True
+
+        await eventually(removed, ignoring=UnavailableError)
+
+    monkeypatch.setattr(things, "remove_from_outboxes", crash_and_remove)
+    with closing(store):
+        await store.prepare()
+        await things.insert({"_id": 1}, events=[Event.new("a.b", "c/d", collector.JobDeleted())])
+        await relay.collect()
+        assert await store.collection("events").count({}) == 1
 
 
 class OnASmallDisk(Stack):

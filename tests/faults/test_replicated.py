@@ -1,7 +1,8 @@
 """Two of each service, a NATS cluster and a replica set, through a failover of each."""
 
+import asyncio
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, aclosing
 from datetime import timedelta
 
 import pymongo
@@ -10,7 +11,7 @@ import pytest
 from tests.faults.campaign import Campaign
 from tests.faults.installation import Installation
 from tests.faults.schedule import failovers
-from tests.support.waiting import wait_for
+from tests.support.waiting import eventually, wait_for
 from trimtab.errors import UnavailableError
 from trimtab_cli.local.suite import MONGODB, NATS
 from trimtab_protos.trimtab.collector.v1 import JobDeleted
@@ -33,14 +34,30 @@ def test_work_goes_on_through_a_failover_of_each(installation):
     assert campaign.lasting_problems() == []
 
 
-def test_the_stream_and_the_services_consumers_have_three_copies(installation):
-    def copies():
-        stream = installation.leader(NATS).stream()
-        ours = [each for each in stream["consumer_detail"] if each["name"].startswith("trimtab-")]
-        groups = [each.get("cluster", {}) for each in (stream, *ours)]
-        return len(groups) > 1 and all(len(group.get("replicas", ())) == 2 for group in groups)
+def has_three_copies(installation):
+    """The stream, and the services' consumers."""
+    stream = installation.leader(NATS).stream()
+    ours = [c for c in stream.get("consumer_detail", ()) if c["name"].startswith("trimtab-")]
+    groups = [each.get("cluster", {}) for each in (stream, *ours)]
+    return ours and all(len(group.get("replicas", ())) == 2 for group in groups)
 
-    wait_for(copies)
+
+def test_the_stream_and_the_services_consumers_have_three_copies(installation):
+    wait_for(lambda: has_three_copies(installation))
+
+
+async def test_a_stream_with_one_copy_is_raised_with_its_consumers(tmp_path):
+    with Installation(tmp_path, replicated=True, roles=[NATS]) as cluster:
+        old, new = (Bus(cluster.nats_url, "test", timedelta(days=1), replicas=n) for n in (1, 3))
+        await asyncio.gather(old.connect(), new.connect())
+        await eventually(old.ensure_stream, ignoring=UnavailableError)
+        await old.publish("trimtab.a.b.c.d", b"{}", {})
+        async with aclosing(old.deliveries("trimtab-test", "trimtab.>")) as deliveries:
+            await anext(deliveries)
+        assert not has_three_copies(cluster)
+        await eventually(new.ensure_stream, ignoring=UnavailableError)
+        await asyncio.gather(old.close(), new.close())
+        wait_for(lambda: has_three_copies(cluster))
 
 
 async def test_what_a_failover_could_undo_is_not_read_and_frees_no_event(installation):
