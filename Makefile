@@ -1,8 +1,10 @@
 PYTHON ?= python3
 CASES ?= ../shared/data
+FAULTS ?= 100
+SEED ?= 1
 BIN := .venv/bin
 
-.PHONY: install demo test test-torch test-dlrover image test-compose test-k8s lint format protos lock bench conformance
+.PHONY: install demo test test-faults test-torch test-dlrover image test-compose test-k8s lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -17,6 +19,11 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+# The long form of the fault test: one of each process, and then everything replicated.
+test-faults: install
+	$(BIN)/python -m tests.faults --faults $(FAULTS) --seed $(SEED)
+	$(BIN)/python -m tests.faults --faults $(FAULTS) --seed $(SEED) --replicated
 
 # PyTorch is no dependency of ours. Any build of this version will do; the CPU one is enough.
 test-torch: install
