@@ -22,6 +22,7 @@ _MAX_STACK_CHARACTERS = 2**15
 # Far above any real figure, and low enough that sums over members fit in 64 bits.
 _MAX_TOTAL = 2**53
 _MAX_GPUS = 1024
+_MAX_SPAN_LABELS = 2**14
 # After a capture's data come the end of the gzip stream, and an empty last chunk.
 _MAX_CHUNK_INDEX = MAX_CAPTURE_BYTES // CAPTURE_CHUNK_BYTES + 1
 # Gzip holds some data back for the next chunk, and makes random data longer.
@@ -86,6 +87,7 @@ def check_report(report: NativeMessage) -> None:
             raise InvalidInputError(f"batch.{table}: its columns must be of equal length")
     check_gpus(report.gpus, "gpus")
     spans = report.batch.spans
+    check_range(len(spans.labels), "batch.spans.labels' count", _MAX_SPAN_LABELS)
     if not all(0 <= label < len(spans.labels) for label in set(spans.label[:])):
         raise InvalidInputError("batch.spans.label: must be indexes into labels")
     samples = report.batch.samples

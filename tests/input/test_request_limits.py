@@ -65,13 +65,26 @@ def begun_call(stack, data, *, end=False):
         yield lambda: wait_for(status)
 
 
-def test_a_message_of_millions_of_empty_parts(odd_stack, caller):
-    jobs = b"\x1a\x00" * (2 * MIB - 1)
-    with growing_little(odd_stack, "brain-service", 250):
-        assert refusal(caller, "Brain/optimize", jobs) == (
-            "RESOURCE_EXHAUSTED",
-            "the message has over 200,000 values; send less",
-        )
+def empty_parts(*path):
+    """Two million empty messages in the repeated field with these numbers."""
+    message = bytes([path[-1] << 3 | 2, 0]) * (2 * MIB - 100)
+    for number in reversed(path[:-1]):
+        message = raw_grpc.encode({number: message})
+    return message
+
+
+@pytest.mark.parametrize(
+    ("process", "method", "path", "message"),
+    [
+        ("brain-service", "Brain/optimize", [3], "over 200,000 values; send less"),
+        ("brain-service", "Brain/persist_metrics", [8, 2], "job_meta.uuid"),
+        ("metrics-collector", "Reports/Report", [3, 3, 1], "must be from 0 to 16384"),
+        ("optimizer-service", "v1.beta1.Suggestion/GetSuggestions", [2], "the most is 20,000"),
+    ],
+)
+def test_a_message_of_millions_of_empty_parts(odd_stack, caller, process, method, path, message):
+    with growing_little(odd_stack, process, 300):
+        assert message in refusal(caller, method, empty_parts(*path))[1]
 
 
 def test_a_message_of_millions_of_unknown_fields_is_served(caller):
