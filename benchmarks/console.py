@@ -102,17 +102,21 @@ def _compare(small: Callable[[], float], large: Callable[[], float]) -> dict[str
     return {"demo_ms": demo, "scale_ms": scale, "ratio": scale / demo}
 
 
-def measure(jobs: int, steps: int, folder: Path) -> dict[str, dict[str, dict[str, float]]]:
+def _make_homes(folder: Path, jobs: int, steps: int) -> None:
+    with Stack(folder / "demo", TRIMTAB_AUTO_TRACE="") as demo:
+        demo.cli("demo")
+    shutil.copytree(demo.home, folder / "scale", ignore=shutil.ignore_patterns("run"))
+    with Stack(folder / "scale") as stack:
+        note(f"storing {jobs:,} jobs and {steps:,} steps")
+        last_job = asyncio.run(_fill(stack, jobs, steps))
+        note("waiting for the other services to catch up")
+        _wait_until_quiet(stack, last_job)
+
+
+def measure(folder: Path) -> dict[str, dict[str, dict[str, float]]]:
     """By page: "server" is until the HTML has come, and "browser" until Chromium's load event."""
     with ExitStack() as cleanup:
-        with Stack(folder / "demo", TRIMTAB_AUTO_TRACE="") as first:
-            first.cli("demo")
-        shutil.copytree(first.home, folder / "scale", ignore=shutil.ignore_patterns("run"))
         stacks = [cleanup.enter_context(Stack(folder / home)) for home in ("demo", "scale")]
-        note(f"storing {jobs:,} jobs and {steps:,} steps")
-        last_job = asyncio.run(_fill(stacks[1], jobs, steps))
-        note("waiting for the other services to catch up")
-        _wait_until_quiet(stacks[1], last_job)
         note("loading pages")
         figures = {
             page: {"server": _compare(*map(partial, [_fetch_ms] * 2, stacks, paths))}
@@ -135,11 +139,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--steps", type=int, default=1_000_000)
-    parser.add_argument("--home", type=Path, help="keep the two homes in this folder")
+    parser.add_argument("--home", type=Path, help="keep the data here, and use what is here")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        figures = measure(arguments.jobs, arguments.steps, arguments.home or Path(folder))
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = arguments.home or Path(temporary)
+        if not (folder / "scale").exists():
+            _make_homes(folder, arguments.jobs, arguments.steps)
+        figures = measure(folder)
     worst = max(row["ratio"] for page in figures.values() for row in page.values())
     if arguments.json:
         print(json.dumps({"pages": figures, "worst_ratio": worst, "target": _TARGET}, indent=2))
