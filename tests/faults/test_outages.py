@@ -143,17 +143,15 @@ class OnASmallDisk(Stack):
         command = [*PRIVATE_MOUNTS, "sh", "-c", MOUNT, self.home / "mongodb", *up]
         subprocess.run(command, env=self.environment, check=True)
 
-    @contextmanager
-    def full(self):
-        inside = Path(f"/proc/{self.process(COLLECTOR.name)['pid']}/root{self.home}")
-        ballast = inside / "mongodb/ballast"
-        with ballast.open("wb", buffering=0) as filling, suppress(OSError):
-            # Never more than the small disk holds, whatever has gone wrong with the mount.
-            for _ in range(800):
+    @property
+    def ballast(self):
+        return Path(f"/proc/{self.process(COLLECTOR.name)['pid']}/root{self.home}/mongodb/ballast")
+
+    def fill(self):
+        assert self.ballast.parent.stat().st_dev != self.home.stat().st_dev
+        with self.ballast.open("ab", buffering=0) as filling, suppress(OSError):
+            while True:
                 filling.write(bytes(2**20))
-        assert os.statvfs(ballast).f_bavail == 0
-        yield
-        ballast.unlink()
 
 
 def test_a_full_disk_refuses_writes_loses_none_and_needs_only_room(tmp_path):
@@ -175,6 +173,16 @@ def test_a_full_disk_refuses_writes_loses_none_and_needs_only_room(tmp_path):
             acknowledged.append(index)
         return status
 
+    def refuses():
+        """MongoDB stops at the first write that finds no room, and may get up again for a while."""
+        own.fill()
+        assert (status := upload()) in (OK, UNAVAILABLE)
+        return (
+            status == UNAVAILABLE
+            and health(own) == {(NOT_SERVING, False, True)}
+            and statuses(own, job, seconds=DEADLINE_SECONDS) == {UNAVAILABLE}
+        )
+
     with OnASmallDisk(tmp_path / "home") as own:
         headers = [("authorization", f"Bearer {own.token()}")]
         joining = collector.JoinRequest(job, job, collector.Member("rank", 0, owner=True))
@@ -185,12 +193,9 @@ def test_a_full_disk_refuses_writes_loses_none_and_needs_only_room(tmp_path):
             own.token(),
         )
         assert upload() == OK
-        with recovering_without_a_restart(own, job), own.full():
-            while (status := upload()) == OK:
-                pass
-            assert status == UNAVAILABLE
-            wait_for(lambda: health(own) == {(NOT_SERVING, False, True)})
-            assert statuses(own, job, seconds=DEADLINE_SECONDS) == {UNAVAILABLE}
+        with recovering_without_a_restart(own, job):
+            wait_for(refuses, seconds=120)
+            own.ballast.unlink()
         with raw_grpc.channel(own.address(COLLECTOR.name)) as channel:
             read = channel.unary_stream("/trimtab.collector.v1.Jobs/ReadCapture")
             chunks = read(bytes(collector.ReadCaptureRequest("capture")), 60, headers)
