@@ -25,6 +25,7 @@ from pymongo import MongoClient
 
 from benchmarks.flood import Flood
 from benchmarks.footprint import cpu_seconds, pids
+from tests.support.backlog import worked_off
 from tests.support.stack import Stack, free_port
 from tests.support.waiting import wait_for
 from trimtab_brain.dlrover.model import KEPT_SAMPLES
@@ -142,14 +143,6 @@ def _cpu_per_call(flood: Flood, watched: Mapping[str, int]) -> Iterator[_Figures
     figures["all_cpu_us"] = sum(used.values())
 
 
-def _all_announced(database: Any) -> bool:
-    return not (
-        database["brain_records"].find_one({"unannounced_at": {"$exists": True}})
-        or database["brain_records"].find_one({"outbox.id": {"$gt": ""}})
-        or database["brain_events"].find_one({"stream": None})
-    )
-
-
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     bodies = [usage_report(job) for job in range(options.jobs)]
     with ExitStack() as cleanup:
@@ -170,7 +163,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         }
         note("filling each job's record")
         uvloop.run(floods[_TRIMTAB].send(iter(bodies * KEPT_SAMPLES)))
-        wait_for(lambda: _all_announced(database), pause=1)
+        uvloop.run(worked_off(stack))
         rounds: dict[str, list[_Figures]] = {name: [] for name in servers}
         for number in range(options.rounds):
             note(f"round {number + 1} of {options.rounds}")
@@ -179,7 +172,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
                 # The events that the calls owe are part of their cost, and of no other server's.
                 with _cpu_per_call(floods[name], watched) as cpu:
                     load = uvloop.run(_load(floods[name], bodies, _LEAD_IN_SECONDS[name], seconds))
-                    wait_for(lambda: _all_announced(database), pause=1)
+                    uvloop.run(worked_off(stack))
                 rounds[name].append(load | cpu)
         stored = sum(each["sample_count"] for each in database["brain_records"].find())
     medians = {
@@ -203,7 +196,7 @@ def main() -> None:
     parser.add_argument("--in-flight", type=int, default=128)
     parser.add_argument("--connections", type=int, default=16)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=10, help="Half as long for a baseline.")
+    parser.add_argument("--seconds", type=float, default=6, help="Half as long for a baseline.")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     result = measure(options)

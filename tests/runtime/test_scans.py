@@ -12,13 +12,13 @@ from contextlib import ExitStack, aclosing
 from pathlib import Path
 
 import bson
-import nats
 import pymongo
 import pytest
 from grpclib.client import Channel
 
 from tests.optimizer.cpe.manifests import benchmark, items, operator
 from tests.support.attribution import DISCOVERY, STATE, fetch
+from tests.support.backlog import worked_off
 from tests.support.console import Visitor
 from tests.support.reports import linked, ranks_of
 from tests.support.stack import Stack
@@ -243,30 +243,16 @@ async def two_pages(search, request):
     await search(request)
 
 
-def make_tour(stack, database, *, deleting):
+def make_tour(stack, *, deleting):
     """Returns once its events have been published and handled."""
 
     async def run():
         async with stack.client(client_type=AsyncClient) as client:
             with Tour(stack, client, deleting=deleting) as tour:
                 await tour.everywhere()
-        await eventually(lambda: is_bus_idle(stack, database))
+        await worked_off(stack)
 
     asyncio.run(run())
-
-
-async def is_bus_idle(stack, database):
-    owing = [{"outbox.id": {"$exists": True}}, {"unannounced_at": {"$exists": True}}]
-    owing.append({"stream": {"$type": "null"}})
-    if any(database[name].find_one({"$or": owing}) for name in collections(database)):
-        return False
-    async with await nats.connect(stack.nats_url) as bus:
-        consumers = await bus.jetstream().consumers_info("TRIMTAB")
-    return not any(each.num_pending or each.num_ack_pending for each in consumers)
-
-
-def collections(database):
-    return [name for name in database.list_collection_names() if not name.startswith("system.")]
 
 
 def multiply(collection):
@@ -317,12 +303,12 @@ def test_no_call_scans_a_collection_or_much_of_an_index(tmp_path, monkeypatch):
         pymongo.MongoClient(stack.mongo_url, appname="test") as mongo,
     ):
         database = mongo.trimtab
-        make_tour(stack, database, deleting=False)
-        for name in collections(database):
+        make_tour(stack, deleting=False)
+        for name in database.list_collection_names():
             multiply(database[name])
         database.create_collection("system.profile", capped=True, size=2**28)
         database.command("profile", 2)
-        make_tour(stack, database, deleting=True)
+        make_tour(stack, deleting=True)
         database.command("profile", 0)
         planned = {"planSummary": {"$exists": True}, "appName": {"$ne": "test"}}
         operations = list(database["system.profile"].find(planned))
