@@ -7,6 +7,7 @@ from the members, and may be called by anyone, at any time and any number of tim
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
+from weakref import WeakValueDictionary
 
 from trimtab._shared.messages import from_plain, to_plain
 from trimtab._shared.names import closest_name
@@ -25,6 +26,7 @@ from trimtab_protos.trimtab.collector.v1 import (
     SearchJobsRequest,
 )
 from trimtab_runtime.events import Event
+from trimtab_runtime.group_commit import GroupCommit
 from trimtab_runtime.listing import LISTING_INDEX, UNLISTED, listed, search
 from trimtab_runtime.store import Document, Edit, Index, Store
 
@@ -43,6 +45,7 @@ class Registry:
         self._members = members
         self._series = series
         self._listening_since = datetime.now(UTC)
+        self._looks: WeakValueDictionary[str, GroupCommit[None, None]] = WeakValueDictionary()
         # Each removes what is kept elsewhere of the job whose name it is given.
         self.on_delete: list[Callable[[str], Awaitable[None]]] = []
         self._jobs = store.collection(
@@ -103,7 +106,7 @@ class Registry:
         if attempt > 1:
             await self._members.carry_over(request.run_id, attempt)
         # Another member may have ended the run between our two writes.
-        await self.settle(request.run_id)
+        await self.settle_with_peers(request.run_id)
         return attempt
 
     async def settle(
@@ -138,6 +141,18 @@ class Registry:
             return _edit(stored, run, [*owed, "job.ended"])
 
         await self._runs.edit(run_id, decide)
+
+    async def settle_with_peers(self, run_id: str) -> None:
+        """`settle`, where all who ask during one look share the next.
+
+        Or each of a thousand ranks that leave together would read all the others.
+        """
+
+        async def look(askers: list[None]) -> list[None]:
+            await self.settle(run_id)
+            return askers
+
+        await self._looks.setdefault(run_id, GroupCommit(look)).submit(None)
 
     async def revive(self, member: Membership) -> None:
         """A member that was taken for lost has spoken."""

@@ -60,7 +60,7 @@ class ReportsApi(api.ReportsBase):
         member = await self._members.get(message.member_id)
         state = state_after_exit(message.exit_code, message.oom_killed)
         await self._members.end(member.member_id, state, message.exit_code)
-        await self._registry.settle(member.run_id)
+        await self._registry.settle_with_peers(member.run_id)
         self._detective.review_soon(member)
         return api.LeaveReply()
 
