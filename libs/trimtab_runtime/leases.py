@@ -64,7 +64,6 @@ class Leadership:
     """
 
     def __init__(self, leases: Collection, name: str, term: timedelta) -> None:
-        self.is_leader = False
         self.work: list[Work] = []
         self._leases = leases
         self._name = name
@@ -93,7 +92,7 @@ class Leadership:
     async def _lead(self, claimant: Claimant, epoch: int, safe_until: float) -> None:
         held, tasks = {"_id": self._name, "epoch": epoch}, Tasks()
         log.info("leading %s", self._name)
-        self._announce(True)
+        _leading.add(1, {"work": self._name})
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(safe_until) as safety:
@@ -102,7 +101,7 @@ class Leadership:
                     await self._extend_while_held(claimant, held, safety)
             log.warning("no longer leading %s: its lease could not be extended", self._name)
         finally:
-            self._announce(False)
+            _leading.add(-1, {"work": self._name})
             await tasks.close()
             with suppress(UnavailableError):
                 await self._leases.modify(held, {"$set": {"holder": None, "until": None}})
@@ -119,10 +118,6 @@ class Leadership:
                 if safety.expired():
                     return
                 safety.reschedule(asked_at + self._safe_seconds)
-
-    def _announce(self, is_leader: bool) -> None:
-        self.is_leader = is_leader
-        _leading.add(1 if is_leader else -1, {"work": self._name})
 
 
 def _identity(pid: int) -> str:

@@ -24,6 +24,11 @@ _DEFAULT_PAGE = 25
 _MAX_PAGE = 500
 
 
+def at_most(wanted: int, most: int = _MAX_PAGE) -> int:
+    """How many entries a request gets. 0 asks for the most."""
+    return wanted if 0 < wanted < most else most
+
+
 def listed(name: str, at: datetime | None, tags: Iterable[str] = ()) -> Document:
     """The fields that put a document in its collection's list."""
     beginnings = {word[:end] for word in _words(name) for end in range(1, len(word) + 1)}

@@ -94,7 +94,7 @@ class Service(Generic[Settings]):
 
         self.background(name, repeat)
 
-    def as_leader(self, name: str, *work: Work) -> Leadership:
+    def as_leader(self, name: str, *work: Work) -> None:
         """Like `background`, on one replica at a time. Work of one name has the same leader.
 
         It is cancelled when the lead is lost, and started again when the lead is won.
@@ -104,7 +104,6 @@ class Service(Generic[Settings]):
             self._leaderships[name] = Leadership(self._leases, name, term)
             self.background(f"lease of {name}", self._leaderships[name].run)
         self._leaderships[name].work += work
-        return self._leaderships[name]
 
     def consume(self, topic: str, handlers: Mapping[str, EventHandler]) -> None:
         """Handle a topic's events, each on one of the service's replicas."""

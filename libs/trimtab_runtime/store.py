@@ -51,7 +51,6 @@ _Write = InsertOne[Any] | UpdateOne
 @dataclass(frozen=True)
 class Index:
     keys: Sort
-    unique: bool = False
     # Index only the documents that match.
     where: Query | None = None
     # Delete a document this long after the time in the index's one key.
@@ -219,7 +218,7 @@ class Collection:
             return int(await self._driver.count_documents(query))
 
     async def insert(self, document: Document, *, events: Sequence[Event] = ()) -> bool:
-        """Add a document with an `_id`, in a shared commit. False if a unique key is taken."""
+        """Add a document with an `_id`, in a shared commit. False if the id is taken."""
         document = {**document, "format": self.format}
         if events:
             document["outbox"] = self._outbox_entries(events)
@@ -230,7 +229,7 @@ class Collection:
     ) -> bool:
         """Change at most one document, in a shared commit, without saying whether any matched.
 
-        False if an upsert met a taken unique key: the document exists and fails the query.
+        False if an upsert met a taken id: the document exists and fails the query.
         """
         change = _encode(self._complete(change, upsert, events))
         return await self._submit(UpdateOne(_encode(query), change, upsert=upsert), events)
@@ -310,7 +309,7 @@ class Collection:
 
     async def build_indexes(self) -> None:
         for index in self._indexes:
-            options: dict[str, Any] = {"unique": index.unique}
+            options: dict[str, Any] = {}
             if index.where is not None:
                 options["partialFilterExpression"] = index.where
             if index.expire_seconds is not None:

@@ -12,9 +12,9 @@ from trimtab_brain.collector import Collector
 from trimtab_brain.dlrover.plans import Plans
 from trimtab_brain.dlrover.similarity import recurring_name
 from trimtab_protos.trimtab.brain import v1 as api
+from trimtab_runtime.listing import at_most
 
 _MAX_ADVICE = 100
-_MAX_PLANS = 500
 
 
 class AdvisorApi(api.AdvisorBase):
@@ -48,7 +48,7 @@ class AdvisorApi(api.AdvisorBase):
 
     async def list_advice(self, message: api.ListAdviceRequest) -> api.ListAdviceReply:
         page, token = await self._histories.by_waste(
-            message.page_token, _within(message.page_size, _MAX_ADVICE)
+            message.page_token, at_most(message.page_size, _MAX_ADVICE)
         )
         reply = api.ListAdviceReply(next_page_token=token)
         for job, history in page.items():
@@ -61,7 +61,7 @@ class AdvisorApi(api.AdvisorBase):
 
     async def list_plans(self, message: api.ListPlansRequest) -> api.ListPlansReply:
         run_id = check_identifier(message.run_id, "run_id")
-        plans = await self._plans.latest(run_id, _within(message.limit, _MAX_PLANS))
+        plans = await self._plans.latest(run_id, at_most(message.limit))
         return api.ListPlansReply(plans=plans)
 
     async def _advise_untracked(self, job: str, caps: api.Caps) -> api.Advice | None:
@@ -81,7 +81,3 @@ def _checked(caps: api.Caps) -> api.Caps:
     if not 0 <= caps.cpu_cores < math.inf:
         raise InvalidInputError("caps.cpu_cores: must be a positive number, or 0 for no cap")
     return caps
-
-
-def _within(wanted: int, most: int) -> int:
-    return wanted if 0 < wanted < most else most

@@ -10,8 +10,7 @@ from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import RUNNING
 from trimtab_protos.trimtab.collector import v1 as api
-
-_MAX_PAGE = 500
+from trimtab_runtime.listing import at_most
 
 
 class JobsApi(api.JobsBase):
@@ -21,7 +20,7 @@ class JobsApi(api.JobsBase):
         self._series = series
 
     async def list_jobs(self, message: api.ListJobsRequest) -> api.ListJobsReply:
-        size = _page_size(message.page_size)
+        size = at_most(message.page_size)
         jobs = await self._registry.list_jobs(message.page_token, size)
         await asyncio.gather(*(self._registry.refresh(j.run) for j in jobs if j.run is not None))
         token = jobs[-1].name if len(jobs) == size else ""
@@ -42,7 +41,7 @@ class JobsApi(api.JobsBase):
         return job
 
     async def list_runs(self, message: api.ListRunsRequest) -> api.ListRunsReply:
-        runs = await self._registry.list_runs(full_name(message.job), _page_size(message.limit))
+        runs = await self._registry.list_runs(full_name(message.job), at_most(message.limit))
         return api.ListRunsReply(runs=[await self._registry.refresh(run) for run in runs])
 
     async def list_members(self, message: api.ListMembersRequest) -> api.ListMembersReply:
@@ -74,7 +73,3 @@ class JobsApi(api.JobsBase):
     async def delete_job(self, message: api.DeleteJobRequest) -> api.DeleteJobReply:
         await self._registry.delete_job(full_name(message.name))
         return api.DeleteJobReply()
-
-
-def _page_size(wanted: int) -> int:
-    return wanted if 0 < wanted < _MAX_PAGE else _MAX_PAGE

@@ -5,13 +5,16 @@ import subprocess
 import sys
 import textwrap
 import time
+import uuid
 
 import pytest
 
 from tests.support.ranks import TRAINER, finish, ranks, wait_for_steps, wait_until_connected
 from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import wait_for
+from trimtab._shared.reporter import Reporter
 from trimtab.errors import NotFoundError
+from trimtab_protos.trimtab.collector import v1 as api
 
 
 def run_program(stack, name, source, status=0, **env):
@@ -239,3 +242,18 @@ def test_a_second_job_in_one_process_is_the_latest_run(stack, client, name):
     ids = run_program(stack, name, source)[0].split()
     assert [run.id for run in client.runs(name)] == ids[::-1]
     assert client.job(name).id == ids[-1]
+
+
+async def test_a_last_report_that_is_refused_does_not_cost_the_run_its_outcome(
+    stack, client, name, monkeypatch
+):
+    def fill(report):
+        report.batch.steps.number.append(1)
+        return False
+
+    monkeypatch.setenv("TRIMTAB_HOME", str(stack.home))
+    member = api.Member(str(uuid.uuid4()), owner=True)
+    reporter = Reporter(api.JoinRequest(name, member.id, member), fill, time.perf_counter_ns())
+    await reporter.leave(3, seconds=30)
+    reporter.link.close()
+    assert (reporter.refused_rows, client.job(name).run.exit_code) == (1, 3)

@@ -4,6 +4,7 @@ import asyncio
 import re
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from trimtab._shared.discovery import COLLECTOR, find_token
 from trimtab._shared.identity import derived_run_id
@@ -111,7 +112,7 @@ class Reporter:
             request = api.LeaveRequest(self.member_id, exit_code, oom_killed)
             while True:
                 try:
-                    await self.flush()
+                    await self._flush_what_is_taken()
                     with self.link.call(api.ReportsStub) as collector:
                         await collector.leave(request)
                     return
@@ -126,6 +127,12 @@ class Reporter:
             await asyncio.wait_for(keep_trying(), seconds)
         except asyncio.TimeoutError:
             raise UnavailableError(f"the collector did not answer within {seconds:g} s") from None
+
+    async def _flush_what_is_taken(self) -> None:
+        """A report that is refused must not cost the run its outcome."""
+        await self.join()
+        with suppress(InvalidInputError, LimitExceededError):
+            await self.flush()
 
     async def _send_join(self) -> None:
         with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:

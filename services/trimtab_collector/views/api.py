@@ -10,11 +10,11 @@ from trimtab_collector.registry import TROUBLED, Registry
 from trimtab_collector.summary import RUNNING
 from trimtab_collector.views.rollups import Rollups
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.listing import at_most
 from trimtab_runtime.store import Document
 
 _RunRows = native(api.RunRows)
 _AS_STORED = ("job", "id", "latest", "state", "started_at", "ended_at", "exit_code")
-_MAX_RUNS = 500
 
 
 class JobViewsApi(api.JobViewsBase):
@@ -28,7 +28,7 @@ class JobViewsApi(api.JobViewsBase):
         return await self._rows(*await self._registry.search(message))
 
     async def list_run_rows(self, message: api.ListRunsRequest) -> NativeMessage:
-        limit = message.limit if 0 < message.limit < _MAX_RUNS else _MAX_RUNS
+        limit = at_most(message.limit)
         return await self._rows(await self._registry.stored_runs(full_name(message.job), limit), "")
 
     async def get_charts(self, message: api.GetChartsRequest) -> api.Charts:

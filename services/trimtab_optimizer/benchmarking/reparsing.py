@@ -22,6 +22,7 @@ from trimtab_protos.trimtab.optimizer.v1 import Experiment, ReparseReply, Trial,
 from trimtab_runtime.events import Event
 
 _ENDED = (states.SUCCEEDED, states.FAILED, states.STOPPED)
+_BEST_OF_MANY = "it is auto-tuned, so its result is the best of many runs and not that of one log"
 
 
 async def reparse(
@@ -37,6 +38,9 @@ async def reparse(
         raise InvalidInputError("parser: the benchmark has no parserKey; name a parser")
     parser, reply = await asyncio.to_thread(find_parser, parser_name), ReparseReply()
     for trial in filter(_ran_to_its_end, await context.trials.of(experiment.uid)):
+        if record_of(trial).search is not None and record_of(trial).reading is not None:
+            reply.problems[trial.name] = _BEST_OF_MANY
+            continue
         try:
             result = await asyncio.to_thread(parser, await logs.get(record_of(trial).log_key))
         except (NoResultError, NotFoundError) as error:

@@ -66,7 +66,8 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
     for name, value in spec.baseline.items():
         # A study takes no value outside a distribution, and the baseline may have one.
         if dimensions[name].find(value) is None:
-            dimensions[name] = Choices(tuple(dict.fromkeys(t.values[name] for t in trials)))
+            seen = [value, *(trial.values[name] for trial in trials)]
+            dimensions[name] = Choices(tuple(dict.fromkeys(seen)))
     axes = {name: Axis(dimension) for name, dimension in dimensions.items()}
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "study.db")

@@ -23,7 +23,7 @@ _MODELLED_TRIALS = 1000
 # Optuna looks for a choice by walking through all of them.
 _LONGEST_NUMERIC_LIST = 1000
 
-optuna.logging.set_verbosity(optuna.logging.WARNING)
+optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,7 @@ def test_profiles_are_applied_around_each_run_by_the_services_tuner(stack, name,
     with own_optimizer(stack, service, **settings) as (client, _):
         file = benchmark(name, script, iteration={"nodeSelection": nodes})
         (ended,) = client.apply(file, wait=True)
+        assert "best of many runs" in client.reparse(name).problems[ended.trials[3].name]
         status = client.resource(name)["status"]
     assert ended.trials[2].reason == "ProfileNotApplied"
     runs = (tmp_path / "runs").read_text().split()
