@@ -9,12 +9,12 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import psutil
 from pymongo import MongoClient
 
+from benchmarks.footprint import peak_resident_mb
 from benchmarks.simulated_job import SimulatedJob
 from tests.support.reports import linked
 from tests.support.stack import Stack
@@ -51,10 +51,6 @@ def stored_spans(stack: Stack, run_id: str) -> int:
     with MongoClient[dict[str, Any]](stack.mongo_url) as mongo:
         batches = mongo["trimtab"]["collector_batches"].find({"run_id": run_id}, {"spans": 1})
         return sum(len(spans.FromString(batch["spans"]).label) for batch in batches)
-
-
-def peak_bytes(pid: int) -> int:
-    return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
 
 
 async def train(stack: Stack, job: SimulatedJob) -> tuple[float, float]:
@@ -95,7 +91,7 @@ def main() -> None:
         baseline = max(insert_one_rate(stack, writers) for writers in _BASELINE_WRITERS)
         small = run(stack, _SMALL_JOB, _FAULT_SECONDS + 8)
         result = run(stack, options.ranks, options.seconds)
-        result["collector_peak_mb"] = peak_bytes(stack.process("metrics-collector")["pid"]) / 1e6
+        result["collector_peak_mb"] = peak_resident_mb(stack.process("metrics-collector")["pid"])
     result |= {
         "insert_one_per_second": baseline,
         "over_insert_one": result["spans_per_second"] / baseline,
