@@ -64,7 +64,7 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents,
         raise WrongStateError(f"the services of {home.root} are running; `trimtab down` stops them")
     credentials.prepare_home(home)
     with taken_over(home) as held:
-        has_data = any(_holds_something(home.root / name) for name in _RESTORED)
+        has_data = any(_holds_something(home.root / name) for name in (NATS, *_RESTORED))
         if has_data and not replace:
             raise AlreadyExistsError(
                 f"{home.root} already holds data; pass --replace to set that aside, or choose "
