@@ -73,9 +73,12 @@ bench: install
 	$(BIN)/python -m benchmarks.spans
 	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.diagnosis
+	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.brain
 	$(BIN)/python -m benchmarks.engine
 	$(BIN)/python -m benchmarks.console
+	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
 	$(BIN)/python -m benchmarks.model_server
