@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, which keeps `--help` quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -81,6 +82,9 @@ def _options(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name may be in a script that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="trimtab")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:

@@ -21,6 +21,8 @@ _MAX_COMMAND_CHARACTERS = 2**16
 _MAX_STACK_CHARACTERS = 2**15
 # Far above any real figure, and low enough that sums over members fit in 64 bits.
 _MAX_TOTAL = 2**53
+# Far below any real figure, and high enough that a rate over it is finite.
+_LEAST_TOTAL = 1e-12
 _MAX_GPUS = 1024
 _MAX_SPAN_LABELS = 2**14
 # After a capture's data come the end of the gzip stream, and an empty last chunk.
@@ -82,6 +84,10 @@ def check_report(report: NativeMessage) -> None:
     for totals in ("usage", "counters"):
         for field, value in getattr(report, totals).ListFields():
             check_range(value, f"{totals}.{field.name}")
+            if 0 < value < _LEAST_TOTAL:
+                raise InvalidInputError(
+                    f"{totals}.{field.name}: {value} must be 0, or at least {_LEAST_TOTAL}"
+                )
     for table, columns in COLUMNS.items():
         if len({len(getattr(getattr(report.batch, table), column)) for column in columns}) > 1:
             raise InvalidInputError(f"batch.{table}: its columns must be of equal length")

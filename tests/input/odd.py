@@ -19,15 +19,28 @@ TEXTS = (
     *('a"b\\', "<script>1</script>", "[/bold]", "%s%n%2F", "{x}{", "{{.x}}", '{"$ne": 1}', "(["),
     *("NaN", "inf", "-1", "1e999", "1e-999", "9" * 30, "9" * 5000, "x" * 253, "é" * 9000),
 )
-DOUBLES = (math.nan, math.inf, -math.inf, 1.7e308, -1.7e308, 3e38, 5e-324, 2.0**53, -1.0, 0.0)
+DOUBLES = (
+    math.nan,
+    math.inf,
+    -math.inf,
+    1.7e308,
+    -1.7e308,
+    3e38,
+    5e-324,
+    1e-12,
+    2.0**53,
+    -1.0,
+    0.0,
+)
 _INT32 = (-(2**31), 2**31 - 1, 2**20, -1, 0)
+INTEGERS = (-(2**63), 2**63 - 1, 2**62, -(2**62), 2**53, 2**37, -(2**35), -1, 0)
 _VALUES = {
     Type.TYPE_STRING: TEXTS,
     Type.TYPE_BYTES: (b"", b"\xff\xfe", b"\0", b"=", b"a=\0", b"../..", b"{", b"\x1f\x8b"),
     Type.TYPE_DOUBLE: DOUBLES,
     Type.TYPE_FLOAT: DOUBLES,
     Type.TYPE_INT32: _INT32,
-    Type.TYPE_INT64: (-(2**63), 2**63 - 1, 2**62, -(2**62), 2**53, 2**37, -(2**35), -1, 0),
+    Type.TYPE_INT64: INTEGERS,
     Type.TYPE_UINT32: (2**32 - 1, 0),
     Type.TYPE_UINT64: (2**64 - 1, 2**63, 0),
     Type.TYPE_ENUM: (-1, 0, 1, 2, 3, 4, 99),

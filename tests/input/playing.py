@@ -33,6 +33,7 @@ def attempt(caller, method, request):
 def checked_refusal(method, error):
     assert error.code() in REFUSALS, (method, error.code(), error.details())
     assert len(error.details()) > 10, (method, error.details())
+    assert "metadata size" not in error.details(), "the client dropped the status"
     return error.details()
 
 
