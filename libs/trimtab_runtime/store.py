@@ -124,7 +124,13 @@ class Store:
     async def prepare(self) -> None:
         """Bring stored documents up to the current formats, and build the indexes."""
         stored = {entry["_id"]: entry["current"] for entry in await self._formats.find({})}
+        servers = self._client.delegate.topology_description.known_servers
+        if not servers:
+            raise UnavailableError("MongoDB has just gone; try again when it is back")
+        # Asked for a majority, a standalone server starts the journal's flush and does not wait.
+        is_alone = servers[0].server_type_name == "Standalone"
         for collection in self.collections:
+            collection.wait_for_copies(1 if is_alone else "majority")
             if stored.get(collection.name, 0) > collection.format:
                 raise WrongStateError(
                     f"{collection.name} is in format {stored[collection.name]}, and this version "
@@ -179,13 +185,21 @@ class Collection:
         self.format = 1 + len(migrations)
         self.has_outbox = has_outbox
         self._store = store
-        self._driver = driver.with_options(write_concern=_by_a_majority(journaled=journaled))
-        self._unjournaled = driver.with_options(write_concern=_by_a_majority(journaled=False))
+        self._driver = self._unjournaled = driver
+        self._journaled = journaled
+        self.wait_for_copies("majority")
         self._indexes = indexes
         self._migrations = migrations
         self._commit: GroupCommit[_Write, bool] = GroupCommit(self._write_group)
         self._reads: GroupCommit[str, Document | None] = GroupCommit(self._read_group)
         self._edit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def wait_for_copies(self, copies: int | str) -> None:
+        """How many servers must have a write before it returns."""
+        self._driver, self._unjournaled = (
+            self._driver.with_options(write_concern=WriteConcern(copies, 10_000, j=journaled))
+            for journaled in (self._journaled, False)
+        )
 
     async def find_one(
         self, query: Query, *, fields: Query | None = None, sort: Sort | None = None
@@ -394,10 +408,6 @@ class Collection:
 def _is_plain_key(key: object) -> TypeGuard[str]:
     """One that cannot fail a query that others share."""
     return isinstance(key, str) and key.isascii() and len(key) <= _MAX_SHARED_KEY
-
-
-def _by_a_majority(*, journaled: bool) -> WriteConcern:
-    return WriteConcern("majority", wtimeout=10_000, j=journaled)
 
 
 def _encode(document: Query) -> RawBSONDocument:

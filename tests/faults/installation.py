@@ -175,7 +175,7 @@ class Installation(Shell):
         for node in nodes:
             node.command = [programs.mongod(), f"--dbpath={node.data}", f"--bind_ip={HOST}"]
             node.command += [f"--port={node.ports['client']}", "--nounixsocket", "--quiet"]
-            node.command += ["--wiredTigerCacheSizeGB=0.25"]
+            node.command += ["--wiredTigerCacheSizeGB=0.25", "--setParameter=enableTestCommands=1"]
             node.command += ["--setParameter=diagnosticDataCollectionEnabled=false"]
             if self.replicated:
                 node.command += ["--replSet=trimtab", "--oplogSize=200"]

@@ -1,5 +1,6 @@
 """What callers see while a server is away, under `trimtab up`, and that no service must restart."""
 
+import asyncio
 import os
 import subprocess
 import uuid
@@ -10,6 +11,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+from tests.faults.installation import Installation
 from tests.support import raw_grpc
 from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import eventually, wait_for
@@ -30,6 +32,7 @@ OK, UNAVAILABLE = grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE
 SERVING, NOT_SERVING = 1, 2
 # Shorter than the driver takes to give up on a server that is frozen.
 DEADLINE_SECONDS = 3
+PAUSE_JOURNAL = "pauseJournalFlusherBeforeFlush"
 PRIVATE_MOUNTS = ["unshare", "--map-root-user", "--mount"]
 # MongoDB sets 200 MB aside for its journal, and builds no index with less than 500 MB free.
 MOUNT = 'mkdir -p "$0" && mount -t tmpfs -o size=800m,mode=700 trimtab "$0" && exec "$@"'
@@ -133,6 +136,28 @@ async def test_an_event_outlives_a_crash_of_mongodb_on_its_way_to_the_log(stack,
         await things.insert({"_id": 1}, events=[Event.new("a.b", "c/d", collector.JobDeleted())])
         await relay.collect()
         assert await store.collection("events").count({}) == 1
+
+
+async def test_a_lone_mongodb_acknowledges_no_write_before_its_journal_has_it(tmp_path):
+    with Installation(tmp_path, replicated=False, roles=["mongodb"]) as lone:
+        store = Store(lone.mongo_url, "test", prefix="test", service_name="test")
+        things, (server,) = store.collection("things"), lone.all_nodes
+
+        def pause_journal(mode):
+            return server.ask_mongodb({"configureFailPoint": PAUSE_JOURNAL, "mode": mode})["count"]
+
+        with closing(store):
+            await store.prepare()
+            paused = {"timesEntered": pause_journal("alwaysOn") + 1, "maxTimeMS": 4000}
+            assert server.ask_mongodb({"waitForFailPoint": PAUSE_JOURNAL, **paused})
+            write = asyncio.create_task(things.insert({"_id": 1}))
+            await eventually(lambda: things.count({}))
+            # Enough round trips for an answer that was sent with the write to have come.
+            for _ in range(20):
+                await things.count({})
+            assert not write.done()
+            pause_journal("off")
+            assert await write
 
 
 class OnASmallDisk(Stack):
