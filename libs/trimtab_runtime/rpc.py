@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 from weakref import WeakKeyDictionary
 
 from grpclib import GRPCError, Status
@@ -179,7 +179,8 @@ class RpcServer:
                             stream._stream = limited
                             await handler.func(UnaryCall(stream) if is_our_unary else stream)
                 except asyncio.CancelledError:
-                    if task not in self._why_failed:
+                    # grpclib cancels a call whose client has left, and must hear back of that.
+                    if task not in self._why_failed or cast(Any, stream._stream.wrapper).cancelled:
                         raise
                     raise GRPCError(Status.UNAVAILABLE, self._why_failed[task]) from None
                 except (GRPCError, StreamTerminatedError):
