@@ -100,5 +100,5 @@ def _row(document: str, asked_type: str) -> str:
                 data=data[:_MOST_SHOWN_CHARACTERS],
             )
         )
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return ""

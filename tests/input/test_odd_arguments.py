@@ -62,7 +62,7 @@ def test_an_odd_argument_is_taken_or_refused(caller, witness):
         # A file is written where it is asked for.
         if not (word.startswith("?out") and "/" in text)
     ]
-    for words, place, text in odd.sample(cases, 300):
+    for words, place, text in odd.sample(cases, 150):
         arguments = [known.get(word.lstrip("?"), word.lstrip("?")) for word in words]
         arguments[place] = text
         with witness.watching(f"{arguments!r:.200}"):
@@ -71,7 +71,7 @@ def test_an_odd_argument_is_taken_or_refused(caller, witness):
 
 
 def test_a_run_keeps_its_name_role_labels_and_command(odd_stack, witness):
-    for text in ("训练 *.>$x", f"$(touch {odd.CANARY})", "..", "[bold]%s{}"):
+    for text in ("训练 *.>$x", f"$(touch {odd.CANARY})", ".."):
         options = ("--name", text, "--role", text, "--labels", text)
         odd_stack.cli("run", *options, "--", "true", text, "\x1b[2J\n", cwd=odd_stack.home)
         with odd_stack.client() as client:

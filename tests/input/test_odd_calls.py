@@ -86,6 +86,8 @@ def describe(method, changes):
 
 
 def show(witness, played):
+    if played and played[-1][0] in ("Jobs/DeleteJob", "Experiments/DeleteExperiment"):
+        return
     for method, _, reply in played:
         if method == "Reports/Join":
             witness.show_job(reply.job)

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import re
+from functools import partial
 
 import nats
 import pytest
@@ -16,8 +17,23 @@ from tests.input.witness import strict_json
 from tests.optimizer.cpe.manifests import benchmark, items, operator
 from tests.optimizer.morphling.manifests import EXPERIMENT
 from tests.support.console import Visitor
+from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError
+from trimtab_cli.commands.events import describe_event
+from trimtab_console import feed
 from trimtab_optimizer.bundle import Bundle
+
+OWN_EVENTS = (
+    *("job.started", "job.ended", "switch.changed", "trial.started", "trial.finished"),
+    *("experiment.finished", "benchmark.measured"),
+)
+
+
+def newest(caller, kind):
+    found = caller.ask(
+        "Operations/FollowEvents", since_seconds=999, stop_at_end=True, type=kind, last=1
+    )
+    return found and json.loads(found[-1].json)
 
 
 def varied_benchmark(name):
@@ -33,8 +49,7 @@ def test_an_odd_event_is_handled_or_set_aside(odd_stack, caller, witness):
 
     for story in (stories.job, stories.experiment, stories.benchmark):
         play(caller, story(name := fresh()), must_pass)
-    seen = caller.ask("Operations/FollowEvents", since_seconds=99, stop_at_end=True, last=200)
-    events = {event["type"]: event for event in (json.loads(each.json) for each in seen)}
+    events = {kind: wait_for(partial(newest, caller, kind)) for kind in OWN_EVENTS}
     outside = {"build.completed": {"build": "b"}} | {
         re.sub(r"(?<!\.)([A-Z])", r"_\1", method.replace("/", ".")).lower().lstrip("_"): request
         for method, request in stories.attribution(name)
@@ -42,7 +57,6 @@ def test_an_odd_event_is_handled_or_set_aside(odd_stack, caller, witness):
     for kind, data in outside.items():
         events[kind] = {"id": "1", "type": kind, "subject": f"odd/{name}", "data": data}
         events[kind]["time"] = "2020-01-01T00:00:00Z"
-    assert {"job.ended", "trial.finished", "attribution.add_node"} <= set(events)
     cases = [
         (f"trimtab.{kind}.odd.{name}", each)
         for kind, event in sorted(events.items())
@@ -52,6 +66,17 @@ def test_an_odd_event_is_handled_or_set_aside(odd_stack, caller, witness):
     witness.assert_all_is_well()
     assert witness.cli("events", "--dead-letters", "--json")
     assert "data: " in witness.visitor.first_event("")
+
+
+def test_any_event_can_be_shown():
+    event = {"id": "1", "type": "job.usage", "subject": "a/b", "time": "2020-01-01T00:00:00Z"}
+    event["data"] = {"usage": [{"role": "w", "cpu_mean_cores": 1, "memory_peak_bytes": 1}]}
+    rows = 0
+    for each in odd.documents_like(event):
+        assert describe_event(each.document)
+        rows += bool(row := feed._row(json.dumps(each.document), ""))
+        assert "<script>" not in row
+    assert rows > 500
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def events(
 def describe_event(event: dict[str, Any]) -> str:
     """One line. Anyone with a login may have published the event, so any part may be missing."""
     clock, details = "--:--:--", event_details(event)
-    with suppress(KeyError, TypeError, ValueError):
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
         clock = f"{datetime.fromisoformat(event['time']).astimezone():%H:%M:%S}"
     return f"{clock}  {event.get('type')!s:<19} {event.get('subject', '')}  {details}".rstrip()
 
