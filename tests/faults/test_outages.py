@@ -201,7 +201,8 @@ def test_a_full_disk_refuses_writes_loses_none_and_needs_only_room(tmp_path):
     def refuses():
         """MongoDB stops at the first write that finds no room, and may get up again for a while."""
         own.fill()
-        assert (status := upload()) in (OK, UNAVAILABLE)
+        status = upload()
+        assert status in (OK, UNAVAILABLE)
         return (
             status == UNAVAILABLE
             and health(own) == {(NOT_SERVING, False, True)}

@@ -20,13 +20,43 @@ class Stubborn(clusterd.TrainingDataTraceBase):
         await asyncio.Event().wait()
 
 
-async def test_the_drain_ends_a_stream_that_swallows_a_cancellation(stack):
+class SlowToEnd(clusterd.TrainingDataTraceBase):
+    def __init__(self):
+        self.called, self.cancelled = asyncio.Event(), asyncio.Event()
+
+    async def get_training_data_trace_switch(self, message):
+        try:
+            self.called.set()
+            await asyncio.Event().wait()
+        finally:
+            self.cancelled.set()
+            await asyncio.Event().wait()
+
+
+async def serving(stack, servicer):
     port, servers = free_port(), {"mongo_url": stack.mongo_url, "nats_url": stack.nats_url}
     settings = ServiceSettings(grpc_port=port, http_port=1, drain_seconds=3600, **servers)
     server = RpcServer(settings, Tokens(stack.home / "secrets", allow_open=True))
-    server.add(Stubborn(), Access.OPEN)
+    server.add(servicer, Access.OPEN)
     await server.start()
-    with linked(stack, clusterd.TrainingDataTraceStub, address=f"127.0.0.1:{port}") as stub:
+    return server, linked(stack, clusterd.TrainingDataTraceStub, address=f"127.0.0.1:{port}")
+
+
+async def test_failing_a_call_whose_client_has_left_logs_no_error(stack, caplog):
+    server, link = await serving(stack, servicer := SlowToEnd())
+    with link as stub:
+        call = asyncio.create_task(stub.get_training_data_trace_switch(clusterd.DataStatusReq()))
+        await servicer.called.wait()
+        call.cancel()
+        await servicer.cancelled.wait()
+        server.fail_calls("an outage")
+        await server.drain()
+    assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
+
+
+async def test_the_drain_ends_a_stream_that_swallows_a_cancellation(stack):
+    server, link = await serving(stack, Stubborn())
+    with link as stub:
         stream = stub.subscribe_data_trace_switch(clusterd.ProfilingClientInfo())
         await anext(stream)
         await asyncio.wait_for(server.drain(), 30)
