@@ -13,7 +13,7 @@ from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.engine.runner import Workload
 from trimtab_optimizer.experiments import commands, endings, ranking
 from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader
-from trimtab_optimizer.experiments.space import Space
+from trimtab_optimizer.experiments.space import Key, Space
 from trimtab_optimizer.experiments.spec import BAYESIAN, GRID, RANDOM, spec_of
 from trimtab_optimizer.experiments.warm_start import Earlier
 from trimtab_optimizer.workloads import workload_for
@@ -34,6 +34,8 @@ class SearchPlan:
         self._history_for = history_for
         self._known_space: Space | None = None
         self._grid: Iterator[dict[str, str]] | None = None
+        self._taken: set[Key] = set()
+        self._trials_in_taken = 0
         self._sampling: Sampling | None = None
         self._history: list[Earlier] | None = None
         self._warm_start: list[WarmStart] | None = None
@@ -115,7 +117,9 @@ class SearchPlan:
         spec, space = spec_of(experiment), self._space(experiment)
         rng = random.Random(f"{spec.seed}/{len(trials)}")
         if spec.algorithm in (GRID, RANDOM):
-            taken = {space.key(trial.values) for trial in trials}
+            taken = self._taken
+            taken.update(space.key(trial.values) for trial in trials[self._trials_in_taken :])
+            self._trials_in_taken = len(trials)
             if spec.algorithm == RANDOM:
                 return space.draw_new(rng, taken)
             self._grid = self._grid or space.grid(as_morphling=experiment.kind != TUNE)
