@@ -128,7 +128,10 @@ def test_a_peak_between_two_samples_is_seen(stack, client, name, in_a_child):
         "import os, signal, subprocess, sys; os.kill(os.getppid(), signal.SIGSTOP);"
         f"{peak}; os.kill(os.getppid(), signal.SIGCONT)"
     )
+    # The kernel counts this in the peak of each process that we start.
+    ballast = b"x" * (400 * MIB)
     stack.cli("run", "--name", name, *program)
+    del ballast
     assert 300 * MIB < usage(client, name).memory_peak_bytes < 340 * MIB
 
 

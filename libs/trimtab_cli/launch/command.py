@@ -88,7 +88,9 @@ class Command:
         self._process.returncode = status
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         # Until its exec the child was a copy of us, and the kernel counts that in its peak.
-        our_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        # Ours is not taken from `getrusage`, which likewise counts whatever started us.
+        ourselves = proc.read_process(os.getpid())
+        our_peak = ourselves.peak_resident_bytes if ourselves else 0
         self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)
         self.exit_code = status if status >= 0 else 128 - status
         self.interrupted = status == -signal.SIGINT
