@@ -226,7 +226,10 @@ def test_the_rest_shows_while_services_are_down(stack, admin, job):
         overview, page = words(admin.page("/")), words(admin.page("/job", name=job))
         assert admin.get("/experiments").status == 503
         assert "job.started" in admin.first_event(job)
-    assert "metrics-collector Down switch-service Healthy" in overview
+    # Other tests of the shared suite may have left events set aside.
+    assert re.search(
+        r"metrics-collector Down switch-service (\d+ .*?dead-letters )?Healthy", overview
+    )
     assert "Nothing needs attention" not in overview
     assert "metrics-collector is not answering" in page
     assert "Trace switches" in page
