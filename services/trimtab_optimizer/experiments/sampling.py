@@ -34,6 +34,8 @@ class Sampling:
         self._study = optuna.create_study(directions=directions(spec), sampler=self._sampler)
         self._open: dict[Key, optuna.Trial] = {}
         self._known: set[Key] = set()
+        # So many of the first trials have nothing more to tell the study.
+        self._settled = 0
         # Optuna's own samplers learn of a failure only as a value, and that must be a poor one.
         self._worst: tuple[float, ...] | None = None
 
@@ -59,9 +61,10 @@ class Sampling:
         return {}
 
     def _catch_up(self, trials: Sequence[Trial]) -> None:
-        if measured := [gains(self._spec, trial) for trial in trials if trial.metrics]:
-            self._worst = tuple(map(min, zip(*measured, strict=True)))
-        for trial in trials:
+        unsettled = trials[self._settled :]
+        if measured := [gains(self._spec, trial) for trial in unsettled if trial.metrics]:
+            self._worst = tuple(map(min, zip(self._worst or measured[0], *measured, strict=True)))
+        for position, trial in enumerate(unsettled, self._settled):
             key = self._space.key(trial.values)
             if key not in self._known:
                 self._known.add(key)
@@ -71,6 +74,8 @@ class Sampling:
                     self._open[key] = self._ask_enqueued()
             if key in self._open and self._tell(self._open[key], trial):
                 del self._open[key]
+            if position == self._settled and key not in self._open:
+                self._settled += 1
 
     def _ask_enqueued(self) -> optuna.Trial:
         """Every parameter is fixed, so the real sampler need not be troubled."""
