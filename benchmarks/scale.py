@@ -1,7 +1,9 @@
 """How time and memory grow when jobs, ranks, steps or trials grow tenfold.
 
 Each size has a suite of its own, which first does a little of the same work, so that what is loaded
-once is not counted. The phases are timed apart, so that a cheap one cannot hide a quadratic one.
+once is not counted. The usual size is run ten times, half before the tenfold run and half after it,
+so that both sizes see the same drift in the machine's speed and the same periodic work. The phases
+are timed apart, so that a cheap one cannot hide a quadratic one.
 """
 
 import argparse
@@ -11,6 +13,7 @@ import random
 import tempfile
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack
 from typing import Any
@@ -38,6 +41,7 @@ _REPORTS_PER_RANK = 10
 # Each node has a connection to each service.
 _RANKS_PER_NODE = 8
 _PATIENCE_SECONDS = 1200
+_CLOCKS = ("seconds", "cpu_seconds")
 
 # Does so much work under a name, and yields the name of each phase as it ends.
 _Work = Callable[[Stack, AsyncClient, str, int], AsyncIterator[str]]
@@ -174,39 +178,70 @@ _WORK: dict[str, tuple[_Work, int]] = {
 }
 
 
-async def _measure_at(stack: Stack, work: _Work, usual: int, size: int) -> dict[str, Any]:
-    suite = pids(stack)
+class _Meter:
+    """Does work on a suite, and adds up what each phase takes."""
 
-    def reading() -> tuple[float, float]:
-        return time.perf_counter(), sum(map(cpu_seconds, suite.values()))
+    def __init__(self, stack: Stack, work: _Work) -> None:
+        self._stack = stack
+        self._work = work
+        self._pids = pids(stack)
+        self._runs = 0
+        self._phases: defaultdict[str, defaultdict[str, float]] = defaultdict(
+            lambda: defaultdict(float)
+        )
+        self._warm_mb = self._first_run_mb = 0.0
 
-    def peak_mb() -> float:
-        return sum(peak_resident_mb(suite[name]) for name in OUR_PROCESSES)
+    async def warm_up(self, size: int) -> None:
+        async with self._stack.client(client_type=AsyncClient) as client:
+            async for _ in self._work(self._stack, client, "scale/warm-up", size):
+                pass
+        self._warm_mb = self._peak_mb()
 
-    async with stack.client(client_type=AsyncClient) as client:
-        async for _ in work(stack, client, "scale/warm-up", round(_WARM_UP_SHARE * usual)):
-            pass
-        phases, warm_mb, before = {}, peak_mb(), reading()
-        async for phase in work(stack, client, "scale/measured", size):
-            after = reading()
-            phases[phase] = {"seconds": after[0] - before[0], "cpu_seconds": after[1] - before[1]}
-            before = after
-    totals = {key: sum(each[key] for each in phases.values()) for key in ("seconds", "cpu_seconds")}
-    memory = {"peak_mb": peak_mb(), "added_mb": peak_mb() - warm_mb}
-    return {"size": size, **totals, **memory, "phases": phases}
+    async def run(self, size: int) -> None:
+        self._runs += 1
+        async with self._stack.client(client_type=AsyncClient) as client:
+            before = self._clocks()
+            async for phase in self._work(self._stack, client, f"scale/run{self._runs}", size):
+                after = self._clocks()
+                for clock in _CLOCKS:
+                    self._phases[phase][clock] += after[clock] - before[clock]
+                before = after
+        self._first_run_mb = self._first_run_mb or self._peak_mb()
+
+    def result(self) -> dict[str, Any]:
+        """The mean times of the runs, and the memory of the first."""
+        phases = {
+            phase: {clock: sums[clock] / self._runs for clock in _CLOCKS}
+            for phase, sums in self._phases.items()
+        }
+        totals = {clock: sum(each[clock] for each in phases.values()) for clock in _CLOCKS}
+        memory = {"peak_mb": self._first_run_mb, "added_mb": self._first_run_mb - self._warm_mb}
+        return {**totals, **memory, "phases": phases}
+
+    def _clocks(self) -> dict[str, float]:
+        used = sum(map(cpu_seconds, self._pids.values()))
+        return {"seconds": time.perf_counter(), "cpu_seconds": used}
+
+    def _peak_mb(self) -> float:
+        return sum(peak_resident_mb(self._pids[name]) for name in OUR_PROCESSES)
 
 
 def measure(what: str) -> dict[str, Any]:
     work, usual = _WORK[what]
-    results = []
-    for size in (usual, _FACTOR * usual):
-        note(f"{size:,} {what}")
-        random.seed(0)
-        with tempfile.TemporaryDirectory() as home, Stack(home) as stack:
-            results.append(uvloop.run(_measure_at(stack, work, usual, size)))
-    small, large = results
-    ratios = {key: large[key] / small[key] for key in ("seconds", "cpu_seconds", "peak_mb")}
-    return {"usual": small, "tenfold": large, "ratios": ratios}
+    note(f"{usual:,} and {_FACTOR * usual:,} {what}")
+    random.seed(0)
+    with ExitStack() as suites:
+        homes = [suites.enter_context(tempfile.TemporaryDirectory()) for _ in range(2)]
+        small, large = (_Meter(suites.enter_context(Stack(home)), work) for home in homes)
+        for meter in (small, large):
+            uvloop.run(meter.warm_up(round(_WARM_UP_SHARE * usual)))
+        half = [(small, usual)] * (_FACTOR // 2)
+        for meter, size in (*half, (large, _FACTOR * usual), *half):
+            uvloop.run(meter.run(size))
+    once = {"size": usual, **small.result()}
+    tenfold = {"size": _FACTOR * usual, **large.result()}
+    ratios = {key: tenfold[key] / once[key] for key in (*_CLOCKS, "peak_mb")}
+    return {"usual": once, "tenfold": tenfold, "ratios": ratios}
 
 
 def _print(what: str, result: dict[str, Any]) -> None:
@@ -214,7 +249,7 @@ def _print(what: str, result: dict[str, Any]) -> None:
 
     def row(name: str, usual: dict[str, float], tenfold: dict[str, float]) -> list[str]:
         cells = [name]
-        for key in ("seconds", "cpu_seconds"):
+        for key in _CLOCKS:
             ratio = f"{tenfold[key] / usual[key]:.1f}" if usual[key] else "-"
             cells += [f"{usual[key]:.2f}", f"{tenfold[key]:.2f}", ratio]
         return cells
