@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 
 from trimtab._shared.names import full_name
-from trimtab._shared.terms import TUNE
+from trimtab._shared.terms import TRIALS_PER_PAGE, TUNE
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.bundle import Bundle
@@ -22,7 +22,6 @@ from trimtab_optimizer.submissions import Submissions
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
-_TRIALS_PER_PAGE = 100
 _WAIT_SECONDS = 1.0
 _LOG_POLL_SECONDS = 0.3
 
@@ -64,7 +63,7 @@ class ExperimentsApi(api.ExperimentsBase):
             _name(message.name), message.known_revision, _WAIT_SECONDS
         )
         experiment.trials = await self._trials.of(
-            experiment.uid, after=message.after_trial, limit=_TRIALS_PER_PAGE
+            experiment.uid, after=message.after_trial, limit=TRIALS_PER_PAGE
         )
         return experiment
 

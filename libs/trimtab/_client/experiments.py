@@ -14,11 +14,10 @@ from trimtab._client.paging import read_pages
 from trimtab._shared.caller import this_caller
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.files import MAX_MANIFEST_BYTES, read_bytes
-from trimtab._shared.terms import parse_limit, parse_parameter
+from trimtab._shared.terms import TRIALS_PER_PAGE, parse_limit, parse_parameter
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_protos.trimtab.optimizer import v1 as api
 
-_TRIALS_PER_PAGE = 100
 # How long `watch_experiment` waits for a service that has gone away.
 _PATIENCE_SECONDS = 120.0
 _RETRY_SECONDS = 0.3
@@ -230,7 +229,7 @@ class AsyncExperiments(AsyncBase):
             request = api.GetExperimentRequest(name, len(known), known_revision)
             experiment = await optimizer.get_experiment(request)
             page, trials = experiment.trials, [*known, *experiment.trials]
-            while len(page) == _TRIALS_PER_PAGE:
+            while len(page) == TRIALS_PER_PAGE:
                 request = api.GetExperimentRequest(name, len(trials))
                 page = (await optimizer.get_experiment(request)).trials
                 trials += page

@@ -9,6 +9,8 @@ from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Parameter
 
 TUNE = "Tune"
 BENCHMARK = "Benchmark"
+# Part of GetExperiment's contract: installed clients take any other length for the last page.
+TRIALS_PER_PAGE = 100
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _RANGE = re.compile(rf"({NUMBER}) *\.\. *({NUMBER})(?: *: *(log|{NUMBER}))?")

@@ -1,4 +1,4 @@
-"""The commands about experiments: `pause`, `resume`, `stop` and `export` are here."""
+"""`trimtab pause`, `resume`, `stop` and `export`."""
 
 import sys
 from pathlib import Path
@@ -9,12 +9,10 @@ import typer
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli import completion, kinds
-from trimtab_cli.commands import benchmarks, get, manifests, tune
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, check_output_file, print_json, say
 
 app = typer.Typer()
-controls = typer.Typer()
 
 Name = Annotated[
     str,
@@ -28,7 +26,7 @@ NameAfterKind = Annotated[str | None, typer.Argument(hidden=True, metavar="")]
 _FORMATS = {".csv": "csv", ".db": "optuna", ".sqlite": "optuna", ".sqlite3": "optuna"}
 
 
-@controls.command(rich_help_panel="Experiments", epilog="Example: trimtab pause team/resnet")
+@app.command(rich_help_panel="Experiments", epilog="Example: trimtab pause team/resnet")
 def pause(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption = False) -> None:
     """Let an experiment's running trials finish, and start no more."""
     from trimtab_cli.experiments.show import experiment_json
@@ -41,7 +39,7 @@ def pause(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption
             say(f"Paused {name}. `trimtab resume {name}` goes on with it.")
 
 
-@controls.command(
+@app.command(
     rich_help_panel="Experiments", epilog="Example: trimtab resume team/resnet --trials 40 --wait"
 )
 def resume(
@@ -82,7 +80,7 @@ def resume(
             say(f"Resumed {name}. `trimtab get experiment {name}` shows how it goes.")
 
 
-@controls.command(rich_help_panel="Experiments", epilog="Example: trimtab stop team/resnet")
+@app.command(rich_help_panel="Experiments", epilog="Example: trimtab stop team/resnet")
 def stop(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption = False) -> None:
     """Kill an experiment's running trials, and keep its results so far."""
     from trimtab_cli.experiments.progress import print_results
@@ -92,7 +90,7 @@ def stop(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption 
         print_results([client.experiment(name)], as_json=as_json)
 
 
-@controls.command(
+@app.command(
     rich_help_panel="Experiments", epilog="Example: trimtab export team/resnet -o trials.csv"
 )
 def export(
@@ -135,7 +133,3 @@ def _name(first: str, second: str | None) -> str:
     if second is not None and kinds.parse_kind(first) in (kinds.JOB, kinds.BENCHMARK_OPERATOR):
         raise InvalidInputError(f"KIND: name an experiment or a benchmark, not a {first[:60]}")
     return second or first
-
-
-for group in (tune.app, manifests.app, get.app, controls, benchmarks.app):
-    app.add_typer(group)
