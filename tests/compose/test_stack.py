@@ -1,14 +1,12 @@
 """`docker compose up`, used from the host."""
 
-import json
 import socket
 import sys
-import urllib.parse
 import urllib.request
 
 import pytest
 
-from tests.compose.project import NAME
+from tests.compose.project import NAME, query
 from tests.support.deployed import output_of
 from tests.support.ranks import finish, ranks
 from tests.support.stack import TRIMTAB, Shell
@@ -30,12 +28,6 @@ except pymongo.errors.OperationFailure as error:
 @pytest.fixture(scope="module", autouse=True)
 def _as_shipped(compose, stack):
     compose.up()
-
-
-def query(expression):
-    url = "http://127.0.0.1:9090/api/v1/query?" + urllib.parse.urlencode({"query": expression})
-    with urllib.request.urlopen(url) as answer:
-        return json.load(answer)["data"]["result"]
 
 
 def test_it_comes_up_healthy_and_confined(compose, stack):

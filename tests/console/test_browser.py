@@ -3,16 +3,19 @@
 import re
 import uuid
 from contextlib import closing
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import chromium
+from tests.support.certificates import Authority
 from tests.support.console import CONSOLE
 from tests.support.ranks import finish, ranks
+from tests.support.stack import Stack
 from tests.support.tools import require_tool
-from tests.support.waiting import PATIENCE_SECONDS
+from tests.support.waiting import PATIENCE_SECONDS, wait_for
+from trimtab._shared import tls
 
 SCRIPT = "<script>alert(1)</script>"
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
@@ -98,6 +101,24 @@ def test_a_switch_is_flipped_by_keyboard_on_a_live_job(stack, client, page, name
         for trainer in trainers:
             finish(trainer)
     expect(page.get_by_role("heading", level=1)).to_contain_text("Succeeded")
+
+
+def test_a_change_is_made_over_tls(browser, name, tmp_path):
+    files = tls.as_variables(Authority(tmp_path).issue("own"))
+    with (
+        Stack(tmp_path / "home", **files) as secure,
+        # Chromium takes an authority only from the user's own store.
+        closing(browser.new_context(ignore_https_errors=True)) as context,
+    ):
+        secure.cli("run", "--name", name, "--", "true")
+        page = context.new_page()
+        page.goto(secure.json("console")["console_link"])
+        page.goto(urljoin(page.url, at("/job", name=name)))
+        page.get_by_role("switch", name="Forward").click()
+        wait_for(lambda: secure.json("trace", "show", name)["history"])
+        assert [cookie["secure"] for cookie in context.cookies()] == [True]
+        page.goto(urljoin(page.url, at("/events", type="switch")))
+        expect(page.locator("#feed li", has_text=name)).to_have_count(1)
 
 
 def test_an_experiment_is_made_from_the_form_and_watched_to_its_end(client, page, name, tmp_path):

@@ -8,16 +8,9 @@ import pytest
 import yaml
 
 from tests.support.cluster import SYSTEM
-from tests.support.deployed import IMAGE
+from tests.support.deployed import IMAGE, PROCESSES
 from tests.support.stack import Shell
 
-PROCESSES = (
-    "metrics-collector",
-    "switch-service",
-    "brain-service",
-    "optimizer-service",
-    "trimtab-console",
-)
 # Prints what a pod without any secret gets from each address.
 OUTSIDER = """
 import asyncio, json, sys, urllib.request

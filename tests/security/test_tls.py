@@ -256,6 +256,20 @@ def test_one_way_tls_with_relative_paths_and_the_local_servers(tmp_path, name):
         stack.down()
 
 
+def test_the_two_prometheus_configurations_differ_only_in_tls():
+    plain, secure = (
+        yaml.safe_load((ROOT / "prometheus" / name).read_text())
+        for name in ("prometheus.yml", "prometheus.tls.yml")
+    )
+    for job in secure["scrape_configs"]:
+        if "static_configs" in job:
+            assert (job.pop("scheme"), bool(job.pop("tls_config"))) == ("https", True)
+        for discovery in job.get("http_sd_configs", ()):
+            assert discovery.pop("tls_config")
+            discovery["url"] = "http://" + discovery["url"].removeprefix("https://")
+    assert secure == plain
+
+
 def test_the_health_check_for_compose_tells_ready_from_not(secured):
     described = yaml.safe_load((ROOT / "docker-compose.tls.yml").read_text())
     _, *check = described["services"]["switch-service"]["healthcheck"]["test"]

@@ -1,5 +1,6 @@
 """Real certificates, made with the commands that docs/security.md gives."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -37,3 +38,11 @@ class Authority:
         )
         both.write_bytes(key.read_bytes() + cert.read_bytes())
         return Tls(self.file, cert, key)
+
+    def issue_to_folder(self, folder, *names):
+        """The folder `tls` that Compose and Kubernetes take, good for loopback and these names."""
+        own = self.issue("tls", hosts=",".join(["IP:127.0.0.1", *(f"DNS:{n}" for n in names)]))
+        folder.mkdir()
+        for file in (own.ca_file, own.cert_file, own.key_file):
+            shutil.copy(file, folder)
+        return folder

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import trimtab
 from tests.support.stack import TRIMTAB, Shell
+from trimtab._shared import tls
 from trimtab._shared.discovery import SERVICES
 
 ROOT = Path(__file__).parents[2]
 IMAGE = "trimtab:dev"
+PROCESSES = (*(service.name for service in SERVICES), "trimtab-console")
 # How long a dozen processes may take to start on two busy cores.
 START_SECONDS = 600
 _SHOW_AND_STAY = "import json, os; print(json.dumps(dict(os.environ)), flush=True); input()"
@@ -30,16 +32,17 @@ class Connected(Shell):
 
     def client(self, role="admin", client_type=trimtab.Client):
         addresses = {service.short_name: self.address(service.name) for service in SERVICES}
-        return client_type(addresses=addresses, token=self.token(role))
+        files = tls.from_variables(self.environment)
+        return client_type(addresses=addresses, token=self.token(role), tls=files)
 
 
 @contextmanager
-def connected(home, *target):
+def connected(home, *target, **variables):
     command = [TRIMTAB, "connect", *target, "--", sys.executable, "-c", _SHOW_AND_STAY]
-    with Shell(TRIMTAB_HOME=str(home)).spawn(*command) as connection:
-        variables = connection.stdout.readline()
-        assert variables, "trimtab connect failed; see its standard error"
-        yield Connected(**json.loads(variables))
+    with Shell(TRIMTAB_HOME=str(home), **variables).spawn(*command) as connection:
+        given = connection.stdout.readline()
+        assert given, "trimtab connect failed; see its standard error"
+        yield Connected(**json.loads(given))
         connection.communicate("\n")
         assert connection.returncode == 0
 
