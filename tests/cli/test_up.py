@@ -111,12 +111,12 @@ def test_a_bad_setting_stops_the_start_and_is_named(own):
     assert own.json("status", status=1)["processes"] == {}
 
 
-def test_servers_of_ones_own_are_used_when_named(stack, own):
-    own.environment |= {
-        "TRIMTAB_MONGO_URL": stack.mongo_url,
-        "TRIMTAB_MONGO_DATABASE": "another",
-    }
-    own.up()
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_servers_of_ones_own_are_used_when_named(stack, own, tmp_path, in_a_file):
+    (tmp_path / "url").write_text(f"{stack.mongo_url}\n")
+    url = {"TRIMTAB_MONGO_URL_FILE": "url"} if in_a_file else {"TRIMTAB_MONGO_URL": stack.mongo_url}
+    settings = {**url, "TRIMTAB_MONGO_DATABASE": "another"}
+    own.cli("up", "--detach", "--free-ports", env=settings, cwd=tmp_path)
     mongodb = own.json("status")["processes"]["mongodb"]
     assert (mongodb["pid"], mongodb["healthy"]) == (None, True)
     assert not (own.home / "mongodb").exists()

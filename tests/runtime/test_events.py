@@ -21,6 +21,7 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually, wait_for
 from trimtab._shared.names import escape
 from trimtab.errors import UnavailableError
+from trimtab_runtime import outbox
 
 CONSUMER = Path(__file__).parents[2] / "examples/consume_events.py"
 A_RUNS_EVENTS = ["job.started", "job.usage", "job.ended"]
@@ -88,6 +89,22 @@ def test_events_wait_out_an_outage_and_a_restart_of_their_sender(stack, client, 
         stack.cli("run", "--name", name, "--", "true")
         os.kill(stack.process("metrics-collector")["pid"], signal.SIGKILL)
     wait_for(lambda: types_of(client, name) == A_RUNS_EVENTS, ignoring=UnavailableError)
+
+
+def test_a_backlog_of_several_pages_comes_whole_and_once(stack, client, job):
+    def revisions():
+        events = client.events(
+            since_seconds=3600, follow=False, event_type="switch.changed", subject=job
+        )
+        return [event["data"]["revision"] for event in events]
+
+    with stack.without("nats"):
+        owed = [
+            change(job, wait_seconds=0).state.revision
+            for change in [client.trace_on, client.trace_off] * (outbox._PAGE + 1)
+        ]
+    wait_for(lambda: set(revisions()) >= set(owed), ignoring=UnavailableError)
+    assert sorted(revisions()) == owed
 
 
 def test_a_lost_stream_is_filled_again_and_consumed(tmp_path):
