@@ -11,6 +11,7 @@ import pytest
 
 from tests.input.odd import CANARY
 from tests.support import attribution
+from tests.support.backlog import is_handled
 from tests.support.console import CONSOLE, Visitor
 from tests.support.waiting import eventually
 from trimtab._shared.discovery import SERVICES
@@ -121,13 +122,8 @@ class Witness:
         assert not [path for path in folder.rglob("up*") if self._stack.home not in path.parents]
 
     async def _until_events_are_handled(self):
-        async def is_idle():
-            consumers = await connection.jetstream().consumers_info("TRIMTAB")
-            ours = [each for each in consumers if each.name.startswith("trimtab-")]
-            return not any(each.num_pending or each.num_ack_pending for each in ours)
-
         async with await nats.connect(self._stack.nats_url) as connection:
-            await eventually(is_idle)
+            await eventually(lambda: is_handled(connection))
 
 
 def _last_lines(failure):

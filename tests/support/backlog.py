@@ -1,9 +1,19 @@
 """Waiting until the services have no event left to save, publish or handle."""
 
+import json
+
 import nats
 import pymongo
 
 from tests.support.waiting import PATIENCE_SECONDS, eventually
+
+
+async def is_handled(bus):
+    """Whether the services have acknowledged all that is in the stream."""
+    # Not `consumers_info`, which fails on the null that NATS 2.9 lists for one being deleted.
+    listed = json.loads((await bus.request("$JS.API.CONSUMER.LIST.TRIMTAB", timeout=30)).data)
+    ours = [each for each in listed["consumers"] if each and each["name"].startswith("trimtab-")]
+    return bool(ours) and not any(each["num_pending"] or each["num_ack_pending"] for each in ours)
 
 
 async def worked_off(stack, seconds=PATIENCE_SECONDS):
@@ -22,9 +32,7 @@ async def worked_off(stack, seconds=PATIENCE_SECONDS):
         async def is_done():
             if any(each.find_one(query) for each, query in stages):
                 return False
-            consumers = await bus.jetstream().consumers_info("TRIMTAB")
-            durable = [each for each in consumers if each.config.durable_name]
-            return not any(each.num_pending or each.num_ack_pending for each in durable)
+            return await is_handled(bus)
 
         async with await nats.connect(stack.nats_url) as bus:
             await eventually(is_done, seconds=seconds)
