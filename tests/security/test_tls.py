@@ -193,6 +193,15 @@ def test_the_log_says_why_mongodb_or_nats_cannot_be_used(secured, stranger):
             assert not service_checks(waiting.http, secured.client_tls)["nats"]
 
 
+def test_a_tls_url_does_not_fall_back_to_a_nats_without_tls(secured, stack):
+    no_files = {f"TRIMTAB_NATS_{kind}_FILE": "" for kind in ("CA", "CERT", "KEY")}
+    url = stack.nats_url.replace("nats://", "tls://")
+    with secured.another_service(TRIMTAB_NATS_URL=url, **no_files) as waiting:
+        waiting.wait_for_words("NATS.*SecureConnWanted")
+        checks = wait_for(lambda: service_checks(waiting.http, secured.client_tls))
+        assert not checks["nats"]
+
+
 def test_files_that_cannot_work_are_named(tmp_path, stranger):
     authority = Authority(tmp_path / "authority")
     good, missing = authority.issue("good"), tmp_path / "missing"
