@@ -17,6 +17,7 @@ from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import eventually, wait_for
 from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES, SWITCH
 from trimtab.errors import UnavailableError
+from trimtab_cli.local import programs
 from trimtab_cli.local.health import service_checks
 from trimtab_protos import brain
 from trimtab_protos.trimtab.collector import v1 as collector
@@ -164,6 +165,8 @@ class OnASmallDisk(Stack):
     """MongoDB's folder is a file system that only the stack's processes see."""
 
     def up(self):
+        # apt cannot run inside the namespace, so a new machine gets its servers first.
+        programs.fetch_missing()
         up = [TRIMTAB, "up", "--detach", "--free-ports"]
         command = [*PRIVATE_MOUNTS, "sh", "-c", MOUNT, self.home / "mongodb", *up]
         subprocess.run(command, env=self.environment, check=True)
