@@ -1,33 +1,24 @@
-"""MongoDB. This is the only module that imports the driver.
-
-A write that returns has been journaled. Any call may raise `UnavailableError`, and a write that
-does may or may not have happened, so callers make their writes safe to repeat.
-"""
+"""Reads and writes of one collection, with their events, formats and errors."""
 
 import asyncio
 import copy
-import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import Any, Protocol, TypeGuard
 from weakref import WeakValueDictionary
 
 import bson
-import pymongo
 from bson.errors import InvalidDocument
 from bson.raw_bson import RawBSONDocument
-from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import InsertOne, ReturnDocument, UpdateOne, WriteConcern
 from pymongo import errors as driver_errors
 
-from trimtab.errors import InvalidInputError, LimitExceededError, UnavailableError, WrongStateError
+from trimtab.errors import InvalidInputError, LimitExceededError, UnavailableError
 from trimtab_runtime.events import Event
 from trimtab_runtime.group_commit import GroupCommit
 from trimtab_runtime.telemetry import Timer
 
-log = logging.getLogger(__name__)
 _timer = Timer("store", "MongoDB operations")
 
 Document = dict[str, Any]
@@ -42,9 +33,9 @@ _INDEX_OPTIONS_CONFLICT = 85
 _BAD_REQUEST_CODES = frozenset({2, 9, 14, 28, 40, 52, 56, 66})
 _TOO_LARGE_CODES = frozenset({10334, 17419, 17420})
 _MAX_DOCUMENT_BYTES = 16 * 2**20
+_TOO_LARGE = "a record may hold at most 16 MiB; send less"
 _MAX_SHARED_KEY = 1024
 _OUTBOX_POLL_SECONDS = 0.02
-_PING_SECONDS = 3.0
 _Write = InsertOne[Any] | UpdateOne
 
 
@@ -65,107 +56,12 @@ class Edit:
     events: Sequence[Event] = field(default=())
 
 
-class Store:
-    """One service's collections, which share a prefix."""
+class _Owner(Protocol):
+    """What a collection needs of its store."""
 
-    def __init__(self, url: str, database: str, *, prefix: str, service_name: str) -> None:
-        try:
-            self._client: AsyncIOMotorClient[Document] = AsyncIOMotorClient(
-                url,
-                appname=service_name,
-                tz_aware=True,
-                serverSelectionTimeoutMS=2000,
-                connectTimeoutMS=2000,
-                socketTimeoutMS=30_000,
-                # With the time to connect, this is how soon a frozen primary is given up.
-                heartbeatFrequencyMS=2000,
-                # What a failover could roll back must not reach a reply, an event or a subscriber.
-                readConcernLevel="majority",
-            )
-        except (driver_errors.ConfigurationError, ValueError) as error:
-            raise InvalidInputError(f"TRIMTAB_MONGO_URL: {error}") from None
-        except OSError as error:
-            raise InvalidInputError(
-                f"TRIMTAB_MONGO_URL: cannot use its tlsCAFile or tlsCertificateKeyFile: {error}"
-            ) from None
-        self._database = self._client[database]
-        # Not the driver's threads, in whose queue a busy server would look like one that is down.
-        self._pinger = ThreadPoolExecutor(1, "ping")
-        self._prefix = prefix
-        self.service_name = service_name
-        self.collections: list[Collection] = []
-        self.healthy = True
-        self.events_saved = asyncio.Event()
-        self._formats = self.collection("formats")
-
-    def collection(
-        self,
-        name: str,
-        *,
-        indexes: Sequence[Index] = (),
-        migrations: Sequence[Migration] = (),
-        has_outbox: bool = False,
-        journaled: bool = True,
-    ) -> "Collection":
-        """Declare a collection, before `prepare`. Its format is 1 plus its migrations' count."""
-        if has_outbox:
-            indexes = [*indexes, Index([("outbox.id", 1)], where={"outbox.id": {"$gt": ""}})]
-        collection = Collection(
-            self,
-            self._database[f"{self._prefix}_{name}"],
-            indexes,
-            migrations,
-            has_outbox=has_outbox,
-            journaled=journaled,
-        )
-        self.collections.append(collection)
-        return collection
-
-    async def prepare(self) -> None:
-        """Bring stored documents up to the current formats, and build the indexes."""
-        stored = {entry["_id"]: entry["current"] for entry in await self._formats.find({})}
-        servers = self._client.delegate.topology_description.known_servers
-        if not servers:
-            raise UnavailableError("MongoDB has just gone; try again when it is back")
-        # Asked for a majority, a standalone server starts the journal's flush and does not wait.
-        is_alone = servers[0].server_type_name == "Standalone"
-        for collection in self.collections:
-            collection.wait_for_copies(1 if is_alone else "majority")
-            if stored.get(collection.name, 0) > collection.format:
-                raise WrongStateError(
-                    f"{collection.name} is in format {stored[collection.name]}, and this version "
-                    f"of Trimtab reads up to {collection.format}; upgrade Trimtab"
-                )
-        await asyncio.gather(*(self._prepare(c, stored.get(c.name)) for c in self.collections))
-
-    async def check_health(self) -> None:
-        """Ping the server. While it is down, calls fail at once rather than queue."""
-        try:
-            await asyncio.get_running_loop().run_in_executor(self._pinger, self._ping)
-        except driver_errors.PyMongoError as error:
-            if self.healthy:
-                log.warning("MongoDB is down: %r", error)
-            self.healthy = False
-        else:
-            if not self.healthy:
-                log.info("MongoDB is back")
-            self.healthy = True
-
-    def close(self) -> None:
-        self._pinger.shutdown(wait=False)
-        self._client.close()
-
-    def _ping(self) -> None:
-        with pymongo.timeout(_PING_SECONDS):
-            self._database.delegate.command("ping")
-
-    async def _prepare(self, collection: "Collection", stored_format: int | None) -> None:
-        if stored_format != collection.format:
-            await collection.migrate()
-            await self._formats.update(
-                {"_id": collection.name}, {"$set": {"current": collection.format}}, upsert=True
-            )
-        await collection.build_indexes()
+    service_name: str
+    healthy: bool
+    events_saved: asyncio.Event
 
 
 class Collection:
@@ -173,7 +69,7 @@ class Collection:
 
     def __init__(
         self,
-        store: Store,
+        store: _Owner,
         driver: Any,
         indexes: Sequence[Index],
         migrations: Sequence[Migration],
@@ -417,13 +313,13 @@ def _encode(document: Query) -> RawBSONDocument:
     except (OverflowError, InvalidDocument, UnicodeError) as error:
         raise InvalidInputError(f"a value cannot be stored: {error}") from error
     if len(encoded) > _MAX_DOCUMENT_BYTES:
-        raise LimitExceededError("a record may hold at most 16 MiB; send less")
+        raise LimitExceededError(_TOO_LARGE)
     return RawBSONDocument(encoded)
 
 
 def _error_for(code: int | None, reason: str) -> Exception:
     if code in _TOO_LARGE_CODES:
-        return LimitExceededError("a record may hold at most 16 MiB; send less")
+        return LimitExceededError(_TOO_LARGE)
     if code in _BAD_REQUEST_CODES:
         return RuntimeError(f"MongoDB refused an operation: {reason}")
     return UnavailableError(f"MongoDB cannot do this now: {reason[:200]}")

@@ -1,0 +1,10 @@
+"""MongoDB. The services reach its driver only through this package.
+
+A write that returns has been journaled. Any call may raise `UnavailableError`, and a write that
+does may or may not have happened, so callers make their writes safe to repeat.
+"""
+
+from trimtab_runtime.store._collection import Collection, Document, Edit, Index, Query
+from trimtab_runtime.store._connection import Store
+
+__all__ = ["Collection", "Document", "Edit", "Index", "Query", "Store"]

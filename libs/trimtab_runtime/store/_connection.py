@@ -1,0 +1,120 @@
+"""The connection to MongoDB and its health. This is the only module that imports Motor."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pymongo
+from motor.motor_asyncio import AsyncIOMotorClient
+from pymongo import errors as driver_errors
+
+from trimtab.errors import InvalidInputError, UnavailableError, WrongStateError
+from trimtab_runtime.store._collection import Collection, Document, Index, Migration
+
+log = logging.getLogger(__name__)
+
+_PING_SECONDS = 3.0
+
+
+class Store:
+    """One service's collections, which share a prefix."""
+
+    def __init__(self, url: str, database: str, *, prefix: str, service_name: str) -> None:
+        try:
+            self._client: AsyncIOMotorClient[Document] = AsyncIOMotorClient(
+                url,
+                appname=service_name,
+                tz_aware=True,
+                serverSelectionTimeoutMS=2000,
+                connectTimeoutMS=2000,
+                socketTimeoutMS=30_000,
+                # With the time to connect, this is how soon a frozen primary is given up.
+                heartbeatFrequencyMS=2000,
+                # What a failover could roll back must not reach a reply, an event or a subscriber.
+                readConcernLevel="majority",
+            )
+        except (driver_errors.ConfigurationError, ValueError) as error:
+            raise InvalidInputError(f"TRIMTAB_MONGO_URL: {error}") from None
+        except OSError as error:
+            raise InvalidInputError(
+                f"TRIMTAB_MONGO_URL: cannot use its tlsCAFile or tlsCertificateKeyFile: {error}"
+            ) from None
+        self._database = self._client[database]
+        # Not the driver's threads, in whose queue a busy server would look like one that is down.
+        self._pinger = ThreadPoolExecutor(1, "ping")
+        self._prefix = prefix
+        self.service_name = service_name
+        self.collections: list[Collection] = []
+        self.healthy = True
+        self.events_saved = asyncio.Event()
+        self._formats = self.collection("formats")
+
+    def collection(
+        self,
+        name: str,
+        *,
+        indexes: Sequence[Index] = (),
+        migrations: Sequence[Migration] = (),
+        has_outbox: bool = False,
+        journaled: bool = True,
+    ) -> Collection:
+        """Declare a collection, before `prepare`. Its format is 1 plus its migrations' count."""
+        if has_outbox:
+            indexes = [*indexes, Index([("outbox.id", 1)], where={"outbox.id": {"$gt": ""}})]
+        collection = Collection(
+            self,
+            self._database[f"{self._prefix}_{name}"],
+            indexes,
+            migrations,
+            has_outbox=has_outbox,
+            journaled=journaled,
+        )
+        self.collections.append(collection)
+        return collection
+
+    async def prepare(self) -> None:
+        """Bring stored documents up to the current formats, and build the indexes."""
+        stored = {entry["_id"]: entry["current"] for entry in await self._formats.find({})}
+        servers = self._client.delegate.topology_description.known_servers
+        if not servers:
+            raise UnavailableError("MongoDB has just gone; try again when it is back")
+        # Asked for a majority, a standalone server starts the journal's flush and does not wait.
+        is_alone = servers[0].server_type_name == "Standalone"
+        for collection in self.collections:
+            collection.wait_for_copies(1 if is_alone else "majority")
+            if stored.get(collection.name, 0) > collection.format:
+                raise WrongStateError(
+                    f"{collection.name} is in format {stored[collection.name]}, and this version "
+                    f"of Trimtab reads up to {collection.format}; upgrade Trimtab"
+                )
+        await asyncio.gather(*(self._prepare(c, stored.get(c.name)) for c in self.collections))
+
+    async def check_health(self) -> None:
+        """Ping the server. While it is down, calls fail at once rather than queue."""
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._pinger, self._ping)
+        except driver_errors.PyMongoError as error:
+            if self.healthy:
+                log.warning("MongoDB is down: %r", error)
+            self.healthy = False
+        else:
+            if not self.healthy:
+                log.info("MongoDB is back")
+            self.healthy = True
+
+    def close(self) -> None:
+        self._pinger.shutdown(wait=False)
+        self._client.close()
+
+    def _ping(self) -> None:
+        with pymongo.timeout(_PING_SECONDS):
+            self._database.delegate.command("ping")
+
+    async def _prepare(self, collection: Collection, stored_format: int | None) -> None:
+        if stored_format != collection.format:
+            await collection.migrate()
+            await self._formats.update(
+                {"_id": collection.name}, {"$set": {"current": collection.format}}, upsert=True
+            )
+        await collection.build_indexes()
