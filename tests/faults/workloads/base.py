@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Outage(NamedTuple):
     mended: float
 
 
-class Workload:
+class Workload(ABC):
     # The roles without which it cannot go on.
     needs = frozenset()
 
@@ -44,13 +45,13 @@ class Workload:
             for link in self.links.values():
                 link.close()
 
+    @abstractmethod
     async def work(self):
         """Make calls until `stopping`."""
-        raise NotImplementedError
 
+    @abstractmethod
     def audit(self, client, events):
         """An async generator of problems, each a sentence."""
-        raise NotImplementedError
 
     async def attempt(self, service, stub_type, method, request):
         """The reply, or None if it is unknown whether the call had its effect."""
