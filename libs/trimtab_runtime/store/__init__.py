@@ -1,4 +1,4 @@
-"""MongoDB. The services reach its driver only through this package.
+"""MongoDB. The four services reach its driver only through this package.
 
 A write that returns has been journaled. Any call may raise `UnavailableError`, and a write that
 does may or may not have happened, so callers make their writes safe to repeat.
