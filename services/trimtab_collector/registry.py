@@ -35,7 +35,10 @@ TROUBLED = "troubled"
 # A deleted job's document stays this long, to carry its event.
 _TOMBSTONE = timedelta(days=7)
 _LIVE = {"deleted_at": None}
-_IN_BRIEF = {"command": 0, "terms": 0, "outbox": 0}
+# What a row of a list needs. Decoding whole runs would be most of the work that a row costs.
+_IN_BRIEF = dict.fromkeys(
+    ("id", "job", "attempt", "state", "started_at", "ended_at", "exit_code", "progress"), 1
+) | {"usage.memory_peak_bytes": 1}
 _SILENCE_BEFORE_A_RESTART = timedelta(seconds=10)
 _NAMES_TO_SUGGEST_FROM = 1000
 
