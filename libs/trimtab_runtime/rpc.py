@@ -101,7 +101,10 @@ class RpcServer:
         self._status.set(healthy and not self._draining)
 
     def fail_calls(self, reason: str, *, due_within: float = math.inf) -> None:
-        """End the unary calls in flight with UNAVAILABLE: all, or those with few seconds left."""
+        """End the unary calls in flight with UNAVAILABLE: all, or those with few seconds left.
+
+        A handler sees a `CancelledError`. Notes that it adds to that go before the reason.
+        """
         for call, deadline in self._unary_calls.items():
             if (deadline.time_remaining() if deadline else math.inf) <= due_within:
                 self._fail(call, reason)
@@ -178,11 +181,12 @@ class RpcServer:
                             )
                             stream._stream = limited
                             await handler.func(UnaryCall(stream) if is_our_unary else stream)
-                except asyncio.CancelledError:
+                except asyncio.CancelledError as error:
                     # grpclib cancels a call whose client has left, and must hear back of that.
                     if task not in self._why_failed or cast(Any, stream._stream.wrapper).cancelled:
                         raise
-                    raise GRPCError(Status.UNAVAILABLE, self._why_failed[task]) from None
+                    reason = ": ".join([*getattr(error, "__notes__", ()), self._why_failed[task]])
+                    raise GRPCError(Status.UNAVAILABLE, reason) from None
                 except (GRPCError, StreamTerminatedError):
                     raise
                 except Exception as error:

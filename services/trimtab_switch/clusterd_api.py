@@ -1,5 +1,6 @@
 """ClusterD's TrainingDataTrace API."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -60,3 +61,7 @@ def _failing_with(code: int, *, if_unavailable: int | None = None) -> Iterator[N
         if if_unavailable and isinstance(error, UnavailableError):
             code = if_unavailable
         raise type(error)(f"code {code}: {error}") from error
+    except asyncio.CancelledError as error:
+        # The runtime ends a call that waits for a silent store.
+        error.add_note(f"code {if_unavailable or code}")
+        raise

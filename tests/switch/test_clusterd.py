@@ -95,6 +95,15 @@ def test_with_the_store_down_calls_fail_and_subscribers_stay(stack, client, addr
         assert next(states) == pattern(3)
 
 
+@pytest.mark.parametrize("route", [MODIFY, GET])
+def test_a_call_that_waits_for_a_silent_store_fails_with_upstreams_code(stack, address, job, route):
+    with stack.frozen("mongodb"):
+        status, message = raw_grpc.refusal(address, route, {1: job})
+    stack.wait_until_healthy()
+    assert status == grpc.StatusCode.UNAVAILABLE
+    assert message.startswith("code 404: MongoDB")
+
+
 def test_subscribers_on_two_replicas_get_the_state_then_every_change(stack, client, address, job):
     run_id = client.job(job).id
     modify(address, job, pattern(31))
