@@ -86,10 +86,11 @@ def _site(service: Service[OptimizerSettings]) -> Site:
     shelf = FolderShelf(service.settings.raw_logs_dir)
     match service.settings.runner:
         case "local":
-            return Site(_local_runner(service), shelf)
+            local = _local_runner(service)
+            return Site(local, local.custody, shelf)
         case "docker":
             docker = _docker_runner(service)
-            return Site(docker, shelf, custodian=docker)
+            return Site(docker, docker, shelf)
         case "kubernetes":
             return cluster_site(service)
 
@@ -107,10 +108,11 @@ def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:
     host = "127.0.0.1" if settings.listen_host in ("0.0.0.0", "::") else settings.listen_host
     results = f"{f'[{host}]' if ':' in host else host}:{settings.results_port}"
     return LocalRunner(
-        Machine(Capacity.of_this_machine(settings.trial_gpus)),
+        Capacity.of_this_machine(settings.trial_gpus),
         Launcher(settings.images, [*filter(None, secrets)], passwords),
         settings.trials_dir,
         {"TRIMTAB_RESULT_ADDR": results, **tls.as_variables(_tls_for_trials(settings))},
+        settings.orphan_seconds,
     )
 
 

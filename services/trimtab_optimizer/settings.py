@@ -32,6 +32,13 @@ class OptimizerSettings(BenchmarkSettings, ClusterSettings):
         default_factory=lambda: Home.find().root / "trials",
         description="Where local trials get their folders.",
     )
+    orphan_seconds: float = Field(
+        120,
+        ge=0,
+        allow_inf_nan=False,
+        description="How long a local trial goes on after the service has gone, for the next to "
+        "take it up.",
+    )
     docker_url: str = Field(
         "unix:///var/run/docker.sock",
         pattern=r"^(unix|tcp|https?)://.",

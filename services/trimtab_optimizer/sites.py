@@ -8,7 +8,7 @@ from trimtab_optimizer.benchmarking.log_shelves import Shelf
 from trimtab_optimizer.benchmarking.node_tuning import NodeTuner, NoTuning
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.engine.runner import Custodian, NoCustody, Runner
+from trimtab_optimizer.engine.runner import Custodian, Runner
 from trimtab_optimizer.submissions import Resources, Submissions
 
 TakeManifests = Callable[[Context, Submissions, BenchmarkLifecycle, OperatorRecords], None]
@@ -17,9 +17,9 @@ TakeManifests = Callable[[Context, Submissions, BenchmarkLifecycle, OperatorReco
 @dataclass(frozen=True)
 class Site:
     runner: Runner
+    custodian: Custodian
     shelf: Shelf
     tuner: NodeTuner = field(default_factory=NoTuning)
-    custodian: Custodian = field(default_factory=NoCustody)
     resources: Resources | None = None
     # Starts to take in the cluster's resources. No other runner may be given those, since their
     # authors hold no token, and it would run their commands with the service's own rights.

@@ -10,7 +10,7 @@ import trimtab
 from tests.faults.installation import SERVICE_ROLES
 from tests.faults.schedule import FREEZE, LEADER, RESTART, WIPE
 from tests.faults.workloads.attributions import Attributions
-from tests.faults.workloads.base import PATIENCE_SECONDS, Outage
+from tests.faults.workloads.base import PATIENCE_SECONDS
 from tests.faults.workloads.events import Events
 from tests.faults.workloads.experiments import Experiments
 from tests.faults.workloads.metrics import Metrics
@@ -26,8 +26,8 @@ _WORKLOADS = (Runs, Trainer, Metrics, Switches, Attributions, Experiments, Event
 class Campaign:
     def __init__(self, installation):
         self.installation = installation
-        self.outages = []
-        self.workloads = {kind: kind(installation, self.outages) for kind in _WORKLOADS}
+        self.faults = 0
+        self.workloads = {kind: kind(installation) for kind in _WORKLOADS}
         self._running = []
         self._started_at = time.time()
 
@@ -61,7 +61,7 @@ class Campaign:
     def summary(self):
         counts = sum((workload.counts for workload in self.workloads.values()), Counter())
         done = ", ".join(f"{count} {what}" for what, count in counts.items())
-        return f"{len(self.outages)} faults in {time.time() - self._started_at:.0f} s: {done}"
+        return f"{self.faults} faults in {time.time() - self._started_at:.0f} s: {done}"
 
     def _inflict(self, planned):
         installation = self.installation
@@ -84,7 +84,7 @@ class Campaign:
             time.sleep(planned.seconds)
             self._wait_for_progress(lacking)
         mended = time.time()
-        self.outages += [Outage(node.role, began, mended) for node in victims]
+        self.faults += len(victims)
         installation.wait_until_healthy()
         self._wait_for_progress()
         print(f": {mended - began:.1f} s, and well {time.time() - mended:.1f} s later", flush=True)

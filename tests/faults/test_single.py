@@ -50,9 +50,7 @@ def test_the_audit_finds_each_kind_of_damage(campaign):
         r"^runs that brain-service heard of: 1 missing",
         *(rf"^{event}.*: \d+ missing" for event in (*_DROPPED, "events that were heard")),
         r"^a subscriber of faults/switched-0 holds",
-        r"^trial \('faults/search-0', 1\) ran again after it had succeeded",
-        r"^trial \('faults/search-0', 1\) ran \d times",
-        r"^trial \('faults/search-0', 1\) ran twice",
+        r"^trial \('faults/search-0', 1\) ran 2 times",
     ):
         assert re.search(expected, problems, re.MULTILINE), f"{expected} is not in:\n{problems}"
 

@@ -14,6 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
+from trimtab._shared.home import RUNNING_TRIALS
 from trimtab.errors import InvalidInputError
 
 # The rest of a home is made again at the next start: NATS's stream too, from the database.
@@ -91,6 +92,8 @@ def _add_folder(archive: zipfile.ZipFile, folder: Path, name: str) -> int:
     """Trials go on meanwhile, so a file may vanish. Sockets and pipes are left out."""
     added = 0
     for parent, folders, files in os.walk(folder, onerror=_unless_vanished):
+        if Path(parent) == folder and RUNNING_TRIALS in folders:
+            folders.remove(RUNNING_TRIALS)
         for path in sorted(Path(parent, entry) for entry in (*folders, *files)):
             # Escaped, because a file's name is any bytes, and a member's is text.
             member = f"{name}/{quote(bytes(path.relative_to(folder)))}"

@@ -53,7 +53,9 @@ class Placements:
                 await self._release(held)
         return str(placement["run"])
 
-    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
+    async def keep_only(
+        self, experiment_uid: str, trials: Collection[str], epoch: int = 0
+    ) -> Mapping[str, int]:
         held = await self._collection.find({"experiment_uid": experiment_uid})
         for placement in held:
             if placement["_id"] not in trials:

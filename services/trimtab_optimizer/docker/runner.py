@@ -58,7 +58,9 @@ class DockerRunner:
                 observer.note(note)
             return await _Run(workload, observer, self._engine, self._network, placement).run()
 
-    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
+    async def keep_only(
+        self, experiment_uid: str, trials: Collection[str], epoch: int = 0
+    ) -> Mapping[str, int]:
         kept = await self._remove(
             {specs.EXPERIMENT_LABEL: experiment_uid},
             but=lambda labels: labels[specs.TRIAL_LABEL] in trials,

@@ -48,7 +48,8 @@ class Driver:
             while await self._step():
                 pass
         finally:
-            for task in self._running:
+            for task, execution in self._running.items():
+                execution.leave()
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
 
@@ -84,10 +85,10 @@ class Driver:
                 self._left_over[index] = await self._store(_restarted(trial))
 
     async def _keep_only(self, trials: list[str]) -> None:
-        custodian = self._context.custodian
+        custodian, uid, epoch = self._context.custodian, self.lease.uid, self.lease.epoch
         # Raises if the lease has gone, and with it the right to end anything.
         await self._read()
-        self._adopted = dict(await patiently(lambda: custodian.keep_only(self.lease.uid, trials)))
+        self._adopted = dict(await patiently(lambda: custodian.keep_only(uid, trials, epoch)))
 
     async def _step(self) -> bool:
         experiment = await self._read()

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -15,11 +15,11 @@ from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter
 from trimtab_optimizer.engine.plan import Ending, Plan, Reader
-from trimtab_optimizer.engine.records import ExperimentRecords, Lease, LeaseLostError
+from trimtab_optimizer.engine.records import ExperimentRecords, Lease
 from trimtab_optimizer.engine.runner import (
     ContainerUse,
     Custodian,
-    NoCustody,
+    LeaseLostError,
     Runner,
     TrialFailedError,
     Usage,
@@ -46,7 +46,7 @@ class Context:
     trials: TrialRecords
     logs: Logs
     runner: Runner
-    custodian: Custodian = field(default_factory=NoCustody)
+    custodian: Custodian
 
 
 async def patiently(work: Callable[[], Awaitable[_T]]) -> _T:
@@ -86,6 +86,14 @@ class Execution:
         self._reader: Reader | None = None
         self._deadline: asyncio.Timeout | None = None
         self._cut_short: Ending | None = None
+        self._is_leaving = False
+
+    def leave(self) -> None:
+        """The cancellation that follows is not the trial's end."""
+        self._is_leaving = True
+
+    def is_leaving(self) -> bool:
+        return self._is_leaving
 
     def interrupt(self, ending: Ending) -> None:
         if self._cut_short is None:
@@ -224,11 +232,15 @@ class Execution:
 
     async def _save(self, *, accepting: bool = False, events: Sequence[Event] = ()) -> None:
         trial = deepcopy(self._trial)
-        await patiently(
-            lambda: self._context.trials.save(
-                self._lease, trial, accepting=accepting, events=events
+        try:
+            await patiently(
+                lambda: self._context.trials.save(
+                    self._lease, trial, accepting=accepting, events=events
+                )
             )
-        )
+        except LeaseLostError:
+            self.leave()
+            raise
         self._trials[trial.number - 1] = trial
         self._on_change()
 
@@ -264,6 +276,7 @@ class _Unmeasured:
         self.using = execution.using
         self.note = execution.note
         self.left_files = execution.left_files
+        self.is_leaving = execution.is_leaving
 
     def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
         self._execution.output(source, lines, from_main=False)

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 
 from trimtab._shared.names import closest_name
 from trimtab.errors import NotFoundError
+from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
 from trimtab_runtime.events import Event
@@ -27,10 +28,6 @@ _WITHOUT_CALLER = {"caller": 0, "terms": 0, "outbox": 0}
 _NAMES_TO_SUGGEST_FROM = 1000
 # Whether the status of an experiment's resource shows its latest revision.
 _STALE, _CURRENT = "stale", "current"
-
-
-class LeaseLostError(Exception):
-    """Another replica drives the experiment now, or it was deleted."""
 
 
 @dataclass(frozen=True)

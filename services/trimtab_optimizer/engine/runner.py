@@ -136,6 +136,10 @@ class TrialFailedError(Exception):
         self.reason = reason
 
 
+class LeaseLostError(Exception):
+    """Another replica drives the experiment now, or it was deleted."""
+
+
 class Observer(Protocol):
     """Hears of a run's progress, in this order."""
 
@@ -166,6 +170,9 @@ class Observer(Protocol):
     def left_files(self, folder: str) -> None:
         """The run is over, and its files are kept there."""
 
+    def is_leaving(self) -> bool:
+        """Whether the run is being cut off here only so that another service can take it up."""
+
 
 class Runner(Protocol):
     """Many runs may be under way at once, but never two of one trial."""
@@ -176,8 +183,8 @@ class Runner(Protocol):
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         """Wait for room, and run the workload. Raises `TrialFailedError` with the cause.
 
-        However it ends, cancellation included, nothing of the workload is still running, unless
-        the runner has a `Custodian`. If the service dies instead, the next one calls this again.
+        What is still running when it ends is the `Custodian`'s to end. If the service dies or
+        leaves instead, the next one calls this again.
         """
 
     async def forget(self, experiment_uid: str) -> None:
@@ -185,22 +192,19 @@ class Runner(Protocol):
 
 
 class Custodian(Protocol):
-    """Holds the work of a runner that leaves it in place, so that it outlives the service.
+    """Holds a runner's work, so that it outlives the service.
 
-    Such a runner takes up a run of the same number that it finds, and replaces any other. The
+    The runner takes up a run of the same number that it finds, and replaces any other. The
     engine releases a run only once its outcome is stored, so none is lost and none repeated.
     """
 
-    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
-        """Release the experiment's other trials. Returns the `run_number` of those still held."""
+    async def keep_only(
+        self, experiment_uid: str, trials: Collection[str], epoch: int
+    ) -> Mapping[str, int]:
+        """Release the experiment's other trials. Returns the `run_number` of those still held.
+
+        This comes first under each lease of the experiment, and `epoch` counts those.
+        """
 
     async def release(self, experiment_uid: str, trial: str) -> None:
         """Return when nothing of the trial is running."""
-
-
-class NoCustody:
-    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
-        return {}
-
-    async def release(self, experiment_uid: str, trial: str) -> None:
-        pass

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from trimtab.errors import NotFoundError, WrongStateError
-from trimtab_optimizer.engine.records import Lease, LeaseLostError
+from trimtab_optimizer.engine.records import Lease
+from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_protos.trimtab.optimizer.v1 import Trial
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Index, Store

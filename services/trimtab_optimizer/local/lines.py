@@ -11,8 +11,16 @@ class Lines:
     def __init__(self, on_lines: Callable[[bytes], None]) -> None:
         self._on_lines = on_lines
         self._partial = b""
+        self._is_in_mid_line = False
+
+    def skip(self) -> None:
+        """Some of the stream is missing here. The lines that this cuts are dropped."""
+        self._partial, self._is_in_mid_line = b"", True
 
     def add(self, data: bytes) -> None:
+        if self._is_in_mid_line:
+            _, line_end, data = data.partition(b"\n")
+            self._is_in_mid_line = not line_end
         data = self._partial + data
         cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if not cut and len(data) > _MAX_LINE_BYTES:

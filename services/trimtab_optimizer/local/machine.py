@@ -8,7 +8,7 @@ import asyncio
 import math
 import os
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,8 @@ from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Resources
 
 _T = TypeVar("_T")
+# Nothing tells us when another service's trial ends.
+_POLL_SECONDS = 1.0
 _OVERSUBSCRIBED = "oversubscribed"
 _SHARING = "trials shared cores, so they may have disturbed each other's figures"
 _SHARING_WITHIN = "a trial's containers shared cores, so the client may have slowed the service"
@@ -84,8 +86,11 @@ class Placement:
 
 
 class Machine:
-    def __init__(self, capacity: Capacity) -> None:
+    """`others` gives what is held by trials that this service does not run."""
+
+    def __init__(self, capacity: Capacity, others: Callable[[], list[Placement]] = list) -> None:
         self._capacity = capacity
+        self._others = others
         self._placed: list[Placement] = []
         self._released = asyncio.Event()
         # First come, first served, or a large request could wait for ever.
@@ -99,20 +104,29 @@ class Machine:
             )
 
     @asynccontextmanager
-    async def place(self, request: Request) -> AsyncIterator[Placement]:
-        self.check(request)
-        if not request.oversubscribe and (request.cores or request.memory_bytes or request.gpus):
-            async with self._queue:
-                while not self._has_room(request):
-                    self._released.clear()
-                    await self._released.wait()
-        placement = self._assign(request)
+    async def place(
+        self, request: Request, held: Placement | None = None
+    ) -> AsyncIterator[Placement]:
+        """A trial that an earlier service started keeps what it has `held`."""
+        placement = held or await self._wait_for_room(request)
         self._placed.append(placement)
         try:
             yield placement
         finally:
             self._placed.remove(placement)
             self._released.set()
+
+    async def _wait_for_room(self, request: Request) -> Placement:
+        self.check(request)
+        if request.oversubscribe or not (request.cores or request.memory_bytes or request.gpus):
+            return self._assign(request, self._placed + self._others())
+        async with self._queue:
+            while not self._has_room(request, placed := self._placed + self._others()):
+                self._released.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_POLL_SECONDS):
+                        await self._released.wait()
+            return self._assign(request, placed)
 
     def _excess(self, request: Request) -> list[str]:
         has, excess = self._capacity, []
@@ -128,22 +142,19 @@ class Machine:
             excess.append(f"{request.gpus} GPU{plural} where this machine has {len(has.gpus)}")
         return excess
 
-    def _has_room(self, request: Request) -> bool:
-        has, placed = self._capacity, self._placed
+    def _has_room(self, request: Request, placed: Sequence[Placement]) -> bool:
+        has = self._capacity
         cores = {core for placement in placed for core in placement.reserved_cores}
         memory = sum(placement.memory_bytes for placement in placed)
         return (
             math.ceil(request.cores) <= len(has.cores) - len(cores)
             and request.memory_bytes <= max(0, has.memory_bytes - memory)
-            and request.gpus <= len(has.gpus) - len(self._gpu_users())
+            and request.gpus <= len(has.gpus) - len(_gpu_users(placed))
         )
 
-    def _gpu_users(self) -> Counter[str]:
-        return Counter(gpu for each in self._placed for gpus in each.gpus for gpu in gpus)
-
-    def _assign(self, request: Request) -> Placement:
-        cores, reserved = self._choose_cores(request)
-        gpu_users = self._gpu_users()
+    def _assign(self, request: Request, placed: Sequence[Placement]) -> Placement:
+        cores, reserved = self._choose_cores(request, placed)
+        gpu_users = _gpu_users(placed)
         pool = sorted(self._capacity.gpus, key=lambda gpu: gpu_users[gpu])
         gpus = _deal(pool, [container.gpus or 0 for container in request.containers])
         placement = Placement(cores, gpus, reserved, request.memory_bytes)
@@ -155,16 +166,18 @@ class Machine:
             notes.append(_SHARING_WITHIN)
         if any(gpu_users[gpu] for chosen in gpus for gpu in chosen):
             notes.append(f"{_OVERSUBSCRIBED}: trials shared a GPU")
-        for other in self._placed:
+        for other in placed:
             if other.all_cores & placement.all_cores:
                 for sharer in (other, placement):
                     sharer.notes += [] if _SHARING in sharer.notes else [_SHARING]
         return placement
 
-    def _choose_cores(self, request: Request) -> tuple[list[list[int]], list[int]]:
+    def _choose_cores(
+        self, request: Request, placed: Sequence[Placement]
+    ) -> tuple[list[list[int]], list[int]]:
         every = self._capacity.cores
-        taken = Counter(core for each in self._placed for core in each.reserved_cores)
-        users = Counter(core for each in self._placed for core in each.all_cores)
+        taken = Counter(core for each in placed for core in each.reserved_cores)
+        users = Counter(core for each in placed for core in each.all_cores)
         by_load = sorted(every, key=lambda core: (taken[core], users[core]))
         counts = [math.ceil(container.cores) for container in request.containers]
         free = len(every) - len(taken)
@@ -183,6 +196,10 @@ class Machine:
             for index, chosen in zip(undecided, _deal(pool, sizes), strict=True):
                 cores[index] = chosen
         return cores, reserved
+
+
+def _gpu_users(placed: Sequence[Placement]) -> Counter[str]:
+    return Counter(gpu for each in placed for gpus in each.gpus for gpu in gpus)
 
 
 def _deal(pool: Sequence[_T], counts: Sequence[int]) -> list[list[_T]]:

@@ -22,10 +22,10 @@ class Ports:
         self._lent: set[int] = set()
 
     @contextmanager
-    def lend(self) -> Iterator[int]:
-        """A free port that no other running trial has been given."""
-        port = 0
-        while not port or port in self._lent:
+    def lend(self, held: int = 0) -> Iterator[int]:
+        """A free port that no other running trial has been given, or the one that a trial holds."""
+        port = held
+        while not held and (not port or port in self._lent):
             with socket.socket() as probe:
                 probe.bind((HOST, 0))
                 port = probe.getsockname()[1]
@@ -33,7 +33,7 @@ class Ports:
         try:
             yield port
         finally:
-            self._lent.remove(port)
+            self._lent.discard(port)
 
 
 def listening_ports(roots: Iterable[int]) -> set[int]:

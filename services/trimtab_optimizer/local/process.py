@@ -1,31 +1,47 @@
 """One command under its keeper: its output, its memory limit and its end."""
 
 import asyncio
-import marshal
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trimtab._shared.oom import OomWatch
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
-from trimtab_optimizer.engine.runner import ContainerUse, TrialFailedError, Usage
+from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
+from trimtab_optimizer.local import keeper, keepers
 from trimtab_optimizer.local.lines import Lines, last_words
 
-_KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
-_GRACE_SECONDS = 2.0
 _READ_SECONDS = 0.25
 _READ_SECONDS_UNDER_LIMIT = 0.05
 # Reading the tree may take this share of one core; a large tree is read less often.
 _READING_BUDGET = 0.02
-_CHUNK_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class Keeping:
+    """What lets a later service take a command up. Without it, the command ends with this one."""
+
+    place: Path
+    # How long the command goes on while no service is attached.
+    orphan_seconds: float
+    # Whether this service is leaving the command to a later one.
+    is_leaving: Callable[[], bool]
+    # Hears that some of the output from before was not kept.
+    on_gap: Callable[[], None]
+    # It runs until it is asked to end, and its end is no result.
+    is_server: bool = False
+    # It may fail for want of the service. If it fails while none is attached, it is not kept.
+    needs_service: bool = False
+
+    @property
+    def is_taken_over(self) -> bool:
+        return not self.place.parent.exists()
 
 
 @dataclass(frozen=True)
@@ -39,29 +55,40 @@ class Launch:
     memory_limit_bytes: int = 0
     # Hears of each reading of the command's processes.
     on_reading: Callable[[ContainerUse], None] = lambda _: None
+    keeping: Keeping | None = None
 
 
 class Process:
     """Made by `started`."""
 
-    def __init__(self, launch: Launch, keeper_pid: int, control: asyncio.StreamWriter) -> None:
+    def __init__(
+        self, launch: Launch, line: keepers.Line, on_lines: Callable[[bytes], None]
+    ) -> None:
         self.launch = launch
         self.label = launch.label
-        self.keeper_pid = keeper_pid
+        # 0 if the command had ended before this service came.
+        self.keeper_pid = line.pid
         self.ended = asyncio.Event()
         self.usage = Usage()
         self.last_words = ""
-        self._control = control
-        self._tree = ProcessTree(keeper_pid, include_root=False)
+        self._line = line
+        self._on_lines = on_lines
+        self._streams = {keeper.OUTPUT: Lines(on_lines), keeper.ERRORS: Lines(self._on_errors)}
+        self._tree = ProcessTree(line.pid, include_root=False)
         self._oom_watch = OomWatch()
         self._peak = self._certain_peak = 0
         self._use = ContainerUse(launch.label, socket.gethostname())
-        self._status = 0
+        self._pid = 0
+        self._status: int | None = None
         self._start_problem = ""
-        self._asked_to_end = False
+        self._asked_to_end = asyncio.Event()
+        # By an earlier service, whose reason we do not know.
+        self._was_asked_before = False
 
     def failure(self) -> TrialFailedError | None:
         """Why the command failed, once it has ended."""
+        if self.launch.keeping and self.launch.keeping.is_taken_over:
+            raise LeaseLostError
         label, limit = self.launch.label, self.launch.memory_limit_bytes
         if self._start_problem:
             return TrialFailedError(
@@ -73,7 +100,11 @@ class Process:
                 f"{label} used {format_bytes(self._certain_peak)}, "
                 f"over its memory limit of {format_bytes(limit)}",
             )
-        if not self._status or self._asked_to_end:
+        if self._asked_to_end.is_set():
+            return None
+        if self._was_asked_before and self.ended.is_set():
+            return TrialFailedError("Error", f"{label} was being ended when the optimizer stopped")
+        if not self._status:
             return None
         if self._oom_watch.explains(self._status if self._status > 0 else 128 - self._status):
             return TrialFailedError("OOMKilled", f"the kernel killed {label} for lack of memory")
@@ -87,42 +118,61 @@ class Process:
         """SIGTERM, and a little later SIGKILL."""
         if self.ended.is_set():
             return
-        self._asked_to_end = True
-        with suppress(TimeoutError, ConnectionError, RuntimeError):
-            self._control.write(b"t")
-            await asyncio.wait_for(self.ended.wait(), _GRACE_SECONDS)
-        self._kill()
+        self._asked_to_end.set()
+        self._line.say(keeper.TERMINATE)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.ended.wait(), keeper.GRACE_SECONDS)
+        self._line.say(keeper.KILL)
         await self.ended.wait()
 
-    async def follow(self, replies: asyncio.StreamReader, drain: Callable[[], None]) -> None:
+    async def follow(self) -> None:
+        """Returns when the command has ended."""
+        keeping = self.launch.keeping
         watching = asyncio.create_task(self._watch_memory())
-        pid, report = "", []
         try:
-            with suppress(ConnectionError):
-                pid, _, self._start_problem = (
-                    (await replies.readline()).decode().strip().partition(" ")
-                )
-                report = (await replies.read()).split()
+            while self._status is None and (frame := await self._line.next_frame()):
+                self._take(*frame)
+                await asyncio.sleep(0)  # Megabytes may be waiting.
         finally:
             watching.cancel()
-        if report:
-            self._status, single_peak = int(report[0]), int(report[3])
-            self._certain_peak = max(self._certain_peak, single_peak)
-            self.usage = Usage(float(report[1]), float(report[2]), max(self._peak, single_peak))
-        else:
+        if self._status is None and not (keeping and keeping.is_taken_over):
             # The keeper itself was killed.
             self._status = -signal.SIGKILL
-            with suppress(ProcessLookupError, PermissionError, ValueError):
-                os.killpg(int(pid), signal.SIGKILL)
-        drain()
+            if self._pid and self.keeper_pid:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self._pid, signal.SIGKILL)
+        for stream in self._streams.values():
+            stream.end()
         self.launch.on_reading(replace(self._use, memory_bytes=0, pids=()))
-        self.ended.set()
+        if self._was_asked_before and keeping and keeping.is_server:
+            # It did not crash. The run comes again to the point at which it was ended.
+            await self._asked_to_end.wait()
 
-    def _kill(self) -> None:
-        with suppress(OSError, RuntimeError):
-            self._control.write_eof()
+    def _on_errors(self, lines: bytes) -> None:
+        self.last_words = last_words(lines) or self.last_words
+        self._on_lines(lines)
+
+    def _take(self, kind: bytes, data: bytes) -> None:
+        if kind in self._streams:
+            self._streams[kind].add(data)
+        elif kind == keeper.STARTED:
+            pid, was_asked, self._start_problem = data.decode().split(" ", 2)
+            self._pid, self._was_asked_before = int(pid), was_asked == "1"
+            if self._was_asked_before:
+                self._line.say(keeper.KILL)
+        elif kind == keeper.GAP and self.launch.keeping:
+            self.launch.keeping.on_gap()
+            for stream in self._streams.values():
+                stream.skip()
+        elif kind == keeper.ENDED:
+            status, seconds, cpu_seconds, peak_kibibytes = data.split()
+            self._status, single_peak = int(status), int(peak_kibibytes) * 1024
+            self._certain_peak = max(self._certain_peak, single_peak)
+            self.usage = Usage(float(seconds), float(cpu_seconds), max(self._peak, single_peak))
 
     async def _watch_memory(self) -> None:
+        if not self.keeper_pid:
+            return
         limit = self.launch.memory_limit_bytes
         shortest = pause = _READ_SECONDS_UNDER_LIMIT if limit else _READ_SECONDS
         while not limit or self._certain_peak <= limit:
@@ -130,7 +180,7 @@ class Process:
             cost = await asyncio.to_thread(self._read_tree)
             self.launch.on_reading(self._use)
             pause = max(shortest, min(cost / _READING_BUDGET, 1.0))
-        self._kill()
+        self._line.say(keeper.KILL)
 
     def _read_tree(self) -> float:
         started = time.thread_time()
@@ -146,85 +196,38 @@ class Process:
         return time.thread_time() - started
 
 
-class _Pipe:
-    """Hands on what a command writes, in whole lines."""
-
-    def __init__(self, on_lines: Callable[[bytes], None]) -> None:
-        self._reading, self.writing = os.pipe()
-        self._lines = Lines(on_lines)
-        self._loop = asyncio.get_running_loop()
-        os.set_blocking(self._reading, False)
-        self._loop.add_reader(self._reading, self._read)
-
-    def drain(self) -> None:
-        while self._read():
-            pass
-        self._lines.end()
-
-    def close(self) -> None:
-        self._loop.remove_reader(self._reading)
-        os.close(self._reading)
-
-    def _read(self) -> bool:
-        try:
-            data = os.read(self._reading, _CHUNK_BYTES)
-        except BlockingIOError:
-            return False
-        if not data:
-            self._loop.remove_reader(self._reading)
-            return False
-        self._lines.add(data)
-        return True
-
-
 @asynccontextmanager
 async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIterator[Process]:
-    """Run a command. When the block is left, none of its processes remains."""
+    """Run a command, or take up the one that an earlier service started in its place.
 
-    def on_errors(lines: bytes) -> None:
-        process.last_words = last_words(lines) or process.last_words
-        on_lines(lines)
-
-    def drain() -> None:
-        output.drain()
-        errors.drain()
-
-    async with AsyncExitStack() as cleanup:
-        ours, theirs = socket.socketpair()
-        cleanup.enter_context(theirs)
-        replies, control = await asyncio.open_unix_connection(sock=ours)
-        cleanup.callback(control.close)
-        output, errors = _Pipe(on_lines), _Pipe(on_errors)
-        cleanup.callback(output.close)
-        cleanup.callback(errors.close)
-        try:
-            keeper = _start_keeper(theirs, output.writing, errors.writing)
-        except OSError as error:
-            raise TrialFailedError("StartError", f"cannot start a process: {error}") from error
-        command = (list(launch.words), dict(launch.environment), launch.directory, [*launch.cores])
-        order = marshal.dumps((command, sys.path))
-        control.write(len(order).to_bytes(4, "big") + order)
-        process = Process(launch, keeper.pid, control)
-        following = asyncio.create_task(process.follow(replies, drain))
-        cleanup.callback(following.cancel)
-        try:
-            yield process
-        finally:
-            await process.end()
-            await asyncio.to_thread(keeper.wait)
-
-
-def _start_keeper(control: socket.socket, output: int, errors: int) -> "subprocess.Popen[bytes]":
+    When the block is left none of its processes remains, unless they are left to a later service.
+    """
+    keeping = launch.keeping
+    line = (keeping and await keepers.find(keeping.place)) or await _start(launch)
+    process = Process(launch, line, on_lines)
+    following = asyncio.create_task(process.follow())
+    following.add_done_callback(lambda _: process.ended.set())
     try:
-        return subprocess.Popen(
-            _KEEPER,
-            stdin=control.fileno(),
-            stdout=output,
-            stderr=errors,
-            env={"LC_CTYPE": "C.UTF-8"},
-            start_new_session=True,
-        )
+        yield process
     finally:
-        control.close()
-        os.close(output)
-        os.close(errors)
+        try:
+            if not (keeping and (keeping.is_leaving() or keeping.is_taken_over)):
+                await process.end()
+                following.result()
+        finally:
+            following.cancel()
+            line.close()
+
+
+async def _start(launch: Launch) -> keepers.Line:
+    keeping = launch.keeping
+    order = {
+        "command": ([*launch.words], {**launch.environment}, launch.directory, [*launch.cores]),
+        "place": str(keeping.place.absolute()) if keeping else "",
+        "orphan_seconds": keeping.orphan_seconds if keeping else 0,
+        "needs_service": bool(keeping and keeping.needs_service),
+    }
+    try:
+        return await keepers.start(order)
+    except OSError as error:
+        raise TrialFailedError("StartError", f"cannot start a process: {error}") from error

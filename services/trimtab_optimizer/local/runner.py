@@ -5,10 +5,12 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from trimtab._shared.home import RUNNING_TRIALS
 from trimtab_optimizer.engine.runner import (
+    Container,
     Observer,
     Pod,
     TrialFailedError,
@@ -16,22 +18,37 @@ from trimtab_optimizer.engine.runner import (
     Workload,
 )
 from trimtab_optimizer.local import ports
+from trimtab_optimizer.local.custody import Custody, HeldRun, RunFolder
 from trimtab_optimizer.local.launches import Launcher, expand
-from trimtab_optimizer.local.machine import Machine, Placement
-from trimtab_optimizer.local.process import Launch, Process, started
+from trimtab_optimizer.local.machine import Capacity, Machine, Placement
+from trimtab_optimizer.local.process import Keeping, Launch, Process, started
 from trimtab_optimizer.local.sequence import Part, Run, check_has_containers, pods_of, request_of
+
+_TAKEN_UP = (
+    "the optimizer was restarted while a trial ran, so its memory peak may be too low, "
+    "and its time limit began anew"
+)
+_GAP = "the middle of a trial's long output could not be read again after the optimizer's restart"
 
 
 class LocalRunner:
     """`given` are the variables with which every trial reaches the service."""
 
     def __init__(
-        self, machine: Machine, launcher: Launcher, folder: Path, given: Mapping[str, str]
+        self,
+        capacity: Capacity,
+        launcher: Launcher,
+        folder: Path,
+        given: Mapping[str, str],
+        orphan_seconds: float,
     ) -> None:
-        self._machine = machine
+        self.custody = Custody(folder / RUNNING_TRIALS)
+        self._under_way: set[Path] = set()
+        self._machine = Machine(capacity, lambda: self.custody.placements(but=self._under_way))
         self._launcher = launcher
         self._folder = folder
         self._given = given
+        self._orphan_seconds = orphan_seconds
         self._ports = ports.Ports()
 
     def check(self, workload: Workload) -> None:
@@ -53,13 +70,26 @@ class LocalRunner:
 
         check_has_containers(workload, "local")
         folder = self._folder / workload.experiment_uid / _folder_name(workload.trial)
+        kept = self.custody.folder_of(workload.experiment_uid, workload.trial)
+        if (held := kept.read()) and held.number == workload.run_number:
+            observer.note(_TAKEN_UP)
+        else:
+            held = None
+            await kept.remove()
         async with AsyncExitStack() as cleanup:
-            placement = await cleanup.enter_async_context(self._machine.place(request_of(workload)))
+            self._under_way.add(kept.path)
+            cleanup.callback(self._under_way.discard, kept.path)
+            placement = await cleanup.enter_async_context(
+                self._machine.place(request_of(workload), held.placement if held else None)
+            )
+            port = cleanup.enter_context(self._ports.lend(held.port if held else 0))
             observer.placed()
             cleanup.callback(report)
             try:
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 folder.mkdir(parents=True, exist_ok=True)
+                if not held:
+                    kept.write(HeldRun(workload.trial, workload.run_number, port, placement))
             except OSError as error:
                 raise TrialFailedError("StartError", f"cannot make its folder: {error}") from error
             for note in placement.notes:
@@ -67,28 +97,41 @@ class LocalRunner:
             variables = {
                 "TRIMTAB_TRIAL": workload.trial,
                 "TRIMTAB_TRIAL_DIR": str(folder),
-                "TRIMTAB_PORT": str(cleanup.enter_context(self._ports.lend())),
+                "TRIMTAB_PORT": str(port),
                 **self._given,
             }
-            return await _Run(workload, observer, self._launcher, placement, variables).run()
+            allotment = _Allotment(placement, variables, kept, self._orphan_seconds)
+            return await _Run(workload, observer, self._launcher, allotment).run()
 
     async def forget(self, experiment_uid: str) -> None:
+        await self.custody.forget(experiment_uid)
         await asyncio.to_thread(shutil.rmtree, self._folder / experiment_uid, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _Allotment:
+    placement: Placement
+    variables: dict[str, str]
+    kept: RunFolder
+    orphan_seconds: float
 
 
 class _Run(Run[Process]):
     def __init__(
-        self,
-        workload: Workload,
-        observer: Observer,
-        launcher: Launcher,
-        placement: Placement,
-        variables: dict[str, str],
+        self, workload: Workload, observer: Observer, launcher: Launcher, allotment: _Allotment
     ) -> None:
         super().__init__(workload, observer)
         self._launcher = launcher
-        self._placement = placement
-        self._variables = variables
+        self._placement = allotment.placement
+        self._variables = allotment.variables
+        self._kept = allotment.kept
+        self._orphan_seconds = allotment.orphan_seconds
+
+    async def announce(self, first: Part) -> None:
+        if self._has_begun(first):
+            self.observer.read_from("")
+        else:
+            await self.observer.running()
 
     def start(self, part: Part, beside: Sequence[Process]) -> AbstractAsyncContextManager[Process]:
         workload, container, given = self.workload, part.container, dict(self._variables)
@@ -110,19 +153,35 @@ class _Run(Run[Process]):
             lambda use: self.observer.using(
                 replace(use, name=part.name, requested=container.resources)
             ),
+            Keeping(
+                self._kept.place_of(part.key),
+                self._orphan_seconds,
+                self.observer.is_leaving,
+                on_gap=lambda: self.observer.note(_GAP),
+                is_server=not part.is_main and container in _servers_of(workload),
+                # A client saves its result by a call, and Morphling's tries only once.
+                needs_service=part.is_main and workload.service is not None,
+            ),
         )
         return started(
             launch, lambda lines: self.observer.output(part.source, lines, from_main=part.is_main)
         )
 
     async def why_not_ready(self, pod: Pod, servers: Sequence[Process]) -> str | None:
-        if not await self._port(servers):
+        port = await self._port(servers)
+        if self._has_begun(self.first_of_main(0)):
+            return None
+        if not port:
             return "it does not listen on TRIMTAB_PORT"
         return None if await self._probe(pod, servers) else "its readiness probe fails"
 
+    def _has_begun(self, part: Part) -> bool:
+        return self._kept.place_of(part.key).exists()
+
     async def _port(self, servers: Sequence[Process]) -> int:
         """The port that the service was given or, failing that, the one its manifest declares."""
-        listening = await asyncio.to_thread(ports.listening_ports, [s.keeper_pid for s in servers])
+        roots = [server.keeper_pid for server in servers if server.keeper_pid]
+        listening = await asyncio.to_thread(ports.listening_ports, roots)
         if (given := int(self._variables["TRIMTAB_PORT"])) in listening:
             return given
         if (declared := self.workload.service_port) not in listening:
@@ -143,12 +202,18 @@ class _Run(Run[Process]):
                 return False
             if probe.command:
                 words = [expand(word, server.launch.environment) for word in probe.command]
-                probing = replace(server.launch, words=words, on_reading=lambda _: None)
+                probing = replace(
+                    server.launch, words=words, on_reading=lambda _: None, keeping=None
+                )
                 async with started(probing, lambda _: None) as check:
                     await check.ended.wait()
                 if check.failure():
                     return False
         return True
+
+
+def _servers_of(workload: Workload) -> Sequence[Container]:
+    return workload.service.containers if workload.service else ()
 
 
 def _folder_name(trial: str) -> str:

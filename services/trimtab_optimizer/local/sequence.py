@@ -83,6 +83,9 @@ class Run(ABC, Generic[_Running]):
         """An attempt of `main` is about to begin with this container."""
         await self.observer.running()
 
+    def first_of_main(self, attempt: int) -> Part:
+        return _parts(self.workload, self.workload.main, attempt)[0]
+
     async def run(self) -> Usage:
         service = self.workload.service
         if service is None:
@@ -105,7 +108,7 @@ class Run(ABC, Generic[_Running]):
         return await self._try_main(retries)
 
     async def _try_main(self, attempt: int) -> Usage:
-        await self.announce(_parts(self.workload, self.workload.main, attempt)[0])
+        await self.announce(self.first_of_main(attempt))
         async with AsyncExitStack() as cleanup:
             remaining = started = await self._start_pod(self.workload.main, attempt, cleanup)
             while remaining:

@@ -4,7 +4,6 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from typing import NamedTuple
 
 from trimtab._shared.discovery import SERVICES, split_address
 from trimtab._shared.link import Link
@@ -15,18 +14,12 @@ CALL_SECONDS = 5
 PAUSE_SECONDS = 0.1
 
 
-class Outage(NamedTuple):
-    role: str
-    began: float
-    mended: float
-
-
 class Workload(ABC):
     # The roles without which it cannot go on.
     needs = frozenset()
 
-    def __init__(self, installation, outages):
-        self.installation, self.outages = installation, outages
+    def __init__(self, installation):
+        self.installation = installation
         self.stopping = False
         # When the latest work that has succeeded was begun.
         self.confirmed_at = 0.0

@@ -1,15 +1,8 @@
-"""Grid searches, one after another, whose trials each note their start in a file.
-
-A local trial dies with the optimizer that runs it, and is then started again. So a second start is
-right only if an optimizer failed in between, before the trial's end was stored.
-"""
+"""Grid searches, one after another, whose trials each note their start in a file."""
 
 import asyncio
-import math
-import time
 from collections import defaultdict
 from contextlib import suppress
-from itertools import pairwise
 
 import trimtab
 from tests.faults.workloads.base import PAUSE_SECONDS, Workload, data_of, not_once
@@ -20,7 +13,7 @@ from trimtab_protos.trimtab.optimizer import v1 as api
 
 _TRIALS = range(1, 7)
 # It sleeps, so that most faults find a trial under way.
-SCRIPT = 'echo "$1 $2 $$ $(date +%s.%N)" >> "$0"; sleep 0.5; echo y=$2; echo pid=$$'
+SCRIPT = 'echo "$1 $2 $$" >> "$0"; sleep 0.5; echo y=$2; echo pid=$$'
 
 
 class Experiments(Workload):
@@ -30,7 +23,7 @@ class Experiments(Workload):
         super().__init__(*arguments)
         self.evidence = self.installation.home / "starts"
         self.names = []
-        # When each experiment's x was first seen to have succeeded, and in which process.
+        # The process in which each experiment's x was first seen to have succeeded.
         self.seen = {}
 
     async def work(self):
@@ -62,24 +55,24 @@ class Experiments(Workload):
             )
             for trial in experiment.trials:
                 if trial.state == "succeeded" and _key(name, trial) not in self.seen:
-                    self.seen[_key(name, trial)] = time.time(), trial.metrics["pid"]
+                    self.seen[_key(name, trial)] = trial.metrics["pid"]
                     self.confirmed_at = max(self.confirmed_at, trial.started_at.timestamp())
-                    self.counts.update({"trials": 1, "restarts of trials": trial.restarts})
+                    self.counts.update({"trials": 1, "trials taken up": _was_taken_up(trial)})
             if experiment.state != "running":
                 return
             await asyncio.sleep(2 * PAUSE_SECONDS)
 
     async def audit(self, client, events):
         starts = defaultdict(list)
-        for name, x, pid, at in map(str.split, self.evidence.read_text().splitlines()):
-            starts[name, int(x)].append((float(at), int(pid)))
+        for name, x, pid in map(str.split, self.evidence.read_text().splitlines()):
+            starts[name, int(x)].append(int(pid))
         trials = [
             (_key(name, trial), trial)
             for name in self.names
             for trial in (await client.experiment(name)).trials
         ]
         for key, trial in trials:
-            for problem in self._judge(key, trial, sorted(starts[key])):
+            for problem in self._judge(key, trial, starts[key]):
                 yield f"trial {key} {problem}"
         expected = [(name, x) for name in self.names for x in _TRIALS]
         names = [trial.name for _, trial in trials]
@@ -95,20 +88,18 @@ class Experiments(Workload):
         ):
             yield problem
 
-    def _judge(self, key, trial, starts):
-        seen_at, pid = self.seen.get(key, (math.inf, None))
-        if trial.state != "succeeded" or trial.metrics["pid"] != pid:
-            yield f"is {trial.state} with {trial.metrics}, and had succeeded in process {pid}"
-        elif pid not in [each for _, each in starts]:
+    def _judge(self, key, trial, pids):
+        seen = self.seen.get(key)
+        if trial.state != "succeeded" or trial.metrics["pid"] != seen:
+            yield f"is {trial.state} with {trial.metrics}, and had succeeded in process {seen}"
+        elif seen not in pids:
             yield "has a result that none of its processes gave"
-        elif starts[-1][0] > seen_at:
-            yield "ran again after it had succeeded"
-        if len(starts) > 1 + trial.restarts:
-            yield f"ran {len(starts)} times, and counts {trial.restarts} restarts"
-        outages = [o for o in self.outages if o.role == OPTIMIZER.name and o.began < seen_at]
-        for (first, _), (second, _) in pairwise(starts):
-            if not any(each.began < second and first < each.mended for each in outages):
-                yield "ran twice, though no optimizer failed in between"
+        if len(pids) != 1:
+            yield f"ran {len(pids)} times"
+
+
+def _was_taken_up(trial):
+    return any("restarted while a trial ran" in note for note in trial.notes)
 
 
 def _key(name, trial):

@@ -48,3 +48,7 @@ def grid(client, command, count, **options):
 
 def states(experiment):
     return [trial.state for trial in experiment.trials]
+
+
+def was_recovered(experiment):
+    return "Restarting" in [condition.type for condition in experiment.conditions]

@@ -5,7 +5,7 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Resources
-from trimtab_optimizer.local.machine import Capacity, Machine, Request
+from trimtab_optimizer.local.machine import Capacity, Machine, Placement, Request
 
 GIB = 2**30
 
@@ -60,3 +60,13 @@ async def test_a_request_beyond_the_machine_needs_oversubscribe_which_is_recorde
     assert (len(placed.cores[0]), placed.gpus[0]) == (8, ["0", "1"])
     assert sum(note.startswith("oversubscribed") for note in placed.notes) == 2
     assert any("fraction of a core is not enforced" in note for note in placed.notes)
+
+
+async def test_a_trial_waits_for_a_gpu_that_another_service_left_in_use():
+    others = [Placement([[0]], [["a"]], [], 0)]
+    machine = Machine(Capacity([0], 2**30, ["a"]), lambda: list(others))
+    placing = asyncio.create_task(machine.place(Request([Resources(gpus=1)])).__aenter__())
+    await asyncio.sleep(0)
+    assert not placing.done()
+    others.clear()
+    assert (await placing).gpus == [["a"]]

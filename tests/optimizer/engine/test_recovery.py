@@ -2,13 +2,12 @@
 
 import socket
 import sys
-from collections import Counter
 from contextlib import contextmanager
 
 import pytest
 
 import trimtab
-from tests.optimizer.engine.scripts import Gate, grid, states
+from tests.optimizer.engine.scripts import Gate, grid, states, was_recovered
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 from trimtab.errors import UnavailableError
@@ -41,27 +40,28 @@ def test_killed_at_trial_8_of_20_it_ends_with_20(stack, client, tmp_path):
     gate.pids(2)
     before = client.experiment(name).trials
     with stack.without(OPTIMIZER):
-        wait_for(lambda: not gate.left_running())
         gate.open()
+        wait_for(lambda: not gate.left_running())
     ended = client.wait_for_experiment(name)
     assert states(ended) == ["succeeded"] * 20
     assert ended.trials[:7] == before[:7]
-    assert Counter(gate.starts()) == Counter([*range(1, 21), 8, 9])
-    assert [trial.number for trial in ended.trials if trial.restarts] == [8, 9]
-    assert "Restarting" in [condition.type for condition in ended.conditions]
+    assert sorted(gate.starts()) == [*range(1, 21)]
+    assert [(t.metrics["y"], t.restarts) for t in ended.trials] == [(x, 0) for x in range(1, 21)]
+    assert was_recovered(ended)
 
 
 def test_the_default_search_goes_on_after_a_kill_and_its_follower_with_it(stack, client, tmp_path):
     script = f"""cd {tmp_path}; echo {{x}} >> starts
-        [ $(wc -l < starts) = 8 ] && {{ touch held; sleep 600; }}; echo y={{x}}"""
+        [ $(wc -l < starts) = 8 ] && touch held
+        while [ -e held ]; do sleep 0.05; done; echo y={{x}}"""
     words = ["tune", "--json", "--param=x=1..99", "--maximize=y", "--confirm=0", "--"]
     with stack.spawn(sys.executable, "-m", "trimtab_cli", *words, "sh", "-c", script) as tune:
         wait_for((tmp_path / "held").exists)
         stack.kill(OPTIMIZER)
+        (tmp_path / "held").unlink()
         tune.communicate()
     starts = (tmp_path / "starts").read_text().split()
-    assert (tune.returncode, len(starts), len(set(starts))) == (0, 21, 20)
-    assert starts[7] == starts[8]
+    assert (tune.returncode, len(starts), len(set(starts))) == (0, 20, 20)
 
 
 def test_a_trial_is_not_lost_while_mongodb_is_down(stack, client, tmp_path):
@@ -112,10 +112,10 @@ def test_a_replica_takes_over_from_a_frozen_one_which_then_changes_nothing(stack
     gate.pids(1)
     with replica(stack) as other:
         with stack.frozen(OPTIMIZER):
-            gate.pids(2)
+            wait_for(lambda: was_recovered(other.experiment(name)))
             gate.open()
             ended = other.wait_for_experiment(name)
         wait_for(lambda: f"{name} is no longer ours" in stack.log(OPTIMIZER))
         assert other.experiment(name) == ended
-    assert (states(ended), gate.starts()) == (["succeeded"] * 4, [1, 2, 2, 3, 4])
+    assert (states(ended), gate.starts()) == (["succeeded"] * 4, [1, 2, 3, 4])
     assert not gate.left_running()

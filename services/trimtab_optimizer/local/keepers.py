@@ -1,0 +1,141 @@
+"""The service's end of the line to a `keeper`: one that it starts, or one that it finds."""
+
+import asyncio
+import marshal
+import os
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from trimtab_optimizer.local import keeper
+
+_SCRIPT = (sys.executable, "-I", "-S", keeper.__file__)
+_PEER = struct.Struct("3i")
+
+
+class Line:
+    """`pid` is the keeper's, or 0 if only its record is left."""
+
+    def __init__(
+        self, frames: asyncio.StreamReader, orders: asyncio.StreamWriter | None, pid: int
+    ) -> None:
+        self.pid = pid
+        self._frames = frames
+        self._orders = orders
+        self._ahead: tuple[bytes, bytes] | None = None
+
+    async def next_frame(self) -> tuple[bytes, bytes] | None:
+        """Its kind and its data, or None at the end."""
+        frame, self._ahead = self._ahead, None
+        if frame:
+            return frame
+        try:
+            header = await self._frames.readexactly(keeper.HEADER_BYTES)
+            return header[:1], await self._frames.readexactly(int.from_bytes(header[1:], "big"))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            return None
+
+    async def answers(self) -> bool:
+        self._ahead = await self.next_frame()
+        return self._ahead is not None
+
+    def say(self, order: bytes) -> None:
+        if self._orders and not self._orders.is_closing():
+            self._orders.write(order)
+
+    def close(self) -> None:
+        if self._orders:
+            self._orders.close()
+
+
+async def start(order: Mapping[str, object]) -> Line:
+    """Raises `OSError` if no process can be started."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        pid = _spawn(theirs)
+        frames, orders = await asyncio.open_unix_connection(sock=ours.dup())
+    data = marshal.dumps({**order, "import_path": sys.path})
+    orders.write(len(data).to_bytes(4, "big") + data)
+    return Line(frames, orders, pid)
+
+
+async def find(place: Path) -> Line | None:
+    """Takes over from whichever service was attached. None if the command was given up."""
+    if line := await _call(place, keeper.ATTACH):
+        if await line.answers():
+            return line
+        line.close()
+    if not place.is_file():
+        return None
+    frames = asyncio.StreamReader()
+    frames.feed_data(await asyncio.to_thread(place.read_bytes))
+    frames.feed_eof()
+    return Line(frames, None, 0)
+
+
+async def give_up(place: Path) -> None:
+    """Returns when none of the command's processes is left."""
+    if line := await _call(place, keeper.GIVE_UP):
+        try:
+            await line.next_frame()
+        finally:
+            line.close()
+
+
+def is_running(place: Path) -> bool:
+    with suppress(OSError), _connected(place):
+        return True
+    return False
+
+
+async def is_kept(place: Path) -> bool:
+    """Whether the command runs, or has a whole record: a loss of power can cut one short."""
+    if is_running(place):
+        return True
+    line, kind = await find(place), b""
+    while line and (frame := await line.next_frame()):
+        kind = frame[0]
+    return kind == keeper.ENDED
+
+
+def _spawn(line: socket.socket) -> int:
+    """Not through the loop, which would kill it or wait for it as the service stops."""
+    process = subprocess.Popen(
+        _SCRIPT,
+        stdin=line.fileno(),
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"LC_CTYPE": "C.UTF-8"},
+        start_new_session=True,
+    )
+    threading.Thread(target=process.wait, daemon=True).start()
+    return process.pid
+
+
+async def _call(place: Path, first_word: bytes) -> Line | None:
+    try:
+        with _connected(place) as connection:
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+            connection.send(first_word)
+            ours = connection.dup()
+    except OSError:
+        return None
+    return Line(*await asyncio.open_unix_connection(sock=ours), _PEER.unpack(peer)[0])
+
+
+@contextmanager
+def _connected(place: Path) -> Iterator[socket.socket]:
+    folder = os.open(place.parent, os.O_RDONLY)
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.setblocking(False)
+            # A socket's path has room for 107 bytes.
+            connection.connect(f"/proc/self/fd/{folder}/{place.name}")
+            yield connection
+    finally:
+        os.close(folder)

@@ -1,0 +1,104 @@
+"""Who may start, end and take up a local command, with real keepers and no service."""
+
+import asyncio
+import os
+
+import pytest
+
+from tests.optimizer.engine.scripts import Gate
+from tests.support.waiting import wait_for
+from trimtab_optimizer.engine.runner import LeaseLostError
+from trimtab_optimizer.local.custody import Custody, HeldRun
+from trimtab_optimizer.local.lines import Lines
+from trimtab_optimizer.local.machine import Placement
+from trimtab_optimizer.local.process import Keeping, Launch, started
+
+PLACEMENT = Placement([[0]], [["4"]], [0], 2**20)
+
+
+class Holder:
+    """One lease of an experiment with one trial."""
+
+    def __init__(self, folder, epoch):
+        # Longer than a socket's path may be.
+        self.custody, self.epoch = Custody(folder / ("long" * 30)), epoch
+
+    async def take_over(self, trials=("a/b",)):
+        kept = await self.custody.keep_only("uid", trials, self.epoch)
+        self.folder = self.custody.folder_of("uid", "a/b")
+        return kept
+
+    async def begin(self):
+        await self.take_over()
+        self.folder.write(HeldRun("a/b", 2, 0, PLACEMENT))
+        return self
+
+    def run(self, command, *, leaves=False, orphan_seconds=60):
+        keeping = Keeping(self.folder.place_of("main"), orphan_seconds, lambda: leaves, list)
+        words = [word.replace("{x}", "1") for word in command]
+        cores = sorted(os.sched_getaffinity(0))
+        return started(Launch("it", words, dict(os.environ), "/", cores, keeping=keeping), len)
+
+
+async def left_behind(folder, **options):
+    gate, holder = Gate(folder), await Holder(folder, 1).begin()
+    async with holder.run(gate.command, leaves=True, **options):
+        await asyncio.to_thread(gate.pids, 1)
+    return gate
+
+
+async def test_a_command_that_nobody_takes_up_is_killed_and_not_kept(tmp_path):
+    gate = await left_behind(tmp_path, orphan_seconds=0.1)
+    await asyncio.to_thread(wait_for, lambda: not gate.left_running())
+    assert await Holder(tmp_path, 2).take_over() == {}
+
+
+async def test_what_it_holds_is_taken_until_it_is_given_up(tmp_path):
+    gate, later = await left_behind(tmp_path), Holder(tmp_path, 2)
+    assert [each.gpus for each in later.custody.placements(but=())] == [[["4"]]]
+    assert await later.take_over() == {"a/b": 2}
+    assert await later.take_over(trials=()) == {}
+    assert (gate.left_running(), later.custody.placements(but=())) == ([], [])
+
+
+async def test_an_earlier_holder_that_thaws_starts_nothing(tmp_path):
+    gate, earlier = Gate(tmp_path, first_held=2), await Holder(tmp_path, 1).begin()
+    await Holder(tmp_path, 2).take_over()
+    async with earlier.run(gate.command) as process:
+        await process.ended.wait()
+    with pytest.raises(LeaseLostError):
+        process.failure()
+    assert gate.starts() == []
+
+
+async def test_an_earlier_holder_that_thaws_ends_nothing(tmp_path):
+    gate, earlier, later = Gate(tmp_path), await Holder(tmp_path, 1).begin(), Holder(tmp_path, 2)
+    async with earlier.run(gate.command):
+        await asyncio.to_thread(gate.pids, 1)
+        await later.take_over()
+    await earlier.custody.release("uid", "a/b")
+    await earlier.take_over(trials=())
+    async with later.run(gate.command) as process:
+        gate.open()
+        await process.ended.wait()
+    assert (process.failure(), gate.starts()) == (None, [1])
+
+
+async def test_a_record_that_was_cut_short_is_not_believed(tmp_path):
+    holder = await Holder(tmp_path, 1).begin()
+    async with holder.run(["echo", "y=1"]) as process:
+        await process.ended.wait()
+    assert await holder.take_over() == {"a/b": 2}
+    record = holder.folder.place_of("main")
+    record.write_bytes(record.read_bytes()[:-1])
+    assert await holder.take_over() == {}
+
+
+def test_the_lines_that_a_gap_cuts_give_no_figure():
+    heard = []
+    lines = Lines(heard.append)
+    lines.add(b"a=1\ny=12")
+    lines.skip()
+    lines.add(b"cur")
+    lines.add(b"acy=5\nb=2\n")
+    assert heard == [b"a=1\n", b"b=2\n"]
