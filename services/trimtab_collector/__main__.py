@@ -31,6 +31,7 @@ def assemble(service: Service[CollectorSettings]) -> None:
     rollups = Rollups(service.store, members, series, history)
     registry.on_delete.append(rollups.delete)
     service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
+    service.consume("job", {"job.ended": rollups.on_job_ended})
     service.rpc.add(JobViewsApi(registry, rollups))
     detective = add_diagnosis(service, registry, members, series, history)
     reports = ReportsApi(registry, members, series, rollups, detective)

@@ -32,7 +32,8 @@ async def test_charts_and_advice_outlive_the_samples_until_their_own_time(tmp_pa
             rank = await MadeUpRank(reports, "old/job", age_seconds=100).join(memory=8 * GIB)
             await rank.report([1.0] * 100, memory=2 * GIB)
             await rank.leave()
-        # Nobody has asked for the charts: the collector makes them by itself.
+        # Nobody has asked for the charts: the collector makes them by itself, crash or no crash.
+        stack.kill("metrics-collector")
         wait_for(database["collector_rollups"].find_one)
         wait_for(database["brain_histories"].find_one)
         advised = stack.json("advise", "old/job")["memory_bytes"]

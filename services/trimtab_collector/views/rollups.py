@@ -2,7 +2,8 @@
 
 A report only marks its run as behind. Catching up reads the batches between each member's cursor
 and its latest report, and saves the sums with the cursors in one write. So a repeated report
-counts once, any replica may do it at any time, and after a crash the next reader does.
+counts once, and any replica may do it at any time. A crash loses the marks, and then the run's
+next report or its end makes up for it.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -12,6 +13,8 @@ from trimtab.errors import UnavailableError
 from trimtab_collector.members import Members
 from trimtab_collector.series import Series
 from trimtab_collector.views.rollup import Cursor, Rollup
+from trimtab_protos.trimtab.collector.v1 import Run
+from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Store
 
 CATCH_UP_SECONDS = 10
@@ -41,13 +44,18 @@ class Rollups:
 
     async def catch_up(self) -> None:
         for key in list(self._behind):
-            job = self._behind.pop(key)
             try:
-                await self.current(job, *key)
+                if job := self._behind.pop(key, ""):
+                    await self.current(job, *key)
             except UnavailableError:
-                # Or the end of a run that nobody looks at would expire before it was added.
                 self._behind[key] = job
                 raise
+
+    async def on_job_ended(self, event: Event) -> None:
+        """Or the end of a run that nobody looks at could expire before it was added."""
+        run = event.data_as(Run)
+        self._behind.pop((run.id, run.attempt), None)
+        await self.current(run.job, run.id, run.attempt)
 
     async def current(self, job: str, run_id: str, attempt: int) -> Rollup:
         """With every report that has been acknowledged."""
