@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pymongo import MongoClient
+
 from tests.support.browser import chromium
 from tests.support.console import Visitor
 from tests.support.reports import MadeUpRank, linked, ranks_of
@@ -69,14 +71,19 @@ async def _fill(stack: Stack, jobs: int, steps: int) -> str:
 
 
 def _wait_until_quiet(stack: Stack, last_job: str) -> None:
-    """Until the other services have heard of every job, which they do in order."""
-    with stack.client() as client:
+    """Until the work that the burst has left is done, which would be measured with the pages.
+
+    The other services hear of the jobs in order, and the collector closes each one's diagnosis.
+    """
+    with stack.client() as client, MongoClient[Any](stack.mongo_url) as mongo:
 
         def is_known() -> bool:
             time.sleep(2)
             return any(advice.job == last_job for advice in client.advise_all())
 
         wait_for(is_known, seconds=_CATCH_UP_SECONDS)
+        cases, is_open = mongo.trimtab.collector_cases, {"review_at": {"$ne": None}}
+        wait_for(lambda: cases.find_one(is_open) is None, seconds=_CATCH_UP_SECONDS)
 
 
 def _fetch_ms(stack: Stack, path: str) -> float:
@@ -109,7 +116,7 @@ def _make_homes(folder: Path, jobs: int, steps: int) -> None:
     with Stack(folder / "scale") as stack:
         note(f"storing {jobs:,} jobs and {steps:,} steps")
         last_job = asyncio.run(_fill(stack, jobs, steps))
-        note("waiting for the other services to catch up")
+        note("waiting for the services to catch up")
         _wait_until_quiet(stack, last_job)
 
 
