@@ -136,14 +136,14 @@ class Stack(Shell):
         self.wait_until_healthy()
 
     @contextmanager
-    def without(self, *names):
+    def without(self, *names, by=signal.SIGKILL):
         """Kill these processes and keep them down for the block, by freezing their supervisor."""
         supervisor = json.loads((self.home / "run/state.json").read_text())["pid"]
         pids = {name: self.process(name)["pid"] for name in names}
         os.kill(supervisor, signal.SIGSTOP)
         try:
             for pid in pids.values():
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, by)
                 wait_for(lambda pid=pid: has_ended(pid))
             yield
         finally:

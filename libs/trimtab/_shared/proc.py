@@ -70,10 +70,6 @@ def descendants(root: int) -> list[int]:
     return list(dict.fromkeys(found))[1:]
 
 
-def children(pid: int) -> list[int]:
-    return _children(pid) if _KERNEL_LISTS_CHILDREN else _children_by_parent().get(pid, [])
-
-
 def _children(pid: int) -> list[int]:
     with suppress(OSError):
         tasks = Path(f"/proc/{pid}/task").iterdir()

@@ -23,6 +23,7 @@ from trimtab_cli.local.supervisor import (
     children_lock_file,
     take_lock,
 )
+from trimtab_cli.local.trials import end_orphaned_trials
 
 _POLL_SECONDS = 0.05
 
@@ -68,7 +69,8 @@ def stop(home: Home) -> bool:
         lock := take_lock(children_lock_file(home), STOP_SECONDS)
     ):
         lock.close()
-    return was_up
+    # A supervisor that was killed has not ended them.
+    return end_orphaned_trials(home) or was_up
 
 
 def _start_daemon(home: Home, ports: PortChoice, seconds: float) -> None:

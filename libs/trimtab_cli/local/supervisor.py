@@ -17,10 +17,10 @@ from trimtab_cli.local import health
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.ports import PortChoice, Ports
 from trimtab_cli.local.suite import MONGODB, NATS, plan_suite
+from trimtab_cli.local.trials import end_orphaned_trials
 
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0
-_ORPHANS_GRACE_SECONDS = 3.0
 _POLL_SECONDS = 0.1
 
 
@@ -144,20 +144,16 @@ class Supervisor:
         self._publish("stopping")
         stop_children(self._services)
         stop_children(self._servers)
-        self._end_orphans()
-        self._home.state_file.unlink(missing_ok=True)
-
-    def _end_orphans(self) -> None:
-        """Ends what the services left, such as the trials that wait for the next optimizer."""
-        _signal_all(proc.children(os.getpid()), signal.SIGTERM)
-        began = time.monotonic()
-        while leftovers := proc.descendants(os.getpid()):
-            if (waited := time.monotonic() - began) > STOP_SECONDS:
-                return
-            if waited > _ORPHANS_GRACE_SECONDS:
-                _signal_all(leftovers, signal.SIGKILL)
+        end_orphaned_trials(self._home)
+        # What remains was left by a service that was killed.
+        deadline = time.monotonic() + STOP_SECONDS
+        while (leftovers := proc.descendants(os.getpid())) and time.monotonic() < deadline:
+            for pid in leftovers:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.kill(pid, signal.SIGKILL)
             time.sleep(_POLL_SECONDS / 10)
             self._reap_orphans()
+        self._home.state_file.unlink(missing_ok=True)
 
     def _publish(self, phase: str) -> None:
         processes = {
@@ -180,12 +176,6 @@ class Supervisor:
             with suppress(OSError):  # A full disk must not end the supervision.
                 credentials.write_private(self._home.state_file, state)
                 self._published = state
-
-
-def _signal_all(pids: Sequence[int], number: int) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError, PermissionError):
-            os.kill(pid, number)
 
 
 def stop_children(children: Sequence[Child]) -> None:

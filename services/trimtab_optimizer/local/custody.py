@@ -35,13 +35,16 @@ class RunFolder:
 
     @property
     def is_taken_over(self) -> bool:
-        return not self.path.exists()
+        if self.path.exists():
+            return False
+        others = self.path.parent.glob(f"{self.path.stem}.[0-9]*")
+        return any(_epoch_of(RunFolder(other)) > _epoch_of(self) for other in others)
 
     def place_of(self, part_key: str) -> Path:
         return self.path / f"{part_key}.keeper"
 
     def write(self, run: HeldRun) -> None:
-        self.path.mkdir(mode=0o700, parents=True)
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self.path / _DESCRIPTION).write_text(json.dumps(asdict(run)))
 
     def read(self) -> HeldRun | None:
@@ -107,6 +110,7 @@ class Custody:
         await self.folder_of(experiment_uid, trial).remove()
 
     async def forget(self, experiment_uid: str) -> None:
+        self._epochs.pop(experiment_uid, None)
         await asyncio.gather(*(folder.remove() for folder in self._folders(experiment_uid)))
 
     def _folders(self, experiment_uid: str) -> list[RunFolder]:

@@ -26,8 +26,10 @@ else:
     import _signal as signal
     import _socket as socket
 
-# What a service says. A new connection begins with one of the first two.
-ATTACH, GIVE_UP, TERMINATE, KILL = b"a", b"g", b"t", b"k"
+# What a new connection begins with. The last is for `trimtab down`.
+ATTACH, GIVE_UP, GIVE_UP_IF_ALONE = b"a", b"g", b"o"
+# What the attached service says.
+TERMINATE, KILL = b"t", b"k"
 # A frame is its kind, four bytes of length, and its data.
 STARTED, OUTPUT, ERRORS, GAP, ENDED = b"S", b"O", b"E", b"G", b"X"
 HEADER_BYTES = 5
@@ -93,7 +95,7 @@ class _Place:
 
 
 class _Keeper:
-    """With `needs_service`, a failure while no service is attached is not the command's fault."""
+    """With `needs_service`, a failure may be the fault of a service that had died or frozen."""
 
     def __init__(self, place: _Place | None, orphan_seconds: float, needs_service: bool) -> None:
         self._place = place
@@ -125,13 +127,14 @@ class _Keeper:
         for pipe in list(self._pipes):
             while self._relay(pipe):
                 pass
+        # At a shutdown the command may get its SIGTERM just before we get ours.
+        if self._given_up or signal.SIGTERM in (_read(self._signals) or b""):
+            self._given_up, status = True, status or -signal.SIGTERM
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._emit(ENDED, _words(status, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss))
-        self._finish(is_in_doubt=bool(status) and self._needs_service and self._service is None)
+        self._finish(is_void=self._given_up or (status != 0 and self._needs_service))
 
-    def _finish(self, *, is_in_doubt: bool) -> None:
-        # At a shutdown the command may get its SIGTERM just before we get ours.
-        is_void = is_in_doubt or self._given_up or signal.SIGTERM in (_read(self._signals) or b"")
+    def _finish(self, *, is_void: bool) -> None:
         if self._place:
             if not is_void:
                 self._place.leave(self._greeting() + self._transcript.frames())
@@ -181,10 +184,10 @@ class _Keeper:
 
     def _answer(self, caller: int) -> None:
         said = _read(caller, 1)
-        if said == b"":
+        if said == b"" or (said == GIVE_UP_IF_ALONE and self._service is not None):
             self._callers.remove(caller)
             os.close(caller)
-        elif said == GIVE_UP:
+        elif said in (GIVE_UP, GIVE_UP_IF_ALONE):
             self._give_up()
         elif said == ATTACH and not self._given_up:
             self._detach()

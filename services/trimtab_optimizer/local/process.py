@@ -30,18 +30,14 @@ class Keeping:
     place: Path
     # How long the command goes on while no service is attached.
     orphan_seconds: float
-    # Whether this service is leaving the command to a later one.
+    # Whether this service is leaving the command to a later one, or has lost it to one.
     is_leaving: Callable[[], bool]
     # Hears that some of the output from before was not kept.
     on_gap: Callable[[], None]
     # It runs until it is asked to end, and its end is no result.
     is_server: bool = False
-    # It may fail for want of the service. If it fails while none is attached, it is not kept.
+    # It may fail for want of the service, so its failure is not kept for a later one.
     needs_service: bool = False
-
-    @property
-    def is_taken_over(self) -> bool:
-        return not self.place.parent.exists()
 
 
 @dataclass(frozen=True)
@@ -83,11 +79,13 @@ class Process:
         self._start_problem = ""
         self._asked_to_end = asyncio.Event()
         # By an earlier service, whose reason we do not know.
-        self._was_asked_before = False
+        self.was_asked_before = False
+        # To a later service.
+        self._is_lost = False
 
     def failure(self) -> TrialFailedError | None:
         """Why the command failed, once it has ended."""
-        if self.launch.keeping and self.launch.keeping.is_taken_over:
+        if self._is_lost or (self.launch.keeping and self.launch.keeping.is_leaving()):
             raise LeaseLostError
         label, limit = self.launch.label, self.launch.memory_limit_bytes
         if self._start_problem:
@@ -102,7 +100,7 @@ class Process:
             )
         if self._asked_to_end.is_set():
             return None
-        if self._was_asked_before and self.ended.is_set():
+        if self.was_asked_before and self.ended.is_set():
             return TrialFailedError("Error", f"{label} was being ended when the optimizer stopped")
         if not self._status:
             return None
@@ -135,7 +133,9 @@ class Process:
                 await asyncio.sleep(0)  # Megabytes may be waiting.
         finally:
             watching.cancel()
-        if self._status is None and not (keeping and keeping.is_taken_over):
+        if self._status is None and keeping and not keeping.place.parent.exists():
+            self._is_lost = True
+        elif self._status is None:
             # The keeper itself was killed.
             self._status = -signal.SIGKILL
             if self._pid and self.keeper_pid:
@@ -144,7 +144,7 @@ class Process:
         for stream in self._streams.values():
             stream.end()
         self.launch.on_reading(replace(self._use, memory_bytes=0, pids=()))
-        if self._was_asked_before and keeping and keeping.is_server:
+        if self.was_asked_before and keeping and keeping.is_server:
             # It did not crash. The run comes again to the point at which it was ended.
             await self._asked_to_end.wait()
 
@@ -157,8 +157,8 @@ class Process:
             self._streams[kind].add(data)
         elif kind == keeper.STARTED:
             pid, was_asked, self._start_problem = data.decode().split(" ", 2)
-            self._pid, self._was_asked_before = int(pid), was_asked == "1"
-            if self._was_asked_before:
+            self._pid, self.was_asked_before = int(pid), was_asked == "1"
+            if self.was_asked_before:
                 self._line.say(keeper.KILL)
         elif kind == keeper.GAP and self.launch.keeping:
             self.launch.keeping.on_gap()
@@ -211,7 +211,7 @@ async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIte
         yield process
     finally:
         try:
-            if not (keeping and (keeping.is_leaving() or keeping.is_taken_over)):
+            if not (keeping and keeping.is_leaving()):
                 await process.end()
                 following.result()
         finally:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +22,14 @@ from trimtab_optimizer.local.custody import Custody, HeldRun, RunFolder
 from trimtab_optimizer.local.launches import Launcher, expand
 from trimtab_optimizer.local.machine import Capacity, Machine, Placement
 from trimtab_optimizer.local.process import Keeping, Launch, Process, started
-from trimtab_optimizer.local.sequence import Part, Run, check_has_containers, pods_of, request_of
+from trimtab_optimizer.local.sequence import (
+    Part,
+    Run,
+    check_has_containers,
+    parts_of_main,
+    pods_of,
+    request_of,
+)
 
 _TAKEN_UP = (
     "the optimizer was restarted while a trial ran, so its memory peak may be too low, "
@@ -59,11 +66,15 @@ class LocalRunner:
                 self._launcher.check(workload, container)
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
+        def is_leaving() -> bool:
+            return observer.is_leaving() or kept.is_taken_over
+
         def report() -> None:
             for note in placement.notes:
                 observer.note(note)
             try:
-                folder.rmdir()
+                if not is_leaving():
+                    folder.rmdir()
             except OSError:
                 if folder.exists():
                     observer.left_files(str(folder))
@@ -71,11 +82,7 @@ class LocalRunner:
         check_has_containers(workload, "local")
         folder = self._folder / workload.experiment_uid / _folder_name(workload.trial)
         kept = self.custody.folder_of(workload.experiment_uid, workload.trial)
-        if (held := kept.read()) and held.number == workload.run_number:
-            observer.note(_TAKEN_UP)
-        else:
-            held = None
-            await kept.remove()
+        held = await _take_up(kept, workload, observer)
         async with AsyncExitStack() as cleanup:
             self._under_way.add(kept.path)
             cleanup.callback(self._under_way.discard, kept.path)
@@ -100,12 +107,24 @@ class LocalRunner:
                 "TRIMTAB_PORT": str(port),
                 **self._given,
             }
-            allotment = _Allotment(placement, variables, kept, self._orphan_seconds)
+            allotment = _Allotment(placement, variables, kept, self._orphan_seconds, is_leaving)
             return await _Run(workload, observer, self._launcher, allotment).run()
 
     async def forget(self, experiment_uid: str) -> None:
         await self.custody.forget(experiment_uid)
         await asyncio.to_thread(shutil.rmtree, self._folder / experiment_uid, ignore_errors=True)
+
+
+async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> HeldRun | None:
+    """What an earlier service gave this run, unless it must wait for room anew."""
+    held = kept.read()
+    if held is None or held.number != workload.run_number:
+        await kept.remove()
+        return None
+    observer.note(_TAKEN_UP)
+    # Between two of its commands a run holds nothing, and another may have been given its room.
+    last = parts_of_main(workload, workload.main.retries)[-1]
+    return held if kept.is_running() or kept.place_of(last.key).exists() else None
 
 
 @dataclass(frozen=True)
@@ -114,6 +133,7 @@ class _Allotment:
     variables: dict[str, str]
     kept: RunFolder
     orphan_seconds: float
+    is_leaving: Callable[[], bool]
 
 
 class _Run(Run[Process]):
@@ -126,6 +146,7 @@ class _Run(Run[Process]):
         self._variables = allotment.variables
         self._kept = allotment.kept
         self._orphan_seconds = allotment.orphan_seconds
+        self._is_leaving = allotment.is_leaving
 
     async def announce(self, first: Part) -> None:
         if self._has_begun(first):
@@ -156,7 +177,7 @@ class _Run(Run[Process]):
             Keeping(
                 self._kept.place_of(part.key),
                 self._orphan_seconds,
-                self.observer.is_leaving,
+                self._is_leaving,
                 on_gap=lambda: self.observer.note(_GAP),
                 is_server=not part.is_main and container in _servers_of(workload),
                 # A client saves its result by a call, and Morphling's tries only once.
@@ -169,8 +190,12 @@ class _Run(Run[Process]):
 
     async def why_not_ready(self, pod: Pod, servers: Sequence[Process]) -> str | None:
         port = await self._port(servers)
-        if self._has_begun(self.first_of_main(0)):
+        if self._has_begun(parts_of_main(self.workload, 0)[0]):
             return None
+        if any(server.was_asked_before for server in servers):
+            raise TrialFailedError(
+                "Error", "the service was being ended when the optimizer stopped"
+            )
         if not port:
             return "it does not listen on TRIMTAB_PORT"
         return None if await self._probe(pod, servers) else "its readiness probe fails"

@@ -83,9 +83,6 @@ class Run(ABC, Generic[_Running]):
         """An attempt of `main` is about to begin with this container."""
         await self.observer.running()
 
-    def first_of_main(self, attempt: int) -> Part:
-        return _parts(self.workload, self.workload.main, attempt)[0]
-
     async def run(self) -> Usage:
         service = self.workload.service
         if service is None:
@@ -108,7 +105,7 @@ class Run(ABC, Generic[_Running]):
         return await self._try_main(retries)
 
     async def _try_main(self, attempt: int) -> Usage:
-        await self.announce(self.first_of_main(attempt))
+        await self.announce(parts_of_main(self.workload, attempt)[0])
         async with AsyncExitStack() as cleanup:
             remaining = started = await self._start_pod(self.workload.main, attempt, cleanup)
             while remaining:
@@ -184,6 +181,10 @@ def check_has_containers(workload: Workload, runner: str) -> None:
             f"spec.benchmarkOperator: its jobs are {kind} objects, which only a cluster can run; "
             f"the {runner} runner takes batch/v1 Jobs, whose operator is `none`"
         )
+
+
+def parts_of_main(workload: Workload, attempt: int) -> list[Part]:
+    return _parts(workload, workload.main, attempt)
 
 
 def _parts(workload: Workload, pod: Pod, attempt: int) -> list[Part]:

@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from tests.optimizer.engine.scripts import Gate
 from tests.support.waiting import wait_for
-from trimtab_optimizer.engine.runner import LeaseLostError
+from trimtab_optimizer.engine.runner import Container, LeaseLostError, Pod, Resources, Workload
 from trimtab_optimizer.local.custody import Custody, HeldRun
+from trimtab_optimizer.local.launches import Launcher
 from trimtab_optimizer.local.lines import Lines
-from trimtab_optimizer.local.machine import Placement
+from trimtab_optimizer.local.machine import Capacity, Placement
 from trimtab_optimizer.local.process import Keeping, Launch, started
+from trimtab_optimizer.local.runner import LocalRunner
 
 PLACEMENT = Placement([[0]], [["4"]], [0], 2**20)
 
@@ -34,7 +37,10 @@ class Holder:
         return self
 
     def run(self, command, *, leaves=False, orphan_seconds=60):
-        keeping = Keeping(self.folder.place_of("main"), orphan_seconds, lambda: leaves, list)
+        def is_leaving():
+            return leaves or self.folder.is_taken_over
+
+        keeping = Keeping(self.folder.place_of("main"), orphan_seconds, is_leaving, list)
         words = [word.replace("{x}", "1") for word in command]
         cores = sorted(os.sched_getaffinity(0))
         return started(Launch("it", words, dict(os.environ), "/", cores, keeping=keeping), len)
@@ -92,6 +98,40 @@ async def test_a_record_that_was_cut_short_is_not_believed(tmp_path):
     record = holder.folder.place_of("main")
     record.write_bytes(record.read_bytes()[:-1])
     assert await holder.take_over() == {}
+
+
+async def service_runs(folder, epoch, workload):
+    """Starts a run under a service of its own, which leaves it in place if it is cancelled."""
+    capacity = Capacity(sorted(os.sched_getaffinity(0)), 2**30, ["4"])
+    runner = LocalRunner(capacity, Launcher({}, []), folder, {}, 60)
+    await runner.custody.keep_only(workload.experiment_uid, [workload.trial], epoch)
+    observer = Mock(running=AsyncMock(), is_leaving=lambda: run.cancelling() > 0)
+    run = asyncio.create_task(runner.run(workload, observer))
+    return run, observer
+
+
+async def test_a_run_that_was_between_two_commands_waits_for_its_gpu_again(tmp_path):
+    def container(gate):
+        command = [word.replace("{x}", "1") for word in gate.command]
+        return Container("c", command, resources=Resources(gpus=1))
+
+    for name in ("init", "main", "other"):
+        (tmp_path / name).mkdir()
+    init, main, other = (Gate(tmp_path / name) for name in ("init", "main", "other"))
+    workload = Workload("a/b", "uid", Pod([container(main)], [container(init)]))
+    first, _ = await service_runs(tmp_path, 1, workload)
+    await asyncio.to_thread(init.pids, 1)
+    first.cancel()
+    init.open()
+    main.open()
+    beside, _ = await service_runs(tmp_path, 1, Workload("a/c", "other", Pod([container(other)])))
+    await asyncio.to_thread(other.pids, 1)
+    second, observer = await service_runs(tmp_path, 2, workload)
+    await asyncio.to_thread(wait_for, lambda: observer.note.called)
+    assert not observer.placed.called
+    other.open()
+    await asyncio.gather(beside, second)
+    assert (init.starts(), main.starts()) == ([1], [1])
 
 
 def test_the_lines_that_a_gap_cuts_give_no_figure():

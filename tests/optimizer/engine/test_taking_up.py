@@ -1,7 +1,9 @@
 """A local trial outlives its optimizer, and the next one takes it up where it is."""
 
+import json
 import os
 import shlex
+import shutil
 import signal
 from pathlib import Path
 
@@ -34,13 +36,17 @@ def stack(home):
 @pytest.fixture(autouse=True)
 def nothing_is_kept_afterwards(home, stack):
     yield
-    assert not list((home / "trials" / RUNNING_TRIALS).iterdir())
+    assert not list((home / "trials" / RUNNING_TRIALS).glob("*"))
 
 
 def held(folder):
     """The pids of the commands that have come to `HOLD`."""
     file = folder / "held"
     return wait_for(lambda: file.exists() and [*map(int, file.read_text().split())])
+
+
+def keeper_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def shell(folder, script):
@@ -119,7 +125,7 @@ def test_stop_ends_a_trial_that_was_taken_up(stack, client, tmp_path):
 def test_a_trial_whose_keeper_was_killed_meanwhile_starts_again(stack, client, tmp_path):
     name = grid(client, shell(tmp_path, f"{HOLD}; echo y=1"), 1, wait=False).name
     (pid,) = held(tmp_path)
-    keeper = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    keeper = keeper_of(pid)
     with stack.without(OPTIMIZER):
         os.kill(keeper, signal.SIGKILL)
         wait_for(lambda: has_ended(pid))
@@ -200,3 +206,44 @@ def test_a_trial_that_was_being_ended_does_not_succeed(stack, client, tmp_path):
     (trial,) = client.wait_for_experiment(name).trials
     assert trial.state == "failed"
     assert "was being ended" in trial.message
+
+
+def test_its_folder_stays_while_it_waits_for_the_next_optimizer(stack, client, tmp_path):
+    script = f"{HOLD}; touch $TRIMTAB_TRIAL_DIR/checkpoint && echo y=1"
+    name = grid(client, shell(tmp_path, script), 1, wait=False).name
+    (pid,) = held(tmp_path)
+    with stack.without(OPTIMIZER, by=signal.SIGTERM):
+        (tmp_path / "open").touch()
+        wait_for(lambda: has_ended(pid))
+    (trial,) = client.wait_for_experiment(name).trials
+    assert (trial.state, Path(trial.folder, "checkpoint").exists()) == ("succeeded", True)
+
+
+def test_a_trial_that_was_cut_off_through_its_keeper_does_not_succeed(client, tmp_path):
+    script = f"trap 'exit 0' TERM; echo y=1; {HOLD}; echo y=100"
+    name = grid(client, shell(tmp_path, script), 1, wait=False).name
+    os.kill(keeper_of(*held(tmp_path)), signal.SIGTERM)
+    assert states(client.wait_for_experiment(name)) == ["failed"]
+
+
+def test_a_trial_does_not_mind_the_removal_of_the_trials_folder(home, client, tmp_path):
+    name = grid(client, shell(tmp_path, f"{HOLD}; echo y=1"), 1, wait=False).name
+    pids = held(tmp_path)
+    shutil.rmtree(home / "trials")
+    (tmp_path / "open").touch()
+    assert (states(client.wait_for_experiment(name)), held(tmp_path)) == (["succeeded"], pids)
+
+
+def test_down_ends_the_trials_of_a_supervisor_that_was_killed(home, stack, client, tmp_path):
+    gate = Gate(tmp_path)
+    name = grid(client, gate.command, 1, wait=False).name
+    gate.pids(1)
+    supervisor = json.loads((home / "run/state.json").read_text())["pid"]
+    os.kill(supervisor, signal.SIGKILL)
+    wait_for(lambda: has_ended(supervisor))
+    stack.down()
+    assert not gate.left_running()
+    gate.open()
+    stack.up()
+    with stack.client() as later:
+        assert [trial.restarts for trial in later.wait_for_experiment(name).trials] == [1]

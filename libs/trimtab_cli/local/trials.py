@@ -1,0 +1,33 @@
+"""Ends the local trials that wait for another optimizer, since none is to come."""
+
+import os
+import socket
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from trimtab._shared.home import RUNNING_TRIALS, Home
+
+# What a trial's keeper understands. It hangs up when nothing of its command is left, or at once
+# if an optimizer that we did not start is attached.
+_GIVE_UP_IF_ALONE = b"o"
+_PATIENCE_SECONDS = 10.0
+
+
+def end_orphaned_trials(home: Home) -> bool:
+    """Whether there were any keepers."""
+    trials = Path(os.environ.get("TRIMTAB_TRIALS_DIR") or home.root / "trials")
+    with ExitStack() as cleanup:
+        told = []
+        for place in (trials / RUNNING_TRIALS).glob("*/*.keeper"):
+            with suppress(OSError):
+                folder = os.open(place.parent, os.O_RDONLY)
+                cleanup.callback(os.close, folder)
+                keeper = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+                keeper.settimeout(_PATIENCE_SECONDS)
+                keeper.connect(f"/proc/self/fd/{folder}/{place.name}")
+                keeper.send(_GIVE_UP_IF_ALONE)
+                told.append(keeper)
+        for keeper in told:
+            with suppress(OSError):
+                keeper.recv(1)
+    return bool(told)
