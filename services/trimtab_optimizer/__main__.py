@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from trimtab._shared import tls
 from trimtab._shared.discovery import OPTIMIZER
 from trimtab._shared.terms import BENCHMARK
-from trimtab_optimizer import suggestion
+from trimtab_optimizer import heap, suggestion
 from trimtab_optimizer.benchmarking.admission import Admission
 from trimtab_optimizer.benchmarking.api import BenchmarksApi
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
@@ -71,6 +71,7 @@ def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None
         site.take_manifests(context, submissions, benchmarks, operators)
     service.background("scheduler", scheduler.run)
     service.on_stop(scheduler.close)
+    service.every(heap.CHECK_SECONDS, "heap", heap.Heap().tidy)
     service.rpc.add(ExperimentsApi(context, lifecycle, benchmarks, submissions))
     service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs, submissions))
     service.rpc.add(ExperimentViewsApi(context))
