@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-# In the trials' folder: what lets a later optimizer take up the trials that are under way.
-RUNNING_TRIALS = ".running"
-
 
 @dataclass(frozen=True)
 class Home:

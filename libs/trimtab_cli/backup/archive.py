@@ -14,7 +14,7 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
-from trimtab._shared.home import RUNNING_TRIALS
+from trimtab._shared.running_trials import RUNNING_TRIALS
 from trimtab.errors import InvalidInputError
 
 # The rest of a home is made again at the next start: NATS's stream too, from the database.

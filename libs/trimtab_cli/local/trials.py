@@ -1,11 +1,11 @@
 """Ends the local trials that wait for another optimizer, since none is to come."""
 
 import os
-import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trimtab._shared.home import RUNNING_TRIALS, Home
+from trimtab._shared.home import Home
+from trimtab._shared.running_trials import KEEPER_SUFFIX, RUNNING_TRIALS, connected
 
 # What a trial's keeper understands. It hangs up when nothing of its command is left, or at once
 # if an optimizer that we did not start is attached.
@@ -18,13 +18,10 @@ def end_orphaned_trials(home: Home) -> bool:
     trials = Path(os.environ.get("TRIMTAB_TRIALS_DIR") or home.root / "trials")
     with ExitStack() as cleanup:
         told = []
-        for place in (trials / RUNNING_TRIALS).glob("*/*.keeper"):
+        for place in (trials / RUNNING_TRIALS).glob(f"*/*{KEEPER_SUFFIX}"):
             with suppress(OSError):
-                folder = os.open(place.parent, os.O_RDONLY)
-                cleanup.callback(os.close, folder)
-                keeper = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+                keeper = cleanup.enter_context(connected(place))
                 keeper.settimeout(_PATIENCE_SECONDS)
-                keeper.connect(f"/proc/self/fd/{folder}/{place.name}")
                 keeper.send(_GIVE_UP_IF_ALONE)
                 told.append(keeper)
         for keeper in told:

@@ -14,11 +14,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from trimtab._shared.running_trials import KEEPER_SUFFIX
 from trimtab_optimizer.local import keepers
 from trimtab_optimizer.local.machine import Placement
 
 _DESCRIPTION = "run.json"
-_PLACES = "[!.]*.keeper"
+_PLACES = f"[!.]*{KEEPER_SUFFIX}"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class RunFolder:
         return any(_epoch_of(RunFolder(other)) > _epoch_of(self) for other in others)
 
     def place_of(self, part_key: str) -> Path:
-        return self.path / f"{part_key}.keeper"
+        return self.path / f"{part_key}{KEEPER_SUFFIX}"
 
     def write(self, run: HeldRun) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

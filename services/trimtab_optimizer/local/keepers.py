@@ -2,16 +2,16 @@
 
 import asyncio
 import marshal
-import os
 import socket
 import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
+from trimtab._shared.running_trials import connected
 from trimtab_optimizer.local import keeper
 
 _SCRIPT = (sys.executable, "-I", "-S", keeper.__file__)
@@ -88,7 +88,7 @@ async def give_up(place: Path) -> None:
 
 
 def is_running(place: Path) -> bool:
-    with suppress(OSError), _connected(place):
+    with suppress(OSError), connected(place):
         return True
     return False
 
@@ -119,23 +119,10 @@ def _spawn(line: socket.socket) -> int:
 
 async def _call(place: Path, first_word: bytes) -> Line | None:
     try:
-        with _connected(place) as connection:
+        with connected(place) as connection:
             peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
             connection.send(first_word)
             ours = connection.dup()
     except OSError:
         return None
     return Line(*await asyncio.open_unix_connection(sock=ours), _PEER.unpack(peer)[0])
-
-
-@contextmanager
-def _connected(place: Path) -> Iterator[socket.socket]:
-    folder = os.open(place.parent, os.O_RDONLY)
-    try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.setblocking(False)
-            # A socket's path has room for 107 bytes.
-            connection.connect(f"/proc/self/fd/{folder}/{place.name}")
-            yield connection
-    finally:
-        os.close(folder)

@@ -8,7 +8,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trimtab._shared.home import RUNNING_TRIALS
+from trimtab._shared.running_trials import RUNNING_TRIALS
 from trimtab_optimizer.engine.runner import (
     Container,
     Observer,

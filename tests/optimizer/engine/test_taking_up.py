@@ -14,7 +14,7 @@ from tests.optimizer.morphling import stand_ins
 from tests.optimizer.morphling.manifests import changed, dumped
 from tests.support.stack import Stack, has_ended
 from tests.support.waiting import wait_for
-from trimtab._shared.home import RUNNING_TRIALS
+from trimtab._shared.running_trials import RUNNING_TRIALS
 from trimtab.errors import UnavailableError
 
 OPTIMIZER = "optimizer-service"
@@ -43,6 +43,15 @@ def held(folder):
     """The pids of the commands that have come to `HOLD`."""
     file = folder / "held"
     return wait_for(lambda: file.exists() and [*map(int, file.read_text().split())])
+
+
+def ends_meanwhile(stack, folder, by=signal.SIGKILL):
+    """Lets the held command end while there is no optimizer, and returns its pid."""
+    (pid,) = held(folder)
+    with stack.without(OPTIMIZER, by=by):
+        (folder / "open").touch()
+        wait_for(lambda: has_ended(pid))
+    return pid
 
 
 def keeper_of(pid):
@@ -78,10 +87,7 @@ def test_a_trial_goes_on_and_what_it_printed_before_still_counts(stack, client, 
 def test_a_trial_that_failed_meanwhile_has_its_own_reason(stack, client, tmp_path):
     command = shell(tmp_path, f"{HOLD}; echo no such model >&2; exit 3")
     name = grid(client, command, 1, wait=False).name
-    (pid,) = held(tmp_path)
-    with stack.without(OPTIMIZER):
-        (tmp_path / "open").touch()
-        wait_for(lambda: has_ended(pid))
+    pid = ends_meanwhile(stack, tmp_path)
     (trial,) = client.wait_for_experiment(name).trials
     assert (trial.state, held(tmp_path)) == ("failed", [pid])
     assert "exited with status 3: no such model" in trial.message
@@ -138,10 +144,7 @@ def test_of_a_flood_of_output_the_start_and_the_end_are_read_again(stack, client
     flood = "yes $(printf %01000d 0) | head -c 30000000; echo"
     command = shell(tmp_path, f"echo early=3; {HOLD}; {flood}; echo y=5")
     name = grid(client, command, 1, wait=False).name
-    (pid,) = held(tmp_path)
-    with stack.without(OPTIMIZER):
-        (tmp_path / "open").touch()
-        wait_for(lambda: has_ended(pid))
+    ends_meanwhile(stack, tmp_path)
     (trial,) = client.wait_for_experiment(name).trials
     assert trial.metrics == {"early": 3, "y": 5}
     assert "could not be read again" in " ".join(trial.notes)
@@ -183,10 +186,7 @@ def test_a_service_and_its_client_both_go_on(stack, client, name, tmp_path):
 
 def test_a_client_that_could_not_save_its_result_runs_again(stack, client, name, tmp_path):
     serve(client, name, tmp_path, before_client=HOLD)
-    (pid,) = held(tmp_path)
-    with stack.without(OPTIMIZER):
-        (tmp_path / "open").touch()
-        wait_for(lambda: has_ended(pid))
+    ends_meanwhile(stack, tmp_path)
     assert outcome(client, name, tmp_path) == ("succeeded", 1, 1, 2)
 
 
@@ -211,10 +211,7 @@ def test_a_trial_that_was_being_ended_does_not_succeed(stack, client, tmp_path):
 def test_its_folder_stays_while_it_waits_for_the_next_optimizer(stack, client, tmp_path):
     script = f"{HOLD}; touch $TRIMTAB_TRIAL_DIR/checkpoint && echo y=1"
     name = grid(client, shell(tmp_path, script), 1, wait=False).name
-    (pid,) = held(tmp_path)
-    with stack.without(OPTIMIZER, by=signal.SIGTERM):
-        (tmp_path / "open").touch()
-        wait_for(lambda: has_ended(pid))
+    ends_meanwhile(stack, tmp_path, by=signal.SIGTERM)
     (trial,) = client.wait_for_experiment(name).trials
     assert (trial.state, Path(trial.folder, "checkpoint").exists()) == ("succeeded", True)
 
