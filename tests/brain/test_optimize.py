@@ -200,6 +200,13 @@ def test_a_workers_oom_raises_memory_once_and_for_good(wire, client):
     assert job.plan(WORKER_RUNNING, oom("job-worker-0")) == {"worker": (5, 2, raised + 4 * 10**9)}
 
 
+def test_hundreds_of_killed_workers_that_stay_listed_are_answered_once(wire):
+    job = wire.job().sample(times=3, worker=[(1, GIB)])
+    killed = [oom(f"job-worker-{number}") for number in range(1, 301)]
+    memories = {job.plan(WORKER_RUNNING, *killed)["worker"][2] for _ in range(3)}
+    assert len(memories) == 1
+
+
 def test_an_oom_starts_from_the_request_or_a_reported_plan(wire):
     assert wire.job().request(worker=(2, 1, 40 * GIB)).plan(CREATE, oom("job-worker-7")) == {
         "worker": (0, 0, 40 * GIB + 4 * 10**9)

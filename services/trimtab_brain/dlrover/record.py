@@ -50,7 +50,7 @@ class Record:
         self.stored = stored
         self.id: str = stored["_id"]
         self.kin: Mapping[str, str] = stored.get("kin", {})
-        self.oom_pods: Sequence[str] = stored.get("oom_pods", ())
+        self.oom_pods: frozenset[str] = frozenset(stored.get("oom_pods", ()))
 
     @property
     def name(self) -> str:

@@ -9,14 +9,13 @@ from datetime import UTC, datetime, timedelta
 from trimtab_brain.advice.history import SUCCEEDED
 from trimtab_brain.dlrover.model import KEPT_SAMPLES, WORKER
 from trimtab_brain.dlrover.record import NAME_SOURCES, Record, collected_fields
-from trimtab_brain.dlrover.reports import Change
+from trimtab_brain.dlrover.reports import MAX_PODS, Change
 from trimtab_protos.trimtab.brain.v1 import MetricsPersisted
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
 
 _NEWEST_FIRST = [("created_at", -1)]
-_KEPT_OOM_PODS = 256
 # These bound the cost of a request, however many records are stored.
 _RELATED_COMPLETED = 20
 _RELATED_OTHERS = 10
@@ -109,7 +108,7 @@ class Records:
         if killed:
             update = {
                 "$max": {**planned, "memory_after_oom": memory.get(WORKER, 0)},
-                "$push": {"oom_pods": {"$each": list(killed), "$slice": -_KEPT_OOM_PODS}},
+                "$push": {"oom_pods": {"$each": list(killed), "$slice": -MAX_PODS}},
             }
         await self._upsert(run_id, update, datetime.now(UTC))
 

@@ -21,7 +21,7 @@ DATA_STORE = "base_datastore"
 MAX_CORES = 10**6
 MAX_BYTES = 2**60
 # With these, a record stays under MongoDB's 16 MiB whatever is sent.
-_MAX_PODS = 8000
+MAX_PODS = 8000
 _MAX_VALUE_BYTES = 256 * 2**10
 _MAX_META_BYTES = 4096
 
@@ -119,8 +119,8 @@ def _runtime(report: NativeMessage, kind: str, change: Change) -> None:
     runtime, meta = report.runtime_info, report.job_meta
     if not 0 <= runtime.speed < MAX_BYTES:
         raise InvalidInputError(f"runtime_info.speed: {runtime.speed} must be finite, from 0")
-    if len(runtime.running_pods) > _MAX_PODS:
-        raise LimitExceededError(f"runtime_info.running_pods: send at most {_MAX_PODS}")
+    if len(runtime.running_pods) > MAX_PODS:
+        raise LimitExceededError(f"runtime_info.running_pods: send at most {MAX_PODS}")
     packed, prefix = [], ""
     used: dict[str, tuple[list[float], list[float]]] = {}
     for pod in runtime.running_pods:

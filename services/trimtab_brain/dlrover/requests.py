@@ -81,11 +81,8 @@ def merge_nodes(*least_trusted_first: Iterable[Node]) -> list[Node]:
 def with_requests(killed: Sequence[Node], nodes: Sequence[Node]) -> list[Node]:
     """A killed pod whose own request is unknown is taken to be like the largest of its role."""
     by_name = {node.name: node for node in nodes}
+    largest = {node.role: node.memory for node in sorted(nodes, key=lambda node: node.memory)}
     return [
-        replace(
-            node,
-            memory=by_name.get(node.name, node).memory
-            or max((other.memory for other in nodes if other.role == node.role), default=0),
-        )
+        replace(node, memory=by_name.get(node.name, node).memory or largest.get(node.role, 0))
         for node in killed
     ]
