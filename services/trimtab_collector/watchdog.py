@@ -22,18 +22,25 @@ class Watchdog:
     async def run(self) -> None:
         # Members cannot report while we or the store are down, and that is no fault of theirs.
         # An outage of the store raises and restarts this method; a freeze shows as a long gap.
-        listening_since = last_round = datetime.now(UTC)
+        listening_since = awake_at = datetime.now(UTC)
+
+        def look_at_the_clock() -> datetime:
+            nonlocal listening_since, awake_at
+            before, awake_at = awake_at, datetime.now(UTC)
+            if awake_at - before > self._pause + self._lost_after / 2:
+                listening_since = awake_at
+            return awake_at
+
         while True:
-            now = datetime.now(UTC)
-            if now - last_round > self._pause + self._lost_after / 2:
-                listening_since = now
+            now = look_at_the_clock()
             if now - listening_since > self._lost_after:
                 await self._members.mark_lost(now - self._lost_after)
             async for run_id, changed_at in self._registry.running():
+                # For each run, or a round of thousands would look like a freeze.
+                now = look_at_the_clock()
                 await self._registry.settle(
                     run_id,
                     publish_usage=now - changed_at > self._usage_every,
                     lost_if_empty=now - max(changed_at, listening_since) > self._lost_after,
                 )
-            last_round = now
             await asyncio.sleep(self._pause.total_seconds())
