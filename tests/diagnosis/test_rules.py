@@ -118,6 +118,22 @@ def test_a_window_waits_for_every_rank_and_holds_the_steps_that_all_traced():
     assert choose(traced(0, 50, 58), traced(1, 20, 28)).shifts == {"m0": 0, "m1": 30}
 
 
+def test_only_the_reports_around_the_chosen_steps_are_read():
+    def periods(*traces):
+        """Steps take a second, and are reported a second later."""
+        ranks = [
+            rank(number, traced=Traced(first, last, at(first), at(last + 1), at(last + 2), True))
+            for number, (first, last) in enumerate(traces)
+        ]
+        return choose_window(ranks, START, at(9000), wanted_steps=0, patient=False).periods
+
+    assert periods((50, 58), (51, 59)) == [(at(50), at(61))]
+    assert periods((50, 58), (3650, 3658)) == [(at(50), at(60)), (at(3650), at(3660))]
+    ((since, until),) = periods((50, 58), (50, 3658))
+    assert since == at(50)
+    assert at(60) <= until < at(80)
+
+
 class Run:
     """Each change goes through the stored form, as it does in the service."""
 

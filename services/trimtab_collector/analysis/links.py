@@ -46,10 +46,10 @@ def _slow_routes(trace: Trace) -> Iterator[Suspicion]:
         return
     is_slow = extra >= extra.max() / 10
     slow = sorted(np.flatnonzero(is_slow).tolist(), key=lambda each: -extra[each])
-    members = {
-        each: np.unique(trace.ranks[exchanges.lane[route == each] // steps]).tolist()
-        for each in slow
-    }
+    members: dict[int, list[int]] = {each: [] for each in slow}
+    route_and_rank = np.column_stack((route, trace.ranks[exchanges.lane // steps]))
+    for each, rank in np.unique(route_and_rank[is_slow[route]], axis=0).tolist():
+        members[each].append(rank)
     ranks = _singled_out({frozenset(each) for each in members.values()})
     where = f" to and from {format_ranks(ranks)}" if len(ranks) == 1 else " between some ranks"
     if len(ranks) > 1:

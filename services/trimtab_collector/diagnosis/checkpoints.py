@@ -73,9 +73,10 @@ class Checkpoints(BaseModel):
             return None
         seconds = statistics.median(save.seconds for save in judged)
         votes = Counter(rank for save in self.latest[-_SLOW_SAVES:] for rank in save.ranks)
+        most = max(votes.values(), default=0)
         return Finding(
             cause="checkpoint",
-            ranks=sorted(rank for rank, count in votes.items() if count == max(votes.values())),
+            ranks=sorted(rank for rank, count in votes.items() if count == most),
             slowdown=(training + seconds) / (training + usual),
             summary=f"Checkpoints take {seconds / (training + seconds):.0%} of the job's time.",
             evidence=[

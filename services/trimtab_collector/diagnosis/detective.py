@@ -39,6 +39,9 @@ _KEPT_ANALYSES = 32
 _REVIEWS_AT_ONCE = 8
 # Lets the reports of a job's other ranks arrive, which would each ask for the same review.
 _GATHER_SECONDS = 0.03
+# A review reads every rank. Without a rest, a thousand that leave one by one would each cause one.
+_REST_FACTOR = 4
+_LONGEST_REST_SECONDS = 0.5
 # Ranks need this long to find us again, and must not be taken for silent meanwhile.
 _BACK_FOR_SECONDS = 15.0
 _OPENING_STEPS = 12
@@ -91,9 +94,12 @@ class Detective:
 
         async def review(key: str) -> None:
             async with slots:
+                started = time.monotonic()
                 # The case stays due, and the outage shows in the loop below.
                 with suppress(UnavailableError), _contained(f"cannot review {key}"):
                     await self.review(key)
+            took = time.monotonic() - started
+            await asyncio.sleep(min(_REST_FACTOR * took, _LONGEST_REST_SECONDS))
             del under_way[key]
             if key in self._to_review:
                 self._has_work.set()
@@ -159,7 +165,7 @@ class Detective:
         window = choose_window(ranks, after, datetime.now(UTC), wanted_steps=0, patient=False)
         if window is None:
             return None
-        key = (case.run_id, window.first, window.until)
+        key = (case.run_id, window.first, window.periods[-1][1])
         if (found := self._analysed.get(key)) is None:
             if len(self._analysed) >= _KEPT_ANALYSES:
                 self._analysed.clear()
@@ -230,11 +236,10 @@ class Detective:
         self, case: Case, window: Window, usual: list[TimeSplit], expected: float | None
     ) -> Analysis:
         recording = Recording(window)
-        async for found in self._series.batches(
-            case.run_id, since=window.since, until=window.until
-        ):
-            if found.attempt == case.attempt and found.HasField("rank"):
-                recording.add(found)
+        for since, until in window.periods:
+            async for found in self._series.batches(case.run_id, since=since, until=until):
+                if found.attempt == case.attempt and found.HasField("rank"):
+                    recording.add(found)
 
         def work() -> Analysis:
             return analyse(recording.trace(), usual=usual, expected_slowdown=expected)

@@ -45,7 +45,8 @@ def find_hang(
     finding.slowdown = seconds / step_seconds if step_seconds else 1.0
     where = " there, though other ranks go on" if is_stepping else ""
     finding.evidence.insert(0, f"For {format_seconds(seconds)}, no step has ended{where}.")
-    if waiting := [(rank, stall) for rank, stall in stalled if rank.rank not in finding.ranks]:
+    at_fault = set(finding.ranks)
+    if waiting := [(rank, stall) for rank, stall in stalled if rank.rank not in at_fault]:
         who = _named(rank.rank for rank, _ in waiting)
         finding.evidence.append(f"Waiting: {who}, {_where(waiting[0][1])}.")
     return finding

@@ -1,6 +1,6 @@
 """Chooses the steps to analyse, from what each rank says that it has traced."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -13,6 +13,10 @@ _MOST_STEPS = 200
 _MOST_RANK_STEPS = 12_000
 _MOST_SPANS = 200_000
 _WAIT_FOR_THE_REST = timedelta(seconds=5)
+# Several reports' time, since when a step was reported is only estimated.
+_SLACK = timedelta(seconds=10)
+
+Period = tuple[datetime, datetime]
 
 
 @dataclass(frozen=True)
@@ -21,9 +25,9 @@ class Window:
     last: int
     # What to add to a member's step numbers, in a job whose ranks go at their own speeds.
     shifts: dict[str, int]
-    # The batches that hold these steps were received between these times.
-    since: datetime
-    until: datetime
+    # When the batches that hold these steps were received, in order. Ranks may have been traced
+    # hours apart, and what lies between must not be read.
+    periods: Sequence[Period]
     ended_at: datetime
 
     def first_affordable(self, spans_per_step: float) -> int:
@@ -58,14 +62,26 @@ def choose_window(
         first = last - min(map(_count, traces)) + 1
     most = max(_FEWEST_STEPS, min(_MOST_STEPS, _MOST_RANK_STEPS // len(ready)))
     first = max(first, last - most + 1)
-    return Window(
-        first,
-        last,
-        shifts,
-        since=min(_time_of(t, first - shifts.get(m, 0) - 2) for m, t in ready.items()),
-        until=max(each.received_at for each in traces),
-        ended_at=max(each.ended_at for each in traces),
+    periods = _merged(
+        _period_of(traced, first - shifts.get(member_id, 0), last - shifts.get(member_id, 0))
+        for member_id, traced in ready.items()
     )
+    return Window(first, last, shifts, periods, max(each.ended_at for each in traces))
+
+
+def _period_of(traced: Traced, first: int, last: int) -> Period:
+    went_on_for = traced.ended_at - _time_of(traced, last + 2)
+    return _time_of(traced, first - 2), traced.received_at - max(timedelta(), went_on_for - _SLACK)
+
+
+def _merged(periods: Iterable[Period]) -> list[Period]:
+    merged: list[Period] = []
+    for since, until in sorted(periods):
+        if merged and since <= merged[-1][1] + _SLACK:
+            merged[-1] = merged[-1][0], max(merged[-1][1], until)
+        else:
+            merged.append((since, until))
+    return merged
 
 
 def _count(traced: Traced) -> int:
