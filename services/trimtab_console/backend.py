@@ -28,6 +28,7 @@ _T = TypeVar("_T")
 
 _ACKNOWLEDGEMENT_SECONDS = 1.0
 _APPLY_SECONDS = 120.0
+_INQUIRIES = 20
 _RUNNING_ANSWER_SECONDS = 15.0
 _ENDED_ANSWER_SECONDS = 120.0
 
@@ -47,6 +48,15 @@ class Backend(AsyncClient):
     def __init__(self, *, token: str | None = None, tls: Tls | None = None) -> None:
         super().__init__(token=token, tls=tls)
         self._answers: dict[Hashable, tuple[float, collector.Diagnosis]] = {}
+
+    async def inquiries(
+        self, run: collector.Run, *, with_splits: bool
+    ) -> list[collector.Diagnosis]:
+        request = collector.ListDiagnosesRequest(
+            run.job, run.id, limit=_INQUIRIES, without_splits=not with_splits
+        )
+        with self._links[COLLECTOR].call(collector.DiagnosesStub) as stub:
+            return (await stub.list_diagnoses(request)).diagnoses
 
     async def recent_diagnosis(
         self, run: collector.Run, inquiries: Sequence[collector.Diagnosis]

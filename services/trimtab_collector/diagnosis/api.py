@@ -47,7 +47,7 @@ class DiagnosesApi(api.DiagnosesBase):
             d for case in cases for d in (case.alarms if message.open_only else case.diagnoses())
         ]
         found.sort(key=lambda each: each.noticed_at or datetime.now(UTC), reverse=True)
-        if message.run_id:
+        if message.run_id and not message.without_splits:
             for diagnosis in found[:limit]:
                 diagnosis.splits = await self._cases.splits(diagnosis.id)
         return api.ListDiagnosesReply(found[:limit])

@@ -79,7 +79,7 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
     row = RunRow.of_run(run, latest=is_latest)
     series, found_inquiries = await asyncio.gather(
         ask(COLLECTOR, lambda b: b.charts(run.id)),
-        ask(COLLECTOR, lambda b: b.diagnoses(name, run_id=run.id, limit=20)),
+        ask(COLLECTOR, lambda b: b.inquiries(run, with_splits=not is_latest)),
     )
     inquiries = [each for each in found_inquiries or () if each.attempt == run.attempt]
     present = None
