@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from trimtab.errors import UnavailableError
@@ -15,6 +16,7 @@ _failures = meter.create_counter("trimtab_task_failures", description="Backgroun
 
 _FIRST_DELAY_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 2.0
+_WAVE = 32
 
 Work = Callable[[], Awaitable[object]]
 
@@ -70,6 +72,15 @@ async def keep_trying(name: str, work: Work) -> None:
             return
         await asyncio.sleep(delay)
         delay = min(2 * delay, _MAX_DELAY_SECONDS)
+
+
+async def in_waves(work: Iterable[Awaitable[None]]) -> None:
+    """Many at once, so that their writes share commits. None is left running after a failure."""
+    remaining = iter(work)
+    while wave := list(islice(remaining, _WAVE)):
+        for outcome in await asyncio.gather(*wave, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
 
 
 async def wait_for_signal(signal: asyncio.Event, seconds: float) -> None:

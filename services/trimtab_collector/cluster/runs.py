@@ -12,6 +12,7 @@ from trimtab_collector.members import Members, Membership
 from trimtab_collector.registry import Registry
 from trimtab_collector.summary import FAILED, LOST, RUNNING
 from trimtab_protos.trimtab.collector.v1 import ReportRequest
+from trimtab_runtime.tasks import in_waves
 
 _ReportRequest = native(ReportRequest)
 # Pods and controllers have watches of their own, and a pod's end tells why its job ended.
@@ -57,17 +58,27 @@ class TrackedRun:
             await self._open(controller, pods[0])
         if self._run is None:
             return
-        for pod in pods:
-            await self._follow_pod(self._run, pod, is_deleted=pod.uid in deleted)
+        await in_waves(
+            self._follow_pod(self._run, pod, is_deleted=pod.uid in deleted)
+            for pod in pods
+            if (account := self._accounts.setdefault(pod.uid, _Account())).is_open
+            and (pod != account.pod or pod.state != RUNNING or pod.uid in deleted)
+        )
         if controller.state != RUNNING or controller.uid in deleted:
             await self._close(self._run, controller)
 
     async def sample(self, readings: Mapping[str, PodReading]) -> None:
         """Also the heartbeat, without which a pod that went unseen is soon taken for lost."""
-        for uid, account in list(self._accounts.items()):
-            if account.is_open and (account.pod or (self._run and uid == self._run.member_id)):
-                is_new = uid in readings and account.meter.add(readings[uid])
-                await self._report(uid, account, time.time_ns() if is_new else None)
+
+        async def report(uid: str, account: _Account) -> None:
+            is_new = uid in readings and account.meter.add(readings[uid])
+            await self._report(uid, account, time.time_ns() if is_new else None)
+
+        await in_waves(
+            report(uid, account)
+            for uid, account in self._accounts.items()
+            if account.is_open and (account.pod or (self._run and uid == self._run.member_id))
+        )
 
     async def _open(self, controller: Controller, first: Pod) -> None:
         run = await self._books.enrolment.open_run(controller, first)
@@ -88,9 +99,7 @@ class TrackedRun:
         self._run = run
 
     async def _follow_pod(self, run: Membership, pod: Pod, *, is_deleted: bool) -> None:
-        account = self._accounts.setdefault(pod.uid, _Account())
-        if not account.is_open:
-            return
+        account = self._accounts[pod.uid]
         if pod != account.pod:
             if account.pod is None:
                 await self._books.enrolment.add_pod(run, pod)
@@ -114,8 +123,10 @@ class TrackedRun:
         if left and time.monotonic() - self._ending_since < _LAST_WORDS_SECONDS:
             return
         state = FAILED if controller.state == RUNNING else controller.state
-        for uid in left:
-            await self._books.members.end_pod(run.run_id, uid, state, None, controller.ended_at)
+        await in_waves(
+            self._books.members.end_pod(run.run_id, uid, state, None, controller.ended_at)
+            for uid in left
+        )
         await self._books.members.end(run.member_id, state, None, controller.ended_at)
         await self._books.registry.settle(run.run_id)
         self.is_over, self._accounts = True, {}

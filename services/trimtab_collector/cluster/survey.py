@@ -3,9 +3,8 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from itertools import islice
 
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_collector.attribution.nodes import Nodes
@@ -18,14 +17,14 @@ from trimtab_collector.summary import RUNNING
 from trimtab_protos.trimtab.collector.v1 import Node
 from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest
 from trimtab_runtime.kubernetes import NODE, Kubernetes
-from trimtab_runtime.tasks import wait_for_signal
+from trimtab_runtime.tasks import in_waves, wait_for_signal
 
 log = logging.getLogger(__name__)
 
 _SOURCE = "kubernetes"
 _SHORTEST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 1.0
-_AT_ONCE = 32
+_KUBELETS_AT_ONCE = 32
 
 
 class Survey:
@@ -87,7 +86,7 @@ class Survey:
             for uid in inventory.controllers.views
             if uid in by_run or uid in self._runs
         }
-        await _in_waves(
+        await in_waves(
             self._record_run(uid, by_run[uid], deleted, readings)
             for uid, run in self._runs.items()
             if not run.is_over
@@ -150,7 +149,7 @@ class Survey:
     async def _ask_kubelets(self, seconds: float) -> dict[str, PodReading]:
         await asyncio.sleep(seconds)
         readings: dict[str, PodReading] = {}
-        slots = asyncio.Semaphore(_AT_ONCE)
+        slots = asyncio.Semaphore(_KUBELETS_AT_ONCE)
 
         async def ask(node: str) -> None:
             path = NODE.path("", node, "proxy", "stats", "summary")
@@ -170,12 +169,3 @@ class Survey:
             *map(ask, sorted(self._nodes_in_use, key=self._mute_nodes.__contains__))
         )
         return readings
-
-
-async def _in_waves(work: Iterable[Awaitable[None]]) -> None:
-    """Many at once, so that their writes share commits. None is left running after a failure."""
-    remaining = iter(work)
-    while wave := list(islice(remaining, _AT_ONCE)):
-        for outcome in await asyncio.gather(*wave, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
