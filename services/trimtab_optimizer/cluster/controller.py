@@ -87,7 +87,8 @@ class Controller:
         if not (owner := _experiment_that_owns(resource)):
             self._backlog.add(name_of(resource))
         elif old is None:
-            self._backlog.add(f"{resource['metadata']['namespace']}/{owner}")
+            name = f"{resource['metadata']['namespace']}/{owner}"
+            self._backlog.add(name, max(0, self._resting_until.get(name, 0) - time.monotonic()))
 
     async def _poll_store(self) -> None:
         """Experiments change on any replica, and may have lost their resource while none led."""

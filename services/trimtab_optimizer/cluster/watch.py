@@ -237,11 +237,10 @@ class Watch:
 
     def _follow_main(self, pods: list[Object], *, in_turn: bool) -> None:
         """With `in_turn`, a pod that comes after all others have failed takes the lead."""
+        alive = {pod["metadata"]["name"] for pod in pods if pod["status"].get("phase") != "Failed"}
         for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"]):
-            name = pod["metadata"]["name"]
-            lead = [each for each in pods if each["metadata"]["name"] == self._logs.lead]
-            is_vacant = all(each["status"].get("phase") == "Failed" for each in lead)
-            if in_turn and is_vacant and not self._logs.has_seen(name) and pod not in lead:
+            name, lead = pod["metadata"]["name"], self._logs.lead
+            if in_turn and lead not in alive and name != lead and not self._logs.has_seen(name):
                 self._logs.lead_with(name)
             own = "client" if self._workload.service else ""
             self._logs.follow(pod, own if name == self._logs.lead else name)

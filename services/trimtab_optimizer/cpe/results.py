@@ -65,7 +65,7 @@ def in_brief(result: BenchmarkResult) -> BenchmarkResult:
 def _cells(trials: Iterable[Trial]) -> dict[Cell, list[Trial]]:
     cells: dict[Cell, list[Trial]] = {}
     for trial in trials:
-        if reading := reading_of(trial):
+        if (reading := reading_of(trial)) is not None:
             job = record_of(trial)
             ids = pairs_id(job.scenarios), pairs_id(job.configurations)
             cells.setdefault(Cell(job.build, *ids, reading.key), []).append(trial)
@@ -73,7 +73,7 @@ def _cells(trials: Iterable[Trial]) -> dict[Cell, list[Trial]]:
 
 
 def _values(jobs: Sequence[Trial]) -> list[float]:
-    return [reading.value for reading in map(reading_of, jobs) if reading]
+    return [reading.value for reading in map(reading_of, jobs) if reading is not None]
 
 
 def _result(cell: Cell, jobs: list[Trial]) -> BenchmarkResult:

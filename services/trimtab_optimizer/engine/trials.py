@@ -45,14 +45,11 @@ class TrialRecords:
         return await self.of(lease.uid)
 
     async def of(self, experiment_uid: str, *, after: int = 0, limit: int = 0) -> list[Trial]:
-        query = {"experiment_uid": experiment_uid, "number": {"$gt": after}}
+        numbers = {"$gt": after, "$lte": after + limit} if limit else {"$gt": after}
+        query = {"experiment_uid": experiment_uid, "number": numbers}
         trials: list[Trial] = []
         # A batch at a time, so that decoding a long experiment does not hold up the service.
-        async for stored in self._collection.scan(
-            {**query, "number": {"$gt": after, "$lte": after + limit}} if limit else query,
-            fields={"data": 1},
-            sort=[("number", 1)],
-        ):
+        async for stored in self._collection.scan(query, fields={"data": 1}, sort=[("number", 1)]):
             trials.append(Trial.parse(stored["data"]))
         return trials
 

@@ -60,7 +60,9 @@ def pareto_front(spec: ExperimentSpec, trials: Sequence[Trial]) -> list[Trial]:
     # In this order a trial can only be beaten by one before it.
     for trial in ranked(spec, trials):
         own = gains(spec, trial)
-        if not any(other != own and all(map(operator.ge, other, own)) for other, _ in front):
+        # With two objectives, the last of the front is its best in the second.
+        rivals = front[-1:] if len(own) == 2 else reversed(front)
+        if not any(other != own and all(map(operator.ge, other, own)) for other, _ in rivals):
             front.append((own, trial))
     return [trial for _, trial in front]
 

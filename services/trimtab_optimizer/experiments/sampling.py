@@ -34,6 +34,8 @@ class Sampling:
         self._study = optuna.create_study(directions=directions(spec), sampler=self._sampler)
         self._open: dict[Key, optuna.Trial] = {}
         self._known: set[Key] = set()
+        # Of the first trial with each configuration.
+        self._positions: dict[Key, int] = {}
         # So many of the first trials have nothing more to tell the study.
         self._settled = 0
         # Optuna's own samplers learn of a failure only as a value, and that must be a poor one.
@@ -49,8 +51,7 @@ class Sampling:
                 self._known.add(key)
                 self._open[key] = asked
                 return values
-            twin = next((t for t in trials if self._space.key(t.values) == key), None)
-            if twin is None or not self._tell(asked, twin):
+            if key not in self._positions or not self._tell(asked, trials[self._positions[key]]):
                 self._study.tell(asked, state=TrialState.FAIL)
         return self._space.draw_new(rng, self._known)
 
@@ -66,6 +67,7 @@ class Sampling:
             self._worst = tuple(map(min, zip(self._worst or measured[0], *measured, strict=True)))
         for position, trial in enumerate(unsettled, self._settled):
             key = self._space.key(trial.values)
+            self._positions.setdefault(key, position)
             if key not in self._known:
                 self._known.add(key)
                 if self._space.holds(trial.values):

@@ -1,14 +1,17 @@
 """Whole searches with no process and no store: a function stands for the trial."""
 
+import operator
 import random
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from trimtab._shared.terms import parse_limit, parse_parameter
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.plan import Ending
-from trimtab_optimizer.experiments import warm_start
+from trimtab_optimizer.experiments import ranking, warm_start
 from trimtab_optimizer.experiments.search_plan import SearchPlan
 from trimtab_optimizer.experiments.spec import ALGORITHMS, completed
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -122,6 +125,22 @@ async def test_the_pareto_front_has_no_beaten_trial():
     await search(experiment, lambda x: {"y": float(x), "cost": costs[x]})
     front = {t.values["x"] for t in experiment.trials if t.name in experiment.pareto_front}
     assert front == {"1", "3", "4"}
+
+
+@given(st.integers(2, 3), st.lists(st.tuples(*[st.integers(0, 4)] * 3), max_size=30))
+def test_the_front_is_all_the_trials_that_no_other_beats(objectives, results):
+    spec = experiment_of({"x": "1..4"}, maximize="abc"[:objectives]).spec
+    results = [result[:objectives] for result in results]
+    trials = [
+        api.Trial(number=n, state="succeeded", metrics=dict(zip("abc", result, strict=False)))
+        for n, result in enumerate(results)
+    ]
+    unbeaten = {
+        number
+        for number, own in enumerate(results)
+        if not any(other != own and all(map(operator.ge, other, own)) for other in results)
+    }
+    assert {trial.number for trial in ranking.pareto_front(spec, trials)} == unbeaten
 
 
 async def test_a_goal_ends_the_search():
