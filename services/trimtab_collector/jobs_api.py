@@ -1,6 +1,5 @@
 """The API that reads and deletes jobs."""
 
-import asyncio
 from collections.abc import AsyncIterator
 
 from trimtab._shared.messages import NativeMessage
@@ -22,7 +21,7 @@ class JobsApi(api.JobsBase):
     async def list_jobs(self, message: api.ListJobsRequest) -> api.ListJobsReply:
         size = at_most(message.page_size)
         jobs = await self._registry.list_jobs(message.page_token, size)
-        await asyncio.gather(*(self._registry.refresh(j.run) for j in jobs if j.run is not None))
+        await self._registry.refresh(job.run for job in jobs if job.run is not None)
         token = jobs[-1].name if len(jobs) == size else ""
         return api.ListJobsReply(jobs=jobs, next_page_token=token)
 
@@ -36,13 +35,15 @@ class JobsApi(api.JobsBase):
 
     async def get_job(self, message: api.GetJobRequest) -> api.Job:
         job = await self.find_job(message)
-        job.run = await self._registry.refresh(await self._registry.get_run(job.id))
+        job.run = await self._registry.get_run(job.id)
+        await self._registry.refresh([job.run])
         job.state = job.run.state
         return job
 
     async def list_runs(self, message: api.ListRunsRequest) -> api.ListRunsReply:
         runs = await self._registry.list_runs(full_name(message.job), at_most(message.limit))
-        return api.ListRunsReply(runs=[await self._registry.refresh(run) for run in runs])
+        await self._registry.refresh(runs)
+        return api.ListRunsReply(runs=runs)
 
     async def list_members(self, message: api.ListMembersRequest) -> api.ListMembersReply:
         run = await self._registry.get_run(message.run_id)

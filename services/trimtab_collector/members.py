@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage, from_plain, to_plain
@@ -44,6 +45,9 @@ class Members:
                 Index([("run_id", 1), ("attempt", 1), ("state", 1), ("owner", 1)]),
                 Index([("job", 1)]),
                 Index([("seen_at", 1)], where={"state": RUNNING}),
+                # For what each of a run's members causes, which must not read all the others.
+                Index([("run_id", 1), ("rank", 1), ("attempt", 1)], where={"state": RUNNING}),
+                Index([("site.pod_uid", 1)], where={"state": RUNNING}),
             ],
         )
 
@@ -154,6 +158,22 @@ class Members:
         documents = await self._members.find(query | {"owner": True} if owners_only else query)
         members = [_member(document) for document in documents]
         return sorted(members, key=lambda m: (-1 if m.rank is None else m.rank, m.host, m.pid))
+
+    async def of_attempts(
+        self, attempts: Mapping[str, int]
+    ) -> AsyncIterator[tuple[str, list[Member]]]:
+        """For each run's id that has any, the members of the given attempt. One run at a time."""
+        query = {"run_id": {"$in": list(attempts)}, "attempt": {"$in": list({*attempts.values()})}}
+        run_id, members = "", list[Member]()
+        async for stored in self._members.scan(query, sort=[("run_id", 1)]):
+            if stored["attempt"] == attempts[stored["run_id"]]:
+                if members and stored["run_id"] != run_id:
+                    yield run_id, members
+                    members = []
+                run_id = stored["run_id"]
+                members.append(_member(stored))
+        if members:
+            yield run_id, members
 
     async def sequences(self, run_id: str, attempt: int) -> dict[str, int]:
         """Each member's latest report, whose batch is stored by then; -1 before its first."""

@@ -5,7 +5,7 @@ from the members, and may be called by anyone, at any time and any number of tim
 """
 
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from weakref import WeakValueDictionary
 
@@ -22,6 +22,7 @@ from trimtab_protos.trimtab.collector.v1 import (
     JoinRequest,
     KubernetesOwner,
     Member,
+    Progress,
     Run,
     SearchJobsRequest,
 )
@@ -74,7 +75,7 @@ class Registry:
     ) -> int:
         """Register the job, the run and the member, as far as each is new. Returns the attempt."""
         if known := await self._members.find(member.id):
-            await self.settle(known.run_id)
+            await self.settle_with_peers(known.run_id)
             return known.attempt
         earlier = await self._runs.find_one({"_id": request.run_id})
         _check_same_job(earlier, request)
@@ -161,7 +162,7 @@ class Registry:
         """A member that was taken for lost has spoken."""
         await self._members.revive(member.member_id)
         await self._members.carry_over(member.run_id, (await self.get_run(member.run_id)).attempt)
-        await self.settle(member.run_id)
+        await self.settle_with_peers(member.run_id)
 
     async def running(self) -> AsyncIterator[tuple[str, datetime]]:
         """Each running run's id, and when it last changed."""
@@ -201,12 +202,15 @@ class Registry:
             raise NotFoundError(f"no such run: {run_id}; `trimtab jobs --json` lists the ids")
         return _run(stored)
 
-    async def refresh(self, run: Run) -> Run:
-        """Fill in what a running run's members have reported since it last changed."""
-        if run.state == RUNNING:
-            members = await self._members.of_attempt(run.id, run.attempt)
-            run.usage, run.progress = usage_of(members), progress_of(members)
-        return run
+    async def refresh(self, runs: Iterable[Run]) -> None:
+        """Fill in what the members of running runs have reported since those last changed."""
+        running = {run.id: run for run in runs if run.state == RUNNING}
+        for run in running.values():
+            run.usage, run.progress = [], Progress()
+        if attempts := {run.id: run.attempt for run in running.values()}:
+            async for run_id, members in self._members.of_attempts(attempts):
+                run = running[run_id]
+                run.usage, run.progress = usage_of(members), progress_of(members)
 
     async def list_jobs(self, after: str, limit: int) -> list[Job]:
         page = await self._jobs.find(
@@ -289,11 +293,12 @@ class Registry:
         if (
             stored["state"] == RUNNING
             and silent_since > self._listening_since
-            and await members.has_running(run_id, attempt)
             and not await members.has_running(run_id, attempt, seen_since=silent_since)
         ):
-            await members.mark_run_lost(run_id, attempt, silent_since)
-            await self.settle(run_id)
+            if await members.has_running(run_id, attempt):
+                await members.mark_run_lost(run_id, attempt, silent_since)
+            # Also if another newcomer has just marked them, or this one would join the old attempt.
+            await self.settle_with_peers(run_id)
 
     async def _register_job(self, request: JoinRequest, started_at: datetime) -> str:
         latest = {"run_id": request.run_id, "run_started_at": started_at}

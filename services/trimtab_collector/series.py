@@ -24,7 +24,12 @@ class Series:
         )
         self._chunks = store.collection(
             "capture_chunks",
-            indexes=[Index([("capture_id", 1), ("member_id", 1), ("index", 1)]), by_job, expiring],
+            indexes=[
+                Index([("capture_id", 1), ("member_id", 1), ("index", 1)]),
+                Index([("capture_id", 1), ("rank", 1)], where={"last": True}),
+                by_job,
+                expiring,
+            ],
         )
 
     async def add_batch(self, member: Membership, sequence: int, batch: NativeMessage) -> None:
@@ -85,12 +90,9 @@ class Series:
         )
 
     async def capture(self, capture_id: str, skip: Collection[int]) -> AsyncIterator[CaptureChunk]:
-        ends = await self._chunks.find(
-            {"capture_id": capture_id, "last": True}, fields={"member_id": 1, "rank": 1}
-        )
+        whole = {"capture_id": capture_id, "last": True, "rank": {"$nin": list(skip)}}
+        ends = await self._chunks.find(whole, fields={"member_id": 1, "rank": 1})
         for rank, member_id in {end["rank"]: end["member_id"] for end in ends}.items():
-            if rank in skip:
-                continue
             query = {"capture_id": capture_id, "member_id": member_id}
             async for stored in self._chunks.scan(query, sort=[("index", 1)]):
                 fields = {name: stored[name] for name in _CHUNK_FIELDS}

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import accumulate
+from operator import attrgetter
 
 from trimtab_protos.trimtab.collector.v1 import Member, Progress, Resources, RoleUsage
 
@@ -36,8 +38,7 @@ def outcome_of(members: Sequence[Member]) -> Outcome:
     """The owners decide. Ranks whose launcher never reached us decide in its place."""
     if controller := next((member for member in members if member.kind == CONTROLLER), None):
         return _outcome_in_cluster(controller, [m for m in members if m.kind == POD])
-    owners = [member for member in members if member.owner]
-    deciding = [owner for owner in owners if not _was_replaced(owner, owners)] or members
+    deciding = _not_replaced([member for member in members if member.owner]) or members
     if any(member.state == RUNNING for member in deciding):
         return Outcome(RUNNING)
     if not deciding:
@@ -82,15 +83,19 @@ def _most_at_once(pods: Sequence[Member]) -> int:
     return max(1, *accumulate((change for _, change in sorted([*starts, *ends])), initial=0))
 
 
-def _was_replaced(owner: Member, owners: Sequence[Member]) -> bool:
-    """It was killed, and one that started later took its place before it was missed."""
-    return owner.state == LOST and any(
-        (other.role, other.rank, other.host) == (owner.role, owner.rank, owner.host)
-        and other.joined_at is not None
-        and owner.seen_at is not None
-        and other.joined_at > owner.seen_at
-        for other in owners
-    )
+def _not_replaced(owners: Sequence[Member]) -> list[Member]:
+    """Leaves out one that was killed, and whose place a later one took before it was missed."""
+    place_of = attrgetter("role", "rank", "host")
+    last_joined: dict[object, datetime] = {}
+    for owner in owners:
+        if at := owner.joined_at:
+            last_joined[place_of(owner)] = max(at, last_joined.get(place_of(owner), at))
+
+    def was_replaced(owner: Member) -> bool:
+        joined, seen = last_joined.get(place_of(owner)), owner.seen_at
+        return owner.state == LOST and bool(joined and seen and joined > seen)
+
+    return [owner for owner in owners if not was_replaced(owner)]
 
 
 def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]) -> RoleUsage:

@@ -21,8 +21,11 @@ class Expiry:
         self._presence = presence
 
     async def sweep(self) -> None:
-        for job in await self._board.with_limits_to_check():
-            followers = await self._presence.followers(job.uid)
+        jobs = await self._board.with_limits_to_check()
+        # A switch may wait for its steps for ever, and must cost no query of its own meanwhile.
+        finishing = await self._presence.with_a_finished_rank([job.uid for job in jobs])
+        for job in jobs:
+            followers = await self._presence.followers(job.uid) if job.uid in finishing else []
             now = datetime.now(UTC)
             spent = {
                 (switch.name, switch.revision)

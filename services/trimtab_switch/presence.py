@@ -83,6 +83,13 @@ class Presence:
             for rank in await self._ranks.find(query)
         ]
 
+    async def with_a_finished_rank(self, job_uids: list[str]) -> set[str]:
+        """Those of the jobs in which some rank has traced all the steps of a switch."""
+        if not job_uids:
+            return set()
+        query = {"job_uid": {"$in": job_uids}, "finished.0": {"$exists": True}}
+        return {rank["job_uid"] for rank in await self._ranks.find(query, fields={"job_uid": 1})}
+
     async def heartbeat(self) -> None:
         if self._connections:
             await self._ranks.update_many(

@@ -121,7 +121,8 @@ def is_spent(switch: Switch, followers: Iterable[Follower], now: datetime) -> bo
     """Out of time, or out of steps: some rank has traced them all, and none is still at it."""
     if switch.expires_at is not None and switch.expires_at <= now:
         return True
-    chosen = [each for each in followers if not switch.ranks or each.rank in switch.ranks]
+    ranks = set(switch.ranks)
+    chosen = [each for each in followers if not ranks or each.rank in ranks]
 
     def has_finished(each: Follower) -> bool:
         return each.revision >= switch.revision and switch.name in each.finished_switches

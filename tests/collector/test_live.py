@@ -174,6 +174,11 @@ def test_sharers_that_each_saw_a_full_gpu_add_up_to_one():
     assert (found.nodes[0].gpus, found.nodes[0].gpus_busy) == (1, 1)
 
 
+def test_a_node_names_each_of_its_jobs_once_and_in_order():
+    tenants = [Tenant(name, NOW, [part()]) for name in ("a/z", "a/b", "a/z")]
+    assert use_of(tenants, [], NOW, MINUTE).nodes[0].jobs == ["a/b", "a/z"]
+
+
 def test_a_job_is_idle_only_if_all_of_it_is_measured_to_be():
     quiet, gone = (
         part(cpu_cores=0.0, busy_at=NOW - MINUTE),

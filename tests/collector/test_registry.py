@@ -119,6 +119,17 @@ async def test_ranks_that_torchrun_restarts_begin_an_attempt_that_their_launcher
     assert [member.state for member in await run.client.members(run.id)] == ["succeeded"] * 4
 
 
+async def test_each_listed_run_has_the_live_figures_of_its_own_latest_attempt(stack, run):
+    async with Run(stack, f"{run.job}-restarted") as restarted:
+        for each, restarts, steps in ((run, 0, 3), (restarted, 0, 90), (restarted, 1, 7)):
+            for rank in range(2):
+                member = await each.join(rank=rank, restarts=restarts)
+                await each.report(member, counters=api.Counters(steps=steps, spans=steps))
+    listed = [job.run for job in await run.client.jobs() if job.name.startswith(run.job)]
+    figures = [(each.attempt, each.progress.steps, each.progress.spans) for each in listed]
+    assert figures == [(1, 3, 6), (2, 7, 14)]
+
+
 async def test_a_run_that_reports_late_does_not_displace_a_later_one(stack, run):
     await run.join()
     async with Run(stack, run.job) as earlier:

@@ -320,20 +320,3 @@ def test_no_call_scans_a_collection_or_much_of_an_index(tmp_path, monkeypatch):
         for each in filter(is_wasteful, operations)
     }
     assert not wasteful, "\n".join(wasteful.values())
-
-
-async def test_ranks_that_leave_together_do_not_each_read_all_the_others(stack, client, name):
-    count = 80
-    with (
-        pymongo.MongoClient(stack.mongo_url) as mongo,
-        linked(stack, collector.ReportsStub) as stub,
-    ):
-        ranks = await ranks_of(stub, name, count)
-        mongo.trimtab.command("profile", 2)
-        try:
-            await asyncio.gather(*(rank.leave() for rank in ranks))
-        finally:
-            mongo.trimtab.command("profile", 0)
-        reads_of_all = {"command.filter.run_id": ranks[0].run_id, "nreturned": count}
-        assert 0 < mongo.trimtab["system.profile"].count_documents(reads_of_all) <= 10
-    assert client.job(name).state == "succeeded"

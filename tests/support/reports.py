@@ -33,10 +33,10 @@ class MadeUpRank:
         self.age_seconds, self.steps, self.sequence, self.clock_ns = age_seconds, 0, 0, 0
         self._offset_ns = time.time_ns() - round(age_seconds * 1e9)
 
-    async def join(self, *, restarts=0, cpu=0, memory=0):
+    async def join(self, *, restarts=0, cpu=0, memory=0, as_launcher=False):
         requested = api.Resources(cpu, memory)
         member = api.Member(self.id, self.rank, True, host=f"node-{self.rank // 8}")
-        member.requested = requested
+        member.requested, member.rank = requested, None if as_launcher else self.rank
         command = ["python", "train.py"]
         await self.reports.join(
             api.JoinRequest(self.job, self.run_id, member, command, restarts, self.age_seconds)

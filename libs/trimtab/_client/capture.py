@@ -1,6 +1,7 @@
 """Agrees on steps that no rank has reached, asks for them, and brings the traces back."""
 
 import asyncio
+import itertools
 import math
 import time
 import zlib
@@ -18,6 +19,8 @@ from trimtab_protos.trimtab.switch import v1 as switch
 _FIRST_LEAD_SECONDS = 3.0
 _TRIES = 4
 _POLL_SECONDS = 0.2
+# The collector reads every rank to answer.
+_POLLS_PER_LOOK_AT_THE_RUN = 10
 _GZIP = 16 + zlib.MAX_WBITS
 _PIECE_BYTES = 2**20
 _DAMAGED = "sent a trace that is cut short or damaged"
@@ -89,9 +92,9 @@ class _Download:
         self.was_too_late = False
 
     async def until_complete(self, expected: set[int], deadline: float) -> None:
-        while True:
+        for poll in itertools.count():
             # Asked first, so that what a rank sent just before the end is still fetched.
-            has_ended = await self._run_has_ended()
+            has_ended = poll % _POLLS_PER_LOOK_AT_THE_RUN == 0 and await self._run_has_ended()
             await self._fetch()
             waiting = expected - self._settled()
             if not waiting:

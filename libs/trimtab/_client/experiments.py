@@ -5,7 +5,6 @@ import json
 import os
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,8 @@ from trimtab_protos.trimtab.optimizer import v1 as api
 
 # How long `watch_experiment` waits for a service that has gone away.
 _PATIENCE_SECONDS = 120.0
+# Reading one trial by itself costs about as much as this many more in a page.
+_TRIALS_WORTH_A_CALL = 4
 _RETRY_SECONDS = 0.3
 SLOW_CALL_SECONDS = 300.0
 _UNDER_WAY = ("running", "paused", "stopping")
@@ -142,7 +143,7 @@ class AsyncExperiments(AsyncBase):
         yield last
         while last.state in _UNDER_WAY:
             try:
-                now = await self._fetch_experiment(name, _settled_trials(last), last.revision)
+                now = await self._fetch_changes(last)
                 if now.state not in _UNDER_WAY:
                     # The leaders have been measured again since they finished.
                     now = await self.experiment(name)
@@ -222,6 +223,17 @@ class AsyncExperiments(AsyncBase):
         with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
             return (await optimizer.export_experiment(request)).data
 
+    async def _fetch_changes(self, last: api.Experiment) -> api.Experiment:
+        """One slow trial must not have all the later ones read again and again."""
+        unsettled = _unsettled_positions(last)
+        starts = [*unsettled, len(last.trials)]
+        singly = min(range(len(starts)), key=lambda n: n * _TRIALS_WORTH_A_CALL - starts[n])
+        now = await self._fetch_experiment(last.name, last.trials[: starts[singly]], last.revision)
+        if now.uid == last.uid:
+            for position in unsettled[:singly]:
+                now.trials[position] = await self.trial(last.trials[position].name)
+        return now
+
     async def _fetch_experiment(
         self, name: str, known: list[api.Trial], known_revision: int
     ) -> api.Experiment:
@@ -255,8 +267,8 @@ class BlockingExperiments(BlockingBase):
     export_experiment = blocking(AsyncExperiments.export_experiment)
 
 
-def _settled_trials(experiment: api.Experiment) -> list[api.Trial]:
-    """The first trials, as far as none is under way or due to run again."""
+def _unsettled_positions(experiment: api.Experiment) -> list[int]:
+    """Of the trials that are under way or due to run again."""
     benchmark = experiment.benchmark or api.Benchmark()
     current = {build.name for build in benchmark.builds if not build.superseded}
 
@@ -269,7 +281,7 @@ def _settled_trials(experiment: api.Experiment) -> list[api.Trial]:
         is_retried = trial.state == "failed" and job.generation < benchmark.generation
         return not (is_searching or is_retried)
 
-    return list(takewhile(is_settled, experiment.trials))
+    return [n for n, trial in enumerate(experiment.trials) if not is_settled(trial)]
 
 
 def _parameter(name: str, values: str | Iterable[object]) -> api.Parameter:

@@ -64,6 +64,8 @@ def use_of(
         for name, there in on_node.items():
             node = by_name.setdefault(name, api.NodeUse(name, requested=api.Resources()))
             _add_to_node(node, tenant.name, there, sharing.of(there))
+    for node in by_name.values():
+        node.jobs = sorted(set(node.jobs))
     return api.Use(
         sorted(jobs, key=lambda job: (job.name, job.run_id)),
         [by_name[name] for name in sorted(by_name)],
@@ -102,7 +104,7 @@ def _add_to_node(node: api.NodeUse, name: str, parts: Sequence[Part], gpus: _Gpu
     node.gpus += gpus.held
     node.gpus_busy += gpus.busy or 0
     node.gpu_memory_bytes += gpus.memory_bytes or 0
-    node.jobs = sorted({*node.jobs, name})
+    node.jobs.append(name)
 
 
 def _quiet_for(parts: Sequence[Part], now: datetime) -> timedelta:

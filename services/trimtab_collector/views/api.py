@@ -40,7 +40,7 @@ class JobViewsApi(api.JobViewsBase):
     async def _rows(self, runs: Sequence[Document], token: str) -> NativeMessage:
         """By the C runtime: as Run messages, a page of them took five times the rest of a call."""
         young = [run for run in runs if run["state"] == RUNNING and not run["progress"]]
-        await asyncio.gather(*map(self._add_figures, young))
+        await self._add_figures(young)
         reply = _RunRows(next_page_token=token)
         for run in runs:
             progress = run["progress"] or {}
@@ -52,8 +52,9 @@ class JobViewsApi(api.JobViewsBase):
             )
         return reply
 
-    async def _add_figures(self, stored: Document) -> None:
+    async def _add_figures(self, young: Sequence[Document]) -> None:
         """A run has none of its own before its first job.usage."""
-        run = api.Run(id=stored["id"], attempt=stored["attempt"], state=RUNNING)
-        await self._registry.refresh(run)
-        stored |= {"progress": to_plain(run.progress), "usage": to_plain(run.usage)}
+        runs = [api.Run(id=each["id"], attempt=each["attempt"], state=RUNNING) for each in young]
+        await self._registry.refresh(runs)
+        for stored, run in zip(young, runs, strict=True):
+            stored.update(progress=to_plain(run.progress), usage=to_plain(run.usage))

@@ -63,7 +63,10 @@ class Rollups:
         async def decide(stored: Document | None) -> Edit | None:
             reported = await self._members.sequences(run_id, attempt)
             rollup = Rollup(stored)
-            cursors = {member: rollup.cursors.setdefault(member, Cursor()) for member in reported}
+            cursors = rollup.cursors
+            if new := reported.keys() - cursors.keys():
+                passed = await self._sequences_added(run_id, attempt - 1) if attempt > 1 else {}
+                cursors |= {member: Cursor(passed.get(member, -1)) for member in new}
             missing = {
                 member: (cursors[member].sequence, sequence)
                 for member, sequence in reported.items()
@@ -80,6 +83,11 @@ class Rollups:
 
     async def delete(self, job: str) -> None:
         await self._rollups.delete({"job": job})
+
+    async def _sequences_added(self, run_id: str, attempt: int) -> dict[str, int]:
+        """Where the next attempt begins to read a launcher, whose past may be long."""
+        stored = await self._rollups.find_one({"_id": f"{run_id}/{attempt}"})
+        return {member: cursor.sequence for member, cursor in Rollup(stored).cursors.items()}
 
     async def _add(self, rollup: Rollup, missing: dict[str, tuple[int, int]], attempt: int) -> None:
         pending: list[NativeMessage] = []
