@@ -19,6 +19,8 @@ from trimtab_optimizer.search._search import Search
 from trimtab_optimizer.search._space import Space
 from trimtab_optimizer.search._threads import single_threaded
 
+_UNFINISHED = (TrialState.RUNNING, TrialState.WAITING)
+
 
 class TransferSampler(BaseSampler):
     """An Optuna sampler that starts from earlier studies and learns from failed trials.
@@ -78,7 +80,7 @@ class TransferSampler(BaseSampler):
             # HyperbandPruner passes a subclass whose own method hides the other brackets.
             trials = Study.get_trials(study, deepcopy=False)
             fixed = np.array(self._space.encode(_settled_params(trial)))
-            pending = self._pending(study, [t for t in trials if t.number != trial.number])
+            pending = self._pending(study, trials, trial.number)
             point = self._search.propose(self._results(study, trials), pending, fixed, rng)
             self._promised[study.study_name, trial.number] = point
         params = self._space.decode(self._space.nearest(point[None], rng)[0])
@@ -121,10 +123,10 @@ class TransferSampler(BaseSampler):
             rows.append(known[1])
         return Results.collect(rows, len(self._space.axes), len(directions))
 
-    def _pending(self, study: Study, trials: Sequence[FrozenTrial]) -> Floats:
+    def _pending(self, study: Study, trials: Sequence[FrozenTrial], asking: int) -> Floats:
         points = []
         for trial in trials:
-            if trial.state in (TrialState.RUNNING, TrialState.WAITING):
+            if trial.state in _UNFINISHED and trial.number != asking:
                 settled = np.array(self._space.encode(_settled_params(trial)))
                 promised = self._promised.get((study.study_name, trial.number), math.nan)
                 point = np.where(np.isnan(settled), promised, settled)
