@@ -21,6 +21,9 @@ from trimtab_protos.trimtab.collector.v1 import (
 )
 from trimtab_runtime.store import Document, Index, Store
 
+# The time is there so that MongoDB uses its index.
+_ALL_RUNNING = {"state": RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
+
 
 @dataclasses.dataclass(frozen=True)
 class Membership:
@@ -151,6 +154,11 @@ class Members:
             query["seen_at"] = {"$gte": seen_since}
         return await self._members.find_one(query, fields={"_id": 1}) is not None
 
+    async def attempts_with_a_running_owner(self) -> set[tuple[str, int]]:
+        wanted = dict.fromkeys(("run_id", "attempt", "owner"), 1)
+        found = await self._members.find(_ALL_RUNNING, fields=wanted)
+        return {(each["run_id"], each["attempt"]) for each in found if each["owner"]}
+
     async def of_attempt(
         self, run_id: str, attempt: int, *, owners_only: bool = False
     ) -> list[Member]:
@@ -189,8 +197,7 @@ class Members:
     async def running_parts(self) -> dict[tuple[str, int], list[Part]]:
         """By run and attempt."""
         parts = defaultdict(list)
-        running = {"state": RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
-        async for stored in self._members.scan(running, fields={"usage": 0, "counters": 0}):
+        async for stored in self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0}):
             if stored.get("kind") != CONTROLLER:
                 parts[stored["run_id"], stored["attempt"]].append(_part(stored))
         return parts

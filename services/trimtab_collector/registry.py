@@ -164,10 +164,12 @@ class Registry:
         await self._members.carry_over(member.run_id, (await self.get_run(member.run_id)).attempt)
         await self.settle_with_peers(member.run_id)
 
-    async def running(self) -> AsyncIterator[tuple[str, datetime]]:
-        """Each running run's id, and when it last changed."""
-        async for stored in self._runs.scan({"state": RUNNING}, fields={"changed_at": 1}):
-            yield stored["_id"], stored["changed_at"]
+    async def running(self) -> AsyncIterator[tuple[str, datetime, bool]]:
+        """Each running run's id, when it last changed, and whether an owner of it still runs."""
+        owned = await self._members.attempts_with_a_running_owner()
+        wanted = {"attempt": 1, "changed_at": 1}
+        async for run in self._runs.scan({"state": RUNNING}, fields=wanted):
+            yield run["_id"], run["changed_at"], (run["_id"], run["attempt"]) in owned
 
     async def tenants(self) -> list[Tenant]:
         """The running runs."""

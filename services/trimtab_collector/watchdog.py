@@ -35,12 +35,14 @@ class Watchdog:
             now = look_at_the_clock()
             if now - listening_since > self._lost_after:
                 await self._members.mark_lost(now - self._lost_after)
-            async for run_id, changed_at in self._registry.running():
+            async for run_id, changed_at, is_owned in self._registry.running():
                 # For each run, or a round of thousands would look like a freeze.
                 now = look_at_the_clock()
-                await self._registry.settle(
-                    run_id,
-                    publish_usage=now - changed_at > self._usage_every,
-                    lost_if_empty=now - max(changed_at, listening_since) > self._lost_after,
-                )
+                owes_usage = now - changed_at > self._usage_every
+                if owes_usage or not is_owned:
+                    await self._registry.settle(
+                        run_id,
+                        publish_usage=owes_usage,
+                        lost_if_empty=now - max(changed_at, listening_since) > self._lost_after,
+                    )
             await asyncio.sleep(self._pause.total_seconds())

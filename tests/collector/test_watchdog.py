@@ -16,7 +16,7 @@ class ManyRuns:
 
     async def running(self):
         for number in range(50):
-            yield str(number), datetime.now(UTC)
+            yield str(number), datetime.now(UTC), False
 
     async def settle(self, run_id, **options):
         await asyncio.sleep(LOST_AFTER.total_seconds() / 20)
