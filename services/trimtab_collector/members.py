@@ -171,15 +171,17 @@ class Members:
         self, attempts: Mapping[str, int]
     ) -> AsyncIterator[tuple[str, list[Member]]]:
         """For each run's id that has any, the members of the given attempt. One run at a time."""
-        query = {"run_id": {"$in": list(attempts)}, "attempt": {"$in": list({*attempts.values()})}}
+        run_ids = defaultdict(list)
+        for run_id, attempt in attempts.items():
+            run_ids[attempt].append(run_id)
+        query = {"$or": [{"run_id": {"$in": ids}, "attempt": n} for n, ids in run_ids.items()]}
         run_id, members = "", list[Member]()
         async for stored in self._members.scan(query, sort=[("run_id", 1)]):
-            if stored["attempt"] == attempts[stored["run_id"]]:
-                if members and stored["run_id"] != run_id:
-                    yield run_id, members
-                    members = []
-                run_id = stored["run_id"]
-                members.append(_member(stored))
+            if members and stored["run_id"] != run_id:
+                yield run_id, members
+                members = []
+            run_id = stored["run_id"]
+            members.append(_member(stored))
         if members:
             yield run_id, members
 

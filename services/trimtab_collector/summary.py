@@ -109,7 +109,7 @@ def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]
     requests = [member.requested or Resources() for member in members]
     return RoleUsage(
         role=role,
-        count=_most_at_once(members) if members[0].kind == POD else len(members),
+        count=_most_at_once(members) if any(m.kind == POD for m in members) else len(members),
         requested=Resources(
             cpu_cores=max(request.cpu_cores for request in requests),
             memory_bytes=max(request.memory_bytes for request in requests),

@@ -22,7 +22,7 @@ class Expiry:
 
     async def sweep(self) -> None:
         jobs = await self._board.with_limits_to_check()
-        # A switch may wait for its steps for ever, and must cost no query of its own meanwhile.
+        # A switch may wait for ever for a run to make its steps, so most jobs here have no ranks.
         finishing = await self._presence.with_a_finished_rank([job.uid for job in jobs])
         for job in jobs:
             followers = await self._presence.followers(job.uid) if job.uid in finishing else []

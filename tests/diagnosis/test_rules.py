@@ -134,6 +134,15 @@ def test_only_the_reports_around_the_chosen_steps_are_read():
     assert at(60) <= until < at(80)
 
 
+def test_nothing_is_skipped_where_a_slowdown_puts_the_ranks_estimates_apart():
+    """Steps take a second, but those from 900 to 1,000 take five."""
+    early = Traced(1, 1000, at(0), at(1404), at(1405), True)
+    late = Traced(900, 3000, at(899), at(3404), at(3405), True)
+    ranks = [rank(0, traced=early), rank(1, traced=late)]
+    window = choose_window(ranks, START, at(9000), wanted_steps=0, patient=False)
+    assert (window.first, window.last, window.periods) == (900, 1000, [(at(899), at(1405))])
+
+
 class Run:
     """Each change goes through the stored form, as it does in the service."""
 

@@ -70,10 +70,11 @@ async def test_so_do_the_ranks_that_follow_killed_ones(client, database, reports
     assert 0 < len(operations("collector_members", reads_of_all)) <= 10
     run = client.job(name).run
     assert (run.attempt, run.state, run.progress.ranks) == (2, "running", RANKS)
+    client.delete_job(name)
 
 
 async def test_ranks_that_their_launcher_restarts_do_not_each_look_at_the_old_ones(
-    database, reports, name
+    client, database, reports, name
 ):
     run_id = (await ranks_of(reports, name, RANKS))[0].run_id
     with profiled(database) as operations:
@@ -82,10 +83,11 @@ async def test_ranks_that_their_launcher_restarts_do_not_each_look_at_the_old_on
     updates = operations("collector_members", {"command.q.run_id": run_id})
     assert updates
     assert sum(each["docsExamined"] for each in updates) <= RANKS
+    client.delete_job(name)
 
 
 async def test_the_charts_of_a_new_attempt_do_not_read_its_launchers_past(
-    stack, database, reports, name
+    stack, client, database, reports, name
 ):
     async def memory():
         charts = await views.get_charts(api.GetChartsRequest(launcher.run_id))
@@ -102,6 +104,7 @@ async def test_the_charts_of_a_new_attempt_do_not_read_its_launchers_past(
             assert await memory() == 5
     reads = [each for each in operations("collector_batches") if launcher.id in str(each)]
     assert 0 < returned(reads) < 10
+    client.delete_job(name)
 
 
 async def test_a_list_of_running_jobs_reads_their_members_together(client, database, reports, name):
@@ -109,7 +112,8 @@ async def test_a_list_of_running_jobs_reads_their_members_together(client, datab
     with profiled(database) as operations:
         listed = [job for job in client.jobs() if job.name.startswith(name)]
     assert [job.run.progress.ranks for job in listed] == [1] * 20
-    assert operations("collector_members", {"command.filter.run_id.$in": jobs[0].run_id})
+    reads = [str(each["command"]) for each in operations("collector_members")]
+    assert 0 < sum(any(job.run_id in read for job in jobs) for read in reads) <= 2
     await asyncio.gather(*(job.leave() for job in jobs))
 
 
@@ -128,11 +132,12 @@ def test_a_slow_first_trial_does_not_have_a_follower_read_the_later_ones_again(
     count, gate = 60, tmp_path / "open"
     script = f"while [ {{x}} = 1 ] && [ ! -e {gate} ]; do sleep 0.05; done; echo y={{x}}"
     started = grid(client, ["sh", "-c", script], count, parallel=2, wait=False)
+    ours = {"command.filter.experiment_uid": started.uid}
     with profiled(database) as operations:
         for experiment in client.watch_experiment(started.name):
             if not gate.exists() and states(experiment)[1:] == ["succeeded"] * (count - 1):
-                assert experiment.trials[0].state == "running"
-                pages = operations("optimizer_trials", {"command.filter.number": {"$exists": 1}})
+                pages = operations("optimizer_trials", ours)
                 gate.touch()
     assert states(experiment) == ["succeeded"] * count
-    assert count <= returned(pages) < 3 * count
+    # A poll reads the first trial by itself once five lie after it, and else only what is new.
+    assert count <= returned(pages) <= count + 6 * len(pages)

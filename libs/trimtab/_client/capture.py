@@ -93,13 +93,15 @@ class _Download:
 
     async def until_complete(self, expected: set[int], deadline: float) -> None:
         for poll in itertools.count():
+            is_late = time.monotonic() > deadline
             # Asked first, so that what a rank sent just before the end is still fetched.
-            has_ended = poll % _POLLS_PER_LOOK_AT_THE_RUN == 0 and await self._run_has_ended()
+            looks = is_late or poll % _POLLS_PER_LOOK_AT_THE_RUN == 0
+            has_ended = looks and await self._run_has_ended()
             await self._fetch()
             waiting = expected - self._settled()
             if not waiting:
                 return
-            if self.was_too_late or has_ended or time.monotonic() > deadline:
+            if self.was_too_late or has_ended or is_late:
                 reason = "ended first" if has_ended else "has not sent its trace in time"
                 self._result.errors |= dict.fromkeys(waiting, reason)
                 return

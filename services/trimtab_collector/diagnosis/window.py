@@ -66,6 +66,9 @@ def choose_window(
         _period_of(traced, first - shifts.get(member_id, 0), last - shifts.get(member_id, 0))
         for member_id, traced in ready.items()
     )
+    if not shifts:
+        # The ranks made these steps together, so a gap is only an error of the estimates.
+        periods = [(periods[0][0], periods[-1][1])]
     return Window(first, last, shifts, periods, max(each.ended_at for each in traces))
 
 

@@ -77,6 +77,7 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
         return {"run": None, "series": None, "is_latest": True}
     is_latest = not any(each.latest and each.id != run.id for each in runs or ())
     row = RunRow.of_run(run, latest=is_latest)
+    # The latest run's splits come with its diagnosis, and are left out if that does not answer.
     series, found_inquiries = await asyncio.gather(
         ask(COLLECTOR, lambda b: b.charts(run.id)),
         ask(COLLECTOR, lambda b: b.inquiries(run, with_splits=not is_latest)),
