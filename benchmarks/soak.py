@@ -197,7 +197,8 @@ async def _soak(stack: Stack, client: Client, seconds: float) -> dict[str, Any]:
             "start_mb": series[0],
             "halfway_mb": series[len(series) // 2],
             "end_mb": series[-1],
-            "peak_mb": peak_resident_mb(suite[name]),
+            # The kernel's mark is approximate, and can lie below a size that was seen.
+            "peak_mb": max(peak_resident_mb(suite[name]), *series),
             "children_peak_mb": children[name],
         }
         for name, series in sizes.items()
