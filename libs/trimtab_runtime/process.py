@@ -11,6 +11,7 @@ import uvloop
 
 from trimtab.errors import InvalidInputError, TrimtabError, WrongStateError
 from trimtab_runtime.settings import AnySettings, load_settings
+from trimtab_runtime.tasks import cancel_until_ended
 from trimtab_runtime.telemetry import telemetry
 
 # Each rank and subscriber has a connection, and the usual limit is 1,024 files.
@@ -30,7 +31,12 @@ def run_process(
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await serve(settings, stop)
+        try:
+            await serve(settings, stop)
+        finally:
+            # asyncio cancels what is left only once, which a NATS client that is reconnecting
+            # can outlive.
+            await cancel_until_ended(lambda: asyncio.all_tasks() - {asyncio.current_task()})
 
     try:
         settings = load_settings(settings_type, name, sys.argv[1:])

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -37,17 +37,21 @@ class Tasks:
         return task
 
     async def close(self) -> None:
-        # Repeated, because a library may swallow a cancellation that meets its own timeout.
-        while self._running:
-            for task in self._running:
-                task.cancel()
-            await asyncio.wait(self._running, timeout=1)
+        await cancel_until_ended(lambda: self._running)
 
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
             _failures.add(1)
             log.error("%s failed", task.get_name(), exc_info=error)
+
+
+async def cancel_until_ended(remaining: Callable[[], Collection[asyncio.Task[Any]]]) -> None:
+    """Again and again: `asyncio.wait_for` swallows a cancellation that meets its result."""
+    while tasks := remaining():
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks, timeout=1)
 
 
 async def keep_trying(name: str, work: Work) -> None:
