@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from itertools import pairwise
 
 import psutil
@@ -29,8 +30,13 @@ def _direct_ms() -> float:
 
 
 def _cpu_seconds(service: psutil.Process) -> float:
-    used = service.cpu_times()
-    return used.user + used.system + used.children_user + used.children_system
+    """With that of its descendants, living or not."""
+    total = 0.0
+    for process in (service, *service.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            used = process.cpu_times()
+            total += used.user + used.system + used.children_user + used.children_system
+    return total
 
 
 def _search(client: "trimtab.Client", service: psutil.Process, algorithm: str) -> dict[str, float]:

@@ -208,13 +208,15 @@ async def _soak(stack: Stack, client: Client, seconds: float) -> dict[str, Any]:
 
 
 def _helpers_mb(pid: int) -> float:
-    """What a service's own children hold at this moment, without the trials that they start."""
-    total = 0.0
-    for child in psutil.Process(pid).children():
+    """What a service's children and their forks hold at this moment, without the trials."""
+    total, service = 0.0, psutil.Process(pid)
+    for child in service.children():
         with suppress(psutil.NoSuchProcess):
             # One that has not yet begun its own program still shows its parent's memory.
-            if child.cmdline() != psutil.Process(pid).cmdline():
+            if (program := child.cmdline()) != service.cmdline():
                 total += peak_resident_mb(child.pid)
+                for fork in child.children():
+                    total += peak_resident_mb(fork.pid) if fork.cmdline() == program else 0
     return total
 
 

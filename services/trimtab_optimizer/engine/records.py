@@ -118,7 +118,8 @@ class ExperimentRecords:
         if experiment.revision != known_revision:
             return experiment
         with suppress(TimeoutError):
-            await asyncio.wait_for(changed.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await changed.wait()
         return await self.get(name)
 
     async def page(self, after: str, limit: int) -> list[Experiment]:

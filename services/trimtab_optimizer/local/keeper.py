@@ -1,8 +1,11 @@
 """The parent of one command. It outlives the service, and ends all that the command started.
 
-A script, started for every command, so it imports as little as it can. Its standard input is a
-socket to the service, from which it reads its order. From then on the service sends single bytes,
-and the keeper sends frames: `STARTED`, the output, and `ENDED`.
+A script that the service starts once, and that forks a keeper for each socket that it is sent: an
+interpreter of its own would be a third of what a trial costs. It imports little, because Linux
+counts a keeper's size into the peak of its command.
+
+A keeper sends its pid and reads its order. From then on the service sends single bytes, and the
+keeper sends frames: `STARTED`, the output, and `ENDED`.
 
 A later service connects at the order's `place`, and is sent every frame from the first. When the
 command ends, a file of those frames takes the socket's place. A socket that nobody listens on
@@ -14,17 +17,11 @@ import marshal
 import os
 import resource
 import select
+import signal
+import socket
 import sys
 import time
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-    import socket
-else:
-    # The public modules import `enum`, which would add a third to our start.
-    import _signal as signal
-    import _socket as socket
+from contextlib import suppress
 
 # What a new connection begins with. The last is for `trimtab down`.
 ATTACH, GIVE_UP, GIVE_UP_IF_ALONE = b"a", b"g", b"o"
@@ -33,6 +30,8 @@ TERMINATE, KILL = b"t", b"k"
 # A frame is its kind, four bytes of length, and its data.
 STARTED, OUTPUT, ERRORS, GAP, ENDED = b"S", b"O", b"E", b"G", b"X"
 HEADER_BYTES = 5
+# If no keeper could be forked, the negated number of the error stands for its pid.
+PID_BYTES = 4
 GRACE_SECONDS = 2.0
 
 # Of a long output, a later service is sent this much of the start, and as much of the end or more.
@@ -178,8 +177,7 @@ class _Keeper:
             if signal.SIGTERM in (_read(source) or b""):
                 self._give_up()
         elif self._place and source == self._place.listener.fileno():
-            # `accept` is of the public module.
-            self._callers.append(self._place.listener._accept()[0])  # type: ignore[attr-defined]
+            self._callers.append(self._place.listener.accept()[0].detach())
             os.set_blocking(self._callers[-1], False)
 
     def _answer(self, caller: int) -> None:
@@ -279,10 +277,8 @@ def _read(source: int, size: int = _CHUNK_BYTES) -> bytes | None:
 
 
 def _signal(pid: int, number: int) -> None:
-    try:  # noqa: SIM105 - contextlib takes longer to import than this script to run
+    with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
-        pass
 
 
 def _reap(pid: int) -> int | None:
@@ -293,14 +289,19 @@ def _reap(pid: int) -> int | None:
     return None
 
 
+def _has_children() -> bool:
+    """Those that have ended are reaped first."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _kill_the_rest(import_path: list[str]) -> None:
     """As the subreaper we inherit even the processes that left the command's group."""
-    while True:
-        try:
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        except ChildProcessError:
-            return
+    while _has_children():
         sys.path[:] = import_path
         from trimtab._shared.proc import descendants
 
@@ -325,12 +326,36 @@ def _take(path: str) -> _Place | None:
         return None  # Some file systems hold no sockets. The command then ends with the service.
 
 
-def main() -> None:
+def _tell_pid(line: int, pid: int) -> None:
+    with suppress(ConnectionError):
+        os.write(line, pid.to_bytes(PID_BYTES, "big", signed=True))
+
+
+def _be_a_keeper(line: int) -> None:
+    os.dup2(line, 0)
+    os.close(line)
+    os.setsid()
     _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _tell_pid(0, os.getpid())
     order = marshal.loads(_receive(int.from_bytes(_receive(4), "big")))
     keeper = _Keeper(_take(order["place"]), order["orphan_seconds"], order["needs_service"])
     keeper.keep(order["command"], order["import_path"])
-    os._exit(0)
+
+
+def main() -> None:
+    """Ends with the service. The keepers do not."""
+    signal.signal(signal.SIGCHLD, lambda *_: _has_children())
+    service = socket.socket(fileno=0)
+    while lines := socket.recv_fds(service, 1, maxfds=1)[1]:
+        try:
+            if os.fork() == 0:
+                try:
+                    _be_a_keeper(lines[0])
+                finally:
+                    os._exit(0)
+        except OSError as error:
+            _tell_pid(lines[0], -(error.errno or 1))
+        os.close(lines[0])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import asyncio
 import marshal
+import os
 import socket
 import struct
 import subprocess
@@ -16,6 +17,7 @@ from trimtab_optimizer.local import keeper
 
 _SCRIPT = (sys.executable, "-I", "-S", keeper.__file__)
 _PEER = struct.Struct("3i")
+_TRIES = 3
 
 
 class Line:
@@ -53,12 +55,47 @@ class Line:
             self._orders.close()
 
 
+class _Forker:
+    """The script that forks the keepers. It is started on demand, and again if it has died."""
+
+    def __init__(self) -> None:
+        self._requests: socket.socket | None = None
+
+    async def new_line(self) -> tuple[int, socket.socket]:
+        """The pid of a keeper that waits for its order, and the socket to it."""
+        for _ in range(_TRIES):
+            ours, theirs = socket.socketpair()
+            with ours:
+                with theirs:
+                    self._hand_over(theirs)
+                ours.setblocking(False)
+                said = await asyncio.get_running_loop().sock_recv(ours, keeper.PID_BYTES)
+                if (pid := int.from_bytes(said, "big", signed=True)) > 0:
+                    return pid, ours.dup()
+                if pid < 0:
+                    raise OSError(-pid, os.strerror(-pid))
+        raise OSError(f"`{' '.join(_SCRIPT)}` ends as soon as it is started")
+
+    def _hand_over(self, line: socket.socket) -> None:
+        if self._requests:
+            with suppress(OSError):
+                socket.send_fds(self._requests, [b"."], [line.fileno()])
+                return
+            self._requests.close()
+        self._requests, theirs = socket.socketpair()
+        self._requests.setblocking(False)
+        with theirs:
+            socket.send_fds(self._requests, [b"."], [line.fileno()])
+            _spawn(theirs)
+
+
+_forker = _Forker()
+
+
 async def start(order: Mapping[str, object]) -> Line:
     """Raises `OSError` if no process can be started."""
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        pid = _spawn(theirs)
-        frames, orders = await asyncio.open_unix_connection(sock=ours.dup())
+    pid, line = await _forker.new_line()
+    frames, orders = await asyncio.open_unix_connection(sock=line)
     data = marshal.dumps({**order, "import_path": sys.path})
     orders.write(len(data).to_bytes(4, "big") + data)
     return Line(frames, orders, pid)
@@ -103,18 +140,17 @@ async def is_kept(place: Path) -> bool:
     return kind == keeper.ENDED
 
 
-def _spawn(line: socket.socket) -> int:
+def _spawn(requests: socket.socket) -> None:
     """Not through the loop, which would kill it or wait for it as the service stops."""
     process = subprocess.Popen(
         _SCRIPT,
-        stdin=line.fileno(),
+        stdin=requests.fileno(),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         env={"LC_CTYPE": "C.UTF-8"},
         start_new_session=True,
     )
     threading.Thread(target=process.wait, daemon=True).start()
-    return process.pid
 
 
 async def _call(place: Path, first_word: bytes) -> Line | None:

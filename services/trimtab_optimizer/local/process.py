@@ -119,7 +119,8 @@ class Process:
         self._asked_to_end.set()
         self._line.say(keeper.TERMINATE)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.ended.wait(), keeper.GRACE_SECONDS)
+            async with asyncio.timeout(keeper.GRACE_SECONDS):
+                await self.ended.wait()
         self._line.say(keeper.KILL)
         await self.ended.wait()
 

@@ -54,7 +54,7 @@ def ends_meanwhile(stack, folder, by=signal.SIGKILL):
     return pid
 
 
-def keeper_of(pid):
+def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
@@ -131,7 +131,7 @@ def test_stop_ends_a_trial_that_was_taken_up(stack, client, tmp_path):
 def test_a_trial_whose_keeper_was_killed_meanwhile_starts_again(stack, client, tmp_path):
     name = grid(client, shell(tmp_path, f"{HOLD}; echo y=1"), 1, wait=False).name
     (pid,) = held(tmp_path)
-    keeper = keeper_of(pid)
+    keeper = parent_of(pid)
     with stack.without(OPTIMIZER):
         os.kill(keeper, signal.SIGKILL)
         wait_for(lambda: has_ended(pid))
@@ -219,8 +219,30 @@ def test_its_folder_stays_while_it_waits_for_the_next_optimizer(stack, client, t
 def test_a_trial_that_was_cut_off_through_its_keeper_does_not_succeed(client, tmp_path):
     script = f"trap 'exit 0' TERM; echo y=1; {HOLD}; echo y=100"
     name = grid(client, shell(tmp_path, script), 1, wait=False).name
-    os.kill(keeper_of(*held(tmp_path)), signal.SIGTERM)
+    os.kill(parent_of(*held(tmp_path)), signal.SIGTERM)
     assert states(client.wait_for_experiment(name)) == ["failed"]
+
+
+def test_trials_do_not_mind_the_death_of_the_process_that_forks_keepers(client, tmp_path):
+    name = grid(client, shell(tmp_path, f"{HOLD}; echo y=1"), 2, wait=False).name
+    forker = parent_of(parent_of(*held(tmp_path)))
+    assert b"keeper.py" in Path(f"/proc/{forker}/cmdline").read_bytes()
+    os.kill(forker, signal.SIGKILL)
+    (tmp_path / "open").touch()
+    trials = client.wait_for_experiment(name).trials
+    assert [(trial.state, trial.restarts) for trial in trials] == [("succeeded", 0)] * 2
+    assert len(held(tmp_path)) == 2
+
+
+def test_the_process_that_forks_keepers_ends_with_its_optimizer(stack, client, tmp_path):
+    name = grid(client, shell(tmp_path, f"{HOLD}; echo y=1"), 1, wait=False).name
+    (pid,) = held(tmp_path)
+    forker = parent_of(parent_of(pid))
+    with stack.without(OPTIMIZER):
+        wait_for(lambda: has_ended(forker))
+        assert not has_ended(pid)
+        (tmp_path / "open").touch()
+    assert states(client.wait_for_experiment(name)) == ["succeeded"]
 
 
 def test_a_trial_does_not_mind_the_removal_of_the_trials_folder(home, client, tmp_path):
