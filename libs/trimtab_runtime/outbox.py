@@ -73,6 +73,8 @@ class Relay:
                 )
                 self._logged.set()
                 await collection.remove_from_outboxes(ids)
+                if len(documents) < _PAGE:
+                    break  # Whatever was saved meanwhile has asked for another round.
 
     async def publish(self) -> None:
         await self._notice_lost_stream()
@@ -85,6 +87,8 @@ class Relay:
                 {"_id": {"$in": [entry["_id"] for entry in entries]}},
                 {"$set": {"stream": self._stream}, "$min": {"published_at": datetime.now(UTC)}},
             )
+            if len(entries) < _PAGE:
+                break
 
     async def _publish(self, entry: Document) -> None:
         headers = {"Nats-Msg-Id": entry["_id"], "Content-Type": "application/cloudevents+json"}

@@ -110,8 +110,9 @@ class Driver:
             busy = bool(self._running)
             if trial := await self._next_trial(experiment):
                 self._start(experiment, await self._store(trial))
-                return True
-            if not busy:
+                if len(self._running) < experiment.spec.parallel:
+                    return True
+            elif not busy:
                 ending = self._plan.ending(experiment, self._trials)
         if not self._running and (ending or not wait):
             # A driver that was frozen may have started something as it thawed.
@@ -156,12 +157,14 @@ class Driver:
         )
         adopted_run = self._adopted.pop(trial.name, None)
         task = asyncio.create_task(execution.run(adopted_run), name=f"trial {trial.name}")
-        task.add_done_callback(lambda _: self._on_change())
+        task.add_done_callback(lambda _: self.wake.set())
         self._running[task] = execution
 
     def _on_change(self) -> None:
-        self._changed = True
-        self.wake.set()
+        """A summary that is due already will do. The end of a trial's task wakes us anyway."""
+        if not self._changed:
+            self._changed = True
+            self.wake.set()
 
     async def _abort(self, experiment: Experiment, ending: Ending) -> None:
         killed = Ending(
