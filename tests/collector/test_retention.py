@@ -36,6 +36,8 @@ async def test_charts_and_advice_outlive_the_samples_until_their_own_time(tmp_pa
         stack.kill("metrics-collector")
         wait_for(database["collector_rollups"].find_one)
         wait_for(database["brain_histories"].find_one)
+        # Its last review would make a case young again.
+        wait_for(lambda: database["collector_cases"].find_one({"is_closed": True}))
         advised = stack.json("advise", "old/job")["memory_bytes"]
         assert 2 * GIB < advised < 8 * GIB
 
