@@ -19,12 +19,14 @@ from nats.js.errors import BadRequestError, NotFoundError
 from trimtab._shared.tls import Tls, client_context
 from trimtab.errors import LimitExceededError, UnavailableError
 from trimtab_runtime.events import SUBJECT_ROOT
+from trimtab_runtime.tasks import is_being_cancelled
 
 log = logging.getLogger(__name__)
 
 STREAM = "TRIMTAB"
 ACK_WAIT_SECONDS = 30.0
 _FETCH_SECONDS = 2.0
+_NOT_CONNECTED = "NATS is not connected"
 # Those that a listener has yet to handle. Further ones are dropped.
 _MAX_NOTICES = 1000
 # Room for the headers, which the client leaves out of its own check of the size.
@@ -207,7 +209,7 @@ class Bus:
     @contextmanager
     def _jetstream_call(self) -> Iterator[JetStreamContext]:
         if not self.connected:
-            raise UnavailableError("NATS is not connected")
+            raise UnavailableError(_NOT_CONNECTED)
         with _calling():
             yield self._jetstream
 
@@ -259,3 +261,8 @@ def _calling() -> Iterator[None]:
         yield
     except (nats.errors.Error, TimeoutError, OSError) as error:
         raise UnavailableError(f"NATS cannot do this now: {error}") from error
+    except asyncio.CancelledError as error:
+        if is_being_cancelled():
+            raise
+        # The client cancels the next fetch if it loses its connection just as one returns.
+        raise UnavailableError(_NOT_CONNECTED) from error

@@ -54,6 +54,12 @@ async def cancel_until_ended(remaining: Callable[[], Collection[asyncio.Task[Any
         await asyncio.wait(tasks, timeout=1)
 
 
+def is_being_cancelled() -> bool:
+    """If not, a `CancelledError` is a library's, which has cancelled something that we awaited."""
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
 async def keep_trying(name: str, work: Work) -> None:
     """Call `work` until it returns, backing off. An outage is logged once, not at every try."""
     delay = _FIRST_DELAY_SECONDS
@@ -61,8 +67,11 @@ async def keep_trying(name: str, work: Work) -> None:
     while True:
         started = time.monotonic()
         try:
-            await work()
-        except Exception as error:
+            # A task for each try, because a TaskGroup can leave its task counted as cancelled.
+            await asyncio.ensure_future(work())
+        except (Exception, asyncio.CancelledError) as error:
+            if is_being_cancelled() and isinstance(error, asyncio.CancelledError):
+                raise
             _failures.add(1)
             if time.monotonic() - started > 10 * _MAX_DELAY_SECONDS:
                 delay, last_complaint = _FIRST_DELAY_SECONDS, ""
