@@ -31,6 +31,8 @@ _NOT_CONNECTED = "NATS is not connected"
 _MAX_NOTICES = 1000
 # Room for the headers, which the client leaves out of its own check of the size.
 _HEADER_ALLOWANCE_BYTES = 1024
+# Before it, a server that is sent repeated ids during a failover can skip or misplace messages.
+_FIRST_VERSION_FOR_CLUSTERS = (2, 10)
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Bus:
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=2)
         self._last_error = ""
+        self._warned_of_version = False
         self.ever_connected = asyncio.Event()
 
     @property
@@ -128,6 +131,8 @@ class Bus:
             )
             if raised != config:
                 await jetstream.update_stream(raised)
+        if (raised.num_replicas or 1) > 1:
+            self._warn_of_old_cluster()
         return config.description or STREAM
 
     async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> None:
@@ -212,6 +217,20 @@ class Bus:
             raise UnavailableError(_NOT_CONNECTED)
         with _calling():
             yield self._jetstream
+
+    def _warn_of_old_cluster(self) -> None:
+        if self._warned_of_version or not self.connected:
+            return
+        server = self._client.connected_server_version
+        if (server.major, server.minor) < _FIRST_VERSION_FOR_CLUSTERS:
+            self._warned_of_version = True
+            log.warning(
+                "in a cluster of NATS %d.%d, readers can miss an event after a failover; "
+                "upgrade the servers to %d.%d or later",
+                server.major,
+                server.minor,
+                *_FIRST_VERSION_FOR_CLUSTERS,
+            )
 
     async def _log_error(self, error: Exception) -> None:
         if repr(error) != self._last_error:

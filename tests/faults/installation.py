@@ -159,6 +159,9 @@ class Installation(Shell):
     def leader(self, role):
         return wait_for(lambda: [node for node in self.nodes[role] if node.leads()])[0]
 
+    def nats_version(self):
+        return self.nodes[NATS][0].ask_nats("varz")["version"]
+
     def wait_until_healthy(self):
         for node in self.all_nodes:
             wait_for(node.is_ready, seconds=_START_SECONDS, pause=0.2)

@@ -60,6 +60,21 @@ async def test_a_stream_with_one_copy_is_raised_with_its_consumers(tmp_path):
         wait_for(lambda: has_three_copies(cluster))
 
 
+async def test_copies_on_servers_too_old_for_a_cluster_bring_one_warning(tmp_path, caplog):
+    def warnings():
+        return [line for line in caplog.messages if "upgrade the servers to 2.10" in line]
+
+    with Installation(tmp_path, replicated=True, roles=[NATS]) as cluster:
+        too_old = cluster.nats_version().startswith("2.9.")
+        for copies, expected in ((1, 0), (3, 1 if too_old else 0)):
+            bus = Bus(cluster.nats_url, "test", timedelta(days=1), replicas=copies)
+            await bus.connect()
+            for _ in range(2):
+                await eventually(bus.ensure_stream, ignoring=UnavailableError)
+            await bus.close()
+            assert len(warnings()) == expected
+
+
 async def test_what_a_failover_could_undo_is_not_read_and_frees_no_event(installation):
     """A primary that has lost its secondaries still takes writes, which may be rolled back."""
     store = Store(installation.mongo_url, "undone", prefix="test", service_name="test")
