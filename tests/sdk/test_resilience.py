@@ -70,6 +70,21 @@ def test_steps_go_on_while_the_collector_is_frozen(stack, client, name, tmp_path
     assert len(list(client.steps(name))) == made
 
 
+def test_a_job_that_ends_before_its_first_answer_waits_as_long_as_it_was_told(stack, client, name):
+    source = (
+        "import trimtab; input(); job = trimtab.init(); print(flush=True); job.finish(timeout=60)"
+    )
+    with stack.spawn(sys.executable, "-c", source, env={"TRIMTAB_JOB": name}) as program:
+        with stack.frozen("metrics-collector"):
+            print(file=program.stdin, flush=True)
+            program.stdout.readline()
+            # Longer than the wait for a collector that has already failed to answer.
+            with pytest.raises(subprocess.TimeoutExpired):
+                program.wait(4)
+        assert program.wait() == 0
+    assert client.job(name).state == "succeeded"
+
+
 def test_with_no_services_it_warns_once_and_follows_the_mounted_file(tmp_path):
     switch_file, traces = tmp_path / "profilingSwitch", tmp_path / "traces"
     env = {"TRIMTAB_SWITCH_FILE": str(switch_file), "TRIMTAB_TRACE_DIR": str(traces)}
@@ -180,9 +195,9 @@ def test_forked_workers_that_each_join_are_one_run(stack, client, name):
         for rank in range(3):
             fork.Process(target=work, args=(rank,)).start()
     """
-    run_program(stack, name, source)
+    _, errors = run_program(stack, name, source)
     (run,) = client.runs(name)
-    assert run.state == "succeeded"
+    assert run.state == "succeeded", errors
     assert sorted(step.rank for step in client.steps(name)) == [0, 1, 2]
 
 

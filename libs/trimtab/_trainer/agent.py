@@ -119,7 +119,8 @@ class Agent:
             self._meter.finish()
         self._drain()
         seconds = self._seconds_to_leave
-        if not self.reporter.joined:
+        # Only after a failure: a short job on a busy machine may end before its first answer.
+        if self._has_tried_to_join.is_set() and not self.reporter.joined:
             seconds = min(seconds, _FIRST_JOIN_SECONDS)
         try:
             await asyncio.wait_for(self._leave(seconds), seconds)
