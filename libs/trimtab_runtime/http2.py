@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import hpack
-from grpclib.protocol import H2Protocol
+from grpclib.protocol import Connection, H2Protocol
 from grpclib.server import Server, Stream
 from h2.connection import ConnectionState
 from h2.stream import StreamInputs, StreamState
@@ -74,7 +74,6 @@ class UnaryCall:
         connection.outbound_flow_control_window -= len(data)
         number = state.stream_id
         frames = (
-            connection.data_to_send(),
             _FRAME.pack(len(_OPENING) << 8 | _HEADERS, _END_HEADERS, number),
             _OPENING,
             _FRAME.pack(len(data) << 8 | _DATA, 0, number),
@@ -82,8 +81,15 @@ class UnaryCall:
             _FRAME.pack(len(_SUCCESS) << 8 | _HEADERS, _END_HEADERS | _END_STREAM, number),
             _SUCCESS,
         )
-        stream._transport.write(b"".join(frames))
+        # Behind whatever h2 has to send. Replies that are ready together then share one write.
+        connection._data_to_send += b"".join(frames)
+        asyncio.get_running_loop().call_soon(_flush, stream.connection)
         return True
+
+
+def _flush(connection: Connection) -> None:
+    if not connection.is_closing():
+        connection.flush()
 
 
 class QuickServer(Server):
