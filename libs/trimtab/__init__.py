@@ -8,9 +8,9 @@ from trimtab.errors import TrimtabError
 
 if TYPE_CHECKING:
     from trimtab._client import AsyncClient, Client
+    from trimtab._job import Job, init
     from trimtab._shared.tls import Tls
     from trimtab._torch import trace_torch
-    from trimtab._trainer.job import Job, init
 
 __all__ = ["AsyncClient", "Client", "Job", "Tls", "TrimtabError", "errors", "init", "trace_torch"]
 
@@ -18,9 +18,9 @@ __all__ = ["AsyncClient", "Client", "Job", "Tls", "TrimtabError", "errors", "ini
 _MODULE_OF = {
     "AsyncClient": "trimtab._client",
     "Client": "trimtab._client",
-    "Job": "trimtab._trainer.job",
+    "Job": "trimtab._job",
     "Tls": "trimtab._shared.tls",
-    "init": "trimtab._trainer.job",
+    "init": "trimtab._job",
     "trace_torch": "trimtab._torch",
 }
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from trimtab_collector.analysis import Analysis
+from trimtab_analysis import Analysis
 from trimtab_collector.diagnosis import rules
 from trimtab_collector.diagnosis.answer import what_is_wrong
 from trimtab_collector.diagnosis.case import Case

@@ -9,8 +9,8 @@ import pytest
 from tests.support.stack import Shell, free_port
 from trimtab._client import capture
 from trimtab.errors import InvalidInputError
-from trimtab_collector.analysis import read_trace
-from trimtab_collector.analysis.files import recording
+from trimtab_analysis import read_trace
+from trimtab_analysis.files import recording
 from trimtab_optimizer.cluster.sources import read_objects
 
 MIB = 2**20

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.collector.analysis.data_parallel import Job
-from tests.collector.analysis.test_files import export, gpu_profile, markers, verdict
+from tests.analysis.data_parallel import Job
+from tests.analysis.test_files import export, gpu_profile, markers, verdict
 from tests.support.stack import Shell
 from trimtab._shared.files import read_secret
 from trimtab._shared.switches import switch_values

@@ -2,11 +2,11 @@
 
 import json
 
+from trimtab._probe import recorder
+from trimtab._probe.recorder import Label
 from trimtab._shared.messages import native
-from trimtab._trainer import recorder
-from trimtab._trainer.backlog import Backlog
-from trimtab._trainer.markers import MarkerFiles
-from trimtab._trainer.recorder import Label
+from trimtab._uplink.backlog import Backlog
+from trimtab._uplink.markers import MarkerFiles
 from trimtab_collector.validation import check_report
 from trimtab_protos.trimtab.collector.v1 import ReportRequest
 

@@ -4,10 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from trimtab._trainer.capture import Capturer
-from trimtab._trainer.control import Control
-from trimtab._trainer.recorder import Recorder, Step
-from trimtab._trainer.vitals import Vitals
+from trimtab._probe.capture import Capturer
+from trimtab._probe.control import Control
+from trimtab._probe.heartbeat import Vitals
+from trimtab._probe.recorder import Recorder, Step
 from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, WatchReply
 
 SERVICE_TIME = datetime(2001, 1, 1, tzinfo=UTC)

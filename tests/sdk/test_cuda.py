@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from trimtab._trainer.cuda import CudaTimer
-from trimtab._trainer.recorder import FORWARD, Recorder
+from trimtab._probe.cuda import CudaTimer
+from trimtab._probe.recorder import FORWARD, Recorder
 
 
 class Device:

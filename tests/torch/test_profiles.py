@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tests.support.stack import free_port
-from trimtab_collector.analysis import analyse, read_trace
+from trimtab_analysis import analyse, read_trace
 
 
 def test_the_rank_that_the_others_wait_for_is_named_with_its_cause(tmp_path):

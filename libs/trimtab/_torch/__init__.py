@@ -1,6 +1,6 @@
 """Traces PyTorch by wrapping a few of its functions. Only this package imports `torch`."""
 
-from trimtab._trainer.job import is_disabled
+from trimtab._job import is_disabled
 from trimtab.errors import WrongStateError
 
 _installed = False

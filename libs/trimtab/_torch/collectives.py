@@ -10,9 +10,9 @@ import torch
 import torch.distributed as dist
 from torch.compiler import is_compiling
 
+from trimtab._probe.recorder import Label, Span
 from trimtab._shared.switches import COMMUNICATION
 from trimtab._torch.wrapping import bookkeeping, training_job, wrapper
-from trimtab._trainer.recorder import Label, Span
 
 _COLLECTIVES = (
     "all_gather",

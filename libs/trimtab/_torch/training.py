@@ -14,11 +14,11 @@ from torch.compiler import is_compiling
 from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
+from trimtab._job import Job, current_job
+from trimtab._probe import recorder as spans
+from trimtab._probe.recorder import OFF, Checkpoint, Step
 from trimtab._torch import ddp
 from trimtab._torch.wrapping import as_builtin, bookkeeping, training_job, uncompiled, wrapper
-from trimtab._trainer import recorder as spans
-from trimtab._trainer.job import Job, current_job
-from trimtab._trainer.recorder import OFF, Checkpoint, Step
 
 # An optimizer takes the lead once it has stepped this often without the leader doing so.
 _STEPS_TO_TAKE_THE_LEAD = 3

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
-from trimtab._trainer.job import JOINED_VARIABLE, Job, current_job, init
+from trimtab._job import JOINED_VARIABLE, Job, current_job, init
 
 log = logging.getLogger("trimtab")
 

@@ -89,7 +89,7 @@ def diagnose(
 
 
 def _from_files(paths: list[Path]) -> "Diagnosis":
-    from trimtab_collector.analysis import analyse, read_trace
+    from trimtab_analysis import analyse, read_trace
     from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
     trace = read_trace(paths)

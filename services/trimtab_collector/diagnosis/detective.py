@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage
 from trimtab.errors import NotFoundError, UnavailableError
-from trimtab_collector.analysis import Analysis, analyse
+from trimtab_analysis import Analysis, analyse
 from trimtab_collector.diagnosis import rules
 from trimtab_collector.diagnosis.case import Case, Inquiry
 from trimtab_collector.diagnosis.cases import Cases, key_of

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from trimtab._shared.units import format_seconds
-from trimtab_collector.analysis import Analysis
+from trimtab_analysis import Analysis
 from trimtab_collector.diagnosis.case import (
     ENDED,
     HEALTHY,

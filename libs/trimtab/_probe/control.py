@@ -1,0 +1,158 @@
+"""Decides which switches are on for this rank. Limits are kept here, and hold without a service."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from trimtab._probe.capture import Capturer
+from trimtab._probe.heartbeat import Vitals
+from trimtab._probe.recorder import Recorder
+from trimtab._shared.switches import SWITCHES
+from trimtab_protos.trimtab.switch.v1 import Switch, WatchReply
+
+# A request for a capture that a rank first sees later than this was meant for an earlier attempt.
+_CAPTURE_VALID_SECONDS = 60.0
+# The opening trace is on while this many steps have been made. The first few are never typical.
+_OPENING_TRACE = range(10, 22)
+
+
+@dataclass
+class _Setting:
+    on: bool
+    # The job's uid and the switch's revision, if the service set it.
+    origin: tuple[str, int] | None = None
+    has_limits: bool = False
+    deadline: float | None = None
+    steps_left: int | None = None
+    # Steps are counted from a boundary, so that each traced step is whole.
+    counting: bool = False
+
+    def is_on(self, now: float) -> bool:
+        in_time = self.deadline is None or now < self.deadline
+        in_steps = self.steps_left is None or (self.counting and self.steps_left > 0)
+        return self.on and in_time and in_steps
+
+
+class Control:
+    """The agent's thread gives it orders, and the training thread calls it between steps."""
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        capturer: Capturer,
+        vitals: Vitals,
+        rank: int,
+        on_finished: Callable[[], None],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._recorder = recorder
+        self._capturer = capturer
+        self._rank = rank
+        self._on_finished = on_finished
+        self._clock = clock
+        # Re-entrant, since a signal handler may end a step or the job in the middle of a call.
+        self._lock = threading.RLock()
+        self._settings: dict[str, _Setting] = {}
+        self._revision = 0
+        self._vitals = vitals
+        self._steps_made = 0 if vitals.auto_trace else _OPENING_TRACE.stop
+        # The first step also tells us which thread makes them.
+        self._has_stepped = False
+        self.refresh()
+
+    def follow_service(self, reply: WatchReply, run_id: str) -> None:
+        state, now = reply.state, reply.now
+        if state is None or now is None:
+            return
+        with self._lock:
+            for switch in state.switches:
+                origin = (state.job_uid, switch.revision)
+                known = self._settings.get(switch.name)
+                # The same setting seen again, after a reconnection, keeps its count and deadline.
+                if known is None or known.origin != origin:
+                    left = (switch.expires_at - now).total_seconds() if switch.expires_at else None
+                    self._settings[switch.name] = self._setting(switch, origin, left)
+            capture = state.capture
+            if (
+                capture is not None
+                and capture.run_id == run_id
+                and self._is_chosen(capture.ranks)
+                and (now - (state.changed_at or now)).total_seconds() < _CAPTURE_VALID_SECONDS
+            ):
+                self._capturer.request(capture)
+            self._revision = state.revision
+            self.refresh()
+
+    def follow_file(self, values: Mapping[str, bool], *, changed: frozenset[str]) -> None:
+        """The file can state no limits, so it overrides a limited setting only when it changes."""
+        with self._lock:
+            for name, on in values.items():
+                known = self._settings.get(name)
+                if known is None or name in changed or not known.has_limits:
+                    self._settings[name] = _Setting(on)
+            self.refresh()
+
+    def turn_all_off(self) -> None:
+        with self._lock:
+            self._settings.clear()
+            self._steps_made = _OPENING_TRACE.stop
+            self.refresh()
+
+    def progress(self) -> tuple[int, list[str]]:
+        """The revision that this rank follows, and the switches whose steps it has used up."""
+        with self._lock:
+            return self._revision, [n for n, each in self._settings.items() if each.steps_left == 0]
+
+    def seconds_to_next_expiry(self) -> float | None:
+        with self._lock:
+            now = self._clock()
+            deadlines = (each.deadline for each in self._settings.values())
+            return min((at - now for at in deadlines if at is not None and at > now), default=None)
+
+    def refresh(self, *, step_ended: bool = False) -> None:
+        with self._lock:
+            now = self._clock()
+            settings = self._settings
+            on = frozenset(n for n, s in settings.items() if s.is_on(now))
+            if self._steps_made in _OPENING_TRACE:
+                on = frozenset(SWITCHES)
+            self._recorder.set_switches(on)
+            self._vitals.note_tracing(len(on) == len(SWITCHES), step_ended=step_ended)
+            waiting = (
+                self._capturer.is_busy
+                or any(s.steps_left for s in settings.values())
+                or self._steps_made < _OPENING_TRACE.stop
+                or not self._has_stepped
+            )
+            self._recorder.at_boundary = self._at_boundary if waiting else None
+
+    def _at_boundary(self, step_ended: bool) -> None:
+        self._capturer.at_boundary(self._recorder.step_number, step_ended)
+        finished = False
+        with self._lock:
+            self._vitals.note_stepping_thread()
+            self._has_stepped = True
+            self._steps_made += step_ended
+            for setting in self._settings.values():
+                if setting.steps_left:
+                    if setting.counting and step_ended:
+                        setting.steps_left -= 1
+                        finished |= setting.steps_left == 0
+                    setting.counting = True
+            self.refresh(step_ended=step_ended)
+        if finished:
+            self._on_finished()
+
+    def _setting(self, switch: Switch, origin: tuple[str, int], seconds: float | None) -> _Setting:
+        on = switch.on and self._is_chosen(switch.ranks)
+        return _Setting(
+            on=on,
+            origin=origin,
+            has_limits=bool(switch.ranks or switch.steps or seconds is not None),
+            deadline=None if seconds is None else self._clock() + seconds,
+            steps_left=switch.steps if on and switch.steps else None,
+        )
+
+    def _is_chosen(self, ranks: list[int]) -> bool:
+        return not ranks or self._rank in ranks

@@ -1,0 +1,1 @@
+"""Carries what probes record to the services, and the switches back."""

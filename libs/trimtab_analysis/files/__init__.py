@@ -1,0 +1,74 @@
+"""Reads traces from files. What a file is, is told by what it holds and not by its name."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from trimtab.errors import InvalidInputError
+from trimtab_analysis import table
+from trimtab_analysis.files import markers, tables, timelines
+from trimtab_analysis.files.opening import head
+from trimtab_analysis.trace import Trace
+
+_KINDS = "a `trimtab trace export` file, a torch.profiler trace, a marker folder or a CSV table"
+_SUFFIXES = (".json", ".csv", ".tsv")
+# A marker file is at ROOT/RUN/RANK/TIME.
+_DEEPEST = 3
+# JSON that starts with none of these is something else.
+_SIGNS = ('"traceEvents"', '"schemaVersion"', '"Timestamp"')
+
+
+def read_trace(paths: Sequence[Path]) -> Trace:
+    """One job's trace, from files or folders of one kind."""
+    found: dict[str, list[Path]] = {}
+    for path in paths:
+        for kind, file in _in_folder(path) if path.is_dir() else [(_kind(path), path)]:
+            found.setdefault(kind, []).append(file)
+    named = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
+    if not found:
+        raise InvalidInputError(f"{named}: holds no trace; give {_KINDS}")
+    if len(found) > 1:
+        kinds = " and ".join(f"{kind} such as {files[0]}" for kind, files in found.items())
+        raise InvalidInputError(f"{named}: holds {kinds}; give one kind at a time")
+    ((kind, files),) = found.items()
+    files = list({file.resolve(): file for file in files}.values())
+    if kind == "tables":
+        trace = table.lay_out(tables.read(files))
+    else:
+        trace = (markers.read if kind == "markers" else timelines.read)(files).trace()
+    if not trace.seconds.any():
+        raise InvalidInputError(
+            f"{named}: no whole step is there for every rank; trace a few steps on all ranks at "
+            "once, with the switch Step on"
+        )
+    return trace
+
+
+def _kind(file: Path) -> str:
+    start = head(file)
+    if not start:
+        raise InvalidInputError(f"{file}: is empty; give {_KINDS}")
+    if start.startswith("PAR1"):
+        raise InvalidInputError(
+            f"{file}: is Parquet; save it as CSV, as with pandas.read_parquet(...).to_csv(...)"
+        )
+    if "\0" in start:
+        raise InvalidInputError(f"{file}: is not text; give {_KINDS}")
+    if start[0] not in "{[":
+        return "tables"
+    line = start.partition("\n")[0]
+    return "markers" if '"Flag"' in line and '"Timestamp"' in line else "timelines"
+
+
+def _in_folder(folder: Path) -> Iterator[tuple[str, Path]]:
+    """The traces nearest the top, passing over the other things that lie beside them."""
+    for depth in range(1, _DEEPEST + 1):
+        found = []
+        for file in sorted(folder.glob("/".join("*" * depth))):
+            name = file.name.lower().removesuffix(".gz")
+            if (name.endswith(_SUFFIXES) or name.isdecimal()) and file.is_file():
+                start = head(file)
+                if start and (start[0] != "{" or any(word in start for word in _SIGNS)):
+                    found.append((_kind(file), file))
+        if found:
+            yield from found
+            return

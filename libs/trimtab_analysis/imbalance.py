@@ -1,0 +1,141 @@
+"""Work that is shared out unevenly, with no machine at fault: by batch, or by stage."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trimtab._shared.units import format_ranks
+from trimtab_analysis import arrays
+from trimtab_analysis.arrays import Floats, Ints
+from trimtab_analysis.pauses import paused_passes
+from trimtab_analysis.replay import Remedy
+from trimtab_analysis.suspicion import CONTENDED, Basis, Suspicion
+from trimtab_analysis.trace import COMPUTE, Kind, Trace
+from trimtab_analysis.words import seconds
+
+# Below this spread of a step's compute, as a share of it, the differences are jitter.
+LEAST_SPREAD = 0.07
+_CORRELATED = 0.5
+
+
+def _stage_means(values: Floats, stage: Ints) -> Floats:
+    """For each rank and step, the mean over the ranks of its stage."""
+    totals = np.zeros((stage.max() + 1, values.shape[1]))
+    np.add.at(totals, stage, values)
+    return (totals / np.bincount(stage)[:, None])[stage]
+
+
+def _passes(trace: Trace, stage: Ints, mended: Floats | float) -> tuple[Floats, Floats]:
+    """The forward and backward time of each batch, over the mean of its stage."""
+    if len(trace.micro_batch):
+        rows = trace.is_of(Kind.FORWARD, Kind.BACKWARD)
+        batch = arrays.group_ids(trace.lane[rows], trace.micro_batch[rows])
+        rank = np.zeros(batch.max(initial=-1) + 1, np.int64)
+        rank[batch] = trace.lane[rows] // len(trace.steps)
+        times = (trace.seconds * mended)[rows]
+        passes = [
+            arrays.sums(batch, times * (trace.kind[rows] == kind))
+            for kind in (Kind.FORWARD, Kind.BACKWARD)
+        ]
+    else:
+        rank = np.repeat(np.arange(len(stage)), len(trace.steps))
+        passes = [trace.total(k, scaled=mended).ravel() for k in (Kind.FORWARD, Kind.BACKWARD)]
+    counts = np.bincount(stage[rank])[stage[rank]]
+    forward, backward = (
+        arrays.ratio(times * counts, arrays.sums(stage[rank], times)[stage[rank]])
+        for times in passes
+    )
+    return forward, backward
+
+
+def uneven_steps(
+    trace: Trace, stage: Ints, mended: Floats | float, queued: Floats
+) -> Iterator[Suspicion]:
+    compute = trace.total(*COMPUTE, scaled=mended)
+    even = _stage_means(compute, stage)
+    factors = trace.scaling(arrays.ratio(even, compute), *COMPUTE)
+    forward, backward = _passes(trace, stage, mended)
+    vary = len(forward) > 2 and min(forward.std(), backward.std()) > 1e-6
+    correlation = float(np.corrcoef(forward, backward)[0, 1]) if vary else 0.0
+    peers = int(np.bincount(stage).max())
+    spreads = arrays.ratio(compute, even).std(axis=0) * math.sqrt(peers / max(1, peers - 1))
+    spread = float(np.median(spreads))
+    has_micro_batches = len(trace.micro_batch) and len(forward)
+    if has_micro_batches:
+        # In a pipeline, one long micro-batch holds up the stages around it.
+        like = trace.lane * len(Kind) + trace.kind
+        times = trace.seconds * mended
+        means = arrays.sums(like, times)[like] / np.bincount(like)[like]
+        factors *= np.where(trace.is_of(Kind.FORWARD, Kind.BACKWARD), arrays.ratio(means, times), 1)
+        if correlation < _CORRELATED and (pauses := paused_passes(trace, stage, mended)):
+            yield pauses
+            return
+        spread = max(spread, float(forward.std()))
+    slowest, mean = compute.max(axis=0), compute.mean(axis=0)
+    # A rank that stands far out among many adds little to the spread.
+    stands_out = np.median(arrays.ratio(compute, even).max(axis=0)) - 1 > 5 * spread + LEAST_SPREAD
+    least = LEAST_SPREAD / 2 if correlation > 0.8 else LEAST_SPREAD
+    if spread < least and not stands_out:
+        return
+    if queued.mean() > CONTENDED * np.mean(slowest - mean):
+        return
+    last = trace.ranks[arrays.ratio(compute, even).argmax(axis=0)]
+    evidence = [
+        f"In a typical step the slowest rank computes for "
+        f"{np.median(arrays.ratio(compute, even).max(axis=0)) - 1:.0%} longer than its peers' mean "
+        f"of {seconds(even)}.",
+        f"The slowest rank changes: {len(np.unique(last))} ranks took that place in "
+        f"{len(last)} steps.",
+    ] * int(peers > 1)
+    if has_micro_batches:
+        evidence.append(f"Forward time varies by {forward.std():.0%} between micro-batches.")
+    if correlation >= _CORRELATED:
+        evidence.append(
+            f"A batch that is slow forward is slow backward too (correlation {correlation:.2f}), "
+            "so the cause is in the data."
+        )
+    yield Suspicion(
+        "workload_imbalance",
+        Basis.PEERS,
+        Remedy(factors),
+        "Batches differ in how much work they are, and each step waits for the largest.",
+        evidence,
+        "Even out the batches: group or pack samples by length, and give each rank and "
+        "micro-batch the same cost, which for attention grows with the square of a length.",
+        notable=1.08 if correlation >= _CORRELATED else 1.12,
+        is_sporadic=correlation >= _CORRELATED,
+    )
+
+
+def uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterator[Suspicion]:
+    if not stage.any():
+        return
+    compute = trace.total(*COMPUTE, scaled=mended).mean(axis=1)
+    levels = arrays.sums(stage, compute) / np.bincount(stage)
+    heaviest = int(levels.argmax())
+    members = trace.ranks[stage == heaviest].tolist()
+    number = int(trace.stages[stage == heaviest][0])
+    others = np.delete(levels, heaviest)
+    is_last = heaviest == len(levels) - 1
+    name = f"Stage {number}{', the last,' if is_last else ''}"
+    yield Suspicion(
+        "stage_imbalance",
+        Basis.PEERS,
+        Remedy(
+            trace.scaling(arrays.ratio(levels.mean(keepdims=True), levels)[stage, None], *COMPUTE)
+        ),
+        f"{name} has more work than the other stages of the pipeline.",
+        [
+            f"Stage {number} ({format_ranks(members)}) computes for {seconds(levels[heaviest])} a "
+            f"step, and the other stages for {seconds(others)}.",
+            "Its ranks share the excess, so no machine is at fault."
+            if len(members) > 1
+            else "It has one rank, so a slow machine would look the same.",
+        ],
+        f"Move layers from stage {number} to the others"
+        + (": the last stage also has the output layer and the loss." if is_last else "."),
+        stage=number,
+        # With few micro-batches, filling the pipeline hides much of a plainly heavy stage.
+        notable=1.05 if levels[heaviest] > 1.25 * np.median(others) else 1.08,
+    )

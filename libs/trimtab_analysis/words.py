@@ -1,0 +1,18 @@
+"""Pieces of the sentences in findings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from trimtab._shared.units import format_ranks, format_seconds
+from trimtab_analysis.arrays import Floats
+
+
+def seconds(values: Floats | float) -> str:
+    """A time, or the median of several."""
+    return format_seconds(float(np.median(values)))
+
+
+def subject(ranks: Sequence[int], singular: str, plural: str) -> str:
+    """Such as "Rank 3 waits" or "Ranks 0-2 wait"."""
+    return f"{format_ranks(ranks).capitalize()} {singular if len(ranks) == 1 else plural}"
