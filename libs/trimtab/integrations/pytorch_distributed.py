@@ -1,0 +1,291 @@
+"""The time for which a rank waits for its peers under torch.distributed, and its sharded saves.
+
+FSDP calls the same collectives as a script does. DTensor calls functional collectives and waits
+for them later. DDP exchanges gradients in C++, so its wait is timed from the backward pass.
+"""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from trimtab import Job
+from trimtab.integrations import register
+from trimtab.integrations._dynamo import (
+    FAILED,
+    around,
+    bookkeeping,
+    is_compiling,
+    replace,
+    transparent,
+)
+from trimtab.integrations.pytorch import as_checkpoint
+
+_Args = tuple[Any, ...]
+_Kwargs = dict[str, Any]
+
+_COLLECTIVES = (
+    "all_gather",
+    "all_gather_coalesced",
+    "all_gather_into_tensor",
+    "all_gather_object",
+    "all_gather_single",
+    "all_reduce",
+    "all_reduce_coalesced",
+    "all_to_all",
+    "all_to_all_single",
+    "barrier",
+    "batch_isend_irecv",
+    "broadcast",
+    "broadcast_object_list",
+    "gather",
+    "gather_object",
+    "monitored_barrier",
+    "recv",
+    "recv_object_list",
+    "reduce",
+    "reduce_scatter",
+    "reduce_scatter_single",
+    "reduce_scatter_tensor",
+    "scatter",
+    "scatter_object_list",
+    "send",
+    "send_object_list",
+)
+# P2POp compares its operation with `isend` and `irecv` by identity, and a script may have imported
+# those before us. So they stay as they are, and the group's methods beneath them are wrapped.
+_GROUP_METHODS = {"send": "isend", "recv": "irecv", "recv_anysource": "irecv"}
+
+# The threads that are inside a collective. Those that it calls in turn are part of it.
+_communicating: set[int] = set()
+
+
+class _Held:
+    """An open block. It is the stepping thread's even when one of autograd's threads opens it."""
+
+    def __init__(self, job: Job, make_block: Callable[[], Any]) -> None:
+        self._stand_in: Any = None
+        if torch._C._current_graph_task_id() != -1:
+            self._stand_in = job.as_stepping_thread()
+            self._stand_in.__enter__()
+        self._block = make_block()
+        self._block.__enter__()
+        self._job = job
+        _communicating.add(threading.get_ident())
+
+    @bookkeeping
+    def end(self, result: Any) -> None:
+        _communicating.discard(threading.get_ident())
+        future = _future_of(result) if self._job.is_tracing_communication else None
+        if future is None:
+            self._close()
+        else:
+            self._block.detach()
+            future.add_done_callback(self._close)
+        if self._stand_in is not None:
+            self._stand_in.__exit__(None, None, None)
+
+    @bookkeeping
+    def _close(self, future: Any = None) -> None:
+        self._block.__exit__(None, None, None)
+
+
+def _future_of(result: Any) -> Any:
+    if isinstance(result, dist.Work):
+        with suppress(Exception):  # Not every backend has a future for every collective.
+            return result.get_future()
+    return None
+
+
+def _communication(job: Job, name: str, arguments: _Args) -> Any:
+    """Make a block, labelled with the first tensor and process group among the arguments."""
+    if not job.is_tracing_communication:
+        return job.communication(name)
+    tensor = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
+    group = next((each for each in arguments if isinstance(each, dist.ProcessGroup)), None)
+    if tensor is None:
+        return job.communication(name, group=_name_of(group), on_device=False)
+    return job.communication(
+        name,
+        group=_name_of(group),
+        data_type=str(tensor.dtype).removeprefix("torch."),
+        elements=tensor.numel(),
+        on_device=tensor.is_cuda,
+    )
+
+
+def _beginning(job: Job, name: str) -> Callable[[_Args, _Kwargs], _Held | None]:
+    @bookkeeping
+    def begin(args: _Args, kwargs: _Kwargs) -> _Held | None:
+        if threading.get_ident() in _communicating:
+            return None
+        return _Held(job, lambda: _communication(job, name, (*args, *kwargs.values())))
+
+    return begin
+
+
+def _collective(job: Job, name: str) -> Callable[[Any], Any]:
+    return lambda original: around(original, _beginning(job, name), _Held.end)
+
+
+def _virtual(name: str, begin: Callable[[_Args, _Kwargs], _Held | None]) -> Callable[[Any], Any]:
+    """Wrap a C++ method that a Python subclass may override.
+
+    pybind11 takes a wrapper for such an override and would call it without end, unless the calling
+    frame has the method's name and has the object as its first argument.
+    """
+
+    def wrap(original: Any) -> Any:
+        def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+            held = None if is_compiling() else begin((self, *args), kwargs)
+            try:
+                return original(self, *args, **kwargs)
+            finally:
+                if held is not None:
+                    held.end(None)
+
+        method.__code__ = method.__code__.replace(co_name=name)
+        return functools.wraps(original)(transparent(method))
+
+    return wrap
+
+
+def install(job: Job) -> None:
+    if not dist.is_available():
+        return
+    for name in _COLLECTIVES:
+        replace(name, _collective(job, name), dist.distributed_c10d, dist)
+    for method, name in _GROUP_METHODS.items():
+        replace(method, _virtual(method, _beginning(job, name)), dist.ProcessGroup)
+    _wrap_wait(job)
+    _GradientExchange(job).install()
+    register("torch.distributed._functional_collectives", _wrap_functional_collectives)
+    register("torch.distributed.checkpoint", _wrap_checkpoint)
+    replace("init_process_group", _reporting_debug_level(job), dist.distributed_c10d, dist)
+
+
+def _wrap_wait(job: Job) -> None:
+    @bookkeeping
+    def begin(args: _Args, kwargs: _Kwargs) -> _Held | None:
+        return None if threading.get_ident() in _communicating else _Held(job, job.waiting)
+
+    replace("wait", _virtual("wait", begin), dist.distributed_c10d.Work)
+
+
+def _wrap_functional_collectives(job: Job) -> None:
+    module = sys.modules["torch.distributed._functional_collectives"]
+    replace("wait_tensor", _collective(job, "wait_tensor"), module)
+    # Dynamo looks a collective up here to put it into a graph, and may meet ours or the original.
+    rewrites = getattr(module, "traceable_collective_remaps", {})
+    for name in _COLLECTIVES:
+        ours = getattr(dist, name, None)
+        original = getattr(ours, "__wrapped__", None)
+        if rewrite := rewrites.get(ours) or rewrites.get(original):
+            rewrites[ours] = rewrites[original] = rewrite
+
+
+def _wrap_checkpoint(job: Job) -> None:
+    package = sys.modules["torch.distributed.checkpoint"]
+    for name in ("save", "async_save", "save_state_dict"):
+        replace(name, as_checkpoint, package.state_dict_saver, package)
+
+
+def _reporting_debug_level(job: Job) -> Callable[[Any], Any]:
+    @bookkeeping
+    def report(args: _Args, kwargs: _Kwargs) -> None:
+        if dist.get_debug_level() == dist.DebugLevel.DETAIL:
+            job.debug_mode("TORCH_DISTRIBUTED_DEBUG=DETAIL", cure="Unset TORCH_DISTRIBUTED_DEBUG.")
+
+    return lambda original: around(original, report, lambda *_: None)
+
+
+class _GradientExchange:
+    """Times the part of DDP's gradient exchange that the backward pass does not hide.
+
+    The autograd engine runs its queued callbacks in order once all gradients are computed, and
+    DDP waits for its buckets in one of them. Ours is queued at the root of the pass, so it runs
+    first. DDP's own arithmetic and hooks are left alone.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        # The group of the DDP model whose gradients the next backward pass will exchange.
+        self._group: Any = None
+        self._block: Any = None
+
+    def install(self) -> None:
+        ddp = torch.nn.parallel.DistributedDataParallel
+        replace("forward", lambda f: around(f, self._begin_forward, self._end_forward), ddp)
+        replace("_distributed_broadcast_coalesced", self._broadcast, ddp)
+        replace("backward", lambda f: around(f, self._begin_pass, self._end_pass), torch.autograd)
+
+    def _broadcast(self, original: Any) -> Any:
+        begin = _beginning(self._job, "ddp_broadcast")
+
+        @bookkeeping
+        def begin_in_its_group(args: _Args, kwargs: _Kwargs) -> _Held | None:
+            return begin((args[0].process_group,), {})
+
+        return around(original, begin_in_its_group, _Held.end)
+
+    @bookkeeping
+    def _begin_forward(self, args: _Args, kwargs: _Kwargs) -> _Args:
+        return args
+
+    @bookkeeping
+    def _end_forward(self, args: _Args, result: Any) -> None:
+        ddp = args[0]
+        will_exchange = torch.is_grad_enabled() and ddp.require_backward_grad_sync
+        if result is not FAILED and will_exchange and not getattr(ddp, "_use_python_reducer", 0):
+            self._group = ddp.process_group
+
+    @bookkeeping
+    def _begin_pass(self, args: _Args, kwargs: _Kwargs) -> Any:
+        group, self._group = self._group, None
+        if group is None or _is_autograd_compiled():
+            return None
+        roots = args[0] if args else kwargs["tensors"]
+        root = roots[0] if isinstance(roots, (tuple, list)) and roots else roots
+        node = getattr(root, "grad_fn", None)
+        if node is None:
+            return None
+        computed = functools.partial(self._computed, group, root.is_cuda)
+
+        @bookkeeping
+        def at_root(gradients: Any) -> None:
+            torch.autograd.Variable._execution_engine.queue_callback(computed)
+
+        return node.register_prehook(at_root)
+
+    @bookkeeping
+    def _computed(self, group: Any, on_device: bool) -> None:
+        job, name = self._job, "0"
+        if job.is_tracing_communication:
+            name = _name_of(group)
+        with job.as_stepping_thread():
+            self._block = job.communication("ddp_all_reduce", group=name, on_device=on_device)
+            self._block.__enter__()
+
+    @bookkeeping
+    def _end_pass(self, hook: Any, result: Any) -> None:
+        block, self._block = self._block, None
+        if block is not None:
+            block.__exit__(None, None, None)
+        hook.remove()
+
+
+def _name_of(group: Any) -> str:
+    try:
+        return str(group.group_name)
+    except (AttributeError, RuntimeError):  # The default group, or one that was made by hand.
+        return "0"
+
+
+def _is_autograd_compiled() -> bool:
+    module = sys.modules.get("torch._dynamo.compiled_autograd")
+    return bool(getattr(module, "compiled_autograd_enabled", False))

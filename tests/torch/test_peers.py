@@ -1,0 +1,54 @@
+"""The wait for a slow peer, on two real ranks with gloo."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.stack import free_port
+
+
+def run(folder, *flags):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = [*torchrun, *address, Path(__file__).with_name("peers.py"), folder, *flags]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "trimtab:" not in done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("watched"), "--watched")
+
+
+@pytest.mark.parametrize(
+    ("case", "span", "steps"),
+    [
+        ("ddp", "ddp_all_reduce", 3),
+        ("ddp_with_buffers", "ddp_broadcast", 3),
+        ("fsdp", "reduce_scatter_single", 3),
+        ("tensor_parallel", "wait_tensor", 3),
+        ("point_to_point", "batch_isend_irecv", 0),
+        ("asynchronous", "all_reduce", 0),
+    ],
+)
+def test_the_wait_for_a_slow_peer_is_communication(watched, case, span, steps):
+    assert watched[case]["waited"] > 0.8
+    assert watched[case]["spans"][span] >= 3
+    assert watched[case]["steps"] == steps
+
+
+def test_sharding_and_distributed_saves_are_seen(watched):
+    assert (watched["ddp"]["sharded"], watched["fsdp"]["sharded"]) == (0, 1)
+    assert watched["saves"]["saves"] == 2
+
+
+def test_no_result_changes_even_when_ddps_group_is_replaced(watched, tmp_path):
+    assert watched["replaced_group"]["result"] == [1.5, 1.0]
+    assert {case: {"result": seen["result"]} for case, seen in watched.items()} == run(tmp_path)
