@@ -93,7 +93,7 @@ for name, case in CASES.items():
     utils.counters.clear()
     with warnings.catch_warnings(record=True) as caught:
         result = case()
-    codes = [code for reference in convert_frame.input_codes.seen if (code := reference())]
+    codes = [code for reference in convert_frame.output_codes.seen if (code := reference())]
     report[name] = {
         "result": result,
         "graphs": utils.counters["stats"]["unique_graphs"],

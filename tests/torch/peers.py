@@ -41,16 +41,16 @@ def train(model):
     return losses
 
 
-def ddp():
-    model = DistributedDataParallel(layers())
+def ddp(*middle):
+    model = DistributedDataParallel(layers(*middle))
     # DDP settles its buckets with a broadcast of its own in the second pass.
     for _ in range(2):
-        model(torch.ones(4)).sum().backward()
+        model(torch.ones(2, 4)).sum().backward()
     return train(model)
 
 
 def ddp_with_buffers():
-    return train(DistributedDataParallel(layers(nn.BatchNorm1d(8))))
+    return ddp(nn.BatchNorm1d(8))
 
 
 def fsdp():
@@ -112,6 +112,8 @@ def work_in_python():
 
 dist.init_process_group("gloo")
 rank, mesh = dist.get_rank(), init_device_mesh("cpu", (2,))
+# With no optimizer in the process, DDP's first passes would be steps.
+torch.optim.SGD(layers().parameters())
 report = {}
 for case in (
     *(ddp, ddp_with_buffers, fsdp, tensor_parallel, point_to_point, asynchronous),

@@ -8,7 +8,7 @@ from trimtab._shared import switches
 
 probe = current_probe()
 recorder = probe.recorder
-recorder.on_first_step = lambda: None
+recorder.on_first_step, recorder.at_boundary = lambda: None, None
 recorder.set_switches(frozenset({switches.COMMUNICATION, switches.DATA_LOADER, switches.FORWARD}))
 trace_torch()
 

@@ -220,7 +220,9 @@ class _GradientExchange:
 
     def install(self) -> None:
         ddp = torch.nn.parallel.DistributedDataParallel
-        replace("forward", lambda f: around(f, self._begin_forward, self._end_forward), ddp)
+        # How a model is compiled depends on the file that its `forward` is in, so that stays.
+        name = "_post_forward" if hasattr(ddp, "_post_forward") else "forward"
+        replace(name, lambda f: around(f, self._begin_forward, self._end_forward), ddp)
         replace("_distributed_broadcast_coalesced", self._broadcast, ddp)
         replace("backward", lambda f: around(f, self._begin_pass, self._end_pass), torch.autograd)
 

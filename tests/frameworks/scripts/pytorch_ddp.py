@@ -1,0 +1,36 @@
+"""DDP on two ranks, of which one may be slow."""
+
+import atexit
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+def audit():
+    return sum(i * i for i in range(2_000_000))
+
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 2))
+model = DistributedDataParallel(model)
+optimizer = torch.optim.AdamW(model.parameters())
+for _ in range(40):
+    loss = model(torch.randn(8, 32) + dist.get_rank()).square().mean()
+    if "--slow" in sys.argv and dist.get_rank() == 1:
+        audit()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+torch.save(model.module, f"{dist.get_rank()}.pt")
+os.write(1, f"loss {loss.item().hex()}\n".encode())
+dist.barrier()
+
+# Gloo's threads sometimes abort a process whose interpreter is being torn down, with or without
+# Trimtab. So the exit functions run, and the teardown is skipped.
+atexit._run_exitfuncs()
+os._exit(0)

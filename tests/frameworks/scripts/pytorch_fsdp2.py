@@ -1,0 +1,40 @@
+"""FSDP2 on two ranks, of which one may be slow, with a sharded save."""
+
+import atexit
+import os
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch import nn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+
+
+def audit():
+    return sum(i * i for i in range(2_000_000))
+
+
+dist.init_process_group("gloo")
+torch.manual_seed(0)
+model = nn.Sequential(nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 2))
+mesh = init_device_mesh("cpu", (2,))
+for part in (model[0], model):
+    fully_shard(part, mesh=mesh)
+optimizer = torch.optim.AdamW(model.parameters())
+for _ in range(40):
+    loss = model(torch.randn(8, 32) + dist.get_rank()).square().mean()
+    if "--slow" in sys.argv and dist.get_rank() == 1:
+        audit()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+dcp.save(model.state_dict(), checkpoint_id="out")
+os.write(1, f"loss {loss.item().hex()}\n".encode())
+dist.barrier()
+
+# Gloo's threads sometimes abort a process whose interpreter is being torn down, with or without
+# Trimtab. So the exit functions run, and the teardown is skipped.
+atexit._run_exitfuncs()
+os._exit(0)
