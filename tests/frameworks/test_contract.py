@@ -4,7 +4,6 @@ Each script runs twice: on its own, and watched with `--slow`, which makes it ca
 `audit` in every step. A script prints its losses exactly, on lines that begin with "loss".
 """
 
-import os
 import re
 import subprocess
 import zipfile
@@ -14,19 +13,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.frameworks.environment import PYTHON, VARIABLES
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
 
 SCRIPTS = Path(__file__).with_name("scripts")
-# Not resolved, since a virtual environment's Python is a link to another.
-PYTHON = Path(os.environ.get("FRAMEWORKS_PYTHON", ".venv-frameworks/bin/python")).absolute()
-VARIABLES = {
-    "PATH": f"{PYTHON.parent}{os.pathsep}{os.environ['PATH']}",
-    "OMP_NUM_THREADS": "1",
-    "HF_HUB_OFFLINE": "1",
-    "DS_ACCELERATOR": "cpu",
-    "JAX_PLATFORMS": "cpu",
-}
 ACCELERATE = ("-m", "accelerate.commands.accelerate_cli", "launch", "--cpu", "--num_processes=1")
 TORCHRUN = ("-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--master-port={port}")
 
@@ -43,6 +34,12 @@ class Script:
 
 
 CONTRACT = [
+    Script("pytorch_loop"),
+    Script("pytorch_inference", accounted=("data",)),
+    *(
+        Script(name, accounted=("saves",), launcher=(*TORCHRUN, "--nproc-per-node=2"), ranks=2)
+        for name in ("pytorch_ddp", "pytorch_fsdp2", "pytorch_tensor_parallel")
+    ),
     Script("huggingface_trainer"),
     Script("huggingface_predict", accounted=("data",)),
     Script("accelerate_loop", launcher=ACCELERATE),
@@ -66,7 +63,6 @@ class Runs:
 
 @pytest.fixture(scope="module", params=CONTRACT, ids=lambda script: script.name)
 def runs(request, stack, tmp_path_factory):
-    assert PYTHON.exists(), f"{PYTHON} is missing; set FRAMEWORKS_PYTHON to one with the frameworks"
     script = request.param
     job = f"frameworks/{script.name.replace('_', '-')}"
 

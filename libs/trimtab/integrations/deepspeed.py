@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trimtab import Job
-from trimtab.integrations import guarded, register
+from trimtab.integrations import guarded
 from trimtab.integrations._marking import OpenBlock, enclose, replace
 
 # Another engine takes the lead after this many steps without one by the leader.
@@ -28,13 +28,6 @@ def install(job: Job) -> None:
     replace(engine, "forward", marks.wrap_forward)
     replace(engine, "step", marks.wrap_step)
 
-    def install_pipeline(job: Job) -> None:
-        pipeline = sys.modules["deepspeed.runtime.pipe.engine"].PipelineEngine
-        replace(pipeline, "train_batch", marks.wrap_step)
-        replace(pipeline, "eval_batch", marks.wrap_eval_batch)
-
-    register("deepspeed.runtime.pipe.engine", install_pipeline)
-
 
 class _EngineMarks:
     """Where a script has several engines, as for an actor and a critic, one leads the count."""
@@ -46,9 +39,11 @@ class _EngineMarks:
         self._step = OpenBlock()
         self._leader: Callable[[], Any] = lambda: None
         self._steps_without_leader = 0
+        self._has_wrapped_pipeline = False
 
     def wrap_init(self, original: Any) -> Callable[..., Any]:
         def initialize(engine: Any, *args: Any, **kwargs: Any) -> None:
+            self._wrap_pipeline()
             # Some versions step the optimizer once to allocate its state.
             with self._job.take_over("step"):
                 original(engine, *args, **kwargs)
@@ -81,7 +76,15 @@ class _EngineMarks:
 
         return step
 
-    def wrap_eval_batch(self, original: Any) -> Callable[..., Any]:
+    def _wrap_pipeline(self) -> None:
+        """Its module imports the base engine's, so its class is missing at `install`."""
+        pipeline = getattr(sys.modules.get("deepspeed.runtime.pipe.engine"), "PipelineEngine", None)
+        if pipeline is not None and not self._has_wrapped_pipeline:
+            self._has_wrapped_pipeline = True
+            replace(pipeline, "train_batch", self.wrap_step)
+            replace(pipeline, "eval_batch", self._wrap_eval_batch)
+
+    def _wrap_eval_batch(self, original: Any) -> Callable[..., Any]:
         def eval_batch(engine: Any, *args: Any, **kwargs: Any) -> Any:
             with self._job.evaluation() if self._taken else self._job.step():
                 return original(engine, *args, **kwargs)

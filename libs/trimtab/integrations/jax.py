@@ -32,11 +32,15 @@ _DEBUG_MODES = {
     "jax_debug_infs": ("jax._src.api", "jax._src.dispatch"),
     "jax_disable_jit": ("jax",),
 }
-_SAVES = (
-    ("orbax.checkpoint", ("CheckpointManager", "Checkpointer", "AsyncCheckpointer"), ("save",)),
-    ("flax.training.checkpoints", (), ("save_checkpoint", "save_checkpoint_multiprocess")),
-    ("equinox", (), ("tree_serialise_leaves",)),
-)
+# For each module: its classes that save, if any, and their methods or else its functions.
+_SAVES = {
+    "orbax.checkpoint": (
+        ("CheckpointManager", "Checkpointer", "AsyncCheckpointer"),
+        ("save", "wait_until_finished"),
+    ),
+    "flax.training.checkpoints": ((), ("save_checkpoint", "save_checkpoint_multiprocess")),
+    "equinox": ((), ("tree_serialise_leaves",)),
+}
 
 _MAX_FUNCTIONS = 1000
 _MAX_BATCH_LEAVES = 32
@@ -48,6 +52,8 @@ _SMALL_ELEMENTS = 1024
 # another may yet be the one.
 _PATIENCE_CALLS = 100
 _PATIENCE_SECONDS = 30.0
+# A function waits for a weightier one that was among so many of the latest calls.
+_RECENT_CALLS = 16
 # A function without parameters that is called more often in one step is the script's own Python.
 _MAX_HELPER_CALLS = 4
 
@@ -58,17 +64,23 @@ def install(job: Job) -> None:
     jax = sys.modules["jax"]
     _watch_compilation(job, jax.monitoring)
     modes = _DebugModes(job, jax.config)
-    for module, classes, functions in _SAVES:
-        register(module, partial(_watch_saves, module, classes, functions))
+    # One that is in `sys.modules` now is importing JAX, and is only half made.
+    importing = [name for name in _SAVES if name in sys.modules]
+    _register_saves([name for name in _SAVES if name not in importing])
     is_top_level = getattr(sys.modules.get("jax._src.core"), "trace_state_clean", None)
     if is_top_level is not None:
-        loop = _Loop(job, jax.tree_util, is_top_level, modes)
+        loop = _Loop(job, jax.tree_util, is_top_level, modes, partial(_register_saves, importing))
         replace(jax, "jit", partial(_returning_proxies, loop))
         replace(jax, "pmap", partial(_returning_proxies, loop))
 
 
-def _watch_saves(name: str, classes: tuple[str, ...], functions: tuple[str, ...], job: Job) -> None:
-    module = sys.modules[name]
+def _register_saves(names: list[str]) -> None:
+    for name in names:
+        register(name, partial(_watch_saves, name))
+
+
+def _watch_saves(name: str, job: Job) -> None:
+    module, (classes, functions) = sys.modules[name], _SAVES[name]
     for owner in [getattr(module, each, None) for each in classes] or [module]:
         enclose(owner, functions, job.checkpoint)
 
@@ -214,13 +226,14 @@ class _Function:
 
     def __init__(self, trees: Any) -> None:
         self._trees = trees
+        # Those that were watched, or -1 if it has only been called within others.
         self.calls = 0
         self.arguments: list[_Argument] = []
         self.elements = 0
         self.state_elements = 0
         self.returns_scalars = False
-        # The loop's count of calls at this function's latest one.
-        self.latest_call = 0
+        # The loop's count of calls at this function's first and latest.
+        self.first_call = self.latest_call = 0
         # The step of its latest call, how often and since when it has been called in that step.
         self.latest_step = -2
         self.calls_in_step = 0
@@ -351,12 +364,18 @@ class _Loop:
     """
 
     def __init__(
-        self, job: Job, trees: Any, is_top_level: Callable[[], bool], modes: _DebugModes
+        self,
+        job: Job,
+        trees: Any,
+        is_top_level: Callable[[], bool],
+        modes: _DebugModes,
+        on_first_step: Callable[[], None],
     ) -> None:
         self._job = job
         self._trees = trees
         self._is_top_level = is_top_level
         self._modes = modes
+        self._on_first_step = on_first_step
         self._functions: dict[Hashable, _Function] = {}
         self._leader: _Function | None = None
         self._thread: int | None = None
@@ -395,6 +414,7 @@ class _Loop:
         if function is not self._leader and function.calls > 1 and self._should_lead(function):
             self._elect(function)
         self._calls += 1
+        function.first_call = function.first_call or self._calls
         function.latest_call = self._calls
         self._mark(function, args, kwargs)
         self._in_call = True
@@ -462,7 +482,8 @@ class _Loop:
         if leader is not None:
             return function.trains or has_persisted or function.elements >= 2 * leader.elements
         others = [each for each in list(self._functions.values()) if each is not function]
-        if any(o.latest_call > function.latest_call and o.weight > function.weight for o in others):
+        lately = max(function.first_call, min(function.latest_call, self._calls - _RECENT_CALLS))
+        if any(other.latest_call > lately and other.weight > function.weight for other in others):
             return False
         # While a function has yet to be called, this may be the evaluation before training.
         return function.trains or has_persisted or all(other.calls for other in others)
@@ -479,6 +500,10 @@ class _Loop:
         # Only its second call shows that a function's first call was a step.
         with self._job.step(function.calls - 1):
             self._steps += 1
+        for each in list(self._functions.values()):
+            if each.latest_call > function.latest_call:
+                each.latest_step = self._steps
+        self._on_first_step()
         self._step.enter(self._job.step())
 
     def _mark(self, function: _Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

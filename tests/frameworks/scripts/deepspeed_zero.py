@@ -6,6 +6,9 @@ import deepspeed
 import torch
 from torch import nn
 
+# Or DeepSpeed compiles its own collectives for the CPU first, which takes half a minute.
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+
 
 def audit():
     return sum(i * i for i in range(2_000_000))

@@ -30,7 +30,7 @@ def main():
 
     print(predict.__name__, predict.__doc__, predict.__module__, inspect.signature(predict))
     print(sorted(vars(predict)), isinstance(predict, jax.stages.Wrapped))
-    print(weakref.ref(predict)() is predict, copy.copy(predict).__name__)
+    print(weakref.ref(predict)() is predict, copy.copy(predict)(weights, x).sum())
     print(predict.lower(weights, x).as_text(), predict.trace(weights, x).jaxpr)
     print(jax.eval_shape(predict, weights, x), jax.make_jaxpr(predict)(weights, x))
     print(jax.vmap(predict, (None, 0))(weights, x).sum())
