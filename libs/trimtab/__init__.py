@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from trimtab._client import AsyncClient, Client
     from trimtab._job import Job, init
     from trimtab._shared.tls import Tls
-    from trimtab._torch import trace_torch
 
 __all__ = ["AsyncClient", "Client", "Job", "Tls", "TrimtabError", "errors", "init", "trace_torch"]
 
@@ -21,8 +20,16 @@ _MODULE_OF = {
     "Job": "trimtab._job",
     "Tls": "trimtab._shared.tls",
     "init": "trimtab._job",
-    "trace_torch": "trimtab._torch",
 }
+
+
+def trace_torch() -> None:
+    """Watch PyTorch and the other frameworks as `trimtab run` does, with no other edit.
+
+    Call it before training starts. The process joins its run when its first step ends, as
+    `trimtab.init()` would; call that first to choose the job's name.
+    """
+    importlib.import_module("trimtab.integrations").load_built_in()
 
 
 def __getattr__(name: str) -> Any:

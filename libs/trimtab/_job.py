@@ -1,125 +1,240 @@
 """`trimtab.init` and the `Job` that it returns."""
 
-import atexit
-import logging
+import json
 import operator
 import os
-import sys
-import threading
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
-from typing import TypeVar
+from threading import get_ident
+from typing import SupportsFloat, TypeVar
 
+from trimtab import signals
+from trimtab._probe import current
 from trimtab._probe import recorder as spans
-from trimtab._probe.placement import Placement, check_arguments, find_placement
-from trimtab._probe.recorder import OFF, Checkpoint, Label, Recorder, Span, Step
-from trimtab._shared import switches
-from trimtab._shared.switches import AUTO_TRACE_VARIABLE
-from trimtab._uplink.agent import Agent
+from trimtab._probe.blocks import OFF, Block, Checkpoint, Mark, is_communicating
+from trimtab._probe.placement import check_arguments
+from trimtab._probe.probe import Probe
+from trimtab._probe.recorder import Label, Span, Step
+from trimtab._shared import phases, switches
+from trimtab._shared.trials import LOGGED_PREFIX, TRIAL_VARIABLE
 from trimtab.errors import InvalidInputError
+from trimtab.signals import Signal
 
-log = logging.getLogger("trimtab")
 _T = TypeVar("_T")
 
-# Tells the processes that a rank starts which rank that was.
-JOINED_VARIABLE = "TRIMTAB_JOINED_AS"
-
-_FINISH_SECONDS = 5.0
+# What the script marks itself, it has from every integration.
+SCRIPT_LEVEL = 100
+_WORK = "work"
 _MAX_STEP = 2**53
-_NO = ("0", "false", "no", "off")
+_MAX_NAME = 100
+_MAX_NAMES = 128
 
 
 class Job:
-    """One rank of a running job. Get it from `trimtab.init`.
+    """One rank of a running job, as `trimtab.init` returns it and as an integration is given it.
 
-    Each method that returns a context manager is cheap, may be called from any thread, and lets
-    exceptions through. Steps should come from one thread at a time.
+    Each method that returns a block is cheap, may be called from any thread, and lets exceptions
+    through. Steps should come from one thread at a time, and only that thread's time is accounted
+    for. A block inside one of its own kind counts once.
     """
 
-    def __init__(self, placement: Placement, *, enabled: bool, auto_trace: bool = False) -> None:
-        self._placement = placement
-        self._recorder = Recorder()
-        self._agent: Agent | None = None
-        self._active = enabled
-        # The kinds of span that the program marks itself, which `trace_torch` then leaves to it.
-        self._own_kinds: set[str] = set()
-        if enabled:
-            self._agent = Agent(
-                self._recorder, placement.join_request(), placement.world_size, auto_trace
-            )
+    def __init__(self, probe: Probe, level: int = SCRIPT_LEVEL) -> None:
+        self._level = level
+        self._follow(probe)
 
     @property
     def name(self) -> str:
         """NAMESPACE/NAME"""
-        return self._placement.job
+        return self._probe.placement.job if self._probe.placement else ""
 
     @property
     def run_id(self) -> str:
-        return self._agent.reporter.run_id if self._agent else self._placement.run_id
+        return self._probe.placement.run_id if self._probe.placement else ""
 
     @property
     def rank(self) -> int:
-        return self._placement.rank
+        return self._probe.placement.rank if self._probe.placement else 0
 
     @property
     def dropped(self) -> int:
         """How many steps and spans did not fit the buffer."""
-        return self._agent.dropped if self._agent else 0
+        return self._probe.dropped
 
-    def step(self, number: int | None = None) -> AbstractContextManager[None]:
-        """One training step. Its time is always reported; the switch Step adds a span.
+    @property
+    def is_tracing_communication(self) -> bool:
+        return self._recorder.communication_on
+
+    def step(
+        self, number: int | None = None, *, work: float | None = None
+    ) -> AbstractContextManager[None]:
+        """One step. Its time is always reported; the switch Step adds a span.
 
         Steps count from 1. After a resume, give `number` once and counting goes on from there.
         The count never falls, so numbers that begin again with each epoch are passed over.
+        `work` is how many samples or tokens the step does, so that more is not taken for slower.
         """
         if number is not None and not 0 <= (number := operator.index(number)) < _MAX_STEP:
             raise InvalidInputError(f"number: {number} must be a step's number, from 0")
-        self._own_kinds.add(spans.STEP.name)
-        return Step(self._recorder, number) if self._active else OFF
+        if work is not None and not 0 <= (work := _number(work, _WORK)) < _MAX_STEP:
+            raise InvalidInputError(f"work: {work} must be a count of samples or tokens, from 0")
+        if not (self._may_mark(phases.STEP) and self._probe.is_active):
+            return OFF
+        return Step(self._recorder, number, work, self._level)
 
-    def forward(self) -> AbstractContextManager[None]:
+    def forward(self) -> Block:
         """A forward pass, traced while the switch FP is on."""
         self._recorder.activity += 1
-        return self._own_span(spans.FORWARD) if self._recorder.forward_on else OFF
+        if self._recorder.forward_on:
+            return self._traced_pass(phases.FORWARD, spans.FORWARD)
+        return self._forward_mark or Block(self._recorder, phases.FORWARD)
 
-    def backward(self) -> AbstractContextManager[None]:
+    def backward(self) -> Block:
         """A backward pass, traced while the switch FP is on."""
-        return self._own_span(spans.BACKWARD) if self._recorder.forward_on else OFF
+        if self._recorder.forward_on:
+            return self._traced_pass(phases.BACKWARD, spans.BACKWARD)
+        return self._backward_mark or Block(self._recorder, phases.BACKWARD)
 
-    def communication(self, name: str) -> AbstractContextManager[None]:
+    def optimizer(self) -> Block:
+        """The update of the weights."""
+        return Block(self._recorder, phases.OPTIMIZER)
+
+    def communication(
+        self,
+        name: str,
+        *,
+        group: str = "",
+        data_type: str = "",
+        elements: int = 0,
+        on_device: bool = True,
+    ) -> Block:
         """A collective such as "all_reduce", traced while CommunicationOperator is on."""
-        self._recorder.collectives += 1
-        if self._recorder.communication_on:
-            return self._own_span(_communication_label(str(name)))
-        return OFF
+        recorder, name = self._recorder, str(name)
+        if is_communicating(recorder.account):
+            return OFF
+        # Ranks send and receive different numbers of times, so those would spoil a comparison.
+        recorder.collectives += not name.endswith(("send", "recv"))
+        if not recorder.communication_on:
+            return Block(recorder, phases.COMMUNICATION)
+        label = Label(switches.COMMUNICATION, _clean(name), False, group, data_type, elements)
+        span = recorder.compute_span(label) if on_device else Span(recorder, label)
+        return Block(recorder, phases.COMMUNICATION, span)
 
-    def checkpoint(self) -> AbstractContextManager[None]:
-        """The saving of a checkpoint. Its time is always reported; SaveCheckpoint adds a span."""
-        self._own_kinds.add(spans.CHECKPOINT.name)
-        return Checkpoint(self._recorder) if self._active else OFF
+    def waiting(self) -> Block:
+        """A wait for a collective that was begun earlier."""
+        return Block(self._recorder, phases.COMMUNICATION)
+
+    def loading(self, *, traced: bool = True) -> Block:
+        """A wait for data, traced while the switch DataLoader is on."""
+        recorder = self._recorder
+        recorder.activity += 1
+        span = Span(recorder, spans.DATA_LOADER) if traced and recorder.data_loader_on else None
+        return Block(recorder, phases.LOADING, span)
 
     def iterate(self, loader: Iterable[_T]) -> Iterator[_T]:
-        """Yield the loader's items, tracing the wait for each while DataLoader is on."""
-        self._own_kinds.add(spans.DATA_LOADER.name)
-        items = iter(loader)
+        """Yield the loader's items, each from within `loading`."""
+        with self.loading(traced=False):
+            items = iter(loader)
         while True:
-            span = self._data_loader()
-            span.__enter__()
-            try:
-                item = next(items)
-            except StopIteration:
-                return
-            span.__exit__(None, None, None)
+            waiting = self.loading()
+            with waiting:
+                try:
+                    item = next(items)
+                except StopIteration:
+                    waiting.discard()
+                    return
             yield item
             del item  # Or this batch would stay in memory while the next one loads.
 
-    def finish(self, *, failed: bool = False, timeout: float = _FINISH_SECONDS) -> None:
+    def evaluation(self) -> Block:
+        if not self._may_mark(phases.EVALUATION):
+            return OFF
+        return Block(self._recorder, phases.EVALUATION)
+
+    def checkpoint(self) -> Block:
+        """The saving of a checkpoint. Its time is always reported; SaveCheckpoint adds a span."""
+        recorder = self._recorder
+        span = Span(recorder, spans.CHECKPOINT) if recorder.checkpoint_on else None
+        return Checkpoint(recorder, phases.CHECKPOINT, span)
+
+    def compilation(self) -> Block:
+        return Block(self._recorder, phases.COMPILATION)
+
+    def span(self, name: str) -> Block:
+        """Any block. A finding in it has this name, and the switch FP traces it."""
+        recorder, name = self._recorder, self._known(_clean(str(name)).replace("/", "."))
+        span = Span(recorder, Label(switches.FORWARD, name)) if recorder.forward_on else None
+        return Block(recorder, phases.SPAN + name, span)
+
+    def spent(self, phase: str, seconds: float) -> None:
+        """The time that has just passed was in this phase, for a hook that is told afterwards."""
+        if get_ident() == self._recorder.account.thread:
+            self._recorder.account.reassign(phase, round(seconds * 1e9))
+
+    def add_work(self, work: float) -> None:
+        """Count samples or tokens toward the step under way, or between steps the next one."""
+        if self._may_mark(_WORK):
+            self._recorder.work += _number(work, _WORK)
+
+    def log(self, **metrics: SupportsFloat) -> None:
+        """Report metrics. A search takes these in preference to what the program prints."""
+        values = {self._known(_clean(k)): _number(v, k) for k, v in metrics.items()}
+        for name, value in values.items():
+            self.count(Signal(name, signals.METRIC, "last"), value)
+        if TRIAL_VARIABLE in os.environ:
+            # Every runner brings a trial's output back, and not every one can be reached otherwise.
+            print(f"\n{LOGGED_PREFIX}{json.dumps(values)}", flush=True)
+
+    def count(self, signal: Signal, value: float) -> None:
+        self._recorder.account.count(signal, _number(value, signal.name))
+
+    def debug_mode(
+        self, name: str, *, on: bool = True, cure: str = "", modules: tuple[str, ...] = ()
+    ) -> None:
+        """A mode that slows the job went on or off. Frames of `modules` are its own cost."""
+        self._probe.modes.switch(name, on, cure, modules)
+
+    def watch_device(self, is_busy: Callable[[], bool]) -> None:
+        """`is_busy` says, from another thread, whether a device still has work queued."""
+        self._probe.sampler.is_device_busy = is_busy
+
+    def sample_worker(self) -> None:
+        """This process loads data for its parent, which gets its stacks. It is no rank."""
+        if self._probe.is_active and self._probe.placement is None:
+            from trimtab._probe.worker import WorkerSampler
+
+            self._probe.go_quiet()
+            WorkerSampler()
+
+    @contextmanager
+    def take_over(self, *kinds: str) -> Iterator[None]:
+        """Within this block, lower integrations cannot mark "step", "evaluation" or "work"."""
+        takers = [self._probe.takers.setdefault(kind, []) for kind in kinds]
+        for levels in takers:
+            levels.append(self._level)
+        try:
+            yield
+        finally:
+            for levels in takers:
+                levels.remove(self._level)
+
+    def is_taken(self, kind: str) -> bool:
+        levels = self._probe.takers.get(kind)
+        return bool(levels) and max(levels or ()) > self._level
+
+    @contextmanager
+    def as_stepping_thread(self) -> Iterator[None]:
+        """For a callback on another thread, while the one that makes the steps waits for it."""
+        account = self._recorder.account
+        stepping, account.thread = account.thread, get_ident()
+        try:
+            yield
+        finally:
+            account.thread = stepping
+
+    def finish(self, *, failed: bool = False, timeout: float = current.FINISH_SECONDS) -> None:
         """Send what is left, waiting about `timeout` seconds at most. Also runs at exit."""
-        was_active, self._active = self._active, False
-        if was_active and self._agent is not None:
-            os.environ.pop(JOINED_VARIABLE, None)
-            self._agent.stop(int(failed), timeout)
+        current.finish(self._probe, failed=failed, seconds=timeout)
 
     def __enter__(self) -> "Job":
         return self
@@ -128,28 +243,31 @@ class Job:
         is_clean = error is None or (isinstance(error, SystemExit) and not error.code)
         self.finish(failed=not is_clean)
 
-    def _own_span(self, label: Label) -> Span:
-        self._own_kinds.add(label.name)
-        recorder = self._recorder
-        return Span(recorder, label) if recorder.cuda is None else recorder.cuda.span(label)
+    def _follow(self, probe: Probe) -> None:
+        self._probe, self._recorder = probe, probe.recorder
+        self._names: set[str] = set()
+        is_script = self._level == SCRIPT_LEVEL
+        self._forward_mark = Mark(probe.recorder, phases.FORWARD) if is_script else None
+        self._backward_mark = Mark(probe.recorder, phases.BACKWARD) if is_script else None
 
-    def _data_loader(self) -> AbstractContextManager[None]:
-        """Callers leave it open at the loader's end, since no batch was waited for."""
-        self._recorder.activity += 1
-        return Span(self._recorder, spans.DATA_LOADER) if self._recorder.data_loader_on else OFF
+    def _may_mark(self, kind: str) -> bool:
+        if self._level != SCRIPT_LEVEL:
+            return not self.is_taken(kind)
+        if SCRIPT_LEVEL not in (levels := self._probe.takers.setdefault(kind, [])):
+            levels.append(SCRIPT_LEVEL)
+        return True
 
-    def _go_quiet(self) -> None:
-        """In a forked child, which has our memory and not our thread."""
-        self._active = False
-        self._recorder.set_switches(frozenset())
-        self._recorder.at_boundary = self._recorder.cuda = None
-        self._recorder.on_slow_step = lambda: None
+    def _traced_pass(self, phase: str, label: Label) -> Block:
+        return Block(self._recorder, phase, self._recorder.compute_span(label))
+
+    def _known(self, name: str) -> str:
+        """Names that never repeat must not fill the memory."""
+        if len(self._names) < _MAX_NAMES:
+            self._names.add(name)
+        return name if name in self._names else "other"
 
 
-_lock = threading.RLock()
 _current: Job | None = None
-# A child keeps its parent's jobs alive: their finalizers would write to the parent's sockets.
-_inherited: list[Job] = []
 
 
 def init(
@@ -167,55 +285,26 @@ def init(
     """
     global _current
     check_arguments(name, rank, world_size)
-    with _lock:
-        if _current is None or not (_current._active or _current._agent is None):
-            auto_trace &= os.environ.get(AUTO_TRACE_VARIABLE, "").lower() not in _NO
-            _current = _start(name, rank, world_size, auto_trace)
-        return _current
-
-
-def is_disabled() -> bool:
-    return os.environ.get("TRIMTAB_DISABLED", "").lower() not in ("", *_NO)
-
-
-def current_job() -> Job | None:
+    probe = current.join(name, rank, world_size, auto_trace)
+    if _current is None or _current._probe is not probe:
+        _current = Job(probe)
     return _current
 
 
-def _start(name: str | None, rank: int | None, world_size: int | None, auto_trace: bool) -> Job:
-    try:
-        placement = find_placement(name, rank, world_size)
-        job = Job(placement, enabled=not is_disabled(), auto_trace=auto_trace)
-    except (InvalidInputError, OSError, RuntimeError) as error:
-        log.warning("trimtab: %s. Training goes on without Trimtab.", error)
-        return Job(Placement(name or "", "", rank or 0, 1, is_owner=False), enabled=False)
-    if job._active:
-        os.environ[JOINED_VARIABLE] = str(job.rank)
-    # A multiprocessing worker leaves without running atexit's functions.
-    if util := sys.modules.get("multiprocessing.util"):
-        util.Finalize(None, _finish_at_exit, exitpriority=0)
+def job_for_integration(level: int) -> Job:
+    """It stays this process's job through forks, and through `finish` and another `init`."""
+    job = Job(current.current_probe(), level)
+    current.followers.append(job._follow)
     return job
 
 
-@atexit.register
-def _finish_at_exit() -> None:
-    if _current is not None:
-        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-        _current.finish(failed=crashed or isinstance(sys.exc_info()[1], Exception))
-
-
-def _after_fork_in_child() -> None:
-    global _current, _lock
-    _lock = threading.RLock()
-    if _current is not None:
-        _current._go_quiet()
-        _inherited.append(_current)
-        _current = None
-
-
-os.register_at_fork(after_in_child=_after_fork_in_child)
+def _number(value: SupportsFloat, field: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInputError(f"{field}: must be one number ({error})") from None
 
 
 @lru_cache(maxsize=1024)
-def _communication_label(name: str) -> Label:
-    return Label(switches.COMMUNICATION, name[:100].encode(errors="replace").decode())
+def _clean(name: str) -> str:
+    return name[:_MAX_NAME].encode(errors="replace").decode()

@@ -1,5 +1,5 @@
-"""The trainer's side.
+"""What runs inside a job's Python. It uses only the standard library, so any Python can load it.
 
-The training thread only appends to the `recorder`. A background `agent` does everything else:
-it follows the switches through `control`, and sends and writes what was recorded.
+The thread that makes the steps appends to the `recorder` and keeps the `account` of its time. One
+background thread, in `probe`, samples its stack and hands everything to an uplink over `channel`.
 """

@@ -5,20 +5,21 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-
-from trimtab_protos.trimtab.switch.v1 import Capture
+from typing import Any, NamedTuple
 
 _OWN_PROFILER = "the program is running a profiler of its own"
 
 
-@dataclass(frozen=True)
-class Captured:
+class Capture(NamedTuple):
+    id: str
+    first_step: int
+    steps: int
+
+
+class Captured(NamedTuple):
     capture_id: str
     # The trace, in a temporary file that the receiver deletes.
-    file: Path | None = None
+    file: str = ""
     error: str = ""
     too_late: bool = False
 
@@ -104,7 +105,7 @@ class Capturer:
         with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".json", delete=False) as file:
             profiler.export_chrome_trace(file.name)
         self._running = None
-        self._deliver(Captured(capture.id, Path(file.name)))
+        self._deliver(Captured(capture.id, file.name))
 
     def _fail(self, capture: Capture, reason: str, *, too_late: bool = False) -> None:
         self._giving_way.close()

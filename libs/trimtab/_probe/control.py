@@ -2,26 +2,36 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from trimtab._probe.capture import Capturer
-from trimtab._probe.heartbeat import Vitals
+from trimtab._probe.capture import Capture, Capturer
+from trimtab._probe.heartbeat import Heartbeat
 from trimtab._probe.recorder import Recorder
 from trimtab._shared.switches import SWITCHES
-from trimtab_protos.trimtab.switch.v1 import Switch, WatchReply
 
-# A request for a capture that a rank first sees later than this was meant for an earlier attempt.
-_CAPTURE_VALID_SECONDS = 60.0
 # The opening trace is on while this many steps have been made. The first few are never typical.
 _OPENING_TRACE = range(10, 22)
+
+
+class Order(NamedTuple):
+    """One switch as switch-service has set it, for this rank."""
+
+    name: str
+    # The job's uid and the switch's revision.
+    origin: str
+    on: bool
+    has_limits: bool
+    seconds_left: float | None
+    steps: int
 
 
 @dataclass
 class _Setting:
     on: bool
-    # The job's uid and the switch's revision, if the service set it.
-    origin: tuple[str, int] | None = None
+    # Empty unless the service set it.
+    origin: str = ""
     has_limits: bool = False
     deadline: float | None = None
     steps_left: int | None = None
@@ -35,56 +45,45 @@ class _Setting:
 
 
 class Control:
-    """The agent's thread gives it orders, and the training thread calls it between steps."""
+    """The probe's thread gives it orders, and the training thread calls it between steps."""
 
     def __init__(
         self,
         recorder: Recorder,
         capturer: Capturer,
-        vitals: Vitals,
-        rank: int,
+        heartbeat: Heartbeat,
         on_finished: Callable[[], None],
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._recorder = recorder
         self._capturer = capturer
-        self._rank = rank
         self._on_finished = on_finished
         self._clock = clock
         # Re-entrant, since a signal handler may end a step or the job in the middle of a call.
         self._lock = threading.RLock()
         self._settings: dict[str, _Setting] = {}
         self._revision = 0
-        self._vitals = vitals
-        self._steps_made = 0 if vitals.auto_trace else _OPENING_TRACE.stop
-        # The first step also tells us which thread makes them.
-        self._has_stepped = False
+        self._heartbeat = heartbeat
+        self._steps_made = 0 if heartbeat.auto_trace else _OPENING_TRACE.stop
         self.refresh()
 
-    def follow_service(self, reply: WatchReply, run_id: str) -> None:
-        state, now = reply.state, reply.now
-        if state is None or now is None:
-            return
+    def follow_service(
+        self, revision: int, orders: Iterable[Order], capture: Capture | None = None
+    ) -> None:
         with self._lock:
-            for switch in state.switches:
-                origin = (state.job_uid, switch.revision)
-                known = self._settings.get(switch.name)
+            for name, origin, on, has_limits, seconds_left, steps in orders:
+                known = self._settings.get(name)
                 # The same setting seen again, after a reconnection, keeps its count and deadline.
                 if known is None or known.origin != origin:
-                    left = (switch.expires_at - now).total_seconds() if switch.expires_at else None
-                    self._settings[switch.name] = self._setting(switch, origin, left)
-            capture = state.capture
-            if (
-                capture is not None
-                and capture.run_id == run_id
-                and self._is_chosen(capture.ranks)
-                and (now - (state.changed_at or now)).total_seconds() < _CAPTURE_VALID_SECONDS
-            ):
+                    deadline = None if seconds_left is None else self._clock() + seconds_left
+                    steps_left = steps if on and steps else None
+                    self._settings[name] = _Setting(on, origin, has_limits, deadline, steps_left)
+            if capture is not None:
                 self._capturer.request(capture)
-            self._revision = state.revision
+            self._revision = revision
             self.refresh()
 
-    def follow_file(self, values: Mapping[str, bool], *, changed: frozenset[str]) -> None:
+    def follow_file(self, values: Mapping[str, bool], *, changed: Collection[str]) -> None:
         """The file can state no limits, so it overrides a limited setting only when it changes."""
         with self._lock:
             for name, on in values.items():
@@ -96,6 +95,10 @@ class Control:
     def turn_all_off(self) -> None:
         with self._lock:
             self._settings.clear()
+            self.skip_opening()
+
+    def skip_opening(self) -> None:
+        with self._lock:
             self._steps_made = _OPENING_TRACE.stop
             self.refresh()
 
@@ -118,12 +121,11 @@ class Control:
             if self._steps_made in _OPENING_TRACE:
                 on = frozenset(SWITCHES)
             self._recorder.set_switches(on)
-            self._vitals.note_tracing(len(on) == len(SWITCHES), step_ended=step_ended)
+            self._heartbeat.note_tracing(len(on) == len(SWITCHES), step_ended=step_ended)
             waiting = (
                 self._capturer.is_busy
                 or any(s.steps_left for s in settings.values())
                 or self._steps_made < _OPENING_TRACE.stop
-                or not self._has_stepped
             )
             self._recorder.at_boundary = self._at_boundary if waiting else None
 
@@ -131,8 +133,6 @@ class Control:
         self._capturer.at_boundary(self._recorder.step_number, step_ended)
         finished = False
         with self._lock:
-            self._vitals.note_stepping_thread()
-            self._has_stepped = True
             self._steps_made += step_ended
             for setting in self._settings.values():
                 if setting.steps_left:
@@ -143,16 +143,3 @@ class Control:
             self.refresh(step_ended=step_ended)
         if finished:
             self._on_finished()
-
-    def _setting(self, switch: Switch, origin: tuple[str, int], seconds: float | None) -> _Setting:
-        on = switch.on and self._is_chosen(switch.ranks)
-        return _Setting(
-            on=on,
-            origin=origin,
-            has_limits=bool(switch.ranks or switch.steps or seconds is not None),
-            deadline=None if seconds is None else self._clock() + seconds,
-            steps_left=switch.steps if on and switch.steps else None,
-        )
-
-    def _is_chosen(self, ranks: list[int]) -> bool:
-        return not ranks or self._rank in ranks

@@ -1,48 +1,34 @@
 """Where a training process belongs: its job, run and rank."""
 
 import os
-import socket
 import sys
-import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab._shared import identity
 from trimtab._shared.identity import MAX_RANK
 from trimtab._shared.names import full_name, split_labels
-from trimtab._shared.reporter import recordable_command
 from trimtab.errors import InvalidInputError
-from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
+
+_TORCH = ("RANK", "WORLD_SIZE")
+_MPI = (("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"))
+_SLURM = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
 
 
 @dataclass(frozen=True)
 class Placement:
     job: str
     run_id: str
-    rank: int
-    world_size: int
+    rank: int = 0
+    world_size: int = 1
     # With no launcher above it, the rank measures itself and its end ends the run.
-    is_owner: bool
-
-    def join_request(self) -> JoinRequest:
-        member = Member(
-            id=str(uuid.uuid4()),
-            rank=self.rank,
-            owner=self.is_owner,
-            role=os.environ.get(identity.ROLE_VARIABLE, ""),
-            host=socket.gethostname(),
-            pid=os.getpid(),
-        )
-        return JoinRequest(
-            job=self.job,
-            run_id=self.run_id,
-            member=member,
-            command=recordable_command(sys.orig_argv),
-            restarts=identity.find_restarts(os.environ),
-            labels=split_labels(
-                os.environ.get(identity.LABELS_VARIABLE, ""), identity.LABELS_VARIABLE
-            ),
-        )
+    is_owner: bool = False
+    role: str = ""
+    restarts: int = 0
+    # As JoinRequest's.
+    rendezvous: str = ""
+    labels: tuple[str, ...] = ()
 
 
 def check_arguments(name: str | None, rank: int | None, world_size: int | None) -> None:
@@ -59,30 +45,44 @@ def find_placement(name: str | None, rank: int | None, world_size: int | None) -
     if is_launched or name is None:
         name = environment.get(identity.JOB_VARIABLE) or name or _script_name()
     job = full_name(name, identity.JOB_VARIABLE)
-    torch_rank, torch_world_size = _from_torch()
-    if rank is None:
-        rank = _first(identity.find_number(environment, "RANK"), torch_rank)
-    if world_size is None:
-        world_size = _first(identity.find_number(environment, "WORLD_SIZE"), torch_world_size)
-    if rank is None:
-        rank = identity.find_number(environment, "SLURM_PROCID")
-    if world_size is None:
-        world_size = identity.find_number(environment, "SLURM_STEP_NUM_TASKS")
+    found_rank, found_size = _from_framework() or _from_variables(environment)
+    rank = found_rank if rank is None else rank
+    world_size = found_size if world_size is None else world_size
     has_peers = (rank is not None and world_size is None) or (world_size or 1) > 1
-    run_id = identity.find_run_id(job, environment, has_peers=has_peers)
-    return Placement(job, run_id, rank or 0, world_size or 1, is_owner=not is_launched)
+    is_elastic = "TORCHELASTIC_RUN_ID" in environment
+    labels = environment.get(identity.LABELS_VARIABLE, "")
+    return Placement(
+        job,
+        identity.find_run_id(job, environment, has_peers=has_peers),
+        rank or 0,
+        world_size or 1,
+        is_owner=not is_launched,
+        role=environment.get(identity.ROLE_VARIABLE, ""),
+        restarts=identity.find_restarts(environment),
+        rendezvous=environment.get("WORLD_SIZE", "") if is_elastic else "",
+        labels=tuple(split_labels(labels, identity.LABELS_VARIABLE)),
+    )
 
 
-def _first(*candidates: int | None) -> int | None:
-    return next((each for each in candidates if each is not None), None)
+def _from_framework() -> tuple[int, int] | None:
+    """It knows best: a launcher's RANK may number the nodes, or be a spawning parent's."""
+    torch = sys.modules.get("torch.distributed")
+    if torch is not None and torch.is_available() and torch.is_initialized():
+        return torch.get_rank(), torch.get_world_size()
+    jax = sys.modules.get("jax")
+    if jax is not None and getattr(jax.distributed, "is_initialized", bool)():
+        return jax.process_index(), jax.process_count()
+    return None
 
 
-def _from_torch() -> tuple[int | None, int | None]:
-    """A program that spawns its own workers tells PyTorch their ranks, and not the environment."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None, None
+def _from_variables(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
+    # Where mpirun starts one torchrun on each node, it is MPI that numbers the nodes.
+    is_under_torchrun = "TORCHELASTIC_RUN_ID" in environment
+    sources = (_TORCH, *_MPI, _SLURM) if is_under_torchrun else (*_MPI, _TORCH, _SLURM)
+    for rank_variable, size_variable in sources:
+        if (rank := identity.find_number(environment, rank_variable)) is not None:
+            return rank, identity.find_number(environment, size_variable)
+    return None, identity.find_number(environment, _TORCH[1])
 
 
 def _script_name() -> str:

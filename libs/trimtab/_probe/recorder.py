@@ -2,16 +2,17 @@
 
 from collections import deque
 from collections.abc import Callable
-from threading import get_native_id
+from threading import get_ident, get_native_id
 from time import perf_counter_ns
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from trimtab._shared import switches
+from trimtab._probe.account import Account
+from trimtab._shared import phases, switches
 
 if TYPE_CHECKING:
     from trimtab._probe.cuda import CudaTimer
 
-# Reached only if the agent is stuck, or by a loop of empty spans.
+# Reached only if the probe's thread is stuck, or by a loop of empty spans.
 MAX_UNDRAINED = 200_000
 _MAX_UNSENT_CHECKPOINTS = 1000
 
@@ -33,32 +34,15 @@ BACKWARD = Label(switches.FORWARD, "backward")
 DATA_LOADER = Label(switches.DATA_LOADER, "dataloader")
 CHECKPOINT = Label(switches.CHECKPOINT, "save_checkpoint")
 
-# Number, start, duration.
-StepRecord = tuple[int, int, int]
+# Number, start, duration, work.
+StepRecord = tuple[int, int, int, float]
 # Label, step, start, duration, thread.
 SpanRecord = tuple[Label, int, int, int, int]
 
 
-class _Off:
-    """A `with` block that does nothing, at the least cost: both its methods are C functions."""
-
-    __slots__ = ()
-    if TYPE_CHECKING:
-
-        def __enter__(self) -> None: ...
-        def __exit__(self, *exception: object) -> None: ...
-
-    else:
-        __enter__ = staticmethod(type(None))
-        # Takes any arguments and returns "", which is false and so lets an exception through.
-        __exit__ = staticmethod("".format)
-
-
-OFF = _Off()
-
-
 class Recorder:
     def __init__(self) -> None:
+        self.account = Account()
         self.step_on = self.forward_on = self.communication_on = False
         self.data_loader_on = self.checkpoint_on = False
         self.steps: deque[StepRecord] = deque()
@@ -69,10 +53,12 @@ class Recorder:
         self.cuda: CudaTimer | None = None
         # Set only while something waits for the start (False) or the end (True) of a step.
         self.at_boundary: Callable[[bool], None] | None = None
-        self.checkpoints: deque[StepRecord] = deque(maxlen=_MAX_UNSENT_CHECKPOINTS)
-        self.in_checkpoint = False
-        # The kernel's id of it, once there has been a step.
-        self.stepping_thread = 0
+        self.open_step: Step | None = None
+        # Of the step under way, or between steps of the next one.
+        self.work = 0.0
+        self.on_first_step: Callable[[], None] = lambda: None
+        # Step, start, duration.
+        self.checkpoints: deque[tuple[int, int, int]] = deque(maxlen=_MAX_UNSENT_CHECKPOINTS)
         # Batches and passes, which show that a rank that makes no steps is still at work.
         self.activity = 0
         # Counted whatever the switches say: in a hang, the rank with the fewest is the one awaited.
@@ -121,42 +107,29 @@ class Span:
             self._recorder.dropped += 1
 
 
-class Checkpoint(Span):
-    """Always timed, since checkpoints are too rare for a short trace to meet one."""
-
-    __slots__ = ("_traced",)
-
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder, CHECKPOINT)
-
-    def __enter__(self) -> None:
-        self._traced = self._recorder.checkpoint_on
-        super().__enter__()
-        # A save in the background holds nothing up.
-        self._recorder.in_checkpoint |= self._thread == self._recorder.stepping_thread
-
-    def __exit__(self, *exception: Any) -> None:
-        recorder = self._recorder
-        if self._thread == recorder.stepping_thread:
-            recorder.checkpoints.append((self._step, self._start, perf_counter_ns() - self._start))
-            recorder.in_checkpoint = False
-        if self._traced:
-            super().__exit__()
-
-
 class Step:
-    __slots__ = ("_number", "_on_device", "_recorder", "_start", "_traced")
+    __slots__ = ("_level", "_number", "_on_device", "_recorder", "_start", "_traced", "_work")
 
-    def __init__(self, recorder: Recorder, number: int | None) -> None:
+    def __init__(
+        self, recorder: Recorder, number: int | None, work: float | None = None, level: int = 0
+    ) -> None:
+        """A step inside another is no step, unless it comes from a higher `level`."""
         self._recorder = recorder
         self._number = number
+        self._work = work
+        self._level = level
 
     def __enter__(self) -> None:
         recorder = self._recorder
+        if recorder.open_step is not None and recorder.open_step._level >= self._level:
+            return
+        recorder.open_step = self
         if self._number is not None and (
             self._number > recorder.step_number or not recorder.last_start
         ):
             recorder.step_number = self._number
+        if get_ident() != recorder.account.thread:
+            recorder.account.follow_this_thread()
         if (at_boundary := recorder.at_boundary) is not None:
             at_boundary(False)
         self._traced = recorder.step_on
@@ -164,20 +137,37 @@ class Step:
         if self._traced and recorder.cuda is not None:
             self._on_device = recorder.cuda.span(STEP)
             self._on_device.__enter__()
+        recorder.account.enter(phases.STEP)
         self._start = perf_counter_ns()
 
+    def discard(self) -> None:
+        """What was begun turned out to be no step, so it is left now and not counted."""
+        recorder = self._recorder
+        if recorder.open_step is self:
+            recorder.open_step, recorder.work = None, 0.0
+            recorder.account.leave(phases.STEP)
+
     def __exit__(self, *exception: Any) -> None:
-        recorder, start = self._recorder, self._start
-        number, duration = recorder.step_number, perf_counter_ns() - start
+        recorder = self._recorder
+        if recorder.open_step is not self:
+            return
+        recorder.open_step = None
+        number, start, now = recorder.step_number, self._start, perf_counter_ns()
+        work = recorder.work if self._work is None else self._work
+        recorder.work = 0.0
+        recorder.account.leave(phases.STEP)
+        recorder.account.end_step(number, work, now)
         if self._on_device is not None:
             self._on_device.__exit__()
         elif self._traced:
-            recorder.add((STEP, number, start, duration, get_native_id()))
+            recorder.add((STEP, number, start, now - start, get_native_id()))
         if len(recorder.steps) < MAX_UNDRAINED:
-            recorder.steps.append((number, start, duration))
+            recorder.steps.append((number, start, now - start, work))
         else:
             recorder.dropped += 1
-        if start - recorder.last_start > recorder.slow_ns:
+        if not recorder.last_start:
+            recorder.on_first_step()
+        elif start - recorder.last_start > recorder.slow_ns:
             recorder.on_slow_step()
         recorder.last_start = start
         if (at_boundary := recorder.at_boundary) is not None:

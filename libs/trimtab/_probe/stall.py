@@ -4,9 +4,10 @@ import linecache
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
 from trimtab._probe.recorder import Recorder
-from trimtab._shared.messages import NativeMessage
+from trimtab._shared import phases
 
 _MAX_FRAMES = 60
 _MAX_LINE_CHARACTERS = 400
@@ -20,10 +21,10 @@ class StallWatch:
         self._place: object = None
         self._still_since_ns = 0
 
-    def describe(self, stall: NativeMessage, thread: int, since_ns: int, now_ns: int) -> None:
-        """Fill in a Stall message. The thread is not interrupted, and pays nothing for this."""
+    def describe(self, since_ns: int, now_ns: int) -> dict[str, Any]:
+        """The fields of a Stall message. The thread is not interrupted."""
         recorder = self._recorder
-        top = sys._current_frames().get(thread)
+        top = sys._current_frames().get(recorder.account.thread)
         frames = [
             (frame.f_code.co_filename, line or 0, frame.f_code.co_name)
             for frame, line in (traceback.walk_stack(top) if top else ())
@@ -35,13 +36,15 @@ class StallWatch:
         if place != self._place:
             is_first_look = self._still_since_ns < since_ns
             self._place, self._still_since_ns = place, since_ns if is_first_look else now_ns
-        stall.seconds = (now_ns - since_ns) / 1e9
-        stall.still_seconds = (now_ns - self._still_since_ns) / 1e9
-        stall.step = recorder.step_number
-        stall.collectives = recorder.collectives
-        stall.in_collective = any(file.endswith(_COLLECTIVES_FILE) for file, *_ in frames)
-        stall.in_checkpoint = recorder.in_checkpoint
-        stall.stack.extend(_shown(*frame) for frame in reversed(frames))
+        return {
+            "seconds": (now_ns - since_ns) / 1e9,
+            "still_seconds": (now_ns - self._still_since_ns) / 1e9,
+            "step": recorder.step_number,
+            "collectives": recorder.collectives,
+            "in_collective": any(file.endswith(_COLLECTIVES_FILE) for file, *_ in frames),
+            "in_checkpoint": phases.CHECKPOINT in recorder.account.phase.names,
+            "stack": [_shown(*frame) for frame in reversed(frames)],
+        }
 
 
 def _shown(file: str, line: int, function: str) -> str:

@@ -16,6 +16,8 @@ ROLE_VARIABLE = "TRIMTAB_ROLE"
 LABELS_VARIABLE = "TRIMTAB_LABELS"
 # Set by `trimtab run`, which then measures the ranks and decides when the run ends.
 LAUNCHER_VARIABLE = "TRIMTAB_LAUNCHER"
+# Tells the processes that a rank starts which rank that was.
+JOINED_VARIABLE = "TRIMTAB_JOINED_AS"
 MAX_RANK = 2**20
 
 _TORCHRUN_FLAG = re.compile(r"--(nnodes|rdzv[-_]id|master[-_]port)[= ](\S+)")

@@ -50,6 +50,10 @@ class UsageMeter:
         self._gpu_peak_bytes = 0
         self.peak_memory_bytes = 0
 
+    @property
+    def pids(self) -> frozenset[int]:
+        return self._tree.pids
+
     def read(self) -> Reading:
         reading = self._tree.read()
         with self._lock:

@@ -42,13 +42,16 @@ class Reporter:
         request: api.JoinRequest,
         fill: Callable[[NativeMessage], bool],
         started_ns: int,
+        link: Link | None = None,
     ) -> None:
         assert request.member is not None
         request.member.site = find_site()
-        self.link = Link(COLLECTOR, lambda: find_token("trainer"))
+        self.link = link or collector_link()
         self.member_id = request.member.id
         self.joined = False
         self.refused_rows = 0
+        # The collector's latest answer to a report that wanted one.
+        self.alarm: api.Diagnosis | None = None
         # Set once the job has been deleted. Reporting on would bring it back.
         self.dismissed = False
         # Added to `time.perf_counter_ns()`, this gives Unix time on the collector's clock.
@@ -95,7 +98,7 @@ class Reporter:
                 self._unacknowledged = report
             try:
                 with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:
-                    await collector.report(self._unacknowledged)
+                    self.alarm = (await collector.report(self._unacknowledged)).alarm or self.alarm
             except NotFoundError:
                 self.dismissed = True
             except (InvalidInputError, LimitExceededError):
@@ -105,26 +108,32 @@ class Reporter:
                 raise
             self._unacknowledged = None
 
-    async def leave(self, exit_code: int, *, oom_killed: bool = False, seconds: float) -> None:
+    async def leave(
+        self,
+        exit_code: int,
+        *,
+        oom_killed: bool = False,
+        wants_verdict: bool = False,
+        seconds: float,
+    ) -> api.Diagnosis | None:
         """Send the rest and the outcome. A collector that was there before is waited for."""
 
-        async def keep_trying() -> None:
-            request = api.LeaveRequest(self.member_id, exit_code, oom_killed)
+        async def keep_trying() -> api.Diagnosis | None:
+            request = api.LeaveRequest(self.member_id, exit_code, oom_killed, wants_verdict)
             while True:
                 try:
                     await self._flush_what_is_taken()
                     with self.link.call(api.ReportsStub) as collector:
-                        await collector.leave(request)
-                    return
+                        return (await collector.leave(request)).verdict
                 except NotFoundError:
-                    return
+                    return None
                 except TrimtabError as error:
                     if not (self.joined and isinstance(error, UnavailableError)):
                         raise
                 await asyncio.sleep(_RETRY_SECONDS)
 
         try:
-            await asyncio.wait_for(keep_trying(), seconds)
+            return await asyncio.wait_for(keep_trying(), seconds)
         except asyncio.TimeoutError:
             raise UnavailableError(f"the collector did not answer within {seconds:g} s") from None
 
@@ -157,6 +166,10 @@ class Reporter:
         if abs(offset - self.clock_offset_ns) > round_trip // 2:
             self.clock_offset_ns = offset
         self._clock_set_at = time.monotonic()
+
+
+def collector_link() -> Link:
+    return Link(COLLECTOR, lambda: find_token("trainer"))
 
 
 def recordable_command(command: Sequence[str]) -> list[str]:

@@ -1,12 +1,13 @@
 """Steps and spans that the collector does not have yet, packed in columns and bounded."""
 
+import math
 from array import array
 from collections.abc import Iterable, Sequence
 
 from trimtab._probe.recorder import Label, SpanRecord, StepRecord
 from trimtab._shared.messages import NativeMessage
 
-# 24 MB and 20 MB. Each has its own bound, so that spans never push out steps.
+# 32 MB and 20 MB. Each has its own bound, so that spans never push out steps.
 MAX_STEPS = 1_000_000
 MAX_SPANS = 500_000
 _ROWS_PER_REPORT = 10_000
@@ -36,7 +37,7 @@ class _Table:
 
 class Backlog:
     def __init__(self, max_steps: int = MAX_STEPS, max_spans: int = MAX_SPANS) -> None:
-        self._steps = _Table(3, max_steps)
+        self._steps = _Table(4, max_steps)
         self._spans = _Table(5, max_spans)
         self._label_numbers: dict[Label, int] = {}
         self._step_count = self._span_count = self._last_step = 0
@@ -46,11 +47,12 @@ class Backlog:
 
     def add(self, steps: Sequence[StepRecord], spans: Sequence[SpanRecord]) -> None:
         if steps:
-            self.dropped += self._steps.extend(zip(*steps, strict=True))
+            *times, work = zip(*steps, strict=True)
+            self.dropped += self._steps.extend([*times, (min(math.ceil(w), 2**62) for w in work)])
             self._step_count += len(steps)
             if self._first_start_ns is None:
                 self._first_start_ns = steps[0][1]
-            self._last_step, start, duration = steps[-1]
+            self._last_step, start, duration, _ = steps[-1]
             self._stepping_ns = max(self._stepping_ns, start + duration - self._first_start_ns)
         if spans:
             if not self._spans:
@@ -61,7 +63,7 @@ class Backlog:
     def fill(self, report: NativeMessage, dropped_elsewhere: int) -> bool:
         """Move rows into a ReportRequest. True if more are waiting."""
         steps, spans = report.batch.steps, report.batch.spans
-        fields = (steps.number, steps.start_ns, steps.duration_ns)
+        fields = (steps.number, steps.start_ns, steps.duration_ns, steps.work)
         for field, column in zip(fields, self._steps.take(_ROWS_PER_REPORT), strict=True):
             field.extend(column)
         numbers, *columns = self._spans.take(_ROWS_PER_REPORT)

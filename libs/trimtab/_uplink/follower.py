@@ -3,12 +3,16 @@
 import asyncio
 import logging
 import random
+from collections.abc import Callable
+from pathlib import Path
 
-from trimtab._probe.control import Control
-from trimtab._shared.discovery import SWITCH, find_token
+from trimtab._probe.capture import Capture
+from trimtab._probe.channel import Message
+from trimtab._probe.control import Order
+from trimtab._probe.placement import Placement
 from trimtab._shared.link import Link
 from trimtab._shared.reporter import Reporter
-from trimtab._uplink.switch_file import read_switches, switch_file
+from trimtab._uplink.switch_file import read_switches
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_protos.trimtab.switch import v1 as api
 
@@ -17,24 +21,38 @@ log = logging.getLogger("trimtab")
 _FILE_POLL_SECONDS = 1.0
 _FIRST_DELAY_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 2.0
+# A request for a capture that a rank first sees later than this was meant for an earlier attempt.
+_CAPTURE_VALID_SECONDS = 60.0
+_ALL_OFF = {"all_off": True}
 # Our own generator: drawing from the global one would change the program's random numbers.
 _jitter = random.Random()
 
 
 class Follower:
-    def __init__(self, control: Control, reporter: Reporter, rank: int, world_size: int) -> None:
-        self.link = Link(SWITCH, lambda: find_token("trainer"))
-        # Set when there is something new to tell the service.
-        self.news = asyncio.Event()
-        self._control = control
+    def __init__(
+        self,
+        link: Link,
+        reporter: Reporter,
+        placement: Placement,
+        file: Path,
+        tell_rank: Callable[[Message], None],
+    ) -> None:
+        self._link = link
         self._reporter = reporter
-        self._rank = rank
-        self._world_size = world_size
-        self._file = switch_file()
+        self._placement = placement
+        self._file = file
+        self._tell_rank = tell_rank
+        self._progress: tuple[int, list[str]] = (0, [])
+        # Set when there is something new to tell the service.
+        self._news = asyncio.Event()
         self._bad_readings = 0
         self._connected = False
         self._lost = asyncio.Event()
-        self._expiry: asyncio.TimerHandle | None = None
+
+    def note_progress(self, revision: int, used_up: list[str]) -> None:
+        """The revision that the rank follows, and the switches whose steps it has made."""
+        self._progress = revision, used_up
+        self._news.set()
 
     async def watch(self) -> None:
         delay = _FIRST_DELAY_SECONDS
@@ -44,27 +62,27 @@ class Follower:
             except TrimtabError as error:
                 log.debug("no connection to the switches: %s", error)
                 if isinstance(error, NotFoundError) and self._reporter.joined:
-                    self._control.turn_all_off()
+                    self._tell_rank(_ALL_OFF)
             delay = _FIRST_DELAY_SECONDS if self._connected else min(2 * delay, _MAX_DELAY_SECONDS)
             self._connected = False
             self._lost.set()
             await asyncio.sleep(delay * _jitter.uniform(0.5, 1))
-        self._control.turn_all_off()
+        self._tell_rank(_ALL_OFF)
 
     async def acknowledge(self) -> None:
         while True:
-            await self.news.wait()
-            self.news.clear()
+            await self._news.wait()
+            self._news.clear()
             try:
-                await self.tell_progress()
+                await self._tell_progress()
             except TrimtabError:
                 await asyncio.sleep(_MAX_DELAY_SECONDS / 2)
-                self.news.set()
+                self._news.set()
 
-    async def tell_progress(self) -> None:
+    async def _tell_progress(self) -> None:
         if self._connected:
-            request = api.AcknowledgeRequest(self._reporter.member_id, *self._control.progress())
-            with self.link.call(api.TraceSwitchesStub) as service:
+            request = api.AcknowledgeRequest(self._reporter.member_id, *self._progress)
+            with self._link.call(api.TraceSwitchesStub) as service:
                 await service.acknowledge(request)
 
     async def poll_file(self) -> None:
@@ -75,9 +93,9 @@ class Follower:
                 await self._lost.wait()
                 self._lost.clear()
             elif values := self._read_file():
-                changed = frozenset(name for name in last if last[name] != values[name])
+                changed = [name for name in last if last[name] != values[name]]
                 last = values
-                self._control.follow_file(values, changed=changed)
+                self._tell_rank({"file": values, "changed": changed})
             await asyncio.sleep(_FILE_POLL_SECONDS)
 
     def _read_file(self) -> dict[str, bool] | None:
@@ -93,22 +111,43 @@ class Follower:
         return values
 
     async def _watch_once(self) -> None:
-        run_id = self._reporter.run_id
-        request = api.WatchRequest(run_id, self._reporter.member_id, self._rank, self._world_size)
-        with self.link.call(api.TraceSwitchesStub, timeout=None) as service:
+        run_id, rank = self._reporter.run_id, self._placement.rank
+        request = api.WatchRequest(
+            run_id, self._reporter.member_id, rank, self._placement.world_size
+        )
+        with self._link.call(api.TraceSwitchesStub, timeout=None) as service:
             async for reply in service.watch(request):
                 self._connected = True
-                self._control.follow_service(reply, run_id)
-                self._await_next_expiry()
-                self.news.set()
+                if orders := orders_for(reply, run_id, rank):
+                    self._tell_rank({"switches": orders})
         # The service ends a stream only when the job has been deleted.
-        self._control.turn_all_off()
+        self._tell_rank(_ALL_OFF)
 
-    def _await_next_expiry(self) -> None:
-        if self._expiry is not None:
-            self._expiry.cancel()
-        # Asked first: a deadline that passes between the two calls is then met by the second.
-        seconds = self._control.seconds_to_next_expiry()
-        self._control.refresh()
-        if seconds is not None:
-            self._expiry = asyncio.get_running_loop().call_later(seconds, self._await_next_expiry)
+
+def orders_for(
+    reply: api.WatchReply, run_id: str, rank: int
+) -> tuple[int, list[Order], Capture | None] | None:
+    """The arguments of `Control.follow_service`. A time becomes what is left of it."""
+    state, now = reply.state, reply.now
+    if state is None or now is None:
+        return None
+    orders = [
+        Order(
+            each.name,
+            origin=f"{state.job_uid} {each.revision}",
+            on=each.on and rank in (each.ranks or [rank]),
+            has_limits=bool(each.ranks or each.steps or each.expires_at),
+            seconds_left=(each.expires_at - now).total_seconds() if each.expires_at else None,
+            steps=each.steps,
+        )
+        for each in state.switches
+    ]
+    wanted, capture = state.capture, None
+    if (
+        wanted is not None
+        and wanted.run_id == run_id
+        and rank in (wanted.ranks or [rank])
+        and (now - (state.changed_at or now)).total_seconds() < _CAPTURE_VALID_SECONDS
+    ):
+        capture = Capture(wanted.id, wanted.first_step, wanted.steps)
+    return state.revision, orders, capture

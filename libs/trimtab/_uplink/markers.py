@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -27,9 +27,10 @@ _DEFAULT_DOMAIN_ON_HOST = (switches.DATA_LOADER, switches.CHECKPOINT)
 class MarkerFiles:
     """Files are ROOT/RUN/RANK/UNIX_SECONDS, and the cap is for all of ROOT."""
 
-    def __init__(self, root: Path, rank: int, max_bytes: int) -> None:
+    def __init__(self, root: Path, rank: int, max_bytes: int, pid: int = 0) -> None:
         self._root = root
         self._rank = rank
+        self._pid = pid
         self._max_bytes = max_bytes
         self._file_bytes = min(_FILE_BYTES, max_bytes // 20)
         self._file: Path | None = None
@@ -38,14 +39,17 @@ class MarkerFiles:
         self._next_id = time.time_ns() // 1000
 
     @classmethod
-    def from_environment(cls, rank: int) -> "MarkerFiles | None":
-        chosen = os.environ.get("TRIMTAB_TRACE_DIR", "")
+    def of_rank(
+        cls, rank: int, pid: int, environment: Mapping[str, str], folder: Path
+    ) -> "MarkerFiles | None":
+        """`environment` and `folder` are the rank's own."""
+        chosen = environment.get("TRIMTAB_TRACE_DIR", "")
         if chosen.lower() == "off":
             return None
         default = _MOUNTED_FOLDER if _MOUNTED_FOLDER.is_dir() else Home.find().root / "traces"
-        size = os.environ.get("TRIMTAB_TRACE_MAX_SIZE")
+        size = environment.get("TRIMTAB_TRACE_MAX_SIZE")
         max_bytes = parse_bytes(size, "TRIMTAB_TRACE_MAX_SIZE") if size else _DEFAULT_MAX_BYTES
-        return cls(Path(chosen).absolute() if chosen else default, rank, max_bytes)
+        return cls(folder / chosen if chosen else default, rank, max_bytes, pid)
 
     def write(self, run_id: str, spans: Sequence[SpanRecord], clock_offset_ns: int) -> None:
         folder = self._root / escape(run_id)[:255] / str(self._rank)
@@ -64,7 +68,7 @@ class MarkerFiles:
 
     def _lines(self, spans: Sequence[SpanRecord], clock_offset_ns: int) -> Iterator[str]:
         for label, step, start, duration, thread in spans:
-            opening, closing, middle, name, domain = _constant_parts(label, thread)
+            opening, closing, middle, name, domain = _constant_parts(label, self._pid, thread)
             if label.switch == switches.STEP:
                 name = f'"step {step}"'
             start += clock_offset_ns
@@ -93,7 +97,7 @@ class MarkerFiles:
 
 
 @lru_cache(maxsize=1024)
-def _constant_parts(label: Label, thread: int) -> tuple[str, str, str, str, str]:
+def _constant_parts(label: Label, pid: int, thread: int) -> tuple[str, str, str, str, str]:
     name, domain = label.name, "default"
     if label.switch == switches.COMMUNICATION:
         domain = "communication"
@@ -111,7 +115,7 @@ def _constant_parts(label: Label, thread: int) -> tuple[str, str, str, str, str]
         for flag in (_HOST_FLAGS if label.switch in _DEFAULT_DOMAIN_ON_HOST else _DEVICE_FLAGS)
     )
     owner = {
-        "Pt": {"ProcessId": os.getpid(), "ThreadId": thread},
+        "Pt": {"ProcessId": pid, "ThreadId": thread},
         "Ds": {"DeviceId": 0, "StreamId": 0},
     }
     middle = f',"MsptiObjectId":{json.dumps(owner, separators=(",", ":"))},"Name":'

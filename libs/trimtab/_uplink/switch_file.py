@@ -1,6 +1,7 @@
 """Reads the `profilingSwitch` file that MindCluster mounts into a job's pods."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from trimtab._shared.files import read_bytes
@@ -10,8 +11,8 @@ _MOUNTED_FILE = "/user/cluster-info/datatrace-config/profilingSwitch"
 _MAX_BYTES = 2**20
 
 
-def switch_file() -> Path:
-    return Path(os.environ.get("TRIMTAB_SWITCH_FILE") or _MOUNTED_FILE).absolute()
+def switch_file(environment: Mapping[str, str], folder: Path) -> Path:
+    return folder / (environment.get("TRIMTAB_SWITCH_FILE") or _MOUNTED_FILE)
 
 
 def read_switches(file: Path) -> dict[str, bool] | None:

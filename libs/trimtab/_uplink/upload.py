@@ -28,16 +28,17 @@ async def upload(reporter: Reporter, captured: Captured) -> None:
         )
 
     sent, error = 0, captured.error
+    file = Path(captured.file) if captured.file else None
     try:
-        if captured.file and captured.file.stat().st_size > MAX_CAPTURE_BYTES:
+        if file and file.stat().st_size > MAX_CAPTURE_BYTES:
             error = CAPTURE_TOO_LARGE
-        for data in _compressed(captured.file) if captured.file and not error else ():
+        for data in _compressed(file) if file and not error else ():
             await _send(reporter, chunk(sent, data))
             sent += 1
         await _send(reporter, chunk(sent, last=True))
     finally:
-        if captured.file:
-            captured.file.unlink(missing_ok=True)
+        if file:
+            file.unlink(missing_ok=True)
 
 
 def _compressed(file: Path) -> Iterator[bytes]:

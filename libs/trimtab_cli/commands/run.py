@@ -1,6 +1,7 @@
 """`trimtab run`."""
 
 import dataclasses
+import itertools
 import os
 import signal
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab._shared.names import check_identifier, full_name, split_labels
-from trimtab._shared.switches import AUTO_TRACE_VARIABLE
 from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
 from trimtab.errors import NotFoundError, TrimtabError
 from trimtab_cli import completion
@@ -29,18 +29,19 @@ _ADVICE_SECONDS = 10.0
 @app.command(
     rich_help_panel="Jobs",
     context_settings={"allow_interspersed_args": False},
-    epilog="Example: trimtab run --name team/train --memory 8Gi -- python train.py",
+    epilog="Example: trimtab run -- python train.py\n\n"
+    "Example: trimtab run --name team/train --memory 8Gi -- python train.py",
 )
 def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
     name: Annotated[
-        str,
+        str | None,
         typer.Option(
             envvar="TRIMTAB_JOB",
-            help="NAMESPACE/NAME. Runs of one name share a history.",
+            help="NAMESPACE/NAME. Runs of one name share a history. Default: the script's.",
             autocompletion=completion.job_names,
         ),
-    ],
+    ] = None,
     cpu: Annotated[
         str | None, typer.Option(metavar="N", help="The cores requested. Recorded, not enforced.")
     ] = None,
@@ -65,25 +66,38 @@ def run(
             help="Labels, such as a team, by which Prometheus can add up use.",
         ),
     ] = "",
-    torch: Annotated[
-        bool, typer.Option("--torch", help="Trace PyTorch with no edit to the script.")
-    ] = False,
+    probe: Annotated[
+        bool,
+        typer.Option(
+            "--probe/--no-probe",
+            "--torch",
+            envvar="TRIMTAB_PROBE",
+            help="Watch the steps and stacks of every Python that the command starts.",
+        ),
+    ] = True,
+    verdict: Annotated[
+        bool,
+        typer.Option(
+            envvar="TRIMTAB_VERDICT", help="Say on standard error what holds the job back."
+        ),
+    ] = True,
     auto_trace: Annotated[
         bool, typer.Option(help="Let Trimtab trace a few steps at the start and when it is slow.")
     ] = True,
 ) -> None:
-    """Run any program as a tracked job. Output, signals and exit status pass through."""
+    """Run any program, and say what holds it back. Output, signals and status pass through."""
     from trimtab_cli.launch.launcher import Launch, launch
 
     spec = Launch(
-        job=full_name(name, "--name"),
+        job=full_name(_default_name(command) if name is None else name, "--name"),
         command=command,
         role=check_identifier(role, "--role") if role else "",
         labels=split_labels(labels, "--labels"),
         cpu_cores=parse_cores(cpu, "--cpu") if cpu else 0,
         memory_bytes=parse_bytes(memory, "--memory") if memory else 0,
-        environment=(_torch_environment() if torch else {})
-        | ({} if auto_trace else {AUTO_TRACE_VARIABLE: "off"}),
+        probe=probe,
+        auto_trace=auto_trace,
+        verdict=verdict,
     )
     try:
         ensure_services(_SERVICES_SECONDS)
@@ -133,11 +147,10 @@ def _sized(spec: "Launch") -> "Launch":
     return dataclasses.replace(spec, cpu_cores=cores, memory_bytes=memory)
 
 
-def _torch_environment() -> dict[str, str]:
-    """Has every Python that the command starts load our `sitecustomize`."""
-    import trimtab
-
-    folder = Path(trimtab.__file__).with_name("_autoload")
-    return {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    }
+def _default_name(command: list[str]) -> str:
+    """The script's or module's, past whatever starts it; failing that, the program's."""
+    scripts = [Path(word).stem for word in command if word.endswith((".py", ".sh"))]
+    modules = [name for flag, name in itertools.pairwise(command) if flag in ("-m", "--module")]
+    name = next(iter([*scripts[:1], *modules[-1:], Path(command[0]).name]))
+    printable = "".join(each for each in name if each.isprintable() and each != "/")
+    return printable[:60].strip() or "job"

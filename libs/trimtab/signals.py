@@ -1,0 +1,34 @@
+"""What is counted as a job runs, beside its steps. `job.count` takes these, or one of your own.
+
+A signal needs only its declaration to reach the run's profile, where the analysis reads it.
+"""
+
+from typing import Literal, NamedTuple
+
+
+class Signal(NamedTuple):
+    name: str
+    unit: str
+    # How the values of several steps become one.
+    combine: Literal["sum", "last", "max"] = "sum"
+
+
+WORK = Signal("work", "items")
+# With WORK, this gives how much the work varies from step to step.
+WORK_SQUARED = Signal("work_squared", "items squared")
+PARAMETERS = Signal("parameters", "parameters", "last")
+SHARDED = Signal("sharded", "flag", "last")
+USES_GPU = Signal("uses_gpu", "flag", "last")
+GPU_BUSY = Signal("gpu_busy", "s")
+GPU_WATCHED = Signal("gpu_watched", "s")
+# The thread that makes the steps was ready to run, and had no core.
+RUN_QUEUE = Signal("run_queue", "s")
+# The whole process stood still, as after Ctrl-Z.
+SUSPENDED = Signal("suspended", "s")
+# Each is counted once in a step, however many files or graphs it takes.
+EVALUATIONS = Signal("evaluations", "steps")
+SAVES = Signal("saves", "steps")
+COMPILATIONS = Signal("compilations", "steps")
+
+# The unit of the signals that `job.log` makes.
+METRIC = "metric"

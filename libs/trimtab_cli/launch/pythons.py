@@ -1,0 +1,52 @@
+"""Works out why a job showed no steps, from the Pythons that its command started."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from trimtab_cli.launch.launcher import PROBE_FOLDER
+
+_PYTHON = re.compile(r"python(\d)?(?:\.(\d+))?t?")
+_IGNORES_ENVIRONMENT = re.compile(r"-[A-Zbdiqsuv]*[EIS][A-Zbdiqsuv]*")
+_NO_LOOP = (
+    "no steps were seen, so there is no verdict. Trimtab finds the loops of PyTorch and JAX; in "
+    "any other, put `with trimtab.init().step():` around each step."
+)
+
+
+class Pythons:
+    def __init__(self, command: Sequence[str]) -> None:
+        self._reason = _reason(command[0], command[1:], None)
+
+    def look(self, pids: Iterable[int]) -> None:
+        for pid in pids if self._reason in ("", _NO_LOOP) else ():
+            with suppress(OSError):
+                process = Path(f"/proc/{pid}")
+                words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
+                variables = os.fsdecode((process / "environ").read_bytes())
+                if reason := _reason(str((process / "exe").readlink()), words[1:], variables):
+                    self._reason = reason
+                    return
+
+    def why_no_steps(self) -> list[str]:
+        """Nothing for a command that ran no script in Python, where nobody expects a verdict."""
+        return [self._reason] if self._reason else []
+
+
+def _reason(program: str, arguments: Sequence[str], variables: str | None) -> str:
+    python = _PYTHON.fullmatch(Path(program).name)
+    if python is None or "-c" in arguments[:2]:
+        return ""
+    unseen = "no steps were seen, so there is no verdict:"
+    if python[2] and (int(python[1] or 3), int(python[2])) < (3, 10):
+        return f"{unseen} the probe needs Python 3.10 or later, and this is {python[0]}."
+    if arguments and _IGNORES_ENVIRONMENT.fullmatch(arguments[0]):
+        return f"{unseen} `python {arguments[0]}` keeps the probe out. Leave that flag off."
+    if variables and PROBE_FOLDER not in variables:
+        return (
+            f"{unseen} the command replaced PYTHONPATH, which carries the probe. Add to it "
+            "instead, as in PYTHONPATH=src:$PYTHONPATH."
+        )
+    return _NO_LOOP

@@ -1,0 +1,131 @@
+"""The launcher's talk with the services, for itself and for its ranks.
+
+It runs in a thread, so that a slow collector delays no signal and no reading.
+"""
+
+import asyncio
+import os
+import socket
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from trimtab._shared import identity
+from trimtab._shared.messages import NativeMessage
+from trimtab._shared.reporter import Reporter, recordable_command
+from trimtab._uplink.in_thread import Loop
+from trimtab._uplink.server import Uplink
+from trimtab.errors import TrimtabError
+from trimtab_cli.launch import verdict
+from trimtab_cli.launch.command import Command
+from trimtab_cli.launch.pythons import Pythons
+from trimtab_cli.output import complain, note
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, JoinRequest, Member, Resources
+
+if TYPE_CHECKING:
+    from trimtab_cli.launch.launcher import Launch
+
+_REPORT_SECONDS = 2.0
+_ALARM_SECONDS = 5.0
+_JOIN_SECONDS = 2.0
+_LEAVE_SECONDS = 10.0
+
+
+class Reporting:
+    def __init__(
+        self, spec: "Launch", member_id: str, run_id: str, started_ns: int, listener: socket.socket
+    ) -> None:
+        member = Member(
+            id=member_id,
+            owner=True,
+            role=spec.role,
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            requested=Resources(spec.cpu_cores, spec.memory_bytes),
+        )
+        request = JoinRequest(
+            job=spec.job,
+            run_id=run_id,
+            member=member,
+            command=recordable_command(spec.command),
+            restarts=identity.find_restarts(os.environ),
+            labels=list(spec.labels),
+        )
+        self._spec = spec
+        self._listener = listener
+        self._reporter = Reporter(request, self._fill, started_ns)
+        self._uplink = Uplink(self._reporter.link, started_ns)
+        self._pythons = Pythons(spec.command)
+        self._asked_at = time.monotonic()
+        self._loop = Loop()
+
+    def join(self) -> tuple[str, str]:
+        """Try before the command starts, which then knows its job and its run's id."""
+        reporter = self._reporter
+        try:
+            self._loop.run_until_complete(asyncio.wait_for(reporter.join(), _JOIN_SECONDS))
+        except (TrimtabError, TimeoutError) as error:
+            reason = str(error) or "the collector is slow to answer"
+            note(f"{reason}. The command runs anyway, and is recorded if that changes.")
+        if reporter.job != self._spec.job:
+            note(f"this pod belongs to the Kubernetes job {reporter.job}, and is recorded under it")
+        return reporter.job, reporter.run_id
+
+    def start(self, command: Command) -> None:
+        self._meter = command.meter
+        self._reports = self._loop.create_task(self._report_forever())
+        self._loop.call_soon(self._uplink.listen, self._listener)
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def finish(self, command: Command) -> None:
+        async def leave() -> Diagnosis | None:
+            self._reports.cancel()
+            await asyncio.wait([self._reports])
+            await self._uplink.close()
+            try:
+                return await self._reporter.leave(
+                    command.exit_code,
+                    oom_killed=command.oom_killed,
+                    wants_verdict=self._speaks,
+                    seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
+                )
+            finally:
+                self._reporter.link.close()
+
+        try:
+            diagnosis = asyncio.run_coroutine_threadsafe(leave(), self._loop).result()
+        except TrimtabError as error:
+            complain(f"the end of this run was not recorded: {error}")
+            return
+        if diagnosis is not None:
+            verdict.tell(verdict.at_the_end(diagnosis))
+        elif self._uplink.lowest_rank is None and self._is_watching and not command.exit_code:
+            verdict.tell(self._pythons.why_no_steps())
+
+    @property
+    def _is_watching(self) -> bool:
+        return self._spec.verdict and self._spec.probe
+
+    @property
+    def _speaks(self) -> bool:
+        """Of a job's launchers, only the one that has rank 0 gives the verdict."""
+        return self._spec.verdict and self._uplink.lowest_rank == 0
+
+    def _fill(self, report: NativeMessage) -> bool:
+        is_due = time.monotonic() - self._asked_at > _ALARM_SECONDS
+        if self._speaks and is_due and self._reporter.alarm is None:
+            report.wants_alarm, self._asked_at = True, time.monotonic()
+        if self._uplink.lowest_rank is None:
+            self._pythons.look(self._meter.pids)
+        return self._meter.fill(report)
+
+    async def _report_forever(self) -> None:
+        has_told = False
+        while not self._reporter.dismissed:
+            await asyncio.sleep(_REPORT_SECONDS)
+            with suppress(TrimtabError):
+                await self._reporter.flush()
+            if self._reporter.alarm is not None and not has_told:
+                has_told = True
+                verdict.tell(verdict.while_running(self._reporter.alarm))

@@ -1,0 +1,41 @@
+"""The few lines in which `trimtab run` says what holds a job back."""
+
+import shlex
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+
+from trimtab._shared import sentences
+from trimtab._shared.names import DEFAULT_NAMESPACE
+from trimtab_cli.output import visible
+from trimtab_protos.trimtab.collector.v1 import Diagnosis
+
+_FINDINGS_SHOWN = 3
+
+
+def while_running(diagnosis: Diagnosis) -> list[str]:
+    return [*_findings(diagnosis), _more(diagnosis)]
+
+
+def at_the_end(diagnosis: Diagnosis) -> list[str]:
+    lines = _findings(diagnosis)
+    if diagnosis.state == "healthy":
+        lines.append("No slowdown found.")
+    return [*lines, *diagnosis.notes, *sentences.whole_run(diagnosis), _more(diagnosis)]
+
+
+def tell(lines: Iterable[str]) -> None:
+    """In one write, since the job may be writing there too. It must not fail for our sake."""
+    with suppress(OSError):
+        sys.stderr.write("".join(f"trimtab: {visible(line)}\n" for line in lines))
+        sys.stderr.flush()
+
+
+def _findings(diagnosis: Diagnosis) -> list[str]:
+    shown = diagnosis.findings[:_FINDINGS_SHOWN]
+    return [" ".join(filter(None, (each.summary, sentences.gain(each)))) for each in shown]
+
+
+def _more(diagnosis: Diagnosis) -> str:
+    name = diagnosis.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
+    return f"For more: trimtab diagnose {shlex.quote(diagnosis.job if name[0] == '-' else name)}"
