@@ -1,0 +1,1 @@
+"""Ordinary training and inference scripts, with faults chosen by a flag."""

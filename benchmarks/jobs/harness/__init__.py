@@ -1,0 +1,1 @@
+"""What runs and scores the scripts. It needs no framework, and they never import it."""
