@@ -3,8 +3,8 @@
 import os
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -12,7 +12,6 @@ PROLOGUE = """
 from watched import *
 import copy, io, time, torch, trimtab
 from torch import nn
-from trimtab._shared import phases
 from torch.utils.data import DataLoader
 
 class Net(nn.Module):
@@ -40,9 +39,9 @@ def learn(batch=x):
 
 @pytest.fixture
 def script(tmp_path):
-    def run(source, *, trains=True):
+    def run(source, *, trains=True, before=""):
         file = tmp_path / "script.py"
-        file.write_text(PROLOGUE + TRAINING * trains + textwrap.dedent(source))
+        file.write_text(dedent(before) + PROLOGUE + TRAINING * trains + dedent(source))
         environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
         done = subprocess.run(
             [sys.executable, file], env=environment, cwd=tmp_path, capture_output=True, text=True
@@ -169,7 +168,7 @@ def test_starting_a_loaders_workers_is_a_wait_for_data_and_leaves_no_span(script
         batches = SlowToStart([[0, 1], [2, 3]])
         for batch in DataLoader(x, batch_sampler=batches, num_workers=1):
             learn(batch)
-        assert seconds(phases.LOADING) > 0.2 and spans()["dataloader"] == 2
+        assert seconds("loading") > 0.2 and spans()["dataloader"] == 2
     """)
 
 
@@ -192,3 +191,34 @@ def test_compilations_are_timed_even_after_a_reset(script):
             learn(), learn()
         assert len(works()) == 4 and counted("COMPILATIONS") == 2
     """)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_loaders_worker_is_sampled_however_it_starts(script, method):
+    script(f"""
+        import threading
+        def collate(samples):
+            return [thread.name for thread in threading.enumerate()]
+        if __name__ == "__main__":
+            loader = DataLoader(
+                [0], num_workers=1, collate_fn=collate, multiprocessing_context="{method}"
+            )
+            assert "trimtab" in next(iter(loader))
+    """)
+
+
+def test_steps_are_seen_when_the_optimizer_and_its_scheduler_came_first(script):
+    before = """
+        import torch
+        early = torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(early.parameters(), 0.01)
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    """
+    after = """
+        for each in [optimizer] * 2 + [torch.optim.Adam(early.parameters())] * 4:
+            early(x).sum().backward()
+            each.step()
+        # The second optimizer takes the lead at its third step.
+        assert works() == [8, 8, 24, 8]
+    """
+    script(after, trains=False, before=before)

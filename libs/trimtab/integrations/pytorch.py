@@ -310,7 +310,6 @@ class _Loop:
             return None
         self._give_way()
         self._end_evaluation()
-        self._begin_step()
         self._optimizing = _entered(self.job.optimizer())
         self._in_optimizer = True
         return args[:1] or None
@@ -332,6 +331,7 @@ class _Loop:
             self._trained[self._last_with_gradients] = False
             saw_forward = True
         self._last_with_gradients = None
+        self._begin_step()
         self._end_step()
         if not saw_forward:
             # The forward pass is compiled out of our sight, so a step runs from the last one's end.
