@@ -183,7 +183,7 @@ class Job:
             self.count(Signal(name, signals.METRIC, "last"), value)
         if TRIAL_VARIABLE in os.environ:
             # Every runner brings a trial's output back, and not every one can be reached otherwise.
-            print(f"\n{LOGGED_PREFIX}{json.dumps(values)}", flush=True)
+            print(f"\n{LOGGED_PREFIX}{json.dumps(values, ensure_ascii=False)}", flush=True)
 
     def count(self, signal: Signal, value: float) -> None:
         self._recorder.account.count(signal, _number(value, signal.name))

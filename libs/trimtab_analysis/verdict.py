@@ -1,225 +1,192 @@
-"""Prices each suspicion by a replay without it, and keeps those that cost enough."""
+"""What a run's profiles show, and how that is weighed with what its traces showed.
 
-import functools
-import operator
-from collections.abc import Iterable, Sequence
+A profile has seen every step, and a trace only a dozen. So where both can judge, the profile does.
+Traces add what only they can see: a GPU's own times, single links, and waits that move from rank
+to rank.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
+from trimtab import signals
+from trimtab._shared.messages import NativeMessage
+from trimtab._shared.units import format_seconds
+from trimtab_analysis.causes import IN_PROFILES, slow_rank
+from trimtab_analysis.profiles.comparing import Steps, work_varies
+from trimtab_analysis.profiles.found import Found, Note, id_of
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.run_time import run_time
+from trimtab_analysis.profiles.stretches import A_TENTH
+from trimtab_analysis.profiles.timeline import Part
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunTime
 
-from trimtab_analysis import arrays
-from trimtab_analysis.arrays import Floats
-from trimtab_analysis.links import suspect_links
-from trimtab_analysis.ranks import suspect_compute
-from trimtab_analysis.replay import Remedy, Replay
-from trimtab_analysis.stalls import suspect_crowding, suspect_stalls
-from trimtab_analysis.suspicion import Basis, Suspicion, Usual
-from trimtab_analysis.trace import COMPUTE, Kind, Trace
-from trimtab_analysis.words import seconds
-from trimtab_protos.trimtab.collector.v1 import Finding, TimeSplit
-
-# The share of a known slowdown that findings must explain.
-_FAIR_PART = 0.35
-# A part that was not seen to grow must be about large enough to hold the whole slowdown.
-_NEARLY_ALL = 0.75
-_LEAST_SLOWDOWN = 1.04
+# These say only that ranks differ. A profile's finding on those ranks says why.
+_SYMPTOMS = ("slow_rank", "host_contention", "workload_imbalance", "communication", "unexplained")
+_ONLY_IN_PROFILES = frozenset(
+    {
+        "user_code",
+        "evaluation",
+        "checkpoint",
+        "compilation",
+        "garbage_collection",
+        "debug_mode",
+        "unexplained",
+    }
+)
 
 
 @dataclass(frozen=True)
-class Analysis:
-    # Largest first.
-    findings: list[Finding] = field(default_factory=list)
-    splits: list[TimeSplit] = field(default_factory=list)
+class Verdict:
+    """The default is that of a run with no profile, which leaves everything to its traces."""
+
+    found: Sequence[Found] = ()
+    notes: Sequence[str] = ()
+    time: RunTime | None = None
+    goodput: float | None = None
     step_seconds: float = 0.0
-    # How many whole steps it rests on.
-    steps: int = 0
+    # For how long steps have been watched. 0 if that is too short to judge by.
+    watched_seconds: float = 0.0
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    hosts: Mapping[int, str] = field(default_factory=dict)
+    # Causes of which the profiles would have shown a trace's finding, were it true of the run.
+    ruled_on: frozenset[str] = frozenset()
+    # For each rank that has more to do than its peers, what to say in place of `slow_rank`.
+    with_more_work: Mapping[int, Finding] = field(default_factory=dict)
 
+    @property
+    def current(self) -> list[Finding]:
+        """Those that are not over."""
+        return [each.finding for each in self.found if each.last_step is None]
 
-def analyse(
-    trace: Trace, *, usual: Sequence[TimeSplit] = (), expected_slowdown: float | None = None
-) -> Analysis:
-    """Find why the traced steps are slow, if they are.
+    def weigh(self, traced: Sequence[Finding], *, only_current: bool = False) -> list[Finding]:
+        """The profiles' findings and what stands of a trace's, in order."""
+        own = [each for each in self.found if not only_current or each.last_step is None]
+        kept = map(Found, self.what_stands(traced))
+        return [each.finding for each in sorted([*own, *kept], key=_rank, reverse=True)]
 
-    `usual` is the splits of a healthy trace of the same job. `expected_slowdown` is what step times
-    have shown; with it there is always a finding, if only `unexplained`.
-    """
-    if not trace.seconds.any():
-        return Analysis()
-    before = Usual(trace, usual) if usual else None
-    suspects = (suspect_compute, suspect_stalls, suspect_crowding, suspect_links)
-    inquiry = _Inquiry(trace, [each for find in suspects for each in find(trace, before)])
-    step_seconds = float(trace.total(*Kind).mean())
+    def what_stands(self, traced: Sequence[Finding]) -> list[Finding]:
+        """Those that the profiles neither rule out nor say better."""
+        return [
+            self._completed(each)
+            for each in traced
+            if (each.cause not in self.ruled_on or _is_of_one_link(each))
+            and not any(_explains(own, each) for own in self.found)
+        ]
 
-    inquiry.accept_notable()
-    findings = []
-    if expected_slowdown is not None:
-        to_explain = expected_slowdown
-        if before is not None and before.step_seconds > 0:
-            to_explain = min(to_explain, step_seconds / before.step_seconds)
-        inquiry.account_for(max(to_explain, _LEAST_SLOWDOWN))
-        if not inquiry.accepted or not inquiry.explains(to_explain):
-            rest = expected_slowdown / inquiry.slowdown(inquiry.accepted)
-            findings.append(_unexplained(trace, before, rest))
-    findings += inquiry.findings()
-    findings.sort(key=lambda finding: -finding.slowdown)
-    return Analysis(findings, _splits(trace), step_seconds, len(trace.steps))
+    def describe(self, diagnosis: Diagnosis) -> None:
+        """Fill in what is true of the whole run."""
+        diagnosis.time, diagnosis.goodput = self.time, self.goodput
+        diagnosis.metrics = dict(self.metrics)
+        diagnosis.notes = [*self.notes, *diagnosis.notes]
 
-
-class _Inquiry:
-    """Suspicions are named by their place in the list."""
-
-    def __init__(self, trace: Trace, suspicions: list[Suspicion]) -> None:
-        self._replay = Replay(trace)
-        self._suspicions = suspicions
-        self._replayed: dict[frozenset[int], Floats] = {}
-        self.accepted: set[int] = set()
-
-    def accept_notable(self) -> None:
-        while True:
-            costs = {n: self._steady_cost(n) for n in self._open()}
-            notable = [n for n, cost in costs.items() if cost >= self._suspicions[n].notable]
-            if not notable:
-                break
-            # What stands out is a better answer than what is merely large.
-            self.accepted.add(max(notable, key=lambda n: (self._is_compared(n), costs[n])))
-        self._drop_echoes()
-
-    def account_for(self, slowdown: float) -> None:
-        """Keep to what has changed, and if that is too little, lower the bar for one more."""
-        compared = set(filter(self._is_compared, self.accepted))
-        if compared and self.slowdown(compared) - 1 >= _NEARLY_ALL * (slowdown - 1):
-            self.accepted = compared
-        if self.accepted and self.explains(slowdown):
-            return
-        shares = {}
-        for number in self._open():
-            suspicion = self._suspicions[number]
-            cost = self._steady_cost(number)
-            if suspicion.cause == "checkpoint":
-                cost = self.slowdown({number}, self.accepted)
-            needed = _FAIR_PART if self._is_compared(number) else _NEARLY_ALL
-            if cost >= max(_LEAST_SLOWDOWN, 1 + needed * (slowdown - 1)):
-                # Every healthy job communicates, and one checkpoint may be chance.
-                is_telling = suspicion.cause != "checkpoint" and (
-                    suspicion.cause != "communication" or self._is_compared(number)
-                )
-                shares[number] = (self._is_compared(number), is_telling, cost)
-        if shares:
-            self.accepted.add(max(shares, key=shares.__getitem__))
-
-    def explains(self, slowdown: float) -> bool:
-        return self.slowdown(self.accepted) - 1 >= _FAIR_PART * (slowdown - 1)
-
-    def slowdown(self, of: Iterable[int], mended: Iterable[int] = ()) -> float:
-        before, after = self._seconds(mended), self._seconds({*mended, *of})
-        return float(before.sum() / after.sum()) if after.any() else 1.0
-
-    def findings(self) -> list[Finding]:
-        """Each is priced with the others mended, since the slower of two faults hides the other."""
-        findings = []
-        for number in sorted(self.accepted):
-            suspicion, others = self._suspicions[number], self.accepted - {number}
-            before, after = self._seconds(others).mean(), self._seconds(self.accepted).mean()
-            replayed = (
-                f"Replayed without this, a step takes {seconds(after)} instead of {seconds(before)}"
-                f"{', once the other findings are mended' if others else ''}."
+    def _completed(self, traced: Finding) -> Finding:
+        finding = dataclasses.replace(traced)
+        heavy = [self.with_more_work.get(rank) for rank in traced.ranks]
+        if traced.cause == "slow_rank" and heavy and heavy[0] is not None and all(heavy):
+            finding = dataclasses.replace(
+                heavy[0], ranks=traced.ranks, slowdown=traced.slowdown, evidence=traced.evidence
             )
-            findings.append(
-                Finding(
-                    cause=suspicion.cause,
-                    ranks=suspicion.ranks,
-                    slowdown=round(self.slowdown({number}, others), 3),
-                    evidence=[*suspicion.evidence, replayed],
-                    advice=suspicion.advice,
-                    summary=suspicion.summary,
-                    stage=suspicion.stage,
-                )
-            )
-        return findings
-
-    def _open(self) -> list[int]:
-        """Those whose cause has no finding yet."""
-        named = {self._suspicions[number].cause for number in self.accepted}
-        return [n for n, each in enumerate(self._suspicions) if each.cause not in named]
-
-    def _is_compared(self, number: int) -> bool:
-        return self._suspicions[number].basis is not Basis.NOTHING
-
-    def _steady_cost(self, number: int) -> float:
-        """The slowdown, leaving out what one odd step could cause and what other ranks hide."""
-        suspicion = self._suspicions[number]
-        hiding = {
-            other
-            for other, each in enumerate(self._suspicions)
-            if each.ranks and each.basis is not Basis.NOTHING and each.cause != suspicion.cause
-        }
-        costs = []
-        for mended in (self.accepted, self.accepted | hiding):
-            before, after = self._seconds(mended), self._seconds({*mended, number})
-            kept = np.argsort(before - after)[: max(1, len(before) - 1)]
-            cost = float(before[kept].sum() / after[kept].sum()) if after[kept].any() else 1.0
-            if not suspicion.is_sporadic:
-                cost = min(cost, float(np.median(arrays.ratio(before, after))))
-            costs.append(cost)
-        return max(costs)
-
-    def _drop_echoes(self) -> None:
-        """A rank that lacks a core is also late to load, and to answer within a collective."""
-        causes = {self._suspicions[number].cause: number for number in self.accepted}
-        if (source := causes.get("host_contention")) is None:
-            return
-        lost = self.slowdown({source}, self.accepted - {source}) - 1
-        for cause in ("communication", "data_loader", "workload_imbalance"):
-            echo = causes.get(cause)
-            if echo is not None and self.slowdown({echo}, self.accepted - {echo}) - 1 < 0.7 * lost:
-                self.accepted.remove(echo)
-
-    def _seconds(self, mended: Iterable[int]) -> Floats:
-        key = frozenset(mended)
-        if key not in self._replayed:
-            remedies = (self._suspicions[number].remedy for number in sorted(key))
-            remedy = functools.reduce(operator.and_, remedies, Remedy())
-            self._replayed[key] = self._replay.step_seconds(remedy)
-        return self._replayed[key]
+        return _with_identity(finding, self.hosts)
 
 
-def _unexplained(trace: Trace, usual: Usual | None, slowdown: float) -> Finding:
-    compute, step = np.median(trace.total(*COMPUTE), axis=1), trace.total(*Kind).mean()
-    evidence = [
-        f"A traced step takes {seconds(step)}, of which a typical rank computes for "
-        f"{seconds(compute)}."
-    ]
-    if usual is not None:
-        evidence.append(
-            f"When the job was healthy, those were {seconds(usual.step_seconds)} and "
-            f"{seconds(usual.compute)}."
-        )
-    evidence.append("No rank, loader, checkpoint or transfer stands out enough to account for it.")
-    return Finding(
-        cause="unexplained",
-        slowdown=round(slowdown, 3),
-        summary="The job is slower than it was, and the trace does not show why.",
-        evidence=evidence,
-        advice="Look for what changed on every rank at once, such as longer inputs, a new phase "
-        "of training or a power limit. `trimtab trace capture` shows the time of each operator.",
+def judge(profiles: Sequence[NativeMessage], hosts: Mapping[int, str] | None = None) -> Verdict:
+    """`profiles` are Profile messages of all the run's attempts."""
+    run = Run(profiles, hosts)
+    if not run.everyone:
+        return Verdict(hosts=run.hosts)
+    results = [each for test in IN_PROFILES for each in test(run)] if run.ranks else []
+    found = _without_echoes([each for each in results if isinstance(each, Found)])
+    for each in found:
+        _with_identity(each.finding, run.hosts)
+    first = (run.ranks or run.everyone)[0]
+    return Verdict(
+        sorted(found, key=_rank, reverse=True),
+        [*(each.sentence for each in results if isinstance(each, Note)), *_unseen(run)],
+        *run_time(run),
+        step_seconds=first.per_step(first.stepping, first.training),
+        watched_seconds=float(first.lengths @ first.training) if run.ranks else 0.0,
+        metrics=first.metrics(),
+        hosts=run.hosts,
+        ruled_on=_ruled_on(run),
+        with_more_work=_with_more_work(run),
     )
 
 
-def _splits(trace: Trace) -> list[TimeSplit]:
-    compute, transfer, waiting, loader, checkpoint, pause = (
-        trace.total(*kinds).mean(axis=1)
-        for kinds in (
-            COMPUTE,
-            [Kind.TRANSFER],
-            [Kind.WAITING],
-            [Kind.LOADER],
-            [Kind.CHECKPOINT],
-            [Kind.PAUSE],
-        )
-    )
-    queued = np.minimum(trace.run_queue, compute)
-    parts = np.array((compute - queued, transfer, waiting, loader, checkpoint, queued + pause))
-    return [
-        TimeSplit(rank, *row)
-        for rank, row in zip(trace.ranks.tolist(), parts.T.tolist(), strict=True)
-    ]
+def _is_of_one_link(traced: Finding) -> bool:
+    return traced.cause == "communication" and bool(traced.ranks)
+
+
+def _rank(found: Found) -> tuple[bool, float, float]:
+    finding = found.finding
+    # Most of what a debug mode costs cannot be measured, and it is the easiest to mend.
+    cost = max(finding.slowdown - 1, 2 * A_TENTH if finding.cause == "debug_mode" else 0)
+    return finding.cause == "hang", found.weight * cost, cost
+
+
+def _with_identity(finding: Finding, hosts: Mapping[int, str]) -> Finding:
+    finding.id = id_of(finding)
+    finding.hosts = sorted({hosts[rank] for rank in finding.ranks if hosts.get(rank)})
+    return finding
+
+
+def _explains(own: Found, traced: Finding) -> bool:
+    if traced.cause in (own.finding.cause, "unexplained"):
+        return True
+    is_on_its_ranks = not traced.ranks or bool(set(traced.ranks) & set(own.finding.ranks))
+    return traced.cause in _SYMPTOMS and is_on_its_ranks
+
+
+def _without_echoes(found: list[Found]) -> list[Found]:
+    """What slows every part of a step also looks like a slow machine, as the machine does twice."""
+    kept: list[Found] = []
+    for each in found:
+        is_vague = each.finding.cause in ("host_contention", "slow_rank", "unexplained")
+        if not is_vague or not any(
+            _slows_everything(other.finding) and set(each.finding.ranks) <= set(other.finding.ranks)
+            for other in kept
+        ):
+            kept.append(each)
+    return kept
+
+
+def _slows_everything(finding: Finding) -> bool:
+    return finding.cause in ("debug_mode", "host_contention") or "thread" in finding.summary
+
+
+def _unseen(run: Run) -> list[str]:
+    first = run.everyone[0]
+    if not run.ranks:
+        seconds = format_seconds(float(first.lengths @ first.training))
+        return [f"Too little to judge by: {first.steps.sum():,.0f} steps, in {seconds}."]
+    if run.on_gpu and not any(each.signal(signals.GPU_WATCHED).any() for each in run.ranks):
+        return [
+            "NVML did not say how busy the GPU was, so time on the host could not be told from "
+            "waits for it, and no function was judged."
+        ]
+    return []
+
+
+def _ruled_on(run: Run) -> frozenset[str]:
+    if not run.ranks:
+        return frozenset()
+    if run.on_gpu:
+        return _ONLY_IN_PROFILES
+    causes = {*_ONLY_IN_PROFILES, "data_loader", "host_contention"}
+    if run.sees_waits and len(run.ranks) > 1:
+        causes |= {"slow_rank", "stage_imbalance", "communication"}
+        steps = [Steps(each, each.training) for each in run.ranks]
+        all_wait = all(each.part(Part.COMMUNICATION) > A_TENTH * each.seconds for each in steps)
+        may_vary = any(not each.work or work_varies(each.timeline) for each in steps)
+        if not (all_wait and may_vary):
+            causes.add("workload_imbalance")
+    return frozenset(causes)
+
+
+def _with_more_work(run: Run) -> dict[int, Finding]:
+    steps = sorted((Steps(each, each.training) for each in run.ranks), key=lambda each: each.work)
+    found = {
+        each.timeline.rank: slow_rank.with_more_work(each, steps[(len(steps) - 1) // 2], 1, [])
+        for each in steps
+    }
+    return {rank: finding for rank, finding in found.items() if finding is not None}

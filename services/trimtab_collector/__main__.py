@@ -8,6 +8,7 @@ from trimtab._shared.discovery import COLLECTOR
 from trimtab_collector.benchmark_results import BenchmarkResults
 from trimtab_collector.cluster.assembly import add_cluster
 from trimtab_collector.diagnosis.assembly import add_diagnosis
+from trimtab_collector.diagnosis.profiles import Profiles
 from trimtab_collector.jobs_api import JobsApi
 from trimtab_collector.live.assembly import add_attribution
 from trimtab_collector.members import Members
@@ -33,10 +34,11 @@ def assemble(service: Service[CollectorSettings]) -> None:
     service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
     service.consume("job", {"job.ended": rollups.on_job_ended})
     service.rpc.add(JobViewsApi(registry, rollups))
-    detective = add_diagnosis(service, registry, members, series, history)
+    profiles = Profiles(service.store, history)
+    detective = add_diagnosis(service, registry, members, series, profiles, history)
     reports = ReportsApi(registry, members, series, rollups, detective)
     service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
-    service.rpc.add(JobsApi(registry, members, series))
+    service.rpc.add(JobsApi(registry, members, series, profiles))
     watchdog = Watchdog(
         registry,
         members,

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import full_name
+from trimtab_collector.diagnosis.profiles import Profiles
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
@@ -13,10 +14,13 @@ from trimtab_runtime.listing import at_most
 
 
 class JobsApi(api.JobsBase):
-    def __init__(self, registry: Registry, members: Members, series: Series) -> None:
+    def __init__(
+        self, registry: Registry, members: Members, series: Series, profiles: Profiles
+    ) -> None:
         self._registry = registry
         self._members = members
         self._series = series
+        self._profiles = profiles
 
     async def list_jobs(self, message: api.ListJobsRequest) -> api.ListJobsReply:
         size = at_most(message.page_size)
@@ -64,6 +68,11 @@ class JobsApi(api.JobsBase):
             without_spans=message.without_spans,
         ):
             yield batch
+
+    async def read_profiles(self, message: api.ReadProfilesRequest) -> AsyncIterator[NativeMessage]:
+        await self._registry.get_run(message.run_id)
+        async for profile in self._profiles.of_run(message.run_id):
+            yield profile
 
     async def read_capture(
         self, message: api.ReadCaptureRequest

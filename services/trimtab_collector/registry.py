@@ -87,7 +87,8 @@ class Registry:
         async def begin_attempt(stored: Document | None) -> Edit | None:
             _check_same_job(stored, request)
             if stored is not None and not _is_restart(stored, request, member):
-                return None
+                is_first_rank = request.rendezvous and not stored.get("rendezvous")
+                return Edit({"rendezvous": request.rendezvous}) if is_first_rank else None
             run = Run(
                 id=request.run_id,
                 job=request.job,
@@ -101,7 +102,8 @@ class Registry:
                 owner=owner or (_run(stored).owner if stored else None),
             )
             edit = _edit(stored, run, ["job.started"])
-            return Edit({**edit.fields, "restarts": request.restarts}, edit.events)
+            begun_by = {"restarts": request.restarts, "rendezvous": request.rendezvous}
+            return Edit({**edit.fields, **begun_by}, edit.events)
 
         stored = await self._runs.edit(request.run_id, begin_attempt)
         assert stored is not None
@@ -336,7 +338,17 @@ def _check_same_job(stored: Document | None, request: JoinRequest) -> None:
 
 def _is_restart(stored: Document, request: JoinRequest, member: Member) -> bool:
     has_ended = stored["state"] != RUNNING
-    return (has_ended and member.owner) or request.restarts > int(stored["restarts"])
+    # torchrun does not count a change in the number of nodes as a restart.
+    is_resized = request.rendezvous and stored.get("rendezvous") not in (
+        None,
+        "",
+        request.rendezvous,
+    )
+    return (
+        bool(is_resized)
+        or (has_ended and member.owner)
+        or request.restarts > int(stored["restarts"])
+    )
 
 
 def _edit(stored: Document | None, run: Run, event_types: Sequence[str]) -> Edit:

@@ -54,13 +54,15 @@ class ReportsApi(api.ReportsBase):
         self._rollups.note_report(member.job, member.run_id, member.attempt)
         if member.state == LOST:
             await self._registry.revive(member)
-        return api.ReportReply()
+        return api.ReportReply(await self._detective.alarm(member) if message.wants_alarm else None)
 
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
         member = await self._members.get(message.member_id)
         state = state_after_exit(message.exit_code, message.oom_killed)
         await self._members.end(member.member_id, state, message.exit_code)
         await self._registry.settle_with_peers(member.run_id)
+        if message.wants_verdict:
+            return api.LeaveReply(await self._detective.last_word(member))
         self._detective.review_soon(member)
         return api.LeaveReply()
 

@@ -7,6 +7,7 @@ from trimtab._shared.identity import MAX_RANK
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab.errors import InvalidInputError
+from trimtab_analysis import check_profile
 from trimtab_protos.trimtab.collector.v1 import (
     Capacity,
     CaptureChunk,
@@ -45,6 +46,7 @@ def check_join(request: JoinRequest) -> Member:
     check_range(request.age_seconds, "age_seconds", _MAX_AGE_SECONDS)
     if sum(len(word) + 1 for word in request.command) > _MAX_COMMAND_CHARACTERS:
         raise InvalidInputError(f"command: send at most {_MAX_COMMAND_CHARACTERS} characters")
+    check_range(len(request.rendezvous), "rendezvous's length", MAX_NAME_BYTES)
     member = request.member or Member()
     check_identifier(member.id, "member.id")
     if member.role:
@@ -99,7 +101,12 @@ def check_report(report: NativeMessage) -> None:
     samples = report.batch.samples
     if not all(abs(each) <= _MAX_TOTAL for each in (*samples.cpu_cores, *samples.memory_bytes)):
         raise InvalidInputError(f"batch.samples: must be finite, and at most {_MAX_TOTAL}")
+    work = report.batch.steps.work
+    if work and (len(work) != len(report.batch.steps.number) or min(work) < 0):
+        raise InvalidInputError("batch.steps.work: must be empty, or from 0 for each step")
     _check_vitals(report)
+    if report.HasField("profile"):
+        check_profile(report.profile)
 
 
 def check_chunk(chunk: CaptureChunk) -> None:

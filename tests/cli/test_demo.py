@@ -13,7 +13,9 @@ def test_the_demo_shows_every_step_and_its_results_outlive_a_restart(tmp_path):
         for shown in ("Applied by ranks 0-1", "Best: batch=", "experiment.finished", "try next"):
             assert shown in demo.stderr
         findings = result["diagnosis"]["findings"]
-        assert ("slow_rank", [1]) in [(each["cause"], each["ranks"]) for each in findings]
+        (slow,) = (each for each in findings if each["cause"] == "user_code")
+        assert (slow["ranks"], slow["where"][0]["function"]) == ([1], "largest_weight")
+        assert f"trimtab: largest_weight (train.py:{slow['where'][0]['line']})" in demo.stderr
         assert "job.degraded" in demo.stderr
         progress = result["job"]["run"]["progress"]
         assert (result["job"]["state"], progress["ranks"]) == ("succeeded", 2)

@@ -254,6 +254,8 @@ def test_a_job_that_opts_out_is_told_and_can_be_traced_by_hand():
     run.steps(60, 0.2)
     run.steps(20, 0.4)
     assert run.events == [("job.degraded", False), ("job.diagnosed", False)]
-    assert run.causes() == ["unexplained"]
+    (grown,) = run.case.diagnoses()
+    assert (run.causes(), grown.state) == ([], "changed")
+    assert "may be by plan" in grown.notes[0]
     run.trace("change", 0.4, SLOW_RANK)
     assert run.causes() == ["slow_rank"]

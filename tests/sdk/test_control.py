@@ -6,8 +6,9 @@ import pytest
 
 from trimtab._probe.capture import Capturer
 from trimtab._probe.control import Control
-from trimtab._probe.heartbeat import Vitals
+from trimtab._probe.heartbeat import Heartbeat
 from trimtab._probe.recorder import Recorder, Step
+from trimtab._uplink.follower import orders_for
 from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, WatchReply
 
 SERVICE_TIME = datetime(2001, 1, 1, tzinfo=UTC)
@@ -17,15 +18,15 @@ class Rank:
     def __init__(self, auto_trace=False):
         self.now = 0.0
         self.recorder = Recorder()
-        self.vitals = Vitals(self.recorder, auto_trace, lambda: None)
+        self.heartbeat = Heartbeat(self.recorder, auto_trace, lambda: None)
         self.control = Control(
-            self.recorder, Capturer(print), self.vitals, 0, lambda: None, lambda: self.now
+            self.recorder, Capturer(print), self.heartbeat, lambda: None, lambda: self.now
         )
 
     def told(self, revision=1, **limits):
         state = SwitchState(revision=revision, switches=[Switch("Step", True, **limits)])
         state.switches[0].revision = revision
-        self.control.follow_service(WatchReply(state, SERVICE_TIME), "run")
+        self.control.follow_service(*orders_for(WatchReply(state, SERVICE_TIME), "run", 0))
 
     def traced_of(self, steps):
         self.recorder.spans.clear()
@@ -76,7 +77,7 @@ def test_a_stale_file_does_not_undo_an_expiry_and_an_edited_one_does(rank):
 def test_the_opening_trace_ends_by_itself_and_names_only_whole_steps():
     rank = Rank(auto_trace=True)
     assert (rank.traced_of(10), rank.traced_of(30)) == (0, 12)
-    traced = rank.vitals.traced_steps()
+    traced = rank.heartbeat.traced_steps()
     assert (traced.first, traced.last, traced.finished) == (11, 22, True)
     assert rank.recorder.at_boundary is None
 
@@ -85,4 +86,4 @@ def test_step_numbers_that_begin_again_each_epoch_go_on_rising(rank):
     for number in (0, 1, 2, 0, 1, 50):
         with Step(rank.recorder, number):
             pass
-    assert [number for number, _, _ in rank.recorder.steps] == [0, 1, 2, 3, 4, 50]
+    assert [number for number, *_ in rank.recorder.steps] == [0, 1, 2, 3, 4, 50]

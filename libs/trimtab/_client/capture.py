@@ -53,7 +53,7 @@ async def take_capture(
         if not status.connected_ranks:
             raise WrongStateError(
                 f"no rank of {job} is connected; a capture needs a running job that uses the SDK "
-                "or `trimtab run --torch`"
+                "or `trimtab run`"
             )
         assert status.state is not None
         assert status.state.capture is not None

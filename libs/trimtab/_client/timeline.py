@@ -1,9 +1,13 @@
 """Writes spans as one timeline in the Trace Event format, which Perfetto opens."""
 
+import base64
 import json
+from collections.abc import Iterable
 from typing import IO, Any
 
 from trimtab._client.records import TracedSpan
+from trimtab._shared.files import PROFILES_KEY
+from trimtab._shared.messages import NativeMessage
 from trimtab._shared.switches import COMMUNICATION, STEP
 
 
@@ -46,8 +50,10 @@ class Timeline:
         )
         self.spans += 1
 
-    def finish(self) -> None:
-        self._output.write("\n]}\n")
+    def finish(self, profiles: Iterable[NativeMessage] = ()) -> None:
+        """The profiles go last, where viewers pass over them and `diagnose --file` finds them."""
+        encoded = [base64.b64encode(each.SerializeToString()).decode() for each in profiles]
+        self._output.write(f'\n],"{PROFILES_KEY}":{json.dumps(encoded)}}}\n')
 
     def _track_name(self, span: TracedSpan) -> str:
         prefix = "GPU " if span.device else ""

@@ -1,6 +1,7 @@
 """What was traced: steps, spans, a timeline of all ranks, and profiler captures."""
 
 import gzip
+import json
 import os
 from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass
@@ -9,8 +10,11 @@ from pathlib import Path
 from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
 from trimtab._client.capture import CaptureResult, take_capture
 from trimtab._client.records import StepTime, TracedSpan, spans_in, steps_in
+from trimtab._client.speedscope import for_speedscope
 from trimtab._client.timeline import Timeline
 from trimtab._shared.discovery import COLLECTOR, SWITCH
+from trimtab._shared.files import SPEEDSCOPE_SUFFIX
+from trimtab._shared.messages import NativeMessage, native
 from trimtab.errors import NotFoundError, WrongStateError
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -24,6 +28,8 @@ class ExportResult:
     run_id: str
     ranks: list[int]
     spans: int
+    # The sampled stacks, for speedscope. Empty if there are none.
+    profile_file: str = ""
 
 
 class AsyncTraces(AsyncBase):
@@ -46,10 +52,14 @@ class AsyncTraces(AsyncBase):
     async def export_trace(
         self, job: str, file: str | os.PathLike[str], *, run_id: str | None = None
     ) -> ExportResult:
-        """Write a run's spans as one timeline for Perfetto; gzipped if the name ends in `.gz`."""
+        """Write a run's spans as one timeline for Perfetto; gzipped if the name ends in `.gz`.
+
+        Its sampled stacks go beside that, as NAME.speedscope.json.
+        """
         found = await self._find_run(job, run_id)
         assert found.created_at is not None
         origin_ns = (int(found.created_at.timestamp()) - _ORIGIN_MARGIN_SECONDS) * 10**9
+        profiles = await self._profiles(found.id)
         target = Path(file)
         # A failure must not leave half a file in place of a good one. A device has no place.
         in_place = target.exists() and not target.is_file()
@@ -59,8 +69,8 @@ class AsyncTraces(AsyncBase):
                 timeline = Timeline(output, found.name, found.id, origin_ns)
                 async for span in self.spans(found.name, run_id=found.id):
                     timeline.add(span)
-                timeline.finish()
-            if not timeline.spans:
+                timeline.finish(profiles)
+            if not (timeline.spans or profiles):
                 raise WrongStateError(
                     f"this run of {found.name} has no spans; `trimtab trace on {found.name}` "
                     "records them"
@@ -70,7 +80,13 @@ class AsyncTraces(AsyncBase):
         finally:
             if not in_place:
                 draft.unlink(missing_ok=True)
-        return ExportResult(str(target), found.id, timeline.ranks, timeline.spans)
+        beside = ""
+        if not in_place and any(each.stack_frame for each in profiles):
+            stem = target.name.removesuffix(".gz").removesuffix(".json")
+            beside = str(target.with_name(f"{stem}{SPEEDSCOPE_SUFFIX}"))
+            Path(beside).write_text(json.dumps(for_speedscope(found.name, profiles)))
+        ranks = sorted({*timeline.ranks, *(each.rank for each in profiles)})
+        return ExportResult(str(target), found.id, ranks, timeline.spans, beside)
 
     async def capture(
         self,
@@ -96,6 +112,11 @@ class AsyncTraces(AsyncBase):
         if found.name != latest.name:
             raise NotFoundError(f"run_id: {run_id} is a run of {found.name}, not of {latest.name}")
         return found
+
+    async def _profiles(self, run_id: str) -> list[NativeMessage]:
+        with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
+            found = collector.read_profiles(api.ReadProfilesRequest(run_id))
+            return [native(api.Profile).FromString(bytes(each)) async for each in found]
 
     async def _batches(
         self, wanted: api.ReadBatchesRequest

@@ -77,7 +77,7 @@ class Mark(Block):
     def __enter__(self) -> None:
         self._account.mark = self._name
 
-    def __exit__(self, kind: Any = None, error: Any = None, traceback: Any = None) -> None:  # type: ignore[override]
+    def __exit__(self, kind: Any = None, error: Any = None, traceback: Any = None) -> None:
         self._account.mark = ""
 
 

@@ -57,7 +57,7 @@ class FrameTable:
         if len(self._codes) > _MAX_FRAMES:
             for known in (self._of_library, self._of_user, self._callees, self._codes):
                 known.clear()
-        numbers = []
+        numbers: list[int] = []
         of_library, of_user = self._of_library, self._of_user
         frame: FrameType | None = top
         while frame is not None and len(numbers) < _MAX_DEPTH:

@@ -30,7 +30,8 @@ def _of_a_job(kind: str, data: dict[str, Any]) -> str:
         case "job.degraded":
             return f"slower from step {data['first_step']}"
         case "job.diagnosed":
-            return " ".join(each["summary"] for each in data["findings"]) or "healthy"
+            summaries = [each["summary"] for each in data["findings"]]
+            return " ".join(summaries or data.get("notes", ())) or "healthy"
         case "switch.changed":
             on = [switch["name"] for switch in data["switches"] if switch["on"]]
             summary = "all on" if len(on) == len(data["switches"]) else " ".join(on) or "all off"

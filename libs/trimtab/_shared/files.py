@@ -14,6 +14,9 @@ MAX_MANIFEST_BYTES = 2**20
 MAX_CAPTURE_BYTES = 2**31
 CAPTURE_CHUNK_BYTES = 2**21
 CAPTURE_TOO_LARGE = f"has a trace of over {format_bytes(MAX_CAPTURE_BYTES)}; capture fewer steps"
+# Where an exported timeline holds the run's Profile messages, each in base64.
+PROFILES_KEY = "trimtabProfiles"
+SPEEDSCOPE_SUFFIX = ".speedscope.json"
 _MAX_SECRET_BYTES = 2**16
 
 

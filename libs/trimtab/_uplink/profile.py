@@ -76,7 +76,9 @@ class RankProfile:
             self._open = _Slice()
         self._open = self._with_open_samples(records["open_slice"] or {})
         for time_ns, duration_ns, path, state, stack in records["samples"]:
-            self._add_sample(time_ns, duration_ns, (path, state, _renumber(stack, self._renumbered)))
+            self._add_sample(
+                time_ns, duration_ns, (path, state, _renumber(stack, self._renumbered))
+            )
             if path != phases.THREAD:
                 self._recent.append((time_ns, phases.LOADING in path))
         self._add_awaited_workers()
@@ -142,7 +144,7 @@ class RankProfile:
 
     def _with_open_samples(self, plain: Message) -> _Slice:
         signals = {Signal(*signal): value for signal, value in plain.get("signals", ())}
-        fields = plain | {"spent_ns": Counter(plain.get("spent_ns")), "signals": signals}
+        fields: Message = plain | {"spent_ns": Counter(plain.get("spent_ns")), "signals": signals}
         return _Slice(**fields, counts=self._open.counts, sampled_ns=self._open.sampled_ns)
 
     def _merge_two(self) -> None:

@@ -3,11 +3,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from trimtab._shared.files import SPEEDSCOPE_SUFFIX
+from trimtab._shared.messages import NativeMessage
 from trimtab.errors import InvalidInputError
-from trimtab_analysis import table
 from trimtab_analysis.files import markers, tables, timelines
 from trimtab_analysis.files.opening import head
-from trimtab_analysis.trace import Trace
+from trimtab_analysis.pricing import analyse
+from trimtab_analysis.traces import table
+from trimtab_analysis.traces.trace import Trace
+from trimtab_analysis.verdict import judge
+from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _KINDS = "a `trimtab trace export` file, a torch.profiler trace, a marker folder or a CSV table"
 _SUFFIXES = (".json", ".csv", ".tsv")
@@ -17,10 +22,36 @@ _DEEPEST = 3
 _SIGNS = ('"traceEvents"', '"schemaVersion"', '"Timestamp"')
 
 
+def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
+    trace, profiles = _read(paths)
+    traced, verdict = analyse(trace), judge(profiles)
+    diagnosis = Diagnosis(
+        trigger="request",
+        findings=verdict.weigh(traced.findings),
+        step_seconds=verdict.step_seconds or traced.step_seconds,
+        splits=traced.splits,
+    )
+    steps = [
+        n for each in profiles for s in each.slices if s.steps for n in (s.first_step, s.last_step)
+    ]
+    steps = steps or trace.steps.tolist() or [0]
+    diagnosis.first_step, diagnosis.last_step = min(steps), max(steps)
+    is_judged = traced.steps or verdict.watched_seconds
+    diagnosis.state = "slow" if diagnosis.findings else "healthy" if is_judged else "unknown"
+    verdict.describe(diagnosis)
+    return diagnosis
+
+
 def read_trace(paths: Sequence[Path]) -> Trace:
     """One job's trace, from files or folders of one kind."""
+    return _read(paths)[0]
+
+
+def _read(paths: Sequence[Path]) -> tuple[Trace, list[NativeMessage]]:
+    """With the profiles, which only an export has."""
     found: dict[str, list[Path]] = {}
-    for path in paths:
+    # An export's flame graphs lie beside it, and a shell's pattern may take them in.
+    for path in [each for each in paths if not each.name.endswith(SPEEDSCOPE_SUFFIX)] or paths:
         for kind, file in _in_folder(path) if path.is_dir() else [(_kind(path), path)]:
             found.setdefault(kind, []).append(file)
     named = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
@@ -31,16 +62,18 @@ def read_trace(paths: Sequence[Path]) -> Trace:
         raise InvalidInputError(f"{named}: holds {kinds}; give one kind at a time")
     ((kind, files),) = found.items()
     files = list({file.resolve(): file for file in files}.values())
+    profiles: list[NativeMessage] = []
     if kind == "tables":
         trace = table.lay_out(tables.read(files))
     else:
-        trace = (markers.read if kind == "markers" else timelines.read)(files).trace()
-    if not trace.seconds.any():
+        recording = (markers.read if kind == "markers" else timelines.read)(files)
+        trace, profiles = recording.trace(), recording.profiles
+    if not trace.seconds.any() and not profiles:
         raise InvalidInputError(
             f"{named}: no whole step is there for every rank; trace a few steps on all ranks at "
             "once, with the switch Step on"
         )
-    return trace
+    return trace, profiles
 
 
 def _kind(file: Path) -> str:

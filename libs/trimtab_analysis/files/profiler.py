@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from trimtab_analysis.files.recording import Span
-from trimtab_analysis.spans import CHECKPOINT, LOADER, STEP, Label
+from trimtab_analysis.traces.spans import CHECKPOINT, LOADER, STEP, Label
 
 _STEP_MARK = "ProfilerStep#"
 _AUTOGRAD = "autograd::engine::evaluate_function"

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trimtab._shared.messages import NativeMessage
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
-from trimtab_analysis.spans import LOADER, STEP, Label, Spans, lay_out
-from trimtab_analysis.trace import Trace
+from trimtab_analysis.traces.spans import LOADER, STEP, Label, Spans, lay_out
+from trimtab_analysis.traces.trace import Trace
 
 # Steps further apart than this were traced on different occasions.
 _LONGEST_BREAK = 3
@@ -33,6 +34,7 @@ class Span(NamedTuple):
 class Recording:
     def __init__(self) -> None:
         self.stages: dict[int, int] = {}
+        self.profiles: list[NativeMessage] = []
         self._labels = {Label(STEP): 0}
         # A span's label, rank, step and thread; and its start and duration.
         self._rows = array("q")

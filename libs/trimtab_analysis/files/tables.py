@@ -14,7 +14,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
 from trimtab_analysis.files.opening import Limits, measure, open_text
-from trimtab_analysis.table import Table
+from trimtab_analysis.traces.table import Table
 
 MOST_ROWS = 5_000_000
 _LIMITS = Limits(bytes=2**30, lines=MOST_ROWS, values=50 * MOST_ROWS, cure="keep fewer steps")

@@ -1,5 +1,6 @@
 """Files in the Trace Event format: our own exports, and torch.profiler's."""
 
+import base64
 import json
 import re
 from collections.abc import Sequence
@@ -7,14 +8,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from trimtab._shared import switches
+from trimtab._shared.files import PROFILES_KEY
+from trimtab._shared.messages import NativeMessage, native
 from trimtab.errors import InvalidInputError
-from trimtab_analysis.batches import sdk_label
 from trimtab_analysis.files import profiler
 from trimtab_analysis.files.opening import Limits, measure, open_text
 from trimtab_analysis.files.recording import Recording, Span
 from trimtab_analysis.files.shapes import MALFORMED, fault_in
-from trimtab_analysis.spans import STEP
+from trimtab_analysis.profiles.checking import check_profile
+from trimtab_analysis.traces.batches import sdk_label
+from trimtab_analysis.traces.spans import STEP
+from trimtab_protos.trimtab.collector.v1 import Profile
 
 _LIMITS = Limits(bytes=2**29, lines=50_000_000, values=50_000_000, cure="trace fewer steps")
 
@@ -27,10 +34,12 @@ def read(files: Sequence[Path]) -> Recording:
         try:
             events = document["traceEvents"]
             _check_events(file, events)
-            if any(event.get("cat") in switches.SWITCHES for event in events):
+            profiles = document.get(PROFILES_KEY, ())
+            if profiles or any(event.get("cat") in switches.SWITCHES for event in events):
                 if len(files) > 1:
                     raise InvalidInputError(f"{file}: an export holds every rank; give it alone")
                 _add_export(recording, events)
+                recording.profiles = [_profile(file, text) for text in profiles]
                 continue
             rank = _rank(document, file, position)
             steps, spans = profiler.steps_and_spans(events)
@@ -78,6 +87,15 @@ def _check_events(file: Path, events: list[Any]) -> None:
                 event[name] = float(event[name])
         if fault := fault_in(event, texts=["name"], numbers=["ts", "dur"]):
             raise InvalidInputError(f"{file}, event {number}: {fault}")
+
+
+def _profile(file: Path, text: str) -> NativeMessage:
+    try:
+        profile = native(Profile).FromString(base64.b64decode(text))
+    except DecodeError:
+        raise InvalidInputError(f"{file}: {PROFILES_KEY} is damaged; export it again") from None
+    check_profile(profile, f"{file}: {PROFILES_KEY}")
+    return profile
 
 
 def _rank(document: dict[str, Any], file: Path, position: int) -> int:

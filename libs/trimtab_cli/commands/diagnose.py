@@ -89,35 +89,33 @@ def diagnose(
 
 
 def _from_files(paths: list[Path]) -> "Diagnosis":
-    from trimtab_analysis import analyse, read_trace
-    from trimtab_protos.trimtab.collector.v1 import Diagnosis
+    from trimtab_analysis import diagnose_files
 
-    trace = read_trace(paths)
-    found = analyse(trace)
-    return Diagnosis(
-        trigger="request",
-        state="slow" if found.findings else "healthy",
-        findings=found.findings,
-        first_step=int(trace.steps[0]),
-        last_step=int(trace.steps[-1]),
-        step_seconds=found.step_seconds,
-        splits=found.splits,
-    )
+    return diagnose_files(paths)
 
 
 def _show(diagnosis: "Diagnosis") -> None:
+    from trimtab._shared import sentences
+
     say(_headline(diagnosis), "bold")
     for finding in diagnosis.findings:
         say()
         _show_finding(finding)
-    if diagnosis.splits:
+    if about_the_run := [*diagnosis.notes, *sentences.whole_run(diagnosis)]:
         say()
+        for sentence in about_the_run:
+            _say_wrapped(sentence, "")
+    # A few traced steps are no guide to a finding that took the whole run to show.
+    if diagnosis.splits and (diagnosis.time is None or len(diagnosis.splits) > 1):
+        say()
+        say("In the traced steps:", "dim")
         blamed = {rank for finding in diagnosis.findings for rank in finding.ranks}
         _show_splits(diagnosis.splits, blamed)
 
 
 def _headline(diagnosis: "Diagnosis") -> str:
-    subject = diagnosis.job or f"The trace of {counted(len(diagnosis.splits), 'rank')}"
+    ranks = f" of {counted(len(diagnosis.splits), 'rank')}" if diagnosis.splits else ""
+    subject = diagnosis.job or f"The trace{ranks}"
     pace = ""
     if diagnosis.step_seconds:
         pace = f": {format_seconds(diagnosis.step_seconds)} a step"
@@ -126,11 +124,15 @@ def _headline(diagnosis: "Diagnosis") -> str:
     if diagnosis.state == "tracing":
         return f"{subject} is being traced{pace}. Ask again in a few steps."
     if not diagnosis.findings:
-        untraced = "" if diagnosis.splits else " Nothing is traced, so this goes by step times."
+        has_evidence = diagnosis.splits or diagnosis.time
+        untraced = "" if has_evidence else " Nothing is traced, so this goes by step times."
+        if diagnosis.state == "unknown" and diagnosis.time:
+            return f"{subject} cannot be judged."
         if not diagnosis.step_seconds and not diagnosis.splits:
             return (
-                f"{subject} has reported no steps to judge. Run it with `trimtab run --torch`, or "
-                "mark its steps with the SDK."
+                f"{subject} has reported no steps to judge. `trimtab run` finds those of PyTorch "
+                "and JAX in Python 3.10 or later, if the command keeps PYTHONPATH. In any other "
+                "loop, put `with trimtab.init().step():` around each step."
             )
         return f"{subject} shows no fault{pace}.{untraced}"
     if diagnosis.findings[0].cause == "hang" and diagnosis.state == "slow":
@@ -138,7 +140,8 @@ def _headline(diagnosis: "Diagnosis") -> str:
     if not diagnosis.job:
         return f"{subject} is slow in {_steps(diagnosis)}{pace}."
     if diagnosis.state == "slow":
-        return f"{subject} has been slow since step {diagnosis.first_step:,}{pace}."
+        since = f"since step {diagnosis.first_step:,}" if diagnosis.first_step else "from the start"
+        return f"{subject} has been slow {since}{pace}."
     outcome = "It has recovered." if diagnosis.state == "recovered" else "The run has ended."
     return f"{subject} was slow in {_steps(diagnosis)}{pace}. {outcome}"
 
@@ -146,7 +149,7 @@ def _headline(diagnosis: "Diagnosis") -> str:
 def _steps(diagnosis: "Diagnosis") -> str:
     if diagnosis.last_step is None:
         return f"steps from {diagnosis.first_step:,}" if diagnosis.first_step else "the first steps"
-    return f"steps {diagnosis.first_step:,} to {diagnosis.last_step:,}"
+    return f"steps {max(1, diagnosis.first_step):,} to {diagnosis.last_step:,}"
 
 
 def _title(finding: "Finding") -> str:
@@ -162,6 +165,8 @@ def _show_finding(finding: "Finding") -> None:
     _say_wrapped(finding.summary, "  ")
     for sentence in finding.evidence:
         _say_wrapped(sentence, "  - ")
+    for place in finding.where:
+        say(f"      {place.file}:{place.line} in {place.function}", "dim")
     for frame in finding.stack:
         say(textwrap.indent(frame.rstrip(), "      "), "dim")
     _say_wrapped(finding.advice, "  To do: ")

@@ -112,7 +112,7 @@ def export(
     run: Annotated[str | None, typer.Option(metavar="ID", help="Default: the latest run.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the spans of all ranks as one timeline, for https://ui.perfetto.dev."""
+    """Write all ranks' spans as one timeline for Perfetto, and their stacks for speedscope."""
     check_output_file(output)
     with connect() as client:
         result = client.export_trace(job, output, run_id=run)
@@ -122,6 +122,8 @@ def export(
         spans = counted(result.spans, "span")
         say(f"Wrote {spans} of {format_ranks(result.ranks)} to {result.file}.")
         say("Open it in https://ui.perfetto.dev")
+        if result.profile_file:
+            say(f"The sampled stacks are in {result.profile_file}, for https://www.speedscope.app")
 
 
 @trace.command(epilog="Example: trimtab trace capture team/train --steps 3 --ranks 0,1")
@@ -209,7 +211,7 @@ def describe_delivery(status: "SwitchStatus") -> str:
     if status.delivery == "no_rank_connected":
         return (
             "No rank connected. A rank takes these switches when it connects, through the SDK "
-            "or `trimtab run --torch`."
+            "or `trimtab run`."
         )
     sentences = (
         [f"Applied by {format_ranks(status.applied_ranks)}."] if status.applied_ranks else []

@@ -26,8 +26,7 @@ _HEALTHY_STEPS = 50
 _THE_LOOP = ("job.degraded", "switch.changed", "job.diagnosed")
 _TRIALS = 8
 _NEXT = (
-    ("trimtab run --name team/job -- COMMAND", "track a program of your own"),
-    ("trimtab run --name team/job --torch -- torchrun ...", "make it traceable, with no edit"),
+    ("trimtab run -- python train.py", "get the verdict on a script of your own, with no edit"),
     (f"trimtab trace export {JOB} -o trace.json", "see the spans in ui.perfetto.dev"),
     ("trimtab get experiments", "look into the search"),
     ("trimtab down", "stop the services; the data stays"),
@@ -96,7 +95,7 @@ class Tour:
                     shown.add(event["id"])
                     say(describe_event(event))
             has_told = any(event["type"] == "job.diagnosed" for event in events)
-            return "slow_rank" in causes and has_told and not is_tracing
+            return "user_code" in causes and has_told and not is_tracing
 
         self._wait(job, is_named_and_untraced)
         self._command("diagnose", JOB)

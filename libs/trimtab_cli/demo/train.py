@@ -32,7 +32,6 @@ WEIGHTS = sum((inputs + 1) * outputs for inputs, outputs in SHAPES)
 LEARNING_RATE = 0.1
 MOMENTUM = 0.9
 STEPS_PER_CHECKPOINT = 100
-THROTTLING = 2.5
 
 
 def spirals(count: int, random: np.random.Generator, dtype: str) -> tuple[Array, Array]:
@@ -80,11 +79,9 @@ class Network:
             error = (error @ matrix.T) * (given > 0)
 
 
-def wait_for_device(rank: int, options: argparse.Namespace) -> None:
-    """Stands in for an accelerator, and for the last worker's when it throttles."""
-    if options.device_ms:
-        is_throttled = rank == options.workers - 1 and options.slow_if and options.slow_if.exists()
-        time.sleep(options.device_ms / 1000 * (THROTTLING if is_throttled else 1))
+def largest_weight(network: Network) -> float:
+    """The sort of line that is added to look into something, and then forgotten."""
+    return max(sorted(abs(float(weight)) for weight in np.tile(network.weights, 8)))
 
 
 def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, stop: Any) -> None:
@@ -97,10 +94,10 @@ def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, sto
     together.wait()
     started = time.perf_counter()
     for step, (points, labels) in enumerate(job.iterate(loader), 1):
-        with job.step():
+        with job.step(work=options.batch):
             with job.forward():
                 activations = network.forward(points)
-                wait_for_device(rank, options)
+                time.sleep(options.device_ms / 1000)
             with job.backward():
                 network.backward(activations, labels, gradients[rank])
             if rank == 0 and step * samples_per_step >= options.samples:
@@ -111,6 +108,8 @@ def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, sto
                 together.wait()
             velocity = MOMENTUM * velocity - LEARNING_RATE * mean
             network.weights += velocity
+        if rank == options.workers - 1 and options.slow_if and options.slow_if.exists():
+            job.log(largest_weight=largest_weight(network))
         if rank == 0 and step % STEPS_PER_CHECKPOINT == 0:
             with job.checkpoint():
                 np.save(io.BytesIO(), network.weights)
@@ -131,7 +130,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=["float32", "float64"], default="float64")
     parser.add_argument("--samples", type=int, default=100_000, help="how many to learn from")
     parser.add_argument("--until", type=Path, help="then go on until this file exists")
-    parser.add_argument("--device-ms", type=float, default=0, help="a wait in each forward pass")
+    parser.add_argument("--device-ms", type=float, default=0, help="stands in for an accelerator")
     parser.add_argument("--slow-if", type=Path, help="one worker is slow while this file exists")
     options = parser.parse_args()
     if min(options.workers, options.batch) < 1:

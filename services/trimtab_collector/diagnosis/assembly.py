@@ -6,6 +6,7 @@ from trimtab_collector.diagnosis.api import DiagnosesApi
 from trimtab_collector.diagnosis.cases import Cases
 from trimtab_collector.diagnosis.detective import Detective
 from trimtab_collector.diagnosis.gauge import slowdown_gauge
+from trimtab_collector.diagnosis.profiles import Profiles
 from trimtab_collector.diagnosis.rules import Policy
 from trimtab_collector.diagnosis.signals import Signals
 from trimtab_collector.members import Members
@@ -20,6 +21,7 @@ def add_diagnosis(
     registry: Registry,
     members: Members,
     series: Series,
+    profiles: Profiles,
     retention: timedelta,
 ) -> Detective:
     policy = Policy(
@@ -28,8 +30,8 @@ def add_diagnosis(
     )
     cases = Cases(service.store, retention)
     signals = Signals(service.store, members, series.retention)
-    detective = Detective(cases, signals, registry, series, policy)
-    registry.on_delete += [cases.delete, signals.delete]
+    detective = Detective(cases, signals, profiles, registry, series, policy)
+    registry.on_delete += [cases.delete, signals.delete, profiles.delete]
     service.rpc.add(DiagnosesApi(detective, cases, registry))
     service.background("diagnosis", detective.run)
     service.http.add_metrics(lambda: slowdown_gauge(cases))

@@ -19,10 +19,12 @@ SLOW = "slow"
 HEALTHY = "healthy"
 RECOVERED = "recovered"
 ENDED = "ended"
+# Steps have grown, and nothing is at fault.
+CHANGED = "changed"
 
 # What an inquiry is about: a job that has been slow all along, one that has become so, its
-# checkpoints, or a hang. At most one of each is open.
-Subject = Literal["standing", "change", "checkpoints", "hang"]
+# checkpoints, a hang, or what its profiles show besides. At most one of each is open.
+Subject = Literal["standing", "change", "checkpoints", "hang", "profile"]
 
 _KEPT_DIAGNOSES = 50
 _TRACE_STEPS = (9, 200)
@@ -46,6 +48,9 @@ class Inquiry(BaseModel):
     suspects: list[bytes] = []
     # Whether those stand by themselves, should the run end first.
     is_telling: bool = False
+    # Of any other inquiry: what its trace showed, and until when the profiles may add to that.
+    traced: list[bytes] = []
+    settle_at: datetime | None = None
 
 
 class Case(BaseModel):
@@ -68,6 +73,9 @@ class Case(BaseModel):
     inquiries: dict[Subject, Inquiry] = {}
     past: list[bytes] = []
     opening_id: str = ""
+    # The version of the profiles that was last judged, and the ids of what they showed.
+    profiles_judged: str = ""
+    in_profiles: list[str] = []
     has_met_earlier_runs: bool = False
     earlier_checkpoint_seconds: float = 0.0
     # No new trace is asked for until then, and each wait is twice the one before.
@@ -83,11 +91,12 @@ class Case(BaseModel):
 
     @property
     def alarms(self) -> list[Diagnosis]:
-        """The open inquiries, less an opening that has not shown anything yet."""
+        """The open inquiries, less an opening that has shown nothing yet, and harmless growth."""
         return [
             each.diagnosis
             for each in self.inquiries.values()
             if (each.diagnosis.trigger, each.diagnosis.state) != ("opening", TRACING)
+            and each.diagnosis.state != CHANGED
         ]
 
     def diagnoses(self) -> list[Diagnosis]:
@@ -129,7 +138,8 @@ class Case(BaseModel):
 
     def conclude(self, inquiry: Inquiry, findings: Sequence[Finding], now: datetime) -> None:
         diagnosis = inquiry.diagnosis
-        diagnosis.state, diagnosis.findings, diagnosis.diagnosed_at = SLOW, list(findings), now
+        diagnosis.state = SLOW if findings else CHANGED
+        diagnosis.findings, diagnosis.diagnosed_at = list(findings), now
         diagnosis.trace_until = None
         self.announce("job.diagnosed", diagnosis)
 
@@ -141,6 +151,8 @@ class Case(BaseModel):
 
     def close(self, subject: Subject, state: str, now: datetime) -> None:
         diagnosis = self.inquiries.pop(subject).diagnosis
+        if (diagnosis.state, state) == (CHANGED, ENDED):
+            state = CHANGED
         diagnosis.state, diagnosis.ended_at, diagnosis.trace_until = state, now, None
         if state != HEALTHY:
             diagnosis.last_step = self.pace.last_step

@@ -15,11 +15,13 @@ from datetime import UTC, datetime
 
 from trimtab._shared.messages import NativeMessage
 from trimtab.errors import NotFoundError, UnavailableError
-from trimtab_analysis import Analysis, analyse
+from trimtab_analysis import Analysis, Verdict, analyse
 from trimtab_collector.diagnosis import rules
-from trimtab_collector.diagnosis.case import Case, Inquiry
+from trimtab_collector.diagnosis.answer import from_trace, in_the_light_of, what_is_wrong
+from trimtab_collector.diagnosis.case import SLOW, Case, Inquiry
 from trimtab_collector.diagnosis.cases import Cases, key_of
 from trimtab_collector.diagnosis.hang import is_silent
+from trimtab_collector.diagnosis.profiles import Listing, Profiles
 from trimtab_collector.diagnosis.ranks import Rank
 from trimtab_collector.diagnosis.recording import Recording
 from trimtab_collector.diagnosis.signals import Signals
@@ -28,7 +30,7 @@ from trimtab_collector.members import Membership
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import RUNNING, SUCCEEDED
-from trimtab_protos.trimtab.collector.v1 import TimeSplit
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Run, TimeSplit
 from trimtab_runtime.tasks import wait_for_signal
 
 log = logging.getLogger(__name__)
@@ -52,12 +54,14 @@ class Detective:
         self,
         cases: Cases,
         signals: Signals,
+        profiles: Profiles,
         registry: Registry,
         series: Series,
         policy: rules.Policy,
     ) -> None:
         self._cases = cases
         self._signals = signals
+        self._profiles = profiles
         self._registry = registry
         self._series = series
         self._policy = policy
@@ -74,12 +78,42 @@ class Detective:
             return
         key = key_of(member.run_id, member.attempt)
         await self._signals.record(member, report)
+        if report.profile.slices:
+            await self._profiles.record(member, report)
         witness, until = self._witnesses.get(key, ("", 0.0))
         if report.batch.steps.number and (witness == member.member_id or until < time.monotonic()):
             with _contained(f"cannot follow the steps of {member.job}"):
                 await self._follow_steps(key, member, report)
         if report.vitals.traced.finished:
             self.review_soon(member)
+
+    async def diagnose(self, run: Run) -> Diagnosis:
+        """The present answer for a run's latest attempt."""
+        case = await self.review(key_of(run.id, run.attempt))
+        if case is None:
+            return Diagnosis("", run.job, run.job_uid, run.id, run.attempt, "request", "unknown")
+        answer = what_is_wrong(case)
+        splits = await self._cases.splits(answer.id) if answer else []
+        if answer is None or all(each.cause == "unexplained" for each in answer.findings):
+            # No inquiry has named a cause, though a trace that the user took since may.
+            ends = filter(None, (each.ended_at for each in case.diagnoses() if not each.findings))
+            latest = await self._analyse_latest(case, max(ends, default=case.started_at))
+            answer = from_trace(case, answer, latest or Analysis())
+        answer.splits = answer.splits or splits or await self._cases.splits(case.opening_id)
+        verdict = await self._verdict(case, await self._profiles.listing(run.id, run.attempt))
+        return in_the_light_of(verdict, answer, case)
+
+    async def last_word(self, member: Membership) -> Diagnosis | None:
+        """For a launcher that leaves. Whatever goes wrong here, it must be able to."""
+        with _contained(f"cannot give a verdict on {member.job}"):
+            answer = await self.diagnose(await self._registry.get_run(member.run_id))
+            return dataclasses.replace(answer, splits=[])
+        return None
+
+    async def alarm(self, member: Membership) -> Diagnosis | None:
+        case = await self._cases.get(key_of(member.run_id, member.attempt))
+        answer = what_is_wrong(case) if case and not case.is_closed else None
+        return answer if answer and answer.state == SLOW else None
 
     def review_soon(self, member: Membership) -> None:
         self._to_review.add(key_of(member.run_id, member.attempt))
@@ -139,6 +173,9 @@ class Detective:
             for inquiry in seen.inquiries.values()
             if rules.wants_a_trace(inquiry)
         ]
+        listing = await self._profiles.listing(seen.run_id, seen.attempt)
+        is_needed = listing.version != seen.profiles_judged or rules.awaits_a_verdict(seen)
+        verdict = await self._verdict(seen, listing) if is_needed or is_over else None
         earlier = None
         if rules.is_ready_for_earlier_runs(seen):
             earlier = await self._cases.earlier_than(seen, len({rank.rank for rank in ranks}))
@@ -148,18 +185,25 @@ class Detective:
                 return None
             rules.after_ranks(case, ranks, self._policy, now)
             for reading in readings:
-                rules.after_reading(case, reading, datetime.now(UTC))
+                rules.after_reading(case, reading, verdict or Verdict(), datetime.now(UTC))
+            if verdict is not None:
+                rules.after_verdict(case, verdict, listing.version, datetime.now(UTC))
             if earlier is not None and not case.has_met_earlier_runs:
                 rules.compare_with(case, earlier, self._policy, now)
             if is_over:
-                rules.end(case, now, succeeded=run.state == SUCCEEDED)
+                rules.end(case, now, succeeded=run.state == SUCCEEDED, verdict=verdict)
             elif can_hear or not any(is_silent(rank, now) for rank in ranks):
                 rules.look_for_hang(case, ranks, self._policy, now)
             return case
 
         return await self._cases.change(key, decide, is_review=True)
 
-    async def analyse_latest(self, case: Case, after: datetime) -> Analysis | None:
+    async def _verdict(self, case: Case, listing: Listing) -> Verdict:
+        with _contained(f"cannot judge the profiles of {case.job}"):
+            return await self._profiles.verdict(listing)
+        return Verdict()
+
+    async def _analyse_latest(self, case: Case, after: datetime) -> Analysis | None:
         """Of whatever has been traced since then, by anyone."""
         ranks = await self._signals.ranks(case.run_id, case.attempt)
         window = choose_window(ranks, after, datetime.now(UTC), wanted_steps=0, patient=False)
@@ -184,7 +228,7 @@ class Detective:
                 return None
             # A run that was taken for lost may speak again.
             case.sequence, case.is_closed = report.sequence, False
-            case.pace.add(steps.number[-1], steps.start_ns)
+            case.pace.add(steps.number[-1], steps.start_ns, steps.work)
             rules.after_steps(case, self._policy, now)
             return case
 

@@ -21,6 +21,7 @@ Periods = NDArray[np.float64]
 LEAST_SLOWDOWN = 0.10
 _STANDARD_ERRORS = 5.0
 _LEAST_AGAINST_EARLIER_RUNS = 0.12
+_MORE_WORK = 1.03
 _WARM_UP_STEPS = 5
 _SHORTEST_WINDOW = 8
 _SHORTEST_WINDOW_SECONDS = 1.0
@@ -42,6 +43,8 @@ class Block(BaseModel):
     level: float
     # The standard deviation that each period brings to a level.
     noise: float
+    # In a step; 0 if that is not known.
+    work: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class Pace(BaseModel):
     longest_pause: float = 0.0
     # The latest periods, as float32.
     packed: bytes = b""
+    # The work of the step that begins each of those, and last that of the latest step.
+    packed_work: bytes = b""
     not_in_a_block: int = 0
     usual_blocks: list[Block] = []
     faster_blocks: list[Block] = []
@@ -74,7 +79,9 @@ class Pace(BaseModel):
         periods = self._periods()
         return level(periods[-self._window(periods) :]) if len(periods) else 0.0
 
-    def add(self, last_step: int, starts_ns: Sequence[int]) -> None:
+    def add(self, last_step: int, starts_ns: Sequence[int], work: Sequence[int] = ()) -> None:
+        works = np.concatenate([self._works(), work or np.zeros(len(starts_ns))])
+        self.packed_work = works[-_KEPT_PERIODS[1] :].astype(np.float32).tobytes()
         known = [] if self.last_start_ns is None else [self.last_start_ns]
         new = np.diff(np.array([*known, *starts_ns], np.float64)) / 1e9
         new = np.maximum(new, 1e-9)
@@ -90,7 +97,19 @@ class Pace(BaseModel):
         fewest, most = _KEPT_PERIODS
         kept = min(max(fewest, max(_WINDOWS) * self._window(periods)), most)
         self.packed = periods[-kept:].astype(np.float32).tobytes()
+        self.packed_work = self.packed_work[-4 * (kept + 1) :] if works.any() else b""
         self.not_in_a_block = min(self.not_in_a_block, kept)
+
+    def more_work_explains(self, slowdown: Slowdown) -> bool:
+        """Attention takes time as the square of the length, so that much may be allowed."""
+        usual = statistics.fmean(block.work for block in self.usual_blocks)
+        latest = self._works()[-max(_SHORTEST_WINDOW, self.last_step - slowdown.first_step) :]
+        more = float(latest.mean()) / usual if usual and len(latest) else 1.0
+        return more > _MORE_WORK and slowdown.level < (1 + LEAST_SLOWDOWN) * more**2 * self.usual
+
+    def forget_usual(self) -> None:
+        """The job has changed by plan, and the next blocks are its usual ones."""
+        self.usual_blocks, self.faster_blocks, self.not_in_a_block = [], [], 0
 
     def slowdown(self) -> Slowdown | None:
         periods, usual = self._periods(), self.usual
@@ -131,6 +150,9 @@ class Pace(BaseModel):
     def _periods(self) -> Periods:
         return np.frombuffer(self.packed, np.float32).astype(np.float64)
 
+    def _works(self) -> Periods:
+        return np.frombuffer(self.packed_work, np.float32).astype(np.float64)
+
     def _window(self, periods: Periods) -> int:
         latest = level(periods[-_SHORTEST_WINDOW:]) if len(periods) else 1.0
         return max(_SHORTEST_WINDOW, int(_SHORTEST_WINDOW_SECONDS / latest))
@@ -157,7 +179,11 @@ class Pace(BaseModel):
             self.not_in_a_block -= size
             end = self.seen - self.not_in_a_block
             chosen = waiting[:size]
-            self._learn(Block(end=end, size=size, level=level(chosen), noise=_noise(chosen)))
+            works = self._works()[: -1 - self.not_in_a_block][-size:]
+            work = float(works.mean()) if len(works) else 0.0
+            self._learn(
+                Block(end=end, size=size, level=level(chosen), noise=_noise(chosen), work=work)
+            )
 
     def _learn(self, block: Block) -> None:
         if len(self.first_blocks) < _USUAL_BLOCKS:

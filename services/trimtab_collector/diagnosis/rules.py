@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from trimtab._shared.units import format_seconds
-from trimtab_analysis import Analysis
+from trimtab_analysis import Analysis, Verdict, may_be_by_plan
 from trimtab_collector.diagnosis.case import (
+    CHANGED,
     ENDED,
     HEALTHY,
     RECOVERED,
@@ -31,6 +32,11 @@ _STEPS_BEFORE_A_HANG = 10
 # An opening that a run ended too soon to confirm stands if it lasted so long, or showed so much.
 _TELLING_SECONDS = 0.2
 _TELLING_SLOWDOWN = 1.5
+# Profiles come a little after the trace, and may yet name what it could not.
+_WAIT_FOR_PROFILES = timedelta(seconds=6)
+# One evaluation is most of a run's first seconds.
+_WATCHED_BEFORE_AN_ALARM_SECONDS = 5.0
+_GROWTH = ("sudden", "creeping")
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,10 @@ def after_steps(case: Case, policy: Policy, now: datetime) -> None:
     ):
         opening.diagnosis.step_seconds = pace.current
         case.ask_for_trace(opening, "job.profiling", now)
-    if (slowdown := pace.slowdown()) and _is_news(case, slowdown.level, now):
+    slowdown = pace.slowdown()
+    if slowdown and pace.more_work_explains(slowdown):
+        pace.forget_usual()
+    elif slowdown and _is_news(case, slowdown.level, now):
         inquiry = case.open("change", "creeping" if slowdown.is_creeping else "sudden", now)
         inquiry.diagnosis.first_step = slowdown.first_step
         inquiry.diagnosis.step_seconds = slowdown.level
@@ -153,9 +162,16 @@ def compare_with(case: Case, earlier: Sequence[Case], policy: Policy, now: datet
 def wants_a_trace(inquiry: Inquiry) -> bool:
     diagnosis = inquiry.diagnosis
     if diagnosis.state == TRACING:
-        return not inquiry.suspects or diagnosis.trace_steps > 0
+        return inquiry.settle_at is None and (not inquiry.suspects or diagnosis.trace_steps > 0)
     # It takes a second look if the user traces the job.
-    return diagnosis.findings[0].cause == "unexplained"
+    return not any(map(_is_named, diagnosis.findings))
+
+
+def awaits_a_verdict(case: Case) -> bool:
+    return any(
+        inquiry.diagnosis.state == TRACING or wants_a_trace(inquiry)
+        for inquiry in case.inquiries.values()
+    )
 
 
 def expected_slowdown(case: Case, diagnosis: Diagnosis) -> float | None:
@@ -167,56 +183,139 @@ def expected_slowdown(case: Case, diagnosis: Diagnosis) -> float | None:
     return seconds / diagnosis.usual_step_seconds
 
 
-def after_reading(case: Case, reading: Reading, now: datetime) -> None:
+def after_reading(case: Case, reading: Reading, verdict: Verdict, now: datetime) -> None:
     """Does nothing if the inquiry has moved on since the trace was looked for."""
     for subject, inquiry in list(case.inquiries.items()):
         if (inquiry.diagnosis.id, inquiry.trace_after) != (reading.diagnosis_id, reading.after):
             continue
         inquiry.trace_after = reading.until or reading.after
         if reading.analysis.steps:
-            after_trace(case, subject, reading.analysis, now)
+            after_trace(case, subject, reading.analysis, now, verdict)
         elif reading.is_late and inquiry.diagnosis.state == TRACING:
-            without_trace(case, subject, now)
+            without_trace(case, subject, now, verdict)
 
 
-def after_trace(case: Case, subject: Subject, analysis: Analysis, now: datetime) -> None:
-    inquiry = case.inquiries[subject]
+def after_trace(
+    case: Case, subject: Subject, analysis: Analysis, now: datetime, verdict: Verdict | None = None
+) -> None:
+    inquiry, verdict = case.inquiries[subject], verdict or Verdict()
     diagnosis, findings, step_seconds = inquiry.diagnosis, analysis.findings, analysis.step_seconds
     inquiry.was_traced = True
     if diagnosis.trigger == "opening":
         diagnosis.step_seconds = step_seconds
-        _after_opening(case, inquiry, findings, step_seconds * analysis.steps, now)
+        _after_opening(
+            case, inquiry, verdict.what_stands(findings), step_seconds * analysis.steps, now
+        )
     elif _has_passed(case, diagnosis, step_seconds):
         case.close(subject, RECOVERED, now)
-    elif diagnosis.state == TRACING or (findings and findings[0].cause != "unexplained"):
-        advice = "Take a profile with `trimtab trace capture`, and compare it with an earlier one."
-        case.conclude(inquiry, findings or [_unexplained(diagnosis, advice)], now)
+    else:
+        inquiry.traced = list(map(bytes, findings))
+        inquiry.settle_at = now + _WAIT_FOR_PROFILES * bool(verdict.watched_seconds)
+        _settle(case, inquiry, verdict, now)
 
 
-def without_trace(case: Case, subject: Subject, now: datetime) -> None:
+def after_verdict(case: Case, verdict: Verdict, version: str, now: datetime) -> None:
+    """`version` tells new profiles from those that have been judged before."""
+    for each in case.inquiries.values():
+        if each.settle_at is not None:
+            _settle(case, each, verdict, now)
+    if version == case.profiles_judged:
+        return
+    seen_before = set(case.in_profiles)
+    case.profiles_judged, case.in_profiles = version, [each.id for each in verdict.current]
+    others = [each.diagnosis for subject, each in case.inquiries.items() if subject != "profile"]
+    is_tracing = any(each.state == TRACING and each.trigger in _GROWTH for each in others)
+    named = {finding.id for each in others for finding in each.findings}
+    findings = [
+        each
+        for each in verdict.current
+        if each.id in seen_before - named and not (is_tracing and each.first_step)
+    ]
+    inquiry = case.inquiries.get("profile")
+    if inquiry is None:
+        if findings and verdict.watched_seconds >= _WATCHED_BEFORE_AN_ALARM_SECONDS:
+            first = findings[0]
+            inquiry = case.open("profile", "profile" if first.first_step else "opening", now)
+            diagnosis = inquiry.diagnosis
+            diagnosis.first_step = first.first_step or 0
+            diagnosis.step_seconds = diagnosis.step_seconds or verdict.step_seconds
+            diagnosis.usual_step_seconds = diagnosis.usual_step_seconds * bool(first.first_step)
+            case.raise_alarm(inquiry, findings, now)
+    elif findings:
+        _revise(case, inquiry, findings, now)
+    elif not seen_before & {each.id for each in inquiry.diagnosis.findings} - named:
+        case.close("profile", RECOVERED, now)
+
+
+def without_trace(
+    case: Case, subject: Subject, now: datetime, verdict: Verdict | None = None
+) -> None:
     """The trace has not come, and will not."""
-    inquiry = case.inquiries[subject]
+    inquiry, verdict = case.inquiries[subject], verdict or Verdict()
     diagnosis = inquiry.diagnosis
     if diagnosis.trigger != "opening":
-        advice = "It was not traced. While it is slow, run `trimtab trace on --steps 20` on it."
-        case.conclude(inquiry, [_unexplained(diagnosis, advice)], now)
-    elif inquiry.is_telling and diagnosis.step_seconds < _WORSE * (case.pace.usual or float("inf")):
-        _confirm_opening(case, inquiry, [Finding.parse(each) for each in inquiry.suspects], now)
+        inquiry.settle_at = now
+        _settle(case, inquiry, verdict, now)
+    elif (
+        inquiry.is_telling
+        and diagnosis.step_seconds < _WORSE * (case.pace.usual or float("inf"))
+        and (findings := verdict.what_stands([Finding.parse(each) for each in inquiry.suspects]))
+    ):
+        _confirm_opening(case, inquiry, findings, now)
     elif inquiry.suspects:
         case.close(subject, HEALTHY, now)
     else:
         del case.inquiries[subject]
 
 
-def end(case: Case, now: datetime, *, succeeded: bool) -> None:
+def end(case: Case, now: datetime, *, succeeded: bool, verdict: Verdict | None = None) -> None:
     if succeeded and "hang" in case.inquiries:
         case.close("hang", RECOVERED, now)
     for subject, inquiry in list(case.inquiries.items()):
         if inquiry.diagnosis.state == TRACING:
-            without_trace(case, subject, now)
+            without_trace(case, subject, now, verdict)
         if subject in case.inquiries:
             case.close(subject, ENDED, now)
     case.is_closed = True
+
+
+def _settle(case: Case, inquiry: Inquiry, verdict: Verdict, now: datetime) -> None:
+    """Say what the inquiry's trace and the profiles show together, if in the end only nothing."""
+    diagnosis = inquiry.diagnosis
+    traced = [Finding.parse(each) for each in inquiry.traced]
+    # What has been so from the start is not why steps have grown.
+    standing = {each.id for each in verdict.current if not each.first_step}
+    findings = [
+        each
+        for each in verdict.weigh(traced, only_current=True)
+        if diagnosis.trigger not in _GROWTH or each.id not in standing
+    ]
+    if any(map(_is_named, findings)):
+        diagnosis.notes = []
+        _revise(case, inquiry, findings, now)
+    elif diagnosis.state == TRACING and now >= (inquiry.settle_at or now):
+        usual, seconds = diagnosis.usual_step_seconds, diagnosis.step_seconds
+        if diagnosis.trigger in _GROWTH:
+            diagnosis.notes = [may_be_by_plan(usual, seconds, diagnosis.first_step)]
+            findings = []
+        elif verdict.watched_seconds:
+            diagnosis.notes = _unexplained(inquiry).evidence
+        else:
+            findings = findings or [_unexplained(inquiry)]
+        case.conclude(inquiry, findings, now)
+
+
+def _revise(case: Case, inquiry: Inquiry, findings: Sequence[Finding], now: datetime) -> None:
+    """Only a new cause is worth an event, and not a new figure for an old one."""
+    known = {each.id for each in inquiry.diagnosis.findings}
+    if inquiry.diagnosis.state != SLOW or findings[0].id not in known:
+        case.conclude(inquiry, findings, now)
+    else:
+        inquiry.diagnosis.findings = list(findings)
+
+
+def _is_named(finding: Finding) -> bool:
+    return finding.cause != "unexplained" or bool(finding.where)
 
 
 def _is_news(case: Case, level: float, now: datetime) -> bool:
@@ -237,13 +336,15 @@ def _look_into(case: Case, inquiry: Inquiry, policy: Policy, now: datetime) -> N
     diagnosis = inquiry.diagnosis
     tracing = timedelta(seconds=diagnosis.trace_steps * diagnosis.step_seconds)
     case.cool_until, case.cool_downs = now + tracing + wait, case.cool_downs + 1
-    if not case.auto_trace:
+    if not case.auto_trace and case.profiles_judged:
+        inquiry.settle_at = now + _WAIT_FOR_PROFILES
+    elif not case.auto_trace:
         subject = next(name for name, each in case.inquiries.items() if each is inquiry)
         without_trace(case, subject, now)
 
 
 def _has_recovered(case: Case, diagnosis: Diagnosis) -> bool:
-    if diagnosis.state != SLOW:
+    if diagnosis.state not in (SLOW, CHANGED):
         return False
     if diagnosis.trigger == "lagging":
         return not case.lag.behind
@@ -283,7 +384,11 @@ def _confirm_opening(
     case.raise_alarm(inquiry, findings, now)
 
 
-def _unexplained(diagnosis: Diagnosis, advice: str) -> Finding:
+def _unexplained(inquiry: Inquiry) -> Finding:
+    diagnosis = inquiry.diagnosis
+    advice = "It was not traced. While it is slow, run `trimtab trace on --steps 20` on it."
+    if inquiry.was_traced:
+        advice = "Take a profile with `trimtab trace capture`, and compare it with an earlier one."
     usual, seconds = diagnosis.usual_step_seconds, diagnosis.step_seconds
     when = {"earlier_runs": "in earlier runs", "lagging": "on other ranks"}
     return Finding(

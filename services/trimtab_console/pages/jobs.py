@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from trimtab._shared import switches
+from trimtab._shared import sentences, switches
 from trimtab._shared.discovery import BRAIN, COLLECTOR, SWITCH
 from trimtab._shared.names import full_name
 from trimtab_console.backend import Inquiry
@@ -97,6 +97,7 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
         "has_more_runs": listed == _FEW_RUNS < len(runs or []),
         "series": series or Charts(),
         "diagnosis": diagnosis,
+        "about_the_run": [*diagnosis.notes, *sentences.whole_run(diagnosis)],
         "earlier_slowdowns": [each for each in slowdowns if each.findings != diagnosis.findings],
         **_step_charts(series or Charts(), diagnosis, slowdowns, query.get("steps") == "latest"),
     }

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapp
 from contextlib import asynccontextmanager
 from typing import Any
 
+from trimtab._shared.trials import TRIAL_VARIABLE
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.docker import specs
 from trimtab_optimizer.docker.container import Followed
@@ -157,7 +158,7 @@ class _Run(Run[Followed]):
         return None
 
     def _environment(self, part: Part) -> dict[str, str]:
-        given, port = {"TRIMTAB_TRIAL": self.workload.trial}, self.workload.service_port
+        given, port = {TRIAL_VARIABLE: self.workload.trial}, self.workload.service_port
         if self.workload.service:
             given["TRIMTAB_PORT"] = str(port)
             if part.is_main:

@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 
 from trimtab._shared.terms import watched_metrics
+from trimtab._shared.trials import LOGGED_PREFIX
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_optimizer.engine.states import KILLED, SUCCEEDED
-from trimtab_optimizer.parsers.pairs import pair_number, printed_pairs
+from trimtab_optimizer.parsers.pairs import logged_pairs, pair_number, printed_pairs
 from trimtab_optimizer.parsers.text import without_colours
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
 
@@ -20,17 +21,24 @@ _EARLIER_TRIALS_NEEDED = 3
 
 
 class MetricReader:
-    """The last value printed counts. If the run saved a result by RPC, that counts instead."""
+    """The last value printed counts, unless `job.log` gave one or a result was saved by RPC."""
 
     def __init__(self, spec: ExperimentSpec, stopper: "MedianStopper | None" = None) -> None:
         self._needed = watched_metrics(spec)
         self._printed: dict[str, str] = {}
+        self._logged: set[str] = set()
         self._stopper = stopper
 
     def read(self, lines: bytes) -> Ending | None:
-        if b"=" not in lines:
+        if b"=" not in lines and LOGGED_PREFIX.encode() not in lines:
             return None
-        for name, text in printed_pairs(without_colours(lines)):
+        output = without_colours(lines)
+        logged = logged_pairs(output)
+        self._logged.update(
+            name for name, _ in logged if name in self._needed or len(self._logged) < _MAX_METRICS
+        )
+        printed = [pair for pair in printed_pairs(output) if pair[0] not in self._logged]
+        for name, text in (*printed, *logged):
             if (
                 name in self._needed
                 or name in self._printed

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trimtab._shared.running_trials import RUNNING_TRIALS
+from trimtab._shared.trials import TRIAL_VARIABLE
 from trimtab_optimizer.engine.runner import (
     Container,
     Observer,
@@ -102,7 +103,7 @@ class LocalRunner:
             for note in placement.notes:
                 observer.note(note)
             variables = {
-                "TRIMTAB_TRIAL": workload.trial,
+                TRIAL_VARIABLE: workload.trial,
                 "TRIMTAB_TRIAL_DIR": str(folder),
                 "TRIMTAB_PORT": str(port),
                 **self._given,

@@ -85,3 +85,11 @@ def test_a_long_curve_stays_short():
     for step in range(100_000):
         stopper.report(step)
     assert len(trial.curve) < 120
+
+
+def test_what_job_log_gave_counts_before_anything_that_is_printed():
+    reader = MetricReader(ExperimentSpec(objectives=[QPS]))
+    reader.read(b'qps=1 loss=3\ntrimtab-metrics: {"qps": 12.5, "p99_ms": 1e-05}\nqps=2\n')
+    reader.read(b"qps=4 loss=5\n")
+    found = reader.metrics({}, Usage(seconds=3))
+    assert (found["qps"], found["p99_ms"], found["loss"]) == (12.5, 1e-05, 5)

@@ -1791,8 +1791,8 @@ class Profile(betterproto2.Message):
 
     phases: "list[str]" = betterproto2.field(3, betterproto2.TYPE_STRING, repeated=True)
     """
-    What was open, outermost first, such as "evaluation/forward". "worker" and "thread" hold
-    samples of loader workers and of other threads.
+    What was open, outermost first, such as "evaluation/forward". "worker" holds samples of
+    loader workers while the rank waited for them, and "thread" those of its other threads.
     """
 
     signals: "list[Signal]" = betterproto2.field(
@@ -2319,7 +2319,7 @@ default_message_pool.register_message("trimtab.collector.v1", "RunRows", RunRows
 @dataclass(eq=False, repr=False)
 class RunTime(betterproto2.Message):
     """
-    Where all of a run's wall time went, in seconds, as the mean of its ranks.
+    Where all of a run's wall time went, in seconds, on the rank with the least in useful steps.
     """
 
     @betterproto2.staticproperty
@@ -2587,7 +2587,8 @@ class Slice(betterproto2.Message):
         12, betterproto2.TYPE_INT32, repeated=True
     )
     """
-    Bits: 1 if the thread was running Python, and 2 if a device had work queued.
+    Bits: 1 if the thread was running Python, 2 if a device had work queued, 4 between the forward
+    and backward passes, and 8 between the backward pass and the optimizer.
     """
 
     sample_count: "list[int]" = betterproto2.field(

@@ -6,12 +6,15 @@ from enum import Enum, auto
 
 import numpy as np
 
-from trimtab_analysis.replay import Remedy
-from trimtab_analysis.trace import Trace
+from trimtab_analysis.arrays import Floats, Mask
+from trimtab_analysis.traces.replay import Remedy
+from trimtab_analysis.traces.trace import Trace
 from trimtab_protos.trimtab.collector.v1 import TimeSplit
 
 # Under 15%, since the slowdown of a fault of that size is measured with some error.
 NOTABLE = 1.10
+# With nothing to compare with, a wait for data or for a save. A healthy job has some of each.
+NOTABLE_STALL = 1.14
 # The share of a rank's extra time that its wait for a core must explain.
 CONTENDED = 0.55
 
@@ -39,6 +42,11 @@ class Suspicion:
     notable: float = NOTABLE
     # It may cost much in a few steps and nothing in most.
     is_sporadic: bool = False
+
+
+def most_of(excess: Floats) -> Mask:
+    """The ranks that have a fair part of it."""
+    return excess >= float(excess.max()) / 3
 
 
 class Usual:

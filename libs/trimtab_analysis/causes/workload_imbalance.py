@@ -1,22 +1,38 @@
-"""Work that is shared out unevenly, with no machine at fault: by batch, or by stage."""
+"""Batches differ in how much work they are, with no machine at fault."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
-from trimtab_analysis.pauses import paused_passes
-from trimtab_analysis.replay import Remedy
-from trimtab_analysis.suspicion import CONTENDED, Basis, Suspicion
-from trimtab_analysis.trace import COMPUTE, Kind, Trace
-from trimtab_analysis.words import seconds
+from trimtab_analysis.causes.host_contention import paused_passes
+from trimtab_analysis.traces.replay import Remedy
+from trimtab_analysis.traces.suspicion import (
+    CONTENDED,
+    Basis,
+    Suspicion,
+)
+from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
+from trimtab_analysis.words import seconds, subject
+from trimtab_protos.trimtab.collector.v1 import Finding
 
 # Below this spread of a step's compute, as a share of it, the differences are jitter.
 LEAST_SPREAD = 0.07
 _CORRELATED = 0.5
+
+
+def finding(ranks: list[int], slowdown: float, evidence: list[str], times: float) -> Finding:
+    """For ranks that always get more."""
+    return Finding(
+        "workload_imbalance",
+        ranks,
+        slowdown,
+        evidence,
+        "Give every rank batches of the same cost: shard the data by length, and not by count.",
+        f"{subject(ranks, 'gets', 'get')} {times:.2f} times as much input as the others.",
+    )
 
 
 def _stage_means(values: Floats, stage: Ints) -> Floats:
@@ -105,37 +121,4 @@ def uneven_steps(
         "micro-batch the same cost, which for attention grows with the square of a length.",
         notable=1.08 if correlation >= _CORRELATED else 1.12,
         is_sporadic=correlation >= _CORRELATED,
-    )
-
-
-def uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterator[Suspicion]:
-    if not stage.any():
-        return
-    compute = trace.total(*COMPUTE, scaled=mended).mean(axis=1)
-    levels = arrays.sums(stage, compute) / np.bincount(stage)
-    heaviest = int(levels.argmax())
-    members = trace.ranks[stage == heaviest].tolist()
-    number = int(trace.stages[stage == heaviest][0])
-    others = np.delete(levels, heaviest)
-    is_last = heaviest == len(levels) - 1
-    name = f"Stage {number}{', the last,' if is_last else ''}"
-    yield Suspicion(
-        "stage_imbalance",
-        Basis.PEERS,
-        Remedy(
-            trace.scaling(arrays.ratio(levels.mean(keepdims=True), levels)[stage, None], *COMPUTE)
-        ),
-        f"{name} has more work than the other stages of the pipeline.",
-        [
-            f"Stage {number} ({format_ranks(members)}) computes for {seconds(levels[heaviest])} a "
-            f"step, and the other stages for {seconds(others)}.",
-            "Its ranks share the excess, so no machine is at fault."
-            if len(members) > 1
-            else "It has one rank, so a slow machine would look the same.",
-        ],
-        f"Move layers from stage {number} to the others"
-        + (": the last stage also has the output layer and the loss." if is_last else "."),
-        stage=number,
-        # With few micro-batches, filling the pipeline hides much of a plainly heavy stage.
-        notable=1.05 if levels[heaviest] > 1.25 * np.median(others) else 1.08,
     )

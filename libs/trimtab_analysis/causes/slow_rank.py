@@ -1,4 +1,4 @@
-"""Ranks that compute longer than the others of their stage."""
+"""A rank works longer than its peers. What it does, or is given, may say why."""
 
 import math
 from collections.abc import Iterator
@@ -9,16 +9,105 @@ import numpy as np
 from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints, Mask
-from trimtab_analysis.imbalance import LEAST_SPREAD, uneven_stages, uneven_steps
-from trimtab_analysis.replay import Remedy
-from trimtab_analysis.suspicion import CONTENDED, NOTABLE, Basis, Suspicion, Usual
-from trimtab_analysis.trace import COMPUTE, Kind, Trace
+from trimtab_analysis.causes import host_contention, stage_imbalance, user_code, workload_imbalance
+from trimtab_analysis.causes.stage_imbalance import uneven_stages
+from trimtab_analysis.causes.workload_imbalance import LEAST_SPREAD, uneven_steps
+from trimtab_analysis.profiles.comparing import (
+    MORE_WORK,
+    Difference,
+    Steps,
+    stragglers,
+)
+from trimtab_analysis.profiles.found import Found, found_in, id_of, since
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import (
+    Location,
+)
+from trimtab_analysis.profiles.timeline import Part
+from trimtab_analysis.traces.replay import Remedy
+from trimtab_analysis.traces.suspicion import (
+    CONTENDED,
+    NOTABLE,
+    Basis,
+    Suspicion,
+    Usual,
+)
+from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds, subject
+from trimtab_protos.trimtab.collector.v1 import Finding
 
 # Sound machines of one kind differ by less.
 _LEAST_EXCESS = 0.06
 # Standard deviations of a normal distribution.
 _THREE_QUARTERS_WITHIN = 1.15
+
+
+def in_profiles(run: Run) -> Iterator[Found]:
+    groups: dict[str, list[Found]] = {}
+    for difference in sorted(stragglers(run), key=lambda each: -each.slowdown):
+        # On a GPU the host's times say nothing of a rank's pace, and traces judge it.
+        if not run.on_gpu and (found := _explain(run, difference)):
+            groups.setdefault(id_of(found.finding), []).append(found)
+    for worst, *others in groups.values():
+        if more := sorted(rank for each in others for rank in each.finding.ranks):
+            worst.finding.evidence.append(f"The same holds for {format_ranks(more)}.")
+            worst.finding.ranks = sorted([*worst.finding.ranks, *more])
+        yield worst
+
+
+def with_more_work(
+    slow: Steps, peer: Steps, slowdown: float, evidence: list[str]
+) -> Finding | None:
+    """The finding for a slow rank that has been given more to do, if it has."""
+    ranks = [slow.timeline.rank]
+    if stage_imbalance.is_heavier(slow.timeline, peer.timeline):
+        return stage_imbalance.finding(ranks, slowdown, evidence)
+    if slow.work >= MORE_WORK * peer.work > 0:
+        return workload_imbalance.finding(ranks, slowdown, evidence, slow.work / peer.work)
+    return None
+
+
+def _explain(run: Run, difference: Difference) -> Found | None:
+    slow, stretch = difference.slow, difference.stretch
+    timeline, ranks = slow.timeline, [slow.timeline.rank]
+    evidence = [
+        f"Rank {timeline.rank} works for {seconds(slow.own)} a step, against "
+        f"{seconds(difference.usual.own)} for a typical peer."
+    ]
+    if run.sees_waits:
+        evidence.append(
+            f"That peer waits {seconds(difference.usual.part(Part.COMMUNICATION))} a step: its "
+            "long collectives are the effect, and not the cause."
+        )
+    heavier = with_more_work(slow, difference.usual, difference.slowdown, evidence)
+    is_a_stage = heavier is not None and heavier.cause == "stage_imbalance"
+    if not is_a_stage and (function := difference.function_that_stands_out()):
+        return user_code.on_one_rank(run, difference, function)
+    if heavier is not None:
+        # Ranks that never wait for each other may each have what they have.
+        return found_in(timeline, stretch, heavier, Location()) if run.sees_waits else None
+    is_even = difference.work_ratio and len(difference.part_ratios()) > 1 and difference.is_even
+    if difference.is_explained_by_run_queue or is_even:
+        return host_contention.slowed_alike(
+            difference, ranks, f"on rank {timeline.rank} than on its peers"
+        )
+    location = run.locate(timeline, timeline.own, stretch.inside)
+    sentence = (
+        f"rank {timeline.rank} takes {difference.ratio:.2f} times as long to compute as the "
+        f"others{since(timeline, stretch)}."
+    )
+    finding = Finding(
+        "slow_rank", ranks, difference.slowdown, evidence, _advice(ranks), location.lead(sentence)
+    )
+    return found_in(timeline, stretch, finding, location)
+
+
+def _advice(ranks: list[int]) -> str:
+    return (
+        f"See whether {format_ranks(ranks)} {'has' if len(ranks) == 1 else 'have'} longer inputs, "
+        "more layers or other work that the rest do not. If not, look for a throttled or shared "
+        "device there."
+    )
 
 
 @dataclass(frozen=True)
@@ -31,7 +120,7 @@ class Stragglers:
     fair: Floats
 
 
-def suspect_compute(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     """Within a stage, and then with those ranks mended, from step to step and between stages."""
     stage = arrays.group_ids(trace.stages)
     found = _stragglers(trace, stage, usual)
@@ -169,8 +258,7 @@ def _slow_rank(trace: Trace, found: Stragglers, chosen: Mask) -> Suspicion:
         _remedy(trace, found, chosen),
         f"{subject(ranks, 'takes', 'take')} {times:.2f} times as long to compute as the others.",
         evidence,
-        f"Check the machine of {format_ranks(ranks)} for a throttled or shared device, and the "
-        "program for work that the other ranks do not do. If it is the machine, replace it.",
+        _advice(ranks),
         ranks,
         notable=_notable(found, chosen, steps),
         is_sporadic=steps.mean() < 0.65,

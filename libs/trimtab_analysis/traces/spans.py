@@ -9,7 +9,7 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints, Mask
-from trimtab_analysis.trace import COMPUTE, Exchanges, Kind, Trace
+from trimtab_analysis.traces.trace import COMPUTE, Exchanges, Kind, Trace
 
 STEP, LOADER, CHECKPOINT = "step", "dataloader", "save_checkpoint"
 # Where spans overlap, the later one here has the time.

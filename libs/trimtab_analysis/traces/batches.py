@@ -9,8 +9,8 @@ import numpy as np
 from trimtab._shared import switches
 from trimtab._shared.messages import NativeMessage
 from trimtab_analysis import arrays
-from trimtab_analysis.spans import CHECKPOINT, STEP, Label, Spans, lay_out
-from trimtab_analysis.trace import Trace
+from trimtab_analysis.traces.spans import CHECKPOINT, STEP, Label, Spans, lay_out
+from trimtab_analysis.traces.trace import Trace
 
 _SECOND_NS = 1e9
 _UNKNOWN_THREAD = -1

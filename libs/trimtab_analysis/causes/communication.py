@@ -1,16 +1,26 @@
 """Slow transfers. A collective that is long because a peer came late is not one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from trimtab import signals
+from trimtab._shared import phases
+from trimtab._shared.frames import AFTER_BACKWARD, AFTER_FORWARD
 from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
-from trimtab_analysis.replay import Remedy
-from trimtab_analysis.suspicion import Basis, Suspicion, Usual
-from trimtab_analysis.trace import Kind, Trace
+from trimtab_analysis.profiles.comparing import growth, is_in_a_pipeline
+from trimtab_analysis.profiles.found import Found, found_in, since
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import beneath
+from trimtab_analysis.profiles.stretches import Cost, cost_of
+from trimtab_analysis.profiles.timeline import Part, Row
+from trimtab_analysis.traces.replay import Remedy
+from trimtab_analysis.traces.suspicion import Basis, Suspicion, Usual
+from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import seconds
+from trimtab_protos.trimtab.collector.v1 import Finding
 
 # With nothing to compare with, communication is a finding from a third of the step up.
 _DOMINANT = 1.5
@@ -19,9 +29,60 @@ _DOMINANT_IN_PIPELINE = 1.22
 # Routes of one name may carry different amounts, and cross different switches.
 _SLOW_ROUTE = 2.5
 _ROUTES_SHOWN = 3
+# Of the time, the share from which the exchange of gradients is a finding with no trace to go by.
+_FILLS_THE_STEP = 0.45
+_SEND_LESS = (
+    "Send less or less often (larger batches, gradient accumulation, 16-bit gradients), "
+    "overlap transfers with compute, or place the ranks on a faster network."
+)
+_TEST_THE_NETWORK = (
+    "Test the network between the job's hosts: look for a port that has errors or a "
+    "lower speed, and for other traffic."
+)
 
 
-def suspect_links(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+def in_profiles(run: Run) -> Iterator[Found]:
+    """The rank that waits least waited for nobody, so a cost counts only if every rank has it."""
+    if len(run.ranks) < 2 or run.on_gpu or any(map(is_in_a_pipeline, run.ranks)):
+        return
+    if least := _on_every_rank(run, _is_beside_training):
+        what = "collectives outside the passes"
+        advice = "Gather such values once in many steps, and as one tensor."
+    elif (least := _on_every_rank(run, lambda row: True)) is None:
+        return
+    elif least.stretch.before.any() and not any(map(growth, run.ranks)):
+        what, advice = "transfers", _TEST_THE_NETWORK
+    elif least.share >= _FILLS_THE_STEP and not least.timeline.last(signals.SHARDED):
+        what, advice = "transfers", _SEND_LESS
+    else:
+        return
+    timeline = least.timeline
+    location = run.locate(timeline, least.rows, least.stretch.inside)
+    sentence = f"{what} take {least.share:.0%} of the time{since(timeline, least.stretch)}."
+    evidence = (
+        f"Even the rank that waits least spends {seconds(least.seconds_per_step)} a step there."
+    )
+    finding = Finding(
+        "communication", [], least.slowdown, [evidence], advice, location.lead(sentence)
+    )
+    yield found_in(timeline, least.stretch, finding, location)
+
+
+def _on_every_rank(run: Run, wanted: Callable[[Row], bool]) -> Cost | None:
+    costs = [cost_of(each, each.of(Part.COMMUNICATION) & each.select(wanted)) for each in run.ranks]
+    return min(filter(None, costs), key=lambda each: each.share) if all(costs) else None
+
+
+def _is_beside_training(row: Row) -> bool:
+    """The user's own call, to log or to keep in step, and not to exchange gradients or shards."""
+    in_a_pass = {phases.FORWARD, phases.BACKWARD, phases.OPTIMIZER} & set(row.phases)
+    by_torch = any(
+        f.name.startswith("torch.distributed.distributed_c10d") for f in beneath(row.stack)[:3]
+    )
+    return by_torch and not in_a_pass and not row.state & (AFTER_FORWARD | AFTER_BACKWARD)
+
+
+def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     """Particular links before the network as a whole."""
     if trace.exchanges.transfer.any():
         if usual is None:
@@ -104,10 +165,6 @@ def _all_transfers(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
             f"Most of that is {exchanges.names[most]}, at "
             f"{seconds(exchanges.transfer[exchanges.name == most])} a call.",
         ],
-        "Send less or less often (larger batches, gradient accumulation, 16-bit gradients), "
-        "overlap transfers with compute, or place the ranks on a faster network."
-        if usual is None
-        else "Test the network between the job's hosts: look for a port that has errors or a "
-        "lower speed, and for other traffic.",
+        _SEND_LESS if usual is None else _TEST_THE_NETWORK,
         notable=dominant if usual is None else 1.13,
     )

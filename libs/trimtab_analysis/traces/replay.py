@@ -6,7 +6,7 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
-from trimtab_analysis.trace import Kind, Trace
+from trimtab_analysis.traces.trace import Kind, Trace
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints, Mask
-from trimtab_analysis.spans import whole_steps
-from trimtab_analysis.trace import Exchanges, Kind, Trace
+from trimtab_analysis.traces.spans import whole_steps
+from trimtab_analysis.traces.trace import Exchanges, Kind, Trace
 
 
 class _Peers(IntEnum):

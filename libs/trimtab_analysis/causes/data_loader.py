@@ -1,0 +1,126 @@
+"""The job waits for its batches."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from trimtab._shared.units import format_ranks
+from trimtab_analysis import arrays
+from trimtab_analysis.arrays import Floats
+from trimtab_analysis.profiles.found import Found, shared
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import Location, beneath, locate, own_frames
+from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_on_host, share_in
+from trimtab_analysis.profiles.timeline import Part, Row, Timeline
+from trimtab_analysis.traces.replay import Remedy
+from trimtab_analysis.traces.suspicion import (
+    NOTABLE,
+    NOTABLE_STALL,
+    Basis,
+    Suspicion,
+    Usual,
+    most_of,
+)
+from trimtab_analysis.traces.trace import Kind, Trace
+from trimtab_analysis.words import seconds, subject
+from trimtab_protos.trimtab.collector.v1 import Cure
+
+# Frames in which a loader starts or stops its workers, and those in which it waits for them.
+_TURNOVER = ("_get_iterator", "_reset", "_shutdown_workers")
+_WAITING = ("multiprocessing.", "queue.", "selectors.", "threading.")
+_WORKERS_TO_TRY = "4"
+
+
+def in_profiles(run: Run) -> Iterator[Found]:
+    def cost(timeline: Timeline, part: float) -> Cost | None:
+        return cost_on_host(timeline, timeline.of(Part.LOADING), least=part * A_TENTH)
+
+    for wait in shared(run, cost):
+        worst = wait.worst
+        location = run.locate(worst.timeline, worst.rows, worst.stretch.inside)
+        cures = [Cure("num_workers", _WORKERS_TO_TRY)]
+        advice = "Load in worker processes (num_workers), or prepare the samples once, beforehand."
+        evidence = []
+        if _share_within(worst, _WAITING) > 0.5:
+            advice = "Make that cheaper, add workers, or move the data to faster storage."
+            cures = [Cure("num_workers", "more"), Cure("prefetch_factor", "4")]
+            if in_workers := _in_workers(worst):
+                location = replace(in_workers, frames=(*in_workers.frames, *location.frames))
+                evidence.append("The place is that of the loader's workers while the job waited.")
+        if _share_within(worst, _TURNOVER) > 0.2:
+            evidence.append("Much of it goes on starting and stopping workers for each epoch.")
+            advice = "Keep the workers between epochs (persistent_workers=True)."
+            cures = [Cure("persistent_workers", "true")]
+        sentence = f"waits for data take {worst.share:.0%} of the time{wait.on_ranks}{wait.since}."
+        yield wait.found(
+            "data_loader", location, location.lead(sentence), advice, evidence=evidence, cures=cures
+        )
+
+
+def _share_within(cost: Cost, names: tuple[str, ...]) -> float:
+    def is_within(row: Row) -> bool:
+        return any(f.function in names or f.name.startswith(names) for f in beneath(row.stack))
+
+    timeline = cost.timeline
+    within = timeline.total(cost.rows & timeline.select(is_within))
+    return share_in(within, timeline.total(cost.rows), cost.stretch.inside)
+
+
+def _in_workers(cost: Cost) -> Location:
+    """A forked worker's stack begins with that of the line that started it."""
+    timeline, busy = cost.timeline, []
+    weights = timeline.seconds @ cost.stretch.inside
+    for row in np.flatnonzero(timeline.of(Part.WORKER)):
+        stack = timeline.rows[row].stack
+        begins = [n for n, frame in enumerate(stack, 1) if frame.function == "_worker_loop"]
+        stack = stack[begins[-1] if begins else 0 :]
+        if own_frames(stack) or not any(frame.name.startswith(_WAITING) for frame in stack):
+            busy.append((stack, weights[row]))
+    is_telling = sum(weight for _, weight in busy) > (weights @ cost.rows) / 4
+    return locate(busy) if is_telling else Location()
+
+
+def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+    times = trace.total(Kind.LOADER)
+    level, step = _typical(times), trace.total(*Kind).mean()
+    if usual is not None:
+        fair, basis, against = usual.loader, Basis.USUAL, "when the job was healthy"
+    else:
+        stage = arrays.group_ids(trace.stages)
+        fair = arrays.low_medians(stage, level)[stage]
+        basis, against = Basis.PEERS, "on the other ranks"
+        if fair.max() > (level - fair).max() / 2 and fair.max() > step / 20:
+            fair, basis = np.zeros(len(level)), Basis.NOTHING
+    if (level - fair).max() <= 0:
+        return
+    chosen = most_of(level - fair)
+    ranks = trace.ranks[chosen].tolist()
+    waits = times[chosen].mean(axis=1)
+    sentence = (
+        f"{subject(ranks, 'waits', 'wait')} {seconds(waits)} a step for the next batch, "
+        f"{np.median(waits) / step:.0%} of the step"
+    )
+    if basis is not Basis.NOTHING:
+        sentence += f", against {seconds(fair[chosen])} {against}"
+    factors = np.where(chosen, np.minimum(arrays.ratio(fair, level), 1), 1)
+    yield Suspicion(
+        "data_loader",
+        basis,
+        Remedy(trace.scaling(factors[:, None], Kind.LOADER)),
+        f"{'Every rank waits' if chosen.all() else subject(ranks, 'waits', 'wait')} for data.",
+        [f"{sentence}.", f"The longest wait was {seconds(times.max())}."],
+        "Give the loader more workers and more prefetching, or move the data to faster storage."
+        if chosen.all()
+        else f"Check the storage and the loader's workers of {format_ranks(ranks)}, and whether "
+        "that shard's samples cost more to prepare.",
+        ranks,
+        notable=NOTABLE_STALL if basis is Basis.NOTHING else NOTABLE,
+        is_sporadic=True,
+    )
+
+
+def _typical(times: Floats) -> Floats:
+    """Each rank's mean without its worst step, which may be the start of an epoch."""
+    kept: Floats = np.sort(times, axis=1)[:, : max(2, times.shape[1] - 1)].mean(axis=1)
+    return kept

@@ -1,0 +1,79 @@
+"""A mode that is meant for finding a fault has been left on."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from trimtab._shared.units import format_ranks
+from trimtab_analysis.profiles.comparing import (
+    Steps,
+)
+from trimtab_analysis.profiles.found import Found, found_in, since
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import (
+    Location,
+    beneath,
+    own_frames,
+)
+from trimtab_analysis.profiles.stretches import (
+    Cost,
+    Stretch,
+    share_in,
+)
+from trimtab_analysis.profiles.timeline import Mode, Timeline
+from trimtab_protos.trimtab.collector.v1 import Cure, Finding
+
+
+def in_profiles(run: Run) -> Iterator[Found]:
+    for name in sorted({mode.name for each in run.ranks for mode in each.modes}):
+        costs = {each: found for each in run.ranks if (found := _cost(each, name))}
+        if not costs:
+            continue
+        for timeline, (_, cost) in costs.items():
+            timeline.blamed |= cost.rows
+        mode, worst = max(costs.values(), key=lambda each: each[1].share)
+        ranks = [each.rank for each in costs]
+        is_everywhere = len(ranks) == len(run.ranks)
+        location = Location(own_frames(mode.stack)[::-1])
+        sentence = (
+            f"{name} is left on{'' if is_everywhere else f' on {format_ranks(ranks)}'}"
+            f"{since(worst.timeline, worst.stretch)}."
+        )
+        evidence = (
+            f"It takes at least {worst.share:.0%} of the time. " * (worst.share >= 0.01)
+            + "What it adds within compiled code cannot be told from the model's own time."
+        )
+        finding = Finding(
+            "debug_mode",
+            sorted(run.hosts) if is_everywhere else ranks,
+            worst.slowdown,
+            [evidence],
+            mode.cure,
+            location.lead(sentence),
+            cures=[Cure("debug_modes", "off")],
+        )
+        yield found_in(worst.timeline, worst.stretch, finding, location)
+
+
+def _cost(timeline: Timeline, name: str) -> tuple[Mode, Cost] | None:
+    mode = next((each for each in timeline.modes if each.name == name), None)
+    if mode is None:
+        return None
+    last = math.inf if mode.last_step is None else mode.last_step
+    is_on = (np.array(timeline.last_steps) >= mode.first_step) & (
+        np.array(timeline.first_steps) <= last
+    )
+    stretch = Stretch(timeline.training * is_on, timeline.training * ~is_on)
+    on_for = share_in(timeline.lengths * is_on, timeline.lengths, timeline.training)
+    if stretch.inside.sum() < 2 or not (stretch.lasts or on_for > 0.5):
+        return None
+    rows = timeline.select(
+        lambda row: any(f.name.startswith(mode.modules) for f in beneath(row.stack))
+    )
+    rows &= timeline.own
+    share = share_in(timeline.total(rows), timeline.stepping, stretch.inside)
+    if stretch.before.any():
+        now, before = (Steps(timeline, each).seconds for each in (stretch.inside, stretch.before))
+        share = max(share, 1 - before / now if now else 0)
+    return mode, Cost(timeline, rows, stretch, share)

@@ -1,0 +1,78 @@
+"""Steps have grown, and no function or rank accounts for it. It may be by plan, or the machine."""
+
+from collections.abc import Iterator
+
+from trimtab_analysis.causes import host_contention
+from trimtab_analysis.profiles.comparing import Difference, growth
+from trimtab_analysis.profiles.found import Found, Note, found_in, since
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.timeline import Part
+from trimtab_analysis.words import seconds
+from trimtab_protos.trimtab.collector.v1 import Finding
+
+# One pass has grown by itself if it has done so this much more than any other.
+_APART = 1.6
+
+
+def in_profiles(run: Run) -> Iterator[Found | Note]:
+    grown = list(filter(None, map(growth, run.ranks)))
+    if len(grown) <= len(run.ranks) / 2:
+        return
+    difference = max(grown, key=lambda each: each.slowdown)
+    timeline, stretch = difference.slow.timeline, difference.stretch
+    ranks = (
+        sorted(run.hosts) if len(grown) == len(run.ranks) else [d.slow.timeline.rank for d in grown]
+    )
+    ratios, work = difference.part_ratios(), difference.work_ratio
+    before, now = difference.usual.seconds, difference.slow.seconds
+    first_step = timeline.first_steps[stretch.first]
+    if difference.is_explained_by_work:
+        yield Note(
+            f"Steps grew from {seconds(before)} to {seconds(now)} around step {first_step:,}, with "
+            f"{work:.2f} times the work in each: longer inputs or larger batches, and no fault."
+        )
+    elif (
+        work
+        and len(ratios) > 1
+        and max(ratios.values()) > _APART * sorted(ratios.values())[-2]
+        and not run.on_gpu
+    ):
+        yield _one_pass(run, difference, ranks)
+    elif difference.is_explained_by_run_queue or (
+        not run.on_gpu and (work or (len(ratios) > 2 and difference.is_even))
+    ):
+        yield host_contention.slowed_alike(difference, ranks, "than before")
+    else:
+        yield Note(may_be_by_plan(before, now, first_step))
+
+
+def may_be_by_plan(before: float, now: float, first_step: int) -> str:
+    return (
+        f"Steps grew from {seconds(before)} to {seconds(now)} around step {first_step:,}. Nothing "
+        "shows a fault, and it may be by plan, as with longer inputs or larger batches."
+    )
+
+
+def _one_pass(run: Run, difference: Difference, ranks: list[int]) -> Found:
+    timeline, stretch, ratios = (
+        difference.slow.timeline,
+        difference.stretch,
+        difference.part_ratios(),
+    )
+    part = max(ratios, key=ratios.__getitem__)
+    location = run.locate(timeline, timeline.of(part), stretch.inside)
+    name = "optimizer's step" if part is Part.OPTIMIZER else f"{part.name.lower()} pass"
+    sentence = (
+        f"the {name} takes {ratios[part]:.2f} times as long as it did, for inputs of the same "
+        f"size{since(timeline, stretch)}."
+    )
+    finding = Finding(
+        "unexplained",
+        ranks,
+        difference.slowdown,
+        ["The other passes have not slowed with it, so it is not the machine."],
+        "Unless that is by plan, look for a graph or a state that is kept from step to step, and "
+        "for values so small that they have become denormal.",
+        location.lead(sentence),
+    )
+    return found_in(timeline, stretch, finding, location)

@@ -1,0 +1,138 @@
+"""What a cause's test makes of the profiles."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from trimtab._shared import phases
+from trimtab._shared.units import format_ranks, format_seconds
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import Location
+from trimtab_analysis.profiles.stretches import Cost, Stretch
+from trimtab_analysis.profiles.timeline import Timeline
+from trimtab_protos.trimtab.collector.v1 import Cure, Finding, Place
+
+# Beside the rank that pays most, one that pays this part of it has the same fault.
+_ALIKE = 0.6
+
+
+@dataclass(frozen=True)
+class Found:
+    finding: Finding
+    # Set if it is over.
+    last_step: int | None = None
+    # The part of its cost by which it is ranked. What nobody can mend comes after what they can.
+    weight: float = 1.0
+    # While it held, and before that; the second is 0 if it has always been so.
+    step_seconds: float = 0.0
+    usual_step_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Note:
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Shared:
+    """One cost, on every rank that has it."""
+
+    worst: Cost
+    ranks: list[int]
+    # Such as " on rank 1", or nothing if it is all of them.
+    on_ranks: str
+    evidence: list[str] = field(default_factory=list)
+
+    @property
+    def since(self) -> str:
+        return since(self.worst.timeline, self.worst.stretch)
+
+    def found(
+        self,
+        cause: str,
+        location: Location,
+        summary: str,
+        advice: str,
+        *,
+        evidence: Sequence[str] = (),
+        cures: Sequence[Cure] = (),
+    ) -> Found:
+        worst = self.worst
+        finding = Finding(
+            cause, self.ranks, worst.slowdown, [*self.evidence, *evidence], advice, summary
+        )
+        finding.cures = list(cures)
+        return found_in(worst.timeline, worst.stretch, finding, location)
+
+
+def shared(run: Run, cost: Callable[[Timeline, float], Cost | None]) -> Iterator[Shared]:
+    """`cost` is given a rank, and the part of its usual threshold to use. Marks rows as blamed."""
+    worst = max(filter(None, (cost(each, 1) for each in run.ranks)), key=_share, default=None)
+    if worst is None:
+        return
+    lesser = filter(None, (cost(each, _ALIKE) for each in run.ranks if each is not worst.timeline))
+    costs = [worst, *(each for each in lesser if each.share >= _ALIKE * worst.share)]
+    for each in costs:
+        each.timeline.blamed |= each.rows
+    ranks = sorted(each.timeline.rank for each in costs)
+    is_everywhere = len(ranks) == len(run.ranks)
+    on_ranks = "" if is_everywhere else f" on {format_ranks(ranks)}"
+    timeline, stretch = worst.timeline, worst.stretch
+    step = format_seconds(timeline.per_step(timeline.lengths, stretch.inside))
+    evidence = [
+        f"That is {format_seconds(worst.seconds_per_step)} for each step of {step}, over "
+        f"{timeline.steps @ stretch.inside:,.0f} steps."
+    ]
+    if stretch.outside.any():
+        evidence.append(f"In the other steps it took {worst.usual_share:.0%}.")
+    if not is_everywhere and run.sees_waits:
+        evidence.append("The other ranks do not have this, and wait for it.")
+    evidence += _spans(worst)
+    yield Shared(worst, sorted(run.hosts) if is_everywhere else ranks, on_ranks, evidence)
+
+
+def since(timeline: Timeline, stretch: Stretch) -> str:
+    """The end of a summary, for what has not always been so."""
+    first, last = timeline.first_steps[stretch.first], timeline.last_steps[stretch.last]
+    if not stretch.lasts:
+        return f", in steps {first:,} to {last:,}"
+    return f", since step {first:,}" if stretch.before.any() else ""
+
+
+def found_in(
+    timeline: Timeline, stretch: Stretch, finding: Finding, location: Location, weight: float = 1.0
+) -> Found:
+    finding.where = [Place(each.function, each.file, each.line) for each in location.frames]
+    finding.library_call = location.library_call
+    finding.slowdown = round(float(finding.slowdown), 3)
+    if stretch.before.any():
+        finding.first_step = timeline.first_steps[stretch.first]
+    last_step = None if stretch.lasts else timeline.last_steps[stretch.last]
+    paces = (
+        timeline.per_step(timeline.stepping, each) for each in (stretch.inside, stretch.before)
+    )
+    return Found(finding, last_step, weight, *paces)
+
+
+def id_of(finding: Finding) -> str:
+    """Without the line or the folder, which change from run to run."""
+    place = finding.where[0] if finding.where else Place()
+    text = f"{finding.cause} {place.function} {place.file.rpartition('/')[2]}"
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _share(cost: Cost) -> float:
+    return cost.share
+
+
+def _spans(cost: Cost) -> list[str]:
+    timeline, seconds = cost.timeline, dict[str, float]()
+    weights = (timeline.seconds @ cost.stretch.inside) * cost.rows
+    for row, weight in zip(timeline.rows, weights.tolist(), strict=True):
+        for name in (each for each in row.phases if each.startswith(phases.SPAN)):
+            seconds[name] = seconds.get(name, 0) + weight
+    return [
+        f'It is within the span "{name.removeprefix(phases.SPAN)}".'
+        for name, weight in seconds.items()
+        if weight > weights.sum() / 2
+    ]

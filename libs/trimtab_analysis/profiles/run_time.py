@@ -1,0 +1,51 @@
+"""Accounts for all of a run's wall time."""
+
+import dataclasses
+
+import numpy as np
+
+from trimtab_analysis.arrays import Mask
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.timeline import Part, Timeline
+from trimtab_protos.trimtab.collector.v1 import RunTime
+
+
+def run_time(run: Run) -> tuple[RunTime, float]:
+    """With the goodput. To be called once the findings have marked what they blame."""
+    last = min(run.ranks or run.everyone, key=_useful_seconds)
+    attempts = [*run.earlier_attempts, last]
+    time = RunTime()
+    clock = min(min(each.launched, each.starts[0]) for each in attempts)
+    for number, timeline in enumerate(attempts):
+        stepped = np.flatnonzero(timeline.steps)
+        judged = np.flatnonzero(timeline.training)
+        index = np.arange(len(timeline.steps))
+        is_start = index < (judged[0] if len(judged) else 1)
+        is_end = index > (stepped[-1] if len(stepped) else 0)
+        parts = {
+            "compilation": timeline.total(timeline.of(Part.COMPILATION)),
+            "evaluation": timeline.total(timeline.of(Part.EVALUATION)),
+            "saves": timeline.total(timeline.of(Part.CHECKPOINT)),
+            "data": timeline.total(timeline.of(Part.LOADING)) * timeline.training,
+            "steps": timeline.total(_useful(timeline)) * timeline.training,
+        }
+        rest = np.maximum(timeline.lengths - sum(parts.values()), 0)
+        before = max(0.0, timeline.starts[0] - clock) + float(rest @ is_start)
+        time.start_up += 0 if number else before
+        time.restarts += (before if number else 0) + float(rest @ is_end) * (timeline is not last)
+        time.other += float(rest @ ~(is_start | (is_end & (timeline is not last))))
+        for name, seconds in parts.items():
+            setattr(time, name, getattr(time, name) + float(seconds.sum()))
+        clock = timeline.ends[-1]
+    for field in dataclasses.fields(time):
+        setattr(time, field.name, round(float(getattr(time, field.name)), 3))
+    total = sum(getattr(time, field.name) for field in dataclasses.fields(time))
+    return time, round(time.steps / total, 4) if total else 0.0
+
+
+def _useful(timeline: Timeline) -> Mask:
+    return timeline.own | (timeline.of(Part.COMMUNICATION) & ~timeline.blamed)
+
+
+def _useful_seconds(timeline: Timeline) -> float:
+    return float(timeline.total(_useful(timeline)) @ timeline.training)

@@ -1,0 +1,1 @@
+"""Spans of a few steps on every rank: laid out as a `Trace`, and replayed without each suspect."""
