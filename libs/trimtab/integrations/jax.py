@@ -12,7 +12,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter, itemgetter
 from time import monotonic
@@ -205,12 +205,14 @@ class _Argument:
     """What a function's first two calls showed of one of its arguments."""
 
     place: int | str
+    # One for each leaf, and empty for a scalar or what is no array.
+    leaf_shapes: list[_Shape]
     shapes: Counter[_Shape]
-    elements: int
     # Its leaves are few, and all have the same length.
     is_batch_shaped: bool
-    # The function returns floating-point leaves of all its shapes.
-    is_returned: bool = False
+    is_floating: bool
+    # Those of its shapes that the function returns, if that is most of them.
+    returned: Counter[_Shape] = field(default_factory=Counter)
     # Until the second call, these two are assumed.
     is_carried: bool = True
     changes: bool = True
@@ -218,15 +220,16 @@ class _Argument:
     @property
     def is_state(self) -> bool:
         """Parameters come back updated or as gradients. A batch may also come back, transformed."""
-        return self.is_returned and (self.is_carried or not self.is_batch_shaped)
+        return bool(self.returned) and (self.is_carried or not self.is_batch_shaped)
 
 
 class _Function:
     """All compiled functions that have the same code, since some scripts compile in every step."""
 
-    def __init__(self, trees: Any) -> None:
+    def __init__(self, trees: Any, is_awaited: bool) -> None:
         self._trees = trees
-        # Those that were watched, or -1 if it has only been called within others.
+        # The script has made it, and has yet to call it.
+        self.is_awaited = is_awaited
         self.calls = 0
         self.arguments: list[_Argument] = []
         self.elements = 0
@@ -239,14 +242,14 @@ class _Function:
         self.calls_in_step = 0
         self.first_call_in_step = 0.0
         self.is_in_every_step = False
-        # These two depend on the step function, and `compare` sets them.
-        self.takes_parameters = False
-        self._batch_places: list[int | str] = []
+        # These three depend on the step function, and `compare` sets them.
+        self.takes_parameters = self.only_passes_state = False
+        # Each argument's place, and which of its leaves count where not all do.
+        self._batch: list[tuple[int | str, list[int] | None]] = []
         self._output_path: list[Callable[[Any], Any]] | None = None
         # Weak references to the first call's leaves, until the second call.
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
-        self._floating: set[int | str] = set()
 
     @property
     def trains(self) -> bool:
@@ -263,20 +266,19 @@ class _Function:
         values: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
         for place, value in values:
             leaves = self._arrays(value)
-            shapes = Counter(tuple(leaf.shape) for leaf in leaves if leaf.shape)
+            leaf_shapes = [tuple(getattr(x, "shape", ())) for x in self._trees.tree_leaves(value)]
+            shapes = Counter(filter(None, leaf_shapes))
             if not shapes:
                 continue
             is_batch_shaped = len(leaves) <= _MAX_BATCH_LEAVES and len({s[0] for s in shapes}) == 1
-            elements = sum(math.prod(shape) * count for shape, count in shapes.items())
-            argument = _Argument(place, shapes, elements, is_batch_shaped)
+            is_floating = any("float" in str(dtype) for dtype in {leaf.dtype for leaf in leaves})
+            argument = _Argument(place, leaf_shapes, shapes, is_batch_shaped, is_floating)
             if first := earlier.get(place):
-                argument.is_returned = first.is_returned
+                argument.returned = first.returned
                 argument.is_carried = any(id(leaf) in outputs for leaf in leaves)
                 argument.changes = any(id(leaf) not in inputs for leaf in leaves)
             else:
                 self._inputs += _references(leaves)
-            if any("float" in str(dtype) for dtype in {leaf.dtype for leaf in leaves}):
-                self._floating.add(place)
             self.arguments.append(argument)
         self._add_up()
 
@@ -286,36 +288,57 @@ class _Function:
         unmatched = Counter(tuple(leaf.shape) for leaf in leaves if leaf.shape)
         self.returns_scalars = not unmatched
         for argument in self.arguments:
-            if argument.place in self._floating and argument.shapes <= unmatched:
-                argument.is_returned = True
-                unmatched -= argument.shapes
+            returned = argument.shapes & unmatched
+            if argument.is_floating and 2 * returned.total() > argument.shapes.total():
+                argument.returned = returned
+                unmatched -= returned
         self._add_up()
         self._output_path = self._path_to_smallest(result)
 
     def compare(self, leader: "_Function") -> None:
         """Tell the batch from the parameters, whose shapes are those of the leader's state."""
-        state = {shape for each in leader.arguments if each.is_state for shape in each.shapes}
-        others = [each for each in self.arguments if not each.shapes.keys() <= state]
-        self.takes_parameters = len(others) < len(self.arguments)
-        # A batch may have the very shape of a parameter.
-        others += [
+        state = {shape for each in leader.arguments if each.is_state for shape in each.returned}
+        holders = [
             each
             for each in self.arguments
-            if each not in others and each.is_batch_shaped and self is leader and not each.is_state
+            if 2 * sum(each.shapes[shape] for shape in state) > each.shapes.total()
+            # The leader's batch may have the very shape of a parameter.
+            and (each.is_state or self is not leader or not each.is_batch_shaped)
         ]
-        batches = [each for each in others if each.is_batch_shaped and not each.is_state]
-        self._batch_places = [each.place for each in batches if each.changes] or [
-            each.place for each in batches[-2 if self.trains else -1 :]
+        batches = [
+            each
+            for each in self.arguments
+            if each.is_batch_shaped and not each.is_state and each not in holders
         ]
+        # A benchmark passes the same batch each time, and it comes after the parameters.
+        batches = [each for each in batches if each.changes] or batches[-2 if self.trains else -1 :]
+        self._batch = [(each.place, None) for each in batches]
+        if not batches:
+            # Equinox, for one, packs the parameters and the batch into a single argument.
+            for each in holders:
+                rest = [
+                    i for i, shape in enumerate(each.leaf_shapes) if shape and shape not in state
+                ]
+                self._batch += [(each.place, rest)] if rest else []
+        self.takes_parameters = bool(holders)
+        # Under Flax NNX, every function returns the model that it was given.
+        self.only_passes_state = (
+            bool(self._batch)
+            and 2 * self.state_elements < leader.state_elements
+            and all(each.returned.keys() <= state for each in self.arguments if each.is_state)
+        )
 
     def work(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
         total = 0
-        for place in self._batch_places:
+        for place, chosen in self._batch:
             if isinstance(place, str):
                 value = kwargs.get(place)
             else:
                 value = args[place] if place < len(args) else None
-            for leaf in self._trees.tree_leaves(value):
+            leaves = self._trees.tree_leaves(value)
+            if chosen is not None:
+                leaves = [leaves[index] for index in chosen if index < len(leaves)]
+            for leaf in leaves:
                 total += math.prod(getattr(leaf, "shape", (0,)))
         return total
 
@@ -329,8 +352,10 @@ class _Function:
         return next(reversed(self._trees.tree_leaves(result)), None)
 
     def _add_up(self) -> None:
-        self.elements = sum(each.elements for each in self.arguments)
-        self.state_elements = sum(each.elements for each in self.arguments if each.is_state)
+        self.elements = sum(_elements(each.shapes) for each in self.arguments)
+        self.state_elements = sum(
+            _elements(each.returned) for each in self.arguments if each.is_state
+        )
 
     def _arrays(self, tree: Any) -> list[Any]:
         leaves = self._trees.tree_leaves(tree)
@@ -395,7 +420,7 @@ class _Loop:
         if key not in self._functions:
             if len(self._functions) >= _MAX_FUNCTIONS:
                 return None
-            self._functions[key] = _Function(self._trees)
+            self._functions[key] = _Function(self._trees, _is_the_scripts(compiled))
         return _Proxy(compiled, self._functions[key], self)
 
     @guarded
@@ -403,8 +428,8 @@ class _Loop:
         self, function: _Function, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> bool:
         """True if the call is watched, and `end_call` or `abandon_call` must follow."""
+        function.is_awaited = False
         if self._in_call or not self._is_top_level() or not self._is_my_thread():
-            function.calls = function.calls or -1
             return False
         self._count(function)
         if function.calls <= 2:
@@ -460,7 +485,7 @@ class _Loop:
         return thread == self._thread
 
     def _count(self, function: _Function) -> None:
-        function.calls = max(function.calls, 0) + 1
+        function.calls += 1
         if function.latest_step != self._steps:
             function.is_in_every_step = function.latest_step == self._steps - 1
             function.latest_step = self._steps
@@ -486,7 +511,7 @@ class _Loop:
         if any(other.latest_call > lately and other.weight > function.weight for other in others):
             return False
         # While a function has yet to be called, this may be the evaluation before training.
-        return function.trains or has_persisted or all(other.calls for other in others)
+        return function.trains or has_persisted or not any(other.is_awaited for other in others)
 
     def _elect(self, function: _Function) -> None:
         is_first, self._leader = self._leader is None, function
@@ -525,7 +550,7 @@ class _Loop:
         return (
             leader.trains
             and function.takes_parameters
-            and not function.trains
+            and (function.only_passes_state or not function.trains)
             and (function.returns_scalars or not function.is_in_every_step)
         )
 
@@ -539,9 +564,21 @@ def _identity(function: Any) -> Hashable:
             function = function.func
         else:
             code = getattr(function, "__code__", None)
-            parts.append((code, code.co_filename) if code else type(function))
+            name = getattr(function, "__qualname__", None)
+            parts.append((code, code.co_filename, name) if code else type(function))
             function = getattr(function, "__wrapped__", None)
     return tuple(parts)
+
+
+def _is_the_scripts(compiled: Any) -> bool:
+    """Libraries compile functions that a script never calls."""
+    name = getattr(compiled, "__module__", None) or "__main__"
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name == "__main__" or (file.startswith(sys.path[0]) and "-packages" not in file)
+
+
+def _elements(shapes: Counter[_Shape]) -> int:
+    return sum(math.prod(shape) * count for shape, count in shapes.items())
 
 
 def _references(leaves: list[Any]) -> list[Any]:

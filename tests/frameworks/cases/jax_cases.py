@@ -77,6 +77,13 @@ def case_separate_gradient_and_adam_make_one_step():
     assert set(work()[2:]) == {64}, work()
 
 
+def case_parameters_and_batch_in_one_argument():
+    step, measure = jax.jit(lambda both: update(*both)), jax.jit(lambda both: loss(*both))
+    measure((train(lambda p, x: step((p, x))), batch()))
+    assert work()[1:] == [64] * 4, work()
+    assert has_phase("evaluation")
+
+
 def case_helpers_make_no_steps():
     step, scale, p = jax.jit(update), jax.jit(lambda x: x / 2), parameters()
     data = [scale(batch(100)) for _ in range(5)]
