@@ -4,7 +4,7 @@ FAULTS ?= 100
 SEED ?= 1
 BIN := .venv/bin
 
-.PHONY: install demo test test-faults test-torch test-dlrover image test-compose test-k8s lint format protos lock bench conformance
+.PHONY: install demo test test-faults test-torch test-frameworks test-dlrover image test-compose test-k8s lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -29,6 +29,16 @@ test-faults: install
 test-torch: install
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch==2.13.0
 	$(BIN)/pytest tests/torch
+
+# The frameworks have an environment of their own, which holds nothing of ours.
+.venv-frameworks/.installed: tests/frameworks/requirements.txt
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/python -m pip install --quiet torch==2.13.0
+	.venv-frameworks/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+test-frameworks: install .venv-frameworks/.installed
+	$(BIN)/pytest tests/frameworks
 
 # DLRover's own client, without the rest of DLRover's dependencies.
 test-dlrover: install
@@ -67,12 +77,13 @@ lock:
 conformance: install
 	$(BIN)/python -m conformance $(CASES)
 
-bench: install
+bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.sdk
 	$(BIN)/python -m benchmarks.fanout
 	$(BIN)/python -m benchmarks.spans
 	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.diagnosis
+	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.brain
 	$(BIN)/python -m benchmarks.engine

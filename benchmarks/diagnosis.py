@@ -14,15 +14,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.jobs.harness import scoring, traceml
-from benchmarks.jobs.harness.cases import CASES, script
-from benchmarks.jobs.harness.running import run_case
-from benchmarks.jobs.harness.scoring import Json
-from benchmarks.jobs.harness.simulated import faulty_plan, run
+from benchmarks.harness import scoring, traceml
+from benchmarks.harness.cases import CASES, script
+from benchmarks.harness.running import run_case
+from benchmarks.harness.scoring import Json
 from tests.support.stack import TRIMTAB, Shell, Stack
-
-# The soak test's load.
-__all__ = ["faulty_plan", "run"]
 
 
 def diagnose(shell: Shell, *subject: str | Path) -> Json:

@@ -22,9 +22,9 @@ from typing import Any
 from scipy import stats
 
 from benchmarks.diagnosis import diagnose
-from benchmarks.jobs.harness import traceml
-from benchmarks.jobs.harness.cases import ENVIRONMENT, script
-from benchmarks.jobs.harness.turns import cpu_seconds, family, started
+from benchmarks.harness import traceml
+from benchmarks.harness.cases import ENVIRONMENT, script
+from benchmarks.harness.turns import cpu_seconds, family, started
 from tests.support.stack import TRIMTAB, Stack
 
 Json = dict[str, Any]

@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 import uvloop
 
-from benchmarks import diagnosis
+from benchmarks import faulty_runs
 from benchmarks.flood import Flood
 from benchmarks.footprint import OUR_PROCESSES, peak_resident_mb, pids, resident_mb
 from benchmarks.ingest import ROUTE, usage_report
@@ -52,14 +52,14 @@ _Done = tuple[str, int]
 def _faulty_jobs(stack: Stack, client: Client, lane: int) -> Iterator[_Done]:
     chance = random.Random(lane)
     for number in itertools.count(lane, 2):
-        plan = diagnosis.faulty_plan(number, chance)
+        plan = faulty_runs.faulty_plan(number, chance)
         if plan.cpu_share:
             continue  # Its rival would take a core from the rest of the load.
-        outcome = diagnosis.run(stack, client, dataclasses.replace(plan, step_seconds=0.1))
-        if outcome.cause:
+        cause = faulty_runs.run(stack, client, dataclasses.replace(plan, step_seconds=0.1))
+        if cause:
             assert Visitor.admin(stack).get("/download/trace", name=plan.name).status == 200
         Visitor.admin(stack).page("/job", name=plan.name)
-        yield "slow jobs diagnosed", bool(outcome.cause)
+        yield "slow jobs diagnosed", bool(cause)
 
 
 def _searches(stack: Stack, client: Client) -> Iterator[_Done]:

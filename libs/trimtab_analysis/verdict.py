@@ -138,20 +138,16 @@ def _explains(own: Found, traced: Finding) -> bool:
 
 
 def _without_echoes(found: list[Found]) -> list[Found]:
-    """What slows every part of a step also looks like a slow machine, as the machine does twice."""
+    """What slows every part of a step also shows as a slow rank, machine or network."""
     kept: list[Found] = []
     for each in found:
-        is_vague = each.finding.cause in ("host_contention", "slow_rank", "unexplained")
+        is_vague = each.finding.cause in _SYMPTOMS and each.finding.cause != "workload_imbalance"
         if not is_vague or not any(
-            _slows_everything(other.finding) and set(each.finding.ranks) <= set(other.finding.ranks)
+            other.slows_everything and {*each.finding.ranks} <= {*other.finding.ranks}
             for other in kept
         ):
             kept.append(each)
     return kept
-
-
-def _slows_everything(finding: Finding) -> bool:
-    return finding.cause in ("debug_mode", "host_contention") or "thread" in finding.summary
 
 
 def _unseen(run: Run) -> list[str]:

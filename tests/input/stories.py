@@ -41,7 +41,22 @@ def _report(member, sequence):
         "scheduling": {"time_ns": starts[:2], "running_ns": starts[:2], "waiting_ns": [0, 5]},
     }
     traced = {"first": numbers[0], "last": numbers[-1], "finished": True}
+    piece = {"steps": 10, "phase": [0], "phase_seconds": [1], "signal": [0], "signal_value": [8]}
+    piece |= {f"sample_{name}": [1] for name in ("stack", "state", "count", "seconds")}
+    profile = {
+        "slices": [
+            piece | {"start_ns": n * SECOND, "end_ns": (n + 1) * SECOND, "sample_phase": [0]}
+            for n in range(3)
+        ],
+        "phases": ["loading"],
+        "signals": [{"name": "work", "unit": "items", "combine": "sum"}],
+        "frames": [{"function": "decode", "name": "decode", "file": "/data.py", "line": 7}],
+        "stack_parent": [0],
+        "stack_frame": [0],
+    }
     return {
+        "profile": profile,
+        "wants_alarm": True,
         "member_id": member,
         "sequence": sequence,
         "batch": batch,
@@ -80,13 +95,14 @@ def job(name):
         ("?Jobs/ListRuns", {"job": full}),
         ("?Jobs/ListMembers", {"run_id": name}),
         ("?Jobs/ReadBatches", {"run_id": name}),
+        ("?Jobs/ReadProfiles", {"run_id": name}),
         ("?Jobs/ReadCapture", {"capture_id": name}),
         ("?Jobs/ListJobs", {"page_size": 1}),
         ("?JobViews/SearchJobs", {"page_size": 1}),
         ("?JobViews/ListRunRows", {"job": full}),
         ("?JobViews/GetCharts", {"run_id": name}),
         ("?Live/GetUse", {}),
-        ("Reports/Leave", {"member_id": name}),
+        ("Reports/Leave", {"member_id": name, "wants_verdict": True}),
         ("?Advisor/ListAdvice", {"page_size": 1}),
         ("?Operations/FollowEvents", {"since_seconds": 99, "stop_at_end": True, "subject": full}),
         ("?Operations/ListDeadLetters", {}),

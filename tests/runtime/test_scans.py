@@ -16,6 +16,7 @@ import pymongo
 import pytest
 from grpclib.client import Channel
 
+from tests.analysis.sampled import passes, profile
 from tests.optimizer.cpe.manifests import benchmark, items, operator
 from tests.support.attribution import DISCOVERY, STATE, fetch
 from tests.support.backlog import worked_off
@@ -98,6 +99,10 @@ class Tour(ExitStack):
         run_id, jobs = ranks[0].run_id, self.stub(collector.JobsStub)
         await reports.upload_capture(collector.CaptureChunk(self.key, ranks[0].id, 0, b"{}", True))
         assert await drain(jobs.read_capture(collector.ReadCaptureRequest(self.key)))
+        profiled = ranks[0].next_report([0.2])
+        profiled.profile.MergeFrom(profile(lambda number: passes(), 30))
+        await reports.report(profiled)
+        assert await drain(jobs.read_profiles(collector.ReadProfilesRequest(run_id)))
         await asyncio.gather(client.jobs(), client.runs(job), client.members(run_id), client.use())
         assert await drain(client.steps(job))
         await client.diagnose(job)

@@ -19,6 +19,7 @@ _ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 # torch.compile goes on under such a name after a graph break.
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _CALLEE = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Za-z_]\w*)\(\)$")
+_STRINGS = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
 _BRACKETS = re.compile(r"\([^()]*\)")
 _MAX_DEPTH = 200
 _MAX_FRAMES = 20_000
@@ -152,7 +153,7 @@ def _name_called(code: CodeType, offset: int) -> str:
     lines[-1] = lines[-1][:end]
     text = b"".join(lines)[start:].decode(errors="replace")[: 4 * _MAX_TEXT]
     # Arguments go, innermost first, so that nothing of the source is kept but the name.
-    count = 1
+    text, count = _STRINGS.sub("", text), 1
     while count:
         text, count = _BRACKETS.subn("\0", text)
     called = _CALLEE.search(text.replace("\0", "()"))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,7 +54,8 @@ def in_profiles(run: Run) -> Iterator[Found]:
             location.lead(sentence),
             cures=[Cure("debug_modes", "off")],
         )
-        yield found_in(worst.timeline, worst.stretch, finding, location)
+        found = found_in(worst.timeline, worst.stretch, finding, location)
+        yield replace(found, slows_everything=True)
 
 
 def _cost(timeline: Timeline, name: str) -> tuple[Mode, Cost] | None:

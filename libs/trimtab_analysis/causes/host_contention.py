@@ -1,6 +1,7 @@
 """The machine, and no code, is what holds the job back."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,7 +53,8 @@ def in_profiles(run: Run) -> Iterator[Found]:
             f"The job has fewer free cores than it needs{each.on_ranks}{each.since}.",
             cures=[Cure("threads", "fewer")],
         )
-        yield found_in(worst.timeline, worst.stretch, finding, Location(), _WEIGHT)
+        found = found_in(worst.timeline, worst.stretch, finding, Location(), _WEIGHT)
+        yield replace(found, slows_everything=True)
 
 
 def slowed_alike(difference: Difference, ranks: list[int], against: str) -> Found:
@@ -82,7 +84,8 @@ def slowed_alike(difference: Difference, ranks: list[int], against: str) -> Foun
         f"{against}{since(timeline, difference.stretch)}.",
     )
     weight = _WEIGHT if difference.is_explained_by_run_queue else 0.0
-    return found_in(timeline, difference.stretch, finding, Location(), weight)
+    found = found_in(timeline, difference.stretch, finding, Location(), weight)
+    return replace(found, slows_everything=True)
 
 
 def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:

@@ -9,6 +9,7 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -260,4 +261,4 @@ def _busy_threads(run: Run) -> Iterator[Found]:
         advice = "Every operation of a step then waits its turn. Move that work to another process."
         found = each.found("user_code", location, summary, advice)
         found.finding.slowdown = min(found.finding.slowdown, 1 + worst.share)
-        yield found
+        yield replace(found, slows_everything=True)

@@ -26,6 +26,7 @@ class Found:
     # While it held, and before that; the second is 0 if it has always been so.
     step_seconds: float = 0.0
     usual_step_seconds: float = 0.0
+    slows_everything: bool = False
 
 
 @dataclass(frozen=True)

@@ -81,7 +81,7 @@ class Network:
 
 def largest_weight(network: Network) -> float:
     """The sort of line that is added to look into something, and then forgotten."""
-    return max(sorted(abs(float(weight)) for weight in np.tile(network.weights, 8)))
+    return max(sorted(abs(float(weight)) for weight in np.tile(network.weights, 10)))
 
 
 def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, stop: Any) -> None:

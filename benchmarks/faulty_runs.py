@@ -5,7 +5,6 @@ import json
 import random
 import sys
 import time
-from dataclasses import dataclass
 
 from benchmarks.faulty_job import CAUSES, Plan
 from tests.support.stack import Stack
@@ -18,12 +17,7 @@ _MOST_UNEVEN = {2: 0.25, 3: 0.4, 4: 0.5}
 _STEPS_TO_WAIT = 150
 
 
-@dataclass(frozen=True)
-class Outcome:
-    cause: str
-
-
-def healthy_plan(name: str, chance: random.Random) -> Plan:
+def _healthy_plan(name: str, chance: random.Random) -> Plan:
     return Plan(
         name,
         ranks=chance.choice([2, 3, 4]),
@@ -39,7 +33,7 @@ def healthy_plan(name: str, chance: random.Random) -> Plan:
 
 
 def faulty_plan(number: int, chance: random.Random) -> Plan:
-    plan = healthy_plan(f"faulty/{number}", chance)
+    plan = _healthy_plan(f"faulty/{number}", chance)
     turn, index = divmod(number, len(CAUSES))
     fault, size = CAUSES[index], _SIZES[turn % len(_SIZES)]
     if fault == "workload_imbalance":
@@ -59,7 +53,9 @@ def faulty_plan(number: int, chance: random.Random) -> Plan:
     )
 
 
-def run(stack: Stack, client: Client, plan: Plan) -> Outcome:
+def run(stack: Stack, client: Client, plan: Plan) -> str:
+    """The first cause that was named, if any."""
+
     def causes() -> list[str]:
         try:
             return [each.findings[0].cause for each in client.diagnoses(plan.name) if each.findings]
@@ -76,4 +72,4 @@ def run(stack: Stack, client: Client, plan: Plan) -> Outcome:
             raise RuntimeError(f"{plan.name} ended with status {job.returncode}")
     client.diagnose(plan.name)  # Has the finished run looked at now, and not in a moment.
     found = causes()
-    return Outcome(found[-1] if found else "")
+    return found[-1] if found else ""

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs.harness import truth
-from benchmarks.jobs.harness.cases import ENVIRONMENT, Case
+from benchmarks.harness import truth
+from benchmarks.harness.cases import ENVIRONMENT, Case
 from tests.support.stack import Shell
 
 _PATIENCE_SECONDS = 120

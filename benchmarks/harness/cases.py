@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs.harness.kinds import KINDS
+from benchmarks.harness.kinds import KINDS
 from tests.support.stack import free_port
 
 SCRIPTS = {
@@ -30,7 +30,7 @@ _MIDWAY = 0.35
 
 
 def script(job: str) -> str:
-    return str(Path(__file__).absolute().parents[1] / SCRIPTS[job])
+    return str(Path(__file__).absolute().parents[1] / "jobs" / SCRIPTS[job])
 
 
 @dataclass(frozen=True)

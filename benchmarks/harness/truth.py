@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.jobs.harness.cases import Case
+from benchmarks.harness.cases import Case
 
 Step = dict[str, Any]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.jobs.harness.truth import read_steps
+from benchmarks.harness.truth import read_steps
 from tests.support.stack import Shell
 
 _PATIENCE_SECONDS = 180

@@ -1,1 +1,0 @@
-"""Ordinary training and inference scripts, with faults chosen by a flag."""

@@ -1,0 +1,43 @@
+"""What the probe makes of a stack."""
+
+import json
+import sys
+
+from trimtab._probe.frames import FrameTable
+from trimtab_analysis.profiles.stacks import own_frames
+from trimtab_analysis.profiles.timeline import Frame
+
+
+def stack_here():
+    table = FrameTable()
+    numbers = table.stack(sys._getframe(1))
+    frames = [Frame(*each) for each in table.take_new()]
+    return tuple(frames[number] for number in numbers)
+
+
+class Scorer:
+    def score(self):
+        return next((lambda: [stack_here() for _ in "a"])()[0] for _ in "a")
+
+
+def test_comprehensions_and_lambdas_count_as_the_function_around_them():
+    *_, caller, inner = own_frames(Scorer().score())
+    assert (inner.function, inner.name, inner.file) == ("score", "Scorer.score", __file__)
+    assert caller.function.startswith("test_comprehensions")
+
+
+def test_libraries_are_told_from_the_users_code():
+    seen = []
+    json.dumps(object(), default=lambda _: seen.append(stack_here()))
+    libraries = {frame.name: frame.library for frame in seen[0]}
+    assert libraries["json.dumps"] == "python"
+    assert "_pytest" in libraries.values()
+
+
+def test_only_the_name_of_a_call_is_taken_from_the_source():
+    def call(*arguments, **options):
+        table = FrameTable()
+        last = table.stack(sys._getframe(1))[-1]
+        return table.take_new()[last]
+
+    assert call("a (secret", len([1]), key=str(2))[::3] == ("call", "native")
