@@ -34,7 +34,7 @@ test-torch: install
 .venv-frameworks/.installed: tests/frameworks/requirements.txt
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/python -m pip install --quiet torch==2.13.0
-	.venv-frameworks/bin/python -m pip install --quiet --requirement $<
+	DS_ACCELERATOR=cpu DS_BUILD_OPS=0 .venv-frameworks/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 test-frameworks: install .venv-frameworks/.installed

@@ -22,7 +22,7 @@ from trimtab._shared.frames import AFTER_BACKWARD, AFTER_FORWARD, DEVICE_BUSY, I
 # When it was taken, for how long it stands, its phase's path, its state and its frames.
 Sample = tuple[int, int, str, int, tuple[int, ...]]
 
-_CORE_SHARE = 0.0035
+_CORE_SHARE = 0.0045
 _QUICK_SECONDS = 0.02
 _SLOW_SECONDS = 0.1
 _LONGEST_SECONDS = 0.25

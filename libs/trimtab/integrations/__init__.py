@@ -24,6 +24,7 @@ _T = TypeVar("_T")
 _BUILT_IN = (
     ("torch", "pytorch", 0),
     ("torch", "pytorch_distributed", 0),
+    ("safetensors.torch", "safetensors", 0),
     ("accelerate.accelerator", "accelerate", 1),
     ("deepspeed.runtime.engine", "deepspeed", 1),
     ("jax", "jax", 1),

@@ -482,7 +482,6 @@ def install(job: Job) -> None:
     _wrap_optimizers(loop)
     _wrap_loaders(loop)
     replace("save", as_checkpoint, torch, torch.serialization)
-    register("safetensors.torch", _wrap_safetensors)
     register("torch._dynamo", _watch_compilations)
     _watch_anomaly_detection(job)
     _watch_profiler(job)
@@ -491,10 +490,6 @@ def install(job: Job) -> None:
 def as_checkpoint(save: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a function that saves a checkpoint. A save also ends an evaluation."""
     return around(save, _loop.begin_save, _loop.end_busy)
-
-
-def _wrap_safetensors(job: Job) -> None:
-    replace("save_file", as_checkpoint, sys.modules["safetensors.torch"])
 
 
 def _wrap_module_call(loop: _Loop) -> None:

@@ -228,4 +228,7 @@ def _shares(sampled: Floats) -> Floats:
 
 def _part(path: tuple[str, ...], state: int) -> Part:
     part = next((part for part, phase in _PHASE_OF.items() if phase in path), Part.OTHER)
+    # Lightning calls its hooks from within the optimizer's step, each in a span.
+    if part is Part.OPTIMIZER and path[-1].startswith(phases.SPAN):
+        part = Part.OTHER
     return Part.FORWARD if state & DEVICE_BUSY and part in _HIDDEN_BY_A_DEVICE else part

@@ -30,7 +30,12 @@ HANDLED_SIGNALS = {
 }
 # The `si_code` of our timer's signal.
 _SI_KERNEL = 0x80
-_READ_SECONDS = 0.05
+# The time between readings doubles while the job's memory reaches no new height, so that a job in
+# its stride is hardly disturbed. One that is near its limit is always read quickly.
+_READ_SECONDS = (0.05, 1.0)
+_READ_SECONDS_UNDER_A_LIMIT = 0.2
+_NEAR_THE_LIMIT = 0.8
+_NEW_HEIGHT = 1.02
 # Reading the tree may take this share of one core; a large tree is read less often.
 _READING_BUDGET = 0.01
 _OOM_EXIT_CODE = 128 + signal.SIGKILL
@@ -55,6 +60,7 @@ class Command:
         self.meter = UsageMeter(
             ProcessTree(os.getpid(), include_root=False), time.perf_counter_ns()
         )
+        self._pause, self._height = _READ_SECONDS[0], 0
         self.exit_code = 0
         self.interrupted = self.oom_killed = False
 
@@ -118,7 +124,11 @@ class Command:
                 f"the job used {format_bytes(held)}, over its --memory of "
                 f"{format_bytes(self._limit)}, and was killed"
             )
-        return max(_READ_SECONDS, min((time.thread_time() - started) / _READING_BUDGET, 1.0))
+        shortest, longest = _READ_SECONDS
+        self._pause = min(2 * self._pause, _READ_SECONDS_UNDER_A_LIMIT if self._limit else longest)
+        if held > _NEW_HEIGHT * self._height or held > _NEAR_THE_LIMIT * self._limit > 0:
+            self._pause, self._height = shortest, max(held, self._height)
+        return max(self._pause, min((time.thread_time() - started) / _READING_BUDGET, longest))
 
     @staticmethod
     def _reap(command_pid: int) -> int | None:

@@ -26,7 +26,8 @@ from trimtab_protos.trimtab.collector.v1 import Diagnosis, JoinRequest, Member, 
 if TYPE_CHECKING:
     from trimtab_cli.launch.launcher import Launch
 
-_REPORT_SECONDS = 2.0
+# The collector may share the job's cores, so reports come less often as the job goes on.
+_REPORT_SECONDS = (1.0, 4.0)
 _ALARM_SECONDS = 5.0
 _JOIN_SECONDS = 2.0
 _LEAVE_SECONDS = 10.0
@@ -121,9 +122,10 @@ class Reporting:
         return self._meter.fill(report)
 
     async def _report_forever(self) -> None:
-        has_told = False
+        has_told, (seconds, longest) = False, _REPORT_SECONDS
         while not self._reporter.dismissed:
-            await asyncio.sleep(_REPORT_SECONDS)
+            await asyncio.sleep(seconds)
+            seconds = min(1.25 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()
             if self._reporter.alarm is not None and not has_told:

@@ -11,6 +11,8 @@ from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
 
 _REVIEW_EVERY = timedelta(seconds=5)
+_REVIEW_WHILE_CALM = timedelta(seconds=10)
+_CALM_AFTER = timedelta(seconds=30)
 _REVIEW_WHILE_TRACING = timedelta(seconds=1)
 _EARLIER_RUNS = 5
 _DUE_AT_ONCE = 200
@@ -119,8 +121,10 @@ class Cases:
 def _next_review(case: Case, now: datetime) -> datetime | None:
     if case.is_closed:
         return None
-    is_tracing = any(each.state == TRACING for each in case.alarms)
-    return now + (_REVIEW_WHILE_TRACING if is_tracing else _REVIEW_EVERY)
+    if any(each.state == TRACING for each in case.alarms):
+        return now + _REVIEW_WHILE_TRACING
+    is_calm = not (case.alarms or case.lag.behind) and now - case.started_at > _CALM_AFTER
+    return now + (_REVIEW_WHILE_CALM if is_calm else _REVIEW_EVERY)
 
 
 def _parts(split: object) -> Document:
