@@ -1,5 +1,6 @@
 """Runs a command as a tracked job. Whatever happens to the services, the command is unaffected."""
 
+import gc
 import os
 import signal
 import time
@@ -41,9 +42,13 @@ class Ending:
 
 def launch(spec: Launch) -> Ending:
     """For the main thread of a process that has no other children."""
+    started_ns, member_id = time.perf_counter_ns(), str(uuid.uuid4())
+    # Collections would be a fifth of the time that the command waits for these imports.
+    gc.disable()
     from trimtab_cli.launch.reporting import Reporting
 
-    started_ns, member_id = time.perf_counter_ns(), str(uuid.uuid4())
+    gc.freeze()
+    gc.enable()
     has_peers = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     run_id = identity.find_run_id(spec.job, os.environ, has_peers=has_peers, command=spec.command)
     # Blocked before any thread starts, so that only `sigwaitinfo` ever sees them.

@@ -12,10 +12,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from trimtab._shared import identity
+from trimtab._shared.loop import Loop
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.reporter import Reporter, recordable_command
-from trimtab._uplink.in_thread import Loop
-from trimtab._uplink.server import Uplink
 from trimtab.errors import TrimtabError
 from trimtab_cli.launch import verdict
 from trimtab_cli.launch.command import Command
@@ -56,7 +55,7 @@ class Reporting:
         self._spec = spec
         self._listener = listener
         self._reporter = Reporter(request, self._fill, started_ns)
-        self._uplink = Uplink(self._reporter.link, started_ns)
+        self._started_ns = started_ns
         self._pythons = Pythons(spec.command)
         self._asked_at = time.monotonic()
         self._loop = Loop()
@@ -74,6 +73,10 @@ class Reporting:
         return reporter.job, reporter.run_id
 
     def start(self, command: Command) -> None:
+        # Imported only now, so that the command need not wait for it.
+        from trimtab._uplink.server import Uplink
+
+        self._uplink = Uplink(self._reporter.link, self._started_ns)
         self._meter = command.meter
         self._reports = self._loop.create_task(self._report_forever())
         self._loop.call_soon(self._uplink.listen, self._listener)
