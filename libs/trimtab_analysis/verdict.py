@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from trimtab import signals
 from trimtab._shared.messages import NativeMessage
-from trimtab._shared.units import format_seconds
+from trimtab._shared.units import format_ranks, format_seconds
 from trimtab_analysis.causes import IN_PROFILES, slow_rank
 from trimtab_analysis.profiles.comparing import Steps, work_varies
 from trimtab_analysis.profiles.found import Found, Note, id_of
@@ -96,7 +96,7 @@ def judge(profiles: Sequence[NativeMessage], hosts: Mapping[int, str] | None = N
     if not run.everyone:
         return Verdict(hosts=run.hosts)
     results = [each for test in IN_PROFILES for each in test(run)] if run.ranks else []
-    found = _without_echoes([each for each in results if isinstance(each, Found)])
+    found = _without_echoes(_merged([each for each in results if isinstance(each, Found)]))
     for each in found:
         _with_identity(each.finding, run.hosts)
     first = (run.ranks or run.everyone)[0]
@@ -135,6 +135,17 @@ def _explains(own: Found, traced: Finding) -> bool:
         return True
     is_on_its_ranks = not traced.ranks or bool(set(traced.ranks) & set(own.finding.ranks))
     return traced.cause in _SYMPTOMS and is_on_its_ranks
+
+
+def _merged(found: list[Found]) -> list[Found]:
+    """One cause in one function is one finding, on however many ranks it was found."""
+    first: dict[str, Found] = {}
+    for each in found:
+        kept = first.setdefault(id_of(each.finding), each).finding
+        if more := sorted({*each.finding.ranks} - {*kept.ranks}):
+            kept.evidence.append(f"The same holds for {format_ranks(more)}.")
+            kept.ranks = sorted([*kept.ranks, *more])
+    return list(first.values())
 
 
 def _without_echoes(found: list[Found]) -> list[Found]:

@@ -173,6 +173,27 @@ def test_a_job_goes_on_when_its_launcher_stops_listening(stack, python, script, 
     assert stack.cli("run", "--name", name, "--", python, file).stdout == "finished\n"
 
 
+def test_sampling_survives_collections_while_the_stack_unwinds(stack, python, script, name):
+    """Read plainly, these frames crash Python 3.11 within a few hundred samples."""
+    file = script("""
+        import gc, sys, trimtab, trimtab._probe.sampler as sampler
+        sampler._QUICK_SECONDS, sampler._CORE_SHARE = 0.0002, 1000
+        sys.setswitchinterval(2e-5)
+        gc.set_threshold(20, 1, 10**6)
+
+        def descend(depth):
+            return descend(depth - 1) + [[]] if depth else []
+
+        job = trimtab.init()
+        for _ in range(300):
+            with job.step():
+                for _ in range(50):
+                    descend(300)
+        assert gc.isenabled()
+    """)
+    stack.cli("run", "--name", name, "--", python, file)
+
+
 def test_a_search_takes_what_a_trial_logs(stack, script):
     file = script("""
         import sys, trimtab

@@ -1,5 +1,6 @@
 """Turns a thread's frames into numbers, and tells the user's own code from libraries."""
 
+import dis
 import itertools
 import linecache
 import os
@@ -8,6 +9,7 @@ import sys
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from trimtab._probe.threads import frames_from
 from trimtab._shared.frames import NATIVE, PYTHON
 
 _OUR_FOLDER = os.path.dirname(os.path.dirname(__file__)) + "/"  # noqa: PTH120
@@ -21,7 +23,8 @@ _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
 _CALLEE = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Za-z_]\w*)\(\)$")
 _STRINGS = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
 _BRACKETS = re.compile(r"\([^()]*\)")
-_MAX_DEPTH = 200
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_MAX_DEPTH = 250
 _MAX_FRAMES = 20_000
 _MAX_TEXT = 500
 _HIDDEN = -1
@@ -48,6 +51,7 @@ class FrameTable:
         self._of_library: dict[int, int] = {}
         self._of_user: dict[tuple[int, int], int] = {}
         self._callees: dict[tuple[int, int], int] = {}
+        self._loops: dict[int, list[range]] = {}
         self._codes: list[CodeType] = []
         # `python -m package` runs the user's own code, wherever that is installed.
         main = getattr(sys.modules.get("__main__"), "__package__", None)
@@ -56,12 +60,11 @@ class FrameTable:
     def stack(self, top: FrameType) -> tuple[int, ...]:
         """Outermost first. A compiled function that the user's line is calling comes last."""
         if len(self._codes) > _MAX_FRAMES:
-            for known in (self._of_library, self._of_user, self._callees, self._codes):
+            for known in (self._of_library, self._of_user, self._callees, self._loops, self._codes):
                 known.clear()
         numbers: list[int] = []
         of_library, of_user = self._of_library, self._of_user
-        frame: FrameType | None = top
-        while frame is not None and len(numbers) < _MAX_DEPTH:
+        for frame in frames_from(top, _MAX_DEPTH):
             code = id(frame.f_code)
             number = of_library.get(code)
             if number is None:
@@ -72,8 +75,17 @@ class FrameTable:
                     numbers += self._callee(frame)
             if number != _HIDDEN:
                 numbers.append(number)
-            frame = frame.f_back
         return tuple(reversed(numbers))
+
+    def is_in_a_loop(self, top: FrameType) -> bool:
+        """Whether a frame that `stack` has seen is the user's, and within a loop of its own."""
+        code = id(top.f_code)
+        if code in self._of_library:
+            return False
+        if code not in self._loops:
+            jumps = (each for each in dis.get_instructions(top.f_code) if each.opcode in _JUMPS)
+            self._loops[code] = [range(each.argval, each.offset + 1) for each in jumps]
+        return any(top.f_lasti in loop for loop in self._loops[code])
 
     def take_new(self) -> list[Frame]:
         """Those that were numbered since the last call, in order."""

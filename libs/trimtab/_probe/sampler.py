@@ -11,13 +11,14 @@ import resource
 import sys
 from collections import deque
 from collections.abc import Callable, Collection
-from time import perf_counter_ns, process_time_ns, thread_time_ns
+from time import clock_gettime_ns, perf_counter_ns, process_time_ns, thread_time_ns
 
 from trimtab import signals
 from trimtab._probe.account import Account
 from trimtab._probe.frames import FrameTable
+from trimtab._probe.threads import top_frames
 from trimtab._shared import phases
-from trimtab._shared.frames import AFTER_BACKWARD, AFTER_FORWARD, DEVICE_BUSY, INTERPRETING
+from trimtab._shared.frames import AFTER_BACKWARD, AFTER_FORWARD, DEVICE_BUSY, INTERPRETING, LOOPING
 
 # When it was taken, for how long it stands, its phase's path, its state and its frames.
 Sample = tuple[int, int, str, int, tuple[int, ...]]
@@ -31,20 +32,20 @@ _SHORT_SWITCH_SECONDS = 1e-4
 _OTHERS_BUSY_FOR_NS = 10**9
 # We slept, waited for the lock in vain, asked for it, and waited again.
 _WAITS_IF_LOCK_WAS_HELD = 3
+_BRIEF_NS = 30_000
 _SUSPENDED_NS = 2 * 10**9
 _STATE_AFTER = {phases.FORWARD: AFTER_FORWARD, phases.BACKWARD: AFTER_BACKWARD}
 _MAX_UNSENT = 100_000
 
 
 class Sampler:
-    def __init__(self, account: Account, ours: Collection[int], core_share: float = 1.0) -> None:
+    def __init__(self, account: Account, ours: Collection[int]) -> None:
         """`ours` are Trimtab's own threads."""
         self.frames = FrameTable()
         self.samples: deque[Sample] = deque(maxlen=_MAX_UNSENT)
         self.is_device_busy: Callable[[], bool] | None = None
         self._account = account
         self._ours = ours
-        self._share = _CORE_SHARE * core_share
         # Our own generator: drawing from the global one would change the program's random numbers.
         self._random = random.Random()
         self._started_ns = self._sampled_ns = 0
@@ -64,7 +65,7 @@ class Sampler:
         """Uneven, so that samples cannot fall into step with the job's own rhythm."""
         quickly |= self._sampled_ns - self._started_ns < _QUICK_AT_FIRST_NS
         least = _QUICK_SECONDS if quickly else _SLOW_SECONDS
-        affordable = min(self._cost_ns / 1e9 / self._share, _LONGEST_SECONDS)
+        affordable = min(self._cost_ns / 1e9 / _CORE_SHARE, _LONGEST_SECONDS)
         return max(least, affordable) * self._random.uniform(0.7, 1.3)
 
     def before_sleep(self) -> None:
@@ -86,7 +87,7 @@ class Sampler:
     def sample(self) -> None:
         """To be called first thing on waking."""
         self.restore_switch_interval()
-        account, tops = self._account, sys._current_frames()
+        account, tops = self._account, top_frames()
         path = account.phase.child(account.mark).path if account.mark else account.phase.path
         waits = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - self._waits
         state = INTERPRETING if waits >= _WAITS_IF_LOCK_WAS_HELD else 0
@@ -96,6 +97,8 @@ class Sampler:
         elapsed, self._sampled_ns = now - self._sampled_ns, now
         top = tops.pop(account.thread, None)
         stack = self.frames.stack(top) if top else ()
+        if top and not state & INTERPRETING and self.frames.is_in_a_loop(top):
+            state |= LOOPING * self._has_returned()
         if self._was_suspended(elapsed):
             account.count(signals.SUSPENDED, elapsed / 1e9)
             return
@@ -110,6 +113,18 @@ class Sampler:
             state |= DEVICE_BUSY
         if stack:
             self.samples.append((now, elapsed, path, state, stack))
+
+    def _has_returned(self) -> bool:
+        """Even a tiny tensor operation gives up the lock. It then stands still until we do."""
+        # The thread's CPU clock, as Linux numbers it. `pthread_getcpuclockid` crashes once it ends.
+        clock = (~self._account.native_thread << 3) | 6
+        try:
+            used, until = clock_gettime_ns(clock), perf_counter_ns() + _BRIEF_NS
+            while perf_counter_ns() < until:
+                pass
+            return clock_gettime_ns(clock) - used < _BRIEF_NS / 2
+        except OSError:
+            return False
 
     def _was_suspended(self, elapsed_ns: int) -> bool:
         """A call that kept the lock from us for so long would have used a core meanwhile."""

@@ -1,12 +1,11 @@
 """Where a thread that has stopped making steps is, and whether it is doing anything."""
 
 import linecache
-import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 from trimtab._probe.recorder import Recorder
+from trimtab._probe.threads import frames_from, top_frames
 from trimtab._shared import phases
 
 _MAX_FRAMES = 60
@@ -24,10 +23,10 @@ class StallWatch:
     def describe(self, since_ns: int, now_ns: int) -> dict[str, Any]:
         """The fields of a Stall message. The thread is not interrupted."""
         recorder = self._recorder
-        top = sys._current_frames().get(recorder.account.thread)
+        top = top_frames().get(recorder.account.thread)
         frames = [
-            (frame.f_code.co_filename, line or 0, frame.f_code.co_name)
-            for frame, line in (traceback.walk_stack(top) if top else ())
+            (frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name)
+            for frame in frames_from(top, 2 * _MAX_FRAMES)
             if not frame.f_code.co_filename.startswith(_OUR_FOLDER)
         ][:_MAX_FRAMES]
         # A loop that polls or spins moves between the lines of its innermost function.

@@ -12,8 +12,6 @@ from trimtab._probe.probe import own_threads, start_thread
 from trimtab._probe.sampler import Sampler
 
 _SEND_SECONDS = 1.0
-# A rank may have dozens of workers, so each gets only this part of a rank's budget.
-_CORE_SHARE = 0.5
 
 
 class WorkerSampler:
@@ -22,7 +20,7 @@ class WorkerSampler:
         self._rank_pid = (parent and parent.pid) or os.getppid()
         account = Account()
         account.follow_this_thread()
-        self._sampler = Sampler(account, own_threads, _CORE_SHARE)
+        self._sampler = Sampler(account, own_threads)
         self._channel: channel.Channel | None = None
         self._sending = threading.Lock()
         start_thread(self._run, "trimtab")

@@ -12,3 +12,5 @@ DEVICE_BUSY = 2
 AFTER_FORWARD = 4
 # It is between its backward pass and the optimizer, where gradients are averaged and clipped.
 AFTER_BACKWARD = 8
+# It was in a loop of the user's, making calls that last only microseconds.
+LOOPING = 16

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from trimtab._shared import phases
 from trimtab._shared.frames import AFTER_BACKWARD, AFTER_FORWARD
 from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
-from trimtab_analysis.profiles.comparing import growth, is_in_a_pipeline
+from trimtab_analysis.profiles.comparing import SLOWER, Steps, growth, is_in_a_pipeline
 from trimtab_analysis.profiles.found import Found, found_in, since
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import beneath
-from trimtab_analysis.profiles.stretches import Cost, cost_of
+from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_of, share_in
 from trimtab_analysis.profiles.timeline import Part, Row
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import Basis, Suspicion, Usual
@@ -50,8 +51,9 @@ def in_profiles(run: Run) -> Iterator[Found]:
         advice = "Gather such values once in many steps, and as one tensor."
     elif (least := _on_every_rank(run, lambda row: True)) is None:
         return
-    elif least.stretch.before.any() and not any(map(growth, run.ranks)):
-        what, advice = "transfers", _TEST_THE_NETWORK
+    elif _has_grown(run, least):
+        least = replace(least, share=1 - (1 - least.share) / (1 - least.usual_share))
+        what, advice = "slower transfers", _TEST_THE_NETWORK
     elif least.share >= _FILLS_THE_STEP and not least.timeline.last(signals.SHARDED):
         what, advice = "transfers", _SEND_LESS
     else:
@@ -66,6 +68,23 @@ def in_profiles(run: Run) -> Iterator[Found]:
         "communication", [], least.slowdown, [evidence], advice, location.lead(sentence)
     )
     yield found_in(timeline, least.stretch, finding, location)
+
+
+def _has_grown(run: Run, cost: Cost) -> bool:
+    """Ranks also wait longer for each other when their machines or their batches are uneven."""
+    timeline, stretch = cost.timeline, cost.stretch
+    during, before = (Steps(timeline, each) for each in (stretch.inside, stretch.before))
+    more = (cost.share - cost.usual_share) / max(1 - cost.usual_share, A_TENTH)
+    of_the_run = more * share_in(
+        timeline.stepping * stretch.inside, timeline.stepping, timeline.training
+    )
+    return (
+        0 < during.own < SLOWER * before.own
+        and more >= 1.5 * A_TENTH
+        and (stretch.lasts or of_the_run >= A_TENTH)
+        and during.run_queue - before.run_queue < more * during.seconds / 2
+        and not any(map(growth, run.ranks))
+    )
 
 
 def _on_every_rank(run: Run, wanted: Callable[[Row], bool]) -> Cost | None:

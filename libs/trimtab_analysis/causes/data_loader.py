@@ -11,7 +11,7 @@ from trimtab_analysis.arrays import Floats
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location, beneath, locate, own_frames
-from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_on_host, share_in
+from trimtab_analysis.profiles.stretches import Cost, cost_on_host, share_in
 from trimtab_analysis.profiles.timeline import Part, Row, Timeline
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import (
@@ -29,12 +29,14 @@ from trimtab_protos.trimtab.collector.v1 import Cure
 # Frames in which a loader starts or stops its workers, and those in which it waits for them.
 _TURNOVER = ("_get_iterator", "_reset", "_shutdown_workers")
 _WAITING = ("multiprocessing.", "queue.", "selectors.", "threading.")
+# Every loader takes a little time to hand a batch over, which no cure wins back.
+_LEAST_SHARE = 0.12
 _WORKERS_TO_TRY = "4"
 
 
 def in_profiles(run: Run) -> Iterator[Found]:
     def cost(timeline: Timeline, part: float) -> Cost | None:
-        return cost_on_host(timeline, timeline.of(Part.LOADING), least=part * A_TENTH)
+        return cost_on_host(timeline, timeline.of(Part.LOADING), least=part * _LEAST_SHARE)
 
     for wait in shared(run, cost):
         worst = wait.worst

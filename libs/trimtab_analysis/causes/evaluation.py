@@ -6,7 +6,7 @@ import numpy as np
 
 from trimtab import signals
 from trimtab._shared import phases
-from trimtab._shared.frames import INTERPRETING
+from trimtab._shared.frames import INTERPRETING, LOOPING
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import locate
@@ -64,7 +64,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
 
 def _is_python_around_the_model(row: Row) -> bool:
     is_around = not {phases.FORWARD, phases.LOADING} & set(row.phases)
-    return is_around and bool(row.state & INTERPRETING)
+    return is_around and bool(row.state & (INTERPRETING | LOOPING))
 
 
 def _outside_the_model(stack: Stack) -> Stack:

@@ -18,7 +18,7 @@ from trimtab_analysis.profiles.comparing import (
     Steps,
     stragglers,
 )
-from trimtab_analysis.profiles.found import Found, found_in, id_of, since
+from trimtab_analysis.profiles.found import Found, found_in, since
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import (
     Location,
@@ -43,16 +43,10 @@ _THREE_QUARTERS_WITHIN = 1.15
 
 
 def in_profiles(run: Run) -> Iterator[Found]:
-    groups: dict[str, list[Found]] = {}
-    for difference in sorted(stragglers(run), key=lambda each: -each.slowdown):
-        # On a GPU the host's times say nothing of a rank's pace, and traces judge it.
-        if not run.on_gpu and (found := _explain(run, difference)):
-            groups.setdefault(id_of(found.finding), []).append(found)
-    for worst, *others in groups.values():
-        if more := sorted(rank for each in others for rank in each.finding.ranks):
-            worst.finding.evidence.append(f"The same holds for {format_ranks(more)}.")
-            worst.finding.ranks = sorted([*worst.finding.ranks, *more])
-        yield worst
+    # On a GPU the host's times say nothing of a rank's pace, and traces judge it.
+    for difference in () if run.on_gpu else sorted(stragglers(run), key=lambda d: -d.slowdown):
+        if found := _explain(run, difference):
+            yield found
 
 
 def with_more_work(

@@ -20,6 +20,7 @@ from trimtab._shared.frames import (
     AFTER_FORWARD,
     DEVICE_BUSY,
     INTERPRETING,
+    LOOPING,
     NATIVE,
     PYTHON,
 )
@@ -190,7 +191,9 @@ class _Model:
             return below[0].library not in self._libraries
         if self.has_framework and below and below[0].function in (*_SYNCHRONISING, "sleep"):
             return True
-        return bool(row.state & INTERPRETING)
+        # An optimizer loops over its parameters by design.
+        loops = self.has_framework and row.state & LOOPING and not row.state & AFTER_BACKWARD
+        return bool(row.state & INTERPRETING or loops)
 
 
 def _is_ordinary(row: Row) -> bool:
@@ -236,6 +239,8 @@ def _newcomers(run: Run, timeline: Timeline) -> list[Function]:
 
 def _cost_since_it_came(function: Function, timeline: Timeline, part: float) -> Cost | None:
     cost = cost_on_host(timeline, _rows_within(timeline, function), least=part * A_TENTH)
+    if part < 1:  # It is known to have come on another rank.
+        return cost
     if cost is None or cost.usual_share > cost.share / 6 or not cost.stretch.before.any():
         return None
     # It must have been missed so often that this was no chance.

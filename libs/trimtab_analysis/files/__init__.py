@@ -36,7 +36,7 @@ def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
     ]
     steps = steps or trace.steps.tolist() or [0]
     diagnosis.first_step, diagnosis.last_step = min(steps), max(steps)
-    is_judged = traced.steps or verdict.watched_seconds
+    is_judged = verdict.watched_seconds if verdict.time else traced.steps
     diagnosis.state = "slow" if diagnosis.findings else "healthy" if is_judged else "unknown"
     verdict.describe(diagnosis)
     return diagnosis

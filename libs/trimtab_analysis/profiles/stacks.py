@@ -12,7 +12,7 @@ from trimtab_analysis.profiles.timeline import Frame, Stack
 Function = tuple[str, str]
 
 # A callee is named in place of its caller once it holds this much of the caller's time.
-_MOST_OF_IT = 0.6
+_MOST_OF_IT = 0.5
 _NOTABLE_CALL = 0.3
 _PLUMBING = ("__call__", "__enter__", "__exit__", "wrapper", "inner", "decorate_context")
 

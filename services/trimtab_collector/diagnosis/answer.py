@@ -58,7 +58,7 @@ def in_the_light_of(verdict: Verdict, answer: Diagnosis, case: Case) -> Diagnosi
             answer.state, answer.last_step = ENDED, case.pace.last_step
         answer.step_seconds, answer.usual_step_seconds = own.step_seconds, own.usual_step_seconds
     elif not answer.findings:
-        is_judged = verdict.watched_seconds or answer.splits or case.pace.usual
+        is_judged = verdict.watched_seconds if verdict.time else answer.splits or case.pace.usual
         if answer.state != TRACING or (verdict.watched_seconds and answer.trigger == "opening"):
             answer.state = HEALTHY if is_judged else "unknown"
             answer.first_step, answer.last_step = 0, None
