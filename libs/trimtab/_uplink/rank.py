@@ -34,11 +34,10 @@ from trimtab.errors import InvalidInputError, TrimtabError
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
 
 _FIRST_JOIN_SECONDS = 2.0
-# A probe sends each second. Every other time that makes a report, or every fourth while nothing
+# A probe sends each second. Every other time that makes a report, and ever fewer while nothing
 # is happening, since the collector may share the job's cores.
 _REPORT_SECONDS = 1.7
-_CALM_REPORT_SECONDS = 3.7
-_CALM_AFTER_SECONDS = 10.0
+_CALM_REPORT_SECONDS = 7.5
 _METER_SECONDS = 4.0
 _CANCEL_SECONDS = 1.0
 _MAX_UNSENT_ROWS = 1000
@@ -153,8 +152,8 @@ class RankLink:
         now = time.monotonic()
         if records["is_hurried"]:
             self._calm_since, self._profile_due = now, 0.0
-        is_calm = now - self._calm_since > _CALM_AFTER_SECONDS and not (spans or self._stall)
-        seconds = _CALM_REPORT_SECONDS if is_calm else _REPORT_SECONDS
+        calm_for = 0.0 if spans or self._stall else now - self._calm_since
+        seconds = min(max(_REPORT_SECONDS, calm_for / 6), _CALM_REPORT_SECONDS)
         if records["is_hurried"] or now - self._reported_at > seconds:
             self._reported_at = now
             self._has_news.set()

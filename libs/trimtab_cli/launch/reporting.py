@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from trimtab_cli.launch.launcher import Launch
 
 # The collector may share the job's cores, so reports come less often as the job goes on.
-_REPORT_SECONDS = (1.0, 4.0)
+_REPORT_SECONDS = (1.0, 6.0)
 _ALARM_SECONDS = 5.0
 _JOIN_SECONDS = 2.0
 _LEAVE_SECONDS = 10.0
@@ -128,7 +128,7 @@ class Reporting:
         has_told, (seconds, longest) = False, _REPORT_SECONDS
         while not self._reporter.dismissed:
             await asyncio.sleep(seconds)
-            seconds = min(1.25 * seconds, longest)
+            seconds = min(1.15 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()
             if self._reporter.alarm is not None and not has_told:

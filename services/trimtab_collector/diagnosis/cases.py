@@ -11,7 +11,7 @@ from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
 
 _REVIEW_EVERY = timedelta(seconds=5)
-_REVIEW_WHILE_CALM = timedelta(seconds=10)
+_REVIEW_WHILE_CALM = timedelta(seconds=20)
 _CALM_AFTER = timedelta(seconds=30)
 _REVIEW_WHILE_TRACING = timedelta(seconds=1)
 _EARLIER_RUNS = 5

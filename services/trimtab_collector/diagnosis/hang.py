@@ -8,8 +8,8 @@ from trimtab_collector.diagnosis.ranks import Rank
 from trimtab_collector.summary import LOST, RUNNING, SUCCEEDED
 from trimtab_protos.trimtab.collector.v1 import Finding, Stall
 
-# A rank reports every 2 to 4 s.
-_SILENT_SECONDS = 9.0
+# A rank reports every 2 to 8 s.
+_SILENT_SECONDS = 15.0
 # How much longer a job may take while something in it is seen to work, as in an evaluation.
 _PATIENCE_WHILE_BUSY = 10
 

@@ -17,7 +17,7 @@ from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Store
 
-CATCH_UP_SECONDS = 10
+CATCH_UP_SECONDS = 30
 # Added at once, since NumPy's cost is in its calls, and no more, so that reports are not held up.
 _ROWS_AT_ONCE = 10_000
 

@@ -2588,7 +2588,7 @@ class Slice(betterproto2.Message):
     )
     """
     Bits: 1 if the thread was running Python, 2 if a device had work queued, 4 between the forward
-    and backward passes, and 8 between the backward pass and the optimizer.
+    and backward passes, 8 between the backward pass and the optimizer, and 16 in a loop of brief calls.
     """
 
     sample_count: "list[int]" = betterproto2.field(
