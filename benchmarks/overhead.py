@@ -4,6 +4,9 @@ A plain and a watched copy of one job take short turns, so that the machine's dr
 A copy and its watcher are frozen outside their turn. That errs against the watcher, whose timers
 run on and which may take the pauses for a slowdown and look closer. Two processes of one script
 differ, so each fresh set of copies counts as one observation.
+
+Those copies are young, and a young job is watched most closely. So one more job, on every core, runs
+until it is at rest, and the kernel's accounts then say what each part of Trimtab takes.
 """
 
 import argparse
@@ -23,6 +26,7 @@ from scipy import stats
 
 from benchmarks.diagnosis import diagnose
 from benchmarks.harness import traceml
+from benchmarks.harness.at_rest import shares_of_a_core
 from benchmarks.harness.cases import ENVIRONMENT, script
 from benchmarks.harness.turns import cpu_seconds, family, started
 from tests.support.stack import TRIMTAB, Stack
@@ -122,6 +126,19 @@ def added_before(stack: Stack, folder: Path, options: argparse.Namespace) -> dic
     return {tool: statistics.median(each) - plain for tool, each in waits.items()}
 
 
+def at_rest(stack: Stack, folder: Path, options: argparse.Namespace) -> dict[str, float]:
+    """Beside a plain copy, which the idle services hold up too."""
+    threads, found = str(max(options.threads)), {}
+    services = family(json.loads((stack.home / "run/state.json").read_text())["pid"])
+    for tool, settle in (("plain", 15), ("trimtab", options.settle_seconds)):
+        out = folder / f"{tool}-at-rest"
+        flags = ["--out", str(out), "--threads", threads, "--seconds", "86400"]
+        words = command(tool, script(options.job), flags, out, options)
+        env = ENVIRONMENT | {"OMP_NUM_THREADS": threads}
+        found[tool] = shares_of_a_core(stack, words, env, services, settle, options.rest_seconds)
+    return {name: share - found["plain"][name] for name, share in found["trimtab"].items()}
+
+
 def measure(options: argparse.Namespace) -> Json:
     with (
         tempfile.TemporaryDirectory(prefix="trimtab-") as name,
@@ -136,7 +153,13 @@ def measure(options: argparse.Namespace) -> Json:
                 seconds = ", ".join(f"{t} {v['seconds']:.2f} s" for t, v in sets[-1].items())
                 print(f"threads {threads}, set {number + 1}: {seconds}", file=sys.stderr)
             by_threads[threads] = {tool: compare(tool, sets) for tool in options.tools[1:]}
-    return {"job": options.job, "added_before_seconds": before, "by_threads": by_threads}
+        rest = at_rest(stack, folder, options) if options.rest_seconds else {}
+    return {
+        "job": options.job,
+        "added_before_seconds": before,
+        "by_threads": by_threads,
+        "at_rest": rest,
+    }
 
 
 def show(result: Json) -> None:
@@ -158,6 +181,9 @@ def show(result: Json) -> None:
             causes |= set(row["causes"])
             widest = max(widest, row["interval"][1] - row["ratio"])
     print("\nWatcher and services: the share of a core that they used during that tool's turns.")
+    if result["at_rest"]:
+        parts = ", ".join(f"{name} {share:+.2%}" for name, share in result["at_rest"].items())
+        print(f"At rest, as shares of one core: {parts.replace('_', ' ')}.")
     if widest > 0.01:
         print("An interval is wider than 1% each way. Use a quieter machine, or more --sets.")
     if causes:
@@ -175,7 +201,9 @@ def main() -> None:
     add("--sets", type=int, default=5, help="how many fresh sets of copies")
     add("--rounds", type=int, default=16, help="how many turns each copy takes")
     add("--turn-seconds", type=float, default=0.5)
-    add("--starts", type=int, default=3, help="how often to time the start")
+    add("--settle-seconds", type=float, default=130, help="how long until a job is at rest")
+    add("--rest-seconds", type=float, default=60, help="how long to measure it then; 0 skips that")
+    add("--starts", type=int, default=7, help="how often to time the start")
     add("--control", action="store_true", help="add a second plain copy, which should show 0%%")
     add("--run-flag", action="append", default=[], help="such as --run-flag=--no-auto-trace")
     add("--json", action="store_true")

@@ -36,7 +36,7 @@ def assemble(service: Service[CollectorSettings]) -> None:
     service.rpc.add(JobViewsApi(registry, rollups))
     profiles = Profiles(service.store, history)
     detective = add_diagnosis(service, registry, members, series, profiles, history)
-    reports = ReportsApi(registry, members, series, rollups, detective)
+    reports = ReportsApi(registry, members, series, rollups, detective, settings.lost_after_seconds)
     service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
     service.rpc.add(JobsApi(registry, members, series, profiles))
     watchdog = Watchdog(

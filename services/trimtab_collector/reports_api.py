@@ -23,6 +23,7 @@ class ReportsApi(api.ReportsBase):
         series: Series,
         rollups: Rollups,
         detective: Detective,
+        lost_after_seconds: float,
     ) -> None:
         # Each may turn a request to another run.
         self.before_join: list[Callable[[api.JoinRequest, api.Member], Awaitable[None]]] = []
@@ -31,13 +32,14 @@ class ReportsApi(api.ReportsBase):
         self._series = series
         self._rollups = rollups
         self._detective = detective
+        self._report_seconds = lost_after_seconds / 4
 
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
         for revise in self.before_join:
             await revise(message, member)
         attempt = await self._registry.join(message, member)
-        return api.JoinReply(attempt, message.job, message.run_id)
+        return api.JoinReply(attempt, message.job, message.run_id, self._report_seconds)
 
     async def report(self, message: NativeMessage) -> api.ReportReply:
         check_report(message)

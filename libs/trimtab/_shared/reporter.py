@@ -1,6 +1,7 @@
 """A launcher's or a rank's side of its talk with the collector."""
 
 import asyncio
+import math
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -50,6 +51,8 @@ class Reporter:
         self.member_id = request.member.id
         self.joined = False
         self.refused_rows = 0
+        # The longest that the collector lets a member be silent, with a margin.
+        self.report_seconds = math.inf
         # The collector's latest answer to a report that wanted one.
         self.alarm: api.Diagnosis | None = None
         # Set once the job has been deleted. Reporting on would bring it back.
@@ -146,6 +149,7 @@ class Reporter:
     async def _send_join(self) -> None:
         with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:
             joined = await collector.join(self._request)
+        self.report_seconds = joined.report_seconds or math.inf
         if joined.run_id:
             self._request.job, self._request.run_id = joined.job, joined.run_id
 

@@ -153,7 +153,8 @@ class RankLink:
         if records["is_hurried"]:
             self._calm_since, self._profile_due = now, 0.0
         calm_for = 0.0 if spans or self._stall else now - self._calm_since
-        seconds = min(max(_REPORT_SECONDS, calm_for / 6), _CALM_REPORT_SECONDS)
+        longest = min(_CALM_REPORT_SECONDS, self._reporter.report_seconds)
+        seconds = min(max(_REPORT_SECONDS, calm_for / 6), longest)
         if records["is_hurried"] or now - self._reported_at > seconds:
             self._reported_at = now
             self._has_news.set()

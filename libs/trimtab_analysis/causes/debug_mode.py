@@ -28,11 +28,11 @@ from trimtab_protos.trimtab.collector.v1 import Cure, Finding
 
 def in_profiles(run: Run) -> Iterator[Found]:
     for name in sorted({mode.name for each in run.ranks for mode in each.modes}):
-        costs = {each: found for each in run.ranks if (found := _cost(each, name))}
+        costs = {each: cost for each in run.ranks if (cost := _cost(each, name))}
         if not costs:
             continue
-        for timeline, (_, cost) in costs.items():
-            timeline.blamed |= cost.rows
+        for timeline, (_, own) in costs.items():
+            timeline.blamed |= own.rows
         mode, worst = max(costs.values(), key=lambda each: each[1].share)
         ranks = [each.rank for each in costs]
         is_everywhere = len(ranks) == len(run.ranks)

@@ -109,10 +109,10 @@ def found_in(
     if stretch.before.any():
         finding.first_step = timeline.first_steps[stretch.first]
     last_step = None if stretch.lasts else timeline.last_steps[stretch.last]
-    paces = (
+    now, before = (
         timeline.per_step(timeline.stepping, each) for each in (stretch.inside, stretch.before)
     )
-    return Found(finding, last_step, weight, *paces)
+    return Found(finding, last_step, weight, now, before)
 
 
 def id_of(finding: Finding) -> str:

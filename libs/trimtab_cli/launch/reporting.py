@@ -127,7 +127,7 @@ class Reporting:
     async def _report_forever(self) -> None:
         has_told, (seconds, longest) = False, _REPORT_SECONDS
         while not self._reporter.dismissed:
-            await asyncio.sleep(seconds)
+            await asyncio.sleep(min(seconds, self._reporter.report_seconds))
             seconds = min(1.15 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()
