@@ -5,8 +5,8 @@ A copy and its watcher are frozen outside their turn. That errs against the watc
 run on and which may take the pauses for a slowdown and look closer. Two processes of one script
 differ, so each fresh set of copies counts as one observation.
 
-Those copies are young, and a young job is watched most closely. So one more job, on every core, runs
-until it is at rest, and the kernel's accounts then say what each part of Trimtab takes.
+Those copies are young, and a young job is watched most closely. So one more job, on every core,
+runs until it is at rest. The kernel's accounts then say what each part of Trimtab takes.
 """
 
 import argparse

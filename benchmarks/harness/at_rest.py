@@ -1,4 +1,4 @@
-"""What watching takes from a job in its stride, by the kernel's own accounts, which do not drift."""
+"""What watching takes from a job in its stride, by the kernel's own accounts."""
 
 import subprocess
 import time

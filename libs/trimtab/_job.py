@@ -89,6 +89,13 @@ class Job:
             return self._traced_pass(phases.FORWARD, spans.FORWARD)
         return self._forward_mark or Block(self._recorder, phases.FORWARD)
 
+    def inference(self) -> Block:
+        """A forward pass of the model in training that trains nothing, and is no evaluation."""
+        self._recorder.activity += 1
+        if self._recorder.forward_on:
+            return self._traced_pass(phases.INFERENCE, spans.FORWARD)
+        return Block(self._recorder, phases.INFERENCE)
+
     def backward(self) -> Block:
         """A backward pass, traced while the switch FP is on."""
         if self._recorder.forward_on:

@@ -16,3 +16,7 @@ def seconds(values: Floats | float) -> str:
 def subject(ranks: Sequence[int], singular: str, plural: str) -> str:
     """Such as "Rank 3 waits" or "Ranks 0-2 wait"."""
     return f"{format_ranks(ranks).capitalize()} {singular if len(ranks) == 1 else plural}"
+
+
+def every(steps: float) -> str:
+    return "in every step" if steps < 1.5 else f"once in {steps:,.0f} steps"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.analysis.sampled import LOOP, Doing, in_lockstep, passes, profile
 from trimtab import signals
-from trimtab._shared.frames import DEVICE_BUSY, INTERPRETING
+from trimtab._shared.frames import DEVICE_BUSY, INTERPRETING, LOOPING
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import check_profile, judge
 from trimtab_protos.trimtab.collector.v1 import Finding
@@ -92,6 +92,42 @@ def test_python_within_a_pass_is_named_and_tensor_operations_there_are_not():
 
     assert gist(within(INTERPRETING)) == [("user_code", [0], "make_mask")]
     assert gist(within(0)) == []
+
+
+@pytest.mark.parametrize(("function", "named"), [("forward", False), ("fill_mask", True)])
+def test_a_loop_of_tiny_operations_is_named_unless_it_is_a_layer(function, named):
+    doing = Doing(0.04, "step/forward", f"{LOOP} forward:22 {function}:33 torch.tanh()", LOOPING)
+    assert gist(profile(with_extra(doing))) == [("user_code", [0], function)] * named
+
+
+def test_a_metric_in_the_training_pass_is_named_by_its_line():
+    doing = Doing(0.03, "step/forward", f"{LOOP} forward:24 torchmetrics.Metric.forward")
+    (found,) = findings(profile(with_extra(doing)))
+    assert (found.where[0].line, found.library_call) == (24, "torchmetrics.Metric.forward")
+
+
+@pytest.mark.parametrize(("seconds", "named"), [(0.015, False), (0.06, True)])
+def test_running_the_model_without_gradients_is_a_finding_only_in_excess(seconds, named):
+    doing = Doing(seconds, "step/inference", "<module>:90 main:46 sample:70 forward:20")
+    assert [each.where[-3].function for each in findings(profile(with_extra(doing)))] == [
+        "sample"
+    ] * named
+
+
+def test_unfreezing_layers_is_a_note():
+    def step(number):
+        more = 4 if number > 150 else 1
+        return [
+            dataclasses.replace(
+                each,
+                seconds=each.seconds
+                * (more if each.path.endswith(("backward", "optimizer")) else 1),
+            )
+            for each in passes()
+        ]
+
+    verdict = judge([profile(step)])
+    assert (verdict.weigh([]), "by plan" in verdict.notes[0]) == ([], True)
 
 
 def test_a_function_that_appears_within_a_pass_is_named_and_dated():

@@ -52,7 +52,8 @@ class Sampler:
         self._process_ns = process_time_ns()
         self._cost_ns = self._own_ns = 0
         self._usual_switch_seconds = sys.getswitchinterval()
-        self._places: dict[int, tuple[int, int]] = {}
+        # For each other thread: where it last was, and until when it counts as busy.
+        self._places: dict[int, tuple[tuple[int, int], int]] = {}
         self._others_busy_until = 0
         self._waits = 0
 
@@ -103,12 +104,16 @@ class Sampler:
             account.count(signals.SUSPENDED, elapsed / 1e9)
             return
         places = {t: (id(f.f_code), f.f_lasti) for t, f in tops.items() if t not in self._ours}
+        seen = {}
         for thread, place in places.items():
-            if self._places.get(thread, place) != place:
-                self._others_busy_until = now + _OTHERS_BUSY_FOR_NS
+            known, busy_until = self._places.get(thread, (place, 0))
+            if known != place:
+                self._others_busy_until = busy_until = now + _OTHERS_BUSY_FOR_NS
+            seen[thread] = place, busy_until
+            if now < busy_until and state & INTERPRETING:
                 other = self.frames.stack(tops[thread])
                 self.samples.append((now, elapsed, phases.THREAD, state, other))
-        self._places = places
+        self._places = seen
         if self.is_device_busy is not None and self.is_device_busy():
             state |= DEVICE_BUSY
         if stack:

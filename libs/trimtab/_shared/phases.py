@@ -2,6 +2,8 @@
 
 STEP = "step"
 FORWARD = "forward"
+# A pass, within a step, of the model that is being trained, which trains nothing.
+INFERENCE = "inference"
 BACKWARD = "backward"
 OPTIMIZER = "optimizer"
 LOADING = "loading"

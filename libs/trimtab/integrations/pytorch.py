@@ -170,6 +170,8 @@ class _Loop:
             if has_gradients:
                 self._last_with_gradients = model
             self._run_passively(model, mode)
+            if model.trained_mode is not None and not (has_gradients or self._awaits_backward):
+                return self._enter_pass(self.job.inference())
         return self._enter_pass(self.job.forward())
 
     @bookkeeping

@@ -14,7 +14,7 @@ from trimtab_analysis.profiles.timeline import Part, Timeline
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import NOTABLE_STALL, Basis, Suspicion, Usual, most_of
 from trimtab_analysis.traces.trace import Kind, Trace
-from trimtab_analysis.words import seconds
+from trimtab_analysis.words import every, seconds
 
 _ADVICE = "Save less often, save in the background, or write to faster storage."
 # The share of the time from which so many saves are no longer ordinary. One never is a habit.
@@ -42,7 +42,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         sentence = f"saves take {worst.share:.0%} of the time{saving.on_ranks}{saving.since}."
         evidence = (
             f"There were {count:,.0f}, of {seconds(timeline.total(worst.rows) @ slices / count)} "
-            f"each, one for every {timeline.steps @ slices / count:,.0f} steps."
+            f"each, {every(timeline.steps @ slices / count)}."
         )
         yield saving.found(
             "checkpoint", location, location.lead(sentence), _ADVICE, evidence=[evidence]

@@ -6,6 +6,7 @@ from trimtab import signals
 from trimtab_analysis.profiles.comparing import work_varies
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import Location
 from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_of
 from trimtab_analysis.profiles.timeline import Part, Timeline
 
@@ -22,11 +23,13 @@ def in_profiles(run: Run) -> Iterator[Found]:
     for each in shared(run, cost):
         worst = each.worst
         timeline, slices = worst.timeline, worst.stretch.inside
-        location = run.locate(timeline, worst.rows, slices)
+        location = Location(run.locate(timeline, worst.rows, slices).frames)
         count = timeline.signal(signals.COMPILATIONS) @ slices
         evidence = [f"{count:,.0f} of {timeline.steps @ slices:,.0f} steps compiled something."]
         if work_varies(timeline):
             evidence.append("The inputs' shapes change from step to step.")
+        is_jax = timeline.select(lambda row: any(f.library == "jax" for f in row.stack)).any()
+        variable = "JAX_EXPLAIN_CACHE_MISSES=1" if is_jax else "TORCH_LOGS=recompiles"
         yield each.found(
             "compilation",
             location,
@@ -34,7 +37,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
                 f"recompilation takes {worst.share:.0%} of the time{each.on_ranks}{each.since}."
             ),
             "Pad the inputs to a few fixed shapes, pass values that change as arrays, and compile "
-            "once, outside the loop. JAX_EXPLAIN_CACHE_MISSES=1 or TORCH_LOGS=recompiles says "
-            "what changed each time.",
+            "once, outside the loop. "
+            f"{variable} says what changed each time.",
             evidence=evidence,
         )

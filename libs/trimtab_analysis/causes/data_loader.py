@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trimtab import signals
 from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
@@ -43,10 +44,11 @@ def in_profiles(run: Run) -> Iterator[Found]:
         location = run.locate(worst.timeline, worst.rows, worst.stretch.inside)
         cures = [Cure("num_workers", _WORKERS_TO_TRY)]
         advice = "Load in worker processes (num_workers), or prepare the samples once, beforehand."
-        evidence = []
+        evidence, weight = [], 1.0
         if _share_within(worst, _WAITING) > 0.5:
             advice = "Make that cheaper, add workers, or move the data to faster storage."
             cures = [Cure("num_workers", "more"), Cure("prefetch_factor", "4")]
+            weight = 0.0 if _came_with_crowding(worst) else 1.0
             if in_workers := _in_workers(worst):
                 location = replace(in_workers, frames=(*in_workers.frames, *location.frames))
                 evidence.append("The place is that of the loader's workers while the job waited.")
@@ -54,9 +56,17 @@ def in_profiles(run: Run) -> Iterator[Found]:
             evidence.append("Much of it goes on starting and stopping workers for each epoch.")
             advice = "Keep the workers between epochs (persistent_workers=True)."
             cures = [Cure("persistent_workers", "true")]
+        if location.library_call.startswith("torch.utils.data"):
+            location = Location(location.frames)
         sentence = f"waits for data take {worst.share:.0%} of the time{wait.on_ranks}{wait.since}."
         yield wait.found(
-            "data_loader", location, location.lead(sentence), advice, evidence=evidence, cures=cures
+            "data_loader",
+            location,
+            location.lead(sentence),
+            advice,
+            evidence=evidence,
+            cures=cures,
+            weight=weight,
         )
 
 
@@ -67,6 +77,14 @@ def _share_within(cost: Cost, names: tuple[str, ...]) -> float:
     timeline = cost.timeline
     within = timeline.total(cost.rows & timeline.select(is_within))
     return share_in(within, timeline.total(cost.rows), cost.stretch.inside)
+
+
+def _came_with_crowding(cost: Cost) -> bool:
+    """Workers fall behind when the machine is short of cores, which is then the cause."""
+    timeline, stretch = cost.timeline, cost.stretch
+    queued = timeline.signal(signals.RUN_QUEUE)
+    now, before = (share_in(queued, timeline.lengths, s) for s in (stretch.inside, stretch.before))
+    return bool(stretch.before.any()) and now - before > cost.share - cost.usual_share
 
 
 def _in_workers(cost: Cost) -> Location:

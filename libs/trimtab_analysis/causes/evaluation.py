@@ -12,7 +12,7 @@ from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import locate
 from trimtab_analysis.profiles.stretches import A_TENTH, Cost, Stretch, share_in
 from trimtab_analysis.profiles.timeline import Part, Row, Stack, Timeline
-from trimtab_analysis.words import seconds
+from trimtab_analysis.words import every, seconds
 
 # The share from which so many evaluations are no longer ordinary.
 _LEAST_SHARE = {1: 0.55, 2: 0.3, 3: 0.25}
@@ -51,8 +51,8 @@ def in_profiles(run: Run) -> Iterator[Found]:
             f"{seconds(spent)} of {seconds(total)}."
         )
         evidence = (
-            f"It ran {count:,.0f} times for {seconds(spent / count)}, once for every "
-            f"{timeline.steps @ slices / count:,.0f} steps."
+            f"It ran {count:,.0f} times for {seconds(spent / count)}, "
+            f"{every(timeline.steps @ slices / count)}."
         )
         advice = "Evaluate less often or on a sample, in larger batches, and with no gradients."
         if not (worst.rows == timeline.of(Part.EVALUATION)).all():
@@ -63,7 +63,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
 
 
 def _is_python_around_the_model(row: Row) -> bool:
-    is_around = not {phases.FORWARD, phases.LOADING} & set(row.phases)
+    is_around = not {phases.FORWARD, phases.INFERENCE, phases.LOADING} & set(row.phases)
     return is_around and bool(row.state & (INTERPRETING | LOOPING))
 
 

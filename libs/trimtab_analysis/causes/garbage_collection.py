@@ -24,7 +24,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
             "with gc.set_threshold(). Keep large collections in arrays, and not as small objects."
         )
         if location.library_call.endswith("collect"):
-            advice = "Do not collect in every step. Tensors are freed without it."
+            advice = "Do not call gc.collect() in the loop. Tensors are freed without it."
         yield each.found(
             "garbage_collection",
             location,

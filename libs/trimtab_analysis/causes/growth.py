@@ -29,8 +29,10 @@ def in_profiles(run: Run) -> Iterator[Found | Note]:
     if difference.is_explained_by_work:
         yield Note(
             f"Steps grew from {seconds(before)} to {seconds(now)} around step {first_step:,}, with "
-            f"{work:.2f} times the work in each: longer inputs or larger batches, and no fault."
+            f"{work:.2f} times the work in each, as from longer inputs or larger batches."
         )
+    elif difference.trains_something_else:
+        yield Note(may_be_by_plan(before, now, first_step))
     elif (
         work
         and len(ratios) > 1

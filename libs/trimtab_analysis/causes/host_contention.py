@@ -27,8 +27,8 @@ _ADVICE = (
     "Stop or move what else runs on the job's hosts, give the job more cores, or run fewer "
     "threads and loader workers for each rank."
 )
-# A job's own workers also take cores, so a finding in its code goes before a somewhat larger one.
-_WEIGHT = 0.5
+# Shared machines are often busy, and that must not hide what the job's owner can mend.
+_WEIGHT = 0.05
 
 
 def in_profiles(run: Run) -> Iterator[Found]:
@@ -47,7 +47,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         finding = Finding(
             "host_contention",
             each.ranks,
-            worst.slowdown,
+            worst.slowdown * (1 - worst.usual_share),
             evidence,
             _ADVICE,
             f"The job has fewer free cores than it needs{each.on_ranks}{each.since}.",

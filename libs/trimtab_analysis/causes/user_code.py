@@ -38,14 +38,19 @@ _ORDINARY_FUNCTIONS = ("zero_grad",)
 _MODEL_METHODS = ("forward", "backward", "__call__")
 _NUMERIC = {"torch", "jax", "jaxlib", "flax", "optax", "einops", "triton", "torchvision", NATIVE}
 _NUMERIC_WITHOUT_A_FRAMEWORK = {"numpy", "scipy"}
+# Their metrics are modules, and are no part of the model for that.
+_METRICS = {"torchmetrics", "torcheval"}
 _GLUE = ("contextlib.", "functools.", "typing.", "threading.", "multiprocessing.")
 # Calls that make the host wait for a device, and have no gradient.
 _SYNCHRONISING = ("item", "tolist", "numpy", "cpu", "float", "synchronize", "device_get")
+_WAITS = ("wait", "sleep", "select", "get", "acquire", "join", "readinto", "recv", "_recv")
 _MOST_SUSPECTS = 40
 _MOSTLY = 0.65
 _FEWEST_SAMPLES = 6
 # The loop's own lines always do a little of this and that.
 _LEAST_INLINE = 0.125
+# A GAN or a Q-network runs its own model without gradients in every step, though not for this long.
+_LEAST_IN_INFERENCE = 0.25
 _LEAST_IN_A_THREAD = 0.25
 
 # A function, with a line of it or a library that it calls where the function alone says too little.
@@ -101,11 +106,20 @@ def _cost(
     if rows is None or not (rows := rows & ~timeline.blamed).any():
         return None
     least = _LEAST_INLINE if suspect[0] in run.loop and not suspect[1] else A_TENTH
+    inferring = timeline.total(rows & timeline.select(_is_inference))
+    if share_in(inferring, timeline.total(rows), timeline.training) > 0.3:
+        least = _LEAST_IN_INFERENCE
     spoken_for = 0.0
     if run.on_gpu and _synchronises(timeline, rows):
         # The wait itself is the GPU's work. It costs the idleness that nothing else explains.
         spoken_for = share_in(timeline.total(timeline.blamed), timeline.stepping, timeline.training)
-    return cost_on_host(timeline, rows, least=part * least, spoken_for=spoken_for)
+    cost = cost_on_host(timeline, rows, least=part * least, spoken_for=spoken_for)
+    if cost is None or not cost.stretch.outside.any():
+        return cost
+    # A few samples may fall close together by chance.
+    return (
+        cost if timeline.counts[rows].sum(axis=0) @ cost.stretch.inside >= _FEWEST_SAMPLES else None
+    )
 
 
 def _suspects(run: Run, timeline: Timeline) -> dict[_Suspect, Mask]:
@@ -118,7 +132,10 @@ def _suspects(run: Run, timeline: Timeline) -> dict[_Suspect, Mask]:
         if not own or row.state & DEVICE_BUSY or _is_ordinary(row):
             continue
         called = next((frame for frame in own if function_of(frame) not in run.loop), None)
-        if model.holds(row):
+        if _is_inference(row):
+            if called is not None:
+                outside[function_of(called), 0].append(number)
+        elif model.holds(row):
             if model.may_hide_other_work:
                 is_inline = own[-1].function in _MODEL_METHODS or function_of(own[-1]) in run.loop
                 within[function_of(own[-1]), own[-1].line * is_inline].append(number)
@@ -163,7 +180,7 @@ class _Model:
             for frame in frames
             if frame.function == "forward" or function_of(frame) in run.loop
         }
-        self._libraries -= {PYTHON}
+        self._libraries -= {PYTHON, *_METRICS}
         if not self.has_framework:
             self._libraries |= _NUMERIC_WITHOUT_A_FRAMEWORK
 
@@ -191,9 +208,16 @@ class _Model:
             return below[0].library not in self._libraries
         if self.has_framework and below and below[0].function in (*_SYNCHRONISING, "sleep"):
             return True
-        # An optimizer loops over its parameters by design.
-        loops = self.has_framework and row.state & LOOPING and not row.state & AFTER_BACKWARD
+        # An optimizer loops over its parameters by design, and a recurrent layer over time.
+        by_design = (
+            row.state & AFTER_BACKWARD or own_frames(row.stack)[-1].function in _MODEL_METHODS
+        )
+        loops = self.has_framework and row.state & LOOPING and not by_design
         return bool(row.state & INTERPRETING or loops)
+
+
+def _is_inference(row: Row) -> bool:
+    return phases.INFERENCE in row.phases and phases.FORWARD not in row.phases
 
 
 def _is_ordinary(row: Row) -> bool:
@@ -253,7 +277,7 @@ def _busy_threads(run: Run) -> Iterator[Found]:
 
     def cost(timeline: Timeline, part: float) -> Cost | None:
         rows = timeline.of(Part.THREAD)
-        rows &= timeline.select(lambda row: row.state & INTERPRETING and own_frames(row.stack))
+        rows &= timeline.select(_runs_users_python)
         return cost_on_host(timeline, rows, least=part * _LEAST_IN_A_THREAD)
 
     for each in shared(run, cost):
@@ -265,5 +289,15 @@ def _busy_threads(run: Run) -> Iterator[Found]:
         )
         advice = "Every operation of a step then waits its turn. Move that work to another process."
         found = each.found("user_code", location, summary, advice)
-        found.finding.slowdown = min(found.finding.slowdown, 1 + worst.share)
+        # Threads share the interpreter evenly at worst. Earlier steps, if any, give the real cost.
+        slowdown = 1 + worst.share
+        if found.usual_step_seconds:
+            slowdown = max(slowdown, found.step_seconds / found.usual_step_seconds)
+        found.finding.slowdown = round(slowdown, 3)
+        worst.timeline.drag = worst.stretch.inside * (1 - 1 / slowdown)
         yield replace(found, slows_everything=True)
+
+
+def _runs_users_python(row: Row) -> bool:
+    """A thread that has just been busy is sampled while it waits, too."""
+    return bool(own_frames(row.stack)) and row.stack[-1].function not in _WAITS

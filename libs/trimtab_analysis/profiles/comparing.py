@@ -1,5 +1,6 @@
 """Compares the steps of one time with those of another, and a rank's with its peers'."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -93,6 +94,18 @@ class Difference:
         """Attention takes time as the square of the length, so that much may be allowed."""
         work = self.work_ratio or 1.0
         return work >= MORE_WORK and self.ratio <= (1 + A_TENTH) * work**2
+
+    @property
+    def trains_something_else(self) -> bool:
+        """Another model, as in a sweep, or more of the same one, as when layers are unfrozen."""
+        sizes = self.slow.timeline.signal(signals.PARAMETERS)
+        now, before = (np.median(sizes[each.slices > 0]) for each in (self.slow, self.usual))
+        optimizer, forward = (
+            self.slow.part(part) / (self.usual.part(part) or math.inf)
+            for part in (Part.OPTIMIZER, Part.FORWARD)
+        )
+        backward = self.part_ratios().get(Part.BACKWARD, self.ratio)
+        return bool(now > MORE_WORK * before or min(optimizer, backward) > 1.6 * forward > 0)
 
     @property
     def is_explained_by_run_queue(self) -> bool:

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trimtab._shared import phases
 from trimtab._shared.units import format_ranks, format_seconds
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location
-from trimtab_analysis.profiles.stretches import Cost, Stretch
+from trimtab_analysis.profiles.stretches import Cost, Stretch, share_in
 from trimtab_analysis.profiles.timeline import Timeline
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding, Place
 
@@ -57,13 +57,16 @@ class Shared:
         *,
         evidence: Sequence[str] = (),
         cures: Sequence[Cure] = (),
+        weight: float = 1.0,
     ) -> Found:
         worst = self.worst
         finding = Finding(
             cause, self.ranks, worst.slowdown, [*self.evidence, *evidence], advice, summary
         )
         finding.cures = list(cures)
-        return found_in(worst.timeline, worst.stretch, finding, location)
+        found = found_in(worst.timeline, worst.stretch, finding, location, weight)
+        step_seconds = worst.timeline.per_step(worst.step_seconds, worst.stretch.inside)
+        return replace(found, step_seconds=step_seconds)
 
 
 def shared(run: Run, cost: Callable[[Timeline, float], Cost | None]) -> Iterator[Shared]:
@@ -79,7 +82,7 @@ def shared(run: Run, cost: Callable[[Timeline, float], Cost | None]) -> Iterator
     is_everywhere = len(ranks) == len(run.ranks)
     on_ranks = "" if is_everywhere else f" on {format_ranks(ranks)}"
     timeline, stretch = worst.timeline, worst.stretch
-    step = format_seconds(timeline.per_step(timeline.lengths, stretch.inside))
+    step = format_seconds(timeline.per_step(worst.step_seconds, stretch.inside))
     evidence = [
         f"That is {format_seconds(worst.seconds_per_step)} for each step of {step}, over "
         f"{timeline.steps @ stretch.inside:,.0f} steps."
@@ -109,10 +112,12 @@ def found_in(
     if stretch.before.any():
         finding.first_step = timeline.first_steps[stretch.first]
     last_step = None if stretch.lasts else timeline.last_steps[stretch.last]
+    if not stretch.lasts:
+        weight *= share_in(timeline.lengths * stretch.inside, timeline.lengths, timeline.training)
     now, before = (
         timeline.per_step(timeline.stepping, each) for each in (stretch.inside, stretch.before)
     )
-    return Found(finding, last_step, weight, now, before)
+    return Found(finding, last_step, weight, now, before if before < now else 0.0)
 
 
 def id_of(finding: Finding) -> str:

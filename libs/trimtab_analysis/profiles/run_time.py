@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from trimtab_analysis.arrays import Mask
+from trimtab_analysis.arrays import Floats
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.timeline import Part, Timeline
 from trimtab_protos.trimtab.collector.v1 import RunTime
@@ -12,7 +12,7 @@ from trimtab_protos.trimtab.collector.v1 import RunTime
 
 def run_time(run: Run) -> tuple[RunTime, float]:
     """With the goodput. To be called once the findings have marked what they blame."""
-    last = min(run.ranks or run.everyone, key=_useful_seconds)
+    last = min(run.ranks or run.everyone, key=lambda each: float(_useful(each).sum()))
     attempts = [*run.earlier_attempts, last]
     time = RunTime()
     clock = min(min(each.launched, each.starts[0]) for each in attempts)
@@ -27,7 +27,7 @@ def run_time(run: Run) -> tuple[RunTime, float]:
             "evaluation": timeline.total(timeline.of(Part.EVALUATION)),
             "saves": timeline.total(timeline.of(Part.CHECKPOINT)),
             "data": timeline.total(timeline.of(Part.LOADING)) * timeline.training,
-            "steps": timeline.total(_useful(timeline)) * timeline.training,
+            "steps": _useful(timeline),
         }
         rest = np.maximum(timeline.lengths - sum(parts.values()), 0)
         before = max(0.0, timeline.starts[0] - clock) + float(rest @ is_start)
@@ -43,9 +43,6 @@ def run_time(run: Run) -> tuple[RunTime, float]:
     return time, round(time.steps / total, 4) if total else 0.0
 
 
-def _useful(timeline: Timeline) -> Mask:
-    return timeline.own | (timeline.of(Part.COMMUNICATION) & ~timeline.blamed)
-
-
-def _useful_seconds(timeline: Timeline) -> float:
-    return float(timeline.total(_useful(timeline)) @ timeline.training)
+def _useful(timeline: Timeline) -> Floats:
+    rows = timeline.own | (timeline.of(Part.COMMUNICATION) & ~timeline.blamed)
+    return timeline.total(rows) * timeline.training * (1 - timeline.drag)

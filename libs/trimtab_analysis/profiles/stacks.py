@@ -1,5 +1,6 @@
 """Finds the user's own function, file and line that holds some time, and the call beneath it."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ Function = tuple[str, str]
 # A callee is named in place of its caller once it holds this much of the caller's time.
 _MOST_OF_IT = 0.5
 _NOTABLE_CALL = 0.3
-_PLUMBING = ("__call__", "__enter__", "__exit__", "wrapper", "inner", "decorate_context")
+# Users know numpy.lib._function_base_impl.percentile as numpy.percentile.
+_PRIVATE_MODULES = re.compile(r"^(\w+)\.(?:[a-z]\w*\.)*_[a-z]\w*\.(?:[a-z_]\w*\.)*")
+_PLUMBING = re.compile("__call__|__enter__|__exit__|inner|_?wrap.*|.*wrapper|decorate.*")
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,8 @@ def _library_call(weighed: list[tuple[Stack, float]], loop: Collection[Function]
             frame
             for frame in beneath(stack)
             if frame.library == NATIVE
-            or not (function_of(frame) in loop or frame.function in _PLUMBING)
+            or not (function_of(frame) in loop or _PLUMBING.fullmatch(frame.function))
         )
         calls[next((frame.name for frame in telling), "")] += weight  # type: ignore[assignment]
     name, weight = calls.most_common(1)[0] if calls else ("", 0)
-    return name if weight >= _NOTABLE_CALL * calls.total() else ""
+    return _PRIVATE_MODULES.sub(r"\1.", name) if weight >= _NOTABLE_CALL * calls.total() else ""

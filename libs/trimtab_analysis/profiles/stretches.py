@@ -7,7 +7,7 @@ import numpy as np
 
 from trimtab import signals
 from trimtab_analysis.arrays import Floats, Mask, ratio
-from trimtab_analysis.profiles.timeline import Timeline
+from trimtab_analysis.profiles.timeline import Part, Timeline
 
 # A cure must win back about this share of the time.
 A_TENTH = 0.10
@@ -56,6 +56,13 @@ class Cost:
     @property
     def seconds_per_step(self) -> float:
         return self.timeline.per_step(self.timeline.total(self.rows), self.stretch.inside)
+
+    @property
+    def step_seconds(self) -> Floats:
+        """By slice. Evaluation and saves count toward a step only where they are the cost."""
+        timeline = self.timeline
+        is_a_pause = (self.rows & timeline.of(Part.EVALUATION, Part.CHECKPOINT)).any()
+        return timeline.lengths if is_a_pause else timeline.stepping
 
     @property
     def slowdown(self) -> float:
@@ -111,8 +118,12 @@ def cost_of(
         return None
     if stretch := highest_stretch(timeline, amounts, sizes):
         high, low = (share_in(amounts, sizes, each) for each in (stretch.inside, stretch.outside))
-        has_risen = high >= max(least, 1.8 * low, low + 0.8 * A_TENTH)
-        if has_risen and (stretch.lasts or overall >= least):
+        # What costs enough in the whole run is dated only if the difference is plain.
+        times = 1.8 if overall < least else 2.5 if stretch.lasts else 6
+        has_risen = high >= max(least, times * low, low + 0.8 * A_TENTH)
+        # Something that comes every so often may not have come yet in a run's first moments.
+        is_dated = overall < least or timeline.lengths @ stretch.outside >= _FEWEST_SECONDS
+        if has_risen and is_dated and (stretch.lasts or overall >= least):
             return Cost(timeline, rows, stretch, high, low)
     return Cost(timeline, rows, whole(timeline), overall) if overall >= least else None
 

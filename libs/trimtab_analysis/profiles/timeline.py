@@ -93,6 +93,8 @@ class Timeline:
         self.rows, self.seconds, self.counts = _table(profile, stacks)
         # The rows that some finding has accounted for.
         self.blamed: Mask = np.zeros(len(self.rows), np.bool_)
+        # By slice, the share of the other rows' time that is lost to a finding which slows them all.
+        self.drag: Floats = np.zeros(len(slices))
 
     def select(self, wanted: Callable[[Row], object]) -> Mask:
         return np.fromiter((bool(wanted(row)) for row in self.rows), np.bool_, len(self.rows))
@@ -228,6 +230,8 @@ def _shares(sampled: Floats) -> Floats:
 
 def _part(path: tuple[str, ...], state: int) -> Part:
     part = next((part for part, phase in _PHASE_OF.items() if phase in path), Part.OTHER)
+    if part is Part.OTHER and phases.INFERENCE in path:
+        part = Part.FORWARD
     # Lightning calls its hooks from within the optimizer's step, each in a span.
     if part is Part.OPTIMIZER and path[-1].startswith(phases.SPAN):
         part = Part.OTHER

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,8 @@ _NO_LOOP = (
 
 class Pythons:
     def __init__(self, command: Sequence[str]) -> None:
-        self._reason = _reason(command[0], command[1:], None)
+        program = os.path.realpath(shutil.which(command[0]) or command[0])
+        self._reason = _reason(program, command[1:], None)
 
     def look(self, pids: Iterable[int]) -> None:
         for pid in pids if self._reason in ("", _NO_LOOP) else ():
