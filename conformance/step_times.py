@@ -19,7 +19,8 @@ from tests.support.stack import Stack
 from trimtab import Client
 from trimtab_protos.trimtab.collector.v1 import ReportsStub
 
-_REPORT_SECONDS = 2.0
+# As often as a calm job reports.
+_REPORT_SECONDS = 8.0
 # The scripts stop their clocks to validate, so the pauses are put back at about their real length.
 _VALIDATION_STEPS = 8
 

@@ -43,7 +43,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         )
         evidence = (
             f"It takes at least {worst.share:.0%} of the time. " * (worst.share >= 0.01)
-            + "What it adds within the framework's native code cannot be told from the model's own time."
+            + "What it adds in native code cannot be told from the model's own time."
         )
         finding = Finding(
             "debug_mode",

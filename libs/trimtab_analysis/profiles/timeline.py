@@ -93,7 +93,7 @@ class Timeline:
         self.rows, self.seconds, self.counts = _table(profile, stacks)
         # The rows that some finding has accounted for.
         self.blamed: Mask = np.zeros(len(self.rows), np.bool_)
-        # By slice, the share of the other rows' time that is lost to a finding which slows them all.
+        # By slice, the share of the other rows' time that is lost to what slows them all.
         self.drag: Floats = np.zeros(len(slices))
 
     def select(self, wanted: Callable[[Row], object]) -> Mask:
