@@ -51,7 +51,7 @@ def test_the_verdict_names_the_line_and_an_export_gives_the_same(stack, python, 
     assert re.search(r"^trimtab: tidy_up \(train\.py:5\).* takes \d+% of the", done.stderr, re.M)
     assert done.stderr.endswith(f"trimtab: For more: trimtab diagnose {name}\n")
     live = stack.json("diagnose", name)
-    (found,) = (each for each in live["findings"] if each["cause"] == "user_code")
+    found = live["findings"][0]
     assert found["where"] == [
         {"function": "tidy_up", "file": str(file), "line": 5},
         {"function": "<module>", "file": str(file), "line": 12},

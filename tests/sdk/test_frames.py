@@ -2,6 +2,9 @@
 
 import json
 import sys
+from types import SimpleNamespace
+
+import pytest
 
 from trimtab._probe.frames import FrameTable
 from trimtab_analysis.profiles.stacks import own_frames
@@ -34,10 +37,21 @@ def test_libraries_are_told_from_the_users_code():
     assert "_pytest" in libraries.values()
 
 
-def test_only_the_name_of_a_call_is_taken_from_the_source():
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("call('a (secret', len([1]), key=str(2))", "call"),
+        ("tools.more.call(*[1], **{})", "tools.more.call"),
+        ("[tools][0].call()", "call"),
+        ("(tools.more\n    .call(1))", "call"),
+    ],
+)
+def test_a_compiled_function_is_known_by_the_name_that_calls_it(line, name):
     def call(*arguments, **options):
         table = FrameTable()
         last = table.stack(sys._getframe(1))[-1]
         return table.take_new()[last]
 
-    assert call("a (secret", len([1]), key=str(2))[::3] == ("call", "native")
+    tools = SimpleNamespace(call=call, more=SimpleNamespace(call=call))
+    found = eval(line, {"__name__": "__main__", "call": call, "tools": tools})
+    assert (found.name, found.library) == (name, "native")

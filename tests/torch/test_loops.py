@@ -87,6 +87,7 @@ def test_the_passes_of_a_closure_are_not_the_optimizers_time(script):
 
 @pytest.mark.parametrize("gradients", [False, True])
 def test_evaluation_lasts_until_training_goes_on_or_a_save(script, gradients):
+    passive = "evaluation/forward" if gradients else "evaluation/inference"
     script(f"""
         def noting(seen):
             return lambda samples: seen.append(phase()) or torch.stack(samples)
@@ -103,7 +104,7 @@ def test_evaluation_lasts_until_training_goes_on_or_a_save(script, gradients):
                     model(batch)
             assert phase() == "evaluation"
         torch.save(model.state_dict(), io.BytesIO())
-        assert model.phases == ([IN_STEP] * 2 + [IN_EVALUATION] * 2) * 3
+        assert model.phases == ([IN_STEP] * 2 + [{passive!r}] * 2) * 3
         assert len(set(trained)) == 1 and "evaluation" not in trained[0]
         assert all("evaluation" in each for each in tested[1:])
         assert (len(works()), counted("EVALUATIONS"), counted("SAVES"), phase()) == (6, 3, 1, "")

@@ -1,14 +1,12 @@
 """Turns a thread's frames into numbers, and tells the user's own code from libraries."""
 
-import dis
-import itertools
-import linecache
 import os
 import re
 import sys
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from trimtab._probe.bytecode import Bytecode
 from trimtab._probe.threads import frames_from
 from trimtab._shared.frames import NATIVE, PYTHON
 
@@ -20,10 +18,6 @@ _PLUMBING = ("_call_impl", "_wrapped_call_impl")
 _ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
 # torch.compile goes on under such a name after a graph break.
 _RESUMED = re.compile(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)+")
-_CALLEE = re.compile(r"((?:[A-Za-z_]\w*\.)*[A-Za-z_]\w*)\(\)$")
-_STRINGS = re.compile(r"""(["'])(?:\\.|(?!\1).)*\1""", re.DOTALL)
-_BRACKETS = re.compile(r"\([^()]*\)")
-_JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _MAX_DEPTH = 250
 _MAX_FRAMES = 20_000
 _MAX_TEXT = 500
@@ -51,7 +45,7 @@ class FrameTable:
         self._of_library: dict[int, int] = {}
         self._of_user: dict[tuple[int, int], int] = {}
         self._callees: dict[tuple[int, int], int] = {}
-        self._loops: dict[int, list[range]] = {}
+        self._bytecodes: dict[int, Bytecode] = {}
         self._codes: list[CodeType] = []
         # `python -m package` runs the user's own code, wherever that is installed.
         main = getattr(sys.modules.get("__main__"), "__package__", None)
@@ -60,7 +54,13 @@ class FrameTable:
     def stack(self, top: FrameType) -> tuple[int, ...]:
         """Outermost first. A compiled function that the user's line is calling comes last."""
         if len(self._codes) > _MAX_FRAMES:
-            for known in (self._of_library, self._of_user, self._callees, self._loops, self._codes):
+            for known in (
+                self._of_library,
+                self._of_user,
+                self._callees,
+                self._bytecodes,
+                self._codes,
+            ):
                 known.clear()
         numbers: list[int] = []
         of_library, of_user = self._of_library, self._of_user
@@ -79,13 +79,8 @@ class FrameTable:
 
     def is_in_a_loop(self, top: FrameType) -> bool:
         """Whether a frame that `stack` has seen is the user's, and within a loop of its own."""
-        code = id(top.f_code)
-        if code in self._of_library:
-            return False
-        if code not in self._loops:
-            jumps = (each for each in dis.get_instructions(top.f_code) if each.opcode in _JUMPS)
-            self._loops[code] = [range(each.argval, each.offset + 1) for each in jumps]
-        return any(top.f_lasti in loop for loop in self._loops[code])
+        is_own = id(top.f_code) not in self._of_library
+        return is_own and self._bytecode(top.f_code).is_in_a_loop(top.f_lasti)
 
     def take_new(self) -> list[Frame]:
         """Those that were numbered since the last call, in order."""
@@ -123,10 +118,15 @@ class FrameTable:
     def _callee(self, frame: FrameType) -> list[int]:
         key = (id(frame.f_code), frame.f_lasti)
         if key not in self._callees:
-            name = _name_called(frame.f_code, frame.f_lasti)
+            name = self._bytecode(frame.f_code).callee(frame.f_lasti)
             found = Frame(name.rpartition(".")[2], "", 0, NATIVE, name)
             self._callees[key] = self._number(found) if name else _HIDDEN
         return [] if self._callees[key] == _HIDDEN else [self._callees[key]]
+
+    def _bytecode(self, code: CodeType) -> Bytecode:
+        if id(code) not in self._bytecodes:
+            self._bytecodes[id(code)] = Bytecode(code)
+        return self._bytecodes[id(code)]
 
     def _number(self, frame: Frame) -> int:
         frame = frame._replace(
@@ -152,24 +152,6 @@ def _enclosing_name(frame: FrameType) -> str:
     while parts and parts[-1] in (*_ANONYMOUS, "<locals>"):
         parts.pop()
     return ".".join(parts).rpartition("<locals>.")[2] or "<module>"
-
-
-def _name_called(code: CodeType, offset: int) -> str:
-    """The name by which this instruction calls a function, which has no frame if it is compiled."""
-    if not hasattr(code, "co_positions") or offset < 0:
-        return ""
-    first, last, start, end = next(itertools.islice(code.co_positions(), offset // 2, None))
-    if first is None or last is None or last - first > 20:
-        return ""
-    lines = [linecache.getline(code.co_filename, n).encode() for n in range(first, last + 1)]
-    lines[-1] = lines[-1][:end]
-    text = b"".join(lines)[start:].decode(errors="replace")[: 4 * _MAX_TEXT]
-    # Arguments go, innermost first, so that nothing of the source is kept but the name.
-    text, count = _STRINGS.sub("", text), 1
-    while count:
-        text, count = _BRACKETS.subn("\0", text)
-    called = _CALLEE.search(text.replace("\0", "()"))
-    return called[1] if called else ""
 
 
 def _text(text: str) -> str:

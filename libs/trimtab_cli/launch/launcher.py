@@ -3,6 +3,7 @@
 import gc
 import os
 import signal
+import sys
 import time
 import uuid
 from collections.abc import Sequence
@@ -43,8 +44,10 @@ class Ending:
 def launch(spec: Launch) -> Ending:
     """For the main thread of a process that has no other children."""
     started_ns, member_id = time.perf_counter_ns(), str(uuid.uuid4())
-    # Collections would be a fifth of the time that the command waits for these imports.
+    # The command waits for these imports. Collections would be a fifth of that time, and as much
+    # again would go on pydantic, which betterproto loads if it can and which no message uses.
     gc.disable()
+    sys.modules.setdefault("pydantic", None)  # type: ignore[arg-type]
     from trimtab_cli.launch.reporting import Reporting
 
     gc.freeze()

@@ -234,13 +234,7 @@ def after_verdict(case: Case, verdict: Verdict, version: str, now: datetime) -> 
     inquiry = case.inquiries.get("profile")
     if inquiry is None:
         if findings and verdict.watched_seconds >= _WATCHED_BEFORE_AN_ALARM_SECONDS:
-            first = findings[0]
-            inquiry = case.open("profile", "profile" if first.first_step else "opening", now)
-            diagnosis = inquiry.diagnosis
-            diagnosis.first_step = first.first_step or 0
-            diagnosis.step_seconds = diagnosis.step_seconds or verdict.step_seconds
-            diagnosis.usual_step_seconds = diagnosis.usual_step_seconds * bool(first.first_step)
-            case.raise_alarm(inquiry, findings, now)
+            _raise_from_profiles(case, findings, verdict, now)
     elif findings:
         _revise(case, inquiry, findings, now)
     elif not seen_before & {each.id for each in inquiry.diagnosis.findings} - named:
@@ -276,7 +270,24 @@ def end(case: Case, now: datetime, *, succeeded: bool, verdict: Verdict | None =
             without_trace(case, subject, now, verdict)
         if subject in case.inquiries:
             case.close(subject, ENDED, now)
+    # A short run may end before its profiles have raised the alarm.
+    named = {finding.id for each in case.diagnoses() for finding in each.findings}
+    if verdict and (unnamed := [each for each in verdict.current if each.id not in named]):
+        _raise_from_profiles(case, unnamed, verdict, now)
+        case.close("profile", ENDED, now)
     case.is_closed = True
+
+
+def _raise_from_profiles(
+    case: Case, findings: Sequence[Finding], verdict: Verdict, now: datetime
+) -> None:
+    first_step = findings[0].first_step or 0
+    inquiry = case.open("profile", "profile" if first_step else "opening", now)
+    diagnosis = inquiry.diagnosis
+    diagnosis.first_step = first_step
+    diagnosis.step_seconds = diagnosis.step_seconds or verdict.step_seconds
+    diagnosis.usual_step_seconds = diagnosis.usual_step_seconds if first_step else 0.0
+    case.raise_alarm(inquiry, findings, now)
 
 
 def _settle(case: Case, inquiry: Inquiry, verdict: Verdict, now: datetime) -> None:
