@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, which keeps `--help` quick."""
 
+import importlib
 import io
 import sys
 from typing import Annotated
@@ -7,28 +8,6 @@ from typing import Annotated
 import typer
 
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
-from trimtab_cli.commands import (
-    advise,
-    backup,
-    benchmarks,
-    connect,
-    delete,
-    demo,
-    diagnose,
-    events,
-    experiments,
-    get,
-    jobs,
-    load,
-    manifests,
-    parse,
-    report,
-    run,
-    services,
-    top,
-    trace,
-    tune,
-)
 from trimtab_cli.help import Group, use_plain_help
 from trimtab_cli.output import complain
 
@@ -42,29 +21,14 @@ app = typer.Typer(
     epilog="Example: trimtab run --name team/train -- python train.py "
     "Example: trimtab diagnose team/train Example: trimtab help tune",
 )
-for module in (
-    demo,
-    services,
-    connect,
-    backup,
-    run,
-    jobs,
-    top,
-    diagnose,
-    trace,
-    advise,
-    tune,
-    manifests,
-    get,
-    experiments,
-    benchmarks,
-    load,
-    parse,
-    report,
-    events,
-    delete,
-):
-    app.add_typer(module.app)
+_MODULES = (
+    *("demo", "services", "connect", "backup", "run", "jobs", "top", "diagnose", "trace", "advise"),
+    *("tune", "manifests", "get", "experiments", "benchmarks", "load", "parse", "report"),
+    *("events", "delete"),
+)
+# A job waits for `run`, which need not wait for the other commands to be set up.
+for module in ("run",) if sys.argv[1:2] == ["run"] else _MODULES:
+    app.add_typer(importlib.import_module(f"trimtab_cli.commands.{module}").app)
 use_plain_help(app)
 
 

@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from trimtab_analysis import Analysis
+from trimtab_analysis import Analysis, Verdict
+from trimtab_analysis.profiles.found import Found
 from trimtab_collector.diagnosis import rules
 from trimtab_collector.diagnosis.answer import what_is_wrong
 from trimtab_collector.diagnosis.case import Case
@@ -152,15 +153,21 @@ class Run:
         self.seconds, self.events = 0.0, []
         rules.begin(self.case, START)
 
-    def steps(self, count, seconds):
+    def steps(self, count, seconds, work=0):
         for _ in range(count):
             self.seconds += seconds
-            self.case.pace.add(self.case.pace.last_step + 1, [round(self.seconds * 1e9)])
+            self.case.pace.add(self.case.pace.last_step + 1, [round(self.seconds * 1e9)], [work])
             rules.after_steps(self.case, POLICY, at(self.seconds))
             self.save()
 
     def trace(self, subject, seconds, *findings):
         rules.after_trace(self.case, subject, Analysis(findings, [], seconds, 9), at(self.seconds))
+        self.save()
+
+    def profiles(self, *findings):
+        verdict = Verdict([Found(each) for each in findings], watched_seconds=self.seconds)
+        self.steps(10, self.case.pace.current)
+        rules.after_verdict(self.case, verdict, str(self.seconds), at(self.seconds))
         self.save()
 
     def save(self):
@@ -259,3 +266,38 @@ def test_a_job_that_opts_out_is_told_and_can_be_traced_by_hand():
     assert "may be by plan" in grown.notes[0]
     run.trace("change", 0.4, SLOW_RANK)
     assert run.causes() == ["slow_rank"]
+
+
+@pytest.mark.parametrize(("work", "alarms"), [(128, 0), (64, 1)])
+def test_steps_that_grow_with_their_work_raise_no_alarm(work, alarms):
+    run = Run(auto_trace=False)
+    run.steps(60, 0.2, work=64)
+    run.steps(100, 0.45, work=work)
+    assert run.events.count(("job.degraded", False)) == alarms
+
+
+def test_what_only_the_profiles_show_is_announced_once_when_two_agree(healthy):
+    evaluation = Finding("evaluation", [0], 2.0, id="e")
+    healthy.profiles(evaluation)
+    assert healthy.events == []
+    for _ in range(3):
+        healthy.profiles(evaluation)
+    assert healthy.causes() == ["evaluation"]
+    healthy.profiles()
+    healthy.profiles()
+    assert [kind for kind, _ in healthy.events] == [
+        "job.degraded",
+        "job.diagnosed",
+        "job.recovered",
+    ]
+
+
+def test_profiles_name_what_a_trace_could_not(healthy):
+    healthy.steps(20, 0.4)
+    unclear = Analysis([Finding("unexplained", [], 2.0)], [], 0.4, 9)
+    rules.after_trace(
+        healthy.case, "change", unclear, at(healthy.seconds), Verdict(watched_seconds=20)
+    )
+    healthy.profiles(Finding("user_code", [0], 2.0, id="u", first_step=61))
+    assert healthy.causes() == ["user_code"]
+    assert [kind for kind, _ in healthy.events] == ["job.degraded", "job.diagnosed"]

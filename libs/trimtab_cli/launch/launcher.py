@@ -3,7 +3,6 @@
 import gc
 import os
 import signal
-import sys
 import time
 import uuid
 from collections.abc import Sequence
@@ -44,10 +43,8 @@ class Ending:
 def launch(spec: Launch) -> Ending:
     """For the main thread of a process that has no other children."""
     started_ns, member_id = time.perf_counter_ns(), str(uuid.uuid4())
-    # The command waits for these imports. Collections would be a fifth of that time, and as much
-    # again would go on pydantic, which betterproto loads if it can and which no message uses.
+    # Collections would be a fifth of the time that the command waits for these imports.
     gc.disable()
-    sys.modules.setdefault("pydantic", None)  # type: ignore[arg-type]
     from trimtab_cli.launch.reporting import Reporting
 
     gc.freeze()
