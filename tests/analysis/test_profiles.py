@@ -85,6 +85,16 @@ def test_start_up_and_the_first_compilations_are_no_finding():
     assert verdict.time.compilation == pytest.approx(40, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("steps", "grows", "named"),
+    [((60, 140, 230), False, True), ((60, 140, 230), True, False), ((4, 9, 15), False, False)],
+)
+def test_a_few_compilations_count_if_they_keep_coming_for_no_larger_inputs(steps, grows, named):
+    step = with_extra(Doing(3, "compilation", LOOP), lambda number: number in steps)
+    run = profile(step, work=lambda number: 64 + grows * number)
+    assert [each[0] for each in gist(run)] == ["compilation"] * named
+
+
 def test_python_within_a_pass_is_named_and_tensor_operations_there_are_not():
     def within(state):
         doing = Doing(0.04, "step/forward", f"{LOOP} forward:22 make_mask:33", state)

@@ -14,22 +14,17 @@ from trimtab._probe.collections import watch_collections
 from trimtab._probe.placement import Placement, find_placement
 from trimtab._probe.probe import Probe, own_threads
 from trimtab._shared.identity import JOINED_VARIABLE
-from trimtab._shared.switches import AUTO_TRACE_VARIABLE
+from trimtab._shared.switches import AUTO_TRACE_VARIABLE, NO, is_disabled
 from trimtab.errors import InvalidInputError
 
 log = logging.getLogger("trimtab")
 
 FINISH_SECONDS = 5.0
-_NO = ("0", "false", "no", "off")
 
 # Each is told when another probe takes the place of the one that it knew.
 followers: list[Callable[[Probe], None]] = []
 _lock = threading.RLock()
 _current: Probe | None = None
-
-
-def is_disabled() -> bool:
-    return os.environ.get("TRIMTAB_DISABLED", "").lower() not in ("", *_NO)
 
 
 def current_probe() -> Probe:
@@ -57,7 +52,7 @@ def finish(probe: Probe, *, failed: bool, seconds: float, wait_for_collector: bo
 
 def _renew() -> Probe:
     global _current
-    probe = _current = Probe(auto_trace=os.environ.get(AUTO_TRACE_VARIABLE, "").lower() not in _NO)
+    probe = _current = Probe(auto_trace=os.environ.get(AUTO_TRACE_VARIABLE, "").lower() not in NO)
     probe.recorder.on_first_step = lambda: _join_unasked(probe)
     if is_disabled():
         probe.go_quiet()

@@ -1,6 +1,7 @@
 """The five trace switches, under ClusterD's names."""
 
 import json
+import os
 from collections.abc import Iterable
 
 from trimtab.errors import InvalidInputError
@@ -13,6 +14,7 @@ DATA_LOADER = "DataLoader"
 SWITCHES = (COMMUNICATION, STEP, CHECKPOINT, FORWARD, DATA_LOADER)
 
 AUTO_TRACE_VARIABLE = "TRIMTAB_AUTO_TRACE"
+NO = ("0", "false", "no", "off")
 MAX_CHOSEN_RANKS = 4096
 MAX_CAPTURE_STEPS = 1000
 
@@ -22,6 +24,10 @@ _BY_SPELLING = {
     "checkpoint": CHECKPOINT,
     "forward": FORWARD,
 }
+
+
+def is_disabled() -> bool:
+    return os.environ.get("TRIMTAB_DISABLED", "").lower() not in ("", *NO)
 
 
 def switch_names(spellings: Iterable[str]) -> list[str]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from trimtab import signals
-from trimtab_analysis.profiles.comparing import work_varies
+from trimtab._shared import phases
+from trimtab_analysis.profiles.comparing import MORE_WORK, Steps, work_varies
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location
@@ -12,11 +15,13 @@ from trimtab_analysis.profiles.timeline import Part, Timeline
 
 # A second shape, the last batch of an epoch and evaluation each compile once in a healthy job.
 _FEWEST = 5
+_FEWEST_IF_SPREAD_OUT = 3
 
 
 def in_profiles(run: Run) -> Iterator[Found]:
     def cost(timeline: Timeline, part: float) -> Cost | None:
-        if timeline.signal(signals.COMPILATIONS) @ timeline.training < _FEWEST:
+        is_often = timeline.signal(signals.COMPILATIONS) @ timeline.training >= _FEWEST
+        if not (is_often or _keeps_coming(timeline)):
             return None
         return cost_of(timeline, timeline.of(Part.COMPILATION), least=part * A_TENTH)
 
@@ -41,3 +46,16 @@ def in_profiles(run: Run) -> Iterator[Found]:
             f"{variable} says what changed each time.",
             evidence=evidence,
         )
+
+
+def _keeps_coming(timeline: Timeline) -> bool:
+    """A few fixed shapes have all compiled early, and inputs that grow by plan stay larger."""
+    rows = timeline.of(Part.COMPILATION) & timeline.select(
+        lambda row: phases.EVALUATION not in row.phases
+    )
+    compiles = timeline.training * (timeline.total(rows) > A_TENTH * timeline.lengths)
+    late = timeline.training * (np.cumsum(timeline.training) > timeline.training.sum() / 2)
+    has_grown = (
+        Steps(timeline, late).work > MORE_WORK * Steps(timeline, timeline.training - late).work
+    )
+    return bool(compiles.sum() >= _FEWEST_IF_SPREAD_OUT and compiles @ late and not has_grown)

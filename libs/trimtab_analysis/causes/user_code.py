@@ -45,7 +45,7 @@ _GLUE = ("contextlib.", "functools.", "typing.", "threading.", "multiprocessing.
 _SYNCHRONISING = ("item", "tolist", "numpy", "cpu", "float", "synchronize", "device_get")
 _WAITS = ("wait", "sleep", "select", "get", "acquire", "join", "readinto", "recv", "_recv")
 _MOST_SUSPECTS = 40
-_MOSTLY = 0.65
+_MOSTLY = 0.55
 _FEWEST_SAMPLES = 6
 # The loop's own lines always do a little of this and that.
 _LEAST_INLINE = 0.125

@@ -15,6 +15,7 @@ from trimtab._shared import identity
 from trimtab._shared.loop import Loop
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.reporter import Reporter, recordable_command
+from trimtab._shared.switches import is_disabled
 from trimtab.errors import TrimtabError
 from trimtab_cli.launch import verdict
 from trimtab_cli.launch.command import Command
@@ -109,7 +110,7 @@ class Reporting:
 
     @property
     def _is_watching(self) -> bool:
-        return self._spec.verdict and self._spec.probe
+        return self._spec.verdict and self._spec.probe and not is_disabled()
 
     @property
     def _speaks(self) -> bool:
