@@ -265,11 +265,16 @@ def _cost_since_it_came(function: Function, timeline: Timeline, part: float) -> 
     cost = cost_on_host(timeline, _rows_within(timeline, function), least=part * A_TENTH)
     if part < 1:  # It is known to have come on another rank.
         return cost
-    if cost is None or cost.usual_share > cost.share / 6 or not cost.stretch.before.any():
+    if cost is None or not cost.stretch.before.any():
         return None
+    # Of the rank's own work, since early compilations or stalls make every other share small.
+    spent, own = timeline.total(cost.rows), timeline.total(timeline.own)
+    now, usual = (
+        share_in(spent, own, each) for each in (cost.stretch.inside, cost.stretch.outside)
+    )
     # It must have been missed so often that this was no chance.
-    sampled = timeline.counts[timeline.own].sum(axis=0)
-    return cost if cost.share * (sampled @ cost.stretch.outside) >= _FEWEST_SAMPLES else None
+    expected = now * (timeline.counts[timeline.own].sum(axis=0) @ cost.stretch.outside)
+    return cost if usual < now / 6 and expected >= _FEWEST_SAMPLES else None
 
 
 def _busy_threads(run: Run) -> Iterator[Found]:
