@@ -150,7 +150,7 @@ class RankLink:
             except OSError as error:
                 self._node.complain(f"cannot write spans to disk ({error}); set TRIMTAB_TRACE_DIR")
         now = time.monotonic()
-        # A few slow steps are only reported early. It takes a trace, which is rare, to end the calm.
+        # A few slow steps are only reported early. It takes a trace to end the calm.
         if records["is_hurried"] and self._traced != self._traced_sent:
             self._calm_since, self._profile_due = now, 0.0
         calm_for = 0.0 if spans or self._stall else now - self._calm_since
