@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from trimtab._shared.units import format_seconds
-from trimtab_analysis import Analysis, Verdict, may_be_by_plan
+from trimtab_analysis import Analysis, Verdict
 from trimtab_collector.diagnosis.case import (
     CHANGED,
     ENDED,
@@ -16,6 +15,13 @@ from trimtab_collector.diagnosis.case import (
     Case,
     Inquiry,
     Subject,
+)
+from trimtab_collector.diagnosis.conclusions import (
+    GROWTH,
+    is_named,
+    raise_from_profiles,
+    revise,
+    settle,
 )
 from trimtab_collector.diagnosis.hang import find_hang, is_silent
 from trimtab_collector.diagnosis.pace import LEAST_SLOWDOWN
@@ -36,7 +42,6 @@ _TELLING_SLOWDOWN = 1.5
 _WAIT_FOR_PROFILES = timedelta(seconds=6)
 # One evaluation is most of a run's first seconds.
 _WATCHED_BEFORE_AN_ALARM_SECONDS = 5.0
-_GROWTH = ("sudden", "creeping")
 
 
 @dataclass(frozen=True)
@@ -164,7 +169,7 @@ def wants_a_trace(inquiry: Inquiry) -> bool:
     if diagnosis.state == TRACING:
         return inquiry.settle_at is None and (not inquiry.suspects or diagnosis.trace_steps > 0)
     # It takes a second look if the user traces the job.
-    return not any(map(_is_named, diagnosis.findings))
+    return not any(map(is_named, diagnosis.findings))
 
 
 def awaits_a_verdict(case: Case) -> bool:
@@ -211,20 +216,20 @@ def after_trace(
     else:
         inquiry.traced = list(map(bytes, findings))
         inquiry.settle_at = now + _WAIT_FOR_PROFILES * bool(verdict.watched_seconds)
-        _settle(case, inquiry, verdict, now)
+        settle(case, inquiry, verdict, now)
 
 
 def after_verdict(case: Case, verdict: Verdict, version: str, now: datetime) -> None:
     """`version` tells new profiles from those that have been judged before."""
     for each in case.inquiries.values():
         if each.settle_at is not None:
-            _settle(case, each, verdict, now)
+            settle(case, each, verdict, now)
     if version == case.profiles_judged:
         return
     seen_before = set(case.in_profiles)
     case.profiles_judged, case.in_profiles = version, [each.id for each in verdict.current]
     others = [each.diagnosis for subject, each in case.inquiries.items() if subject != "profile"]
-    is_tracing = any(each.state == TRACING and each.trigger in _GROWTH for each in others)
+    is_tracing = any(each.state == TRACING and each.trigger in GROWTH for each in others)
     named = {finding.id for each in others for finding in each.findings}
     findings = [
         each
@@ -234,9 +239,9 @@ def after_verdict(case: Case, verdict: Verdict, version: str, now: datetime) -> 
     inquiry = case.inquiries.get("profile")
     if inquiry is None:
         if findings and verdict.watched_seconds >= _WATCHED_BEFORE_AN_ALARM_SECONDS:
-            _raise_from_profiles(case, findings, verdict, now)
+            raise_from_profiles(case, findings, verdict, now)
     elif findings:
-        _revise(case, inquiry, findings, now)
+        revise(case, inquiry, findings, now)
     elif not seen_before & {each.id for each in inquiry.diagnosis.findings} - named:
         case.close("profile", RECOVERED, now)
 
@@ -249,7 +254,7 @@ def without_trace(
     diagnosis = inquiry.diagnosis
     if diagnosis.trigger != "opening":
         inquiry.settle_at = now
-        _settle(case, inquiry, verdict, now)
+        settle(case, inquiry, verdict, now)
     elif (
         inquiry.is_telling
         and diagnosis.step_seconds < _WORSE * (case.pace.usual or float("inf"))
@@ -273,60 +278,9 @@ def end(case: Case, now: datetime, *, succeeded: bool, verdict: Verdict | None =
     # A short run may end before its profiles have raised the alarm.
     named = {finding.id for each in case.diagnoses() for finding in each.findings}
     if verdict and (unnamed := [each for each in verdict.current if each.id not in named]):
-        _raise_from_profiles(case, unnamed, verdict, now)
+        raise_from_profiles(case, unnamed, verdict, now)
         case.close("profile", ENDED, now)
     case.is_closed = True
-
-
-def _raise_from_profiles(
-    case: Case, findings: Sequence[Finding], verdict: Verdict, now: datetime
-) -> None:
-    first_step = findings[0].first_step or 0
-    inquiry = case.open("profile", "profile" if first_step else "opening", now)
-    diagnosis = inquiry.diagnosis
-    diagnosis.first_step = first_step
-    diagnosis.step_seconds = diagnosis.step_seconds or verdict.step_seconds
-    diagnosis.usual_step_seconds = diagnosis.usual_step_seconds if first_step else 0.0
-    case.raise_alarm(inquiry, findings, now)
-
-
-def _settle(case: Case, inquiry: Inquiry, verdict: Verdict, now: datetime) -> None:
-    """Say what the inquiry's trace and the profiles show together, if in the end only nothing."""
-    diagnosis = inquiry.diagnosis
-    traced = [Finding.parse(each) for each in inquiry.traced]
-    # What has been so from the start is not why steps have grown.
-    standing = {each.id for each in verdict.current if not each.first_step}
-    findings = [
-        each
-        for each in verdict.weigh(traced, only_current=True)
-        if diagnosis.trigger not in _GROWTH or each.id not in standing
-    ]
-    if any(map(_is_named, findings)):
-        diagnosis.notes = []
-        _revise(case, inquiry, findings, now)
-    elif diagnosis.state == TRACING and now >= (inquiry.settle_at or now):
-        usual, seconds = diagnosis.usual_step_seconds, diagnosis.step_seconds
-        if diagnosis.trigger in _GROWTH:
-            diagnosis.notes = [may_be_by_plan(usual, seconds, diagnosis.first_step)]
-            findings = []
-        elif verdict.watched_seconds:
-            diagnosis.notes = _unexplained(inquiry).evidence
-        else:
-            findings = findings or [_unexplained(inquiry)]
-        case.conclude(inquiry, findings, now)
-
-
-def _revise(case: Case, inquiry: Inquiry, findings: Sequence[Finding], now: datetime) -> None:
-    """Only a new cause is worth an event, and not a new figure for an old one."""
-    known = {each.id for each in inquiry.diagnosis.findings}
-    if inquiry.diagnosis.state != SLOW or findings[0].id not in known:
-        case.conclude(inquiry, findings, now)
-    else:
-        inquiry.diagnosis.findings = list(findings)
-
-
-def _is_named(finding: Finding) -> bool:
-    return finding.cause != "unexplained" or bool(finding.where)
 
 
 def _is_news(case: Case, level: float, now: datetime) -> bool:
@@ -393,22 +347,3 @@ def _confirm_opening(
     diagnosis = inquiry.diagnosis
     diagnosis.usual_step_seconds = diagnosis.step_seconds / findings[0].slowdown
     case.raise_alarm(inquiry, findings, now)
-
-
-def _unexplained(inquiry: Inquiry) -> Finding:
-    diagnosis = inquiry.diagnosis
-    advice = "It was not traced. While it is slow, run `trimtab trace on --steps 20` on it."
-    if inquiry.was_traced:
-        advice = "Take a profile with `trimtab trace capture`, and compare it with an earlier one."
-    usual, seconds = diagnosis.usual_step_seconds, diagnosis.step_seconds
-    when = {"earlier_runs": "in earlier runs", "lagging": "on other ranks"}
-    return Finding(
-        cause="unexplained",
-        slowdown=seconds / usual,
-        summary=f"Steps take {seconds / usual - 1:.0%} longer, for no cause that is clear.",
-        evidence=[
-            f"A step takes {format_seconds(seconds)}, and {format_seconds(usual)} "
-            f"{when.get(diagnosis.trigger, 'before')}."
-        ],
-        advice=advice,
-    )
