@@ -125,6 +125,6 @@ def test_servers_of_ones_own_are_used_when_named(stack, own, tmp_path, in_a_file
 def test_help_loads_no_service_and_no_generated_code(stack):
     command = [sys.executable, "-X", "importtime", "-m", "trimtab_cli", "--help"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "trimtab_cli.commands.trace" in imports
+    assert "trimtab_cli.output" in imports
     for heavy in ("trimtab_protos", "trimtab_runtime", "trimtab_optimizer", "grpclib", "numpy"):
         assert heavy not in imports

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import grpc
 
+VARINT = 0
+FIXED_WIDTHS = {1: 8, 5: 4}
+
 
 def encode(fields):
     """`{number: text, bytes, or a dict for a nested message}` as protobuf."""
@@ -17,12 +20,16 @@ def encode(fields):
 
 
 def decode(data):
-    """`{number: int or bytes}`."""
+    """`{number: int or bytes}`. A float or a fixed-width integer is left as its bytes."""
     fields, at = {}, 0
     while at < len(data):
         key, at = _read_varint(data, at)
-        value, at = _read_varint(data, at)
-        if key & 7 == 2:
+        wire_type = key & 7
+        if wire_type in FIXED_WIDTHS:
+            value = FIXED_WIDTHS[wire_type]
+        else:
+            value, at = _read_varint(data, at)
+        if wire_type != VARINT:
             value, at = data[at : at + value], at + value
         fields[key >> 3] = value
     return fields
