@@ -3,6 +3,7 @@
     parser = find_parser("sysbench")   # refuses a bad name, so call it when a manifest arrives
     result = parser(log)               # bytes as captured, or text
     result.key, result.value           # CPE's performanceKey and performanceValue
+    result.invalid                     # why its tool rejects the run, which then must not win
     result.text()                      # CPE's parseResult
 
 A parser keeps no state and may be called from any thread. It blocks, for a time that grows with

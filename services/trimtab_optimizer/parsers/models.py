@@ -136,13 +136,18 @@ def megatron(text: str) -> Result:
 def mlperf(text: str) -> Result:
     values: dict[str, float] = {}
     in_report = False
+    verdict: list[str] = []
     for line in lines(text):
-        if line.endswith(("MLPerf Results Summary", "Additional Stats", "Test Parameters Used")):
+        if re.search(r"Result is ?: INVALID", line):
+            verdict = ["LoadGen calls the result INVALID"]
+        elif verdict and re.search(r"satisfied ?: NO$", line):
+            verdict.append(line)
+        elif line.endswith(("MLPerf Results Summary", "Additional Stats", "Test Parameters Used")):
             in_report = not line.endswith("Test Parameters Used")
         # Nothing marks the end of an excerpt, so only a name tells a statistic from what follows.
         elif in_report and (found := pair(line, ":")) and _MLPERF_STATISTIC.search(found[0]):
             values[found[0]] = found[1]
     for key in _MLPERF_KEYS:
         if key in values:
-            return Result(key, values[key], values)
+            return Result(key, values[key], values, "; ".join(verdict))
     raise NoResultError("the log has no `Samples per second` under `MLPerf Results Summary`")

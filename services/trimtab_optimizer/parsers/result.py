@@ -10,6 +10,7 @@ from trimtab.errors import TrimtabError
 MAX_KEYS = 2000
 MAX_KEY_LENGTH = 200
 MAX_TEXT_BYTES = 2**16
+_LONGEST_REASON = 300
 # Sums and squares of results must stay finite too.
 _LARGEST = 1e150
 
@@ -33,11 +34,16 @@ Value = float | Labelled | Sequence[float] | Sequence[Labelled]
 
 @dataclass(frozen=True)
 class Result:
-    """`value`, named `key`, is what runs are ranked by. `values` is all that the log gave."""
+    """`value`, named `key`, is what runs are ranked by. `values` is all that the log gave.
+
+    `invalid` says why the tool itself rejects the run, if it does. Such a result may be shown, and
+    must never win or pass a gate.
+    """
 
     key: str
     value: float
     values: Mapping[str, Value] = field(default_factory=dict)
+    invalid: str = ""
 
     def plain(self) -> dict[str, Any]:
         """`values` as JSON's types, with a labelled point as `{"Labels", "Value"}`."""
@@ -69,7 +75,9 @@ def checked(result: Result) -> Result:
         fits = len(values) < MAX_KEYS and 0 < len(key) <= MAX_KEY_LENGTH
         if (fits or key == result.key) and (usable := _usable_part(value)) is not None:
             values[str(key)] = usable
-    return Result(str(result.key), float(result.value), values)
+    return Result(
+        str(result.key), float(result.value), values, str(result.invalid)[:_LONGEST_REASON]
+    )
 
 
 def _usable(number: float) -> bool:

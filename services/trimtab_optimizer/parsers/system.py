@@ -88,10 +88,10 @@ def _milliseconds(*clock: str | None) -> int:
 def tpcc(text: str) -> Result:
     values: dict[str, float] = {}
     columns: list[str] = []
-    audit = 1.0
+    failed = ""
     for line in lines(text):
         if "Audit check" in line and "FAIL" in line:
-            audit = 0.0
+            failed = f"TPC-C's audit failed: {line}"
         elif "_tpmC_" in line:
             columns = re.findall(r"[^_\s]+", line[line.index("tpmC") :])
         elif columns:
@@ -100,4 +100,4 @@ def tpcc(text: str) -> Result:
                 values, columns = dict(zip(columns, row, strict=True)), []
     if "tpmC" not in values:
         raise NoResultError("the log has no row under a tpmC header; did the workload finish?")
-    return Result("tpmC", values["tpmC"], {**values, "audit": audit})
+    return Result("tpmC", values["tpmC"], {**values, "audit": float(not failed)}, failed)
