@@ -166,7 +166,7 @@ class Process:
             for stream in self._streams.values():
                 stream.skip()
         elif kind == keeper.ENDED:
-            status, seconds, cpu_seconds, peak_kibibytes = data.split()
+            status, seconds, cpu_seconds, peak_kibibytes, *_ = data.split()
             self._status, single_peak = int(status), int(peak_kibibytes) * 1024
             self._certain_peak = max(self._certain_peak, single_peak)
             self.usage = Usage(float(seconds), float(cpu_seconds), max(self._peak, single_peak))
