@@ -4,10 +4,13 @@ import math
 import threading
 import time
 from collections import Counter, deque
+from typing import TYPE_CHECKING
 
 from trimtab._shared.gpus import has_driver, read_gpus
-from trimtab._shared.messages import NativeMessage
 from trimtab._shared.tree import ProcessTree, Reading
+
+if TYPE_CHECKING:
+    from trimtab._shared.messages import NativeMessage
 
 _SAMPLE_SECONDS = 1.0
 # The kernel counts CPU time in hundredths of a second, so a shorter sample is mostly rounding.
@@ -70,7 +73,7 @@ class UsageMeter:
             self._add(reading.cpu_seconds, peak)
             self._close_sample()
 
-    def fill(self, report: NativeMessage) -> bool:
+    def fill(self, report: "NativeMessage") -> bool:
         """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""
         if self._has_gpus:
             self._fill_gpus(report)
@@ -89,7 +92,7 @@ class UsageMeter:
                 samples.memory_bytes.append(memory)
             return bool(self._unsent)
 
-    def _fill_gpus(self, report: NativeMessage) -> None:
+    def _fill_gpus(self, report: "NativeMessage") -> None:
         """Not in `read`, since a driver can be slow and a launcher's signals cannot wait."""
         for gpu in read_gpus(self._tree.pids):
             report.gpus.add(**gpu._asdict())
