@@ -7,7 +7,7 @@ from trimtab._shared.names import check_identifier, full_name
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_brain.advice.advisor import advise, tighter
 from trimtab_brain.advice.histories import Histories
-from trimtab_brain.advice.history import observe
+from trimtab_brain.advice.history import command_digest, observe
 from trimtab_brain.collector import Collector
 from trimtab_brain.dlrover.plans import Plans
 from trimtab_brain.dlrover.similarity import recurring_name
@@ -29,6 +29,7 @@ class AdvisorApi(api.AdvisorBase):
     async def advise(self, message: api.AdviseRequest) -> api.Advice:
         job = full_name(message.job)
         caps = tighter(self._caps, _checked(message.caps or api.Caps()))
+        command = command_digest(message.command)
         try:
             # Events take a moment, and the run that has just ended must count.
             latest = await self._collector.latest_runs(job)
@@ -38,13 +39,13 @@ class AdvisorApi(api.AdvisorBase):
             raise NotFoundError(f"no history to advise from: {error}") from None
         except UnavailableError:
             history = await self._histories.get(job)
-            advice = advise(job, history.runs_of(), caps, history.best, history.shortage)
+            advice = advise(job, history.runs_of(), caps, history.best, history.shortage, command)
             advice.reasons.append("The collector did not answer, so the last run may be missing.")
             return advice
         seen = [observation for run in latest if (observation := observe(run))]
         history = await self._histories.change(job, lambda known: known.with_runs(seen))
         runs = history.runs_of(latest[0].job_uid if latest else None)
-        return advise(job, runs, caps, history.best, history.shortage)
+        return advise(job, runs, caps, history.best, history.shortage, command)
 
     async def list_advice(self, message: api.ListAdviceRequest) -> api.ListAdviceReply:
         page, token = await self._histories.by_waste(

@@ -31,6 +31,9 @@ def test_a_real_run_is_advised_at_once_and_sized_next_time(stack, client, name):
     assert advice["roles"][0]["saved_cpu_cores"] == pytest.approx(4 - advice["cpu_cores"])
     assert advice["reasons"][0] in stack.cli("advise", name).stdout
 
+    assert not client.advise(name, command=holding(100)).roles[0].from_other_commands
+    assert "a guess from other commands" in stack.cli("advise", name, "--", *holding(900)).stdout
+
     stack.cli("run", "--name", name, "--sized", "--cpu", 3, "--", *holding(100))
     requested = client.job(name).run.usage[0].requested
     assert (requested.memory_bytes, requested.cpu_cores) == (advice["memory_bytes"], 3)
@@ -44,6 +47,9 @@ def test_a_real_oom_raises_memory_enough_for_the_next_run(stack, client, name):
 
 def test_a_run_that_broke_off_does_not_set_a_limit(stack, wire, client, name):
     wire.run(name, MIB, exit_code=1)
+    refused = stack.cli("advise", name, "--patch", status=1)
+    assert (refused.stdout, "nothing to patch" in refused.stderr) == ("", True)
+    assert "no advice yet" in stack.cli("advise", name).stdout
     stack.cli("run", "--name", name, "--sized", "--", "true")
     assert client.job(name).run.usage[0].requested.memory_bytes == 0
 
@@ -57,7 +63,7 @@ def test_with_no_history_it_says_so(stack, wire, client, name):
     wire.use(member, 0, cores=0)
     wire.leave(member)
     advice = client.advise(name)
-    assert (advice.memory_bytes, advice.cpu_cores) == (256 * MIB, 0.1)
+    assert (advice.memory_bytes, advice.cpu_cores) == (None, None)
 
 
 def test_roles_gpu_memory_caps_and_the_patch(stack, wire, client, name):

@@ -5,15 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.brain import GIB
+from trimtab._shared.reporter import recordable_command
 from trimtab_brain.advice.advisor import advise
-from trimtab_brain.advice.history import Best, History, Observation, RoleUse
+from trimtab_brain.advice.history import Best, History, Observation, RoleUse, command_digest
 from trimtab_brain.advice.scaling import scaling_of
 from trimtab_brain.advice.sizing import REMEMBERED_RUNS
 from trimtab_protos.trimtab.brain.v1 import Caps
 
 
-def run(number, *, revision=2, uid="job", state="succeeded", seconds=1.0, use=None, **fields):
-    role = RoleUse("", 1, seconds, GIB, 1.0, 1.0, **(use or {}))
+def run(number, *, revision=2, uid="job", state="succeeded", seconds=1.0, **fields):
+    role = RoleUse("", 1, seconds, GIB, 1.0, 1.0)
     return Observation(f"r{number}", 1, revision, uid, state, 1000.0 * number, (role,), **fields)
 
 
@@ -47,12 +48,76 @@ def test_only_the_latest_runs_are_kept():
     assert history.with_runs([run(0)]) == history
 
 
-def test_runs_that_stopped_early_do_not_cut_the_request():
-    asked = {"requested_memory_bytes": 8 * GIB, "requested_cpu_cores": 4}
-    advice = advise("a/b", [run(1, state="failed", use=asked)], Caps())
-    assert (advice.memory_bytes, advice.cpu_cores) == (8 * GIB, 4)
-    advice = advise("a/b", [run(1, state="failed", use=asked), run(2, use=asked)], Caps())
-    assert advice.memory_bytes < 2 * GIB
+def ran(number, gib, command="", *, cores=1.0, state="succeeded", seconds=60.0, request=0):
+    use = RoleUse("", 1, seconds, int(gib * GIB), cores, cores, GIB, request * GIB, request)
+    return Observation(
+        f"r{number}",
+        1,
+        2,
+        "job",
+        state,
+        1e4 * number,
+        (use,),
+        command=command_digest(command.split()),
+    )
+
+
+def advised(runs, command=""):
+    return advise("a/b", runs, Caps(), command=command_digest(command.split()))
+
+
+@pytest.mark.parametrize("request_gib", [0, 8])
+@pytest.mark.parametrize(
+    ("gib", "state"), [(0.01, "failed"), (0.01, "lost"), (0.01, "running"), (0, "succeeded")]
+)
+def test_with_no_evidence_there_is_no_figure(gib, state, request_gib):
+    advice = advised([ran(n, gib, state=state, seconds=0.2, request=request_gib) for n in (1, 2)])
+    (role,) = advice.roles
+    for each in (advice, role):
+        assert (each.memory_bytes, each.cpu_cores, each.gpu_memory_bytes) == (None, None, None)
+    assert (role.saved_memory_bytes, advice.waste.memory_gib_hours) == (None, 0)
+    assert "no advice yet" in advice.reasons[0]
+
+
+@pytest.mark.parametrize("state", ["failed", "running"])
+def test_a_long_run_is_evidence_however_it_ends(state):
+    advice = advised([ran(1, 3, cores=2, state=state, seconds=7200), ran(2, 0.1, state="failed")])
+    assert 3 * GIB < advice.memory_bytes < 5 * GIB
+    assert advice.cpu_cores == 2.5
+
+
+@pytest.mark.parametrize(("peak", "expected"), [(7, 16), (1.5, 3)])
+def test_a_kill_doubles_the_request_only_if_the_run_came_near_it(peak, expected):
+    advice = advised([ran(1, peak, state="oom_killed", request=8)])
+    assert (advice.memory_bytes, advice.cpu_cores) == (expected * GIB, None)
+
+
+@pytest.mark.parametrize("command", ["train", ""])
+def test_smoke_runs_do_not_wear_down_the_advice_for_the_real_command(command):
+    real = [ran(1, 10, "train", cores=6, seconds=3600)]
+    smoke = [ran(n, 0.3, "train --steps 2") for n in range(2, 40)]
+    alone, advice = advised(real), advised(real + smoke, command)
+    assert (advice.memory_bytes, advice.cpu_cores) == (alone.memory_bytes, alone.cpu_cores)
+    assert "Another command ran in 38 of the 39 runs" in advice.reasons[-1]
+
+
+def test_other_commands_alone_give_a_guess_with_the_widest_margin():
+    smoke = [ran(n, 2, "train --steps 2") for n in range(20)]
+    guess, known = advised(smoke, "train"), advised(smoke, "train --steps 2")
+    assert guess.memory_bytes == advised(smoke[:1]).memory_bytes > known.memory_bytes
+    assert [each.roles[0].from_other_commands for each in (guess, known)] == [True, False]
+    assert "a guess" in guess.reasons[-1]
+
+
+def test_commands_that_differ_only_by_a_seed_count_in_full():
+    seeded = [ran(n, 2, f"train --seed {n}") for n in range(20)]
+    same = [ran(n, 2, "train") for n in range(20)]
+    assert advised(seeded).memory_bytes == advised(same).memory_bytes
+
+
+def test_a_command_is_the_same_with_its_secrets_masked_or_changed():
+    words = [["fetch", f"https://ada:{password}@host/data"] for password in ("one", "two")]
+    assert len({*map(command_digest, [*words, recordable_command(words[0])])}) == 1
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_an_oom_doubles_until_a_later_run_shows_the_need():
 
 @given(
     st.lists(
-        st.tuples(st.floats(0, 1000), st.booleans(), st.booleans()).map(
+        st.tuples(st.floats(0.001, 1000), st.booleans(), st.booleans()).map(
             lambda run: (round(run[0], 4), run[1], run[2] and not run[1])
         ),
         min_size=1,

@@ -34,6 +34,13 @@ def advise(
     job: Annotated[
         str | None, typer.Argument(help="NAMESPACE/NAME.", autocompletion=completion.job_names)
     ] = None,
+    command: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- COMMAND...]",
+            help="What the next run will run. Default: what the latest full-length run did.",
+        ),
+    ] = None,
     every_job: Annotated[
         bool, typer.Option("--all", help="Rank all jobs by what they waste.")
     ] = False,
@@ -70,7 +77,9 @@ def advise(
     memory_cap = parse_bytes(max_memory, "--max-memory") if max_memory else 0
     cpu_cap = parse_cores(max_cpu, "--max-cpu") if max_cpu else 0
     with connect() as client:
-        advice = client.advise(name, max_memory_bytes=memory_cap, max_cpu_cores=cpu_cap)
+        advice = client.advise(
+            name, command=command or (), max_memory_bytes=memory_cap, max_cpu_cores=cpu_cap
+        )
     if patch:
         _print_patch(advice, role, container, as_json=as_json)
     else:
@@ -105,7 +114,7 @@ def _show(advice: "Advice") -> None:
         metrics = ", ".join(f"{name} {value:g}" for name, value in best.metrics.items())
         say()
         say(f"Best configuration, from {best.experiment}: {values}" + (metrics and f" ({metrics})"))
-    if advice.roles:
+    if advice.memory_bytes:
         say()
         say("`trimtab run --sized` applies this advice.", "dim")
 
@@ -133,12 +142,13 @@ def _show_amounts(advice: "Advice") -> None:
 
 def _show_evidence(advice: "Advice") -> None:
     print_table(
-        ("FOR", "STARTED", "STATE", ">TOOK", ">PEAK MEMORY", ">MEAN CORES", ">P95 CORES"),
+        ("FOR", "STARTED", "STATE", ">TOOK", ">PEAK MEMORY", ">MEAN CORES", ">P95 CORES", ""),
         (
             (
                 *(role.role or "job", ago(run.started_at), state_cell(run.state)),
                 *(format_seconds(run.seconds), _bytes(run.memory_peak_bytes or None)),
                 *(f"{run.cpu_mean_cores:.2f}", f"{run.cpu_p95_cores:.2f}"),
+                "another command" * run.other_command,
             )
             for role in advice.roles
             for run in role.evidence[:_RUNS_SHOWN]
@@ -160,8 +170,8 @@ def _show_ranking(ranking: "list[Advice]") -> None:
                 *(advice.job, str(advice.runs)),
                 f"{_bytes(memory or None)} -> {_bytes(advice.memory_bytes)}",
                 f"{_cores(cores or None)} -> {_cores(advice.cpu_cores)}",
-                _hours(advice.waste.memory_gib_hours) if memory else "-",
-                _hours(advice.waste.cpu_core_hours) if cores else "-",
+                _hours(advice.waste.memory_gib_hours) if memory and advice.memory_bytes else "-",
+                _hours(advice.waste.cpu_core_hours) if cores and advice.cpu_cores else "-",
             )
         )
     print_table(("JOB", ">RUNS", ">MEMORY", ">CORES", ">WASTED GiB-H", ">WASTED CORE-H"), rows)
@@ -173,19 +183,22 @@ def _print_patch(
     import yaml
 
     chosen = _choose_role(advice, role)
-    assert chosen.memory_bytes is not None
-    assert chosen.cpu_cores is not None
+    if chosen.memory_bytes is None:
+        raise WrongStateError(
+            f"no run of {advice.job} has shown what it needs, so there is nothing to patch; "
+            "let one finish first"
+        )
     if container is None:
         words = re.findall(r"[a-z0-9]+", (chosen.role or advice.job.partition("/")[2]).lower())
         container = "-".join(words)[:63].rstrip("-") or "main"
         note(f"patching the container {container}; name another with --container")
     if chosen.memory_capped or chosen.cpu_capped:
         note("a cap holds this below what the job should have")
-    memory = f"{chosen.memory_bytes // 2**20}Mi"
-    resources = {
-        "requests": {"cpu": f"{max(1, round(chosen.cpu_cores * 1000))}m", "memory": memory},
-        "limits": {"memory": memory},
-    }
+    if chosen.from_other_commands:
+        note("no run has succeeded with this command, so this is a guess from other commands")
+    memory = {"memory": f"{chosen.memory_bytes // 2**20}Mi"}
+    cpu = {"cpu": f"{max(1, round(chosen.cpu_cores * 1000))}m"} if chosen.cpu_cores else {}
+    resources = {"requests": cpu | memory, "limits": memory}
     pod = {"containers": [{"name": container, "resources": resources}]}
     patch = {"spec": {"template": {"spec": pod}}}
     if as_json:

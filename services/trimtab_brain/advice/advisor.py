@@ -4,28 +4,21 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from trimtab._shared.units import format_bytes
-from trimtab_brain.advice.history import (
-    CURED_BY_CPU,
-    OOM_KILLED,
-    RUNNING,
-    SUCCEEDED,
-    Best,
-    Observation,
-    RoleUse,
-    Shortage,
-)
+from trimtab_brain.advice.evidence import TELLING_SECONDS, Use, Weighed, likely_command, weigh
+from trimtab_brain.advice.history import CURED_BY_CPU, Best, Observation, Shortage
 from trimtab_brain.advice.scaling import explain_scaling, scaling_of
-from trimtab_brain.advice.sizing import Peak, Size, size_cpu, size_memory
+from trimtab_brain.advice.sizing import Size, size_cpu, size_memory
 from trimtab_protos.trimtab.brain import v1 as api
 
 _EVIDENCE_RUNS = 20
 # A role that none of this many latest runs had is no longer part of the job.
 _ROLE_RUNS = 10
-_EARLY_SECONDS = 600
 # To rank memory and CPU on one scale: general-purpose machines have 4 GiB to a core.
 _GIB_PER_CORE = 4
-
-_Uses = Sequence[tuple[Observation, RoleUse]]
+_NO_FIGURE = (
+    "no advice yet, since no run has shown its need. One must succeed, and last long enough to be "
+    f"measured, or else go on for {TELLING_SECONDS // 60} minutes."
+)
 
 
 def advise(
@@ -34,15 +27,17 @@ def advise(
     caps: api.Caps,
     best: Best | None = None,
     shortage: Shortage | None = None,
+    command: str = "",
 ) -> api.Advice:
-    """`runs` are in the order of their ends."""
+    """`runs` are in the order of their ends. `command` is the next run's digest, if it is known."""
+    command = command or likely_command(runs)
     advice = api.Advice(job=job, runs=len(runs), scaling=scaling_of(runs))
     waste = advice.waste = api.Waste()
     if not runs:
         advice.reasons.append("No history yet: no run of this job has reported its usage.")
     for name in sorted({use.role for run in runs[-_ROLE_RUNS:] for use in run.roles}):
         uses = [(run, use) for run in runs for use in run.roles if use.role == name]
-        role, reasons = _advise_role(uses, caps)
+        role, reasons = _advise_role(uses, caps, command)
         advice.roles.append(role)
         advice.reasons += reasons
         hours = sum(use.count * use.seconds for _, use in uses) / 3600
@@ -82,80 +77,76 @@ def tighter(first: api.Caps, second: api.Caps) -> api.Caps:
     )
 
 
-def _advise_role(uses: _Uses, caps: api.Caps) -> tuple[api.RoleAdvice, list[str]]:
-    latest = uses[-1][1]
-    memory = size_memory([_memory_peak(run, use) for run, use in uses])
-    # A run that failed may never have reached its real work.
-    whole = [use for run, use in uses if run.state == SUCCEEDED] or [use for _, use in uses]
-    cpu = size_cpu([max(use.cpu_p95_cores, use.cpu_mean_cores) for use in whole])
-    if all(_stopped_early(run) for run, _ in uses):
-        memory = _at_least(memory, latest.requested_memory_bytes)
-        cpu = _at_least(cpu, latest.requested_cpu_cores)
-    memory_bytes = int(min(memory.amount, caps.memory_bytes or memory.amount))
-    cpu_cores = min(cpu.amount, caps.cpu_cores or cpu.amount)
+def _advise_role(
+    uses: Sequence[Use], caps: api.Caps, command: str
+) -> tuple[api.RoleAdvice, list[str]]:
+    latest, weighed = uses[-1][1], weigh(uses, command)
     role = api.RoleAdvice(
         role=latest.role,
         count=latest.count,
-        memory_bytes=memory_bytes,
-        cpu_cores=cpu_cores,
-        memory_capped=memory_bytes < memory.amount,
-        cpu_capped=cpu_cores < cpu.amount,
-        evidence=[_evidence(run, use) for run, use in reversed(uses[-_EVIDENCE_RUNS:])],
+        requested_memory_bytes=latest.requested_memory_bytes or None,
+        requested_cpu_cores=latest.requested_cpu_cores or None,
+        evidence=[_evidence(each, command) for each in reversed(uses[-_EVIDENCE_RUNS:])],
+        from_other_commands=weighed.is_guess,
     )
-    if latest.requested_memory_bytes:
-        role.requested_memory_bytes = latest.requested_memory_bytes
-        role.saved_memory_bytes = latest.requested_memory_bytes - memory_bytes
-    if latest.requested_cpu_cores:
-        role.requested_cpu_cores = latest.requested_cpu_cores
-        role.saved_cpu_cores = round(latest.requested_cpu_cores - cpu_cores, 6)
-
     whose = f" of {latest.role}" if latest.role else ""
-    reasons = [_sentence(f"Memory{whose}", memory), _sentence(f"CPU{whose}", cpu)]
-    if role.memory_capped:
-        reasons.append(
-            f"Memory{whose} is capped at {format_bytes(memory_bytes)}, below the "
-            f"{format_bytes(memory.amount)} that it should have; the run may be killed."
-        )
-    if role.cpu_capped:
-        reasons.append(
-            f"CPU{whose} is capped at {cpu_cores:g} cores, below the {cpu.amount:g} "
-            "that it should have; the run may be slower."
-        )
-    if on_gpu := [
-        Peak(use.gpu_memory_peak_bytes, run.started, run.ended, run.state == SUCCEEDED)
-        for run, use in uses
-        if use.gpu_memory_peak_bytes
-    ]:
-        gpu = size_memory(on_gpu)
+    reasons = [
+        *_fill_memory(role, weighed, caps.memory_bytes, f"Memory{whose}"),
+        *_fill_cpu(role, weighed, caps.cpu_cores, f"CPU{whose}"),
+    ]
+    if weighed.gpu_peaks:
+        gpu = size_memory(weighed.gpu_peaks, is_guess=weighed.is_guess)
         role.gpu_memory_bytes = int(gpu.amount)
         reasons.append(_sentence(f"GPU memory{whose}", gpu))
+    if weighed.is_guess:
+        reasons.append(
+            f"No run{whose} has succeeded with this command, so this is a guess from other "
+            "commands, which may have done less."
+        )
+    elif others := sum(run.ran_other_than(command) for run, _ in uses):
+        reasons.append(
+            f"Another command ran in {others} of the {len(uses)} runs{whose}. That is weaker "
+            "evidence: such a run is left out where it used much less."
+        )
     return role, reasons
+
+
+def _fill_memory(role: api.RoleAdvice, weighed: Weighed, cap: int, subject: str) -> list[str]:
+    if not weighed.peaks:
+        return [f"{subject}: {_NO_FIGURE}"]
+    size = size_memory(weighed.peaks, is_guess=weighed.is_guess)
+    role.memory_bytes = int(min(size.amount, cap or size.amount))
+    role.memory_capped = role.memory_bytes < size.amount
+    if role.requested_memory_bytes:
+        role.saved_memory_bytes = role.requested_memory_bytes - role.memory_bytes
+    capped = (
+        f"{subject} is capped at {format_bytes(cap)}, below the "
+        f"{format_bytes(size.amount)} that it should have; the run may be killed."
+    )
+    return [_sentence(subject, size), *[capped] * role.memory_capped]
+
+
+def _fill_cpu(role: api.RoleAdvice, weighed: Weighed, cap: float, subject: str) -> list[str]:
+    if not weighed.busy_cores:
+        return [f"{subject}: {_NO_FIGURE}"]
+    size = size_cpu(weighed.busy_cores)
+    role.cpu_cores = min(size.amount, cap or size.amount)
+    role.cpu_capped = role.cpu_cores < size.amount
+    if role.requested_cpu_cores:
+        role.saved_cpu_cores = round(role.requested_cpu_cores - role.cpu_cores, 6)
+    capped = (
+        f"{subject} is capped at {cap:g} cores, below the {size.amount:g} "
+        "that it should have; the run may be slower."
+    )
+    return [_sentence(subject, size), *[capped] * role.cpu_capped]
 
 
 def _held_back(run: Observation, shortage: Shortage) -> bool:
     return (run.run_id, run.attempt) == (shortage.run_id, shortage.attempt) and not shortage.is_over
 
 
-def _stopped_early(run: Observation) -> bool:
-    return run.state not in (SUCCEEDED, RUNNING) and run.seconds < _EARLY_SECONDS
-
-
-def _at_least(size: Size, request: float) -> Size:
-    if size.amount >= request:
-        return size
-    return Size(
-        request, ["every run stopped early and may not show its need, so the request stays"]
-    )
-
-
-def _memory_peak(run: Observation, use: RoleUse) -> Peak:
-    killed = use.oom_killed or (run.state == OOM_KILLED and len(run.roles) == 1)
-    # The last reading before a kill may be far below the limit that the process then met.
-    size = max(use.memory_peak_bytes, use.requested_memory_bytes if killed else 0)
-    return Peak(size, run.started, run.ended, run.state == SUCCEEDED and not killed, killed)
-
-
-def _evidence(run: Observation, use: RoleUse) -> api.Evidence:
+def _evidence(of: Use, command: str) -> api.Evidence:
+    run, use = of
     return api.Evidence(
         run_id=run.run_id,
         attempt=run.attempt,
@@ -169,6 +160,7 @@ def _evidence(run: Observation, use: RoleUse) -> api.Evidence:
         oom_killed=use.oom_killed,
         requested_memory_bytes=use.requested_memory_bytes,
         requested_cpu_cores=use.requested_cpu_cores,
+        other_command=run.ran_other_than(command),
     )
 
 

@@ -1,10 +1,13 @@
 """What is remembered of a job. The result never depends on the order or repetition of events."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from trimtab._shared.reporter import recordable_command
 from trimtab_brain.advice.sizing import REMEMBERED_RUNS
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Resources, Run
 
@@ -50,6 +53,8 @@ class Observation:
     steps_per_second: float = 0.0
     # Whether that speed is already the whole job's, and not one rank's.
     global_steps: bool = False
+    # See `command_digest`.
+    command: str = ""
 
     @property
     def seconds(self) -> float:
@@ -59,12 +64,17 @@ class Observation:
     def ended(self) -> float:
         return self.started + self.seconds
 
+    def ran_other_than(self, command: str) -> bool:
+        """A command that is not known is taken to be the same."""
+        return bool(command and self.command) and command != self.command
+
     def supersedes(self, other: "Observation") -> bool:
         if self.job_uid != other.job_uid:
             # The collector measures better than a report, and a new job may reuse a run's id.
             return (bool(self.job_uid), self.started) > (bool(other.job_uid), other.started)
         # The collector's live figures for a running run move on without a new revision.
-        return (self.revision, self.seconds) > (other.revision, other.seconds)
+        ours, theirs = ((run.revision, run.seconds, run.command) for run in (self, other))
+        return ours > theirs
 
 
 @dataclass(frozen=True)
@@ -171,7 +181,14 @@ def observe(run: Run) -> Observation | None:
         roles=roles,
         workers=(run.progress and run.progress.ranks) or launchers,
         steps_per_second=run.progress.steps_per_second if run.progress else 0.0,
+        command=command_digest(run.command),
     )
+
+
+def command_digest(words: Sequence[str]) -> str:
+    """Tells commands apart, but not by their secrets. Empty if the command is not known."""
+    masked = json.dumps(recordable_command(words))
+    return hashlib.sha256(masked.encode()).hexdigest()[:16] if words else ""
 
 
 def shortage_in(diagnosis: Diagnosis) -> Shortage | None:

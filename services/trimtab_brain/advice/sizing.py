@@ -72,23 +72,23 @@ class Size:
     reasons: Sequence[str]
 
 
-def size_memory(history: Sequence[Peak]) -> Size:
-    """Whole MiB for the next run. `history` is not empty, and is in the order of its runs' ends."""
+def size_memory(history: Sequence[Peak], *, is_guess: bool = False) -> Size:
+    """Whole MiB for the next run. `history` is in the order of its runs' ends, and has a peak.
+
+    A guess, from runs of other work, gets the widest margin however many they are.
+    """
     peaks = [peak for peak in reversed(history[-REMEMBERED_RUNS:]) if peak.size > 0]
-    if not peaks:
-        return Size(
-            _FLOOR, ["its runs ended too soon to be measured, so it gets the least advised"]
-        )
     ages = _ages(peaks)
     finished = [peak.size for peak in peaks if peak.finished]
     recent = (finished or [peak.size for peak in peaks])[:_RECENT_RUNS]
     typical = median(recent)
     expected, reasons = _expected_peak(peaks, ages, typical)
 
-    runs, spread = max(1, len(finished)), _spread(recent)
+    proven = 0 if is_guess else len(finished)
+    runs, spread = max(1, proven), _spread(recent)
     margin = _BASE_MARGIN + _THIN_MARGIN / runs + _SPREAD_MARGIN * spread
     amount = expected * (1 + margin) + _THIN_HEADROOM / runs
-    reasons.append(_explain_margin(amount - expected, len(finished), spread))
+    reasons.append(_explain_margin(amount - expected, proven, spread))
 
     raised, died_at = max(_oom_floors(peaks, ages, typical), default=(0.0, 0.0))
     if raised > amount:
@@ -216,7 +216,7 @@ def _quantile(ordered: Sequence[float], share: float) -> float:
 def _explain_margin(added: float, finished_runs: int, spread: float) -> str:
     causes = []
     if finished_runs < _THIN_RUNS:
-        few = {0: "no run has", 1: "only 1 run has"}
+        few = {0: "no such run has", 1: "only 1 run has"}
         causes.append(f"{few.get(finished_runs, f'only {finished_runs} runs have')} finished")
     if spread >= 0.1:
         causes.append(f"peaks vary by {spread:.0%}")
