@@ -19,6 +19,7 @@ from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_optimizer.taken_names import taken
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
 
@@ -67,6 +68,8 @@ class BenchmarkLifecycle:
         """Start a benchmark that `admit` gave, or edit the one of its name."""
         caller, builds = request.caller or api.Caller(), _checked(request.builds)
         if not await self._records.create(wanted, caller):
+            if request.create_only:
+                raise taken(wanted.name)
             trials = await self._trials.of((await self.get(wanted.name)).uid)
             wanted = await self._records.change(
                 wanted.name, lambda stored: _edit(stored, wanted, builds, trials), caller=caller
