@@ -8,26 +8,27 @@ from decimal import Decimal
 from trimtab.errors import InvalidInputError
 
 _NUMBER = r"(?:[0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})"
-_QUANTITY = re.compile(rf"\+?({_NUMBER}(?:[eE][+-]?[0-9]{{1,2}})?) ?(m|(?:[kKMGTP]i?)?B?)")
+_QUANTITY = re.compile(
+    rf"([+-]?{_NUMBER}(?:[eE][+-]?0{{0,20}}[0-9]{{1,2}})?) ?([num]|(?:[kKMGTPE]i?)?B?)"
+)
+_FRACTIONS = {"n": -9, "u": -6, "m": -3, "": 0}
 _DURATION_PART = re.compile(rf"({_NUMBER})(ms|s|m|h|d)")
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_MAX_BYTES = 2**62
+_MAX_BYTES = 2**63 - 1
 
 
 def parse_quantity(text: str, field: str) -> Decimal:
-    """A Kubernetes quantity such as `500m`, `2G` or `1.5Gi`; a trailing `B` is allowed."""
+    """A Kubernetes quantity such as `500m`, `-2e3` or `1.5Gi`; a trailing `B` is allowed."""
     match = _QUANTITY.fullmatch(text.strip())
     if match is None:
         raise InvalidInputError(
             f"{field}: {text!r} is not a quantity; write it like 2, 500m, 512Mi or 4Gi"
         )
     number, suffix = Decimal(match[1]), match[2].removesuffix("B")
-    if suffix == "m":
-        return number / 1000
-    if not suffix:
-        return number
+    if suffix in _FRACTIONS:
+        return number.scaleb(_FRACTIONS[suffix])
     base = Decimal(1024 if suffix.endswith("i") else 1000)
-    return number * base ** ("KMGTP".index(suffix[0].upper()) + 1)
+    return number * base ** ("KMGTPE".index(suffix[0].upper()) + 1)
 
 
 def parse_cores(text: str, field: str) -> float:

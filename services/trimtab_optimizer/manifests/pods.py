@@ -52,6 +52,8 @@ def check_resource_name(name: str, path: str) -> None:
 
 def resource_amount(name: str, text: str, path: str) -> Decimal:
     amount = parse_quantity(text[:100], path)
+    if amount < 0:
+        raise InvalidInputError(f"{path}: {text[:60]!r} is negative; give 0 or more")
     if name == "memory" and amount:
         parse_bytes(text, path)
     if name == GPU and amount != amount.to_integral_value():
