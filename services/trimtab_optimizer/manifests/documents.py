@@ -1,6 +1,7 @@
 """A file of YAML or JSON documents as plain data, within limits on its size and depth."""
 
 import json
+import re
 from typing import Any
 
 import yaml
@@ -15,6 +16,7 @@ _MAX_DEPTH = 50
 _MAX_VALUES = 100_000
 _MAX_CHARACTERS = 2 * 2**20
 _TAG = "tag:yaml.org,2002:"
+_ESCAPE = re.compile(r"\\.")
 
 
 class Unquoted(str):
@@ -55,7 +57,7 @@ def _decoded(file: bytes) -> str:
     if "\0" in text:
         raise InvalidInputError("the file is not UTF-8 text; save it as UTF-8")
     # Files that were joined with `cat` each bring their mark, and DOS ends a file with Ctrl-Z.
-    return text.replace("\n\ufeff", "\n").removesuffix("\x1a")
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
 def _from_json(text: str) -> list[Any] | None:
@@ -107,7 +109,12 @@ def _mapping(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _from_yaml(text: str) -> list[Any]:
     try:
-        check_yaml(text, depth=_MAX_DEPTH, values=_MAX_VALUES, characters=_MAX_CHARACTERS)
+        # Go's YAML, which kubectl and CPE use, takes the escape \' and libyaml does not. With a
+        # slash in place of that backslash, libyaml finds every scalar in the same place.
+        masked = text.replace("\\'", "/'")
+        check_yaml(masked, depth=_MAX_DEPTH, values=_MAX_VALUES, characters=_MAX_CHARACTERS)
+        if masked != text:
+            text = _with_plain_apostrophes(text, masked)
         return [_build(node) for node in yaml.compose_all(text, Loader)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
@@ -121,6 +128,18 @@ def _from_yaml(text: str) -> list[Any]:
         raise InvalidInputError(f"{place}not valid YAML or JSON: {error.problem}{cure}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InvalidInputError(f"not valid YAML or JSON: {str(error).splitlines()[0]}") from None
+
+
+def _with_plain_apostrophes(text: str, masked: str) -> str:
+    """Only within double quotes is a backslash an escape."""
+    parts, done = [], 0
+    for token in yaml.scan(masked, Loader):
+        if isinstance(token, yaml.ScalarToken) and token.style == '"':
+            start, end = token.start_mark.index, token.end_mark.index
+            quoted = _ESCAPE.sub(lambda escape: escape[0].replace("\\'", "'"), text[start:end])
+            parts += [text[done:start], quoted]
+            done = end
+    return "".join([*parts, text[done:]])
 
 
 def _build(node: yaml.Node) -> Any:

@@ -200,3 +200,15 @@ def test_any_damage_to_a_manifest_raises_only_our_error(data):
     holder[key] = data.draw(_JUNK)
     with suppress(InvalidInputError):
         plan(yaml.safe_dump(document).encode())
+
+
+def test_an_escaped_apostrophe_is_read_as_gos_yaml_reads_it():
+    spec = r"""
+é: "it\'s \\' \\\' \" {{ .v }}"
+single: 'a\''b'
+plain: a\'b  # "\'
+block: |
+  "\'"
+"""
+    expected = {"é": "it's \\' \\' \" 'x", "single": "a\\'b", "plain": "a\\'b", "block": '"\\\'"\n'}
+    assert specs(spec, iterations=items(v=["\\'x"])) == [expected]
