@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from trimtab.errors import InvalidInputError
+from trimtab_cli.load.bodies import Body
 from trimtab_cli.load.step import Limit, Step
 from trimtab_cli.load.target import Target
 
@@ -39,8 +40,10 @@ class Sender:
                     self._target.method, self._url, data=self._target.body, allow_redirects=False
                 ) as reply,
             ):
-                while await reply.content.readany():
-                    pass
+                has_body = reply.method != "HEAD" and reply.status != 204
+                body = Body(reply.content_type if has_body else "")
+                while chunk := await reply.content.readany():
+                    body.read(chunk)
         except TimeoutError:
             return TIMEOUT
         except aiohttp.ClientSSLError:
@@ -54,7 +57,7 @@ class Sender:
             return "connection lost"
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             return "malformed reply"
-        return "" if 200 <= reply.status < 300 else f"HTTP {reply.status}"
+        return body.failure() if 200 <= reply.status < 300 else f"HTTP {reply.status}"
 
     async def step(
         self, rate: float, seconds: float, timeout: float, give_up_at: Limit | None = None
@@ -72,7 +75,6 @@ async def open_sender(target: Target, connections: int) -> AsyncIterator[Sender]
         headers=target.headers,
         timeout=aiohttp.ClientTimeout(total=None),
         cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
     ) as session:
         try:
             sender = Sender(session, target, connections)
