@@ -110,6 +110,22 @@ def test_an_optimization_without_a_plan_joins_the_one_before(wire):
     assert shown(job, "OptimizationResult") == {"timestamp": 9}
 
 
+def test_a_report_that_is_sent_again_is_stored_once(wire):
+    job = wire.job()
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: job.sample(time=100, worker=[(1, GIB)]), range(8)))
+    for time, cores in [(101, 1), (100, 1), (101, 2), (101, 1), (0, 1), (0, 1)]:
+        job.sample(time=time, worker=[(cores, GIB)])
+    assert [each.get("time_stamp", 0) for each in shown(job, "JobRuntime")] == [100, 101, 101, 0, 0]
+    other = wire.job()
+    for time in (7, 5, 7, 6, 5):
+        optimization = brain.JobOptimization(time, plan=brain.JobOptimizePlan(timestamp=time))
+        for each in (job, other):
+            each.report(job_optimization=optimization)
+    for each in (job, other):
+        assert [entry["timestamp"] for entry in shown(each, "Optimization")] == [7, 5, 6]
+
+
 def test_concurrent_reports_lose_nothing_and_share_few_events(wire, client, name):
     job = wire.job(name)
     with ThreadPoolExecutor(32) as pool:

@@ -1,7 +1,7 @@
 """A document for each of DLRover's uuids, which are also the collector's run ids."""
 
 import asyncio
-import secrets
+import hashlib
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
@@ -16,6 +16,8 @@ from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
 
 _NEWEST_FIRST = [("created_at", -1)]
+# An optimization that release 0.1.0 stored has its time in its id.
+_LAST_RECEIVED_FIRST = [("received_ns", -1), ("_id", -1)]
 # These bound the cost of a request, however many records are stored.
 _RELATED_COMPLETED = 20
 _RELATED_OTHERS = 10
@@ -44,7 +46,7 @@ class Records:
             has_outbox=True,
         )
         self._optimizations = store.collection(
-            "optimizations", indexes=[Index([("run_id", 1), ("_id", -1)]), expiring]
+            "optimizations", indexes=[Index([("run_id", 1), *_LAST_RECEIVED_FIRST]), expiring]
         )
 
     async def get(self, run_id: str) -> Record | None:
@@ -52,12 +54,16 @@ class Records:
         return Record(stored) if stored else None
 
     async def apply(self, run_id: str, change: Change) -> None:
-        """Store a report. `unannounced_at` is the event that it owes, which `announce` pays."""
+        """Store a report, once however often it is sent.
+
+        `unannounced_at` is the event that it owes, which `announce` pays.
+        """
         now = datetime.now(UTC)
         if change.optimization is not None:
             await self._optimizations.insert(
                 {
-                    "_id": f"{time.time_ns():016x}{secrets.token_hex(4)}",
+                    "_id": f"{run_id}/{hashlib.sha256(change.optimization).hexdigest()}",
+                    "received_ns": time.time_ns(),
                     "run_id": run_id,
                     "report": change.optimization,
                     "changed_on": now,
@@ -72,7 +78,7 @@ class Records:
         if change.sample is not None:
             update["$push"] = {"samples": {"$each": [change.sample], "$slice": -KEPT_SAMPLES}}
             update["$inc"]["sample_count"] = 1
-        await self._upsert(run_id, update, now)
+        await self._upsert(run_id, update, now, unless=change.sample if change.is_dated else None)
 
     async def unannounced(self, before: datetime, limit: int) -> list[Record]:
         """Without their samples."""
@@ -134,7 +140,7 @@ class Records:
     async def optimizations(self, run_id: str) -> list[bytes]:
         """Oldest first."""
         reports, size = [], 0
-        async for stored in self._optimizations.scan({"run_id": run_id}, sort=[("_id", -1)]):
+        async for stored in self._optimizations.scan({"run_id": run_id}, sort=_LAST_RECEIVED_FIRST):
             size += len(stored["report"]) + 1
             if size > _SHOWN_OPTIMIZATION_BYTES:
                 break
@@ -149,11 +155,15 @@ class Records:
         await self._optimizations.delete({"run_id": {"$in": list(run_ids)}})
         await self._records.delete({"_id": {"$in": list(run_ids)}})
 
-    async def _upsert(self, run_id: str, update: Document, now: datetime) -> None:
+    async def _upsert(
+        self, run_id: str, update: Document, now: datetime, unless: bytes | None = None
+    ) -> None:
+        """Changes nothing if the record holds the sample `unless`."""
         # Only the day, so that a stream of reports leaves the index alone.
         today = now.replace(hour=0, minute=0, second=0, microsecond=0)
         update["$max"] = {"completed": False, **update.get("$max", {}), "changed_on": today}
         update["$setOnInsert"] = {"created_at": now}
-        # It fails only if another replica made the record at the same moment.
-        while not await self._records.update({"_id": run_id}, update, upsert=True):
-            pass
+        query: Document = {"_id": run_id, **({"samples": {"$ne": unless}} if unless else {})}
+        # The first try also fails if another replica makes the record at the same moment.
+        if not await self._records.update(query, update, upsert=True):
+            await self._records.update(query, update, upsert=True)

@@ -34,6 +34,8 @@ class Change:
     at_least: dict[str, Any] = field(default_factory=dict)
     at_most: dict[str, Any] = field(default_factory=dict)
     sample: bytes | None = None
+    # Two equal samples that tell their time are one, sent twice. Without it, use may be steady.
+    is_dated: bool = False
     # An encoded JobOptimization. These have no limit on their number, so they are kept apart.
     optimization: bytes | None = None
 
@@ -104,7 +106,7 @@ def _model(report: NativeMessage, kind: str, change: Change) -> None:
 
 def _optimization(report: NativeMessage, kind: str, change: Change) -> None:
     optimization = report.job_optimization
-    encoded = _bounded(optimization.SerializeToString(), kind)
+    encoded = _bounded(optimization.SerializeToString(deterministic=True), kind)
     if report.metrics_type == MetricsType.Optimization_Result:
         change.replace["optimization_result"] = encoded
     else:
@@ -147,6 +149,7 @@ def _runtime(report: NativeMessage, kind: str, change: Change) -> None:
         change.at_least[f"peaks.{role}.memory"] = max(memories)
         change.at_least[f"peaks.{role}.total_memory"] = sum(memories)
     if runtime.time_stamp > 0:
+        change.is_dated = True
         change.at_most["first_time_stamp"] = runtime.time_stamp
     if prefix:
         _set_kin(change, "pods", name_from_pods(prefix, meta.name, meta.namespace, meta.user))
