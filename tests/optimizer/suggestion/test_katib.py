@@ -92,6 +92,22 @@ def test_trials_that_katib_leaves_out_are_not_repeated(katib, algorithm):
     assert len(set(values(first + second))) == 8
 
 
+def test_a_restart_changes_no_sequence(stack, katib):
+    def following(algorithm):
+        return katib.suggest(algorithm, PLANE, 3, history[algorithm], settings=SEEDED)
+
+    history = {
+        algorithm: [
+            trial(point, float(point["x"]))
+            for point in katib.suggest(algorithm, PLANE, 14, settings=SEEDED)
+        ]
+        for algorithm in ("sobol", "cmaes")
+    }
+    before = list(map(following, history))
+    stack.kill("optimizer-service")
+    assert list(map(following, history)) == before
+
+
 def test_sobol_stays_even_across_calls(katib):
     points = []
     for count in (3, 5, 8):
