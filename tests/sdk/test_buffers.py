@@ -59,18 +59,27 @@ def test_markers_are_in_the_contracts_format(tmp_path):
     assert {(m["Kind"], m["MsptiObjectId"]["Pt"]["ThreadId"]) for m in lines} == {(1, 55)}
 
 
-def test_files_rotate_and_the_oldest_of_any_run_make_room(tmp_path):
+def test_no_marker_files_are_written_unasked(tmp_path):
+    assert MarkerFiles.of_rank(0, 1, {}, tmp_path) is None
+    MarkerFiles.of_rank(0, 1, {"TRIMTAB_TRACE_DIR": "here"}, tmp_path).write(
+        "run", [(recorder.STEP, 1, 0, 1, 1)], 0
+    )
+    assert len(list(tmp_path.glob("here/run/0/*"))) == 1
+
+
+def test_files_rotate_and_a_run_makes_room_only_among_its_own(tmp_path):
     cap = 2 * 2**20
-    unrelated = tmp_path / "data/1/1600000000"
+    unrelated = tmp_path / "new/1/1600000000"
     unrelated.parent.mkdir(parents=True)
     unrelated.write_text("the user's own")
     for run in ("old", "new"):
         files = MarkerFiles(tmp_path, 0, cap)
         for step in range(20):
             files.write(run, [(recorder.STEP, step, 0, 1, 1)] * 500, 0)
-            assert sum(file.stat().st_size for file in tmp_path.glob("*/*/*")) <= cap
-    kept = sorted((tmp_path / "new/0").iterdir())
-    assert len(kept) > 5
-    assert '"step 19"' in kept[-1].read_text()
-    assert not (tmp_path / "old").exists()
+            assert sum(file.stat().st_size for file in tmp_path.glob(f"{run}/*/*")) <= cap
+    for run in ("old", "new"):
+        kept = sorted((tmp_path / run / "0").iterdir())
+        assert len(kept) > 5
+        assert '"step 0"' not in kept[0].read_text()
+        assert '"step 19"' in kept[-1].read_text()
     assert unrelated.exists()

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from trimtab._probe.recorder import Label, SpanRecord
 from trimtab._shared import switches
-from trimtab._shared.home import Home
 from trimtab._shared.names import escape
 from trimtab._shared.units import parse_bytes
 
@@ -25,7 +24,7 @@ _DEFAULT_DOMAIN_ON_HOST = (switches.DATA_LOADER, switches.CHECKPOINT)
 
 
 class MarkerFiles:
-    """Files are ROOT/RUN/RANK/UNIX_SECONDS, and the cap is for all of ROOT."""
+    """Files are ROOT/RUN/RANK/UNIX_SECONDS, and the cap is for each RUN."""
 
     def __init__(self, root: Path, rank: int, max_bytes: int, pid: int = 0) -> None:
         self._root = root
@@ -44,12 +43,11 @@ class MarkerFiles:
     ) -> "MarkerFiles | None":
         """`environment` and `folder` are the rank's own."""
         chosen = environment.get("TRIMTAB_TRACE_DIR", "")
-        if chosen.lower() == "off":
+        if chosen.lower() == "off" or not (chosen or _MOUNTED_FOLDER.is_dir()):
             return None
-        default = _MOUNTED_FOLDER if _MOUNTED_FOLDER.is_dir() else Home.find().root / "traces"
         size = environment.get("TRIMTAB_TRACE_MAX_SIZE")
         max_bytes = parse_bytes(size, "TRIMTAB_TRACE_MAX_SIZE") if size else _DEFAULT_MAX_BYTES
-        return cls(folder / chosen if chosen else default, rank, max_bytes, pid)
+        return cls(folder / chosen if chosen else _MOUNTED_FOLDER, rank, max_bytes, pid)
 
     def write(self, run_id: str, spans: Sequence[SpanRecord], clock_offset_ns: int) -> None:
         folder = self._root / escape(run_id)[:255] / str(self._rank)
@@ -64,7 +62,7 @@ class MarkerFiles:
             _append(file, text.encode())
             if not self._checked_at or time.monotonic() - self._checked_at > _CHECK_SECONDS:
                 self._checked_at = time.monotonic()
-                self._make_room()
+                self._make_room(folder.parent)
 
     def _lines(self, spans: Sequence[SpanRecord], clock_offset_ns: int) -> Iterator[str]:
         for label, step, start, duration, thread in spans:
@@ -76,10 +74,10 @@ class MarkerFiles:
             rest = f',"Id":{self._next_id}{middle}'
             yield f'{opening}{start}{rest}{name}{domain}{closing}{start + duration}{rest}""{domain}'
 
-    def _make_room(self) -> None:
-        """Delete the oldest files of any run, leaving room for the one being written to fill."""
+    def _make_room(self, run_folder: Path) -> None:
+        """Delete the run's oldest files, leaving room for the one being written to fill."""
         files = []
-        for file in self._root.glob("*/[0-9]*/[0-9]*"):
+        for file in run_folder.glob("[0-9]*/[0-9]*"):
             if file.name.isdecimal() and len(file.name) == 10 and file.parent.name.isdecimal():
                 with suppress(OSError):
                     status = file.stat()
@@ -92,8 +90,6 @@ class MarkerFiles:
                 if file != self._file and _holds_markers(file):
                     file.unlink()
                     excess -= size
-                    file.parent.rmdir()
-                    file.parent.parent.rmdir()
 
 
 @lru_cache(maxsize=1024)
