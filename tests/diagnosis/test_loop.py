@@ -111,7 +111,7 @@ def test_a_hang_names_the_rank_that_never_came_and_its_stack(stack, client, name
     with training(stack, name, ranks=3, fault="hang", size=1, culprit=2, first_step=30):
         finding = named(client, name, "hang")[1]
         assert finding.ranks == [2]
-        assert "_wait_for_a_lock_that_is_never_freed" in finding.stack[-1]
+        assert finding.stack[-1].endswith(" in _wait_for_a_lock_that_is_never_freed")
         assert finding.stack[-1] in stack.cli("diagnose", name).stdout
 
 

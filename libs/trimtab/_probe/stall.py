@@ -1,6 +1,5 @@
 """Where a thread that has stopped making steps is, and whether it is doing anything."""
 
-import linecache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +46,6 @@ class StallWatch:
 
 
 def _shown(file: str, line: int, function: str) -> str:
-    source = linecache.getline(file, line).strip()
-    text = f"{file}:{line} in {function}{': ' if source else ''}{source}"
+    """Without the line's text, which may hold a secret and would reach every reader of events."""
+    text = f"{file}:{line} in {function}"
     return text[:_MAX_LINE_CHARACTERS].encode(errors="replace").decode()
