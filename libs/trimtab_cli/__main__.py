@@ -9,7 +9,6 @@ import typer
 
 from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_cli.help import Group, use_plain_help
-from trimtab_cli.output import complain
 
 app = typer.Typer(
     name="trimtab",
@@ -60,11 +59,16 @@ def main() -> None:
     try:
         app(prog_name="trimtab")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-        sys.exit(2)
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
     except (TrimtabError, OSError) as error:
-        complain(str(error))
-        sys.exit(2 if isinstance(error, InvalidInputError | NotFoundError) else 1)
+        _fail(str(error), 2 if isinstance(error, InvalidInputError | NotFoundError) else 1)
+
+
+def _fail(message: str, status: int) -> None:
+    from trimtab_cli.output import complain
+
+    complain(message)
+    sys.exit(status)
 
 
 if __name__ == "__main__":

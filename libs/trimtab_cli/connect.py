@@ -3,7 +3,7 @@
 import trimtab
 from trimtab._shared.discovery import is_configured
 from trimtab._shared.home import Home
-from trimtab_cli.output import note
+from trimtab_cli.notices import tell
 
 
 def ensure_services(seconds: float | None = None) -> None:
@@ -14,7 +14,7 @@ def ensure_services(seconds: float | None = None) -> None:
     from trimtab_cli.local.ports import PortChoice
 
     if not home.is_up():
-        note("starting the local services; `trimtab down` stops them")
+        tell("starting the local services; `trimtab down` stops them")
     control.start_detached(home, PortChoice.PREFER_DEFAULT, seconds)
 
 

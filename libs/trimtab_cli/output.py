@@ -4,7 +4,6 @@ Users' text is shown as text: never as markup, and never as a terminal's control
 """
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -17,24 +16,19 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.errors import InvalidInputError
+from trimtab_cli.notices import visible as visible
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 stdout = Console(markup=False, highlight=False, emoji=False)
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
-# With the marks that turn the rest of a line around.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _STATE_STYLES = {
     **dict.fromkeys(("healthy", "succeeded", "on"), "green"),
     **dict.fromkeys(("unhealthy", "failed", "oom_killed", "lost"), "red"),
     "running": "cyan",
     "off": "dim",
 }
-
-
-def visible(text: str) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def say(text: str = "", style: str = "") -> None:

@@ -9,12 +9,16 @@ import uuid
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.stack import TRIMTAB, Stack, free_port, has_ended
 from tests.support.waiting import wait_for
+from trimtab.errors import NotFoundError
 
 MIB = 2**20
+# The command starts before its run is recorded, and its first usage comes later still.
+NOT_YET = (NotFoundError, ValueError)
 
 
 def python(source):
@@ -52,10 +56,99 @@ def test_signals_pass_through(stack, client, name, sent, status):
     )
     with stack.spawn(TRIMTAB, "run", "--name", name, *program) as launcher:
         launcher.stdout.readline()
-        assert client.job(name).state == "running"
+        wait_for(lambda: client.job(name).state == "running", ignoring=NotFoundError)
         launcher.send_signal(sent)
         assert launcher.wait() == status
     assert client.job(name).state == "failed"
+
+
+def test_every_signal_that_a_job_can_handle_reaches_it(stack, name):
+    named = "XCPU XFSZ PIPE ABRT SEGV PWR URG VTALRM PROF IO RTMIN RTMAX"
+    numbers = [int(getattr(signal, f"SIG{each}")) for each in named.split()] + [signal.SIGRTMIN + 3]
+    program = python(
+        f"import signal; signal.pthread_sigmask(signal.SIG_BLOCK, {numbers}); print(flush=True)\n"
+        f"for _ in {numbers}: print(int(signal.sigwait({numbers})), flush=True)"
+    )
+    with stack.spawn(TRIMTAB, "run", "--name", name, *program) as launcher:
+        launcher.stdout.readline()
+        for number in numbers:
+            launcher.send_signal(number)
+            assert launcher.stdout.readline() == f"{number}\n"
+        assert launcher.wait() == 0
+
+
+def test_suspending_the_launcher_suspends_the_job(stack, name):
+    command = [TRIMTAB, "run", "--name", name, "sh", "-c", "echo $$; exec cat"]
+    # A group of its own in our session, since an orphaned group ignores SIGTSTP.
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, env=stack.environment, process_group=0, **pipes) as launcher:
+        both = [psutil.Process(launcher.pid), psutil.Process(int(launcher.stdout.readline()))]
+        for send in (os.kill, os.killpg):
+            send(launcher.pid, signal.SIGTSTP)
+            wait_for(lambda: all(each.status() == "stopped" for each in both))
+            send(launcher.pid, signal.SIGCONT)
+            wait_for(lambda: all(each.status() != "stopped" for each in both))
+        assert launcher.communicate(b"on")[0] == b"on"
+    assert launcher.returncode == 0
+
+
+def test_a_script_with_no_shebang_runs_as_under_env(stack, name, tmp_path):
+    script = tmp_path / "plain"
+    script.write_text('echo "$1"; exit 4\n')
+    script.chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert stack.cli("run", "--name", name, "plain", "a b", env=env, status=4).stdout == "a b\n"
+    script.chmod(0o644)
+    stack.cli("run", "--name", name, script, status=126)
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&-"])
+def test_a_standard_error_that_takes_nothing_stops_nothing(stack, client, name, redirection):
+    line = f'"$0" run --name {name} --sized -- sh -c "echo ran; exit 3" {redirection}'
+    with stack.spawn("sh", "-c", line, TRIMTAB) as shell:
+        assert (shell.communicate()[0], shell.returncode) == ("ran\n", 3)
+    assert client.job(name).run.exit_code == 3
+
+
+def test_advice_from_a_small_run_does_not_kill_a_large_one(stack, client, name):
+    program = python("import os; held = b'x' * (int(os.environ['MIB']) << 20); input()")
+    stack.cli("run", "--name", name, *program, env={"MIB": "1"}, input="\n")
+    advised = wait_for(lambda: client.advise(name).memory_bytes)
+    assert advised < 400 * MIB
+    command = (TRIMTAB, "run", "--name", name, "--sized", *program)
+    with stack.spawn(*command, env={"MIB": "500"}) as run:
+        wait_for(lambda: usage(client, name).memory_peak_bytes > 500 * MIB, ignoring=NOT_YET)
+        run.communicate("\n")
+    assert (run.returncode, usage(client, name).requested.memory_bytes) == (0, advised)
+
+
+def test_a_frozen_collector_holds_neither_the_start_nor_the_end(stack, client, name):
+    def start(job):
+        command = (TRIMTAB, "run", "--name", job, "sh", "-c", "echo; cat; exit 3")
+        run = alive.enter_context(stack.spawn(*command, stderr=subprocess.PIPE))
+        run.stdout.readline()
+        return run
+
+    with ExitStack() as alive:
+        patient, terminated = start(name), start(f"{name}-2")
+        wait_for(lambda: client.job(name) and client.job(f"{name}-2"), ignoring=NotFoundError)
+        with stack.frozen("metrics-collector"):
+            late = start(f"{name}-3")
+            for run in (patient, terminated, late):
+                run.stdin.close()
+            wait_for(lambda: not psutil.Process(terminated.pid).children())
+            terminated.terminate()
+            for run in (terminated, patient, late):
+                assert (run.wait(), "not recorded" in run.stderr.read()) == (3, True)
+
+
+def test_runs_in_one_slurm_job_stay_apart_until_it_is_requeued(stack, client, name, tmp_path):
+    batch = {"SLURM_JOB_ID": "41", "SLURM_PROCID": "0", "TMPDIR": str(tmp_path)}
+    stack.cli("run", "--name", name, "--", "false", env=batch, status=1)
+    stack.cli("run", "--name", name, "--", "false", env=batch, status=1)
+    stack.cli("run", "--name", name, "--", "true", env=batch | {"SLURM_RESTART_COUNT": "1"})
+    runs = sorted((run.attempt, run.state) for run in client.runs(name))
+    assert runs == [(1, "failed"), (2, "succeeded")]
 
 
 def test_ctrl_c_at_a_terminal_reaches_the_command_once(stack, name):
@@ -95,7 +188,7 @@ def test_the_whole_tree_is_measured_orphans_included(stack, client, name, tmp_pa
     script = f"exec 3<&0; ({sys.executable} {worker} <&3 &); {sys.executable} {worker}"
     with stack.spawn(TRIMTAB, "run", "--name", name, "--cpu", "500m", "sh", "-c", script) as run:
         run.stdout.readline(), run.stdout.readline()
-        wait_for(lambda: usage(client, name).memory_peak_bytes > 200 * MIB, ignoring=ValueError)
+        wait_for(lambda: usage(client, name).memory_peak_bytes > 200 * MIB, ignoring=NOT_YET)
         run.communicate("")
     used = usage(client, name)
     assert 200 * MIB < used.memory_peak_bytes < 260 * MIB
@@ -111,7 +204,7 @@ def test_pages_that_forked_workers_share_count_once(stack, client, name):
     with stack.spawn(TRIMTAB, "run", "--name", name, "--memory", "400Mi", *program) as run:
         for _ in range(4):
             run.stdout.readline()
-        before = wait_for(lambda: usage(client, name).seconds, ignoring=ValueError)
+        before = wait_for(lambda: usage(client, name).seconds, ignoring=NOT_YET)
         wait_for(lambda: usage(client, name).seconds > before + 1)
         assert 200 * MIB < usage(client, name).memory_peak_bytes < 260 * MIB
         run.communicate("")
@@ -254,7 +347,7 @@ def test_a_mapping_that_several_workers_read_counts_once(stack, client, name):
     with stack.spawn(TRIMTAB, "run", "--name", name, "--memory", "500Mi", *program) as run:
         for go_on in ("....", ""):
             assert [run.stdout.readline() for _ in range(4)] == ["\n"] * 4
-            seconds = wait_for(lambda: usage(client, name).seconds, ignoring=ValueError)
+            seconds = wait_for(lambda: usage(client, name).seconds, ignoring=NOT_YET)
             wait_for(lambda seconds=seconds: usage(client, name).seconds > seconds + 1)
             print(go_on, end="", file=run.stdin, flush=True)
         assert 200 * MIB < usage(client, name).memory_peak_bytes < 350 * MIB

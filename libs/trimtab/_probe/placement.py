@@ -45,19 +45,20 @@ def find_placement(name: str | None, rank: int | None, world_size: int | None) -
     if is_launched or name is None:
         name = environment.get(identity.JOB_VARIABLE) or name or _script_name()
     job = full_name(name, identity.JOB_VARIABLE)
-    found_rank, found_size = _from_framework() or _from_variables(environment)
+    found_rank, found_size = _from_framework() or rank_from_variables(environment)
     rank = found_rank if rank is None else rank
     world_size = found_size if world_size is None else world_size
     has_peers = (rank is not None and world_size is None) or (world_size or 1) > 1
     is_elastic = "TORCHELASTIC_RUN_ID" in environment
     labels = environment.get(identity.LABELS_VARIABLE, "")
+    role = environment.get(identity.ROLE_VARIABLE, "")
     return Placement(
         job,
-        identity.find_run_id(job, environment, has_peers=has_peers),
+        identity.find_run_id(job, environment, has_peers=has_peers, part=f"{role} {rank}"),
         rank or 0,
         world_size or 1,
         is_owner=not is_launched,
-        role=environment.get(identity.ROLE_VARIABLE, ""),
+        role=role,
         restarts=identity.find_restarts(environment),
         rendezvous=environment.get("WORLD_SIZE", "") if is_elastic else "",
         labels=tuple(split_labels(labels, identity.LABELS_VARIABLE)),
@@ -75,7 +76,7 @@ def _from_framework() -> tuple[int, int] | None:
     return None
 
 
-def _from_variables(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
+def rank_from_variables(environment: Mapping[str, str]) -> tuple[int | None, int | None]:
     # Where mpirun starts one torchrun on each node, it is MPI that numbers the nodes.
     is_under_torchrun = "TORCHELASTIC_RUN_ID" in environment
     sources = (_TORCH, *_MPI, _SLURM) if is_under_torchrun else (*_MPI, _TORCH, _SLURM)

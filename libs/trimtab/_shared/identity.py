@@ -6,7 +6,7 @@ import socket
 import uuid
 from collections.abc import Mapping, Sequence
 
-from trimtab._shared import proc
+from trimtab._shared import proc, slurm
 from trimtab._shared.names import check_identifier
 from trimtab.errors import InvalidInputError
 
@@ -29,11 +29,13 @@ def find_run_id(
     environment: Mapping[str, str],
     *,
     has_peers: bool = False,
+    part: str = "",
     command: Sequence[str] = (),
 ) -> str:
     """The same id in every process of a run.
 
-    `has_peers` says that this is one of several ranks, and `command` is what a launcher will run.
+    `has_peers` says that this is one of several ranks, `part` is its role and rank, and `command`
+    is what a launcher will run. Under Slurm, each call begins another run.
     """
     get = environment.get
     # A nested `trimtab run` of another job inherits the outer one's id, which is not its own.
@@ -43,10 +45,15 @@ def find_run_id(
     if get("MINDX_TASK_ID"):
         # The Kubernetes job's uid, by which ClusterD's clients subscribe.
         return check_identifier(environment["MINDX_TASK_ID"], "MINDX_TASK_ID")
-    if get("TORCHELASTIC_RUN_ID", "none") != "none":
+    # Slurm's usual recipe passes the job's id to torchrun, which then tells no two runs apart.
+    if get("TORCHELASTIC_RUN_ID", "none") not in ("none", get("SLURM_JOB_ID")):
         return derived_run_id(job, f"torchrun {get('TORCHELASTIC_RUN_ID')}")
     if get("SLURM_JOB_ID"):
-        return derived_run_id(job, f"slurm {get('SLURM_JOB_ID')} {get('SLURM_STEP_ID')}")
+        if "TORCHELASTIC_RUN_ID" in environment:
+            # The workers that one agent starts, and starts again, are one run.
+            return derived_run_id(job, slurm.run_key(environment, job, _parent()))
+        series = f"{job} {part} {get('MASTER_PORT') if has_peers else ''}"
+        return derived_run_id(job, slurm.run_key(environment, series, str(uuid.uuid4())))
     if rendezvous := _rendezvous_in(command):
         return derived_run_id(job, rendezvous)
     return derived_run_id(job, _what_peers_share(environment)) if has_peers else str(uuid.uuid4())
@@ -86,5 +93,9 @@ def _what_peers_share(environment: Mapping[str, str]) -> str:
     )
     if not on_one_node:
         return f"master {master} {environment.get('MASTER_PORT')}"
+    return _parent()
+
+
+def _parent() -> str:
     parent = proc.read_process(os.getppid())
     return f"parent {socket.gethostname()} {os.getppid()} {parent and parent.start_ticks}"

@@ -123,7 +123,10 @@ class Reporter:
 
         async def keep_trying() -> api.Diagnosis | None:
             request = api.LeaveRequest(self.member_id, exit_code, oom_killed, wants_verdict)
-            while True:
+            # grpclib swallows a cancellation that meets a call's own deadline, so that of
+            # `wait_for` may not end this loop.
+            give_up_at = time.monotonic() + seconds
+            while time.monotonic() < give_up_at:
                 try:
                     await self._flush_what_is_taken()
                     with self.link.call(api.ReportsStub) as collector:
@@ -134,6 +137,7 @@ class Reporter:
                     if not (self.joined and isinstance(error, UnavailableError)):
                         raise
                 await asyncio.sleep(_RETRY_SECONDS)
+            raise asyncio.TimeoutError
 
         try:
             return await asyncio.wait_for(keep_trying(), seconds)

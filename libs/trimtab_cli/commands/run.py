@@ -14,7 +14,7 @@ from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
 from trimtab.errors import NotFoundError, TrimtabError
 from trimtab_cli import completion
 from trimtab_cli.connect import ensure_services
-from trimtab_cli.output import note
+from trimtab_cli.notices import tell
 
 if TYPE_CHECKING:
     from trimtab_cli.launch.launcher import Launch
@@ -53,7 +53,7 @@ def run(
     ] = None,
     sized: Annotated[
         bool,
-        typer.Option("--sized", help="Request what `trimtab advise` says; --cpu and --memory win."),
+        typer.Option("--sized", help="Request what `trimtab advise` says, without a limit."),
     ] = False,
     role: Annotated[
         str, typer.Option(help="This launcher's part in the run, such as worker or ps.")
@@ -88,13 +88,15 @@ def run(
     """Run any program, and say what holds it back. Output, signals and status pass through."""
     from trimtab_cli.launch.launcher import Launch, launch
 
+    memory_bytes = parse_bytes(memory, "--memory") if memory else 0
     spec = Launch(
         job=full_name(_default_name(command) if name is None else name, "--name"),
         command=command,
         role=check_identifier(role, "--role") if role else "",
         labels=split_labels(labels, "--labels"),
         cpu_cores=parse_cores(cpu, "--cpu") if cpu else 0,
-        memory_bytes=parse_bytes(memory, "--memory") if memory else 0,
+        memory_bytes=memory_bytes,
+        memory_limit_bytes=memory_bytes,
         probe=probe,
         auto_trace=auto_trace,
         verdict=verdict,
@@ -102,18 +104,19 @@ def run(
     try:
         ensure_services(_SERVICES_SECONDS)
     except (TrimtabError, OSError) as error:
-        note(str(error))
+        tell(str(error))
     ending = launch(_sized(spec) if sized else spec)
     if ending.interrupted:
         # A shell stops a loop only if its command really died of the interrupt.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         os.kill(os.getpid(), signal.SIGINT)
-    raise typer.Exit(ending.exit_code)
+    # Python's own exit would wait for threads, and give status 120 if standard error is full.
+    os._exit(ending.exit_code)
 
 
 def _sized(spec: "Launch") -> "Launch":
-    """Fill in the request from the advice. Without any, the command still runs."""
+    """Fill in the request from the advice. It is no limit, since earlier runs may be smaller."""
     import asyncio
 
     import trimtab
@@ -127,23 +130,23 @@ def _sized(spec: "Launch") -> "Launch":
     except NotFoundError:
         roles = []
     except (TrimtabError, TimeoutError) as error:
-        note(f"--sized: {str(error) or 'brain-service is slow to answer'}. Running without advice.")
+        tell(f"--sized: {str(error) or 'brain-service is slow to answer'}. Running without advice.")
         return spec
     advice = next((each for each in roles if each.role == spec.role), None)
     if advice is None:
         whose = f"the role {spec.role} of {spec.job}" if spec.role else spec.job
-        note(f"--sized: {whose} has no history yet. This run is measured for the next.")
+        tell(f"--sized: {whose} has no history yet. This run is measured for the next.")
         return spec
     if not any(run.state == "succeeded" or run.oom_killed for run in advice.evidence):
         # The memory is enforced, and a run that broke off may never have reached its peak.
-        note(
+        tell(
             f"--sized: no recent run of {spec.job} has finished. This one is measured for the next."
         )
         return spec
     cores = spec.cpu_cores or advice.cpu_cores or 0
     memory = spec.memory_bytes or advice.memory_bytes or 0
     capped = ", held down by a cap" if advice.memory_capped or advice.cpu_capped else ""
-    note(f"--sized: {cores:g} cores and {format_bytes(memory)} of memory{capped}")
+    tell(f"--sized: {cores:g} cores and {format_bytes(memory)} of memory{capped}")
     return dataclasses.replace(spec, cpu_cores=cores, memory_bytes=memory)
 
 

@@ -1,7 +1,9 @@
 """Starts the command, passes signals on to it, and watches its process tree."""
 
+import errno
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -14,21 +16,17 @@ from trimtab._shared.oom import OomWatch
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
 from trimtab_cli.launch.witness import Witness
-from trimtab_cli.output import complain
+from trimtab_cli.notices import tell
 
-# All but SIGCHLD are passed on to the command.
-HANDLED_SIGNALS = {
-    signal.SIGCHLD,
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-    signal.SIGALRM,
-    signal.SIGWINCH,
+# The terminal sends the last two to the whole group, and expects each member to stop by itself.
+HANDLED_SIGNALS = signal.valid_signals() - {
+    signal.SIGKILL,
+    signal.SIGSTOP,
+    signal.SIGTTIN,
+    signal.SIGTTOU,
 }
-# The `si_code` of our timer's signal.
+TERMINATING_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+# The `si_code` of a signal that the kernel made, such as our timer's.
 _SI_KERNEL = 0x80
 # The time between readings doubles while the job's memory reaches no new height, so that a job in
 # its stride is hardly disturbed. One that is near its limit is always read quickly.
@@ -62,19 +60,28 @@ class Command:
         )
         self._pause, self._height = _READ_SECONDS[0], 0
         self.exit_code = 0
-        self.interrupted = self.oom_killed = False
+        self.interrupted = self.oom_killed = self.was_asked_to_end = False
 
         def prepare_child() -> None:
             linux.signal_when_parent_ends(signal.SIGKILL)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+        def start(*words: str) -> "subprocess.Popen[bytes]":
+            try:
+                return subprocess.Popen(
+                    words, env=environment, close_fds=False, preexec_fn=prepare_child
+                )
+            except OSError as error:
+                if error.errno != errno.ENOEXEC:
+                    raise
+            # A script with no shebang goes to the shell, as with `env` and every `execvp`.
+            return start("/bin/sh", "--", shutil.which(words[0]) or words[0], *words[1:])
+
         self._witness = Witness()
         try:
-            self._process = subprocess.Popen(
-                words, env=environment, close_fds=False, preexec_fn=prepare_child
-            )
+            self._process = start(*words)
         except OSError as error:
-            complain(f"cannot run {words[0]}: {error.strerror}")
+            tell(f"cannot run {words[0]}: {error.strerror}")
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
     def wait(self) -> None:
@@ -86,7 +93,11 @@ class Command:
         while (status := self._reap(self._process.pid)) is None:
             received = signal.sigwaitinfo(HANDLED_SIGNALS)
             if self._should_forward(received, self._process.pid):
-                os.kill(self._process.pid, received.si_signo)
+                with suppress(PermissionError):  # As for a command that runs under sudo.
+                    os.kill(self._process.pid, received.si_signo)
+            self.was_asked_to_end |= received.si_signo in TERMINATING_SIGNALS
+            if received.si_signo == signal.SIGTSTP:
+                _suspend()
             if received.si_signo == signal.SIGALRM:
                 signal.setitimer(signal.ITIMER_REAL, self._read())
         signal.setitimer(signal.ITIMER_REAL, 0)
@@ -104,11 +115,15 @@ class Command:
             self.exit_code = _OOM_EXIT_CODE
         elif self._oom_watch.explains(self.exit_code):
             self.oom_killed = True
-            complain("the kernel killed the job for lack of memory")
+            tell("the kernel killed the job for lack of memory")
 
     def _should_forward(self, received: signal.struct_siginfo, command_pid: int) -> bool:
         number = received.si_signo
-        if number == signal.SIGCHLD or (number, received.si_code) == (signal.SIGALRM, _SI_KERNEL):
+        # These are about this process: its timer, its CPU limit, or a write of its own that failed.
+        is_ours = received.si_pid == os.getpid() or (
+            received.si_code == _SI_KERNEL and number in (signal.SIGALRM, signal.SIGXCPU)
+        )
+        if is_ours or number == signal.SIGCHLD:
             return False
         return not (self._witness.saw(number) and os.getpgid(command_pid) == os.getpgrp())
 
@@ -120,7 +135,7 @@ class Command:
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
             _kill_descendants()
-            complain(
+            tell(
                 f"the job used {format_bytes(held)}, over its --memory of "
                 f"{format_bytes(self._limit)}, and was killed"
             )
@@ -139,6 +154,13 @@ class Command:
                 if ended[0] == command_pid:
                     status = os.waitstatus_to_exitcode(ended[1])
         return status
+
+
+def _suspend() -> None:
+    """Stop as SIGTSTP does by default, so that the shell sees Ctrl-Z work."""
+    signal.raise_signal(signal.SIGTSTP)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
 
 
 def _kill_descendants() -> None:

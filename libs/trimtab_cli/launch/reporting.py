@@ -9,22 +9,19 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
-from trimtab._shared import identity
 from trimtab._shared.loop import Loop
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.reporter import Reporter, recordable_command
 from trimtab._shared.switches import is_disabled
+from trimtab._uplink.server import Uplink
 from trimtab.errors import TrimtabError
 from trimtab_cli.launch import verdict
 from trimtab_cli.launch.command import Command
+from trimtab_cli.launch.launcher import Launch
 from trimtab_cli.launch.pythons import Pythons
-from trimtab_cli.output import complain, note
-from trimtab_protos.trimtab.collector.v1 import Diagnosis, JoinRequest, Member, Resources
-
-if TYPE_CHECKING:
-    from trimtab_cli.launch.launcher import Launch
+from trimtab_cli.notices import tell
+from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Resources
 
 # The collector may share the job's cores, so reports come less often as the job goes on.
 _REPORT_SECONDS = (1.0, 6.0)
@@ -35,7 +32,13 @@ _LEAVE_SECONDS = 10.0
 
 class Reporting:
     def __init__(
-        self, spec: "Launch", member_id: str, run_id: str, started_ns: int, listener: socket.socket
+        self,
+        spec: Launch,
+        command: Command,
+        member_id: str,
+        run_id: str,
+        restarts: int,
+        started_ns: int,
     ) -> None:
         member = Member(
             id=member_id,
@@ -50,63 +53,55 @@ class Reporting:
             run_id=run_id,
             member=member,
             command=recordable_command(spec.command),
-            restarts=identity.find_restarts(os.environ),
+            restarts=restarts,
             labels=list(spec.labels),
         )
         self._spec = spec
-        self._listener = listener
+        self._command = command
         self._reporter = Reporter(request, self._fill, started_ns)
-        self._started_ns = started_ns
+        self._uplink = Uplink(self._reporter.link, started_ns)
         self._pythons = Pythons(spec.command)
         self._asked_at = time.monotonic()
-        self._loop = Loop()
 
-    def join(self) -> tuple[str, str]:
-        """Try before the command starts, which then knows its job and its run's id."""
+    def run(self, listener: socket.socket, has_ended: threading.Event) -> None:
+        """Report until the command has ended, then record its end and give the verdict."""
+        Loop().run_until_complete(self._run(listener, has_ended))
+
+    async def _run(self, listener: socket.socket, has_ended: threading.Event) -> None:
+        await self._join()
+        self._uplink.listen(listener)
+        reports = asyncio.create_task(self._report_until(has_ended))
+        await asyncio.to_thread(has_ended.wait)
+        reports.cancel()
+        await asyncio.wait([reports])
+        await self._uplink.close()
+        try:
+            await self._leave()
+        except TrimtabError as error:
+            tell(f"the end of this run was not recorded: {error}")
+
+    async def _join(self) -> None:
         reporter = self._reporter
         try:
-            self._loop.run_until_complete(asyncio.wait_for(reporter.join(), _JOIN_SECONDS))
+            await asyncio.wait_for(reporter.join(), _JOIN_SECONDS)
         except (TrimtabError, TimeoutError) as error:
             reason = str(error) or "the collector is slow to answer"
-            note(f"{reason}. The command runs anyway, and is recorded if that changes.")
+            tell(f"{reason}. The command runs anyway, and is recorded if that changes.")
         if reporter.job != self._spec.job:
-            note(f"this pod belongs to the Kubernetes job {reporter.job}, and is recorded under it")
-        return reporter.job, reporter.run_id
+            tell(f"this pod belongs to the Kubernetes job {reporter.job}, and is recorded under it")
 
-    def start(self, command: Command) -> None:
-        # Imported only now, so that the command need not wait for it.
-        from trimtab._uplink.server import Uplink
-
-        self._uplink = Uplink(self._reporter.link, self._started_ns)
-        self._meter = command.meter
-        self._reports = self._loop.create_task(self._report_forever())
-        self._loop.call_soon(self._uplink.listen, self._listener)
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-
-    def finish(self, command: Command) -> None:
-        async def leave() -> Diagnosis | None:
-            self._reports.cancel()
-            await asyncio.wait([self._reports])
-            await self._uplink.close()
-            try:
-                return await self._reporter.leave(
-                    command.exit_code,
-                    oom_killed=command.oom_killed,
-                    wants_verdict=self._speaks,
-                    seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
-                )
-            finally:
-                self._reporter.link.close()
-
-        try:
-            diagnosis = asyncio.run_coroutine_threadsafe(leave(), self._loop).result()
-        except TrimtabError as error:
-            complain(f"the end of this run was not recorded: {error}")
-            return
+    async def _leave(self) -> None:
+        command = self._command
+        diagnosis = await self._reporter.leave(
+            command.exit_code,
+            oom_killed=command.oom_killed,
+            wants_verdict=self._speaks,
+            seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
+        )
         if diagnosis is not None:
-            verdict.tell(verdict.at_the_end(diagnosis))
+            tell(*verdict.at_the_end(diagnosis))
         elif self._uplink.lowest_rank is None and self._is_watching and not command.exit_code:
-            verdict.tell(self._pythons.why_no_steps())
+            tell(*self._pythons.why_no_steps())
 
     @property
     def _is_watching(self) -> bool:
@@ -122,16 +117,16 @@ class Reporting:
         if self._speaks and is_due and self._reporter.alarm is None:
             report.wants_alarm, self._asked_at = True, time.monotonic()
         if self._uplink.lowest_rank is None:
-            self._pythons.look(self._meter.pids)
-        return self._meter.fill(report)
+            self._pythons.look(self._command.meter.pids)
+        return self._command.meter.fill(report)
 
-    async def _report_forever(self) -> None:
+    async def _report_until(self, has_ended: threading.Event) -> None:
         has_told, (seconds, longest) = False, _REPORT_SECONDS
-        while not self._reporter.dismissed:
+        while not (has_ended.is_set() or self._reporter.dismissed):
             await asyncio.sleep(min(seconds, self._reporter.report_seconds))
             seconds = min(1.15 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()
             if self._reporter.alarm is not None and not has_told:
                 has_told = True
-                verdict.tell(verdict.while_running(self._reporter.alarm))
+                tell(*verdict.while_running(self._reporter.alarm))

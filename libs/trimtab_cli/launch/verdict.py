@@ -1,13 +1,9 @@
 """The few lines in which `trimtab run` says what holds a job back."""
 
 import shlex
-import sys
-from collections.abc import Iterable
-from contextlib import suppress
 
 from trimtab._shared import sentences
 from trimtab._shared.names import DEFAULT_NAMESPACE
-from trimtab_cli.output import visible
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _FINDINGS_SHOWN = 3
@@ -22,13 +18,6 @@ def at_the_end(diagnosis: Diagnosis) -> list[str]:
     if diagnosis.state == "healthy":
         lines.append("No slowdown found.")
     return [*lines, *diagnosis.notes, *sentences.whole_run(diagnosis), _more(diagnosis)]
-
-
-def tell(lines: Iterable[str]) -> None:
-    """In one write, since the job may be writing there too. It must not fail for our sake."""
-    with suppress(OSError):
-        sys.stderr.write("".join(f"trimtab: {visible(line)}\n" for line in lines))
-        sys.stderr.flush()
 
 
 def _findings(diagnosis: Diagnosis) -> list[str]:

@@ -1,0 +1,21 @@
+"""Trimtab's own lines on a standard error that it shares with a job."""
+
+import re
+import sys
+from contextlib import suppress
+
+# With the marks that turn the rest of a line around.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Users' text is shown as text, never as a terminal's control codes."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def tell(*lines: str) -> None:
+    """One write, since the job may be writing too. A full or closed stream only loses the lines."""
+    if sys.stderr is not None:
+        with suppress(OSError):
+            sys.stderr.write("".join(f"trimtab: {visible(line)}\n" for line in lines))
+            sys.stderr.flush()
