@@ -76,6 +76,7 @@ def test_a_trainer_elsewhere_reports_and_follows_switches(secured, name, tmp_pat
     trainer = [sys.executable, ROOT / "tests/support/trainer.py"]
     with elsewhere.spawn(TRIMTAB, "run", "--name", name, "--", *trainer) as running:
         running.stdout.readline()
+        wait_for(lambda: secured.cli("jobs", name, status=None).returncode == 0)
         # switch-service and brain-service each call the collector for these.
         secured.cli("trace", "on", name)
         with secured.client() as client:

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-import re
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,6 +10,7 @@ from contextlib import suppress
 from trimtab._shared.discovery import COLLECTOR, find_token
 from trimtab._shared.identity import derived_run_id
 from trimtab._shared.link import Link
+from trimtab._shared.masking import Masker, secrets_in
 from trimtab._shared.messages import NativeMessage, native
 from trimtab._shared.site import find_site
 from trimtab.errors import (
@@ -28,7 +29,6 @@ _RETRY_SECONDS = 0.2
 _CLOCK_PROBES = 5
 _CLOCK_VALID_SECONDS = 300.0
 _MAX_COMMAND_CHARACTERS = 8000
-_URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]+@")
 
 
 class Reporter:
@@ -183,14 +183,13 @@ def collector_link() -> Link:
 def recordable_command(command: Sequence[str]) -> list[str]:
     """Arguments can be any bytes and of any length, and a message's strings cannot.
 
-    A URL loses its password, since the command reaches every reader of the events.
+    Secrets are masked, since the command reaches every reader of the events.
     """
     words: list[str] = []
     room = _MAX_COMMAND_CHARACTERS
-    for word in command:
+    for word in Masker(secrets_in(command, os.environ)).command(command):
         if len(word) >= room:
             return [*words, "..."]
-        word = _URL_PASSWORD.sub(r"\1***@", word)
         words.append(word.encode(errors="backslashreplace").decode())
         room -= len(word) + 1
     return words
