@@ -14,11 +14,11 @@ import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
-from nats.js.errors import BadRequestError, NotFoundError
+from nats.js.errors import APIError, BadRequestError, NotFoundError
 
 from trimtab._shared.tls import Tls, client_context
-from trimtab.errors import LimitExceededError, UnavailableError
-from trimtab_runtime.events import SUBJECT_ROOT
+from trimtab.errors import InvalidInputError, LimitExceededError, UnavailableError
+from trimtab_runtime.events import SUBJECT_ROOT, Event
 from trimtab_runtime.tasks import is_being_cancelled
 
 log = logging.getLogger(__name__)
@@ -33,6 +33,17 @@ _MAX_NOTICES = 1000
 _HEADER_ALLOWANCE_BYTES = 1024
 # Before it, a server that is sent repeated ids during a failover can skip or misplace messages.
 _FIRST_VERSION_FOR_CLUSTERS = (2, 10)
+_ID_HEADER = "Nats-Msg-Id"
+# JetStream's codes for a message that cannot be found or deleted.
+_ALREADY_REMOVED = (10043, 10057)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Where NATS says that it has stored a message, and over which connection it said so."""
+
+    connection: str
+    sequence: int
 
 
 @dataclass(frozen=True)
@@ -75,12 +86,20 @@ class Bus:
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=2)
         self._last_error = ""
-        self._warned_of_version = False
+        self._id = secrets.token_hex(8)
         self.ever_connected = asyncio.Event()
+        # Why the servers must not be used, once that is known.
+        self.refusal: InvalidInputError | None = None
+        self.on_refusal: Callable[[], None] = lambda: None
 
     @property
     def connected(self) -> bool:
         return self._client.is_connected
+
+    @property
+    def connection(self) -> str:
+        """Differs for each connection, so no server has restarted while it stays the same."""
+        return f"{self._id}-{self._client.stats['reconnects']}"
 
     async def connect(self) -> None:
         """Return once connected, however long that takes. The client then reconnects by itself."""
@@ -110,8 +129,10 @@ class Bus:
         """Create the stream if need be. Returns a mark that changes when it is created anew."""
         max_age = round(self._retention.total_seconds())
         with self._jetstream_call() as jetstream:
+            if self._replicas > 1:
+                self._refuse_old_cluster()
             try:
-                config = (await jetstream.stream_info(STREAM)).config
+                found = await jetstream.stream_info(STREAM)
             except NotFoundError:
                 config = api.StreamConfig(
                     name=STREAM,
@@ -121,9 +142,12 @@ class Bus:
                     num_replicas=self._replicas,
                 )
                 try:
-                    await jetstream.add_stream(config)
+                    found = await jetstream.add_stream(config)
                 except BadRequestError:  # Another service has just made it.
-                    config = (await jetstream.stream_info(STREAM)).config
+                    found = await jetstream.stream_info(STREAM)
+            if found.cluster and found.cluster.name:
+                self._refuse_old_cluster()
+            config = found.config
             # Only ever raised, or services with different settings would take turns changing it.
             raised = config.evolve(
                 max_age=config.max_age and max(config.max_age, max_age),
@@ -131,15 +155,53 @@ class Bus:
             )
             if raised != config:
                 await jetstream.update_stream(raised)
-        if (raised.num_replicas or 1) > 1:
-            self._warn_of_old_cluster()
         return config.description or STREAM
 
-    async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> None:
+    async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> Receipt:
         if len(payload) + _HEADER_ALLOWANCE_BYTES > self._client.max_payload:
             raise LimitExceededError(f"{len(payload)} bytes is more than NATS takes in a message")
         with self._jetstream_call() as jetstream:
-            await jetstream.publish(subject, payload, headers=headers)
+            stored = await jetstream.publish(subject, payload, headers=headers)
+        return Receipt(self.connection, stored.seq)
+
+    async def id_at(self, sequence: int) -> str | None:
+        """The id of the message that the stream has at this place, if it has one."""
+        with self._jetstream_call() as jetstream, suppress(NotFoundError):
+            return ((await jetstream.get_msg(STREAM, sequence)).headers or {}).get(_ID_HEADER)
+        return None
+
+    async def pass_consumers(self, filler: Event) -> None:
+        """Move the stream's end up to the furthest consumer, if the stream has lost its tail.
+
+        The stream gives the lost messages' sequence numbers out again, and a consumer passes
+        over every number that it has had. Only a message can use a number up, so `filler` is
+        published and deleted for each.
+        """
+        with self._jetstream_call() as jetstream:
+            consumers: list[api.ConsumerInfo] = []
+            while page := await jetstream.consumers_info(STREAM, len(consumers)):
+                consumers += page
+            furthest = max((c.delivered.stream_seq for c in consumers if c.delivered), default=0)
+            end = (await jetstream.stream_info(STREAM)).state.last_seq
+            while end < furthest:
+                end = (await jetstream.publish(filler.nats_subject, filler.to_json(self._name))).seq
+                await jetstream.delete_msg(STREAM, end)
+
+    async def erase(self, subjects: str, is_unwanted: Callable[[bytes], bool]) -> None:
+        """Remove stored messages. The server overwrites them on its disk."""
+        sequence = 0
+        with self._jetstream_call() as jetstream, suppress(NotFoundError):
+            while True:
+                message = await jetstream.get_msg(STREAM, sequence + 1, subjects, next=True)
+                assert message.seq is not None
+                sequence = message.seq
+                if is_unwanted(message.data or b""):
+                    try:
+                        await jetstream.delete_msg(STREAM, sequence)
+                    except APIError as error:
+                        # Another service may have just removed it.
+                        if error.err_code not in _ALREADY_REMOVED:
+                            raise
 
     async def deliveries(self, durable: str, subjects: str) -> AsyncIterator[Delivery]:
         """Messages for a durable consumer, which replicas share. Raises when the bus goes."""
@@ -215,22 +277,21 @@ class Bus:
     def _jetstream_call(self) -> Iterator[JetStreamContext]:
         if not self.connected:
             raise UnavailableError(_NOT_CONNECTED)
+        if self.refusal:
+            raise UnavailableError(str(self.refusal))
         with _calling():
             yield self._jetstream
 
-    def _warn_of_old_cluster(self) -> None:
-        if self._warned_of_version or not self.connected:
-            return
+    def _refuse_old_cluster(self) -> None:
         server = self._client.connected_server_version
         if (server.major, server.minor) < _FIRST_VERSION_FOR_CLUSTERS:
-            self._warned_of_version = True
-            log.warning(
-                "in a cluster of NATS %d.%d, readers can miss an event after a failover; "
-                "upgrade the servers to %d.%d or later",
-                server.major,
-                server.minor,
-                *_FIRST_VERSION_FOR_CLUSTERS,
+            self.refusal = InvalidInputError(
+                f"TRIMTAB_NATS_URL: a cluster of NATS {server.major}.{server.minor} can lose an "
+                "event in a failover; upgrade its servers to 2.10 or later, or use a lone server "
+                "with TRIMTAB_EVENT_REPLICAS=1"
             )
+            self.on_refusal()
+            raise UnavailableError(str(self.refusal))
 
     async def _log_error(self, error: Exception) -> None:
         if repr(error) != self._last_error:
