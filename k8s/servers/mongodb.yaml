@@ -24,6 +24,9 @@ spec:
         - name: mongodb
           image: mongo:8.0
           command: [mongod, --auth, --bind_ip_all, --quiet, --wiredTigerCacheSizeGB=0.5]
+          env:
+            # The image sets this to 0, with which MongoDB stops at once on Linux 6.19 or later.
+            - {name: GLIBC_TUNABLES, value: glibc.pthread.rseq=1}
           ports:
             - {name: mongodb, containerPort: 27017}
           startupProbe:

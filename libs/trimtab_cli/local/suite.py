@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -114,8 +115,17 @@ def mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:
         "--wiredTigerCacheSizeGB=0.5",
         "--setParameter=diagnosticDataCollectionEnabled=false",
     ]
-    program = Program(MONGODB, command, addresses={"address": str(socket)})
+    program = Program(MONGODB, command, mongodb_variables(os.environ), {"address": str(socket)})
     return program, socket_url(str(socket))
+
+
+def mongodb_variables(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Have glibc take the thread's one restartable sequence, which the last setting decides.
+
+    MongoDB's tuning guide leaves that to its allocator, which then crashes on Linux 6.19 or later.
+    """
+    tunables = filter(None, [inherited.get("GLIBC_TUNABLES"), "glibc.pthread.rseq=1"])
+    return {**inherited, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
 def socket_url(socket: str) -> str:
