@@ -15,14 +15,52 @@ rules:
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
   - {apiGroups: [elastic.iml.github.io], resources: [elasticjobs], verbs: [list, watch]}
   - {apiGroups: [mindxdl.gitee.com], resources: [ascendjobs], verbs: [list, watch]}
-  # For the kubelet's usage figures. It opens the rest of the kubelet's API too: docs/jobs.md
-  # says what that means, and what is lost without this rule.
-  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: trimtab-metrics-collector
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: trimtab-metrics-collector}
+subjects:
+  - {kind: ServiceAccount, name: metrics-collector}
+---
+# The kubelets are shown this account's tokens in place of the collector's, so that a node, or
+# something that poses as one, gains nothing but other nodes' usage figures.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: kubelet-reader
+automountServiceAccountToken: false
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: trimtab-kubelet-reader
+rules:
+  - {apiGroups: [""], resources: [nodes/stats], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: trimtab-kubelet-reader
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: trimtab-kubelet-reader}
+subjects:
+  - {kind: ServiceAccount, name: kubelet-reader}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: metrics-collector
+rules:
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [kubelet-reader]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: metrics-collector
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: metrics-collector}
 subjects:
   - {kind: ServiceAccount, name: metrics-collector}

@@ -74,9 +74,11 @@ class Kind:
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 JOB = Kind("batch/v1", "Job", "jobs")
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 NODE = Kind("v1", "Node", "nodes", namespaced=False)
 POD = Kind("v1", "Pod", "pods")
 SERVICE = Kind("v1", "Service", "services")
+_SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 
 
 class Kubernetes:
@@ -204,8 +206,14 @@ class Kubernetes:
             return False
         return True
 
+    async def token_of(self, namespace: str, account: str, seconds: int) -> str:
+        """A new token of a service account. The server gives none for under ten minutes."""
+        path = _SERVICE_ACCOUNT.path(namespace, _required(account), "token")
+        made = await self._call("POST", path, body={"spec": {"expirationSeconds": seconds}})
+        return str(made["status"]["token"])
+
     async def read(self, path: str, query: Mapping[str, str] | None = None) -> bytes:
-        """Any GET, such as of `NODE.path("", node, "proxy", "stats", "summary")`."""
+        """Any GET, such as of `POD.path(namespace, pod, "log")`."""
         with _timer.time("GET"):
             async with self._request("GET", path, query) as response:
                 return await response.read()

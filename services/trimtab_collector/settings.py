@@ -1,5 +1,7 @@
 """metrics-collector's settings."""
 
+import os
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
@@ -49,4 +51,15 @@ class CollectorSettings(ServiceSettings):
     )
     pod_sample_seconds: float = Field(
         10, ge=1, le=10, description="How often the kubelets are asked what jobs' pods use."
+    )
+    kubelet_account: str = Field(
+        default_factory=lambda: (
+            os.environ.get("POD_NAMESPACE", "trimtab-system") + "/kubelet-reader"
+        ),
+        pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$",
+        description="NAMESPACE/NAME of the service account whose tokens the kubelets are shown. "
+        "Default: kubelet-reader, in this pod's namespace.",
+    )
+    kubelet_ca_file: Path | None = Field(
+        None, description="The authority of the kubelets' certificates. Unset, none is checked."
     )

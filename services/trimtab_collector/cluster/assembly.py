@@ -3,6 +3,7 @@
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.cluster.enrolment import Enrolment
 from trimtab_collector.cluster.inventory import Inventory
+from trimtab_collector.cluster.kubelet_client import KubeletClient
 from trimtab_collector.cluster.runs import Books
 from trimtab_collector.cluster.survey import Survey
 from trimtab_collector.live.trials import Trials
@@ -33,10 +34,14 @@ def add_cluster(
     enrolment = Enrolment(inventory, registry, members)
     reports.before_join.append(enrolment.adopt)
     books = Books(enrolment, registry, members, reports.report)
+    kubelets = KubeletClient(kubernetes, service.settings)
 
     async def survey() -> None:
         # A round takes up to three times this, and is the pods' heartbeat.
         seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)
-        await Survey(kubernetes, inventory, books, trials, nodes).run(seconds)
+        try:
+            await Survey(kubelets, inventory, books, trials, nodes).run(seconds)
+        finally:
+            await kubelets.close()
 
     service.as_leader("cluster", survey)

@@ -12,6 +12,7 @@ from trimtab_collector.cluster.objects import (
     Owned,
     Pod,
     read_controller,
+    read_kubelet,
     read_node,
     read_pod,
 )
@@ -92,7 +93,7 @@ class Inventory:
         self.changed = asyncio.Event()
         self.controllers = Shelf(read_controller, self.changed)
         self.pods = Shelf(read_pod, self.changed)
-        self.nodes = Shelf(read_node, self.changed)
+        self.nodes = Shelf(lambda node: (read_node(node), read_kubelet(node)), self.changed)
         self.mirrors = [
             self.pods.mirror(kubernetes, POD),
             self.nodes.mirror(kubernetes, NODE),

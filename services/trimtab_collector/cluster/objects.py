@@ -134,6 +134,19 @@ def read_pod(found: Object) -> Pod:
     )
 
 
+@dataclass(frozen=True)
+class Kubelet:
+    host: str
+    port: int
+
+
+def read_kubelet(found: Object) -> Kubelet | None:
+    """None for a node that has not said where it is."""
+    port = found.get("status", {}).get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port")
+    addresses = read_node(found).addresses
+    return Kubelet(addresses[0], port) if addresses and port else None
+
+
 def read_node(found: Object) -> Node:
     metadata, status = found["metadata"], found.get("status", {})
     has = status.get("allocatable", {})

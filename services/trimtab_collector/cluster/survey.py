@@ -10,13 +10,13 @@ from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.cluster.inventory import Inventory
 from trimtab_collector.cluster.kubelet import PodMeter, PodReading, read_summary
-from trimtab_collector.cluster.objects import Pod
+from trimtab_collector.cluster.kubelet_client import KubeletClient
+from trimtab_collector.cluster.objects import Kubelet, Pod
 from trimtab_collector.cluster.runs import Books, TrackedRun
 from trimtab_collector.live.trials import Trials
 from trimtab_collector.summary import RUNNING
 from trimtab_protos.trimtab.collector.v1 import Node
 from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest
-from trimtab_runtime.kubernetes import NODE, Kubernetes
 from trimtab_runtime.tasks import in_waves, wait_for_signal
 
 log = logging.getLogger(__name__)
@@ -32,13 +32,13 @@ class Survey:
 
     def __init__(
         self,
-        kubernetes: Kubernetes,
+        kubelets: KubeletClient,
         inventory: Inventory,
         books: Books,
         trials: Trials,
         nodes: Nodes,
     ) -> None:
-        self._kubernetes = kubernetes
+        self._kubelets = kubelets
         self._inventory = inventory
         self._books = books
         self._trials = trials
@@ -46,6 +46,7 @@ class Survey:
         self._runs: dict[str, TrackedRun] = {}
         self._trial_pods: dict[str, tuple[Pod, PodMeter]] = {}
         self._stored_nodes: dict[str, Node] = {}
+        self._kubelet_of: dict[str, Kubelet] = {}
         self._nodes_in_use: set[str] = set()
         self._mute_nodes: set[str] = set()
 
@@ -135,7 +136,9 @@ class Survey:
 
     async def _record_nodes(self) -> None:
         shelf = self._inventory.nodes
-        present = {node.id: node for uid, node in shelf.views.items() if uid not in shelf.deleted}
+        views = [view for uid, view in shelf.views.items() if uid not in shelf.deleted]
+        self._kubelet_of = {node.id: kubelet for node, kubelet in views if kubelet}
+        present = {node.id: node for node, _ in views}
         for name in self._stored_nodes.keys() - present.keys():
             await self._nodes.remove(self._stored_nodes[name])
         for name, node in present.items():
@@ -152,11 +155,12 @@ class Survey:
         slots = asyncio.Semaphore(_KUBELETS_AT_ONCE)
 
         async def ask(node: str) -> None:
-            path = NODE.path("", node, "proxy", "stats", "summary")
+            if (kubelet := self._kubelet_of.get(node)) is None:
+                return
             try:
                 # The deadline is the round's, so that dead nodes cannot delay the heartbeats.
                 async with asyncio.timeout(2 * seconds), slots:
-                    body = await self._kubernetes.read(path, {"only_cpu_and_memory": "true"})
+                    body = await self._kubelets.summary(kubelet)
                 readings.update(read_summary(body))
                 self._mute_nodes.discard(node)
             except (TrimtabError, TimeoutError, ValueError) as error:
