@@ -1,4 +1,4 @@
-# brain-service and the console have no account: they never call the Kubernetes API.
+# The console has no account: it never calls the Kubernetes API.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -6,3 +6,4 @@ resources:
   - metrics-collector.yaml
   - switch-service.yaml
   - optimizer-service.yaml
+  - admission.yaml

@@ -50,6 +50,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list]
+  # Whether a trial's pods have gone because their namespace is being deleted.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   - apiGroups: [build.openshift.io]
     resources: [builds]
     verbs: [list, watch]
@@ -91,3 +95,21 @@ rules:
   - apiGroups: [cpe.cogadvisor.io]
     resources: [benchmarks]
     verbs: [get, list, watch]
+---
+# The secrets in experiments' manifests, which are kept out of MongoDB.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: optimizer-service
+rules:
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create, patch, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: optimizer-service
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: optimizer-service}
+subjects:
+  - {kind: ServiceAccount, name: optimizer-service}

@@ -15,10 +15,12 @@ spec:
         app.kubernetes.io/name: brain-service
         app.kubernetes.io/component: service
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: brain-service
       containers:
         - name: main
           command: [brain-service]
+          env:
+            - {name: TRIMTAB_KUBERNETES, value: "true"}
           ports:
             - {name: brain, containerPort: 50001}
             - {name: http, containerPort: 8904}

@@ -10,6 +10,8 @@ spec:
   policyTypes: [Ingress]
 ---
 # Trainers, trials and Prometheus may be in any namespace. Narrow the selector if yours are not.
+# The services themselves refuse a pod that has no token, unless its namespace has the label
+# trimtab/compatible-apis=true or it is a trial that saves its own result.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -13,5 +13,3 @@ spec:
               valueFrom: {secretKeyRef: {name: trimtab-secrets, key: mongo-url}}
             - name: TRIMTAB_NATS_URL
               valueFrom: {secretKeyRef: {name: trimtab-secrets, key: nats-url}}
-            # Upstream's clients can send no token. network-policies.yaml says who reaches them.
-            - {name: TRIMTAB_OPEN_COMPATIBLE_APIS, value: "true"}

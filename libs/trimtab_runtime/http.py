@@ -78,7 +78,10 @@ class HttpServer:
                 with _timer.time(path):
                     if self._settings.tls_client_ca_file:
                         require_certificate(request.get_extra_info("peercert"))
-                    self._tokens.check(request.headers.get("Authorization"), access)
+                    peer = request.get_extra_info("peername")
+                    await self._tokens.admit(
+                        request.headers.get("Authorization"), access, peer, path
+                    )
                     with ExitStack() as call:
                         if request.body_exists:
                             largest = self._intake.max_message_bytes

@@ -2,6 +2,7 @@
 
 import enum
 import hmac
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from trimtab._shared import tls
@@ -17,7 +18,8 @@ class Access(enum.Enum):
     ADMIN = "admin"
     TRAINER = "trainer"
     READER = "reader"
-    # For clients that can send no token: open on loopback, or where a setting says so.
+    # For clients that can send no token: open on loopback, to the pods that a cluster admits, or
+    # where a setting says so.
     OPEN = "open"
 
 
@@ -27,12 +29,25 @@ TOKEN_ROLES = (Access.ADMIN, Access.TRAINER, Access.READER)
 class Tokens:
     def __init__(self, folder: Path, *, allow_open: bool) -> None:
         self._allow_open = allow_open
+        # In a cluster, judges a call to an open API by its caller's address and its route.
+        self.admission: Callable[[str, str], Awaitable[None]] | None = None
         self._tokens = {role: _read(folder / f"{role.value}-token") for role in TOKEN_ROLES}
         if len(set(self._tokens.values())) < len(TOKEN_ROLES):
             raise InvalidInputError(f"TRIMTAB_SECRETS_DIR: the tokens in {folder} must differ")
 
     def of(self, role: Access) -> str:
         return self._tokens[role]
+
+    async def admit(
+        self, authorization: str | None, access: Access, peer: tuple[str, int] | None, route: str
+    ) -> None:
+        """Like `check`, for a caller whose socket address may stand in for a token."""
+        try:
+            self.check(authorization, access)
+        except UnauthenticatedError:
+            if access is not Access.OPEN or self.admission is None or not peer:
+                raise
+            await self.admission(peer[0], route)
 
     def check(self, authorization: str | None, access: Access) -> None:
         """Raise unless the value of the `authorization` header is enough for `access`."""

@@ -4,6 +4,7 @@ from trimtab._shared.names import DEFAULT_NAMESPACE, full_name
 from trimtab.errors import InvalidInputError, NotFoundError
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_protos.api import storage as api
+from trimtab_runtime.admission import require_own_trial
 
 _MAX_PAIRS = 64
 _MAX_CHARACTERS = 200
@@ -37,4 +38,6 @@ class ResultsApi(api.DbBase):
 
 
 def _trial_name(message: api.SaveResultRequest | api.GetResultRequest) -> str:
-    return full_name(f"{message.namespace or DEFAULT_NAMESPACE}/{message.trial_name}", "trial_name")
+    name = full_name(f"{message.namespace or DEFAULT_NAMESPACE}/{message.trial_name}", "trial_name")
+    require_own_trial(name)
+    return name

@@ -39,7 +39,7 @@ def test_every_process_has_two_ready_replicas(system, stack):
     assert console.status == 200
 
 
-def test_the_names_that_upstream_dials_answer_without_a_token(kubectl):
+def test_the_names_that_upstream_dials_tell_any_pod_their_health(kubectl):
     addresses = [
         "morphling-db-manager:6799",
         "morphling-algorithm-server:9996",
@@ -58,7 +58,10 @@ def test_the_names_that_upstream_dials_answer_without_a_token(kubectl):
     )
 
 
-@pytest.mark.parametrize("account", ["switch-service", "metrics-collector", "trimtab-setup"])
+@pytest.mark.parametrize(
+    "account",
+    ["switch-service", "metrics-collector", "brain-service", "kubelet-reader", "trimtab-setup"],
+)
 def test_an_account_cannot_read_others_secrets_or_start_pods(system, account):
     def may(*action):
         user = f"--as=system:serviceaccount:{SYSTEM}:{account}"
@@ -68,6 +71,10 @@ def test_an_account_cannot_read_others_secrets_or_start_pods(system, account):
     assert may("get", "secret/another") == "no"
     assert may("create", "secrets") == "no"
     assert may("create", "pods") == "no"
+    assert may("get", "nodes", "--subresource=proxy") == "no"
+    reads_usage = "yes" if account == "kubelet-reader" else "no"
+    assert may("get", "nodes", "--subresource=stats") == reads_usage
+    assert may("create", "serviceaccounts/optimizer-service", "--subresource=token") == "no"
 
 
 def test_applying_again_keeps_the_secrets(system):
