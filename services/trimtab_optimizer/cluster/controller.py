@@ -2,7 +2,7 @@
 
 A resource's spec is the input, MongoDB is the record, and the status is a view of the record. An
 experiment has its resource's uid. There are no finalizers: the cluster collects the objects, and
-an experiment whose resource has gone is deleted whenever that is noticed.
+an experiment whose resource has gone is stopped whenever that is noticed, and its results are kept.
 """
 
 import asyncio
@@ -30,6 +30,7 @@ from trimtab_optimizer.cluster.kinds import (
     name_of,
 )
 from trimtab_optimizer.cluster.resources import SUBMITTED, bundle_of
+from trimtab_optimizer.engine import kept, states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.manifests.owners import controller_of
@@ -62,6 +63,7 @@ class _Refusal:
 class Controller:
     def __init__(self, kubernetes: Kubernetes, context: Context, submissions: Submissions) -> None:
         self._kubernetes = kubernetes
+        self._context = context
         self._records = context.experiments
         self._trials = context.trials
         self._submissions = submissions
@@ -112,12 +114,11 @@ class Controller:
         stored = await self._records.find_with_resource(name)
         if stored:
             kinds.add(kind_of(json.loads(spec_of(stored).manifest)))
-        # Read afresh, since a deletion must never rest on a copy that lags.
+        # Read afresh, since stopping for good must never rest on a copy that lags.
         found = [await self._kubernetes.get(kind, namespace, short_name) for kind in kinds]
         resources = [r for r in found if r and is_live(r) and not _experiment_that_owns(r)]
         if stored and all(each["metadata"]["uid"] != stored.uid for each in resources):
-            with suppress(NotFoundError):
-                await self._submissions.delete(name, stored.uid)
+            await kept.keep(self._context, stored)
         for resource in sorted(resources, key=lambda each: each["metadata"]["creationTimestamp"]):
             try:
                 await self._attend_to(resource)
@@ -184,6 +185,9 @@ class Controller:
 
     async def _apply(self, resource: Object, existing: Experiment | None) -> None:
         uid = resource["metadata"]["uid"]
+        if existing and states.is_kept(existing):
+            # Taking the resource in moves that one out of the way.
+            existing = None
         if existing and existing.uid != uid:
             raise AlreadyExistsError(
                 f"metadata.name: the {existing.kind} {existing.name} has that name; choose another"

@@ -21,10 +21,9 @@ from trimtab_optimizer.cluster.settings import ClusterSettings
 from trimtab_optimizer.cluster.sources import check_source, read_objects
 from trimtab_optimizer.cpe.operators import without_password
 from trimtab_protos.trimtab.optimizer.v1 import Operator
-from trimtab_runtime.kubernetes import Kind, Kubernetes, Object
+from trimtab_runtime.kubernetes import NAMESPACE, Kind, Kubernetes, Object
 from trimtab_runtime.store import Document, Store
 
-_NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 _SECRET = Kind("v1", "Secret", "secrets")
 _INSTALLED_FOR = "trimtab/installed-for"
 # Deleting one of these would take users' objects with it.
@@ -66,7 +65,7 @@ class Installer:
             await helm.uninstall(*earlier["release"])
             await self._write_down(operator.name, {"$unset": {"release": ""}})
         await self._write_down(operator.name, {"$unset": {"digest": ""}})
-        space = {"apiVersion": "v1", "kind": _NAMESPACE.name, "metadata": {"name": namespace}}
+        space = {"apiVersion": "v1", "kind": NAMESPACE.name, "metadata": {"name": namespace}}
         made = [await self._put(operator.name, each, namespace) for each in (space, *objects)]
         if chart:
             password = await self._password(operator, deployment["helm"])

@@ -19,11 +19,13 @@ from trimtab_optimizer.cluster.settings import ClusterSettings
 from trimtab_optimizer.cluster.watch import Watch
 from trimtab_optimizer.engine.execution import patiently
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage, Workload
-from trimtab_optimizer.manifests.owners import controller_of
-from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, SERVICE, Kind, Kubernetes, Object
+from trimtab_optimizer.manifests.owners import controller_of, reference_to
+from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, NAMESPACE, SERVICE, Kind, Kubernetes, Object
 
 _BUILT_IN = {(kind.api_version, kind.name): kind for kind in (DEPLOYMENT, JOB, SERVICE)}
 _RETRY_SECONDS = 1.0
+# How long the leader may take to notice that a resource has gone.
+_NOTICE_SECONDS = 120
 
 
 class KubernetesRunner:
@@ -59,7 +61,13 @@ class KubernetesRunner:
         try:
             async with aclosing(watch):
                 return await self._run(workload, observer, watch)
-        except TrimtabError as error:
+        except (TrialFailedError, TrimtabError) as error:
+            if await patiently(lambda: self._is_being_deleted(dict(workload.owner))):
+                # The configuration is not at fault, and later searches must not learn that it
+                # was. The experiment is about to be stopped, which interrupts this wait.
+                await asyncio.sleep(_NOTICE_SECONDS)
+            if isinstance(error, TrialFailedError):
+                raise
             raise TrialFailedError("StartError", str(error)) from error
         finally:
             del self._watches[watch]
@@ -85,6 +93,16 @@ class KubernetesRunner:
         else:
             observer.read_from("")
         return await watch.until_done(kinds[-1], started)
+
+    async def _is_being_deleted(self, owner: Object) -> bool:
+        """Whether the experiment's resource or its namespace is, which takes the pods away."""
+        namespace = owner["metadata"]["namespace"]
+        root = reference_to(owner) if "uid" in owner["metadata"] else controller_of(owner)
+        resource = await self._kubernetes.get(kind_of(root), namespace, root["name"])
+        if resource is None or resource["metadata"]["uid"] != root["uid"] or not is_live(resource):
+            return True
+        found = await self._kubernetes.get(NAMESPACE, "", namespace)
+        return found is None or not is_live(found)
 
     async def _kind_of(self, wanted: Object) -> Kind:
         """Waits a while for a CRD that is being installed."""

@@ -19,6 +19,8 @@ STOPPED = "stopped"
 
 # The reason of a trial that ended only because its experiment did. It runs again on a resume.
 INTERRUPTED = "Interrupted"
+# The condition of an experiment that has outlived its resource in the cluster.
+RESOURCE_DELETED = "ResourceDeleted"
 
 _PASSING = ("Pending", "Running", "Paused", "Restarting")
 _FINAL = ("Completed", "Succeeded", "Failed", "Killed")
@@ -82,6 +84,10 @@ def set_condition(subject: Experiment | Trial, kind: str, message: str, reason: 
 
 def holds(subject: Experiment | Trial, kind: str) -> bool:
     return any(condition.type == kind and condition.status for condition in subject.conditions)
+
+
+def is_kept(experiment: Experiment) -> bool:
+    return holds(experiment, RESOURCE_DELETED)
 
 
 def _clear(subject: Experiment | Trial, kinds: tuple[str, ...], but: str = "") -> None:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from tests.k8s.optimizer.manifests import (
     CPE,
@@ -66,8 +67,24 @@ def test_a_benchmark_gives_best_results(kubectl, system, client):
 
     kubectl("delete", BENCHMARKS, "cpu")
     name = f"{kubectl.namespace}/cpu"
-    kubectl.wait_for(lambda: name not in [each.name for each in client.benchmarks()])
+    kubectl.wait_for(lambda: client.experiment(name).conditions[0].type == "ResourceDeleted")
     kubectl.wait_for(lambda: not kubectl.find("jobs"))
+
+    # Its successor's jobs have the same names, and this one comes from the CLI.
+    job = pod_template(shell("echo score=7"))
+    again = benchmark("cpu", job, iterationSpec=iteration)
+    again["metadata"]["namespace"] = kubectl.namespace
+    client.apply(yaml.safe_dump(again))
+    assert best_values(ended(kubectl, BENCHMARKS, "cpu")) == [("init", "7.000000")]
+    earlier = f"{name}.{found['metadata']['uid'][:8]}"
+    kept = client.experiment(earlier).trials
+    assert sorted(each.metrics["score"] for each in kept) == [10, 11, 30, 31]
+    assert (
+        f"score={kept[0].metrics['score']:.0f}" in b"".join(client.trial_log(kept[0].name)).decode()
+    )
+    client.delete_experiment(earlier)
+    assert [each.metrics["score"] for each in client.experiment(name).trials] == [7, 7]
+    assert kubectl.get(BENCHMARKS, "cpu")
 
 
 def test_jobs_that_do_not_fit_together_take_turns(kubectl):

@@ -18,7 +18,7 @@ from tests.k8s.optimizer.manifests import (
     shell,
     trial,
 )
-from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError, WrongStateError
 
 HELD_CLIENT = python("client", env=[{"name": "HOLD", "value": "1"}])
 TRIALS = "trials.morphling.kubedl.io"
@@ -29,12 +29,10 @@ def log_of(client, trial_name):
     return b"".join(client.trial_log(trial_name)).decode()
 
 
-def is_unknown(client, name):
-    try:
-        client.experiment(name)
-    except NotFoundError:
-        return True
-    return False
+def is_kept(client, name):
+    """Whether it has ended, and is known to have lost its resource."""
+    found = client.experiment(name)
+    return found.ended_at and "ResourceDeleted" in [each.type for each in found.conditions]
 
 
 def test_an_experiment_finds_the_optimum_and_reports_the_oom_kills(kubectl, stack, client):
@@ -71,7 +69,47 @@ def test_an_experiment_finds_the_optimum_and_reports_the_oom_kills(kubectl, stac
     assert "[client] counted 160\n" in log_of(client, best["name"])
 
     kubectl("delete", "pe", "model")
-    kubectl.wait_for(lambda: is_unknown(client, name) and not kubectl.find(TRIALS))
+    kubectl.wait_for(lambda: is_kept(client, name) and not kubectl.find(TRIALS))
+    assert stack.json("get", "experiment", name)["best"] == best
+    assert "[client] counted 160\n" in log_of(client, best["name"])
+
+
+def test_results_outlast_their_namespace_and_a_successor_of_their_name(kubectl, client):
+    name = f"{kubectl.namespace}/model"
+    # The third trial never ends. No other test has a parameter of this name.
+    client_of = shell("((WIDTH == 3)) && sleep 1000; echo qps=$WIDTH")
+    document = experiment("model", {"width": ["1", "2", "3"]}, client=client_of, parallelism=1)
+    kubectl.apply(document)
+
+    def states_of(name):
+        return [trial.state for trial in client.experiment(name).trials]
+
+    kubectl.wait_for(
+        lambda: states_of(name) == ["succeeded", "succeeded", "running"], ignoring=NotFoundError
+    )
+    running_pod(kubectl, "job-name")
+    kubectl("delete", "namespace", kubectl.namespace)
+    kubectl.wait_for(lambda: is_kept(client, name))
+    old = client.experiment(name)
+    # Losing its pods is no failure of the third configuration.
+    assert (old.state, states_of(name)) == ("stopped", ["succeeded", "succeeded", "killed"])
+    with pytest.raises(WrongStateError, match="its resource has been deleted"):
+        client.resume_experiment(name)
+
+    kubectl("create", "namespace", kubectl.namespace)
+    document = experiment("model", {"width": ["1", "2", "4", "5"]}, client=client_of)
+    document["spec"] |= {"algorithm": {"algorithmName": "BayesianOpt"}, "maxNumTrials": 1}
+    kubectl.apply(document)
+    assert ended(kubectl, "pe", "model")["status"]["trialsSucceeded"] == 1
+    earlier = f"{name}.{old.uid[:8]}"
+    assert [each.experiment for each in client.experiment(name).warm_start] == [earlier]
+    moved = client.experiment(earlier)
+    assert [trial.metrics.get("qps") for trial in moved.trials] == [1, 2, None]
+    assert "qps=2" in log_of(client, moved.best.name)
+
+    client.delete_experiment(earlier)
+    assert earlier not in [each.name for each in client.experiments()]
+    assert states_of(name) == ["succeeded"]
 
 
 def test_a_trial_fails_with_what_kubernetes_says(kubectl):
@@ -189,4 +227,4 @@ def test_deleting_the_optimizers_pods_loses_and_repeats_nothing(kubectl, system,
         assert [log.count(word) for word in ("serving", "counted", "saved")] == [1, 1, 1]
     pods = {e["involvedObject"]["name"] for e in kubectl.find("events") if e["reason"] == "Started"}
     assert len([pod for pod in pods if pod.startswith("model-")]) == 4
-    kubectl.wait_for(lambda: is_unknown(client, f"{kubectl.namespace}/other"))
+    kubectl.wait_for(lambda: is_kept(client, f"{kubectl.namespace}/other"))
