@@ -80,6 +80,7 @@ class Learning:
                 if isinstance(value, int | float) and math.isfinite(value)
             ),
             found=event.time.timestamp(),
+            assessment=str(event.data.get("assessment") or ""),
         )
         await self._histories.change(
             full_name(job, "data.job"), lambda known: known.with_best(best)

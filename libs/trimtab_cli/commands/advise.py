@@ -114,6 +114,8 @@ def _show(advice: "Advice") -> None:
         metrics = ", ".join(f"{name} {value:g}" for name, value in best.metrics.items())
         say()
         say(f"Best configuration, from {best.experiment}: {values}" + (metrics and f" ({metrics})"))
+        if best.assessment:
+            say(best.assessment)
     if advice.memory_bytes:
         say()
         say("`trimtab run --sized` applies this advice.", "dim")

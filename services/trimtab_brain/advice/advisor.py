@@ -61,6 +61,7 @@ def advise(
             values=dict(best.values),
             metrics=dict(best.metrics),
             found_at=datetime.fromtimestamp(best.found, UTC),
+            assessment=best.assessment,
         )
     return advice
 

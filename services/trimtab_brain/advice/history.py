@@ -86,6 +86,7 @@ class Best:
     values: Sequence[tuple[str, str]]
     metrics: Sequence[tuple[str, float]]
     found: float
+    assessment: str = ""
 
 
 @dataclass(frozen=True)
