@@ -21,6 +21,7 @@ from grpclib.server import Server, Stream
 from opentelemetry.trace import SpanKind
 
 from trimtab._shared import tls, wire
+from trimtab._shared.masking import mask_text
 from trimtab._shared.messages import native
 from trimtab.errors import OverloadedError, TrimtabError, UnavailableError
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
@@ -213,6 +214,8 @@ def _shedding(method: str, setting: str, room: float) -> GRPCError:
 
 def _status_of(error: Exception, method: str) -> GRPCError:
     if isinstance(error, TrimtabError):
+        # It may quote a command or a manifest.
+        error.args = (mask_text(str(error)),)
         return wire.to_status(error)
     log.error("%s failed", method, exc_info=error)
     return GRPCError(Status.INTERNAL, "an internal error; the service's log has the details")

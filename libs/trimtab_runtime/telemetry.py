@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from trimtab._shared.masking import mask_text
 from trimtab._shared.messages import format_time
 from trimtab.errors import InvalidInputError
 
@@ -163,7 +164,7 @@ class _LogFormatter(logging.Formatter):
         ids = trace.get_current_span().get_span_context()
         trace_id = f"{ids.trace_id:032x}" if ids.is_valid else None
         at = format_time(datetime.fromtimestamp(record.created, UTC))
-        level, message = record.levelname.lower(), super().format(record)
+        level, message = record.levelname.lower(), mask_text(super().format(record))
         if self._as_json:
             entry = {"time": at, "level": level, "service": self._service, "message": message}
             return json.dumps({**entry, "logger": record.name, "trace_id": trace_id})

@@ -36,6 +36,8 @@ from trimtab_optimizer.lifecycle import Lifecycle
 from trimtab_optimizer.local.launches import Launcher
 from trimtab_optimizer.local.machine import Capacity, Machine
 from trimtab_optimizer.local.runner import LocalRunner
+from trimtab_optimizer.private.migration import SecretsMigration
+from trimtab_optimizer.private.vaults import ClusterVault, FolderVault, Vault
 from trimtab_optimizer.results_api import ResultsApi
 from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_optimizer.sites import Site
@@ -50,8 +52,10 @@ def assemble(service: Service[OptimizerSettings], tuner: NodeTuner | None = None
     site = _site(service)
     tuner = tuner or site.tuner
     runner = TunedRunner(site.runner, tuner)
-    records = ExperimentRecords(store, as_resources=site.resources is not None)
-    context = Context(records, TrialRecords(store), Logs(store), runner, site.custodian)
+    vault, trials, logs = _vault(service), TrialRecords(store), Logs(store)
+    migrations = [SecretsMigration(vault, trials, logs, site.shelf)]
+    records = ExperimentRecords(store, vault, migrations, as_resources=site.resources is not None)
+    context = Context(records, trials, logs, runner, site.custodian)
     raw_logs, gateway = RawLogs(settings, site.shelf), Pushgateway(settings.pushgateway_url)
 
     def plan_for(lease: Lease) -> Plan:
@@ -94,6 +98,13 @@ def _site(service: Service[OptimizerSettings]) -> Site:
             return Site(docker, docker, shelf)
         case "kubernetes":
             return cluster_site(service)
+
+
+def _vault(service: Service[OptimizerSettings]) -> Vault:
+    if service.settings.runner == "kubernetes":
+        assert service.kubernetes is not None
+        return ClusterVault(service.kubernetes, service.settings.results_namespace)
+    return FolderVault(service.settings.private_dir)
 
 
 def _local_runner(service: Service[OptimizerSettings]) -> LocalRunner:

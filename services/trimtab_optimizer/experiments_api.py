@@ -18,6 +18,7 @@ from trimtab_optimizer.experiments.commands import check_command
 from trimtab_optimizer.experiments.spec import completed, experiment_name
 from trimtab_optimizer.lifecycle import Lifecycle, new_experiment
 from trimtab_optimizer.morphling import status
+from trimtab_optimizer.private.parts import masked_plan, refuse_marks
 from trimtab_optimizer.submissions import Submissions
 from trimtab_protos.trimtab.optimizer import v1 as api
 
@@ -48,6 +49,7 @@ class ExperimentsApi(api.ExperimentsBase):
         name = experiment_name(message.name or f"tune-{secrets.token_hex(3)}", "name")
         experiment = new_experiment(name, TUNE, message.job and full_name(message.job), spec)
         experiment.notes = check_command(spec)
+        refuse_marks(experiment)
         caller = message.caller or api.Caller()
         self._lifecycle.check(experiment, caller)
         return await self._lifecycle.start(experiment, caller)
@@ -56,7 +58,10 @@ class ExperimentsApi(api.ExperimentsBase):
         return await self._submissions.apply(message)
 
     async def plan(self, message: api.PlanRequest) -> api.PlanReply:
-        return api.PlanReply(await asyncio.to_thread(lambda: Bundle.read(message.file).expand()))
+        def expand() -> list[api.Expansion]:
+            return list(map(masked_plan, Bundle.read(message.file).expand()))
+
+        return api.PlanReply(await asyncio.to_thread(expand))
 
     async def get_experiment(self, message: api.GetExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get_changed(
@@ -114,7 +119,10 @@ class ExperimentsApi(api.ExperimentsBase):
         return await self._lifecycle.pause(_name(message.name))
 
     async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
-        if (await self._experiments.get(name := _name(message.name))).benchmark:
+        experiment = await self._experiments.get(name := _name(message.name))
+        await self._lifecycle.supply(experiment, message.caller)
+        message.caller = None
+        if experiment.benchmark:
             return await self._benchmarks.resume(message, name)
         return await self._lifecycle.resume(name, message)
 

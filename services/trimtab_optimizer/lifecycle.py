@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
@@ -19,14 +20,17 @@ from trimtab_optimizer.morphling.manifest import (
     experiment_part,
     with_extensions_of,
 )
+from trimtab_optimizer.private.keeping import Keeping
 from trimtab_optimizer.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import (
     Caller,
     Experiment,
+    ExperimentDeleted,
     ExperimentSpec,
     ResumeExperimentRequest,
     TrialCounts,
 )
+from trimtab_runtime.events import Event
 
 _BUDGETS = ("max_trials", "parallel", "max_failures", "timeout_seconds")
 _POLL_SECONDS = 0.2
@@ -52,6 +56,7 @@ class Lifecycle:
         self._context = context
         self._records = context.experiments
         self._scheduler = scheduler
+        self._keeping = Keeping(context.experiments)
 
     def check(self, experiment: Experiment, caller: Caller) -> None:
         """Refuse now what the runner would refuse of the largest trial."""
@@ -61,13 +66,23 @@ class Lifecycle:
             self._context.runner.check(workload_for(experiment, trial, values, caller))
 
     async def start(self, experiment: Experiment, caller: Caller) -> Experiment:
+        """Its name must be free, unless it repeats an experiment whose secrets are lost."""
+        existing = await self._records.find(experiment.name)
+        if existing is None:
+            return await self._keeping.submit(experiment, caller, lambda it: self._new(it, caller))
+        is_lost = await self._records.find_private(existing) is None
+        if is_lost and await self._is_same(existing, experiment, caller):
+            return await self.apply(experiment, caller)
+        raise _taken(experiment.name)
+
+    async def _new(self, experiment: Experiment, caller: Caller) -> Experiment:
         if not await self._records.create(experiment, caller):
-            raise AlreadyExistsError(
-                f"name: experiment {experiment.name} exists; choose another name, go on with "
-                "`trimtab resume`, or remove it with `trimtab delete experiment`"
-            )
+            raise _taken(experiment.name)
         self._scheduler.notice(experiment.name)
         return experiment
+
+    async def _is_same(self, existing: Experiment, wanted: Experiment, caller: Caller) -> bool:
+        return _essence(existing) == _essence(await self._keeping.masked(wanted, caller))
 
     async def admit(self, experiments: Sequence[Experiment], caller: Caller) -> None:
         """Check what `apply` would do. Of one that exists, only the budgets may have changed."""
@@ -79,7 +94,7 @@ class Lifecycle:
                     raise AlreadyExistsError(
                         f"metadata.name: {experiment.name} is taken by an experiment's trial"
                     )
-            elif _essence(existing) != _essence(experiment):
+            elif not await self._is_same(existing, experiment, caller):
                 raise AlreadyExistsError(
                     f"metadata.name: {experiment.name} exists, and only its budgets may change; "
                     f"choose another name, or run `trimtab delete experiment {experiment.name}`"
@@ -87,7 +102,9 @@ class Lifecycle:
 
     async def apply(self, experiment: Experiment, caller: Caller) -> Experiment:
         if existing := await self._records.find(experiment.name):
-            return await self._update(existing, experiment)
+            return await self._keeping.submit(
+                experiment, caller, lambda wanted: self._update(existing, wanted)
+            )
         return await self.start(experiment, caller)
 
     async def _update(self, existing: Experiment, wanted: Experiment) -> Experiment:
@@ -111,6 +128,10 @@ class Lifecycle:
         paused = await self._records.change(name, pause)
         self._scheduler.notice(name)
         return paused
+
+    async def supply(self, experiment: Experiment, caller: Caller | None) -> None:
+        """Before a resume. If its own environment is lost, it takes that of `caller`."""
+        await self._keeping.supply(experiment, caller)
 
     async def resume(self, name: str, request: ResumeExperimentRequest) -> Experiment:
         changes = {b: value for b in _BUDGETS if (value := getattr(request, b)) is not None}
@@ -148,10 +169,27 @@ class Lifecycle:
 
     async def forget(self, experiment: Experiment) -> None:
         """Delete a stopped one. Its own document goes last, so that this can be repeated."""
+        if not experiment.benchmark:
+            data = ExperimentDeleted(experiment.name, experiment.uid)
+            with suppress(NotFoundError):
+                await self._records.change(
+                    data.name, lambda stored: _deletion(data) if stored.uid == data.uid else None
+                )
         await self._context.logs.delete(experiment.uid)
         await self._context.trials.delete(experiment.uid)
         await self._context.runner.forget(experiment.uid)
         await self._records.delete(experiment)
+
+
+def _deletion(data: ExperimentDeleted) -> list[Event]:
+    return [Event.new("experiment.deleted", data.name, data)]
+
+
+def _taken(name: str) -> AlreadyExistsError:
+    return AlreadyExistsError(
+        f"name: experiment {name} exists; choose another name, go on with "
+        "`trimtab resume`, or remove it with `trimtab delete experiment`"
+    )
 
 
 def _essence(experiment: Experiment) -> object:

@@ -32,6 +32,10 @@ class OptimizerSettings(BenchmarkSettings, ClusterSettings):
         default_factory=lambda: Home.find().root / "trials",
         description="Where local trials get their folders.",
     )
+    private_dir: Path = Field(
+        default_factory=lambda: Home.find().private,
+        description="Where experiments' environments and secrets are kept. Replicas must share it.",
+    )
     orphan_seconds: float = Field(
         120,
         ge=0,

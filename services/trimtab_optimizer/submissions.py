@@ -11,10 +11,12 @@ from trimtab.errors import NotFoundError
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cpe.operators import without_password
 from trimtab_optimizer.engine.records import ExperimentRecords
 from trimtab_optimizer.lifecycle import Lifecycle, new_experiment
 from trimtab_optimizer.local.launches import split_command
+from trimtab_optimizer.private.keeping import Keeping
+from trimtab_optimizer.private.parts import masked_operator, refuse_marks
+from trimtab_optimizer.taken_names import refuse_taken
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 
@@ -43,6 +45,7 @@ class Submissions:
         resources: Resources | None,
     ) -> None:
         self._records = records
+        self._keeping = Keeping(records)
         self._lifecycle = lifecycle
         self._benchmarks = benchmarks
         self._operators = operators
@@ -53,6 +56,8 @@ class Submissions:
             split_command(command, f"image {image[:200]}")
         request.job = request.job and full_name(request.job)
         bundle = await asyncio.to_thread(Bundle.read, request.file)
+        if request.create_only:
+            await refuse_taken(bundle, self._records, self._operators)
         if self._resources:
             # No pod gets the caller's environment, so its secrets need not be stored.
             request.caller = None
@@ -68,8 +73,9 @@ class Submissions:
         if self._resources:
             for experiment in applied:
                 if all(experiment.name != each.name for each in new):
-                    await self._resources.update(experiment)
-        return api.ApplyReply(applied, list(map(without_password, bundle.operators.values())))
+                    private = await self._records.private_of(experiment)
+                    await self._resources.update(private.revealed(experiment))
+        return api.ApplyReply(applied, list(map(masked_operator, bundle.operators.values())))
 
     async def take_in(self, bundle: Bundle, request: api.ApplyRequest, uid: str) -> None:
         """Apply the one experiment or benchmark of a resource that has this uid."""
@@ -105,15 +111,18 @@ class Submissions:
             experiments.append(new_experiment(manifest.name, manifest.kind, request.job, spec))
             experiments[-1].notes = manifest.notes
         benchmarks = await self._benchmarks.admit(bundle, request)
+        for each in (*experiments, *benchmarks):
+            refuse_marks(each)
         await self._lifecycle.admit(experiments, request.caller or api.Caller())
         return experiments + benchmarks
 
     async def _start(
         self, admitted: Sequence[api.Experiment], request: api.ApplyRequest
     ) -> list[api.Experiment]:
+        caller = request.caller or api.Caller()
         return [
-            await self._benchmarks.apply(each, request)
+            await self._keeping.submit(each, caller, lambda it: self._benchmarks.apply(it, request))
             if each.benchmark
-            else await self._lifecycle.apply(each, request.caller or api.Caller())
+            else await self._lifecycle.apply(each, caller)
             for each in admitted
         ]

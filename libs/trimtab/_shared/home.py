@@ -24,6 +24,11 @@ class Home:
         return self.root / "secrets"
 
     @property
+    def private(self) -> Path:
+        """What experiments' trials need and no backup holds, in a file for each."""
+        return self.root / "private"
+
+    @property
     def logs(self) -> Path:
         return self.root / "logs"
 

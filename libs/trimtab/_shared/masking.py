@@ -115,7 +115,9 @@ class Masker:
             return [self.document(item, name) for item in value]
         if isinstance(value, dict):
             names = dict.fromkeys(("value", "values"), str(value.get("name", "")))
-            return {key: self.document(item, names.get(key, key)) for key, item in value.items()}
+            return {
+                key: self.document(item, names.get(key, str(key))) for key, item in value.items()
+            }
         return value
 
     def _known_spans(self, text: str) -> Iterator[Span]:

@@ -23,7 +23,7 @@ _HARMLESS_BEFORE = re.compile(
     "bos|eos|eot|eod|pad|padding|unk|sep|cls|mask|stop|start|end|special|image|video|audio|think|"
     "max|min|per|first|next|last|num|new|prompt|sort|metric|text|label|input|output|target|data|"
     "cache|partition|primary|foreign|group|row|column|parser|performance|topology|object|public|"
-    "forward|backward|single|multi"
+    "forward|backward|single|multi|log|result"
 )
 # The last words that make a name one about a secret, as in --api-key-file.
 _HARMLESS_LAST = re.compile(
@@ -50,6 +50,8 @@ def is_secret(name: str, value: str, *, in_url: bool = False, may_be_switch: boo
         return False
     if in_url and words[-1] in ("sig", "signature", "key", "credential", "auth"):
         return True
+    if name in ("key", "keys", "Key"):
+        return False  # A field of this name says which entry is meant, as in a label selector.
     match _kind(words, name.isupper()):
         case None:
             return False

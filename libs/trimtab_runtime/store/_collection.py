@@ -25,7 +25,7 @@ Document = dict[str, Any]
 Query = Mapping[str, Any]
 Sort = Sequence[tuple[str, int]]
 # Takes a document in one format and returns it in the next.
-Migration = Callable[[Document], Document]
+Migration = Callable[[Document], Document | Awaitable[Document]]
 
 _DUPLICATE_KEY = 11000
 _INDEX_OPTIONS_CONFLICT = 85
@@ -213,7 +213,8 @@ class Collection:
         async for document in self.scan({"format": {"$lt": self.format}}):
             old = {"_id": document["_id"], "format": document["format"]}
             for migration in self._migrations[document["format"] - 1 :]:
-                document = migration(document)
+                migrated = migration(document)
+                document = await migrated if isinstance(migrated, Awaitable) else migrated
             with self._calling("migrate"):
                 await self._driver.replace_one(old, {**document, "format": self.format})
 

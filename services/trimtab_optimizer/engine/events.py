@@ -28,6 +28,11 @@ def finished_event(experiment: Experiment) -> Event:
         reason=experiment.reason,
         job=experiment.job,
         revision=experiment.revision,
+        assessment=" ".join(
+            f"{each.message[0].upper()}{each.message[1:]}."
+            for each in (experiment.confirmation, experiment.gain)
+            if each
+        ),
     )
     event = Event.new("experiment.finished", experiment.name, data)
     best = _trial_data(experiment, experiment.best) if experiment.best else None

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
+from trimtab._shared.masking import Masker
 from trimtab._shared.units import format_bytes
 from trimtab_runtime.store import Index, Store
 
@@ -39,6 +40,11 @@ class Logs:
             yield end, data[max(0, -gap) :]
             after = end
 
+    async def rewrite(self, experiment_uid: str, change: Callable[[bytes], bytes]) -> None:
+        async for chunk in self._chunks.scan({"experiment_uid": experiment_uid}):
+            if (data := change(chunk["data"])) != chunk["data"]:
+                await self._chunks.update({"_id": chunk["_id"]}, {"$set": {"data": data}})
+
     async def delete(self, experiment_uid: str) -> None:
         await self._chunks.delete({"experiment_uid": experiment_uid})
 
@@ -49,7 +55,10 @@ class LogWriter:
     def __init__(self, logs: Logs, trial: str, experiment_uid: str) -> None:
         self.trial = trial
         self.experiment_uid = experiment_uid
+        self.masker = Masker()
         self._logs = logs
+        # Masking waits for a flush, so that it costs nothing for output that will be left out.
+        self._unmasked = bytearray()
         self._start = self._stored = self._end = time.time_ns()
         self._head = bytearray()
         self._tail = bytearray()
@@ -61,10 +70,26 @@ class LogWriter:
         self._repeats = Counter(stored.rpartition(_HEADING)[2].splitlines(keepends=True))
 
     def heading(self, text: str) -> None:
+        self._take_in()
         self._repeats.clear()
         self.write(_HEADING + f"{text}]\n".encode())
 
-    def write(self, data: bytes) -> None:
+    def write(self, lines: bytes) -> None:
+        self._unmasked += lines
+        if len(self._unmasked) <= 2 * _TAIL_BYTES:
+            return
+        if self._end - self._start < _HEAD_BYTES or self._repeats:
+            self._take_in()
+        else:
+            # What stays is more than a tail, so a secret that the cut splits is left out too.
+            left_out = len(self._unmasked) - _TAIL_BYTES - _TAIL_BYTES // 2
+            del self._unmasked[:left_out]
+            self._tail.clear()
+            self._end += left_out
+
+    def _take_in(self) -> None:
+        data = self.masker.output(bytes(self._unmasked))
+        self._unmasked.clear()
         if self._repeats:
             data = b"".join(line for line in data.splitlines(keepends=True) if self._is_new(line))
         room = max(0, _HEAD_BYTES - (self._end - self._start))
@@ -75,6 +100,7 @@ class LogWriter:
 
     async def flush(self) -> None:
         """For one task at a time. Safe to call again after it fails."""
+        self._take_in()
         if head := bytes(self._head):
             await self._logs.put(self, self._stored, self._stored + len(head), head)
             self._stored += len(head)

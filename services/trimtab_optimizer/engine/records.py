@@ -1,7 +1,8 @@
 """Stored experiments, and the lease that says which replica drives each.
 
 Experiments and trials are stored as encoded messages beside the few fields that are queried, so
-that no user's text is ever a key.
+that no user's text is ever a key. Of a caller only the directory is stored: its environment and
+the secrets of a spec are in the vault.
 """
 
 import asyncio
@@ -12,19 +13,23 @@ from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
 from trimtab._shared.names import closest_name
-from trimtab.errors import NotFoundError
+from trimtab.errors import InvalidInputError, NotFoundError
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING
+from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_optimizer.private import losses
+from trimtab_optimizer.private.parts import Private, marks_in
+from trimtab_optimizer.private.vaults import Vault
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
 from trimtab_runtime.events import Event
 from trimtab_runtime.listing import LISTING_INDEX, listed, search
-from trimtab_runtime.store import Document, Edit, Index, Store
+from trimtab_runtime.store import Document, Edit, Index, Migration, Store
 from trimtab_runtime.telemetry import trace_headers
 
 # What a search may ask for besides words.
 TAGS = ("experiment", "benchmark", "running", "troubled")
 
-_WITHOUT_CALLER = {"caller": 0, "terms": 0, "outbox": 0}
+_FOR_READERS = {"terms": 0, "outbox": 0}
 _NAMES_TO_SUGGEST_FROM = 1000
 # Whether the status of an experiment's resource shows its latest revision.
 _STALE, _CURRENT = "stale", "current"
@@ -57,7 +62,15 @@ class Vacancy:
 class ExperimentRecords:
     """With `as_resources`, each new experiment that has a manifest is a resource in a cluster."""
 
-    def __init__(self, store: Store, *, as_resources: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        vault: Vault,
+        migrations: Sequence[Migration],
+        *,
+        as_resources: bool = False,
+    ) -> None:
+        self.vault = vault
         self._as_resources = as_resources
         self._collection = store.collection(
             "experiments",
@@ -68,6 +81,7 @@ class ExperimentRecords:
                 Index([("resource", 1)], where={"resource": {"$exists": True}}),
                 LISTING_INDEX,
             ],
+            migrations=migrations,
             has_outbox=True,
         )
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -88,7 +102,7 @@ class ExperimentRecords:
                 "parameters": [parameter.name for parameter in searched],
                 **_fields(experiment),
                 **({"resource": _STALE} if has_resource else {}),
-                "caller": bytes(caller),
+                **caller_fields(caller),
                 "trace": dict(trace_headers()),
                 "active": True,
                 "epoch": 0,
@@ -98,8 +112,27 @@ class ExperimentRecords:
         )
 
     async def find(self, name: str) -> Experiment | None:
-        stored = await self._collection.find_one({"_id": name}, fields=_WITHOUT_CALLER)
+        stored = await self._collection.find_one({"_id": name}, fields=_FOR_READERS)
         return _experiment(stored) if stored else None
+
+    async def find_private(self, experiment: Experiment) -> Private | None:
+        """None if it is lost."""
+        wanted = {"directory": 1, "has_environment": 1}
+        stored = await self._collection.find_one({"_id": experiment.name}, fields=wanted) or {}
+        marks = marks_in(spec_of(experiment))
+        if not (marks or stored.get("has_environment")):
+            return Private(Caller(stored.get("directory", b"")))
+        private = await self.vault.get(experiment.uid)
+        return private if private and private.secrets.keys() >= set(marks) else None
+
+    async def private_of(self, experiment: Experiment) -> Private:
+        if private := await self.find_private(experiment):
+            return private
+        raise InvalidInputError(losses.cure(experiment))
+
+    async def directory_of(self, experiment: Experiment) -> bytes:
+        stored = await self._collection.find_one({"_id": experiment.name}, fields={"directory": 1})
+        return bytes(stored["directory"]) if stored else b""
 
     async def get(self, name: str, noun: str = "experiment") -> Experiment:
         if experiment := await self.find(name):
@@ -124,7 +157,7 @@ class ExperimentRecords:
 
     async def page(self, after: str, limit: int) -> list[Experiment]:
         found = await self._collection.find(
-            {"_id": {"$gt": after}}, fields=_WITHOUT_CALLER, sort=[("_id", 1)], limit=limit
+            {"_id": {"$gt": after}}, fields=_FOR_READERS, sort=[("_id", 1)], limit=limit
         )
         return [_experiment(stored) for stored in found]
 
@@ -143,7 +176,7 @@ class ExperimentRecords:
         """The latest experiments that have any of these parameters."""
         found = await self._collection.find(
             {"parameters": {"$in": list(parameters)}},
-            fields=_WITHOUT_CALLER,
+            fields=_FOR_READERS,
             sort=[("created_at", -1)],
             limit=limit,
         )
@@ -161,7 +194,7 @@ class ExperimentRecords:
 
     async def find_with_resource(self, name: str) -> Experiment | None:
         query = {"_id": name, "resource": {"$exists": True}}
-        stored = await self._collection.find_one(query, fields=_WITHOUT_CALLER)
+        stored = await self._collection.find_one(query, fields=_FOR_READERS)
         return _experiment(stored) if stored else None
 
     async def mark_shown(self, experiment: Experiment) -> None:
@@ -180,7 +213,7 @@ class ExperimentRecords:
         """Let `mutate` change the experiment and return the events owed. It may be called again.
 
         With `idle`, the lease's holder has nothing under way, and gives the lease up unless the
-        experiment's state calls for more. A `caller` holds from the next lease on.
+        experiment's state calls for more.
         """
 
         async def decide(stored: Document | None) -> Edit | None:
@@ -191,7 +224,7 @@ class ExperimentRecords:
             experiment = _experiment(stored)
             experiment.revision += 1
             events = mutate(experiment) or ()
-            fields = _fields(experiment) | ({"caller": bytes(caller)} if caller else {})
+            fields = _fields(experiment) | (caller_fields(caller) if caller else {})
             if "resource" in stored:
                 fields["resource"] = _STALE
             if experiment.state in (RUNNING, STOPPING):
@@ -207,6 +240,7 @@ class ExperimentRecords:
         return _experiment(saved)
 
     async def delete(self, experiment: Experiment) -> None:
+        await self.vault.delete(experiment.uid)
         await self._collection.delete({"_id": experiment.name, "uid": experiment.uid})
 
     async def vacancies(self) -> list[Vacancy]:
@@ -223,10 +257,18 @@ class ExperimentRecords:
         )
         if stored is None:
             return None
-        recovered, caller = vacancy.holder is not None, Caller.parse(stored["caller"])
-        kind = _experiment(stored).kind
+        experiment = _experiment(stored)
+        private = await self.find_private(experiment)
+        if private is None:
+            await self.change(vacancy.name, losses.hold)
         return Lease(
-            vacancy.name, stored["uid"], kind, stored["epoch"], recovered, stored["trace"], caller
+            vacancy.name,
+            stored["uid"],
+            experiment.kind,
+            stored["epoch"],
+            vacancy.holder is not None,
+            stored["trace"],
+            private.caller if private else Caller(stored["directory"]),
         )
 
     async def extend(self, lease: Lease, until: datetime) -> None:
@@ -237,10 +279,14 @@ class ExperimentRecords:
         await self.extend(lease, datetime.now(UTC))
 
     async def read_under(self, lease: Lease) -> Experiment:
-        stored = await self._collection.find_one({"_id": lease.name}, fields=_WITHOUT_CALLER)
+        stored = await self._collection.find_one({"_id": lease.name}, fields=_FOR_READERS)
         if stored is None or not _is_held(stored, lease):
             raise LeaseLostError
         return _experiment(stored)
+
+
+def caller_fields(caller: Caller) -> Document:
+    return {"directory": caller.directory, "has_environment": bool(caller.environment)}
 
 
 def _is_held(stored: Document, lease: Lease) -> bool:

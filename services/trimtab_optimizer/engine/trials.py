@@ -71,6 +71,10 @@ class TrialRecords:
                 return
         raise WrongStateError(f"trial {name} has just changed; try again")
 
+    async def overwrite(self, trial: Trial) -> None:
+        """For a migration, during which nothing else writes."""
+        await self._collection.update({"_id": trial.name}, {"$set": {"data": bytes(trial)}})
+
     async def save_result(self, name: str, pairs: Pairs) -> None:
         change = {"$set": {"saved": [list(pair) for pair in pairs]}}
         if not await self._collection.modify({"_id": name, "accepting": True}, change):

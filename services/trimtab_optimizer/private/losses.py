@@ -1,0 +1,37 @@
+"""An experiment whose private part is lost, as after a restore, waits to be given it again."""
+
+from trimtab_optimizer.engine import states
+from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_optimizer.private.parts import marks_in
+from trimtab_protos.trimtab.optimizer.v1 import Experiment
+
+_REASON = "SecretsMissing"
+
+
+def cure(experiment: Experiment) -> str:
+    spec = spec_of(experiment)
+    if not marks_in(spec):
+        what, how = "environment variables", f"run `trimtab resume {experiment.name}`"
+    elif spec.command:
+        what, how = "secrets", f"repeat its `trimtab tune` with --name {experiment.name}"
+    else:
+        what, how = "secrets", "run `trimtab apply` with its manifest"
+    return (
+        f"its {what} are not here, since no backup holds them; to go on, {how} "
+        "in a shell that has the variables that its trials need"
+    )
+
+
+def hold(experiment: Experiment) -> None:
+    if experiment.state == states.RUNNING:
+        states.enter(experiment, states.PAUSED, cure(experiment))
+        experiment.reason, experiment.message = _REASON, cure(experiment)
+
+
+def is_held(experiment: Experiment) -> bool:
+    return experiment.reason == _REASON
+
+
+def release(experiment: Experiment) -> None:
+    if is_held(experiment):
+        states.enter(experiment, states.RUNNING, "It was given its secrets again")

@@ -1,0 +1,183 @@
+"""Takes the secrets out of an experiment, and puts them back for a trial.
+
+A numbered mark, such as __SECRET_1__, takes the place of each. Unlike asterisks, it is a plain
+word in YAML and in a shell, and two values that differ stay different.
+"""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from trimtab._shared.caller import environment_of
+from trimtab._shared.masking import Masker, secrets_in
+from trimtab.errors import InvalidInputError
+from trimtab_optimizer.cpe.operators import without_password
+from trimtab_optimizer.engine.plan import Plan
+from trimtab_optimizer.engine.runner import Workload
+from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_protos.trimtab.optimizer.v1 import (
+    Caller,
+    Expansion,
+    Experiment,
+    ExperimentSpec,
+    Operator,
+    Parameter,
+    Trial,
+)
+
+_MARK = re.compile(r"__SECRET_[0-9]{1,6}__")
+
+
+@dataclass(frozen=True)
+class Private:
+    caller: Caller = field(default_factory=Caller, repr=False)
+    # By their marks.
+    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.caller.environment or self.secrets)
+
+    def masker(self) -> Masker:
+        """For what a trial prints, and for messages about it."""
+        return Masker(self.known())
+
+    def revealed(self, experiment: Experiment) -> Experiment:
+        if not self.secrets:
+            return experiment
+        return replace(experiment, spec=_rewritten(spec_of(experiment), _Revealer(self.secrets)))
+
+    def workload(self, plan: Plan, experiment: Experiment, trial: Trial) -> Workload:
+        values = _values(trial.values, _Revealer(self.secrets))
+        workload = plan.workload(self.revealed(experiment), replace(trial, values=values))
+        return replace(workload, caller=self.caller)
+
+    def marked_values(self, values: dict[str, str]) -> dict[str, str]:
+        """A trial's values, as they are in the spec that these secrets were taken from."""
+        marks = {secret: mark for mark, secret in self.secrets.items()}
+        return _values(values, Masker(marks, lambda secret: marks.get(secret, secret)))
+
+    def known(self) -> set[str]:
+        return {*self.secrets.values(), *secrets_in((), environment_of(self.caller))}
+
+
+def marks_in(spec: ExperimentSpec) -> list[str]:
+    """In the order in which `withhold` meets them."""
+    finder = _Revealer({})
+    _rewritten(spec, finder)
+    return list(finder.met)
+
+
+def refuse_marks(experiment: Experiment) -> None:
+    spec = spec_of(experiment)
+    if marks := marks_in(spec):
+        raise InvalidInputError(
+            f"{'command' if spec.command else 'manifest'}: {marks[0]} stands for a secret that "
+            "was masked; put the secret itself in its place"
+        )
+
+
+def withhold(
+    experiment: Experiment, given: Private, stored: Experiment | None = None
+) -> tuple[Experiment, Private]:
+    """The experiment as it may be recorded, and `given` with the secrets that it has lost.
+
+    Secrets that `given` has already keep their marks. If those of a `stored` version of the
+    experiment are lost, its marks are given out again in their order, so that the two can match.
+    """
+    spec, marks = spec_of(experiment), {secret: mark for mark, secret in given.secrets.items()}
+    lost = [m for m in marks_in(spec_of(stored)) if m not in given.secrets] if stored else []
+    unused = _unused_marks(lost, {*given.secrets})
+
+    def mark(secret: str) -> str:
+        if secret not in marks:
+            marks[secret] = next(unused)
+        return marks[secret]
+
+    # A secret that one place gives away is masked in all the others too.
+    known = given.known()
+
+    def learn(secret: str) -> str:
+        known.add(secret)
+        return secret
+
+    _rewritten(spec, Masker(replace=learn))
+    marked = _rewritten(spec, Masker(known, mark))
+    private = replace(given, secrets={mark: secret for secret, mark in marks.items()})
+    notes = list(map(private.masker().text, experiment.notes))
+    return replace(experiment, spec=marked, notes=notes), private
+
+
+def masked_plan(plan: Expansion) -> Expansion:
+    """Nothing runs from it, so asterisks will do."""
+    masker = Masker()
+    plan.notes = list(map(masker.text, plan.notes))
+    plan.parameters = _parameters(plan.parameters, masker)
+    for run in plan.runs:
+        run.values, run.labels = _values(run.values, masker), _values(run.labels, masker)
+        run.spec = _json(run.spec, masker)
+    return plan
+
+
+def masked_operator(operator: Operator) -> Operator:
+    """What is installed is read from its resource, so the record needs no secret."""
+    masker = Masker()
+    return replace(
+        operator,
+        manifest=_json(without_password(operator).manifest, masker),
+        crd_urls=list(map(masker.text, operator.crd_urls)),
+        yaml_urls=list(map(masker.text, operator.yaml_urls)),
+    )
+
+
+def _unused_marks(first: list[str], taken: set[str]) -> Iterator[str]:
+    yield from first
+    numbered = (f"__SECRET_{number}__" for number in itertools.count(1))
+    yield from (mark for mark in numbered if mark not in taken and mark not in first)
+
+
+class _Revealer(Masker):
+    """Goes wherever a masker does, and undoes its work."""
+
+    def __init__(self, secrets: dict[str, str]) -> None:
+        super().__init__()
+        self._secrets = secrets
+        self.met: dict[str, None] = {}
+
+    def text(self, text: str) -> str:
+        self.met |= dict.fromkeys(_MARK.findall(text))
+        return _MARK.sub(lambda match: self._secrets.get(match[0], match[0]), text)
+
+    def named(self, name: str, value: str) -> str:
+        return self.text(value)
+
+
+def _rewritten(spec: ExperimentSpec, masker: Masker) -> ExperimentSpec:
+    command = spec.command
+    return replace(
+        spec,
+        manifest=_json(spec.manifest, masker),
+        command=replace(command, words=masker.command(command.words)) if command else None,
+        parameters=_parameters(spec.parameters, masker),
+        baseline=_values(spec.baseline, masker),
+        images={image: masker.text(line) for image, line in sorted(spec.images.items())},
+    )
+
+
+def _json(text: str, masker: Masker) -> str:
+    if text and (after := masker.document(before := json.loads(text))) != before:
+        return json.dumps(after)
+    return text
+
+
+def _parameters(parameters: list[Parameter], masker: Masker) -> list[Parameter]:
+    return [
+        replace(each, choices=[masker.named(each.name, choice) for choice in each.choices])
+        for each in parameters
+    ]
+
+
+def _values(values: dict[str, str], masker: Masker) -> dict[str, str]:
+    return {name: masker.named(name, value) for name, value in values.items()}

@@ -1,0 +1,119 @@
+"""Where each experiment's private part is kept: outside the database, and outside backups."""
+
+import asyncio
+import base64
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Protocol
+
+from trimtab._shared.credentials import private_folder
+from trimtab.errors import UnavailableError
+from trimtab_optimizer.private.parts import Private
+from trimtab_protos.trimtab.optimizer.v1 import Caller
+from trimtab_runtime.kubernetes import Kind, Kubernetes
+
+_SECRET = Kind("v1", "Secret", "secrets")
+
+
+class Vault(Protocol):
+    """Keys are the uids of experiments."""
+
+    async def put(self, uid: str, private: Private) -> None: ...
+
+    async def get(self, uid: str) -> Private | None: ...
+
+    async def delete(self, uid: str) -> None: ...
+
+
+class FolderVault:
+    """A file for each, which only the service's user can read."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def put(self, uid: str, private: Private) -> None:
+        try:
+            await asyncio.to_thread(self._write, uid, _packed(private))
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    async def get(self, uid: str) -> Private | None:
+        try:
+            return _unpacked(await asyncio.to_thread((self._folder / uid).read_bytes))
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    async def delete(self, uid: str) -> None:
+        try:
+            await asyncio.to_thread((self._folder / uid).unlink, missing_ok=True)
+        except OSError as error:
+            raise self._unusable(error) from error
+
+    def _write(self, uid: str, data: bytes) -> None:
+        """It is on the disk before the record that needs it is."""
+        self._folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=private_folder(self._folder), delete=False) as draft:
+            try:
+                draft.write(data)
+                draft.flush()
+                os.fsync(draft.fileno())
+                Path(draft.name).replace(self._folder / uid)
+            finally:
+                Path(draft.name).unlink(missing_ok=True)
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+    def _unusable(self, error: OSError) -> UnavailableError:
+        return UnavailableError(
+            f"TRIMTAB_PRIVATE_DIR: cannot use {self._folder} ({error.strerror}); "
+            "it must be a folder of the service's own user"
+        )
+
+
+class ClusterVault:
+    """A Secret for each in the service's namespace, since replicas in pods share no folder."""
+
+    def __init__(self, kubernetes: Kubernetes, namespace: str) -> None:
+        self._kubernetes = kubernetes
+        self._namespace = namespace
+
+    async def put(self, uid: str, private: Private) -> None:
+        secret = {
+            "apiVersion": _SECRET.api_version,
+            "kind": _SECRET.name,
+            "metadata": {"name": _name(uid), "namespace": self._namespace},
+            "data": {"private": base64.b64encode(_packed(private)).decode()},
+        }
+        await self._kubernetes.apply(_SECRET, secret)
+
+    async def get(self, uid: str) -> Private | None:
+        secret = await self._kubernetes.get(_SECRET, self._namespace, _name(uid))
+        return _unpacked(base64.b64decode(secret["data"]["private"])) if secret else None
+
+    async def delete(self, uid: str) -> None:
+        await self._kubernetes.delete(_SECRET, self._namespace, _name(uid))
+
+
+def _name(uid: str) -> str:
+    return f"trimtab-private-{uid}"
+
+
+def _packed(private: Private) -> bytes:
+    caller = base64.b64encode(bytes(private.caller)).decode()
+    return json.dumps({"caller": caller, "secrets": private.secrets}).encode()
+
+
+def _unpacked(data: bytes) -> Private | None:
+    """A damaged one is as good as lost, and has the same cure."""
+    try:
+        stored = json.loads(data)
+        return Private(Caller.parse(base64.b64decode(stored["caller"])), stored["secrets"])
+    except (ValueError, KeyError):
+        return None
