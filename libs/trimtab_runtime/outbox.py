@@ -8,11 +8,13 @@ through an outage of the bus. The log is published in order, and again if the st
 import asyncio
 import logging
 import time
+from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
 from trimtab.errors import LimitExceededError
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.lost_tail import RECEIPT_INDEX, LostTail
 from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.tasks import wait_for_signal
 from trimtab_runtime.telemetry import meter
@@ -39,8 +41,10 @@ class Relay:
             indexes=[
                 Index([("stream", 1), ("_id", 1)]),
                 Index([("published_at", 1)], expire_seconds=retention.total_seconds()),
+                RECEIPT_INDEX,
             ],
         )
+        self._lost_tail = LostTail(self._log, bus)
         self._logged = asyncio.Event()
         self._stream = ""
         self._stream_checked_at = 0.0
@@ -78,15 +82,12 @@ class Relay:
 
     async def publish(self) -> None:
         await self._notice_lost_stream()
+        await self._lost_tail.mend()
         while entries := await self._log.find({"stream": None}, sort=[("_id", 1)], limit=_PAGE):
             # Sent in order, without waiting: on a busy loop each answer takes milliseconds.
             for error in await asyncio.gather(*map(self._publish, entries), return_exceptions=True):
                 if error is not None:
                     raise error
-            await self._log.update_many(
-                {"_id": {"$in": [entry["_id"] for entry in entries]}},
-                {"$set": {"stream": self._stream}, "$min": {"published_at": datetime.now(UTC)}},
-            )
             if len(entries) < _PAGE:
                 break
 
@@ -94,12 +95,17 @@ class Relay:
         headers = {"Nats-Msg-Id": entry["_id"], "Content-Type": "application/cloudevents+json"}
         if entry["traceparent"]:
             headers["traceparent"] = entry["traceparent"]
+        receipt = {}
         try:
-            await self._bus.publish(entry["subject"], entry["payload"], headers)
+            receipt = asdict(await self._bus.publish(entry["subject"], entry["payload"], headers))
         except LimitExceededError as error:
             await self._dead_letters.add(entry["subject"], entry["payload"], str(error))
         else:
             _published.add(1)
+        published = {"stream": self._stream, **receipt}
+        await self._log.update(
+            {"_id": entry["_id"]}, {"$set": published, "$min": {"published_at": datetime.now(UTC)}}
+        )
 
     async def _notice_lost_stream(self) -> None:
         if time.monotonic() - self._stream_checked_at < _SWEEP_SECONDS:

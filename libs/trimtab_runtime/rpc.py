@@ -175,7 +175,8 @@ class RpcServer:
                             raise UnavailableError(_STOPPING)
                         if is_mutual:
                             require_certificate(stream.peer.cert())
-                        self._tokens.check(metadata.get("authorization"), access)
+                        token = metadata.get("authorization")
+                        await self._tokens.admit(token, access, stream.peer.addr(), route)
                         with ExitStack() as call:
                             limited: Any = LimitedStream(
                                 stream._stream, self._intake, call, may_be_empty=may_be_empty

@@ -16,9 +16,10 @@ from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import Generic
 
-from trimtab._shared.discovery import ServiceInfo
+from trimtab._shared.discovery import COLLECTOR, ServiceInfo
 from trimtab._shared.link import Link
 from trimtab.errors import TrimtabError, UnavailableError
+from trimtab_runtime.admission import Admission
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.consumer import Consumer, EventHandler
 from trimtab_runtime.dead_letters import DeadLetters
@@ -81,6 +82,12 @@ class Service(Generic[Settings]):
         self.background("outbox", self._relay.collect_forever)
         self.background("event relay", self._relay.publish_forever)
         self.every(_HEALTH_CHECK_SECONDS, "health", self._check_health)
+        if self.kubernetes and not settings.allows_open_apis:
+            admission = Admission(self.kubernetes)
+            self.tokens.admission = admission.admit
+            # The collector has no compatible API, so it need not know who calls.
+            for watch in () if info is COLLECTOR else admission.work:
+                self.background("watch of callers", watch)
 
     def background(self, name: str, work: Work) -> None:
         """Run `work` once the store is ready, and again whenever it raises."""
@@ -152,6 +159,7 @@ class Service(Generic[Settings]):
                 return
             cleanup.push_async_callback(self._publish_last_events)
             cleanup.push_async_callback(self.tasks.close)
+            self.bus.on_refusal = stop.set
             await self.rpc.start()
             for name, work in self._background:
                 self.tasks.supervise(name, work)
@@ -164,6 +172,8 @@ class Service(Generic[Settings]):
             log.info("stopping")
             self._serving = False
             await self.rpc.drain()
+        if self.bus.refusal:
+            raise self.bus.refusal
 
     async def _prepare_store(self, stop: asyncio.Event) -> bool:
         while not stop.is_set():

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trimtab.errors import AlreadyExistsError, NotFoundError, WrongStateError
-from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine import kept, states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.experiments.space import Space
@@ -83,6 +83,9 @@ class Lifecycle:
 
     async def _is_same(self, existing: Experiment, wanted: Experiment, caller: Caller) -> bool:
         return _essence(existing) == _essence(await self._keeping.masked(wanted, caller))
+
+    async def make_room(self, name: str) -> None:
+        await kept.make_room(self._context, name)
 
     async def admit(self, experiments: Sequence[Experiment], caller: Caller) -> None:
         """Check what `apply` would do. Of one that exists, only the budgets may have changed."""

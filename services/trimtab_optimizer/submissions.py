@@ -103,6 +103,9 @@ class Submissions:
         return operator
 
     async def _admit(self, bundle: Bundle, request: api.ApplyRequest) -> list[api.Experiment]:
+        names = [each.name for each in bundle.experiments]
+        for name in names + [each.name for each in bundle.benchmarks]:
+            await self._lifecycle.make_room(name)
         experiments = []
         for manifest in bundle.experiments:
             spec = replace(

@@ -45,6 +45,11 @@ class Logs:
             if (data := change(chunk["data"])) != chunk["data"]:
                 await self._chunks.update({"_id": chunk["_id"]}, {"$set": {"data": data}})
 
+    async def rename(self, experiment_uid: str, trial: str, new_name: str) -> None:
+        await self._chunks.update_many(
+            {"trial": trial, "experiment_uid": experiment_uid}, {"$set": {"trial": new_name}}
+        )
+
     async def delete(self, experiment_uid: str) -> None:
         await self._chunks.delete({"experiment_uid": experiment_uid})
 

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
 from trimtab._shared.names import closest_name
-from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab.errors import InvalidInputError, NotFoundError, WrongStateError
 from trimtab_optimizer.engine.runner import LeaseLostError
-from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING
+from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING, is_kept
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.private import losses
 from trimtab_optimizer.private.parts import Private, marks_in
@@ -31,8 +31,8 @@ TAGS = ("experiment", "benchmark", "running", "troubled")
 
 _FOR_READERS = {"terms": 0, "outbox": 0}
 _NAMES_TO_SUGGEST_FROM = 1000
-# Whether the status of an experiment's resource shows its latest revision.
-_STALE, _CURRENT = "stale", "current"
+# Whether the status of an experiment's resource shows its latest revision, or the resource is gone.
+_STALE, _CURRENT, _GONE = "stale", "current", "gone"
 
 
 @dataclass(frozen=True)
@@ -189,11 +189,11 @@ class ExperimentRecords:
 
     async def with_resource(self, *, only_stale: bool = False) -> dict[str, str]:
         """The uid of each, by its name."""
-        query = {"resource": _STALE if only_stale else {"$exists": True}}
+        query = {"resource": _STALE if only_stale else {"$in": [_STALE, _CURRENT]}}
         return {s["_id"]: s["uid"] for s in await self._collection.find(query, fields={"uid": 1})}
 
     async def find_with_resource(self, name: str) -> Experiment | None:
-        query = {"_id": name, "resource": {"$exists": True}}
+        query = {"_id": name, "resource": {"$in": [_STALE, _CURRENT]}}
         stored = await self._collection.find_one(query, fields=_FOR_READERS)
         return _experiment(stored) if stored else None
 
@@ -226,7 +226,12 @@ class ExperimentRecords:
             events = mutate(experiment) or ()
             fields = _fields(experiment) | (caller_fields(caller) if caller else {})
             if "resource" in stored:
-                fields["resource"] = _STALE
+                fields["resource"] = _GONE if is_kept(experiment) else _STALE
+            if is_kept(experiment) and experiment.state == RUNNING:
+                raise WrongStateError(
+                    f"{name} cannot go on, since its resource has been deleted; apply its "
+                    "manifest again to start a new one"
+                )
             if experiment.state in (RUNNING, STOPPING):
                 fields["active"] = True
             elif idle:
@@ -242,6 +247,13 @@ class ExperimentRecords:
     async def delete(self, experiment: Experiment) -> None:
         await self.vault.delete(experiment.uid)
         await self._collection.delete({"_id": experiment.name, "uid": experiment.uid})
+
+    async def rename(self, former: str, experiment: Experiment) -> None:
+        """Store one that has ended in place of the one called `former`."""
+        old = {"_id": former, "uid": experiment.uid}
+        if stored := await self._collection.find_one(old, fields={"outbox": 0}):
+            await self._collection.insert({**stored, **_fields(experiment), "_id": experiment.name})
+            await self._collection.delete(old)
 
     async def vacancies(self) -> list[Vacancy]:
         found = await self._collection.find(
@@ -294,7 +306,7 @@ def _is_held(stored: Document, lease: Lease) -> bool:
 
 
 def _fields(experiment: Experiment) -> Document:
-    tracks = experiment.benchmark.tracks if experiment.benchmark else []
+    tracks = experiment.benchmark.tracks if experiment.benchmark and not is_kept(experiment) else []
     return {"data": bytes(experiment), "tracks": tracks, **_listed(experiment)}
 
 

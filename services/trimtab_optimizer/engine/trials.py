@@ -87,5 +87,14 @@ class TrialRecords:
         stored = await self._collection.find_one({"_id": name}, fields={"saved": 1})
         return [(key, value) for key, value in (stored or {}).get("saved", ())]
 
+    async def rename(self, experiment_uid: str, former: str, trial: Trial) -> None:
+        """Store a trial that has ended in place of the one called `former`."""
+        old, data = {"_id": former, "experiment_uid": experiment_uid}, {"data": bytes(trial)}
+        if trial.name == former:
+            await self._collection.update(old, {"$set": data})
+        elif stored := await self._collection.find_one(old, fields={"outbox": 0}):
+            await self._collection.insert({**stored, **data, "_id": trial.name})
+            await self._collection.delete(old)
+
     async def delete(self, experiment_uid: str) -> None:
         await self._collection.delete({"experiment_uid": experiment_uid})
