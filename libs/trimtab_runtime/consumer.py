@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind
 from trimtab.errors import InvalidInputError, UnavailableError
 from trimtab_runtime.bus import ACK_WAIT_SECONDS, Bus, Delivery
 from trimtab_runtime.dead_letters import DeadLetters
-from trimtab_runtime.events import Event, subject_filter
+from trimtab_runtime.events import Event
 from trimtab_runtime.telemetry import Timer, span
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _CONCURRENT_EVENTS = 16
 
 
 class Consumer:
-    """Handles one topic's events. Those of a type with no handler are passed over."""
+    """Handles the events that match a NATS filter. A type with no handler is passed over."""
 
     def __init__(
         self,
@@ -33,13 +33,13 @@ class Consumer:
         dead_letters: DeadLetters,
         *,
         durable: str,
-        topic: str,
+        subjects: str,
         handlers: Mapping[str, EventHandler],
     ) -> None:
         self._bus = bus
         self._dead_letters = dead_letters
         self._durable = durable
-        self._topic = topic
+        self._subjects = subjects
         self._handlers = handlers
 
     async def run(self) -> None:
@@ -47,9 +47,7 @@ class Consumer:
         slots = asyncio.Semaphore(_CONCURRENT_EVENTS)
         try:
             async with asyncio.TaskGroup() as handling:
-                async for delivery in self._bus.deliveries(
-                    self._durable, subject_filter(self._topic)
-                ):
+                async for delivery in self._bus.deliveries(self._durable, self._subjects):
                     await slots.acquire()
                     task = handling.create_task(self._settle(delivery))
                     task.add_done_callback(lambda _: slots.release())

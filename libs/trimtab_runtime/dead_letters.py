@@ -4,8 +4,10 @@ import hashlib
 import logging
 from datetime import UTC, datetime, timedelta
 
+from trimtab._shared.masking import mask_text
 from trimtab_protos.trimtab.operations.v1 import DeadLetter
-from trimtab_runtime.store import Index, Store
+from trimtab_runtime.scrubbing import scrubbed_payload
+from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.telemetry import meter
 
 log = logging.getLogger(__name__)
@@ -24,20 +26,28 @@ class DeadLetters:
         self._letters = store.collection(
             "dead_letters",
             indexes=[Index([("set_aside_at", 1)], expire_seconds=_RETENTION.total_seconds())],
+            migrations=[_scrubbed],
         )
 
     async def add(self, subject: str, payload: bytes, reason: str) -> None:
-        reason = reason[:_MAX_REASON_CHARACTERS].encode(errors="backslashreplace").decode()
+        reason = (
+            mask_text(reason)[:_MAX_REASON_CHARACTERS].encode(errors="backslashreplace").decode()
+        )
         log.error("set aside a message on %s: %r", subject, reason)
         _set_aside.add(1)
         await self._letters.insert(
             {
                 "_id": hashlib.sha256(subject.encode() + b" " + payload).hexdigest(),
                 "subject": subject,
-                "payload": payload,
+                "payload": scrubbed_payload(payload),
                 "reason": reason,
                 "set_aside_at": datetime.now(UTC),
             }
+        )
+
+    async def delete(self, subject_pattern: str, *, before: datetime) -> None:
+        await self._letters.delete(
+            {"set_aside_at": {"$lte": before}, "subject": {"$regex": subject_pattern}}
         )
 
     async def newest(self) -> list[DeadLetter]:
@@ -57,3 +67,8 @@ class DeadLetters:
             async for letter in letters
             if letter
         ]
+
+
+def _scrubbed(letter: Document) -> Document:
+    payload, reason = scrubbed_payload(letter["payload"]), mask_text(letter["reason"])
+    return letter | {"payload": payload, "reason": reason}

@@ -8,13 +8,20 @@ through an outage of the bus. The log is published in order, and again if the st
 import asyncio
 import logging
 import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
-from trimtab.errors import LimitExceededError
+from trimtab.errors import InvalidInputError, LimitExceededError
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.erasure import TOPICS, Erasure, about
+from trimtab_runtime.events import Event
 from trimtab_runtime.lost_tail import RECEIPT_INDEX, LostTail
+from trimtab_runtime.scrubbing import scrubbed_payload
 from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.tasks import wait_for_signal
 from trimtab_runtime.telemetry import meter
@@ -41,8 +48,11 @@ class Relay:
             indexes=[
                 Index([("stream", 1), ("_id", 1)]),
                 Index([("published_at", 1)], expire_seconds=retention.total_seconds()),
+                Index([("about", 1)]),
+                Index([("replaces_a_copy", 1)], where={"replaces_a_copy": True}),
                 RECEIPT_INDEX,
             ],
+            migrations=[_scrub],
         )
         self._lost_tail = LostTail(self._log, bus)
         self._logged = asyncio.Event()
@@ -56,6 +66,7 @@ class Relay:
 
     async def publish_forever(self) -> None:
         await self._bus.ever_connected.wait()
+        await self._withdraw_unscrubbed_copies()
         while True:
             await self.publish()
             await wait_for_signal(self._logged, _SWEEP_SECONDS)
@@ -69,12 +80,18 @@ class Relay:
             ):
                 entries = [entry for document in documents for entry in document["outbox"]]
                 ids = [entry.pop("id") for entry in entries]
+                for entry in entries:
+                    entry["about"] = about(entry["subject"])
                 await asyncio.gather(
                     *(
                         self._log.insert({"_id": event_id, "stream": None, **entry})
                         for event_id, entry in zip(ids, entries, strict=True)
                     )
                 )
+                for entry in entries:
+                    # Here too, so that it does not wait for NATS.
+                    if ".".join(entry["subject"].split(".")[1:3]) in TOPICS:
+                        await self._forget(Erasure(Event.from_json(entry["payload"])))
                 self._logged.set()
                 await collection.remove_from_outboxes(ids)
                 if len(documents) < _PAGE:
@@ -88,11 +105,49 @@ class Relay:
             for error in await asyncio.gather(*map(self._publish, entries), return_exceptions=True):
                 if error is not None:
                     raise error
+            ids = {"_id": {"$in": [entry["_id"] for entry in entries]}}
+            kept = {entry["_id"] for entry in await self._log.find(ids, fields={"_id": 1})}
+            # A deletion may have overtaken them on their way.
+            await self._withdraw([entry for entry in entries if entry["_id"] not in kept])
             if len(entries) < _PAGE:
                 break
 
+    async def erase(self, deletion: Event) -> None:
+        """Remove the events about what was deleted from this service's store and the stream."""
+        erasure = Erasure(deletion)
+        await self.collect()
+        # The log first, or a lost stream would be filled from it again.
+        await self._forget(erasure)
+        for subjects in erasure.filters:
+            await self._bus.erase(subjects, erasure.covers)
+
+    async def _forget(self, erasure: Erasure) -> None:
+        subject, deletion = {"$regex": erasure.subject_pattern}, erasure.deletion
+        await self._log.delete(
+            {"about": erasure.about, "subject": subject, "_id": {"$lt": deletion.id}}
+        )
+        await self._dead_letters.delete(erasure.subject_pattern, before=deletion.time)
+
+    async def _withdraw(self, entries: Sequence[Document]) -> None:
+        """Take the stream's copies of these entries out of it."""
+        ids: defaultdict[str, set[str]] = defaultdict(set)
+        for entry in entries:
+            ids[entry["subject"]].add(entry["_id"])
+
+        for subject, unwanted in ids.items():
+            await self._bus.erase(subject, partial(_has_id_in, unwanted))
+
+    async def _withdraw_unscrubbed_copies(self) -> None:
+        marked = {"replaces_a_copy": True}
+        if entries := await self._log.find(marked, fields={"subject": 1}):
+            await self._withdraw(entries)
+            await self._log.update_many(
+                marked, {"$set": {"stream": None}, "$unset": {"replaces_a_copy": ""}}
+            )
+
     async def _publish(self, entry: Document) -> None:
-        headers = {"Nats-Msg-Id": entry["_id"], "Content-Type": "application/cloudevents+json"}
+        message_id = entry.get("message_id", entry["_id"])
+        headers = {"Nats-Msg-Id": message_id, "Content-Type": "application/cloudevents+json"}
         if entry["traceparent"]:
             headers["traceparent"] = entry["traceparent"]
         receipt = {}
@@ -119,3 +174,17 @@ class Relay:
                 log.warning("the stream is new; publishing %d events again", lost)
             self._stream = stream
         self._stream_checked_at = time.monotonic()
+
+
+def _has_id_in(ids: set[str], payload: bytes) -> bool:
+    with suppress(InvalidInputError):
+        return Event.from_json(payload).id in ids
+    return False
+
+
+def _scrub(entry: Document) -> Document:
+    """From format 1. NATS would take the scrubbed event for a repeat, if it had the same id."""
+    entry["about"] = about(entry["subject"])
+    if (payload := scrubbed_payload(entry["payload"])) != entry["payload"]:
+        entry |= {"payload": payload, "replaces_a_copy": True, "message_id": f"{entry['_id']}.2"}
+    return entry

@@ -23,6 +23,7 @@ from trimtab_runtime.admission import Admission
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.consumer import Consumer, EventHandler
 from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.erasure import DELETIONS, TOPICS
 from trimtab_runtime.events import Event, subject_filter
 from trimtab_runtime.http import HttpServer
 from trimtab_runtime.kubernetes import Kubernetes
@@ -81,6 +82,7 @@ class Service(Generic[Settings]):
         self.background("bus connection", self.bus.connect)
         self.background("outbox", self._relay.collect_forever)
         self.background("event relay", self._relay.publish_forever)
+        self._consume("deleted", DELETIONS, dict.fromkeys(TOPICS, self._relay.erase))
         self.every(_HEALTH_CHECK_SECONDS, "health", self._check_health)
         if self.kubernetes and not settings.allows_open_apis:
             admission = Admission(self.kubernetes)
@@ -114,11 +116,14 @@ class Service(Generic[Settings]):
 
     def consume(self, topic: str, handlers: Mapping[str, EventHandler]) -> None:
         """Handle a topic's events, each on one of the service's replicas."""
-        durable = f"trimtab-{self.info.short_name}-{topic}"
+        self._consume(topic, subject_filter(topic), handlers)
+
+    def _consume(self, name: str, subjects: str, handlers: Mapping[str, EventHandler]) -> None:
+        durable = f"trimtab-{self.info.short_name}-{name}"
         consumer = Consumer(
-            self.bus, self._dead_letters, durable=durable, topic=topic, handlers=handlers
+            self.bus, self._dead_letters, durable=durable, subjects=subjects, handlers=handlers
         )
-        self.background(f"consumer of {topic} events", consumer.run)
+        self.background(f"consumer of {name} events", consumer.run)
 
     def on_every_replica(self, event_type: str, handler: EventHandler) -> None:
         """Handle new events on each replica, at best effort: one may be missed."""

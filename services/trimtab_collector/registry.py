@@ -14,6 +14,7 @@ from trimtab._shared.names import closest_name
 from trimtab.errors import AlreadyExistsError, NotFoundError
 from trimtab_collector.live.tenants import Tenant
 from trimtab_collector.members import Members, Membership
+from trimtab_collector.scrubbing import scrub_run
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, RUNNING, SUCCEEDED, outcome_of, progress_of, usage_of
 from trimtab_protos.trimtab.collector.v1 import (
@@ -67,6 +68,7 @@ class Registry:
                 Index([("state", 1)], where={"state": RUNNING}),
                 LISTING_INDEX,
             ],
+            migrations=[scrub_run],
             has_outbox=True,
         )
 

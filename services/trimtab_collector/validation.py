@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from trimtab._shared.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
+from trimtab._shared.frame_text import frame_without_source
 from trimtab._shared.identity import MAX_RANK
+from trimtab._shared.masking import Masker
 from trimtab._shared.messages import NativeMessage
 from trimtab._shared.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab.errors import InvalidInputError
@@ -46,6 +48,8 @@ def check_join(request: JoinRequest) -> Member:
     check_range(request.age_seconds, "age_seconds", _MAX_AGE_SECONDS)
     if sum(len(word) + 1 for word in request.command) > _MAX_COMMAND_CHARACTERS:
         raise InvalidInputError(f"command: send at most {_MAX_COMMAND_CHARACTERS} characters")
+    # Any program may call, and not each masks what it sends.
+    request.command = Masker().command(request.command)
     check_range(len(request.rendezvous), "rendezvous's length", MAX_NAME_BYTES)
     member = request.member or Member()
     check_identifier(member.id, "member.id")
@@ -127,6 +131,8 @@ def _check_vitals(report: NativeMessage) -> None:
     check_range(stall.seconds, "vitals.stall.seconds", _MAX_AGE_SECONDS)
     check_range(stall.still_seconds, "vitals.stall.still_seconds", _MAX_AGE_SECONDS)
     check_range(sum(map(len, stall.stack)), "vitals.stall.stack's length", _MAX_STACK_CHARACTERS)
+    for index, frame in enumerate(stall.stack):
+        stall.stack[index] = frame_without_source(frame)
 
 
 def check_range(value: float, field: str, highest: float = _MAX_TOTAL) -> None:

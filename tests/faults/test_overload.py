@@ -239,7 +239,11 @@ async def test_a_consumer_takes_few_events_at_once_and_repeats_those_that_are_sh
     for event in events:
         await bus.publish(event.nats_subject, event.to_json("test"), {})
     consumer = Consumer(
-        bus, DeadLetters(store), durable="test", topic="overload", handlers=handlers
+        bus,
+        DeadLetters(store),
+        durable="test",
+        subjects="trimtab.overload.*.*.*",
+        handlers=handlers,
     )
     consuming = asyncio.create_task(consumer.run())
     try:

@@ -31,7 +31,10 @@ def add_attribution(
             "trial.finished": trials.on_finished,
         },
     )
-    service.consume("experiment", {"experiment.finished": trials.on_experiment_finished})
+    # A deletion takes the events that say that its trials have ended, perhaps before we read them.
+    endings = ("experiment.finished", "experiment.deleted")
+    service.consume("experiment", dict.fromkeys(endings, trials.on_experiment_finished))
+    service.on_every_replica("benchmark.deleted", trials.on_experiment_finished)
     idle_after = timedelta(seconds=settings.idle_after_seconds)
     board = Board(registry, trials, claims, nodes, idle_after=idle_after)
     service.background("live use", board.open)

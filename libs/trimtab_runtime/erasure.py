@@ -1,0 +1,48 @@
+"""Which stored events a deletion takes with it."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from trimtab.errors import InvalidInputError
+from trimtab_runtime.events import SUBJECT_ROOT, Event
+
+# The topics that are about each kind of thing. A job and an experiment may have the same name.
+TOPICS = {
+    "job.deleted": ("job", "switch", "plan", "metrics"),
+    "experiment.deleted": ("experiment", "trial"),
+    "benchmark.deleted": ("benchmark", "trial", "build"),
+}
+DELETIONS = f"{SUBJECT_ROOT}.*.deleted.*.*"
+
+
+def about(nats_subject: str) -> str:
+    """Its end, NAMESPACE.NAME."""
+    return nats_subject.split(".", 3)[-1]
+
+
+@dataclass(frozen=True)
+class Erasure:
+    """Deletions themselves stay, since consumers act on them. So does a later namesake's past."""
+
+    deletion: Event
+
+    @property
+    def about(self) -> str:
+        return about(self.deletion.nats_subject)
+
+    @property
+    def filters(self) -> list[str]:
+        return [f"{SUBJECT_ROOT}.{topic}.*.{self.about}" for topic in TOPICS[self.deletion.type]]
+
+    @property
+    def subject_pattern(self) -> str:
+        topics = "|".join(TOPICS[self.deletion.type])
+        return rf"^{SUBJECT_ROOT}\.({topics})\.(?!deleted\.)[^.]+\.{re.escape(self.about)}$"
+
+    def covers(self, payload: bytes) -> bool:
+        """For a message that one of `filters` has found."""
+        with suppress(InvalidInputError):
+            event = Event.from_json(payload, self.deletion.time)
+            return event.type not in TOPICS and event.time <= self.deletion.time
+        return True

@@ -1,0 +1,34 @@
+"""Migrations from format 1, which held commands unmasked and hangs' stacks with their source."""
+
+from trimtab._shared.frame_text import frame_without_source, sentence_without_source
+from trimtab._shared.masking import Masker
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Stall
+from trimtab_runtime.scrubbing import with_scrubbed_outbox
+from trimtab_runtime.store import Document
+
+
+def scrub_run(stored: Document) -> Document:
+    return with_scrubbed_outbox(stored | {"command": Masker().command(stored["command"])})
+
+
+def scrub_case(stored: Document) -> Document:
+    for inquiry in stored["inquiries"].values():
+        inquiry["diagnosis"] = _diagnosis(inquiry["diagnosis"])
+    return with_scrubbed_outbox(stored | {"past": list(map(_diagnosis, stored["past"]))})
+
+
+def scrub_signal(stored: Document) -> Document:
+    if "stall" not in stored:
+        return stored
+    stall = Stall.parse(stored["stall"])
+    stall.stack = list(map(frame_without_source, stall.stack))
+    return stored | {"stall": bytes(stall)}
+
+
+def _diagnosis(encoded: bytes) -> bytes:
+    diagnosis = Diagnosis.parse(encoded)
+    for finding in diagnosis.findings:
+        if finding.cause == "hang":
+            finding.stack = list(map(frame_without_source, finding.stack))
+            finding.evidence = list(map(sentence_without_source, finding.evidence))
+    return bytes(diagnosis)
