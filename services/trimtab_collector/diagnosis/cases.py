@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab._shared.messages import native
 from trimtab_collector.diagnosis.case import TRACING, Case
+from trimtab_collector.scrubbing import scrub_case
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
@@ -37,6 +38,7 @@ class Cases:
                 Index([("noticed_at", -1)]),
                 expiring,
             ],
+            migrations=[scrub_case],
             has_outbox=True,
         )
         self._splits = store.collection("splits", indexes=[Index([("job", 1)]), expiring])

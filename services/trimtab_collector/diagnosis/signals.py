@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from trimtab._shared.messages import NativeMessage, native
 from trimtab_collector.diagnosis.ranks import Rank, Traced
 from trimtab_collector.members import Members, Membership
+from trimtab_collector.scrubbing import scrub_signal
 from trimtab_protos.trimtab.collector.v1 import Stall
 from trimtab_runtime.store import Document, Index, Store
 
@@ -23,6 +24,7 @@ class Signals:
                 Index([("job", 1)]),
                 Index([("received_at", 1)], expire_seconds=retention.total_seconds()),
             ],
+            migrations=[scrub_signal],
         )
 
     async def record(self, member: Membership, report: NativeMessage) -> None:
