@@ -123,7 +123,8 @@ def _sized(spec: "Launch") -> "Launch":
 
     async def ask() -> "list[RoleAdvice]":
         async with trimtab.AsyncClient() as client:
-            return (await asyncio.wait_for(client.advise(spec.job), _ADVICE_SECONDS)).roles
+            asking = client.advise(spec.job, command=spec.command)
+            return (await asyncio.wait_for(asking, _ADVICE_SECONDS)).roles
 
     try:
         roles = asyncio.run(ask())
@@ -137,16 +138,19 @@ def _sized(spec: "Launch") -> "Launch":
         whose = f"the role {spec.role} of {spec.job}" if spec.role else spec.job
         tell(f"--sized: {whose} has no history yet. This run is measured for the next.")
         return spec
-    if not any(run.state == "succeeded" or run.oom_killed for run in advice.evidence):
-        # The memory is enforced, and a run that broke off may never have reached its peak.
+    if advice.memory_bytes is None:
         tell(
-            f"--sized: no recent run of {spec.job} has finished. This one is measured for the next."
+            f"--sized: no run of {spec.job} shows what it needs. This one is measured for the next."
         )
         return spec
     cores = spec.cpu_cores or advice.cpu_cores or 0
-    memory = spec.memory_bytes or advice.memory_bytes or 0
-    capped = ", held down by a cap" if advice.memory_capped or advice.cpu_capped else ""
-    tell(f"--sized: {cores:g} cores and {format_bytes(memory)} of memory{capped}")
+    memory = spec.memory_bytes or advice.memory_bytes
+    tell(
+        f"--sized: requesting {f'{cores:g} cores and ' if cores else ''}"
+        f"{format_bytes(memory)} of memory"
+        + (", held down by a cap" if advice.memory_capped or advice.cpu_capped else "")
+        + (", going by runs of other commands" if advice.from_other_commands else "")
+    )
     return dataclasses.replace(spec, cpu_cores=cores, memory_bytes=memory)
 
 
