@@ -13,6 +13,7 @@ therefore means that the command was given up.
 """
 
 import ctypes
+import fcntl
 import marshal
 import os
 import resource
@@ -22,6 +23,7 @@ import socket
 import sys
 import time
 from contextlib import suppress
+from itertools import groupby
 
 # What a new connection begins with. The last is for `trimtab down`.
 ATTACH, GIVE_UP, GIVE_UP_IF_ALONE = b"a", b"g", b"o"
@@ -40,7 +42,12 @@ _CHUNK_BYTES = 2**16
 _NEVER = float("inf")
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None, use_errno=True)
+_prctl = _libc.prctl
+# The first is queued for each write to a pipe, and Linux sends the second if the queue is full.
+_WRITE_SIGNALS = (signal.SIGRTMIN, signal.SIGIO)
+# Where the descriptor is in each `signalfd_siginfo`, and the size of one, counted in ints.
+_FD_IN_SIGINFO, _SIGINFO_INTS = 5, 32
 
 _Command = tuple[list[str], dict[str, str], str, list[int]]
 
@@ -69,6 +76,68 @@ class _Transcript:
 
     def frames(self) -> bytes:
         return b"".join([self._head, self._gap, self._older, self._newer])
+
+
+class _Output:
+    """The command's two streams, read in the order in which they were written.
+
+    One pipe for both would keep that order too, but would let a write to one stream cut a line of
+    the other. So each has a pipe, and Linux queues a signal that names the pipe for every write.
+    """
+
+    def __init__(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, _WRITE_SIGNALS)
+        mask = (ctypes.c_uint64 * 16)(1 << (signal.SIGRTMIN - 1))
+        self.signals: int = _libc.signalfd(-1, mask, os.O_NONBLOCK | os.O_CLOEXEC)
+        # The kind of frame for each pipe that is still open.
+        self.pipes: dict[int, bytes] = {}
+        self._writes: list[int] = []
+
+    def open(self, kind: bytes) -> int:
+        """Returns the end to write to."""
+        reading, writing = os.pipe()
+        fcntl.fcntl(reading, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(reading, fcntl.F_SETSIG, signal.SIGRTMIN)
+        fcntl.fcntl(reading, fcntl.F_SETFL, os.O_NONBLOCK | os.O_ASYNC)
+        self.pipes[reading] = kind
+        return writing
+
+    def note_writes(self) -> None:
+        if queued := _read(self.signals, 4 * _CHUNK_BYTES):
+            self._writes += memoryview(queued).cast("i")[_FD_IN_SIGINFO::_SIGINFO_INTS]
+            if len(queued) == 4 * _CHUNK_BYTES:
+                self.note_writes()
+
+    def read(self) -> list[tuple[bytes, bytes]]:
+        """Each piece with its kind. It reads until both pipes are empty at the same time."""
+        kinds = dict(self.pipes)
+        found = {pipe: bytearray() for pipe in kinds}
+        size, before = 0, -1
+        while before < size < 4 * _CHUNK_BYTES:
+            for pipe in list(self.pipes):
+                if (data := _read(pipe)) == b"":
+                    del self.pipes[pipe]
+                found[pipe] += data or b""
+            self.note_writes()
+            size, before = sum(map(len, found.values())), size
+        writes, self._writes = self._writes, []
+        pieces = interleaved({pipe: bytes(data) for pipe, data in found.items() if data}, writes)
+        return [(kinds[pipe], data) for pipe, data in pieces]
+
+
+def interleaved(output: dict[int, bytes], writes: list[int]) -> list[tuple[int, bytes]]:
+    """`writes` names the pipe of each write but not its size, so they share the lines evenly."""
+    if len(output) < 2:
+        return list(output.items())
+    placed = []
+    for pipe, data in output.items():
+        lines = data.splitlines(keepends=True)
+        times = [time for time, each in enumerate(writes) if each == pipe] or [len(writes)]
+        for number, line in enumerate(lines, 1):
+            placed.append((times[(number * len(times) - 1) // len(lines)], pipe, line))
+    placed.sort(key=lambda entry: entry[0])
+    runs = groupby(placed, key=lambda entry: entry[1])
+    return [(pipe, b"".join(entry[2] for entry in run)) for pipe, run in runs]
 
 
 class _Place:
@@ -104,7 +173,7 @@ class _Keeper:
         self._callers: list[int] = []
         self._unsent = bytearray()
         self._transcript = _Transcript()
-        self._pipes: dict[int, bytes] = {}
+        self._output = _Output()
         self._pid, self._problem = 0, ""
         self._kill_at = _NEVER
         self._asked_to_end = self._given_up = False
@@ -115,7 +184,7 @@ class _Keeper:
 
     def keep(self, command: _Command, import_path: list[str]) -> None:
         started = time.monotonic()
-        self._pid, self._problem, self._pipes = _start(command)
+        self._pid, self._problem = _start(command, self._output)
         os.set_blocking(0, False)
         self._unsent += self._greeting()
         while (status := _reap(self._pid)) is None:
@@ -123,14 +192,14 @@ class _Keeper:
         seconds = time.monotonic() - started
         _signal(-self._pid, signal.SIGKILL)
         _kill_the_rest(import_path)
-        for pipe in list(self._pipes):
-            while self._relay(pipe):
-                pass
+        while self._relay():
+            pass
         # At a shutdown the command may get its SIGTERM just before we get ours.
         if self._given_up or signal.SIGTERM in (_read(self._signals) or b""):
             self._given_up, status = True, status or -signal.SIGTERM
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
-        self._emit(ENDED, _words(status, seconds, used.ru_utime + used.ru_stime, used.ru_maxrss))
+        paging = used.ru_maxrss, used.ru_minflt, used.ru_oublock
+        self._emit(ENDED, _words(status, seconds, used.ru_utime + used.ru_stime, *paging))
         self._finish(is_void=self._given_up or (status != 0 and self._needs_service))
 
     def _finish(self, *, is_void: bool) -> None:
@@ -151,9 +220,9 @@ class _Keeper:
         service = [] if self._service is None else [self._service]
         listener = [self._place.listener.fileno()] if self._place else []
         # A service that falls behind holds the command up, and so misses none of its output.
-        pipes = list(self._pipes) if len(self._unsent) < _CHUNK_BYTES else []
+        pipes = list(self._output.pipes) if len(self._unsent) < _CHUNK_BYTES else []
         readable, writable, _ = select.select(
-            [self._signals, *pipes, *service, *self._callers, *listener],
+            [self._signals, self._output.signals, *pipes, *service, *self._callers, *listener],
             service if self._unsent else [],
             [],
             min(max(0, self._kill_at - time.monotonic()), 3600),
@@ -167,8 +236,10 @@ class _Keeper:
             _signal(-self._pid, signal.SIGKILL)
 
     def _attend_to(self, source: int) -> None:
-        if source in self._pipes:
-            self._relay(source)
+        if source in self._output.pipes:
+            self._relay()
+        elif source == self._output.signals:
+            self._output.note_writes()
         elif source == self._service:
             self._obey(_read(source))
         elif source in self._callers:
@@ -212,13 +283,11 @@ class _Keeper:
         self._unsent.clear()
         self._kill_at = min(self._kill_at, time.monotonic() + self._orphan_seconds)
 
-    def _relay(self, pipe: int) -> bool:
-        data = _read(pipe)
-        if data:
-            self._emit(self._pipes[pipe], data)
-        elif data is not None:
-            del self._pipes[pipe]
-        return bool(data)
+    def _relay(self) -> bool:
+        pieces = self._output.read()
+        for kind, data in pieces:
+            self._emit(kind, data)
+        return bool(pieces)
 
     def _emit(self, kind: bytes, data: bytes) -> None:
         self._transcript.add(frame := _frame(kind, data))
@@ -243,27 +312,33 @@ def _become(words: list[str], environment: dict[str, str], folder: str, cores: l
         signal.signal(number, signal.SIG_DFL)
     os.sched_setaffinity(0, cores)
     os.chdir(folder)
-    os.execvpe(words[0], words, environment)
+    if any("\0" in word for word in words):
+        raise ValueError("embedded null byte")
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _WRITE_SIGNALS)
+    os.environ.clear()
+    os.environ.update(environment)
+    # Unlike Python's, the C library's hands a script without a `#!` line to the shell, as env does.
+    arguments = (ctypes.c_char_p * (len(words) + 1))(*map(os.fsencode, words))
+    _libc.execvp(arguments[0], arguments)
+    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
-def _start(command: _Command) -> tuple[int, str, dict[int, bytes]]:
-    """The pid, why the command could not be started, and the kind of frame for each pipe."""
-    problems, output, errors = os.pipe(), os.pipe(), os.pipe()
+def _start(command: _Command, streams: _Output) -> tuple[int, str]:
+    """The pid, and why the command could not be started."""
+    problems, output, errors = os.pipe(), streams.open(OUTPUT), streams.open(ERRORS)
     pid = os.fork()
     if pid == 0:
         try:
-            os.dup2(output[1], 1)
-            os.dup2(errors[1], 2)
+            os.dup2(output, 1)
+            os.dup2(errors, 2)
             _become(*command)
         except (OSError, ValueError) as error:
             os.write(problems[1], (getattr(error, "strerror", None) or str(error)).encode())
         finally:
             os._exit(127)
-    for _, writing in (problems, output, errors):
+    for writing in (problems[1], output, errors):
         os.close(writing)
-    for reading, _ in (output, errors):
-        os.set_blocking(reading, False)
-    return pid, os.read(problems[0], 1000).decode(), {output[0]: OUTPUT, errors[0]: ERRORS}
+    return pid, os.read(problems[0], 1000).decode()
 
 
 def _read(source: int, size: int = _CHUNK_BYTES) -> bytes | None:
