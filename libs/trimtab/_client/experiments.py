@@ -46,6 +46,7 @@ class AsyncExperiments(AsyncBase):
         repeats: int = 1,
         warmups: int = 0,
         confirmations: int | None = None,
+        parser: str = "",
         early_stopping: bool = False,
         trial_timeout_seconds: float = 0,
         timeout_seconds: float = 0,
@@ -61,6 +62,7 @@ class AsyncExperiments(AsyncBase):
 
         A parameter is a list of values, or text such as "1..8". Trials run in this process's
         directory and environment. Without `wait`, this returns once the search has been stored.
+        `parser` names a reader of the output, as `trimtab parse --parser` does.
         """
         if isinstance(command, str):
             raise InvalidInputError("command: give a list of words; no shell is involved")
@@ -89,7 +91,7 @@ class AsyncExperiments(AsyncBase):
             max_failures=_whole(max_failures, "max_failures"),
             cold_start=cold_start,
             oversubscribe=oversubscribe,
-            command=api.Command(list(map(str, command)), str(cpu), memory, str(gpus)),
+            command=api.Command(list(map(str, command)), str(cpu), memory, str(gpus), parser),
         )
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
             started = await optimizer.tune(api.TuneRequest(name, job, spec, this_caller()))
@@ -200,6 +202,7 @@ class AsyncExperiments(AsyncBase):
             _whole(parallel, "parallel"),
             _whole(max_failures, "max_failures"),
             timeout_seconds,
+            this_caller(),
         )
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
             return await optimizer.resume_experiment(request)

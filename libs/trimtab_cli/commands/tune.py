@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from trimtab._shared.terms import split_list
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli import completion
@@ -36,14 +37,15 @@ def tune(
         typer.Argument(
             metavar="-- COMMAND...",
             help="What a trial runs. {NAME} becomes the parameter's value. It prints its metrics "
-            "as name=value.",
+            "as name=value, name: value or JSON.",
         ),
     ],
     param: Annotated[
         list[str],
         _option(
             _SEARCH,
-            "A list (16,32,64) or a range (1..8, 0..1:0.25, 0.1..0.9, 1e-5..1e-1:log).",
+            "A list (16,32,64), a range (1..8, 0..1:0.25, 0.1..0.9, 1e-5..1e-1:log), "
+            "or a flag and nothing (--fast,).",
             "NAME=VALUES",
         ),
     ],
@@ -78,8 +80,17 @@ def tune(
     repeats: Annotated[int, _option(_MEASURING, "Runs of each trial. Default: 1.", "N")] = 1,
     warmups: Annotated[int, _option(_MEASURING, "Unmeasured runs before those.", "N")] = 0,
     confirm: Annotated[
-        int | None, _option(_MEASURING, "Further runs of each leader. Default: 2.", "N")
+        int | None,
+        _option(
+            _MEASURING,
+            "Run-off runs of each leader. Default: 2. With 0, no winner is confirmed.",
+            "N",
+        ),
     ] = None,
+    parser: Annotated[
+        str,
+        _option(_MEASURING, "Reads a tool's report, as in `trimtab parse`: fio, iperf3.", "NAME"),
+    ] = "",
     cpu: Annotated[str, _option(_RESOURCES, "Cores for each trial, or {NAME}.", "N")] = "",
     memory: Annotated[str, _option(_RESOURCES, "Past it, a trial is killed: 4Gi.", "SIZE")] = "",
     gpus: Annotated[str, _option(_RESOURCES, "GPUs for each trial.", "N")] = "",
@@ -102,7 +113,7 @@ def tune(
     from trimtab_cli.experiments.progress import follow_to_the_end, print_results
 
     params = assignments(param, "--param", "batch=16,32,64")
-    parts = [part for text in baseline or () for part in re.split(r",\s*(?=[^,=]+=)", text)]
+    parts = [part for text in baseline or () for part in _baseline_parts(text)]
     if not (maximize or minimize):
         raise InvalidInputError("give --maximize METRIC or --minimize METRIC")
     with connect() as client:
@@ -123,6 +134,7 @@ def tune(
             repeats=repeats,
             warmups=warmups,
             confirmations=confirm,
+            parser=parser,
             early_stopping=early_stop,
             trial_timeout_seconds=parse_seconds(trial_timeout, "--trial-timeout")
             if trial_timeout
@@ -141,6 +153,17 @@ def tune(
             return
         note(f"started experiment {started.name}")
         follow_to_the_end(client, [started.name], as_json=as_json, stop_on_interrupt=True)
+
+
+def _baseline_parts(text: str) -> list[str]:
+    """A comma begins the next assignment only if a name and `=` follow it."""
+    parts: list[str] = []
+    for piece in split_list(text, "--baseline"):
+        if parts and not re.match(r"[^=\[({]+=", piece):
+            parts[-1] += f",{piece}"
+        else:
+            parts.append(piece)
+    return [part.replace("\\,", ",") for part in parts]
 
 
 def assignments(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:

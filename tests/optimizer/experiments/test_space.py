@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab._shared.terms import parse_limit, parse_parameter, typed_values
+from trimtab._shared.terms import parse_limit, parse_parameter, switches, typed_values
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.experiments.space import Space
 from trimtab_optimizer.experiments.studies import Axis
+from trimtab_protos.trimtab.optimizer.v1 import Parameter
 
 
 def space_of(**params):
@@ -27,6 +28,15 @@ def space_of(**params):
         ("3..3", "3"),
         ("a,b,a", "a b"),
         (r"1\,2,3", "1,2 3"),
+        ("[8,8],[16,[1,2]]", "[8,8] [16,[1,2]]"),
+        (r"[8\,8],[4]", "[8,8] [4]"),
+        ('{"a":1,"b":"},"},(1,2)', '{"a":1,"b":"},"} (1,2)'),
+        ("'0,1','2'", "0,1 2"),
+        ("it's,l'eau", "it's l'eau"),
+        ("1:2,1:4", "1:2 1:4"),
+        ("1e-5", "1e-5"),
+        ("cuda:0", "cuda:0"),
+        ("v1.2.3,main..HEAD", "v1.2.3 main..HEAD"),
         ("../a,../b", "../a ../b"),
         ("9007199254740993..9007199254740994", "9007199254740993 9007199254740994"),
     ],
@@ -46,6 +56,17 @@ def test_values_are_exact(text, values):
         ("1..8:fast", "neither a list"),
         ("1,,2", "neither a list"),
         ("", "neither a list"),
+        ("16,32,", "on/off flag"),
+        ("512Mi..2Gi", "unit"),
+        ("1..4Gi", "unit"),
+        ("0.5s..2s:0.5s", "unit"),
+        ("--batch=1..8", "range"),
+        ("01..12", "pads nothing"),
+        ("1,2,...,8", "neither a list"),
+        ("1,000,10,000", "digits in groups"),
+        ("[1,2],[3,4", "never closed"),
+        *((text, "neither a list") for text in ("2:10:2", "1-8", "16 32", "{1..8}", "[16,32]")),
+        *((text, "one value") for text in ("range(1,5)", "1e-5:1e-1:log", "1Gi-4Gi", "1;2")),
         ("0..1e999", "not a number"),
         ("0..1e20:1e-9", "too fine"),
     ],
@@ -53,6 +74,15 @@ def test_values_are_exact(text, values):
 def test_a_bad_parameter_is_refused_by_name(text, cause):
     with pytest.raises(InvalidInputError, match=f"param x: .*{cause}"):
         space_of(x=text)
+
+
+def test_a_flag_beside_nothing_is_a_switch():
+    parameters = [parse_parameter("fast", ",--fast"), Parameter("suffix", ["", "-1", "b"])]
+    assert (parameters[0].choices, switches(parameters)) == (["", "--fast"], {"fast"})
+
+
+def test_a_limit_may_name_a_label():
+    assert parse_limit(" P99 TTFT (ms) <= 5", "limit").metric == "P99 TTFT (ms)"
 
 
 @pytest.mark.parametrize("text", ["p99<=fast", "p99", "p99=5", "<=5", "p99<=1e999"])
