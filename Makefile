@@ -92,4 +92,5 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
+	$(BIN)/python -m benchmarks.winners
 	$(BIN)/python -m benchmarks.model_server

@@ -5,7 +5,7 @@ from dataclasses import replace
 from trimtab_optimizer.engine.runner import Pod, Workload
 from trimtab_optimizer.experiments.commands import container_for
 from trimtab_optimizer.experiments.space import Values
-from trimtab_optimizer.experiments.spec import most_trials, spec_of
+from trimtab_optimizer.experiments.spec import most_at_once, spec_of
 from trimtab_optimizer.morphling.objects import workload_of
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment
 
@@ -18,7 +18,7 @@ def workload_for(experiment: Experiment, trial: str, values: Values, caller: Cal
         workload = Workload(trial, experiment.uid, Pod([container_for(spec.command, values)]))
     return replace(
         workload,
-        parallel=int(min(spec.parallel, spec.max_trials, most_trials(spec))),
+        parallel=most_at_once(spec),
         oversubscribe=spec.oversubscribe,
         caller=caller,
         images=spec.images,

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -39,6 +40,17 @@ def test_the_command_that_is_shown_reproduces_the_best(stack, result):
     assert subprocess.check_output(line, shell=True, text=True) == "qps=64 p99_ms=32\n"
 
 
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one core cannot be divided")
+def test_the_winner_of_a_search_in_parallel_is_measured_with_all_the_cores(stack):
+    every = len(os.sched_getaffinity(0))
+    script = "c=$(env -u OMP_NUM_THREADS nproc); echo y=$(( {n} <= c ? {n} : 0 ))"
+    words = ["tune", f"--param=n=1,{every},{4 * every}", "--maximize=y", "--parallel=2"]
+    found = stack.json(*words, "--", "sh", "-c", script)
+    assert (found["best"]["values"], found["best"]["metrics"]) == ({"n": every}, {"y": every})
+    assert f"given {every // 2} of the machine's {every} cores" in " ".join(found["notes"])
+    assert f"alone on {every} cores" in found["confirmation"]["message"]
+
+
 def test_get_and_logs_find_experiments_and_trials(stack, result):
     name, trial = result["name"], result["trials"][0]
     assert stack.json("get", "pe", name) == result
@@ -58,6 +70,7 @@ def test_results_export_as_csv_and_as_a_study(stack, result, tmp_path):
     rows = list(csv.DictReader(io.StringIO(stack.cli("export", result["name"]).stdout)))
     (best,) = [row for row in rows if row["best"] == "1"]
     assert (len(rows), best["param_batch"], best["metric_qps"]) == (7, "32", "64.0")
+    assert (best["interval_low"], best["interval_high"]) == ("64.0", "64.0")
     stack.cli("export", result["name"], "-o", tmp_path / "study.db")
     study = optuna.load_study(study_name=result["name"], storage=f"sqlite:///{tmp_path}/study.db")
     assert (len(study.trials), study.best_params) == (7, {"batch": 32, "threads": 2})
@@ -90,6 +103,7 @@ def test_nothing_within_the_limit_is_a_failure(stack):
     [
         ("--param x --maximize y -- true", "--param: 'x' must be like"),
         ("--param x=1 --param x=2 --maximize y -- true", "x is given twice"),
+        ("--param size=1 --maximize y -- echo {size} {sizes}", "write {size}"),
         ("--param x=1 -- true", "give --maximize"),
         ("--param x=1 --maximize y -- no-such-program", "not on the PATH"),
         ("--param x=1 --maximize y --timeout soon -- true", "--timeout: 'soon'"),

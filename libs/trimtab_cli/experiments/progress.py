@@ -91,8 +91,9 @@ def _is_confirming(experiment: Experiment) -> bool:
     trials = experiment.trials
     return (
         experiment.state == "running"
-        and bool(experiment.best and spec_of(experiment).confirmations)
-        and len(trials) == _total(experiment)
+        and experiment.best is not None
+        and bool(spec_of(experiment).confirmations)
+        and (len(trials) == _total(experiment) or experiment.best.round == len(trials))
         and all(trial.ended_at for trial in trials)
         and sum(trial.state == "succeeded" for trial in trials) > 1
     )

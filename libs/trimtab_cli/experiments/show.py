@@ -10,7 +10,7 @@ from trimtab._shared.messages import to_plain
 from trimtab._shared.terms import typed_values, watched_metrics
 from trimtab._shared.units import format_seconds
 from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
-from trimtab_optimizer.experiments.ranking import ranked
+from trimtab_optimizer.experiments.ranking import counted_runs, ranked
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 
@@ -99,7 +99,7 @@ def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
                 str(trial.number),
                 *(trial.values[name] for name in names),
                 *(measurement(trial, metric) for metric in metrics),
-                str(len(trial.runs)),
+                str(len(counted_runs(trial))),
                 _state(trial),
                 _remark(experiment, trial),
             )
@@ -131,11 +131,12 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
     for text in experiment.notes:
         say(f"Note: {text}.", "yellow")
     if best := experiment.best:
-        runs = f" (mean of {len(best.runs)} runs)" if len(best.runs) > 1 else ""
+        count = len(counted_runs(best))
+        runs = f" (mean of {count} runs)" if count > 1 else ""
         title = "Best" if experiment.state == "succeeded" else "Best so far"
         say(f"{title}: {pairs(best.values)} gives {measurements(experiment, best)}{runs}", "bold")
-        if experiment.gain:
-            say(f"{experiment.gain.message[0].upper()}{experiment.gain.message[1:]}.")
+        for text in (each.message for each in (experiment.confirmation, experiment.gain) if each):
+            say(f"{text[0].upper()}{text[1:]}.")
         if experiment.reproduce:
             say(f"Reproduce it with: {experiment.reproduce}")
     elif experiment.state == "running" and not experiment.trials:
@@ -152,10 +153,16 @@ def warm_start_text(experiment: Experiment) -> str:
 
 
 def _leading(experiment: Experiment) -> list[Trial]:
-    """The Pareto front or the best few, and the baseline."""
+    """The Pareto front or the best few, and the baseline. A lucky run alone makes no leader."""
     spec = spec_of(experiment)
     usable = ranked(spec, experiment.trials)
-    leading = [t for t in usable if t.name in experiment.pareto_front] or usable[:_TOP_TRIALS]
+    if experiment.best and experiment.confirmation and experiment.confirmation.runs:
+        best = experiment.best.name
+        usable = sorted((t for t in usable if t.stage), key=lambda trial: trial.name != best)
+    tied = experiment.confirmation.tied if experiment.confirmation else []
+    leading = [t for t in ranked(spec, experiment.trials) if t.name in experiment.pareto_front] or [
+        trial for place, trial in enumerate(usable) if place < _TOP_TRIALS or trial.name in tied
+    ]
     if leading and spec.baseline and experiment.trials[0] not in leading:
         leading.append(experiment.trials[0])
     return leading
@@ -171,6 +178,7 @@ def _state(trial: Trial) -> Text:
 def _remark(experiment: Experiment, trial: Trial) -> str:
     remarks = {
         "best": experiment.best is not None and trial.name == experiment.best.name,
+        "tied": experiment.confirmation is not None and trial.name in experiment.confirmation.tied,
         "Pareto front": trial.name in experiment.pareto_front,
         "baseline": bool(spec_of(experiment).baseline) and trial.number == 1,
         f"breaks {', '.join(trial.broken_limits)}": bool(trial.broken_limits),

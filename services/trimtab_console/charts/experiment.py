@@ -69,7 +69,9 @@ class Search:
     def progress(self) -> Plot:
         trials, metric = self._experiment.trials, self._metric
         records: list[Trial] = []
-        for trial in self._measured:
+        best = self._experiment.best
+        # A figure above the best one's is a lucky run's, and sets no record.
+        for trial in (t for t in self._measured if not best or self._gain(t) <= self._gain(best)):
             if not (
                 trial.broken_limits or (records and self._gain(trial) <= self._gain(records[-1]))
             ):

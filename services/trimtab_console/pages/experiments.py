@@ -65,11 +65,14 @@ async def _search(inquiry: Inquiry, query: Query, found: Experiment) -> Page:
     objective = spec.objectives[0]
 
     def standing(trial: Trial) -> tuple[int, float]:
-        """Those under way, then the results from the best on, then those that cannot win."""
+        """Those under way, the best, the other leaders, the rest, and those that cannot win."""
         if trial.state != "succeeded":
-            return 3 if trial.ended_at else 0, 0
+            return 5 if trial.ended_at else 0, 0
+        if found.best and trial.name == found.best.name:
+            return 1, 0
         value = trial.metrics[objective.metric]
-        return 1 + bool(trial.broken_limits), -value if objective.maximize else value
+        group = 4 if trial.broken_limits else 2 if trial.stage else 3
+        return group, -value if objective.maximize else value
 
     content = {
         "experiment": found,

@@ -93,6 +93,7 @@ class Driver:
     async def _step(self) -> bool:
         experiment = await self._read()
         assert experiment.spec is not None
+        experiment.seconds = self._seconds
         for task in [task for task in self._running if task.done()]:
             del self._running[task]
             task.result()

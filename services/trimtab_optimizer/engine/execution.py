@@ -226,7 +226,15 @@ class Execution:
         saved = await patiently(lambda: self._context.trials.saved_result(self._trial.name))
         metrics = self._reader.metrics(dict(saved), usage)
         self._trial.runs.append(
-            Measurement(metrics, usage.seconds, usage.cpu_seconds, usage.memory_peak_bytes)
+            Measurement(
+                metrics,
+                usage.seconds,
+                usage.cpu_seconds,
+                usage.memory_peak_bytes,
+                cores=list(usage.cores),
+                gpus=list(usage.gpus),
+                port=usage.port,
+            )
         )
         self._plan.assess(self._experiment, self._trial)
 

@@ -111,6 +111,10 @@ class Usage:
     memory_peak_bytes: int = 0
     # False if the runner can tell only the time.
     is_metered: bool = True
+    # What it was given, if it ran as local processes.
+    cores: Sequence[int] = ()
+    gpus: Sequence[str] = ()
+    port: int = 0
 
 
 @dataclass(frozen=True)

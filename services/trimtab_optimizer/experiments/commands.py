@@ -1,16 +1,17 @@
 """A `tune` command with a configuration's values in it."""
 
-import difflib
 import re
 import shlex
 
 from trimtab._shared.terms import watched_metrics
+from trimtab._shared.trials import TRIAL_VARIABLE
 from trimtab._shared.units import parse_bytes, parse_cores
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Container, Resources
+from trimtab_optimizer.experiments.placeholders import check_placeholders
 from trimtab_optimizer.experiments.space import Space, Values, extremes
 from trimtab_optimizer.parsers.pairs import METRIC_NAME
-from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec
+from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Trial
 
 # `${name}` is a shell's own syntax, and reads the variable.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
@@ -31,10 +32,24 @@ def container_for(command: Command, values: Values) -> Container:
     )
 
 
-def shell_line(command: Command, values: Values) -> str:
-    container = container_for(command, values)
-    assignments = [f"{name}={shlex.quote(value)}" for name, value in container.variables]
-    return " ".join([*assignments, shlex.join(container.command)])
+def shell_line(command: Command, trial: Trial, directory: str) -> str:
+    """Runs the trial as its last run did, in the environment of whoever uses the line."""
+    container, run = container_for(command, trial.values), trial.runs[-1]
+    variables = {"PYTHONUNBUFFERED": "1", **dict(container.variables)}
+    if container.resources.gpus is not None:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(run.gpus)
+    variables |= {TRIAL_VARIABLE: trial.name, "TRIMTAB_DISABLED": "1"}
+    if run.port:
+        variables["TRIMTAB_PORT"] = str(run.port)
+    pinned = ["taskset", "-c", ",".join(map(str, run.cores))] if command.cpu and run.cores else []
+    return " ".join(
+        [
+            *([f"cd {shlex.quote(directory)} &&"] if directory else []),
+            *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+            'TRIMTAB_TRIAL_DIR="$(mktemp -d)"',
+            shlex.join([*pinned, *container.command]),
+        ]
+    )
 
 
 def check_command(spec: ExperimentSpec) -> list[str]:
@@ -51,19 +66,18 @@ def check_command(spec: ExperimentSpec) -> list[str]:
                 "letter, and use letters, digits and _ . / @ -"
             )
     largest = space.largest()
+    resources = (command.cpu, command.memory, command.gpus)
+    for words in (command.words, resources):
+        check_placeholders(words, largest, set(_mentioned(command)))
     for name, dimension in space.dimensions.items():
-        if f"{{{name}}}" in command.cpu + command.memory + command.gpus:
+        if f"{{{name}}}" in "".join(resources):
             for value in extremes(dimension):
                 _resources(command, {**largest, name: value})
     _resources(command, spec.baseline or largest)
-    strays = [name for name in _mentioned(command) if name not in largest]
     variables = _as_variables(command, largest)
     for name in variables:
-        misspelt = difflib.get_close_matches(name, strays, 1, cutoff=0.8)
-        is_read = any(re.search(rf"\b{re.escape(name)}\b", word) for word in command.words)
-        if not _VARIABLE.fullmatch(name) or (misspelt and not is_read):
-            hint = f", but it has {{{misspelt[0]}}}" if misspelt else ""
-            raise InvalidInputError(f"param {name}: the command has no {{{name}}}{hint}")
+        if not _VARIABLE.fullmatch(name):
+            raise InvalidInputError(f"param {name}: the command has no {{{name}}}; put it in")
     return [f"{name} is passed as an environment variable" for name in variables]
 
 

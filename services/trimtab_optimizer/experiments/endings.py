@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from trimtab._shared.terms import format_limit
+from trimtab._shared.units import format_seconds
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.states import FAILED, SUCCEEDED, typical_failure
-from trimtab_optimizer.experiments import ranking
+from trimtab_optimizer.experiments import confirmation, ranking
 from trimtab_optimizer.experiments.metrics import METRIC_MISSING
 from trimtab_optimizer.experiments.space import Space
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
@@ -13,6 +14,8 @@ from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
 # Failures that rarely depend on the configuration. So many at the start mean a broken command.
 _SETUP_FAULTS = ("StartError", METRIC_MISSING)
 _HOPELESS_TRIALS = 5
+# The largest share of a time limit that the search leaves for confirming its winner.
+_MOST_TO_CONFIRM = 0.5
 
 
 def reason_to_abort(spec: ExperimentSpec, trials: Sequence[Trial]) -> Ending | None:
@@ -38,9 +41,9 @@ def reason_to_abort(spec: ExperimentSpec, trials: Sequence[Trial]) -> Ending | N
 
 
 def reason_to_stop_searching(
-    spec: ExperimentSpec, space: Space, trials: Sequence[Trial]
+    spec: ExperimentSpec, space: Space, trials: Sequence[Trial], seconds: float
 ) -> Ending | None:
-    if spec.goal is not None and (best := ranking.best_of(spec, trials)):
+    if spec.goal is not None and (best := confirmation.best_of(spec, trials)):
         objective = spec.objectives[0]
         if ranking.gains(spec, best)[0] >= spec.goal * (1 if objective.maximize else -1):
             message = f"{objective.metric} reached the goal of {spec.goal:g}"
@@ -50,15 +53,22 @@ def reason_to_stop_searching(
         return Ending(SUCCEEDED, "SpaceSpent", "every configuration has been tried")
     if len(trials) >= spec.max_trials:
         return Ending(SUCCEEDED, "BudgetSpent", f"its budget of {spec.max_trials} is spent")
+    if limit := spec.timeout_seconds:
+        reserve = min(confirmation.seconds_needed(spec, trials), _MOST_TO_CONFIRM * limit)
+        if reserve and seconds >= limit - reserve:
+            message = f"its time limit of {format_seconds(limit)} left room for no more trials"
+            return Ending(SUCCEEDED, "TimeLimit", message)
     return None
 
 
-def ending_of(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Ending:
-    if ranking.best_of(spec, trials):
+def ending_of(
+    spec: ExperimentSpec, space: Space, trials: Sequence[Trial], seconds: float
+) -> Ending:
+    if confirmation.best_of(spec, trials):
         spent = Ending(SUCCEEDED, "SpaceSpent", "no untried configuration could be found")
-        return reason_to_stop_searching(spec, space, trials) or spent
+        return reason_to_stop_searching(spec, space, trials, seconds) or spent
     if measured := [trial for trial in trials if trial.state == SUCCEEDED]:
-        closest = min(measured, key=lambda trial: _relative_excess(spec, trial))
+        closest = min(measured, key=lambda trial: ranking.relative_excess(spec, trial))
         figures = ", ".join(f"{x.metric}={closest.metrics[x.metric]:.4g}" for x in spec.limits)
         return Ending(
             FAILED,
@@ -69,10 +79,6 @@ def ending_of(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> En
     failed = [trial for trial in trials if trial.state == FAILED]
     cause = f"; {_commonest(failed)}" if failed else ""
     return Ending(FAILED, "NoTrialSucceeded", f"no trial succeeded{cause}")
-
-
-def _relative_excess(spec: ExperimentSpec, trial: Trial) -> float:
-    return sum(max(0, ranking.excess(x, trial.metrics)) / (abs(x.bound) or 1) for x in spec.limits)
 
 
 def _commonest(failed: Sequence[Trial]) -> str:

@@ -13,6 +13,8 @@ from trimtab_optimizer.experiments.space import Choices, Space
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
+_CONFIRMATION_COLUMNS = ("final_runs", "interval_low", "interval_high", "tied_with_best")
+
 
 def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
     """Parameters and metrics have prefixes, so that no name can clash with another column."""
@@ -35,6 +37,7 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             *(f"metric_{metric}" for metric in metrics),
             *(f"spread_{metric}" for metric in spreads),
             *("runs", "started_at", "ended_at", "message", "notes"),
+            *(() if experiment.benchmark else _CONFIRMATION_COLUMNS),
         ]
     )
     for trial in trials:
@@ -52,6 +55,9 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             trial.message,
             "; ".join(trial.notes),
         ]
+        if not experiment.benchmark:
+            sureness = _sureness(experiment, trial)
+            cells += [sureness.get(column, "") for column in _CONFIRMATION_COLUMNS]
         writer.writerow([_not_a_formula(str(cell)) for cell in cells])
     return text.getvalue().encode()
 
@@ -76,6 +82,12 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             study_name=experiment.name, storage=storage, directions=directions(spec)
         )
         study.set_metric_names([objective.metric for objective in spec.objectives])
+        if experiment.best:
+            # Optuna's own `best_trial` is the highest figure, which may be a lucky run's.
+            study.set_user_attr("best_trial", experiment.best.name)
+            for key, said in (("confirmation", experiment.confirmation), ("gain", experiment.gain)):
+                if said:
+                    study.set_user_attr(key, said.message)
         for trial in trials:
             if (found := outcome(spec, trial)) is None:
                 continue
@@ -88,6 +100,7 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
                 # As a list, which both Optuna and optuna-dashboard read.
                 system_attrs={"constraints": [*constraints.values()]} if constraints else None,
                 user_attrs={"trial": trial.name, "reason": trial.reason}
+                | _sureness(experiment, trial)
                 | {f"metric_{name}": value for name, value in trial.metrics.items()},
                 intermediate_values=dict(enumerate(trial.curve)),
             )
@@ -98,6 +111,16 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
         storage.remove_session()
         storage.engine.dispose()
         return file.read_bytes()
+
+
+def _sureness(experiment: Experiment, trial: Trial) -> dict[str, float]:
+    best, confirmation = experiment.best, experiment.confirmation
+    if best is None or confirmation is None:
+        return {}
+    if trial.name == best.name:
+        ends = zip(("interval_low", "interval_high"), confirmation.interval, strict=False)
+        return {"final_runs": confirmation.runs, **dict(ends)}
+    return {"tied_with_best": 1} if trial.name in confirmation.tied else {}
 
 
 def _not_a_formula(cell: str) -> str:

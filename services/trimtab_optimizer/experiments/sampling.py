@@ -7,7 +7,8 @@ import optuna
 from optuna.samplers import BaseSampler, CmaEsSampler, QMCSampler, TPESampler
 from optuna.trial import TrialState
 
-from trimtab_optimizer.experiments.ranking import gains
+from trimtab_optimizer.engine.states import PENDING, SUCCEEDED
+from trimtab_optimizer.experiments.ranking import as_searched, gains
 from trimtab_optimizer.experiments.space import Choices, Key, Space
 from trimtab_optimizer.experiments.spec import BAYESIAN
 from trimtab_optimizer.experiments.studies import Axis, directions, outcome, study_of
@@ -17,6 +18,8 @@ from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
 
 # Optuna's own samplers repeat themselves. After this many repeats, chance chooses.
 _ASKS = 8
+# These keep their place in a sequence in the study, where results alone cannot put it back.
+_SEQUENTIAL = ("cmaes", "sobol")
 
 
 class Sampling:
@@ -41,7 +44,30 @@ class Sampling:
         # Optuna's own samplers learn of a failure only as a value, and that must be a poor one.
         self._worst: tuple[float, ...] | None = None
 
+    def retrace(self, trials: Sequence[Trial]) -> None:
+        """Bring a new sampler to where an earlier one was, by asking again what that was asked."""
+        if self._spec.algorithm not in _SEQUENTIAL:
+            return
+        for position in range(bool(self._spec.baseline), len(trials)):
+            known = list(trials[:position])
+            for number in trials[position].chosen_without:
+                known[number - 1] = Trial(state=PENDING, values=known[number - 1].values)
+            values = self._ask(known)
+            if values and values != trials[position].values:
+                # The trial was not the sampler's choice, which is thus still to be tried.
+                self._known.remove(key := self._space.key(values))
+                self._study.tell(self._open.pop(key), state=TrialState.FAIL)
+
     def suggest(self, trials: Sequence[Trial], rng: random.Random) -> dict[str, str] | None:
+        return self._ask(trials) or self._space.draw_new(rng, self._known)
+
+    def weights(self) -> dict[str, float]:
+        """How far the search follows each earlier experiment that it has a use for."""
+        if isinstance(self._sampler, TransferSampler):
+            return self._sampler.history_weights(self._study)
+        return {}
+
+    def _ask(self, trials: Sequence[Trial]) -> dict[str, str] | None:
         self._catch_up(trials)
         for _ in range(_ASKS):
             asked = self._study.ask(self._distributions)
@@ -53,17 +79,11 @@ class Sampling:
                 return values
             if key not in self._positions or not self._tell(asked, trials[self._positions[key]]):
                 self._study.tell(asked, state=TrialState.FAIL)
-        return self._space.draw_new(rng, self._known)
-
-    def weights(self) -> dict[str, float]:
-        """How far the search follows each earlier experiment that it has a use for."""
-        if isinstance(self._sampler, TransferSampler):
-            return self._sampler.history_weights(self._study)
-        return {}
+        return None
 
     def _catch_up(self, trials: Sequence[Trial]) -> None:
-        unsettled = trials[self._settled :]
-        if measured := [gains(self._spec, trial) for trial in unsettled if trial.metrics]:
+        unsettled = [as_searched(self._spec, trial) for trial in trials[self._settled :]]
+        if measured := [gains(self._spec, t) for t in unsettled if t.state == SUCCEEDED]:
             self._worst = tuple(map(min, zip(self._worst or measured[0], *measured, strict=True)))
         for position, trial in enumerate(unsettled, self._settled):
             key = self._space.key(trial.values)
@@ -88,7 +108,7 @@ class Sampling:
             self._study.sampler = self._sampler
 
     def _tell(self, asked: optuna.Trial, trial: Trial) -> bool:
-        if (found := outcome(self._spec, trial)) is None:
+        if (found := outcome(self._spec, as_searched(self._spec, trial))) is None:
             return False
         state, values, constraints = found
         if self._spec.algorithm != BAYESIAN:

@@ -1,4 +1,4 @@
-"""The engine's plan for a search: try configurations, measure the leaders again, name the best."""
+"""The engine's plan for a search: try configurations, then choose and measure the best."""
 
 import asyncio
 import random
@@ -11,10 +11,17 @@ from trimtab._shared.terms import TUNE
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.engine.runner import Workload
-from trimtab_optimizer.experiments import commands, endings, ranking
+from trimtab_optimizer.experiments import (
+    commands,
+    confirmation,
+    endings,
+    leaders,
+    ranking,
+    verdicts,
+)
 from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader
 from trimtab_optimizer.experiments.space import Key, Space
-from trimtab_optimizer.experiments.spec import BAYESIAN, GRID, RANDOM, spec_of
+from trimtab_optimizer.experiments.spec import BAYESIAN, GRID, RANDOM, most_at_once, spec_of
 from trimtab_optimizer.experiments.warm_start import Earlier
 from trimtab_optimizer.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial, WarmStart
@@ -45,20 +52,27 @@ class SearchPlan:
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
         spec = spec_of(experiment)
-        is_over = endings.reason_to_stop_searching(spec, self._space(experiment), trials)
-        values = None if is_over else await self._next_values(experiment, list(trials))
+        space, known = self._space(experiment), list(trials)
+        if confirmation.has_begun(known):
+            # Its runs are made one at a time, and its end is awaited even if a goal is then missed.
+            if any(map(states.is_under_way, known)):
+                return None
+            if again := confirmation.next_run(spec, space, known):
+                return again
+        is_over = endings.reason_to_stop_searching(spec, space, known, experiment.seconds)
+        values = None if is_over else await self._next_values(experiment, known)
         if values is not None:
             ordered = {parameter.name: values[parameter.name] for parameter in spec.parameters}
-            return states.new_trial(experiment, len(trials) + 1, ordered, spec.repeats)
-        if any(trial.state in (states.PENDING, states.RUNNING) for trial in trials):
+            trial = states.new_trial(experiment, len(known) + 1, ordered, spec.repeats)
+            trial.chosen_without = [each.number for each in known if not each.ended_at]
+            return trial
+        if any(map(states.is_under_way, known)):
             return None
-        for trial in ranking.next_to_confirm(spec, trials):
-            if not states.is_under_way(trial):
-                return replace(trial, planned_runs=trial.planned_runs + 1)
-        return None
+        return confirmation.next_run(spec, space, known)
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
-        return workload_for(experiment, trial.name, trial.values, self._caller)
+        workload = workload_for(experiment, trial.name, trial.values, self._caller)
+        return replace(workload, parallel=1) if trial.stage else workload
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
         spec = spec_of(experiment)
@@ -69,7 +83,10 @@ class SearchPlan:
         return MetricReader(spec, stopper)
 
     def assess(self, experiment: Experiment, trial: Trial) -> None:
-        ranking.assess(spec_of(experiment), trial)
+        spec, run = spec_of(experiment), trial.runs[-1]
+        run.stage, run.round = trial.stage, trial.round
+        run.in_parallel = not trial.stage and most_at_once(spec) > 1
+        ranking.assess(spec, trial, ranking.counted_runs(trial))
 
     async def conclude(
         self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
@@ -78,13 +95,16 @@ class SearchPlan:
 
     def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
         spec = spec_of(experiment)
-        best = experiment.best = ranking.best_of(spec, trials)
-        experiment.gain = ranking.gain_of(spec, best, trials[0]) if best and spec.baseline else None
+        best = experiment.best = confirmation.best_of(spec, trials)
+        experiment.confirmation = verdicts.confirmation_of(spec, best, trials) if best else None
+        experiment.gain = verdicts.gain_of(spec, best, trials) if best and spec.baseline else None
+        directory = self._caller.directory.decode(errors="replace")
         experiment.reproduce = (
-            commands.shell_line(spec.command, best.values) if best and spec.command else ""
+            commands.shell_line(spec.command, best, directory) if best and spec.command else ""
         )
         if len(spec.objectives) > 1:
-            experiment.pareto_front = [trial.name for trial in ranking.pareto_front(spec, trials)]
+            front = [*([best] if best else []), *ranking.pareto_front(spec, trials)]
+            experiment.pareto_front = list(dict.fromkeys(trial.name for trial in front))
         if self._warm_start is not None:
             experiment.warm_start = self._warm_start
 
@@ -92,7 +112,8 @@ class SearchPlan:
         return endings.reason_to_abort(spec_of(experiment), trials)
 
     def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
-        return endings.ending_of(spec_of(experiment), self._space(experiment), trials)
+        space = self._space(experiment)
+        return endings.ending_of(spec_of(experiment), space, trials, experiment.seconds)
 
     def announce_end(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
         return None
@@ -116,6 +137,8 @@ class SearchPlan:
     def _choose(self, experiment: Experiment, trials: list[Trial]) -> dict[str, str] | None:
         spec, space = spec_of(experiment), self._space(experiment)
         rng = random.Random(f"{spec.seed}/{len(trials)}")
+        if values := leaders.worth_trying_for_more_cores(spec, space, trials):
+            return values
         if spec.algorithm in (GRID, RANDOM):
             taken = self._taken
             taken.update(space.key(trial.values) for trial in trials[self._trials_in_taken :])
@@ -128,6 +151,7 @@ class SearchPlan:
             from trimtab_optimizer.experiments.sampling import Sampling
 
             self._sampling = Sampling(spec, space, self._history or [])
+            self._sampling.retrace(trials)
         values = self._sampling.suggest(trials, rng)
         if self._history:
             weights = self._sampling.weights()

@@ -83,6 +83,10 @@ def most_trials(spec: ExperimentSpec) -> float:
     return space.size + (bool(spec.baseline) and not space.holds(spec.baseline))
 
 
+def most_at_once(spec: ExperimentSpec) -> int:
+    return 1 if spec.parallel == 1 else int(min(spec.parallel, spec.max_trials, most_trials(spec)))
+
+
 def with_seed(spec: ExperimentSpec) -> ExperimentSpec:
     """Every stored experiment has a seed, so that it can be run again."""
     if spec.seed is None:

@@ -162,6 +162,12 @@ class Machine:
         notes += [f"{_OVERSUBSCRIBED}: a trial asked for {each}" for each in self._excess(request)]
         if any(container.cores % 1 for container in request.containers):
             notes.append("a fraction of a core is not enforced: CPU requests were rounded up")
+        given, every = len(placement.all_cores), len(self._capacity.cores)
+        if request.parallel > 1 and given < every and not all(c.cores for c in request.containers):
+            notes.append(
+                f"to run {request.parallel} at once, trials were given {given} of the machine's "
+                f"{every} cores each"
+            )
         if sum(map(len, cores)) > len(placement.all_cores):
             notes.append(_SHARING_WITHIN)
         if any(gpu_users[gpu] for chosen in gpus for gpu in chosen):

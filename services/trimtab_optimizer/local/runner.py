@@ -109,7 +109,9 @@ class LocalRunner:
                 **self._given,
             }
             allotment = _Allotment(placement, variables, kept, self._orphan_seconds, is_leaving)
-            return await _Run(workload, observer, self._launcher, allotment).run()
+            usage = await _Run(workload, observer, self._launcher, allotment).run()
+            gpus = [gpu for each in placement.gpus for gpu in each]
+            return replace(usage, cores=sorted(placement.all_cores), gpus=gpus, port=port)
 
     async def forget(self, experiment_uid: str) -> None:
         await self.custody.forget(experiment_uid)

@@ -110,7 +110,7 @@ def test_the_leaders_are_measured_again(client, tmp_path):
     script = f"cd {tmp_path}; [ {{x}} = 1 ] && mkdir luck && echo y=9 || echo y={{x}}"
     experiment = grid(client, ["sh", "-c", script], 5, confirmations=None)
     assert experiment.best.values == {"x": "5"}
-    assert [len(trial.runs) for trial in experiment.trials] == [3, 1, 1, 2, 2]
+    assert [len(trial.runs) for trial in experiment.trials] == [3, 1, 1, 2, 5]
 
 
 def test_a_poor_trial_is_stopped_early(client):

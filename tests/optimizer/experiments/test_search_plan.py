@@ -2,64 +2,15 @@
 
 import operator
 import random
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab._shared.terms import parse_limit, parse_parameter
-from trimtab_optimizer.engine import states
-from trimtab_optimizer.engine.plan import Ending
-from trimtab_optimizer.experiments import ranking, warm_start
-from trimtab_optimizer.experiments.search_plan import SearchPlan
-from trimtab_optimizer.experiments.spec import ALGORITHMS, completed
+from tests.support.searching import experiment_of, search
+from trimtab_optimizer.experiments import ranking
+from trimtab_optimizer.experiments.spec import ALGORITHMS
 from trimtab_protos.trimtab.optimizer import v1 as api
-
-
-def experiment_of(params, name="a/b", maximize=("y",), minimize=(), limits=(), **fields):
-    spec = api.ExperimentSpec(
-        parameters=[parse_parameter(key, text) for key, text in params.items()],
-        objectives=[api.Objective(m, True) for m in maximize] + [*map(api.Objective, minimize)],
-        limits=[parse_limit(text, "") for text in limits],
-        **{"seed": 1, **fields},
-    )
-    return api.Experiment(name=name, uid=name, kind="Tune", spec=completed(spec, {}))
-
-
-async def search(experiment, measure, *, earlier=(), restart_at=None):
-    """Keeps `parallel` trials under way. `measure` returns the metrics, or None for a failure."""
-
-    async def history_for(_):
-        chosen = warm_start.choose(experiment, earlier)
-        return [warm_start.as_history(experiment.spec, other, other.trials) for other in chosen]
-
-    plan, trials, running = SearchPlan(api.Caller(), history_for), [], []
-    while True:
-        if len(trials) == restart_at:
-            plan = SearchPlan(api.Caller(), history_for)
-        has_room = len(running) < experiment.spec.parallel
-        if has_room and (trial := await plan.next_trial(experiment, trials)):
-            trials[trial.number - 1 : trial.number] = [trial]
-            running.append(trial)
-            continue
-        if not running:
-            break
-        trial = running.pop(0)
-        trial = trials[trial.number - 1] = replace(trial, runs=list(trial.runs))
-        ending = Ending("succeeded", "", "")
-        while ending.state == "succeeded" and len(trial.runs) < trial.planned_runs:
-            if (metrics := measure(**trial.values)) is None:
-                ending = Ending("failed", "Error", "it broke")
-            else:
-                trial.runs.append(api.Measurement(metrics))
-                plan.assess(experiment, trial)
-        states.end(trial, ending)
-    plan.summarize(experiment, trials)
-    states.end(experiment, plan.ending(experiment, trials))
-    experiment.trials = trials
-    experiment.counts = api.TrialCounts(succeeded=sum(t.state == "succeeded" for t in trials))
-    return experiment
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -92,14 +43,14 @@ async def test_a_learning_algorithm_closes_in_on_a_log_range(algorithm):
 
 
 async def test_a_lucky_measurement_does_not_win():
-    lucky = [10.0]
+    lucky = [100.0]
 
     def measure(x):
         return {"y": lucky.pop() if x == "1" and lucky else float(x) + random.random() / 10}
 
     experiment = await search(experiment_of({"x": "1..6"}, algorithm="grid"), measure)
     assert experiment.best.values == {"x": "6"}
-    assert [len(trial.runs) for trial in experiment.trials] == [3, 1, 1, 1, 3, 3]
+    assert [len(trial.runs) for trial in experiment.trials] == [3, 1, 1, 1, 3, 6]
     assert 0 < experiment.best.spread["y"] < 0.1
 
 
@@ -165,14 +116,19 @@ async def test_the_gain_over_the_baseline(baseline, limit, verdict, words):
     assert len(experiment.trials) == (5 if baseline == "8" else 4)
 
 
-@pytest.mark.parametrize(("baseline", "expected"), [(100, range(15)), (85, range(180, 201))])
-async def test_a_gain_is_told_from_noise(baseline, expected):
-    rng, gains = random.Random(0), 0
-    for _ in range(200):
-        experiment = experiment_of({"x": "1..20"}, algorithm="grid", baseline={"x": "1"})
-        await search(experiment, lambda x: {"y": rng.gauss(baseline if x == "1" else 100, 3)})
-        gains += experiment.gain.verdict == "gain"
-    assert gains in expected
+@pytest.mark.parametrize("algorithm", ["cmaes", "sobol"])
+@pytest.mark.parametrize(("parallel", "baseline"), [(1, {}), (3, {"x": "0.5", "n": "2"})])
+async def test_a_sequence_goes_on_after_a_restart_as_it_would_have(algorithm, parallel, baseline):
+    def measure(x, n):
+        return None if n == "7" else {"y": -abs(float(x) - 0.3) - abs(int(n) - 20)}
+
+    async def tried(restart_at):
+        options = {"algorithm": algorithm, "parallel": parallel, "baseline": baseline}
+        experiment = experiment_of({"x": "0.0..1.0", "n": "1..50"}, max_trials=26, **options)
+        await search(experiment, measure, restart_at=restart_at)
+        return [trial.values for trial in experiment.trials]
+
+    assert await tried(15) == await tried(None)
 
 
 async def test_nothing_meets_the_limit():
