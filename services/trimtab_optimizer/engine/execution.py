@@ -120,6 +120,7 @@ class Execution:
     async def _conclude(self, ending: Ending) -> None:
         trial = self._trial
         ending, owed = await self._plan.conclude(self._experiment, trial, ending, self._reader)
+        ending = ending._replace(message=self._log.masker.text(ending.message))
         if ending.state != states.SUCCEEDED:
             self._log.heading(f"{ending.reason}: {ending.message}")
         await patiently(self._log.flush)
@@ -155,6 +156,9 @@ class Execution:
             self._trial.benchmark.pod = pod
 
     def read(self, lines: bytes) -> None:
+        if self._experiment.benchmark:
+            # Its reader keeps the whole log.
+            lines = self._log.masker.output(lines)
         if self._reader and (ending := self._reader.read(lines)):
             self.interrupt(ending)
 
@@ -170,6 +174,7 @@ class Execution:
         self._usage.add(use)
 
     def note(self, text: str) -> None:
+        text = self._log.masker.text(text)
         if text not in self._trial.notes and len(self._trial.notes) < _MAX_NOTES:
             self._trial.notes.append(text)
 
@@ -179,7 +184,10 @@ class Execution:
     async def _run_all(self, adopted_run: int | None) -> Ending:
         trial = self._trial
         try:
-            workload = self._plan.workload(self._experiment, trial)
+            records = self._context.experiments
+            private = await patiently(lambda: records.private_of(self._experiment))
+            self._log.masker = private.masker()
+            workload = private.workload(self._plan, self._experiment, trial)
             self._time_limit = workload.timeout_seconds or self._time_limit
             warmups = self._spec.warmups
             first = len(trial.runs) or (-warmups if adopted_run is None else adopted_run)
