@@ -56,6 +56,15 @@ def load(url: str, folder: Path) -> int:
     return documents
 
 
+def experiment_uids(url: str) -> set[str]:
+    with _connected(url) as client:
+        return {
+            str(uid)
+            for name in {*client.list_database_names()} - {*_SERVERS_OWN}
+            for uid in client[name]["optimizer_experiments"].distinct("uid")
+        }
+
+
 @contextmanager
 def writes_paused(url: str) -> Iterator[None]:
     """For the block, the data stays as a crash would leave it, from which the services recover.

@@ -64,7 +64,7 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents,
         raise WrongStateError(f"the services of {home.root} are running; `trimtab down` stops them")
     credentials.prepare_home(home)
     with taken_over(home) as held:
-        has_data = any(_holds_something(home.root / name) for name in (NATS, *_RESTORED))
+        has_data = any(_holds_something(home.root / name) for name in _own_folders(home))
         if has_data and not replace:
             raise AlreadyExistsError(
                 f"{home.root} already holds data; pass --replace to set that aside, or choose "
@@ -78,13 +78,25 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents,
                     documents = database.load(url, dump)
                 except database.BadDumpError as error:
                     raise archive.damaged(file, error) from None
+                _carry_over_private(home, draft, database.experiment_uids(url))
             if documents != contents.documents:
                 raise archive.damaged(file, f"it has {documents} records of {contents.documents}")
             aside = _set_aside(home) if has_data else None
-            for name in _RESTORED:
+            for name in (home.private.name, *_RESTORED):
                 if (draft.root / name).exists():
                     credentials.private_folder(draft.root / name).replace(home.root / name)
     return contents, aside
+
+
+def _own_folders(home: Home) -> tuple[str, ...]:
+    return (NATS, home.private.name, *_RESTORED)
+
+
+def _carry_over_private(home: Home, draft: Home, uids: set[str]) -> None:
+    """No archive has experiments' secrets, but the home that it was made from may still."""
+    for file in home.private.glob("*"):
+        if file.name in uids:
+            shutil.copy2(file, credentials.private_folder(draft.private))
 
 
 def _require_own_database(*, is_elsewhere: bool = False) -> None:
@@ -129,7 +141,7 @@ def _set_aside(home: Home) -> Path:
     """The folder is a home itself. NATS's store goes too: its events are those of the old data."""
     prefix = f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}-"
     aside = Path(tempfile.mkdtemp(prefix=prefix, dir=home.root))
-    for name in reversed((NATS, *_RESTORED)):
+    for name in reversed(_own_folders(home)):
         if os.path.lexists(home.root / name):
             (home.root / name).rename(aside / name)
     return aside
