@@ -7,10 +7,8 @@ from trimtab._shared.frame_text import frame_without_source, sentence_without_so
 from trimtab._shared.masking import Masker
 from trimtab_runtime.store import Document
 
-# The fields that could hold a command, a parameter's value or a program's output.
-_USERS_TEXT = frozenset(
-    ("command", "values", "scenarios", "configurations", "scenario_id", "config_id", "parse_result")
-)
+# The fields that could hold a command or a parameter's value.
+_USERS_TEXT = ("command", "values", "scenarios", "configurations", "scenario_id", "config_id")
 
 
 def scrubbed_payload(payload: bytes) -> bytes:
@@ -37,6 +35,8 @@ def _scrubbed(value: Any) -> Any:
         key: Masker().document(item) if key in _USERS_TEXT else _scrubbed(item)
         for key, item in value.items()
     }
+    if "parse_result" in fields:
+        fields["parse_result"] = Masker().json(fields["parse_result"])
     if fields.get("cause") == "hang":
         fields["stack"] = list(map(frame_without_source, fields.get("stack", ())))
         fields["evidence"] = list(map(sentence_without_source, fields.get("evidence", ())))

@@ -1,8 +1,9 @@
 """Migrations from format 1, which held commands unmasked and hangs' stacks with their source."""
 
 from trimtab._shared.frame_text import frame_without_source, sentence_without_source
-from trimtab._shared.masking import Masker
+from trimtab._shared.masking import Masker, mask_text
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Stall
+from trimtab_protos.trimtab.optimizer.v1 import BenchmarkMeasured
 from trimtab_runtime.scrubbing import with_scrubbed_outbox
 from trimtab_runtime.store import Document
 
@@ -23,6 +24,14 @@ def scrub_signal(stored: Document) -> Document:
     stall = Stall.parse(stored["stall"])
     stall.stack = list(map(frame_without_source, stall.stack))
     return stored | {"stall": bytes(stall)}
+
+
+def scrub_result(stored: Document) -> Document:
+    result = BenchmarkMeasured.parse(stored["data"])
+    result.scenario_id, result.config_id = map(mask_text, (result.scenario_id, result.config_id))
+    if result.reading:
+        result.reading.parse_result = Masker().json(result.reading.parse_result)
+    return stored | {"data": bytes(result)}
 
 
 def _diagnosis(encoded: bytes) -> bytes:

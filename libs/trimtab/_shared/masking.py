@@ -120,6 +120,12 @@ class Masker:
             }
         return value
 
+    def json(self, text: str) -> str:
+        """A document as JSON, or nothing. One that has no secret stays as it was written."""
+        if text and (after := self.document(before := json.loads(text))) != before:
+            return json.dumps(after)
+        return text
+
     def _known_spans(self, text: str) -> Iterator[Span]:
         for secret in self._known:
             start = text.find(secret)

@@ -57,7 +57,7 @@ def _mask_trial(trial: Trial, private: Private, masker: Masker) -> None:
         job.scenarios = private.marked_values(job.scenarios)
         job.configurations = private.marked_values(job.configurations)
         if job.reading:
-            job.reading = replace(job.reading, parse_result=masker.text(job.reading.parse_result))
+            job.reading = replace(job.reading, parse_result=masker.json(job.reading.parse_result))
 
 
 def _mask_messages(subject: Experiment | Trial, masker: Masker) -> None:

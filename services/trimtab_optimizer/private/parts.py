@@ -5,7 +5,6 @@ word in YAML and in a shell, and two values that differ stay different.
 """
 
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -117,7 +116,7 @@ def masked_plan(plan: Expansion) -> Expansion:
     plan.parameters = _parameters(plan.parameters, masker)
     for run in plan.runs:
         run.values, run.labels = _values(run.values, masker), _values(run.labels, masker)
-        run.spec = _json(run.spec, masker)
+        run.spec = masker.json(run.spec)
     return plan
 
 
@@ -126,7 +125,7 @@ def masked_operator(operator: Operator) -> Operator:
     masker = Masker()
     return replace(
         operator,
-        manifest=_json(without_password(operator).manifest, masker),
+        manifest=masker.json(without_password(operator).manifest),
         crd_urls=list(map(masker.text, operator.crd_urls)),
         yaml_urls=list(map(masker.text, operator.yaml_urls)),
     )
@@ -158,18 +157,12 @@ def _rewritten(spec: ExperimentSpec, masker: Masker) -> ExperimentSpec:
     command = spec.command
     return replace(
         spec,
-        manifest=_json(spec.manifest, masker),
+        manifest=masker.json(spec.manifest),
         command=replace(command, words=masker.command(command.words)) if command else None,
         parameters=_parameters(spec.parameters, masker),
         baseline=_values(spec.baseline, masker),
         images={image: masker.text(line) for image, line in sorted(spec.images.items())},
     )
-
-
-def _json(text: str, masker: Masker) -> str:
-    if text and (after := masker.document(before := json.loads(text))) != before:
-        return json.dumps(after)
-    return text
 
 
 def _parameters(parameters: list[Parameter], masker: Masker) -> list[Parameter]:
