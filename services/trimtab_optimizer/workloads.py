@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trimtab._shared.terms import switches
 from trimtab_optimizer.engine.runner import Pod, Workload
 from trimtab_optimizer.experiments.commands import container_for
 from trimtab_optimizer.experiments.space import Values
@@ -15,7 +16,8 @@ def workload_for(experiment: Experiment, trial: str, values: Values, caller: Cal
     if spec.command is None:
         workload = workload_of(experiment, trial, values)
     else:
-        workload = Workload(trial, experiment.uid, Pod([container_for(spec.command, values)]))
+        container = container_for(spec.command, values, switches(spec.parameters))
+        workload = Workload(trial, experiment.uid, Pod([container]))
     return replace(
         workload,
         parallel=most_at_once(spec),

@@ -51,7 +51,8 @@ def measurement(trial: Trial, metric: str) -> str:
     if metric not in trial.metrics or trial.state != "succeeded":
         return "-"
     spread = trial.spread.get(metric)
-    return figure(trial.metrics[metric]) + (f" ±{float(f'{spread:.2g}'):g}" if spread else "")
+    text = figure(trial.metrics[metric]) + (f" ±{float(f'{spread:.2g}'):g}" if spread else "")
+    return f"{text} {unit}" if (unit := trial.units.get(metric)) else text
 
 
 def measurements(experiment: Experiment, trial: Trial) -> str:

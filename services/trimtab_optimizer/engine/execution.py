@@ -232,7 +232,7 @@ class Execution:
     async def _measure(self, usage: Usage) -> None:
         assert self._reader is not None
         saved = await patiently(lambda: self._context.trials.saved_result(self._trial.name))
-        metrics = self._reader.metrics(dict(saved), usage)
+        metrics = await asyncio.to_thread(self._reader.metrics, dict(saved), usage)
         self._trial.runs.append(
             Measurement(
                 metrics,

@@ -2,15 +2,15 @@
 
 import re
 import shlex
+from collections.abc import Collection
 
-from trimtab._shared.terms import watched_metrics
 from trimtab._shared.trials import TRIAL_VARIABLE
 from trimtab._shared.units import parse_bytes, parse_cores
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Container, Resources
 from trimtab_optimizer.experiments.placeholders import check_placeholders
 from trimtab_optimizer.experiments.space import Space, Values, extremes
-from trimtab_optimizer.parsers.pairs import METRIC_NAME
+from trimtab_optimizer.parsers import find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Trial
 
 # `${name}` is a shell's own syntax, and reads the variable.
@@ -23,18 +23,22 @@ def fill(text: str, values: Values) -> str:
     return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
 
 
-def container_for(command: Command, values: Values) -> Container:
+def container_for(command: Command, values: Values, switches: Collection[str] = ()) -> Container:
+    """The empty value of one of the `switches` is no argument at all."""
+    absent = {f"{{{name}}}" for name in switches if not values[name]}
     return Container(
         name="command",
-        command=[fill(word, values) for word in command.words],
+        command=[fill(word, values) for word in command.words if word not in absent],
         variables=[(name, values[name]) for name in _as_variables(command, values)],
         resources=_resources(command, values),
     )
 
 
-def shell_line(command: Command, trial: Trial, directory: str) -> str:
+def shell_line(
+    command: Command, trial: Trial, directory: str, switches: Collection[str] = ()
+) -> str:
     """Runs the trial as its last run did, in the environment of whoever uses the line."""
-    container, run = container_for(command, trial.values), trial.runs[-1]
+    container, run = container_for(command, trial.values, switches), trial.runs[-1]
     variables = {"PYTHONUNBUFFERED": "1", **dict(container.variables)}
     if container.resources.gpus is not None:
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(run.gpus)
@@ -59,11 +63,11 @@ def check_command(spec: ExperimentSpec) -> list[str]:
         raise InvalidInputError("command: it is empty; give it after --")
     if any("\0" in word for word in command.words):
         raise InvalidInputError("command: it must not hold a NUL character")
-    for metric in watched_metrics(spec):
-        if not re.fullmatch(METRIC_NAME, metric):
+    if command.parser:
+        find_parser(command.parser, "parser")
+        if spec.early_stopping:
             raise InvalidInputError(
-                f"metric: {metric!r} cannot be read from name=value output; start it with a "
-                "letter, and use letters, digits and _ . / @ -"
+                "early_stopping: a parser gives no intermediate values; drop one of the two"
             )
     largest = space.largest()
     resources = (command.cpu, command.memory, command.gpus)

@@ -20,6 +20,8 @@ _MOST_TO_CONFIRM = 0.5
 
 def reason_to_abort(spec: ExperimentSpec, trials: Sequence[Trial]) -> Ending | None:
     failed = [trial for trial in trials if trial.state == FAILED]
+    if odd := next((trial for trial in failed if trial.reason == "UnitsDiffer"), None):
+        return Ending(FAILED, odd.reason, f"in trial {odd.number}, {odd.message}")
     if spec.max_failures is not None:
         if len(failed) <= spec.max_failures:
             return None

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from trimtab._shared.terms import TUNE
+from trimtab._shared.terms import TUNE, switches
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.engine.runner import Workload
@@ -100,7 +100,9 @@ class SearchPlan:
         experiment.gain = verdicts.gain_of(spec, best, trials) if best and spec.baseline else None
         directory = self._caller.directory.decode(errors="replace")
         experiment.reproduce = (
-            commands.shell_line(spec.command, best, directory) if best and spec.command else ""
+            commands.shell_line(spec.command, best, directory, switches(spec.parameters))
+            if best and spec.command
+            else ""
         )
         if len(spec.objectives) > 1:
             front = [*([best] if best else []), *ranking.pareto_front(spec, trials)]
