@@ -119,6 +119,10 @@ class Backend(AsyncClient):
         with self._links[SWITCH].call(switch.TraceSwitchesStub) as stub:
             await stub.set_switches(request)
 
+    async def was_spent(self, pass_id: str, seconds: float, *, spend: bool = False) -> bool:
+        with self._links[SWITCH].call(switch.PassesStub, timeout=seconds) as stub:
+            return (await (stub.spend_pass if spend else stub.get_pass)(switch.Pass(pass_id))).spent
+
     async def search_experiments(
         self,
         text: str,

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Any
@@ -10,7 +11,7 @@ from aiohttp import web
 
 from trimtab._shared.event_text import event_details
 from trimtab._shared.names import full_name
-from trimtab.errors import TrimtabError
+from trimtab.errors import TrimtabError, UnauthenticatedError
 from trimtab_console import wording
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.render import Page, Query, templates
@@ -37,8 +38,16 @@ async def events(inquiry: Inquiry, query: Query) -> Page:
     )
 
 
-async def stream(backend: Backend, request: web.Request, response: web.StreamResponse) -> None:
-    """The latest events and then each new one, as rows. The browser drops those that it has."""
+async def stream(
+    backend: Backend,
+    request: web.Request,
+    response: web.StreamResponse,
+    check_user: Callable[[web.Request], Awaitable[None]],
+) -> None:
+    """The latest events and then each new one, as rows. The browser drops those that it has.
+
+    The stream ends, before any further row, once `check_user` raises.
+    """
     response.content_type = "text/event-stream"
     response.headers["X-Accel-Buffering"] = "no"
     await response.prepare(request)
@@ -58,16 +67,18 @@ async def stream(backend: Backend, request: web.Request, response: web.StreamRes
             async with aclosing(backend.feed(wanted)) as documents:
                 async for document in documents:
                     if row := _row(document, wanted.type):
+                        await check_user(request)
                         await send("row", row)
         except TrimtabError as error:
             await send("problem", wording.sentence(str(error)))
 
     relaying = asyncio.create_task(relay())
     try:
-        with suppress(ConnectionError):
+        with suppress(ConnectionError, UnauthenticatedError):
             while not relaying.done():
                 await response.write(b"retry: 2000\n\n")
                 await asyncio.wait([relaying], timeout=_HEARTBEAT_SECONDS)
+                await check_user(request)
             await relaying
     finally:
         relaying.cancel()

@@ -90,6 +90,7 @@ def apply_request(form: Query) -> api.ApplyRequest:
         file=form.get("manifests", "").encode(),
         images=_assignments(form, "images", "my/image=python serve.py"),
         caller=_caller(form),
+        create_only=True,
     )
 
 

@@ -1,4 +1,4 @@
-"""Who may see a page, and who may change something. No session is stored, so replicas agree.
+"""Who may see a page, and who may change something.
 
 A browser sends a host's cookies to every port of it, and on a shared machine another port may be
 another user's. So the cookie only allows reading. A change, which can run a command, also needs a
@@ -7,13 +7,15 @@ that key or set its header, so it stops forged requests too.
 """
 
 import hmac
+import re
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from trimtab._shared import sign_in
 from trimtab.errors import AccessDeniedError, UnauthenticatedError
-from trimtab_console.settings import ConsoleSettings
+from trimtab_console.sessions import Sessions
+from trimtab_console.settings import LOOPBACK, ConsoleSettings
 from trimtab_runtime.tokens import Access, Tokens
 
 KEY_HEADER = "X-Trimtab-Key"
@@ -27,12 +29,14 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-_SESSION = "session"
-_SESSION_SECONDS = 7 * 86400
+# How a browser says that it loads a page ahead, and what previewers call themselves.
+_PREFETCH_HEADERS = ("Sec-Purpose", "Purpose", "X-Purpose", "X-Moz")
+_PREVIEWERS = re.compile(r"bot|preview|crawl|spider|externalhit|whatsapp|office", re.IGNORECASE)
 
 
 class Guard:
-    def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
+    def __init__(self, settings: ConsoleSettings, tokens: Tokens, sessions: Sessions) -> None:
+        self._sessions = sessions
         self._url = settings.console_url
         self._is_secure = self._url.startswith("https:") or settings.tls_cert_file is not None
         self._hosts = settings.allowed_hosts
@@ -56,14 +60,14 @@ class Guard:
         if request.headers.get("Origin") not in ours or site not in ("same-origin", "none"):
             raise AccessDeniedError("Origin: only the console's own pages may change things")
 
-    def check_user(self, request: web.Request) -> None:
+    async def check_user(self, request: web.Request) -> None:
         authorization = request.headers.get("Authorization", "")
         # Any other scheme is that of a proxy in front of us.
         if authorization.lower().startswith("bearer "):
             self._tokens.check(authorization, Access.ADMIN)
             return
-        session = request.cookies.get(self._cookie, "")
-        if not sign_in.is_valid(self._secret, _SESSION, session):
+        session = self._session_of(request)
+        if not session or await self._sessions.has_ended(sign_in.id_of(session)):
             raise UnauthenticatedError("sign in with the link that `trimtab console` prints")
         if request.method not in ("GET", "HEAD") and not _same(
             request.headers.get(KEY_HEADER, ""), self._key_of(session)
@@ -73,28 +77,62 @@ class Guard:
                 "`trimtab console` prints"
             )
 
-    def sign_in(self, response: web.StreamResponse, *, code: str = "", token: str = "") -> str:
+    async def sign_in(
+        self, request: web.Request, response: web.StreamResponse, *, code: str = "", token: str = ""
+    ) -> str:
         """Start a session for a link's code or the admin token. Returns its key for changes."""
-        if code and not sign_in.is_valid(self._secret, sign_in.LINK, code):
-            raise UnauthenticatedError("That link has expired, or is another console's.")
-        if not code and not _same(token.strip(), self._secret):
+        if code:
+            self.check_link(code)
+            await self._sessions.use_link(sign_in.id_of(code))
+        elif not _same(token.strip(), self._secret):
             raise UnauthenticatedError("That is not the admin token.")
-        session = sign_in.issue(self._secret, _SESSION, _SESSION_SECONDS)
+        # Or a page that was opened in the browser's former session would outlast a sign-out.
+        await self._end_session(request)
+        session = sign_in.issue(self._secret, sign_in.SESSION, sign_in.SESSION_SECONDS)
+        self._sessions.begin(sign_in.id_of(session))
         response.set_cookie(
             self._cookie,
             session,
-            max_age=_SESSION_SECONDS,
+            max_age=sign_in.SESSION_SECONDS,
             httponly=True,
             samesite="Lax",
             secure=self._is_secure or None,
         )
         return self._key_of(session)
 
-    def sign_out(self, response: web.StreamResponse) -> None:
+    def check_link(self, code: str) -> None:
+        if not sign_in.is_valid(self._secret, sign_in.LINK, code):
+            raise UnauthenticatedError("That link has expired, or is another console's.")
+
+    async def sign_out(self, request: web.Request, response: web.StreamResponse) -> None:
+        await self._end_session(request)
         response.del_cookie(self._cookie)
+
+    async def _end_session(self, request: web.Request) -> None:
+        if session := self._session_of(request):
+            await self._sessions.end(sign_in.id_of(session))
+
+    def _session_of(self, request: web.Request) -> str:
+        """Empty unless the cookie is ours and has not expired."""
+        session = request.cookies.get(self._cookie, "")
+        return session if sign_in.is_valid(self._secret, sign_in.SESSION, session) else ""
 
     def _key_of(self, session: str) -> str:
         return sign_in.signature(self._secret, "key", session)
+
+
+def may_be_a_preview(request: web.Request) -> bool:
+    """A preview must neither use a link up nor be given a session.
+
+    Other machines' previews can pass for a browser, but cannot ask for a loopback address.
+    """
+    return (
+        request.method != "GET"
+        or _host_name(request.headers.get("Host", "").lower()) not in LOOPBACK
+        or "X-Forwarded-For" in request.headers
+        or any(header in request.headers for header in _PREFETCH_HEADERS)
+        or _PREVIEWERS.search(request.headers.get("User-Agent", "")) is not None
+    )
 
 
 def _host_name(header: str) -> str | None:

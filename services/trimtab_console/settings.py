@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from trimtab._shared.sign_in import CONSOLE_PORT
 from trimtab_runtime.settings import Port, ProcessSettings
 
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -46,4 +46,4 @@ class ConsoleSettings(ProcessSettings):
     def allowed_hosts(self) -> frozenset[str]:
         named = [self.listen_host, urlsplit(self.console_url).hostname or ""]
         hosts = (host.strip(" []").lower() for host in (*named, *self.console_hosts.split(",")))
-        return frozenset({*_LOOPBACK, *hosts} - {"", *_EVERY_ADDRESS})
+        return frozenset({*LOOPBACK, *hosts} - {"", *_EVERY_ADDRESS})

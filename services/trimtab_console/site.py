@@ -22,9 +22,10 @@ from trimtab.errors import (
 from trimtab_console import actions, downloads, feed
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.forms import FieldError
-from trimtab_console.guard import HEADERS, Guard
+from trimtab_console.guard import HEADERS, Guard, may_be_a_preview
 from trimtab_console.pages import experiments, jobs, overview
 from trimtab_console.render import LIVE, STATIC, Page, Query, render
+from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
 from trimtab_console.wording import sentence
 from trimtab_runtime.http import read_body, status_for
@@ -75,9 +76,10 @@ _PIECE_BYTES = 2**18
 
 class Site:
     def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
-        self._guard = Guard(settings, tokens)
         self._backend = Backend(token=tokens.of(Access.ADMIN), tls=settings.tls)
         self._patience_seconds = settings.console_patience_seconds
+        self._sessions = Sessions(self._backend, self._patience_seconds)
+        self._guard = Guard(settings, tokens, self._sessions)
         self._assets = {name: (STATIC / name).read_bytes() for name in _ASSET_TYPES}
         # In the assets' addresses, so that a browser may keep them until an upgrade.
         self._version = hashlib.sha256(b"".join(self._assets.values())).hexdigest()[:12]
@@ -92,9 +94,10 @@ class Site:
                 return await self._sign_in(request)
             # Needs no key, so that a browser that has lost its key can still drop its cookie.
             if (request.method, request.path) == ("POST", "/sign-out"):
-                self._guard.sign_out(response := _response(web.json_response({"next": "/"})))
+                response = _response(web.json_response({"next": "/"}))
+                await self._guard.sign_out(request, response)
                 return response
-            self._guard.check_user(request)
+            await self._guard.check_user(request)
             signed_in = True
             if request.method == "POST":
                 return await self._act(request)
@@ -105,6 +108,7 @@ class Site:
             return self._refuse(request, error, signed_in)
 
     async def close(self) -> None:
+        await self._sessions.close()
         await self._backend.close()
 
     async def _show(self, request: web.Request) -> web.StreamResponse:
@@ -112,7 +116,8 @@ class Site:
         if path in _DOWNLOADS:
             return await self._download(request)
         if path == "/events/stream":
-            await feed.stream(self._backend, request, response := _response(web.StreamResponse()))
+            response = _response(web.StreamResponse())
+            await feed.stream(self._backend, request, response, self._guard.check_user)
             return response
         if path not in _PAGES:
             raise NotFoundError("the console has no page at this address")
@@ -130,14 +135,18 @@ class Site:
     async def _sign_in(self, request: web.Request) -> web.Response:
         """The key travels in the fragment, which a browser keeps to itself."""
         if request.method == "POST":
-            response = _response(web.json_response())
-            key = self._guard.sign_in(response, token=(await _form(request)).get("token", ""))
+            response, form = _response(web.json_response()), await _form(request)
+            code, token = form.get("code", ""), form.get("token", "")
+            key = await self._guard.sign_in(request, response, code=code, token=token)
             response.text = json.dumps({"key": key})
-        elif code := request.query.get("code"):
-            response = _response(web.Response(status=HTTPStatus.SEE_OTHER))
-            response.headers["Location"] = f"/#key={self._guard.sign_in(response, code=code)}"
-        else:
-            return self._sign_in_page(request, "", HTTPStatus.OK)
+            return response
+        if code := request.query.get("code", ""):
+            self._guard.check_link(code)
+        if not code or may_be_a_preview(request):
+            return self._sign_in_page(request, "", HTTPStatus.OK, code)
+        response = _response(web.Response(status=HTTPStatus.SEE_OTHER))
+        key = await self._guard.sign_in(request, response, code=code)
+        response.headers["Location"] = f"/#key={key}"
         return response
 
     async def _download(self, request: web.Request) -> web.StreamResponse:
@@ -180,8 +189,10 @@ class Site:
         page = Page("problem", title, refresh=LIVE * is_passing, content={"problem": str(error)})
         return self._html(request, page, status)
 
-    def _sign_in_page(self, request: web.Request, problem: str, status: int) -> web.Response:
-        page = Page("sign_in", "Sign in", content={"problem": problem})
+    def _sign_in_page(
+        self, request: web.Request, problem: str, status: int, code: str = ""
+    ) -> web.Response:
+        page = Page("sign_in", "Sign in", content={"problem": problem, "code": code})
         return self._html(request, page, status, signed_in=False)
 
     def _html(

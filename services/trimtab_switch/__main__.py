@@ -12,6 +12,7 @@ from trimtab_switch.directory import Directory
 from trimtab_switch.expiry import Expiry
 from trimtab_switch.fanout import Fanout
 from trimtab_switch.lending import Lending
+from trimtab_switch.passes import PassesApi
 from trimtab_switch.presence import HEARTBEAT_SECONDS, Presence
 from trimtab_switch.settings import SwitchSettings
 from trimtab_switch.switches_api import SwitchesApi
@@ -29,6 +30,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
         SwitchesApi(directory, board, presence),
         except_for={"Watch": Access.TRAINER, "Acknowledge": Access.TRAINER},
     )
+    service.rpc.add(PassesApi(service.store))
     service.consume(
         "job",
         {

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.console import Visitor
+from tests.support.console import CONSOLE, Visitor
+from trimtab._shared.sign_in import sign_in_link
 
 
 @pytest.fixture
@@ -8,6 +9,6 @@ def admin(stack):
     return Visitor.admin(stack)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def link(stack):
-    return stack.json("up")["console_link"]
+    return sign_in_link(f"http://{stack.address(CONSOLE, 'http')}", stack.token())

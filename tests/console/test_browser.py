@@ -67,6 +67,18 @@ def at(path, **query):
     return f"{path}?{urlencode(query)}"
 
 
+def test_a_link_that_may_be_previewed_asks_for_a_click_and_a_sign_out_closes_other_tabs(tab, link):
+    tab.set_extra_http_headers({"X-Forwarded-For": "192.0.2.1"})
+    tab.goto(link)
+    tab.get_by_role("button", name="Sign in").click()
+    expect(tab.get_by_role("heading", name="Overview")).to_be_visible()
+    events = tab.context.new_page()
+    events.goto("/events")
+    expect(events.get_by_role("heading", name="Events")).to_be_visible()
+    tab.get_by_role("button", name="Sign out").click()
+    expect(events.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
 def test_the_token_signs_in_at_the_page_that_was_asked_for_and_out_again(stack, tab):
     tab.goto("/jobs")
     token = tab.get_by_label("admin token")

@@ -1,7 +1,10 @@
 """Signing in, forged requests, foreign hosts, and a second replica."""
 
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
@@ -52,7 +55,7 @@ def test_only_a_fresh_link_of_this_home_signs_in(stack, stranger, link):
     for code in (
         sign_in.issue(token, sign_in.LINK, -5),
         sign_in.issue(stack.token("reader"), sign_in.LINK, 60),
-        f"{int(expiry) + 1}-{signed}",
+        f"9{expiry}-{signed}",
         "ü-ü",
     ):
         answer = stranger.get("/sign-in", code=code)
@@ -62,6 +65,63 @@ def test_only_a_fresh_link_of_this_home_signs_in(stack, stranger, link):
     # A cookie that leaked to another port cannot be traded for the key.
     session = cookie.partition(";")[0].partition("=")[2]
     assert stranger.get("/sign-in", code=session).status == 401
+
+
+def test_a_link_works_once_and_a_session_ends_on_every_replica(stack, stranger, name):
+    code = stack.json("console")["console_link"].partition("code=")[2]
+    with replica(stack) as address, ThreadPoolExecutor() as pool:
+        visitors = [stranger, Visitor(address)] * 3
+        answers = list(pool.map(lambda visitor: visitor.get("/sign-in", code=code), visitors))
+        assert sorted(answer.status for answer in answers) == [303, *[401] * 5]
+        (cookie,) = filter(None, (answer.headers["Set-Cookie"] for answer in answers))
+        session = {"Cookie": cookie.partition(";")[0]}
+        with closing(HTTPConnection(address, timeout=120)) as connection:
+            connection.request("GET", f"/events/stream?name={quote(name)}", headers=session)
+            feed = connection.getresponse()
+            assert feed.status == 200
+            stranger.post("/sign-out", session)
+            stack.cli("run", "--name", name, "--", "true")
+            assert b"job.started" not in feed.read()
+    with replica(stack) as address:
+        assert "has been used" in Visitor(address).post("/sign-in", code=code).json["error"]
+        assert Visitor(address, session).get("/jobs").status == 401
+    assert stranger.get("/jobs", session).status == 401
+
+
+def test_a_preview_gets_no_session_and_leaves_the_link_unused(stack, link):
+    code = link.partition("code=")[2]
+    with replica(stack, "--console-hosts=a.test") as address:
+        visitor = Visitor(address)
+        for headers in (
+            {"User-Agent": "Slackbot-LinkExpanding 1.0"},
+            {"Sec-Purpose": "prefetch;prerender"},
+            {"Host": "a.test", "User-Agent": "Mozilla/5.0"},
+        ):
+            answer = visitor.get("/sign-in", headers, code=code)
+            assert (answer.status, answer.headers["Set-Cookie"]) == (200, None)
+        assert visitor.post("/sign-in", code=code).json["key"]
+
+
+def test_signing_in_again_ends_the_browsers_former_session(stack, stranger, link):
+    stranger.sign_in(link)
+    assert stranger.post("/sign-in", token=stack.token()).status == 200
+    assert stranger.get("/jobs").status == 401
+
+
+def test_without_the_record_only_known_sessions_go_on_and_a_sign_out_follows(stack, stranger, link):
+    stranger.sign_in(link)
+    unused = sign_in.issue(stack.token(), sign_in.LINK, 600)
+    with replica(stack) as address:
+        other = Visitor(address, stranger.headers)
+        with stack.without("switch-service"):
+            assert "switch-service" in stranger.page("/")
+            assert other.get("/").status == 401
+            assert "admin token" in other.post("/sign-in", code=unused).json["error"]
+            stranger.post("/sign-out")
+            assert stranger.get("/").status == 401
+        visitor = Visitor(address)
+        wait_for(lambda: visitor.post("/sign-in", code=unused).status == 200)
+        wait_for(lambda: other.get("/").status == 401)
 
 
 def test_a_change_needs_the_key_and_our_own_origin(client, stranger, link, job):

@@ -88,6 +88,8 @@ def job(name):
         ("?TrainingDataTrace/SubscribeDataTraceSwitch", {"jobId": name}),
         ("?TraceSwitches/GetSwitches", {"job": full}),
         ("?TraceSwitches/ListChanges", {"job": full}),
+        ("Passes/SpendPass", {"id": name}),
+        ("?Passes/GetPass", {"id": name}),
         ("?Diagnoses/Diagnose", {"job": full}),
         ("?Diagnoses/ListDiagnoses", {"job": full}),
         ("?Jobs/GetJob", {"name": full}),

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import secrets
 import time
 from collections.abc import Mapping
 
@@ -12,6 +13,8 @@ CONSOLE = "trimtab-console"
 CONSOLE_PORT = 9091
 LINK_SECONDS = 3600
 LINK = "link"
+SESSION_SECONDS = 7 * 86400
+SESSION = "session"
 
 
 def console_url() -> str | None:
@@ -42,13 +45,19 @@ def signature(admin_token: str, purpose: str, text: str = "") -> str:
 
 def issue(admin_token: str, purpose: str, seconds: float) -> str:
     """A pass that is good for one purpose and a limited time, and gives the token away to none."""
-    expiry = str(round(time.time() + seconds))
-    return f"{expiry}-{signature(admin_token, purpose, expiry)}"
+    pass_id = f"{round(time.time() + seconds)}.{secrets.token_hex(8)}"
+    return f"{pass_id}-{signature(admin_token, purpose, pass_id)}"
+
+
+def id_of(given: str) -> str:
+    """Tells a pass from every other, and is no secret. It begins with the pass's expiry."""
+    return given.partition("-")[0]
 
 
 def is_valid(admin_token: str, purpose: str, given: str) -> bool:
-    expiry, _, signed = given.partition("-")
-    expected = signature(admin_token, purpose, expiry)
+    """Whether it is ours and has not expired. It may still have been spent."""
+    pass_id, _, signed = given.partition("-")
+    expected = signature(admin_token, purpose, pass_id)
     return hmac.compare_digest(signed.encode(errors="replace"), expected.encode()) and (
-        time.time() < int(expiry)
+        time.time() < int(pass_id.partition(".")[0])
     )

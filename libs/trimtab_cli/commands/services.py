@@ -82,7 +82,7 @@ def status(as_json: JsonOption = False) -> None:
 
 @app.command(rich_help_panel=_PANEL, epilog='Example: xdg-open "$(trimtab console)"')
 def console(as_json: JsonOption = False) -> None:
-    """Print a link that signs a browser in to the web console. It works for an hour."""
+    """Print a link that signs a browser in to the web console. It works once, within an hour."""
     from trimtab._shared.discovery import find_token
     from trimtab._shared.sign_in import console_url, sign_in_link
     from trimtab_cli.connect import ensure_services

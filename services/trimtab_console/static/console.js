@@ -13,6 +13,9 @@ if (/^#key=[0-9a-f]{32}$/.test(location.hash)) {
   history.replaceState(null, "", location.pathname);
 }
 
+// Another tab has signed out.
+addEventListener("storage", ({ key, newValue }) => key === KEY && !newValue && location.reload());
+
 function say(text) {
   toast.textContent = text;
   toast.hidden = !text;
@@ -228,7 +231,13 @@ function followFeed(feed) {
     source.addEventListener("open", () => (allClear = setTimeout(() => (problem.hidden = true), 1500)));
     source.addEventListener("row", ({ data }) => add(JSON.parse(data)));
     source.addEventListener("problem", ({ data }) => complain(JSON.parse(data)));
-    source.addEventListener("error", () => problem.hidden && complain(UNREACHABLE));
+    source.addEventListener("error", async () => {
+      if (problem.hidden) complain(UNREACHABLE);
+      // The browser gives up on a refusal without saying which.
+      if (source.readyState !== EventSource.CLOSED) return;
+      const answer = await fetch(location.href, { method: "HEAD" }).catch(() => null);
+      if (answer?.status === 401) location.reload();
+    });
   }
   follow.addEventListener("change", connect);
   document.addEventListener("visibilitychange", connect);

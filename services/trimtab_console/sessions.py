@@ -1,0 +1,72 @@
+"""Which links have been used, and which sessions have ended. switch-service keeps the record.
+
+While that service is down, the console must still show so. A replica then goes by what it last
+knew of a session, and admits none that it does not know.
+"""
+
+import time
+
+from trimtab._shared.sign_in import SESSION_SECONDS
+from trimtab.errors import UnauthenticatedError, UnavailableError
+from trimtab_console.backend import Backend
+from trimtab_runtime.tasks import Tasks
+
+# After a failure, known sessions do not wait for the record for this long.
+_REST_SECONDS = 5.0
+
+
+class Sessions:
+    """Passes are named by their ids, and have been found valid."""
+
+    def __init__(self, backend: Backend, patience_seconds: float) -> None:
+        self._backend = backend
+        self._patience_seconds = patience_seconds
+        self._tasks = Tasks()
+        # Whether each has ended, and when this replica learned so.
+        self._known: dict[str, tuple[bool, float]] = {}
+        self._resting_until = 0.0
+
+    async def use_link(self, link: str) -> None:
+        try:
+            was_used = await self._spend(link)
+        except UnavailableError as error:
+            raise UnauthenticatedError(
+                f"A link cannot be checked at present ({error}). Paste the admin token instead."
+            ) from None
+        if was_used:
+            raise UnauthenticatedError("That link has been used, and each works only once.")
+
+    def begin(self, session: str) -> None:
+        self._note(session, has_ended=False)
+
+    async def end(self, session: str) -> None:
+        self._note(session, has_ended=True)
+        try:
+            await self._spend(session)
+        except UnavailableError:
+            self._tasks.supervise("sign-out", lambda: self._spend(session))
+
+    async def has_ended(self, session: str) -> bool:
+        is_known = session in self._known
+        if not (is_known and (self._known[session][0] or time.monotonic() < self._resting_until)):
+            try:
+                spent = await self._backend.was_spent(session, self._patience_seconds)
+            except UnavailableError as error:
+                self._resting_until = time.monotonic() + _REST_SECONDS
+                if not is_known:
+                    raise UnauthenticatedError(f"the session cannot be checked: {error}") from None
+            else:
+                if spent or session not in self._known:
+                    self._note(session, has_ended=spent)
+        return self._known[session][0]
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    async def _spend(self, pass_id: str) -> bool:
+        return await self._backend.was_spent(pass_id, self._patience_seconds, spend=True)
+
+    def _note(self, session: str, *, has_ended: bool) -> None:
+        now = time.monotonic()
+        self._known = {key: it for key, it in self._known.items() if now - it[1] < SESSION_SECONDS}
+        self._known[session] = has_ended, now

@@ -1,0 +1,23 @@
+"""The console's spent passes: links that have been used, and sessions that have been ended."""
+
+from datetime import UTC, datetime
+
+from trimtab._shared.names import check_identifier
+from trimtab._shared.sign_in import SESSION_SECONDS
+from trimtab_protos.trimtab.switch import v1 as api
+from trimtab_runtime.store import Index, Store
+
+
+class PassesApi(api.PassesBase):
+    def __init__(self, store: Store) -> None:
+        # Twice the longest life of a pass, so that a clock that is off cannot bring one back.
+        forget = Index([("spent_at", 1)], expire_seconds=2 * SESSION_SECONDS)
+        self._spent = store.collection("spent_passes", indexes=[forget])
+
+    async def spend_pass(self, message: api.Pass) -> api.PassState:
+        entry = {"_id": check_identifier(message.id, "id"), "spent_at": datetime.now(UTC)}
+        return api.PassState(spent=not await self._spent.insert(entry))
+
+    async def get_pass(self, message: api.Pass) -> api.PassState:
+        found = await self._spent.find_one({"_id": check_identifier(message.id, "id")})
+        return api.PassState(spent=found is not None)
