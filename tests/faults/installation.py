@@ -15,6 +15,7 @@ import pymongo
 import trimtab
 from tests.faults.balancer import Balancer
 from tests.support.stack import Shell
+from tests.support.tools import nats_for_clusters
 from tests.support.waiting import wait_for
 from trimtab._shared import credentials, linux
 from trimtab._shared.discovery import OPTIMIZER, SERVICES
@@ -100,10 +101,13 @@ class Node:
 class Installation(Shell):
     """One of each process; or two of each service behind balancers, and three of each server."""
 
-    def __init__(self, root, *, replicated, roles=ROLES):
+    def __init__(self, root, *, replicated, roles=ROLES, nats_server=None):
         super().__init__(TRIMTAB_HOME=str(root), TRIMTAB_LEASE_SECONDS=str(LEASE_SECONDS))
         self.home, self.replicated = root, replicated
         self.nodes, self._roles = {}, roles
+        self._nats_server = (
+            nats_server or (nats_for_clusters if replicated else programs.nats_server)()
+        )
         self._addresses = {}
         self._ports = Ports(PortChoice.FREE)
         self._cleanup = ExitStack()
@@ -200,7 +204,7 @@ class Installation(Shell):
         nodes = self._add(NATS, 3, "client", "http", "cluster")
         routes = ",".join(f"nats://{node.address('cluster')}" for node in nodes)
         for node in nodes:
-            node.command = [programs.nats_server(), "--js", f"--store_dir={node.data}"]
+            node.command = [self._nats_server, "--js", f"--store_dir={node.data}"]
             node.command += [f"--addr={HOST}", f"--port={node.ports['client']}"]
             node.command += [f"--http_port={node.ports['http']}", f"--name={node.name}"]
             if self.replicated:

@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import subprocess
+import sys
 from contextlib import ExitStack, aclosing
 from datetime import timedelta
 
@@ -11,8 +13,11 @@ import pytest
 from tests.faults.campaign import Campaign
 from tests.faults.installation import Installation
 from tests.faults.schedule import failovers
+from tests.support.stack import free_port
+from tests.support.tools import is_nats_2_9
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import UnavailableError
+from trimtab_cli.local import programs
 from trimtab_cli.local.suite import MONGODB, NATS
 from trimtab_protos.trimtab.collector.v1 import JobDeleted
 from trimtab_runtime.bus import Bus
@@ -60,19 +65,28 @@ async def test_a_stream_with_one_copy_is_raised_with_its_consumers(tmp_path):
         wait_for(lambda: has_three_copies(cluster))
 
 
-async def test_copies_on_servers_too_old_for_a_cluster_bring_one_warning(tmp_path, caplog):
-    def warnings():
-        return [line for line in caplog.messages if "upgrade the servers to 2.10" in line]
-
-    with Installation(tmp_path, replicated=True, roles=[NATS]) as cluster:
-        too_old = cluster.nats_version().startswith("2.9.")
-        for copies, expected in ((1, 0), (3, 1 if too_old else 0)):
-            bus = Bus(cluster.nats_url, "test", timedelta(days=1), replicas=copies)
-            await bus.connect()
-            for _ in range(2):
-                await eventually(bus.ensure_stream, ignoring=UnavailableError)
-            await bus.close()
-            assert len(warnings()) == expected
+def test_a_service_refuses_a_cluster_of_nats_2_9(tmp_path, stack):
+    if not is_nats_2_9(old := programs.nats_server()):
+        pytest.skip("this machine's nats-server is later than 2.9")
+    with Installation(tmp_path, replicated=True, roles=[NATS], nats_server=old) as cluster:
+        for copies in ("3", "1"):
+            variables = {
+                "TRIMTAB_MONGO_URL": stack.mongo_url,
+                "TRIMTAB_MONGO_DATABASE": "refused",
+                "TRIMTAB_NATS_URL": cluster.nats_url,
+                "TRIMTAB_EVENT_REPLICAS": copies,
+            }
+            command = [sys.executable, "-m", "trimtab_switch"]
+            command += [f"--grpc-port={free_port()}", f"--http-port={free_port()}"]
+            ended = subprocess.run(
+                command,
+                env=stack.environment | variables,
+                capture_output=True,
+                text=True,
+                timeout=120,
+            )
+            assert ended.returncode == 2
+            assert "TRIMTAB_NATS_URL: a cluster of NATS 2.9" in ended.stderr.splitlines()[-1]
 
 
 async def test_what_a_failover_could_undo_is_not_read_and_frees_no_event(installation):
