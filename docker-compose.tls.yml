@@ -31,6 +31,9 @@ services:
 
   prometheus:
     <<: *files
-    command: [--config.file=/etc/prometheus/prometheus.tls.yml, --storage.tsdb.path=/prometheus]
+    command:
+      - --config.file=/etc/prometheus/prometheus.tls.yml
+      - --web.config.file=/run/secrets/trimtab/prometheus-web.yml
+      - --storage.tsdb.path=/prometheus
     # The group that may read tls.key.
     group_add: ["10001"]

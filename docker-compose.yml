@@ -80,6 +80,9 @@ services:
     user: "999:999"
     # The cache's default is half the machine's memory, which belongs to the jobs.
     command: [mongod, --auth, --bind_ip_all, --quiet, --wiredTigerCacheSizeGB=0.5]
+    environment:
+      # The image sets this to 0, with which MongoDB stops at once on Linux 6.19 or later.
+      GLIBC_TUNABLES: glibc.pthread.rseq=1
     restart: unless-stopped
     stop_grace_period: 1m
     networks: [servers]
@@ -154,6 +157,10 @@ services:
   prometheus:
     <<: *confined
     image: prom/prometheus:v2.55.1
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --web.config.file=/run/secrets/trimtab/prometheus-web.yml
+      - --storage.tsdb.path=/prometheus
     restart: unless-stopped
     ports: ["127.0.0.1:9090:9090"]
     volumes:
@@ -162,7 +169,8 @@ services:
       - prometheus:/prometheus
     healthcheck:
       <<: *patience
-      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:9090/-/ready"]
+      # It asks for the login even here, and every user of the machine can read a command line.
+      test: [CMD-SHELL, "wget -O /dev/null http://127.0.0.1:9090/-/ready 2>&1 | grep -q ' 401 '"]
     depends_on:
       secrets: {condition: service_completed_successfully}
 

@@ -1,7 +1,10 @@
 """The secrets of an installation whose servers are the hosts `mongodb` and `nats`."""
 
+import json
 from pathlib import Path
 from urllib.parse import quote
+
+import bcrypt
 
 from trimtab._shared import credentials
 from trimtab._shared.home import Home
@@ -29,11 +32,22 @@ def make_secrets(home: Home, nats_host_for_outsiders: str) -> None:
 
 
 def fill_volumes(folder: Path) -> None:
-    """NATS and Prometheus each get a copy of their one file, and never see the admin token."""
+    """NATS and Prometheus each get a copy of their own files, and never see the admin token."""
     home = Home(folder)
     make_secrets(home, "127.0.0.1")
     credentials.write_private(folder / "nats/nats.conf", (home.secrets / "nats.conf").read_text())
-    reader_token = folder / "reader" / home.token_file("reader").name
-    credentials.write_private(reader_token, home.token_file("reader").read_text())
-    # Prometheus runs as another user, and no other container mounts this volume.
-    reader_token.chmod(0o644)
+    password = credentials.ensure_secret(home.secrets / "prometheus-password")
+    for_prometheus = {
+        home.token_file("reader").name: home.token_file("reader").read_text(),
+        "prometheus-web.yml": _prometheus_login(password),
+    }
+    for name, text in for_prometheus.items():
+        credentials.write_private(folder / "reader" / name, text)
+        # Prometheus runs as another user, and no other container mounts this volume.
+        (folder / "reader" / name).chmod(0o644)
+
+
+def _prometheus_login(password: str) -> str:
+    """Prometheus takes only bcrypt's hashes, which cover a password's first 72 bytes."""
+    hashed = bcrypt.hashpw(password.encode()[:72], bcrypt.gensalt(10))
+    return json.dumps({"basic_auth_users": {"trimtab": hashed.decode()}})

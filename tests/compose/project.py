@@ -1,5 +1,6 @@
 """The shipped compose files, as a project apart from any that the developer runs."""
 
+import base64
 import json
 import os
 import shutil
@@ -11,13 +12,7 @@ from tests.support.deployed import START_SECONDS, output_of
 
 NAME = "trimtab-test"
 DOCKER_RUNNER = "docker-compose.docker-runner.yml"
-
-
-def query(expression):
-    """Asks the project's Prometheus."""
-    url = "http://127.0.0.1:9090/api/v1/query?" + urllib.parse.urlencode({"query": expression})
-    with urllib.request.urlopen(url) as answer:
-        return json.load(answer)["data"]["result"]
+PROMETHEUS = "http://127.0.0.1:9090"
 
 
 class Project:
@@ -43,6 +38,19 @@ class Project:
     def remove(self):
         self._overrides = (DOCKER_RUNNER,)
         self("down", "--volumes", "--remove-orphans", "--timeout=1")
+
+    def ask_prometheus(self, path, **query):
+        """Logs in as docs/deployment.md says."""
+        file = "/run/secrets/trimtab/prometheus-password"
+        password = self("exec", "-T", "metrics-collector", "cat", file).strip()
+        login = base64.b64encode(f"trimtab:{password}".encode()).decode()
+        url = f"{PROMETHEUS}/api/v1/{path}?{urllib.parse.urlencode(query)}"
+        request = urllib.request.Request(url, headers={"Authorization": f"Basic {login}"})
+        with urllib.request.urlopen(request) as answer:
+            return json.load(answer)["data"]
+
+    def query(self, expression):
+        return self.ask_prometheus("query", query=expression)["result"]
 
     def containers(self):
         """What the engine says of each, by service."""

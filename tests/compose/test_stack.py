@@ -2,11 +2,12 @@
 
 import socket
 import sys
+import urllib.error
 import urllib.request
 
 import pytest
 
-from tests.compose.project import NAME, query
+from tests.compose.project import NAME, PROMETHEUS
 from tests.support.deployed import output_of
 from tests.support.ranks import finish, ranks
 from tests.support.stack import TRIMTAB, Shell
@@ -45,6 +46,7 @@ def test_it_comes_up_healthy_and_confined(compose, stack):
     assert {each["HostIp"] for bindings in bound for each in bindings} == {"127.0.0.1"}
     mounts = [mount["Destination"] for c in containers.values() for mount in c["Mounts"]]
     assert "/var/run/docker.sock" not in mounts
+    assert "GLIBC_TUNABLES=glibc.pthread.rseq=1" in containers["mongodb"]["Config"]["Env"]
 
 
 def test_mongodb_and_nats_admit_nobody_without_a_login(compose):
@@ -89,13 +91,19 @@ def test_the_console_shows_the_job(stack, job):
         assert job.partition("/")[2] in page.read().decode()
 
 
-def test_prometheus_has_our_series(stack, client, name):
+@pytest.mark.parametrize("login", [{}, {"Authorization": "Basic dHJpbXRhYjo="}])
+def test_prometheus_admits_nobody_without_its_password(login):
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        urllib.request.urlopen(urllib.request.Request(f"{PROMETHEUS}/api/v1/labels", headers=login))
+
+
+def test_prometheus_has_our_series(compose, stack, client, name):
     def scraped():
-        return {each["metric"]["instance"].partition(":")[0] for each in query("up == 1")}
+        return {each["metric"]["instance"].partition(":")[0] for each in compose.query("up == 1")}
 
     with ranks(stack, client, name):
         wait_for(lambda: scraped() >= set(SERVICES), seconds=120, pause=1)
-        wait_for(lambda: query("trimtab_events_published_total > 0"), seconds=120, pause=1)
+        wait_for(lambda: compose.query("trimtab_events_published_total > 0"), seconds=120, pause=1)
 
 
 def test_the_data_survives_down_and_up(compose, stack, client, job):

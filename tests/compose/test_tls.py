@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 import trimtab
-from tests.compose.project import NAME, query
+from tests.compose.project import NAME
 from tests.support.attribution import Scheduler
 from tests.support.certificates import Authority
 from tests.support.deployed import IMAGE, PROCESSES, connected, output_of
@@ -61,17 +61,24 @@ async def add_node(stack):
         await scheduler.add_node(api.Node("node", ["127.0.0.1"], cadvisor_port=9090))
 
 
-def test_prometheus_scrapes_every_process_and_discovers_a_node(stack, monkeypatch):
+def test_prometheus_scrapes_every_process_and_discovers_a_node(compose, stack, monkeypatch):
     for variable, file in tls.as_variables(tls.from_variables(stack.environment)).items():
         monkeypatch.setenv(variable, file)
     asyncio.run(add_node(stack))
     # Its store also has what it scraped before TLS was turned on.
-    since = float(query("time()")[1])
+    since = float(compose.query("time()")[1])
 
     def scraped():
-        found = query(f"up == 1 and timestamp(up) > {since}")
+        found = compose.query(f"up == 1 and timestamp(up) > {since}")
         return {(e["metric"]["job"], e["metric"]["instance"].partition(":")[0]) for e in found}
 
     wanted = {("trimtab", name) for name in PROCESSES}
-    wanted |= {("trimtab-attribution", "metrics-collector"), ("trimtab-nodes", "127.0.0.1")}
+    wanted |= {("trimtab-attribution", "metrics-collector")}
     wait_for(lambda: scraped() >= wanted, seconds=120, pause=1)
+
+    def answers_of_nodes():
+        targets = compose.ask_prometheus("targets")["activeTargets"]
+        return [each["lastError"] for each in targets if each["scrapePool"] == "trimtab-nodes"]
+
+    # Only a scrape in plain HTTP gets as far as being asked for the login.
+    wait_for(lambda: any("401" in each for each in answers_of_nodes()), seconds=120, pause=1)
