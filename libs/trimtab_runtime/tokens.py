@@ -10,6 +10,8 @@ from trimtab._shared.files import read_secret
 from trimtab.errors import AccessDeniedError, InvalidInputError, UnauthenticatedError
 
 _MIN_TOKEN_LENGTH = 16
+# Of the open routes, the reader's token is enough only for these, which change nothing.
+_HARMLESS = ("/grpc.", "/raw-parse")
 
 
 class Access(enum.Enum):
@@ -44,7 +46,9 @@ class Tokens:
         """Like `check`, for a caller whose socket address may stand in for a token."""
         try:
             self.check(authorization, access)
-        except UnauthenticatedError:
+            if access is Access.OPEN and not self._allow_open and not route.startswith(_HARMLESS):
+                self.check(authorization, Access.TRAINER)
+        except (UnauthenticatedError, AccessDeniedError):
             if access is not Access.OPEN or self.admission is None or not peer:
                 raise
             await self.admission(peer[0], route)

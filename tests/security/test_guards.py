@@ -21,7 +21,7 @@ from trimtab._shared.tls import client_context
 from trimtab_cli.local.health import service_checks
 
 ANYONE = {"nobody", "impostor", "reader", "trainer", "admin"}
-# Open on loopback, with mutual TLS or by a setting. Otherwise any token will do.
+# Open on loopback, with mutual TLS or by a setting. Otherwise they need a token.
 COMPATIBLE = (
     "/TrainingDataTrace/",
     "/brain.Brain/",
@@ -60,7 +60,8 @@ def entitled(process, method, path, *, compatible_are_open):
     if process == CONSOLE and path in SIGNING_IN and (method == "POST" or path != "/sign-out"):
         return ANYONE
     if is_among(path, COMPATIBLE):
-        return ANYONE if compatible_are_open else {"reader", "trainer", "admin"}
+        readers = {"reader"} if path.startswith(("/grpc.", "/raw-parse")) else set()
+        return ANYONE if compatible_are_open else {*readers, "trainer", "admin"}
     if is_among(path, FOR_TRAINERS):
         return {"trainer", "admin"}
     return {"reader", "admin"} if path in FOR_READERS else {"admin"}
