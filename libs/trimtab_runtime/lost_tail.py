@@ -53,9 +53,9 @@ class LostTail:
         """The sequence number of the connection's last event that the stream still has, or 0."""
         async for entry in self._log.scan(
             {"connection": connection, "stream": {"$ne": None}},
-            fields={"sequence": 1},
+            fields={"sequence": 1, "message_id": 1},
             sort=[("sequence", -1)],
         ):
-            if await self._bus.id_at(entry["sequence"]) == entry["_id"]:
+            if await self._bus.id_at(entry["sequence"]) == entry.get("message_id", entry["_id"]):
                 return int(entry["sequence"])
         return 0

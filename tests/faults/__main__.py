@@ -26,7 +26,7 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="trimtab-faults-"))
     print(f"The logs are in {folder}, and stay there if anything fails.")
     with Installation(folder, replicated=replicated) as installation:
-        print(f"NATS is {installation.nats_version()}; one on the PATH comes first.")
+        print(f"NATS is {installation.nats_version()}.")
         campaign = Campaign(installation)
         campaign.run(rounds)
         problems = campaign.lasting_problems()
