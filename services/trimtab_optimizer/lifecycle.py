@@ -114,7 +114,8 @@ class Lifecycle:
         budgets = {name: getattr(spec_of(wanted), name) for name in _BUDGETS}
         if replace(spec_of(existing), **budgets) == existing.spec:
             return existing
-        manifest = with_extensions_of(spec_of(existing).manifest, spec_of(wanted).manifest)
+        if manifest := spec_of(existing).manifest:
+            manifest = with_extensions_of(manifest, spec_of(wanted).manifest)
         try:
             return await self._go_on(existing.name, {**budgets, "manifest": manifest})
         except WrongStateError:
