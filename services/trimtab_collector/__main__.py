@@ -49,7 +49,11 @@ def assemble(service: Service[CollectorSettings]) -> None:
     results = BenchmarkResults(service.store, timedelta(days=settings.event_retention_days))
     service.consume(
         "benchmark",
-        {"benchmark.measured": results.on_measured, "benchmark.deleted": results.on_deleted},
+        {
+            "benchmark.measured": results.on_measured,
+            "benchmark.outdated": results.on_outdated,
+            "benchmark.deleted": results.on_deleted,
+        },
     )
     service.every(1, "benchmark results", results.refresh)
     prometheus_client.REGISTRY.register(results)

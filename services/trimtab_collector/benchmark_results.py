@@ -11,7 +11,12 @@ from trimtab._shared.names import check_identifier, full_name
 from trimtab._shared.result_rows import result_rows
 from trimtab.errors import InvalidInputError
 from trimtab_collector.ordering import microseconds
-from trimtab_protos.trimtab.optimizer.v1 import BenchmarkDeleted, BenchmarkMeasured
+from trimtab_collector.scrubbing import scrub_result
+from trimtab_protos.trimtab.optimizer.v1 import (
+    BenchmarkDeleted,
+    BenchmarkMeasured,
+    BenchmarkOutdated,
+)
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
 
@@ -25,7 +30,9 @@ class BenchmarkResults(Collector):
     """Events go to the store, and each replica serves a copy of it that `refresh` keeps current."""
 
     def __init__(self, store: Store, event_retention: timedelta) -> None:
-        self._results = store.collection("benchmark_results", indexes=[Index([("uid", 1)])])
+        self._results = store.collection(
+            "benchmark_results", indexes=[Index([("uid", 1)])], migrations=[scrub_result]
+        )
         # A deleted benchmark is remembered for as long as a late event of its could come.
         self._benchmarks = store.collection(
             "benchmarks",
@@ -55,6 +62,18 @@ class BenchmarkResults(Collector):
         if await self._benchmarks.find_one({"_id": uid, "deleted_at": {"$ne": None}}):
             await self._results.delete({"uid": uid})
 
+    async def on_outdated(self, event: Event) -> None:
+        data = event.data_as(BenchmarkOutdated)
+        uid = check_identifier(data.uid, "data.uid")
+        await self._benchmarks.update({"_id": uid}, {"$inc": {"revision": 0}}, upsert=True)
+        await self._benchmarks.update(
+            {"_id": uid, "outdated_at": {"$not": {"$gte": data.revision}}},
+            {
+                "$set": {"outdated": data.jobs, "outdated_at": data.revision},
+                "$inc": {"revision": 1},
+            },
+        )
+
     async def on_deleted(self, event: Event) -> None:
         uid = check_identifier(event.data_as(BenchmarkDeleted).uid, "data.uid")
         change = {"$set": {"deleted_at": datetime.now(UTC)}}
@@ -62,7 +81,7 @@ class BenchmarkResults(Collector):
         await self._results.delete({"uid": uid})
 
     async def refresh(self) -> None:
-        live = await self._benchmarks.find({"deleted_at": None})
+        live = await self._benchmarks.find({"deleted_at": None}, fields={"revision": 1})
         revisions = {stored["_id"]: stored["revision"] for stored in live}
         for uid, revision in revisions.items():
             if self._revisions.get(uid) != revision:
@@ -81,8 +100,11 @@ class BenchmarkResults(Collector):
         yield gauge
 
     async def _load(self, uid: str) -> dict[str, tuple[int, _Series]]:
-        jobs = dict(self._series.get(uid, {}))
-        listed = await self._results.find({"uid": uid}, fields={"parsed": 1})
+        outdated = set((await self._benchmarks.find_one({"_id": uid}) or {}).get("outdated", ()))
+        stored_jobs = await self._results.find({"uid": uid}, fields={"parsed": 1})
+        listed = [job for job in stored_jobs if job["_id"].rpartition("-cpeh-")[2] not in outdated]
+        known = self._series.get(uid, {})
+        jobs = {job["_id"]: known[job["_id"]] for job in listed if job["_id"] in known}
         changed = [
             each["_id"] for each in listed if jobs.get(each["_id"], [0])[0] != each["parsed"]
         ]
@@ -97,5 +119,5 @@ def _series_of(stored: Document) -> _Series:
     assert data.reading is not None
     name = data.name.rpartition("/")[2]
     shared = [name, data.build, data.config_id, data.scenario_id, data.job, data.pod]
-    rows = result_rows(data.reading.parse_result)
+    rows = [] if data.reading.invalid else result_rows(data.reading.parse_result)
     return [([*shared, row.key, row.attrbs], row.value) for row in rows]

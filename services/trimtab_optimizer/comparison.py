@@ -3,11 +3,12 @@
 import math
 import re
 import statistics
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from trimtab.errors import InvalidInputError
 
@@ -15,6 +16,9 @@ CONFIDENCE = 0.95
 # The chance that a whole table of unchanged results shows any difference. It is well under 5%
 # because real timings are only roughly normal.
 FALSE_ALARM_RATE = 0.02
+MOST_RUNS = 10_000
+# The chance that the number of runs that we advise is enough, if the means and spreads are true.
+_POWER = 0.8
 _LARGEST = 1e150
 # Means that differ by less than this share differ by rounding alone.
 _ROUNDING = 1e-12
@@ -49,12 +53,52 @@ class Comparison:
     interval: tuple[float, float] | None
     # The difference as a share of the size of the baseline's mean. None if that is zero.
     change: float | None
+    minimize: bool
+    # This comparison's part of the false alarm rate.
+    rate: float
 
     def is_regression(self, threshold: float) -> bool:
         """Clearly slower, and by at least this share. From a mean of zero, any share is passed."""
         if self.verdict is not Verdict.SLOWER:
             return False
         return self.change is None or abs(self.change) >= threshold - _ROUNDING
+
+    def rules_out(self, threshold: float) -> bool:
+        """Whether even the worse end of the interval is slower by less than this share."""
+        if self.interval is None or self.is_regression(threshold):
+            return False
+        worst = self.interval[1] if self.minimize else -self.interval[0]
+        return worst <= (threshold + 2 * _ROUNDING) * abs(self.baseline.mean)
+
+    def runs_to_decide(self, threshold: float, *, on_both_sides: bool) -> int:
+        """The candidate's runs that should show a regression or rule it out; `MOST_RUNS` at most.
+
+        The means and the spreads are taken to stay as they are.
+        """
+        deviations = [
+            s.deviation for s in (self.baseline, self.candidate) if s.deviation is not None
+        ]
+        if not deviations:
+            return 2
+        worsening = self.difference if self.minimize else -self.difference
+        allowed = threshold * abs(self.baseline.mean)
+        distance = allowed - worsening if worsening < allowed else worsening
+
+        def is_enough(runs: int) -> bool:
+            count = max(runs if on_both_sides else 1, self.baseline.count)
+            baseline = replace(
+                self.baseline, count=count, deviation=deviations[0] if count > 1 else None
+            )
+            candidate = replace(self.candidate, count=runs, deviation=deviations[-1])
+            error = math.hypot(deviations[0] / math.sqrt(count), deviations[-1] / math.sqrt(runs))
+            margin = _margin(baseline, candidate, self.rate) or 0
+            return margin + float(ndtri(_POWER)) * error < distance
+
+        # More runs on one side alone can widen Welch's interval, so a bound is found first.
+        fewest = self.candidate.count + 1
+        doubled = (min(fewest * 2**step, MOST_RUNS) for step in range(MOST_RUNS.bit_length()))
+        most = next(filter(is_enough, doubled), MOST_RUNS)
+        return bisect_left(range(most), True, min(fewest, most), key=is_enough)
 
 
 def summarize(values: Sequence[float]) -> Summary:
@@ -99,9 +143,8 @@ def _compare(baseline: Summary, candidate: Summary, rate: float, minimize: bool)
         interval = (difference - margin, difference + margin)
         if abs(difference) > margin:
             verdict = Verdict.FASTER if (difference < 0) == minimize else Verdict.SLOWER
-    return Comparison(
-        baseline, candidate, verdict, difference, interval, None if math.isinf(change) else change
-    )
+    share = None if math.isinf(change) else change
+    return Comparison(baseline, candidate, verdict, difference, interval, share, minimize, rate)
 
 
 def _margin(a: Summary, b: Summary, rate: float) -> float | None:

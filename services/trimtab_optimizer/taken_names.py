@@ -5,8 +5,8 @@ import json
 from trimtab.errors import AlreadyExistsError
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cpe.operators import without_password
 from trimtab_optimizer.engine.records import ExperimentRecords
+from trimtab_optimizer.private.parts import masked_operator
 
 
 async def refuse_taken(
@@ -17,7 +17,7 @@ async def refuse_taken(
         if await records.find(name):
             raise taken(name)
     # A benchmark's file often repeats the operator that others use too, which changes nothing.
-    for wanted in map(without_password, bundle.operators.values()):
+    for wanted in map(masked_operator, bundle.operators.values()):
         stored = await operators.find(wanted.name)
         if stored and json.loads(stored.manifest) != json.loads(wanted.manifest):
             raise taken(wanted.name)

@@ -33,12 +33,19 @@ class AsyncBenchmarks(AsyncExperiments):
         return [await self.wait_for_experiment(each.name) for each in told] if wait else told
 
     async def compare(
-        self, name: str, *, by: str = "", baseline: str = "", build: str = "", threshold: float = 0
+        self,
+        name: str,
+        *,
+        by: str = "",
+        baseline: str = "",
+        build: str = "",
+        threshold: float | None = None,
     ) -> api.Comparison:
         """Set builds side by side, or with `by="configuration"` the configurations of one.
 
         By default the latest build is judged against the one before it. A difference is a
-        `regression` if it is clearly slower, and by the share `threshold` or more.
+        `regression` if it is clearly slower, and by the share `threshold` or more. With a
+        `threshold`, the `gaps` also say where the runs are too few to rule one out.
         """
         link, request = self._links[OPTIMIZER], api.CompareRequest(name, by, baseline, build)
         request.threshold = threshold

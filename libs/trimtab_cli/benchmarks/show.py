@@ -9,6 +9,7 @@ from trimtab._shared.units import format_seconds
 from trimtab_cli.experiments.show import pairs
 from trimtab_cli.output import ago, counted, print_table, say, state_cell, visible
 from trimtab_optimizer.cpe.agenda import current_builds
+from trimtab_optimizer.cpe.definitions import current_jobs
 from trimtab_optimizer.cpe.differences import BUILD
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 from trimtab_optimizer.cpe.profiles import AUTO_TUNED
@@ -44,17 +45,24 @@ def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
     if results:
         _print_results(results, with_build=len(benchmark.builds) > 1)
         say(f"\n{'Lower' if minimizes(experiment) else 'Higher'} is better.", "dim")
-    failed = [t for t in experiment.trials if t.state == "failed" and record_of(t).build in builds]
+    jobs, outdated = current_jobs(experiment, experiment.trials), len(benchmark.outdated_jobs)
+    failed = [t for t in jobs if t.state == "failed" and record_of(t).build in builds]
     for trial in failed[:_MOST_SHOWN_FAILURES]:
         say(f"{trial.name} ({describe_job(trial)}): {trial.reason}: {trial.message}", "red")
     if len(failed) > _MOST_SHOWN_FAILURES:
         say(f"and {len(failed) - _MOST_SHOWN_FAILURES:,} more failed jobs", "red")
-    done = sum(trial.state == "succeeded" for trial in experiment.trials)
+    done = sum(trial.state == "succeeded" for trial in jobs)
     say(
         f"{name} {'' if experiment.ended_at else 'is '}{experiment.state} after "
         f"{format_seconds(experiment.seconds)}, with {done:,} of "
-        f"{counted(spec_of(experiment).max_trials, 'job')} done."
+        f"{counted(spec_of(experiment).max_trials - outdated, 'job')} done."
     )
+    if experiment.state == "paused" and experiment.message:
+        say(f"It waits: {experiment.message}.")
+    if outdated:
+        say(
+            f"Left out: {counted(outdated, 'job')} that an edit outdated; `trimtab export` has all."
+        )
     for text in experiment.notes:
         say(f"Note: {text}.", "yellow")
     if failed and experiment.state == "failed":

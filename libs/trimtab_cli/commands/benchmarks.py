@@ -74,6 +74,7 @@ def builds(name: Name, as_json: JsonOption = False) -> None:
     """List a benchmark's builds."""
     from collections import Counter
 
+    from trimtab_optimizer.cpe.definitions import current_jobs
     from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 
     with connect() as client:
@@ -81,7 +82,8 @@ def builds(name: Name, as_json: JsonOption = False) -> None:
     if as_json:
         print_json(benchmark_of(experiment).builds)
         return
-    jobs = Counter((record_of(trial).build, trial.state) for trial in experiment.trials)
+    current = current_jobs(experiment, experiment.trials)
+    jobs = Counter((record_of(trial).build, trial.state) for trial in current)
     print_table(
         ("BUILD", "ANNOUNCED", ">SUCCEEDED", ">FAILED", ""),
         (
@@ -121,7 +123,7 @@ def compare(
         str | None,
         typer.Option(
             metavar="PERCENT",
-            help="Exit with 1 if anything is clearly slower by this much, or was not measured.",
+            help="Exit with 1 unless the runs rule out that anything is slower by this much.",
         ),
     ] = None,
     as_json: JsonOption = False,
@@ -130,7 +132,7 @@ def compare(
     from trimtab_cli.benchmarks.show import print_comparison
     from trimtab_optimizer.comparison import parse_threshold
 
-    threshold = 0 if fail_on_regression is None else parse_threshold(fail_on_regression)
+    threshold = None if fail_on_regression is None else parse_threshold(fail_on_regression)
     with connect() as client:
         found = client.compare(name, by=by, baseline=baseline, build=build, threshold=threshold)
     (print_json if as_json else print_comparison)(found)
@@ -163,7 +165,7 @@ def reparse(
             print_benchmark(client.experiment(name), every_build=True)
     note(f"parsed {counted(reply.parsed, 'log')}")
     for job, problem in list(reply.problems.items())[:_MOST_SHOWN_PROBLEMS]:
-        complain(f"{job} stays as it was: {problem}")
+        complain(f"{job}: {problem}")
     if reply.problems:
         raise typer.Exit(1)
 

@@ -10,6 +10,7 @@ from itertools import takewhile
 import aiohttp
 from yarl import URL
 
+from trimtab._shared.masking import mask_text
 from trimtab.errors import InvalidInputError
 from trimtab_cli.load.bodies import Body
 from trimtab_cli.load.step import Limit, Step
@@ -79,7 +80,7 @@ async def open_sender(target: Target, connections: int) -> AsyncIterator[Sender]
         try:
             sender = Sender(session, target, connections)
         except ValueError as error:
-            raise InvalidInputError(f"URL: {error}") from error
+            raise InvalidInputError(f"URL: {mask_text(str(error))}") from None
         yield sender
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from trimtab._shared.files import encoding_of, read_bytes
+from trimtab._shared.masking import mask_text
 from trimtab.errors import InvalidInputError
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -25,7 +26,8 @@ class Target:
     def __str__(self) -> str:
         """Without the login and the query, which may hold secrets."""
         parts = urlsplit(self.url)
-        return f"{self.method} {parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return f"{self.method} {mask_text(address)}"
 
 
 def read_target(
@@ -78,7 +80,8 @@ def _url(text: str, service: str) -> str:
         usable = False
     if not usable or _CONTROL.search(url):
         raise InvalidInputError(
-            f"URL: {text!r} is not an HTTP address; write it like http://127.0.0.1:8500/predict"
+            f"URL: {mask_text(url)!r} is not an HTTP address; "
+            "write it like http://127.0.0.1:8500/predict"
         )
     return url
 

@@ -1,5 +1,6 @@
 """What users do to benchmarks: apply and edit them, announce builds, resume and delete."""
 
+import asyncio
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import asdict
@@ -11,11 +12,13 @@ from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError,
 from trimtab_optimizer.benchmarking.admission import Admission
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cpe import changes
+from trimtab_optimizer.cpe import announcements, changes
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 from trimtab_optimizer.cpe.manifest import BUILD_CONFIG, stored_manifest
 from trimtab_optimizer.cpe.names import FIRST_BUILD
+from trimtab_optimizer.cpe.results import best_trial
 from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine.events import event_of
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.experiments.spec import spec_of
@@ -57,10 +60,11 @@ class BenchmarkLifecycle:
         builds, admitted = _checked(request.builds), []
         for manifest in bundle.benchmarks:
             wanted = await self._admission.admit(manifest, bundle, request)
-            changes.add_builds(wanted, builds or [FIRST_BUILD])
+            changes.add_builds(wanted, builds or [FIRST_BUILD], ())
             changes.count_jobs(wanted, manifest, ())
             if existing := await self._records.find(wanted.name):
-                _edit(existing, wanted, builds, await self._trials.of(existing.uid))
+                trials = await self._trials.of(existing.uid)
+                await asyncio.to_thread(_edit, existing, wanted, builds, trials)
             admitted.append(wanted)
         return admitted
 
@@ -148,14 +152,16 @@ class BenchmarkLifecycle:
 
     async def _add_builds(self, name: str, builds: Sequence[str]) -> api.Experiment:
         def add(experiment: api.Experiment) -> None:
-            if changes.add_builds(experiment, builds):
+            if changes.add_builds(experiment, builds, trials):
                 manifest = stored_manifest(spec_of(experiment).manifest)
                 changes.count_jobs(experiment, manifest, trials)
                 # One that was paused or stopped by hand keeps the build for when it is resumed.
                 if experiment.state in (states.SUCCEEDED, states.FAILED):
                     changes.go_on(experiment, "A build was announced")
 
-        trials = await self._trials.of((await self.get(name)).uid)
+        trials = await self._trials.of((benchmark := await self.get(name)).uid)
+        # Trying it off the event loop first renders the jobs' specs, which are then remembered.
+        await asyncio.to_thread(add, benchmark)
         changed = await self._records.change(name, add)
         self._scheduler.notice(name)
         return changed
@@ -172,14 +178,20 @@ def _edit(
     wanted: api.Experiment,
     builds: Sequence[str],
     trials: Sequence[api.Trial],
-) -> None:
+) -> list[Event]:
     if stored.kind != BENCHMARK:
         raise AlreadyExistsError(
             f"metadata.name: {stored.name} is an experiment's; choose another name, or run "
             f"`trimtab delete experiment {stored.name}`"
         )
-    is_edited = changes.edit(stored, deepcopy(wanted))
-    if changes.add_builds(stored, builds) or is_edited:
+    outdated = benchmark_of(stored).outdated_jobs
+    # The builds come first, so that those that they supersede keep the images from before the edit.
+    has_new_build = changes.add_builds(stored, builds, trials)
+    if changes.edit(stored, deepcopy(wanted), trials) or has_new_build:
+        stored.best = best_trial(stored, trials)
         changes.count_jobs(stored, stored_manifest(spec_of(stored).manifest), trials)
         if stored.state != states.PAUSED:
             changes.go_on(stored, "The benchmark was applied again")
+    if benchmark_of(stored).outdated_jobs == outdated:
+        return []
+    return [event_of(stored, announcements.outdated(stored, trials))]

@@ -1,17 +1,18 @@
-"""Stored BenchmarkOperators. A Helm password is never stored: it is read from the resource."""
+"""Stored BenchmarkOperators, masked. An install reads their secrets from the resource."""
 
 from trimtab.errors import NotFoundError
-from trimtab_optimizer.cpe.operators import without_password
+from trimtab_optimizer.private.migration import mask_operator
+from trimtab_optimizer.private.parts import masked_operator
 from trimtab_protos.trimtab.optimizer.v1 import Operator
 from trimtab_runtime.store import Store
 
 
 class OperatorRecords:
     def __init__(self, store: Store) -> None:
-        self._collection = store.collection("operators")
+        self._collection = store.collection("operators", migrations=[mask_operator])
 
     async def put(self, operator: Operator) -> None:
-        change = {"$set": {"data": bytes(without_password(operator))}}
+        change = {"$set": {"data": bytes(masked_operator(operator))}}
         await self._collection.update({"_id": operator.name}, change, upsert=True)
 
     async def find(self, name: str) -> Operator | None:

@@ -62,6 +62,8 @@ class ParserRoutes:
     async def _push(self, request: web.Request, body: Field) -> Reply:
         parser = _parser(body)
         result = await self._run(parser, await self._stored(body))
+        if result.invalid:
+            return _parsed(result)
         await self._gateway.push(
             parser.kind,
             result,
@@ -115,4 +117,5 @@ def _parser(body: Field) -> Parser:
 
 
 def _parsed(result: Result) -> Reply:
-    return {"status": "OK", "msg": result.text(None), "pkey": result.key, "pval": result.value}
+    reply = {"status": "OK", "msg": result.text(None), "pkey": result.key, "pval": result.value}
+    return reply | ({"invalid": result.invalid} if result.invalid else {})

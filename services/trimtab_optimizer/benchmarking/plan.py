@@ -10,15 +10,16 @@ from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs, log_key
 from trimtab_optimizer.cpe import announcements, tuning
 from trimtab_optimizer.cpe.agenda import Agenda, current_builds, is_searching, started_again
+from trimtab_optimizer.cpe.definitions import source_of
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of, workload_of
 from trimtab_optimizer.cpe.manifest import Manifest, stored_manifest
 from trimtab_optimizer.cpe.profiles import SearchSpace
 from trimtab_optimizer.cpe.results import best_trial
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
-from trimtab_optimizer.engine.runner import Usage, Workload
+from trimtab_optimizer.engine.runner import TrialFailedError, Usage, Workload
 from trimtab_optimizer.experiments.spec import spec_of
-from trimtab_optimizer.parsers import find_parser
+from trimtab_optimizer.parsers import Result, find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Reading, Trial
 
 _KEPT_BYTES_AT_EACH_END = 8 * 2**20
@@ -52,6 +53,9 @@ class BenchmarkPlan:
         return trial
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
+        # One that waited through the edit would run the new spec under the old one's definition.
+        if trial.state == states.PENDING and trial.number in benchmark_of(experiment).outdated_jobs:
+            raise TrialFailedError("Outdated", "the benchmark was edited before this job could run")
         return workload_of(self._manifest(experiment), experiment, trial, self._caller)
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
@@ -69,17 +73,22 @@ class BenchmarkPlan:
             await self._keep(experiment, trial, log)
             if ending.state == states.SUCCEEDED and manifest.parser:
                 try:
-                    reading = await self._parse(manifest, trial, log)
+                    parser = await asyncio.to_thread(find_parser, manifest.parser, "spec.parserKey")
+                    result = await asyncio.to_thread(parser, log)
                 except TrimtabError as error:
                     ending = Ending(states.FAILED, announcements.NO_RESULT, str(error))
+                else:
+                    if result.invalid:
+                        ending = announcements.invalid_run(result)
+                    else:
+                        reading = await self._record(manifest, trial, parser.kind, result)
         if ending.reason == "DeadlineExceeded":
             ending = ending._replace(message=ending.message + _TIMEOUT_CURE)
         if job.search is None:
             job.reading = reading
         elif ending.state != states.KILLED:
-            tuning.record_run(job, reading, minimize=manifest.minimize)
-            if job.search.is_over and job.reading:
-                trial.metrics = {job.reading.key: job.reading.value}
+            tuning.record_run(job, reading)
+            if job.reading:
                 ending = Ending(states.SUCCEEDED, "Completed", "its search for a profile is over")
         is_measured = job.reading is not None and not is_searching(trial)
         return ending, [announcements.measured(experiment, trial)] if is_measured else []
@@ -107,16 +116,16 @@ class BenchmarkPlan:
             note = f"raw logs were not kept: {error.strerror}"
         _note(trial, note)
 
-    async def _parse(self, manifest: Manifest, trial: Trial, log: bytes) -> Reading:
-        parser = await asyncio.to_thread(find_parser, manifest.parser, "spec.parserKey")
-        result = await asyncio.to_thread(parser, log)
+    async def _record(
+        self, manifest: Manifest, trial: Trial, parser: str, result: Result
+    ) -> Reading:
         trial.metrics = announcements.metrics_from(result)
         trial.runs[-1].metrics = dict(trial.metrics)
         # The gateway's grouping already has labels of these names.
         labels = {n: v for n, v in trial.values.items() if n not in ("job", "benchmark", "cluster")}
         try:
             await self._gateway.push(
-                parser.kind,
+                parser,
                 result,
                 job=trial.name.partition("/")[2],
                 benchmark=manifest.name.partition("/")[2],
@@ -135,7 +144,7 @@ class BenchmarkPlan:
 
     def _agenda(self, experiment: Experiment, trials: Sequence[Trial]) -> Agenda:
         benchmark = benchmark_of(experiment)
-        basis = spec_of(experiment).manifest, current_builds(benchmark), benchmark.generation
+        basis = source_of(experiment), current_builds(benchmark), benchmark.generation
         if self._known_agenda is None or self._known_agenda[0] != basis:
             self._known_agenda = basis, Agenda(self._manifest(experiment), experiment, trials)
         return self._known_agenda[1]
@@ -143,6 +152,7 @@ class BenchmarkPlan:
 
 def summarize(experiment: Experiment, trials: Sequence[Trial], agenda: Agenda) -> None:
     spec = spec_of(experiment)
+    benchmark_of(experiment).outdated_jobs = sorted(agenda.outdated)
     spec.max_trials, experiment.best = agenda.size, best_trial(experiment, trials)
     if experiment.best:
         spec.objectives[0].metric = next(iter(experiment.best.metrics))

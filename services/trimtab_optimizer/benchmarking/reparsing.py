@@ -3,6 +3,8 @@
 import asyncio
 import json
 from collections import Counter
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 from trimtab.errors import InvalidInputError, NotFoundError, WrongStateError
@@ -10,7 +12,8 @@ from trimtab_optimizer.benchmarking.plan import summarize
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.cpe import announcements
 from trimtab_optimizer.cpe.agenda import Agenda, is_searching
-from trimtab_optimizer.cpe.jobs import record_of
+from trimtab_optimizer.cpe.definitions import definitions_of, note_edit, outdated_jobs
+from trimtab_optimizer.cpe.jobs import benchmark_of, job_of, record_of
 from trimtab_optimizer.cpe.manifest import stored_manifest
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.events import event_of
@@ -22,13 +25,12 @@ from trimtab_protos.trimtab.optimizer.v1 import Experiment, ReparseReply, Trial,
 from trimtab_runtime.events import Event
 
 _ENDED = (states.SUCCEEDED, states.FAILED, states.STOPPED)
-_BEST_OF_MANY = "it is auto-tuned, so its result is the best of many runs and not that of one log"
 
 
 async def reparse(
     context: Context, logs: RawLogs, experiment: Experiment, parser_name: str
 ) -> ReparseReply:
-    """Safe to repeat. A job whose log gives nothing keeps whatever result it has."""
+    """Safe to repeat. A job whose log gives nothing stays as it is, and so do its values."""
     if experiment.state not in _ENDED:
         raise WrongStateError(
             f"benchmark {experiment.name} is {experiment.state}; let it end, or stop it"
@@ -37,18 +39,22 @@ async def reparse(
     if not parser_name:
         raise InvalidInputError("parser: the benchmark has no parserKey; name a parser")
     parser, reply = await asyncio.to_thread(find_parser, parser_name), ReparseReply()
-    for trial in filter(_ran_to_its_end, await context.trials.of(experiment.uid)):
-        if record_of(trial).search is not None and record_of(trial).reading is not None:
-            reply.problems[trial.name] = _BEST_OF_MANY
-            continue
+    trials = await context.trials.of(experiment.uid)
+    wanted, changed = deepcopy(experiment), False
+    await asyncio.to_thread(_name_parser, parser_name, trials, wanted)
+    for trial in await asyncio.to_thread(_worth_parsing, wanted, trials):
         try:
             result = await asyncio.to_thread(parser, await logs.get(record_of(trial).log_key))
         except (NoResultError, NotFoundError) as error:
             reply.problems[trial.name] = str(error)
+            continue
+        await context.trials.revise(trial.name, partial(_record, wanted, result))
+        changed = True
+        if result.invalid:
+            reply.problems[trial.name] = announcements.invalid_run(result).message
         else:
-            await context.trials.revise(trial.name, partial(_record, experiment, result))
             reply.parsed += 1
-    if not reply.parsed:
+    if not changed:
         reason = next(iter(reply.problems.values()), "no job has run to its end")
         raise InvalidInputError(f"parser: no log gives a result, so nothing has changed; {reason}")
     trials = await context.trials.of(experiment.uid)
@@ -56,36 +62,62 @@ async def reparse(
     return reply
 
 
+def _name_parser(parser_name: str, trials: list[Trial], experiment: Experiment) -> None:
+    spec = spec_of(experiment)
+    if stored_manifest(spec.manifest).parser != parser_name:
+        note_edit(experiment, trials)
+        document = json.loads(spec.manifest)
+        document["spec"]["parserKey"] = parser_name
+        spec.manifest = json.dumps(document)
+
+
+def _worth_parsing(experiment: Experiment, trials: list[Trial]) -> list[Trial]:
+    """Jobs that only another parser has outdated count too, unless one has run in their place."""
+    useless = set(outdated_jobs(experiment, trials, whatever_the_parser=True))
+    outdated = set(outdated_jobs(experiment, trials))
+    ranked = sorted(trials, key=lambda trial: trial.number not in outdated)
+    chosen = {job_of(trial).key: trial for trial in ranked if trial.number not in useless}
+    return list(filter(_ran_to_its_end, chosen.values()))
+
+
 def _ran_to_its_end(trial: Trial) -> bool:
-    has_exited_well = trial.state == states.SUCCEEDED or trial.reason == announcements.NO_RESULT
+    unread = (announcements.NO_RESULT, announcements.INVALID)
+    has_exited_well = trial.state == states.SUCCEEDED or trial.reason in unread
     return has_exited_well and bool(record_of(trial).log_key) and not is_searching(trial)
 
 
 def _record(experiment: Experiment, result: Result, trial: Trial) -> list[Event]:
-    record_of(trial).reading = announcements.reading_from(result)
+    job, wanted = record_of(trial), definitions_of(experiment).find(trial.values)
+    assert wanted is not None
+    first = (
+        each for each in benchmark_of(experiment).first_definitions if each.work == wanted.work
+    )
+    job.definition = replace(job.definition or next(first, wanted), parser=wanted.parser)
+    job.reading = announcements.reading_from(result)
+    event = event_of(experiment, announcements.measured(experiment, trial))
+    ending = Ending(states.SUCCEEDED, "Completed", "its log was parsed again")
     trial.metrics = announcements.metrics_from(result)
+    if result.invalid:
+        ending, job.reading, trial.metrics = announcements.invalid_run(result), None, {}
     for run in trial.runs:
         run.metrics = dict(trial.metrics)
-    if trial.state != states.SUCCEEDED:
+    if (trial.state, trial.reason) != (ending.state, ending.reason):
         ended_at = trial.ended_at
-        states.end(trial, Ending(states.SUCCEEDED, "Completed", "its log was parsed again"))
+        states.end(trial, ending)
         trial.ended_at = ended_at
-    return [event_of(experiment, announcements.measured(experiment, trial))]
+    return [event]
 
 
 def _settle(parser_name: str, trials: list[Trial], experiment: Experiment) -> list[Event]:
-    spec = spec_of(experiment)
-    document = json.loads(spec.manifest)
-    document["spec"]["parserKey"] = parser_name
-    spec.manifest = json.dumps(document)
+    _name_parser(parser_name, trials, experiment)
     if experiment.state not in _ENDED:
         return []
-    manifest = stored_manifest(spec.manifest)
+    manifest = stored_manifest(spec_of(experiment).manifest)
     agenda = Agenda(manifest, experiment, trials)
     summarize(experiment, trials, agenda)
     experiment.counts = TrialCounts(**Counter(trial.state for trial in trials))
     if experiment.state == states.STOPPED:
-        return []
+        return [event_of(experiment, announcements.outdated(experiment, trials))]
     states.end(experiment, agenda.ending(trials))
     owed = announcements.finished(experiment, trials, manifest.regression_threshold)
     return [event_of(experiment, announcement) for announcement in owed]

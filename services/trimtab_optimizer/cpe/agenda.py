@@ -6,6 +6,7 @@ from copy import deepcopy
 from datetime import datetime
 
 from trimtab_optimizer.cpe import names
+from trimtab_optimizer.cpe.definitions import definitions_of, outdated_jobs
 from trimtab_optimizer.cpe.jobs import benchmark_of, job_of, record_of
 from trimtab_optimizer.cpe.manifest import Manifest
 from trimtab_optimizer.cpe.matrix import Job
@@ -30,12 +31,14 @@ class Agenda:
         self._name, self._uid = experiment.name, experiment.uid
         wanted = list(manifest.matrix.interleaved(current_builds(benchmark_of(experiment))))
         self._wanted = {job.key for job in wanted}
-        self._known = {job_of(trial).key: trial for trial in trials}
+        self._definitions = definitions_of(experiment)
+        self.outdated = frozenset(outdated_jobs(experiment, trials))
+        self._known = {job_of(t).key: t for t in trials if t.number not in self.outdated}
         self._taken = {trial.name for trial in trials}
         self._queue = deque(job for job in wanted if self._is_due(self._known.get(job.key)))
         self._last_started: Job | None = None
         # The wanted jobs, and the others that are on record.
-        self.size = len(self._wanted | self._known.keys())
+        self.size = len(trials) + len(self._wanted - self._known.keys())
 
     def has_work(self, trials: Sequence[Trial]) -> bool:
         return bool(self._queue) or self.unfinished_search(trials) is not None
@@ -64,13 +67,14 @@ class Agenda:
             scenarios=scenarios,
             configurations=configurations,
             generation=self._generation,
+            definition=self._definitions.find(job.values),
             search=ProfileSearch() if matrix.profile(job.values) == AUTO_TUNED else None,
         )
 
     def unfinished_search(self, trials: Sequence[Trial]) -> Trial | None:
         """A job that is between two rounds of its search for a profile."""
         between = (t for t in trials if is_searching(t) and not states.is_under_way(t))
-        return next((trial for trial in between if job_of(trial).key in self._wanted), None)
+        return next(filter(self._is_wanted, between), None)
 
     def seconds_to_wait(self, trials: Sequence[Trial], now: datetime) -> float:
         """`interval` follows a job's end, but holds back no job of a round that has begun."""
@@ -84,7 +88,10 @@ class Agenda:
         return max(0, interval - (now - ended).total_seconds()) if ended else 0
 
     def ending(self, trials: Sequence[Trial]) -> Ending:
-        current = [trial for trial in trials if job_of(trial).key in self._wanted]
+        current = list(filter(self._is_wanted, trials))
+        if missing := len(self._wanted) - len(current):
+            message = f"{missing} of {len(self._wanted)} jobs have no result by this parser"
+            return Ending(states.FAILED, "JobsFailed", f"{message}; `trimtab resume` runs them")
         if not (failed := [trial for trial in current if trial.state != states.SUCCEEDED]):
             return Ending(states.SUCCEEDED, "AllJobsSucceeded", "every job succeeded")
         example = states.typical_failure(failed)
@@ -93,6 +100,9 @@ class Agenda:
             "JobsFailed",
             f"{len(failed)} of {len(current)} jobs failed; in {example.name}, {example.message}",
         )
+
+    def _is_wanted(self, trial: Trial) -> bool:
+        return trial.number not in self.outdated and job_of(trial).key in self._wanted
 
     def _is_due(self, trial: Trial | None) -> bool:
         return trial is None or (

@@ -5,15 +5,16 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from trimtab_optimizer.cpe import differences
+from trimtab_optimizer.cpe.definitions import current_jobs
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 from trimtab_optimizer.cpe.names import pairs_id
 from trimtab_optimizer.cpe.results import in_brief, minimizes, results_of
 from trimtab_optimizer.engine import states
-from trimtab_optimizer.engine.plan import Announcement
+from trimtab_optimizer.engine.plan import Announcement, Ending
 from trimtab_optimizer.parsers import Result
 from trimtab_protos.trimtab.optimizer import v1 as api
 
-NO_RESULT = "NoResult"
+NO_RESULT, INVALID = "NoResult", "RunInvalid"
 _MAX_METRICS = 64
 # With values of the greatest length, these keep an event within what NATS takes.
 _MOST_BEST = 20
@@ -21,7 +22,13 @@ _MOST_DIFFERENCES = 10
 
 
 def reading_from(result: Result) -> api.Reading:
-    return api.Reading(result.key, result.value, result.text(), datetime.now(UTC))
+    return api.Reading(result.key, result.value, result.text(), datetime.now(UTC), result.invalid)
+
+
+def invalid_run(result: Result) -> Ending:
+    return Ending(
+        states.FAILED, INVALID, f"{result.key}={result.value:g} does not count: {result.invalid}"
+    )
 
 
 def metrics_from(result: Result) -> dict[str, float]:
@@ -45,16 +52,26 @@ def measured(experiment: api.Experiment, trial: api.Trial) -> Announcement:
     return Announcement("benchmark.measured", data)
 
 
+def outdated(experiment: api.Experiment, trials: Sequence[api.Trial]) -> Announcement:
+    numbers = set(benchmark_of(experiment).outdated_jobs)
+    jobs = [trial.name.rpartition("-cpeh-")[2] for trial in trials if trial.number in numbers]
+    data = api.BenchmarkOutdated(experiment.name, experiment.uid, experiment.revision, jobs)
+    return Announcement("benchmark.outdated", data)
+
+
 def finished(
     experiment: api.Experiment, trials: Sequence[api.Trial], threshold: float
 ) -> list[Announcement]:
     """Marks the builds whose regression is announced, so that each is announced once."""
     builds, results = benchmark_of(experiment).builds, results_of(experiment, trials)
     names, announcements = [build.name for build in builds], []
+    # A job may have started while the last edit was being stored.
+    if benchmark_of(experiment).edited:
+        announcements.append(outdated(experiment, trials))
     for build in builds if experiment.state != states.STOPPED else ():
         if build.superseded or build.regressed:
             continue
-        baseline = differences.build_before(build.name, names, results)
+        baseline = differences.build_before(build.name, names, current_jobs(experiment, trials))
         pairs = differences.by_build(results, baseline, build.name)
         found = differences.judge(pairs, minimizes(experiment), threshold)
         if slower := [each for each in found if each.regression]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from trimtab.errors import InvalidInputError, WrongStateError
-from trimtab_optimizer.cpe.agenda import Agenda
-from trimtab_optimizer.cpe.jobs import benchmark_of
+from trimtab_optimizer.cpe.agenda import Agenda, current_builds
+from trimtab_optimizer.cpe.definitions import current_jobs, definitions_of, note_edit, outdated_jobs
+from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 from trimtab_optimizer.cpe.manifest import Manifest
 from trimtab_optimizer.cpe.matrix import MAX_JOBS
 from trimtab_optimizer.cpe.names import check_name
@@ -22,7 +23,8 @@ from trimtab_protos.trimtab.optimizer.v1 import (
 )
 
 _MAX_BUILD_CHARACTERS = 320
-_STALE = (
+# Release 0.1.0 left this note where it mixed results, and did not record which they were.
+STALE = (
     "benchmarkSpec was edited after some of this build's results were measured; "
     "`trimtab build` measures everything again"
 )
@@ -52,14 +54,14 @@ def spec_for(manifest: Manifest) -> ExperimentSpec:
     )
 
 
-def edit(experiment: Experiment, wanted: Experiment) -> bool:
+def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) -> bool:
     """Take over all that a manifest and its flags say. False if nothing differs."""
     if _definition(experiment) == _definition(wanted):
         return False
     old, new, benchmark = spec_of(experiment), spec_of(wanted), benchmark_of(experiment)
     before, after = (json.loads(spec.manifest)["spec"] for spec in (old, new))
-    is_stale = before["benchmarkSpec"] != after["benchmarkSpec"] and bool(experiment.best)
-    experiment.notes = wanted.notes + [_STALE] * (is_stale or _STALE in experiment.notes)
+    note_edit(experiment, () if STALE in experiment.notes else trials)
+    experiment.notes = wanted.notes
     # Another list of values is no reason for a failed job to do better.
     if (old.images, old.oversubscribe) != (new.images, new.oversubscribe) or any(
         before.get(key) != after.get(key) for key in ("benchmarkSpec", "parserKey", "trimtab")
@@ -69,10 +71,17 @@ def edit(experiment: Experiment, wanted: Experiment) -> bool:
     experiment.spec, experiment.job = new, wanted.job
     for field in ("job_api_version", "job_kind", "adaptor", "tracks", "search_space"):
         setattr(benchmark, field, getattr(benchmark_of(wanted), field))
+    outdated = outdated_jobs(experiment, trials)
+    # A job that the edit brings back may have failed only for being outdated.
+    benchmark.generation += not set(benchmark.outdated_jobs) <= set(outdated)
+    benchmark.outdated_jobs = outdated
+    measured = {record_of(job).build for job in current_jobs(experiment, trials)}
+    for build in benchmark.builds:
+        build.regressed &= build.name in measured
     return True
 
 
-def add_builds(experiment: Experiment, names: Sequence[str]) -> bool:
+def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Trial]) -> bool:
     """False if it knows them all."""
     builds = benchmark_of(experiment).builds
     known = {build.name for build in builds}
@@ -80,9 +89,13 @@ def add_builds(experiment: Experiment, names: Sequence[str]) -> bool:
         return False
     if experiment.state in (states.SUCCEEDED, states.FAILED):
         # What is installed now is the new build, so an old one can no longer be measured.
+        definitions, current = definitions_of(experiment), current_builds(benchmark_of(experiment))
+        found = (definitions.find(job.values) for job in trials if record_of(job).build in current)
+        programs = sorted({definition.program for definition in found if definition})
         for build in builds:
-            build.superseded = True
-        experiment.notes = [note for note in experiment.notes if note != _STALE]
+            if not build.superseded:
+                build.superseded, build.programs = True, programs
+        experiment.notes = [note for note in experiment.notes if note != STALE]
     builds += [Build(name, datetime.now(UTC)) for name in new]
     experiment.best = None
     return True

@@ -1,13 +1,15 @@
 """Sets a benchmark's builds, or its configurations, side by side."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer import comparison
+from trimtab_optimizer.cpe import gaps
+from trimtab_optimizer.cpe.definitions import current_jobs
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 from trimtab_optimizer.cpe.names import pairs_id
-from trimtab_optimizer.cpe.results import minimizes, results_of
+from trimtab_optimizer.cpe.results import minimizes, reading_of, results_of
 from trimtab_optimizer.engine import states
 from trimtab_protos.trimtab.optimizer.v1 import (
     BenchmarkResult,
@@ -29,32 +31,47 @@ def compare(experiment: Experiment, trials: Sequence[Trial], request: CompareReq
     by = request.by or (BUILD if len(builds) > 1 else CONFIGURATION)
     if by not in (BUILD, CONFIGURATION):
         raise InvalidInputError(f"by: {by[:60]!r} must be {BUILD} or {CONFIGURATION}")
-    if not 0 <= request.threshold < math.inf:
+    if not 0 <= (threshold := request.threshold or 0) < math.inf:
         raise InvalidInputError("threshold: must be a share of 0 or more, such as 0.05")
     build = _one_of(builds, request.build or builds[-1], "build")
-    results, gaps = results_of(experiment, trials), _gaps(experiment, trials, build)
+    jobs, results = current_jobs(experiment, trials), results_of(experiment, trials)
+    own = [result for result in results if result.build == build]
+    found = gaps.in_build(experiment, jobs, results, build)
     if by == CONFIGURATION:
-        pairs = _by_configuration([r for r in results if r.build == build], request.baseline)
+        pairs = _by_configuration(own, request.baseline)
     elif request.baseline == build:
         raise InvalidInputError(f"baseline: {build} is the build being judged; name another")
     else:
         baseline = request.baseline and _one_of(builds, request.baseline, "baseline")
-        pairs = by_build(results, baseline or build_before(build, builds, results), build)
-    if not (pairs or gaps):
+        baseline = baseline or build_before(build, builds, jobs)
+        pairs = by_build(results, baseline, build)
+        matched = {id(candidate) for _, candidate in pairs}
+        if (baseline or build != builds[0]) and (alone := [r for r in own if id(r) not in matched]):
+            found.append(gaps.unmatched(alone, baseline))
+        if baseline:
+            found += gaps.in_build(experiment, jobs, results, baseline)
+    if not (pairs or found):
         raise InvalidInputError(
             f"name: {experiment.name} has no two {by}s with results for one scenario; announce "
             "a build with `trimtab build`, or list rivals under iterationSpec.configurations"
         )
-    differences = judge(pairs, minimizes(experiment), request.threshold)
-    if any(len(baseline.values) == len(candidate.values) == 1 for baseline, candidate in pairs):
-        gaps.append("one run on each side cannot show a difference; raise spec.repetition")
-    return Comparison(experiment.name, by, build, differences, gaps)
+    if request.threshold is None:
+        differences = judge(pairs, minimizes(experiment), threshold)
+        if any(len(a.values) == len(b.values) == 1 for a, b in pairs):
+            found.append(f"{gaps.SINGLE_RUNS}; raise spec.repetition")
+    else:
+        over = {each.name for each in benchmark_of(experiment).builds if each.superseded}
+        differences = judge(pairs, minimizes(experiment), threshold, over)
+        found += gaps.undecided(experiment, differences, threshold)
+    return Comparison(experiment.name, by, build, differences, list(dict.fromkeys(found)))
 
 
-def build_before(build: str, builds: Sequence[str], results: Sequence[BenchmarkResult]) -> str:
-    """The last earlier build that has results, or nothing."""
-    measured = {result.build for result in results}
-    return next((b for b in reversed(builds[: builds.index(build)]) if b in measured), "")
+def build_before(build: str, builds: Sequence[str], jobs: Sequence[Trial]) -> str:
+    """The last earlier build with results, or nothing. One in which no job failed comes first."""
+    measured = {record_of(job).build for job in jobs if reading_of(job) is not None}
+    broken = {record_of(job).build for job in jobs if job.state == states.FAILED}
+    earlier = [name for name in reversed(builds[: builds.index(build)]) if name in measured]
+    return min(earlier, key=broken.__contains__, default="")
 
 
 def by_build(results: Sequence[BenchmarkResult], baseline: str, candidate: str) -> Pairs:
@@ -66,17 +83,30 @@ def by_build(results: Sequence[BenchmarkResult], baseline: str, candidate: str) 
     ]
 
 
-def judge(pairs: Pairs, minimize: bool, threshold: float) -> list[Difference]:
+def judge(
+    pairs: Pairs, minimize: bool, threshold: float, superseded: Container[str] | None = None
+) -> list[Difference]:
+    """Given the builds that run no more, it also says how many runs an open question needs."""
     verdicts = comparison.compare([(a.values, b.values) for a, b in pairs], minimize=minimize)
     differences = []
     for (baseline, candidate), found in zip(pairs, verdicts, strict=True):
         difference = Difference(baseline, candidate, str(found.verdict), found.change)
         difference.regression = found.is_regression(threshold)
+        difference.ruled_out = found.rules_out(threshold)
         if found.interval and found.change is not None:
             low, high = (end / abs(baseline.mean) for end in found.interval)
             # What is never negative cannot fall by more than all of it.
             floor = -1.0 if min(*baseline.values, *candidate.values) >= 0 else -math.inf
             difference.change_low, difference.change_high = max(low, floor), high
+        if superseded is not None and not (difference.regression or difference.ruled_out):
+            runs = comparison.MOST_RUNS
+            if baseline.build in superseded and found.interval:
+                runs = found.runs_to_decide(threshold, on_both_sides=False)
+            both = found.runs_to_decide(threshold, on_both_sides=True)
+            # Measuring both builds anew takes twice this many runs.
+            difference.needs_baseline_runs = runs == comparison.MOST_RUNS or runs > 2 * both
+            difference.runs_needed = both if difference.needs_baseline_runs else runs
+            difference.more_runs = difference.runs_needed - len(candidate.values)
         differences.append(difference)
     return differences
 
@@ -104,18 +134,6 @@ def _parts(config_id: str, results: Sequence[BenchmarkResult]) -> list[str]:
             piece = f"{parts.pop()};{piece}"
         parts.append(piece)
     return parts
-
-
-def _gaps(experiment: Experiment, trials: Sequence[Trial], build: str) -> list[str]:
-    gaps = []
-    superseded = next(b.superseded for b in benchmark_of(experiment).builds if b.name == build)
-    if not superseded and experiment.state not in (states.SUCCEEDED, states.FAILED):
-        gaps.append(f"the benchmark is {experiment.state}, and has not run every job")
-    failed = [t for t in trials if record_of(t).build == build and t.state == states.FAILED]
-    # A failed job whose values an edit has since removed leaves the benchmark succeeded.
-    if failed and (superseded or experiment.state != states.SUCCEEDED):
-        gaps.append(f"{len(failed)} of the jobs of build {build} failed, such as {failed[0].name}")
-    return gaps
 
 
 def _one_of(known: Sequence[str], name: str, field: str) -> str:

@@ -19,7 +19,7 @@ def expand_benchmark(manifest: Manifest, *, plain_jobs: bool) -> Expansion:
     namespace, _, name = manifest.name.partition("/")
     matrix, runs = manifest.matrix, dict[str, PlannedRun]()
     jobs = (job for each in matrix.rounds([names.FIRST_BUILD]) for job in each)
-    renderings = list(render_all(matrix, plain_jobs=plain_jobs))
+    renderings = render_all(matrix, plain_jobs=plain_jobs)
     problems = [f"apply would refuse it: {each.problem}" for each in renderings if each.problem]
     for job, (spec, _) in zip(jobs, cycle(renderings), strict=False):
         job_name = names.job_name(name, names.job_hash(*job), runs)

@@ -1,7 +1,6 @@
 """One job of a benchmark: as a Kubernetes object, and as what a runner is given."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from trimtab_optimizer.cpe.matrix import SPEC_FIELD, Job, Matrix, Values
 from trimtab_optimizer.cpe.names import job_labels, pairs_id
 from trimtab_optimizer.cpe.operators import BUILT_IN
 from trimtab_optimizer.cpe.paths import typed
+from trimtab_optimizer.cpe.placeholders import unfilled_placeholder
 from trimtab_optimizer.cpe.profiles import tuned_object
 from trimtab_optimizer.engine.runner import Container, NodeProfile, Pod, Workload
 from trimtab_optimizer.experiments.spec import spec_of
@@ -44,15 +44,16 @@ def job_of(trial: Trial) -> Job:
 class Rendering(NamedTuple):
     # As JSON.
     spec: str
-    # Why it is not a usable Job, if it is meant to be one.
+    # Why it must not run: a placeholder that no item fills, or it is not the Job that it should be.
     problem: str
 
 
-def render_all(matrix: Matrix, *, plain_jobs: bool) -> Iterator[Rendering]:
+def render_all(matrix: Matrix, *, plain_jobs: bool) -> list[Rendering]:
     """Each combination in turn. Refuses one that gives no spec, and a matrix that is too large."""
     budget, total = Budget(_SHARED_STEPS + _STEPS_PER_COMBINATION * matrix.size), 0
+    renderings, asked = [], set[str]()
     for number, values in enumerate(matrix.combinations(), 1):
-        spec, problem = matrix.spec(values, budget), ""
+        spec, problem = matrix.spec(values, budget, asked), ""
         try:
             if plain_jobs:
                 _pod(spec, values, {})
@@ -64,7 +65,9 @@ def render_all(matrix: Matrix, *, plain_jobs: bool) -> Iterator[Rendering]:
                 f"{SPEC_FIELD}: the specs of all jobs would have over {_MAX_TOTAL_CHARACTERS:,} "
                 "characters; shorten it, or run fewer jobs"
             )
-        yield Rendering(text, problem)
+        renderings.append(Rendering(text, problem))
+    unfilled = unfilled_placeholder(matrix, asked)
+    return [each._replace(problem=unfilled or each.problem) for each in renderings]
 
 
 def workload_of(

@@ -39,6 +39,7 @@ class Manifest:
     # Empty if no result is recorded.
     parser: str
     minimize: bool
+    sequential: bool
     parallel: int
     interval_seconds: int
     # KIND/NAMESPACE/NAME of each.
@@ -83,13 +84,15 @@ def _read(root: Field) -> Manifest:
         ours["tuningRounds"].refuse(f"must be at most {MOST_ROUNDS}")
     if len(tracked := spec["trackBuildConfigs"].items()) > _MAX_TRACKS:
         spec["trackBuildConfigs"].refuse(f"give at most {_MAX_TRACKS}")
+    sequential = iteration["sequential"].truth() or matrix.nodes is not None
     return Manifest(
         name=name,
         operator=operator,
         matrix=matrix,
         parser=spec["parserKey"].text().strip(),
         minimize=iteration["minimize"].truth(),
-        parallel=1 if iteration["sequential"].truth() or matrix.nodes else parallel,
+        sequential=sequential,
+        parallel=1 if sequential else parallel,
         interval_seconds=spec["interval"].integer() or 0,
         tracks=[f"{each['kind'].text() or BUILD_CONFIG}/{_reference(each)}" for each in tracked],
         job_seconds=parse_seconds(ours["jobTimeout"].text()[:60] or "1h", ours["jobTimeout"].path),

@@ -91,10 +91,15 @@ class Matrix:
         name = values.get(PROFILE) if self.nodes else None
         return None if name in (DEFAULT_PROFILE, NIL) else name
 
-    def spec(self, values: Values, budget: Budget | None = None) -> dict[str, Any]:
-        """The job's spec, with unquoted values as they were written."""
+    def spec(
+        self, values: Values, budget: Budget | None = None, asked: set[str] | None = None
+    ) -> dict[str, Any]:
+        """The job's spec, with unquoted values as they were written.
+
+        `asked` gets each name that the template looks up.
+        """
         if isinstance(self.source, Template):
-            spec = _rendered(self.source, values, budget)
+            spec = _rendered(self.source, values, budget, set() if asked is None else asked)
         else:
             spec = deepcopy(dict(self.source))
             for item in self.items:
@@ -119,9 +124,22 @@ def read_spec(text: str, subject: str = SPEC_FIELD) -> dict[str, Any]:
     return first
 
 
-def _rendered(template: Template, values: Values, budget: Budget | None) -> dict[str, Any]:
+class _Items(dict[str, Any]):
+    """A template's data, which notes the names that are looked up."""
+
+    asked: set[str]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.asked.add(name)
+        return super().get(name, default)
+
+
+def _rendered(
+    template: Template, values: Values, budget: Budget | None, asked: set[str]
+) -> dict[str, Any]:
     subject = f"{SPEC_FIELD}, with {pairs_id(values)[:200]}" if values else SPEC_FIELD
-    data = {name: value.split(";") if ";" in value else value for name, value in values.items()}
+    data = _Items({name: text.split(";") if ";" in text else text for name, text in values.items()})
+    data.asked = asked
     try:
         text = template.render(data, budget)
     except TemplateError as error:

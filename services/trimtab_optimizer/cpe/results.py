@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trimtab_optimizer.comparison import summarize
 from trimtab_optimizer.cpe.agenda import is_searching
+from trimtab_optimizer.cpe.definitions import current_jobs
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
 from trimtab_optimizer.cpe.names import pairs_id
 from trimtab_optimizer.cpe.profiles import AUTO_TUNED
@@ -35,7 +36,9 @@ def reading_of(trial: Trial) -> Reading | None:
 def results_of(experiment: Experiment, trials: Sequence[Trial]) -> list[BenchmarkResult]:
     """By build and then by scenario, each in the order in which they first ran."""
     builds = {build.name: index for index, build in enumerate(benchmark_of(experiment).builds)}
-    cells = sorted(_cells(trials).items(), key=lambda entry: builds[entry[0].build])
+    cells = sorted(
+        _cells(current_jobs(experiment, trials)).items(), key=lambda entry: builds[entry[0].build]
+    )
     results = [_result(cell, jobs) for cell, jobs in cells]
     contests: dict[tuple[str, str, str], list[BenchmarkResult]] = {}
     for result in results:
@@ -48,7 +51,9 @@ def results_of(experiment: Experiment, trials: Sequence[Trial]) -> list[Benchmar
 def best_trial(experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
     """A job of the latest build's best combination, with that combination's mean as its metric."""
     latest = benchmark_of(experiment).builds[-1].name
-    cells = _cells(trial for trial in trials if record_of(trial).build == latest)
+    cells = _cells(
+        trial for trial in current_jobs(experiment, trials) if record_of(trial).build == latest
+    )
     if not cells:
         return None
     key = next(iter(cells)).key

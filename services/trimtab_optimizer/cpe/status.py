@@ -1,10 +1,11 @@
 """A benchmark and its jobs as Kubernetes resources, with CPE's status fields."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab_optimizer.cpe.agenda import current_builds, is_searching
+from trimtab_optimizer.cpe.definitions import current_jobs
 from trimtab_optimizer.cpe.jobs import benchmark_of, job_of, record_of, workload_of
 from trimtab_optimizer.cpe.manifest import stored_manifest
 from trimtab_optimizer.cpe.names import FIRST_BUILD, job_hash
@@ -26,9 +27,14 @@ def benchmark_resource(experiment: Experiment, trials: Sequence[Trial]) -> Objec
 
 
 def job_resource(experiment: Experiment, trial: Trial) -> Object:
-    """With the spec that the benchmark gives such a job now."""
-    manifest = stored_manifest(spec_of(experiment).manifest)
-    (document,) = workload_of(manifest, experiment, trial, Caller()).objects
+    """With the spec that the benchmark gives such a job now, which an outdated job never had."""
+    benchmark, (namespace, _, name) = benchmark_of(experiment), trial.name.partition("/")
+    if trial.number in benchmark.outdated_jobs:
+        head = {"apiVersion": benchmark.job_api_version, "kind": benchmark.job_kind}
+        document: Mapping[str, Any] = {**head, "metadata": {"name": name, "namespace": namespace}}
+    else:
+        manifest = stored_manifest(spec_of(experiment).manifest)
+        (document,) = workload_of(manifest, experiment, trial, Caller()).objects
     return {**document, "status": {"conditions": list(map(plain_condition, trial.conditions))}}
 
 
@@ -38,7 +44,11 @@ def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
         stored_manifest(spec_of(experiment).manifest).matrix,
     )
     wanted = [job for jobs in matrix.rounds(current_builds(benchmark)) for job in jobs]
-    succeeded = [trial for trial in trials if trial.state == SUCCEEDED and not is_searching(trial)]
+    succeeded = [
+        trial
+        for trial in current_jobs(experiment, trials)
+        if trial.state == SUCCEEDED and not is_searching(trial)
+    ]
     jobs = {job.key: job for job in (*wanted, *map(job_of, succeeded))}.values()
     results, by_name = results_of(experiment, trials), {trial.name: trial for trial in trials}
     return {

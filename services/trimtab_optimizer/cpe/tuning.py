@@ -36,15 +36,15 @@ def choose_next(
     search.settings, search.profile = settings, space.profile_text(settings)
 
 
-def record_run(job: BenchmarkJob, reading: Reading | None, *, minimize: bool) -> None:
-    """As in CPE, the job's result is the best that any of its runs gave."""
-    search, best = job.search, job.reading
+def record_run(job: BenchmarkJob, reading: Reading | None) -> None:
+    """The result is that of the last run, since the best of the rounds is partly luck."""
+    search = job.search
     assert search is not None
-    if reading and (best is None or (reading.value < best.value) == minimize):
-        job.reading = reading
+    job.reading = reading if search.is_last_run else None
     if not search.is_last_run:
         search.rounds.append(ProfileRound(search.settings, reading.value if reading else None))
-    is_hopeless = job.reading is None and len(search.rounds) >= RANDOM_ROUNDS
+    has_value = any(each.value is not None for each in search.rounds)
+    is_hopeless = not has_value and len(search.rounds) >= RANDOM_ROUNDS
     search.is_over = search.is_last_run or is_hopeless
 
 

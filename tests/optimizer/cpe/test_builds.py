@@ -38,6 +38,7 @@ def test_compare_gates_on_a_slower_build_which_is_also_an_event(stack, client, n
     stack.cli("build", name, "1001", "--wait")
     gate = ("compare", name, "--fail-on-regression")
     assert verdicts(stack.json(*gate, "5%")) == ["no clear difference"] * 2
+    assert "more runs would tell" in stack.cli(*gate, "0.1%", status=1).stderr
     stack.cli("build", name, "900", "--wait")
     failed = stack.cli(*gate, "5%", status=1)
     assert "slower" in failed.stdout

@@ -212,3 +212,22 @@ block: |
 """
     expected = {"é": "it's \\' \\' \" 'x", "single": "a\\'b", "plain": "a\\'b", "block": '"\\\'"\n'}
     assert specs(spec, iterations=items(v=["\\'x"])) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("script", "location", "complaint"),
+    [
+        ("{{ .access }} {{ .Access }}", "", "'Access'; did you mean {{ .access }}?"),
+        ('{{ if eq .acess "a" }}-s{{ end }}', "", "'acess'"),
+        ('{{ with .access }}{{ index $ "block-size" }}{{ end }}', "", "'block-size'; list it"),
+        ('{{ if eq .access "b" }}{{ .size }}{{ end }}', "", "'size'"),
+        ("run {access}", "", "{access} is left as it is; write {{ .access }}"),
+        ("run {{ .acess }}", ".mode", "'acess'"),
+        ("docker inspect -f {{.Id}}", ".mode", ""),
+        ("{{ .access }} ${access} awk {print} f'{access}'", "", ""),
+    ],
+)
+def test_a_placeholder_that_no_item_fills_is_named(script, location, complaint):
+    item = {"name": "access", "values": ["a", "b"], "location": location}
+    notes = plan(benchmark("b", script, iteration={"iterations": [item]})).notes
+    assert [complaint in note for note in notes] == [True] * bool(complaint)

@@ -38,6 +38,9 @@ def test_labelled_values_are_exported_until_the_benchmark_is_deleted(stack, clie
     assert wait_for(scraped) == expected
     stack.kill("metrics-collector")
     assert wait_for(scraped) == expected
+    edited = benchmark(name, OSU.replace("80", "70"), iteration=iteration, parserKey="osu")
+    client.apply(edited, wait=True)
+    wait_for(lambda: [value for _, value in scraped()] == [2.5, 70])
     client.delete_experiment(name)
     wait_for(lambda: not scraped())
 

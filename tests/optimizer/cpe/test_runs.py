@@ -143,7 +143,7 @@ def test_the_interval_parts_jobs_and_holds_up_no_other_benchmark(client, name):
     assert client.stop_experiment(f"{name}-slow").state == "stopped"
 
 
-def test_an_edit_runs_only_the_jobs_that_are_new(client, name, tmp_path):
+def test_an_edit_runs_only_the_jobs_that_are_new_or_changed(stack, client, name, tmp_path):
     script = f"echo {{{{.v}}}}$(TRIMTAB_REPETITION) >> {tmp_path}/ran; echo score=1"
 
     def ran(values, repetition, script=script):
@@ -155,9 +155,48 @@ def test_an_edit_runs_only_the_jobs_that_are_new(client, name, tmp_path):
     assert ran("ab", 1) == ["a0", "b0"]
     assert ran("ab", 1) == []
     assert ran("cab", 2) == ["a1", "b1", "c0", "c1"]
-    assert ran("cd", 1, f"{script}0") == ["d0"]
-    assert any("edited after" in note for note in client.experiment(name).notes)
-    assert client.resource(name)["status"]["jobCompleted"] == "7/7"
+    assert ran("cd", 1, f"{script}0") == ["c0", "d0"]
+    assert [each.values for each in client.benchmark_results(name)] == [[10], [10]]
+    assert client.resource(name)["status"]["jobCompleted"] == "2/2"
+    assert "with 2 of 2 jobs done.\nLeft out: 6 jobs" in stack.cli("get", "benchmark", name).stdout
+    first = client.experiment(name).trials[0]
+    assert (first.metrics, "spec" in client.resource(first.name)) == ({"score": 1}, False)
+
+
+def test_a_job_that_an_edit_overtakes_gives_no_result(client, name, tmp_path):
+    wait = f"until test -e {tmp_path}/go; do sleep 0.05; done"
+    client.apply(benchmark(name, f"{wait}; echo score=1"))
+    wait_for(lambda: client.experiment(name).counts.running)
+    client.apply(benchmark(name, "echo score=2"))
+    (tmp_path / "go").touch()
+    assert client.wait_for_experiment(name).state == "succeeded"
+    assert [each.values for each in client.benchmark_results(name)] == [[2]]
+
+
+def test_parsing_again_brings_back_the_builds_that_another_parser_outdated(client, name):
+    script = "echo score=1 p99=$(TRIMTAB_BUILD)"
+    run(client, benchmark(name, script), builds=["5"])
+    client.announce_builds(name, "6", wait=True)
+    run(client, benchmark(name, script, parserKey="pairs:p99"))
+    assert [each.values for each in client.benchmark_results(name)] == [[6]]
+    client.reparse(name)
+    assert [each.values for each in client.benchmark_results(name)] == [[5], [6]]
+
+
+def test_a_run_that_its_tool_calls_invalid_never_wins(client, name):
+    script = (
+        r"printf 'MLPerf Results Summary\nSamples per second: {{ index .c 0 }}\n"
+        r"Result is : {{ index .c 1 }}\n'"
+    )
+    iteration = {"configurations": items(c=["10;VALID", "99;INVALID"])}
+    ended = run(client, benchmark(name, script, iteration=iteration, parserKey="mlperf"))
+    assert (ended.state, ended.trials[1].reason) == ("failed", "RunInvalid")
+    assert [each.mean for each in client.benchmark_results(name)] == [10]
+    assert "RunInvalid" in client.compare(name, threshold=0.05).gaps[0]
+    client.reparse(name, r"regex:second: (?P<rate>\d+)")
+    assert [each.mean for each in client.benchmark_results(name)] == [10, 99]
+    assert "INVALID" in client.reparse(name, "mlperf").problems[ended.trials[1].name]
+    assert [each.mean for each in client.benchmark_results(name)] == [10]
 
 
 def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, client, name, tmp_path):
@@ -257,6 +296,12 @@ def test_a_matrix_is_refused_if_a_spec_is_no_job_or_if_no_job_could_start(client
     assert [trial.reason for trial in ended.trials] == ["StartError", "Completed"]
 
 
+def test_a_misspelt_placeholder_starts_nothing(client, name):
+    file = benchmark(name, "echo {{ .acess }}", iteration={"iterations": items(access="ab")})
+    with pytest.raises(InvalidInputError, match=r"'acess'; did you mean \{\{ .access \}\}"):
+        client.apply(file)
+
+
 def test_a_benchmark_does_not_take_an_experiments_name(client, name):
     client.tune(["echo", "v={x}"], {"x": [1]}, maximize="v", name=name)
     with pytest.raises(AlreadyExistsError, match="is an experiment's"):
@@ -274,3 +319,13 @@ def test_the_example_runs_a_real_sysbench_matrix(client, name):
     results = client.benchmark_results(name)
     assert [len(each.values) for each in results] == [2] * 4
     assert all(each.key == "transfered_mib_per_sec" and each.mean > 0 for each in results)
+
+
+def test_a_secret_in_the_spec_outdates_nothing(client, name):
+    def file(values):
+        script = "echo score={{ .v }} # --api-key=k3y-0f-a-benchmark"
+        return benchmark(name, script, iteration={"iterations": items(v=values)})
+
+    run(client, file("1"))
+    ended = run(client, file("12"))
+    assert (ended.state, len(ended.trials), ended.benchmark.outdated_jobs) == ("succeeded", 2, [])

@@ -21,7 +21,7 @@ def searched(space, measure, **options):
         tried.append(job.search.settings)
         value = measure(*map(float, job.search.settings.values()))
         reading = None if value is None else Reading("v", value)
-        tuning.record_run(job, reading, minimize=options["minimize"])
+        tuning.record_run(job, reading)
     return job, tried
 
 
@@ -75,6 +75,13 @@ def test_a_small_space_is_spent_to_its_maximum_and_failed_rounds_are_passed_over
     assert job.reading.value == 7
 
 
+def test_the_result_is_not_that_of_the_luckiest_round():
+    values = iter([100, 130, 100, 101])
+    space = SearchSpace({"sysctl.int": "a=1,3"})
+    job, tried = searched(space, lambda _: next(values), minimize=False, most_rounds=100)
+    assert (tried[-1], job.reading.value) == (tried[1], 101)
+
+
 def test_a_job_that_never_works_is_given_up_after_the_random_rounds():
     space = SearchSpace({"sysctl.int": "a=1,100"})
     job, tried = searched(space, lambda a: None, minimize=False, most_rounds=100)
@@ -94,7 +101,7 @@ def test_profiles_are_applied_around_each_run_by_the_services_tuner(stack, name,
     with own_optimizer(stack, service, **settings) as (client, _):
         file = benchmark(name, script, iteration={"nodeSelection": nodes})
         (ended,) = client.apply(file, wait=True)
-        assert "best of many runs" in client.reparse(name).problems[ended.trials[3].name]
+        assert client.reparse(name).parsed == 3
         status = client.resource(name)["status"]
     assert ended.trials[2].reason == "ProfileNotApplied"
     runs = (tmp_path / "runs").read_text().split()

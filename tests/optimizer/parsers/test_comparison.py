@@ -60,6 +60,29 @@ def test_a_clear_but_small_slowdown_passes_the_gate():
     found = one([100, 100.1, 99.9], [102, 102.1, 101.9])
     assert found.is_regression(parse_threshold("2%"))
     assert not found.is_regression(parse_threshold("5%"))
+    assert (found.rules_out(0.05), found.rules_out(0.021)) == (True, False)
+
+
+def test_equal_results_rule_out_any_slowdown():
+    assert one([5, 5], [5, 5]).rules_out(0)
+    assert one([0, 0], [0, 0]).rules_out(0.05)
+    assert not one([5], [5]).rules_out(0.05)
+
+
+@pytest.mark.parametrize("minimize", [True, False])
+def test_simulated_gates(minimize):
+    """The runs that are advised for an unchanged build pass it, and never one that is 5% slower."""
+    random, rounds = np.random.default_rng(minimize), 400
+    runs = one([94, 100, 106], [94, 100, 106], minimize).runs_to_decide(0.05, on_both_sides=True)
+
+    def passes(mean, count):
+        tables = (random.normal([[100], [mean]], 6, (2, count)).tolist() for _ in range(rounds))
+        return sum(one(*table, minimize).rules_out(0.05) for table in tables) / rounds
+
+    unchanged, slower = passes(100, runs), [passes(105 if minimize else 95, n) for n in (3, runs)]
+    print(f"{runs} runs pass {unchanged:.1%}; 5% slower passes {max(slower):.1%} at most")
+    assert 0.7 <= unchanged <= 0.9
+    assert max(slower) <= 0.03
 
 
 @pytest.mark.parametrize("text", ["5", "-5%", "nan%", ""])

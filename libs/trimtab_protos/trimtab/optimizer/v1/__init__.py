@@ -13,6 +13,7 @@ __all__ = (
     "BenchmarkFinished",
     "BenchmarkJob",
     "BenchmarkMeasured",
+    "BenchmarkOutdated",
     "BenchmarkRegressed",
     "BenchmarkResult",
     "BenchmarkResults",
@@ -41,6 +42,7 @@ __all__ = (
     "Gain",
     "GetExperimentRequest",
     "Importance",
+    "JobDefinition",
     "Limit",
     "ListExperimentsReply",
     "ListExperimentsRequest",
@@ -274,6 +276,23 @@ class Benchmark(betterproto2.Message):
     Grows whenever failed jobs are given another try.
     """
 
+    outdated_jobs: "list[int]" = betterproto2.field(
+        8, betterproto2.TYPE_INT32, repeated=True
+    )
+    """
+    The numbers of the jobs that ran something else than the benchmark has since its last edit.
+    They stay on record, and count in no result.
+    """
+
+    edited: "bool" = betterproto2.field(9, betterproto2.TYPE_BOOL)
+
+    first_definitions: "list[JobDefinition]" = betterproto2.field(
+        10, betterproto2.TYPE_MESSAGE, repeated=True
+    )
+    """
+    What the jobs without a `definition` ran, noted at the first edit.
+    """
+
 
 default_message_pool.register_message("trimtab.optimizer.v1", "Benchmark", Benchmark)
 
@@ -407,6 +426,13 @@ class BenchmarkJob(betterproto2.Message):
     Only for the profile "auto-tuned".
     """
 
+    definition: "JobDefinition | None" = betterproto2.field(
+        10, betterproto2.TYPE_MESSAGE, optional=True
+    )
+    """
+    Unset in a job of release 0.1.0.
+    """
+
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "BenchmarkJob", BenchmarkJob
@@ -450,6 +476,36 @@ class BenchmarkMeasured(betterproto2.Message):
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "BenchmarkMeasured", BenchmarkMeasured
+)
+
+
+@dataclass(eq=False, repr=False)
+class BenchmarkOutdated(betterproto2.Message):
+    """
+    The data of the event benchmark.outdated. One with a higher revision replaces it.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_BENCHMARKS_PROTO_DESCRIPTOR.message_types_by_name[
+            "BenchmarkOutdated"
+        ]
+
+    name: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    uid: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+
+    revision: "int" = betterproto2.field(3, betterproto2.TYPE_INT64)
+
+    jobs: "list[str]" = betterproto2.field(4, betterproto2.TYPE_STRING, repeated=True)
+    """
+    Every outdated job, by what follows the last "-cpeh-" in its name.
+    """
+
+
+default_message_pool.register_message(
+    "trimtab.optimizer.v1", "BenchmarkOutdated", BenchmarkOutdated
 )
 
 
@@ -614,6 +670,13 @@ class Build(betterproto2.Message):
     Whether benchmark.regressed was published for it.
     """
 
+    programs: "list[str]" = betterproto2.field(
+        5, betterproto2.TYPE_STRING, repeated=True
+    )
+    """
+    Each `JobDefinition.program` that the benchmark had when this build was superseded.
+    """
+
 
 default_message_pool.register_message("trimtab.optimizer.v1", "Build", Build)
 
@@ -728,7 +791,7 @@ class CompareRequest(betterproto2.Message):
 
     baseline: "str" = betterproto2.field(3, betterproto2.TYPE_STRING)
     """
-    By default the last earlier build that has results, or each scenario's first configuration.
+    By default the last earlier build in which no job failed, or each scenario's first configuration.
     """
 
     build: "str" = betterproto2.field(4, betterproto2.TYPE_STRING)
@@ -736,9 +799,12 @@ class CompareRequest(betterproto2.Message):
     The build to judge, or whose configurations are compared. By default the latest.
     """
 
-    threshold: "float" = betterproto2.field(5, betterproto2.TYPE_DOUBLE)
+    threshold: "float | None" = betterproto2.field(
+        5, betterproto2.TYPE_DOUBLE, optional=True
+    )
     """
-    The smallest slowdown that counts as a regression, as a share: 0.05 for 5%.
+    The smallest slowdown that counts as a regression, as a share: 0.05 for 5%. With one, a
+    difference that neither shows such a regression nor rules it out is a gap.
     """
 
 
@@ -894,6 +960,24 @@ class Difference(betterproto2.Message):
     regression: "bool" = betterproto2.field(7, betterproto2.TYPE_BOOL)
     """
     Slower, and by at least the threshold.
+    """
+
+    ruled_out: "bool" = betterproto2.field(8, betterproto2.TYPE_BOOL)
+    """
+    Even the worse end of the interval is slower by less than the threshold.
+    """
+
+    runs_needed: "int" = betterproto2.field(9, betterproto2.TYPE_INT32)
+    """
+    If neither holds: about how many runs of the candidate would decide it, and how many more
+    that is than it has. At most 10,000.
+    """
+
+    more_runs: "int" = betterproto2.field(10, betterproto2.TYPE_INT32)
+
+    needs_baseline_runs: "bool" = betterproto2.field(11, betterproto2.TYPE_BOOL)
+    """
+    Whether the baseline must have as many.
     """
 
 
@@ -1445,6 +1529,37 @@ default_message_pool.register_message("trimtab.optimizer.v1", "Importance", Impo
 
 
 @dataclass(eq=False, repr=False)
+class JobDefinition(betterproto2.Message):
+    """
+    Digests of what a job runs and of how it is read.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_BENCHMARKS_PROTO_DESCRIPTOR.message_types_by_name[
+            "JobDefinition"
+        ]
+
+    work: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+    """
+    Its combination and its spec, without the images.
+    """
+
+    program: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+    """
+    Its images, and the commands that stand in for them.
+    """
+
+    parser: "str" = betterproto2.field(3, betterproto2.TYPE_STRING)
+
+
+default_message_pool.register_message(
+    "trimtab.optimizer.v1", "JobDefinition", JobDefinition
+)
+
+
+@dataclass(eq=False, repr=False)
 class Limit(betterproto2.Message):
     """
     A trial can win only if `metric comparison bound` holds.
@@ -1923,6 +2038,11 @@ class Reading(betterproto2.Message):
         optional=True,
     )
 
+    invalid: "str" = betterproto2.field(5, betterproto2.TYPE_STRING)
+    """
+    Why its tool calls the run invalid. Only in a benchmark.measured that withdraws a result.
+    """
+
 
 default_message_pool.register_message("trimtab.optimizer.v1", "Reading", Reading)
 
@@ -1970,7 +2090,8 @@ class ReparseReply(betterproto2.Message):
         ),
     )
     """
-    Why a job's log gave nothing, by the job's name. Such a job stays as it was.
+    Why a job's log gave nothing, by the job's name. Such a job stays as it was, unless its
+    tool calls the run invalid: then it fails.
     """
 
 
@@ -2988,7 +3109,7 @@ class ExperimentViewsStub(betterproto2_grpclib.ServiceStub):
 from ....google import protobuf as ___google__protobuf__
 
 TRIMTAB_OPTIMIZER_V1_BENCHMARKS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n%trimtab/optimizer/v1/benchmarks.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xea\x02\n\tBenchmark\x123\n\x06builds\x18\x01 \x03(\x0b2\x1b.trimtab.optimizer.v1.BuildR\x06builds\x12&\n\x0fjob_api_version\x18\x02 \x01(\tR\rjobApiVersion\x12\x19\n\x08job_kind\x18\x03 \x01(\tR\x07jobKind\x12\x18\n\x07adaptor\x18\x04 \x01(\tR\x07adaptor\x12\x16\n\x06tracks\x18\x05 \x03(\tR\x06tracks\x12S\n\x0csearch_space\x18\x06 \x03(\x0b20.trimtab.optimizer.v1.Benchmark.SearchSpaceEntryR\x0bsearchSpace\x12\x1e\n\ngeneration\x18\x07 \x01(\x05R\ngeneration\x1a>\n\x10SearchSpaceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\x98\x01\n\x05Build\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12=\n\x0cannounced_at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampR\x0bannouncedAt\x12\x1e\n\nsuperseded\x18\x03 \x01(\x08R\nsuperseded\x12\x1c\n\tregressed\x18\x04 \x01(\x08R\tregressed"\xa9\x04\n\x0cBenchmarkJob\x12\x14\n\x05build\x18\x01 \x01(\tR\x05build\x12\x10\n\x03run\x18\x02 \x01(\x05R\x03run\x12\x10\n\x03pod\x18\x03 \x01(\tR\x03pod\x12O\n\tscenarios\x18\x04 \x03(\x0b21.trimtab.optimizer.v1.BenchmarkJob.ScenariosEntryR\tscenarios\x12^\n\x0econfigurations\x18\x05 \x03(\x0b26.trimtab.optimizer.v1.BenchmarkJob.ConfigurationsEntryR\x0econfigurations\x12\x1e\n\ngeneration\x18\x06 \x01(\x05R\ngeneration\x127\n\x07reading\x18\x07 \x01(\x0b2\x1d.trimtab.optimizer.v1.ReadingR\x07reading\x12\x17\n\x07log_key\x18\x08 \x01(\tR\x06logKey\x12;\n\x06search\x18\t \x01(\x0b2#.trimtab.optimizer.v1.ProfileSearchR\x06search\x1a<\n\x0eScenariosEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n\x13ConfigurationsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\x8d\x01\n\x07Reading\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value\x12!\n\x0cparse_result\x18\x03 \x01(\tR\x0bparseResult\x127\n\tparsed_at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampR\x08parsedAt"\xaa\x02\n\rProfileSearch\x12:\n\x06rounds\x18\x01 \x03(\x0b2".trimtab.optimizer.v1.ProfileRoundR\x06rounds\x12M\n\x08settings\x18\x02 \x03(\x0b21.trimtab.optimizer.v1.ProfileSearch.SettingsEntryR\x08settings\x12\x18\n\x07profile\x18\x03 \x01(\tR\x07profile\x12\x1e\n\x0bis_last_run\x18\x04 \x01(\x08R\tisLastRun\x12\x17\n\x07is_over\x18\x05 \x01(\x08R\x06isOver\x1a;\n\rSettingsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xbe\x01\n\x0cProfileRound\x12L\n\x08settings\x18\x01 \x03(\x0b20.trimtab.optimizer.v1.ProfileRound.SettingsEntryR\x08settings\x12\x19\n\x05value\x18\x02 \x01(\x01H\x00R\x05value\x88\x01\x01\x1a;\n\rSettingsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x08\n\x06_value"\xc4\x04\n\x0fBenchmarkResult\x12\x14\n\x05build\x18\x01 \x01(\tR\x05build\x12\x1f\n\x0bscenario_id\x18\x02 \x01(\tR\nscenarioId\x12R\n\tscenarios\x18\x03 \x03(\x0b24.trimtab.optimizer.v1.BenchmarkResult.ScenariosEntryR\tscenarios\x12\x1b\n\tconfig_id\x18\x04 \x01(\tR\x08configId\x12a\n\x0econfigurations\x18\x05 \x03(\x0b29.trimtab.optimizer.v1.BenchmarkResult.ConfigurationsEntryR\x0econfigurations\x12\x10\n\x03key\x18\x06 \x01(\tR\x03key\x12\x16\n\x06values\x18\x07 \x03(\x01R\x06values\x12\x12\n\x04jobs\x18\x08 \x03(\tR\x04jobs\x12\x12\n\x04mean\x18\t \x01(\x01R\x04mean\x12\x15\n\x03low\x18\n \x01(\x01H\x00R\x03low\x88\x01\x01\x12\x17\n\x04high\x18\x0b \x01(\x01H\x01R\x04high\x88\x01\x01\x12\x12\n\x04best\x18\x0c \x01(\x08R\x04best\x1a<\n\x0eScenariosEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n\x13ConfigurationsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n\x04_lowB\x07\n\x05_high"\xdf\x02\n\nDifference\x12A\n\x08baseline\x18\x01 \x01(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x08baseline\x12C\n\tcandidate\x18\x02 \x01(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\tcandidate\x12\x18\n\x07verdict\x18\x03 \x01(\tR\x07verdict\x12\x1b\n\x06change\x18\x04 \x01(\x01H\x00R\x06change\x88\x01\x01\x12"\n\nchange_low\x18\x05 \x01(\x01H\x01R\tchangeLow\x88\x01\x01\x12$\n\x0bchange_high\x18\x06 \x01(\x01H\x02R\nchangeHigh\x88\x01\x01\x12\x1e\n\nregression\x18\x07 \x01(\x08R\nregressionB\t\n\x07_changeB\r\n\x0b_change_lowB\x0e\n\x0c_change_high"\xe9\x01\n\x08Operator\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12&\n\x0fjob_api_version\x18\x02 \x01(\tR\rjobApiVersion\x12\x19\n\x08job_kind\x18\x03 \x01(\tR\x07jobKind\x12\x18\n\x07adaptor\x18\x04 \x01(\tR\x07adaptor\x12\x18\n\x07install\x18\x05 \x01(\tR\x07install\x12\x19\n\x08crd_urls\x18\x06 \x03(\tR\x07crdUrls\x12\x1b\n\tyaml_urls\x18\x07 \x03(\tR\x08yamlUrls\x12\x1a\n\x08manifest\x18\x08 \x01(\tR\x08manifest":\n\x0eBuildCompleted\x12\x14\n\x05build\x18\x01 \x01(\tR\x05build\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind"\xea\x01\n\x11BenchmarkMeasured\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12\x1f\n\x0bscenario_id\x18\x04 \x01(\tR\nscenarioId\x12\x1b\n\tconfig_id\x18\x05 \x01(\tR\x08configId\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x12\x10\n\x03pod\x18\x07 \x01(\tR\x03pod\x127\n\x07reading\x18\x08 \x01(\x0b2\x1d.trimtab.optimizer.v1.ReadingR\x07reading"\xd4\x01\n\x11BenchmarkFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n\x05build\x18\x05 \x01(\tR\x05build\x129\n\x04best\x18\x06 \x03(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x04best\x12\x1a\n\x08revision\x18\x07 \x01(\x03R\x08revision"\xc6\x01\n\x12BenchmarkRegressed\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12\x1a\n\x08baseline\x18\x04 \x01(\tR\x08baseline\x12\x14\n\x05count\x18\x05 \x01(\x05R\x05count\x12B\n\x0bdifferences\x18\x06 \x03(\x0b2 .trimtab.optimizer.v1.DifferenceR\x0bdifferences"8\n\x10BenchmarkDeleted\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uidb\x06proto3'
+    b'\n%trimtab/optimizer/v1/benchmarks.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\xf9\x03\n\tBenchmark\x123\n\x06builds\x18\x01 \x03(\x0b2\x1b.trimtab.optimizer.v1.BuildR\x06builds\x12&\n\x0fjob_api_version\x18\x02 \x01(\tR\rjobApiVersion\x12\x19\n\x08job_kind\x18\x03 \x01(\tR\x07jobKind\x12\x18\n\x07adaptor\x18\x04 \x01(\tR\x07adaptor\x12\x16\n\x06tracks\x18\x05 \x03(\tR\x06tracks\x12S\n\x0csearch_space\x18\x06 \x03(\x0b20.trimtab.optimizer.v1.Benchmark.SearchSpaceEntryR\x0bsearchSpace\x12\x1e\n\ngeneration\x18\x07 \x01(\x05R\ngeneration\x12#\n\routdated_jobs\x18\x08 \x03(\x05R\x0coutdatedJobs\x12\x16\n\x06edited\x18\t \x01(\x08R\x06edited\x12P\n\x11first_definitions\x18\n \x03(\x0b2#.trimtab.optimizer.v1.JobDefinitionR\x10firstDefinitions\x1a>\n\x10SearchSpaceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xb4\x01\n\x05Build\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12=\n\x0cannounced_at\x18\x02 \x01(\x0b2\x1a.google.protobuf.TimestampR\x0bannouncedAt\x12\x1e\n\nsuperseded\x18\x03 \x01(\x08R\nsuperseded\x12\x1c\n\tregressed\x18\x04 \x01(\x08R\tregressed\x12\x1a\n\x08programs\x18\x05 \x03(\tR\x08programs"U\n\rJobDefinition\x12\x12\n\x04work\x18\x01 \x01(\tR\x04work\x12\x18\n\x07program\x18\x02 \x01(\tR\x07program\x12\x16\n\x06parser\x18\x03 \x01(\tR\x06parser"\xee\x04\n\x0cBenchmarkJob\x12\x14\n\x05build\x18\x01 \x01(\tR\x05build\x12\x10\n\x03run\x18\x02 \x01(\x05R\x03run\x12\x10\n\x03pod\x18\x03 \x01(\tR\x03pod\x12O\n\tscenarios\x18\x04 \x03(\x0b21.trimtab.optimizer.v1.BenchmarkJob.ScenariosEntryR\tscenarios\x12^\n\x0econfigurations\x18\x05 \x03(\x0b26.trimtab.optimizer.v1.BenchmarkJob.ConfigurationsEntryR\x0econfigurations\x12\x1e\n\ngeneration\x18\x06 \x01(\x05R\ngeneration\x127\n\x07reading\x18\x07 \x01(\x0b2\x1d.trimtab.optimizer.v1.ReadingR\x07reading\x12\x17\n\x07log_key\x18\x08 \x01(\tR\x06logKey\x12;\n\x06search\x18\t \x01(\x0b2#.trimtab.optimizer.v1.ProfileSearchR\x06search\x12C\n\ndefinition\x18\n \x01(\x0b2#.trimtab.optimizer.v1.JobDefinitionR\ndefinition\x1a<\n\x0eScenariosEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n\x13ConfigurationsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xa7\x01\n\x07Reading\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value\x12!\n\x0cparse_result\x18\x03 \x01(\tR\x0bparseResult\x127\n\tparsed_at\x18\x04 \x01(\x0b2\x1a.google.protobuf.TimestampR\x08parsedAt\x12\x18\n\x07invalid\x18\x05 \x01(\tR\x07invalid"\xaa\x02\n\rProfileSearch\x12:\n\x06rounds\x18\x01 \x03(\x0b2".trimtab.optimizer.v1.ProfileRoundR\x06rounds\x12M\n\x08settings\x18\x02 \x03(\x0b21.trimtab.optimizer.v1.ProfileSearch.SettingsEntryR\x08settings\x12\x18\n\x07profile\x18\x03 \x01(\tR\x07profile\x12\x1e\n\x0bis_last_run\x18\x04 \x01(\x08R\tisLastRun\x12\x17\n\x07is_over\x18\x05 \x01(\x08R\x06isOver\x1a;\n\rSettingsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xbe\x01\n\x0cProfileRound\x12L\n\x08settings\x18\x01 \x03(\x0b20.trimtab.optimizer.v1.ProfileRound.SettingsEntryR\x08settings\x12\x19\n\x05value\x18\x02 \x01(\x01H\x00R\x05value\x88\x01\x01\x1a;\n\rSettingsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x08\n\x06_value"\xc4\x04\n\x0fBenchmarkResult\x12\x14\n\x05build\x18\x01 \x01(\tR\x05build\x12\x1f\n\x0bscenario_id\x18\x02 \x01(\tR\nscenarioId\x12R\n\tscenarios\x18\x03 \x03(\x0b24.trimtab.optimizer.v1.BenchmarkResult.ScenariosEntryR\tscenarios\x12\x1b\n\tconfig_id\x18\x04 \x01(\tR\x08configId\x12a\n\x0econfigurations\x18\x05 \x03(\x0b29.trimtab.optimizer.v1.BenchmarkResult.ConfigurationsEntryR\x0econfigurations\x12\x10\n\x03key\x18\x06 \x01(\tR\x03key\x12\x16\n\x06values\x18\x07 \x03(\x01R\x06values\x12\x12\n\x04jobs\x18\x08 \x03(\tR\x04jobs\x12\x12\n\x04mean\x18\t \x01(\x01R\x04mean\x12\x15\n\x03low\x18\n \x01(\x01H\x00R\x03low\x88\x01\x01\x12\x17\n\x04high\x18\x0b \x01(\x01H\x01R\x04high\x88\x01\x01\x12\x12\n\x04best\x18\x0c \x01(\x08R\x04best\x1a<\n\x0eScenariosEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1aA\n\x13ConfigurationsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x06\n\x04_lowB\x07\n\x05_high"\xea\x03\n\nDifference\x12A\n\x08baseline\x18\x01 \x01(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x08baseline\x12C\n\tcandidate\x18\x02 \x01(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\tcandidate\x12\x18\n\x07verdict\x18\x03 \x01(\tR\x07verdict\x12\x1b\n\x06change\x18\x04 \x01(\x01H\x00R\x06change\x88\x01\x01\x12"\n\nchange_low\x18\x05 \x01(\x01H\x01R\tchangeLow\x88\x01\x01\x12$\n\x0bchange_high\x18\x06 \x01(\x01H\x02R\nchangeHigh\x88\x01\x01\x12\x1e\n\nregression\x18\x07 \x01(\x08R\nregression\x12\x1b\n\truled_out\x18\x08 \x01(\x08R\x08ruledOut\x12\x1f\n\x0bruns_needed\x18\t \x01(\x05R\nrunsNeeded\x12\x1b\n\tmore_runs\x18\n \x01(\x05R\x08moreRuns\x12.\n\x13needs_baseline_runs\x18\x0b \x01(\x08R\x11needsBaselineRunsB\t\n\x07_changeB\r\n\x0b_change_lowB\x0e\n\x0c_change_high"\xe9\x01\n\x08Operator\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12&\n\x0fjob_api_version\x18\x02 \x01(\tR\rjobApiVersion\x12\x19\n\x08job_kind\x18\x03 \x01(\tR\x07jobKind\x12\x18\n\x07adaptor\x18\x04 \x01(\tR\x07adaptor\x12\x18\n\x07install\x18\x05 \x01(\tR\x07install\x12\x19\n\x08crd_urls\x18\x06 \x03(\tR\x07crdUrls\x12\x1b\n\tyaml_urls\x18\x07 \x03(\tR\x08yamlUrls\x12\x1a\n\x08manifest\x18\x08 \x01(\tR\x08manifest":\n\x0eBuildCompleted\x12\x14\n\x05build\x18\x01 \x01(\tR\x05build\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind"\xea\x01\n\x11BenchmarkMeasured\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12\x1f\n\x0bscenario_id\x18\x04 \x01(\tR\nscenarioId\x12\x1b\n\tconfig_id\x18\x05 \x01(\tR\x08configId\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x12\x10\n\x03pod\x18\x07 \x01(\tR\x03pod\x127\n\x07reading\x18\x08 \x01(\x0b2\x1d.trimtab.optimizer.v1.ReadingR\x07reading"\xd4\x01\n\x11BenchmarkFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x14\n\x05state\x18\x03 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n\x05build\x18\x05 \x01(\tR\x05build\x129\n\x04best\x18\x06 \x03(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x04best\x12\x1a\n\x08revision\x18\x07 \x01(\x03R\x08revision"\xc6\x01\n\x12BenchmarkRegressed\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12\x1a\n\x08baseline\x18\x04 \x01(\tR\x08baseline\x12\x14\n\x05count\x18\x05 \x01(\x05R\x05count\x12B\n\x0bdifferences\x18\x06 \x03(\x0b2 .trimtab.optimizer.v1.DifferenceR\x0bdifferences"i\n\x11BenchmarkOutdated\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1a\n\x08revision\x18\x03 \x01(\x03R\x08revision\x12\x12\n\x04jobs\x18\x04 \x03(\tR\x04jobs"8\n\x10BenchmarkDeleted\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uidb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
     b'\n&trimtab/optimizer/v1/experiments.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%trimtab/optimizer/v1/benchmarks.proto"\xb2\x07\n\nExperiment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message\x12\x10\n\x03job\x18\x07 \x01(\tR\x03job\x128\n\x04spec\x18\x08 \x01(\x0b2$.trimtab.optimizer.v1.ExperimentSpecR\x04spec\x129\n\ncreated_at\x18\t \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x125\n\x08ended_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12\x18\n\x07seconds\x18\x0b \x01(\x01R\x07seconds\x12\x1a\n\x08revision\x18\x0c \x01(\x03R\x08revision\x12?\n\nconditions\x18\r \x03(\x0b2\x1f.trimtab.optimizer.v1.ConditionR\nconditions\x129\n\x06counts\x18\x0e \x01(\x0b2!.trimtab.optimizer.v1.TrialCountsR\x06counts\x12/\n\x04best\x18\x0f \x01(\x0b2\x1b.trimtab.optimizer.v1.TrialR\x04best\x12!\n\x0cpareto_front\x18\x10 \x03(\tR\x0bparetoFront\x12.\n\x04gain\x18\x11 \x01(\x0b2\x1a.trimtab.optimizer.v1.GainR\x04gain\x12\x1c\n\treproduce\x18\x12 \x01(\tR\treproduce\x12>\n\nwarm_start\x18\x13 \x03(\x0b2\x1f.trimtab.optimizer.v1.WarmStartR\twarmStart\x12\x14\n\x05notes\x18\x14 \x03(\tR\x05notes\x123\n\x06trials\x18\x15 \x03(\x0b2\x1b.trimtab.optimizer.v1.TrialR\x06trials\x12=\n\tbenchmark\x18\x16 \x01(\x0b2\x1f.trimtab.optimizer.v1.BenchmarkR\tbenchmark\x12F\n\x0cconfirmation\x18\x17 \x01(\x0b2".trimtab.optimizer.v1.ConfirmationR\x0cconfirmation"\xbe\x08\n\x0eExperimentSpec\x12?\n\nparameters\x18\x01 \x03(\x0b2\x1f.trimtab.optimizer.v1.ParameterR\nparameters\x12?\n\nobjectives\x18\x02 \x03(\x0b2\x1f.trimtab.optimizer.v1.ObjectiveR\nobjectives\x123\n\x06limits\x18\x03 \x03(\x0b2\x1b.trimtab.optimizer.v1.LimitR\x06limits\x12\x1c\n\talgorithm\x18\x04 \x01(\tR\talgorithm\x12\x17\n\x04seed\x18\x05 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x1d\n\nmax_trials\x18\x06 \x01(\x05R\tmaxTrials\x12\x1a\n\x08parallel\x18\x07 \x01(\x05R\x08parallel\x12\x18\n\x07repeats\x18\x08 \x01(\x05R\x07repeats\x12\x18\n\x07warmups\x18\t \x01(\x05R\x07warmups\x12)\n\rconfirmations\x18\n \x01(\x05H\x01R\rconfirmations\x88\x01\x01\x12N\n\x08baseline\x18\x0b \x03(\x0b22.trimtab.optimizer.v1.ExperimentSpec.BaselineEntryR\x08baseline\x12\x17\n\x04goal\x18\x0c \x01(\x01H\x02R\x04goal\x88\x01\x01\x12%\n\x0eearly_stopping\x18\r \x01(\x08R\rearlyStopping\x122\n\x15trial_timeout_seconds\x18\x0e \x01(\x01R\x13trialTimeoutSeconds\x12\'\n\x0ftimeout_seconds\x18\x0f \x01(\x01R\x0etimeoutSeconds\x12&\n\x0cmax_failures\x18\x10 \x01(\x05H\x03R\x0bmaxFailures\x88\x01\x01\x12\x1d\n\ncold_start\x18\x11 \x01(\x08R\tcoldStart\x12$\n\roversubscribe\x18\x12 \x01(\x08R\roversubscribe\x127\n\x07command\x18\x13 \x01(\x0b2\x1d.trimtab.optimizer.v1.CommandR\x07command\x12\x1a\n\x08manifest\x18\x14 \x01(\tR\x08manifest\x12H\n\x06images\x18\x15 \x03(\x0b20.trimtab.optimizer.v1.ExperimentSpec.ImagesEntryR\x06images\x1a;\n\rBaselineEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n\x0bImagesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x07\n\x05_seedB\x10\n\x0e_confirmationsB\x07\n\x05_goalB\x0f\n\r_max_failures"\xa1\x01\n\tParameter\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07choices\x18\x02 \x03(\tR\x07choices\x12\x10\n\x03low\x18\x03 \x01(\tR\x03low\x12\x12\n\x04high\x18\x04 \x01(\tR\x04high\x12\x12\n\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n\x03log\x18\x06 \x01(\x08R\x03log\x12\x1a\n\x08category\x18\x07 \x01(\tR\x08category"?\n\tObjective\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x1a\n\x08maximize\x18\x02 \x01(\x08R\x08maximize"U\n\x05Limit\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x1e\n\ncomparison\x18\x02 \x01(\tR\ncomparison\x12\x14\n\x05bound\x18\x03 \x01(\x01R\x05bound"u\n\x07Command\x12\x14\n\x05words\x18\x01 \x03(\tR\x05words\x12\x10\n\x03cpu\x18\x02 \x01(\tR\x03cpu\x12\x16\n\x06memory\x18\x03 \x01(\tR\x06memory\x12\x12\n\x04gpus\x18\x04 \x01(\tR\x04gpus\x12\x16\n\x06parser\x18\x05 \x01(\tR\x06parser"\xed\t\n\x05Trial\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message\x12?\n\x06values\x18\x07 \x03(\x0b2\'.trimtab.optimizer.v1.Trial.ValuesEntryR\x06values\x12B\n\x07metrics\x18\x08 \x03(\x0b2(.trimtab.optimizer.v1.Trial.MetricsEntryR\x07metrics\x12?\n\x06spread\x18\t \x03(\x0b2\'.trimtab.optimizer.v1.Trial.SpreadEntryR\x06spread\x12#\n\rbroken_limits\x18\n \x03(\tR\x0cbrokenLimits\x125\n\x04runs\x18\x0b \x03(\x0b2!.trimtab.optimizer.v1.MeasurementR\x04runs\x12!\n\x0cplanned_runs\x18\x0c \x01(\x05R\x0bplannedRuns\x12\x1a\n\x08restarts\x18\r \x01(\x05R\x08restarts\x129\n\ncreated_at\x18\x0e \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n\nstarted_at\x18\x0f \x01(\x0b2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n\x08ended_at\x18\x10 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12?\n\nconditions\x18\x11 \x03(\x0b2\x1f.trimtab.optimizer.v1.ConditionR\nconditions\x12\x14\n\x05notes\x18\x12 \x03(\tR\x05notes\x12\x14\n\x05curve\x18\x13 \x03(\x01R\x05curve\x12\x16\n\x06folder\x18\x14 \x01(\tR\x06folder\x12@\n\tbenchmark\x18\x15 \x01(\x0b2".trimtab.optimizer.v1.BenchmarkJobR\tbenchmark\x12\x14\n\x05stage\x18\x16 \x01(\tR\x05stage\x12\x14\n\x05round\x18\x17 \x01(\x05R\x05round\x12%\n\x0echosen_without\x18\x18 \x03(\x05R\rchosenWithout\x12<\n\x05units\x18\x19 \x03(\x0b2&.trimtab.optimizer.v1.Trial.UnitsEntryR\x05units\x1a9\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a9\n\x0bSpreadEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a8\n\nUnitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\x85\x03\n\x0bMeasurement\x12H\n\x07metrics\x18\x01 \x03(\x0b2..trimtab.optimizer.v1.Measurement.MetricsEntryR\x07metrics\x12\x18\n\x07seconds\x18\x02 \x01(\x01R\x07seconds\x12\x1f\n\x0bcpu_seconds\x18\x03 \x01(\x01R\ncpuSeconds\x12*\n\x11memory_peak_bytes\x18\x04 \x01(\x03R\x0fmemoryPeakBytes\x12\x14\n\x05stage\x18\x05 \x01(\tR\x05stage\x12\x14\n\x05round\x18\x06 \x01(\x05R\x05round\x12\x1f\n\x0bin_parallel\x18\x07 \x01(\x08R\ninParallel\x12\x14\n\x05cores\x18\x08 \x03(\x05R\x05cores\x12\x12\n\x04gpus\x18\t \x03(\tR\x04gpus\x12\x12\n\x04port\x18\n \x01(\x05R\x04port\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"l\n\x0cConfirmation\x12\x12\n\x04runs\x18\x01 \x01(\x05R\x04runs\x12\x1a\n\x08interval\x18\x02 \x03(\x01R\x08interval\x12\x12\n\x04tied\x18\x03 \x03(\tR\x04tied\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message"\xa4\x01\n\tCondition\x12\x12\n\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n\x06status\x18\x02 \x01(\x08R\x06status\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x129\n\nchanged_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\tchangedAt"\x8f\x01\n\x0bTrialCounts\x12\x18\n\x07pending\x18\x01 \x01(\x05R\x07pending\x12\x18\n\x07running\x18\x02 \x01(\x05R\x07running\x12\x1c\n\tsucceeded\x18\x03 \x01(\x05R\tsucceeded\x12\x16\n\x06failed\x18\x04 \x01(\x05R\x06failed\x12\x16\n\x06killed\x18\x05 \x01(\x05R\x06killed"\xa9\x01\n\x04Gain\x12\x18\n\x07verdict\x18\x01 \x01(\tR\x07verdict\x12\x1f\n\x08baseline\x18\x02 \x01(\x01H\x00R\x08baseline\x88\x01\x01\x12\x19\n\x05share\x18\x03 \x01(\x01H\x01R\x05share\x88\x01\x01\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x12\x1a\n\x08interval\x18\x05 \x03(\x01R\x08intervalB\x0b\n\t_baselineB\x08\n\x06_share"m\n\tWarmStart\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x16\n\x06trials\x18\x03 \x01(\x05R\x06trials\x12\x16\n\x06weight\x18\x04 \x01(\x01R\x06weightb\x06proto3'
@@ -2997,7 +3118,7 @@ TRIMTAB_OPTIMIZER_V1_OPTIMIZER_PROTO_DESCRIPTOR = default_google_proto_descripto
     b'\n$trimtab/optimizer/v1/optimizer.proto\x12\x14trimtab.optimizer.v1\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a&trimtab/optimizer/v1/experiments.proto"H\n\x06Caller\x12\x1c\n\tdirectory\x18\x01 \x01(\x0cR\tdirectory\x12 \n\x0benvironment\x18\x02 \x03(\x0cR\x0benvironment"\xa3\x01\n\x0bTuneRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x128\n\x04spec\x18\x03 \x01(\x0b2$.trimtab.optimizer.v1.ExperimentSpecR\x04spec\x124\n\x06caller\x18\x04 \x01(\x0b2\x1c.trimtab.optimizer.v1.CallerR\x06caller"\xcc\x02\n\x0cApplyRequest\x12\x12\n\x04file\x18\x01 \x01(\x0cR\x04file\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x12$\n\roversubscribe\x18\x03 \x01(\x08R\roversubscribe\x12F\n\x06images\x18\x04 \x03(\x0b2..trimtab.optimizer.v1.ApplyRequest.ImagesEntryR\x06images\x124\n\x06caller\x18\x05 \x01(\x0b2\x1c.trimtab.optimizer.v1.CallerR\x06caller\x12\x16\n\x06builds\x18\x06 \x03(\tR\x06builds\x12\x1f\n\x0bcreate_only\x18\x07 \x01(\x08R\ncreateOnly\x1a9\n\x0bImagesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\x8e\x01\n\nApplyReply\x12B\n\x0bexperiments\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\x0bexperiments\x12<\n\toperators\x18\x02 \x03(\x0b2\x1e.trimtab.optimizer.v1.OperatorR\toperators"!\n\x0bPlanRequest\x12\x12\n\x04file\x18\x01 \x01(\x0cR\x04file"L\n\tPlanReply\x12?\n\nexpansions\x18\x01 \x03(\x0b2\x1f.trimtab.optimizer.v1.ExpansionR\nexpansions"\xc5\x02\n\tExpansion\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x14\n\x05count\x18\x04 \x01(\x03R\x05count\x124\n\x04runs\x18\x05 \x03(\x0b2 .trimtab.optimizer.v1.PlannedRunR\x04runs\x12\x1c\n\talgorithm\x18\x06 \x01(\tR\talgorithm\x12"\n\nspace_size\x18\x07 \x01(\x03H\x00R\tspaceSize\x88\x01\x01\x12?\n\nparameters\x18\x08 \x03(\x0b2\x1f.trimtab.optimizer.v1.ParameterR\nparameters\x12\x14\n\x05notes\x18\t \x03(\tR\x05notesB\r\n\x0b_space_size"\xb6\x02\n\nPlannedRun\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12D\n\x06values\x18\x02 \x03(\x0b2,.trimtab.optimizer.v1.PlannedRun.ValuesEntryR\x06values\x12D\n\x06labels\x18\x03 \x03(\x0b2,.trimtab.optimizer.v1.PlannedRun.LabelsEntryR\x06labels\x12\x12\n\x04spec\x18\x04 \x01(\tR\x04spec\x1a9\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"!\n\x0bNameRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name"r\n\x14GetExperimentRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n\x0bafter_trial\x18\x02 \x01(\x05R\nafterTrial\x12%\n\x0eknown_revision\x18\x03 \x01(\x03R\rknownRevision"7\n\x16ListExperimentsRequest\x12\x1d\n\npage_token\x18\x01 \x01(\tR\tpageToken"\x82\x01\n\x14ListExperimentsReply\x12B\n\x0bexperiments\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\x0bexperiments\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"\x1e\n\x08Resource\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json">\n\x0eReadLogRequest\x12\x14\n\x05trial\x18\x01 \x01(\tR\x05trial\x12\x16\n\x06follow\x18\x02 \x01(\x08R\x06follow"\x1e\n\x08LogChunk\x12\x12\n\x04data\x18\x01 \x01(\x0cR\x04data"\xbf\x02\n\x17ResumeExperimentRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12"\n\nmax_trials\x18\x02 \x01(\x05H\x00R\tmaxTrials\x88\x01\x01\x12\x1f\n\x08parallel\x18\x03 \x01(\x05H\x01R\x08parallel\x88\x01\x01\x12&\n\x0cmax_failures\x18\x04 \x01(\x05H\x02R\x0bmaxFailures\x88\x01\x01\x12,\n\x0ftimeout_seconds\x18\x05 \x01(\x01H\x03R\x0etimeoutSeconds\x88\x01\x01\x124\n\x06caller\x18\x06 \x01(\x0b2\x1c.trimtab.optimizer.v1.CallerR\x06callerB\r\n\x0b_max_trialsB\x0b\n\t_parallelB\x0f\n\r_max_failuresB\x12\n\x10_timeout_seconds"E\n\x17ExportExperimentRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06format\x18\x02 \x01(\tR\x06format"\x1c\n\x06Export\x12\x12\n\x04data\x18\x01 \x01(\x0cR\x04data2\x80\t\n\x0bExperiments\x12K\n\x04Tune\x12!.trimtab.optimizer.v1.TuneRequest\x1a .trimtab.optimizer.v1.Experiment\x12M\n\x05Apply\x12".trimtab.optimizer.v1.ApplyRequest\x1a .trimtab.optimizer.v1.ApplyReply\x12J\n\x04Plan\x12!.trimtab.optimizer.v1.PlanRequest\x1a\x1f.trimtab.optimizer.v1.PlanReply\x12]\n\rGetExperiment\x12*.trimtab.optimizer.v1.GetExperimentRequest\x1a .trimtab.optimizer.v1.Experiment\x12k\n\x0fListExperiments\x12,.trimtab.optimizer.v1.ListExperimentsRequest\x1a*.trimtab.optimizer.v1.ListExperimentsReply\x12J\n\x08GetTrial\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1b.trimtab.optimizer.v1.Trial\x12P\n\x0bGetResource\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Resource\x12Q\n\x07ReadLog\x12$.trimtab.optimizer.v1.ReadLogRequest\x1a\x1e.trimtab.optimizer.v1.LogChunk0\x01\x12V\n\x0fPauseExperiment\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Experiment\x12c\n\x10ResumeExperiment\x12-.trimtab.optimizer.v1.ResumeExperimentRequest\x1a .trimtab.optimizer.v1.Experiment\x12U\n\x0eStopExperiment\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Experiment\x12W\n\x10DeleteExperiment\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Experiment\x12_\n\x10ExportExperiment\x12-.trimtab.optimizer.v1.ExportExperimentRequest\x1a\x1c.trimtab.optimizer.v1.Exportb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_BENCHMARKS_API_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n)trimtab/optimizer/v1/benchmarks_api.proto\x12\x14trimtab.optimizer.v1\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a&trimtab/optimizer/v1/experiments.proto\x1a$trimtab/optimizer/v1/optimizer.proto"W\n\x15AnnounceBuildsRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06builds\x18\x02 \x03(\tR\x06builds\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind"W\n\x13AnnounceBuildsReply\x12@\n\nbenchmarks\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\nbenchmarks"S\n\x10BenchmarkResults\x12?\n\x07results\x18\x01 \x03(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x07results"\x84\x01\n\x0eCompareRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02by\x18\x02 \x01(\tR\x02by\x12\x1a\n\x08baseline\x18\x03 \x01(\tR\x08baseline\x12\x14\n\x05build\x18\x04 \x01(\tR\x05build\x12\x1c\n\tthreshold\x18\x05 \x01(\x01R\tthreshold"\x9e\x01\n\nComparison\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02by\x18\x02 \x01(\tR\x02by\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12B\n\x0bdifferences\x18\x04 \x03(\x0b2 .trimtab.optimizer.v1.DifferenceR\x0bdifferences\x12\x12\n\x04gaps\x18\x05 \x03(\tR\x04gaps"<\n\x0eReparseRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06parser\x18\x02 \x01(\tR\x06parser"\xb1\x01\n\x0cReparseReply\x12\x16\n\x06parsed\x18\x01 \x01(\x05R\x06parsed\x12L\n\x08problems\x18\x02 \x03(\x0b20.trimtab.optimizer.v1.ReparseReply.ProblemsEntryR\x08problems\x1a;\n\rProblemsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"5\n\x14ListOperatorsRequest\x12\x1d\n\npage_token\x18\x01 \x01(\tR\tpageToken"z\n\x12ListOperatorsReply\x12<\n\toperators\x18\x01 \x03(\x0b2\x1e.trimtab.optimizer.v1.OperatorR\toperators\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x85\x05\n\nBenchmarks\x12h\n\x0eAnnounceBuilds\x12+.trimtab.optimizer.v1.AnnounceBuildsRequest\x1a).trimtab.optimizer.v1.AnnounceBuildsReply\x12W\n\nGetResults\x12!.trimtab.optimizer.v1.NameRequest\x1a&.trimtab.optimizer.v1.BenchmarkResults\x12Q\n\x07Compare\x12$.trimtab.optimizer.v1.CompareRequest\x1a .trimtab.optimizer.v1.Comparison\x12S\n\x07Reparse\x12$.trimtab.optimizer.v1.ReparseRequest\x1a".trimtab.optimizer.v1.ReparseReply\x12e\n\rListOperators\x12*.trimtab.optimizer.v1.ListOperatorsRequest\x1a(.trimtab.optimizer.v1.ListOperatorsReply\x12P\n\x0bGetOperator\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Operator\x12S\n\x0eDeleteOperator\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Operatorb\x06proto3'
+    b'\n)trimtab/optimizer/v1/benchmarks_api.proto\x12\x14trimtab.optimizer.v1\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a&trimtab/optimizer/v1/experiments.proto\x1a$trimtab/optimizer/v1/optimizer.proto"W\n\x15AnnounceBuildsRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06builds\x18\x02 \x03(\tR\x06builds\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind"W\n\x13AnnounceBuildsReply\x12@\n\nbenchmarks\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\nbenchmarks"S\n\x10BenchmarkResults\x12?\n\x07results\x18\x01 \x03(\x0b2%.trimtab.optimizer.v1.BenchmarkResultR\x07results"\x97\x01\n\x0eCompareRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02by\x18\x02 \x01(\tR\x02by\x12\x1a\n\x08baseline\x18\x03 \x01(\tR\x08baseline\x12\x14\n\x05build\x18\x04 \x01(\tR\x05build\x12!\n\tthreshold\x18\x05 \x01(\x01H\x00R\tthreshold\x88\x01\x01B\x0c\n\n_threshold"\x9e\x01\n\nComparison\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n\x02by\x18\x02 \x01(\tR\x02by\x12\x14\n\x05build\x18\x03 \x01(\tR\x05build\x12B\n\x0bdifferences\x18\x04 \x03(\x0b2 .trimtab.optimizer.v1.DifferenceR\x0bdifferences\x12\x12\n\x04gaps\x18\x05 \x03(\tR\x04gaps"<\n\x0eReparseRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06parser\x18\x02 \x01(\tR\x06parser"\xb1\x01\n\x0cReparseReply\x12\x16\n\x06parsed\x18\x01 \x01(\x05R\x06parsed\x12L\n\x08problems\x18\x02 \x03(\x0b20.trimtab.optimizer.v1.ReparseReply.ProblemsEntryR\x08problems\x1a;\n\rProblemsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"5\n\x14ListOperatorsRequest\x12\x1d\n\npage_token\x18\x01 \x01(\tR\tpageToken"z\n\x12ListOperatorsReply\x12<\n\toperators\x18\x01 \x03(\x0b2\x1e.trimtab.optimizer.v1.OperatorR\toperators\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\x85\x05\n\nBenchmarks\x12h\n\x0eAnnounceBuilds\x12+.trimtab.optimizer.v1.AnnounceBuildsRequest\x1a).trimtab.optimizer.v1.AnnounceBuildsReply\x12W\n\nGetResults\x12!.trimtab.optimizer.v1.NameRequest\x1a&.trimtab.optimizer.v1.BenchmarkResults\x12Q\n\x07Compare\x12$.trimtab.optimizer.v1.CompareRequest\x1a .trimtab.optimizer.v1.Comparison\x12S\n\x07Reparse\x12$.trimtab.optimizer.v1.ReparseRequest\x1a".trimtab.optimizer.v1.ReparseReply\x12e\n\rListOperators\x12*.trimtab.optimizer.v1.ListOperatorsRequest\x1a(.trimtab.optimizer.v1.ListOperatorsReply\x12P\n\x0bGetOperator\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Operator\x12S\n\x0eDeleteOperator\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Operatorb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_EVENTS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
     b'\n!trimtab/optimizer/v1/events.proto\x12\x14trimtab.optimizer.v1\x1a\x1cgoogle/protobuf/struct.proto"\xb6\x03\n\nTrialEvent\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x10\n\x03job\x18\x03 \x01(\tR\x03job\x12\x16\n\x06number\x18\x04 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12D\n\x06values\x18\x07 \x03(\x0b2,.trimtab.optimizer.v1.TrialEvent.ValuesEntryR\x06values\x12G\n\x07metrics\x18\x08 \x03(\x0b2-.trimtab.optimizer.v1.TrialEvent.MetricsEntryR\x07metrics\x1aQ\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12,\n\x05value\x18\x02 \x01(\x0b2\x16.google.protobuf.ValueR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"\xb8\x01\n\nTrialUsage\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x18\n\x07running\x18\x04 \x01(\x08R\x07running\x12D\n\ncontainers\x18\x05 \x03(\x0b2$.trimtab.optimizer.v1.TrialContainerR\ncontainers"\xb6\x02\n\x0eTrialContainer\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04host\x18\x02 \x01(\tR\x04host\x12\x1d\n\nruntime_id\x18\x03 \x01(\tR\truntimeId\x12 \n\tcpu_cores\x18\x04 \x01(\x01H\x00R\x08cpuCores\x88\x01\x01\x12&\n\x0cmemory_bytes\x18\x05 \x01(\x03H\x01R\x0bmemoryBytes\x88\x01\x01\x122\n\x04gpus\x18\x06 \x03(\x0b2\x1e.trimtab.optimizer.v1.TrialGpuR\x04gpus\x12@\n\trequested\x18\x07 \x01(\x0b2".trimtab.optimizer.v1.TrialRequestR\trequestedB\x0c\n\n_cpu_coresB\x0f\n\r_memory_bytes"b\n\x0cTrialRequest\x12\x1b\n\tcpu_cores\x18\x01 \x01(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x12\n\x04gpus\x18\x03 \x01(\x01R\x04gpus"c\n\x08TrialGpu\x12\x12\n\x04uuid\x18\x01 \x01(\tR\x04uuid\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x17\n\x04busy\x18\x03 \x01(\x01H\x00R\x04busy\x88\x01\x01B\x07\n\x05_busy"\x80\x02\n\x12ExperimentFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x124\n\x04best\x18\x07 \x01(\x0b2 .trimtab.optimizer.v1.TrialEventR\x04best\x12\x1a\n\x08revision\x18\x08 \x01(\x03R\x08revision\x12\x1e\n\nassessment\x18\t \x01(\tR\nassessment"9\n\x11ExperimentDeleted\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uidb\x06proto3'
