@@ -14,6 +14,8 @@ import pytest
 
 from tests.optimizer.engine.scripts import Gate
 from tests.support.stack import TRIMTAB
+from tests.support.waiting import wait_for
+from trimtab.errors import NotFoundError
 
 PROGRAM = "b, t = {batch}, {threads}; d = {'k': 1}; print(f'qps={b * t} p99_ms={b}')"
 SEARCH = ["--param", "batch=16,32,64", "--param", "threads=1..2", "--maximize", "qps"]
@@ -49,6 +51,13 @@ def test_the_winner_of_a_search_in_parallel_is_measured_with_all_the_cores(stack
     assert (found["best"]["values"], found["best"]["metrics"]) == ({"n": every}, {"y": every})
     assert f"given {every // 2} of the machine's {every} cores" in " ".join(found["notes"])
     assert f"alone on {every} cores" in found["confirmation"]["message"]
+
+
+def test_advice_says_how_sure_the_search_was(client):
+    job = f"job-{uuid.uuid4().hex}"
+    client.tune(["echo", "y=1", "{x}"], {"x": "1,2"}, maximize="y", job=job)
+    best = wait_for(lambda: client.advise(job).best_configuration, ignoring=NotFoundError)
+    assert "cannot be told apart from trial" in best.assessment
 
 
 def test_get_and_logs_find_experiments_and_trials(stack, result):

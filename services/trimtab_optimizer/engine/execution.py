@@ -190,8 +190,10 @@ class Execution:
             workload = private.workload(self._plan, self._experiment, trial)
             self._time_limit = workload.timeout_seconds or self._time_limit
             warmups = self._spec.warmups
-            first = len(trial.runs) or (-warmups if adopted_run is None else adopted_run)
-            for number in range(first, trial.planned_runs):
+            first = -warmups if adopted_run is None else adopted_run
+            # Other configurations have run since a leader did, so it is warmed up again.
+            warming = range(first, 0) if trial.stage or not trial.runs else ()
+            for number in (*warming, *range(len(trial.runs), trial.planned_runs)):
                 if number != adopted_run and (trial.planned_runs > 1 or warmups):
                     self._log.heading(
                         f"warm-up {warmups + number + 1}" if number < 0 else f"run {number + 1}"

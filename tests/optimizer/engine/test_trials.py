@@ -113,6 +113,12 @@ def test_the_leaders_are_measured_again(client, tmp_path):
     assert [len(trial.runs) for trial in experiment.trials] == [3, 1, 1, 2, 5]
 
 
+def test_a_leader_is_warmed_up_again_after_others_have_run(client, tmp_path):
+    script = f"cd {tmp_path}; grep -qs {{x}} cache && echo y={{x}} || echo y=0; echo {{x}} > cache"
+    experiment = grid(client, ["sh", "-c", script], 2, confirmations=None, warmups=1)
+    assert [{run.metrics["y"] for run in trial.runs} for trial in experiment.trials] == [{1}, {2}]
+
+
 def test_a_poor_trial_is_stopped_early(client):
     script = "[ {x} = 4 ] && { echo y=0; echo y=0; sleep 600; }; echo y=1; echo y=2; echo y=3"
     experiment = grid(client, ["sh", "-c", script], 5, early_stopping=True)
