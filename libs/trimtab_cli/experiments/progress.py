@@ -56,7 +56,8 @@ def _follow(client: "trimtab.Client", name: str) -> Experiment:
                 over = {build.name for build in experiment.benchmark.builds if build.superseded}
                 old = (t for t in experiment.trials if t.benchmark and t.benchmark.build in over)
                 reported = {(trial.number, trial.ended_at) for trial in old}
-            for trial in experiment.trials:
+            outdated = set(experiment.benchmark.outdated_jobs if experiment.benchmark else ())
+            for trial in (each for each in experiment.trials if each.number not in outdated):
                 if trial.ended_at and (trial.number, trial.ended_at) not in reported:
                     reported.add((trial.number, trial.ended_at))
                     stderr.print(_line(experiment, trial), soft_wrap=True)

@@ -84,7 +84,8 @@ def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
     def row(experiment: Experiment, trial: Trial) -> tuple[str | Text, ...]:
         metric = spec_of(experiment).objectives[0].metric
         cells = (ago(trial.created_at), metric, measurement(trial, metric), pairs(trial.values))
-        return (trial.name, _state(trial), *cells)
+        is_outdated = experiment.benchmark and trial.number in experiment.benchmark.outdated_jobs
+        return (trial.name, "outdated" if is_outdated else _state(trial), *cells)
 
     headers = ("TRIAL", "STATE", "CREATED", "OBJECTIVE", ">VALUE", "CONFIGURATION")
     print_table(headers, (row(*each) for each in listed))

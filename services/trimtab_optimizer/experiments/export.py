@@ -27,6 +27,7 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
         dict.fromkeys([*(each.metric for each in spec.objectives if each.metric), *seen])
     )
     spreads = [metric for metric in metrics if any(metric in trial.spread for trial in trials)]
+    outdated = set(experiment.benchmark.outdated_jobs if experiment.benchmark else ())
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(
@@ -37,6 +38,7 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             *(f"metric_{metric}" for metric in metrics),
             *(f"spread_{metric}" for metric in spreads),
             *("runs", "started_at", "ended_at", "message", "notes"),
+            *(["outdated"] if experiment.benchmark else ()),
             *(() if experiment.benchmark else _CONFIRMATION_COLUMNS),
         ]
     )
@@ -54,6 +56,7 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             *(format_time(time) if time else "" for time in (trial.started_at, trial.ended_at)),
             trial.message,
             "; ".join(trial.notes),
+            *([int(trial.number in outdated)] if experiment.benchmark else ()),
         ]
         if not experiment.benchmark:
             sureness = _sureness(experiment, trial)
