@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import sample_home
+from tests.support import planted, sample_home
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 from trimtab_brain.settings import BrainSettings
@@ -61,3 +61,31 @@ def test_a_stored_backup_gives_all_that_it_gave(timeless, version):
         timeless.cli("run", "--name", sample_home.JOB, "--", "true")
         wait_for(lambda: client.advise(sample_home.JOB).runs == then["advice"][0] + 1)
         assert client.dead_letters() == []
+
+
+def test_the_secrets_that_format_1_stored_leave_the_record_and_still_reach_trials(
+    timeless, tmp_path
+):
+    """The sample also has a dead letter, and a job that hung on a line with a secret in it."""
+    secrets = planted.SECRETS | {"source": "source-4Np7-badger"}
+    sample = STORED / "planted" / "0.1.0.zip"
+    assert {kind for _, kind in planted.found_in(planted.members(sample), secrets)} == {*secrets}
+    timeless.cli("restore", sample)
+    with timeless, timeless.client() as client:
+        (hang,) = [f for each in client.diagnoses("planted/hung") for f in each.findings]
+        assert hang.stack == ["/tmp/trimtab-sample-job/train.py:8 in <module>"]
+        wait_for(lambda: any(b'"hang"' in data for _, data in planted.stream(timeless)))
+        client.resume_experiment(planted.SEARCH, trials=3)
+        client.resume_experiment(planted.PLAIN_SEARCH, trials=2)
+        client.announce_builds(planted.BENCHMARK, "next")
+        for name, score in planted.SCORES.items():
+            wait_for(lambda name=name: client.experiment(name).counts.succeeded == 2)
+            assert {t.metrics["score"] for t in client.experiment(name).trials if t.runs} == {score}
+        results = client.benchmark_results(planted.BENCHMARK)
+        assert len({result.scenario_id for result in results}) == 1
+        timeless.cli("backup", tmp_path / "again.zip")
+        kept = planted.members(tmp_path / "again.zip") + planted.stream(timeless)
+        assert planted.found_in(kept, secrets) == set()
+    # Into the same home, whose experiments keep their secrets.
+    timeless.cli("restore", tmp_path / "again.zip", "--replace")
+    assert len(list(timeless.home.glob("private/*"))) == len(planted.SCORES)

@@ -14,7 +14,7 @@ COMMANDS = """\
 serve --api-key=@@ --port 80
 serve --api_key @@ --port 80
 serve --token @@ --max-tokens 100
-serve -hf-token=@@ --openai-key @@ --clientSecret @@ --db-pass @@
+serve -hf-token=@@ --openai-key @@ --clientSecret @@ --db-pass @@ --pw @@ --data-token=@@
 env NAME_SECRET=@@ PGPASSWORD=@@ CLOUD_KEY=@@ HF_TOKEN_WRITE=@@ MYSQL_PWD=@@ GITHUB_PAT=@@ python
 docker run -e AWS_SECRET_ACCESS_KEY=@@ --env=WANDB_API_KEY=@@ -u 1000:1000 -p 80:80 image
 curl -H 'Authorization: Bearer @@' -H 'X-Api-Key: @@' -H 'Accept: text/plain'

@@ -5,6 +5,7 @@ tests/backup/stored/planted/0.1.0.zip holds what `plant` left in a home of that 
 
 import asyncio
 import copy
+import json
 import subprocess
 import zipfile
 
@@ -128,3 +129,14 @@ def files(*folders):
 def members(archive):
     with zipfile.ZipFile(archive) as opened:
         return [(name, opened.read(name)) for name in opened.namelist()]
+
+
+def publish(stack, event_type, subject, data):
+    async def send():
+        connection = await nats.connect(stack.nats_url)
+        event = {"id": "planted", "type": event_type, "subject": subject, "data": data}
+        at = f"trimtab.{event_type}.{subject.replace('/', '.')}"
+        await connection.jetstream().publish(at, json.dumps(event).encode())
+        await connection.close()
+
+    asyncio.run(send())

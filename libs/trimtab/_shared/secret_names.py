@@ -8,12 +8,32 @@ from functools import lru_cache
 from typing import Literal
 
 # Every name of a secret holds one of these.
-KEYWORDS = "token|secret|pass|pwd|key|auth|credential|cookie|sig|_pat"
+KEYWORDS = "token|secret|pass|pw|key|auth|credential|cookie|sig|_pat"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_PASSWORDS = ("password", "passwd", "passphrase", "secret", "apikey", "accesskey", "secretkey")
+_PASSWORDS = (
+    "password",
+    "passwd",
+    "passphrase",
+    "passcode",
+    "secret",
+    "apikey",
+    "accesskey",
+    "secretkey",
+)
 _HEADERS = ("authorization", "cookie")
-_DOUBTFUL = ("key", "keys", "auth", "credential", "credentials", "pat", "pass", "pwd", "secrets")
+_DOUBTFUL = (
+    "key",
+    "keys",
+    "auth",
+    "credential",
+    "credentials",
+    "pat",
+    "pass",
+    "pw",
+    "pwd",
+    "secrets",
+)
 # The words before "key" that leave no doubt.
 _OF_KEYS = re.compile(
     "api|access|secret|private|auth|account|license|encryption|signing|master|subscription"
@@ -40,6 +60,7 @@ _STAND_IN = re.compile(
     | <[^<>]*>\Z | \*+\Z | __SECRET_\d+__\Z | \(hidden | os\.(?:environ|getenv)""",
     re.VERBOSE,
 )
+_GENERATED = re.compile(r"(?=\D*\d)[\w.+/=-]+")
 _PATH = re.compile(r"(?:[a-z0-9]+:/|~|\.\.?)?/[\w./-]*\Z")
 
 
@@ -59,6 +80,8 @@ def is_secret(name: str, value: str, *, in_url: bool = False, may_be_switch: boo
             return looks_random(value)
         case "password":
             return True
+        case "unlikely":
+            return looks_random(value) and bool(_GENERATED.fullmatch(value))
         case "token":
             return not _NUMBER.fullmatch(value)
     return looks_random(value)
@@ -78,7 +101,7 @@ def _words(name: str) -> tuple[str, ...]:
 
 def _kind(
     words: tuple[str, ...], is_variable: bool
-) -> Literal["password", "token", "doubtful"] | None:
+) -> Literal["password", "token", "doubtful", "unlikely"] | None:
     before, last = ("", *words)[-2:]
     if (
         last.endswith(_PASSWORDS)
@@ -86,11 +109,13 @@ def _kind(
         or (last == "key" and _OF_KEYS.fullmatch(before))
     ):
         return "password"
-    if _HARMLESS_LAST.fullmatch(last) or _HARMLESS_BEFORE.fullmatch(before):
+    if _HARMLESS_LAST.fullmatch(last):
         return None
+    if _HARMLESS_BEFORE.fullmatch(before):
+        return "unlikely" if last == "token" else None
     if is_variable and words == ("pwd",):
         return None
-    if last.endswith("token") or (last in ("pass", "pwd") and before):
+    if last.endswith("token") or (last in ("pass", "pw", "pwd") and before):
         return "token"
     # As in SECRET_KEY_BASE and HF_TOKEN_WRITE.
     telling = {*_PASSWORDS, *(("token", "key") if is_variable else ())}
