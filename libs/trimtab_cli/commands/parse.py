@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from trimtab._shared.files import read_bytes
-from trimtab_cli.output import JsonOption, print_json, print_table, say
+from trimtab.errors import TrimtabError
+from trimtab_cli.output import JsonOption, note, print_json, print_table, say
 
 if TYPE_CHECKING:
     from trimtab_optimizer.parsers import Value
@@ -38,11 +39,17 @@ def parse(
     parser = find_parser(name, "--parser")
     result = parser(read_bytes(file, "FILE", _MOST_BYTES, "pass its end, with `tail`"))
     if as_json:
-        print_json({"key": result.key, "value": result.value, "values": result.plain()})
-        return
-    say(f"{result.key} = {result.value:.12g}", "bold")
-    say()
-    print_table(("KEY", "VALUE"), ((key, _shown(value)) for key, value in result.values.items()))
+        remarks = {"invalid": result.invalid, "notes": list(result.notes)}
+        found = {"key": result.key, "value": result.value, "values": result.plain()}
+        print_json(found | {name: remark for name, remark in remarks.items() if remark})
+    else:
+        say(f"{result.key} = {result.value:.12g}" + " (invalid)" * bool(result.invalid), "bold")
+        say()
+        print_table(("KEY", "VALUE"), ((key, _shown(each)) for key, each in result.values.items()))
+    for text in result.notes:
+        note(text)
+    if result.invalid:
+        raise TrimtabError(f"the run is invalid: {result.invalid}")
 
 
 def _shown(value: "Value") -> str:

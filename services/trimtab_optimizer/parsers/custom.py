@@ -1,6 +1,7 @@
 """Parsers that a name spells out: `regex:PATTERN`, `pairs:KEY` and `jsonl:KEY`.
 
-Each function here checks the text after the colon and returns a reader of logs.
+Each function here checks the text after the colon and returns a reader of logs. Each log is read
+by itself, so a number with a unit is given in the base unit, in which any two can be compared.
 """
 
 import json
@@ -8,14 +9,15 @@ import math
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.parsers.pairs import METRIC_NAME, pair_number, printed_pairs
-from trimtab_optimizer.parsers.result import MAX_KEY_LENGTH, NoResultError, Result
-from trimtab_optimizer.parsers.text import json_numbers
+from trimtab_optimizer.parsers.amounts import Amount
+from trimtab_optimizer.parsers.pairs import PrintedMetrics, UnreadableError, named_amount
+from trimtab_optimizer.parsers.result import MAX_KEY_LENGTH, MAX_KEYS, NoResultError, Result
+from trimtab_optimizer.parsers.text import json_leaves, json_objects
 
 Reader = Callable[[str], Result]
 
@@ -57,40 +59,63 @@ def _read_regex(pattern: str, key: str, seconds: float, text: str) -> Result:
 
 
 def pairs(key: str) -> Reader:
-    """Every `name=number` is a value, and `key` is the result."""
-    if not re.fullmatch(METRIC_NAME, key):
+    """The metrics that `trimtab tune` would read are the values, and `key` is the result."""
+    if not (0 < len(key) <= MAX_KEY_LENGTH and key.isprintable()) or "=" in key:
         raise InvalidInputError("name the result, as in pairs:qps for a log with qps=120")
-    return lambda text: _from_texts(key, dict(printed_pairs(text)), "name=value pair for")
+    return partial(_read_pairs, key)
 
 
-def _from_texts(key: str, texts: Mapping[str, str], what: str) -> Result:
-    values = {name: v for name, text in texts.items() if (v := pair_number(text)) is not None}
-    if key in texts and key not in values:
-        raise NoResultError(f"{key} is {texts[key]!r}, not a finite number")
-    return _chosen(key, values, what)
+def _read_pairs(key: str, text: str) -> Result:
+    printed = PrintedMetrics([key], MAX_KEYS)
+    printed.read(text)
+    try:
+        if printed.amount(key) is None:
+            raise _missing(f"name=value pair for {key}", printed.names_like(key))
+    except UnreadableError as error:
+        raise NoResultError(f"the log has {error}") from None
+    return _result(key, printed.amounts())
 
 
 def jsonl(key: str) -> Reader:
-    """Every number in an object that ends a line is a value, named by its path: `eval.loss`."""
+    """Every number in a JSON object is a value, named by its path: `eval.loss`."""
     if not 0 < len(key) <= MAX_KEY_LENGTH:
         raise InvalidInputError('name the result, as in jsonl:qps for a log with {"qps": 120}')
     return partial(_read_jsonl, key)
 
 
 def _read_jsonl(key: str, text: str) -> Result:
-    values: dict[str, float] = {}
-    for line in text.split("\n"):
-        if (start := line.find("{")) < 0:
-            continue
-        try:
-            values |= json_numbers(json.loads(line[start:], parse_int=float))
-        except (ValueError, RecursionError):
-            continue
-    return _chosen(key, values, "JSON line with a number at")
+    leaves: dict[str, object] = {}
+    broken = ""
+    for found in json_objects(text):
+        if isinstance(found, str):
+            broken = found if f'"{key.rpartition(".")[2]}"' in found else broken
+        else:
+            leaves |= (new := json_leaves(found))
+            broken = "" if key in new else broken
+    if broken:
+        raise NoResultError(f"the log has no JSON line after {broken[:80]!r}, which is not JSON")
+    texts = {
+        path: each if isinstance(each, str) else json.dumps(each) for path, each in leaves.items()
+    }
+    return _from_texts(key, texts, "JSON line with a number at")
 
 
-def _chosen(key: str, values: dict[str, float], what: str) -> Result:
-    if key not in values:
-        others = ", ".join(name[:40] for name in list(values)[:8])
-        raise NoResultError(f"the log has no {what} {key}" + (others and f", only for {others}"))
-    return Result(key, values[key], values)
+def _from_texts(key: str, texts: Mapping[str, str], what: str) -> Result:
+    found = {name: amount for name, text in texts.items() if (amount := named_amount(name, text))}
+    if key in texts and key not in found:
+        raise NoResultError(f"{key} is {texts[key][:100]!r}, not a finite number")
+    if key not in found:
+        raise _missing(f"{what} {key}", found)
+    return _result(key, found)
+
+
+def _missing(what: str, names: Iterable[str]) -> NoResultError:
+    others = ", ".join(name[:40] for name in list(names)[:8])
+    return NoResultError(f"the log has no {what}" + (others and f", only for {others}"))
+
+
+def _result(key: str, amounts: Mapping[str, Amount]) -> Result:
+    values = {name: amount.in_base_unit() for name, amount in amounts.items()}
+    unit = amounts[key].unit
+    notes = [f"{key} is converted from {unit.text} to {unit.base}"] if unit.size != 1 else []
+    return Result(key, values[key], values, notes=notes)

@@ -10,6 +10,7 @@ from trimtab_optimizer.parsers.text import lines, numbers
 
 _COLUMN = re.compile(r"([^\s(]++)(?: ?\(([^()]*+)\))?")
 _GLOO_LABELS: tuple[str, ...] = ("size_B", "elements")
+_HPL_SETTINGS = ("variant", "N", "NB", "P", "Q")
 _OSU_COLUMN = re.compile(r"[^()]*+\([^()]*+\)|[^()]++")
 _OSU_SIZE = "1048576"
 
@@ -52,24 +53,35 @@ def gromacs(text: str) -> Result:
 
 
 def linpack(text: str) -> Result:
+    """One run may solve with several settings, and HPL's score is that of the best."""
     columns: list[str] = []
+    rows: list[tuple[dict[str, str], dict[str, float]]] = []
     for line in lines(text):
         cells = line.split()
         if line.startswith("T/V N NB P Q "):
             # NVIDIA's build adds "( per GPU)" to the header and "( 1.2e+04)" to each row.
             columns = line.partition("(")[0].split()[5:]
-        elif columns and len(row := numbers(cells[1 : 5 + len(columns)])) == 4 + len(columns):
-            values = dict(zip(columns, row[4:], strict=True))
-            key = next((name for name in columns if "flops" in name.lower()), None)
-            if key and cells[0][0].isalpha():
-                return Result(key, values[key], values)
-    raise NoResultError("the log has no row under HPL's `T/V` header; did the solve finish?")
+        elif line[:1].isalpha() and len(row := numbers(cells[1 : 5 + len(columns)])) == 4 + len(
+            columns
+        ):
+            settings = dict(zip(_HPL_SETTINGS, cells, strict=False))
+            rows.append((settings, dict(zip(columns, row[4:], strict=True))))
+    key = next((name for name in columns if "flops" in name.lower()), "")
+    if not (rows := [(labels, values) for labels, values in rows if key in values]):
+        raise NoResultError("the log has no row under HPL's `T/V` header; did the solve finish?")
+    settings, best = max(rows, key=lambda each: each[1][key])
+    if len(rows) == 1:
+        return Result(key, best[key], best)
+    series = {f"{key}_by_row": [Labelled(labels, values[key]) for labels, values in rows]}
+    chosen = " ".join(f"{name}={value}" for name, value in settings.items())
+    note = f"the best of {len(rows)} rows counts: {chosen}"
+    return Result(key, best[key], {**best, **series}, notes=[note])
 
 
 def osu(text: str) -> Result:
     """Of several columns, the first is read: the average, or the bandwidth."""
     values: dict[str, list[Labelled]] = {}
-    started = False
+    started, invalid = False, ""
     key, width, last_size = "", 0, -1.0
     for line in lines(text):
         cells = line.split()
@@ -80,6 +92,8 @@ def osu(text: str) -> Result:
             title = first[0] if first and "(" in first[0] else header[1].split()[0]
             key, width, last_size = title.replace(" ", ""), 0, -1.0
         elif key and len(row := numbers(cells[:2])) == 2 and cells[0].isdigit():
+            if {"Fail", "Failed", "failed"} & set(cells):
+                invalid = f"OSU's validation failed at size {cells[0]}"
             if row[0] <= last_size or width not in (0, len(cells)):
                 continue
             width, last_size = len(cells), row[0]
@@ -89,5 +103,5 @@ def osu(text: str) -> Result:
     for name, points in reversed(values.items()):
         for point in reversed(points):
             if point.labels["Size"] == _OSU_SIZE:
-                return Result(name, point.value, values)
-    raise NoResultError(f"the table has no row for size {_OSU_SIZE}; include it with -m")
+                return Result(name, point.value, values, invalid)
+    raise NoResultError(invalid or f"the table has no row for size {_OSU_SIZE}; include it with -m")

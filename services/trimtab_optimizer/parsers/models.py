@@ -20,7 +20,14 @@ _FMTRAIN_PHASES = {
     "Datasets constructed": "dataPrepareEnd",
     "Beginning training": "trainStart",
 }
-_MEGATRON_KEY = "tokens-per-second-per-gpu"
+# Only forks print the first. NVIDIA's Megatron-LM prints the second with `--log-throughput`.
+_MEGATRON_KEYS = (
+    "tokens-per-second-per-gpu",
+    "throughput per GPU (TFLOP/s/GPU)",
+    "TFLOPs",
+    "elapsed time per iteration (ms)",
+    "elapsed time per iteration (s)",
+)
 _MEGATRON_LABELS = {
     "iteration": re.compile(r"iteration (\d++) ?/"),
     "rank": re.compile(r"Rank (\d++)\]"),
@@ -118,7 +125,7 @@ def fmwork(text: str) -> Result:
 def megatron(text: str) -> Result:
     values: dict[str, list[Labelled]] = {}
     for line in lines(text):
-        if _MEGATRON_KEY not in line:
+        if _MEGATRON_KEYS[0] not in line and "elapsed time per iteration" not in line:
             continue
         labels = {
             name: match[1]
@@ -128,26 +135,26 @@ def megatron(text: str) -> Result:
         for cell in line.split("|"):
             if found := pair(cell, ":"):
                 values.setdefault(found[0], []).append(Labelled(labels, found[1]))
-    if not (points := values.get(_MEGATRON_KEY)):
-        raise NoResultError(f"the log has no iteration line with `{_MEGATRON_KEY}`")
-    return Result(_MEGATRON_KEY, sum(point.value for point in points) / len(points), values)
+    for key in _MEGATRON_KEYS:
+        if points := values.get(key):
+            notes = ["the log has no throughput, so the result is a time"] * ("time" in key)
+            mean = sum(point.value for point in points) / len(points)
+            return Result(key, mean, values, notes=notes)
+    raise NoResultError("the log has no iteration line with `elapsed time per iteration`")
 
 
 def mlperf(text: str) -> Result:
     values: dict[str, float] = {}
     in_report = False
-    verdict: list[str] = []
     for line in lines(text):
-        if re.search(r"Result is ?: INVALID", line):
-            verdict = ["LoadGen calls the result INVALID"]
-        elif verdict and re.search(r"satisfied ?: NO$", line):
-            verdict.append(line)
-        elif line.endswith(("MLPerf Results Summary", "Additional Stats", "Test Parameters Used")):
+        if line.endswith("MLPerf Results Summary"):
+            values, in_report = {}, True
+        elif line.endswith(("Additional Stats", "Test Parameters Used")):
             in_report = not line.endswith("Test Parameters Used")
         # Nothing marks the end of an excerpt, so only a name tells a statistic from what follows.
         elif in_report and (found := pair(line, ":")) and _MLPERF_STATISTIC.search(found[0]):
             values[found[0]] = found[1]
     for key in _MLPERF_KEYS:
         if key in values:
-            return Result(key, values[key], values, "; ".join(verdict))
+            return Result(key, values[key], values)
     raise NoResultError("the log has no `Samples per second` under `MLPerf Results Summary`")

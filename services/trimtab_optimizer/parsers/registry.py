@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 
 from trimtab.errors import InvalidInputError
@@ -10,6 +10,7 @@ from trimtab_optimizer.parsers import custom, fio, hpc, iperf3, models, sysbench
 from trimtab_optimizer.parsers.custom import Reader
 from trimtab_optimizer.parsers.result import NoResultError, Result, checked
 from trimtab_optimizer.parsers.text import clean
+from trimtab_optimizer.parsers.verdicts import verdict
 
 ENTRY_POINT_GROUP = "trimtab.parsers"
 
@@ -52,10 +53,12 @@ class Parser:
     def __call__(self, log: bytes | str) -> Result:
         """The log's result, with finite numbers only. Raises `NoResultError` if it has none."""
         text = clean(log)
+        invalid = verdict(text)
         try:
-            return checked(self._read(text))
+            result = self._read(text)
+            return checked(replace(result, invalid=invalid or result.invalid))
         except NoResultError as error:
-            reason = error if text.strip() else "the log is empty"
+            reason = invalid or (error if text.strip() else "the log is empty")
             raise NoResultError(f"{self.kind}: {reason}") from error.__cause__
 
 

@@ -37,13 +37,14 @@ class Result:
     """`value`, named `key`, is what runs are ranked by. `values` is all that the log gave.
 
     `invalid` says why the tool itself rejects the run, if it does. Such a result may be shown, and
-    must never win or pass a gate.
+    must never win or pass a gate. `notes` say how the result was chosen, where the log has several.
     """
 
     key: str
     value: float
     values: Mapping[str, Value] = field(default_factory=dict)
     invalid: str = ""
+    notes: Sequence[str] = ()
 
     def plain(self) -> dict[str, Any]:
         """`values` as JSON's types, with a labelled point as `{"Labels", "Value"}`."""
@@ -75,9 +76,8 @@ def checked(result: Result) -> Result:
         fits = len(values) < MAX_KEYS and 0 < len(key) <= MAX_KEY_LENGTH
         if (fits or key == result.key) and (usable := _usable_part(value)) is not None:
             values[str(key)] = usable
-    return Result(
-        str(result.key), float(result.value), values, str(result.invalid)[:_LONGEST_REASON]
-    )
+    invalid, *notes = (str(text)[:_LONGEST_REASON] for text in (result.invalid, *result.notes))
+    return Result(str(result.key), float(result.value), values, invalid, tuple(notes))
 
 
 def _usable(number: float) -> bool:

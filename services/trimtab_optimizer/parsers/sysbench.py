@@ -41,7 +41,10 @@ _PERFORMANCE_KEYS = (
 
 def sysbench(text: str) -> Result:
     values: dict[str, float] = {}
+    invalid = ""
     for line in lines(text):
+        if line.startswith("FATAL: "):
+            invalid = invalid or f"sysbench failed: {line}"
         for row in _ROWS:
             if match := row.match(line):
                 values |= {key: float(found) for key, found in match.groupdict().items()}
@@ -52,5 +55,5 @@ def sysbench(text: str) -> Result:
     for key in _PERFORMANCE_KEYS:
         # A test that only reads still prints a write rate, of zero.
         if values.get(key):
-            return Result(key, values[key], values)
+            return Result(key, values[key], values, invalid)
     raise NoResultError("the log has no sysbench report with a rate above zero; did `run` finish?")

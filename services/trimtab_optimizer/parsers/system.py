@@ -25,6 +25,12 @@ _TIME_ROW = re.compile(rf"(real|user|sys) (?:(\d{{1,9}})h ?)?(?:({_SECONDS})m ?)
 _GNU_TIME = re.compile(
     rf"({_SECONDS})user ({_SECONDS})system (?:(\d{{1,9}}):)?(\d\d?):({_SECONDS})elapsed"
 )
+_GNU_NAMES = {"User": "user", "System": "sys", "Elapsed": "real"}
+_GNU_VERBOSE = re.compile(
+    r"(User|System|Elapsed) (?:time \(seconds\)|\(wall clock\) time \(h:mm:ss or m:ss\)): "
+    rf"((?:\d{{1,9}}:){{0,2}}{_SECONDS})"
+)
+_GNU_FAILURE = re.compile(r"Command (?:exited with non-zero status|terminated by signal) \d+")
 
 
 def default(text: str) -> Result:
@@ -33,12 +39,15 @@ def default(text: str) -> Result:
 
 def coremark(text: str) -> Result:
     values: dict[str, list[float]] = {}
+    invalid = ""
     for line in lines(text):
-        if (found := pair(line, ":")) and found[0] in _COREMARK_KEYS:
+        if line == "Errors detected":
+            invalid = "CoreMark found errors"
+        elif (found := pair(line, ":")) and found[0] in _COREMARK_KEYS:
             values.setdefault(_COREMARK_KEYS[found[0]], []).append(found[1])
     if not (rates := values.get("iterations_per_sec")):
         raise NoResultError("the log has no `Iterations/Sec` line of CoreMark")
-    return Result("iterations_per_sec", sum(rates) / len(rates), values)
+    return Result("iterations_per_sec", sum(rates) / len(rates), values, invalid)
 
 
 def stress(text: str) -> Result:
@@ -55,13 +64,21 @@ def stress(text: str) -> Result:
     key = min(values)
     if not values[key]:
         raise NoResultError(f"{key} is zero, so the stressor did no work")
-    return Result(key, values[key], values)
+    notes = ["of several stressors, the first by name counts"] * (
+        len(values) > len(_STRESS_COLUMNS)
+    )
+    return Result(key, values[key], values, notes=notes)
 
 
 def time(text: str) -> Result:
     found: dict[str, int] = {}
+    invalid = ""
     for line in lines(text):
-        if row := _TIME_ROW.fullmatch(line):
+        if _GNU_FAILURE.fullmatch(line):
+            invalid = f"the timed command failed: {line}"
+        elif row := _GNU_VERBOSE.fullmatch(line):
+            found[_GNU_NAMES[row[1]]] = _milliseconds(*row[2].split(":"))
+        elif row := _TIME_ROW.fullmatch(line):
             if row[1] == "real":
                 found = {}
             found[row[1]] = _milliseconds(*row.groups()[1:])
@@ -73,7 +90,7 @@ def time(text: str) -> Result:
             }
         if len(found) == 3:
             point = Labelled({"user": str(found["user"]), "sys": str(found["sys"])}, found["real"])
-            return Result("milliseconds", point.value, {"milliseconds": point})
+            return Result("milliseconds", point.value, {"milliseconds": point}, invalid)
     raise NoResultError("the log has no real, user and sys times; `time` prints them on stderr")
 
 
@@ -88,10 +105,10 @@ def _milliseconds(*clock: str | None) -> int:
 def tpcc(text: str) -> Result:
     values: dict[str, float] = {}
     columns: list[str] = []
-    failed = ""
+    audit = 1.0
     for line in lines(text):
         if "Audit check" in line and "FAIL" in line:
-            failed = f"TPC-C's audit failed: {line}"
+            audit = 0.0
         elif "_tpmC_" in line:
             columns = re.findall(r"[^_\s]+", line[line.index("tpmC") :])
         elif columns:
@@ -100,4 +117,4 @@ def tpcc(text: str) -> Result:
                 values, columns = dict(zip(columns, row, strict=True)), []
     if "tpmC" not in values:
         raise NoResultError("the log has no row under a tpmC header; did the workload finish?")
-    return Result("tpmC", values["tpmC"], {**values, "audit": float(not failed)}, failed)
+    return Result("tpmC", values["tpmC"], {**values, "audit": audit})

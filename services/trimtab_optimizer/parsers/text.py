@@ -12,7 +12,6 @@ NUMBER = r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"
 
 # NaN counts as a number, so that a run that diverged is not scored by its last good value.
 _NUMBER = re.compile(rf"{NUMBER}|[-+]?(?ai:nan|inf|infinity)")
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _INVISIBLE = re.compile(
     r"\x1b(?:\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(?:\x07|\x1b\\)|[ -/]*+[0-~])"
     r"|[\x00-\x08\x0e-\x1f\x7f\ufeff\ud800-\udfff]"
@@ -21,12 +20,18 @@ _INVISIBLE = re.compile(
 _LINE_PREFIX = re.compile(
     r"^(?:\[pod/[^\]\s]++\] |[a-z][\w.-]{0,80}-\d++ {2,}+\| )?"
     r"(?:\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[-+]\d\d:\d\d)(?: std(?:out|err) F)?(?: |$))?"
-    r"(?:\[\d++,\d++\]<std(?:out|err)>:)?",
+    r"(?:\[(?:[\w.-]++@)?\d++,\d++\]<std(?:out|err)>:)?",
     re.MULTILINE,
+)
+# What `srun --label`, `torchrun --tee` and MPICH's `-prepend-rank` add. A user's own pattern may
+# look for these, so only the built-in parsers lose them. iperf3's `[101] 0.00-1.00` is no tag.
+_RANK_TAG = re.compile(
+    r"(?: *+\d++:(?: |$))?(?:\[[a-z_]++\d++\]: ?){0,2}(?:\[\d++\] (?! *+[\d.]++-[\d.]++ ))?"
 )
 # No tool's report has longer lines, and the cap bounds what a pattern can spend on one.
 _LONGEST_LINE = 4096
-_MOST_DOCUMENTS = 100
+_OBJECT_START = re.compile(r'\{\s*+"')
+_MOST_BROKEN_OBJECTS = 20
 
 
 def clean(log: bytes | str) -> str:
@@ -38,12 +43,18 @@ def clean(log: bytes | str) -> str:
 
 def without_colours(output: bytes) -> str:
     """For a piece of a running program's output, where `clean` is for a whole saved log."""
-    return _COLOURS.sub("", output.decode(errors="replace"))
+    return _INVISIBLE.sub("", output.decode(errors="replace"))
 
 
 def lines(text: str) -> Iterator[str]:
     """Each line, trimmed and with single spaces, so that column widths do not matter."""
-    return (" ".join(line.split()) for line in text.split("\n") if len(line) <= _LONGEST_LINE)
+    return (" ".join(line.split()) for line in _untagged(text) if len(line) <= _LONGEST_LINE)
+
+
+def _untagged(text: str) -> Iterator[str]:
+    for line in text.split("\n"):
+        tag = _RANK_TAG.match(line)
+        yield line[tag.end() :] if tag else line
 
 
 def number(text: str) -> float | None:
@@ -73,24 +84,48 @@ def scaled(value: float, factor: float) -> float:
     return float(f"{value * factor:.15g}")
 
 
-def json_reports(text: str) -> Iterator[dict[str, float]]:
-    """The numbers of each JSON object that opens on a line of its own, by their paths."""
-    decoder = json.JSONDecoder(parse_int=float)
-    for _, start in zip(range(_MOST_DOCUMENTS), re.finditer(r"(?m)^\{$", text), strict=False):
+def json_objects(text: str) -> Iterator[dict[str, Any] | str]:
+    """Each JSON object, whether within a line or indented over many, with all numbers as floats.
+
+    Text that opens like an object and is none comes as it is.
+    """
+    block: list[str] = []
+    for line in _untagged(text):
+        if block and line[:1] in (" ", "\t", "", "}", "]"):
+            block.append(line)
+            if line.rstrip() == "}":
+                yield from _objects_in("\n".join(block))
+                block = []
+        elif line.rstrip().endswith("{") and not _OBJECT_START.search(line):
+            block = ["{"]
+        elif "{" in line:
+            yield from _objects_in(line)
+    yield from _objects_in("\n".join(block))
+
+
+def _objects_in(text: str) -> Iterator[dict[str, Any] | str]:
+    decoder, position, broken = json.JSONDecoder(parse_int=float), 0, 0
+    while broken < _MOST_BROKEN_OBJECTS and (start := _OBJECT_START.search(text, position)):
         try:
-            yield json_numbers(decoder.raw_decode(text, start.start())[0])
-        except (ValueError, RecursionError):
-            continue
+            document, position = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            position, broken = max(start.end(), getattr(error, "pos", len(text))), broken + 1
+            yield text[start.start() : position + 40]
+        else:
+            yield document
 
 
-def json_numbers(node: Any, path: str = "") -> dict[str, float]:
-    """Each number by its path, such as `jobs.0.read.iops`. Integers must be read as floats."""
+def json_leaves(node: Any, path: str = "") -> dict[str, Any]:
+    """Each number, text, truth value or null by its path, such as `jobs.0.read.iops`."""
     if len(path) > MAX_KEY_LENGTH:
         return {}
-    if isinstance(node, dict | list):
-        found: dict[str, float] = {}
-        for name, child in node.items() if isinstance(node, dict) else enumerate(node):
-            found |= json_numbers(child, f"{path}.{name}" if path else str(name))
-        return found
-    value = number(node) if isinstance(node, str) else node
-    return {path: value} if isinstance(value, float) else {}
+    if not isinstance(node, dict | list):
+        return {path: node}
+    found: dict[str, Any] = {}
+    for name, child in node.items() if isinstance(node, dict) else enumerate(node):
+        found |= json_leaves(child, f"{path}.{name}" if path else str(name))
+    return found
+
+
+def json_numbers(node: Any) -> dict[str, float]:
+    return {path: leaf for path, leaf in json_leaves(node).items() if isinstance(leaf, float)}

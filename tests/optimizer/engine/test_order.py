@@ -4,6 +4,7 @@ import os
 import sys
 
 from trimtab_optimizer.local.keeper import interleaved
+from trimtab_optimizer.local.lines import Lines
 from trimtab_optimizer.local.process import Launch, started
 
 
@@ -35,3 +36,14 @@ async def test_a_script_without_a_shebang_runs_with_no_signal_blocked(tmp_path):
 def test_a_line_takes_the_place_of_the_write_that_ends_it():
     pieces = interleaved({1: b"a\nc\n", 2: b"b\nd\n"}, [1, 1, 2, 1, 1, 2])
     assert pieces == [(1, b"a\n"), (2, b"b\n"), (1, b"c\n"), (2, b"d\n")]
+
+
+def test_an_unfinished_line_stays_before_a_later_print_of_its_metric():
+    heard = []
+    output, errors = Lines.pair(heard.append, heard.append)
+    errors.add(b"step 9 loss=0.8")
+    output.add(b"saving\n")
+    output.add(b"loss=0.2")
+    output.end()
+    errors.end()
+    assert heard == [b"saving\n", b"step 9 loss=0.8\n", b"loss=0.2\n"]

@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.optimizer.parsers.samples import SAMPLES
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
-from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader
-from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
+from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader, SearchUnits
+from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Limit, Objective, Trial
 
 QPS = Objective("qps", maximize=True)
 
@@ -34,7 +35,7 @@ def test_the_last_value_printed_counts(output):
     assert metrics_of(output) == {"qps": 12.5}
 
 
-@pytest.mark.parametrize("value", ["nan", "inf", "-Infinity", "1e999", "1,234", "12ms", "None"])
+@pytest.mark.parametrize("value", ["nan", "inf", "-Infinity", "1e999", "3/4", "0x1f", "None"])
 def test_a_value_that_is_no_finite_number_fails_the_trial(value):
     with pytest.raises(TrialFailedError, match=f"qps={value}") as raised:
         metrics_of(f"qps=1\nqps={value}\n".encode())
@@ -93,3 +94,46 @@ def test_what_job_log_gave_counts_before_anything_that_is_printed():
     reader.read(b"qps=4 loss=5\n")
     found = reader.metrics({}, Usage(seconds=3))
     assert (found["qps"], found["p99_ms"], found["loss"]) == (12.5, 1e-05, 5)
+
+
+def measure(spec, output, units=None):
+    trial = Trial()
+    reader = MetricReader(spec, None, trial, units)
+    reader.read(output.encode())
+    trial.metrics = reader.metrics({}, Usage(seconds=3))
+    return trial
+
+
+def test_a_metric_stays_in_its_first_unit_after_a_restart_too():
+    spec = ExperimentSpec(objectives=[Objective("wait")])
+    first = measure(spec, "wait=640 ms\n")
+    second = measure(spec, "wait=1m3s\n", SearchUnits(spec, [first]))
+    assert (first.metrics, second.metrics) == ({"wait": 640}, {"wait": 63_000})
+    assert second.units == {"wait": "ms"}
+
+
+@pytest.mark.parametrize(
+    ("later", "limits"), [("3", []), ("3 it/s", []), ("3 s", [Limit("wait", "<", 700)])]
+)
+def test_figures_whose_units_leave_a_doubt_are_refused(later, limits):
+    spec = ExperimentSpec(objectives=[Objective("wait")], limits=limits)
+    units = SearchUnits(spec, [measure(spec, "wait=640 ms\n")])
+    with pytest.raises(TrialFailedError, match="after in ms") as raised:
+        measure(spec, f"wait={later}\n", units)
+    assert raised.value.reason == "UnitsDiffer"
+
+
+def test_a_parser_gives_the_metrics_and_job_log_still_comes_first():
+    objectives = [Objective("Gflops"), Objective("Time")]
+    spec = ExperimentSpec(objectives=objectives, command=Command(parser="linpack"))
+    trial = measure(spec, SAMPLES["linpack"][0] + 'Gflops=1\ntrimtab-metrics: {"Time": 7}\n')
+    assert trial.metrics == {"Gflops": 194.4, "Time": 7}
+    assert "best of 2 rows" in trial.notes[0]
+
+
+@pytest.mark.parametrize("parser", ["", "coremark"])
+def test_a_run_that_its_tool_rejects_fails_whatever_is_measured(parser):
+    spec = ExperimentSpec(objectives=[Objective("wall_seconds")], command=Command(parser=parser))
+    with pytest.raises(TrialFailedError, match="list crc") as raised:
+        measure(spec, "[0]ERROR! list crc 0x1 - should be 0x2\nIterations/Sec : 9.0\n")
+    assert raised.value.reason == "RunInvalid"

@@ -43,5 +43,6 @@ DISGUISES: dict[str, Callable[[str], bytes]] = {
     "timestamps": lambda text: _each_line(text, "2024-05-01T10:00:00.123456789Z {}\n").encode(),
     "Compose": lambda text: _each_line(text, "bench-1  | {}\n").encode(),
     "MPI tags": lambda text: _each_line(text, "[1,0]<stdout>:{}\n").encode(),
+    "Open MPI 5": lambda text: _each_line(text, "[prterun-a-71@1,0]<stdout>:{}\n").encode(),
     "all at once": lambda text: _each_line(_coloured(_noisy(text)), "{}\r\n").encode("utf-16"),
 }

@@ -13,11 +13,11 @@ from trimtab_optimizer.parsers import NoResultError, find_parser
 
 @pytest.fixture
 def run(tmp_path):
-    def run(command):
+    def run(command, status=0):
         require_tool(command.split()[0])
         merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         done = subprocess.run(command.split(), cwd=tmp_path, text=True, timeout=120, **merged)
-        assert done.returncode == 0, done.stdout
+        assert done.returncode == status, done.stdout
         return done.stdout
 
     return run
@@ -61,7 +61,6 @@ def test_stress_ng(run, tmp_path, flags):
     ("flags", "direction"),
     [
         ("--rw=randread --time_based --runtime=2", "read"),
-        ("--rw=randrw --time_based --runtime=2 --rate_iops=200", "write"),
         ("--rw=write", "write"),
     ],
 )
@@ -75,6 +74,30 @@ def test_fio_text_agrees_with_its_json(run, flags, direction):
         assert result.value == pytest.approx(figures["iops_mean"] or figures["iops"], rel=0.05)
         latency = figures["clat_ns"]["mean"] / 1000
         assert result.values["clat_usec_avg"] == pytest.approx(latency, rel=0.01, abs=0.01)
+
+
+def test_fio_adds_up_its_clones_and_directions(run):
+    log = run("fio --name=t --size=1M --rw=randrw --numjobs=3 --output-format=normal,json")
+    start = log.index("{\n")
+    report, end = json.JSONDecoder().raw_decode(log, start)
+    reads, writes = (
+        sum(job[way]["iops_mean"] or job[way]["iops"] for job in report["jobs"])
+        for way in ("read", "write")
+    )
+    for part in (log[:start] + log[end:], log[start:end], json.dumps(report)):
+        result = find_parser("fio")(part)
+        assert result.value == pytest.approx(reads + writes, rel=0.05)
+        assert result.values["read_iops_avg"] == pytest.approx(reads, rel=0.05)
+
+
+@pytest.mark.parametrize("form", ["normal", "json"])
+def test_fio_that_fails_to_verify_is_invalid(run, form):
+    log = run(f"fio --name=t --size=1M --rw=read --verify=crc32c --output-format={form}", status=1)
+    try:
+        reason = find_parser("fio")(log).invalid
+    except NoResultError as error:
+        reason = str(error)
+    assert "ended with an error" in reason
 
 
 @pytest.fixture
@@ -103,6 +126,17 @@ def test_iperf3(run, iperf3_port, flags):
     rows = re.findall(r"-([\d.]+) +sec +([\d.]+) (\w)Bytes.*receiver", log.split("Server out")[0])
     streams = [float(n) * 1024 ** " KMG".index(unit) * 8e-6 / float(t) for t, n, unit in rows[:2]]
     assert result.value == pytest.approx(sum(streams), rel=0.03)
+
+
+@pytest.mark.parametrize("flags", ["-P 2", "--json"])
+def test_iperf3_in_both_directions(run, iperf3_port, flags):
+    log = run(f"iperf3 --client 127.0.0.1 --port {iperf3_port} -t 1 -b 20M --bidir {flags}")
+    if flags == "--json":
+        rates = [s["receiver"]["bits_per_second"] / 1e6 for s in json.loads(log)["end"]["streams"]]
+    else:
+        rows = re.findall(r"\d\]\[.* ([\d.]+) (\w)bits/sec.*receiver", log)
+        rates = [float(rate) * 1000 ** ("KMG".index(unit) - 1) for rate, unit in rows]
+    assert find_parser("iperf3")(log).value == pytest.approx(sum(rates), rel=0.02)
 
 
 def test_a_run_without_a_report_has_no_result(run):
