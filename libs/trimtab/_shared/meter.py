@@ -67,11 +67,13 @@ class UsageMeter:
 
     def finish(self, single_peak_bytes: int = 0) -> None:
         """Take the last reading. `single_peak_bytes` is the kernel's peak for any one process."""
-        reading = self._tree.read()
+        reading = self._tree.finish(single_peak_bytes)
         with self._lock:
-            peak = max(reading.memory_bytes, self._tree.peak_with(single_peak_bytes))
-            self._add(reading.cpu_seconds, peak)
+            self._add(reading.cpu_seconds, reading.memory_bytes)
             self._close_sample()
+
+    def ran_out_of_memory(self, exit_code: int) -> bool:
+        return self._tree.ran_out_of_memory(exit_code)
 
     def fill(self, report: "NativeMessage") -> bool:
         """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""

@@ -2,63 +2,141 @@
 
 import os
 import re
+import signal
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+# The unit of `st_blocks` and of `ru_oublock`.
+BLOCK_BYTES = 512
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_RESIDENT = re.compile(rb"VmHWM:\s+(\d+) kB\s+VmRSS:\s+(\d+) kB(?:\s+RssAnon:\s+(\d+) kB)?")
-_PROPORTIONAL = re.compile(rb"^Pss:\s+(\d+) kB", re.MULTILINE)
-_BLOCK_BYTES = 4096
+_SIZES = re.compile(rb"\n(Vm(?:Lck|HWM|RSS|PTE|Swap)|Rss\w+|Pss\w*|Swap\w*|Anonymous):\s+(\d+) kB")
+_PENDING = re.compile(rb"\nShdPnd:\s+(\w+)")
+_READ_BYTES = 4096
 _KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 
 @dataclass(frozen=True)
 class Process:
     pid: int
+    parent: int
     # With the pid, this identifies a process for as long as the machine is up.
     start_ticks: int
+    # Where its program and its stack begin. A fork keeps that, and an exec changes it.
+    image: tuple[bytes, ...]
     is_zombie: bool
+    # By SIGKILL, whether or not it has ended yet.
+    is_killed: bool
     cpu_seconds: float
-    # Of the descendants that it has waited for.
+    # Minor page faults.
+    faults: int
+    # Both are of the descendants that it has waited for.
     reaped_cpu_seconds: float
+    reaped_faults: int
     resident_bytes: int
     peak_resident_bytes: int
-    # The part of the resident size that is files or shared memory, which others may map too.
-    mapped_bytes: int
+    # Two parts of the resident size. The rest is anonymous.
+    file_bytes: int
+    shared_bytes: int
+    swapped_bytes: int
+    page_table_bytes: int
+    locked_bytes: int
 
     @property
     def age_seconds(self) -> float:
         return time.clock_gettime(time.CLOCK_BOOTTIME) - self.start_ticks / _TICKS_PER_SECOND
+
+    @property
+    def mapped_bytes(self) -> int:
+        return self.file_bytes + self.shared_bytes
+
+    @property
+    def anonymous_bytes(self) -> int:
+        return self.resident_bytes - self.mapped_bytes
+
+    @property
+    def private_bytes(self) -> int:
+        """Its anonymous memory, resident or not. Only its forks can share that."""
+        return self.anonymous_bytes + self.swapped_bytes
+
+    @property
+    def locked_file_bytes(self) -> int:
+        """At least this much, since the kernel does not say which pages are the locked ones."""
+        return max(
+            0,
+            min(self.locked_bytes, self.resident_bytes) - self.anonymous_bytes - self.shared_bytes,
+        )
+
+
+@dataclass(frozen=True)
+class Machine:
+    shared_bytes: int
+    # Both are since it started.
+    huge_faults: int
+    oom_kills: int
 
 
 def read_process(pid: int) -> Process | None:
     fields = _stat_fields(pid)
     if not fields:
         return None
-    memory = _RESIDENT.search(_read(f"/proc/{pid}/status"))
+    status = read(f"/proc/{pid}/status")
+    sizes, pending = _sizes(status), _PENDING.search(status)
     return Process(
         pid=pid,
+        parent=int(fields[1]),
         start_ticks=int(fields[19]),
+        image=tuple(fields[23:26]),
         is_zombie=fields[0] == b"Z",
+        is_killed=bool(pending and int(pending[1], 16) >> (signal.SIGKILL - 1) & 1),
         cpu_seconds=(int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND,
+        faults=int(fields[7]),
         reaped_cpu_seconds=(int(fields[13]) + int(fields[14])) / _TICKS_PER_SECOND,
-        resident_bytes=int(memory[2]) * 1024 if memory else 0,
-        peak_resident_bytes=int(memory[1]) * 1024 if memory else 0,
-        mapped_bytes=(int(memory[2]) - int(memory[3] or 0)) * 1024 if memory else 0,
+        reaped_faults=int(fields[8]),
+        resident_bytes=sizes[b"VmRSS"],
+        peak_resident_bytes=sizes[b"VmHWM"],
+        file_bytes=sizes[b"RssFile"],
+        shared_bytes=sizes[b"RssShmem"],
+        swapped_bytes=sizes[b"VmSwap"],
+        page_table_bytes=sizes[b"VmPTE"],
+        locked_bytes=sizes[b"VmLck"],
     )
 
 
-def proportional_bytes(pid: int) -> int | None:
-    """Resident memory, with each shared page divided among its sharers. Costs milliseconds."""
-    match = _PROPORTIONAL.search(_read(f"/proc/{pid}/smaps_rollup"))
-    return int(match[1]) * 1024 if match else None
+def read_writes(pid: int) -> tuple[int, int]:
+    """The bytes that it has passed to `write`, and those that it has made bound for a disk."""
+    counts = b"\n" + read(f"/proc/{pid}/io")
+    return _count(counts, b"wchar:"), _count(counts, b"write_bytes:")
+
+
+def read_machine() -> Machine:
+    counts = read("/proc/vmstat")
+    return Machine(
+        shared_bytes=_count(counts, b"nr_shmem") * PAGE_BYTES,
+        huge_faults=_count(counts, b"thp_fault_alloc"),
+        oom_kills=_count(counts, b"oom_kill"),
+    )
+
+
+def others_share(process: Process) -> int | None:
+    """How much of its private memory falls to others, if each page is split among its sharers.
+
+    Costs milliseconds for each gigabyte. None if the kernel does not tell.
+    """
+    sizes = _sizes(read(f"/proc/{process.pid}/smaps_rollup"))
+    if not sizes:
+        return None
+    # Linux splits the proportional size by kind since 5.3.
+    own = sizes.get(b"Pss_Anon", min(sizes[b"Pss"], sizes[b"Anonymous"])) + sizes[b"SwapPss"]
+    return max(process.private_bytes, sizes[b"Anonymous"] + sizes[b"Swap"]) - own
 
 
 def is_resident(pid: int) -> bool:
     """Whether the process still has any memory; an ending one gives it up before its pid."""
-    return _RESIDENT.search(_read(f"/proc/{pid}/status")) is not None
+    return b"\nVmRSS:" in read(f"/proc/{pid}/status")
 
 
 def descendants(root: int) -> list[int]:
@@ -72,8 +150,8 @@ def descendants(root: int) -> list[int]:
 
 def _children(pid: int) -> list[int]:
     with suppress(OSError):
-        tasks = Path(f"/proc/{pid}/task").iterdir()
-        return [int(child) for task in tasks for child in _read(f"{task}/children").split()]
+        lists = (read(f"{task.path}/children") for task in list(os.scandir(f"/proc/{pid}/task")))
+        return [int(child) for children in lists for child in children.split()]
     return []
 
 
@@ -87,20 +165,29 @@ def _children_by_parent() -> dict[int, list[int]]:
 
 def _stat_fields(pid: int) -> list[bytes]:
     """The fields after the program's name, which may itself hold spaces and brackets."""
-    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
-def _read(path: str) -> bytes:
+def _sizes(text: bytes) -> Counter[bytes]:
+    """In bytes by name, and 0 for any that is missing."""
+    return Counter({name: int(kibibytes) * 1024 for name, kibibytes in _SIZES.findall(text)})
+
+
+def _count(text: bytes, name: bytes) -> int:
+    return int(text.partition(b"\n" + name + b" ")[2].partition(b"\n")[0] or 0)
+
+
+def read(path: str) -> bytes:
     """With as few system calls as can be: in a trainer, each one hands the interpreter over."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
         return b""
     try:
-        data = block = os.read(descriptor, _BLOCK_BYTES)
+        data = block = os.read(descriptor, _READ_BYTES)
         # /proc gives a long list a page at a time, and a short read of half a page is its end.
-        while len(block) >= _BLOCK_BYTES // 2:
-            data += (block := os.read(descriptor, _BLOCK_BYTES))
+        while len(block) >= _READ_BYTES // 2:
+            data += (block := os.read(descriptor, _READ_BYTES))
     except OSError:
         return b""
     finally:

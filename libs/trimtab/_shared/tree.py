@@ -1,16 +1,27 @@
-"""Measures the CPU time and memory of a process and all its descendants."""
+"""Measures the CPU time and memory of a process and all its descendants.
+
+Memory is what a cgroup would charge and could not reclaim: anonymous memory, shared memory, page
+tables and locked pages. Mapped files are left out, since the kernel drops them when it must.
+"""
 
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from trimtab._shared import proc
+from trimtab._shared.forks import AnonymousMemory
+from trimtab._shared.oom import OomKills
+from trimtab._shared.shmem import SharedMemory
+from trimtab._shared.snapshot import NOTABLE_BYTES, Activity, Snapshot
+from trimtab._shared.spikes import Spikes
 
 # Between vfork and exec a child shows its parent's whole memory as its own.
 _NEWBORN_SECONDS = 0.03
-# Reading proportional sizes may take this share of one core.
-_SHARING_BUDGET = 0.005
-_NOTABLE_GROWTH_BYTES = 8 * 2**20
-_STALE_SHARE = 0.02
+_NEW_HEIGHT = 1.02
+# After a close look, the next waits this many times as long as it took. The wait grows from the
+# first to the last of these, and starts anew each time that the job's memory rises by a tenth.
+_RESTS = (10, 30, 100, 400, 2000)
+_MARKED_RISE = 1.1
 
 
 @dataclass(frozen=True)
@@ -24,95 +35,135 @@ class Reading:
     certain_memory_bytes: int
 
 
+class _Pace:
+    """Spaces out a costly measurement: closely while the job grows, and then ever wider."""
+
+    def __init__(self) -> None:
+        self._ended = self._cost = 0.0
+        self._step = self._hurried_at = 0
+
+    def note(self, held: int) -> None:
+        if held > _MARKED_RISE * self._hurried_at:
+            self._step, self._hurried_at = 0, held
+
+    def measure_if_due(self, part: AnonymousMemory | SharedMemory, *, is_urgent: bool) -> bool:
+        if time.monotonic() - self._ended < self._cost * _RESTS[self._step if is_urgent else -1]:
+            return False
+        started = time.thread_time()
+        part.measure()
+        self._ended, self._cost = time.monotonic(), time.thread_time() - started
+        self._step = min(self._step + is_urgent, len(_RESTS) - 1)
+        return True
+
+
 class ProcessTree:
     """With `include_root=False` the root is a launcher, whose own use is not the job's."""
 
     def __init__(self, root: int, *, include_root: bool = True) -> None:
         self._root = root
         self._include_root = include_root
-        self._last: dict[int, proc.Process] = {}
-        self._shared_bytes: dict[int, int] = {}
-        self._sharing_due = 0.0
-        self._mapped_bytes = 0
-        self._highest_single_peak = 0
-        # For each process that was growing when last read: by how much, and what the rest held.
-        self._growing: dict[int, tuple[int, int]] = {}
-        self._left_growing = (0, 0)
-        launcher = None if include_root else proc.read_process(root)
-        self._cpu_before = launcher.reaped_cpu_seconds if launcher else 0.0
+        process = proc.read_process(root)
+        self._cpu_before = process.reaped_cpu_seconds if process and not include_root else 0.0
         self._cpu_seconds = 0.0
+        self._now = Snapshot({}, Activity(), proc.read_machine())
+        self._anonymous, self._anonymous_pace = AnonymousMemory(), _Pace()
+        started = time.time() - (process.age_seconds if process else 0)
+        self._shared, self._shared_pace = SharedMemory(started, self._now), _Pace()
+        self._spikes = Spikes(self._now)
+        self._kills = OomKills(root, self._now.machine.oom_kills)
+        self._height = self._peak = self._unseen_mark = 0
 
     @property
     def pids(self) -> frozenset[int]:
         """As of the last reading."""
-        return frozenset(self._last)
+        return frozenset(self._now.processes)
 
     def read(self) -> Reading:
-        found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
-        processes = [process for process in found if process is not None]
-        cpu = sum(process.reaped_cpu_seconds for process in processes) - self._cpu_before
-        if not self._include_root:
-            processes = [process for process in processes if process.pid != self._root]
-        cpu += sum(process.cpu_seconds for process in processes)
-        self._cpu_seconds = max(self._cpu_seconds, cpu)
-        settled = {p.pid: p for p in processes if p.age_seconds > _NEWBORN_SECONDS}
-        return Reading(self._cpu_seconds, *self._read_memory(settled))
+        return self._read(None)
 
-    def peak_with(self, single_peak_bytes: int) -> int:
-        """The tree's peak implied by the kernel's figure for its largest finished process.
+    def finish(self, single_peak_bytes: int, totals: Activity | None = None) -> Reading:
+        """The last reading. `single_peak_bytes` is the kernel's peak for any one ended process.
 
-        0 if the readings saw as much. Otherwise that process peaked after it was last read, and
-        is taken to be the one that was growing fastest then.
+        `totals` stand in for what a root that has itself ended can no longer tell.
         """
-        if single_peak_bytes <= self._highest_single_peak + _NOTABLE_GROWTH_BYTES:
-            return single_peak_bytes if single_peak_bytes > self._highest_single_peak else 0
-        _, held_by_the_rest = max([self._left_growing, *self._growing.values()])
-        return single_peak_bytes + held_by_the_rest
+        self._shared_pace = _Pace()
+        last = self._read(totals)
+        unseen = self._spikes.at_the_end(single_peak_bytes)
+        self._peak = max(self._peak, unseen.possible)
+        if single_peak_bytes > self._spikes.highest_mark:
+            self._unseen_mark = single_peak_bytes
+        return Reading(
+            last.cpu_seconds,
+            max(last.memory_bytes, unseen.possible),
+            max(last.certain_memory_bytes, unseen.certain),
+        )
 
-    def _read_memory(self, processes: dict[int, proc.Process]) -> tuple[int, int]:
-        self._update_sharing(processes)
-        own = {
-            pid: max(0, process.resident_bytes - self._shared_bytes.get(pid, 0))
-            for pid, process in processes.items()
-        }
-        held = max([sum(own.values()), *(p.resident_bytes for p in processes.values())])
-        for pid in self._growing.keys() - processes.keys():
-            self._left_growing = max(self._left_growing, self._growing[pid])
-        self._growing = {}
-        possible = certain = held
-        for pid, process in processes.items():
-            before = self._last.get(pid)
-            growth = process.peak_resident_bytes - (before.peak_resident_bytes if before else 0)
-            if growth > 0:
-                unmapped = max(0, before.mapped_bytes - process.mapped_bytes) if before else 0
-                possible += max(0, process.peak_resident_bytes - process.resident_bytes - unmapped)
-                certain = max(certain, process.peak_resident_bytes)
-            if growth > _NOTABLE_GROWTH_BYTES:
-                self._growing[pid] = (growth, sum(own.values()) - own[pid])
-            self._highest_single_peak = max(self._highest_single_peak, process.peak_resident_bytes)
-        self._last = processes
-        return max(possible, certain), certain
+    def ran_out_of_memory(self, exit_code: int) -> bool:
+        """After `finish`: whether the command failed because the kernel killed a process of its."""
+        return self._kills.explain(exit_code, self._peak, self._unseen_mark)
 
-    def _update_sharing(self, processes: dict[int, proc.Process]) -> None:
-        """Learn how much of each resident size belongs to others, as after a fork."""
-        if len(processes) < 2:
-            self._shared_bytes = {}
-            return
-        started = time.monotonic()
-        # Pages that several have mapped since we last looked would count once for each.
-        mapped = sum(process.mapped_bytes for process in processes.values())
-        held = sum(p.resident_bytes for p in processes.values()) - sum(self._shared_bytes.values())
-        is_stale = mapped - self._mapped_bytes > max(_NOTABLE_GROWTH_BYTES, held * _STALE_SHARE)
-        self._mapped_bytes = min(self._mapped_bytes, mapped)
-        is_same = processes.keys() == self._shared_bytes.keys()
-        if is_same and not is_stale and started < self._sharing_due:
-            return
-        self._mapped_bytes = mapped
-        self._shared_bytes = {}
-        for pid, process in processes.items():
-            proportional = proc.proportional_bytes(pid)
-            if proportional is None and not proc.is_resident(pid):
-                proportional = 0
-            shared = 0 if proportional is None else process.resident_bytes - proportional
-            self._shared_bytes[pid] = max(0, shared)
-        self._sharing_due = started + (time.monotonic() - started) / _SHARING_BUDGET
+    def _read(self, totals: Activity | None) -> Reading:
+        machine = proc.read_machine()
+        found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
+        everyone = [process for process in found if process is not None]
+        job = [each for each in everyone if self._include_root or each.pid != self._root]
+        cpu = sum(each.reaped_cpu_seconds for each in everyone) - self._cpu_before
+        self._cpu_seconds = max(self._cpu_seconds, cpu + sum(each.cpu_seconds for each in job))
+
+        reaped = sum(each.reaped_faults for each in everyone)
+        activity = _activity(everyone, reaped + sum(each.faults for each in job))
+        if totals is not None:
+            activity, reaped = totals, totals.faulted // proc.PAGE_BYTES
+        self._kills.look(job, machine.oom_kills, has_reaped=reaped != self._now.reaped_faults)
+        self._now = Snapshot(
+            {each.pid: each for each in job if each.age_seconds > _NEWBORN_SECONDS},
+            # A process that is being waited for is in nobody's totals for a moment.
+            Activity(*map(max, activity, self._now.activity)),
+            machine,
+            reaped,
+        )
+        held, in_doubt = self._held()
+        peak = self._spikes.add(self._now, held)
+        if self._spikes.released_bytes > NOTABLE_BYTES < self._shared.may_have_grown:
+            self._shared.note_unmapping()
+        self._peak = max(self._peak, peak.possible)
+        return Reading(self._cpu_seconds, peak.possible, max(held - in_doubt, peak.certain))
+
+    def _held(self) -> tuple[int, int]:
+        """What the tree holds, and how much of that it may have freed since it was measured.
+
+        It comes from the cheap counters, and from a close look where that might show a new height.
+        """
+        processes = self._now.processes.values()
+        anonymous, shared = self._anonymous, self._shared
+        anonymous.update(self._now)
+        shared.update(self._now)
+        fixed = sum(each.page_table_bytes for each in processes)
+        fixed += max((each.locked_file_bytes for each in processes), default=0)
+        height = round(_NEW_HEIGHT * self._height)
+
+        def held() -> int:
+            return fixed + anonymous.bytes + shared.bytes
+
+        if anonymous.may_have_grown > NOTABLE_BYTES:
+            guessed = held()
+            is_urgent = guessed + anonymous.may_have_grown > height
+            self._anonymous_pace.measure_if_due(anonymous, is_urgent=is_urgent)
+            # Growth that the cheap counters showed is no reason to hold the job up.
+            if held() > _NEW_HEIGHT * guessed:
+                self._anonymous_pace.note(held())
+        self._shared_pace.note(max(self._height, held()))
+        at_most = shared.bytes + shared.may_have_grown
+        is_urgent = at_most > NOTABLE_BYTES and held() + shared.may_have_grown > height
+        is_fresh = self._shared_pace.measure_if_due(shared, is_urgent=is_urgent)
+        # A new height must not rest on an old figure.
+        in_doubt = 0 if is_fresh else min(shared.bytes, max(0, held() - height))
+        if held() - in_doubt > height:
+            self._height = held() - in_doubt
+        return held(), in_doubt
+
+
+def _activity(processes: Iterable[proc.Process], faults: int) -> Activity:
+    writes = [proc.read_writes(each.pid) for each in processes]
+    written, dirtied = (sum(each[column] for each in writes) for column in (0, 1))
+    return Activity(faults * proc.PAGE_BYTES, written, dirtied)

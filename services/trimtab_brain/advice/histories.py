@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
+from trimtab._shared.masking import Masker
 from trimtab.errors import InvalidInputError
 from trimtab_brain.advice.advisor import advise, waste_score
 from trimtab_brain.advice.history import Best, History, Shortage, load_observation
@@ -23,6 +24,7 @@ class Histories:
                 Index(_MOST_WASTEFUL_FIRST),
                 Index([("changed_at", 1)], expire_seconds=retention.total_seconds()),
             ],
+            migrations=[_masked],
         )
 
     async def get(self, job: str) -> History:
@@ -52,6 +54,13 @@ class Histories:
         page = await self._histories.find(query, sort=_MOST_WASTEFUL_FIRST, limit=limit)
         token = json.dumps([page[-1]["waste"], page[-1]["_id"]]) if len(page) == limit else ""
         return {stored["_id"]: _history(stored) for stored in page}, token
+
+
+def _masked(stored: Document) -> Document:
+    """Format 1 held the best configuration with any secrets in its values."""
+    if best := stored["best"]:
+        best["values"] = [[name, Masker().named(name, value)] for name, value in best["values"]]
+    return stored
 
 
 def _history(stored: Document | None) -> History:

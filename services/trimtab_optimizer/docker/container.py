@@ -68,7 +68,7 @@ class Followed:
             async for reading in self._engine.readings(self.name):
                 # The readings of a container that has ended are all zero.
                 cpu_seconds = max(self.usage.cpu_seconds, _cpu_seconds(reading))
-                memory = _working_set(reading)
+                memory = _unreclaimable(reading)
                 peak = max(self.usage.memory_peak_bytes, memory)
                 self.usage = replace(self.usage, cpu_seconds=cpu_seconds, memory_peak_bytes=peak)
                 self._use = replace(self._use, cpu_seconds=cpu_seconds, memory_bytes=memory)
@@ -94,9 +94,13 @@ def _cpu_seconds(reading: Details) -> float:
     return float(reading.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0) / 1e9)
 
 
-def _working_set(reading: Details) -> int:
-    """Without the file cache that the kernel would drop first, under either cgroup version."""
+def _unreclaimable(reading: Details) -> int:
+    """Without the caches that the kernel would drop, under either cgroup version.
+
+    Shared memory stays in: the kernel lists it with anonymous memory, and not with the files.
+    """
     memory = reading.get("memory_stats", {})
     details = memory.get("stats", {})
-    droppable = details.get("total_inactive_file", details.get("inactive_file", 0))
-    return int(memory.get("usage", 0) - droppable)
+    caches = ("inactive_file", "active_file", "slab_reclaimable")
+    droppable = sum(details.get(f"total_{name}", details.get(name, 0)) for name in caches)
+    return max(0, int(memory.get("usage", 0) - droppable))

@@ -4,13 +4,15 @@ import asyncio
 import os
 import signal
 import socket
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from trimtab._shared.oom import OomWatch
+from trimtab._shared import proc
+from trimtab._shared.snapshot import Activity
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
 from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
@@ -71,7 +73,10 @@ class Process:
         self._on_lines = on_lines
         self._streams = {keeper.OUTPUT: Lines(on_lines), keeper.ERRORS: Lines(self._on_errors)}
         self._tree = ProcessTree(line.pid, include_root=False)
-        self._oom_watch = OomWatch()
+        # A reading goes on in its thread after the task that asked for it is cancelled.
+        self._reading = threading.Lock()
+        # What the keeper says at the end: the peak of the largest process, and the totals.
+        self._ending = (0, Activity())
         self._peak = self._certain_peak = 0
         self._use = ContainerUse(launch.label, socket.gethostname())
         self._pid = 0
@@ -104,7 +109,7 @@ class Process:
             return TrialFailedError("Error", f"{label} was being ended when the optimizer stopped")
         if not self._status:
             return None
-        if self._oom_watch.explains(self._status if self._status > 0 else 128 - self._status):
+        if self._tree.ran_out_of_memory(self._status if self._status > 0 else 128 - self._status):
             return TrialFailedError("OOMKilled", f"the kernel killed {label} for lack of memory")
         how = f"exited with status {self._status}"
         if self._status < 0:
@@ -142,6 +147,7 @@ class Process:
             if self._pid and self.keeper_pid:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._pid, signal.SIGKILL)
+        await asyncio.to_thread(self._finish_tree)
         for stream in self._streams.values():
             stream.end()
         self.launch.on_reading(replace(self._use, memory_bytes=0, pids=()))
@@ -166,10 +172,10 @@ class Process:
             for stream in self._streams.values():
                 stream.skip()
         elif kind == keeper.ENDED:
-            status, seconds, cpu_seconds, peak_kibibytes, *_ = data.split()
-            self._status, single_peak = int(status), int(peak_kibibytes) * 1024
-            self._certain_peak = max(self._certain_peak, single_peak)
-            self.usage = Usage(float(seconds), float(cpu_seconds), max(self._peak, single_peak))
+            status, seconds, cpu_seconds, kibibytes, faults, blocks, *_ = *data.split(), 0, 0
+            self._status, self.usage = int(status), Usage(float(seconds), float(cpu_seconds))
+            totals = Activity(int(faults) * proc.PAGE_BYTES, dirtied=int(blocks) * proc.BLOCK_BYTES)
+            self._ending = int(kibibytes) * 1024, totals
 
     async def _watch_memory(self) -> None:
         if not self.keeper_pid:
@@ -185,7 +191,8 @@ class Process:
 
     def _read_tree(self) -> float:
         started = time.thread_time()
-        reading = self._tree.read()
+        with self._reading:
+            reading = self._tree.read()
         self._use = replace(
             self._use,
             cpu_seconds=reading.cpu_seconds,
@@ -195,6 +202,14 @@ class Process:
         self._peak = max(self._peak, reading.memory_bytes)
         self._certain_peak = max(self._certain_peak, reading.certain_memory_bytes)
         return time.thread_time() - started
+
+    def _finish_tree(self) -> None:
+        with self._reading:
+            reading = self._tree.finish(*self._ending)
+        self.usage = replace(self.usage, memory_peak_bytes=max(self._peak, reading.memory_bytes))
+        # Of a command that was never read, too little is known to fail it.
+        if self.keeper_pid:
+            self._certain_peak = max(self._certain_peak, reading.certain_memory_bytes)
 
 
 @asynccontextmanager
