@@ -12,7 +12,6 @@ from contextlib import suppress
 
 from trimtab._shared import linux, proc
 from trimtab._shared.meter import UsageMeter
-from trimtab._shared.oom import OomWatch
 from trimtab._shared.tree import ProcessTree
 from trimtab._shared.units import format_bytes
 from trimtab_cli.launch.witness import Witness
@@ -53,7 +52,6 @@ class Command:
         mask: Iterable[int],
     ) -> None:
         self._limit = memory_limit
-        self._oom_watch = OomWatch()
         self._process: subprocess.Popen[bytes] | None = None
         self.meter = UsageMeter(
             ProcessTree(os.getpid(), include_root=False), time.perf_counter_ns()
@@ -113,7 +111,7 @@ class Command:
         self.interrupted = status == -signal.SIGINT
         if self.oom_killed:
             self.exit_code = _OOM_EXIT_CODE
-        elif self._oom_watch.explains(self.exit_code):
+        elif self.meter.ran_out_of_memory(self.exit_code):
             self.oom_killed = True
             tell("the kernel killed the job for lack of memory")
 
@@ -131,7 +129,6 @@ class Command:
         """Measure the tree and enforce the limit. Returns the time until the next reading."""
         started = time.thread_time()
         held = self.meter.read().certain_memory_bytes
-        self._oom_watch.check()
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
             _kill_descendants()
