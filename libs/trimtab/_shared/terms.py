@@ -28,7 +28,7 @@ _RANGE_WITH_UNITS = re.compile(r"[\w=-]*?[0-9][0-9.]{0,20}?[A-Za-z%]{0,8} *\.\. 
 _FOREIGN = re.compile(
     rf"{_AMOUNT}(?:(?: *(?:[:;|~…\uff0c\u3001\u2013-]|to) *| +){_AMOUNT})++(?::log)?"
     r"|(?i:[\w.]{0,20}(?:range|choice|interval|uniform|space|randint|log))\(.*\)"
-    r"|[\[(][^\[\]()]*+[\])]|\{[^{}:=]*+\}"
+    r"|[\[(][^\[\]()]*+[\])]|\{[^{}:=,]*+,[^{}:=]*+\}"
 )
 _FORMS = "a list such as 16,32,64 nor a range such as 1..5, 0..1:0.25 or 1e-5..1e-1:log"
 _LONGEST_RANGE = 200
