@@ -87,6 +87,18 @@ def test_a_benchmark_gives_best_results(kubectl, system, client):
     assert kubectl.get(BENCHMARKS, "cpu")
 
 
+def test_a_manifests_secret_reaches_its_pod_and_not_the_record(kubectl, system, client):
+    job = pod_template(shell("T=--api-key=sesame-42; echo ${T#*=}; echo score=${#T}"))
+    kubectl.apply(benchmark("keyed", job))
+    found = ended(kubectl, BENCHMARKS, "keyed")
+    assert best_values(found) == [("init", "19.000000")]
+    stored = client.experiment(name := f"{kubectl.namespace}/keyed")
+    assert b"sesame" not in bytes(stored) + b"".join(client.trial_log(stored.trials[0].name))
+    assert system.get("secret", f"trimtab-private-{stored.uid}")
+    client.delete_experiment(name)
+    assert system.get("secret", f"trimtab-private-{stored.uid}") is None
+
+
 def test_jobs_that_do_not_fit_together_take_turns(kubectl):
     # They share a port of the node, and the first holds it for twice TRIMTAB_PENDING_SECONDS.
     ports = [{"containerPort": 18765, "hostPort": 18765}]

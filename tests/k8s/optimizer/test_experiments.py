@@ -18,6 +18,7 @@ from tests.k8s.optimizer.manifests import (
     shell,
     trial,
 )
+from tests.support.cluster import POD_SECONDS
 from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError, WrongStateError
 
 HELD_CLIENT = python("client", env=[{"name": "HOLD", "value": "1"}])
@@ -76,16 +77,18 @@ def test_an_experiment_finds_the_optimum_and_reports_the_oom_kills(kubectl, stac
 
 def test_results_outlast_their_namespace_and_a_successor_of_their_name(kubectl, client):
     name = f"{kubectl.namespace}/model"
-    # The third trial never ends. No other test has a parameter of this name.
-    client_of = shell("((WIDTH == 3)) && sleep 1000; echo qps=$WIDTH")
-    document = experiment("model", {"width": ["1", "2", "3"]}, client=client_of, parallelism=1)
+    # The third trial never ends. No other test has batches of these sizes.
+    client_of = shell("((BATCH_SIZE == 13)) && sleep 1000; echo qps=$BATCH_SIZE")
+    document = experiment("model", {"batch_size": ["11", "12", "13"]}, client=client_of)
     kubectl.apply(document)
 
     def states_of(name):
         return [trial.state for trial in client.experiment(name).trials]
 
     kubectl.wait_for(
-        lambda: states_of(name) == ["succeeded", "succeeded", "running"], ignoring=NotFoundError
+        lambda: states_of(name) == ["succeeded", "succeeded", "running"],
+        ignoring=NotFoundError,
+        seconds=3 * POD_SECONDS,
     )
     running_pod(kubectl, "job-name")
     kubectl("delete", "namespace", kubectl.namespace)
@@ -97,15 +100,15 @@ def test_results_outlast_their_namespace_and_a_successor_of_their_name(kubectl, 
         client.resume_experiment(name)
 
     kubectl("create", "namespace", kubectl.namespace)
-    document = experiment("model", {"width": ["1", "2", "4", "5"]}, client=client_of)
+    document = experiment("model", {"batch_size": ["11", "12", "14", "15"]}, client=client_of)
     document["spec"] |= {"algorithm": {"algorithmName": "BayesianOpt"}, "maxNumTrials": 1}
     kubectl.apply(document)
     assert ended(kubectl, "pe", "model")["status"]["trialsSucceeded"] == 1
     earlier = f"{name}.{old.uid[:8]}"
     assert [each.experiment for each in client.experiment(name).warm_start] == [earlier]
     moved = client.experiment(earlier)
-    assert [trial.metrics.get("qps") for trial in moved.trials] == [1, 2, None]
-    assert "qps=2" in log_of(client, moved.best.name)
+    assert [trial.metrics.get("qps") for trial in moved.trials] == [11, 12, None]
+    assert "qps=12" in log_of(client, moved.best.name)
 
     client.delete_experiment(earlier)
     assert earlier not in [each.name for each in client.experiments()]
