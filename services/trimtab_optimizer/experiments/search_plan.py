@@ -19,7 +19,7 @@ from trimtab_optimizer.experiments import (
     ranking,
     verdicts,
 )
-from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader
+from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader, SearchUnits
 from trimtab_optimizer.experiments.space import Key, Space
 from trimtab_optimizer.experiments.spec import BAYESIAN, GRID, RANDOM, most_at_once, spec_of
 from trimtab_optimizer.experiments.warm_start import Earlier
@@ -43,6 +43,7 @@ class SearchPlan:
         self._grid: Iterator[dict[str, str]] | None = None
         self._taken: set[Key] = set()
         self._trials_in_taken = 0
+        self._units: SearchUnits | None = None
         self._sampling: Sampling | None = None
         self._history: list[Earlier] | None = None
         self._warm_start: list[WarmStart] | None = None
@@ -76,11 +77,12 @@ class SearchPlan:
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
         spec = spec_of(experiment)
+        self._units = self._units or SearchUnits(spec, trials)
         if not spec.early_stopping or trial.runs:
-            return MetricReader(spec)
+            return MetricReader(spec, None, trial, self._units)
         is_baseline = bool(spec.baseline) and trial.number == 1
         stopper = MedianStopper(spec.objectives[0], trial, () if is_baseline else trials)
-        return MetricReader(spec, stopper)
+        return MetricReader(spec, stopper, trial, self._units)
 
     def assess(self, experiment: Experiment, trial: Trial) -> None:
         spec, run = spec_of(experiment), trial.runs[-1]

@@ -23,8 +23,8 @@ async def place(machine, *requests):
 async def test_trials_that_ask_for_nothing_divide_the_cores(machine):
     first, second = await place(machine, *[Request([Resources()], parallel=2)] * 2)
     assert (first.cores, second.cores) == ([[0, 1, 2, 3]], [[4, 5, 6, 7]])
-        note = "to run 2 at once, trials were given 4 of the machine's 8 cores each"
-        assert first.notes == second.notes == [note]
+    note = "to run 2 at once, trials were given 4 of the machine's 8 cores each"
+    assert first.notes == second.notes == [note]
 
 
 async def test_more_trials_than_cores_share_them_and_say_so(machine):
