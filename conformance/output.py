@@ -5,7 +5,7 @@ import math
 import re
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from subprocess import CompletedProcess
@@ -102,7 +102,7 @@ def _holds(outcome: _Outcome, expected: Listed) -> bool:
     said = "\n".join([outcome.done.stderr, *_remarks(outcome.document)])
     found = outcome.facts
     close = partial(math.isclose, rel_tol=expected.get("within", 1e-6))
-    checks = {
+    checks: dict[str, Callable[[Any], object]] = {
         "within": lambda _: True,
         "value": lambda value: found["value"] is not None and close(found["value"], value),
         "holds": lambda values: all(any(close(n, v) for n in found["holds"]) for v in values),

@@ -44,9 +44,12 @@ _PART = r"([0-9]++(?:\.[0-9]++)?) ?(ms|days?|d|hours?|hrs?|h|minutes?|mins?|m|se
 _DURATION = re.compile(rf"(?:{_PART}(?![^\W\d]) ?){{2,4}}(?![=:])")
 _SPACED_GROUPS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?: [0-9]{3})++(?![0-9/:%]| [A-Z]{2}\b)")
 _SPREAD = re.compile(rf" ?(?:±|\+/?-) ?{_PLAIN}")
-_MULTIPLE = re.compile(rf"( ?)({'|'.join(MULTIPLES)})(?![\w=:/-]| +[0-9=])")
-_WORD = re.compile(r"( {0,8})(%|[°\u00d7]?[^\W\d_]*+(?:(?:/| per )[^\W\d_]++){0,2})")
-_END = re.compile(r"$|[\s;|│)\]}>(\['\"\\!?&*<±]|[,.:](?![\w.])|,(?=[^\W\d])|\.\.\.")
+_MULTIPLE = re.compile(rf"( ?)({'|'.join(MULTIPLES)})(?![\w=:-]| +[0-9=])")
+_WORD = re.compile(r"(\s{0,8})(%|[°\u00d7]?[^\W\d_]*+(?:(?:/| per )[^\W\d_]++){0,2})")
+_IN_BRACKETS = re.compile(r" ?[(\[]([^()\[\]]{1,20})[)\]]")
+_END = re.compile(
+    r"$|[`\u2190-\u21ff\u2500-\u27bf\u3001\u3002\uff0c\U0001f000-\U0001faff]|[\s;|│)\]}>(\['\"\\!?&*<±]|[,.:](?![\w.])|,(?=[^\W\d])|\.\.\."
+)
 # Another process's `name=` may follow at once.
 _NEXT_PAIR = re.compile(r"[^\W\d][\w./@-]*+ ?[=:]")
 _NOTHING = re.compile(r"(?i)[-+]?(?:nan|inf|infinity|null|none|nil|n/?a|undefined)\b|--?\s*$")
@@ -117,6 +120,8 @@ def _number(text: str) -> Amount | None:
 
 def _unit(rest: str) -> Unit | None:
     """None if the number goes on in a way that we do not know, as in `3/4` or `0x1f`."""
+    if (bracketed := _IN_BRACKETS.match(rest)) and (unit := unit_of(bracketed[1])):
+        return unit
     word = _WORD.match(rest)
     assert word is not None
     space, text, after = word[1], word[2], rest[word.end() :]

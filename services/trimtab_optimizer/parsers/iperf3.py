@@ -90,7 +90,7 @@ def _from_json(text: str, error: str) -> tuple[dict[str, _Direction], str]:
                 end, error = {}, ""
             end = report["end"] if isinstance(report.get("end"), dict) else end
             if isinstance(report.get("error"), str) and ("event" in found or "start" in found):
-                error = report["error"]
+                error = str(report["error"])
     directions, sums = {}, json_numbers(end)
     for name, suffix in (("tx", ""), ("rx", "_bidir_reverse")):
         values = {}

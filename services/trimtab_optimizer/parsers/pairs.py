@@ -88,7 +88,7 @@ class _Metric:
             raise UnreadableError(f"{shown} only among its options, and not as a result")
         amount = amount_of(last)
         if amount is None:
-            raise UnreadableError(f"{shown}, not a finite number with one reading")
+            raise UnreadableError(f"{shown}, not a finite number with one reading and a known unit")
         if self.has_decimal_commas and "," in amount.digits and not amount.has_decimal_comma:
             raise UnreadableError(
                 f"{shown} after a decimal comma, so it is ambiguous; run it with LC_NUMERIC=C"

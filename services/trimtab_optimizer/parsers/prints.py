@@ -19,7 +19,8 @@ _LEVELS = ("debug", "info", "warn", "warning", "error", "notice")
 # A bare word and number, as in `loss 0.42`, are a pair only if no sentence or table goes on.
 _ALONE = re.compile(
     r"[-+]?[0-9]*+\.[0-9]++(?:[eE][-+]?[0-9]++)?+(?![a-z%]*+\s++[-+.0-9])"
-    r"|[-+]?[0-9][0-9,]*+ ?(?P<unit>[^\s,;|]*+)\s*+(?:$|[,;|])|(?:nan|inf)\s*+(?:$|[,;|])"
+    r"|[-+]?[0-9][0-9,]*+(?![eE][-+0-9]) ?(?P<unit>[^\s,;|]*+)\s*+(?:$|[,;|])"
+    r"|(?:nan|inf)\s*+(?:$|[,;|])|[0-9][eE][-+]?[0-9]|[\w.]++\("
 )
 _ROW_END = re.compile(r"([^│|]*+)[│|]\s*+$")
 _DEEPEST = 32
@@ -51,7 +52,8 @@ class Scanner:
         self._tokens = re.compile(
             r"""(?P<quote>["'])(?P<key>[^"'\\]{1,100}+)\\?(?P=quote) *+: *+(?P<opens>[\[{])?"""
             rf"|(?P<label>{labels})(?: ?[(\[](?P<unit>[^()\[\]]{{1,20}}+)[)\]])?"
-            r"(?P<sign>[ \t]*+(?:[-=]>|=(?!=)|:(?!:)|[│|])|(?: is| was| of)?[ \t])[ \t]*+"
+            r"(?P<sign>[ \t]*+(?:[-=]>|:?=(?!=)|\.*+:(?!:)|[│|≈→\uff1a])|['\"],"
+            r"|(?: is| was| of)?[ \t])[ \t]*+~?"
             rf"|(?<![\w./@-])(?P<name>{METRIC_NAME})(?P<mark> *+=(?!=)|: )[ \t]*+"
             r"|(?P<bracket>[\[\](){}])"
         )
@@ -112,7 +114,7 @@ def _labelled(token: re.Match[str], before: str, text: str) -> Print | None:
         # Of a row with several values we cannot tell which is meant, so it is made unreadable.
         cell = _ROW_END.match(text)
         return Print(name, cell[1] if cell else f"{sign} {text}", f"{name} ", unit=unit)
-    if sign not in (":", "->", "=>"):
+    if sign in ("", "is", "was", "of"):
         alone = _ALONE.match(text)
         if not alone or (alone["unit"] and not unit_of(alone["unit"])):
             return None

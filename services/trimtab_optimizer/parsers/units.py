@@ -33,7 +33,7 @@ _SECONDS = {
 _SIZE = re.compile(r"(?P<prefix>[KMGTP]?)(?P<binary>i?)(?P<what>B|Bytes?|bits?|)", re.IGNORECASE)
 _COUNTED = re.compile(
     r"([kKMGTP]?)(?i:(?:tok|token|op|it|iter|iteration|step|req|request|query|querie|sample|img"
-    r"|image|item|elem|row|msg|message|event|frame|flop)s?)"
+    r"|image|item|elem|row|msg|message|event|frame|flop|pixel|packet|hash|record|call)s?)"
 )
 _RATE = re.compile(r"([kKMGTP]?)(?i:flops|iops|qps|rps|tps|fps|pps|hz)")
 _OPERATIONS = re.compile(r"([KMGTP])(?:F|FLOPs?)")
@@ -57,6 +57,8 @@ def unit_of(text: str) -> Unit | None:
     if (seconds := _seconds(per)) is None:
         # The time or size of one step, token or request is still a time or a size.
         return top._replace(text=text) if top and top.base else None
+    if top and top.base == "s":
+        return Unit(text, text)  # Simulated time, as in GROMACS's `ns/day`.
     top = top or Unit(amount, amount.lower().removesuffix("s"))
     return Unit(text, f"{top.base}/s" + (further and f"/{further.lower()}"), top.size / seconds)
 
