@@ -146,7 +146,7 @@ class Relay:
             )
 
     async def _publish(self, entry: Document) -> None:
-        message_id = entry.get("message_id", entry["_id"])
+        message_id = str(entry.get("message_id", entry["_id"]))
         headers = {"Nats-Msg-Id": message_id, "Content-Type": "application/cloudevents+json"}
         if entry["traceparent"]:
             headers["traceparent"] = entry["traceparent"]

@@ -75,12 +75,13 @@ async def test_many_members_at_once_make_one_run_that_starts_and_ends_once(run):
     await run.join(id=members[0], rank=0)
     stored = await run.stored()
     assert (stored.state, stored.attempt, stored.progress.ranks) == ("succeeded", 1, 40)
+
+    async def are_announced(*types):
+        return await run.events() == [*types]
+
+    await eventually(lambda: are_announced("job.started", "job.ended"))
     await run.client.delete_job(run.job)
-
-    async def all_announced():
-        return await run.events() == ["job.started", "job.ended", "job.deleted"]
-
-    await eventually(all_announced)
+    await eventually(lambda: are_announced("job.deleted"))
     with pytest.raises(NotFoundError):
         await run.report(members[0])
 
