@@ -11,6 +11,7 @@ import itertools
 import json
 import multiprocessing
 import statistics
+import struct
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -40,6 +41,7 @@ _MOST_CPU_RATIO = 2
 _LEAST_THROUGHPUT_RATIO = 8
 # brain-service announces a job's reports after 5 s. The clock starts once that is under way.
 _LEAD_IN_SECONDS = {_TRIMTAB: 6, _IDLE: 1, _PLAIN: 1}
+_SPEED = 12.5
 
 _Figures = dict[str, float]
 
@@ -57,9 +59,16 @@ def usage_report(job: int) -> bytes:
             data_store="base_datastore",
             job_meta=brain.JobMeta(f"uuid-{job:04}", name, "ada", namespace="bench"),
             metrics_type=brain.MetricsType.Runtime_Info,
-            runtime_info=brain.RuntimeInfo(1000, pods, int(time.time()), 12.5),
+            runtime_info=brain.RuntimeInfo(1000, pods, int(time.time()), _SPEED),
         )
     )
+
+
+def _unrepeated(bodies: list[bytes]) -> Iterator[bytes]:
+    """Each pass over the jobs has another speed, as a sample that is sent again is not stored."""
+    for number in itertools.count():
+        old, new = (struct.pack("<f", speed) for speed in (_SPEED, _SPEED + number))
+        yield from (body.replace(old, new) for body in bodies)
 
 
 async def _serve_idle(port: int, mongo_url: str) -> None:
@@ -111,10 +120,10 @@ def _baseline(
         server.join()
 
 
-async def _load(flood: Flood, bodies: list[bytes], lead_in: float, seconds: float) -> _Figures:
+async def _load(flood: Flood, bodies: Iterator[bytes], lead_in: float, seconds: float) -> _Figures:
     ended = asyncio.Event()
     sending = asyncio.create_task(
-        flood.send(itertools.takewhile(lambda _: not ended.is_set(), itertools.cycle(bodies)))
+        flood.send(itertools.takewhile(lambda _: not ended.is_set(), bodies))
     )
     await asyncio.sleep(lead_in)
     first, started = len(flood.seconds), time.perf_counter()
@@ -144,7 +153,7 @@ def _cpu_per_call(flood: Flood, watched: Mapping[str, int]) -> Iterator[_Figures
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    bodies = [usage_report(job) for job in range(options.jobs)]
+    bodies = _unrepeated([usage_report(job) for job in range(options.jobs)])
     with ExitStack() as cleanup:
         stack = cleanup.enter_context(Stack(cleanup.enter_context(tempfile.TemporaryDirectory())))
         database = cleanup.enter_context(MongoClient[dict[str, Any]](stack.mongo_url))["trimtab"]
@@ -162,7 +171,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
             for name, (where, _) in servers.items()
         }
         note("filling each job's record")
-        uvloop.run(floods[_TRIMTAB].send(iter(bodies * KEPT_SAMPLES)))
+        uvloop.run(floods[_TRIMTAB].send(itertools.islice(bodies, options.jobs * KEPT_SAMPLES)))
         uvloop.run(worked_off(stack))
         rounds: dict[str, list[_Figures]] = {name: [] for name in servers}
         for number in range(options.rounds):
@@ -184,7 +193,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "servers": medians,
         "cpu_ratio": ours["server_cpu_us"] / medians[_IDLE]["server_cpu_us"],
         "throughput_ratio": ours["calls_per_second"] / medians[_PLAIN]["calls_per_second"],
-        "message_bytes": len(bodies[0]),
+        "message_bytes": len(next(bodies)),
         "acknowledged": len(floods[_TRIMTAB].seconds),
         "stored": stored,
     }

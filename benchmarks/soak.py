@@ -126,8 +126,8 @@ def _watching(stack: Stack, client: Client) -> Iterator[_Done]:
 
 
 async def _reports(stack: Stack) -> AsyncIterator[_Done]:
-    bodies = [usage_report(job) for job in range(_DLROVER_JOBS)]
     while True:
+        bodies = [usage_report(job) for job in range(_DLROVER_JOBS)]
         flood = Flood(stack.address("brain-service"), ROUTE, connections=16, in_flight=128)
         await flood.send(iter(bodies))
         yield "DLRover reports", len(flood.seconds)

@@ -34,7 +34,7 @@ class Change:
     at_least: dict[str, Any] = field(default_factory=dict)
     at_most: dict[str, Any] = field(default_factory=dict)
     sample: bytes | None = None
-    # Two equal samples that tell their time are one, sent twice. Without it, use may be steady.
+    # Two equal samples with a time or a step are one, sent twice. Without, use may be steady.
     is_dated: bool = False
     # An encoded JobOptimization. These have no limit on their number, so they are kept apart.
     optimization: bytes | None = None
@@ -148,8 +148,8 @@ def _runtime(report: NativeMessage, kind: str, change: Change) -> None:
         change.at_least[f"peaks.{role}.cpu"] = max(cpus)
         change.at_least[f"peaks.{role}.memory"] = max(memories)
         change.at_least[f"peaks.{role}.total_memory"] = sum(memories)
+    change.is_dated = runtime.time_stamp > 0 or runtime.global_step > 0
     if runtime.time_stamp > 0:
-        change.is_dated = True
         change.at_most["first_time_stamp"] = runtime.time_stamp
     if prefix:
         _set_kin(change, "pods", name_from_pods(prefix, meta.name, meta.namespace, meta.user))

@@ -1,8 +1,4 @@
-"""DLRover jobs that call Brain's persist_metrics.
-
-Its contract is to append, and a call has no id. So each sample is sent once: an acknowledged one
-must be there once, and one whose call failed at most once.
-"""
+"""DLRover jobs that repeat each persist_metrics until it is acknowledged. It must be there once."""
 
 import asyncio
 import json
@@ -25,7 +21,7 @@ class Metrics(Workload):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         # Each as its job's uuid and its step.
-        self.acknowledged, self.failed = set(), set()
+        self.acknowledged = set()
 
     async def work(self):
         await asyncio.gather(*map(self._report, range(_JOBS_AT_ONCE)))
@@ -39,14 +35,12 @@ class Metrics(Workload):
             report = brain.JobMetrics(
                 job_meta=brain.JobMeta(uuid=f"dlrover-{lane}-{number}"),
                 metrics_type=brain.MetricsType.Runtime_Info,
-                runtime_info=brain.RuntimeInfo(step, pods, speed=1),
+                runtime_info=brain.RuntimeInfo(step + 1, pods, speed=1),
             )
-            if await self.attempt(BRAIN, brain.BrainStub, "persist_metrics", report) is None:
-                self.failed.add((report.job_meta.uuid, step))
-            else:
-                self.acknowledged.add((report.job_meta.uuid, step))
-                self.confirmed_at = max(self.confirmed_at, began)
-                self.counts["acknowledged writes"] += 1
+            await self.insist(BRAIN, brain.BrainStub, "persist_metrics", report)
+            self.acknowledged.add((report.job_meta.uuid, step + 1))
+            self.confirmed_at = max(self.confirmed_at, began)
+            self.counts["acknowledged writes"] += 1
             await asyncio.sleep(2 * PAUSE_SECONDS)
 
     async def audit(self, client, events):
@@ -56,10 +50,9 @@ class Metrics(Workload):
                 reply = await stub.get_job_metrics(brain.JobMetricsRequest(job))
                 samples = json.loads(json.loads(reply.job_metrics)["JobRuntime"] or "[]")
                 stored += [(job, each["global_step"]) for each in samples]
-        expected = self.acknowledged | (self.failed & set(stored))
         announced = {each["run_id"] for each in data_of(events, "metrics.persisted")}
         for problem in (
-            *not_once("Brain's samples", expected, stored),
+            *not_once("Brain's samples", self.acknowledged, stored),
             *not_once("metrics.persisted", jobs, announced & jobs),
         ):
             yield problem
