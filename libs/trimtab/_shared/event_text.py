@@ -54,6 +54,8 @@ def _of_an_experiment(kind: str, data: dict[str, Any]) -> str:
             return (
                 f"trial {data['number']}, {cores:.2f} cores" if cores else f"trial {data['number']}"
             )
+        case "benchmark.measured" if data["reading"].get("invalid"):
+            return f"an invalid run is withdrawn, build {data['build']}"
         case "benchmark.measured":
             return f"{data['reading']['key']}={data['reading']['value']:.6g}, build {data['build']}"
         case "benchmark.regressed":

@@ -60,7 +60,7 @@ class BenchmarkLifecycle:
         builds, admitted = _checked(request.builds), []
         for manifest in bundle.benchmarks:
             wanted = await self._admission.admit(manifest, bundle, request)
-            changes.add_builds(wanted, builds or [FIRST_BUILD], ())
+            changes.add_builds(wanted, builds or [FIRST_BUILD])
             changes.count_jobs(wanted, manifest, ())
             if existing := await self._records.find(wanted.name):
                 trials = await self._trials.of(existing.uid)

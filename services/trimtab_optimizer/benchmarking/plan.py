@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from trimtab._shared.units import format_bytes
 from trimtab.errors import TrimtabError
 from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs, log_key
@@ -16,13 +15,13 @@ from trimtab_optimizer.cpe.manifest import Manifest, stored_manifest
 from trimtab_optimizer.cpe.profiles import SearchSpace
 from trimtab_optimizer.cpe.results import best_trial
 from trimtab_optimizer.engine import states
+from trimtab_optimizer.engine.capture import Capture
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage, Workload
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.parsers import Result, find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Reading, Trial
 
-_KEPT_BYTES_AT_EACH_END = 8 * 2**20
 _TIMEOUT_CURE = "; spec.trimtab.jobTimeout or the job's activeDeadlineSeconds allows more"
 
 
@@ -69,7 +68,8 @@ class BenchmarkPlan:
     ) -> tuple[Ending, list[Announcement]]:
         job, manifest, reading = record_of(trial), self._manifest(experiment), None
         if isinstance(reader, _Capture):
-            log = reader.log(trial)
+            log = reader.log()
+            _note(trial, reader.note())
             await self._keep(experiment, trial, log)
             if ending.state == states.SUCCEEDED and manifest.parser:
                 try:
@@ -119,6 +119,8 @@ class BenchmarkPlan:
     async def _record(
         self, manifest: Manifest, trial: Trial, parser: str, result: Result
     ) -> Reading:
+        for note in result.notes:
+            _note(trial, note)
         trial.metrics = announcements.metrics_from(result)
         trial.runs[-1].metrics = dict(trial.metrics)
         # The gateway's grouping already has labels of these names.
@@ -158,31 +160,9 @@ def summarize(experiment: Experiment, trials: Sequence[Trial], agenda: Agenda) -
         spec.objectives[0].metric = next(iter(experiment.best.metrics))
 
 
-class _Capture:
-    """Holds one run's output. Of an endless one, the start and the end."""
-
-    def __init__(self) -> None:
-        self._head = bytearray()
-        self._tail = bytearray()
-        self._dropped = 0
-
-    def read(self, lines: bytes) -> None:
-        (self._head if len(self._head) < _KEPT_BYTES_AT_EACH_END else self._tail).extend(lines)
-        if (excess := len(self._tail) - _KEPT_BYTES_AT_EACH_END) > 0:
-            cut = self._tail.find(b"\n", excess) + 1 or excess
-            del self._tail[:cut]
-            self._dropped += cut
-
+class _Capture(Capture):
     def metrics(self, saved: Mapping[str, str], usage: Usage) -> dict[str, float]:
         return {}
-
-    def log(self, trial: Trial) -> bytes:
-        if not self._dropped:
-            return bytes(self._head + self._tail)
-        kept = format_bytes(_KEPT_BYTES_AT_EACH_END)
-        _note(trial, f"of a long log, only the first and last {kept} were kept and parsed")
-        gap = f"[trimtab: {format_bytes(self._dropped)} of output left out]\n".encode()
-        return bytes(self._head + gap + self._tail)
 
 
 def _note(trial: Trial, text: str | None) -> None:

@@ -81,7 +81,7 @@ def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) ->
     return True
 
 
-def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Trial]) -> bool:
+def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Trial] = ()) -> bool:
     """False if it knows them all."""
     builds = benchmark_of(experiment).builds
     known = {build.name for build in builds}

@@ -159,6 +159,9 @@ def test_an_edit_runs_only_the_jobs_that_are_new_or_changed(stack, client, name,
     assert [each.values for each in client.benchmark_results(name)] == [[10], [10]]
     assert client.resource(name)["status"]["jobCompleted"] == "2/2"
     assert "with 2 of 2 jobs done.\nLeft out: 6 jobs" in stack.cli("get", "benchmark", name).stdout
+    rows = csv.DictReader(io.StringIO(stack.cli("export", name).stdout))
+    assert "".join(row["outdated"] for row in rows) == "11111100"
+    assert stack.cli("get", "trials", name).stdout.count("outdated") == 6
     first = client.experiment(name).trials[0]
     assert (first.metrics, "spec" in client.resource(first.name)) == ({"score": 1}, False)
 
@@ -193,10 +196,14 @@ def test_a_run_that_its_tool_calls_invalid_never_wins(client, name):
     assert (ended.state, ended.trials[1].reason) == ("failed", "RunInvalid")
     assert [each.mean for each in client.benchmark_results(name)] == [10]
     assert "RunInvalid" in client.compare(name, threshold=0.05).gaps[0]
-    client.reparse(name, r"regex:second: (?P<rate>\d+)")
-    assert [each.mean for each in client.benchmark_results(name)] == [10, 99]
-    assert "INVALID" in client.reparse(name, "mlperf").problems[ended.trials[1].name]
-    assert [each.mean for each in client.benchmark_results(name)] == [10]
+
+
+def test_parsing_again_withdraws_a_result_that_turns_out_invalid(client, name):
+    script = r"printf 'CPU speed:\nevents per second: 99\nFATAL: a thread died\n'"
+    ended = run(client, benchmark(name, script, parserKey=r"regex:second: (?P<rate>\d+)"))
+    assert ended.best.metrics == {"rate": 99}
+    assert "does not count" in client.reparse(name, "sysbench").problems[ended.trials[0].name]
+    assert (client.experiment(name).state, client.benchmark_results(name)) == ("failed", [])
 
 
 def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, client, name, tmp_path):
