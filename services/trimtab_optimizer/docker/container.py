@@ -40,11 +40,12 @@ class Followed:
             self._last_words = last_words(lines) or self._last_words
             on_lines(lines)
 
+        output, errors = Lines.pair(on_lines, on_errors)
         measuring = asyncio.create_task(self._measure(on_use))
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._read(Lines(on_lines), errors=False))
-                tasks.create_task(self._read(Lines(on_errors), errors=True))
+                tasks.create_task(self._read(output, errors=False))
+                tasks.create_task(self._read(errors, errors=True))
                 waiting = tasks.create_task(self._engine.wait(self.name))
             self._conclude(waiting.result())
         except* TrialFailedError as failures:

@@ -71,7 +71,8 @@ class Process:
         self.last_words = ""
         self._line = line
         self._on_lines = on_lines
-        self._streams = {keeper.OUTPUT: Lines(on_lines), keeper.ERRORS: Lines(self._on_errors)}
+        output, errors = Lines.pair(on_lines, self._on_errors)
+        self._streams = {keeper.OUTPUT: output, keeper.ERRORS: errors}
         self._tree = ProcessTree(line.pid, include_root=False)
         # A reading goes on in its thread after the task that asked for it is cancelled.
         self._reading = threading.Lock()
@@ -172,6 +173,7 @@ class Process:
             for stream in self._streams.values():
                 stream.skip()
         elif kind == keeper.ENDED:
+            # A keeper that an earlier release started gives no totals.
             status, seconds, cpu_seconds, kibibytes, faults, blocks, *_ = *data.split(), 0, 0
             self._status, self.usage = int(status), Usage(float(seconds), float(cpu_seconds))
             totals = Activity(int(faults) * proc.PAGE_BYTES, dirtied=int(blocks) * proc.BLOCK_BYTES)
