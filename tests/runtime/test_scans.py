@@ -77,6 +77,9 @@ class Tour(ExitStack):
     async def everywhere(self):
         await asyncio.gather(self.jobs(), self.plans(), self.searches(), self.benchmarks())
         await self.attribution()
+        sign_ins = self.stub(switch.PassesStub, SWITCH)
+        await sign_ins.spend_pass(switch.Pass(self.key))
+        await sign_ins.get_pass(switch.Pass(self.key))
         await self.client.dead_letters()
         await drain(self.client.events(since_seconds=60, follow=False, subject=self.job))
         for path in ("/", "/jobs", "/nodes", "/experiments", "/benchmarks"):
