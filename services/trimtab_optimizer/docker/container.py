@@ -69,7 +69,7 @@ class Followed:
             async for reading in self._engine.readings(self.name):
                 # The readings of a container that has ended are all zero.
                 cpu_seconds = max(self.usage.cpu_seconds, _cpu_seconds(reading))
-                memory = _unreclaimable(reading)
+                memory = unreclaimable_bytes(reading)
                 peak = max(self.usage.memory_peak_bytes, memory)
                 self.usage = replace(self.usage, cpu_seconds=cpu_seconds, memory_peak_bytes=peak)
                 self._use = replace(self._use, cpu_seconds=cpu_seconds, memory_bytes=memory)
@@ -95,7 +95,7 @@ def _cpu_seconds(reading: Details) -> float:
     return float(reading.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0) / 1e9)
 
 
-def _unreclaimable(reading: Details) -> int:
+def unreclaimable_bytes(reading: Details) -> int:
     """Without the caches that the kernel would drop, under either cgroup version.
 
     Shared memory stays in: the kernel lists it with anonymous memory, and not with the files.
