@@ -114,11 +114,11 @@ class _Output:
         found = {pipe: bytearray() for pipe in kinds}
         size, before = 0, -1
         while before < size < 4 * _CHUNK_BYTES:
+            self.note_writes()
             for pipe in list(self.pipes):
                 if (data := _read(pipe)) == b"":
                     del self.pipes[pipe]
                 found[pipe] += data or b""
-            self.note_writes()
             size, before = sum(map(len, found.values())), size
         writes, self._writes = self._writes, []
         pieces = interleaved({pipe: bytes(data) for pipe, data in found.items() if data}, writes)
@@ -126,18 +126,28 @@ class _Output:
 
 
 def interleaved(output: dict[int, bytes], writes: list[int]) -> list[tuple[int, bytes]]:
-    """`writes` names the pipe of each write but not its size, so they share the lines evenly."""
+    """`writes` names the pipe of each write, but not its size.
+
+    Each turn that a stream took is given one line, from the end backwards. The further lines are
+    shared by the turns' further writes, and the first turn has what is left.
+    """
     if len(output) < 2:
         return list(output.items())
+    turns = [(pipe, len(list(run))) for pipe, run in groupby(writes)]
     placed = []
     for pipe, data in output.items():
         lines = data.splitlines(keepends=True)
-        times = [time for time, each in enumerate(writes) if each == pipe] or [len(writes)]
-        for number, line in enumerate(lines, 1):
-            placed.append((times[(number * len(times) - 1) // len(lines)], pipe, line))
-    placed.sort(key=lambda entry: entry[0])
-    runs = groupby(placed, key=lambda entry: entry[1])
-    return [(pipe, b"".join(entry[2] for entry in run)) for pipe, run in runs]
+        own = [(turn, count - 1) for turn, (each, count) in enumerate(turns) if each == pipe]
+        own = own or [(len(turns), 0)]
+        further = sum(count for _, count in own)
+        share = min(1, max(0, len(lines) - len(own)) / (further or 1))
+        end, later = len(lines), 0
+        for taken, (turn, count) in enumerate(reversed(own), 1):
+            later += count
+            start = max(0, len(lines) - taken - round(later * share)) if taken < len(own) else 0
+            placed.append((turn, pipe, b"".join(lines[start:end])))
+            end = start
+    return [(pipe, data) for _, pipe, data in sorted(placed) if data]
 
 
 class _Place:

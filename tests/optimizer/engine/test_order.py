@@ -3,6 +3,8 @@
 import os
 import sys
 
+import pytest
+
 from trimtab_optimizer.local.keeper import interleaved
 from trimtab_optimizer.local.lines import Lines
 from trimtab_optimizer.local.process import Launch, started
@@ -33,9 +35,21 @@ async def test_a_script_without_a_shebang_runs_with_no_signal_blocked(tmp_path):
     assert (await output_of(str(script), "a b")).split("\n")[:2] == ["a b", f"SigBlk:\t{0:016}"]
 
 
-def test_a_line_takes_the_place_of_the_write_that_ends_it():
-    pieces = interleaved({1: b"a\nc\n", 2: b"b\nd\n"}, [1, 1, 2, 1, 1, 2])
-    assert pieces == [(1, b"a\n"), (2, b"b\n"), (1, b"c\n"), (2, b"d\n")]
+@pytest.mark.parametrize(
+    ("writes", "turns"),
+    [
+        ("112112", ["a", "B", "c", "D"]),
+        # Python's print takes two writes, and its logging one.
+        ("2121122", ["A", "b", "C", "d", "E"]),
+        ("111111211", ["abc", "D", "e"]),
+        ("1121111", ["a", "B", "cd"]),
+        ("121", ["abc", "D", "e"]),
+    ],
+)
+def test_each_turn_of_a_stream_gets_its_own_lines(writes, turns):
+    pieces = [(1 + turn.isupper(), "".join(f"{c}\n" for c in turn).encode()) for turn in turns]
+    output = {pipe: b"".join(data for each, data in pieces if each == pipe) for pipe in (1, 2)}
+    assert interleaved(output, list(map(int, writes))) == pieces
 
 
 def test_an_unfinished_line_stays_before_a_later_print_of_its_metric():
