@@ -18,7 +18,7 @@ from pathlib import Path
 
 from trimtab._shared.files import encoding_of
 from trimtab.errors import InvalidInputError
-from trimtab_brain.advice.sizing import MIB, Peak, size_memory
+from trimtab_brain.advice.sizing import MIB, REMEMBERED_RUNS, Peak, size_memory
 from trimtab_cli.output import print_table, say
 
 
@@ -58,10 +58,16 @@ def _p90(history: Sequence[Peak]) -> float:
     return sorted(peak.size for peak in history)[math.ceil(0.9 * len(history)) - 1] / MIB
 
 
+def _ours(history: Sequence[Peak], request: float) -> float:
+    """Peaks of 0 are no evidence, and with no advice a task gets its request."""
+    is_measured = any(peak.size for peak in history[-REMEMBERED_RUNS:])
+    return size_memory(history).amount / MIB if is_measured else request
+
+
 OURS = "Trimtab"
 # Each gives MiB, from a history that is not empty and the task's request.
 RULES: dict[str, Callable[[Sequence[Peak], float], float]] = {
-    OURS: lambda history, _: size_memory(history).amount / MIB,
+    OURS: _ours,
     "the request": lambda _, request: request,
     "max x 1.5, at least 16 GiB": lambda history, _: max(_highest(history) * 1.5, 16384),
     "max x 1.5, at least 250 MiB": lambda history, _: max(_highest(history) * 1.5, 250),
