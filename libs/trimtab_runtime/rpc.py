@@ -101,6 +101,11 @@ class RpcServer:
     def set_healthy(self, healthy: bool) -> None:
         self._status.set(healthy and not self._draining)
 
+    @property
+    def has_calls(self) -> bool:
+        """Whether any unary call is in flight."""
+        return bool(self._unary_calls)
+
     def fail_calls(self, reason: str, *, due_within: float = math.inf) -> None:
         """End the unary calls in flight with UNAVAILABLE: all, or those with few seconds left.
 

@@ -11,6 +11,7 @@ A service's `__main__` calls `run` with a function that declares its parts on a 
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
@@ -41,6 +42,8 @@ from trimtab_runtime.tokens import Access, Tokens
 log = logging.getLogger(__name__)
 
 _HEALTH_CHECK_SECONDS = 0.5
+# The services may share a job's cores, so a store that no call waits for is pinged less often.
+_IDLE_PING_SECONDS = 2.0
 _SLOW_PING_SECONDS = 0.25
 _STORE_IS_SILENT = "MongoDB does not answer; try again when it is back"
 _LAST_EVENTS_SECONDS = 2.0
@@ -78,6 +81,7 @@ class Service(Generic[Settings]):
         self._stop_hooks: list[Work] = []
         self._links: list[Link] = []
         self._serving = False
+        self._next_idle_ping = 0.0
         self.rpc.add(Operations(self.bus, self._dead_letters))
         self.background("bus connection", self.bus.connect)
         self.background("outbox", self._relay.collect_forever)
@@ -203,7 +207,10 @@ class Service(Generic[Settings]):
 
     async def _check_health(self) -> None:
         """Also answers the calls that wait for a silent store, before their callers give up."""
-        was_healthy = self.store.healthy
+        was_healthy, now = self.store.healthy, time.monotonic()
+        if was_healthy and not self.rpc.has_calls and now < self._next_idle_ping:
+            return
+        self._next_idle_ping = now + _IDLE_PING_SECONDS
         async with asyncio.TaskGroup() as group:
             check = group.create_task(self.store.check_health())
             while not (await asyncio.wait([check], timeout=_SLOW_PING_SECONDS))[0]:

@@ -46,7 +46,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
     # Another replica's change arrives as an event, or by the poll if the bus is down.
     service.on_every_replica("switch.changed", board.on_switch_changed)
     service.every(1, "catching up with other replicas", board.catch_up)
-    service.every(0.25, "expiry", expiry.sweep)
+    service.every(1, "expiry", expiry.sweep)
     service.every(HEARTBEAT_SECONDS, "presence", presence.heartbeat)
 
 

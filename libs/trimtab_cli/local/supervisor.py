@@ -22,6 +22,8 @@ from trimtab_cli.local.trials import end_orphaned_trials
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0
 _POLL_SECONDS = 0.1
+# Each waking takes a core from the jobs for a moment.
+_RESTING_POLL_SECONDS = 0.5
 
 
 def children_lock_file(home: Home) -> Path:
@@ -131,7 +133,8 @@ class Supervisor:
                 child.keep_running()
             self._publish("ready")
             self._reap_orphans()
-            time.sleep(_POLL_SECONDS)
+            is_well = all(child.pid for child in self._children)
+            time.sleep(_RESTING_POLL_SECONDS if is_well else _POLL_SECONDS)
 
     def _reap_orphans(self) -> None:
         with suppress(ChildProcessError):
