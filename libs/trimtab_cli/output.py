@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from trimtab.errors import InvalidInputError
-from trimtab_cli.notices import visible as visible
+from trimtab_cli.notices import visible
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 

@@ -12,7 +12,8 @@ from trimtab_cli import completion, kinds
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
-from trimtab_cli.output import JsonOption, print_json, say, stdout, visible
+from trimtab_cli.notices import visible
+from trimtab_cli.output import JsonOption, print_json, say, stdout
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
