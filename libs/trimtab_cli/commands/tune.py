@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-from trimtab._shared.terms import split_list
 from trimtab._shared.units import parse_seconds
 from trimtab.errors import InvalidInputError
 from trimtab_cli import completion
