@@ -41,8 +41,11 @@ _CLOCK = re.compile(
     r"(?:([0-9]++) days?, )?(?:([0-9]++):)?([0-9]++):([0-5][0-9](?:\.[0-9]++)?)(?![\w:])"
 )
 _PART = r"([0-9]++(?:\.[0-9]++)?) ?(ms|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s)"
-_DURATION = re.compile(rf"(?:{_PART}(?![^\W\d]) ?){{2,4}}(?![=:])")
+_DURATION = re.compile(rf"(?:{_PART}(?![^\W\d])(?:,? and |,? )?){{2,4}}(?![=:])")
 _SPACED_GROUPS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?: [0-9]{3})++(?![0-9/:%]| [A-Z]{2}\b)")
+# A number that is only the first term of a fraction, a sum or a change.
+_FIRST_TERM = re.compile(r" (?:[/+*]|of|out of) \.?[0-9]")
+_FIRST_OF_A_CHANGE = re.compile(r" ?[^\W\d]{0,9}%? ?(?:--?>|→) ?[-+]?\.?[0-9]")
 _SPREAD = re.compile(rf" ?(?:±|\+/?-) ?{_PLAIN}")
 _MULTIPLE = re.compile(rf"( ?)({'|'.join(MULTIPLES)})(?![\w=:-]| +[0-9=])")
 _WORD = re.compile(r"(\s{0,8})(%|[°\u00d7]?[^\W\d_]*+(?:(?:/| per )[^\W\d_]++){0,2})")
@@ -52,8 +55,11 @@ _END = re.compile(
 )
 # Another process's `name=` may follow at once.
 _NEXT_PAIR = re.compile(r"[^\W\d][\w./@-]*+ ?[=:]")
-_NOTHING = re.compile(r"(?i)[-+]?(?:nan|inf|infinity|null|none|nil|n/?a|undefined)\b|--?\s*$")
-_START = re.compile(rf"['\"\[]*+(?:[-+\u2212]?\.?[0-9]|{_WRAPPER}|<tf\.Tensor)")
+_NOTHING = re.compile(
+    r"(?i)[-+]?(?:nan|inf|infinity|null|none|nil|n/?a|undefined|unknown|unavailable|invalid|error"
+    r"|fail|failed|timeout|timed out|diverged|crashed|oom)\b|--?\s*$"
+)
+_START = re.compile(rf"['\"\[]*+(?:[-+\u2212$€£]?\.?[0-9]|{_WRAPPER}|<tf\.Tensor)")
 
 
 class Amount(NamedTuple):
@@ -77,7 +83,7 @@ def is_meant_as_number(text: str) -> bool:
 
 def amount_at(text: str) -> Amount | None:
     """The finite number that the text begins with. None if it has none, or has several readings."""
-    text = text[:LONGEST].replace("\u2212", "-").lstrip().lstrip("\\'\"")
+    text = text[:LONGEST].replace("\u2212", "-").lstrip().lstrip("\\'\"$€£")
     if wrapped := _WRAPPED.match(text):
         amount: Amount | None = Amount(float(wrapped[wrapped.lastindex or 0]))
     else:
@@ -110,6 +116,8 @@ def _number(text: str) -> Amount | None:
         return None
     plain = digits.translate(dict.fromkeys(map(ord, form[1]))).replace(form[2], ".")
     value, rest = float(f"{match['sign']}{plain}e{match['exponent'] or 0}"), text[match.end() :]
+    if _FIRST_TERM.match(rest) or _FIRST_OF_A_CHANGE.match(rest):
+        return None
     if spread := _SPREAD.match(rest):
         rest = rest[spread.end() :]
     if multiple := _MULTIPLE.match(rest):

@@ -33,6 +33,9 @@ _ROW = re.compile(r"\s*+([^\W\d][^:=]{0,99}+): +[-+]?[0-9]")
 _FIGURE = re.compile(r"(?<=[=: ])[0-9][0-9.]*+")
 _IN_CONTEXT = re.compile(r"\s*+[\"'\]}]|.*[,\[{(]$")
 _VALUE = re.compile(r"(?:[^\s,;\]}]|,(?=[0-9])| (?=[0-9│|])|(?<=[│|]) ){0,64}")
+# Python follows each of these with an indented line of the program's source.
+_BEFORE_SOURCE = re.compile(r'\.py:[0-9]++: \w{0,60}Warning: |  File "[^"]{1,500}+", line [0-9]')
+_INDENTED = re.compile(r"(?:\[\w{1,20}+\]:)?+  ")
 _MOST_LABELS = 100
 
 
@@ -115,13 +118,14 @@ class PrintedMetrics:
         self._notable = re.compile("|".join([r"[={}]|^\s*+\]|\[$", *ends]))
         self._metrics: dict[str, _Metric] = {}
         self._seen: dict[str, None] = {}
+        self._source_may_follow = False
 
     def read(self, text: str, *, every_print: bool = False) -> list[Print]:
         """Takes whole lines. Returns the prints of wanted names that counted when they came.
 
         Unless `every_print` is asked for, it may pass over those that a later line replaces.
         """
-        counted, text = [], text.replace("\r", "\n")
+        counted, text = [], self._without_source(text).replace("\r", "\n")
         is_thinned = not every_print and not any(map(_FIGURE.search, self._wanted))
         for line in _without_repeats(text) if is_thinned else text.split("\n"):
             if len(self._seen) < _MOST_LABELS and (row := _ROW.match(line)):
@@ -156,12 +160,27 @@ class PrintedMetrics:
         found = [*(names[each] for each in close), *(self.amounts() or self._seen)]
         return list(dict.fromkeys(found))[:8]
 
+    def _without_source(self, text: str) -> str:
+        """The code that a warning or a traceback quotes, such as `loss = 2 * x`, is no print."""
+        if not (self._source_may_follow or _BEFORE_SOURCE.search(text)):
+            return text
+        kept = []
+        for line in text.removesuffix("\n").split("\n"):
+            if not (self._source_may_follow and _INDENTED.match(line)):
+                kept.append(line)
+            self._source_may_follow = bool(_BEFORE_SOURCE.search(line))
+        return "\n".join(kept)
+
     def _read(self, line: str, *, is_on_bar: bool) -> list[Print]:
         prints, counted = list(self._scanner.prints(line)), []
         is_logged = LOGGED_PREFIX in line
         # Colons are everywhere, so other names count with one only beside a wanted metric.
         takes_all = is_logged or any(each.name in self._wanted for each in prints)
+        # Beside `accuracy` itself, `per_class.cat.accuracy` is another metric.
+        exact = {each.name for each in prints if not each.qualifier}
         for each in prints:
+            if each.qualifier.endswith(".") and each.name in exact:
+                continue
             is_wanted, metric = each.name in self._wanted, self._metrics.get(each.name)
             rank = _Rank.LOGGED if is_logged else _rank(each)
             if not (is_wanted or each.is_assignment or takes_all):

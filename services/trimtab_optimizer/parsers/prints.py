@@ -18,10 +18,18 @@ _WORDS_BEFORE = re.compile(r"(?<![^\s\[(|:,])(?:(?:[A-Za-z][A-Za-z-]*+|[pP][0-9]
 _LEVELS = ("debug", "info", "warn", "warning", "error", "notice")
 # A bare word and number, as in `loss 0.42`, are a pair only if no sentence or table goes on.
 _ALONE = re.compile(
-    r"[-+]?[0-9]*+\.[0-9]++(?:[eE][-+]?[0-9]++)?+(?![a-z%]*+\s++[-+.0-9])"
+    r"[0-9]++:[0-9]{2}:[0-9]{2}"
+    r"|[-+]?[0-9]*+\.[0-9]++(?:[eE][-+]?[0-9]++)?+(?![a-z%]*+\s++[-+.0-9])"
     r"|[-+]?[0-9][0-9,]*+(?![eE][-+0-9]) ?(?P<unit>[^\s,;|]*+)\s*+(?:$|[,;|])"
-    r"|(?:nan|inf)\s*+(?:$|[,;|])|[0-9][eE][-+]?[0-9]|[\w.]++\("
+    r"|(?i:nan|inf)\s*+(?:$|[,;|.!]|at |after )|[0-9][eE][-+]?[0-9]|[\w.]++\("
+    r"|\[[-+0-9.eE]++\]"
 )
+# Words after a name, as in `accuracy on the test set: 0.9`, make it another figure unless they or
+# the words before say that it is the run's result or its latest.
+_SAYS_WHEN = re.compile(
+    r"(?i)\b(?:final|test|val|validation|eval|held.?out|(?:at|after) (?:step|epoch))\b"
+)
+_REST_OF_NAME = re.compile(r"[0-9.]++ ?[:=]")
 _ROW_END = re.compile(r"([^│|]*+)[│|]\s*+$")
 _DEEPEST = 32
 
@@ -52,7 +60,8 @@ class Scanner:
         self._tokens = re.compile(
             r"""(?P<quote>["'])(?P<key>[^"'\\]{1,100}+)\\?(?P=quote) *+: *+(?P<opens>[\[{])?"""
             rf"|(?P<label>{labels})(?: ?[(\[](?P<unit>[^()\[\]]{{1,20}}+)[)\]])?"
-            r"(?P<sign>[ \t]*+(?:[-=]>|:?=(?!=)|\.*+:(?!:)|[│|≈→\uff1a])|['\"],"
+            r"(?P<phrase> (?:on|at|after|over|of the) [\w ,-]{1,60}+(?=:))?"
+            r"(?P<sign>[ \t]*+(?:[-=]>|:?=(?!=)|\.*+:(?!:)|\.{3,}+|[│|≈→\uff1a])|['\"],"
             r"|(?: is| was| of)?[ \t])[ \t]*+~?"
             rf"|(?<![\w./@-])(?P<name>{METRIC_NAME})(?P<mark> *+=(?!=)|: )[ \t]*+"
             r"|(?P<bracket>[\[\](){}])"
@@ -102,7 +111,11 @@ def _labelled(token: re.Match[str], before: str, text: str) -> Print | None:
         return None
     name, sign = token["label"], token["sign"].strip()
     unit = unit_of(token["unit"]) if token["unit"] else None
-    if token["unit"] and not unit:
+    after = token["phrase"] or (token["unit"] if token["unit"] and not unit else "")
+    if after and not _SAYS_WHEN.search(f"{before[-12:]} {after}"):
+        return None
+    # As `mAP@0.5` is in `mAP@0.5:0.95`.
+    if token[0] == f"{name}:" and name[-1].isdigit() and _REST_OF_NAME.match(text):
         return None
     if sign == "=":
         return Print(name, text, token[0], is_assignment=True, unit=unit)

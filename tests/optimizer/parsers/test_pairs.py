@@ -142,7 +142,7 @@ def test_the_print_that_counts(name, log):
         ("loss", "loss: 1\nloss: N/A", "loss: N/A"),
         ("loss", "│ loss │ 0.5 │ 0.75 │", "not a finite number with one reading"),
         ("loss", "loss=0,951\nloss=1,234", "decimal comma"),
-        ("loss", '{"loss": 1, "aux": {"loss": 2}}', "both loss: 1 and aux.loss: 2"),
+        ("loss", '{"lm": {"loss": 1}, "aux": {"loss": 2}}', "both lm.loss: 1 and aux.loss: 2"),
         ("rate", "Input rate: 5\nOutput rate: 7", "ambiguous.*'Output rate'"),
         ("qps", "Namespace(qps=10)\nachieved QPS 7.5", "only among its options"),
         ("mean_ttft", "Requests: 5\nMean TTFT (ms):  3.5", r"only for Mean TTFT \(ms\)"),
@@ -164,3 +164,44 @@ def test_lines_that_differ_in_their_names_are_no_repeats():
     log = "top1=1\ntop5=2\ntop1=3\nTop 1: 4\nTop 5: 5\nx=6\n"
     assert find_parser("pairs:x")(log).values == {"top1": 3, "top5": 2, "x": 6}
     assert read("Top 1", log) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "log", "value"),
+    [
+        ("f1", "f1=0.7\n/a/b.py:9: RuntimeWarning: invalid value\n  f1 = 2 * p * r\n", 0.7),
+        ("f1", "f1=0.7\nb.py:9: UserWarning: shape\n  f1 = score(a, b)\n  f1 = 0.8\n", 0.8),
+        ("f1", 'f1=0.7\n[rank1]:   File "b.py", line 4, in f\n[rank1]:     f1 = 0.0\n', 0.7),
+        ("took", "took: 3 min, 20 sec\n", 200),
+        ("took", "took: 1 hour, 2 minutes and 3 seconds\n", 3723),
+        ("took", "Training took 0:02:05\n", 125),
+        ("auc", "auc: 0.5\nFinal auc on the held-out set: 0.8\n", 0.8),
+        ("auc", "auc: 0.5\nTest auc after 3 epochs: 0.8\nauc on the training set: 0.9\n", 0.8),
+        ("auc", "auc: 0.5\nauc (test): 0.8\n", 0.8),
+        ("auc", "auc: 0.5\nauc at step 40: 0.8\nauc of the rare class: 0.1\n", 0.8),
+        ("auc", "auc: 0.5\nauc ...... 0.8\n", 0.8),
+        ("auc", '{"auc": 0.8, "classes": {"owl": {"auc": 0.1}}}\n', 0.8),
+        ("cost", "cost: 2\ncost: $0.75\n", 0.75),
+        ("AP@0.5", "AP@0.5: 0.6\nAP@0.5:0.95: 0.3\n", 0.6),
+        ("AP@0.5:0.95", "AP@0.5 = 0.6, AP@0.5:0.95 = 0.3\n", 0.3),
+    ],
+)
+def test_the_words_around_a_value_are_read_too(name, log, value):
+    assert read(name, log) == value
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        " is NaN, stopping",
+        ": diverged",
+        ": timeout",
+        ": 3 / 4",
+        ": 3 out of 4",
+        " = 3 + 1",
+        ": 3 -> 1",
+    ],
+)
+def test_a_failure_or_a_first_term_is_no_value(last):
+    with pytest.raises(NoResultError):
+        read("score", f"score: 2\nscore{last}\n")
