@@ -14,6 +14,9 @@ COMMANDS = """\
 serve --api-key=@@ --port 80
 serve --api_key @@ --port 80
 serve --token @@ --max-tokens 100
+load 'me:@@@tcp(db:3306)/x' https://@@@host/repo '- {value: @@, name: API_TOKEN}'
+sh -c 'aws configure set aws_secret_access_key @@; echo @@ | docker login --password-stdin'
+sh -c 'docker login -u me -p @@; redis-cli -a @@; train'
 serve -hf-token=@@ --openai-key @@ --clientSecret @@ --db-pass @@ --pw @@ --data-token=@@
 env NAME_SECRET=@@ PGPASSWORD=@@ CLOUD_KEY=@@ HF_TOKEN_WRITE=@@ MYSQL_PWD=@@ GITHUB_PAT=@@ python
 docker run -e AWS_SECRET_ACCESS_KEY=@@ --env=WANDB_API_KEY=@@ -u 1000:1000 -p 80:80 image
@@ -30,6 +33,8 @@ python -c 'login(token="@@", tries=3); os.environ["API_KEY"] = "@@"'
 mysql -h db -p@@ shop
 docker login -u me -p @@ registry""".splitlines()
 HARMLESS = """\
+train --initializer_token toy --class_token=dog --signature_def_key serving_default
+train --key layers.0.attn.q_proj.weight --s3-key data/v2/train.parquet 'next token: Paris'
 serve --max-tokens 100 --tokenizer gpt2 --max_new_tokens=64 --num-tokens 1e6 --token-budget 4k
 train --eos-token '</s>' --pad_token=[PAD] --mask-token MASK --tokenizer-name bert-base-uncased
 train --api-key-file /run/key --token-path token.txt --password-stdin --key-size 2048 --key id
@@ -136,7 +141,9 @@ def test_a_command_keeps_its_number_of_words(words):
     assert len(Masker().command(words)) == len(words)
 
 
-@pytest.mark.parametrize("piece", ["key=$(", "token", "://a:", "mysql ", "sk-", "eyJ", "-token "])
+@pytest.mark.parametrize(
+    "piece", ["key=$(", "token", "://a:", "mysql ", "sk-", "eyJ", "-token ", "echo ", "- value: "]
+)
 def test_a_long_hostile_text_is_no_trouble(piece):
     """In quadratic time, this would not end within the suite's time limit."""
     assert mask_text(piece * 20_000 + f"\n--token={SECRET}").endswith("\n--token=***")

@@ -40,6 +40,7 @@ _VALUE = re.compile(
 _REST_OF_WORD = re.compile(rf"{_SCHEME}(?P<bare>[^\0]*)", re.IGNORECASE)
 _REST_OF_HEADER = re.compile(r"""(?P<bare>[^\r\n\0"']*)""")
 _END_OF_ITEM = re.compile(r"""[ \t]{0,40}(?:[\r\n\0,}#"'\\]|\Z)""")
+_OF_A_MODELS_TOKEN = re.compile(r"(?i)\b(?:next|first|last|predicted|sampled|eos|pad) token\Z")
 _SHELL_FLAG = re.compile(r"(?:\A|\0)-[a-z]{0,3}c\0\Z")
 
 # The one group of each is the secret.
@@ -48,17 +49,27 @@ _BY_PLACE = [
     for pattern in (
         r"""://[^\s\0/:"'\[]{0,128}:(?!\d{1,5}[/?,"'])([^\s\0/"]{1,2048}|[^\s\0@"]{1,256})@""",
         r"://((?=[a-zA-Z_-]{0,64}\d)[\w-]{20,256})(?::|:x-oauth-basic)?@",
+        r"https?://((?=[a-zA-Z_-]{0,64}\d)(?=[a-z\d_-]{0,64}[A-Z])[\w-]{10,19})@",
+        r"""\w:([^\s\0"':@]{1,256})@(?:tcp|unix)\(""",
+        r"""configure[ \0]set[ \0]\w{0,20}(?:secret_access_key|token)[ \0]["']?([^\s\0"';]+)""",
+        r"""(?:echo|printf) (?:-n )?["']?([^\s\0"']{1,2048})["']? ?\|"""
+        r"[^\n;&|]{0,200}--password-stdin",
         r"(?:Bearer|bearer) +((?=[\w.~+/-]{0,64}\d)[\w.~+/=-]{8,})",
         r"""-(?:(?<![\w-]-)u|-user|-proxy-user)[ =\0]["']?(?!\d+:)[\w.@-]{1,128}:"""
         r"""(?!/)([^\s\0"']+)""",
-        r"""(?:mysql|mariadb)[^\n;&|]{0,200}?[ \0]-p["']?([^\s\0"']+)""",
-        r"""(?:sshpass|login)(?:[ \0][^\n;&|]{0,200}?)??[ \0]-p[ \0]["']?([^\s\0"']+)""",
-        r"""redis-(?:cli|benchmark)[^\n;&|]{0,200}?[ \0]-a[ \0]["']?([^\s\0"']+)""",
+        r"""(?:mysql|mariadb)[^\n;&|]{0,200}?[ \0]-p["']?([^\s\0"']*[^\s\0"';])""",
+        r"""(?:sshpass|login)(?:[ \0][^\n;&|]{0,200}?)??[ \0]-p[ \0]["']?([^\s\0"']*[^\s\0"';])""",
+        r"""redis-(?:cli|benchmark)[^\n;&|]{0,200}?[ \0]-a[ \0]["']?([^\s\0"']*[^\s\0"';])""",
         r"wandb[ \0]login[ \0](?:--relogin[ \0])?(\w[\w-]{19,})",
         r"(?:hooks\.slack\.com/services|discord\.com/api/webhooks)/([\w/-]+)",
         r"PRIVATE KEY-----\s{0,4}((?:[\w+/=\s\\:,]|-(?!-))+)(?:-----END|\Z)",
     )
 ]
+# A variable of a pod whose value comes before its name.
+_VALUE_FIRST = re.compile(
+    r"""(?:- |\{ ?)["']?value["']?: ?["']?(?P<value>[^\s\0"',]{1,2048})["']?,?\s{1,80}"""
+    r"""["']?name["']?: ?["']?(?P<name>\w{1,80})"""
+)
 _BY_SHAPE = re.compile(
     r"""(?<![A-Za-z0-9])(?:
         (?:hf|gh[opsur]|npm|gsk|r8|[sr]k_live|[sr]k_test)_[A-Za-z0-9]{20,}
@@ -163,6 +174,9 @@ def _forms_of(secret: str) -> set[str]:
 def _spans(text: str) -> Iterator[Span]:
     yield from _named_spans(text)
     yield from (match.span() for match in _BY_SHAPE.finditer(text))
+    for match in _VALUE_FIRST.finditer(text):
+        if is_secret(match["name"], match["value"]):
+            yield match.span("value")
     for pattern in _BY_PLACE:
         yield from (m.span(1) for m in pattern.finditer(text) if is_secret("password", m[1]))
 
@@ -183,6 +197,8 @@ def _span_after(match: re.Match[str]) -> Span | None:
     lead = before.rstrip(_NAME_CHARACTERS)
     name = before[len(lead) :] + text[match.start() : name_end]
     if match["next"] and (not name.startswith("-") or text.startswith("-", at)):
+        return None
+    if match["colon"] and _OF_A_MODELS_TOKEN.search(lead + name):
         return None
     is_word = lead.rstrip("+").endswith(_GAP) and not _SHELL_FLAG.search(lead)
     pattern = _VALUE

@@ -43,7 +43,8 @@ _HARMLESS_BEFORE = re.compile(
     "bos|eos|eot|eod|pad|padding|unk|sep|cls|mask|stop|start|end|special|image|video|audio|think|"
     "max|min|per|first|next|last|num|new|prompt|sort|metric|text|label|input|output|target|data|"
     "cache|partition|primary|foreign|group|row|column|parser|performance|topology|object|public|"
-    "forward|backward|single|multi|log|result"
+    "forward|backward|single|multi|log|result|class|instance|trigger|initializer|placeholder|"
+    "modifier|pooling|separator|blank|oov|def"
 )
 # The last words that make a name one about a secret, as in --api-key-file.
 _HARMLESS_LAST = re.compile(
@@ -61,6 +62,8 @@ _STAND_IN = re.compile(
     re.VERBOSE,
 )
 _GENERATED = re.compile(r"(?=\D*\d)[\w.+/=-]+")
+# Short words and numbers that dots or slashes join: `layers.0.weight`, `data/v2/train.parquet`.
+_WORDS_OF_A_PATH = re.compile(r"(?=.*[./])(?:(?:[a-z]{1,12}\d{0,2}|\d{1,5})(?:[./_-]|\Z))+")
 _PATH = re.compile(r"(?:[a-z0-9]+:/|~|\.\.?)?/[\w./-]*\Z")
 
 
@@ -82,6 +85,8 @@ def is_secret(name: str, value: str, *, in_url: bool = False, may_be_switch: boo
             return True
         case "unlikely":
             return looks_random(value) and bool(_GENERATED.fullmatch(value))
+        case "doubtful" if words[-1] == "key" and _WORDS_OF_A_PATH.fullmatch(value[:256]):
+            return False
         case "token":
             return not _NUMBER.fullmatch(value)
     return looks_random(value)
