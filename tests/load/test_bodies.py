@@ -29,6 +29,10 @@ LLAMA = {"content": "a", "stop": False}
 TRITON = {"model_name": "m", "text_output": "a"}
 TALK = 'event: error\ndata: {"error": "x"}'
 CASES = [
+    (JSON, json.dumps({"status": "error", "message": "out of memory"}), ERROR),
+    (JSON, json.dumps({"data": None, "errors": [{"message": "no model"}]}), ERROR),
+    (JSON, json.dumps({"text": "a", "errors": []}), ""),
+    (SSE, events("a", "[ERROR] out of memory"), ERROR),
     (SSE, events(chunk(), {"error": {"message": "oom", "code": 500}}, "[DONE]"), ERROR),
     (SSE, events(chunk(), {"object": "error", "message": "oom"}, "[DONE]"), ERROR),
     (SSE, events(chunk(), chunk("abort"), "[DONE]"), ERROR),

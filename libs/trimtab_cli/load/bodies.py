@@ -53,7 +53,7 @@ class Body:
         self._read_whole_lines()
         rest = bytes(self._unread)
         if self._framing == _DOCUMENT:
-            is_suspect = self._content_type in _VAGUE_TYPES and b'error"' in rest
+            is_suspect = self._content_type in _VAGUE_TYPES and b"error" in rest
             return ERROR if is_suspect and _is_error(_parsed(rest)) else ""
         is_torn = False
         if rest.strip() and not self._is_in_long_line:
@@ -128,7 +128,7 @@ class _Stream:
             self.pass_over()
             return
         self._has_message, message = True, _parsed(text)
-        self.has_failed |= _is_error(message)
+        self.has_failed |= _is_error(message) or text.startswith(b"[ERROR]")
         match message:
             case {"choices": list(choices)}:
                 for choice in choices:
@@ -169,7 +169,10 @@ def _is_error(message: Any) -> bool:
     match message:
         case {"error": str() | dict() | True as error} if error:
             return True
-        case {"object": "error"} | {"type": "error" | "response.failed"}:
+        case {"object": "error"} | {"status": "error"} | {"type": "error" | "response.failed"}:
+            return True
+        # GraphQL, and APIs like it.
+        case {"errors": [{"message": str()}, *_]}:
             return True
         case {"choices": list(choices)}:
             return any(

@@ -19,7 +19,8 @@ _BOUND = re.compile(
     rf"(?<![\w.{{-])(?:(?:as|import) (?P<taken>{_NAME})"
     rf"|(?P<set>{_NAME})(?:[\"']? ?(?::=|[=:,)]) ?[\"']?| in ))"
 )
-_KEY = re.compile(r"([\w.+-]+=)?")
+# What may stand before a value in its word. The `-I` of xargs takes braces of its own.
+_KEY = re.compile(r"([\w.+-]+=|-(?!I)[A-Za-z])?")
 _FLAG_BEFORE = re.compile(r"(?:^|\s)(--?[A-Za-z][\w.-]*)[= ]\Z")
 _TAKES_A_FORMAT = re.compile(r"format|fmt|template|pattern|replace|^-I$", re.IGNORECASE)
 # In these languages, `{name}` is a whole program.

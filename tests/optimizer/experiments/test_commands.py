@@ -52,6 +52,7 @@ def check(line):
         ("run {threads} out/{batch}/", "write {BATCH_SIZE}"),
         ("run {threads} {lr}", "add --param lr="),
         ("run {threads} --lr={lr}", "add --param lr="),
+        ("run {threads} -b{bs}", "add --param bs="),
         ("run {threads} optim.lr={lr}", "add --param lr="),
         ("sh -c 'run {threads} --lr {lr}; true'", "add --param lr="),
     ],
