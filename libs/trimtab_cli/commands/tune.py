@@ -156,6 +156,8 @@ def tune(
 
 def _baseline_parts(text: str) -> list[str]:
     """A comma begins the next assignment only if a name and `=` follow it."""
+    from trimtab._shared.terms import split_list
+
     parts: list[str] = []
     for piece in split_list(text, "--baseline"):
         if parts and not re.match(r"[^=\[({]+=", piece):
