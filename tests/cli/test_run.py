@@ -110,6 +110,17 @@ def test_a_standard_error_that_takes_nothing_stops_nothing(stack, client, name, 
     assert client.job(name).run.exit_code == 3
 
 
+def test_a_fault_in_measuring_does_not_end_the_job(stack, name):
+    launcher = (
+        "from trimtab._shared import tree; from trimtab_cli.__main__ import main\n"
+        "tree.ProcessTree._read = lambda *_: 1 / 0; main()"
+    )
+    command = (sys.executable, "-c", launcher, "run", "--name", name, "sh", "-c", "cat; exit 3")
+    with stack.spawn(*command, stderr=subprocess.PIPE) as run:
+        assert "cannot measure the job" in run.stderr.readline()
+        assert (run.communicate("alive")[0], run.returncode) == ("alive", 3)
+
+
 def test_advice_from_a_small_run_does_not_kill_a_large_one(stack, client, name):
     program = python("import os; held = b'x' * (int(os.environ['MIB']) << 20); input()")
     stack.cli("run", "--name", name, *program, env={"MIB": "1"}, input="\n")

@@ -57,6 +57,7 @@ class Command:
             ProcessTree(os.getpid(), include_root=False), time.perf_counter_ns()
         )
         self._pause, self._height = _READ_SECONDS[0], 0
+        self._has_misread = False
         self.exit_code = 0
         self.interrupted = self.oom_killed = self.was_asked_to_end = False
 
@@ -106,14 +107,15 @@ class Command:
         # Ours is not taken from `getrusage`, which likewise counts whatever started us.
         ourselves = proc.read_process(os.getpid())
         our_peak = ourselves.peak_resident_bytes if ourselves else 0
-        self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)
         self.exit_code = status if status >= 0 else 128 - status
         self.interrupted = status == -signal.SIGINT
         if self.oom_killed:
             self.exit_code = _OOM_EXIT_CODE
-        elif self.meter.ran_out_of_memory(self.exit_code):
-            self.oom_killed = True
-            tell("the kernel killed the job for lack of memory")
+        with suppress(Exception):  # A fault in the measuring must not change the exit status.
+            self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)
+            if not self.oom_killed and self.meter.ran_out_of_memory(self.exit_code):
+                self.oom_killed = True
+                tell("the kernel killed the job for lack of memory")
 
     def _should_forward(self, received: signal.struct_siginfo, command_pid: int) -> bool:
         number = received.si_signo
@@ -128,7 +130,13 @@ class Command:
     def _read(self) -> float:
         """Measure the tree and enforce the limit. Returns the time until the next reading."""
         started = time.thread_time()
-        held = self.meter.read().certain_memory_bytes
+        try:
+            held = self.meter.read().certain_memory_bytes
+        except Exception as error:  # The job would die with us.
+            if not self._has_misread:
+                tell(f"cannot measure the job: {error!r}")
+            self._has_misread = True
+            return _READ_SECONDS[1]
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
             _kill_descendants()
