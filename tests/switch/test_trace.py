@@ -101,9 +101,10 @@ def test_the_service_refuses_bad_limits(client, limit):
 
 def test_the_export_is_one_timeline_whose_spans_nest(stack, client, name, tmp_path):
     file = tmp_path / "timeline.json.gz"
+    stack.cli("run", "--name", name, "--", "true")
+    assert "no spans" in stack.cli("trace", "export", name, "-o", file, status=1).stderr
+    assert list(tmp_path.iterdir()) == []
     with ranks(stack, client, name, 2) as running:
-        assert "no spans" in stack.cli("trace", "export", name, "-o", file, status=1).stderr
-        assert list(tmp_path.iterdir()) == []
         client.trace_on(name, steps=5)
         wait_for(lambda: not switches_on(client, name))
         for rank in running:
