@@ -123,14 +123,19 @@ def test_a_fault_in_measuring_does_not_end_the_job(stack, name):
 
 def test_advice_from_a_small_run_does_not_kill_a_large_one(stack, client, name):
     program = python("import os; held = b'x' * (int(os.environ['MIB']) << 20); input()")
-    stack.cli("run", "--name", name, *program, env={"MIB": "1"}, input="\n")
+
+    def run_until_measured(mib):
+        command = (TRIMTAB, "run", "--name", name, "--sized", *program)
+        with stack.spawn(*command, env={"MIB": str(mib)}) as run:
+            wait_for(lambda: usage(client, name).memory_peak_bytes > mib * MIB, ignoring=NOT_YET)
+            run.communicate("\n")
+        return run.returncode
+
+    run_until_measured(1)
     advised = wait_for(lambda: client.advise(name).memory_bytes)
     assert advised < 400 * MIB
-    command = (TRIMTAB, "run", "--name", name, "--sized", *program)
-    with stack.spawn(*command, env={"MIB": "500"}) as run:
-        wait_for(lambda: usage(client, name).memory_peak_bytes > 500 * MIB, ignoring=NOT_YET)
-        run.communicate("\n")
-    assert (run.returncode, usage(client, name).requested.memory_bytes) == (0, advised)
+    assert run_until_measured(500) == 0
+    assert usage(client, name).requested.memory_bytes == advised
 
 
 def test_a_frozen_collector_holds_neither_the_start_nor_the_end(stack, client, name):
