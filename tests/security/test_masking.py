@@ -1,5 +1,6 @@
 """What counts as a secret in a command or a text, and what does not."""
 
+import os
 import shlex
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trimtab._shared.masking import Masker, mask_text, secrets_in
+from trimtab._shared.reporter import recordable_command
 
 SECRET = "q7Zr4-vexing9Lynx"
 # In each, @@ is the secret, and all else stays.
@@ -147,3 +149,13 @@ def test_a_command_keeps_its_number_of_words(words):
 def test_a_long_hostile_text_is_no_trouble(piece):
     """In quadratic time, this would not end within the suite's time limit."""
     assert mask_text(piece * 20_000 + f"\n--token={SECRET}").endswith("\n--token=***")
+
+
+def test_a_command_is_recorded_while_the_job_deletes_variables(monkeypatch):
+    names = type(os.environ).__iter__
+    monkeypatch.setattr(
+        type(os.environ), "__iter__", lambda self: iter([*names(self), "JUST_GONE"])
+    )
+    recorded = recordable_command(["serve", "--token", SECRET])
+    monkeypatch.undo()
+    assert recorded == ["serve", "--token", "***"]

@@ -187,7 +187,9 @@ def recordable_command(command: Sequence[str]) -> list[str]:
     """
     words: list[str] = []
     room = _MAX_COMMAND_CHARACTERS
-    for word in Masker(secrets_in(command, os.environ)).command(command):
+    # The job's own thread may delete a variable meanwhile, which would break a plain copy.
+    environment = {name: os.environ.get(name, "") for name in os.environ}
+    for word in Masker(secrets_in(command, environment)).command(command):
         if len(word) >= room:
             return [*words, "..."]
         words.append(word.encode(errors="backslashreplace").decode())
