@@ -108,7 +108,7 @@ def _duration(text: str) -> Amount | None:
 
 def _number(text: str) -> Amount | None:
     match = _DIGITS.match(text)
-    if match is None or _SPACED_GROUPS.match(text):
+    if match is None or _SPACED_GROUPS.match(text) or text.startswith("0x"):
         return None
     digits = match["digits"]
     form = next((form for form in _FORMS if form[0].fullmatch(digits)), None)

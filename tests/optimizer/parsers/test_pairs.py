@@ -205,3 +205,8 @@ def test_the_words_around_a_value_are_read_too(name, log, value):
 def test_a_failure_or_a_first_term_is_no_value(last):
     with pytest.raises(NoResultError):
         read("score", f"score: 2\nscore{last}\n")
+
+
+def test_a_hexadecimal_number_is_not_read_as_zero():
+    with pytest.raises(NoResultError):
+        read("mask", "mask=0xfe:0x1c\n")
