@@ -18,10 +18,10 @@ from grpclib.server import Server
 import trimtab_protos as api
 from tests.support.stack import Stack, free_port
 from tests.support.waiting import wait_for
-from trimtab._shared.discovery import split_address
-from trimtab._shared.messages import native
-from trimtab._shared.wire import Codec
 from trimtab_cli.local.health import accepts_connections
+from trimtab_core.messages import native
+from trimtab_core.rpc.discovery import split_address
+from trimtab_core.rpc.wire import Codec
 
 JOB = "benchmark/fanout"
 SUBSCRIBE = "/TrainingDataTrace/SubscribeDataTraceSwitch"

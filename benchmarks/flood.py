@@ -12,7 +12,7 @@ from typing import cast
 
 import hpack
 
-from trimtab._shared.discovery import split_address
+from trimtab_core.rpc.discovery import split_address
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 _DATA, _HEADERS, _SETTINGS, _PING, _GO_AWAY, _WINDOW_UPDATE = 0, 1, 4, 6, 7, 8

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 
 from tests.support.stack import Stack
-from trimtab._shared.discovery import SERVICES
-from trimtab._shared.sign_in import CONSOLE
+from trimtab_core.access.sign_in import CONSOLE
+from trimtab_core.rpc.discovery import SERVICES
 
 OUR_PROCESSES = (*(service.name for service in SERVICES), CONSOLE)
 

@@ -27,8 +27,8 @@ from tests.support.console import Visitor
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.stack import Stack
 from trimtab import AsyncClient
-from trimtab._shared.discovery import SWITCH
 from trimtab_cli.output import note, print_table, say
+from trimtab_core.rpc.discovery import SWITCH
 from trimtab_protos.trimtab.collector.v1 import ReportsStub
 from trimtab_protos.trimtab.switch import v1 as switch
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from trimtab._shared import switches
-from trimtab._shared.messages import NativeMessage, native
+from trimtab_core import switches
+from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector import v1 as api
 
 COLLECTIVES = 36

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from trimtab._shared.files import encoding_of
 from trimtab.errors import InvalidInputError
 from trimtab_brain.advice.sizing import MIB, REMEMBERED_RUNS, Peak, size_memory
 from trimtab_cli.output import print_table, say
+from trimtab_core.files import encoding_of
 
 
 @dataclass(frozen=True)

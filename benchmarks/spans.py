@@ -19,7 +19,7 @@ from benchmarks.simulated_job import SimulatedJob
 from tests.support.reports import linked
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
-from trimtab._shared.messages import native
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector import v1 as api
 
 _BASELINE_SECONDS = 3.0

@@ -9,7 +9,7 @@ from trimtab.errors import TrimtabError
 if TYPE_CHECKING:
     from trimtab._client import AsyncClient, Client
     from trimtab._job import Job, init
-    from trimtab._shared.tls import Tls
+    from trimtab_core.tls import Tls
 
 __all__ = ["AsyncClient", "Client", "Job", "Tls", "TrimtabError", "errors", "init", "trace_torch"]
 
@@ -18,7 +18,7 @@ _MODULE_OF = {
     "AsyncClient": "trimtab._client",
     "Client": "trimtab._client",
     "Job": "trimtab._job",
-    "Tls": "trimtab._shared.tls",
+    "Tls": "trimtab_core.tls",
     "init": "trimtab._job",
 }
 

@@ -10,16 +10,16 @@ from threading import get_ident
 from typing import SupportsFloat, TypeVar
 
 from trimtab import signals
-from trimtab._probe import current
-from trimtab._probe import recorder as spans
-from trimtab._probe.blocks import OFF, Block, Checkpoint, Mark, is_communicating
-from trimtab._probe.placement import check_arguments
-from trimtab._probe.probe import Probe
-from trimtab._probe.recorder import Label, Span, Step
-from trimtab._shared import phases, switches
-from trimtab._shared.trials import LOGGED_PREFIX, TRIAL_VARIABLE
-from trimtab.errors import InvalidInputError
+from trimtab.probe import current
+from trimtab.probe import recorder as spans
+from trimtab.probe.blocks import OFF, Block, Checkpoint, Mark, is_communicating
+from trimtab.probe.placement import check_arguments
+from trimtab.probe.probe import Probe
+from trimtab.probe.recorder import Label, Span, Step
 from trimtab.signals import Signal
+from trimtab_core import phases, switches
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import LOGGED_PREFIX, TRIAL_VARIABLE
 
 _T = TypeVar("_T")
 
@@ -208,7 +208,7 @@ class Job:
     def sample_worker(self) -> None:
         """This process loads data for its parent, which gets its stacks. It is no rank."""
         if self._probe.is_active and self._probe.placement is None:
-            from trimtab._probe.worker import WorkerSampler
+            from trimtab.probe.worker import WorkerSampler
 
             self._probe.go_quiet()
             WorkerSampler()

@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trimtab import signals
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.units import format_ranks, format_seconds
 from trimtab_analysis.causes import IN_PROFILES, slow_rank
 from trimtab_analysis.profiles.comparing import Steps, work_varies
 from trimtab_analysis.profiles.found import Found, Note, id_of
@@ -19,6 +17,8 @@ from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.run_time import run_time
 from trimtab_analysis.profiles.stretches import A_TENTH
 from trimtab_analysis.profiles.timeline import Part
+from trimtab_core.messages import NativeMessage
+from trimtab_core.units import format_ranks, format_seconds
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunTime
 
 # These say only that ranks differ. A profile's finding on those ranks says why.

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trimtab._shared.units import format_ranks, format_seconds
 from trimtab_analysis.arrays import Floats
+from trimtab_core.units import format_ranks, format_seconds
 
 
 def seconds(values: Floats | float) -> str:

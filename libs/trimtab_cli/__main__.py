@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_cli.help import Group, use_plain_help
+from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
 
 app = typer.Typer(
     name="trimtab",

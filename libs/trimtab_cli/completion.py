@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from trimtab._shared.discovery import is_configured
-from trimtab._shared.home import Home
-from trimtab._shared.names import DEFAULT_NAMESPACE
-from trimtab.errors import InvalidInputError, TrimtabError
 from trimtab_cli import kinds
+from trimtab_core.errors import InvalidInputError, TrimtabError
+from trimtab_core.home import Home
+from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.rpc.discovery import is_configured
 
 if TYPE_CHECKING:
     from trimtab import AsyncClient

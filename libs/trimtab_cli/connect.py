@@ -1,9 +1,9 @@
 """Gets a command to the services, starting the local ones if there are no others."""
 
 import trimtab
-from trimtab._shared.discovery import is_configured
-from trimtab._shared.home import Home
 from trimtab_cli.notices import tell
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import is_configured
 
 
 def ensure_services(seconds: float | None = None) -> None:

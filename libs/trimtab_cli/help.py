@@ -7,8 +7,8 @@ from typing import Any
 import typer
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
-from trimtab._shared.names import closest
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import closest
 
 _OTHER_COMMANDS = "More"
 _FIRST_TOPICS = ("Jobs", "Experiments", "Benchmarks")

@@ -1,7 +1,7 @@
 """The KIND of `get` and `delete`, in the spellings that kubectl would take."""
 
-from trimtab._shared.names import closest
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import closest
 
 JOB = "job"
 EXPERIMENT = "experiment"

@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trimtab.errors import InvalidInputError
 from trimtab_cli.notices import visible
+from trimtab_core.errors import InvalidInputError
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -45,7 +45,7 @@ def complain(text: str) -> None:
 
 def print_json(result: object, *, one_line: bool = False) -> None:
     """Print messages, or lists and dictionaries of them."""
-    from trimtab._shared.messages import to_plain
+    from trimtab_core.messages import to_plain
 
     print(json.dumps(to_plain(result), indent=None if one_line else 2, allow_nan=False))
     sys.stdout.flush()

@@ -10,7 +10,7 @@ from collections.abc import Collection, Container
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from trimtab.errors import AccessDeniedError, UnauthenticatedError, UnavailableError
+from trimtab_core.errors import AccessDeniedError, UnauthenticatedError, UnavailableError
 from trimtab_runtime.kubernetes import NAMESPACE, POD, Kubernetes, Object
 from trimtab_runtime.mirror import Mirror, key_of
 from trimtab_runtime.tasks import Work

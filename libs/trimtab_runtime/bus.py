@@ -16,8 +16,8 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 from nats.js.errors import APIError, BadRequestError, NotFoundError
 
-from trimtab._shared.tls import Tls, client_context
-from trimtab.errors import InvalidInputError, LimitExceededError, UnavailableError
+from trimtab_core.errors import InvalidInputError, LimitExceededError, UnavailableError
+from trimtab_core.tls import Tls, client_context
 from trimtab_runtime.events import SUBJECT_ROOT, Event
 from trimtab_runtime.tasks import is_being_cancelled
 

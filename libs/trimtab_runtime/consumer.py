@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from opentelemetry.trace import SpanKind
 
-from trimtab.errors import InvalidInputError, UnavailableError
+from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_runtime.bus import ACK_WAIT_SECONDS, Bus, Delivery
 from trimtab_runtime.dead_letters import DeadLetters
 from trimtab_runtime.events import Event

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.masking import mask_text
+from trimtab_core.masking import mask_text
 from trimtab_protos.trimtab.operations.v1 import DeadLetter
 from trimtab_runtime.scrubbing import scrubbed_payload
 from trimtab_runtime.store import Document, Index, Store

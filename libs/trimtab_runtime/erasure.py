@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_runtime.events import SUBJECT_ROOT, Event
 
 # The topics that are about each kind of thing. A job and an experiment may have the same name.

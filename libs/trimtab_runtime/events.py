@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import betterproto2
 
-from trimtab._shared.messages import format_time, from_plain, to_plain
-from trimtab._shared.names import escape, full_name
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import format_time, from_plain, to_plain
+from trimtab_core.names import escape, full_name
 from trimtab_runtime.telemetry import trace_headers
 
 _Message = TypeVar("_Message", bound=betterproto2.Message)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from trimtab.errors import OverloadedError
+from trimtab_core.errors import OverloadedError
 
 _Write = TypeVar("_Write")
 _Result = TypeVar("_Result")

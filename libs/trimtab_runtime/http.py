@@ -9,7 +9,7 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
-from trimtab import errors
+from trimtab_core import errors
 from trimtab_runtime.intake import Intake, arriving
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.settings import ProcessSettings

@@ -9,9 +9,14 @@ import betterproto2
 from google.protobuf.message import Message
 from grpclib import GRPCError, Status
 
-from trimtab._shared import wire
-from trimtab._shared.messages import native
-from trimtab.errors import InvalidInputError, LimitExceededError, OverloadedError, UnavailableError
+from trimtab_core.errors import (
+    InvalidInputError,
+    LimitExceededError,
+    OverloadedError,
+    UnavailableError,
+)
+from trimtab_core.messages import native
+from trimtab_core.rpc import wire
 
 # Smaller requests are bounded by the number of calls, so large ones can never crowd them out.
 _SMALL_BYTES = 2**14

@@ -18,7 +18,7 @@ from urllib.parse import quote
 import aiohttp
 from yarl import URL
 
-from trimtab.errors import (
+from trimtab_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
     InvalidInputError,

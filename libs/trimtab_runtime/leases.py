@@ -13,8 +13,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from trimtab._shared import proc
-from trimtab.errors import UnavailableError
+from trimtab_core import proc
+from trimtab_core.errors import UnavailableError
 from trimtab_runtime.store import Collection
 from trimtab_runtime.tasks import Tasks, Work
 from trimtab_runtime.telemetry import meter

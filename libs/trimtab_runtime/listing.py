@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_runtime.store import Collection, Document, Index
 
 _ORDER = [("listed_at", -1), ("_id", 1)]

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
 from trimtab_runtime.kubernetes import ExpiredError, Kind, Kubernetes, Object
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import timedelta
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.operations import v1 as api
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.dead_letters import DeadLetters

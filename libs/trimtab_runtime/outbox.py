@@ -15,7 +15,7 @@ from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from trimtab.errors import InvalidInputError, LimitExceededError
+from trimtab_core.errors import InvalidInputError, LimitExceededError
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.dead_letters import DeadLetters
 from trimtab_runtime.erasure import TOPICS, Erasure, about

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 import uvloop
 
-from trimtab.errors import InvalidInputError, TrimtabError, WrongStateError
+from trimtab_core.errors import InvalidInputError, TrimtabError, WrongStateError
 from trimtab_runtime.settings import AnySettings, load_settings
 from trimtab_runtime.tasks import cancel_until_ended
 from trimtab_runtime.telemetry import telemetry

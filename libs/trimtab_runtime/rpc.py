@@ -20,10 +20,11 @@ from grpclib.reflection.service import ServerReflection
 from grpclib.server import Server, Stream
 from opentelemetry.trace import SpanKind
 
-from trimtab._shared import tls, wire
-from trimtab._shared.masking import mask_text
-from trimtab._shared.messages import native
-from trimtab.errors import OverloadedError, TrimtabError, UnavailableError
+from trimtab_core import tls
+from trimtab_core.errors import OverloadedError, TrimtabError, UnavailableError
+from trimtab_core.masking import mask_text
+from trimtab_core.messages import native
+from trimtab_core.rpc import wire
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 from trimtab_runtime.http2 import QuickServer, UnaryCall
 from trimtab_runtime.intake import Intake, LimitedStream, RequestCodec

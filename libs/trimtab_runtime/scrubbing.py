@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from trimtab._shared.frame_text import frame_without_source, sentence_without_source
-from trimtab._shared.masking import Masker
+from trimtab_core.frame_text import frame_without_source, sentence_without_source
+from trimtab_core.masking import Masker
 from trimtab_runtime.store import Document
 
 # The fields that could hold a command or a parameter's value.

@@ -17,9 +17,9 @@ from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
 from typing import Generic
 
-from trimtab._shared.discovery import COLLECTOR, ServiceInfo
-from trimtab._shared.link import Link
-from trimtab.errors import TrimtabError, UnavailableError
+from trimtab_core.errors import TrimtabError, UnavailableError
+from trimtab_core.rpc.discovery import COLLECTOR, ServiceInfo
+from trimtab_core.rpc.link import Link
 from trimtab_runtime.admission import Admission
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.consumer import Consumer, EventHandler

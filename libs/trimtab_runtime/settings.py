@@ -12,10 +12,10 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from trimtab._shared.files import read_secret
-from trimtab._shared.home import Home
-from trimtab._shared.tls import Listening, Tls
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import read_secret
+from trimtab_core.home import Home
+from trimtab_core.tls import Listening, Tls
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from trimtab.errors import UnavailableError
+from trimtab_core.errors import UnavailableError
 from trimtab_runtime.telemetry import meter
 
 log = logging.getLogger(__name__)

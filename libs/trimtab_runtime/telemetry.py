@@ -17,9 +17,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from trimtab._shared.masking import mask_text
-from trimtab._shared.messages import format_time
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.masking import mask_text
+from trimtab_core.messages import format_time
 
 meter = metrics.get_meter("trimtab")
 _tracer = trace.get_tracer("trimtab")

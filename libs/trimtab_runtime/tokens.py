@@ -5,9 +5,9 @@ import hmac
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from trimtab._shared import tls
-from trimtab._shared.files import read_secret
-from trimtab.errors import AccessDeniedError, InvalidInputError, UnauthenticatedError
+from trimtab_core import tls
+from trimtab_core.errors import AccessDeniedError, InvalidInputError, UnauthenticatedError
+from trimtab_core.files import read_secret
 
 _MIN_TOKEN_LENGTH = 16
 # Of the open routes, the reader's token is enough only for these, which change nothing.

@@ -2,7 +2,6 @@
 
 from datetime import timedelta
 
-from trimtab._shared.discovery import BRAIN, COLLECTOR
 from trimtab_brain.advice.histories import Histories
 from trimtab_brain.advisor_api import AdvisorApi
 from trimtab_brain.collector import Collector
@@ -13,6 +12,7 @@ from trimtab_brain.dlrover.plans import Plans
 from trimtab_brain.dlrover.records import Records
 from trimtab_brain.learning import Learning
 from trimtab_brain.settings import BrainSettings
+from trimtab_core.rpc.discovery import BRAIN, COLLECTOR
 from trimtab_protos.trimtab.brain.v1 import Caps
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access

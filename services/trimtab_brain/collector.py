@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.link import Link
-from trimtab._shared.messages import NativeMessage, native
-from trimtab.errors import NotFoundError, TrimtabError, UnavailableError
 from trimtab_brain.dlrover.collected import nodes_of, samples_of
 from trimtab_brain.dlrover.model import Node, Sample
+from trimtab_core.errors import NotFoundError, TrimtabError, UnavailableError
+from trimtab_core.messages import NativeMessage, native
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as api
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,6 @@ from datetime import timedelta
 
 import prometheus_client
 
-from trimtab._shared.discovery import COLLECTOR
 from trimtab_collector.benchmark_results import BenchmarkResults
 from trimtab_collector.cluster.assembly import add_cluster
 from trimtab_collector.diagnosis.assembly import add_diagnosis
@@ -19,6 +18,7 @@ from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.views.api import JobViewsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
 from trimtab_collector.watchdog import Watchdog
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
 

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from trimtab._shared.names import check_identifier, full_name
-from trimtab._shared.result_rows import result_rows
-from trimtab.errors import InvalidInputError
 from trimtab_collector.ordering import microseconds
 from trimtab_collector.scrubbing import scrub_result
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import check_identifier, full_name
+from trimtab_core.result_rows import result_rows
 from trimtab_protos.trimtab.optimizer.v1 import (
     BenchmarkDeleted,
     BenchmarkMeasured,

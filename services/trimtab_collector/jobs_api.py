@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.names import full_name
 from trimtab_collector.diagnosis.profiles import Profiles
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import RUNNING
+from trimtab_core.messages import NativeMessage
+from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.listing import at_most
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 
-from trimtab._shared.messages import NativeMessage, from_plain, to_plain
-from trimtab.errors import NotFoundError
 from trimtab_collector.live.pulse import STALE_AFTER, pace_of, pulse_of
 from trimtab_collector.live.tenants import Part
 from trimtab_collector.summary import CONTROLLER, LOST, RUNNING
+from trimtab_core.errors import NotFoundError
+from trimtab_core.messages import NativeMessage, from_plain, to_plain
 from trimtab_protos.trimtab.collector.v1 import (
     Capacity,
     Counters,

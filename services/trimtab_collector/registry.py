@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from datetime import UTC, datetime, timedelta
 from weakref import WeakValueDictionary
 
-from trimtab._shared.messages import from_plain, to_plain
-from trimtab._shared.names import closest_name
-from trimtab.errors import AlreadyExistsError, NotFoundError
 from trimtab_collector.live.tenants import Tenant
 from trimtab_collector.members import Members, Membership
 from trimtab_collector.scrubbing import scrub_run
 from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, RUNNING, SUCCEEDED, outcome_of, progress_of, usage_of
+from trimtab_core.errors import AlreadyExistsError, NotFoundError
+from trimtab_core.messages import from_plain, to_plain
+from trimtab_core.names import closest_name
 from trimtab_protos.trimtab.collector.v1 import (
     Job,
     JobDeleted,

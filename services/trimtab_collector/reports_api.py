@@ -3,8 +3,6 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError
 from trimtab_collector.diagnosis.detective import Detective
 from trimtab_collector.members import Members
 from trimtab_collector.registry import Registry
@@ -12,6 +10,8 @@ from trimtab_collector.series import Series
 from trimtab_collector.summary import LOST, state_after_exit
 from trimtab_collector.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector import v1 as api
 
 

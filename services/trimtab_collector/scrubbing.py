@@ -1,7 +1,7 @@
 """Migrations from format 1, which held commands unmasked and hangs' stacks with their source."""
 
-from trimtab._shared.frame_text import frame_without_source, sentence_without_source
-from trimtab._shared.masking import Masker, mask_text
+from trimtab_core.frame_text import frame_without_source, sentence_without_source
+from trimtab_core.masking import Masker, mask_text
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Stall
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkMeasured
 from trimtab_runtime.scrubbing import with_scrubbed_outbox

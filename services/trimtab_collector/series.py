@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.messages import NativeMessage, native
 from trimtab_collector.members import Membership
+from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector.v1 import CaptureChunk, MemberBatch
 from trimtab_runtime.store import Document, Index, Store
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from trimtab._shared.discovery import COLLECTOR
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_runtime.settings import Port, ServiceSettings
 
 _PortOrNone = Annotated[int, Field(ge=0, le=65535)]

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from trimtab._shared.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
-from trimtab._shared.frame_text import frame_without_source
-from trimtab._shared.identity import MAX_RANK
-from trimtab._shared.masking import Masker
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
-from trimtab.errors import InvalidInputError
 from trimtab_analysis import check_profile
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
+from trimtab_core.frame_text import frame_without_source
+from trimtab_core.identity import MAX_RANK
+from trimtab_core.masking import Masker
+from trimtab_core.messages import NativeMessage
+from trimtab_core.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab_protos.trimtab.collector.v1 import (
     Capacity,
     CaptureChunk,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from trimtab._shared.sign_in import CONSOLE
 from trimtab_console.settings import ConsoleSettings
+from trimtab_core.access.sign_in import CONSOLE
 from trimtab_runtime.http import HttpServer
 from trimtab_runtime.process import run_process
 from trimtab_runtime.tokens import Access, Tokens

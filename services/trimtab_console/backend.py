@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 import betterproto2
 
 from trimtab._client import AsyncClient
-from trimtab._shared.discovery import COLLECTOR, OPTIMIZER, SERVICES, SWITCH, ServiceInfo
-from trimtab._shared.messages import native
-from trimtab._shared.tls import Tls
-from trimtab.errors import (
+from trimtab_console.runs import RunRow, RunRows
+from trimtab_core.errors import (
     InvalidInputError,
     NotFoundError,
     TrimtabError,
     UnavailableError,
 )
-from trimtab_console.runs import RunRow, RunRows
+from trimtab_core.messages import native
+from trimtab_core.rpc.discovery import COLLECTOR, OPTIMIZER, SERVICES, SWITCH, ServiceInfo
+from trimtab_core.tls import Tls
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.operations import v1 as operations
 from trimtab_protos.trimtab.optimizer import v1 as optimizer

@@ -5,10 +5,10 @@ import re
 import zipfile
 from pathlib import Path
 
-from trimtab.errors import NotFoundError
 from trimtab_console.backend import Backend
 from trimtab_console.render import Query
 from trimtab_console.report import make_report
+from trimtab_core.errors import NotFoundError
 
 
 async def trace(backend: Backend, query: Query, folder: Path) -> Path:

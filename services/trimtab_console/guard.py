@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from trimtab._shared import sign_in
-from trimtab.errors import AccessDeniedError, UnauthenticatedError
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import LOOPBACK, ConsoleSettings
+from trimtab_core.access import sign_in
+from trimtab_core.errors import AccessDeniedError, UnauthenticatedError
 from trimtab_runtime.tokens import Access, Tokens
 
 KEY_HEADER = "X-Trimtab-Key"

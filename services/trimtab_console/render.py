@@ -11,9 +11,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from trimtab._shared.terms import format_limit
-from trimtab._shared.units import format_bytes, format_ranks
 from trimtab_console import wording
+from trimtab_core.terms import format_limit
+from trimtab_core.units import format_bytes, format_ranks
 
 STATIC = Path(__file__).with_name("static")
 Query = Mapping[str, str]

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from trimtab._shared.messages import NativeMessage
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector.v1 import Progress, Run
 
 

@@ -6,9 +6,9 @@ knew of a session, and admits none that it does not know.
 
 import time
 
-from trimtab._shared.sign_in import SESSION_SECONDS
-from trimtab.errors import UnauthenticatedError, UnavailableError
 from trimtab_console.backend import Backend
+from trimtab_core.access.sign_in import SESSION_SECONDS
+from trimtab_core.errors import UnauthenticatedError, UnavailableError
 from trimtab_runtime.tasks import Tasks
 
 # After a failure, known sessions do not wait for the record for this long.

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator
 
-from trimtab._shared.sign_in import CONSOLE_PORT
+from trimtab_core.access.sign_in import CONSOLE_PORT
 from trimtab_runtime.settings import Port, ProcessSettings
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")

@@ -12,13 +12,6 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from trimtab.errors import (
-    InvalidInputError,
-    NotFoundError,
-    TrimtabError,
-    UnauthenticatedError,
-    UnavailableError,
-)
 from trimtab_console import actions, downloads, feed
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.forms import FieldError
@@ -28,6 +21,13 @@ from trimtab_console.render import LIVE, STATIC, Page, Query, render
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
 from trimtab_console.wording import sentence
+from trimtab_core.errors import (
+    InvalidInputError,
+    NotFoundError,
+    TrimtabError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 from trimtab_runtime.http import read_body, status_for
 from trimtab_runtime.telemetry import Timer
 from trimtab_runtime.tokens import Access, Tokens

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from urllib.parse import quote, urlencode
 
-from trimtab._shared.units import format_seconds
+from trimtab_core.units import format_seconds
 
 _STATES = {"oom_killed": "out of memory"}
 _TONES = {

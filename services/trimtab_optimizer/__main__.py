@@ -6,9 +6,9 @@ from datetime import timedelta
 from functools import partial
 from urllib.parse import unquote
 
-from trimtab._shared import tls
-from trimtab._shared.discovery import OPTIMIZER
-from trimtab._shared.terms import BENCHMARK
+from trimtab_core import tls
+from trimtab_core.rpc.discovery import OPTIMIZER
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer import heap, suggestion
 from trimtab_optimizer.benchmarking.admission import Admission
 from trimtab_optimizer.benchmarking.api import BenchmarksApi

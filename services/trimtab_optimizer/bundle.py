@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from trimtab._shared.terms import BENCHMARK
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer.cpe import expansion
 from trimtab_optimizer.cpe.jobs import is_plain_job
 from trimtab_optimizer.cpe.manifest import Manifest, read_benchmark

@@ -10,7 +10,7 @@ from enum import StrEnum
 
 from scipy.special import ndtri, stdtrit
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 
 CONFIDENCE = 0.95
 # The chance that a whole table of unchanged results shows any difference. It is well under 5%

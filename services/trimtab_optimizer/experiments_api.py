@@ -5,9 +5,9 @@ import json
 import secrets
 from collections.abc import AsyncIterator
 
-from trimtab._shared.names import full_name
-from trimtab._shared.terms import TRIALS_PER_PAGE, TUNE
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import full_name
+from trimtab_core.terms import TRIALS_PER_PAGE, TUNE
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.cpe import status as cpe

@@ -9,7 +9,7 @@ import ctypes
 import gc
 import os
 
-from trimtab._shared import proc
+from trimtab_core import proc
 
 CHECK_SECONDS = 1
 

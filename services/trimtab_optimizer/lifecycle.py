@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from trimtab.errors import AlreadyExistsError, NotFoundError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, NotFoundError, WrongStateError
 from trimtab_optimizer.engine import kept, states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler

@@ -1,7 +1,7 @@
 """Morphling's `api.storage.DB`, where a trial's client saves its result."""
 
-from trimtab._shared.names import DEFAULT_NAMESPACE, full_name
-from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_core.errors import InvalidInputError, NotFoundError
+from trimtab_core.names import DEFAULT_NAMESPACE, full_name
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_protos.api import storage as api
 from trimtab_runtime.admission import require_own_trial

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from trimtab._shared.discovery import OPTIMIZER
-from trimtab._shared.home import Home
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
 from trimtab_optimizer.cluster.settings import ClusterSettings
 from trimtab_runtime.settings import Port

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
-from trimtab._shared.names import full_name
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
+from trimtab_core.names import full_name
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.bundle import Bundle

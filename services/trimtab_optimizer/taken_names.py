@@ -2,7 +2,7 @@
 
 import json
 
-from trimtab.errors import AlreadyExistsError
+from trimtab_core.errors import AlreadyExistsError
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.engine.records import ExperimentRecords

@@ -3,8 +3,8 @@
 import asyncio
 from collections import OrderedDict
 
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import full_name
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.records import TAGS
 from trimtab_optimizer.experiments.spec import spec_of

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trimtab._shared.terms import switches
+from trimtab_core.terms import switches
 from trimtab_optimizer.engine.runner import Pod, Workload
 from trimtab_optimizer.experiments.commands import container_for
 from trimtab_optimizer.experiments.space import Values

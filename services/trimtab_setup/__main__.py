@@ -5,8 +5,8 @@ import asyncio
 import sys
 from pathlib import Path
 
-from trimtab._shared.files import read_secret
-from trimtab.errors import InvalidInputError, TrimtabError
+from trimtab_core.errors import InvalidInputError, TrimtabError
+from trimtab_core.files import read_secret
 from trimtab_setup import secret_files
 
 

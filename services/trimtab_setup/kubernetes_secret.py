@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from trimtab._shared.home import Home
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
+from trimtab_core.home import Home
 from trimtab_runtime.kubernetes import Kind, Kubernetes
 from trimtab_setup.secret_files import make_secrets
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pymongo import MongoClient, errors, uri_parser
 
-from trimtab.errors import UnavailableError, WrongStateError
+from trimtab_core.errors import UnavailableError, WrongStateError
 
 # The first user can be given only roles of the admin database.
 _ROLES = ["readWriteAnyDatabase"]

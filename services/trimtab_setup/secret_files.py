@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import bcrypt
 
-from trimtab._shared import credentials
-from trimtab._shared.home import Home
-from trimtab._shared.nats_logins import configure_nats
+from trimtab_core.access import credentials
+from trimtab_core.access.nats_logins import configure_nats
+from trimtab_core.home import Home
 
 _NATS_PORT = 4222
 

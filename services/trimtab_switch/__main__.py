@@ -1,6 +1,6 @@
 """switch-service."""
 
-from trimtab._shared.discovery import COLLECTOR, SWITCH
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_runtime.consumer import EventHandler
 from trimtab_runtime.events import Event
 from trimtab_runtime.service import Service, run

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store

@@ -1,7 +1,7 @@
 """Translates between ClusterD's messages and ours."""
 
-from trimtab._shared import switches
-from trimtab.errors import InvalidInputError
+from trimtab_core import switches
+from trimtab_core.errors import InvalidInputError
 from trimtab_protos import DataStatusRes, ProfilingSwitch
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 

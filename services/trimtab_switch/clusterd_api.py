@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 import trimtab_protos as api
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab_core.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab_core.messages import NativeMessage
 from trimtab_switch import clusterd
 from trimtab_switch.board import Board
 from trimtab_switch.directory import Directory

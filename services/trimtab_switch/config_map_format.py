@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from trimtab._shared.switches import switch_values
+from trimtab_core.switches import switch_values
 from trimtab_protos.trimtab.collector.v1 import KubernetesOwner
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 

@@ -7,14 +7,14 @@ ConfigMap is made only for a change or a new run, so one that went with its job 
 import logging
 from contextlib import suppress
 
-from trimtab._shared.link import Link
-from trimtab.errors import (
+from trimtab_core.errors import (
     AccessDeniedError,
     AlreadyExistsError,
     InvalidInputError,
     NotFoundError,
     WrongStateError,
 )
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event

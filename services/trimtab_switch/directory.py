@@ -3,8 +3,8 @@
 import dataclasses
 from datetime import UTC, datetime
 
-from trimtab._shared.link import Link
-from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_runtime.events import Event
 from trimtab_switch.board import Board, Job

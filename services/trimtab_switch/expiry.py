@@ -6,7 +6,7 @@ Each rank also does so by itself. This makes the record, and ClusterD's subscrib
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 
-from trimtab.errors import LimitExceededError
+from trimtab_core.errors import LimitExceededError
 from trimtab_protos.trimtab.switch.v1 import SwitchState, WatchReply
 from trimtab_switch.clusterd import SUBSCRIPTION_MESSAGE, status_reply
 

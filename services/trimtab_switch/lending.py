@@ -3,7 +3,7 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event

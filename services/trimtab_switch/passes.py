@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
-from trimtab._shared.names import check_identifier
-from trimtab._shared.sign_in import SESSION_SECONDS
+from trimtab_core.access.sign_in import SESSION_SECONDS
+from trimtab_core.names import check_identifier
 from trimtab_protos.trimtab.switch import v1 as api
 from trimtab_runtime.store import Index, Store
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
-from trimtab.errors import NotFoundError, UnavailableError
+from trimtab_core.errors import NotFoundError, UnavailableError
 from trimtab_protos.trimtab.switch.v1 import AcknowledgeRequest, SwitchApplied, WatchRequest
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Index, Query, Store

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from trimtab._shared.identity import MAX_RANK
-from trimtab._shared.switches import MAX_CHOSEN_RANKS, SWITCHES, switch_names
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.identity import MAX_RANK
+from trimtab_core.switches import MAX_CHOSEN_RANKS, SWITCHES, switch_names
 from trimtab_protos.trimtab.switch.v1 import (
     Capture,
     SetSwitchesRequest,

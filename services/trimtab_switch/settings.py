@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from trimtab._shared.discovery import SWITCH
+from trimtab_core.rpc.discovery import SWITCH
 from trimtab_runtime.settings import Port, ServiceSettings
 
 

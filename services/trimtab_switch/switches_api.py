@@ -6,11 +6,11 @@ import uuid
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
 
-from trimtab._shared.identity import MAX_RANK
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.names import check_identifier, full_name
-from trimtab._shared.switches import MAX_CAPTURE_STEPS, SWITCHES
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.identity import MAX_RANK
+from trimtab_core.messages import NativeMessage
+from trimtab_core.names import check_identifier, full_name
+from trimtab_core.switches import MAX_CAPTURE_STEPS, SWITCHES
 from trimtab_protos.trimtab.switch import v1 as api
 from trimtab_switch import rules
 from trimtab_switch.board import Board, Job

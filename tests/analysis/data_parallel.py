@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trimtab._shared import switches
-from trimtab._shared.messages import native
+from trimtab_core import switches
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import MemberBatch
 
 SWITCHES = {

@@ -5,10 +5,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from trimtab import signals
-from trimtab._shared.frames import AFTER_FORWARD, INTERPRETING
-from trimtab._shared.messages import native
-from trimtab._uplink.profile import RankProfile
+from trimtab.uplink.profile import RankProfile
 from trimtab_analysis import check_profile
+from trimtab_core.frames import AFTER_FORWARD, INTERPRETING
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import Profile
 
 SECOND = 10**9

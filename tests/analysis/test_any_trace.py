@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from tests.analysis.data_parallel import SWITCHES
 from tests.analysis.pipeline import COLUMNS, write
-from trimtab._shared.messages import native
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import analyse, read_trace, trace_from_batches
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import MemberBatch
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

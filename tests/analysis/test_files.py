@@ -10,9 +10,9 @@ from tests.analysis.data_parallel import SWITCHES, Job
 from tests.support.stack import TRIMTAB
 from trimtab._client.records import TracedSpan
 from trimtab._client.timeline import Timeline
-from trimtab._probe.recorder import Label
-from trimtab._uplink.markers import MarkerFiles
 from trimtab.errors import InvalidInputError
+from trimtab.probe.recorder import Label
+from trimtab.uplink.markers import MarkerFiles
 from trimtab_analysis import analyse, read_trace, trace_from_batches
 
 EPOCH_NS = 1_790_000_000 * 10**9

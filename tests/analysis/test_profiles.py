@@ -6,9 +6,9 @@ import pytest
 
 from tests.analysis.sampled import LOOP, Doing, in_lockstep, passes, profile
 from trimtab import signals
-from trimtab._shared.frames import DEVICE_BUSY, INTERPRETING, LOOPING
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import check_profile, judge
+from trimtab_core.frames import DEVICE_BUSY, INTERPRETING, LOOPING
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 LOGGING = "<module>:90 main:45 log_norms:60 torch.linalg.norm()"

@@ -18,9 +18,9 @@ import pytest
 from tests.support import sample_home
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
-from trimtab._shared.home import Home
 from trimtab.errors import InvalidInputError
 from trimtab_cli.backup import archive, homes
+from trimtab_core.home import Home
 
 SAMPLE = max(Path(__file__).with_name("stored").glob("*.zip"))
 

@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.brain import GIB
-from trimtab._shared.reporter import recordable_command
 from trimtab_brain.advice.advisor import advise
 from trimtab_brain.advice.history import Best, History, Observation, RoleUse, command_digest
 from trimtab_brain.advice.scaling import scaling_of
 from trimtab_brain.advice.sizing import REMEMBERED_RUNS
+from trimtab_core.rpc.reporter import recordable_command
 from trimtab_protos.trimtab.brain.v1 import Caps
 
 

@@ -9,8 +9,8 @@ import pytest
 import typer
 
 from tests.support.stack import TRIMTAB
-from trimtab._shared.names import closest_name
 from trimtab_cli.__main__ import app, main
+from trimtab_core.names import closest_name
 
 ROOT = typer.main.get_command(app)
 

@@ -176,7 +176,7 @@ def test_a_job_goes_on_when_its_launcher_stops_listening(stack, python, script, 
 def test_sampling_survives_collections_while_the_stack_unwinds(stack, python, script, name):
     """Read plainly, these frames crash Python 3.11 within a few hundred samples."""
     file = script("""
-        import gc, sys, trimtab, trimtab._probe.sampler as sampler
+        import gc, sys, trimtab, trimtab.probe.sampler as sampler
         sampler._QUICK_SECONDS, sampler._CORE_SHARE = 0.0002, 1000
         sys.setswitchinterval(2e-5)
         gc.set_threshold(20, 1, 10**6)

@@ -5,12 +5,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from trimtab._shared.messages import native
 from trimtab.errors import InvalidInputError
 from trimtab_collector.cluster.inventory import Inventory, Tenancy
 from trimtab_collector.cluster.kubelet import PodMeter, PodReading, read_summary
 from trimtab_collector.cluster.objects import read_controller, read_node, read_pod
 from trimtab_collector.summary import outcome_of, usage_of
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector import v1 as api
 
 AT = "2030-01-01T00:00:00Z"

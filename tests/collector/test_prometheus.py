@@ -21,7 +21,7 @@ from tests.support.attribution import STATE, Scheduler, fetch
 from tests.support.stack import TRIMTAB, Stack, free_port
 from tests.support.tools import require_tool
 from tests.support.waiting import wait_for
-from trimtab._shared.discovery import SERVICES
+from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.collector import v1 as api
 
 SHIPPED = Path(__file__).parents[2] / "prometheus"

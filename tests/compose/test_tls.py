@@ -12,8 +12,8 @@ from tests.support.deployed import IMAGE, PROCESSES, connected, output_of
 from tests.support.ranks import finish, ranks
 from tests.support.secured import get
 from tests.support.waiting import wait_for
-from trimtab._shared import tls
 from trimtab.errors import UnauthenticatedError, UnavailableError
+from trimtab_core import tls
 from trimtab_protos.trimtab.collector import v1 as api
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.console import CONSOLE, Visitor
-from trimtab._shared.sign_in import sign_in_link
+from trimtab_core.access.sign_in import sign_in_link
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from tests.support.ranks import finish, ranks
 from tests.support.stack import Stack
 from tests.support.tools import require_tool
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
-from trimtab._shared import tls
+from trimtab_core import tls
 
 SCRIPT = "<script>alert(1)</script>"
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)

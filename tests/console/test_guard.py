@@ -11,10 +11,10 @@ import pytest
 from tests.support.console import CONSOLE, Visitor
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
-from trimtab._shared import sign_in
 from trimtab.errors import InvalidInputError
 from trimtab_cli.local.health import service_checks
 from trimtab_console.settings import ConsoleSettings
+from trimtab_core.access import sign_in
 from trimtab_runtime.settings import load_settings
 
 

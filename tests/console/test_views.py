@@ -14,8 +14,8 @@ from pymongo import MongoClient
 
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import eventually
-from trimtab._shared.discovery import OPTIMIZER
 from trimtab_collector.views.grid import Grid
+from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_optimizer.experiments.importance import importance_of
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_protos.trimtab.operations import v1 as operations

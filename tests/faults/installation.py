@@ -17,13 +17,14 @@ from tests.faults.balancer import Balancer
 from tests.support.stack import Shell
 from tests.support.tools import nats_for_clusters
 from tests.support.waiting import wait_for
-from trimtab._shared import credentials, linux
-from trimtab._shared.discovery import OPTIMIZER, SERVICES
-from trimtab._shared.home import Home
 from trimtab_cli.local import programs
 from trimtab_cli.local.health import service_checks
 from trimtab_cli.local.ports import HOST, PortChoice, Ports
 from trimtab_cli.local.suite import MONGODB, NATS
+from trimtab_core import linux
+from trimtab_core.access import credentials
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import OPTIMIZER, SERVICES
 
 SERVICE_ROLES = [service.name for service in SERVICES]
 ROLES = [*SERVICE_ROLES, MONGODB, NATS]

@@ -15,10 +15,10 @@ from tests.faults.installation import Installation
 from tests.support import raw_grpc
 from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import eventually, wait_for
-from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES, SWITCH
 from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
 from trimtab_cli.local.health import service_checks
+from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES, SWITCH
 from trimtab_protos import brain
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.optimizer import v1 as optimizer

@@ -22,9 +22,9 @@ from tests.support.ranks import TRAINER, finish
 from tests.support.reports import MadeUpRank, linked
 from tests.support.stack import TRIMTAB
 from tests.support.waiting import eventually, wait_for
-from trimtab._shared import reporter
-from trimtab._shared.discovery import COLLECTOR, SWITCH
 from trimtab.errors import LimitExceededError, NotFoundError, OverloadedError
+from trimtab_core.rpc import reporter
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.bus import Bus
 from trimtab_runtime.consumer import Consumer

@@ -7,10 +7,10 @@ import pytest
 from tests.analysis.data_parallel import Job
 from tests.analysis.test_files import export, gpu_profile, markers, verdict
 from tests.support.stack import Shell
-from trimtab._shared.files import read_secret
-from trimtab._shared.switches import switch_values
 from trimtab.errors import InvalidInputError
 from trimtab_cli.load.target import read_target
+from trimtab_core.files import read_secret
+from trimtab_core.switches import switch_values
 
 WAYS = {
     "Notepad": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),

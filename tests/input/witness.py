@@ -14,8 +14,8 @@ from tests.support import attribution
 from tests.support.backlog import is_handled
 from tests.support.console import CONSOLE, Visitor
 from tests.support.waiting import eventually
-from trimtab._shared.discovery import SERVICES
 from trimtab_cli.__main__ import main
+from trimtab_core.rpc.discovery import SERVICES
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202e]")
 _PROCESSES = (*(service.name for service in SERVICES), CONSOLE)

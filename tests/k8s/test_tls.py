@@ -10,8 +10,8 @@ from tests.support.deployed import connected
 from tests.support.ranks import finish, ranks
 from tests.support.secured import get
 from tests.support.waiting import wait_for
-from trimtab._shared import tls
 from trimtab.errors import UnavailableError
+from trimtab_core import tls
 
 pytestmark = pytest.mark.skipif(
     os.environ.get("K8S_APPLY") == "no", reason="it would change what is installed"

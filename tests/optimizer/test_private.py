@@ -6,8 +6,8 @@ import pytest
 
 from tests.optimizer.cpe.manifests import operator
 from tests.optimizer.morphling.manifests import CLIENT, SERVER, changed, dumped
-from trimtab._shared.masking import Masker
 from trimtab.errors import InvalidInputError
+from trimtab_core.masking import Masker
 from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.engine.logs import LogWriter
 from trimtab_optimizer.lifecycle import new_experiment

@@ -4,7 +4,7 @@ import asyncio
 import os
 from pathlib import Path
 
-from trimtab._shared.discovery import SWITCH
+from trimtab_core.rpc.discovery import SWITCH
 from trimtab_runtime.service import run
 from trimtab_runtime.settings import ServiceSettings
 

@@ -19,8 +19,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from tests.support import raw_grpc
 from tests.support.stack import Stack
 from tests.support.waiting import eventually, wait_for
-from trimtab._shared.names import escape
 from trimtab.errors import UnavailableError
+from trimtab_core.names import escape
 from trimtab_runtime import outbox
 
 CONSUMER = Path(__file__).parents[2] / "examples/consume_events.py"

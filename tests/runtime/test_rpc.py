@@ -17,8 +17,8 @@ from grpclib.reflection.v1 import reflection_pb2 as reflection
 from tests.support import raw_grpc
 from tests.support.ranks import ranks
 from tests.support.waiting import wait_for
-from trimtab._shared.discovery import SERVICES
 from trimtab.errors import InvalidInputError, UnauthenticatedError
+from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.switch.v1 import SetSwitchesRequest, SwitchStatus
 from trimtab_runtime.settings import ServiceSettings, load_settings
 from trimtab_runtime.tokens import Access, Tokens

@@ -25,8 +25,8 @@ from tests.support.reports import linked, ranks_of
 from tests.support.stack import Stack
 from tests.support.waiting import eventually
 from trimtab import AsyncClient
-from trimtab._shared.discovery import BRAIN, COLLECTOR, OPTIMIZER, SWITCH
 from trimtab.errors import NotFoundError
+from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SWITCH
 from trimtab_protos import (
     DataStatusReq,
     DataTypeReq,

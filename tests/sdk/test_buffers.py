@@ -2,12 +2,12 @@
 
 import json
 
-from trimtab._probe import recorder
-from trimtab._probe.recorder import Label
-from trimtab._shared.messages import native
-from trimtab._uplink.backlog import Backlog
-from trimtab._uplink.markers import MarkerFiles
+from trimtab.probe import recorder
+from trimtab.probe.recorder import Label
+from trimtab.uplink.backlog import Backlog
+from trimtab.uplink.markers import MarkerFiles
 from trimtab_collector.validation import check_report
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import ReportRequest
 
 

@@ -4,11 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from trimtab._probe.capture import Capturer
-from trimtab._probe.control import Control
-from trimtab._probe.heartbeat import Heartbeat
-from trimtab._probe.recorder import Recorder, Step
-from trimtab._uplink.follower import orders_for
+from trimtab.probe.capture import Capturer
+from trimtab.probe.control import Control
+from trimtab.probe.heartbeat import Heartbeat
+from trimtab.probe.recorder import Recorder, Step
+from trimtab.uplink.follower import orders_for
 from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, WatchReply
 
 SERVICE_TIME = datetime(2001, 1, 1, tzinfo=UTC)

@@ -2,8 +2,8 @@
 
 from types import SimpleNamespace
 
-from trimtab._probe.cuda import CudaTimer
-from trimtab._probe.recorder import FORWARD, Recorder
+from trimtab.probe.cuda import CudaTimer
+from trimtab.probe.recorder import FORWARD, Recorder
 
 
 class Device:

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from trimtab._probe.frames import FrameTable
+from trimtab.probe.frames import FrameTable
 from trimtab_analysis.profiles.stacks import own_frames
 from trimtab_analysis.profiles.timeline import Frame
 

@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.waiting import wait_for
-from trimtab._shared import oom, proc
-from trimtab._shared.tree import ProcessTree
+from trimtab_core import proc
+from trimtab_core.usage import oom
+from trimtab_core.usage.tree import ProcessTree
 
 MIB = 2**20
 # A bare Python, with its page tables, holds less than this.

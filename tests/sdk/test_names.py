@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab._shared import units
-from trimtab._shared.identity import find_run_id
-from trimtab._shared.names import escape, full_name
 from trimtab.errors import InvalidInputError
+from trimtab_core import units
+from trimtab_core.identity import find_run_id
+from trimtab_core.names import escape, full_name
 
 
 @given(st.text(max_size=300) | st.text("a/ .*>$é\n", max_size=6))

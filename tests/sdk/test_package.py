@@ -14,7 +14,7 @@ def test_the_sdk_loads_nothing_that_only_the_services_have():
         [sys.executable, "-c", source], capture_output=True, text=True, check=True
     )
     loaded = set(done.stdout.split())
-    assert "trimtab._probe.probe" in loaded
+    assert "trimtab.probe.probe" in loaded
     # grpclib's health and reflection modules clash with grpcio's, which trainers may have.
     assert not loaded & {"grpclib.health", "grpclib.reflection", "trimtab_runtime", "trimtab_cli"}
     assert not loaded & {"motor", "nats", "optuna", "numpy", "torch", "opentelemetry"}

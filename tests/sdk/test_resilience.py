@@ -12,8 +12,8 @@ import pytest
 from tests.support.ranks import TRAINER, finish, ranks, wait_for_steps, wait_until_connected
 from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import wait_for
-from trimtab._shared.reporter import Reporter
 from trimtab.errors import NotFoundError
+from trimtab_core.rpc.reporter import Reporter
 from trimtab_protos.trimtab.collector import v1 as api
 
 

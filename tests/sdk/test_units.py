@@ -2,8 +2,8 @@ from decimal import Decimal
 
 import pytest
 
-from trimtab._shared.units import parse_bytes, parse_cores, parse_quantity
 from trimtab.errors import InvalidInputError
+from trimtab_core.units import parse_bytes, parse_cores, parse_quantity
 from trimtab_optimizer.manifests.pods import resource_amount
 
 QUANTITIES = {

@@ -8,10 +8,10 @@ import json
 import typing
 
 from tests.support.stack import free_port
-from trimtab._shared.discovery import SERVICES
-from trimtab._shared.sign_in import CONSOLE
 from trimtab_console import site
 from trimtab_console.settings import ConsoleSettings
+from trimtab_core.access.sign_in import CONSOLE
+from trimtab_core.rpc.discovery import SERVICES
 from trimtab_runtime.http import HttpServer
 from trimtab_runtime.service import Service
 

@@ -16,9 +16,9 @@ import trimtab
 from tests.support import raw_grpc
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
-from trimtab._shared.sign_in import CONSOLE
-from trimtab._shared.tls import client_context
 from trimtab_cli.local.health import service_checks
+from trimtab_core.access.sign_in import CONSOLE
+from trimtab_core.tls import client_context
 
 ANYONE = {"nobody", "impostor", "reader", "trainer", "admin"}
 # Open on loopback, with mutual TLS or by a setting. Otherwise they need a token.

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab._shared.masking import Masker, mask_text, secrets_in
-from trimtab._shared.reporter import recordable_command
+from trimtab_core.masking import Masker, mask_text, secrets_in
+from trimtab_core.rpc.reporter import recordable_command
 
 SECRET = "q7Zr4-vexing9Lynx"
 # In each, @@ is the secret, and all else stays.

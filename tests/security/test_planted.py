@@ -10,7 +10,7 @@ from tests.support.planted import BENCHMARK, JOB, PLAIN_SEARCH, SCORES, SEARCH, 
 from tests.support.secured import get
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
-from trimtab._shared.discovery import SERVICES
+from trimtab_core.rpc.discovery import SERVICES
 
 
 @pytest.fixture(scope="module")

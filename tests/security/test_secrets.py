@@ -12,8 +12,8 @@ from tests.optimizer.cpe.manifests import benchmark
 from tests.support import raw_grpc
 from tests.support.secured import get
 from tests.support.waiting import wait_for
-from trimtab._shared.discovery import SERVICES
 from trimtab.errors import InvalidInputError
+from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 from trimtab_runtime.settings import load_settings
 from trimtab_switch.settings import SwitchSettings

@@ -17,9 +17,9 @@ from tests.support.certificates import Authority, openssl
 from tests.support.secured import get
 from tests.support.stack import TRIMTAB, Shell, Stack, free_port
 from tests.support.waiting import wait_for
-from trimtab._shared import tls
 from trimtab.errors import InvalidInputError, UnauthenticatedError, UnavailableError
 from trimtab_cli.local.health import service_checks
+from trimtab_core import tls
 
 ROOT = Path(__file__).parents[2]
 HEALTH = "/grpc.health.v1.Health/Check"

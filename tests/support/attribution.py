@@ -5,8 +5,8 @@ import urllib.request
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from trimtab._shared.discovery import COLLECTOR, split_address
-from trimtab._shared.link import Link
+from trimtab_core.rpc.discovery import COLLECTOR, split_address
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as api
 
 STATE = "/prom/det-state-metrics"

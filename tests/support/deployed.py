@@ -8,8 +8,8 @@ from pathlib import Path
 
 import trimtab
 from tests.support.stack import TRIMTAB, Shell
-from trimtab._shared import tls
-from trimtab._shared.discovery import SERVICES
+from trimtab_core import tls
+from trimtab_core.rpc.discovery import SERVICES
 
 ROOT = Path(__file__).parents[2]
 IMAGE = "trimtab:dev"

@@ -5,9 +5,9 @@ import time
 import uuid
 from contextlib import contextmanager
 
-from trimtab._shared.discovery import COLLECTOR, split_address
-from trimtab._shared.link import Link
-from trimtab._shared.messages import native
+from trimtab_core.messages import native
+from trimtab_core.rpc.discovery import COLLECTOR, split_address
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as api
 
 _Report = native(api.ReportRequest)

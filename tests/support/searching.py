@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from trimtab._shared.terms import parse_limit, parse_parameter
+from trimtab_core.terms import parse_limit, parse_parameter
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.experiments import warm_start

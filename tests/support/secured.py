@@ -16,10 +16,10 @@ import trimtab
 from tests.support.certificates import Authority
 from tests.support.stack import TRIMTAB, Stack, free_port
 from tests.support.waiting import wait_for
-from trimtab._shared import tls
-from trimtab._shared.discovery import SERVICES
 from trimtab_cli.local import programs
 from trimtab_cli.local.health import accepts_connections
+from trimtab_core import tls
+from trimtab_core.rpc.discovery import SERVICES
 
 
 def get(address, path, files, **headers):

@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import trimtab
 from tests.support.waiting import wait_for
-from trimtab._shared.discovery import SERVICES
 from trimtab_cli.local.health import service_checks
+from trimtab_core.rpc.discovery import SERVICES
 
 TRIMTAB = str(Path(sys.executable).with_name("trimtab"))
 _FOREIGN = ("TRIMTAB_", "OTEL_", "SLURM_", "TORCHELASTIC_", "MINDX_", "RANK", "WORLD_SIZE")

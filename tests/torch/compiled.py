@@ -8,7 +8,7 @@ import warnings
 if "--watched" in sys.argv:
     import watched
 
-    from trimtab._probe.collections import watch_collections
+    from trimtab.probe.collections import watch_collections
 
     watch_collections(watched.recorder.account)
 

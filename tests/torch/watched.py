@@ -3,8 +3,8 @@
 from collections import Counter
 
 from trimtab import signals, trace_torch
-from trimtab._probe.current import current_probe
-from trimtab._shared import switches
+from trimtab.probe.current import current_probe
+from trimtab_core import switches
 
 probe = current_probe()
 recorder = probe.recorder

@@ -17,7 +17,7 @@ if sys.version_info >= (3, 10):
     class _OurPackages:
         @staticmethod
         def find_spec(name, path=None, target=None):  # type: ignore[no-untyped-def]
-            if name in ("trimtab", "trimtab_protos"):
+            if name in ("trimtab", "trimtab_core", "trimtab_protos"):
                 return PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(_HERE))])
             return None
 

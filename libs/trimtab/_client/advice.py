@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking
 from trimtab._client.paging import read_pages
-from trimtab._shared.discovery import BRAIN
-from trimtab._shared.reporter import recordable_command
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.rpc.discovery import BRAIN
+from trimtab_core.rpc.reporter import recordable_command
 from trimtab_protos.trimtab.brain import v1 as api
 
 

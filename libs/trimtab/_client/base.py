@@ -7,10 +7,10 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
-from trimtab._shared.discovery import SERVICES, find_token, split_address
-from trimtab._shared.link import Link
-from trimtab._shared.tls import Tls
-from trimtab.errors import InvalidInputError, WrongStateError
+from trimtab_core.errors import InvalidInputError, WrongStateError
+from trimtab_core.rpc.discovery import SERVICES, find_token, split_address
+from trimtab_core.rpc.link import Link
+from trimtab_core.tls import Tls
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")

@@ -3,8 +3,8 @@
 from trimtab._client.base import BlockingBase, blocking
 from trimtab._client.experiments import SLOW_CALL_SECONDS, AsyncExperiments
 from trimtab._client.paging import read_pages
-from trimtab._shared.discovery import OPTIMIZER
-from trimtab._shared.terms import BENCHMARK
+from trimtab_core.rpc.discovery import OPTIMIZER
+from trimtab_core.terms import BENCHMARK
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 

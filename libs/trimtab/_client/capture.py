@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from trimtab._client.switches import WAIT_SECONDS, caller
-from trimtab._shared.files import CAPTURE_TOO_LARGE, MAX_CAPTURE_BYTES
-from trimtab._shared.link import Link
-from trimtab.errors import WrongStateError
+from trimtab_core.errors import WrongStateError
+from trimtab_core.files import CAPTURE_TOO_LARGE, MAX_CAPTURE_BYTES
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch import v1 as switch
 

@@ -1,7 +1,7 @@
 """Why jobs are slow."""
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking
-from trimtab._shared.discovery import COLLECTOR
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
-from trimtab._shared.discovery import COLLECTOR, SERVICES
+from trimtab_core.rpc.discovery import COLLECTOR, SERVICES
 from trimtab_protos.trimtab.operations import v1 as api
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
 from trimtab._client.paging import read_pages
-from trimtab._shared.caller import this_caller
-from trimtab._shared.discovery import OPTIMIZER
-from trimtab._shared.files import MAX_MANIFEST_BYTES, read_bytes
-from trimtab._shared.terms import TRIALS_PER_PAGE, parse_limit, parse_parameter
-from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.caller import this_caller
+from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.files import MAX_MANIFEST_BYTES, read_bytes
+from trimtab_core.rpc.discovery import OPTIMIZER
+from trimtab_core.terms import TRIALS_PER_PAGE, parse_limit, parse_parameter
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 # How long `watch_experiment` waits for a service that has gone away.

@@ -2,7 +2,7 @@
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking
 from trimtab._client.paging import read_pages
-from trimtab._shared.discovery import COLLECTOR
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
 

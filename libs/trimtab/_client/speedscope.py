@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from trimtab._shared import phases
-from trimtab._shared.messages import NativeMessage
+from trimtab_core import phases
+from trimtab_core.messages import NativeMessage
 
 _BESIDE_THE_RANK = {phases.WORKER: "loader workers, while awaited", phases.THREAD: "other threads"}
 

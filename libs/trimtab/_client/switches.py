@@ -6,8 +6,8 @@ import socket
 from collections.abc import Iterable
 
 from trimtab._client.base import AsyncBase, BlockingBase, blocking
-from trimtab._shared.discovery import SWITCH
-from trimtab._shared.link import DEFAULT_TIMEOUT_SECONDS
+from trimtab_core.rpc.discovery import SWITCH
+from trimtab_core.rpc.link import DEFAULT_TIMEOUT_SECONDS
 from trimtab_protos.trimtab.switch import v1 as api
 
 WAIT_SECONDS = 3.0

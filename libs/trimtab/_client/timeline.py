@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import IO, Any
 
 from trimtab._client.records import TracedSpan
-from trimtab._shared.files import PROFILES_KEY
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.switches import COMMUNICATION, STEP
+from trimtab_core.files import PROFILES_KEY
+from trimtab_core.messages import NativeMessage
+from trimtab_core.switches import COMMUNICATION, STEP
 
 
 class Timeline:

@@ -12,10 +12,10 @@ from trimtab._client.capture import CaptureResult, take_capture
 from trimtab._client.records import StepTime, TracedSpan, spans_in, steps_in
 from trimtab._client.speedscope import for_speedscope
 from trimtab._client.timeline import Timeline
-from trimtab._shared.discovery import COLLECTOR, SWITCH
-from trimtab._shared.files import SPEEDSCOPE_SUFFIX
-from trimtab._shared.messages import NativeMessage, native
-from trimtab.errors import NotFoundError, WrongStateError
+from trimtab_core.errors import NotFoundError, WrongStateError
+from trimtab_core.files import SPEEDSCOPE_SUFFIX
+from trimtab_core.messages import NativeMessage, native
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_protos.trimtab.collector import v1 as api
 
 # A margin before the job's first moment, since Perfetto drops events with a negative time.

@@ -92,7 +92,7 @@ def _install_file(file: str, job: "Job") -> None:
 def _install(install: "Callable[[Job], object]", level: int) -> None:
     global _level
     from trimtab._job import job_for_integration
-    from trimtab._shared.switches import is_disabled
+    from trimtab_core.switches import is_disabled
 
     outer, _level = _level, level
     try:

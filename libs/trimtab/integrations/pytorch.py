@@ -25,7 +25,6 @@ from torch.utils.data import dataloader
 from torch.utils.data._utils import worker
 
 from trimtab import Job, signals
-from trimtab._probe.collections import on_collection
 from trimtab.integrations import register
 from trimtab.integrations._dynamo import (
     FAILED,
@@ -37,6 +36,7 @@ from trimtab.integrations._dynamo import (
     transparent,
     uncompiled,
 )
+from trimtab.probe.collections import on_collection
 
 _T = TypeVar("_T")
 _Args = tuple[Any, ...]
@@ -650,7 +650,7 @@ def _watch_profiler(job: Job) -> None:
 
     @bookkeeping
     def started(begun: bool, result: Any) -> None:
-        if result is not FAILED and not _is_called_by("trimtab._probe.capture"):
+        if result is not FAILED and not _is_called_by("trimtab.probe.capture"):
             report(on=True)
 
     @bookkeeping

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
@@ -15,6 +14,7 @@ from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import NOTABLE_STALL, Basis, Suspicion, Usual, most_of
 from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import every, seconds
+from trimtab_core.units import format_ranks
 
 _ADVICE = "Save less often, save in the background, or write to faster storage."
 # The share of the time from which so many saves are no longer ordinary. One never is a habit.

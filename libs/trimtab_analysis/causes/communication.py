@@ -7,9 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared import phases
-from trimtab._shared.frames import AFTER_BACKWARD, AFTER_FORWARD
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.profiles.comparing import SLOWER, Steps, growth, is_in_a_pipeline
 from trimtab_analysis.profiles.found import Found, found_in, since
@@ -21,6 +18,9 @@ from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import seconds
+from trimtab_core import phases
+from trimtab_core.frames import AFTER_BACKWARD, AFTER_FORWARD
+from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 # With nothing to compare with, communication is a finding from a third of the step up.

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared import phases
 from trimtab_analysis.profiles.comparing import MORE_WORK, Steps, work_varies
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location
 from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_of
 from trimtab_analysis.profiles.timeline import Part, Timeline
+from trimtab_core import phases
 
 # A second shape, the last batch of an epoch and evaluation each compile once in a healthy job.
 _FEWEST = 5

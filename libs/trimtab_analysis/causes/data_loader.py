@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
 from trimtab_analysis.profiles.found import Found, shared
@@ -25,6 +24,7 @@ from trimtab_analysis.traces.suspicion import (
 )
 from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import seconds, subject
+from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Cure
 
 # Frames in which a loader starts or stops its workers, and those in which it waits for them.

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from trimtab._shared.units import format_ranks
 from trimtab_analysis.profiles.comparing import (
     Steps,
 )
@@ -23,6 +22,7 @@ from trimtab_analysis.profiles.stretches import (
     share_in,
 )
 from trimtab_analysis.profiles.timeline import Mode, Timeline
+from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding
 
 

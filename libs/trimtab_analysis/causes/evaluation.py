@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared import phases
-from trimtab._shared.frames import INTERPRETING, LOOPING
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import locate
 from trimtab_analysis.profiles.stretches import A_TENTH, Cost, Stretch, share_in
 from trimtab_analysis.profiles.timeline import Part, Row, Stack, Timeline
 from trimtab_analysis.words import every, seconds
+from trimtab_core import phases
+from trimtab_core.frames import INTERPRETING, LOOPING
 
 # The share from which so many evaluations are no longer ordinary.
 _LEAST_SHARE = {1: 0.55, 2: 0.3, 3: 0.25}

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
 from trimtab_analysis.profiles.comparing import Difference
@@ -19,6 +18,7 @@ from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import NOTABLE, Basis, Suspicion, Usual, most_of
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds
+from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding
 
 # With nothing to compare with, from this slowdown up. A healthy job waits for a core now and then.

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints, Mask
 from trimtab_analysis.causes import host_contention, stage_imbalance, user_code, workload_imbalance
@@ -34,6 +33,7 @@ from trimtab_analysis.traces.suspicion import (
 )
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds, subject
+from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 # Sound machines of one kind differ by less.

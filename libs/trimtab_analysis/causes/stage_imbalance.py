@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared.units import format_ranks
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
 from trimtab_analysis.profiles.comparing import MORE_WORK, is_in_a_pipeline
@@ -14,6 +13,7 @@ from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import Basis, Suspicion
 from trimtab_analysis.traces.trace import COMPUTE, Trace
 from trimtab_analysis.words import seconds, subject
+from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 

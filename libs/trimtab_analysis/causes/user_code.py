@@ -14,8 +14,15 @@ from dataclasses import replace
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared import phases
-from trimtab._shared.frames import (
+from trimtab_analysis.arrays import Mask
+from trimtab_analysis.profiles.comparing import Difference, Steps
+from trimtab_analysis.profiles.found import Found, Shared, shared
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stacks import Function, beneath, function_of, own_frames
+from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_on_host, share_in
+from trimtab_analysis.profiles.timeline import PASSES, Part, Row, Stack, Timeline
+from trimtab_core import phases
+from trimtab_core.frames import (
     AFTER_BACKWARD,
     AFTER_FORWARD,
     DEVICE_BUSY,
@@ -24,13 +31,6 @@ from trimtab._shared.frames import (
     NATIVE,
     PYTHON,
 )
-from trimtab_analysis.arrays import Mask
-from trimtab_analysis.profiles.comparing import Difference, Steps
-from trimtab_analysis.profiles.found import Found, Shared, shared
-from trimtab_analysis.profiles.run import Run
-from trimtab_analysis.profiles.stacks import Function, beneath, function_of, own_frames
-from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_on_host, share_in
-from trimtab_analysis.profiles.timeline import PASSES, Part, Row, Stack, Timeline
 
 # What every training loop does between the passes.
 _ORDINARY = ("torch.optim.", "torch.amp.", "torch.cuda.amp.", "torch.nn.utils.clip_grad.")

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from trimtab._shared.files import SPEEDSCOPE_SUFFIX
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError
 from trimtab_analysis.files import markers, tables, timelines
 from trimtab_analysis.files.opening import head
 from trimtab_analysis.pricing import analyse
 from trimtab_analysis.traces import table
 from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import SPEEDSCOPE_SUFFIX
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _KINDS = "a `trimtab trace export` file, a torch.profiler trace, a marker folder or a CSV table"

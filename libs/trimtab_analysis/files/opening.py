@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from trimtab._shared.files import encoding_of
-from trimtab._shared.units import format_bytes
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import encoding_of
+from trimtab_core.units import format_bytes
 
 _HEAD_CHARACTERS = 4096
 _PIECE_BYTES = 2**20

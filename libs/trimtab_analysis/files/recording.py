@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
 from trimtab_analysis.traces.spans import LOADER, STEP, Label, Spans, lay_out
 from trimtab_analysis.traces.trace import Trace
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
 
 # Steps further apart than this were traced on different occasions.
 _LONGEST_BREAK = 3

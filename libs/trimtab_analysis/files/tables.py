@@ -10,11 +10,11 @@ from typing import IO
 
 import numpy as np
 
-from trimtab.errors import InvalidInputError
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
 from trimtab_analysis.files.opening import Limits, measure, open_text
 from trimtab_analysis.traces.table import Table
+from trimtab_core.errors import InvalidInputError
 
 MOST_ROWS = 5_000_000
 _LIMITS = Limits(bytes=2**30, lines=MOST_ROWS, values=50 * MOST_ROWS, cure="keep fewer steps")

@@ -10,10 +10,6 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from trimtab._shared import switches
-from trimtab._shared.files import PROFILES_KEY
-from trimtab._shared.messages import NativeMessage, native
-from trimtab.errors import InvalidInputError
 from trimtab_analysis.files import profiler
 from trimtab_analysis.files.opening import Limits, measure, open_text
 from trimtab_analysis.files.recording import Recording, Span
@@ -21,6 +17,10 @@ from trimtab_analysis.files.shapes import MALFORMED, fault_in
 from trimtab_analysis.profiles.checking import check_profile
 from trimtab_analysis.traces.batches import sdk_label
 from trimtab_analysis.traces.spans import STEP
+from trimtab_core import switches
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import PROFILES_KEY
+from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector.v1 import Profile
 
 _LIMITS = Limits(bytes=2**29, lines=50_000_000, values=50_000_000, cure="trace fewer steps")

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
 
 _MAX_BYTES = 2**21
 _MAX_SLICES = 128

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared.frames import NATIVE
 from trimtab_analysis.arrays import Floats
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Function, function_of, own_frames
 from trimtab_analysis.profiles.stretches import A_TENTH, Stretch, highest_stretch, whole
 from trimtab_analysis.profiles.timeline import PASSES, Part, Timeline
+from trimtab_core.frames import NATIVE
 
 SLOWER = 1.12
 MORE_WORK = 1.05

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from trimtab._shared import phases
-from trimtab._shared.units import format_ranks, format_seconds
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location
 from trimtab_analysis.profiles.stretches import Cost, Stretch, share_in
 from trimtab_analysis.profiles.timeline import Timeline
+from trimtab_core import phases
+from trimtab_core.units import format_ranks, format_seconds
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding, Place
 
 # Beside the rank that pays most, one that pays this part of it has the same fault.

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared import phases
-from trimtab._shared.messages import NativeMessage
 from trimtab_analysis.arrays import Floats, Mask
 from trimtab_analysis.profiles.stacks import Function, Location, function_of, locate
 from trimtab_analysis.profiles.timeline import PASSES, Part, Timeline
+from trimtab_core import phases
+from trimtab_core.messages import NativeMessage
 
 MOST_RANKS = 32
 _LATEST_SLICES = 12

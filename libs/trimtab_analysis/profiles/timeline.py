@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from trimtab import signals
-from trimtab._shared import phases
-from trimtab._shared.frames import DEVICE_BUSY
-from trimtab._shared.messages import NativeMessage
 from trimtab.signals import Signal
 from trimtab_analysis.arrays import Floats, Mask
+from trimtab_core import phases
+from trimtab_core.frames import DEVICE_BUSY
+from trimtab_core.messages import NativeMessage
 
 
 class Frame(NamedTuple):

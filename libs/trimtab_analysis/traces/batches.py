@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from trimtab._shared import switches
-from trimtab._shared.messages import NativeMessage
 from trimtab_analysis import arrays
 from trimtab_analysis.traces.spans import CHECKPOINT, STEP, Label, Spans, lay_out
 from trimtab_analysis.traces.trace import Trace
+from trimtab_core import switches
+from trimtab_core.messages import NativeMessage
 
 _SECOND_NS = 1e9
 _UNKNOWN_THREAD = -1

@@ -14,8 +14,8 @@ from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote, unquote_to_bytes
 
-from trimtab._shared.running_trials import RUNNING_TRIALS
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.running_trials import RUNNING_TRIALS
 
 # The rest of a home is made again at the next start: NATS's stream too, from the database.
 FOLDERS = ("secrets", "raw-logs", "trials", "traces")

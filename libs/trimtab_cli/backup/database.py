@@ -12,7 +12,7 @@ from bson.errors import BSONError
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from pymongo import MongoClient, errors
 
-from trimtab.errors import UnavailableError
+from trimtab_core.errors import UnavailableError
 
 _SERVERS_OWN = ("admin", "config", "local")
 _BATCH_BYTES = 8 * 2**20

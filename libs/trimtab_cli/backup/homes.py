@@ -9,22 +9,22 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from trimtab._shared import credentials
-from trimtab._shared.discovery import is_configured
-from trimtab._shared.home import Home
-from trimtab.errors import (
-    AlreadyExistsError,
-    InvalidInputError,
-    NotFoundError,
-    UnavailableError,
-    WrongStateError,
-)
 from trimtab_cli.backup import archive, database
 from trimtab_cli.local import programs
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.health import accepts_connections
 from trimtab_cli.local.suite import MONGODB, NATS, mongodb, socket_url
 from trimtab_cli.local.supervisor import START_SECONDS, stop_children, taken_over
+from trimtab_core.access import credentials
+from trimtab_core.errors import (
+    AlreadyExistsError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    WrongStateError,
+)
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import is_configured
 
 # The database last: a restore that is cut short among these leaves none, and can be repeated.
 _RESTORED = (*archive.FOLDERS, MONGODB)

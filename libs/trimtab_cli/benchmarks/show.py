@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from trimtab._shared.units import format_seconds
 from trimtab_cli.experiments.show import pairs
 from trimtab_cli.notices import visible
 from trimtab_cli.output import ago, counted, print_table, say, state_cell
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.cpe.agenda import current_builds
 from trimtab_optimizer.cpe.definitions import current_jobs
 from trimtab_optimizer.cpe.differences import BUILD

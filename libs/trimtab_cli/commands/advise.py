@@ -6,9 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab._shared.names import full_name
-from trimtab._shared.units import format_bytes, format_seconds, parse_bytes, parse_cores
-from trimtab.errors import InvalidInputError, WrongStateError
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
@@ -21,6 +18,9 @@ from trimtab_cli.output import (
     say,
     state_cell,
 )
+from trimtab_core.errors import InvalidInputError, WrongStateError
+from trimtab_core.names import full_name
+from trimtab_core.units import format_bytes, format_seconds, parse_bytes, parse_cores
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice

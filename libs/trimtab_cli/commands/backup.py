@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from trimtab._shared.home import Home
 from trimtab_cli.output import JsonOption, counted, print_json, say
+from trimtab_core.home import Home
 
 app = typer.Typer()
 _PANEL = "The local services"

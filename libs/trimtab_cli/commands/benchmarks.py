@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import trimtab
-from trimtab.errors import NotFoundError
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
@@ -18,6 +17,7 @@ from trimtab_cli.output import (
     print_table,
     say,
 )
+from trimtab_core.errors import NotFoundError
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Experiment

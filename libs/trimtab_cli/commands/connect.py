@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab.errors import InvalidInputError
 from trimtab_cli.output import note
+from trimtab_core.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from trimtab_cli.remote.installation import Installation

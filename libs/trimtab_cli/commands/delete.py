@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 import trimtab
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError, NotFoundError
 from trimtab_cli import completion, kinds
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, print_json, say
+from trimtab_core.errors import InvalidInputError, NotFoundError
+from trimtab_core.names import full_name
 
 app = typer.Typer()
 

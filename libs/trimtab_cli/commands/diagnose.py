@@ -7,9 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab._shared.names import full_name
-from trimtab._shared.units import format_ranks, format_seconds
-from trimtab.errors import InvalidInputError
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
@@ -22,6 +19,9 @@ from trimtab_cli.output import (
     state_cell,
     stdout,
 )
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import full_name
+from trimtab_core.units import format_ranks, format_seconds
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, TimeSplit
@@ -95,13 +95,13 @@ def _from_files(paths: list[Path]) -> "Diagnosis":
 
 
 def _show(diagnosis: "Diagnosis") -> None:
-    from trimtab._shared import sentences
+    from trimtab_present import verdicts
 
     say(_headline(diagnosis), "bold")
     for finding in diagnosis.findings:
         say()
         _show_finding(finding)
-    if about_the_run := [*diagnosis.notes, *sentences.whole_run(diagnosis)]:
+    if about_the_run := [*diagnosis.notes, *verdicts.whole_run(diagnosis)]:
         say()
         for sentence in about_the_run:
             _say_wrapped(sentence, "")

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from trimtab._shared.event_text import event_details
-from trimtab._shared.units import parse_seconds
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, ago, note, print_json, print_table, say
+from trimtab_core.units import parse_seconds
+from trimtab_present.events import event_details
 
 app = typer.Typer()
 

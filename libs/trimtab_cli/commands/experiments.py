@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from trimtab._shared.units import parse_seconds
-from trimtab.errors import InvalidInputError
 from trimtab_cli import completion, kinds
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, check_output_file, print_json, say
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import parse_seconds
 
 app = typer.Typer()
 

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import trimtab
-from trimtab.errors import InvalidInputError, NotFoundError
 from trimtab_cli import completion, kinds
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
 from trimtab_cli.notices import visible
 from trimtab_cli.output import JsonOption, print_json, say, stdout
+from trimtab_core.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
@@ -171,8 +171,8 @@ def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_j
 
 
 def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
-    from trimtab._shared.names import full_name
     from trimtab_cli.experiments import show
+    from trimtab_core.names import full_name
 
     found = _trials(client, name)
     is_one = name is not None and [each.name for _, each in found] == [full_name(name)]

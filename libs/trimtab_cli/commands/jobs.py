@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
-from trimtab._shared.units import format_bytes, format_seconds
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, ago, print_json, print_table, say, state_cell
+from trimtab_core.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.collector.v1 import Run

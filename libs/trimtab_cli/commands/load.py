@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trimtab._shared.units import parse_seconds
-from trimtab.errors import InvalidInputError
 from trimtab_cli.output import JsonOption, complain, note, print_json, say
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import parse_seconds
 
 if TYPE_CHECKING:
     from trimtab_cli.load.report import Report

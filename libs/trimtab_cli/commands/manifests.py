@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trimtab._shared.files import MAX_MANIFEST_BYTES, exact_text, read_bytes
 from trimtab_cli import completion
 from trimtab_cli.commands.tune import assignments
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, counted, note, print_json, print_table, say
+from trimtab_core.files import MAX_MANIFEST_BYTES, exact_text, read_bytes
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Expansion
@@ -125,7 +125,7 @@ def _headline(each: "Expansion") -> str:
 
 
 def _plain(expansion: "Expansion") -> dict[str, Any]:
-    from trimtab._shared.messages import to_plain
+    from trimtab_core.messages import to_plain
 
     plain: dict[str, Any] = to_plain(expansion)
     for run in plain["runs"]:

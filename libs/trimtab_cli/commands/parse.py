@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab._shared.files import read_bytes
-from trimtab.errors import TrimtabError
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say
+from trimtab_core.errors import TrimtabError
+from trimtab_core.files import read_bytes
 
 if TYPE_CHECKING:
     from trimtab_optimizer.parsers import Value

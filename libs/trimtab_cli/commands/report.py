@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_cli import completion, kinds
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.output import JsonOption, check_output_file, note, print_json, say
+from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.names import full_name
 
 if TYPE_CHECKING:
     from trimtab_console.report import Report

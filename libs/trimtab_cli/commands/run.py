@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab._shared.names import check_identifier, full_name, split_labels
-from trimtab._shared.units import format_bytes, parse_bytes, parse_cores
-from trimtab.errors import NotFoundError, TrimtabError
 from trimtab_cli import completion
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.notices import tell
+from trimtab_core.errors import NotFoundError, TrimtabError
+from trimtab_core.names import check_identifier, full_name, split_labels
+from trimtab_core.units import format_bytes, parse_bytes, parse_cores
 
 if TYPE_CHECKING:
     from trimtab_cli.launch.launcher import Launch

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from trimtab._shared.home import Home
-from trimtab.errors import UnauthenticatedError, UnavailableError
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say, state_cell
+from trimtab_core.errors import UnauthenticatedError, UnavailableError
+from trimtab_core.home import Home
 
 app = typer.Typer()
 _PANEL = "The local services"
@@ -25,9 +25,9 @@ def up(
     as_json: JsonOption = False,
 ) -> None:
     """Start MongoDB, NATS, the four services and the console on this machine."""
-    from trimtab._shared.sign_in import CONSOLE, sign_in_link, web_url
     from trimtab_cli.local import control, health
     from trimtab_cli.local.ports import PortChoice
+    from trimtab_core.access.sign_in import CONSOLE, sign_in_link, web_url
 
     home = Home.find()
     ports = PortChoice.FREE if free_ports else PortChoice.DEFAULT
@@ -71,8 +71,8 @@ def down(as_json: JsonOption = False) -> None:
 @app.command(rich_help_panel=_PANEL, epilog="Example: trimtab status --json")
 def status(as_json: JsonOption = False) -> None:
     """Show each process and its health. Exits with 1 unless all are healthy."""
-    from trimtab._shared.discovery import is_configured
     from trimtab_cli.local import health
+    from trimtab_core.rpc.discovery import is_configured
 
     found = health.remote_status() if is_configured() else health.local_status(Home.find())
     _show(found, as_json)
@@ -83,9 +83,9 @@ def status(as_json: JsonOption = False) -> None:
 @app.command(rich_help_panel=_PANEL, epilog='Example: xdg-open "$(trimtab console)"')
 def console(as_json: JsonOption = False) -> None:
     """Print a link that signs a browser in to the web console. It works once, within an hour."""
-    from trimtab._shared.discovery import find_token
-    from trimtab._shared.sign_in import console_url, sign_in_link
     from trimtab_cli.connect import ensure_services
+    from trimtab_core.access.sign_in import console_url, sign_in_link
+    from trimtab_core.rpc.discovery import find_token
 
     if console_url() is None:
         ensure_services()

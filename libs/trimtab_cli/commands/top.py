@@ -8,11 +8,11 @@ import typer
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from trimtab._shared.units import format_bytes, format_seconds
-from trimtab.errors import UnavailableError
 from trimtab_cli.connect import connect
 from trimtab_cli.notices import visible
 from trimtab_cli.output import JsonOption, make_table, print_json, print_table, say, stdout
+from trimtab_core.errors import UnavailableError
+from trimtab_core.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     import trimtab

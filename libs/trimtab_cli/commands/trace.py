@@ -7,10 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from trimtab._shared.names import escape, full_name
-from trimtab._shared.switches import MAX_CAPTURE_STEPS, MAX_CHOSEN_RANKS, SWITCHES, switch_names
-from trimtab._shared.units import format_ranks, format_seconds, parse_seconds
-from trimtab.errors import InvalidInputError
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
@@ -25,6 +21,10 @@ from trimtab_cli.output import (
     say,
     state_cell,
 )
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import escape, full_name
+from trimtab_core.switches import MAX_CAPTURE_STEPS, MAX_CHOSEN_RANKS, SWITCHES, switch_names
+from trimtab_core.units import format_ranks, format_seconds, parse_seconds
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, SwitchStatus

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from trimtab._shared.units import parse_seconds
-from trimtab.errors import InvalidInputError
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import parse_seconds
 
 app = typer.Typer()
 
@@ -156,7 +156,7 @@ def tune(
 
 def _baseline_parts(text: str) -> list[str]:
     """A comma begins the next assignment only if a name and `=` follow it."""
-    from trimtab._shared.terms import split_list
+    from trimtab_core.terms import split_list
 
     parts: list[str] = []
     for piece in split_list(text, "--baseline"):

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import trimtab
-from trimtab._shared.switches import AUTO_TRACE_VARIABLE
-from trimtab.errors import NotFoundError, UnavailableError, WrongStateError
 from trimtab_cli.commands.events import describe_event
 from trimtab_cli.output import counted, say
+from trimtab_core.errors import NotFoundError, UnavailableError, WrongStateError
+from trimtab_core.switches import AUTO_TRACE_VARIABLE
 from trimtab_protos.trimtab.collector.v1 import Progress
 
 JOB = "demo/spirals"

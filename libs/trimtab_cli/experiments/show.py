@@ -6,11 +6,11 @@ from typing import Any
 
 from rich.text import Text
 
-from trimtab._shared.messages import to_plain
-from trimtab._shared.terms import typed_values, watched_metrics
-from trimtab._shared.units import format_seconds
 from trimtab_cli.notices import visible
 from trimtab_cli.output import ago, counted, print_table, say, state_cell
+from trimtab_core.messages import to_plain
+from trimtab_core.terms import typed_values, watched_metrics
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.experiments.ranking import counted_runs, ranked
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts

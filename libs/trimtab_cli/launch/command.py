@@ -10,12 +10,12 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from trimtab._shared import linux, proc
-from trimtab._shared.meter import UsageMeter
-from trimtab._shared.tree import ProcessTree
-from trimtab._shared.units import format_bytes
 from trimtab_cli.launch.witness import Witness
 from trimtab_cli.notices import tell
+from trimtab_core import linux, proc
+from trimtab_core.units import format_bytes
+from trimtab_core.usage.meter import UsageMeter
+from trimtab_core.usage.tree import ProcessTree
 
 # The terminal sends the last two to the whole group, and expects each member to stop by itself.
 HANDLED_SIGNALS = signal.valid_signals() - {

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import trimtab
-from trimtab._probe import channel
-from trimtab._probe.placement import rank_from_variables
-from trimtab._shared import identity, linux
-from trimtab._shared.switches import AUTO_TRACE_VARIABLE
+from trimtab.probe import channel
+from trimtab.probe.placement import rank_from_variables
 from trimtab_cli.launch.command import HANDLED_SIGNALS, TERMINATING_SIGNALS, Command
 from trimtab_cli.notices import tell
+from trimtab_core import identity, linux
+from trimtab_core.switches import AUTO_TRACE_VARIABLE
 
 PROBE_FOLDER = str(Path(trimtab.__file__).with_name("_autoload"))
 # How long the record of the command's end may take, and how long once we have been asked to end.

@@ -10,17 +10,17 @@ import threading
 import time
 from contextlib import suppress
 
-from trimtab._shared.loop import Loop
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.reporter import Reporter, recordable_command
-from trimtab._shared.switches import is_disabled
-from trimtab._uplink.server import Uplink
-from trimtab.errors import TrimtabError
+from trimtab.uplink.server import Uplink
 from trimtab_cli.launch import verdict
 from trimtab_cli.launch.command import Command
 from trimtab_cli.launch.launcher import Launch
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.notices import tell
+from trimtab_core.errors import TrimtabError
+from trimtab_core.messages import NativeMessage
+from trimtab_core.rpc.loop import Loop
+from trimtab_core.rpc.reporter import Reporter, recordable_command
+from trimtab_core.switches import is_disabled
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Resources
 
 # The collector may share the job's cores, so reports come less often as the job goes on.

@@ -2,8 +2,8 @@
 
 import shlex
 
-from trimtab._shared import sentences
-from trimtab._shared.names import DEFAULT_NAMESPACE
+from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_present import verdicts
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _FINDINGS_SHOWN = 3
@@ -17,12 +17,12 @@ def at_the_end(diagnosis: Diagnosis) -> list[str]:
     lines = _findings(diagnosis)
     if diagnosis.state == "healthy":
         lines.append("No slowdown found.")
-    return [*lines, *diagnosis.notes, *sentences.whole_run(diagnosis), _more(diagnosis)]
+    return [*lines, *diagnosis.notes, *verdicts.whole_run(diagnosis), _more(diagnosis)]
 
 
 def _findings(diagnosis: Diagnosis) -> list[str]:
     shown = diagnosis.findings[:_FINDINGS_SHOWN]
-    return [" ".join(filter(None, (each.summary, sentences.gain(each)))) for each in shown]
+    return [" ".join(filter(None, (each.summary, verdicts.gain(each)))) for each in shown]
 
 
 def _more(diagnosis: Diagnosis) -> str:

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from trimtab._shared.units import format_seconds
-from trimtab.errors import UnavailableError
 from trimtab_cli.load.report import Report, describe_errors, describe_step
 from trimtab_cli.load.search import RateSearch
 from trimtab_cli.load.sender import CANNOT_CONNECT, Sender, open_sender
 from trimtab_cli.load.step import Limit, Step
 from trimtab_cli.load.target import Target
+from trimtab_core.errors import UnavailableError
+from trimtab_core.units import format_seconds
 
 _STEPS_IN_A_SEARCH = 8
 _PROBES_IN_A_STEP = 5

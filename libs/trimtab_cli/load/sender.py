@@ -10,11 +10,11 @@ from itertools import takewhile
 import aiohttp
 from yarl import URL
 
-from trimtab._shared.masking import mask_text
-from trimtab.errors import InvalidInputError
 from trimtab_cli.load.bodies import Body
 from trimtab_cli.load.step import Limit, Step
 from trimtab_cli.load.target import Target
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.masking import mask_text
 
 TIMEOUT = "timeout"
 CANNOT_CONNECT = "cannot connect"

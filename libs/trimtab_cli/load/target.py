@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from trimtab._shared.files import encoding_of, read_bytes
-from trimtab._shared.masking import mask_text
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import encoding_of, read_bytes
+from trimtab_core.masking import mask_text
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from trimtab._shared.discovery import OPTIMIZER, split_address
-from trimtab.errors import TrimtabError, UnavailableError
+from trimtab_core.errors import TrimtabError, UnavailableError
+from trimtab_core.rpc.discovery import OPTIMIZER, split_address
 
 # Long enough for optimizer-service to restart, since the measurement is lost otherwise.
 _PATIENCE_SECONDS = 30.0
@@ -32,7 +32,7 @@ class Trial:
         return cls(environment.get("Namespace") or "default", name, address)
 
     async def save(self, metrics: Mapping[str, float], patience: float = _PATIENCE_SECONDS) -> None:
-        from trimtab._shared.link import Link
+        from trimtab_core.rpc.link import Link
         from trimtab_protos.api.storage import DbStub, KeyValue, SaveResultRequest
 
         request = SaveResultRequest(

@@ -7,8 +7,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from trimtab._shared import linux
 from trimtab_cli.local.suite import Program
+from trimtab_core import linux
 
 log = logging.getLogger(__name__)
 

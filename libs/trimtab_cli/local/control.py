@@ -10,9 +10,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from trimtab._shared import credentials
-from trimtab._shared.home import Home
-from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
 from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.local.suite import check_tls, inherited_variables
@@ -24,6 +21,9 @@ from trimtab_cli.local.supervisor import (
     take_lock,
 )
 from trimtab_cli.local.trials import end_orphaned_trials
+from trimtab_core.access import credentials
+from trimtab_core.errors import UnavailableError
+from trimtab_core.home import Home
 
 _POLL_SECONDS = 0.05
 

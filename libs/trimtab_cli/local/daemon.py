@@ -5,10 +5,10 @@ import logging
 import os
 import sys
 
-from trimtab._shared.home import Home
-from trimtab.errors import AlreadyExistsError, TrimtabError
 from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.local.supervisor import Supervisor
+from trimtab_core.errors import AlreadyExistsError, TrimtabError
+from trimtab_core.home import Home
 
 
 def main() -> None:

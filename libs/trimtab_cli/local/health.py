@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
-from trimtab._shared import credentials, nats_logins
-from trimtab._shared.discovery import SERVICES, ServiceInfo, configured_address, split_address
-from trimtab._shared.home import Home
-from trimtab._shared.sign_in import CONSOLE
-from trimtab._shared.tls import Tls, client_context, from_variables
-from trimtab.errors import TrimtabError
 from trimtab_cli.local.suite import MONGODB, NATS
+from trimtab_core.access import credentials, nats_logins
+from trimtab_core.access.sign_in import CONSOLE
+from trimtab_core.errors import TrimtabError
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import SERVICES, ServiceInfo, configured_address, split_address
+from trimtab_core.tls import Tls, client_context, from_variables
 
 _TIMEOUT_SECONDS = 3.0
 _NOT_OURS = {"pid": None, "restarts": 0, "grpc": None, "http": None}
@@ -84,8 +84,8 @@ def remote_status() -> dict[str, Any]:
     from betterproto2.grpclib import ServiceStub
     from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
-    from trimtab._shared.discovery import find_token
-    from trimtab._shared.link import Link
+    from trimtab_core.rpc.discovery import find_token
+    from trimtab_core.rpc.link import Link
 
     class HealthStub(ServiceStub):
         async def is_serving(self) -> bool:

@@ -3,7 +3,7 @@
 import enum
 import socket
 
-from trimtab.errors import WrongStateError
+from trimtab_core.errors import WrongStateError
 
 HOST = "127.0.0.1"
 

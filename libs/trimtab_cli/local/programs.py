@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from trimtab.errors import UnavailableError
 from trimtab_cli.output import note, stderr
+from trimtab_core.errors import UnavailableError
 
 _MONGODB = "mongodb 8.0.*"
 _APT_SECONDS = 300

@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
-from trimtab._shared import credentials, tls
-from trimtab._shared.discovery import OPTIMIZER, SERVICES
-from trimtab._shared.home import Home
-from trimtab._shared.nats_logins import configure_nats
-from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT
 from trimtab_cli.local import programs
 from trimtab_cli.local.ports import HOST, Ports
+from trimtab_core import tls
+from trimtab_core.access import credentials
+from trimtab_core.access.nats_logins import configure_nats
+from trimtab_core.access.sign_in import CONSOLE, CONSOLE_PORT
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import OPTIMIZER, SERVICES
 
 MONGODB = "mongodb"
 NATS = "nats"

@@ -10,14 +10,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from trimtab._shared import credentials, linux, proc, tls
-from trimtab._shared.home import Home
-from trimtab.errors import AlreadyExistsError, UnavailableError
 from trimtab_cli.local import health
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.ports import PortChoice, Ports
 from trimtab_cli.local.suite import MONGODB, NATS, plan_suite
 from trimtab_cli.local.trials import end_orphaned_trials
+from trimtab_core import linux, proc, tls
+from trimtab_core.access import credentials
+from trimtab_core.errors import AlreadyExistsError, UnavailableError
+from trimtab_core.home import Home
 
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0

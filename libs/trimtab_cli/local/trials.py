@@ -4,8 +4,8 @@ import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trimtab._shared.home import Home
-from trimtab._shared.running_trials import KEEPER_SUFFIX, RUNNING_TRIALS, connected
+from trimtab_core.home import Home
+from trimtab_core.running_trials import KEEPER_SUFFIX, RUNNING_TRIALS, connected
 
 # What a trial's keeper understands. It hangs up when nothing of its command is left, or at once
 # if an optimizer that we did not start is attached.

@@ -2,10 +2,10 @@
 
 import json
 
-from trimtab._shared.credentials import ROLES
-from trimtab._shared.discovery import COLLECTOR
-from trimtab.errors import UnavailableError
 from trimtab_cli.remote.installation import PORTS, Installation, home_for, output_of
+from trimtab_core.access.credentials import ROLES
+from trimtab_core.errors import UnavailableError
+from trimtab_core.rpc.discovery import COLLECTOR
 
 _LABEL = "com.docker.compose"
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from trimtab._shared import credentials
-from trimtab._shared.discovery import SERVICES
-from trimtab._shared.home import Home
-from trimtab._shared.sign_in import CONSOLE, CONSOLE_PORT, web_url
-from trimtab.errors import InvalidInputError, UnavailableError
+from trimtab_core.access import credentials
+from trimtab_core.access.sign_in import CONSOLE, CONSOLE_PORT, web_url
+from trimtab_core.errors import InvalidInputError, UnavailableError
+from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import SERVICES
 
 # The port that clients use, by process.
 PORTS = {service.name: service.grpc_port for service in SERVICES} | {CONSOLE: CONSOLE_PORT}

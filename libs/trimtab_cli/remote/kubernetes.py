@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from trimtab._shared.credentials import ROLES
-from trimtab.errors import UnavailableError
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.health import accepts_connections
 from trimtab_cli.local.ports import HOST, PortChoice, Ports
 from trimtab_cli.local.suite import Program
 from trimtab_cli.remote.installation import PORTS, Installation, home_for, output_of
+from trimtab_core.access.credentials import ROLES
+from trimtab_core.errors import UnavailableError
 
 _SECRET = "trimtab-secrets"
 _START_SECONDS = 90

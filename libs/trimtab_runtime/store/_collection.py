@@ -14,7 +14,7 @@ from bson.raw_bson import RawBSONDocument
 from pymongo import InsertOne, ReturnDocument, UpdateOne, WriteConcern
 from pymongo import errors as driver_errors
 
-from trimtab.errors import InvalidInputError, LimitExceededError, UnavailableError
+from trimtab_core.errors import InvalidInputError, LimitExceededError, UnavailableError
 from trimtab_runtime.events import Event
 from trimtab_runtime.group_commit import GroupCommit
 from trimtab_runtime.telemetry import Timer

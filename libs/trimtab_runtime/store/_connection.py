@@ -9,7 +9,7 @@ import pymongo
 from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import errors as driver_errors
 
-from trimtab.errors import InvalidInputError, UnavailableError, WrongStateError
+from trimtab_core.errors import InvalidInputError, UnavailableError, WrongStateError
 from trimtab_runtime.store._collection import Collection, Document, Index, Migration
 
 log = logging.getLogger(__name__)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from trimtab._shared.units import format_bytes
 from trimtab_brain.advice.evidence import TELLING_SECONDS, Use, Weighed, likely_command, weigh
 from trimtab_brain.advice.history import CURED_BY_CPU, Best, Observation, Shortage
 from trimtab_brain.advice.scaling import explain_scaling, scaling_of
 from trimtab_brain.advice.sizing import Size, size_cpu, size_memory
+from trimtab_core.units import format_bytes
 from trimtab_protos.trimtab.brain import v1 as api
 
 _EVIDENCE_RUNS = 20

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.masking import Masker
-from trimtab.errors import InvalidInputError
 from trimtab_brain.advice.advisor import advise, waste_score
 from trimtab_brain.advice.history import Best, History, Shortage, load_observation
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.masking import Masker
 from trimtab_protos.trimtab.brain.v1 import Caps
 from trimtab_runtime.store import Document, Edit, Index, Store
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from trimtab._shared.reporter import recordable_command
 from trimtab_brain.advice.sizing import REMEMBERED_RUNS
+from trimtab_core.rpc.reporter import recordable_command
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Resources, Run
 
 RUNNING = "running"

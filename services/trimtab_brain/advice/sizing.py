@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
 
-from trimtab._shared.units import format_bytes
+from trimtab_core.units import format_bytes
 
 MIB = 2**20
 REMEMBERED_RUNS = 200

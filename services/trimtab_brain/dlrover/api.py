@@ -3,9 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.names import check_identifier
-from trimtab.errors import NotFoundError
 from trimtab_brain.collector import Collector
 from trimtab_brain.dlrover.options import Options, unknown_keys
 from trimtab_brain.dlrover.planner import Planner
@@ -14,6 +11,9 @@ from trimtab_brain.dlrover.records import Records
 from trimtab_brain.dlrover.rendering import render
 from trimtab_brain.dlrover.reports import read_report
 from trimtab_brain.dlrover.requests import check_request
+from trimtab_core.errors import NotFoundError
+from trimtab_core.messages import NativeMessage
+from trimtab_core.names import check_identifier
 from trimtab_protos import brain
 from trimtab_protos.trimtab.brain.v1 import Allotment, Plan
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trimtab._shared.messages import NativeMessage
 from trimtab_brain.advice.history import OOM_KILLED, RUNNING
 from trimtab_brain.dlrover.model import KEPT_SAMPLES, ROLES, WORKER, Node, Sample, parse_pod_name
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector.v1 import Member, Resources
 
 # Members report on their own schedules, so one this far behind is taken to be still there.

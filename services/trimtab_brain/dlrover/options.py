@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any
 
-from trimtab._shared.units import parse_quantity
-from trimtab.errors import InvalidInputError
 from trimtab_brain.dlrover.model import GIB
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import parse_quantity
 
 INITIAL = "initial"
 SAMPLE = "sample"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trimtab._shared.units import format_bytes
 from trimtab_brain.dlrover.model import (
     GIB,
     PS,
@@ -20,6 +19,7 @@ from trimtab_brain.dlrover.model import (
 )
 from trimtab_brain.dlrover.options import Options
 from trimtab_brain.dlrover.workers import SHORT_JOB_WORKERS
+from trimtab_core.units import format_bytes
 
 # Past this, a PS that runs out of memory gets company and not more.
 LARGE_MEMORY = 64 * GIB

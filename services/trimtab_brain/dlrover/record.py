@@ -8,8 +8,6 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
-from trimtab._shared.messages import NativeMessage, native
-from trimtab._shared.names import DEFAULT_NAMESPACE
 from trimtab_brain.advice.history import (
     FAILED,
     OOM_KILLED,
@@ -36,6 +34,8 @@ from trimtab_brain.dlrover.model import (
 from trimtab_brain.dlrover.reports import MAX_BYTES, MAX_CORES
 from trimtab_brain.dlrover.samples import unpack_sample
 from trimtab_brain.dlrover.similarity import Dataset, ModelShape, recurring_name
+from trimtab_core.messages import NativeMessage, native
+from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_protos import brain
 from trimtab_protos.trimtab.collector.v1 import Run
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from trimtab._shared.messages import NativeMessage, native
 from trimtab_brain.dlrover.model import PS, WORKER, Sample
 from trimtab_brain.dlrover.record import Record
+from trimtab_core.messages import NativeMessage, native
 from trimtab_protos import brain
 
 _JobOptimization = native(brain.JobOptimization)

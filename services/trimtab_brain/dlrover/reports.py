@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.names import MAX_NAME_BYTES, check_identifier
-from trimtab.errors import InvalidInputError, LimitExceededError
 from trimtab_brain.dlrover.model import COMPLETED, PS, WORKER, parse_pod_name
 from trimtab_brain.dlrover.samples import pack_pod, pack_sample
 from trimtab_brain.dlrover.similarity import ModelShape, model_key, name_from_pods, recurring_name
+from trimtab_core.errors import InvalidInputError, LimitExceededError
+from trimtab_core.messages import NativeMessage
+from trimtab_core.names import MAX_NAME_BYTES, check_identifier
 from trimtab_protos.brain import MetricsType
 
 DATA_STORE = "base_datastore"

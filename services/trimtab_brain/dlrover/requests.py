@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from trimtab._shared.names import check_identifier
-from trimtab.errors import InvalidInputError, LimitExceededError
 from trimtab_brain.dlrover.model import PS, ROLES, WORKER, Node, Sample, parse_pod_name
 from trimtab_brain.dlrover.reports import MAX_BYTES, MAX_CORES, check_data_store
 from trimtab_brain.dlrover.stages import PS_INITIAL, check_stage
+from trimtab_core.errors import InvalidInputError, LimitExceededError
+from trimtab_core.names import check_identifier
 from trimtab_protos import brain
 
 _STAGELESS_PROCESSOR = "base_optimize_processor"

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from trimtab._shared.names import DEFAULT_NAMESPACE, full_name
-from trimtab.errors import InvalidInputError
 from trimtab_brain.dlrover.model import COMPLETED, PS, WORKER, Job
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import DEFAULT_NAMESPACE, full_name
 
 # What schedulers append: a date with or without a time, a long serial number, or "run 12".
 _STAMP = re.compile(

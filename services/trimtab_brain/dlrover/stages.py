@@ -3,8 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from trimtab._shared.units import format_bytes
-from trimtab.errors import InvalidInputError
 from trimtab_brain.dlrover import ps, workers
 from trimtab_brain.dlrover.model import (
     COMPLETED,
@@ -17,6 +15,8 @@ from trimtab_brain.dlrover.model import (
     highest,
 )
 from trimtab_brain.dlrover.options import INITIAL, STABLE, Options
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import format_bytes
 
 # Takes the job, the jobs similar to it (newest first) and the settings, and changes none of them.
 Algorithm = Callable[[Job, Sequence[Job], Options], Proposal | None]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trimtab._shared.units import format_bytes
 from trimtab_brain.dlrover.model import (
     CHIEF,
     COMPLETED,
@@ -21,6 +20,7 @@ from trimtab_brain.dlrover.model import (
     speed_per_worker,
 )
 from trimtab_brain.dlrover.options import INITIAL, SAMPLE, STABLE, Options
+from trimtab_core.units import format_bytes
 
 SHORT_JOB_WORKERS = 10
 _COLD_CORES = 12

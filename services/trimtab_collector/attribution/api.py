@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import betterproto2
 
-from trimtab.errors import InvalidInputError
 from trimtab_collector.attribution import mappings
 from trimtab_collector.attribution.claims import Claims
 from trimtab_collector.attribution.mappings import Change
 from trimtab_collector.attribution.nodes import Nodes
+from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.consumer import EventHandler
 from trimtab_runtime.events import Event

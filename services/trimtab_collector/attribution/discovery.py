@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from trimtab._shared.names import check_identifier, check_labels
-from trimtab.errors import InvalidInputError
 from trimtab_collector.validation import check_capacity, check_range
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import check_identifier, check_labels
 from trimtab_protos.trimtab.collector.v1 import Node
 
 _HOST_NAME = re.compile(r"(?=.{1,253}$)\w([\w-]*\w)?(\.\w([\w-]*\w)?)*\.?", re.ASCII)

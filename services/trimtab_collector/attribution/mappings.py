@@ -10,8 +10,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab._shared.names import check_identifier, check_labels
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import check_identifier, check_labels
 from trimtab_protos.trimtab.collector import v1 as api
 
 _GPU_TYPES = ("cuda", "rocm")

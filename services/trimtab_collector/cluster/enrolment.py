@@ -6,13 +6,13 @@ Any replica may do this, any number of times.
 import time
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.reporter import recordable_command
-from trimtab.errors import AlreadyExistsError, UnavailableError
 from trimtab_collector.cluster.inventory import Inventory
 from trimtab_collector.cluster.objects import Controller, Pod
 from trimtab_collector.members import Members, Membership
 from trimtab_collector.registry import Registry
 from trimtab_collector.summary import CONTROLLER, LOST, POD, RUNNING
+from trimtab_core.errors import AlreadyExistsError, UnavailableError
+from trimtab_core.rpc.reporter import recordable_command
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Site
 
 # A job that ended before this was never measured, and is left out.

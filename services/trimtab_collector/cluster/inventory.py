@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from trimtab.errors import InvalidInputError
 from trimtab_collector.cluster.objects import (
     Controller,
     Owned,
@@ -16,6 +15,7 @@ from trimtab_collector.cluster.objects import (
     read_node,
     read_pod,
 )
+from trimtab_core.errors import InvalidInputError
 from trimtab_runtime.kubernetes import JOB, NODE, POD, Kind, Kubernetes, Object
 from trimtab_runtime.mirror import Mirror, key_of
 

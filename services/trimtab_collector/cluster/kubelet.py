@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from trimtab._shared.messages import NativeMessage
-from trimtab._shared.meter import CoreLevels
 from trimtab_collector.live.pulse import STALE_AFTER
+from trimtab_core.messages import NativeMessage
+from trimtab_core.usage.meter import CoreLevels
 from trimtab_protos.trimtab.collector.v1 import Usage
 
 

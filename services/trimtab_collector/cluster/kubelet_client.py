@@ -12,9 +12,9 @@ import time
 import aiohttp
 from yarl import URL
 
-from trimtab.errors import AccessDeniedError, InvalidInputError, UnavailableError
 from trimtab_collector.cluster.objects import Kubelet
 from trimtab_collector.settings import CollectorSettings
+from trimtab_core.errors import AccessDeniedError, InvalidInputError, UnavailableError
 from trimtab_runtime.kubernetes import Kubernetes
 
 _TOKEN_SECONDS = 600

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from trimtab._shared.identity import JOB_VARIABLE, LABELS_VARIABLE
-from trimtab._shared.names import full_name, split_labels
-from trimtab._shared.units import parse_quantity
-from trimtab.errors import InvalidInputError
 from trimtab_collector.summary import FAILED, OOM_KILLED, RUNNING, SUCCEEDED
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.identity import JOB_VARIABLE, LABELS_VARIABLE
+from trimtab_core.names import full_name, split_labels
+from trimtab_core.units import parse_quantity
 from trimtab_protos.trimtab.collector.v1 import Capacity, KubernetesOwner, Node, Resources
 
 Object = Mapping[str, Any]

@@ -4,13 +4,13 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trimtab._shared.messages import NativeMessage, native
 from trimtab_collector.cluster.enrolment import Enrolment, site_of
 from trimtab_collector.cluster.kubelet import PodMeter, PodReading
 from trimtab_collector.cluster.objects import Controller, Pod
 from trimtab_collector.members import Members, Membership
 from trimtab_collector.registry import Registry
 from trimtab_collector.summary import FAILED, LOST, RUNNING
+from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector.v1 import ReportRequest
 from trimtab_runtime.tasks import in_waves
 

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from trimtab.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.cluster.inventory import Inventory
 from trimtab_collector.cluster.kubelet import PodMeter, PodReading, read_summary
@@ -15,6 +14,7 @@ from trimtab_collector.cluster.objects import Kubelet, Pod
 from trimtab_collector.cluster.runs import Books, TrackedRun
 from trimtab_collector.live.trials import Trials
 from trimtab_collector.summary import RUNNING
+from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_protos.trimtab.collector.v1 import Node
 from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest
 from trimtab_runtime.tasks import in_waves, wait_for_signal

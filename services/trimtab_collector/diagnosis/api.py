@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError
 from trimtab_collector.diagnosis.cases import Cases
 from trimtab_collector.diagnosis.detective import Detective
 from trimtab_collector.registry import Registry
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api
 
 _DEFAULT_LIMIT = 100

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.messages import native
 from trimtab_collector.diagnosis.case import TRACING, Case
 from trimtab_collector.scrubbing import scrub_case
+from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store

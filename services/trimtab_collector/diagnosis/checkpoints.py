@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from trimtab._shared.units import format_seconds
 from trimtab_collector.diagnosis.pace import LEAST_SLOWDOWN
 from trimtab_collector.diagnosis.ranks import Rank
+from trimtab_core.units import format_seconds
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 _USUAL_SAVES = 5

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from trimtab._shared.units import format_seconds
 from trimtab_analysis import Verdict, may_be_by_plan
 from trimtab_collector.diagnosis.case import (
     SLOW,
@@ -11,6 +10,7 @@ from trimtab_collector.diagnosis.case import (
     Case,
     Inquiry,
 )
+from trimtab_core.units import format_seconds
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 # The triggers of steps that have become slower than they were.

@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import NotFoundError, UnavailableError
 from trimtab_analysis import Analysis, Verdict, analyse
 from trimtab_collector.diagnosis import rules
 from trimtab_collector.diagnosis.answer import from_trace, in_the_light_of, what_is_wrong
@@ -30,6 +28,8 @@ from trimtab_collector.members import Membership
 from trimtab_collector.registry import Registry
 from trimtab_collector.series import Series
 from trimtab_collector.summary import RUNNING, SUCCEEDED
+from trimtab_core.errors import NotFoundError, UnavailableError
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Run, TimeSplit
 from trimtab_runtime.tasks import wait_for_signal
 

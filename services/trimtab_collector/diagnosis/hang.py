@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from trimtab._shared.units import format_ranks, format_seconds
 from trimtab_collector.diagnosis.ranks import Rank
 from trimtab_collector.summary import LOST, RUNNING, SUCCEEDED
+from trimtab_core.units import format_ranks, format_seconds
 from trimtab_protos.trimtab.collector.v1 import Finding, Stall
 
 # A rank reports every 2 to 8 s.

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
-from trimtab.errors import UnavailableError
 from trimtab_collector.attribution.claims import Claims
 from trimtab_collector.attribution.discovery import is_address
 from trimtab_collector.attribution.mappings import Link
@@ -16,6 +15,7 @@ from trimtab_collector.live.tenants import Tenant, all_links
 from trimtab_collector.live.trials import Trials
 from trimtab_collector.live.use import use_of
 from trimtab_collector.registry import Registry
+from trimtab_core.errors import UnavailableError
 from trimtab_protos.trimtab.collector import v1 as api
 
 _T = TypeVar("_T")

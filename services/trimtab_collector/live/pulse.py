@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from statistics import fmean, median
 from typing import Any
 
-from trimtab._shared.messages import NativeMessage
 from trimtab_collector.live.tenants import Pace
+from trimtab_core.messages import NativeMessage
 
 # A reading that is older than this says nothing of the present.
 STALE_AFTER = timedelta(seconds=60)

@@ -4,12 +4,12 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError
 from trimtab_collector.live.pulse import is_busy
 from trimtab_collector.live.tenants import Part, Tenant
 from trimtab_collector.ordering import microseconds
 from trimtab_collector.validation import check_gpus, check_range
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector.v1 import GpuUse, Resources
 from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest, TrialUsage
 from trimtab_runtime.events import Event

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from trimtab._shared.messages import NativeMessage, native, to_plain
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError
 from trimtab_collector.registry import TROUBLED, Registry
 from trimtab_collector.summary import RUNNING
 from trimtab_collector.views.rollups import Rollups
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage, native, to_plain
+from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.listing import at_most
 from trimtab_runtime.store import Document

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trimtab._shared.messages import NativeMessage
 from trimtab_collector.views.grid import Extent, Floats, Grid, Integers
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector.v1 import Charts, Curve, RankCurve, RoleCurves
 
 _POINTS = 256

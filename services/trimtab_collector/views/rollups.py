@@ -8,11 +8,11 @@ next report or its end makes up for it.
 
 from datetime import UTC, datetime, timedelta
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import UnavailableError
 from trimtab_collector.members import Members
 from trimtab_collector.series import Series
 from trimtab_collector.views.rollup import Cursor, Rollup
+from trimtab_core.errors import UnavailableError
+from trimtab_core.messages import NativeMessage
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Store

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimtab._shared.units import format_bytes
 from trimtab_console import wording
+from trimtab_core.units import format_bytes
 
 Point = tuple[float, float]
 

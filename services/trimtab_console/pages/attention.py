@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from trimtab._shared.units import format_bytes
 from trimtab_console import wording
 from trimtab_console.runs import RunRow
+from trimtab_core.units import format_bytes
 from trimtab_protos.trimtab.brain.v1 import Advice
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, JobUse
 from trimtab_protos.trimtab.optimizer.v1 import Experiment

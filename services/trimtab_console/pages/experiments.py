@@ -5,14 +5,14 @@ import re
 from contextlib import aclosing
 from functools import partial
 
-from trimtab._shared.discovery import OPTIMIZER
-from trimtab._shared.names import full_name
-from trimtab._shared.terms import watched_metrics
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.charts import benchmark as benchmark_charts
 from trimtab_console.charts.experiment import Search
 from trimtab_console.pages.tables import trial_rows
 from trimtab_console.render import CALM, LIVE, Page, Query
+from trimtab_core.names import full_name
+from trimtab_core.rpc.discovery import OPTIMIZER
+from trimtab_core.terms import watched_metrics
 from trimtab_protos.trimtab.optimizer.v1 import (
     Comparison,
     Experiment,

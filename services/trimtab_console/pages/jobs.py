@@ -6,15 +6,16 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from trimtab._shared import sentences, switches
-from trimtab._shared.discovery import BRAIN, COLLECTOR, SWITCH
-from trimtab._shared.names import full_name
 from trimtab_console.backend import Inquiry
 from trimtab_console.charts import job as charts
 from trimtab_console.charts.plot import Plot
 from trimtab_console.pages.attention import how_it_ended
 from trimtab_console.render import CALM, LIVE, Page, Query
 from trimtab_console.runs import RunRow
+from trimtab_core import switches
+from trimtab_core.names import full_name
+from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, SWITCH
+from trimtab_present import verdicts
 from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
 from trimtab_protos.trimtab.collector.v1 import Charts, Diagnosis, Resources, RoleUsage, Run
 
@@ -97,7 +98,7 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
         "has_more_runs": listed == _FEW_RUNS < len(runs or []),
         "series": series or Charts(),
         "diagnosis": diagnosis,
-        "about_the_run": [*diagnosis.notes, *sentences.whole_run(diagnosis)],
+        "about_the_run": [*diagnosis.notes, *verdicts.whole_run(diagnosis)],
         "earlier_slowdowns": [each for each in slowdowns if each.findings != diagnosis.findings],
         **_step_charts(series or Charts(), diagnosis, slowdowns, query.get("steps") == "latest"),
     }

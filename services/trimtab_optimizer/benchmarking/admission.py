@@ -4,9 +4,9 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from trimtab._shared.files import exact_text
-from trimtab._shared.terms import BENCHMARK
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import exact_text
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer.benchmarking.node_tuning import NodeTuner
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.bundle import Bundle

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from trimtab._shared.names import full_name
+from trimtab_core.names import full_name
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs

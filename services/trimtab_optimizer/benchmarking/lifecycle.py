@@ -6,9 +6,14 @@ from copy import deepcopy
 from dataclasses import asdict
 from datetime import datetime
 
-from trimtab._shared.names import full_name
-from trimtab._shared.terms import BENCHMARK
-from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError, WrongStateError
+from trimtab_core.errors import (
+    AlreadyExistsError,
+    InvalidInputError,
+    NotFoundError,
+    WrongStateError,
+)
+from trimtab_core.names import full_name
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer.benchmarking.admission import Admission
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.bundle import Bundle

@@ -1,6 +1,6 @@
 """Stored BenchmarkOperators, masked. An install reads their secrets from the resource."""
 
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
 from trimtab_optimizer.private.migration import mask_operator
 from trimtab_optimizer.private.parts import masked_operator
 from trimtab_protos.trimtab.optimizer.v1 import Operator

@@ -8,7 +8,7 @@ from functools import partial
 
 from aiohttp import web
 
-from trimtab.errors import (
+from trimtab_core.errors import (
     AccessDeniedError,
     InvalidInputError,
     TrimtabError,

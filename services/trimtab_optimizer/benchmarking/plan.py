@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
-from trimtab.errors import TrimtabError
+from trimtab_core.errors import TrimtabError
 from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs, log_key
 from trimtab_optimizer.cpe import announcements, tuning

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import aiohttp
 
-from trimtab.errors import UnavailableError
+from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.parsers import Result
 from trimtab_optimizer.parsers.pushgateway import CONTENT_TYPE, exposition, grouping_path
 

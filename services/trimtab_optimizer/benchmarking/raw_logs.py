@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from trimtab.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_optimizer.benchmarking.log_shelves import Shelf
 from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
 from trimtab_optimizer.cpe.names import check_name

@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
-from trimtab.errors import InvalidInputError, NotFoundError, WrongStateError
+from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
 from trimtab_optimizer.benchmarking.plan import summarize
 from trimtab_optimizer.benchmarking.raw_logs import RawLogs
 from trimtab_optimizer.cpe import announcements

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from trimtab._shared.home import Home
+from trimtab_core.home import Home
 from trimtab_optimizer.cpe.names import check_name
 from trimtab_runtime.settings import ServiceSettings
 

@@ -1,6 +1,6 @@
 """The parts that optimizer-service has when its runner is Kubernetes."""
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarking.log_shelves import StoreShelf
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 
-from trimtab.errors import TrimtabError
+from trimtab_core.errors import TrimtabError
 from trimtab_runtime.tasks import Tasks, wait_for_signal
 
 log = logging.getLogger(__name__)

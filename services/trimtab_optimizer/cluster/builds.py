@@ -3,7 +3,7 @@
 import logging
 from datetime import datetime
 
-from trimtab.errors import InvalidInputError, NotFoundError
+from trimtab_core.errors import InvalidInputError, NotFoundError
 from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.cpe.manifest import BUILD_CONFIG
 from trimtab_runtime.kubernetes import Kind, Kubernetes, Object

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from trimtab.errors import (
+from trimtab_core.errors import (
     AlreadyExistsError,
     NotFoundError,
     TrimtabError,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trimtab.errors import AlreadyExistsError, InvalidInputError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, InvalidInputError, WrongStateError
 
 # None can be taken for a flag or a path.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")

@@ -10,7 +10,7 @@ from dataclasses import asdict
 import aiohttp
 from yarl import URL
 
-from trimtab.errors import (
+from trimtab_core.errors import (
     AccessDeniedError,
     InvalidInputError,
     NotFoundError,

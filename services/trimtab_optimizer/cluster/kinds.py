@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trimtab._shared.terms import BENCHMARK
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer.cpe.manifest import API_VERSION
 from trimtab_optimizer.cpe.operators import OPERATOR
 from trimtab_optimizer.morphling.manifest import API_VERSIONS, EXPERIMENT, LLM_VERSION, TRIAL

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.cpe.jobs import JOB_VARIABLES, is_plain_job
 from trimtab_optimizer.engine.runner import Workload
 from trimtab_optimizer.manifests.owners import reference_to

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from trimtab.errors import AccessDeniedError, InvalidInputError, NotFoundError, TrimtabError
+from trimtab_core.errors import AccessDeniedError, InvalidInputError, NotFoundError, TrimtabError
 from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
 from trimtab_optimizer.cluster.backlog import Backlog
 from trimtab_optimizer.cluster.installs import Installer

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
 
-from trimtab.errors import AccessDeniedError, InvalidInputError
+from trimtab_core.errors import AccessDeniedError, InvalidInputError
 from trimtab_optimizer.cluster.objects import run_of
 from trimtab_optimizer.cpe import adaptors
 from trimtab_optimizer.engine.runner import Workload

@@ -7,7 +7,7 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from trimtab.errors import TrimtabError, UnavailableError
+from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_optimizer.cluster.troubles import container_statuses
 from trimtab_optimizer.engine.runner import Observer
 from trimtab_runtime.kubernetes import POD, Kubernetes, Object

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from trimtab.errors import AlreadyExistsError, NotFoundError, TrimtabError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, NotFoundError, TrimtabError, WrongStateError
 from trimtab_optimizer.bundle import Bundle
 from trimtab_optimizer.cluster.kinds import OPERATOR_KIND, kind_of
 from trimtab_optimizer.cluster.status import resource_of

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 
-from trimtab.errors import (
+from trimtab_core.errors import (
     AlreadyExistsError,
     InvalidInputError,
     NotFoundError,

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from trimtab.errors import AccessDeniedError, InvalidInputError
+from trimtab_core.errors import AccessDeniedError, InvalidInputError
 from trimtab_optimizer.manifests.yaml_limits import Loader, check_yaml
 
 # No login, escape, query or backslash: nothing that two parsers could read in two ways.

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from trimtab.errors import (
+from trimtab_core.errors import (
     AlreadyExistsError,
     InvalidInputError,
     NotFoundError,

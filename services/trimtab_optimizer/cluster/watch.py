@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from trimtab._shared.units import format_seconds
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.cluster import troubles
 from trimtab_optimizer.cluster.placements import pod_selector
 from trimtab_optimizer.cluster.pod_logs import PodLogs

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from trimtab.errors import InvalidInputError, WrongStateError
+from trimtab_core.errors import InvalidInputError, WrongStateError
 from trimtab_optimizer.cpe.agenda import Agenda, current_builds
 from trimtab_optimizer.cpe.definitions import current_jobs, definitions_of, note_edit, outdated_jobs
 from trimtab_optimizer.cpe.jobs import benchmark_of, record_of

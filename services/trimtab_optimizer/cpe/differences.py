@@ -3,7 +3,7 @@
 import math
 from collections.abc import Container, Sequence
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer import comparison
 from trimtab_optimizer.cpe import gaps
 from trimtab_optimizer.cpe.definitions import current_jobs

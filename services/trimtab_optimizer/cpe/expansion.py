@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import cycle
 
-from trimtab._shared.terms import BENCHMARK
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer.cpe import names
 from trimtab_optimizer.cpe.changes import spec_for
 from trimtab_optimizer.cpe.jobs import render_all

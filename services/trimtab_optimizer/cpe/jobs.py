@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.cpe.manifest import Manifest
 from trimtab_optimizer.cpe.matrix import SPEC_FIELD, Job, Matrix, Values
 from trimtab_optimizer.cpe.names import job_labels, pairs_id

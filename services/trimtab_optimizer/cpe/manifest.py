@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from trimtab._shared.names import DEFAULT_NAMESPACE
-from trimtab._shared.terms import BENCHMARK
-from trimtab._shared.units import parse_seconds
+from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.terms import BENCHMARK
+from trimtab_core.units import parse_seconds
 from trimtab_optimizer.cpe.items import read_matrix
 from trimtab_optimizer.cpe.matrix import Matrix
 from trimtab_optimizer.cpe.names import check_name

@@ -7,7 +7,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.cpe.names import pairs_id
 from trimtab_optimizer.cpe.paths import NIL, Path
 from trimtab_optimizer.gotemplate import Budget, Template, TemplateError

@@ -5,7 +5,7 @@ import re
 from collections.abc import Container, Mapping
 from itertools import count
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 
 FIRST_BUILD = "init"
 _MAX_LABEL_CHARACTERS = 60

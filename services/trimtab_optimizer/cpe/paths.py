@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
-from trimtab._shared.terms import NUMBER
-from trimtab._shared.units import parse_quantity
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.terms import NUMBER
+from trimtab_core.units import parse_quantity
 from trimtab_optimizer.manifests.documents import Unquoted
 from trimtab_optimizer.manifests.fields import Field
 

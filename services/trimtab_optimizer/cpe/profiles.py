@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.experiments.space import Space, decimal, dimension_of
 from trimtab_protos.trimtab.optimizer.v1 import Parameter
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from trimtab._shared.units import format_bytes
+from trimtab_core.units import format_bytes
 from trimtab_optimizer.docker.engine import Details, Engine
 from trimtab_optimizer.engine.runner import ContainerUse, TrialFailedError, Usage
 from trimtab_optimizer.local.lines import Lines, last_words

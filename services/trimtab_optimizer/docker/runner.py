@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapp
 from contextlib import asynccontextmanager
 from typing import Any
 
-from trimtab._shared.trials import TRIAL_VARIABLE
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_optimizer.docker import specs
 from trimtab_optimizer.docker.container import Followed
 from trimtab_optimizer.docker.engine import Engine

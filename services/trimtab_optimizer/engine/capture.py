@@ -1,6 +1,6 @@
 """Holds one run's output for a parser, which reads it whole."""
 
-from trimtab._shared.units import format_bytes
+from trimtab_core.units import format_bytes
 
 _KEPT_BYTES_AT_EACH_END = 8 * 2**20
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from copy import deepcopy
 
-from trimtab._shared.units import format_seconds
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.events import event_of, finished_event, trial_event
 from trimtab_optimizer.engine.execution import Context, Execution, patiently

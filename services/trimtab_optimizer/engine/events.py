@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from trimtab._shared.messages import to_plain
-from trimtab._shared.terms import typed_values
+from trimtab_core.messages import to_plain
+from trimtab_core.terms import typed_values
 from trimtab_optimizer.engine.plan import Announcement
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentFinished, Trial, TrialEvent
 from trimtab_runtime.events import Event

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
-from trimtab._shared.units import format_seconds
-from trimtab.errors import InvalidInputError, UnavailableError
+from trimtab_core.errors import InvalidInputError, UnavailableError
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter

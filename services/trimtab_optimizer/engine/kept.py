@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from trimtab._shared.terms import BENCHMARK
-from trimtab.errors import NotFoundError
+from trimtab_core.errors import NotFoundError
+from trimtab_core.terms import BENCHMARK
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial

@@ -4,8 +4,8 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
 
-from trimtab._shared.masking import Masker
-from trimtab._shared.units import format_bytes
+from trimtab_core.masking import Masker
+from trimtab_core.units import format_bytes
 from trimtab_runtime.store import Index, Store
 
 _HEAD_BYTES = 2**20

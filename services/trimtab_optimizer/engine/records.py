@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from weakref import WeakValueDictionary
 
-from trimtab._shared.names import closest_name
-from trimtab.errors import InvalidInputError, NotFoundError, WrongStateError
+from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
+from trimtab_core.names import closest_name
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING, is_kept
 from trimtab_optimizer.experiments.spec import spec_of

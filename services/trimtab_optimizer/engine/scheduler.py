@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from trimtab.errors import UnavailableError
+from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.execution import Context

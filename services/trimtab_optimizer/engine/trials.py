@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from trimtab.errors import NotFoundError, WrongStateError
+from trimtab_core.errors import NotFoundError, WrongStateError
 from trimtab_optimizer.engine.records import Lease
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_protos.trimtab.optimizer.v1 import Trial

@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-from trimtab._shared.gpus import read_gpus
+from trimtab_core.usage.gpus import read_gpus
 from trimtab_optimizer.engine.runner import ContainerUse
 from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialGpu, TrialRequest
 

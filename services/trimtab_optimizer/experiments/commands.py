@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Collection
 
-from trimtab._shared.trials import TRIAL_VARIABLE
-from trimtab._shared.units import parse_bytes, parse_cores
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import TRIAL_VARIABLE
+from trimtab_core.units import parse_bytes, parse_cores
 from trimtab_optimizer.engine.runner import Container, Resources
 from trimtab_optimizer.experiments.placeholders import check_placeholders
 from trimtab_optimizer.experiments.space import Space, Values, extremes

@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from trimtab._shared.terms import watched_metrics
+from trimtab_core.terms import watched_metrics
 from trimtab_optimizer.engine.states import SUCCEEDED
 from trimtab_optimizer.experiments import intervals, leaders, ranking
 from trimtab_optimizer.experiments.leaders import LEADERS

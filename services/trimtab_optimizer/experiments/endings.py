@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from trimtab._shared.terms import format_limit
-from trimtab._shared.units import format_seconds
+from trimtab_core.terms import format_limit
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.states import FAILED, SUCCEEDED, typical_failure
 from trimtab_optimizer.experiments import confirmation, ranking

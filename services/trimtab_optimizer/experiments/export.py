@@ -7,8 +7,8 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from trimtab._shared.messages import format_time
-from trimtab._shared.terms import NUMBER
+from trimtab_core.messages import format_time
+from trimtab_core.terms import NUMBER
 from trimtab_optimizer.experiments.space import Choices, Space
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial

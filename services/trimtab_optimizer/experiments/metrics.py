@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from trimtab._shared.terms import watched_metrics
+from trimtab_core.terms import watched_metrics
 from trimtab_optimizer.engine.capture import Capture
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePath
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 
 _NAME = r"[^\W\d][\w.-]{0,199}"
 # A name in single or double braces, perhaps with spaces, a Go template's dot or a Python format.

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from trimtab._shared.terms import format_limit
+from trimtab_core.terms import format_limit
 from trimtab_optimizer.engine.states import SUCCEEDED
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Measurement, Trial
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from trimtab._shared.terms import TUNE, switches
+from trimtab_core.terms import TUNE, switches
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.engine.runner import Workload

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cached_property
 
-from trimtab._shared.terms import NUMBER
-from trimtab._shared.units import parse_quantity
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.terms import NUMBER
+from trimtab_core.units import parse_quantity
 from trimtab_protos.trimtab.optimizer.v1 import Parameter
 
 Values = Mapping[str, str]

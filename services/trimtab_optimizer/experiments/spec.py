@@ -6,8 +6,8 @@ import secrets
 from collections.abc import Mapping
 from copy import deepcopy
 
-from trimtab._shared.names import full_name
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import full_name
 from trimtab_optimizer.experiments.space import Space, check_value
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec
 

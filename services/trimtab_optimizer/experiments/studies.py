@@ -13,7 +13,7 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from trimtab._shared.terms import format_limit
+from trimtab_core.terms import format_limit
 from trimtab_optimizer.engine.states import FAILED, SUCCEEDED
 from trimtab_optimizer.experiments.metrics import EARLY_STOPPED
 from trimtab_optimizer.experiments.ranking import excess

@@ -14,7 +14,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from trimtab._shared.running_trials import KEEPER_SUFFIX
+from trimtab_core.running_trials import KEEPER_SUFFIX
 from trimtab_optimizer.local import keepers
 from trimtab_optimizer.local.machine import Placement
 

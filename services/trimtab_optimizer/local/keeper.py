@@ -388,7 +388,7 @@ def _kill_the_rest(import_path: list[str]) -> None:
     """As the subreaper we inherit even the processes that left the command's group."""
     while _has_children():
         sys.path[:] = import_path
-        from trimtab._shared.proc import descendants
+        from trimtab_core.proc import descendants
 
         for pid in descendants(os.getpid()):
             _signal(pid, signal.SIGKILL)

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from trimtab._shared.running_trials import connected
+from trimtab_core.running_trials import connected
 from trimtab_optimizer.local import keeper
 
 _SCRIPT = (sys.executable, "-I", "-S", keeper.__file__)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from trimtab._shared.caller import environment_of
-from trimtab.errors import InvalidInputError
+from trimtab_core.caller import environment_of
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Container, Workload
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]+)\)")

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from trimtab._shared.units import format_bytes
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import format_bytes
 from trimtab_optimizer.engine.runner import Resources
 
 _T = TypeVar("_T")

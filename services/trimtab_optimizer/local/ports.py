@@ -9,7 +9,7 @@ from pathlib import Path
 
 import aiohttp
 
-from trimtab._shared import proc
+from trimtab_core import proc
 from trimtab_optimizer.engine.runner import Probe
 
 HOST = "127.0.0.1"

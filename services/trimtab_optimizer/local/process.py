@@ -11,10 +11,10 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from trimtab._shared import proc
-from trimtab._shared.snapshot import Activity
-from trimtab._shared.tree import ProcessTree
-from trimtab._shared.units import format_bytes
+from trimtab_core import proc
+from trimtab_core.units import format_bytes
+from trimtab_core.usage.snapshot import Activity
+from trimtab_core.usage.tree import ProcessTree
 from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
 from trimtab_optimizer.local import keeper, keepers
 from trimtab_optimizer.local.lines import Lines, last_words

@@ -8,8 +8,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from trimtab._shared.running_trials import RUNNING_TRIALS
-from trimtab._shared.trials import TRIAL_VARIABLE
+from trimtab_core.running_trials import RUNNING_TRIALS
+from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_optimizer.engine.runner import (
     Container,
     Observer,

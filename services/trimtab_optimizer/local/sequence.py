@@ -7,8 +7,8 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Generic, Protocol, TypeVar
 
-from trimtab._shared.units import format_seconds
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import format_seconds
 from trimtab_optimizer.engine.runner import (
     Container,
     Observer,

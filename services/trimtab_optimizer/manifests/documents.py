@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from trimtab._shared.files import MAX_MANIFEST_BYTES, exact_text
-from trimtab._shared.units import format_bytes
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.files import MAX_MANIFEST_BYTES, exact_text
+from trimtab_core.units import format_bytes
 from trimtab_optimizer.manifests.yaml_limits import Loader, check_yaml, too_deep
 
 _MAX_DOCUMENTS = 100

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from trimtab._shared.terms import NUMBER
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.terms import NUMBER
 from trimtab_optimizer.manifests.documents import Unquoted
 
 # Kubernetes wants text under these keys, however the value was written.

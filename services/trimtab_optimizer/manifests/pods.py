@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
 
-from trimtab._shared.units import parse_bytes, parse_quantity
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import parse_bytes, parse_quantity
 from trimtab_optimizer.engine.runner import Container, Pod, Probe, Resources
 from trimtab_optimizer.manifests.fields import Field
 

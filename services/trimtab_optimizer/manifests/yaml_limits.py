@@ -2,7 +2,7 @@
 
 import yaml
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 
 Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 

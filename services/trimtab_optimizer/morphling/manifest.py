@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from trimtab._shared.names import DEFAULT_NAMESPACE, check_identifier
-from trimtab._shared.terms import parse_limit
-from trimtab._shared.units import parse_seconds
+from trimtab_core.names import DEFAULT_NAMESPACE, check_identifier
+from trimtab_core.terms import parse_limit
+from trimtab_core.units import parse_seconds
 from trimtab_optimizer.experiments.spec import GRID, completed, experiment_name
 from trimtab_optimizer.manifests import pods
 from trimtab_optimizer.manifests.fields import Field, read_labels

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from trimtab._shared.messages import to_plain
-from trimtab._shared.terms import TUNE
+from trimtab_core.messages import to_plain
+from trimtab_core.terms import TUNE
 from trimtab_optimizer.engine import states
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.manifests.conditions import plain_condition, plain_time

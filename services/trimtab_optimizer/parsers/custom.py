@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.parsers.amounts import Amount
 from trimtab_optimizer.parsers.pairs import PrintedMetrics, UnreadableError, named_amount
 from trimtab_optimizer.parsers.result import MAX_KEY_LENGTH, MAX_KEYS, NoResultError, Result

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from trimtab._shared.trials import LOGGED_PREFIX
+from trimtab_core.trials import LOGGED_PREFIX
 from trimtab_optimizer.parsers.amounts import Amount, amount_at
 from trimtab_optimizer.parsers.prints import Print, Scanner
 from trimtab_optimizer.parsers.result import NoResultError

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from prometheus_client import generate_latest
 from prometheus_client.metrics_core import Metric
 
-from trimtab._shared.result_rows import metric_key
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.result_rows import metric_key
 from trimtab_optimizer.parsers.result import Labelled, Result, Value
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.parsers import custom, fio, hpc, iperf3, models, sysbench, system
 from trimtab_optimizer.parsers.custom import Reader
 from trimtab_optimizer.parsers.result import NoResultError, Result, checked

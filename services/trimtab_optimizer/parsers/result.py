@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from trimtab.errors import TrimtabError
+from trimtab_core.errors import TrimtabError
 
 MAX_KEYS = 2000
 MAX_KEY_LENGTH = 200

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from trimtab._shared.files import encoding_of
+from trimtab_core.files import encoding_of
 from trimtab_optimizer.parsers.result import MAX_KEY_LENGTH
 
 NUMBER = r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]++)?"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from trimtab.errors import AlreadyExistsError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, WrongStateError
 from trimtab_optimizer.engine.records import ExperimentRecords
 from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.private import losses

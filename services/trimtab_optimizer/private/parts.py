@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from trimtab._shared.caller import environment_of
-from trimtab._shared.masking import Masker, secrets_in
-from trimtab.errors import InvalidInputError
+from trimtab_core.caller import environment_of
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.masking import Masker, secrets_in
 from trimtab_optimizer.cpe.operators import without_password
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.runner import Workload

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 from typing import Protocol
 
-from trimtab._shared.credentials import private_folder
-from trimtab.errors import UnavailableError
+from trimtab_core.access.credentials import private_folder
+from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.private.parts import Private
 from trimtab_protos.trimtab.optimizer.v1 import Caller
 from trimtab_runtime.kubernetes import Kind, Kubernetes

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from trimtab._shared.messages import NativeMessage, native
+from trimtab_core.messages import NativeMessage, native
 from trimtab_optimizer.suggestion import katib, morphling
 from trimtab_optimizer.suggestion.algorithms import suggest
 from trimtab_optimizer.suggestion.problem import Problem

@@ -3,8 +3,8 @@
 import math
 from decimal import Decimal
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
 from trimtab_optimizer.suggestion import problem
 from trimtab_optimizer.suggestion.parameters import Interval, Parameter, Steps, as_number
 from trimtab_optimizer.suggestion.problem import (

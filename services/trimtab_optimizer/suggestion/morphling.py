@@ -2,8 +2,8 @@
 
 import math
 
-from trimtab._shared.messages import NativeMessage
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
 from trimtab_optimizer.suggestion import problem
 from trimtab_optimizer.suggestion.problem import Problem, Space, Trial, check_count, listed
 from trimtab_optimizer.suggestion.settings import Settings, quoted, read_algorithm, read_settings

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import TypeAlias
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.suggestion.parameters import Choices, Parameter
 from trimtab_optimizer.suggestion.settings import Algorithm, Settings, quoted
 

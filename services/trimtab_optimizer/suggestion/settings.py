@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum
 
-from trimtab.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError
 
 
 class Algorithm(Enum):

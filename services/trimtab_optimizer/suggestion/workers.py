@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from trimtab.errors import OverloadedError
+from trimtab_core.errors import OverloadedError
 
 _Result = TypeVar("_Result")
 

@@ -5,8 +5,8 @@ from itertools import count
 
 from tests.faults.workloads.base import Workload, not_once
 from tests.support.attribution import mappings
-from trimtab._shared.discovery import COLLECTOR
 from trimtab_cli.local.suite import MONGODB
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
 

@@ -5,9 +5,9 @@ import time
 from abc import ABC, abstractmethod
 from collections import Counter
 
-from trimtab._shared.discovery import SERVICES, split_address
-from trimtab._shared.link import Link
 from trimtab.errors import UnavailableError
+from trimtab_core.rpc.discovery import SERVICES, split_address
+from trimtab_core.rpc.link import Link
 
 PATIENCE_SECONDS = 120
 CALL_SECONDS = 5

@@ -6,9 +6,9 @@ from contextlib import suppress
 
 import trimtab
 from tests.faults.workloads.base import PAUSE_SECONDS, Workload, data_of, not_once
-from trimtab._shared.discovery import OPTIMIZER
 from trimtab.errors import AlreadyExistsError, UnavailableError
 from trimtab_cli.local.suite import MONGODB
+from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _TRIALS = range(1, 7)

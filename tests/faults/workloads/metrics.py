@@ -6,8 +6,8 @@ import time
 
 from tests.faults.workloads.base import PAUSE_SECONDS, Workload, data_of, not_once
 from tests.support.reports import linked
-from trimtab._shared.discovery import BRAIN
 from trimtab_cli.local.suite import MONGODB
+from trimtab_core.rpc.discovery import BRAIN
 from trimtab_protos import brain
 
 # Fewer than the 60 that a job keeps.

@@ -5,8 +5,8 @@ import uuid
 
 from tests.faults.workloads.base import Workload, data_of, not_once
 from tests.support.reports import MadeUpRank, linked
-from trimtab._shared.discovery import COLLECTOR
 from trimtab_cli.local.suite import MONGODB
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
 _REPORTS = 8

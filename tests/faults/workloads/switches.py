@@ -11,9 +11,9 @@ from contextlib import suppress
 
 import trimtab_protos as clusterd
 from tests.faults.workloads.base import PAUSE_SECONDS, Workload, data_of, not_once
-from trimtab._shared.discovery import COLLECTOR, SWITCH
 from trimtab.errors import UnavailableError
 from trimtab_cli.local.suite import MONGODB
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch import v1 as api
 

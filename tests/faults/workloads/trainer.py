@@ -9,9 +9,9 @@ from tests.faults.workloads.base import PAUSE_SECONDS, Workload, not_once
 from tests.faults.workloads.runs import batches_of
 from tests.support.ranks import TRAINER
 from tests.support.stack import TRIMTAB
-from trimtab._shared.discovery import COLLECTOR, SWITCH
 from trimtab.errors import NotFoundError
 from trimtab_cli.local.suite import MONGODB
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_protos.trimtab.switch import v1 as api
 
 JOB = "faults/trainer"

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from trimtab._shared.discovery import OPTIMIZER
+from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_optimizer.__main__ import assemble
 from trimtab_optimizer.engine.runner import TrialFailedError
 from trimtab_optimizer.settings import OptimizerSettings

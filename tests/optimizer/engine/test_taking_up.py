@@ -14,8 +14,8 @@ from tests.optimizer.morphling import stand_ins
 from tests.optimizer.morphling.manifests import changed, dumped
 from tests.support.stack import Stack, has_ended
 from tests.support.waiting import wait_for
-from trimtab._shared.running_trials import RUNNING_TRIALS
 from trimtab.errors import UnavailableError
+from trimtab_core.running_trials import RUNNING_TRIALS
 
 OPTIMIZER = "optimizer-service"
 # Not `$$`, which in a container's command stands for one `$`.

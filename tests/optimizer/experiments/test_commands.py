@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from trimtab._shared.terms import parse_parameter
 from trimtab.errors import InvalidInputError
+from trimtab_core.terms import parse_parameter
 from trimtab_optimizer.experiments.commands import check_command, container_for, shell_line
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Measurement, Trial
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab._shared.terms import parse_limit, parse_parameter, switches, typed_values
 from trimtab.errors import InvalidInputError
+from trimtab_core.terms import parse_limit, parse_parameter, switches, typed_values
 from trimtab_optimizer.experiments.space import Space
 from trimtab_optimizer.experiments.studies import Axis
 from trimtab_protos.trimtab.optimizer.v1 import Parameter

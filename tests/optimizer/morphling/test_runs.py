@@ -11,8 +11,8 @@ from tests.optimizer.morphling import stand_ins
 from tests.optimizer.morphling.manifests import CLIENT, SERVER, changed, dumped, group
 from tests.optimizer.morphling.stand_ins import facts_of
 from tests.support.waiting import wait_for
-from trimtab._shared.wire import Codec
 from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from trimtab_core.rpc.wire import Codec
 from trimtab_protos.api import storage
 
 IMAGES = {"example/server": stand_ins.SERVICE, "example/client": stand_ins.CLIENT}

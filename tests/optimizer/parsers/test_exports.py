@@ -3,8 +3,8 @@ import json
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from trimtab._shared.result_rows import metric_key, result_rows
 from trimtab.errors import InvalidInputError
+from trimtab_core.result_rows import metric_key, result_rows
 from trimtab_optimizer.parsers import Labelled, Result
 from trimtab_optimizer.parsers.pushgateway import exposition, grouping_path
 

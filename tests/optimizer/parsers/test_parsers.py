@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.optimizer.parsers.disguises import DISGUISES, NOISE
 from tests.optimizer.parsers.samples import SAMPLES
-from trimtab._shared.result_rows import result_rows
 from trimtab.errors import InvalidInputError
+from trimtab_core.result_rows import result_rows
 from trimtab_optimizer.parsers import Labelled, NoResultError, find_parser
 from trimtab_optimizer.parsers.pushgateway import exposition
 from trimtab_optimizer.parsers.registry import BUILT_IN

@@ -1,0 +1,153 @@
+"""Keeps a rank's switches current: from switch-service, or else from the mounted file."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from pathlib import Path
+
+from trimtab.probe.capture import Capture
+from trimtab.probe.channel import Message
+from trimtab.probe.control import Order
+from trimtab.probe.placement import Placement
+from trimtab.uplink.switch_file import read_switches
+from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
+from trimtab_core.rpc.link import Link
+from trimtab_core.rpc.reporter import Reporter
+from trimtab_protos.trimtab.switch import v1 as api
+
+log = logging.getLogger("trimtab")
+
+_FILE_POLL_SECONDS = 1.0
+_FIRST_DELAY_SECONDS = 0.1
+_MAX_DELAY_SECONDS = 2.0
+# A request for a capture that a rank first sees later than this was meant for an earlier attempt.
+_CAPTURE_VALID_SECONDS = 60.0
+_ALL_OFF = {"all_off": True}
+# Our own generator: drawing from the global one would change the program's random numbers.
+_jitter = random.Random()
+
+
+class Follower:
+    def __init__(
+        self,
+        link: Link,
+        reporter: Reporter,
+        placement: Placement,
+        file: Path,
+        tell_rank: Callable[[Message], None],
+    ) -> None:
+        self._link = link
+        self._reporter = reporter
+        self._placement = placement
+        self._file = file
+        self._tell_rank = tell_rank
+        self._progress: tuple[int, list[str]] = (0, [])
+        # Set when there is something new to tell the service.
+        self._news = asyncio.Event()
+        self._bad_readings = 0
+        self._connected = False
+        self._lost = asyncio.Event()
+
+    def note_progress(self, revision: int, used_up: list[str]) -> None:
+        """The revision that the rank follows, and the switches whose steps it has made."""
+        self._progress = revision, used_up
+        self._news.set()
+
+    async def watch(self) -> None:
+        delay = _FIRST_DELAY_SECONDS
+        while not self._reporter.dismissed:
+            try:
+                await self._watch_once()
+            except TrimtabError as error:
+                log.debug("no connection to the switches: %s", error)
+                if isinstance(error, NotFoundError) and self._reporter.joined:
+                    self._tell_rank(_ALL_OFF)
+            delay = _FIRST_DELAY_SECONDS if self._connected else min(2 * delay, _MAX_DELAY_SECONDS)
+            self._connected = False
+            self._lost.set()
+            await asyncio.sleep(delay * _jitter.uniform(0.5, 1))
+        self._tell_rank(_ALL_OFF)
+
+    async def acknowledge(self) -> None:
+        while True:
+            await self._news.wait()
+            self._news.clear()
+            try:
+                await self._tell_progress()
+            except TrimtabError:
+                await asyncio.sleep(_MAX_DELAY_SECONDS / 2)
+                self._news.set()
+
+    async def _tell_progress(self) -> None:
+        if self._connected:
+            request = api.AcknowledgeRequest(self._reporter.member_id, *self._progress)
+            with self._link.call(api.TraceSwitchesStub) as service:
+                await service.acknowledge(request)
+
+    async def poll_file(self) -> None:
+        last: dict[str, bool] = {}
+        while True:
+            if self._connected:
+                last = {}
+                await self._lost.wait()
+                self._lost.clear()
+            elif values := self._read_file():
+                changed = [name for name in last if last[name] != values[name]]
+                last = values
+                self._tell_rank({"file": values, "changed": changed})
+            await asyncio.sleep(_FILE_POLL_SECONDS)
+
+    def _read_file(self) -> dict[str, bool] | None:
+        try:
+            values = read_switches(self._file)
+        except InvalidInputError as error:
+            # It may be bad for a moment while it is rewritten.
+            self._bad_readings += 1
+            if self._bad_readings == 2:
+                log.warning("trimtab: %s is ignored: %s", self._file, error)
+            return None
+        self._bad_readings = 0
+        return values
+
+    async def _watch_once(self) -> None:
+        run_id, rank = self._reporter.run_id, self._placement.rank
+        request = api.WatchRequest(
+            run_id, self._reporter.member_id, rank, self._placement.world_size
+        )
+        with self._link.call(api.TraceSwitchesStub, timeout=None) as service:
+            async for reply in service.watch(request):
+                self._connected = True
+                if orders := orders_for(reply, run_id, rank):
+                    self._tell_rank({"switches": orders})
+        # The service ends a stream only when the job has been deleted.
+        self._tell_rank(_ALL_OFF)
+
+
+def orders_for(
+    reply: api.WatchReply, run_id: str, rank: int
+) -> tuple[int, list[Order], Capture | None] | None:
+    """The arguments of `Control.follow_service`. A time becomes what is left of it."""
+    state, now = reply.state, reply.now
+    if state is None or now is None:
+        return None
+    orders = [
+        Order(
+            each.name,
+            origin=f"{state.job_uid} {each.revision}",
+            on=each.on and rank in (each.ranks or [rank]),
+            has_limits=bool(each.ranks or each.steps or each.expires_at),
+            seconds_left=(each.expires_at - now).total_seconds() if each.expires_at else None,
+            steps=each.steps,
+        )
+        for each in state.switches
+    ]
+    wanted, capture = state.capture, None
+    if (
+        wanted is not None
+        and wanted.run_id == run_id
+        and rank in (wanted.ranks or [rank])
+        and (now - (state.changed_at or now)).total_seconds() < _CAPTURE_VALID_SECONDS
+    ):
+        capture = Capture(wanted.id, wanted.first_step, wanted.steps)
+    return state.revision, orders, capture

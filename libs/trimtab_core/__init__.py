@@ -1,0 +1,1 @@
+"""What the SDK, the CLI and the services all use. Importing the package itself loads nothing."""

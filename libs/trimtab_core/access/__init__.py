@@ -1,0 +1,1 @@
+"""The tokens, passwords and sign-in links that an installation makes."""

@@ -1,0 +1,1 @@
+"""A client's side of gRPC: finding a service, connecting to it and calling it."""

@@ -1,0 +1,123 @@
+"""Works out the peaks that came and went between two readings of a tree.
+
+The kernel keeps a high-water mark for each process, but mapped files count in it. Page faults tell
+the two apart: anonymous memory takes a fault for each page, and a file that is read one for 16.
+"""
+
+from dataclasses import dataclass
+
+from trimtab_core import proc
+from trimtab_core.usage.snapshot import NOTABLE_BYTES, Snapshot
+
+_PAGES_PER_FILE_FAULT = 16
+_HUGE_PAGE_BYTES = 2 * 2**20
+# A process whose mapped files grew by this much, and by more than its own memory, is reading them.
+_SCANNING_BYTES = 32 * 2**20
+
+
+@dataclass(frozen=True)
+class Peak:
+    # The most that the tree can have held, and what one of its processes certainly did.
+    possible: int = 0
+    certain: int = 0
+
+
+@dataclass(frozen=True)
+class _Faulted:
+    """The bytes that were faulted in between two readings, and are not there any more."""
+
+    small: int = 0
+    # Huge pages are counted only for the whole machine, so they may be a neighbour's.
+    with_huge: int = 0
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """A process as it was last seen, and what the whole tree held then."""
+
+    growth: int = 0
+    resident: int = 0
+    anonymous: int = 0
+    held: int = 0
+    is_scanning: bool = False
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        return self.growth if self.growth > NOTABLE_BYTES else 0, self.resident
+
+
+class Spikes:
+    def __init__(self, start: Snapshot) -> None:
+        self.highest_mark = 0
+        # How far the marks stood above the processes at the last reading, whatever the cause.
+        self.released_bytes = 0
+        self._last, self._held = start, 0
+        self._sightings: dict[int, _Sighting] = {}
+        self._departed = _Sighting()
+        self._faulted_by_departed = _Faulted()
+
+    def add(self, now: Snapshot, held: int) -> Peak:
+        """The peak since the last reading. `held` is what the tree holds at this one."""
+        faulted = self._faulted(now, held)
+        if now.reaped_faults != self._last.reaped_faults:
+            most = self._faulted_by_departed
+            self._faulted_by_departed = max(most, faulted, key=lambda each: each.with_huge)
+        gone = [self._sightings[pid] for pid in self._sightings.keys() - now.processes.keys()]
+        self._departed = max([*gone, self._departed], key=lambda each: each.rank)
+        sightings, freed, certain, self.released_bytes = {}, 0, 0, 0
+        for pid, process in now.processes.items():
+            before = self._last.processes.get(pid, process)
+            mark = process.peak_resident_bytes
+            growth = mark - (before.peak_resident_bytes if before is not process else 0)
+            anonymous = max(process.anonymous_bytes, before.anonymous_bytes)
+            above = mark - anonymous - max(process.mapped_bytes, before.mapped_bytes)
+            was_scanning = self._sightings.get(pid, _Sighting()).is_scanning
+            if growth > 0 and above > 0 and not was_scanning:
+                self.released_bytes += above
+                freed += anonymous - process.anonymous_bytes
+                certain = max(certain, anonymous + _anonymous_part(above, faulted.small))
+            sightings[pid] = _Sighting(
+                growth,
+                process.resident_bytes,
+                process.anonymous_bytes,
+                held,
+                _is_scanning(process, None if before is process else before),
+            )
+            self.highest_mark = max(self.highest_mark, mark)
+        self._last, self._held, self._sightings = now, held, sightings
+        possible = held + freed + _anonymous_part(self.released_bytes, faulted.with_huge)
+        return Peak(max(possible, certain), certain)
+
+    def at_the_end(self, mark: int) -> Peak:
+        """The peak implied by `mark`, the highest of any process that has ended.
+
+        If no reading saw as much, it is put down to the process that was growing fastest.
+        """
+        suspect, faulted = self._departed, self._faulted_by_departed
+        if mark <= self.highest_mark or suspect.is_scanning:
+            return Peak()
+        above = mark - suspect.resident
+        return Peak(
+            suspect.held + _anonymous_part(above, faulted.with_huge),
+            suspect.anonymous + _anonymous_part(above, faulted.small),
+        )
+
+    def _faulted(self, now: Snapshot, held: int) -> _Faulted:
+        done = now.activity.since(self._last.activity)
+        huge_faults = now.machine.huge_faults - self._last.machine.huge_faults
+        huge = min(huge_faults, done.faulted // proc.PAGE_BYTES) * _HUGE_PAGE_BYTES
+        # Writing to a mapped file takes a fault for each page too.
+        left = done.faulted - max(0, done.dirtied - done.written) - max(0, held - self._held)
+        return _Faulted(left, left + huge)
+
+
+def _anonymous_part(size: int, faulted: int) -> int:
+    """Of `size` bytes that were mapped in by as many faults as `faulted` bytes have pages."""
+    part = (faulted * _PAGES_PER_FILE_FAULT - size) // (_PAGES_PER_FILE_FAULT - 1)
+    return max(0, min(size, part))
+
+
+def _is_scanning(now: proc.Process, before: proc.Process | None) -> bool:
+    files = now.file_bytes - (before.file_bytes if before else 0)
+    own = now.anonymous_bytes - (before.anonymous_bytes if before else 0)
+    return files > max(_SCANNING_BYTES, own)
