@@ -11,9 +11,9 @@ import yaml
 
 from conformance import Case
 from tests.support.stack import TRIMTAB
-from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cpe.profiles import SearchSpace
-from trimtab_optimizer.gotemplate import Template
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.cpe.profiles import SearchSpace
+from trimtab_manifests.gotemplate import Template
 
 Facts = dict[str, Any]
 

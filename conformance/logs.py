@@ -14,7 +14,7 @@ from typing import Any
 
 from conformance import Case
 from tests.optimizer.parsers.disguises import DISGUISES
-from trimtab_optimizer.parsers import NoResultError, Result, find_parser
+from trimtab_parsers import NoResultError, Result, find_parser
 
 Expected = dict[str, Any]
 

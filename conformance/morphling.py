@@ -10,12 +10,12 @@ from typing import Any
 from conformance import Case
 from tests.optimizer.morphling.stand_ins import CLIENT, SERVICE, facts_of
 from tests.support.stack import Stack
-from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.experiments.space import Space
-from trimtab_optimizer.morphling.manifest import experiment_part
-from trimtab_optimizer.morphling.objects import workload_of
-from trimtab_optimizer.morphling.parameters import variable_name
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.morphling.manifest import experiment_part
+from trimtab_manifests.morphling.objects import workload_of
+from trimtab_manifests.morphling.parameters import variable_name
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
+from trimtab_search.space import Space
 
 Expected = dict[str, Any]
 

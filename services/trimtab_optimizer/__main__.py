@@ -9,40 +9,41 @@ from urllib.parse import unquote
 from trimtab_core import tls
 from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_core.terms import BENCHMARK
-from trimtab_optimizer import heap, suggestion
-from trimtab_optimizer.benchmarking.admission import Admission
-from trimtab_optimizer.benchmarking.api import BenchmarksApi
-from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarking.log_shelves import FolderShelf
-from trimtab_optimizer.benchmarking.node_tuning import NodeTuner, TunedRunner
-from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
-from trimtab_optimizer.benchmarking.parser_routes import ParserRoutes
-from trimtab_optimizer.benchmarking.plan import BenchmarkPlan
-from trimtab_optimizer.benchmarking.pushgateway import Pushgateway
-from trimtab_optimizer.benchmarking.raw_logs import RawLogs
-from trimtab_optimizer.cluster.assembly import cluster_site
-from trimtab_optimizer.docker.engine import Engine
-from trimtab_optimizer.docker.runner import DockerRunner
+from trimtab_optimizer import heap
+from trimtab_optimizer.api.benchmarks import BenchmarksApi
+from trimtab_optimizer.api.experiments import ExperimentsApi
+from trimtab_optimizer.api.views import ExperimentViewsApi
+from trimtab_optimizer.benchmarks.admission import Admission
+from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
+from trimtab_optimizer.benchmarks.log_shelves import FolderShelf
+from trimtab_optimizer.benchmarks.node_tuning import NodeTuner, TunedRunner
+from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
+from trimtab_optimizer.benchmarks.plan import BenchmarkPlan
+from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
+from trimtab_optimizer.benchmarks.raw_logs import RawLogs
+from trimtab_optimizer.compat import suggestion
+from trimtab_optimizer.compat.cpe_parser import ParserRoutes
+from trimtab_optimizer.compat.morphling_storage import ResultsApi
+from trimtab_optimizer.controller.assembly import cluster_site
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.logs import Logs
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.engine.trials import TrialRecords
-from trimtab_optimizer.experiments.search_plan import SearchPlan
-from trimtab_optimizer.experiments_api import ExperimentsApi
-from trimtab_optimizer.history import history_for
-from trimtab_optimizer.lifecycle import Lifecycle
-from trimtab_optimizer.local.launches import Launcher
-from trimtab_optimizer.local.machine import Capacity, Machine
-from trimtab_optimizer.local.runner import LocalRunner
 from trimtab_optimizer.private.migration import SecretsMigration
 from trimtab_optimizer.private.vaults import ClusterVault, FolderVault, Vault
-from trimtab_optimizer.results_api import ResultsApi
+from trimtab_optimizer.runners.docker.engine import Engine
+from trimtab_optimizer.runners.docker.runner import DockerRunner
+from trimtab_optimizer.runners.local.runner import LocalRunner
+from trimtab_optimizer.runners.machine.allocation import Capacity, Machine
+from trimtab_optimizer.runners.machine.launches import Launcher
 from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_optimizer.sites import Site
-from trimtab_optimizer.submissions import Submissions
-from trimtab_optimizer.views_api import ExperimentViewsApi
+from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
+from trimtab_optimizer.tuning.history import history_for
+from trimtab_optimizer.tuning.lifecycle import Lifecycle
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
 

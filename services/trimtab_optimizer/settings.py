@@ -7,8 +7,8 @@ from pydantic import Field
 
 from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import OPTIMIZER
-from trimtab_optimizer.benchmarking.settings import BenchmarkSettings
-from trimtab_optimizer.cluster.settings import ClusterSettings
+from trimtab_optimizer.benchmarks.settings import BenchmarkSettings
+from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_runtime.settings import Port
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from trimtab_optimizer.benchmarking.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarking.log_shelves import Shelf
-from trimtab_optimizer.benchmarking.node_tuning import NodeTuner, NoTuning
-from trimtab_optimizer.benchmarking.operator_records import OperatorRecords
+from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
+from trimtab_optimizer.benchmarks.log_shelves import Shelf
+from trimtab_optimizer.benchmarks.node_tuning import NodeTuner, NoTuning
+from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.runner import Custodian, Runner
-from trimtab_optimizer.submissions import Resources, Submissions
+from trimtab_optimizer.submissions.applying import Resources, Submissions
 
 TakeManifests = Callable[[Context, Submissions, BenchmarkLifecycle, OperatorRecords], None]
 

@@ -16,7 +16,7 @@ from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import eventually
 from trimtab_collector.views.grid import Grid
 from trimtab_core.rpc.discovery import OPTIMIZER
-from trimtab_optimizer.experiments.importance import importance_of
+from trimtab_optimizer.tuning.decisions.importance import importance_of
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_protos.trimtab.operations import v1 as operations
 from trimtab_protos.trimtab.optimizer import v1 as optimizer

@@ -11,7 +11,7 @@ from trimtab._client import capture
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import read_trace
 from trimtab_analysis.files import recording
-from trimtab_optimizer.cluster.sources import read_objects
+from trimtab_optimizer.controller.sources import read_objects
 
 MIB = 2**20
 MEMORY_CAP = 400 * MIB

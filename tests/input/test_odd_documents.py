@@ -21,7 +21,7 @@ from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError
 from trimtab_cli.commands.events import describe_event
 from trimtab_console import feed
-from trimtab_optimizer.bundle import Bundle
+from trimtab_manifests.bundle import Bundle
 
 OWN_EVENTS = (
     *("job.started", "job.ended", "switch.changed", "trial.started", "trial.finished"),

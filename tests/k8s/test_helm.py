@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.deployed import output_of
 from trimtab.errors import AlreadyExistsError, WrongStateError
-from trimtab_optimizer.cluster import helm
+from trimtab_optimizer.controller import helm
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("helm") or os.environ.get("CI")), reason="needs helm"

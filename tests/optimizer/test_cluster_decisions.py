@@ -6,17 +6,17 @@ import pytest
 
 from tests.optimizer.cpe.manifests import benchmark, items
 from trimtab.errors import AccessDeniedError, InvalidInputError
-from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cluster import status
-from trimtab_optimizer.cluster.helm import read_chart
-from trimtab_optimizer.cluster.objects import check_workload
-from trimtab_optimizer.cluster.pod_logs import ContainerLog
-from trimtab_optimizer.cluster.sources import check_source
-from trimtab_optimizer.cluster.tuner import selector_text
-from trimtab_optimizer.cpe import changes
-from trimtab_optimizer.cpe.agenda import Agenda
-from trimtab_optimizer.cpe.jobs import workload_of
-from trimtab_optimizer.lifecycle import new_experiment
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.cpe.jobs import workload_of
+from trimtab_optimizer.benchmarks.decisions import changes
+from trimtab_optimizer.benchmarks.decisions.agenda import Agenda
+from trimtab_optimizer.controller import status
+from trimtab_optimizer.controller.helm import read_chart
+from trimtab_optimizer.controller.sources import check_source
+from trimtab_optimizer.runners.kubernetes.objects import check_workload
+from trimtab_optimizer.runners.kubernetes.pod_logs import ContainerLog
+from trimtab_optimizer.runners.kubernetes.tuner import selector_text
+from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer.v1 import Benchmark, Caller, Reading
 
 

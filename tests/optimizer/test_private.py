@@ -8,9 +8,8 @@ from tests.optimizer.cpe.manifests import operator
 from tests.optimizer.morphling.manifests import CLIENT, SERVER, changed, dumped
 from trimtab.errors import InvalidInputError
 from trimtab_core.masking import Masker
-from trimtab_optimizer.bundle import Bundle
+from trimtab_manifests.bundle import Bundle
 from trimtab_optimizer.engine.logs import LogWriter
-from trimtab_optimizer.lifecycle import new_experiment
 from trimtab_optimizer.private.parts import (
     Private,
     marks_in,
@@ -18,6 +17,7 @@ from trimtab_optimizer.private.parts import (
     refuse_marks,
     withhold,
 )
+from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Parameter
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_core.units import parse_bytes, parse_cores, parse_quantity
-from trimtab_optimizer.manifests.pods import resource_amount
+from trimtab_manifests.reading.pods import resource_amount
 
 QUANTITIES = {
     "100n": "1e-7",

@@ -74,8 +74,8 @@ def builds(name: Name, as_json: JsonOption = False) -> None:
     """List a benchmark's builds."""
     from collections import Counter
 
-    from trimtab_optimizer.cpe.definitions import current_jobs
-    from trimtab_optimizer.cpe.jobs import benchmark_of, record_of
+    from trimtab_manifests.cpe.definitions import current_jobs
+    from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 
     with connect() as client:
         experiment = find_benchmark(client, name)
@@ -130,7 +130,7 @@ def compare(
 ) -> None:
     """Say whether a build or a configuration is faster, slower, or not clearly different."""
     from trimtab_cli.benchmarks.show import print_comparison
-    from trimtab_optimizer.comparison import parse_threshold
+    from trimtab_search.statistics import parse_threshold
 
     threshold = None if fail_on_regression is None else parse_threshold(fail_on_regression)
     with connect() as client:

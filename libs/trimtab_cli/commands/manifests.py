@@ -55,7 +55,7 @@ def apply(
 ) -> None:
     """Start the experiments and benchmarks in a file of Morphling's or CPE's manifests."""
     from trimtab_cli.experiments.progress import follow_to_the_end, print_results
-    from trimtab_optimizer.bundle import Bundle
+    from trimtab_manifests.bundle import Bundle
 
     content = _read(file)
     images = assignments(image or (), "--image", "'team/model=python serve.py'")
@@ -86,7 +86,7 @@ def apply(
 @app.command(rich_help_panel="Experiments", epilog="Example: trimtab plan -f experiment.yaml")
 def plan(file: FileOption, as_json: JsonOption = False) -> None:
     """Check a file of manifests, and show what it would run. Needs no service."""
-    from trimtab_optimizer.bundle import Bundle
+    from trimtab_manifests.bundle import Bundle
 
     expansions = Bundle.read(_read(file)).expand()
     for text in (text for each in expansions for text in each.notes):

@@ -9,7 +9,7 @@ from trimtab_core.errors import TrimtabError
 from trimtab_core.files import read_bytes
 
 if TYPE_CHECKING:
-    from trimtab_optimizer.parsers import Value
+    from trimtab_parsers import Value
 
 app = typer.Typer()
 _MOST_BYTES = 256 * 2**20
@@ -34,7 +34,7 @@ def parse(
     as_json: JsonOption = False,
 ) -> None:
     """Read the result of a benchmark from its log. Needs no service."""
-    from trimtab_optimizer.parsers import find_parser
+    from trimtab_parsers import find_parser
 
     parser = find_parser(name, "--parser")
     result = parser(read_bytes(file, "FILE", _MOST_BYTES, "pass its end, with `tail`"))
@@ -55,7 +55,7 @@ def parse(
 def _shown(value: "Value") -> str:
     if isinstance(value, int | float):
         return f"{value:.12g}"
-    from trimtab_optimizer.parsers import Labelled
+    from trimtab_parsers import Labelled
 
     if isinstance(value, Labelled):
         labels = " ".join(f"{name}={text}" for name, text in value.labels.items())

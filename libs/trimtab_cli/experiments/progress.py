@@ -12,7 +12,7 @@ import trimtab
 from trimtab_cli.experiments import show
 from trimtab_cli.notices import visible
 from trimtab_cli.output import note, print_json, say, stderr
-from trimtab_optimizer.experiments.spec import most_trials, spec_of
+from trimtab_experiments.spec import most_trials, spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 

@@ -11,8 +11,8 @@ from trimtab_cli.output import ago, counted, print_table, say, state_cell
 from trimtab_core.messages import to_plain
 from trimtab_core.terms import typed_values, watched_metrics
 from trimtab_core.units import format_seconds
-from trimtab_optimizer.experiments.ranking import counted_runs, ranked
-from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_experiments.ranking import counted_runs, ranked
+from trimtab_experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 
 _TOP_TRIALS = 5
@@ -24,7 +24,7 @@ def experiment_json(experiment: Experiment) -> dict[str, Any]:
         _tidy(trial, experiment.kind)
     del plain["spec"]["manifest"]
     if experiment.benchmark:
-        from trimtab_optimizer.cpe.status import status_of
+        from trimtab_manifests.cpe.status import status_of
 
         plain |= status_of(experiment, experiment.trials)
     return plain

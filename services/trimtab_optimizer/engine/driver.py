@@ -7,7 +7,7 @@ from collections import Counter
 from copy import deepcopy
 
 from trimtab_core.units import format_seconds
-from trimtab_optimizer.engine import states
+from trimtab_experiments import states
 from trimtab_optimizer.engine.events import event_of, finished_event, trial_event
 from trimtab_optimizer.engine.execution import Context, Execution, patiently
 from trimtab_optimizer.engine.plan import Ending, Plan

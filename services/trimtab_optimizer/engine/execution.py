@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.units import format_seconds
-from trimtab_optimizer.engine import states
+from trimtab_experiments import states
 from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter
 from trimtab_optimizer.engine.plan import Ending, Plan, Reader

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from trimtab_core.errors import NotFoundError
 from trimtab_core.terms import BENCHMARK
-from trimtab_optimizer.engine import states
+from trimtab_experiments import states
 from trimtab_optimizer.engine.execution import Context
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 

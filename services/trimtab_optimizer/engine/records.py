@@ -14,9 +14,9 @@ from weakref import WeakValueDictionary
 
 from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
 from trimtab_core.names import closest_name
+from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import FAILED, RUNNING, STOPPING, is_kept
 from trimtab_optimizer.engine.runner import LeaseLostError
-from trimtab_optimizer.engine.states import FAILED, RUNNING, STOPPING, is_kept
-from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.private import losses
 from trimtab_optimizer.private.parts import Private, marks_in
 from trimtab_optimizer.private.vaults import Vault

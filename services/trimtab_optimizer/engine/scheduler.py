@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from trimtab_core.errors import UnavailableError
-from trimtab_optimizer.engine import states
+from trimtab_experiments import states
 from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.plan import Ending, Plan

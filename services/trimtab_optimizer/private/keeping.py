@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from trimtab_core.errors import AlreadyExistsError, WrongStateError
+from trimtab_experiments.spec import spec_of
 from trimtab_optimizer.engine.records import ExperimentRecords
-from trimtab_optimizer.experiments.spec import spec_of
 from trimtab_optimizer.private import losses
 from trimtab_optimizer.private.parts import Private, marks_in, withhold
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment

@@ -1,7 +1,7 @@
 """An experiment whose private part is lost, as after a restore, waits to be given it again."""
 
-from trimtab_optimizer.engine import states
-from trimtab_optimizer.experiments.spec import spec_of
+from trimtab_experiments import states
+from trimtab_experiments.spec import spec_of
 from trimtab_optimizer.private.parts import marks_in
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from trimtab_core.masking import Masker
-from trimtab_optimizer.benchmarking.log_shelves import Shelf
+from trimtab_optimizer.benchmarks.log_shelves import Shelf
 from trimtab_optimizer.engine.logs import Logs
 from trimtab_optimizer.engine.records import caller_fields
 from trimtab_optimizer.engine.trials import TrialRecords

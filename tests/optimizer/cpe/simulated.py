@@ -1,15 +1,16 @@
 """A benchmark's record, made by the service's own decisions and with no job really run."""
 
 from tests.optimizer.cpe.manifests import benchmark, items
-from trimtab_optimizer.benchmarking.lifecycle import _edit
-from trimtab_optimizer.benchmarking.plan import summarize
-from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cpe import changes, differences
-from trimtab_optimizer.cpe.agenda import Agenda
-from trimtab_optimizer.cpe.manifest import stored_manifest
-from trimtab_optimizer.cpe.results import results_of
-from trimtab_optimizer.engine import states
-from trimtab_optimizer.lifecycle import new_experiment
+from trimtab_experiments import states
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.cpe import differences
+from trimtab_manifests.cpe.manifest import stored_manifest
+from trimtab_manifests.cpe.results import results_of
+from trimtab_optimizer.benchmarks.decisions import changes
+from trimtab_optimizer.benchmarks.decisions.agenda import Agenda
+from trimtab_optimizer.benchmarks.lifecycle import _edit
+from trimtab_optimizer.benchmarks.plan import summarize
+from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from tests.optimizer.cpe.manifests import benchmark, items, job_spec, operator
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.cpe import names
-from trimtab_optimizer.cpe.manifest import stored_manifest
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.cpe import names
+from trimtab_manifests.cpe.manifest import stored_manifest
 
 OTHER_KIND = {"name": "ripsaw"}
 NODES = {

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.cpe.matrix import read_spec
-from trimtab_optimizer.cpe.paths import parse_paths, typed
-from trimtab_optimizer.manifests.fields import Field
+from trimtab_manifests.cpe.matrix import read_spec
+from trimtab_manifests.cpe.paths import parse_paths, typed
+from trimtab_manifests.reading.fields import Field
 
 SPEC = """
 n: 1

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trimtab_optimizer.gotemplate import Budget, Template, TemplateError
-from trimtab_optimizer.gotemplate.functions import FUNCTIONS
+from trimtab_manifests.gotemplate import Budget, Template, TemplateError
+from trimtab_manifests.gotemplate.functions import FUNCTIONS
 
 DATA = {"a": "1", "name": "héllo <w>", "l": ["cpu", "4", ""], "e": ""}
 RENDERED = [

@@ -6,8 +6,8 @@ import pytest
 from tests.optimizer.cpe.manifests import benchmark
 from tests.optimizer.cpe.servers import own_optimizer
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.cpe import tuning
-from trimtab_optimizer.cpe.profiles import SearchSpace
+from trimtab_manifests.cpe.profiles import SearchSpace
+from trimtab_optimizer.benchmarks.decisions import tuning
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkJob, ProfileSearch, Reading
 
 

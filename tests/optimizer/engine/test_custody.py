@@ -9,12 +9,12 @@ import pytest
 from tests.optimizer.engine.scripts import Gate
 from tests.support.waiting import wait_for
 from trimtab_optimizer.engine.runner import Container, LeaseLostError, Pod, Resources, Workload
-from trimtab_optimizer.local.custody import Custody, HeldRun
-from trimtab_optimizer.local.launches import Launcher
-from trimtab_optimizer.local.lines import Lines
-from trimtab_optimizer.local.machine import Capacity, Placement
-from trimtab_optimizer.local.process import Keeping, Launch, started
-from trimtab_optimizer.local.runner import LocalRunner
+from trimtab_optimizer.runners.local.process import Keeping, Launch, started
+from trimtab_optimizer.runners.local.recovery import Custody, HeldRun
+from trimtab_optimizer.runners.local.runner import LocalRunner
+from trimtab_optimizer.runners.machine.allocation import Capacity, Placement
+from trimtab_optimizer.runners.machine.launches import Launcher
+from trimtab_optimizer.runners.machine.lines import Lines
 
 PLACEMENT = Placement([[0]], [["4"]], [0], 2**20)
 

@@ -5,7 +5,7 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_optimizer.engine.runner import Resources
-from trimtab_optimizer.local.machine import Capacity, Machine, Placement, Request
+from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement, Request
 
 GIB = 2**30
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from trimtab_optimizer.local.keeper import interleaved
-from trimtab_optimizer.local.lines import Lines
-from trimtab_optimizer.local.process import Launch, started
+from trimtab_optimizer.runners.local.process import Launch, started
+from trimtab_optimizer.runners.local.shim import interleaved
+from trimtab_optimizer.runners.machine.lines import Lines
 
 
 async def output_of(*words):

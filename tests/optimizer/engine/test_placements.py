@@ -3,8 +3,8 @@
 import asyncio
 import uuid
 
-from trimtab_optimizer.cluster.placements import Placements
 from trimtab_optimizer.engine.runner import Pod, Workload
+from trimtab_optimizer.runners.kubernetes.placements import Placements
 from trimtab_runtime.store import Store
 
 

@@ -3,7 +3,7 @@
 import sys
 
 from tests.optimizer.engine.scripts import grid
-from trimtab_optimizer.docker.container import unreclaimable_bytes
+from trimtab_optimizer.runners.docker.container import unreclaimable_bytes
 
 
 def test_a_trial_may_map_a_file_larger_than_its_limit(client, tmp_path):

@@ -9,8 +9,8 @@ from scipy import stats
 
 from benchmarks.winners import figures_of
 from tests.support.searching import experiment_of, search
-from trimtab_optimizer.experiments import intervals
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_search import intervals
 
 
 def noisy(truth, noise, seed=0):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from tests.optimizer.parsers.samples import SAMPLES
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
-from trimtab_optimizer.experiments.metrics import MedianStopper, MetricReader, SearchUnits
+from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Limit, Objective, Trial
 
 QPS = Objective("qps", maximize=True)

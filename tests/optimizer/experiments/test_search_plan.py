@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.searching import experiment_of, search
-from trimtab_optimizer.experiments import ranking
-from trimtab_optimizer.experiments.spec import ALGORITHMS
+from trimtab_experiments import ranking
+from trimtab_experiments.spec import ALGORITHMS
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 

@@ -15,8 +15,8 @@ from tests.optimizer.morphling.manifests import (
     group,
 )
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.bundle import Bundle
-from trimtab_optimizer.morphling.objects import workload_of
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.morphling.objects import workload_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 
 SPACE = f"{PARAMETER}.feasibleSpace"

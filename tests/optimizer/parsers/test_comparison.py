@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.comparison import (
+from trimtab_search.statistics import (
     FALSE_ALARM_RATE,
     Verdict,
     compare,

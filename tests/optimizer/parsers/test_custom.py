@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.parsers import NoResultError, custom, find_parser, parser_names
+from trimtab_parsers import NoResultError, custom, find_parser, parser_names
 
 PLUGIN = """
-from trimtab_optimizer.parsers import Result
+from trimtab_parsers import Result
 
 def words(text):
     return Result("words", len(text.split()))

@@ -5,8 +5,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from trimtab.errors import InvalidInputError
 from trimtab_core.result_rows import metric_key, result_rows
-from trimtab_optimizer.parsers import Labelled, Result
-from trimtab_optimizer.parsers.pushgateway import exposition, grouping_path
+from trimtab_parsers import Labelled, Result
+from trimtab_parsers.pushgateway import exposition, grouping_path
 
 RESULT = Result(
     "ns/day",

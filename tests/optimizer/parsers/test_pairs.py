@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trimtab_optimizer.parsers import NoResultError, find_parser
+from trimtab_parsers import NoResultError, find_parser
 
 
 def read(name, log):

@@ -9,9 +9,9 @@ from tests.optimizer.parsers.disguises import DISGUISES, NOISE
 from tests.optimizer.parsers.samples import SAMPLES
 from trimtab.errors import InvalidInputError
 from trimtab_core.result_rows import result_rows
-from trimtab_optimizer.parsers import Labelled, NoResultError, find_parser
-from trimtab_optimizer.parsers.pushgateway import exposition
-from trimtab_optimizer.parsers.registry import BUILT_IN
+from trimtab_parsers import Labelled, NoResultError, find_parser
+from trimtab_parsers.pushgateway import exposition
+from trimtab_parsers.registry import BUILT_IN
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.support.tools import require_tool
-from trimtab_optimizer.parsers import NoResultError, find_parser
+from trimtab_parsers import NoResultError, find_parser
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from tests.optimizer.parsers.samples import SAMPLES
 from tests.optimizer.parsers.test_custom import trimtab_parse
-from trimtab_optimizer.parsers import find_parser
+from trimtab_parsers import find_parser
 
 
 def fio_job(group, iops, latency=10):

@@ -5,10 +5,10 @@ import pytest
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal, norm
 
-from trimtab_optimizer.search._gp import Posterior
-from trimtab_optimizer.search._models import inputs_for, margin_kernel, score_kernel
-from trimtab_optimizer.search._probit import as_observations
-from trimtab_optimizer.search._surrogate import _log_improvement
+from trimtab_search.bayes._gp import Posterior
+from trimtab_search.bayes._models import inputs_for, margin_kernel, score_kernel
+from trimtab_search.bayes._probit import as_observations
+from trimtab_search.bayes._surrogate import _log_improvement
 
 AXIS_OF_COLUMN = np.array([0, 1, 1, 2])
 

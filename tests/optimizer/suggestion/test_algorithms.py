@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
 from trimtab.errors import OverloadedError
-from trimtab_optimizer.suggestion.algorithms import suggest
-from trimtab_optimizer.suggestion.parameters import Choices, Interval, Steps
-from trimtab_optimizer.suggestion.problem import Problem, Space, Trial
-from trimtab_optimizer.suggestion.settings import Algorithm, Settings
-from trimtab_optimizer.suggestion.workers import Worker
+from trimtab_optimizer.compat.suggestion.algorithms import suggest
+from trimtab_optimizer.compat.suggestion.parameters import Choices, Interval, Steps
+from trimtab_optimizer.compat.suggestion.problem import Problem, Space, Trial
+from trimtab_optimizer.compat.suggestion.settings import Algorithm, Settings
+from trimtab_optimizer.compat.suggestion.workers import Worker
 
 
 def problem(algorithm, parameters, count, trials=()):
@@ -87,6 +87,6 @@ async def test_a_worker_refuses_a_long_queue_and_hurries_when_its_caller_leaves(
 
 
 def test_serving_imports_no_search_library():
-    script = "import sys, trimtab_optimizer.suggestion; print(*sys.modules)"
+    script = "import sys, trimtab_optimizer.compat.suggestion; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"optuna", "scipy", "cmaes"} & set(modules)

@@ -1,0 +1,138 @@
+"""Reads a Benchmark."""
+
+import difflib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.terms import BENCHMARK
+from trimtab_core.units import parse_seconds
+from trimtab_manifests.cpe.items import read_matrix
+from trimtab_manifests.cpe.matrix import Matrix
+from trimtab_manifests.cpe.names import check_name
+from trimtab_manifests.reading.fields import Field, read_labels
+from trimtab_parsers import find_parser
+
+API_VERSION = "cpe.cogadvisor.io/v1"
+BUILD_CONFIG = "BuildConfig"
+MOST_ROUNDS = 100
+
+_SPEC_FIELDS = (
+    *("benchmarkOperator", "benchmarkSpec", "iterationSpec", "repetition", "interval"),
+    *("parserKey", "trackBuildConfigs", "sidecar", "trimtab"),
+)
+_ITERATION_FIELDS = ("iterations", "configurations", "nodeSelection", "sequential", "minimize")
+# A pod's name is its benchmark's and 22 more characters, and with `.log` must be a file's name.
+_MAX_NAME_CHARACTERS = 200
+_MAX_TRACKS = 50
+_DEFAULT_MOST_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Manifest:
+    # NAMESPACE/NAME, of the benchmark and of its operator.
+    name: str
+    operator: str
+    matrix: Matrix
+    # Empty if no result is recorded.
+    parser: str
+    minimize: bool
+    sequential: bool
+    parallel: int
+    interval_seconds: int
+    # KIND/NAMESPACE/NAME of each.
+    tracks: list[str]
+    job_seconds: float
+    tuning_rounds: int
+    regression_threshold: float
+    # The resource as JSON, which `stored_manifest` reads back.
+    text: str
+    notes: list[str]
+
+
+def read_benchmark(root: Field) -> Manifest:
+    manifest = _read(root)
+    if manifest.parser:
+        find_parser(manifest.parser, "spec.parserKey")
+    return manifest
+
+
+def stored_manifest(text: str) -> Manifest:
+    """Readable even if the package that brought its parser has gone since."""
+    return _read(Field(json.loads(text)))
+
+
+def read_head(root: Field, kind: str) -> tuple[str, dict[str, Any]]:
+    """The resource's NAMESPACE/NAME, and all of it but its spec and status."""
+    field = root["metadata"].required()
+    namespace, name = _reference(field).split("/")
+    metadata = {"name": name, "namespace": namespace, **read_labels(field)}
+    head = {"apiVersion": root["apiVersion"].choice([API_VERSION]), "kind": kind}
+    return f"{namespace}/{name}", {**head, "metadata": metadata}
+
+
+def _read(root: Field) -> Manifest:
+    name, head = read_head(root, BENCHMARK)
+    spec = root["spec"].required()
+    operator, matrix = _reference(spec["benchmarkOperator"].required()), read_matrix(spec)
+    iteration = spec["iterationSpec"]
+    ours = spec["trimtab"].only("jobTimeout", "parallel", "tuningRounds", "regressionThreshold")
+    parallel = min(matrix.size, ours["parallel"].integer(1) or _DEFAULT_MOST_AT_ONCE)
+    if (rounds := ours["tuningRounds"].integer(1) or MOST_ROUNDS) > MOST_ROUNDS:
+        ours["tuningRounds"].refuse(f"must be at most {MOST_ROUNDS}")
+    if len(tracked := spec["trackBuildConfigs"].items()) > _MAX_TRACKS:
+        spec["trackBuildConfigs"].refuse(f"give at most {_MAX_TRACKS}")
+    sequential = iteration["sequential"].truth() or matrix.nodes is not None
+    return Manifest(
+        name=name,
+        operator=operator,
+        matrix=matrix,
+        parser=spec["parserKey"].text().strip(),
+        minimize=iteration["minimize"].truth(),
+        sequential=sequential,
+        parallel=1 if sequential else parallel,
+        interval_seconds=spec["interval"].integer() or 0,
+        tracks=[f"{each['kind'].text() or BUILD_CONFIG}/{_reference(each)}" for each in tracked],
+        job_seconds=parse_seconds(ours["jobTimeout"].text()[:60] or "1h", ours["jobTimeout"].path),
+        tuning_rounds=rounds,
+        regression_threshold=_share(ours["regressionThreshold"]),
+        text=json.dumps({**head, "spec": _plain_spec(spec)}),
+        notes=[*_slips(spec, _SPEC_FIELDS), *_slips(iteration, _ITERATION_FIELDS)],
+    )
+
+
+def _reference(field: Field) -> str:
+    name, namespace = field["name"].required(), field["namespace"]
+    check_name(name.text(), name.path, _MAX_NAME_CHARACTERS)
+    return f"{check_name(namespace.text() or DEFAULT_NAMESPACE, namespace.path)}/{name.text()}"
+
+
+def _share(field: Field) -> float:
+    if not field:
+        return 0
+    # It brings SciPy, which would make every `trimtab plan` wait.
+    from trimtab_search.statistics import parse_threshold
+
+    return parse_threshold(field.text()[:60], field.path)
+
+
+def _plain_spec(spec: Field) -> dict[str, Any]:
+    """CPE's CRD wants text everywhere but in these few fields."""
+    plain: dict[str, Any] = spec.plain(as_text=True)
+    plain |= {key: spec[key].integer() for key in ("repetition", "interval") if spec[key]}
+    plain |= {"sidecar": spec["sidecar"].truth()} if spec["sidecar"] else {}
+    for key in ("sequential", "minimize"):
+        if flag := spec["iterationSpec"][key]:
+            plain["iterationSpec"][key] = flag.truth()
+    return plain
+
+
+def _slips(field: Field, known: tuple[str, ...]) -> Iterator[str]:
+    """CPE's own samples have unknown fields, so one is never refused."""
+    for key, value in field.entries():
+        if key not in known and (close := difflib.get_close_matches(key[:100], known, 1, 0.75)):
+            yield f"{value.path} is ignored; did you mean {close[0]}?"
+        elif key in _ITERATION_FIELDS and key not in known:
+            yield f"{value.path} is ignored; it belongs in spec.iterationSpec"

@@ -1,0 +1,48 @@
+"""Finds placeholders in `benchmarkSpec` that no item fills. Go would run the job all the same."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from trimtab_manifests.cpe.matrix import SPEC_FIELD, Matrix
+from trimtab_manifests.gotemplate import Template
+
+_IN_BRACES = re.compile(r"(?<![{$])\{ ?\.?(\w[\w./-]{0,99}) ?\}")
+_ACTION = re.compile(r"\{\{-? ?(?:index )?\.(\w{1,100})")
+
+
+def unfilled_placeholder(matrix: Matrix, asked: set[str]) -> str:
+    """The problem with its cure, or nothing. `asked` has each name that a rendering looked up."""
+    names = [item.name for item in matrix.items]
+    if not isinstance(matrix.source, Template):
+        return _in_plain_spec(dict(matrix.source), names)
+    if unknown := sorted(asked.difference(names)):
+        return _no_such_item(unknown[0], names)
+    for name in _IN_BRACES.findall(matrix.source.source):
+        if name in names and name not in asked:
+            return f"{SPEC_FIELD}: {{{name}}} is left as it is; write {_action(name)}"
+    return ""
+
+
+def _in_plain_spec(spec: dict[str, Any], names: Sequence[str]) -> str:
+    """It may hold another program's template, such as Docker's {{.Id}}, so only a slip counts."""
+    mentioned = dict.fromkeys(_ACTION.findall(json.dumps(spec)))
+    return next((_no_such_item(name, names) for name in mentioned if _closest(name, names)), "")
+
+
+def _no_such_item(name: str, names: Sequence[str]) -> str:
+    close = _closest(name, names)
+    cure = f"did you mean {_action(close)}?" if close else "list it under spec.iterationSpec"
+    return f"{SPEC_FIELD}: no item is named {name[:100]!r}; {cure}"
+
+
+def _closest(name: str, names: Iterable[str]) -> str:
+    known = {each.lower(): each for each in names}
+    close = difflib.get_close_matches(name[:100].lower(), known, 1, 0.75)
+    return known[close[0]] if close else ""
+
+
+def _action(name: str) -> str:
+    return f"{{{{ .{name} }}}}" if name.isidentifier() else f'{{{{ index . "{name}" }}}}'

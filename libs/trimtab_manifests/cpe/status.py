@@ -1,0 +1,106 @@
+"""A benchmark and its jobs as Kubernetes resources, with CPE's status fields."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import SUCCEEDED
+from trimtab_manifests.cpe.definitions import current_jobs
+from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of, workload_of
+from trimtab_manifests.cpe.manifest import stored_manifest
+from trimtab_manifests.cpe.names import FIRST_BUILD, job_hash
+from trimtab_manifests.cpe.results import results_of
+from trimtab_manifests.reading.conditions import plain_condition, plain_time
+from trimtab_optimizer.benchmarks.decisions.agenda import current_builds, is_searching
+from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Caller, Experiment, Trial
+
+Object = dict[str, Any]
+
+
+def benchmark_resource(experiment: Experiment, trials: Sequence[Trial]) -> Object:
+    document = json.loads(spec_of(experiment).manifest)
+    created = plain_time(experiment.created_at)
+    document["metadata"].update(uid=experiment.uid, creationTimestamp=created)
+    conditions = [plain_condition(condition) for condition in experiment.conditions]
+    return {**document, "status": {**status_of(experiment, trials), "conditions": conditions}}
+
+
+def job_resource(experiment: Experiment, trial: Trial) -> Object:
+    """With the spec that the benchmark gives such a job now, which an outdated job never had."""
+    benchmark, (namespace, _, name) = benchmark_of(experiment), trial.name.partition("/")
+    if trial.number in benchmark.outdated_jobs:
+        head = {"apiVersion": benchmark.job_api_version, "kind": benchmark.job_kind}
+        document: Mapping[str, Any] = {**head, "metadata": {"name": name, "namespace": namespace}}
+    else:
+        manifest = stored_manifest(spec_of(experiment).manifest)
+        (document,) = workload_of(manifest, experiment, trial, Caller()).objects
+    return {**document, "status": {"conditions": list(map(plain_condition, trial.conditions))}}
+
+
+def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
+    benchmark, matrix = (
+        benchmark_of(experiment),
+        stored_manifest(spec_of(experiment).manifest).matrix,
+    )
+    wanted = [job for jobs in matrix.rounds(current_builds(benchmark)) for job in jobs]
+    succeeded = [
+        trial
+        for trial in current_jobs(experiment, trials)
+        if trial.state == SUCCEEDED and not is_searching(trial)
+    ]
+    jobs = {job.key: job for job in (*wanted, *map(job_of, succeeded))}.values()
+    results, by_name = results_of(experiment, trials), {trial.name: trial for trial in trials}
+    return {
+        "hash": [
+            {
+                "hash": job_hash(*job),
+                "build": job.build,
+                "iterations": dict(job.values),
+                "run": str(job.run),
+            }
+            for job in jobs
+        ],
+        "results": [
+            {
+                **_summary(result),
+                "scenarios": result.scenarios,
+                "configID": result.config_id,
+                "repetitions": [_repetition(by_name[name]) for name in result.jobs],
+            }
+            for result in results
+        ],
+        "bestResults": [_summary(result) for result in results if result.best],
+        "builds": [build.name for build in benchmark.builds if build.name != FIRST_BUILD],
+        "jobCompleted": f"{len(succeeded)}/{len(jobs)}",
+    }
+
+
+def _summary(result: BenchmarkResult) -> Object:
+    interval = [_decimals(end) for end in (result.low, result.high) if end is not None]
+    return {
+        "build": result.build,
+        "scenarioID": result.scenario_id,
+        "configurations": result.configurations,
+        "performanceKey": result.key,
+        "performanceValue": _decimals(result.mean),
+        **({"confidenceInterval": interval} if interval else {}),
+    }
+
+
+def _repetition(trial: Trial) -> Object:
+    job = record_of(trial)
+    assert job.reading is not None
+    return {
+        "run": str(job.run),
+        "job": trial.name.partition("/")[2],
+        "pod": job.pod,
+        "performanceKey": job.reading.key,
+        "performanceValue": _decimals(job.reading.value),
+        "parseResult": job.reading.parse_result,
+        "pushedTime": plain_time(job.reading.parsed_at),
+    }
+
+
+def _decimals(value: float) -> str:
+    return f"{value:.6f}"

@@ -1,0 +1,1 @@
+"""A parser for each benchmark program whose output we know."""

@@ -1,0 +1,1 @@
+"""Search spaces, samplers and statistics. This is the only package that imports Optuna."""

@@ -1,0 +1,76 @@
+"""Finds the most promising point that has not been tried."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from trimtab_search.bayes._axes import Floats
+from trimtab_search.bayes._space import Space
+from trimtab_search.bayes._taken import Taken
+
+_EXHAUSTIVE_SIZE = 600
+_CENTRES = 4
+_SCATTER_CHOICES = 3
+
+
+class Candidates:
+    """The points that one trial may take: untried, and true to the values fixed for it.
+
+    In a large space they are drawn in batches of `count`.
+    """
+
+    def __init__(
+        self, space: Space, taken: Taken, fixed: Floats, count: int, rng: np.random.Generator
+    ) -> None:
+        self._space, self._taken, self._fixed, self._rng = space, taken, fixed, rng
+        self._count = count
+
+    def scattered(self, tried: Floats) -> Floats:
+        """Of a few random points, the farthest from those tried."""
+        points = self._pool([])[:_SCATTER_CHOICES]
+        distances = cdist(self._space.embed(points), self._space.embed(tried))
+        return np.asarray(points[distances.min(axis=1, initial=np.inf).argmax()])
+
+    def best(self, promise: Callable[[Floats], Floats], leaders: Sequence[Floats]) -> Floats:
+        """Scores all of a small grid. In a larger space, looks widely and then closely.
+
+        Each group of `leaders` gets an equal share of the points that are drawn near them.
+        """
+        points = self._pool(leaders)
+        values = promise(points)
+        if self._space.size > _EXHAUSTIVE_SIZE:
+            centres = points[np.argsort(-values)[:_CENTRES]]
+            closer = self._allowed(self._space.neighbours(centres, self._count, self._rng))
+            points, values = np.vstack([points, closer]), np.concatenate([values, promise(closer)])
+        return np.asarray(points[values.argmax()])
+
+    def _pool(self, leaders: Sequence[Floats]) -> Floats:
+        """Never empty: once the space is spent, it holds a repeat."""
+        space, rng = self._space, self._rng
+        if space.size <= _EXHAUSTIVE_SIZE:
+            points = self._allowed(rng.permutation(space.grid))
+        else:
+            groups = [space.draw(self._count, rng)]
+            centres = [space.nearest(group, rng) for group in leaders if len(group)]
+            for group in centres:
+                groups += [group, space.neighbours(group, self._count // len(centres), rng)]
+            points = self._allowed(np.vstack(groups))
+            if not len(points):
+                points = self._allowed(self._sweep())[:_EXHAUSTIVE_SIZE]
+        return points if len(points) else space.draw(1, rng)
+
+    def _allowed(self, points: Floats) -> Floats:
+        points = np.where(np.isnan(self._fixed), points, self._fixed)
+        return self._taken.others(points)
+
+    def _sweep(self) -> Floats:
+        """More distinct points than have been tried, or all there are, so one must be free."""
+        space = self._space
+        points = space.draw(self._taken.count + self._count, self._rng)
+        remaining = np.arange(len(points))
+        for i, axis in enumerate(space.axes):
+            if np.isnan(self._fixed[i]) and np.isfinite(float(axis.size)):
+                remaining, indices = np.divmod(remaining, min(int(axis.size), len(points)))
+                points[:, i] = axis.levels(indices)
+        return self._rng.permutation(points)

@@ -1,0 +1,67 @@
+"""The API of what only benchmarks have."""
+
+import asyncio
+
+from trimtab_core.names import full_name
+from trimtab_manifests.cpe.differences import compare
+from trimtab_manifests.cpe.results import results_of
+from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
+from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
+from trimtab_optimizer.benchmarks.raw_logs import RawLogs
+from trimtab_optimizer.benchmarks.reparsing import reparse
+from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+_OPERATORS_PER_PAGE = 100
+
+
+class BenchmarksApi(api.BenchmarksBase):
+    def __init__(
+        self,
+        context: Context,
+        benchmarks: BenchmarkLifecycle,
+        operators: OperatorRecords,
+        logs: RawLogs,
+        submissions: Submissions,
+    ) -> None:
+        self._context = context
+        self._benchmarks = benchmarks
+        self._operators = operators
+        self._logs = logs
+        self._submissions = submissions
+
+    async def announce_builds(self, message: api.AnnounceBuildsRequest) -> api.AnnounceBuildsReply:
+        name = full_name(message.name, "name")
+        return api.AnnounceBuildsReply(
+            await self._benchmarks.announce(name, message.kind, message.builds)
+        )
+
+    async def get_results(self, message: api.NameRequest) -> api.BenchmarkResults:
+        return api.BenchmarkResults(
+            await asyncio.to_thread(results_of, *await self._whole(message))
+        )
+
+    async def compare(self, message: api.CompareRequest) -> api.Comparison:
+        return await asyncio.to_thread(compare, *await self._whole(message), message)
+
+    async def reparse(self, message: api.ReparseRequest) -> api.ReparseReply:
+        experiment = await self._benchmarks.get(full_name(message.name, "name"))
+        return await reparse(self._context, self._logs, experiment, message.parser)
+
+    async def list_operators(self, message: api.ListOperatorsRequest) -> api.ListOperatorsReply:
+        page = await self._operators.page(message.page_token, _OPERATORS_PER_PAGE)
+        token = page[-1].name if len(page) == _OPERATORS_PER_PAGE else ""
+        return api.ListOperatorsReply(page, token)
+
+    async def get_operator(self, message: api.NameRequest) -> api.Operator:
+        return await self._operators.get(full_name(message.name, "name"))
+
+    async def delete_operator(self, message: api.NameRequest) -> api.Operator:
+        return await self._submissions.delete_operator(full_name(message.name, "name"))
+
+    async def _whole(
+        self, message: api.NameRequest | api.CompareRequest
+    ) -> tuple[api.Experiment, list[api.Trial]]:
+        experiment = await self._benchmarks.get(full_name(message.name, "name"))
+        return experiment, await self._context.trials.of(experiment.uid)

@@ -1,0 +1,128 @@
+"""Changes to a stored benchmark: a new manifest, new builds, another try."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from trimtab_core.errors import InvalidInputError, WrongStateError
+from trimtab_experiments import states
+from trimtab_experiments.spec import GRID, spec_of
+from trimtab_manifests.cpe.definitions import current_jobs, definitions_of, note_edit, outdated_jobs
+from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+from trimtab_manifests.cpe.manifest import Manifest
+from trimtab_manifests.cpe.matrix import MAX_JOBS
+from trimtab_manifests.cpe.names import check_name
+from trimtab_optimizer.benchmarks.decisions.agenda import Agenda, current_builds
+from trimtab_protos.trimtab.optimizer.v1 import (
+    Build,
+    Experiment,
+    ExperimentSpec,
+    Objective,
+    Parameter,
+    Trial,
+)
+
+_MAX_BUILD_CHARACTERS = 320
+# Release 0.1.0 left this note where it mixed results, and did not record which they were.
+STALE = (
+    "benchmarkSpec was edited after some of this build's results were measured; "
+    "`trimtab build` measures everything again"
+)
+
+
+def check_builds(names: Sequence[str], field: str) -> list[str]:
+    """A build's name reaches a job's command, and those who announce builds may run nothing."""
+    return [check_name(name, field, _MAX_BUILD_CHARACTERS) for name in dict.fromkeys(names)]
+
+
+def spec_for(manifest: Manifest) -> ExperimentSpec:
+    """The objective has no name until a parser gives the first result."""
+    return ExperimentSpec(
+        parameters=[
+            Parameter(
+                item.name,
+                list(item.values),
+                category="configuration" if item.competes else "iteration",
+            )
+            for item in manifest.matrix.items
+        ],
+        objectives=[Objective(maximize=not manifest.minimize)],
+        algorithm=GRID,
+        parallel=manifest.parallel,
+        repeats=1,
+        manifest=manifest.text,
+    )
+
+
+def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) -> bool:
+    """Take over all that a manifest and its flags say. False if nothing differs."""
+    if _definition(experiment) == _definition(wanted):
+        return False
+    old, new, benchmark = spec_of(experiment), spec_of(wanted), benchmark_of(experiment)
+    before, after = (json.loads(spec.manifest)["spec"] for spec in (old, new))
+    note_edit(experiment, () if STALE in experiment.notes else trials)
+    experiment.notes = wanted.notes
+    # Another list of values is no reason for a failed job to do better.
+    if (old.images, old.oversubscribe) != (new.images, new.oversubscribe) or any(
+        before.get(key) != after.get(key) for key in ("benchmarkSpec", "parserKey", "trimtab")
+    ):
+        benchmark.generation += 1
+    new.seed, new.objectives[0].metric = old.seed, old.objectives[0].metric
+    experiment.spec, experiment.job = new, wanted.job
+    for field in ("job_api_version", "job_kind", "adaptor", "tracks", "search_space"):
+        setattr(benchmark, field, getattr(benchmark_of(wanted), field))
+    outdated = outdated_jobs(experiment, trials)
+    # A job that the edit brings back may have failed only for being outdated.
+    benchmark.generation += not set(benchmark.outdated_jobs) <= set(outdated)
+    benchmark.outdated_jobs = outdated
+    measured = {record_of(job).build for job in current_jobs(experiment, trials)}
+    for build in benchmark.builds:
+        build.regressed &= build.name in measured
+    return True
+
+
+def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Trial] = ()) -> bool:
+    """False if it knows them all."""
+    builds = benchmark_of(experiment).builds
+    known = {build.name for build in builds}
+    if not (new := [name for name in names if name not in known]):
+        return False
+    if experiment.state in (states.SUCCEEDED, states.FAILED):
+        # What is installed now is the new build, so an old one can no longer be measured.
+        definitions, current = definitions_of(experiment), current_builds(benchmark_of(experiment))
+        found = (definitions.find(job.values) for job in trials if record_of(job).build in current)
+        programs = sorted({definition.program for definition in found if definition})
+        for build in builds:
+            if not build.superseded:
+                build.superseded, build.programs = True, programs
+        experiment.notes = [note for note in experiment.notes if note != STALE]
+    builds += [Build(name, datetime.now(UTC)) for name in new]
+    experiment.best = None
+    return True
+
+
+def count_jobs(experiment: Experiment, manifest: Manifest, trials: Sequence[Trial]) -> None:
+    current = sum(not build.superseded for build in benchmark_of(experiment).builds)
+    total = current * manifest.matrix.size * manifest.matrix.repetitions
+    if total <= MAX_JOBS:
+        total = Agenda(manifest, experiment, trials).size
+    if total > MAX_JOBS:
+        raise InvalidInputError(
+            f"builds: {experiment.name} would have {total:,} jobs over all its builds, and a "
+            f"benchmark has at most {MAX_JOBS:,}; export it and delete it, or use a new name"
+        )
+    spec_of(experiment).max_trials = total
+
+
+def go_on(experiment: Experiment, message: str) -> None:
+    if experiment.state == states.STOPPING:
+        raise WrongStateError(f"benchmark {experiment.name} is stopping; try again afterwards")
+    states.enter(experiment, states.RUNNING, message)
+
+
+def _definition(experiment: Experiment) -> object:
+    spec, benchmark = spec_of(experiment), benchmark_of(experiment)
+    return (
+        (json.loads(spec.manifest), spec.images, spec.oversubscribe, experiment.job),
+        (benchmark.job_api_version, benchmark.job_kind, benchmark.adaptor, benchmark.search_space),
+    )

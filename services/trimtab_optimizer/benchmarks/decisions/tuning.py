@@ -1,0 +1,72 @@
+"""One job's search for its best profile."""
+
+import random
+
+from trimtab_experiments import states
+from trimtab_experiments.spec import BAYESIAN
+from trimtab_manifests.cpe.profiles import SearchSpace
+from trimtab_protos.trimtab.optimizer.v1 import (
+    BenchmarkJob,
+    ExperimentSpec,
+    Objective,
+    ProfileRound,
+    ProfileSearch,
+    Reading,
+    Trial,
+)
+
+RANDOM_ROUNDS = 5
+_METRIC = "value"
+
+
+def choose_next(
+    search: ProfileSearch, space: SearchSpace, *, minimize: bool, most_rounds: int, seed: int
+) -> None:
+    """Set the next run's settings. Slow: keep it off the event loop."""
+    # An edit may have changed the space in mid-search.
+    rounds = [each for each in search.rounds if _lies_in(space, each)]
+    measured = [each for each in rounds if each.value is not None]
+    settings = None
+    if len(search.rounds) < most_rounds:
+        settings = _suggestion(rounds, space, minimize, seed)
+    if settings is None:
+        best = (min if minimize else max)(measured, key=lambda x: x.value or 0, default=None)
+        settings = best.settings if best else space.space.largest()
+        search.is_last_run = True
+    search.settings, search.profile = settings, space.profile_text(settings)
+
+
+def record_run(job: BenchmarkJob, reading: Reading | None) -> None:
+    """The result is that of the last run, since the best of the rounds is partly luck."""
+    search = job.search
+    assert search is not None
+    job.reading = reading if search.is_last_run else None
+    if not search.is_last_run:
+        search.rounds.append(ProfileRound(search.settings, reading.value if reading else None))
+    has_value = any(each.value is not None for each in search.rounds)
+    is_hopeless = not has_value and len(search.rounds) >= RANDOM_ROUNDS
+    search.is_over = search.is_last_run or is_hopeless
+
+
+def _lies_in(space: SearchSpace, each: ProfileRound) -> bool:
+    return each.settings.keys() == space.knobs.keys() and space.space.holds(each.settings)
+
+
+def _suggestion(
+    rounds: list[ProfileRound], space: SearchSpace, minimize: bool, seed: int
+) -> dict[str, str] | None:
+    rng = random.Random(f"{seed}/{len(rounds)}")
+    if len(rounds) < RANDOM_ROUNDS or len(rounds) >= space.space.size:
+        return space.space.draw_new(rng, {space.space.key(each.settings) for each in rounds})
+    from trimtab_optimizer.tuning.decisions.sampling import Sampling
+
+    spec = ExperimentSpec(
+        space.parameters, [Objective(_METRIC, not minimize)], algorithm=BAYESIAN, seed=seed
+    )
+    trials = [
+        Trial(state=states.FAILED, values=each.settings)
+        if each.value is None
+        else Trial(state=states.SUCCEEDED, values=each.settings, metrics={_METRIC: each.value})
+        for each in rounds
+    ]
+    return Sampling(spec, space.space, []).suggest(trials, rng)

@@ -1,0 +1,202 @@
+"""What users do to benchmarks: apply and edit them, announce builds, resume and delete."""
+
+import asyncio
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import asdict
+from datetime import datetime
+
+from trimtab_core.errors import (
+    AlreadyExistsError,
+    InvalidInputError,
+    NotFoundError,
+    WrongStateError,
+)
+from trimtab_core.names import full_name
+from trimtab_core.terms import BENCHMARK
+from trimtab_experiments import states
+from trimtab_experiments.spec import spec_of
+from trimtab_manifests.bundle import Bundle
+from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+from trimtab_manifests.cpe.manifest import BUILD_CONFIG, stored_manifest
+from trimtab_manifests.cpe.names import FIRST_BUILD
+from trimtab_manifests.cpe.results import best_trial
+from trimtab_optimizer.benchmarks.admission import Admission
+from trimtab_optimizer.benchmarks.decisions import announcements, changes
+from trimtab_optimizer.benchmarks.raw_logs import RawLogs
+from trimtab_optimizer.engine.events import event_of
+from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.scheduler import Scheduler
+from trimtab_optimizer.submissions.taken_names import taken
+from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_runtime.events import Event
+
+_MAX_BUILDS_AT_ONCE = 100
+
+
+class BenchmarkLifecycle:
+    def __init__(
+        self,
+        context: Context,
+        scheduler: Scheduler,
+        admission: Admission,
+        logs: RawLogs,
+    ) -> None:
+        self._records = context.experiments
+        self._trials = context.trials
+        self._scheduler = scheduler
+        self._admission = admission
+        self._logs = logs
+
+    async def get(self, name: str) -> api.Experiment:
+        experiment = await self._records.get(name, "benchmark")
+        if experiment.kind != BENCHMARK:
+            raise NotFoundError(f"no such benchmark: {name}; there is an experiment of that name")
+        return experiment
+
+    async def admit(self, bundle: Bundle, request: api.ApplyRequest) -> list[api.Experiment]:
+        """Check all that `apply` would do with the file's benchmarks, and change nothing."""
+        if bundle.search_space and not bundle.benchmarks:
+            raise InvalidInputError(
+                "kind: a ConfigMap is the search space of the Benchmarks in its file; put it there"
+            )
+        if request.builds and not bundle.benchmarks:
+            raise InvalidInputError("builds: only a Benchmark has builds, and the file has none")
+        builds, admitted = _checked(request.builds), []
+        for manifest in bundle.benchmarks:
+            wanted = await self._admission.admit(manifest, bundle, request)
+            changes.add_builds(wanted, builds or [FIRST_BUILD])
+            changes.count_jobs(wanted, manifest, ())
+            if existing := await self._records.find(wanted.name):
+                trials = await self._trials.of(existing.uid)
+                await asyncio.to_thread(_edit, existing, wanted, builds, trials)
+            admitted.append(wanted)
+        return admitted
+
+    async def apply(self, wanted: api.Experiment, request: api.ApplyRequest) -> api.Experiment:
+        """Start a benchmark that `admit` gave, or edit the one of its name."""
+        caller, builds = request.caller or api.Caller(), _checked(request.builds)
+        if not await self._records.create(wanted, caller):
+            if request.create_only:
+                raise taken(wanted.name)
+            trials = await self._trials.of((await self.get(wanted.name)).uid)
+            wanted = await self._records.change(
+                wanted.name, lambda stored: _edit(stored, wanted, builds, trials), caller=caller
+            )
+        self._scheduler.notice(wanted.name)
+        return wanted
+
+    async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
+        """`name` is a benchmark's, or that of a build configuration of this kind."""
+        if not (builds := _checked(builds)):
+            raise InvalidInputError("builds: name at least one")
+        namespace, kind = name.partition("/")[0], kind or BUILD_CONFIG
+        # CPE knows the build of a tracked configuration as NAMESPACE-NAME.
+        tracked = changes.check_builds([f"{namespace}-{build}" for build in builds], "builds")
+        targets = dict.fromkeys(await self._records.tracking(f"{kind}/{name}"), tracked)
+        if not targets or ((own := await self._records.find(name)) and own.kind == BENCHMARK):
+            targets.setdefault((await self.get(name)).name, builds)
+        announced, refusals = [], []
+        for target, names in targets.items():
+            try:
+                announced.append(await self._add_builds(target, names))
+            except (InvalidInputError, NotFoundError) as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+        return announced
+
+    async def announce_completed(self, config: str, build: str, at: datetime) -> None:
+        """To the benchmarks that track KIND/NAMESPACE/NAME and were there when it completed."""
+        refusals = []
+        for name in await self._records.tracking(config):
+            try:
+                benchmark = await self.get(name)
+                assert benchmark.created_at is not None
+                is_known = any(each.name == build for each in benchmark_of(benchmark).builds)
+                # Kubernetes gives times in whole seconds.
+                if not is_known and at >= benchmark.created_at.replace(microsecond=0):
+                    await self._add_builds(name, _checked([build]))
+            except (InvalidInputError, NotFoundError) as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+
+    async def on_build_completed(self, event: Event) -> None:
+        data = event.data_as(api.BuildCompleted)
+        try:
+            await self.announce(full_name(event.subject, "subject"), data.kind, [data.build])
+        except NotFoundError as error:
+            raise InvalidInputError(f"subject: {error}") from None
+
+    async def resume(self, request: api.ResumeExperimentRequest, name: str) -> api.Experiment:
+        """A benchmark that has failed runs its failed jobs again."""
+
+        def resume(experiment: api.Experiment) -> None:
+            if experiment.state == states.SUCCEEDED:
+                raise WrongStateError(
+                    f"benchmark {name} has run every job; edit it, or announce a build"
+                )
+            benchmark_of(experiment).generation += experiment.state == states.FAILED
+            changes.go_on(experiment, "The benchmark was resumed")
+
+        if any(value is not None for key, value in asdict(request).items() if key != "name"):
+            raise InvalidInputError("budgets: a benchmark has none; edit it, and apply it again")
+        resumed = await self._records.change(name, resume)
+        self._scheduler.notice(name)
+        return resumed
+
+    async def forget(self, stopped: api.Experiment) -> None:
+        """The part of a deletion that only a benchmark has."""
+        deleted = api.BenchmarkDeleted(stopped.name, stopped.uid)
+        await self._records.change(
+            stopped.name, lambda _: [Event.new("benchmark.deleted", stopped.name, deleted)]
+        )
+        jobs = map(record_of, await self._trials.of(stopped.uid))
+        await self._logs.delete([job.log_key for job in jobs if job.log_key])
+
+    async def _add_builds(self, name: str, builds: Sequence[str]) -> api.Experiment:
+        def add(experiment: api.Experiment) -> None:
+            if changes.add_builds(experiment, builds, trials):
+                manifest = stored_manifest(spec_of(experiment).manifest)
+                changes.count_jobs(experiment, manifest, trials)
+                # One that was paused or stopped by hand keeps the build for when it is resumed.
+                if experiment.state in (states.SUCCEEDED, states.FAILED):
+                    changes.go_on(experiment, "A build was announced")
+
+        trials = await self._trials.of((benchmark := await self.get(name)).uid)
+        # Trying it off the event loop first renders the jobs' specs, which are then remembered.
+        await asyncio.to_thread(add, benchmark)
+        changed = await self._records.change(name, add)
+        self._scheduler.notice(name)
+        return changed
+
+
+def _checked(builds: Sequence[str]) -> list[str]:
+    if len(builds) > _MAX_BUILDS_AT_ONCE:
+        raise InvalidInputError(f"builds: announce at most {_MAX_BUILDS_AT_ONCE} at once")
+    return changes.check_builds(builds, "builds")
+
+
+def _edit(
+    stored: api.Experiment,
+    wanted: api.Experiment,
+    builds: Sequence[str],
+    trials: Sequence[api.Trial],
+) -> list[Event]:
+    if stored.kind != BENCHMARK:
+        raise AlreadyExistsError(
+            f"metadata.name: {stored.name} is an experiment's; choose another name, or run "
+            f"`trimtab delete experiment {stored.name}`"
+        )
+    outdated = benchmark_of(stored).outdated_jobs
+    # The builds come first, so that those that they supersede keep the images from before the edit.
+    has_new_build = changes.add_builds(stored, builds, trials)
+    if changes.edit(stored, deepcopy(wanted), trials) or has_new_build:
+        stored.best = best_trial(stored, trials)
+        changes.count_jobs(stored, stored_manifest(spec_of(stored).manifest), trials)
+        if stored.state != states.PAUSED:
+            changes.go_on(stored, "The benchmark was applied again")
+    if benchmark_of(stored).outdated_jobs == outdated:
+        return []
+    return [event_of(stored, announcements.outdated(stored, trials))]

@@ -1,0 +1,1 @@
+"""Other systems' wire protocols: Morphling's, Katib's and CPE's."""

@@ -1,0 +1,144 @@
+"""Reading Katib's requests."""
+
+import math
+from decimal import Decimal
+
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
+from trimtab_optimizer.compat.suggestion import problem
+from trimtab_optimizer.compat.suggestion.parameters import Interval, Parameter, Steps, as_number
+from trimtab_optimizer.compat.suggestion.problem import (
+    Point,
+    Problem,
+    Space,
+    State,
+    Trial,
+    check_count,
+    listed,
+)
+from trimtab_optimizer.compat.suggestion.settings import (
+    Settings,
+    quoted,
+    read_algorithm,
+    read_settings,
+    refuse_unknown_settings,
+)
+from trimtab_protos.api.v1.beta1 import Distribution, ObjectiveType, ParameterType
+from trimtab_protos.api.v1.beta1 import TrialStatusTrialConditionType as Condition
+
+_SPEC = "experiment.spec"
+_PARAMETERS = f"{_SPEC}.parameter_specs.parameters"
+_SETTINGS = f"{_SPEC}.algorithm.algorithm_settings"
+# Both keep neighbouring values apart in floating point.
+_MAX_STEPS = 10**15
+_NARROWEST_INTERVAL = 1e-9
+
+
+def validate(request: NativeMessage) -> None:
+    """Also refuses what would only go wrong later, as this is when Katib tells the user."""
+    spec = request.experiment.spec
+    space, _ = _read_experiment(spec)
+    refuse_unknown_settings(_given_settings(spec), _SETTINGS)
+    check_count(f"{_SPEC}.max_trial_count", spec.max_trial_count, problem.MAX_TRIALS, "trials")
+    parallel = spec.parallel_trial_count
+    check_count(f"{_SPEC}.parallel_trial_count", parallel, problem.MAX_POINTS, "trials")
+    if 0 < space.size < spec.max_trial_count:
+        raise InvalidInputError(
+            f"{_SPEC}.max_trial_count: {spec.max_trial_count} trials would repeat some of the "
+            f"space's {space.size} points; lower it to {space.size}, or widen the space"
+        )
+
+
+def read_problem(request: NativeMessage) -> Problem:
+    count, shown = request.current_request_number, len(request.trials)
+    check_count("current_request_number", count, problem.MAX_POINTS, "points")
+    check_count("total_request_number", request.total_request_number, problem.MAX_TRIALS, "points")
+    check_count("trials", shown, problem.MAX_TRIALS, "trials")
+    spec = request.experiment.spec
+    space, settings = _read_experiment(spec)
+    trials = []
+    # CMA-ES replays them, so those that finished earlier must keep their places.
+    for trial in sorted(request.trials, key=lambda trial: trial.status.completion_time or "~"):
+        pairs = trial.spec.parameter_assignments.assignments
+        if point := space.find({pair.name: pair.value for pair in pairs}):
+            trials.append(_read_trial(point, trial.status, spec.objective))
+    # Katib leaves out trials without metrics, and points that it has not yet made trials of.
+    hidden = max(request.total_request_number - count - shown, 0)
+    read = Problem(space, settings, trials, count, issued=shown + hidden, hidden=hidden)
+    read.check_room("current_request_number")
+    return read
+
+
+def _read_experiment(spec: NativeMessage) -> tuple[Space, Settings]:
+    algorithm = read_algorithm(spec.algorithm.algorithm_name, f"{_SPEC}.algorithm.algorithm_name")
+    settings = read_settings(algorithm, _given_settings(spec), _SETTINGS)
+    if algorithm.learns:
+        if spec.objective.type not in (ObjectiveType.MINIMIZE, ObjectiveType.MAXIMIZE):
+            raise InvalidInputError(f"{_SPEC}.objective.type: give MINIMIZE or MAXIMIZE")
+        if not spec.objective.objective_metric_name:
+            raise InvalidInputError(f"{_SPEC}.objective.objective_metric_name: name a metric")
+    specs = spec.parameter_specs.parameters
+    check_count(_PARAMETERS, len(specs), problem.MAX_PARAMETERS, "parameters")
+    values = sum(len(each.feasible_space.list) for each in specs)
+    check_count(_PARAMETERS, values, problem.MAX_LISTED_VALUES, "values")
+    parameters = (_read_parameter(each, f"{_PARAMETERS}[{i}]") for i, each in enumerate(specs))
+    return Space(parameters, algorithm, _PARAMETERS), settings
+
+
+def _given_settings(spec: NativeMessage) -> dict[str, str]:
+    pairs = spec.algorithm.algorithm_settings
+    check_count(_SETTINGS, len(pairs), problem.MAX_SETTINGS, "settings")
+    return {pair.name: pair.value for pair in pairs}
+
+
+def _read_parameter(spec: NativeMessage, field: str) -> Parameter:
+    kind = spec.parameter_type
+    if kind in (ParameterType.DISCRETE, ParameterType.CATEGORICAL):
+        return listed(spec.name, spec.feasible_space.list, f"{field}.feasible_space.list")
+    if kind in (ParameterType.INT, ParameterType.DOUBLE):
+        whole = kind == ParameterType.INT
+        return _read_range(spec.name, spec.feasible_space, f"{field}.feasible_space", whole=whole)
+    raise InvalidInputError(f"{field}.parameter_type: give DOUBLE, INT, DISCRETE or CATEGORICAL")
+
+
+def _read_range(name: str, space: NativeMessage, field: str, *, whole: bool) -> Parameter:
+    def number(key: str) -> Decimal:
+        text = getattr(space, key)
+        value = as_number(text)
+        if value is None or (whole and value != value.to_integral_value()):
+            example = "a whole number such as 8" if whole else "a number such as 0.01"
+            raise InvalidInputError(f"{field}.{key}: got {quoted(text)}; give {example}")
+        return value
+
+    low, high = number("min"), number("max")
+    if low > high:
+        raise InvalidInputError(f"{field}: min {low} exceeds max {high}; swap them")
+    if space.distribution not in list(Distribution):
+        raise InvalidInputError(f"{field}.distribution: give a uniform or normal one, or none")
+    log = space.distribution in (Distribution.LOG_UNIFORM, Distribution.LOG_NORMAL)
+    bell = space.distribution in (Distribution.NORMAL, Distribution.LOG_NORMAL)
+    if log and low <= 0:
+        raise InvalidInputError(f"{field}.min: a log scale cannot reach {low}; give more than 0")
+    if space.step or whole or low == high:
+        step = number("step") if space.step else Decimal(1)
+        if step <= 0 or high - low > step * _MAX_STEPS:
+            raise InvalidInputError(f"{field}.step: {step} is too small for the range; raise it")
+        return Steps(name, low, high, step, log=log, bell=bell)
+    if math.isclose(low, high, rel_tol=_NARROWEST_INTERVAL):
+        raise InvalidInputError(f"{field}: min and max are nearly equal; widen it, or give a step")
+    return Interval(name, float(low), float(high), log=log, bell=bell)
+
+
+def _read_trial(point: Point, status: NativeMessage, objective: NativeMessage) -> Trial:
+    if status.condition in (Condition.FAILED, Condition.METRICSUNAVAILABLE):
+        return Trial(point, State.FAILED)
+    if status.condition == Condition.KILLED:
+        return Trial(point, State.KILLED)
+    if status.condition not in (Condition.SUCCEEDED, Condition.EARLYSTOPPED):
+        return Trial(point, State.RUNNING)
+    metrics = {metric.name: metric.value for metric in status.observation.metrics}
+    try:
+        value = float(metrics[objective.objective_metric_name])
+    except (KeyError, ValueError):
+        value = math.nan
+    return Trial.finished(point, value, maximize=objective.type == ObjectiveType.MAXIMIZE)

@@ -1,6 +1,0 @@
-"""Go's text/template over strings and lists of strings, within limits on time and size."""
-
-from trimtab_optimizer.gotemplate.evaluation import Budget, Template
-from trimtab_optimizer.gotemplate.tokens import TemplateError
-
-__all__ = ["Budget", "Template", "TemplateError"]

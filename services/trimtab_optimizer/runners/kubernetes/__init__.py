@@ -1,0 +1,1 @@
+"""The runner whose trials are the Kubernetes objects that their manifests describe."""

@@ -1,0 +1,149 @@
+"""Runs a workload as the Kubernetes objects that its manifest describes."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import aclosing, suppress
+from functools import partial
+
+from trimtab_core.errors import (
+    AlreadyExistsError,
+    InvalidInputError,
+    NotFoundError,
+    TrimtabError,
+)
+from trimtab_manifests.reading.owners import controller_of, reference_to
+from trimtab_optimizer.engine.execution import patiently
+from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage, Workload
+from trimtab_optimizer.runners.kubernetes.kinds import is_live, kind_of
+from trimtab_optimizer.runners.kubernetes.objects import check_workload, objects_for, run_of
+from trimtab_optimizer.runners.kubernetes.placements import Placements
+from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
+from trimtab_optimizer.runners.kubernetes.watch import Watch
+from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, NAMESPACE, SERVICE, Kind, Kubernetes, Object
+
+_BUILT_IN = {(kind.api_version, kind.name): kind for kind in (DEPLOYMENT, JOB, SERVICE)}
+_RETRY_SECONDS = 1.0
+# How long the leader may take to notice that a resource has gone.
+_NOTICE_SECONDS = 120
+
+
+class KubernetesRunner:
+    """What it makes stays until `Placements` releases it."""
+
+    def __init__(
+        self,
+        kubernetes: Kubernetes,
+        placements: Placements,
+        settings: ClusterSettings,
+        result_variables: Mapping[str, str],
+    ) -> None:
+        self._kubernetes = kubernetes
+        self._placements = placements
+        self._settings = settings
+        self._result_variables = result_variables
+        self._watches: dict[Watch, str] = {}
+
+    def check(self, workload: Workload) -> None:
+        check_workload(workload, self._settings.job_kinds)
+
+    async def run(self, workload: Workload, observer: Observer) -> Usage:
+        def has_company() -> bool:
+            return any(
+                other.holds_room and uid == workload.experiment_uid and other is not watch
+                for other, uid in self._watches.items()
+            )
+
+        self.check(workload)
+        patience = self._settings.pending_seconds
+        watch = Watch(self._kubernetes, workload, observer, patience, has_company)
+        self._watches[watch] = workload.experiment_uid
+        try:
+            async with aclosing(watch):
+                return await self._run(workload, observer, watch)
+        except (TrialFailedError, TrimtabError) as error:
+            if await patiently(lambda: self._is_being_deleted(dict(workload.owner))):
+                # The configuration is not at fault, and later searches must not learn that it
+                # was. The experiment is about to be stopped, which interrupts this wait.
+                await asyncio.sleep(_NOTICE_SECONDS)
+            if isinstance(error, TrialFailedError):
+                raise
+            raise TrialFailedError("StartError", str(error)) from error
+        finally:
+            del self._watches[watch]
+
+    async def forget(self, experiment_uid: str) -> None:
+        await self._placements.keep_only(experiment_uid, ())
+
+    async def _run(self, workload: Workload, observer: Observer, watch: Watch) -> Usage:
+        kinds = [await patiently(partial(self._kind_of, dict(each))) for each in workload.objects]
+        run = await patiently(lambda: self._placements.open(workload, kinds))
+        owner = await patiently(lambda: self._owner(dict(workload.owner)))
+        *serving, job = objects_for(workload, owner, run, self._result_variables)
+        started = await patiently(lambda: self._ours(kinds[-1], job, workload.adaptor))
+        if serving:
+            service, deployment = [
+                await patiently(partial(self._make, kind, each))
+                for kind, each in zip(kinds, serving, strict=False)
+            ]
+            await watch.until_ready(service, deployment, adopted=started is not None)
+        if started is None:
+            await observer.running()
+            started = await patiently(lambda: self._make(kinds[-1], job, workload.adaptor))
+        else:
+            observer.read_from("")
+        return await watch.until_done(kinds[-1], started)
+
+    async def _is_being_deleted(self, owner: Object) -> bool:
+        """Whether the experiment's resource or its namespace is, which takes the pods away."""
+        namespace = owner["metadata"]["namespace"]
+        root = reference_to(owner) if "uid" in owner["metadata"] else controller_of(owner)
+        resource = await self._kubernetes.get(kind_of(root), namespace, root["name"])
+        if resource is None or resource["metadata"]["uid"] != root["uid"] or not is_live(resource):
+            return True
+        found = await self._kubernetes.get(NAMESPACE, "", namespace)
+        return found is None or not is_live(found)
+
+    async def _kind_of(self, wanted: Object) -> Kind:
+        """Waits a while for a CRD that is being installed."""
+        key, give_up = (wanted["apiVersion"], wanted["kind"]), time.monotonic()
+        give_up += self._settings.pending_seconds
+        while True:
+            try:
+                kind = _BUILT_IN.get(key) or await self._kubernetes.kind(*key)
+            except NotFoundError:
+                if time.monotonic() > give_up:
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
+            else:
+                if not kind.namespaced:
+                    raise InvalidInputError(f"{kind.name} has no namespace, so it cannot be a job")
+                return kind
+
+    async def _owner(self, wanted: Object) -> Object:
+        metadata, kind = wanted["metadata"], kind_of(wanted)
+        if "uid" in metadata:
+            return wanted
+        with suppress(AlreadyExistsError):
+            return await self._kubernetes.create(kind, wanted)
+        found = await self._kubernetes.get(kind, metadata["namespace"], metadata["name"])
+        if found is None or controller_of(found).get("uid") != controller_of(wanted)["uid"]:
+            raise AlreadyExistsError(f"there is another {kind.name} called {metadata['name']}")
+        return found
+
+    async def _make(self, kind: Kind, wanted: Object, adaptor: str = "") -> Object:
+        found = await self._ours(kind, wanted, adaptor)
+        return found or await self._kubernetes.create(kind, wanted)
+
+    async def _ours(self, kind: Kind, wanted: Object, adaptor: str) -> Object | None:
+        """This run's object of that name. One that is going, or an earlier run's, is removed."""
+        metadata = wanted["metadata"]
+        found = await self._kubernetes.get(kind, metadata["namespace"], metadata["name"])
+        if found is None or (run_of(found) == run_of(wanted) and is_live(found)):
+            return found
+        if not run_of(found):
+            raise AlreadyExistsError(
+                f"there is another {kind.name} called {metadata['name']}; delete it"
+            )
+        await self._placements.remove(kind, found, adaptor)
+        return None

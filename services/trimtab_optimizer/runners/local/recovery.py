@@ -1,0 +1,124 @@
+"""The local runs that a later service on this machine can take up: the runner's `Custodian`.
+
+Each has a folder, with what it was given in `run.json` and the place of each command's `keeper`.
+The folder's name ends with the epoch of the experiment's lease. A new holder renames it, after
+which an earlier one, which may only have been frozen, can neither start nor end anything there.
+"""
+
+import asyncio
+import hashlib
+import json
+import shutil
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from trimtab_core.running_trials import KEEPER_SUFFIX
+from trimtab_optimizer.runners.local import shims
+from trimtab_optimizer.runners.machine.allocation import Placement
+
+_DESCRIPTION = "run.json"
+_PLACES = f"[!.]*{KEEPER_SUFFIX}"
+
+
+@dataclass(frozen=True)
+class HeldRun:
+    trial: str
+    number: int
+    port: int
+    placement: Placement
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def is_taken_over(self) -> bool:
+        if self.path.exists():
+            return False
+        others = self.path.parent.glob(f"{self.path.stem}.[0-9]*")
+        return any(_epoch_of(RunFolder(other)) > _epoch_of(self) for other in others)
+
+    def place_of(self, part_key: str) -> Path:
+        return self.path / f"{part_key}{KEEPER_SUFFIX}"
+
+    def write(self, run: HeldRun) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self.path / _DESCRIPTION).write_text(json.dumps(asdict(run)))
+
+    def read(self) -> HeldRun | None:
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            stored = json.loads((self.path / _DESCRIPTION).read_bytes())
+            return HeldRun(**{**stored, "placement": Placement(**stored["placement"])})
+        return None
+
+    def is_running(self) -> bool:
+        return any(map(shims.is_running, self._places()))
+
+    async def can_go_on(self) -> bool:
+        kept = [await shims.is_kept(place) for place in self._places()]
+        return bool(kept) and all(kept)
+
+    async def remove(self) -> None:
+        if self.path.exists():
+            await asyncio.gather(*map(shims.give_up, self._places()))
+            await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
+
+    def _places(self) -> list[Path]:
+        with suppress(OSError):
+            return list(self.path.glob(_PLACES))
+        return []
+
+
+class Custody:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._epochs: dict[str, int] = {}
+
+    def folder_of(self, experiment_uid: str, trial: str) -> RunFolder:
+        digest = hashlib.sha256(trial.encode()).hexdigest()[:16]
+        return RunFolder(self._folder / f"{experiment_uid}.{digest}.{self._epochs[experiment_uid]}")
+
+    def placements(self, *, but: Collection[Path]) -> list[Placement]:
+        """What the runs of other services hold, such as those that wait to be taken up."""
+        others = [folder for folder in self._folders("*") if folder.path not in but]
+        return [run.placement for each in others if each.is_running() and (run := each.read())]
+
+    async def keep_only(
+        self, experiment_uid: str, trials: Collection[str], epoch: int
+    ) -> Mapping[str, int]:
+        self._epochs[experiment_uid] = epoch
+        kept = {}
+        # The latest first: a holder that thawed may have left another of the same trial.
+        for found in sorted(self._folders(experiment_uid), key=_epoch_of, reverse=True):
+            if _epoch_of(found) > epoch:
+                continue
+            ours = RunFolder(found.path.with_suffix(f".{epoch}"))
+            try:
+                found.path.rename(ours.path)
+            except OSError:
+                await found.remove()
+                continue
+            if (run := ours.read()) and run.trial in trials and await ours.can_go_on():
+                kept[run.trial] = run.number
+            else:
+                await ours.remove()
+        return kept
+
+    async def release(self, experiment_uid: str, trial: str) -> None:
+        await self.folder_of(experiment_uid, trial).remove()
+
+    async def forget(self, experiment_uid: str) -> None:
+        self._epochs.pop(experiment_uid, None)
+        await asyncio.gather(*(folder.remove() for folder in self._folders(experiment_uid)))
+
+    def _folders(self, experiment_uid: str) -> list[RunFolder]:
+        with suppress(OSError):
+            return [RunFolder(path) for path in self._folder.glob(f"{experiment_uid}.*.[0-9]*")]
+        return []
+
+
+def _epoch_of(folder: RunFolder) -> int:
+    return int(folder.path.suffix[1:])

@@ -1,0 +1,249 @@
+"""Runs a workload's containers as local processes."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trimtab_core.running_trials import RUNNING_TRIALS
+from trimtab_core.trials import TRIAL_VARIABLE
+from trimtab_optimizer.engine.runner import (
+    Container,
+    Observer,
+    Pod,
+    TrialFailedError,
+    Usage,
+    Workload,
+)
+from trimtab_optimizer.runners.local.process import Keeping, Launch, Process, started
+from trimtab_optimizer.runners.local.recovery import Custody, HeldRun, RunFolder
+from trimtab_optimizer.runners.machine import ports
+from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement
+from trimtab_optimizer.runners.machine.launches import Launcher, expand
+from trimtab_optimizer.runners.machine.sequence import (
+    Part,
+    Run,
+    check_has_containers,
+    parts_of_main,
+    pods_of,
+    request_of,
+)
+
+_TAKEN_UP = (
+    "the optimizer was restarted while a trial ran, so its memory peak may be too low, "
+    "and its time limit began anew"
+)
+_GAP = "the middle of a trial's long output could not be read again after the optimizer's restart"
+
+
+class LocalRunner:
+    """`given` are the variables with which every trial reaches the service."""
+
+    def __init__(
+        self,
+        capacity: Capacity,
+        launcher: Launcher,
+        folder: Path,
+        given: Mapping[str, str],
+        orphan_seconds: float,
+    ) -> None:
+        self.custody = Custody(folder / RUNNING_TRIALS)
+        self._under_way: set[Path] = set()
+        self._machine = Machine(capacity, lambda: self.custody.placements(but=self._under_way))
+        self._launcher = launcher
+        self._folder = folder
+        self._given = given
+        self._orphan_seconds = orphan_seconds
+        self._ports = ports.Ports()
+
+    def check(self, workload: Workload) -> None:
+        check_has_containers(workload, "local")
+        self._machine.check(request_of(workload))
+        for pod in pods_of(workload):
+            for container in (*pod.init_containers, *pod.containers):
+                self._launcher.check(workload, container)
+
+    async def run(self, workload: Workload, observer: Observer) -> Usage:
+        def is_leaving() -> bool:
+            return observer.is_leaving() or kept.is_taken_over
+
+        def report() -> None:
+            for note in placement.notes:
+                observer.note(note)
+            try:
+                if not is_leaving():
+                    folder.rmdir()
+            except OSError:
+                if folder.exists():
+                    observer.left_files(str(folder))
+
+        check_has_containers(workload, "local")
+        folder = self._folder / workload.experiment_uid / _folder_name(workload.trial)
+        kept = self.custody.folder_of(workload.experiment_uid, workload.trial)
+        held = await _take_up(kept, workload, observer)
+        async with AsyncExitStack() as cleanup:
+            self._under_way.add(kept.path)
+            cleanup.callback(self._under_way.discard, kept.path)
+            placement = await cleanup.enter_async_context(
+                self._machine.place(request_of(workload), held.placement if held else None)
+            )
+            port = cleanup.enter_context(self._ports.lend(held.port if held else 0))
+            observer.placed()
+            cleanup.callback(report)
+            try:
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                folder.mkdir(parents=True, exist_ok=True)
+                if not held:
+                    kept.write(HeldRun(workload.trial, workload.run_number, port, placement))
+            except OSError as error:
+                raise TrialFailedError("StartError", f"cannot make its folder: {error}") from error
+            for note in placement.notes:
+                observer.note(note)
+            variables = {
+                TRIAL_VARIABLE: workload.trial,
+                "TRIMTAB_TRIAL_DIR": str(folder),
+                "TRIMTAB_PORT": str(port),
+                **self._given,
+            }
+            allotment = _Allotment(placement, variables, kept, self._orphan_seconds, is_leaving)
+            usage = await _Run(workload, observer, self._launcher, allotment).run()
+            gpus = [gpu for each in placement.gpus for gpu in each]
+            return replace(usage, cores=sorted(placement.all_cores), gpus=gpus, port=port)
+
+    async def forget(self, experiment_uid: str) -> None:
+        await self.custody.forget(experiment_uid)
+        await asyncio.to_thread(shutil.rmtree, self._folder / experiment_uid, ignore_errors=True)
+
+
+async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> HeldRun | None:
+    """What an earlier service gave this run, unless it must wait for room anew."""
+    held = kept.read()
+    if held is None or held.number != workload.run_number:
+        await kept.remove()
+        return None
+    observer.note(_TAKEN_UP)
+    # Between two of its commands a run holds nothing, and another may have been given its room.
+    last = parts_of_main(workload, workload.main.retries)[-1]
+    return held if kept.is_running() or kept.place_of(last.key).exists() else None
+
+
+@dataclass(frozen=True)
+class _Allotment:
+    placement: Placement
+    variables: dict[str, str]
+    kept: RunFolder
+    orphan_seconds: float
+    is_leaving: Callable[[], bool]
+
+
+class _Run(Run[Process]):
+    def __init__(
+        self, workload: Workload, observer: Observer, launcher: Launcher, allotment: _Allotment
+    ) -> None:
+        super().__init__(workload, observer)
+        self._launcher = launcher
+        self._placement = allotment.placement
+        self._variables = allotment.variables
+        self._kept = allotment.kept
+        self._orphan_seconds = allotment.orphan_seconds
+        self._is_leaving = allotment.is_leaving
+
+    async def announce(self, first: Part) -> None:
+        if self._has_begun(first):
+            self.observer.read_from("")
+        else:
+            await self.observer.running()
+
+    def start(self, part: Part, beside: Sequence[Process]) -> AbstractAsyncContextManager[Process]:
+        workload, container, given = self.workload, part.container, dict(self._variables)
+        if container.resources.gpus is not None:
+            given["CUDA_VISIBLE_DEVICES"] = ",".join(self._placement.gpus[part.slot])
+        if part.is_main and workload.service:
+            given["ServiceName"] = f"{ports.HOST}:{given['TRIMTAB_PORT']}"
+            given["DBPort"] = given["TRIMTAB_RESULT_ADDR"].rpartition(":")[2]
+        for wish in container.cluster_only:
+            self.observer.note(f"not provided or enforced on the local runner: {wish}")
+        environment = self._launcher.environment(workload, container, given)
+        launch = Launch(
+            part.label,
+            self._launcher.words(workload, container, environment),
+            environment,
+            os.fsdecode(workload.caller.directory) or given["TRIMTAB_TRIAL_DIR"],
+            self._placement.cores[part.slot],
+            container.resources.memory_limit_bytes,
+            lambda use: self.observer.using(
+                replace(use, name=part.name, requested=container.resources)
+            ),
+            Keeping(
+                self._kept.place_of(part.key),
+                self._orphan_seconds,
+                self._is_leaving,
+                on_gap=lambda: self.observer.note(_GAP),
+                is_server=not part.is_main and container in _servers_of(workload),
+                # A client saves its result by a call, and Morphling's tries only once.
+                needs_service=part.is_main and workload.service is not None,
+            ),
+        )
+        return started(
+            launch, lambda lines: self.observer.output(part.source, lines, from_main=part.is_main)
+        )
+
+    async def why_not_ready(self, pod: Pod, servers: Sequence[Process]) -> str | None:
+        port = await self._port(servers)
+        if self._has_begun(parts_of_main(self.workload, 0)[0]):
+            return None
+        if any(server.was_asked_before for server in servers):
+            raise TrialFailedError(
+                "Error", "the service was being ended when the optimizer stopped"
+            )
+        if not port:
+            return "it does not listen on TRIMTAB_PORT"
+        return None if await self._probe(pod, servers) else "its readiness probe fails"
+
+    def _has_begun(self, part: Part) -> bool:
+        return self._kept.place_of(part.key).exists()
+
+    async def _port(self, servers: Sequence[Process]) -> int:
+        """The port that the service was given or, failing that, the one its manifest declares."""
+        roots = [server.keeper_pid for server in servers if server.keeper_pid]
+        listening = await asyncio.to_thread(ports.listening_ports, roots)
+        if (given := int(self._variables["TRIMTAB_PORT"])) in listening:
+            return given
+        if (declared := self.workload.service_port) not in listening:
+            return 0
+        self.observer.note(
+            f"the service listens on port {declared} and not on TRIMTAB_PORT, "
+            "so two trials cannot run at once"
+        )
+        self._variables["TRIMTAB_PORT"] = str(declared)
+        return declared
+
+    async def _probe(self, pod: Pod, servers: Sequence[Process]) -> bool:
+        for container, server in zip(pod.containers, servers, strict=True):
+            probe = container.probe
+            if probe.http_path and not await ports.answers(
+                ports.HOST, int(self._variables["TRIMTAB_PORT"]), probe
+            ):
+                return False
+            if probe.command:
+                words = [expand(word, server.launch.environment) for word in probe.command]
+                probing = replace(
+                    server.launch, words=words, on_reading=lambda _: None, keeping=None
+                )
+                async with started(probing, lambda _: None) as check:
+                    await check.ended.wait()
+                if check.failure():
+                    return False
+        return True
+
+
+def _servers_of(workload: Workload) -> Sequence[Container]:
+    return workload.service.containers if workload.service else ()
+
+
+def _folder_name(trial: str) -> str:
+    """The end of a trial's name is what tells it from the others of its experiment."""
+    return "".join(c if c.isascii() and c.isalnum() else "-" for c in trial[-8:])

@@ -1,0 +1,1 @@
+"""What it takes to run workloads on one machine, as processes or as containers."""

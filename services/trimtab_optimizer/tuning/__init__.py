@@ -1,0 +1,1 @@
+"""Runs searches on the trial engine."""

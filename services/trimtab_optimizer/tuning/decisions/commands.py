@@ -1,0 +1,112 @@
+"""A `tune` command with a configuration's values in it."""
+
+import re
+import shlex
+from collections.abc import Collection
+
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import TRIAL_VARIABLE
+from trimtab_core.units import parse_bytes, parse_cores
+from trimtab_optimizer.engine.runner import Container, Resources
+from trimtab_optimizer.tuning.decisions.placeholders import check_placeholders
+from trimtab_parsers import find_parser
+from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Trial
+from trimtab_search.space import Space, Values, extremes
+
+# `${name}` is a shell's own syntax, and reads the variable.
+_PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def fill(text: str, values: Values) -> str:
+    """One pass, so that braces in a value, and all braces that name no parameter, stay."""
+    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
+
+
+def container_for(command: Command, values: Values, switches: Collection[str] = ()) -> Container:
+    """The empty value of one of the `switches` is no argument at all."""
+    absent = {f"{{{name}}}" for name in switches if not values[name]}
+    return Container(
+        name="command",
+        command=[fill(word, values) for word in command.words if word not in absent],
+        variables=[(name, values[name]) for name in _as_variables(command, values)],
+        resources=_resources(command, values),
+    )
+
+
+def shell_line(
+    command: Command, trial: Trial, directory: str, switches: Collection[str] = ()
+) -> str:
+    """Runs the trial as its last run did, in the environment of whoever uses the line."""
+    container, run = container_for(command, trial.values, switches), trial.runs[-1]
+    variables = {"PYTHONUNBUFFERED": "1", **dict(container.variables)}
+    if container.resources.gpus is not None:
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(run.gpus)
+    variables |= {TRIAL_VARIABLE: trial.name, "TRIMTAB_DISABLED": "1"}
+    if run.port:
+        variables["TRIMTAB_PORT"] = str(run.port)
+    pinned = ["taskset", "-c", ",".join(map(str, run.cores))] if command.cpu and run.cores else []
+    return " ".join(
+        [
+            *([f"cd {shlex.quote(directory)} &&"] if directory else []),
+            *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+            'TRIMTAB_TRIAL_DIR="$(mktemp -d)"',
+            shlex.join([*pinned, *container.command]),
+        ]
+    )
+
+
+def check_command(spec: ExperimentSpec) -> list[str]:
+    """Returns notes for the user."""
+    command, space = spec.command, Space(spec.parameters)
+    if command is None or not command.words or not command.words[0]:
+        raise InvalidInputError("command: it is empty; give it after --")
+    if any("\0" in word for word in command.words):
+        raise InvalidInputError("command: it must not hold a NUL character")
+    if command.parser:
+        find_parser(command.parser, "parser")
+        if spec.early_stopping:
+            raise InvalidInputError(
+                "early_stopping: a parser gives no intermediate values; drop one of the two"
+            )
+    largest = space.largest()
+    resources = (command.cpu, command.memory, command.gpus)
+    for words in (command.words, resources):
+        check_placeholders(words, largest, set(_mentioned(command)))
+    for name, dimension in space.dimensions.items():
+        if f"{{{name}}}" in "".join(resources):
+            for value in extremes(dimension):
+                _resources(command, {**largest, name: value})
+    _resources(command, spec.baseline or largest)
+    variables = _as_variables(command, largest)
+    for name in variables:
+        if not _VARIABLE.fullmatch(name):
+            raise InvalidInputError(f"param {name}: the command has no {{{name}}}; put it in")
+    return [f"{name} is passed as an environment variable" for name in variables]
+
+
+def _mentioned(command: Command) -> list[str]:
+    texts = (*command.words, command.cpu, command.memory, command.gpus)
+    return [name for text in texts for name in _PLACEHOLDER.findall(text)]
+
+
+def _as_variables(command: Command, values: Values) -> list[str]:
+    mentioned = _mentioned(command)
+    return [
+        name
+        for name in values
+        if name not in mentioned or any(f"${{{name}}}" in word for word in command.words)
+    ]
+
+
+def _resources(command: Command, values: Values) -> Resources:
+    cpu, memory, gpus = (fill(text, values) for text in (command.cpu, command.memory, command.gpus))
+    if gpus and not re.fullmatch(r"[0-9]{1,4}", gpus):
+        raise InvalidInputError(f"gpus: {gpus[:60]!r} is not a whole number")
+    memory_bytes = parse_bytes(memory, "memory") if memory else 0
+    return Resources(
+        cores=parse_cores(cpu, "cpu") if cpu else 0,
+        memory_bytes=memory_bytes,
+        memory_limit_bytes=memory_bytes,
+        gpus=int(gpus) if gpus else None,
+    )

@@ -1,0 +1,160 @@
+"""The engine's plan for a search: try configurations, then choose and measure the best."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from trimtab_core.terms import TUNE, switches
+from trimtab_experiments import ranking, states
+from trimtab_experiments.spec import BAYESIAN, GRID, RANDOM, most_at_once, spec_of
+from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
+from trimtab_optimizer.engine.runner import Workload
+from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, leaders, verdicts
+from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
+from trimtab_optimizer.tuning.decisions.warm_start import Earlier
+from trimtab_optimizer.tuning.decisions.workloads import workload_for
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial, WarmStart
+from trimtab_search.space import Key, Space
+
+if TYPE_CHECKING:
+    from trimtab_optimizer.tuning.decisions.sampling import Sampling
+
+# One thread for all searches: more would only take cores from the trials.
+_THINKER = ThreadPoolExecutor(1, "search")
+
+
+class SearchPlan:
+    def __init__(
+        self, caller: Caller, history_for: Callable[[Experiment], Awaitable[list[Earlier]]]
+    ) -> None:
+        self._caller = caller
+        self._history_for = history_for
+        self._known_space: Space | None = None
+        self._grid: Iterator[dict[str, str]] | None = None
+        self._taken: set[Key] = set()
+        self._trials_in_taken = 0
+        self._units: SearchUnits | None = None
+        self._sampling: Sampling | None = None
+        self._history: list[Earlier] | None = None
+        self._warm_start: list[WarmStart] | None = None
+
+    def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
+        return 0
+
+    async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
+        spec = spec_of(experiment)
+        space, known = self._space(experiment), list(trials)
+        if confirmation.has_begun(known):
+            # Its runs are made one at a time, and its end is awaited even if a goal is then missed.
+            if any(map(states.is_under_way, known)):
+                return None
+            if again := confirmation.next_run(spec, space, known):
+                return again
+        is_over = endings.reason_to_stop_searching(spec, space, known, experiment.seconds)
+        values = None if is_over else await self._next_values(experiment, known)
+        if values is not None:
+            ordered = {parameter.name: values[parameter.name] for parameter in spec.parameters}
+            trial = states.new_trial(experiment, len(known) + 1, ordered, spec.repeats)
+            trial.chosen_without = [each.number for each in known if not each.ended_at]
+            return trial
+        if any(map(states.is_under_way, known)):
+            return None
+        return confirmation.next_run(spec, space, known)
+
+    def workload(self, experiment: Experiment, trial: Trial) -> Workload:
+        workload = workload_for(experiment, trial.name, trial.values, self._caller)
+        return replace(workload, parallel=1) if trial.stage else workload
+
+    def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
+        spec = spec_of(experiment)
+        self._units = self._units or SearchUnits(spec, trials)
+        if not spec.early_stopping or trial.runs:
+            return MetricReader(spec, None, trial, self._units)
+        is_baseline = bool(spec.baseline) and trial.number == 1
+        stopper = MedianStopper(spec.objectives[0], trial, () if is_baseline else trials)
+        return MetricReader(spec, stopper, trial, self._units)
+
+    def assess(self, experiment: Experiment, trial: Trial) -> None:
+        spec, run = spec_of(experiment), trial.runs[-1]
+        run.stage, run.round = trial.stage, trial.round
+        run.in_parallel = not trial.stage and most_at_once(spec) > 1
+        ranking.assess(spec, trial, ranking.counted_runs(trial))
+
+    async def conclude(
+        self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
+    ) -> tuple[Ending, Sequence[Announcement]]:
+        return ending, ()
+
+    def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        spec = spec_of(experiment)
+        best = experiment.best = confirmation.best_of(spec, trials)
+        experiment.confirmation = verdicts.confirmation_of(spec, best, trials) if best else None
+        experiment.gain = verdicts.gain_of(spec, best, trials) if best and spec.baseline else None
+        directory = self._caller.directory.decode(errors="replace")
+        experiment.reproduce = (
+            commands.shell_line(spec.command, best, directory, switches(spec.parameters))
+            if best and spec.command
+            else ""
+        )
+        if len(spec.objectives) > 1:
+            front = [*([best] if best else []), *ranking.pareto_front(spec, trials)]
+            experiment.pareto_front = list(dict.fromkeys(trial.name for trial in front))
+        if self._warm_start is not None:
+            experiment.warm_start = self._warm_start
+
+    def reason_to_abort(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending | None:
+        return endings.reason_to_abort(spec_of(experiment), trials)
+
+    def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
+        space = self._space(experiment)
+        return endings.ending_of(spec_of(experiment), space, trials, experiment.seconds)
+
+    def announce_end(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
+        return None
+
+    def _space(self, experiment: Experiment) -> Space:
+        self._known_space = self._known_space or Space(spec_of(experiment).parameters)
+        return self._known_space
+
+    async def _next_values(
+        self, experiment: Experiment, trials: list[Trial]
+    ) -> dict[str, str] | None:
+        spec = spec_of(experiment)
+        if spec.baseline and not trials:
+            return spec.baseline
+        if self._history is None:
+            is_warm = spec.algorithm == BAYESIAN and not spec.cold_start
+            self._history = await self._history_for(experiment) if is_warm else []
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(_THINKER, self._choose, experiment, trials)
+
+    def _choose(self, experiment: Experiment, trials: list[Trial]) -> dict[str, str] | None:
+        spec, space = spec_of(experiment), self._space(experiment)
+        rng = random.Random(f"{spec.seed}/{len(trials)}")
+        if values := leaders.worth_trying_for_more_cores(spec, space, trials):
+            return values
+        if spec.algorithm in (GRID, RANDOM):
+            taken = self._taken
+            taken.update(space.key(trial.values) for trial in trials[self._trials_in_taken :])
+            self._trials_in_taken = len(trials)
+            if spec.algorithm == RANDOM:
+                return space.draw_new(rng, taken)
+            self._grid = self._grid or space.grid(as_morphling=experiment.kind != TUNE)
+            return next((values for values in self._grid if space.key(values) not in taken), None)
+        if self._sampling is None:
+            from trimtab_optimizer.tuning.decisions.sampling import Sampling
+
+            self._sampling = Sampling(spec, space, self._history or [])
+            self._sampling.retrace(trials)
+        values = self._sampling.suggest(trials, rng)
+        if self._history:
+            weights = self._sampling.weights()
+            self._warm_start = [
+                WarmStart(each.name, each.uid, len(each.trials), weights[each.name])
+                for each in self._history
+                if each.name in weights
+            ]
+        return values

@@ -1,0 +1,21 @@
+"""Fetches the stored experiments that a search starts from."""
+
+from trimtab_experiments.spec import spec_of
+from trimtab_optimizer.engine.execution import Context, patiently
+from trimtab_optimizer.tuning.decisions import warm_start
+from trimtab_protos.trimtab.optimizer.v1 import Experiment
+
+
+async def history_for(context: Context, experiment: Experiment) -> list[warm_start.Earlier]:
+    spec = spec_of(experiment)
+
+    async def fetch() -> list[warm_start.Earlier]:
+        names = [parameter.name for parameter in spec.parameters]
+        candidates = await context.experiments.latest_with(names, warm_start.CANDIDATES)
+        history = []
+        for other in warm_start.choose(experiment, candidates):
+            trials = await context.trials.of(other.uid, limit=warm_start.MOST_TRIALS_EACH)
+            history.append(warm_start.as_history(spec, other, trials))
+        return history
+
+    return await patiently(fetch)

@@ -1,0 +1,226 @@
+"""What users do to experiments: start, pause, resume, stop and delete them."""
+
+import json
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+from trimtab_core.errors import AlreadyExistsError, NotFoundError, WrongStateError
+from trimtab_experiments import states
+from trimtab_experiments.spec import completed, most_trials, spec_of, with_seed
+from trimtab_manifests.morphling.manifest import (
+    TRIAL,
+    TRIAL_FIELDS,
+    experiment_part,
+    with_extensions_of,
+)
+from trimtab_optimizer.engine import kept
+from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.scheduler import Scheduler
+from trimtab_optimizer.private.keeping import Keeping
+from trimtab_optimizer.tuning.decisions.workloads import workload_for
+from trimtab_protos.trimtab.optimizer.v1 import (
+    Caller,
+    Experiment,
+    ExperimentDeleted,
+    ExperimentSpec,
+    ResumeExperimentRequest,
+    TrialCounts,
+)
+from trimtab_runtime.events import Event
+from trimtab_search.space import Space
+
+_BUDGETS = ("max_trials", "parallel", "max_failures", "timeout_seconds")
+_POLL_SECONDS = 0.2
+
+
+def new_experiment(name: str, kind: str, job: str, spec: ExperimentSpec) -> Experiment:
+    experiment = Experiment(
+        name=name,
+        uid=str(uuid.uuid4()),
+        kind=kind,
+        job=job,
+        spec=with_seed(spec),
+        created_at=datetime.now(UTC),
+        counts=TrialCounts(),
+    )
+    states.set_condition(experiment, "Created", "The experiment is created")
+    states.enter(experiment, states.RUNNING, "The experiment is running")
+    return experiment
+
+
+class Lifecycle:
+    def __init__(self, context: Context, scheduler: Scheduler) -> None:
+        self._context = context
+        self._records = context.experiments
+        self._scheduler = scheduler
+        self._keeping = Keeping(context.experiments)
+
+    def check(self, experiment: Experiment, caller: Caller) -> None:
+        """Refuse now what the runner would refuse of the largest trial."""
+        spec = spec_of(experiment)
+        trial, largest = states.trial_name(experiment, 1), Space(spec.parameters).largest()
+        for values in [largest, spec.baseline] if spec.baseline else [largest]:
+            self._context.runner.check(workload_for(experiment, trial, values, caller))
+
+    async def start(self, experiment: Experiment, caller: Caller) -> Experiment:
+        """Its name must be free, unless it repeats an experiment whose secrets are lost."""
+        existing = await self._records.find(experiment.name)
+        if existing is None:
+            return await self._keeping.submit(experiment, caller, lambda it: self._new(it, caller))
+        is_lost = await self._records.find_private(existing) is None
+        if is_lost and await self._is_same(existing, experiment, caller):
+            return await self.apply(experiment, caller)
+        raise _taken(experiment.name)
+
+    async def _new(self, experiment: Experiment, caller: Caller) -> Experiment:
+        if not await self._records.create(experiment, caller):
+            raise _taken(experiment.name)
+        self._scheduler.notice(experiment.name)
+        return experiment
+
+    async def _is_same(self, existing: Experiment, wanted: Experiment, caller: Caller) -> bool:
+        return _essence(existing) == _essence(await self._keeping.masked(wanted, caller))
+
+    async def make_room(self, name: str) -> None:
+        await kept.make_room(self._context, name)
+
+    async def admit(self, experiments: Sequence[Experiment], caller: Caller) -> None:
+        """Check what `apply` would do. Of one that exists, only the budgets may have changed."""
+        for experiment in experiments:
+            existing = await self._records.find(experiment.name)
+            if existing is None:
+                self.check(experiment, caller)
+                if experiment.kind == TRIAL and await self._context.trials.find(experiment.name):
+                    raise AlreadyExistsError(
+                        f"metadata.name: {experiment.name} is taken by an experiment's trial"
+                    )
+            elif not await self._is_same(existing, experiment, caller):
+                raise AlreadyExistsError(
+                    f"metadata.name: {experiment.name} exists, and only its budgets may change; "
+                    f"choose another name, or run `trimtab delete experiment {experiment.name}`"
+                )
+
+    async def apply(self, experiment: Experiment, caller: Caller) -> Experiment:
+        if existing := await self._records.find(experiment.name):
+            return await self._keeping.submit(
+                experiment, caller, lambda wanted: self._update(existing, wanted)
+            )
+        return await self.start(experiment, caller)
+
+    async def _update(self, existing: Experiment, wanted: Experiment) -> Experiment:
+        budgets = {name: getattr(spec_of(wanted), name) for name in _BUDGETS}
+        if replace(spec_of(existing), **budgets) == existing.spec:
+            return existing
+        if manifest := spec_of(existing).manifest:
+            manifest = with_extensions_of(manifest, spec_of(wanted).manifest)
+        try:
+            return await self._go_on(existing.name, {**budgets, "manifest": manifest})
+        except WrongStateError:
+            # The new budgets leave nothing to run, so what the manifest describes is done.
+            return existing
+
+    async def pause(self, name: str) -> Experiment:
+        def pause(experiment: Experiment) -> None:
+            if experiment.state not in (states.RUNNING, states.PAUSED):
+                raise WrongStateError(f"experiment {name} is {experiment.state}, not running")
+            states.enter(experiment, states.PAUSED, "Running trials finish, and no more start")
+
+        await self._records.get(name)
+        paused = await self._records.change(name, pause)
+        self._scheduler.notice(name)
+        return paused
+
+    async def supply(self, experiment: Experiment, caller: Caller | None) -> None:
+        """Before a resume. If its own environment is lost, it takes that of `caller`."""
+        await self._keeping.supply(experiment, caller)
+
+    async def resume(self, name: str, request: ResumeExperimentRequest) -> Experiment:
+        changes = {b: value for b in _BUDGETS if (value := getattr(request, b)) is not None}
+        return await self._go_on(name, changes)
+
+    async def _go_on(self, name: str, changes: Mapping[str, Any]) -> Experiment:
+        def resume(experiment: Experiment) -> None:
+            if experiment.state == states.STOPPING:
+                raise WrongStateError(f"experiment {name} is stopping; resume it afterwards")
+            was_hopeless = (
+                experiment.reason == "TooManyFailures" and spec_of(experiment).max_failures is None
+            )
+            experiment.spec = completed(replace(spec_of(experiment), **changes), {})
+            _check_can_go_on(experiment, was_hopeless=was_hopeless)
+            states.enter(experiment, states.RUNNING, "The experiment was resumed")
+
+        await self._records.get(name)
+        resumed = await self._records.change(name, resume)
+        self._scheduler.notice(name)
+        return resumed
+
+    async def stop(self, name: str, uid: str = "") -> Experiment:
+        def stop(experiment: Experiment) -> None:
+            if uid not in ("", experiment.uid):
+                raise NotFoundError(f"no such experiment: {name}; it has been replaced")
+            if experiment.state in (states.RUNNING, states.PAUSED):
+                experiment.state = states.STOPPING
+
+        await self._records.get(name)
+        experiment = await self._records.change(name, stop)
+        self._scheduler.notice(name)
+        while experiment.state == states.STOPPING:
+            experiment = await self._records.get_changed(name, experiment.revision, _POLL_SECONDS)
+        return experiment
+
+    async def forget(self, experiment: Experiment) -> None:
+        """Delete a stopped one. Its own document goes last, so that this can be repeated."""
+        if not experiment.benchmark:
+            data = ExperimentDeleted(experiment.name, experiment.uid)
+            with suppress(NotFoundError):
+                await self._records.change(
+                    data.name, lambda stored: _deletion(data) if stored.uid == data.uid else None
+                )
+        await self._context.logs.delete(experiment.uid)
+        await self._context.trials.delete(experiment.uid)
+        await self._context.runner.forget(experiment.uid)
+        await self._records.delete(experiment)
+
+
+def _deletion(data: ExperimentDeleted) -> list[Event]:
+    return [Event.new("experiment.deleted", data.name, data)]
+
+
+def _taken(name: str) -> AlreadyExistsError:
+    return AlreadyExistsError(
+        f"name: experiment {name} exists; choose another name, go on with "
+        "`trimtab resume`, or remove it with `trimtab delete experiment`"
+    )
+
+
+def _essence(experiment: Experiment) -> object:
+    """What makes two manifests the same experiment."""
+    spec = spec_of(experiment)
+    templates = experiment_part(json.loads(spec.manifest)) if spec.manifest else {}
+    ignored = {name: getattr(ExperimentSpec(), name) for name in (*_BUDGETS, "seed", "manifest")}
+    return experiment.kind, replace(spec, **ignored), [templates.get(key) for key in TRIAL_FIELDS]
+
+
+def _check_can_go_on(experiment: Experiment, *, was_hopeless: bool) -> None:
+    spec, counts = spec_of(experiment), experiment.counts or TrialCounts()
+    made = counts.pending + counts.running + counts.succeeded + counts.failed + counts.killed
+    problem = ""
+    if spec.timeout_seconds and experiment.seconds >= spec.timeout_seconds:
+        problem = "its time limit is spent; give a longer --timeout"
+    elif spec.max_failures is not None and counts.failed > spec.max_failures:
+        problem = f"{counts.failed} trials have failed; give --max-failures {counts.failed} or more"
+    elif was_hopeless and spec.max_failures is None:
+        problem = "its first trials all failed; give --max-failures to try more"
+    elif experiment.reason in ("GoalReached", "SpaceSpent"):
+        problem = experiment.message
+    elif experiment.reason in ("BudgetSpent", "NothingMeetsLimits", "NoTrialSucceeded"):
+        if made >= most_trials(spec):
+            problem = "every configuration has been tried"
+        elif made >= spec.max_trials:
+            problem = f"it has run {made} trials; give a higher --trials"
+    if problem:
+        raise WrongStateError(f"experiment {experiment.name} cannot go on: {problem}")
