@@ -10,12 +10,11 @@ from trimtab_cli.notices import visible
 from trimtab_cli.output import ago, counted, print_table, say, state_cell
 from trimtab_core.units import format_seconds
 from trimtab_experiments.spec import spec_of
-from trimtab_manifests.cpe.definitions import current_jobs
+from trimtab_manifests.cpe.definitions import current_builds, current_jobs
 from trimtab_manifests.cpe.differences import BUILD
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
 from trimtab_manifests.cpe.results import minimizes, results_of
-from trimtab_optimizer.benchmarks.decisions.agenda import current_builds
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MOST_SHOWN_FAILURES = 10

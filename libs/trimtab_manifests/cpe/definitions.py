@@ -99,6 +99,10 @@ def outdated_jobs(
     return [trial.number for trial in trials if not is_current(trial)]
 
 
+def current_builds(benchmark: Benchmark) -> list[str]:
+    return [build.name for build in benchmark.builds if not build.superseded]
+
+
 def current_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
     """By what the benchmark has on record, which needs no rendering."""
     outdated = set(benchmark_of(experiment).outdated_jobs)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.workload import Container, NodeProfile, Pod, Workload
 from trimtab_manifests.cpe.manifest import Manifest
 from trimtab_manifests.cpe.matrix import SPEC_FIELD, Job, Matrix, Values
 from trimtab_manifests.cpe.names import job_labels, pairs_id
@@ -17,7 +18,6 @@ from trimtab_manifests.gotemplate import Budget
 from trimtab_manifests.reading.fields import Field
 from trimtab_manifests.reading.owners import with_uid
 from trimtab_manifests.reading.pods import read_job
-from trimtab_optimizer.engine.runner import Container, NodeProfile, Pod, Workload
 from trimtab_protos.trimtab.optimizer.v1 import Benchmark, BenchmarkJob, Caller, Experiment, Trial
 
 JOB_VARIABLES = ("TRIMTAB_BUILD", "TRIMTAB_REPETITION")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.workload import Pod, Workload
 from trimtab_manifests.morphling.manifest import TRIAL, TRIAL_FIELDS, experiment_part
 from trimtab_manifests.morphling.parameters import (
     ARGS,
@@ -18,7 +19,6 @@ from trimtab_manifests.morphling.parameters import (
 from trimtab_manifests.reading import pods
 from trimtab_manifests.reading.fields import Field
 from trimtab_manifests.reading.owners import reference_to, with_uid
-from trimtab_optimizer.engine.runner import Pod, Workload
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 from trimtab_search.space import Values
 

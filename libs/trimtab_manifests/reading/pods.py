@@ -8,8 +8,8 @@ from decimal import Decimal
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import parse_bytes, parse_quantity
+from trimtab_experiments.workload import Container, Pod, Probe, Resources
 from trimtab_manifests.reading.fields import Field
-from trimtab_optimizer.engine.runner import Container, Pod, Probe, Resources
 
 GPU = "nvidia.com/gpu"
 _STANDARD_RESOURCES = ("cpu", "memory", "storage", "ephemeral-storage")

@@ -5,7 +5,8 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcon
 from typing import Protocol
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_optimizer.engine.runner import NodeProfile, Observer, Runner, Usage, Workload
+from trimtab_experiments.workload import NodeProfile, Workload
+from trimtab_optimizer.engine.runner import Observer, Runner, Usage
 
 
 class NodeTuner(Protocol):

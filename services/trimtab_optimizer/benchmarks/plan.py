@@ -7,23 +7,19 @@ from datetime import UTC, datetime
 from trimtab_core.errors import TrimtabError
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
-from trimtab_manifests.cpe.definitions import source_of
+from trimtab_experiments.workload import Workload
+from trimtab_manifests.cpe.definitions import current_builds, source_of
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of, workload_of
 from trimtab_manifests.cpe.manifest import Manifest, stored_manifest
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_manifests.cpe.results import best_trial
 from trimtab_optimizer.benchmarks.decisions import announcements, tuning
-from trimtab_optimizer.benchmarks.decisions.agenda import (
-    Agenda,
-    current_builds,
-    is_searching,
-    started_again,
-)
+from trimtab_optimizer.benchmarks.decisions.agenda import Agenda, is_searching, started_again
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs, log_key
 from trimtab_optimizer.engine.capture import Capture
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
-from trimtab_optimizer.engine.runner import TrialFailedError, Usage, Workload
+from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_parsers import Result, find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Reading, Trial
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
+from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter
 from trimtab_optimizer.engine.plan import Ending, Plan, Reader
@@ -23,7 +24,6 @@ from trimtab_optimizer.engine.runner import (
     Runner,
     TrialFailedError,
     Usage,
-    Workload,
 )
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_optimizer.engine.usage import EVERY_SECONDS, FIRST_SECONDS, UsageLog

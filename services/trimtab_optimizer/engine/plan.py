@@ -5,7 +5,8 @@ from typing import NamedTuple, Protocol
 
 import betterproto2
 
-from trimtab_optimizer.engine.runner import Usage, Workload
+from trimtab_experiments.workload import Workload
+from trimtab_optimizer.engine.runner import Usage
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 

@@ -13,9 +13,9 @@ from trimtab_core.caller import environment_of
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe.operators import without_password
 from trimtab_optimizer.engine.plan import Plan
-from trimtab_optimizer.engine.runner import Workload
 from trimtab_protos.trimtab.optimizer.v1 import (
     Caller,
     Expansion,

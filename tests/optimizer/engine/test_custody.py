@@ -8,7 +8,8 @@ import pytest
 
 from tests.optimizer.engine.scripts import Gate
 from tests.support.waiting import wait_for
-from trimtab_optimizer.engine.runner import Container, LeaseLostError, Pod, Resources, Workload
+from trimtab_experiments.workload import Container, Pod, Resources, Workload
+from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_optimizer.runners.local.process import Keeping, Launch, started
 from trimtab_optimizer.runners.local.recovery import Custody, HeldRun
 from trimtab_optimizer.runners.local.runner import LocalRunner

@@ -1,7 +1,7 @@
 import pytest
 
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.engine.runner import Container, Pod, Workload
+from trimtab_experiments.workload import Container, Pod, Workload
 from trimtab_optimizer.runners.machine.launches import Launcher, expand
 
 SETTING = {"host:5000/model": "serve 'any tag'", "host:5000/model:v2": "serve v2"}

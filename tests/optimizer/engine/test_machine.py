@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from trimtab.errors import InvalidInputError
-from trimtab_optimizer.engine.runner import Resources
+from trimtab_experiments.workload import Resources
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement, Request
 
 GIB = 2**30

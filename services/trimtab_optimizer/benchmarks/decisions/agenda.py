@@ -7,14 +7,13 @@ from datetime import datetime
 
 from trimtab_experiments import states
 from trimtab_manifests.cpe import names
-from trimtab_manifests.cpe.definitions import definitions_of, outdated_jobs
+from trimtab_manifests.cpe.definitions import current_builds, definitions_of, outdated_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of
 from trimtab_manifests.cpe.manifest import Manifest
 from trimtab_manifests.cpe.matrix import Job
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
 from trimtab_optimizer.engine.plan import Ending
 from trimtab_protos.trimtab.optimizer.v1 import (
-    Benchmark,
     BenchmarkJob,
     Experiment,
     ProfileSearch,
@@ -110,10 +109,6 @@ class Agenda:
             and record_of(trial).generation < self._generation
             and not is_searching(trial)
         )
-
-
-def current_builds(benchmark: Benchmark) -> list[str]:
-    return [build.name for build in benchmark.builds if not build.superseded]
 
 
 def is_searching(trial: Trial) -> bool:

@@ -7,12 +7,18 @@ from datetime import UTC, datetime
 from trimtab_core.errors import InvalidInputError, WrongStateError
 from trimtab_experiments import states
 from trimtab_experiments.spec import GRID, spec_of
-from trimtab_manifests.cpe.definitions import current_jobs, definitions_of, note_edit, outdated_jobs
+from trimtab_manifests.cpe.definitions import (
+    current_builds,
+    current_jobs,
+    definitions_of,
+    note_edit,
+    outdated_jobs,
+)
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.manifest import Manifest
 from trimtab_manifests.cpe.matrix import MAX_JOBS
 from trimtab_manifests.cpe.names import check_name
-from trimtab_optimizer.benchmarks.decisions.agenda import Agenda, current_builds
+from trimtab_optimizer.benchmarks.decisions.agenda import Agenda
 from trimtab_protos.trimtab.optimizer.v1 import (
     Build,
     Experiment,

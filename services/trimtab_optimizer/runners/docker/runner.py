@@ -12,7 +12,8 @@ from typing import Any
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.trials import TRIAL_VARIABLE
-from trimtab_optimizer.engine.runner import Observer, Pod, TrialFailedError, Usage, Workload
+from trimtab_experiments.workload import Pod, Workload
+from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.docker import specs
 from trimtab_optimizer.runners.docker.container import Followed
 from trimtab_optimizer.runners.docker.engine import Engine

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trimtab_optimizer.engine.runner import Resources, Workload
+from trimtab_experiments.workload import Resources, Workload
 from trimtab_optimizer.runners.machine.launches import expand
 from trimtab_optimizer.runners.machine.sequence import Part
 

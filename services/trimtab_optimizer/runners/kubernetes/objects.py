@@ -6,9 +6,9 @@ from copy import deepcopy
 from typing import Any
 
 from trimtab_core.errors import InvalidInputError
+from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe.jobs import JOB_VARIABLES, is_plain_job
 from trimtab_manifests.reading.owners import reference_to
-from trimtab_optimizer.engine.runner import Workload
 
 Object = dict[str, Any]
 

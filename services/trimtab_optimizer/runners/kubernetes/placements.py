@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from trimtab_core.errors import AccessDeniedError, InvalidInputError
+from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe import adaptors
-from trimtab_optimizer.engine.runner import Workload
 from trimtab_optimizer.runners.kubernetes.objects import run_of
 from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, POD, Kind, Kubernetes, Object
 from trimtab_runtime.store import Document, Index, Store

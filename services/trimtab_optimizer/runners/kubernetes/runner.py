@@ -12,9 +12,10 @@ from trimtab_core.errors import (
     NotFoundError,
     TrimtabError,
 )
+from trimtab_experiments.workload import Workload
 from trimtab_manifests.reading.owners import controller_of, reference_to
 from trimtab_optimizer.engine.execution import patiently
-from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage, Workload
+from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.kubernetes.kinds import is_live, kind_of
 from trimtab_optimizer.runners.kubernetes.objects import check_workload, objects_for, run_of
 from trimtab_optimizer.runners.kubernetes.placements import Placements

@@ -19,10 +19,11 @@ from trimtab_core.errors import (
     TrimtabError,
     WrongStateError,
 )
+from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, TUNED_NAMESPACE
 from trimtab_optimizer.engine.execution import patiently
-from trimtab_optimizer.engine.runner import NodeProfile, TrialFailedError
+from trimtab_optimizer.engine.runner import TrialFailedError
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_optimizer.runners.kubernetes.troubles import condition_of
 from trimtab_runtime.kubernetes import NODE, Kind, Kubernetes, Object

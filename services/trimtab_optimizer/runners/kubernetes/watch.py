@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 
 from trimtab_core.units import format_seconds
+from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe import adaptors
 from trimtab_manifests.reading.owners import controller_of
 from trimtab_optimizer.engine.execution import patiently
-from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage, Workload
+from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.kubernetes import troubles
 from trimtab_optimizer.runners.kubernetes.placements import pod_selector
 from trimtab_optimizer.runners.kubernetes.pod_logs import PodLogs

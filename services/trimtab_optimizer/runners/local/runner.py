@@ -10,14 +10,8 @@ from pathlib import Path
 
 from trimtab_core.running_trials import RUNNING_TRIALS
 from trimtab_core.trials import TRIAL_VARIABLE
-from trimtab_optimizer.engine.runner import (
-    Container,
-    Observer,
-    Pod,
-    TrialFailedError,
-    Usage,
-    Workload,
-)
+from trimtab_experiments.workload import Container, Pod, Workload
+from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.local.process import Keeping, Launch, Process, started
 from trimtab_optimizer.runners.local.recovery import Custody, HeldRun, RunFolder
 from trimtab_optimizer.runners.machine import ports

@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_bytes
-from trimtab_optimizer.engine.runner import Resources
+from trimtab_experiments.workload import Resources
 
 _T = TypeVar("_T")
 # Nothing tells us when another service's trial ends.

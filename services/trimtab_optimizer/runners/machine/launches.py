@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from trimtab_core.caller import environment_of
 from trimtab_core.errors import InvalidInputError
-from trimtab_optimizer.engine.runner import Container, Workload
+from trimtab_experiments.workload import Container, Workload
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]+)\)")
 # All that a trial sees of the service's own environment, and only if its caller sent none.

@@ -10,7 +10,7 @@ from pathlib import Path
 import aiohttp
 
 from trimtab_core import proc
-from trimtab_optimizer.engine.runner import Probe
+from trimtab_experiments.workload import Probe
 
 HOST = "127.0.0.1"
 _PROBE_SECONDS = 2.0

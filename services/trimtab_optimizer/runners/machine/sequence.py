@@ -9,14 +9,8 @@ from typing import Generic, Protocol, TypeVar
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_seconds
-from trimtab_optimizer.engine.runner import (
-    Container,
-    Observer,
-    Pod,
-    TrialFailedError,
-    Usage,
-    Workload,
-)
+from trimtab_experiments.workload import Container, Pod, Workload
+from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.machine.allocation import Request
 
 _FIRST_PROBE_SECONDS = 0.02

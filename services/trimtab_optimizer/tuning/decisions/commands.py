@@ -7,7 +7,7 @@ from collections.abc import Collection
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_core.units import parse_bytes, parse_cores
-from trimtab_optimizer.engine.runner import Container, Resources
+from trimtab_experiments.workload import Container, Resources
 from trimtab_optimizer.tuning.decisions.placeholders import check_placeholders
 from trimtab_parsers import find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Trial

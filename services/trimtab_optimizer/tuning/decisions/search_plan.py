@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from trimtab_core.terms import TUNE, switches
 from trimtab_experiments import ranking, states
 from trimtab_experiments.spec import BAYESIAN, GRID, RANDOM, most_at_once, spec_of
+from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
-from trimtab_optimizer.engine.runner import Workload
 from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, leaders, verdicts
 from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from trimtab_core.terms import switches
 from trimtab_experiments.spec import most_at_once, spec_of
+from trimtab_experiments.workload import Pod, Workload
 from trimtab_manifests.morphling.objects import workload_of
-from trimtab_optimizer.engine.runner import Pod, Workload
 from trimtab_optimizer.tuning.decisions.commands import container_for
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment
 from trimtab_search.space import Values

@@ -1,0 +1,104 @@
+"""What one run of a trial is made of, whichever runner it is given to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from trimtab_protos.trimtab.optimizer.v1 import Caller
+
+
+@dataclass(frozen=True)
+class Resources:
+    """0 means not stated."""
+
+    cores: float = 0
+    # Set aside for the container.
+    memory_bytes: int = 0
+    # Past this it is killed.
+    memory_limit_bytes: int = 0
+    # None leaves a local process whichever GPUs its caller sees.
+    gpus: int | None = None
+    # Past this it is throttled, where a runner can do that.
+    cores_limit: float = 0
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A service is ready once its port is open, and this path answers or this command succeeds."""
+
+    http_path: str = ""
+    http_headers: Mapping[str, str] = field(default_factory=dict)
+    https: bool = False
+    command: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    # Empty for the image's entry point.
+    command: Sequence[str] = ()
+    arguments: Sequence[str] = ()
+    # What the trial's configuration appends to `arguments`.
+    tuned_arguments: Sequence[str] = ()
+    # Without one, the container is a plain command, in which `$(NAME)` means nothing.
+    image: str = ""
+    # In order: a later one overrides, and may refer to an earlier one as `$(NAME)`.
+    variables: Sequence[tuple[str, str]] = ()
+    resources: Resources = Resources()
+    probe: Probe = Probe()
+    # What it asks for that only a cluster can give, such as "volume model-cache".
+    cluster_only: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Pod:
+    containers: Sequence[Container]
+    # Run one after another, before the others.
+    init_containers: Sequence[Container] = ()
+    # How often it is started again after a failure.
+    retries: int = 0
+
+
+@dataclass(frozen=True)
+class NodeProfile:
+    """Machine settings that a workload's nodes must have while it runs."""
+
+    name: str
+    # A label selector. An empty one selects every node.
+    selector: Mapping[str, Any]
+    # The Tuned object that defines the profile, unless the cluster has it already.
+    tuned: Mapping[str, Any] | None = None
+    # Of the benchmark that asks for it.
+    namespace: str = ""
+    experiment_uid: str = ""
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One run of a trial: `main` runs to its end, beside `service` if there is one."""
+
+    # NAMESPACE/NAME
+    trial: str
+    experiment_uid: str
+    # Has no container if only the operator of `objects` knows what to run.
+    main: Pod
+    service: Pod | None = None
+    service_port: int = 0
+    ready_seconds: float = 600
+    # The same as Kubernetes objects, if a manifest describes it.
+    objects: Sequence[Mapping[str, Any]] = ()
+    # The resource that owns those. One without a uid has yet to be made.
+    owner: Mapping[str, Any] = field(default_factory=dict)
+    # For a benchmark's job: how to tell when the last of `objects` is done, and by which pods.
+    adaptor: str = ""
+    # Which run of the trial this is, from 0. Warm-ups count up to -1.
+    run_number: int = 0
+    # How many trials may run at once, and so divide the cores that none has asked for.
+    parallel: int = 1
+    oversubscribe: bool = False
+    # For a runner of local processes.
+    caller: Caller = field(default_factory=Caller)
+    images: Mapping[str, str] = field(default_factory=dict)
+    # A time limit in place of the experiment's. The engine enforces it.
+    timeout_seconds: float = 0
+    profile: NodeProfile | None = None
