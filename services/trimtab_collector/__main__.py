@@ -4,20 +4,20 @@ from datetime import timedelta
 
 import prometheus_client
 
-from trimtab_collector.benchmark_results import BenchmarkResults
-from trimtab_collector.cluster.assembly import add_cluster
+from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_collector.diagnosis.assembly import add_diagnosis
 from trimtab_collector.diagnosis.profiles import Profiles
-from trimtab_collector.jobs_api import JobsApi
-from trimtab_collector.live.assembly import add_attribution
-from trimtab_collector.members import Members
-from trimtab_collector.registry import Registry
-from trimtab_collector.reports_api import ReportsApi
-from trimtab_collector.series import Series
+from trimtab_collector.ingest.api import ReportsApi
+from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.registry import Registry
+from trimtab_collector.jobs.series import Series
+from trimtab_collector.jobs.watchdog import Watchdog
+from trimtab_collector.kubernetes.assembly import add_cluster
 from trimtab_collector.settings import CollectorSettings
+from trimtab_collector.usage.assembly import add_attribution
 from trimtab_collector.views.api import JobViewsApi
+from trimtab_collector.views.jobs_api import JobsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
-from trimtab_collector.watchdog import Watchdog
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access

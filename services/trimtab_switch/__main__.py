@@ -5,13 +5,13 @@ from trimtab_runtime.consumer import EventHandler
 from trimtab_runtime.events import Event
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
+from trimtab_switch.auto_trace import Lending
 from trimtab_switch.board import Board
-from trimtab_switch.clusterd_api import ClusterdApi
-from trimtab_switch.config_maps import ConfigMaps
+from trimtab_switch.compat.clusterd.api import ClusterdApi
+from trimtab_switch.compat.clusterd.config_maps import ConfigMaps
+from trimtab_switch.compat.clusterd.fanout import Fanout
 from trimtab_switch.directory import Directory
 from trimtab_switch.expiry import Expiry
-from trimtab_switch.fanout import Fanout
-from trimtab_switch.lending import Lending
 from trimtab_switch.passes import PassesApi
 from trimtab_switch.presence import HEARTBEAT_SECONDS, Presence
 from trimtab_switch.settings import SwitchSettings

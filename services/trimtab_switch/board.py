@@ -11,7 +11,7 @@ from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
 from trimtab_switch import rules
-from trimtab_switch.fanout import Fanout, Subscription
+from trimtab_switch.compat.clusterd.fanout import Fanout, Subscription
 
 _KEPT_CHANGES = 200
 _KEPT_CHANGES_BYTES = 2**20

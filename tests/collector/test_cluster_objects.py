@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from trimtab.errors import InvalidInputError
-from trimtab_collector.cluster.inventory import Inventory, Tenancy
-from trimtab_collector.cluster.kubelet import PodMeter, PodReading, read_summary
-from trimtab_collector.cluster.objects import read_controller, read_node, read_pod
-from trimtab_collector.summary import outcome_of, usage_of
+from trimtab_collector.jobs.summary import outcome_of, usage_of
+from trimtab_collector.kubernetes.inventory import Inventory, Tenancy
+from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading, read_summary
+from trimtab_collector.kubernetes.objects import read_controller, read_node, read_pod
 from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector import v1 as api
 

@@ -21,9 +21,9 @@ from tests.support.waiting import wait_for
 from trimtab import Client
 from trimtab_cli.commands import top as top_command
 from trimtab_collector.attribution.mappings import Gauge, Link
-from trimtab_collector.live.pulse import is_busy, pace_of
-from trimtab_collector.live.tenants import Pace, Part, Tenant, all_links
-from trimtab_collector.live.use import use_of
+from trimtab_collector.jobs.heartbeat import is_busy, pace_of
+from trimtab_collector.usage.use import use_of
+from trimtab_collector.usage.workloads import Pace, Part, Tenant, all_links
 from trimtab_core.site import site_from
 from trimtab_protos.trimtab.collector import v1 as api
 

@@ -11,7 +11,7 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually
 from trimtab import AsyncClient
 from trimtab.errors import InvalidInputError, NotFoundError
-from trimtab_collector.summary import outcome_of, usage_of
+from trimtab_collector.jobs.summary import outcome_of, usage_of
 from trimtab_core.rpc.discovery import COLLECTOR, split_address
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as api

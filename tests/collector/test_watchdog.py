@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.watchdog import Watchdog
+from trimtab_collector.jobs.watchdog import Watchdog
 
 LOST_AFTER = timedelta(seconds=0.2)
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from trimtab_collector.diagnosis.pace import Pace
+from trimtab_collector.diagnosis.decisions.pace import Pace
 
 
 def periods(seed, steps=600, *, seconds=0.1, jitter=0.04, factor=lambda step: 1):

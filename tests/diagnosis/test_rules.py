@@ -6,14 +6,14 @@ import pytest
 
 from trimtab_analysis import Analysis, Verdict
 from trimtab_analysis.profiles.found import Found
-from trimtab_collector.diagnosis import rules
-from trimtab_collector.diagnosis.answer import what_is_wrong
-from trimtab_collector.diagnosis.case import Case
-from trimtab_collector.diagnosis.checkpoints import Checkpoints
-from trimtab_collector.diagnosis.hang import find_hang
-from trimtab_collector.diagnosis.lag import Lag
-from trimtab_collector.diagnosis.ranks import Rank, Traced
-from trimtab_collector.diagnosis.window import choose_window
+from trimtab_collector.diagnosis.decisions import rules
+from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
+from trimtab_collector.diagnosis.decisions.checkpoints import Checkpoints
+from trimtab_collector.diagnosis.decisions.hang import find_hang
+from trimtab_collector.diagnosis.decisions.lag import Lag
+from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
+from trimtab_collector.diagnosis.decisions.state import Case
+from trimtab_collector.diagnosis.decisions.window import choose_window
 from trimtab_protos.trimtab.collector.v1 import Finding, Stall
 
 START = datetime(2001, 1, 1, tzinfo=UTC)

@@ -6,7 +6,7 @@ from trimtab.probe import recorder
 from trimtab.probe.recorder import Label
 from trimtab.uplink.backlog import Backlog
 from trimtab.uplink.markers import MarkerFiles
-from trimtab_collector.validation import check_report
+from trimtab_collector.jobs.validation import check_report
 from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import ReportRequest
 

@@ -7,8 +7,8 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.collector.v1 import KubernetesOwner
-from trimtab_switch import config_map_format as form
 from trimtab_switch import rules
+from trimtab_switch.compat.clusterd import config_map_format as form
 
 OWNER = KubernetesOwner("batch/v1", "Job", "team", "train", "owner-uid")
 FIRST = rules.initial_state("team/train", "job-uid")

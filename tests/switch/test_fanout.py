@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from trimtab.errors import LimitExceededError
-from trimtab_switch.fanout import Fanout
+from trimtab_switch.compat.clusterd.fanout import Fanout
 from trimtab_switch.rules import Change, initial_state, next_state
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from trimtab_cli.launch.witness import Witness
+from trimtab_cli.launch.group_signals import Witness
 from trimtab_cli.notices import tell
 from trimtab_core import linux, proc
 from trimtab_core.units import format_bytes

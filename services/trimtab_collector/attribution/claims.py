@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.attribution.mappings import Change, Claim, Gauge, Link
-from trimtab_collector.ordering import microseconds
+from trimtab_collector.jobs.ordering import microseconds
 from trimtab_runtime.store import Document, Index, Store
 
 

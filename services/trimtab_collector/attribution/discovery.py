@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from trimtab_collector.validation import check_capacity, check_range
+from trimtab_collector.jobs.validation import check_capacity, check_range
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import check_identifier, check_labels
 from trimtab_protos.trimtab.collector.v1 import Node

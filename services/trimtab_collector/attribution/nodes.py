@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.attribution.discovery import check_node
-from trimtab_collector.ordering import microseconds
+from trimtab_collector.jobs.ordering import microseconds
 from trimtab_core.names import check_identifier
 from trimtab_protos.trimtab.collector.v1 import Node
 from trimtab_runtime.store import Document, Index, Store

@@ -2,9 +2,9 @@
 
 from datetime import UTC, datetime
 
-from trimtab_collector.diagnosis.cases import Cases
-from trimtab_collector.diagnosis.detective import Detective
-from trimtab_collector.registry import Registry
+from trimtab_collector.diagnosis.detector import Detective
+from trimtab_collector.diagnosis.states import Cases
+from trimtab_collector.jobs.registry import Registry
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api

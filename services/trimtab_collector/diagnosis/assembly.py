@@ -3,15 +3,15 @@
 from datetime import timedelta
 
 from trimtab_collector.diagnosis.api import DiagnosesApi
-from trimtab_collector.diagnosis.cases import Cases
-from trimtab_collector.diagnosis.detective import Detective
+from trimtab_collector.diagnosis.decisions.rules import Policy
+from trimtab_collector.diagnosis.detector import Detective
 from trimtab_collector.diagnosis.gauge import slowdown_gauge
 from trimtab_collector.diagnosis.profiles import Profiles
-from trimtab_collector.diagnosis.rules import Policy
 from trimtab_collector.diagnosis.signals import Signals
-from trimtab_collector.members import Members
-from trimtab_collector.registry import Registry
-from trimtab_collector.series import Series
+from trimtab_collector.diagnosis.states import Cases
+from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.registry import Registry
+from trimtab_collector.jobs.series import Series
 from trimtab_collector.settings import CollectorSettings
 from trimtab_runtime.service import Service
 

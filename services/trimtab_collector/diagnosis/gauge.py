@@ -2,8 +2,8 @@
 
 from prometheus_client.core import GaugeMetricFamily
 
-from trimtab_collector.diagnosis.answer import what_is_wrong
-from trimtab_collector.diagnosis.cases import Cases
+from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
+from trimtab_collector.diagnosis.states import Cases
 
 _MAX_JOBS = 1000
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from trimtab_analysis import Verdict, busy_share, choose_ranks, judge
-from trimtab_collector.members import Membership
+from trimtab_collector.jobs.members import Membership
 from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector.v1 import Profile
 from trimtab_runtime.store import Document, Index, Store

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from trimtab_analysis import Trace, trace_from_batches
-from trimtab_collector.diagnosis.window import Window
+from trimtab_collector.diagnosis.decisions.window import Window
 from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector.v1 import MemberBatch
 

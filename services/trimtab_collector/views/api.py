@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 
-from trimtab_collector.registry import TROUBLED, Registry
-from trimtab_collector.summary import RUNNING
+from trimtab_collector.jobs.registry import TROUBLED, Registry
+from trimtab_collector.jobs.summary import RUNNING
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.messages import NativeMessage, native, to_plain

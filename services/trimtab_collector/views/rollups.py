@@ -8,8 +8,8 @@ next report or its end makes up for it.
 
 from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.members import Members
-from trimtab_collector.series import Series
+from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.series import Series
 from trimtab_collector.views.rollup import Cursor, Rollup
 from trimtab_core.errors import UnavailableError
 from trimtab_core.messages import NativeMessage

@@ -1,0 +1,95 @@
+"""DLRover's three methods."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from trimtab_brain.collector import Collector
+from trimtab_brain.compat.dlrover.options import Options, unknown_keys
+from trimtab_brain.compat.dlrover.planner import Planner
+from trimtab_brain.compat.dlrover.record import Record
+from trimtab_brain.compat.dlrover.records import Records
+from trimtab_brain.compat.dlrover.rendering import render
+from trimtab_brain.compat.dlrover.reports import read_report
+from trimtab_brain.compat.dlrover.requests import check_request
+from trimtab_core.errors import NotFoundError
+from trimtab_core.messages import NativeMessage
+from trimtab_core.names import check_identifier
+from trimtab_protos import brain
+from trimtab_protos.trimtab.brain.v1 import Allotment, Plan
+
+_EMPTY = b""
+
+
+class BrainApi(brain.BrainBase):
+    def __init__(
+        self,
+        records: Records,
+        planner: Planner,
+        collector: Collector,
+        options: Options,
+        on_exit: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._records = records
+        self._planner = planner
+        self._collector = collector
+        self._options = options
+        self._on_exit = on_exit
+
+    async def persist_metrics(self, message: NativeMessage) -> NativeMessage:
+        run_id, change = read_report(message)
+        await self._records.apply(run_id, change)
+        if message.HasField("job_exit_reason"):
+            await self._on_exit(run_id)
+        return _EMPTY
+
+    async def get_job_metrics(self, message: brain.JobMetricsRequest) -> brain.JobMetricsResponse:
+        run_id = check_identifier(message.job_uuid, "job_uuid")
+        record = await self._records.get(run_id)
+        samples = record.samples if record else []
+        if not samples:
+            live = await self._collector.live_run(run_id, with_samples=True)
+            if not (record or live):
+                raise NotFoundError(f"job_uuid: nothing has been reported for {run_id}")
+            record = (record or Record({"_id": run_id})).seen_as(live.run if live else None)
+            samples = list(live.samples) if live else []
+        assert record is not None
+        shown = render(record, samples, await self._records.optimizations(run_id))
+        return brain.JobMetricsResponse(brain.Response(success=True), shown)
+
+    async def optimize(self, message: brain.OptimizeRequest) -> brain.OptimizeResponse:
+        check_request(message)
+        settings = message.config.customized_config if message.config else {}
+        options = self._options.overridden(settings)
+        plans = await asyncio.gather(
+            *(self._planner.plan(message.type, job, options) for job in message.jobs)
+        )
+        reasons = [reason for plan in plans if plan for reason in plan.reasons]
+        reasons = reasons or ["nothing to change"]
+        if unknown := unknown_keys(settings):
+            reasons.append(f"unknown settings were passed over: {', '.join(unknown)}")
+        return brain.OptimizeResponse(
+            response=brain.Response(success=True, reason="; ".join(reasons)),
+            job_optimize_plans=[
+                _on_the_wire(plan, job)
+                for plan, job in zip(plans, message.jobs, strict=True)
+                if plan
+            ],
+        )
+
+
+def _on_the_wire(plan: Plan, job: brain.OptimizeJobMeta) -> brain.JobOptimizePlan:
+    def resource(allotment: Allotment) -> brain.PodResource:
+        return brain.PodResource(memory=allotment.memory_bytes, cpu=allotment.cpu_cores)
+
+    assert plan.issued_at is not None
+    return brain.JobOptimizePlan(
+        timestamp=int(plan.issued_at.timestamp()),
+        resource=brain.JobResource(
+            task_group_resources={
+                group.name: brain.TaskGroupResource(group.count, resource(group))
+                for group in plan.groups
+            },
+            pod_resources={pod.name: resource(pod) for pod in plan.pods},
+        ),
+        job=job,
+    )

@@ -1,0 +1,129 @@
+"""Which algorithms answer each of the master's stages, in the shape that the master reads."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from trimtab_brain.compat.dlrover import ps, workers
+from trimtab_brain.compat.dlrover.model import (
+    COMPLETED,
+    PS,
+    WORKER,
+    Allotment,
+    Job,
+    Node,
+    Proposal,
+    highest,
+)
+from trimtab_brain.compat.dlrover.options import INITIAL, STABLE, Options
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.units import format_bytes
+
+# Takes the job, the jobs similar to it (newest first) and the settings, and changes none of them.
+Algorithm = Callable[[Job, Sequence[Job], Options], Proposal | None]
+
+ALGORITHMS: dict[str, Algorithm] = {
+    algorithm.__name__: algorithm
+    for algorithm in (
+        *(ps.ps_cold_create, ps.ps_create, ps.ps_init_adjust, ps.ps_oom, ps.hot_ps, ps.ps_util),
+        *(workers.worker_create, workers.worker_create_oom, workers.worker_running),
+    )
+}
+
+CREATE = "job_stage_create"
+PS_INITIAL = "job_stage_ps_initial"
+WORKER_INITIAL = "job_stage_worker_initial"
+# For a request that names no stage.
+ANY_RUNNING = "job_stage_any_running"
+# Of each inner tuple, the first algorithm that has something to say is used.
+_ROUTES = {
+    CREATE: (("worker_create",), ("ps_create", "ps_cold_create")),
+    PS_INITIAL: (("ps_init_adjust",),),
+    WORKER_INITIAL: (("worker_running",),),
+    "job_stage_running": (("hot_ps", "ps_util"),),
+    "job_stage_ps_running": (("hot_ps", "ps_util"),),
+    "job_stage_worker_running": (("worker_running",),),
+    ANY_RUNNING: (("hot_ps", "ps_util", "worker_running"),),
+}
+
+
+@dataclass
+class Decision:
+    algorithms: list[str] = field(default_factory=list)
+    groups: dict[str, Allotment] = field(default_factory=dict)
+    pods: dict[str, Allotment] = field(default_factory=dict)
+    reasons: list[str] = field(default_factory=list)
+
+    def add(self, algorithm: str, proposal: Proposal) -> None:
+        self.algorithms.append(algorithm)
+        self.groups.update(proposal.groups)
+        self.pods.update(proposal.pods)
+        self.reasons += [f"{algorithm}: {reason}" for reason in proposal.reasons]
+
+    def keep_worker_memory(self, least: float) -> None:
+        """Samples miss the moment of an OOM, and must not undo what it taught."""
+        group = self.groups.get(WORKER)
+        if group and 0 < group.memory < least:
+            self.groups[WORKER] = replace(group, memory=least)
+            self.reasons.append(f"workers keep the {format_bytes(least)} given after an OOM")
+
+    def cap(self, cpu: float, memory: float) -> None:
+        for allotments in (self.groups, self.pods):
+            for name, wanted in allotments.items():
+                allotments[name] = replace(
+                    wanted, cpu=min(wanted.cpu, cpu), memory=min(wanted.memory, memory)
+                )
+                if allotments[name] != wanted:
+                    self.reasons.append(
+                        f"{name} is capped below the {wanted.cpu:g} cores and "
+                        f"{format_bytes(wanted.memory)} that it should have"
+                    )
+
+
+def check_stage(stage: str) -> None:
+    if stage not in _ROUTES or stage == ANY_RUNNING:
+        known = ", ".join(name for name in _ROUTES if name != ANY_RUNNING)
+        raise InvalidInputError(f"type: {stage[:80]!r} must be one of {known}")
+
+
+def decide(stage: str, job: Job, similar: Sequence[Job], options: Options) -> Decision:
+    options = replace(
+        options, phase=options.phase or (INITIAL if stage == WORKER_INITIAL else STABLE)
+    )
+    # A failed job shows where it stopped, and not what it needed.
+    sound = [other for other in similar if other.exit_reason in ("", COMPLETED)]
+    decision = Decision()
+    for alternatives in _ROUTES[stage]:
+        for name in alternatives:
+            if proposal := ALGORITHMS[name](job, sound, options):
+                decision.add(name, proposal)
+                break
+    return decision
+
+
+def recover(
+    killed: Sequence[Node], job: Job, similar: Sequence[Job], options: Options, planned_ps: float
+) -> Decision:
+    """Answer an OOM, always with more than the pod had. `planned_ps` is the PS's last plan."""
+    decision = Decision()
+    last = job.samples[-1].memory if job.samples else {}
+    if others := [node for node in killed if node.role != PS]:
+        had = max(
+            job.last_planned_worker_memory,
+            *(max(node.memory, highest(last.get(node.role, {}))) for node in others),
+        )
+        job = replace(job, last_planned_worker_memory=had or options.worker_cold_memory)
+        if proposal := workers.worker_create_oom(job, similar, options):
+            decision.add("worker_create_oom", proposal)
+    if servers := [node for node in killed if node.role == PS]:
+        proposal = ps.ps_oom(job, similar, options) or Proposal([])
+        group, pods, reasons = proposal.groups.get(PS, Allotment()), {}, list(proposal.reasons)
+        for node in servers:
+            used = last.get(PS, {}).get(-1 if node.id is None else node.id, 0.0)
+            had = max(node.memory or planned_ps, used) or options.ps_cold_memory
+            # The master reads only this pod's memory, so more PS alone would cure nothing.
+            factor = 2 if had < ps.LARGE_MEMORY else 1 + options.ps_memory_margin
+            is_cure = not group.count and group.memory > had
+            pods[node.name] = Allotment(memory=group.memory if is_cure else had * factor)
+            reasons.append(f"{node.name} ran out of memory with {format_bytes(had)}")
+        decision.add("ps_oom", Proposal(reasons, {PS: group} if group.count else {}, pods))
+    return decision

@@ -1,0 +1,1 @@
+"""Other systems' Prometheus series and routes: Determined's and CPE's."""

@@ -1,0 +1,1 @@
+"""When a diagnosis opens, what it concludes, and when it closes."""

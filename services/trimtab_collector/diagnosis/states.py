@@ -1,0 +1,133 @@
+"""The stored cases. Each diagnosis's splits lie apart, since a large job's are long."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import UTC, datetime, timedelta
+
+from trimtab_collector.diagnosis.decisions.state import TRACING, Case
+from trimtab_collector.jobs.migrations import scrub_case
+from trimtab_core.messages import native
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
+from trimtab_runtime.events import Event
+from trimtab_runtime.store import Document, Edit, Index, Query, Store
+
+_REVIEW_EVERY = timedelta(seconds=5)
+_REVIEW_WHILE_CALM = timedelta(seconds=20)
+_CALM_AFTER = timedelta(seconds=30)
+_REVIEW_WHILE_TRACING = timedelta(seconds=1)
+_EARLIER_RUNS = 5
+_DUE_AT_ONCE = 200
+_NEWEST_FIRST = [("started_at", -1)]
+_Diagnosis = native(Diagnosis)
+
+
+def key_of(run_id: str, attempt: int) -> str:
+    return f"{run_id}/{attempt}"
+
+
+class Cases:
+    def __init__(self, store: Store, retention: timedelta) -> None:
+        expiring = Index([("changed_at", 1)], expire_seconds=retention.total_seconds())
+        self._cases = store.collection(
+            "cases",
+            indexes=[
+                Index([("job", 1), *_NEWEST_FIRST]),
+                Index([("run_id", 1)]),
+                Index([("review_at", 1)]),
+                Index([("has_alarm", 1), ("noticed_at", -1)]),
+                Index([("noticed_at", -1)]),
+                expiring,
+            ],
+            migrations=[scrub_case],
+            has_outbox=True,
+        )
+        self._splits = store.collection("splits", indexes=[Index([("job", 1)]), expiring])
+
+    async def get(self, key: str) -> Case | None:
+        stored = await self._cases.find_one({"_id": key})
+        return Case.model_validate(stored) if stored else None
+
+    async def change(
+        self, key: str, decide: Callable[[Case | None], Awaitable[Case | None]], *, is_review: bool
+    ) -> Case | None:
+        """`decide` returns the case to save, or None to save nothing. It may be called again."""
+
+        async def edit(stored: Document | None) -> Edit | None:
+            case = await decide(Case.model_validate(stored) if stored else None)
+            if case is None:
+                return None
+            now = datetime.now(UTC)
+            review_at = _next_review(case, now)
+            if review_at and not is_review and stored and stored["review_at"]:
+                review_at = min(review_at, stored["review_at"])
+            noticed = [each.diagnosis.noticed_at for each in case.inquiries.values()]
+            fields = {
+                **case.model_dump(),
+                "changed_at": now,
+                "review_at": review_at,
+                "has_alarm": bool(case.alarms),
+                "noticed_at": max(
+                    filter(None, [*noticed, (stored or {}).get("noticed_at")]), default=None
+                ),
+            }
+            return Edit(fields, [Event.new(kind, case.job, d) for kind, d in case.owed_events])
+
+        stored = await self._cases.edit(key, edit)
+        return Case.model_validate(stored) if stored else None
+
+    async def due(self) -> list[str]:
+        found = await self._cases.find(
+            {"review_at": {"$lte": datetime.now(UTC)}},
+            fields={"_id": 1},
+            sort=[("review_at", 1)],
+            limit=_DUE_AT_ONCE,
+        )
+        return [each["_id"] for each in found]
+
+    async def earlier_than(self, case: Case, rank_count: int) -> list[Case]:
+        query = {
+            "job": case.job,
+            "started_at": {"$lt": case.started_at},
+            "rank_count": rank_count,
+            "pace.first_blocks.1": {"$exists": True},
+        }
+        return await self._find(query, _NEWEST_FIRST, _EARLIER_RUNS)
+
+    async def newest(self, *, job: str, run_id: str, alarmed: bool, limit: int) -> list[Case]:
+        query: Document = {"has_alarm": True} if alarmed else {}
+        query |= {name: value for name, value in (("job", job), ("run_id", run_id)) if value}
+        return await self._find(query, _NEWEST_FIRST if job else [("noticed_at", -1)], limit)
+
+    async def save_splits(self, diagnosis: Diagnosis, splits: Sequence[TimeSplit]) -> None:
+        packed = _Diagnosis(splits=[_parts(split) for split in splits]).SerializeToString()
+        fields = {"job": diagnosis.job, "changed_at": datetime.now(UTC), "packed": packed}
+        await self._splits.update({"_id": diagnosis.id}, {"$set": fields}, upsert=True)
+
+    async def splits(self, diagnosis_id: str) -> list[TimeSplit]:
+        stored = await self._splits.find_one({"_id": diagnosis_id})
+        found = _Diagnosis.FromString(stored["packed"]).splits if stored else ()
+        return [TimeSplit(**_parts(split)) for split in found]
+
+    async def discard(self, key: str) -> None:
+        await self._cases.delete({"_id": key})
+
+    async def delete(self, job: str) -> None:
+        await self._cases.delete({"job": job})
+        await self._splits.delete({"job": job})
+
+    async def _find(self, query: Query, sort: Sequence[tuple[str, int]], limit: int) -> list[Case]:
+        found = await self._cases.find(query, sort=sort, limit=limit)
+        return [Case.model_validate(stored) for stored in found]
+
+
+def _next_review(case: Case, now: datetime) -> datetime | None:
+    if case.is_closed:
+        return None
+    if any(each.state == TRACING for each in case.alarms):
+        return now + _REVIEW_WHILE_TRACING
+    is_calm = not (case.alarms or case.lag.behind) and now - case.started_at > _CALM_AFTER
+    return now + (_REVIEW_WHILE_CALM if is_calm else _REVIEW_EVERY)
+
+
+def _parts(split: object) -> Document:
+    return {field.name: getattr(split, field.name) for field in dataclasses.fields(TimeSplit)}

@@ -1,0 +1,1 @@
+"""Takes in what launchers and ranks report."""

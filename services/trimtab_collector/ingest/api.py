@@ -1,0 +1,80 @@
+"""The API that launchers and ranks call."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+from trimtab_collector.diagnosis.detector import Detective
+from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.registry import Registry
+from trimtab_collector.jobs.series import Series
+from trimtab_collector.jobs.summary import LOST, state_after_exit
+from trimtab_collector.jobs.validation import COLUMNS, check_chunk, check_join, check_report
+from trimtab_collector.views.rollups import Rollups
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.messages import NativeMessage
+from trimtab_protos.trimtab.collector import v1 as api
+
+
+class ReportsApi(api.ReportsBase):
+    def __init__(
+        self,
+        registry: Registry,
+        members: Members,
+        series: Series,
+        rollups: Rollups,
+        detective: Detective,
+        lost_after_seconds: float,
+    ) -> None:
+        # Each may turn a request to another run.
+        self.before_join: list[Callable[[api.JoinRequest, api.Member], Awaitable[None]]] = []
+        self._registry = registry
+        self._members = members
+        self._series = series
+        self._rollups = rollups
+        self._detective = detective
+        self._report_seconds = lost_after_seconds / 4
+
+    async def join(self, message: api.JoinRequest) -> api.JoinReply:
+        member = check_join(message)
+        for revise in self.before_join:
+            await revise(message, member)
+        attempt = await self._registry.join(message, member)
+        return api.JoinReply(attempt, message.job, message.run_id, self._report_seconds)
+
+    async def report(self, message: NativeMessage) -> api.ReportReply:
+        check_report(message)
+        member = await self._members.get(message.member_id)
+        # The batch goes first, so that whatever the totals count can be read.
+        batch = message.batch
+        has_rows = (
+            getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()
+        )
+        if any(has_rows):
+            await self._series.add_batch(member, message.sequence, batch)
+        await self._detective.on_report(member, message)
+        await self._members.record(message)
+        self._rollups.note_report(member.job, member.run_id, member.attempt)
+        if member.state == LOST:
+            await self._registry.revive(member)
+        return api.ReportReply(await self._detective.alarm(member) if message.wants_alarm else None)
+
+    async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
+        member = await self._members.get(message.member_id)
+        state = state_after_exit(message.exit_code, message.oom_killed)
+        await self._members.end(member.member_id, state, message.exit_code)
+        await self._registry.settle_with_peers(member.run_id)
+        if message.wants_verdict:
+            return api.LeaveReply(await self._detective.last_word(member))
+        self._detective.review_soon(member)
+        return api.LeaveReply()
+
+    async def get_time(self, message: api.GetTimeRequest) -> api.GetTimeReply:
+        return api.GetTimeReply(unix_ns=time.time_ns())
+
+    async def upload_capture(self, message: api.CaptureChunk) -> api.UploadCaptureReply:
+        check_chunk(message)
+        member = await self._members.get(message.member_id)
+        if member.rank is None:
+            raise InvalidInputError("member_id: only a rank can upload a capture")
+        await self._series.add_chunk(member, message)
+        return api.UploadCaptureReply()

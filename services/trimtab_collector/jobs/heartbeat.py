@@ -1,0 +1,58 @@
+"""What a report says of the present, as the fields that a member's document keeps of it."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from statistics import fmean, median
+from typing import Any
+
+from trimtab_collector.usage.workloads import Pace
+from trimtab_core.messages import NativeMessage
+
+# A reading that is older than this says nothing of the present.
+STALE_AFTER = timedelta(seconds=60)
+
+_LATEST_SAMPLES = 3
+_LATEST_STEPS = 100
+# A speed is taken over this many reports that had steps in them.
+_MARKS = 6
+_BUSY_CORES = 0.05
+_BUSY_GPU = 0.02
+
+
+def is_busy(cpu_cores: float, gpus_busy: Iterable[float | None]) -> bool:
+    """Whoever has a GPU open is judged by it: a spinning CPU does not excuse an idle GPU."""
+    known = [busy for busy in gpus_busy if busy is not None]
+    return max(known) >= _BUSY_GPU if known else cpu_cores >= _BUSY_CORES
+
+
+def pulse_of(report: NativeMessage, now: datetime) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields to set, and those to push to."""
+    fields: dict[str, Any] = {}
+    pushed: dict[str, Any] = {}
+    samples, durations = report.batch.samples, report.batch.steps.duration_ns
+    fields["gpus"] = [
+        (gpu.uuid, gpu.memory_bytes, gpu.busy if gpu.HasField("busy") else None)
+        for gpu in report.gpus
+    ]
+    cores = 0.0
+    if samples.time_ns:
+        fields["cpu_cores"] = cores = fmean(samples.cpu_cores[-_LATEST_SAMPLES:])
+        fields["memory_bytes"] = samples.memory_bytes[-1]
+        fields["sampled_at"] = now
+    if durations:
+        fields["step_seconds"] = median(durations[-_LATEST_STEPS:]) / 1e9
+        fields["stepped_at"] = now
+        mark = (report.counters.steps, report.counters.stepping_seconds)
+        pushed["marks"] = {"$each": [mark], "$slice": -_MARKS}
+    if durations or is_busy(cores, (busy for _, _, busy in fields["gpus"])):
+        fields["busy_at"] = now
+    return fields, pushed
+
+
+def pace_of(stored: Mapping[str, Any]) -> Pace | None:
+    if not (marks := stored.get("marks")):
+        return None
+    steps, seconds = marks[-1]
+    steps_before, seconds_before = marks[0] if marks[0][1] < seconds else (0, 0.0)
+    speed = (steps - steps_before) / (seconds - seconds_before) if seconds else 0.0
+    return Pace(steps, stored["step_seconds"], speed, stored["stepped_at"])

@@ -1,0 +1,242 @@
+"""The launchers and ranks of runs, a document each, so that no two write to the same one."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from datetime import UTC, datetime
+
+from trimtab_collector.jobs.heartbeat import STALE_AFTER, pace_of, pulse_of
+from trimtab_collector.jobs.summary import CONTROLLER, LOST, RUNNING
+from trimtab_collector.usage.workloads import Part
+from trimtab_core.errors import NotFoundError
+from trimtab_core.messages import NativeMessage, from_plain, to_plain
+from trimtab_protos.trimtab.collector.v1 import (
+    Capacity,
+    Counters,
+    GpuUse,
+    Member,
+    Resources,
+    Site,
+    Usage,
+)
+from trimtab_runtime.store import Document, Index, Store
+
+# The time is there so that MongoDB uses its index.
+_ALL_RUNNING = {"state": RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
+
+
+@dataclasses.dataclass(frozen=True)
+class Membership:
+    """Where a member belongs."""
+
+    member_id: str
+    job: str
+    run_id: str
+    attempt: int
+    rank: int | None
+    owner: bool
+    role: str
+    host: str
+    state: str
+
+
+class Members:
+    def __init__(self, store: Store) -> None:
+        self._members = store.collection(
+            "members",
+            indexes=[
+                Index([("run_id", 1), ("attempt", 1), ("state", 1), ("owner", 1)]),
+                Index([("job", 1)]),
+                Index([("seen_at", 1)], where={"state": RUNNING}),
+                # For what each of a run's members causes, which must not read all the others.
+                Index([("run_id", 1), ("rank", 1), ("attempt", 1)], where={"state": RUNNING}),
+                Index([("site.pod_uid", 1)], where={"state": RUNNING}),
+            ],
+        )
+
+    async def add(self, member: Member, *, job: str, run_id: str, attempt: int) -> None:
+        now = datetime.now(UTC)
+        await self._members.insert(
+            {
+                "_id": member.id,
+                "job": job,
+                "run_id": run_id,
+                "attempt": attempt,
+                "rank": member.rank,
+                "owner": member.owner,
+                "role": member.role,
+                "host": member.host,
+                "pid": member.pid,
+                "requested": to_plain(member.requested),
+                "site": to_plain(member.site),
+                "kind": member.kind,
+                "state": RUNNING,
+                "joined_at": member.joined_at or now,
+                "seen_at": now,
+                "sequence": -1,
+            }
+        )
+
+    async def find(self, member_id: str) -> Membership | None:
+        document = await self._members.find_one({"_id": member_id})
+        return _membership(document) if document else None
+
+    async def get(self, member_id: str) -> Membership:
+        if found := await self.find(member_id):
+            return found
+        raise NotFoundError("member_id: it has not joined a run, or its job has been deleted")
+
+    async def record(self, report: NativeMessage) -> None:
+        """Keep a report's totals, unless a later report's are here already."""
+        now = datetime.now(UTC)
+        fields, pushed = pulse_of(report, now)
+        fields |= {"seen_at": now, "sequence": report.sequence}
+        for name, totals in (("usage", Usage), ("counters", Counters)):
+            if report.HasField(name):
+                sent = getattr(report, name)
+                fields[name] = {f.name: getattr(sent, f.name) for f in dataclasses.fields(totals)}
+        await self._members.update(
+            {"_id": report.member_id, "sequence": {"$lte": report.sequence}},
+            {"$set": fields, "$push": pushed} if pushed else {"$set": fields},
+        )
+
+    async def end(
+        self, member_id: str, state: str, exit_code: int | None, at: datetime | None = None
+    ) -> None:
+        ending = {"state": state, "exit_code": exit_code, "seen_at": at or datetime.now(UTC)}
+        await self._members.update({"_id": member_id}, {"$set": ending})
+
+    async def revise_pod(
+        self, uid: str, site: Site, requested: Resources, *, oom_killed: bool
+    ) -> None:
+        fields = {"site": to_plain(site), "requested": to_plain(requested)}
+        await self._members.update(
+            {"_id": uid}, {"$set": fields, "$max": {"oom_killed": oom_killed}}
+        )
+
+    async def end_pod(
+        self, run_id: str, uid: str, state: str, exit_code: int | None, at: datetime | None
+    ) -> None:
+        """The processes in it that were killed before they could say so end too."""
+        inside = {"run_id": run_id, "state": RUNNING, "site.pod_uid": uid, "owner": False}
+        await self._members.update_many(inside, {"$set": {"state": state}})
+        await self.end(uid, state, exit_code, at)
+
+    async def revive(self, member_id: str) -> None:
+        await self._members.update(
+            {"_id": member_id, "state": LOST},
+            {"$set": {"state": RUNNING, "seen_at": datetime.now(UTC)}},
+        )
+
+    async def carry_over(self, run_id: str, attempt: int) -> None:
+        """Move the launchers that outlive a restart of their ranks into the new attempt."""
+        await self._members.update_many(
+            {"run_id": run_id, "attempt": {"$lt": attempt}, "state": RUNNING, "rank": None},
+            {"$set": {"attempt": attempt}},
+        )
+
+    async def mark_lost(self, silent_since: datetime) -> None:
+        await self._members.update_many(
+            {"state": RUNNING, "seen_at": {"$lt": silent_since}}, {"$set": {"state": LOST}}
+        )
+
+    async def mark_run_lost(self, run_id: str, attempt: int, silent_since: datetime) -> None:
+        silent = {"state": RUNNING, "seen_at": {"$lt": silent_since}}
+        await self._members.update_many(
+            {"run_id": run_id, "attempt": attempt, **silent}, {"$set": {"state": LOST}}
+        )
+
+    async def has_running(
+        self, run_id: str, attempt: int, *, owner: bool = True, seen_since: datetime | None = None
+    ) -> bool:
+        query: Document = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": owner}
+        if seen_since is not None:
+            query["seen_at"] = {"$gte": seen_since}
+        return await self._members.find_one(query, fields={"_id": 1}) is not None
+
+    async def attempts_with_a_running_owner(self) -> set[tuple[str, int]]:
+        wanted = dict.fromkeys(("run_id", "attempt", "owner"), 1)
+        found = await self._members.find(_ALL_RUNNING, fields=wanted)
+        return {(each["run_id"], each["attempt"]) for each in found if each["owner"]}
+
+    async def of_attempt(
+        self, run_id: str, attempt: int, *, owners_only: bool = False
+    ) -> list[Member]:
+        query: Document = {"run_id": run_id, "attempt": attempt}
+        documents = await self._members.find(query | {"owner": True} if owners_only else query)
+        members = [_member(document) for document in documents]
+        return sorted(members, key=lambda m: (-1 if m.rank is None else m.rank, m.host, m.pid))
+
+    async def of_attempts(
+        self, attempts: Mapping[str, int]
+    ) -> AsyncIterator[tuple[str, list[Member]]]:
+        """For each run's id that has any, the members of the given attempt. One run at a time."""
+        run_ids = defaultdict(list)
+        for run_id, attempt in attempts.items():
+            run_ids[attempt].append(run_id)
+        query = {"$or": [{"run_id": {"$in": ids}, "attempt": n} for n, ids in run_ids.items()]}
+        run_id, members = "", list[Member]()
+        async for stored in self._members.scan(query, sort=[("run_id", 1)]):
+            if members and stored["run_id"] != run_id:
+                yield run_id, members
+                members = []
+            run_id = stored["run_id"]
+            members.append(_member(stored))
+        if members:
+            yield run_id, members
+
+    async def sequences(self, run_id: str, attempt: int) -> dict[str, int]:
+        """Each member's latest report, whose batch is stored by then; -1 before its first."""
+        query = {"run_id": run_id, "attempt": attempt}
+        found = await self._members.find(query, fields={"sequence": 1})
+        return {document["_id"]: document["sequence"] for document in found}
+
+    async def heartbeats(self, run_id: str, attempt: int) -> list[Document]:
+        """The ranks' documents, unparsed, for what must look at a thousand of them often."""
+        query = {"run_id": run_id, "attempt": attempt, "rank": {"$ne": None}}
+        return await self._members.find(query, fields={"usage": 0, "requested": 0})
+
+    async def running_parts(self) -> dict[tuple[str, int], list[Part]]:
+        """By run and attempt."""
+        parts = defaultdict(list)
+        async for stored in self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0}):
+            if stored.get("kind") != CONTROLLER:
+                parts[stored["run_id"], stored["attempt"]].append(_part(stored))
+        return parts
+
+    async def delete(self, job: str) -> None:
+        await self._members.delete({"job": job})
+
+
+def _membership(document: Document) -> Membership:
+    names = [field.name for field in dataclasses.fields(Membership)[1:]]
+    return Membership(document["_id"], *(document[name] for name in names))
+
+
+def _part(stored: Document) -> Part:
+    site = stored.get("site") or {}
+    is_in_a_job_pod = site.get("pod_uid") and site.get("node") and not stored["owner"]
+    # A pod's heartbeat goes on while its kubelet does not answer.
+    is_fresh = stored["seen_at"] - stored.get("sampled_at", stored["seen_at"]) < STALE_AFTER
+    return Part(
+        container_id=site["pod_uid"] if is_in_a_job_pod else stored["_id"],
+        node=site.get("node") or stored["host"],
+        seen_at=None if stored.get("kind") else stored["seen_at"],
+        busy_at=stored.get("busy_at") or stored["joined_at"],
+        is_owner=stored["owner"],
+        runtime_ids=site.get("container_runtime_ids", ()),
+        capacity=Capacity(**site["capacity"]) if site.get("capacity") else None,
+        requested=Resources(**stored["requested"] or {}),
+        cpu_cores=stored.get("cpu_cores") if is_fresh else None,
+        memory_bytes=stored.get("memory_bytes") if is_fresh else None,
+        gpus=[GpuUse(*gpu) for gpu in stored.get("gpus", ())],
+        rank=stored["rank"],
+        pace=pace_of(stored),
+    )
+
+
+def _member(document: Document) -> Member:
+    member = from_plain(Member, {**document, "_id": None, "joined_at": None, "seen_at": None})
+    member.id = document["_id"]
+    member.joined_at, member.seen_at = document["joined_at"], document["seen_at"]
+    return member

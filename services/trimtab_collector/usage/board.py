@@ -1,0 +1,103 @@
+"""Reads what is running from the store, for any number of readers at once."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Generic, TypeVar
+
+from trimtab_collector.attribution.claims import Claims
+from trimtab_collector.attribution.discovery import is_address
+from trimtab_collector.attribution.mappings import Link
+from trimtab_collector.attribution.nodes import Nodes
+from trimtab_collector.jobs.registry import Registry
+from trimtab_collector.usage.trials import Trials
+from trimtab_collector.usage.use import use_of
+from trimtab_collector.usage.workloads import Tenant, all_links
+from trimtab_core.errors import UnavailableError
+from trimtab_protos.trimtab.collector import v1 as api
+
+_T = TypeVar("_T")
+_FRESH_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class _Present:
+    tenants: Sequence[Tenant]
+    nodes: Sequence[api.Node]
+    use: api.Use
+
+
+class Board(api.LiveBase):
+    """No replica keeps anything for over a second, so all of them give the same answers."""
+
+    def __init__(
+        self,
+        registry: Registry,
+        trials: Trials,
+        claims: Claims,
+        nodes: Nodes,
+        *,
+        idle_after: timedelta,
+    ) -> None:
+        self._registry = registry
+        self._trials = trials
+        self._nodes = nodes
+        self._idle_after = idle_after
+        self._present = _Recent(self._read)
+        self._claimed = _Recent(claims.links)
+        self._is_open = False
+
+    async def open(self) -> None:
+        """Call once the store is ready. Until then an empty answer would be a false one."""
+        self._is_open = True
+
+    async def get_use(self, message: api.GetUseRequest) -> api.Use:
+        return await self.use()
+
+    async def use(self) -> api.Use:
+        return (await self._now()).use
+
+    async def links(self) -> list[Link]:
+        return all_links((await self._now()).tenants, await self._claimed.get())
+
+    async def nodes(self, *, with_hosts: bool) -> list[api.Node]:
+        """`with_hosts` adds the hosts of running jobs that nobody has added as nodes."""
+        present = await self._now()
+        known = {node.id for node in present.nodes}
+        return [
+            *present.nodes,
+            *(
+                api.Node(host.name, [host.name], capacity=host.capacity)
+                for host in present.use.nodes
+                if with_hosts and host.name not in known and is_address(host.name)
+            ),
+        ]
+
+    async def _now(self) -> _Present:
+        if not self._is_open:
+            raise UnavailableError("the collector has not loaded its state yet; try again")
+        return await self._present.get()
+
+    async def _read(self) -> _Present:
+        now = datetime.now(UTC)
+        runs, trials, nodes = await asyncio.gather(
+            self._registry.tenants(), self._trials.running(now), self._nodes.present()
+        )
+        tenants = [*runs, *trials]
+        return _Present(tenants, nodes, use_of(tenants, nodes, now, self._idle_after))
+
+
+class _Recent(Generic[_T]):
+    def __init__(self, read: Callable[[], Awaitable[_T]]) -> None:
+        self._read = read
+        self._reading = asyncio.Lock()
+        self._latest: tuple[float, _T] | None = None
+
+    async def get(self) -> _T:
+        asked_at = time.monotonic()
+        async with self._reading:
+            if self._latest is None or self._latest[0] < asked_at - _FRESH_SECONDS:
+                self._latest = time.monotonic(), await self._read()
+            return self._latest[1]

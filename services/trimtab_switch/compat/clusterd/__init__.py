@@ -1,0 +1,1 @@
+"""ClusterD's TrainingDataTrace API and its `data-trace-JOB` ConfigMaps."""

@@ -1,0 +1,67 @@
+"""ClusterD's TrainingDataTrace API."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import trimtab_protos as api
+from trimtab_core.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab_core.messages import NativeMessage
+from trimtab_switch.board import Board
+from trimtab_switch.compat.clusterd import messages
+from trimtab_switch.directory import Directory
+from trimtab_switch.rules import Change, plain_switches
+
+log = logging.getLogger(__name__)
+
+_AUTHOR = "a ClusterD client"
+
+
+class ClusterdApi(api.TrainingDataTraceBase):
+    def __init__(self, directory: Directory, board: Board) -> None:
+        self._directory = directory
+        self._board = board
+
+    async def modify_training_data_trace_switch(self, message: api.DataTypeReq) -> api.DataTypeRes:
+        with _failing_with(messages.BAD_REQUEST):
+            messages.check_job_name(message.job_ns_name)
+            values = messages.requested_values(message.profiling_switch)
+        with _failing_with(messages.CANNOT_CHANGE, if_unavailable=messages.CANNOT_READ):
+            job = await self._directory.by_name(message.job_ns_name)
+        with _failing_with(messages.CANNOT_CHANGE):
+            await self._board.change(job.uid, Change(_AUTHOR, plain_switches(values)))
+        return api.DataTypeRes(message="switches changed", code=messages.OK)
+
+    async def get_training_data_trace_switch(self, message: api.DataStatusReq) -> api.DataStatusRes:
+        try:
+            messages.check_job_name(message.job_ns_name)
+        except InvalidInputError as error:
+            return api.DataStatusRes(message=str(error), code=messages.BAD_REQUEST)
+        with _failing_with(messages.CANNOT_READ):
+            job = await self._directory.by_name(message.job_ns_name)
+        return messages.status_reply(job.state, "current switches")
+
+    async def subscribe_data_trace_switch(
+        self, message: api.ProfilingClientInfo
+    ) -> AsyncIterator[NativeMessage]:
+        job = await self._directory.by_run(message.job_id)
+        log.debug("%r subscribed to %s", message.role[:100], job.name)
+        async with self._board.subscribe(job) as updates:
+            async for update in updates:
+                yield update.for_clusterd
+
+
+@contextmanager
+def _failing_with(code: int, *, if_unavailable: int | None = None) -> Iterator[None]:
+    """Fail the call, as upstream does, with the code that upstream loses in the message."""
+    try:
+        yield
+    except TrimtabError as error:
+        if if_unavailable and isinstance(error, UnavailableError):
+            code = if_unavailable
+        raise type(error)(f"code {code}: {error}") from error
+    except asyncio.CancelledError as error:
+        # The runtime ends a call that waits for a silent store.
+        error.add_note(f"code {if_unavailable or code}")
+        raise
