@@ -1,14 +1,12 @@
 """What is public can be found in the manual."""
 
 import re
-from pathlib import Path
 
 import typer
 
 import trimtab
+from tests.support import ROOT
 from trimtab_cli.__main__ import app
-
-ROOT = Path(__file__).parents[1]
 
 
 def missing_from(page, names):

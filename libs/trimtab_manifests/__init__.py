@@ -1,1 +1,1 @@
-"""Morphling's and CPE's files: reading them, what they would run, and their status. See `bundle`."""
+"""Morphling's and CPE's files: reading them, what they would run, and their status."""

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support import ROOT
 from tests.support.brain import GIB
 from trimtab.errors import InvalidInputError
 from trimtab_brain.compat.dlrover import ps, similarity, stages, workers
@@ -162,7 +162,7 @@ def test_a_bad_setting_is_named(value):
 
 
 def test_the_manual_lists_every_setting_with_its_default():
-    manual = (Path(__file__).parents[2] / "docs/brain.md").read_text()
+    manual = (ROOT / "docs/brain.md").read_text()
     rows = [line.split("|")[1:3] for line in manual.splitlines() if line.startswith("| `")]
     listed = {key.strip(" `"): default.strip() for key, default in rows}
     assert DEFAULTS.overridden({key: listed[key] for key in OPTION_OF}) == DEFAULTS

@@ -1,13 +1,11 @@
 """MongoDB starts on Linux 6.19 or later only if its allocator keeps off per-CPU caches."""
 
-from pathlib import Path
-
 import psutil
 import yaml
 
+from tests.support import ROOT
 from trimtab_cli.local.suite import mongodb_variables
 
-ROOT = Path(__file__).parents[2]
 SAFE = "glibc.pthread.rseq=1"
 
 

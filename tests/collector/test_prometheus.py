@@ -17,6 +17,7 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
+from tests.support import ROOT
 from tests.support.attribution import STATE, Scheduler, fetch
 from tests.support.stack import TRIMTAB, Stack, free_port
 from tests.support.tools import require_tool
@@ -24,7 +25,7 @@ from tests.support.waiting import wait_for
 from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.collector import v1 as api
 
-SHIPPED = Path(__file__).parents[2] / "prometheus"
+SHIPPED = ROOT / "prometheus"
 FIRST, SECOND, STRANGER = "1" * 64, "2" * 64, "3" * 64
 
 

@@ -146,7 +146,8 @@ async def test_a_search_reads_little_more_than_its_page(stack, reports, views, n
     await asyncio.gather(*(rank.join() for rank in ranks))
     await asyncio.gather(*(rank.leave(1) for rank in ranks))
     with MongoClient(stack.mongo_url) as mongo:
-        mongo.trimtab.command("profile", 2, filter={"command.sort.listed_at": -1})
+        # Level 2 ignores the filter, and other queries would push ours out of the capped log.
+        mongo.trimtab.command("profile", 1, filter={"command.sort.listed_at": -1})
         for text, only in (("", ""), (name, ""), (name, "troubled")):
             request = api.SearchJobsRequest(text, only, page_size=5)
             request.page_token = (await views.search_jobs(request)).next_page_token

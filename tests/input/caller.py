@@ -3,17 +3,16 @@
 import importlib
 import pkgutil
 from contextlib import ExitStack
-from pathlib import Path
 
 import grpc
 from google.protobuf import json_format, message_factory
 
 import trimtab_protos
-from tests.support import raw_grpc
+from tests.support import ROOT, raw_grpc
 from tests.support.waiting import wait_for
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 
-_PROTOS = Path(__file__).parents[2] / "protos"
+_PROTOS = ROOT / "protos"
 _PROCESS_OF = {
     **dict.fromkeys(("collector", "operations"), "metrics-collector"),
     **dict.fromkeys(("switch", "clusterd"), "switch-service"),

@@ -6,14 +6,14 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
-from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support import ROOT
 from tests.support.waiting import wait_for
 
-COMMAND = [sys.executable, Path(__file__).parents[2] / "examples/model_server/server.py"]
+COMMAND = [sys.executable, ROOT / "examples/model_server/server.py"]
 
 
 def ask(port, text, method="POST", path="/predict"):

@@ -10,20 +10,19 @@ import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
-from pathlib import Path
 
 import nats
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from tests.support import raw_grpc
+from tests.support import ROOT, raw_grpc
 from tests.support.stack import Stack
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import UnavailableError
 from trimtab_core.names import escape
 from trimtab_runtime import outbox
 
-CONSUMER = Path(__file__).parents[2] / "examples/consume_events.py"
+CONSUMER = ROOT / "examples/consume_events.py"
 A_RUNS_EVENTS = ["job.started", "job.usage", "job.ended"]
 
 

@@ -9,7 +9,6 @@ import hashlib
 import re
 import uuid
 from contextlib import ExitStack, aclosing
-from pathlib import Path
 
 import bson
 import pymongo
@@ -18,6 +17,7 @@ from grpclib.client import Channel
 
 from tests.analysis.sampled import passes, profile
 from tests.optimizer.cpe.manifests import benchmark, items, operator
+from tests.support import ROOT
 from tests.support.attribution import DISCOVERY, STATE, fetch
 from tests.support.backlog import worked_off
 from tests.support.console import Visitor
@@ -50,7 +50,7 @@ _IDENTIFIER = re.compile(rb"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 
 def declared_routes():
     routes = set()
-    for file in (Path(__file__).parents[2] / "protos").rglob("*.proto"):
+    for file in (ROOT / "protos").rglob("*.proto"):
         text = file.read_text()
         package = "".join(f"{name}." for name in re.findall(r"^package (\S+);", text, re.M))
         for service, body in re.findall(r"^service (\w+) \{(.*?)^\}", text, re.M | re.S):

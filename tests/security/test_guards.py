@@ -13,7 +13,7 @@ import grpc
 import pytest
 
 import trimtab
-from tests.support import raw_grpc
+from tests.support import ROOT, raw_grpc
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
 from trimtab_cli.local.health import service_checks
@@ -71,7 +71,7 @@ def entitled(process, method, path, *, compatible_are_open):
 def tables(stack):
     servers = {"TRIMTAB_MONGO_URL": stack.mongo_url, "TRIMTAB_NATS_URL": stack.nats_url}
     command = [sys.executable, "-m", "tests.security.route_tables"]
-    with stack.spawn(*command, env=servers, cwd=Path(__file__).parents[2]) as listing:
+    with stack.spawn(*command, env=servers, cwd=ROOT) as listing:
         found = json.loads(listing.communicate()[0])
     paths = [path for table in found.values() for path in table["grpc"]]
     paths += [path for table in found.values() for _, path in table["http"]]

@@ -4,7 +4,6 @@ import json
 import sys
 from dataclasses import replace
 from http.client import HTTPException
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
@@ -12,7 +11,7 @@ import pytest
 import yaml
 
 import trimtab
-from tests.support import raw_grpc
+from tests.support import ROOT, raw_grpc
 from tests.support.certificates import Authority, openssl
 from tests.support.secured import get
 from tests.support.stack import TRIMTAB, Shell, Stack, free_port
@@ -21,7 +20,6 @@ from trimtab.errors import InvalidInputError, UnauthenticatedError, UnavailableE
 from trimtab_cli.local.health import service_checks
 from trimtab_core import tls
 
-ROOT = Path(__file__).parents[2]
 HEALTH = "/grpc.health.v1.Health/Check"
 CLUSTERD = "/TrainingDataTrace/GetTrainingDataTraceSwitch"
 DEAD_LETTERS = "/trimtab.operations.v1.Operations/ListDeadLetters"

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import trimtab
+from tests.support import ROOT
 from tests.support.stack import TRIMTAB, Shell
 from trimtab_core import tls
 from trimtab_core.rpc.discovery import SERVICES
 
-ROOT = Path(__file__).parents[2]
 IMAGE = "trimtab:dev"
 PROCESSES = (*(service.name for service in SERVICES), "trimtab-console")
 # How long a dozen processes may take to start on two busy cores.

@@ -7,7 +7,6 @@ import copy
 import dataclasses
 import hashlib
 import json
-from pathlib import Path
 
 from benchmarks.faulty_job import Plan
 from tests.optimizer.cpe.manifests import benchmark, items
@@ -18,7 +17,6 @@ from trimtab.errors import NotFoundError
 
 JOB, SEARCH, BENCHMARK = "team/train", "team/search", "team/bench"
 DLROVER_RUN = "0b0e5c1e-0000-4000-8000-000000000001"
-_ROOT = Path(__file__).parents[2]
 
 
 def fill(stack):

@@ -13,7 +13,7 @@ from trimtab_manifests.cpe.matrix import Values
 from trimtab_manifests.cpe.names import pairs_id
 from trimtab_manifests.cpe.paths import typed
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
-from trimtab_protos.trimtab.optimizer.v1 import Experiment, JobDefinition, Trial
+from trimtab_protos.trimtab.optimizer.v1 import Benchmark, Experiment, JobDefinition, Trial
 
 
 class Definitions:

@@ -1,7 +1,7 @@
 """What the engine asks of a runner."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from trimtab_experiments.workload import Resources, Workload
@@ -34,7 +34,7 @@ class ContainerUse:
     memory_bytes: int | None = None
     # Its processes, if they are on this machine. Their GPUs are found by these.
     pids: Collection[int] = ()
-    requested: Resources = Resources()
+    requested: Resources = field(default_factory=Resources)
 
 
 class TrialFailedError(Exception):

@@ -6,18 +6,18 @@ import json
 import os
 import shutil
 from functools import partial
-from pathlib import Path
 
 import pymongo
 import pytest
 import yaml
 
 from tests.optimizer.cpe.manifests import benchmark, items, job_spec, operator
+from tests.support import ROOT
 from tests.support.stack import TRIMTAB
 from tests.support.waiting import wait_for
 from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError, WrongStateError
 
-EXAMPLE = Path(__file__).parents[3] / "examples/benchmarks/sysbench.yaml"
+EXAMPLE = ROOT / "examples/benchmarks/sysbench.yaml"
 
 
 def run(client, file, **options):
