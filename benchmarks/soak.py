@@ -27,8 +27,8 @@ from benchmarks import faulty_runs
 from benchmarks.flood import Flood
 from benchmarks.footprint import OUR_PROCESSES, peak_resident_mb, pids, resident_mb
 from benchmarks.ingest import ROUTE, usage_report
-from tests.optimizer.cpe.manifests import benchmark, items
-from tests.optimizer.suggestion import wire as katib
+from tests.manifests.cpe.manifests import benchmark, items
+from tests.optimizer.compat.suggestion import wire as katib
 from tests.support.attribution import STATE, fetch
 from tests.support.brain import CREATE, GIB, Wire
 from tests.support.console import Visitor

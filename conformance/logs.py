@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance import Case
-from tests.optimizer.parsers.disguises import DISGUISES
+from tests.parsers.disguises import DISGUISES
 from trimtab_parsers import NoResultError, Result, find_parser
 
 Expected = dict[str, Any]

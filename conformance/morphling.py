@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from conformance import Case
-from tests.optimizer.morphling.stand_ins import CLIENT, SERVICE, facts_of
+from tests.optimizer.tuning.morphling.stand_ins import CLIENT, SERVICE, facts_of
 from tests.support.stack import Stack
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.morphling.manifest import experiment_part

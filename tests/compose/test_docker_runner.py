@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from tests.compose.project import DOCKER_RUNNER
-from tests.optimizer.cpe.manifests import benchmark, items
-from tests.optimizer.morphling.manifests import CLIENT, SERVER, changed, dumped, group
+from tests.manifests.cpe.manifests import benchmark, items
+from tests.manifests.morphling.manifests import CLIENT, SERVER, changed, dumped, group
 from tests.support.deployed import IMAGE, output_of
 from tests.support.waiting import wait_for
 

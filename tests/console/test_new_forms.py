@@ -1,8 +1,8 @@
 """A form that says "New" changes nothing that exists."""
 
-from tests.optimizer.cpe.manifests import benchmark, operator
-from tests.optimizer.morphling import stand_ins
-from tests.optimizer.morphling.manifests import changed, dumped
+from tests.manifests.cpe.manifests import benchmark, operator
+from tests.manifests.morphling.manifests import changed, dumped
+from tests.optimizer.tuning.morphling import stand_ins
 
 
 def refused(admin, *documents, **fields):

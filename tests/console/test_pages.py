@@ -12,9 +12,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.optimizer.cpe.manifests import benchmark, items
-from tests.optimizer.morphling import stand_ins
-from tests.optimizer.morphling.manifests import changed, dumped
+from tests.manifests.cpe.manifests import benchmark, items
+from tests.manifests.morphling.manifests import changed, dumped
+from tests.optimizer.tuning.morphling import stand_ins
 from tests.support.ranks import finish, ranks, wait_for_steps
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import wait_for

@@ -1,7 +1,7 @@
 import pytest
 
+from tests.input.bystander import Witness
 from tests.input.caller import Caller
-from tests.input.witness import Witness
 from tests.support.stack import Stack
 
 

@@ -9,7 +9,7 @@ import gzip
 import json
 import time
 
-from tests.optimizer.cpe import manifests
+from tests.manifests.cpe import manifests
 
 SECOND = 10**9
 # Stands for the name that the first trial turns out to have.

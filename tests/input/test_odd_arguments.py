@@ -4,7 +4,7 @@ import os
 
 from tests.input import odd, stories
 from tests.input.playing import fresh, play
-from tests.optimizer.morphling.manifests import PARAMETER, changed, dumped
+from tests.manifests.morphling.manifests import PARAMETER, changed, dumped
 from tests.support.stack import Shell
 
 # An argument can hold bytes that are not UTF-8, and cannot hold NUL.

@@ -11,11 +11,11 @@ import pytest
 import yaml
 
 from tests.input import odd, stories
+from tests.input.bystander import strict_json
 from tests.input.caller import request_for
 from tests.input.playing import attempt, fresh, must_pass, play
-from tests.input.witness import strict_json
-from tests.optimizer.cpe.manifests import benchmark, items, operator
-from tests.optimizer.morphling.manifests import EXPERIMENT
+from tests.manifests.cpe.manifests import benchmark, items, operator
+from tests.manifests.morphling.manifests import EXPERIMENT
 from tests.support.console import Visitor
 from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.optimizer.cpe.manifests import operator
-from tests.optimizer.morphling.manifests import CLIENT, SERVER, changed, dumped
+from tests.manifests.cpe.manifests import operator
+from tests.manifests.morphling.manifests import CLIENT, SERVER, changed, dumped
 from trimtab.errors import InvalidInputError
 from trimtab_core.masking import Masker
 from trimtab_manifests.bundle import Bundle

@@ -16,7 +16,7 @@ import pytest
 from grpclib.client import Channel
 
 from tests.analysis.sampled import passes, profile
-from tests.optimizer.cpe.manifests import benchmark, items, operator
+from tests.manifests.cpe.manifests import benchmark, items, operator
 from tests.support import ROOT
 from tests.support.attribution import DISCOVERY, STATE, fetch
 from tests.support.backlog import worked_off

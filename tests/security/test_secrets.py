@@ -8,7 +8,7 @@ from urllib.parse import quote
 import grpc
 import pytest
 
-from tests.optimizer.cpe.manifests import benchmark
+from tests.manifests.cpe.manifests import benchmark
 from tests.support import raw_grpc
 from tests.support.secured import get
 from tests.support.waiting import wait_for

@@ -1,6 +1,6 @@
 """Plants secrets with `run`, `tune` and `apply`, and looks for them wherever Trimtab keeps things.
 
-tests/backup/stored/planted/0.1.0.zip holds what `plant` left in a home of that release.
+tests/cli/backup/stored/planted/0.1.0.zip holds what `plant` left in a home of that release.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ import nats
 from bson.raw_bson import DEFAULT_RAW_BSON_OPTIONS
 from pymongo import MongoClient
 
-from tests.optimizer.cpe.manifests import benchmark, items, job_spec
+from tests.manifests.cpe.manifests import benchmark, items, job_spec
 
 JOB, SEARCH, PLAIN_SEARCH, BENCHMARK = (f"planted/{n}" for n in ("job", "search", "plain", "bench"))
 SECRETS = {

@@ -1,6 +1,6 @@
 """A little of everything that a home stores: how to make it, and what the public API says of it.
 
-`facts` must go on reading every backup in tests/backup/stored, so only add to it.
+`facts` must go on reading every backup in tests/cli/backup/stored, so only add to it.
 """
 
 import copy
@@ -9,8 +9,8 @@ import hashlib
 import json
 
 from benchmarks.faulty_job import Plan
-from tests.optimizer.cpe.manifests import benchmark, items
-from tests.optimizer.cpe.servers import request
+from tests.manifests.cpe.manifests import benchmark, items
+from tests.optimizer.benchmarks.servers import request
 from tests.support.brain import GIB, Wire
 from tests.support.waiting import wait_for
 from trimtab.errors import NotFoundError

@@ -7,7 +7,7 @@ from pathlib import Path
 import nats
 import pytest
 
-from tests.optimizer.cpe.manifests import benchmark, items
+from tests.manifests.cpe.manifests import benchmark, items
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import InvalidInputError, NotFoundError
 

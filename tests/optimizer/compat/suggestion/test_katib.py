@@ -4,8 +4,8 @@ import statistics
 
 import pytest
 
-from tests.optimizer.suggestion import wire
-from tests.optimizer.suggestion.wire import DOUBLE, INT, listed, ranged, trial
+from tests.optimizer.compat.suggestion import wire
+from tests.optimizer.compat.suggestion.wire import DOUBLE, INT, listed, ranged, trial
 
 ALGORITHMS = [
     "random",

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.optimizer.morphling.manifests import (
+from tests.manifests.morphling.manifests import (
     CLIENT,
     EXPERIMENT,
     PARAMETER,

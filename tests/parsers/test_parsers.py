@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.optimizer.parsers.disguises import DISGUISES, NOISE
-from tests.optimizer.parsers.samples import SAMPLES
+from tests.parsers.disguises import DISGUISES, NOISE
+from tests.parsers.samples import SAMPLES
 from trimtab.errors import InvalidInputError
 from trimtab_core.result_rows import result_rows
 from trimtab_parsers import Labelled, NoResultError, find_parser

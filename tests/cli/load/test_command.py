@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from tests.optimizer.suggestion.wire import parts
+from tests.optimizer.compat.suggestion.wire import parts
 
 BRIEFLY = ("--rate", 20, "--duration", "0.5s")
 # The warm-up sends at most this many.

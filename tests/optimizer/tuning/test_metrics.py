@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.optimizer.parsers.samples import SAMPLES
+from tests.parsers.samples import SAMPLES
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Limit, Objective, Trial

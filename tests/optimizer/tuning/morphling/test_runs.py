@@ -7,9 +7,9 @@ import yaml
 from grpclib import GRPCError, Status
 from grpclib.client import Channel
 
-from tests.optimizer.morphling import stand_ins
-from tests.optimizer.morphling.manifests import CLIENT, SERVER, changed, dumped, group
-from tests.optimizer.morphling.stand_ins import facts_of
+from tests.manifests.morphling.manifests import CLIENT, SERVER, changed, dumped, group
+from tests.optimizer.tuning.morphling import stand_ins
+from tests.optimizer.tuning.morphling.stand_ins import facts_of
 from tests.support.waiting import wait_for
 from trimtab.errors import AlreadyExistsError, InvalidInputError, NotFoundError
 from trimtab_core.rpc.wire import Codec

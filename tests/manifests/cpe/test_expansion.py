@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.optimizer.cpe.manifests import benchmark, items, job_spec, operator
+from tests.manifests.cpe.manifests import benchmark, items, job_spec, operator
 from trimtab.errors import InvalidInputError
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import names

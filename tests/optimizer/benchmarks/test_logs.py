@@ -8,9 +8,9 @@ import pytest
 from obstore.store import S3Store
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.optimizer.cpe import servers
-from tests.optimizer.cpe.manifests import benchmark, items
-from tests.optimizer.cpe.servers import own_optimizer, request
+from tests.manifests.cpe.manifests import benchmark, items
+from tests.optimizer.benchmarks import servers
+from tests.optimizer.benchmarks.servers import own_optimizer, request
 from tests.support.stack import free_port
 from tests.support.waiting import wait_for
 from trimtab_cli.local.health import accepts_connections

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.manifests.morphling.manifests import changed, dumped
 from tests.optimizer.engine.scripts import Gate, grid, states, was_recovered
-from tests.optimizer.morphling import stand_ins
-from tests.optimizer.morphling.manifests import changed, dumped
+from tests.optimizer.tuning.morphling import stand_ins
 from tests.support.stack import Stack, has_ended
 from tests.support.waiting import wait_for
 from trimtab.errors import UnavailableError

@@ -5,7 +5,7 @@ import statistics
 import grpc
 import pytest
 
-from tests.optimizer.suggestion.wire import TIMEOUT, is_serving
+from tests.optimizer.compat.suggestion.wire import TIMEOUT, is_serving
 
 ALGORITHMS = ["grid", "random", "BayesianOpt", "TPE", "multivariate-tpe", "CMA-ES", "Sobol"]
 SPACE = {"memory": ["512Mi", "2Gi"], "batch": ["2", "16", "4"], "Mode": ["fast", "100%s"]}

@@ -3,7 +3,7 @@ from contextlib import contextmanager
 import grpc
 import pytest
 
-from tests.optimizer.suggestion import wire
+from tests.optimizer.compat.suggestion import wire
 
 
 def dial(stack, port):

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.optimizer.cpe.manifests import benchmark, items
-from tests.optimizer.cpe.servers import request
+from tests.manifests.cpe.manifests import benchmark, items
+from tests.optimizer.benchmarks.servers import request
 from tests.support.waiting import wait_for
 from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkDeleted, BenchmarkMeasured, Reading

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.optimizer.cpe.manifests import benchmark, items
+from tests.manifests.cpe.manifests import benchmark, items
 from trimtab.errors import AccessDeniedError, InvalidInputError
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import workload_of

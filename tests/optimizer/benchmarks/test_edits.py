@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.optimizer.cpe.manifests import items, job_spec
-from tests.optimizer.cpe.simulated import Simulated
+from tests.manifests.cpe.manifests import items, job_spec
+from tests.optimizer.benchmarks.simulated import Simulated
 
 
 def with_image(image, script="run"):

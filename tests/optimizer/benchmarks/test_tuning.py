@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.optimizer.cpe.manifests import benchmark
-from tests.optimizer.cpe.servers import own_optimizer
+from tests.manifests.cpe.manifests import benchmark
+from tests.optimizer.benchmarks.servers import own_optimizer
 from trimtab.errors import InvalidInputError
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_optimizer.benchmarks.decisions import tuning

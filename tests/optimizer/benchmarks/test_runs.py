@@ -11,7 +11,7 @@ import pymongo
 import pytest
 import yaml
 
-from tests.optimizer.cpe.manifests import benchmark, items, job_spec, operator
+from tests.manifests.cpe.manifests import benchmark, items, job_spec, operator
 from tests.support import ROOT
 from tests.support.stack import TRIMTAB
 from tests.support.waiting import wait_for

@@ -1,6 +1,6 @@
 """A benchmark's record, made by the service's own decisions and with no job really run."""
 
-from tests.optimizer.cpe.manifests import benchmark, items
+from tests.manifests.cpe.manifests import benchmark, items
 from trimtab_experiments import states
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import differences

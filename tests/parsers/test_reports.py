@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.optimizer.parsers.samples import SAMPLES
-from tests.optimizer.parsers.test_custom import trimtab_parse
+from tests.parsers.samples import SAMPLES
+from tests.parsers.test_custom import trimtab_parse
 from trimtab_parsers import find_parser
 
 
