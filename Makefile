@@ -57,6 +57,7 @@ test-k8s: install
 
 lint: install
 	$(BIN)/ruff check
+	$(BIN)/ruff check --preview --select PLC2701 libs services
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache

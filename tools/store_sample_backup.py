@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.support import sample_home
 from tests.support.stack import Stack
 
-FOLDER = Path(__file__).resolve().parent.parent / "tests" / "backup" / "stored"
+FOLDER = Path(__file__).resolve().parent.parent / "tests/cli/backup/stored"
 
 
 def main() -> None:

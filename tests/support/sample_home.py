@@ -26,7 +26,7 @@ def fill(stack):
     trainer = ("python", "-m", "benchmarks.faulty_job", json.dumps(dataclasses.asdict(plan)))
     launcher = ("trimtab", "run", "--name", JOB, "--cpu", 2, "--memory", "1Gi", "--")
     with stack.client() as client:
-        with stack.spawn(*launcher, *trainer, cwd=_ROOT) as training:
+        with stack.spawn(*launcher, *trainer, cwd=ROOT) as training:
             wait_for(lambda: client.diagnose(JOB).findings, ignoring=NotFoundError, seconds=120)
             client.trace_on(JOB, "FP", ranks=[0])
             training.communicate()
