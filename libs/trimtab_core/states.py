@@ -1,0 +1,66 @@
+"""The words with which the collector's messages describe runs, diagnoses and findings.
+
+The messages hold them as text. A member compares equal to its text, and prints as it.
+"""
+
+from enum import Enum
+
+
+class _TextEnum(str, Enum):
+    """Stands in for `StrEnum`, which Python 3.10 lacks."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class RunState(_TextEnum):
+    """The state of a run, and of each of its members."""
+
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    OOM_KILLED = "oom_killed"
+    # It stopped reporting, and never said how it ended.
+    LOST = "lost"
+
+
+class DiagnosisState(_TextEnum):
+    TRACING = "tracing"
+    SLOW = "slow"
+    HEALTHY = "healthy"
+    RECOVERED = "recovered"
+    # It was still slow when its run ended, or when a later diagnosis took its place.
+    ENDED = "ended"
+    # Steps have grown, and nothing is at fault.
+    CHANGED = "changed"
+    # There is too little to judge by.
+    UNKNOWN = "unknown"
+
+
+class Trigger(_TextEnum):
+    """What began a diagnosis. docs/diagnosis.md gives the threshold of each."""
+
+    OPENING = "opening"
+    SUDDEN = "sudden"
+    CREEPING = "creeping"
+    EARLIER_RUNS = "earlier_runs"
+    LAGGING = "lagging"
+    CHECKPOINTS = "checkpoints"
+    HANG = "hang"
+    PROFILE = "profile"
+    # Somebody asked, and the answer was worked out for them.
+    REQUEST = "request"
+
+
+class CauseName(_TextEnum):
+    """The causes that code outside the analysis acts on.
+
+    A finding may name others: a cause in `trimtab_analysis.causes` needs no entry here.
+    """
+
+    # The job has stopped, so the finding's slowdown is no ratio of speeds.
+    HANG = "hang"
+    UNEXPLAINED = "unexplained"
+    USER_CODE = "user_code"
+    DATA_LOADER = "data_loader"
+    HOST_CONTENTION = "host_contention"
