@@ -103,7 +103,7 @@ class SimulatedJob:
         spans.start_ns.extend(span_starts.ravel().tolist())
         spans.duration_ns.extend((span_ends - span_starts).ravel().tolist())
         spans.thread.extend([1] * span_starts.size)
-        counters, traced = report.counters, report.vitals.traced
+        counters, traced = report.counters, report.status.traced
         counters.steps = counters.last_step = traced.last = last
         counters.spans = last * SPANS_PER_STEP
         counters.stepping_seconds = self._edges[last] / 1e9

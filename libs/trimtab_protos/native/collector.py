@@ -51,7 +51,7 @@ DebugMode = _class(_file.message_types_by_name["DebugMode"])
 
 _file = _source.TRIMTAB_COLLECTOR_V1_SERIES_PROTO_DESCRIPTOR
 Batch = _class(_file.message_types_by_name["Batch"])
-Vitals = _class(_file.message_types_by_name["Vitals"])
+RankStatus = _class(_file.message_types_by_name["RankStatus"])
 TracedSteps = _class(_file.message_types_by_name["TracedSteps"])
 Stall = _class(_file.message_types_by_name["Stall"])
 Scheduling = _class(_file.message_types_by_name["Scheduling"])

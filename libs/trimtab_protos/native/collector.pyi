@@ -608,7 +608,7 @@ class Batch(_message.Message):
     scheduling: Scheduling
     def __init__(self, clock_offset_ns: _Optional[int] = ..., steps: _Optional[_Union[Steps, _Mapping]] = ..., spans: _Optional[_Union[Spans, _Mapping]] = ..., samples: _Optional[_Union[Samples, _Mapping]] = ..., checkpoints: _Optional[_Union[Steps, _Mapping]] = ..., scheduling: _Optional[_Union[Scheduling, _Mapping]] = ...) -> None: ...
 
-class Vitals(_message.Message):
+class RankStatus(_message.Message):
     __slots__ = ("no_auto_trace", "traced", "stall")
     NO_AUTO_TRACE_FIELD_NUMBER: _ClassVar[int]
     TRACED_FIELD_NUMBER: _ClassVar[int]
@@ -747,13 +747,13 @@ class JoinReply(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., job: _Optional[str] = ..., run_id: _Optional[str] = ..., report_seconds: _Optional[float] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "vitals", "gpus", "profile", "wants_alarm")
+    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm")
     MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     USAGE_FIELD_NUMBER: _ClassVar[int]
     COUNTERS_FIELD_NUMBER: _ClassVar[int]
-    VITALS_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     WANTS_ALARM_FIELD_NUMBER: _ClassVar[int]
@@ -762,11 +762,11 @@ class ReportRequest(_message.Message):
     batch: Batch
     usage: Usage
     counters: Counters
-    vitals: Vitals
+    status: RankStatus
     gpus: _containers.RepeatedCompositeFieldContainer[GpuUse]
     profile: Profile
     wants_alarm: bool
-    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., vitals: _Optional[_Union[Vitals, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ...) -> None: ...
+    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ...) -> None: ...
 
 class ReportReply(_message.Message):
     __slots__ = ("alarm",)

@@ -84,7 +84,7 @@ class Detective:
         if report.batch.steps.number and (witness == member.member_id or until < time.monotonic()):
             with _contained(f"cannot follow the steps of {member.job}"):
                 await self._follow_steps(key, member, report)
-        if report.vitals.traced.finished:
+        if report.status.traced.finished:
             self.review_soon(member)
 
     async def diagnose(self, run: Run) -> Diagnosis:
@@ -250,7 +250,7 @@ class Detective:
             run_id=run.id,
             attempt=member.attempt,
             started_at=run.started_at or now,
-            auto_trace=not report.vitals.no_auto_trace,
+            auto_trace=not report.status.no_auto_trace,
         )
         rules.begin(case, now)
         return case

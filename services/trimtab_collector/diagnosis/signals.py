@@ -29,12 +29,12 @@ class Signals:
 
     async def record(self, member: Membership, report: NativeMessage) -> None:
         """Most reports hold none of them, and cost nothing here."""
-        now, vitals, saves = datetime.now(UTC), report.vitals, report.batch.checkpoints
+        now, status, saves = datetime.now(UTC), report.status, report.batch.checkpoints
         fields: Document = {}
-        if vitals.HasField("stall"):
-            fields |= {"stall": vitals.stall.SerializeToString(), "stalled_in": report.sequence}
-        if vitals.HasField("traced"):
-            traced, offset = vitals.traced, report.batch.clock_offset_ns
+        if status.HasField("stall"):
+            fields |= {"stall": status.stall.SerializeToString(), "stalled_in": report.sequence}
+        if status.HasField("traced"):
+            traced, offset = status.traced, report.batch.clock_offset_ns
             fields["traced"] = {
                 "first": traced.first,
                 "last": traced.last,

@@ -108,7 +108,7 @@ def check_report(report: NativeMessage) -> None:
     work = report.batch.steps.work
     if work and (len(work) != len(report.batch.steps.number) or min(work) < 0):
         raise InvalidInputError("batch.steps.work: must be empty, or from 0 for each step")
-    _check_vitals(report)
+    _check_status(report)
     if report.HasField("profile"):
         check_profile(report.profile)
 
@@ -120,17 +120,17 @@ def check_chunk(chunk: CaptureChunk) -> None:
     check_range(len(chunk.error), "error's length", _MAX_STACK_CHARACTERS)
 
 
-def _check_vitals(report: NativeMessage) -> None:
-    traced, stall = report.vitals.traced, report.vitals.stall
-    if report.vitals.HasField("traced"):
-        check_range(traced.first, "vitals.traced.first")
-        check_range(traced.last - traced.first, "vitals.traced.last, less first")
-        check_range(traced.end_ns - traced.start_ns, "vitals.traced.end_ns, less start_ns", 2**60)
+def _check_status(report: NativeMessage) -> None:
+    traced, stall = report.status.traced, report.status.stall
+    if report.status.HasField("traced"):
+        check_range(traced.first, "status.traced.first")
+        check_range(traced.last - traced.first, "status.traced.last, less first")
+        check_range(traced.end_ns - traced.start_ns, "status.traced.end_ns, less start_ns", 2**60)
         offset = report.batch.clock_offset_ns
-        check_range(traced.start_ns + offset, "vitals.traced.start_ns, as Unix time", 2**62)
-    check_range(stall.seconds, "vitals.stall.seconds", _MAX_AGE_SECONDS)
-    check_range(stall.still_seconds, "vitals.stall.still_seconds", _MAX_AGE_SECONDS)
-    check_range(sum(map(len, stall.stack)), "vitals.stall.stack's length", _MAX_STACK_CHARACTERS)
+        check_range(traced.start_ns + offset, "status.traced.start_ns, as Unix time", 2**62)
+    check_range(stall.seconds, "status.stall.seconds", _MAX_AGE_SECONDS)
+    check_range(stall.still_seconds, "status.stall.still_seconds", _MAX_AGE_SECONDS)
+    check_range(sum(map(len, stall.stack)), "status.stall.stack's length", _MAX_STACK_CHARACTERS)
     for index, frame in enumerate(stall.stack):
         stall.stack[index] = frame_without_source(frame)
 
