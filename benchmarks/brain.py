@@ -20,7 +20,7 @@ from pymongo import MongoClient
 from tests.support.brain import CREATE, GIB, Wire
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
-from trimtab_brain.compat.dlrover.similarity import ModelShape, model_key
+from trimtab_brain.compat.dlrover.decisions.similarity import ModelShape, model_key
 from trimtab_cli.output import note, print_table
 from trimtab_protos import brain
 

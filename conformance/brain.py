@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from conformance import Case
-from trimtab_brain.compat.dlrover.model import ROLES, Allotment, Job, Node, Sample
-from trimtab_brain.compat.dlrover.options import Options, unknown_keys
-from trimtab_brain.compat.dlrover.stages import ALGORITHMS
+from trimtab_brain.compat.dlrover.decisions.model import ROLES, Allotment, Job, Node, Sample
+from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
+from trimtab_brain.compat.dlrover.decisions.stages import ALGORITHMS
 
 _TOLERANCE = 1e-6
 

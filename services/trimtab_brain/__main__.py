@@ -2,15 +2,15 @@
 
 from datetime import timedelta
 
-from trimtab_brain.advice.histories import Histories
-from trimtab_brain.advisor_api import AdvisorApi
-from trimtab_brain.collector import Collector
+from trimtab_brain.api import AdvisorApi
 from trimtab_brain.compat.dlrover.api import BrainApi
-from trimtab_brain.compat.dlrover.options import Options
+from trimtab_brain.compat.dlrover.decisions.options import Options
+from trimtab_brain.compat.dlrover.live_runs import Collector
 from trimtab_brain.compat.dlrover.planner import Planner
-from trimtab_brain.compat.dlrover.plans import Plans
 from trimtab_brain.compat.dlrover.records import Records
+from trimtab_brain.histories import Histories
 from trimtab_brain.learning import Learning
+from trimtab_brain.plans import Plans
 from trimtab_brain.settings import BrainSettings
 from trimtab_core.rpc.discovery import BRAIN, COLLECTOR
 from trimtab_protos.trimtab.brain.v1 import Caps

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Any
 
-from trimtab_brain.advice.histories import Histories
 from trimtab_brain.advice.history import Best, observe, shortage_in
-from trimtab_brain.compat.dlrover.plans import Plans
-from trimtab_brain.compat.dlrover.record import Record
+from trimtab_brain.compat.dlrover.decisions.record import Record
 from trimtab_brain.compat.dlrover.records import Records
+from trimtab_brain.histories import Histories
+from trimtab_brain.plans import Plans
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import check_identifier, full_name
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, JobDeleted, Run

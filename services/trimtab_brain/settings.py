@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from trimtab_brain.compat.dlrover.options import Options, unknown_keys
+from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
 from trimtab_core.rpc.discovery import BRAIN
 from trimtab_core.units import parse_bytes, parse_cores
 from trimtab_runtime.settings import Port, ServiceSettings

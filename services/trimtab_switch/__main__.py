@@ -5,17 +5,17 @@ from trimtab_runtime.consumer import EventHandler
 from trimtab_runtime.events import Event
 from trimtab_runtime.service import Service, run
 from trimtab_runtime.tokens import Access
-from trimtab_switch.auto_trace import Lending
-from trimtab_switch.board import Board
 from trimtab_switch.compat.clusterd.api import ClusterdApi
 from trimtab_switch.compat.clusterd.config_maps import ConfigMaps
-from trimtab_switch.compat.clusterd.fanout import Fanout
-from trimtab_switch.directory import Directory
-from trimtab_switch.expiry import Expiry
-from trimtab_switch.passes import PassesApi
-from trimtab_switch.presence import HEARTBEAT_SECONDS, Presence
 from trimtab_switch.settings import SwitchSettings
-from trimtab_switch.switches_api import SwitchesApi
+from trimtab_switch.sign_ins import PassesApi
+from trimtab_switch.switches.api import SwitchesApi
+from trimtab_switch.switches.auto_trace import Lending
+from trimtab_switch.switches.expiry import Expiry
+from trimtab_switch.switches.fanout import Fanout
+from trimtab_switch.switches.lookup import Directory
+from trimtab_switch.switches.ranks import HEARTBEAT_SECONDS, Presence
+from trimtab_switch.switches.store import Board
 
 
 def assemble(service: Service[SwitchSettings]) -> None:

@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from trimtab.errors import LimitExceededError
-from trimtab_switch.compat.clusterd.fanout import Fanout
-from trimtab_switch.rules import Change, initial_state, next_state
+from trimtab_switch.decisions.changes import Change, initial_state, next_state
+from trimtab_switch.switches.fanout import Fanout
 
 
 def states(count):

@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from trimtab_brain.collector import Collector
-from trimtab_brain.compat.dlrover.options import Options, unknown_keys
+from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
+from trimtab_brain.compat.dlrover.decisions.record import Record
+from trimtab_brain.compat.dlrover.decisions.rendering import render
+from trimtab_brain.compat.dlrover.decisions.reports import read_report
+from trimtab_brain.compat.dlrover.decisions.requests import check_request
+from trimtab_brain.compat.dlrover.live_runs import Collector
 from trimtab_brain.compat.dlrover.planner import Planner
-from trimtab_brain.compat.dlrover.record import Record
 from trimtab_brain.compat.dlrover.records import Records
-from trimtab_brain.compat.dlrover.rendering import render
-from trimtab_brain.compat.dlrover.reports import read_report
-from trimtab_brain.compat.dlrover.requests import check_request
 from trimtab_core.errors import NotFoundError
 from trimtab_core.messages import NativeMessage
 from trimtab_core.names import check_identifier

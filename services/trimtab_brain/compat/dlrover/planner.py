@@ -6,20 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from trimtab_brain.collector import Collector
-from trimtab_brain.compat.dlrover import similarity, stages
-from trimtab_brain.compat.dlrover.model import COMPLETED, PS, Allotment, Job, Node
-from trimtab_brain.compat.dlrover.options import Options
-from trimtab_brain.compat.dlrover.plans import Plans
-from trimtab_brain.compat.dlrover.record import NAME_SOURCES, Record
-from trimtab_brain.compat.dlrover.records import Records
-from trimtab_brain.compat.dlrover.reports import MAX_BYTES, MAX_CORES
-from trimtab_brain.compat.dlrover.requests import (
+from trimtab_brain.compat.dlrover.decisions import similarity, stages
+from trimtab_brain.compat.dlrover.decisions.model import COMPLETED, PS, Allotment, Job, Node
+from trimtab_brain.compat.dlrover.decisions.options import Options
+from trimtab_brain.compat.dlrover.decisions.record import NAME_SOURCES, Record
+from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES
+from trimtab_brain.compat.dlrover.decisions.requests import (
     merge_nodes,
     stated_nodes,
     stated_samples,
     with_requests,
 )
+from trimtab_brain.compat.dlrover.live_runs import Collector
+from trimtab_brain.compat.dlrover.records import Records
+from trimtab_brain.plans import Plans
 from trimtab_protos import brain
 from trimtab_protos.trimtab.brain import v1 as api
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from trimtab_brain.advice.history import SUCCEEDED
-from trimtab_brain.compat.dlrover.model import KEPT_SAMPLES, WORKER
-from trimtab_brain.compat.dlrover.record import NAME_SOURCES, Record, collected_fields
-from trimtab_brain.compat.dlrover.reports import MAX_PODS, Change
+from trimtab_brain.compat.dlrover.decisions.model import KEPT_SAMPLES, WORKER
+from trimtab_brain.compat.dlrover.decisions.record import NAME_SOURCES, Record, collected_fields
+from trimtab_brain.compat.dlrover.decisions.reports import MAX_PODS, Change
 from trimtab_protos.trimtab.brain.v1 import MetricsPersisted
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event

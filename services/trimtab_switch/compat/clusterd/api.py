@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import trimtab_protos as api
 from trimtab_core.errors import InvalidInputError, TrimtabError, UnavailableError
 from trimtab_core.messages import NativeMessage
-from trimtab_switch.board import Board
 from trimtab_switch.compat.clusterd import messages
-from trimtab_switch.directory import Directory
-from trimtab_switch.rules import Change, plain_switches
+from trimtab_switch.decisions.changes import Change, plain_switches
+from trimtab_switch.switches.lookup import Directory
+from trimtab_switch.switches.store import Board
 
 log = logging.getLogger(__name__)
 

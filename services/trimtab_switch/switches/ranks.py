@@ -10,8 +10,8 @@ from trimtab_protos.trimtab.switch.v1 import AcknowledgeRequest, SwitchApplied, 
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Index, Query, Store
 from trimtab_runtime.tasks import Tasks
-from trimtab_switch.board import Job
-from trimtab_switch.rules import Follower
+from trimtab_switch.decisions.changes import Follower
+from trimtab_switch.switches.store import Job
 
 HEARTBEAT_SECONDS = 5.0
 # A replica that is killed cannot say that its ranks have gone; its heartbeats stop instead.

@@ -10,9 +10,9 @@ from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
-from trimtab_switch import rules
-from trimtab_switch.board import Board
-from trimtab_switch.presence import Presence
+from trimtab_switch.decisions import changes
+from trimtab_switch.switches.ranks import Presence
+from trimtab_switch.switches.store import Board
 
 
 class Expiry:
@@ -30,7 +30,7 @@ class Expiry:
             spent = {
                 (switch.name, switch.revision)
                 for switch in job.state.switches
-                if rules.is_spent(switch, followers, now)
+                if changes.is_spent(switch, followers, now)
             }
             if spent:
                 await self._turn_off(job.uid, spent)
@@ -49,8 +49,8 @@ class Expiry:
     async def _turn_off(self, uid: str, settings: set[tuple[str, int]]) -> None:
         """`settings` are names with revisions, so a switch that was set anew is left alone."""
 
-        async def choose(state: SwitchState) -> rules.Change | None:
-            return rules.end_of([s for s in state.switches if (s.name, s.revision) in settings])
+        async def choose(state: SwitchState) -> changes.Change | None:
+            return changes.end_of([s for s in state.switches if (s.name, s.revision) in settings])
 
         with suppress(NotFoundError):
             await self._board.change_if(uid, choose)

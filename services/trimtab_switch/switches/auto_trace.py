@@ -7,8 +7,8 @@ from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
-from trimtab_switch import rules
-from trimtab_switch.board import Board
+from trimtab_switch.decisions import changes
+from trimtab_switch.switches.store import Board
 
 
 class Lending:
@@ -21,11 +21,11 @@ class Lending:
         diagnosis = event.data_as(Diagnosis)
         until = diagnosis.trace_until
 
-        async def choose(state: SwitchState) -> rules.Change | None:
+        async def choose(state: SwitchState) -> changes.Change | None:
             # An event that an outage held up asks for a trace that nobody waits for any more.
             if until is None or until <= datetime.now(UTC) or diagnosis.trace_steps <= 0:
                 return None
-            return rules.borrow(state, diagnosis.id, diagnosis.trace_steps, until)
+            return changes.borrow(state, diagnosis.id, diagnosis.trace_steps, until)
 
         with suppress(NotFoundError):
             await self._board.change_if(diagnosis.job_uid, choose)
@@ -33,10 +33,10 @@ class Lending:
     async def on_trace_done(self, event: Event) -> None:
         diagnosis = event.data_as(Diagnosis)
 
-        async def choose(state: SwitchState) -> rules.Change | None:
+        async def choose(state: SwitchState) -> changes.Change | None:
             if state.diagnosis_id != diagnosis.id:
                 return None
-            return rules.end_of([s for s in state.switches if s.users_setting is not None])
+            return changes.end_of([s for s in state.switches if s.users_setting is not None])
 
         with suppress(NotFoundError):
             await self._board.change_if(diagnosis.job_uid, choose)

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tests.support import ROOT
 from tests.support.brain import GIB
 from trimtab.errors import InvalidInputError
-from trimtab_brain.compat.dlrover import ps, similarity, stages, workers
-from trimtab_brain.compat.dlrover.model import Allotment, Job, Node, Sample
-from trimtab_brain.compat.dlrover.options import OPTION_OF, Options
+from trimtab_brain.compat.dlrover.decisions import ps, similarity, stages, workers
+from trimtab_brain.compat.dlrover.decisions.model import Allotment, Job, Node, Sample
+from trimtab_brain.compat.dlrover.decisions.options import OPTION_OF, Options
 
 DEFAULTS = Options()
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trimtab_brain.compat.dlrover.model import (
+from trimtab_brain.compat.dlrover.decisions.model import (
     CHIEF,
     COMPLETED,
     GIB,
@@ -19,7 +19,7 @@ from trimtab_brain.compat.dlrover.model import (
     recent_peak_cpu,
     speed_per_worker,
 )
-from trimtab_brain.compat.dlrover.options import INITIAL, SAMPLE, STABLE, Options
+from trimtab_brain.compat.dlrover.decisions.options import INITIAL, SAMPLE, STABLE, Options
 from trimtab_core.units import format_bytes
 
 SHORT_JOB_WORKERS = 10

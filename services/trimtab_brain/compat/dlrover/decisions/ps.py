@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trimtab_brain.compat.dlrover.model import (
+from trimtab_brain.compat.dlrover.decisions.model import (
     GIB,
     PS,
     Allotment,
@@ -17,8 +17,8 @@ from trimtab_brain.compat.dlrover.model import (
     recent_peak_cpu,
     speed_per_worker,
 )
-from trimtab_brain.compat.dlrover.options import Options
-from trimtab_brain.compat.dlrover.workers import SHORT_JOB_WORKERS
+from trimtab_brain.compat.dlrover.decisions.options import Options
+from trimtab_brain.compat.dlrover.decisions.workers import SHORT_JOB_WORKERS
 from trimtab_core.units import format_bytes
 
 # Past this, a PS that runs out of memory gets company and not more.

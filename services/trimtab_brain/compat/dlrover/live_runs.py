@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from trimtab_brain.compat.dlrover.collected import nodes_of, samples_of
-from trimtab_brain.compat.dlrover.model import Node, Sample
+from trimtab_brain.compat.dlrover.decisions.collected import nodes_of, samples_of
+from trimtab_brain.compat.dlrover.decisions.model import Node, Sample
 from trimtab_core.errors import NotFoundError, TrimtabError, UnavailableError
 from trimtab_core.messages import NativeMessage, native
 from trimtab_core.rpc.link import Link

@@ -7,7 +7,7 @@ from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableErr
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_runtime.events import Event
-from trimtab_switch.board import Board, Job
+from trimtab_switch.switches.store import Board, Job
 
 _ASK_SECONDS = 2.0
 

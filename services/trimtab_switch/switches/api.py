@@ -12,10 +12,10 @@ from trimtab_core.messages import NativeMessage
 from trimtab_core.names import check_identifier, full_name
 from trimtab_core.switches import MAX_CAPTURE_STEPS, SWITCHES
 from trimtab_protos.trimtab.switch import v1 as api
-from trimtab_switch import rules
-from trimtab_switch.board import Board, Job
-from trimtab_switch.directory import Directory
-from trimtab_switch.presence import Presence
+from trimtab_switch.decisions import changes
+from trimtab_switch.switches.lookup import Directory
+from trimtab_switch.switches.ranks import Presence
+from trimtab_switch.switches.store import Board, Job
 
 _MAX_WAIT_SECONDS = 60
 _POLL_SECONDS = 0.05
@@ -29,26 +29,26 @@ class SwitchesApi(api.TraceSwitchesBase):
         self._presence = presence
 
     async def set_switches(self, message: api.SetSwitchesRequest) -> api.SwitchStatus:
-        switches = rules.requested_switches(message, datetime.now(UTC))
+        switches = changes.requested_switches(message, datetime.now(UTC))
         job = await self._directory.by_name(full_name(message.job))
-        change = rules.Change(message.changed_by or _UNNAMED, switches)
+        change = changes.Change(message.changed_by or _UNNAMED, switches)
         return await self._change(job, change, message.ranks, message.wait_seconds)
 
     async def start_capture(self, message: api.StartCaptureRequest) -> api.SwitchStatus:
         if not 1 <= message.steps <= MAX_CAPTURE_STEPS:
             raise InvalidInputError(f"steps: {message.steps} must be from 1 to {MAX_CAPTURE_STEPS}")
-        ranks = rules.checked_ranks(message.ranks)
+        ranks = changes.checked_ranks(message.ranks)
         job = await self._directory.by_name(full_name(message.job))
         capture = api.Capture(
             str(uuid.uuid4()), ranks, message.first_step, message.steps, job.latest_run_id
         )
-        change = rules.Change(message.changed_by or _UNNAMED, capture=capture)
+        change = changes.Change(message.changed_by or _UNNAMED, capture=capture)
         return await self._change(job, change, ranks, message.wait_seconds)
 
     async def get_switches(self, message: api.GetSwitchesRequest) -> api.SwitchStatus:
         job = await self._directory.by_name(full_name(message.job))
         followers = await self._presence.followers(job.uid, job.latest_run_id)
-        return rules.status_of(job.state, followers)
+        return changes.status_of(job.state, followers)
 
     async def list_changes(self, message: api.ListChangesRequest) -> api.ListChangesReply:
         job = await self._directory.by_name(full_name(message.job))
@@ -69,7 +69,7 @@ class SwitchesApi(api.TraceSwitchesBase):
         return api.AcknowledgeReply()
 
     async def _change(
-        self, job: Job, change: rules.Change, chosen: Sequence[int], wait_seconds: float
+        self, job: Job, change: changes.Change, chosen: Sequence[int], wait_seconds: float
     ) -> api.SwitchStatus:
         if not 0 <= wait_seconds <= _MAX_WAIT_SECONDS:
             raise InvalidInputError(f"wait_seconds: must be from 0 to {_MAX_WAIT_SECONDS}")
@@ -77,7 +77,7 @@ class SwitchesApi(api.TraceSwitchesBase):
         deadline = time.monotonic() + wait_seconds
         while True:
             followers = await self._presence.followers(job.uid, job.latest_run_id)
-            status = rules.status_of(state, followers, chosen)
+            status = changes.status_of(state, followers, chosen)
             if not status.unanswered_ranks or time.monotonic() >= deadline:
                 return status
             await asyncio.sleep(_POLL_SECONDS)

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from trimtab_brain.compat.dlrover.model import ROLES, Sample
+from trimtab_brain.compat.dlrover.decisions.model import ROLES, Sample
 
 # The global step, the time stamp and the speed; then each pod's role, id, CPU and memory.
 _HEAD = struct.Struct("<qqf")

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from trimtab_brain.advice.history import OOM_KILLED, RUNNING
-from trimtab_brain.compat.dlrover.model import (
+from trimtab_brain.compat.dlrover.decisions.model import (
     KEPT_SAMPLES,
     ROLES,
     WORKER,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any
 
-from trimtab_brain.compat.dlrover.model import GIB
+from trimtab_brain.compat.dlrover.decisions.model import GIB
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import parse_quantity
 

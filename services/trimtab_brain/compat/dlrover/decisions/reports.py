@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from trimtab_brain.compat.dlrover.model import COMPLETED, PS, WORKER, parse_pod_name
-from trimtab_brain.compat.dlrover.samples import pack_pod, pack_sample
-from trimtab_brain.compat.dlrover.similarity import (
+from trimtab_brain.compat.dlrover.decisions.model import COMPLETED, PS, WORKER, parse_pod_name
+from trimtab_brain.compat.dlrover.decisions.samples import pack_pod, pack_sample
+from trimtab_brain.compat.dlrover.decisions.similarity import (
     ModelShape,
     model_key,
     name_from_pods,

@@ -7,16 +7,16 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.collector.v1 import KubernetesOwner
-from trimtab_switch import rules
 from trimtab_switch.compat.clusterd import config_map_format as form
+from trimtab_switch.decisions import changes
 
 OWNER = KubernetesOwner("batch/v1", "Job", "team", "train", "owner-uid")
-FIRST = rules.initial_state("team/train", "job-uid")
+FIRST = changes.initial_state("team/train", "job-uid")
 
 
 def after(state, **values):
-    change = rules.Change("test", rules.plain_switches(values))
-    return rules.next_state(state, change, datetime.now(UTC))
+    change = changes.Change("test", changes.plain_switches(values))
+    return changes.next_state(state, change, datetime.now(UTC))
 
 
 def written(state):
@@ -54,7 +54,7 @@ def test_one_made_beforehand_does_not_undo_a_change():
 
 
 def test_one_left_by_a_deleted_namesake_is_no_edit():
-    left = written(after(rules.initial_state("team/train", "earlier-uid"), Step=True))
+    left = written(after(changes.initial_state("team/train", "earlier-uid"), Step=True))
     assert edits(left, FIRST) == {}
 
 

@@ -4,11 +4,11 @@ import asyncio
 import math
 
 from trimtab_brain.advice.advisor import advise, tighter
-from trimtab_brain.advice.histories import Histories
 from trimtab_brain.advice.history import command_digest, observe
-from trimtab_brain.collector import Collector
-from trimtab_brain.compat.dlrover.plans import Plans
-from trimtab_brain.compat.dlrover.similarity import recurring_name
+from trimtab_brain.compat.dlrover.decisions.similarity import recurring_name
+from trimtab_brain.compat.dlrover.live_runs import Collector
+from trimtab_brain.histories import Histories
+from trimtab_brain.plans import Plans
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_core.names import check_identifier, full_name
 from trimtab_protos.trimtab.brain import v1 as api

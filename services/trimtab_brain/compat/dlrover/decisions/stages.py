@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
-from trimtab_brain.compat.dlrover import ps, workers
-from trimtab_brain.compat.dlrover.model import (
+from trimtab_brain.compat.dlrover.decisions import ps, workers
+from trimtab_brain.compat.dlrover.decisions.model import (
     COMPLETED,
     PS,
     WORKER,
@@ -14,7 +14,7 @@ from trimtab_brain.compat.dlrover.model import (
     Proposal,
     highest,
 )
-from trimtab_brain.compat.dlrover.options import INITIAL, STABLE, Options
+from trimtab_brain.compat.dlrover.decisions.options import INITIAL, STABLE, Options
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_bytes
 

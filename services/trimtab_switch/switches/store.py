@@ -10,8 +10,8 @@ from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
-from trimtab_switch import rules
-from trimtab_switch.compat.clusterd.fanout import Fanout, Subscription
+from trimtab_switch.decisions import changes as rules
+from trimtab_switch.switches.fanout import Fanout, Subscription
 
 _KEPT_CHANGES = 200
 _KEPT_CHANGES_BYTES = 2**20

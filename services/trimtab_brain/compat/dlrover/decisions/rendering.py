@@ -8,8 +8,8 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from trimtab_brain.compat.dlrover.model import PS, WORKER, Sample
-from trimtab_brain.compat.dlrover.record import Record
+from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, Sample
+from trimtab_brain.compat.dlrover.decisions.record import Record
 from trimtab_core.messages import NativeMessage, native
 from trimtab_protos import brain
 

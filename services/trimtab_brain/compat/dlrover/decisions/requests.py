@@ -3,9 +3,16 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from trimtab_brain.compat.dlrover.model import PS, ROLES, WORKER, Node, Sample, parse_pod_name
-from trimtab_brain.compat.dlrover.reports import MAX_BYTES, MAX_CORES, check_data_store
-from trimtab_brain.compat.dlrover.stages import PS_INITIAL, check_stage
+from trimtab_brain.compat.dlrover.decisions.model import (
+    PS,
+    ROLES,
+    WORKER,
+    Node,
+    Sample,
+    parse_pod_name,
+)
+from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES, check_data_store
+from trimtab_brain.compat.dlrover.decisions.stages import PS_INITIAL, check_stage
 from trimtab_core.errors import InvalidInputError, LimitExceededError
 from trimtab_core.names import check_identifier
 from trimtab_protos import brain

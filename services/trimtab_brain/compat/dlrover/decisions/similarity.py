@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from trimtab_brain.compat.dlrover.model import COMPLETED, PS, WORKER, Job
+from trimtab_brain.compat.dlrover.decisions.model import COMPLETED, PS, WORKER, Job
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import DEFAULT_NAMESPACE, full_name
 

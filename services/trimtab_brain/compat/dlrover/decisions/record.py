@@ -18,7 +18,7 @@ from trimtab_brain.advice.history import (
     load_observation,
     observe,
 )
-from trimtab_brain.compat.dlrover.model import (
+from trimtab_brain.compat.dlrover.decisions.model import (
     COMPLETED,
     PS,
     ROLES,
@@ -31,9 +31,9 @@ from trimtab_brain.compat.dlrover.model import (
     cpu_by_pod,
     parse_pod_name,
 )
-from trimtab_brain.compat.dlrover.reports import MAX_BYTES, MAX_CORES
-from trimtab_brain.compat.dlrover.samples import unpack_sample
-from trimtab_brain.compat.dlrover.similarity import Dataset, ModelShape, recurring_name
+from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES
+from trimtab_brain.compat.dlrover.decisions.samples import unpack_sample
+from trimtab_brain.compat.dlrover.decisions.similarity import Dataset, ModelShape, recurring_name
 from trimtab_core.messages import NativeMessage, native
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_protos import brain
