@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from datetime import timedelta
+from functools import partial
 from typing import Generic
 
 from trimtab_core.errors import TrimtabError, UnavailableError
@@ -77,6 +78,7 @@ class Service(Generic[Settings]):
         self._leaderships: dict[str, Leadership] = {}
         self._dead_letters = DeadLetters(self.store)
         self._relay = Relay(self.store, self.bus, self._dead_letters, retention)
+        self._handlers: dict[str, dict[str, EventHandler]] = {}
         self._background: list[tuple[str, Work]] = []
         self._stop_hooks: list[Work] = []
         self._links: list[Link] = []
@@ -119,8 +121,15 @@ class Service(Generic[Settings]):
         self._leaderships[name].work += work
 
     def consume(self, topic: str, handlers: Mapping[str, EventHandler]) -> None:
-        """Handle a topic's events, each on one of the service's replicas."""
-        self._consume(topic, subject_filter(topic), handlers)
+        """Handle a topic's events, each on one of the service's replicas.
+
+        Handlers that several calls give for one type run in that order, and are retried together.
+        """
+        if topic not in self._handlers:
+            self._consume(topic, subject_filter(topic), self._handlers.setdefault(topic, {}))
+        known = self._handlers[topic]
+        for kind, handler in handlers.items():
+            known[kind] = partial(_in_turn, known[kind], handler) if kind in known else handler
 
     def _consume(self, name: str, subjects: str, handlers: Mapping[str, EventHandler]) -> None:
         durable = f"trimtab-{self.info.short_name}-{name}"
@@ -221,6 +230,11 @@ class Service(Generic[Settings]):
 
     def _checks(self) -> dict[str, bool]:
         return {"serving": self._serving, "mongodb": self.store.healthy, "nats": self.bus.connected}
+
+
+async def _in_turn(first: EventHandler, second: EventHandler, event: Event) -> None:
+    await first(event)
+    await second(event)
 
 
 def run(
