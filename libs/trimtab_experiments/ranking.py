@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab_core.terms import format_limit
-from trimtab_experiments.states import SUCCEEDED
+from trimtab_experiments.states import State
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Measurement, Trial
 
 # The stages of a run after the search.
@@ -39,7 +39,7 @@ def as_searched(spec: ExperimentSpec, trial: Trial) -> Trial:
     if not trial.stage:
         return trial
     runs = [run for run in trial.runs if not run.stage]
-    return judged_by(spec, replace(trial, state=SUCCEEDED), runs)
+    return judged_by(spec, replace(trial, state=State.SUCCEEDED), runs)
 
 
 def counted_runs(trial: Trial) -> Sequence[Measurement]:
@@ -74,7 +74,9 @@ def gains(spec: ExperimentSpec, trial: Trial) -> tuple[float, ...]:
 
 def ranked(spec: ExperimentSpec, trials: Sequence[Trial]) -> list[Trial]:
     """The trials that could win, best first. Of equals, the earlier comes first."""
-    usable = [trial for trial in trials if trial.state == SUCCEEDED and not trial.broken_limits]
+    usable = [
+        trial for trial in trials if trial.state == State.SUCCEEDED and not trial.broken_limits
+    ]
     return sorted(usable, key=lambda trial: gains(spec, trial), reverse=True)
 
 

@@ -1,33 +1,122 @@
-"""The states of experiments and trials, and the conditions that record the way there."""
+"""The states of experiments and trials, why they end, and the conditions that record each change.
+
+The messages hold these as text, which compares equal to the members of the enums.
+"""
 
 import hashlib
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from enum import StrEnum, auto
+from typing import NamedTuple
 
-from trimtab_optimizer.engine.plan import Ending
-from trimtab_protos.trimtab.optimizer.v1 import Condition, Experiment, Trial
+from trimtab_experiments.spec import with_seed
+from trimtab_protos.trimtab.optimizer.v1 import (
+    Condition,
+    Experiment,
+    ExperimentSpec,
+    Trial,
+    TrialCounts,
+)
 
-PENDING = "pending"
-RUNNING = "running"
-PAUSED = "paused"
-STOPPING = "stopping"
-SUCCEEDED = "succeeded"
-FAILED = "failed"
-KILLED = "killed"
-STOPPED = "stopped"
 
-# The reason of a trial that ended only because its experiment did. It runs again on a resume.
-INTERRUPTED = "Interrupted"
-# The condition of an experiment that has outlived its resource in the cluster.
-RESOURCE_DELETED = "ResourceDeleted"
+class State(StrEnum):
+    """Only a trial is pending or killed. Only an experiment is paused, stopping or stopped."""
 
-_PASSING = ("Pending", "Running", "Paused", "Restarting")
-_FINAL = ("Completed", "Succeeded", "Failed", "Killed")
+    PENDING = auto()
+    RUNNING = auto()
+    PAUSED = auto()
+    STOPPING = auto()
+    SUCCEEDED = auto()
+    FAILED = auto()
+    KILLED = auto()
+    STOPPED = auto()
+
+
+class Reason(StrEnum):
+    # Why an experiment ended or paused.
+    GOAL_REACHED = "GoalReached"
+    SPACE_SPENT = "SpaceSpent"
+    BUDGET_SPENT = "BudgetSpent"
+    TIME_LIMIT = "TimeLimit"
+    TOO_MANY_FAILURES = "TooManyFailures"
+    NOTHING_MEETS_LIMITS = "NothingMeetsLimits"
+    NO_TRIAL_SUCCEEDED = "NoTrialSucceeded"
+    ALL_JOBS_SUCCEEDED = "AllJobsSucceeded"
+    JOBS_FAILED = "JobsFailed"
+    STOPPED = "Stopped"
+    SECRETS_MISSING = "SecretsMissing"
+    INTERNAL_ERROR = "InternalError"
+    # Why a trial ended. An interrupted one ended with its experiment, and runs again on a resume.
+    COMPLETED = "Completed"
+    INTERRUPTED = "Interrupted"
+    EARLY_STOPPED = "EarlyStopped"
+    METRIC_MISSING = "MetricMissing"
+    METRIC_INVALID = "MetricInvalid"
+    UNITS_DIFFER = "UnitsDiffer"
+    NO_RESULT = "NoResult"
+    RUN_INVALID = "RunInvalid"
+    OUTDATED = "Outdated"
+    # What a runner reports, in Kubernetes' words where it has them.
+    ERROR = "Error"
+    START_ERROR = "StartError"
+    OOM_KILLED = "OOMKilled"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
+    SERVICE_CRASHED = "ServiceCrashed"
+    CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+    ERR_IMAGE_PULL = "ErrImagePull"
+    IMAGE_PULL_BACK_OFF = "ImagePullBackOff"
+    UNSCHEDULABLE = "Unschedulable"
+    FAILED_CREATE = "FailedCreate"
+    EVICTED = "Evicted"
+    DELETED = "Deleted"
+    ENGINE_ERROR = "EngineError"
+    PROFILE_NOT_APPLIED = "ProfileNotApplied"
+
+
+class ConditionType(StrEnum):
+    CREATED = "Created"
+    PENDING = "Pending"
+    RUNNING = "Running"
+    PAUSED = "Paused"
+    RESTARTING = "Restarting"
+    COMPLETED = "Completed"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    KILLED = "Killed"
+    RESOURCE_DELETED = "ResourceDeleted"
+
+
+class Ending(NamedTuple):
+    state: State
+    # A `Reason`, or the word with which Kubernetes failed a pod.
+    reason: str
+    message: str
+
+
+# A change of state clears every condition but these.
+_LASTING = (ConditionType.CREATED, ConditionType.RESOURCE_DELETED)
+
+
+def new_experiment(name: str, kind: str, job: str, spec: ExperimentSpec) -> Experiment:
+    experiment = Experiment(
+        name=name,
+        uid=str(uuid.uuid4()),
+        kind=kind,
+        job=job,
+        spec=with_seed(spec),
+        created_at=datetime.now(UTC),
+        counts=TrialCounts(),
+    )
+    set_condition(experiment, ConditionType.CREATED, "The experiment is created")
+    enter(experiment, State.RUNNING, "The experiment is running")
+    return experiment
 
 
 def trial_name(experiment: Experiment, number: int) -> str:
-    """Replicas agree on it, so only one of them can ever store a given trial."""
+    """Every replica derives the same name, so only one of them can store a given trial."""
     if experiment.kind == "Trial":
         return experiment.name
     digest = hashlib.sha256(f"{experiment.uid}/{number}".encode()).hexdigest()
@@ -43,56 +132,59 @@ def new_trial(experiment: Experiment, number: int, values: dict[str, str], runs:
         planned_runs=runs,
         created_at=datetime.now(UTC),
     )
-    set_condition(trial, "Created", "The trial is created")
-    enter(trial, PENDING, "Waiting for room, or for the service to be ready")
+    set_condition(trial, ConditionType.CREATED, "The trial is created")
+    enter(trial, State.PENDING, "Waiting for room, or for the service to be ready")
     return trial
 
 
 def is_under_way(trial: Trial) -> bool:
     """True also for a trial that has succeeded and is being measured again."""
-    if trial.state == SUCCEEDED:
+    if trial.state == State.SUCCEEDED:
         return len(trial.runs) < trial.planned_runs
-    return trial.state in (PENDING, RUNNING)
+    return trial.state in (State.PENDING, State.RUNNING)
 
 
 def typical_failure(failed: Sequence[Trial]) -> Trial:
-    """The first of those that have the commonest reason."""
+    """The first trial that failed for the commonest reason."""
     reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
     return next(trial for trial in failed if trial.reason == reason)
 
 
-def enter(subject: Experiment | Trial, state: str, message: str) -> None:
+def enter(subject: Experiment | Trial, state: State, message: str) -> None:
     """Move to a state that is not an ending."""
     subject.state, subject.reason, subject.message, subject.ended_at = state, "", "", None
-    _clear(subject, (*_PASSING, *_FINAL), but=state.capitalize())
-    set_condition(subject, state.capitalize(), message)
+    _clear_conditions(subject)
+    set_condition(subject, ConditionType[state.name], message)
 
 
 def end(subject: Experiment | Trial, ending: Ending) -> None:
     subject.state, subject.reason, subject.message = ending
     subject.ended_at = datetime.now(UTC)
-    _clear(subject, (*_PASSING, *_FINAL))
+    _clear_conditions(subject)
     if isinstance(subject, Experiment):
-        set_condition(subject, "Completed", ending.message, ending.reason)
-    condition = "Killed" if ending.state == STOPPED else ending.state.capitalize()
-    set_condition(subject, condition, ending.message, ending.reason)
+        set_condition(subject, ConditionType.COMPLETED, ending.message, ending.reason)
+    state = State.KILLED if ending.state == State.STOPPED else ending.state
+    set_condition(subject, ConditionType(state.capitalize()), ending.message, ending.reason)
 
 
-def set_condition(subject: Experiment | Trial, kind: str, message: str, reason: str = "") -> None:
+def set_condition(
+    subject: Experiment | Trial, kind: ConditionType, message: str, reason: str = ""
+) -> None:
     _replace(subject, Condition(type=kind, status=True, reason=reason, message=message))
 
 
-def holds(subject: Experiment | Trial, kind: str) -> bool:
+def holds(subject: Experiment | Trial, kind: ConditionType) -> bool:
     return any(condition.type == kind and condition.status for condition in subject.conditions)
 
 
-def is_kept(experiment: Experiment) -> bool:
-    return holds(experiment, RESOURCE_DELETED)
+def is_retained(experiment: Experiment) -> bool:
+    """Whether its resource has been deleted from the cluster, and only its results remain."""
+    return holds(experiment, ConditionType.RESOURCE_DELETED)
 
 
-def _clear(subject: Experiment | Trial, kinds: tuple[str, ...], but: str = "") -> None:
+def _clear_conditions(subject: Experiment | Trial) -> None:
     for condition in subject.conditions:
-        if condition.status and condition.type in kinds and condition.type != but:
+        if condition.status and condition.type not in _LASTING:
             _replace(subject, Condition(type=condition.type, message=condition.message))
 
 
@@ -100,3 +192,10 @@ def _replace(subject: Experiment | Trial, condition: Condition) -> None:
     condition.changed_at = datetime.now(UTC)
     others = [other for other in subject.conditions if other.type != condition.type]
     subject.conditions = [*others, condition]
+
+
+# To be removed once nothing uses them.
+PENDING, RUNNING, PAUSED, STOPPING = State.PENDING, State.RUNNING, State.PAUSED, State.STOPPING
+SUCCEEDED, FAILED, KILLED, STOPPED = State.SUCCEEDED, State.FAILED, State.KILLED, State.STOPPED
+INTERRUPTED = Reason.INTERRUPTED
+is_kept = is_retained

@@ -8,6 +8,7 @@ from tests.manifests.cpe.manifests import operator
 from tests.manifests.morphling.manifests import CLIENT, SERVER, changed, dumped
 from trimtab.errors import InvalidInputError
 from trimtab_core.masking import Masker
+from trimtab_experiments.states import new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_optimizer.engine.logs import LogWriter
 from trimtab_optimizer.private.parts import (
@@ -17,7 +18,6 @@ from trimtab_optimizer.private.parts import (
     refuse_marks,
     withhold,
 )
-from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Parameter
 
 

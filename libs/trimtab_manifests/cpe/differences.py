@@ -4,7 +4,7 @@ import math
 from collections.abc import Container, Sequence
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_experiments import states
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe import gaps
 from trimtab_manifests.cpe.definitions import current_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
@@ -69,7 +69,7 @@ def compare(experiment: Experiment, trials: Sequence[Trial], request: CompareReq
 def build_before(build: str, builds: Sequence[str], jobs: Sequence[Trial]) -> str:
     """The last earlier build with results, or nothing. One in which no job failed comes first."""
     measured = {record_of(job).build for job in jobs if reading_of(job) is not None}
-    broken = {record_of(job).build for job in jobs if job.state == states.FAILED}
+    broken = {record_of(job).build for job in jobs if job.state == State.FAILED}
     earlier = [name for name in reversed(builds[: builds.index(build)]) if name in measured]
     return min(earlier, key=broken.__contains__, default="")
 

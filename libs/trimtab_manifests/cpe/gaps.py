@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.manifest import stored_manifest
 from trimtab_optimizer.benchmarks.decisions.changes import STALE
@@ -21,14 +21,14 @@ def in_build(
     matrix = stored_manifest(spec_of(experiment).manifest).matrix
     superseded = next(b.superseded for b in benchmark_of(experiment).builds if b.name == build)
     gaps = []
-    if not superseded and experiment.state not in (states.SUCCEEDED, states.FAILED):
+    if not superseded and experiment.state not in (State.SUCCEEDED, State.FAILED):
         gaps.append(f"the benchmark is {experiment.state}, and has not run every job")
     if not superseded and STALE in experiment.notes:
         gaps.append(STALE)
     failed = [
         job
         for job in jobs
-        if job.state == states.FAILED
+        if job.state == State.FAILED
         and record_of(job).build == build
         and record_of(job).run < matrix.repetitions
     ]

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from trimtab_experiments.spec import spec_of
-from trimtab_experiments.states import SUCCEEDED
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe.definitions import current_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.names import pairs_id
@@ -29,7 +29,7 @@ def minimizes(experiment: Experiment) -> bool:
 
 def reading_of(trial: Trial) -> Reading | None:
     """The job's result, once it is final."""
-    is_final = trial.state == SUCCEEDED and not is_searching(trial)
+    is_final = trial.state == State.SUCCEEDED and not is_searching(trial)
     return record_of(trial).reading if is_final else None
 
 

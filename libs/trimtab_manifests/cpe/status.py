@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab_experiments.spec import spec_of
-from trimtab_experiments.states import SUCCEEDED
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe.definitions import current_builds, current_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of, workload_of
 from trimtab_manifests.cpe.manifest import stored_manifest
@@ -47,7 +47,7 @@ def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
     succeeded = [
         trial
         for trial in current_jobs(experiment, trials)
-        if trial.state == SUCCEEDED and not is_searching(trial)
+        if trial.state == State.SUCCEEDED and not is_searching(trial)
     ]
     jobs = {job.key: job for job in (*wanted, *map(job_of, succeeded))}.values()
     results, by_name = results_of(experiment, trials), {trial.name: trial for trial in trials}

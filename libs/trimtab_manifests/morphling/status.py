@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from trimtab_core.messages import to_plain
 from trimtab_core.terms import TUNE
-from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import State
 from trimtab_manifests.morphling.manifest import LLM_VERSION, TRIAL, experiment_part
 from trimtab_manifests.morphling.objects import Object, trial_object
 from trimtab_manifests.morphling.parameters import point_as_plain
@@ -14,7 +14,7 @@ from trimtab_manifests.reading.conditions import plain_condition, plain_time
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 _OUR_API_VERSION = "trimtab/v1"
-_TRIAL_STATES = (states.PENDING, states.RUNNING, states.SUCCEEDED, states.FAILED, states.KILLED)
+_TRIAL_STATES = (State.PENDING, State.RUNNING, State.SUCCEEDED, State.FAILED, State.KILLED)
 
 
 def experiment_resource(experiment: Experiment, trials: Sequence[Trial]) -> Object:
@@ -52,7 +52,7 @@ def trial_resource(experiment: Experiment, trial: Trial) -> Object:
         ],
         "startTime": plain_time(trial.created_at),
         "completionTime": plain_time(trial.ended_at),
-        "trialResult": _result(experiment, trial) if trial.state == states.SUCCEEDED else None,
+        "trialResult": _result(experiment, trial) if trial.state == State.SUCCEEDED else None,
     }
     return {**document, "status": _stated(status)}
 
@@ -68,7 +68,7 @@ def _experiment_status(experiment: Experiment, trials: Sequence[Trial]) -> Objec
     for state in _TRIAL_STATES:
         names = [trial.name.partition("/")[2] for trial in trials if trial.state == state]
         status |= {f"trials{state.capitalize()}": len(names), f"{state}TrialList": names}
-    results = [_result(experiment, trial) for trial in trials if trial.state == states.SUCCEEDED]
+    results = [_result(experiment, trial) for trial in trials if trial.state == State.SUCCEEDED]
     return _stated({**status, "trialResultList": results})
 
 

@@ -9,7 +9,7 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_core.terms import TRIALS_PER_PAGE, TUNE
 from trimtab_experiments.spec import completed, experiment_name
-from trimtab_experiments.states import is_under_way
+from trimtab_experiments.states import is_under_way, new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import status as cpe
 from trimtab_manifests.morphling import status
@@ -19,7 +19,7 @@ from trimtab_optimizer.private.parts import masked_plan, refuse_marks
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
-from trimtab_optimizer.tuning.lifecycle import Lifecycle, new_experiment
+from trimtab_optimizer.tuning.lifecycle import Lifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100

@@ -7,6 +7,7 @@ from pathlib import Path
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import exact_text
 from trimtab_core.terms import BENCHMARK
+from trimtab_experiments.states import new_experiment
 from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import benchmark_of, is_plain_job, render_all, workload_of
@@ -19,7 +20,6 @@ from trimtab_optimizer.benchmarks.decisions import changes
 from trimtab_optimizer.benchmarks.node_tuning import NodeTuner
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine.runner import Runner
-from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MOST_CHECKED_COMBINATIONS = 200

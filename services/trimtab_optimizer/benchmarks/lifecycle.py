@@ -14,8 +14,8 @@ from trimtab_core.errors import (
 )
 from trimtab_core.names import full_name
 from trimtab_core.terms import BENCHMARK
-from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import State
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.manifest import BUILD_CONFIG, stored_manifest
@@ -133,11 +133,11 @@ class BenchmarkLifecycle:
         """A benchmark that has failed runs its failed jobs again."""
 
         def resume(experiment: api.Experiment) -> None:
-            if experiment.state == states.SUCCEEDED:
+            if experiment.state == State.SUCCEEDED:
                 raise WrongStateError(
                     f"benchmark {name} has run every job; edit it, or announce a build"
                 )
-            benchmark_of(experiment).generation += experiment.state == states.FAILED
+            benchmark_of(experiment).generation += experiment.state == State.FAILED
             changes.go_on(experiment, "The benchmark was resumed")
 
         if any(value is not None for key, value in asdict(request).items() if key != "name"):
@@ -161,7 +161,7 @@ class BenchmarkLifecycle:
                 manifest = stored_manifest(spec_of(experiment).manifest)
                 changes.count_jobs(experiment, manifest, trials)
                 # One that was paused or stopped by hand keeps the build for when it is resumed.
-                if experiment.state in (states.SUCCEEDED, states.FAILED):
+                if experiment.state in (State.SUCCEEDED, State.FAILED):
                     changes.go_on(experiment, "A build was announced")
 
         trials = await self._trials.of((benchmark := await self.get(name)).uid)
@@ -195,7 +195,7 @@ def _edit(
     if changes.edit(stored, deepcopy(wanted), trials) or has_new_build:
         stored.best = best_trial(stored, trials)
         changes.count_jobs(stored, stored_manifest(spec_of(stored).manifest), trials)
-        if stored.state != states.PAUSED:
+        if stored.state != State.PAUSED:
             changes.go_on(stored, "The benchmark was applied again")
     if benchmark_of(stored).outdated_jobs == outdated:
         return []

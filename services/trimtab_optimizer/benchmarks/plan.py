@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from trimtab_core.errors import TrimtabError
-from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe.definitions import current_builds, source_of
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of, workload_of
@@ -18,7 +18,7 @@ from trimtab_optimizer.benchmarks.decisions.agenda import Agenda, is_searching, 
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs, log_key
 from trimtab_optimizer.engine.capture import Capture
-from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
+from trimtab_optimizer.engine.plan import Announcement, Reader
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_parsers import Result, find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Reading, Trial
@@ -54,8 +54,10 @@ class BenchmarkPlan:
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
         # One that waited through the edit would run the new spec under the old one's definition.
-        if trial.state == states.PENDING and trial.number in benchmark_of(experiment).outdated_jobs:
-            raise TrialFailedError("Outdated", "the benchmark was edited before this job could run")
+        if trial.state == State.PENDING and trial.number in benchmark_of(experiment).outdated_jobs:
+            raise TrialFailedError(
+                Reason.OUTDATED, "the benchmark was edited before this job could run"
+            )
         return workload_of(self._manifest(experiment), experiment, trial, self._caller)
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
@@ -72,25 +74,27 @@ class BenchmarkPlan:
             log = reader.log()
             _note(trial, reader.note())
             await self._keep(experiment, trial, log)
-            if ending.state == states.SUCCEEDED and manifest.parser:
+            if ending.state == State.SUCCEEDED and manifest.parser:
                 try:
                     parser = await asyncio.to_thread(find_parser, manifest.parser, "spec.parserKey")
                     result = await asyncio.to_thread(parser, log)
                 except TrimtabError as error:
-                    ending = Ending(states.FAILED, announcements.NO_RESULT, str(error))
+                    ending = Ending(State.FAILED, Reason.NO_RESULT, str(error))
                 else:
                     if result.invalid:
                         ending = announcements.invalid_run(result)
                     else:
                         reading = await self._record(manifest, trial, parser.kind, result)
-        if ending.reason == "DeadlineExceeded":
+        if ending.reason == Reason.DEADLINE_EXCEEDED:
             ending = ending._replace(message=ending.message + _TIMEOUT_CURE)
         if job.search is None:
             job.reading = reading
-        elif ending.state != states.KILLED:
+        elif ending.state != State.KILLED:
             tuning.record_run(job, reading)
             if job.reading:
-                ending = Ending(states.SUCCEEDED, "Completed", "its search for a profile is over")
+                ending = Ending(
+                    State.SUCCEEDED, Reason.COMPLETED, "its search for a profile is over"
+                )
         is_measured = job.reading is not None and not is_searching(trial)
         return ending, [announcements.measured(experiment, trial)] if is_measured else []
 

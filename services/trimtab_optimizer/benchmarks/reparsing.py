@@ -10,6 +10,7 @@ from functools import partial
 from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_manifests.cpe.definitions import definitions_of, note_edit, outdated_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of
 from trimtab_manifests.cpe.manifest import stored_manifest
@@ -19,12 +20,11 @@ from trimtab_optimizer.benchmarks.plan import summarize
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
 from trimtab_optimizer.engine.events import event_of
 from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.engine.plan import Ending
 from trimtab_parsers import NoResultError, Result, find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ReparseReply, Trial, TrialCounts
 from trimtab_runtime.events import Event
 
-_ENDED = (states.SUCCEEDED, states.FAILED, states.STOPPED)
+_ENDED = (State.SUCCEEDED, State.FAILED, State.STOPPED)
 
 
 async def reparse(
@@ -81,8 +81,8 @@ def _worth_parsing(experiment: Experiment, trials: list[Trial]) -> list[Trial]:
 
 
 def _ran_to_its_end(trial: Trial) -> bool:
-    unread = (announcements.NO_RESULT, announcements.INVALID)
-    has_exited_well = trial.state == states.SUCCEEDED or trial.reason in unread
+    unread = (Reason.NO_RESULT, Reason.RUN_INVALID)
+    has_exited_well = trial.state == State.SUCCEEDED or trial.reason in unread
     return has_exited_well and bool(record_of(trial).log_key) and not is_searching(trial)
 
 
@@ -95,7 +95,7 @@ def _record(experiment: Experiment, result: Result, trial: Trial) -> list[Event]
     job.definition = replace(job.definition or next(first, wanted), parser=wanted.parser)
     job.reading = announcements.reading_from(result)
     event = event_of(experiment, announcements.measured(experiment, trial))
-    ending = Ending(states.SUCCEEDED, "Completed", "its log was parsed again")
+    ending = Ending(State.SUCCEEDED, Reason.COMPLETED, "its log was parsed again")
     trial.metrics = announcements.metrics_from(result)
     if result.invalid:
         ending, job.reading, trial.metrics = announcements.invalid_run(result), None, {}
@@ -116,7 +116,7 @@ def _settle(parser_name: str, trials: list[Trial], experiment: Experiment) -> li
     agenda = Agenda(manifest, experiment, trials)
     summarize(experiment, trials, agenda)
     experiment.counts = TrialCounts(**Counter(trial.state for trial in trials))
-    if experiment.state == states.STOPPED:
+    if experiment.state == State.STOPPED:
         return [event_of(experiment, announcements.outdated(experiment, trials))]
     states.end(experiment, agenda.ending(trials))
     owed = announcements.finished(experiment, trials, manifest.regression_threshold)

@@ -8,9 +8,10 @@ from copy import deepcopy
 
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
+from trimtab_experiments.states import ConditionType, Ending, Reason, State
 from trimtab_optimizer.engine.events import event_of, finished_event, trial_event
 from trimtab_optimizer.engine.execution import Context, Execution, patiently
-from trimtab_optimizer.engine.plan import Ending, Plan
+from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 from trimtab_runtime.events import Event
@@ -23,7 +24,7 @@ _CLOCK_SECONDS = 30.0
 # Trials are stored as they change. Summing them up after each would slow short ones down.
 _SUMMARY_SECONDS = 0.25
 _MAX_NOTES = 20
-_STOPPED = Ending(states.STOPPED, "Stopped", "it was stopped on request")
+_STOPPED = Ending(State.STOPPED, Reason.STOPPED, "it was stopped on request")
 
 
 class Driver:
@@ -68,20 +69,20 @@ class Driver:
         self._left_over = [
             trial
             for trial in self._trials
-            if states.is_under_way(trial) or trial.reason == states.INTERRUPTED
+            if states.is_under_way(trial) or trial.reason == Reason.INTERRUPTED
         ]
         if self.lease.recovered:
             message = "The service was restarted, and is taking the experiment up again"
             await patiently(
                 lambda: self._context.experiments.change(
                     self.lease.name,
-                    lambda stored: states.set_condition(stored, "Restarting", message),
+                    lambda stored: states.set_condition(stored, ConditionType.RESTARTING, message),
                     self.lease,
                 )
             )
         await self._keep_only([trial.name for trial in filter(states.is_under_way, self._trials)])
         for index, trial in enumerate(self._left_over):
-            if trial.state == states.RUNNING and trial.name not in self._adopted:
+            if trial.state == State.RUNNING and trial.name not in self._adopted:
                 self._left_over[index] = await self._store(_restarted(trial))
 
     async def _keep_only(self, trials: list[str]) -> None:
@@ -97,7 +98,7 @@ class Driver:
         for task in [task for task in self._running if task.done()]:
             del self._running[task]
             task.result()
-        is_running = experiment.state == states.RUNNING
+        is_running = experiment.state == State.RUNNING
         wait = self._plan.seconds_to_wait(experiment, self._trials) if is_running else 0
         if ending := self._reason_to_abort(experiment):
             await self._abort(experiment, ending)
@@ -119,7 +120,7 @@ class Driver:
             # A driver that was frozen may have started something as it thawed.
             await self._keep_only([])
             saved = await self._save(experiment, ending)
-            return saved.state in (states.RUNNING, states.STOPPING)
+            return saved.state in (State.RUNNING, State.STOPPING)
         if self._seconds_to_summary <= 0:
             await self._save(experiment, None)
         time_left = (experiment.spec.timeout_seconds or math.inf) - self._seconds
@@ -138,19 +139,21 @@ class Driver:
 
     def _reason_to_abort(self, experiment: Experiment) -> Ending | None:
         assert experiment.spec is not None
-        if experiment.state == states.STOPPING:
+        if experiment.state == State.STOPPING:
             return _STOPPED
         limit = experiment.spec.timeout_seconds
         if limit and self._seconds >= limit:
             found = self._plan.ending(experiment, self._trials).state
-            return Ending(found, "TimeLimit", f"its time limit of {format_seconds(limit)} is spent")
+            return Ending(
+                found, Reason.TIME_LIMIT, f"its time limit of {format_seconds(limit)} is spent"
+            )
         return self._plan.reason_to_abort(experiment, self._trials)
 
     async def _next_trial(self, experiment: Experiment) -> Trial | None:
         if not self._left_over:
             return await self._plan.next_trial(experiment, self._trials)
         trial = self._left_over.pop(0)
-        return _restarted(trial) if trial.state == states.KILLED else trial
+        return _restarted(trial) if trial.state == State.KILLED else trial
 
     def _start(self, experiment: Experiment, trial: Trial) -> None:
         execution = Execution(
@@ -168,22 +171,20 @@ class Driver:
             self.wake.set()
 
     async def _abort(self, experiment: Experiment, ending: Ending) -> None:
-        killed = Ending(
-            states.KILLED, states.INTERRUPTED, f"the experiment ended: {ending.message}"
-        )
+        killed = Ending(State.KILLED, Reason.INTERRUPTED, f"the experiment ended: {ending.message}")
         for execution in self._running.values():
             execution.interrupt(killed)
         await asyncio.gather(*self._running)
         self._running.clear()
         for trial in map(deepcopy, self._left_over):
-            if trial.state == states.SUCCEEDED:
+            if trial.state == State.SUCCEEDED:
                 trial.planned_runs = len(trial.runs)
                 await self._store(trial)
-            elif trial.state != states.KILLED:
+            elif trial.state != State.KILLED:
                 states.end(trial, killed)
                 await self._store(trial, trial_event("trial.finished", experiment, trial))
         await self._keep_only([])
-        self._left_over = [trial for trial in self._trials if trial.reason == states.INTERRUPTED]
+        self._left_over = [trial for trial in self._trials if trial.reason == Reason.INTERRUPTED]
 
     async def _read(self) -> Experiment:
         return await patiently(lambda: self._context.experiments.read_under(self.lease))
@@ -211,8 +212,10 @@ class Driver:
                 if owed is None:
                     return [finished_event(experiment)]
                 return [event_of(experiment, announcement) for announcement in owed]
-            if experiment.state == states.RUNNING and states.holds(experiment, "Restarting"):
-                states.enter(experiment, states.RUNNING, "The experiment is running again")
+            if experiment.state == State.RUNNING and states.holds(
+                experiment, ConditionType.RESTARTING
+            ):
+                states.enter(experiment, State.RUNNING, "The experiment is running again")
             return []
 
         self._changed, self._saved_at = False, time.monotonic()
@@ -226,5 +229,5 @@ class Driver:
 def _restarted(trial: Trial) -> Trial:
     trial = deepcopy(trial)
     trial.restarts += 1
-    states.enter(trial, states.PENDING, "Waiting to start again after an interruption")
+    states.enter(trial, State.PENDING, "Waiting to start again after an interruption")
     return trial

@@ -12,10 +12,11 @@ from typing import TypeVar
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import Logs, LogWriter
-from trimtab_optimizer.engine.plan import Ending, Plan, Reader
+from trimtab_optimizer.engine.plan import Plan, Reader
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease
 from trimtab_optimizer.engine.runner import (
     ContainerUse,
@@ -121,14 +122,14 @@ class Execution:
         trial = self._trial
         ending, owed = await self._plan.conclude(self._experiment, trial, ending, self._reader)
         ending = ending._replace(message=self._log.masker.text(ending.message))
-        if ending.state != states.SUCCEEDED:
+        if ending.state != State.SUCCEEDED:
             self._log.heading(f"{ending.reason}: {ending.message}")
         await patiently(self._log.flush)
-        if trial.state == states.SUCCEEDED and ending.state != states.FAILED:
+        if trial.state == State.SUCCEEDED and ending.state != State.FAILED:
             trial.planned_runs = len(trial.runs)
             await self._save(events=[await self._usage_event(running=False)])
             return
-        if trial.state == states.SUCCEEDED:
+        if trial.state == State.SUCCEEDED:
             ending = ending._replace(message=f"when measured again, {ending.message}")
         states.end(trial, ending)
         events = [event_of(self._experiment, announcement) for announcement in owed]
@@ -141,9 +142,9 @@ class Execution:
 
     async def running(self) -> None:
         trial, events = self._trial, []
-        if trial.state == states.PENDING:
+        if trial.state == State.PENDING:
             trial.started_at = datetime.now(UTC)
-            states.enter(trial, states.RUNNING, "The trial is running")
+            states.enter(trial, State.RUNNING, "The trial is running")
             events.append(trial_event("trial.started", self._experiment, trial))
         self._reader = self._plan.reader(self._experiment, trial, self._trials)
         await self._save(accepting=True, events=events)
@@ -204,20 +205,20 @@ class Execution:
                     if number + 1 < trial.planned_runs:
                         await self._save()
         except TrialFailedError as error:
-            return Ending(states.FAILED, error.reason, str(error))
+            return Ending(State.FAILED, error.reason, str(error))
         except InvalidInputError as error:
-            return Ending(states.FAILED, "StartError", str(error))
+            return Ending(State.FAILED, Reason.START_ERROR, str(error))
         except TimeoutError:
             limit = format_seconds(self._time_limit)
             return self._cut_short or Ending(
-                states.FAILED, "DeadlineExceeded", f"it was still running after {limit}"
+                State.FAILED, Reason.DEADLINE_EXCEEDED, f"it was still running after {limit}"
             )
         except LeaseLostError:
             raise
         except Exception:
             log.exception("trial %s could not be run", trial.name)
-            return Ending(states.FAILED, "InternalError", "the service's log has the details")
-        return Ending(states.SUCCEEDED, "Completed", "the trial gave its metrics")
+            return Ending(State.FAILED, Reason.INTERNAL_ERROR, "the service's log has the details")
+        return Ending(State.SUCCEEDED, Reason.COMPLETED, "the trial gave its metrics")
 
     async def _run_once(self, workload: Workload) -> Usage:
         if self._cut_short:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from trimtab_core.errors import NotFoundError
 from trimtab_core.terms import BENCHMARK
 from trimtab_experiments import states
+from trimtab_experiments.states import ConditionType, State
 from trimtab_optimizer.engine.execution import Context
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
@@ -16,14 +17,14 @@ async def keep(context: Context, orphan: Experiment) -> None:
     """Stop it for good."""
 
     def mark(experiment: Experiment) -> None:
-        if experiment.uid != orphan.uid or states.is_kept(experiment):
+        if experiment.uid != orphan.uid or states.is_retained(experiment):
             return
-        states.set_condition(experiment, states.RESOURCE_DELETED, "The resource is deleted")
+        states.set_condition(experiment, ConditionType.RESOURCE_DELETED, "The resource is deleted")
         # The last condition is read as the state.
         experiment.conditions.insert(0, experiment.conditions.pop())
         experiment.notes.append(_NOTE)
-        if experiment.state in (states.RUNNING, states.PAUSED):
-            experiment.state = states.STOPPING
+        if experiment.state in (State.RUNNING, State.PAUSED):
+            experiment.state = State.STOPPING
 
     with suppress(NotFoundError):
         await context.experiments.change(orphan.name, mark)
@@ -36,9 +37,9 @@ async def make_room(context: Context, name: str) -> None:
     """
     old = await context.experiments.find(name)
     with suppress(NotFoundError):
-        while old and states.is_kept(old) and old.state == states.STOPPING:
+        while old and states.is_retained(old) and old.state == State.STOPPING:
             old = await context.experiments.get_changed(name, old.revision, _POLL_SECONDS)
-    if old is None or not states.is_kept(old):
+    if old is None or not states.is_retained(old):
         return
     new_name = f"{name}.{old.uid[:8]}"
     # The names of other trials come from the uid, so the new experiment's cannot be the same.

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
 from trimtab_core.names import closest_name
 from trimtab_experiments.spec import spec_of
-from trimtab_experiments.states import FAILED, RUNNING, STOPPING, is_kept
+from trimtab_experiments.states import State, is_retained
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_optimizer.private import losses
 from trimtab_optimizer.private.parts import Private, marks_in
@@ -226,13 +226,13 @@ class ExperimentRecords:
             events = mutate(experiment) or ()
             fields = _fields(experiment) | (caller_fields(caller) if caller else {})
             if "resource" in stored:
-                fields["resource"] = _GONE if is_kept(experiment) else _STALE
-            if is_kept(experiment) and experiment.state == RUNNING:
+                fields["resource"] = _GONE if is_retained(experiment) else _STALE
+            if is_retained(experiment) and experiment.state == State.RUNNING:
                 raise WrongStateError(
                     f"{name} cannot go on, since its resource has been deleted; apply its "
                     "manifest again to start a new one"
                 )
-            if experiment.state in (RUNNING, STOPPING):
+            if experiment.state in (State.RUNNING, State.STOPPING):
                 fields["active"] = True
             elif idle:
                 fields |= {"active": False, "holder": None, "until": None}
@@ -306,7 +306,9 @@ def _is_held(stored: Document, lease: Lease) -> bool:
 
 
 def _fields(experiment: Experiment) -> Document:
-    tracks = experiment.benchmark.tracks if experiment.benchmark and not is_kept(experiment) else []
+    tracks = (
+        experiment.benchmark.tracks if experiment.benchmark and not is_retained(experiment) else []
+    )
     return {"data": bytes(experiment), "tracks": tracks, **_listed(experiment)}
 
 
@@ -315,7 +317,7 @@ def _listed(experiment: Experiment) -> Document:
     tags = ["benchmark" if experiment.benchmark else "experiment"]
     if experiment.ended_at is None:
         tags.append("running")
-    if experiment.state == FAILED or (builds and builds[-1].regressed):
+    if experiment.state == State.FAILED or (builds and builds[-1].regressed):
         tags.append("troubled")
     return listed(experiment.name, experiment.ended_at or experiment.created_at, tags)
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from datetime import timedelta
 
 from trimtab_core.errors import UnavailableError
-from trimtab_experiments import states
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.engine.plan import Ending, Plan
+from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease, Vacancy
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_runtime.leases import Claimant
@@ -20,7 +20,7 @@ from trimtab_runtime.telemetry import span
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
-_BROKEN = Ending(states.FAILED, "InternalError", "the service's log has the details")
+_BROKEN = Ending(State.FAILED, Reason.INTERNAL_ERROR, "the service's log has the details")
 
 
 class Scheduler:

@@ -2,10 +2,9 @@
 
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import Reason, State
 from trimtab_optimizer.private.parts import marks_in
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
-
-_REASON = "SecretsMissing"
 
 
 def cure(experiment: Experiment) -> str:
@@ -23,15 +22,15 @@ def cure(experiment: Experiment) -> str:
 
 
 def hold(experiment: Experiment) -> None:
-    if experiment.state == states.RUNNING:
-        states.enter(experiment, states.PAUSED, cure(experiment))
-        experiment.reason, experiment.message = _REASON, cure(experiment)
+    if experiment.state == State.RUNNING:
+        states.enter(experiment, State.PAUSED, cure(experiment))
+        experiment.reason, experiment.message = Reason.SECRETS_MISSING, cure(experiment)
 
 
 def is_held(experiment: Experiment) -> bool:
-    return experiment.reason == _REASON
+    return experiment.reason == Reason.SECRETS_MISSING
 
 
 def release(experiment: Experiment) -> None:
     if is_held(experiment):
-        states.enter(experiment, states.RUNNING, "It was given its secrets again")
+        states.enter(experiment, State.RUNNING, "It was given its secrets again")

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from trimtab_core.errors import NotFoundError
 from trimtab_core.names import full_name
+from trimtab_experiments.states import new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
@@ -16,7 +17,7 @@ from trimtab_optimizer.private.keeping import Keeping
 from trimtab_optimizer.private.parts import masked_operator, refuse_marks
 from trimtab_optimizer.runners.machine.launches import split_command
 from trimtab_optimizer.submissions.taken_names import refuse_taken
-from trimtab_optimizer.tuning.lifecycle import Lifecycle, new_experiment
+from trimtab_optimizer.tuning.lifecycle import Lifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 

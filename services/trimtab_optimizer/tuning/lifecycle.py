@@ -1,16 +1,15 @@
 """What users do to experiments: start, pause, resume, stop and delete them."""
 
 import json
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from trimtab_core.errors import AlreadyExistsError, NotFoundError, WrongStateError
 from trimtab_experiments import states
-from trimtab_experiments.spec import completed, most_trials, spec_of, with_seed
+from trimtab_experiments.spec import completed, most_trials, spec_of
+from trimtab_experiments.states import Reason, State, new_experiment  # noqa: F401
 from trimtab_manifests.morphling.manifest import (
     TRIAL,
     TRIAL_FIELDS,
@@ -35,21 +34,6 @@ from trimtab_search.space import Space
 
 _BUDGETS = ("max_trials", "parallel", "max_failures", "timeout_seconds")
 _POLL_SECONDS = 0.2
-
-
-def new_experiment(name: str, kind: str, job: str, spec: ExperimentSpec) -> Experiment:
-    experiment = Experiment(
-        name=name,
-        uid=str(uuid.uuid4()),
-        kind=kind,
-        job=job,
-        spec=with_seed(spec),
-        created_at=datetime.now(UTC),
-        counts=TrialCounts(),
-    )
-    states.set_condition(experiment, "Created", "The experiment is created")
-    states.enter(experiment, states.RUNNING, "The experiment is running")
-    return experiment
 
 
 class Lifecycle:
@@ -125,9 +109,9 @@ class Lifecycle:
 
     async def pause(self, name: str) -> Experiment:
         def pause(experiment: Experiment) -> None:
-            if experiment.state not in (states.RUNNING, states.PAUSED):
+            if experiment.state not in (State.RUNNING, State.PAUSED):
                 raise WrongStateError(f"experiment {name} is {experiment.state}, not running")
-            states.enter(experiment, states.PAUSED, "Running trials finish, and no more start")
+            states.enter(experiment, State.PAUSED, "Running trials finish, and no more start")
 
         await self._records.get(name)
         paused = await self._records.change(name, pause)
@@ -144,14 +128,15 @@ class Lifecycle:
 
     async def _go_on(self, name: str, changes: Mapping[str, Any]) -> Experiment:
         def resume(experiment: Experiment) -> None:
-            if experiment.state == states.STOPPING:
+            if experiment.state == State.STOPPING:
                 raise WrongStateError(f"experiment {name} is stopping; resume it afterwards")
             was_hopeless = (
-                experiment.reason == "TooManyFailures" and spec_of(experiment).max_failures is None
+                experiment.reason == Reason.TOO_MANY_FAILURES
+                and spec_of(experiment).max_failures is None
             )
             experiment.spec = completed(replace(spec_of(experiment), **changes), {})
             _check_can_go_on(experiment, was_hopeless=was_hopeless)
-            states.enter(experiment, states.RUNNING, "The experiment was resumed")
+            states.enter(experiment, State.RUNNING, "The experiment was resumed")
 
         await self._records.get(name)
         resumed = await self._records.change(name, resume)
@@ -162,13 +147,13 @@ class Lifecycle:
         def stop(experiment: Experiment) -> None:
             if uid not in ("", experiment.uid):
                 raise NotFoundError(f"no such experiment: {name}; it has been replaced")
-            if experiment.state in (states.RUNNING, states.PAUSED):
-                experiment.state = states.STOPPING
+            if experiment.state in (State.RUNNING, State.PAUSED):
+                experiment.state = State.STOPPING
 
         await self._records.get(name)
         experiment = await self._records.change(name, stop)
         self._scheduler.notice(name)
-        while experiment.state == states.STOPPING:
+        while experiment.state == State.STOPPING:
             experiment = await self._records.get_changed(name, experiment.revision, _POLL_SECONDS)
         return experiment
 
@@ -215,9 +200,13 @@ def _check_can_go_on(experiment: Experiment, *, was_hopeless: bool) -> None:
         problem = f"{counts.failed} trials have failed; give --max-failures {counts.failed} or more"
     elif was_hopeless and spec.max_failures is None:
         problem = "its first trials all failed; give --max-failures to try more"
-    elif experiment.reason in ("GoalReached", "SpaceSpent"):
+    elif experiment.reason in (Reason.GOAL_REACHED, Reason.SPACE_SPENT):
         problem = experiment.message
-    elif experiment.reason in ("BudgetSpent", "NothingMeetsLimits", "NoTrialSucceeded"):
+    elif experiment.reason in (
+        Reason.BUDGET_SPENT,
+        Reason.NOTHING_MEETS_LIMITS,
+        Reason.NO_TRIAL_SUCCEEDED,
+    ):
         if made >= most_trials(spec):
             problem = "every configuration has been tried"
         elif made >= spec.max_trials:

@@ -2,6 +2,7 @@
 
 from tests.manifests.cpe.manifests import benchmark, items
 from trimtab_experiments import states
+from trimtab_experiments.states import State, new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import differences
 from trimtab_manifests.cpe.manifest import stored_manifest
@@ -10,7 +11,6 @@ from trimtab_optimizer.benchmarks.decisions import changes
 from trimtab_optimizer.benchmarks.decisions.agenda import Agenda
 from trimtab_optimizer.benchmarks.lifecycle import _edit
 from trimtab_optimizer.benchmarks.plan import summarize
-from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 
@@ -34,7 +34,7 @@ class Simulated:
         while trial := agenda.take(self.trials):
             job, ran = trial.benchmark, ran + 1
             value = score(trial.values.get("c"), job.run) if callable(score) else score
-            trial.state = states.FAILED if value is None else states.SUCCEEDED
+            trial.state = State.FAILED if value is None else State.SUCCEEDED
             job.reading = None if value is None else api.Reading("score", value)
             self.trials[trial.number - 1 : trial.number] = [trial]
         summarize(experiment, self.trials, agenda)

@@ -6,13 +6,13 @@ from copy import deepcopy
 from datetime import datetime
 
 from trimtab_experiments import states
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_manifests.cpe import names
 from trimtab_manifests.cpe.definitions import current_builds, definitions_of, outdated_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of
 from trimtab_manifests.cpe.manifest import Manifest
 from trimtab_manifests.cpe.matrix import Job
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
-from trimtab_optimizer.engine.plan import Ending
 from trimtab_protos.trimtab.optimizer.v1 import (
     BenchmarkJob,
     Experiment,
@@ -90,13 +90,15 @@ class Agenda:
         current = list(filter(self._is_wanted, trials))
         if missing := len(self._wanted) - len(current):
             message = f"{missing} of {len(self._wanted)} jobs have no result by this parser"
-            return Ending(states.FAILED, "JobsFailed", f"{message}; `trimtab resume` runs them")
-        if not (failed := [trial for trial in current if trial.state != states.SUCCEEDED]):
-            return Ending(states.SUCCEEDED, "AllJobsSucceeded", "every job succeeded")
+            return Ending(
+                State.FAILED, Reason.JOBS_FAILED, f"{message}; `trimtab resume` runs them"
+            )
+        if not (failed := [trial for trial in current if trial.state != State.SUCCEEDED]):
+            return Ending(State.SUCCEEDED, Reason.ALL_JOBS_SUCCEEDED, "every job succeeded")
         example = states.typical_failure(failed)
         return Ending(
-            states.FAILED,
-            "JobsFailed",
+            State.FAILED,
+            Reason.JOBS_FAILED,
             f"{len(failed)} of {len(current)} jobs failed; in {example.name}, {example.message}",
         )
 
@@ -105,7 +107,7 @@ class Agenda:
 
     def _is_due(self, trial: Trial | None) -> bool:
         return trial is None or (
-            trial.state == states.FAILED
+            trial.state == State.FAILED
             and record_of(trial).generation < self._generation
             and not is_searching(trial)
         )
@@ -119,5 +121,5 @@ def is_searching(trial: Trial) -> bool:
 def started_again(trial: Trial) -> Trial:
     trial = deepcopy(trial)
     trial.runs, trial.metrics, trial.planned_runs = [], {}, 1
-    states.enter(trial, states.PENDING, "Waiting to run again")
+    states.enter(trial, State.PENDING, "Waiting to run again")
     return trial

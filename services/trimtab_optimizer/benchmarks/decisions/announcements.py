@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from trimtab_experiments import states
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_manifests.cpe import differences
 from trimtab_manifests.cpe.definitions import current_jobs
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.names import pairs_id
 from trimtab_manifests.cpe.results import in_brief, minimizes, results_of
-from trimtab_optimizer.engine.plan import Announcement, Ending
+from trimtab_optimizer.engine.plan import Announcement
 from trimtab_parsers import Result
 from trimtab_protos.trimtab.optimizer import v1 as api
 
-NO_RESULT, INVALID = "NoResult", "RunInvalid"
 _MAX_METRICS = 64
 # With values of the greatest length, these keep an event within what NATS takes.
 _MOST_BEST = 20
@@ -27,7 +26,9 @@ def reading_from(result: Result) -> api.Reading:
 
 def invalid_run(result: Result) -> Ending:
     return Ending(
-        states.FAILED, INVALID, f"{result.key}={result.value:g} does not count: {result.invalid}"
+        State.FAILED,
+        Reason.RUN_INVALID,
+        f"{result.key}={result.value:g} does not count: {result.invalid}",
     )
 
 
@@ -68,7 +69,7 @@ def finished(
     # A job may have started while the last edit was being stored.
     if benchmark_of(experiment).edited:
         announcements.append(outdated(experiment, trials))
-    for build in builds if experiment.state != states.STOPPED else ():
+    for build in builds if experiment.state != State.STOPPED else ():
         if build.superseded or build.regressed:
             continue
         baseline = differences.build_before(build.name, names, current_jobs(experiment, trials))

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from trimtab_core.errors import InvalidInputError, WrongStateError
 from trimtab_experiments import states
 from trimtab_experiments.spec import GRID, spec_of
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe.definitions import (
     current_builds,
     current_jobs,
@@ -93,7 +94,7 @@ def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Tr
     known = {build.name for build in builds}
     if not (new := [name for name in names if name not in known]):
         return False
-    if experiment.state in (states.SUCCEEDED, states.FAILED):
+    if experiment.state in (State.SUCCEEDED, State.FAILED):
         # What is installed now is the new build, so an old one can no longer be measured.
         definitions, current = definitions_of(experiment), current_builds(benchmark_of(experiment))
         found = (definitions.find(job.values) for job in trials if record_of(job).build in current)
@@ -121,9 +122,9 @@ def count_jobs(experiment: Experiment, manifest: Manifest, trials: Sequence[Tria
 
 
 def go_on(experiment: Experiment, message: str) -> None:
-    if experiment.state == states.STOPPING:
+    if experiment.state == State.STOPPING:
         raise WrongStateError(f"benchmark {experiment.name} is stopping; try again afterwards")
-    states.enter(experiment, states.RUNNING, message)
+    states.enter(experiment, State.RUNNING, message)
 
 
 def _definition(experiment: Experiment) -> object:

@@ -2,8 +2,8 @@
 
 import random
 
-from trimtab_experiments import states
 from trimtab_experiments.spec import BAYESIAN
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_protos.trimtab.optimizer.v1 import (
     BenchmarkJob,
@@ -64,9 +64,9 @@ def _suggestion(
         space.parameters, [Objective(_METRIC, not minimize)], algorithm=BAYESIAN, seed=seed
     )
     trials = [
-        Trial(state=states.FAILED, values=each.settings)
+        Trial(state=State.FAILED, values=each.settings)
         if each.value is None
-        else Trial(state=states.SUCCEEDED, values=each.settings, metrics={_METRIC: each.value})
+        else Trial(state=State.SUCCEEDED, values=each.settings, metrics={_METRIC: each.value})
         for each in rounds
     ]
     return Sampling(spec, space.space, []).suggest(trials, rng)
