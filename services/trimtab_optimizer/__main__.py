@@ -24,7 +24,6 @@ from trimtab_optimizer.benchmarks.raw_logs import RawLogs
 from trimtab_optimizer.compat import suggestion
 from trimtab_optimizer.compat.cpe_parser import ParserRoutes
 from trimtab_optimizer.compat.morphling_storage import ResultsApi
-from trimtab_optimizer.controller.assembly import cluster_site
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.logs import Logs
 from trimtab_optimizer.engine.plan import Plan
@@ -33,13 +32,14 @@ from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_optimizer.private.migration import SecretsMigration
 from trimtab_optimizer.private.vaults import ClusterVault, FolderVault, Vault
+from trimtab_optimizer.runners.backend import Site
 from trimtab_optimizer.runners.docker.engine import Engine
 from trimtab_optimizer.runners.docker.runner import DockerRunner
+from trimtab_optimizer.runners.kubernetes.backend import cluster_site
 from trimtab_optimizer.runners.local.runner import LocalRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine
 from trimtab_optimizer.runners.machine.launches import Launcher
 from trimtab_optimizer.settings import OptimizerSettings
-from trimtab_optimizer.sites import Site
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_optimizer.tuning.history import history_for

@@ -8,8 +8,8 @@ from typing import Any
 from trimtab_core.errors import AlreadyExistsError, NotFoundError, TrimtabError, WrongStateError
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.bundle import Bundle
+from trimtab_optimizer.controller.kinds import OPERATOR_KIND, kind_of
 from trimtab_optimizer.controller.status import resource_of
-from trimtab_optimizer.runners.kubernetes.kinds import OPERATOR_KIND, kind_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Operator
 from trimtab_runtime.kubernetes import Kubernetes, Object
 

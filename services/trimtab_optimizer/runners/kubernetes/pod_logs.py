@@ -9,7 +9,7 @@ from functools import partial
 
 from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_optimizer.engine.runner import Observer
-from trimtab_optimizer.runners.kubernetes.troubles import container_statuses
+from trimtab_optimizer.runners.kubernetes.pod_status import container_statuses
 from trimtab_runtime.kubernetes import POD, Kubernetes, Object
 from trimtab_runtime.tasks import Tasks
 

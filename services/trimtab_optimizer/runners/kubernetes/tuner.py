@@ -24,8 +24,8 @@ from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, TUNED_NAMESPACE
 from trimtab_optimizer.engine.execution import patiently
 from trimtab_optimizer.engine.runner import TrialFailedError
+from trimtab_optimizer.runners.kubernetes.pod_status import condition_of
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
-from trimtab_optimizer.runners.kubernetes.troubles import condition_of
 from trimtab_runtime.kubernetes import NODE, Kind, Kubernetes, Object
 from trimtab_runtime.store import Store
 

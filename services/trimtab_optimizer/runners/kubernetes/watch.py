@@ -10,10 +10,10 @@ from trimtab_manifests.cpe import adaptors
 from trimtab_manifests.reading.owners import controller_of
 from trimtab_optimizer.engine.execution import patiently
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
-from trimtab_optimizer.runners.kubernetes import troubles
-from trimtab_optimizer.runners.kubernetes.placements import pod_selector
+from trimtab_optimizer.runners.kubernetes import pod_status
+from trimtab_optimizer.runners.kubernetes.inventory import pod_selector
 from trimtab_optimizer.runners.kubernetes.pod_logs import PodLogs
-from trimtab_optimizer.runners.kubernetes.troubles import Outlook, Trouble
+from trimtab_optimizer.runners.kubernetes.pod_status import Outlook, Trouble
 from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, POD, Kind, Kubernetes, Object
 from trimtab_runtime.mirror import Mirror
 from trimtab_runtime.tasks import Tasks, wait_for_signal
@@ -111,7 +111,7 @@ class Watch:
             if deployments.is_going(deployment):
                 raise TrialFailedError("Deleted", "its Deployment was deleted")
             for pod in live:
-                if crash := troubles.crash_of(pod, None):
+                if crash := pod_status.crash_of(pod, None):
                     raise await self._failure(crash, pod)
             obstacle = _obstacle(live, "the service") or _refusal(deployments.latest(deployment))
             if self._note_progress(live, obstacle):
@@ -151,7 +151,7 @@ class Watch:
             await self._a_moment(lambda: any(map(_has_succeeded, its_pods())))
             self._follow_main(its_pods(), in_turn=kind == JOB)
             return await self._result(its_pods())
-        await self._a_moment(lambda: any(troubles.failure_of(p, label) for p in its_pods()))
+        await self._a_moment(lambda: any(pod_status.failure_of(p, label) for p in its_pods()))
         self._follow_main(its_pods(), in_turn=kind == JOB)
         raise await self._cause(outcome, its_pods(), label)
 
@@ -162,7 +162,7 @@ class Watch:
             self._observer.read_from("")
             return Usage(is_metered=False)
         await self._logs.read_result_from(first)
-        return Usage(troubles.seconds_of(first), is_metered=False)
+        return Usage(pod_status.seconds_of(first), is_metered=False)
 
     async def _cause(
         self, outcome: adaptors.Outcome, pods: list[Object], label: str
@@ -174,7 +174,7 @@ class Watch:
         if outcome.reason == "DeadlineExceeded":
             return await self._failure(Trouble(outcome.reason, "it passed activeDeadlineSeconds"))
         for pod in sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
-            if failure := troubles.failure_of(pod, label):
+            if failure := pod_status.failure_of(pod, label):
                 return await self._failure(failure, pod)
         said = outcome.message[:400] or outcome.reason[:100]
         return await self._failure(Trouble("Error", f"{label} failed: {said}".removesuffix(": ")))
@@ -188,9 +188,11 @@ class Watch:
         if self._server is None:
             return None
         pod = self._service_pods.latest(self._server)
-        if self._service_pods.is_going(pod) and not troubles.condition_of(pod, "DisruptionTarget"):
+        if self._service_pods.is_going(pod) and not pod_status.condition_of(
+            pod, "DisruptionTarget"
+        ):
             return Trouble("ServiceCrashed", "the service's pod was deleted")
-        return troubles.crash_of(pod, troubles.restarts_of(self._server))
+        return pod_status.crash_of(pod, pod_status.restarts_of(self._server))
 
     def _note_progress(self, pods: list[Object], obstacle: Trouble | None) -> bool:
         """Raises an obstacle that has lasted too long. True if it only waits for its turn."""
@@ -283,7 +285,7 @@ def _has_succeeded(pod: Object) -> bool:
 
 def _has_endpoint(slices: _Seen, pod: Object) -> bool:
     """The pod is ready, and its Service leads to it."""
-    return troubles.condition_of(pod, "Ready").get("status") == "True" and any(
+    return pod_status.condition_of(pod, "Ready").get("status") == "True" and any(
         endpoint["conditions"].get("ready")
         and endpoint.get("targetRef", {}).get("uid") == pod["metadata"]["uid"]
         for each in slices.all()
@@ -293,7 +295,7 @@ def _has_endpoint(slices: _Seen, pod: Object) -> bool:
 
 def _obstacle(pods: list[Object], label: str) -> Trouble | None:
     """Pods that wait for room are no obstacle while others of the same job are at work."""
-    found = [trouble for pod in pods if (trouble := troubles.obstacle_of(pod, label))]
+    found = [trouble for pod in pods if (trouble := pod_status.obstacle_of(pod, label))]
     if any(pod["status"].get("phase") == "Running" for pod in pods):
         found = [trouble for trouble in found if trouble.outlook is not Outlook.NEEDS_ROOM]
     return min(found, key=lambda trouble: trouble.outlook.value, default=None)
@@ -315,7 +317,7 @@ def _trouble_in(event: Object, label: str) -> Trouble | None:
 
 
 def _refusal(deployment: Object) -> Trouble | None:
-    condition = troubles.condition_of(deployment, "ReplicaFailure")
+    condition = pod_status.condition_of(deployment, "ReplicaFailure")
     return _refused(condition["message"]) if condition.get("status") == "True" else None
 
 

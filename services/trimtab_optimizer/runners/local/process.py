@@ -16,7 +16,7 @@ from trimtab_core.units import format_bytes
 from trimtab_core.usage.snapshot import Activity
 from trimtab_core.usage.tree import ProcessTree
 from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
-from trimtab_optimizer.runners.local import shim, shims
+from trimtab_optimizer.runners.local import shim, shim_client
 from trimtab_optimizer.runners.machine.lines import Lines, last_words
 
 _READ_SECONDS = 0.25
@@ -59,7 +59,9 @@ class Launch:
 class Process:
     """Made by `started`."""
 
-    def __init__(self, launch: Launch, line: shims.Line, on_lines: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, launch: Launch, line: shim_client.Line, on_lines: Callable[[bytes], None]
+    ) -> None:
         self.launch = launch
         self.label = launch.label
         # 0 if the command had ended before this service came.
@@ -219,7 +221,7 @@ async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIte
     When the block is left none of its processes remains, unless they are left to a later service.
     """
     keeping = launch.keeping
-    line = (keeping and await shims.find(keeping.place)) or await _start(launch)
+    line = (keeping and await shim_client.find(keeping.place)) or await _start(launch)
     process = Process(launch, line, on_lines)
     following = asyncio.create_task(process.follow())
     following.add_done_callback(lambda _: process.ended.set())
@@ -235,7 +237,7 @@ async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIte
             line.close()
 
 
-async def _start(launch: Launch) -> shims.Line:
+async def _start(launch: Launch) -> shim_client.Line:
     keeping = launch.keeping
     order = {
         "command": ([*launch.words], {**launch.environment}, launch.directory, [*launch.cores]),
@@ -244,6 +246,6 @@ async def _start(launch: Launch) -> shims.Line:
         "needs_service": bool(keeping and keeping.needs_service),
     }
     try:
-        return await shims.start(order)
+        return await shim_client.start(order)
     except OSError as error:
         raise TrialFailedError("StartError", f"cannot start a process: {error}") from error

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from trimtab_core.running_trials import KEEPER_SUFFIX
-from trimtab_optimizer.runners.local import shims
+from trimtab_optimizer.runners.local import shim_client
 from trimtab_optimizer.runners.machine.allocation import Placement
 
 _DESCRIPTION = "run.json"
@@ -55,15 +55,15 @@ class RunFolder:
         return None
 
     def is_running(self) -> bool:
-        return any(map(shims.is_running, self._places()))
+        return any(map(shim_client.is_running, self._places()))
 
     async def can_go_on(self) -> bool:
-        kept = [await shims.is_kept(place) for place in self._places()]
+        kept = [await shim_client.is_kept(place) for place in self._places()]
         return bool(kept) and all(kept)
 
     async def remove(self) -> None:
         if self.path.exists():
-            await asyncio.gather(*map(shims.give_up, self._places()))
+            await asyncio.gather(*map(shim_client.give_up, self._places()))
             await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
 
     def _places(self) -> list[Path]:

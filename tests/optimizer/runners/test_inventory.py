@@ -4,7 +4,7 @@ import asyncio
 import uuid
 
 from trimtab_experiments.workload import Pod, Workload
-from trimtab_optimizer.runners.kubernetes.placements import Placements
+from trimtab_optimizer.runners.kubernetes.inventory import Placements
 from trimtab_runtime.store import Store
 
 

@@ -24,11 +24,7 @@ from trimtab_experiments.spec import spec_of
 from trimtab_manifests.morphling.manifest import EXPERIMENT, LLM_VERSION, TRIAL
 from trimtab_manifests.reading.owners import controller_of
 from trimtab_optimizer.controller import status as statuses
-from trimtab_optimizer.controller.backlog import Backlog
-from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
-from trimtab_optimizer.engine import kept
-from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.runners.kubernetes.kinds import (
+from trimtab_optimizer.controller.kinds import (
     EXPERIMENT_KINDS,
     OPERATOR_KIND,
     identity_of,
@@ -36,6 +32,10 @@ from trimtab_optimizer.runners.kubernetes.kinds import (
     kind_of,
     name_of,
 )
+from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
+from trimtab_optimizer.controller.work_queue import Backlog
+from trimtab_optimizer.engine import kept
+from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_protos.trimtab.optimizer.v1 import ApplyRequest, Experiment, Trial
 from trimtab_runtime.kubernetes import Kubernetes, Object

@@ -5,16 +5,16 @@ from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarks.log_shelves import StoreShelf
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.controller.builds import follow_builds
-from trimtab_optimizer.controller.controller import Controller
+from trimtab_optimizer.controller.experiments import Controller
 from trimtab_optimizer.controller.installs import Installer
 from trimtab_optimizer.controller.operators import OperatorController
 from trimtab_optimizer.controller.resources import ClusterResources
 from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.runners.kubernetes.placements import Placements
+from trimtab_optimizer.runners.backend import Site
+from trimtab_optimizer.runners.kubernetes.inventory import Placements
 from trimtab_optimizer.runners.kubernetes.runner import KubernetesRunner
 from trimtab_optimizer.runners.kubernetes.tuner import ClusterTuner
 from trimtab_optimizer.settings import OptimizerSettings
-from trimtab_optimizer.sites import Site
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_runtime.service import Service
 
