@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from tests.support.searching import experiment_of, search
 from trimtab_experiments import ranking
-from trimtab_experiments.spec import ALGORITHMS
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_search import algorithms
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", algorithms.NAMES)
 async def test_every_algorithm_spends_a_space_in_parallel_without_a_repeat(algorithm):
     params = {"x": "0.1..0.4:0.1", "size": "1Gi,512Mi", "mode": "a,b", "fixed": "z"}
     experiment = experiment_of(params, algorithm=algorithm, max_trials=50, parallel=3)

@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from trimtab_experiments import ranking
-from trimtab_experiments.spec import GRID, most_at_once, most_trials
+from trimtab_experiments.spec import most_at_once, most_trials
 from trimtab_experiments.states import SUCCEEDED
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
+from trimtab_search.algorithms import GRID
 from trimtab_search.space import Choices, Dimension, Space, Values, magnitude
 
 LEADERS = 3

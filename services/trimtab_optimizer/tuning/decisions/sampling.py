@@ -8,11 +8,11 @@ from optuna.samplers import BaseSampler, CmaEsSampler, QMCSampler, TPESampler
 from optuna.trial import TrialState
 
 from trimtab_experiments.ranking import as_searched, gains
-from trimtab_experiments.spec import BAYESIAN
 from trimtab_experiments.states import PENDING, SUCCEEDED
 from trimtab_optimizer.tuning.decisions.studies import Axis, directions, outcome, study_of
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
+from trimtab_search.algorithms import BAYESIAN
 from trimtab_search.bayes import TransferSampler
 from trimtab_search.space import Choices, Key, Space
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from trimtab_core.terms import TUNE, switches
 from trimtab_experiments import ranking, states
-from trimtab_experiments.spec import BAYESIAN, GRID, RANDOM, most_at_once, spec_of
+from trimtab_experiments.spec import most_at_once, spec_of
 from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
 from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, leaders, verdicts
@@ -17,6 +17,7 @@ from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricRead
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
 from trimtab_optimizer.tuning.decisions.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial, WarmStart
+from trimtab_search.algorithms import BAYESIAN, GRID, RANDOM
 from trimtab_search.space import Key, Space
 
 if TYPE_CHECKING:
