@@ -21,24 +21,24 @@ from typing import Generic
 from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_core.rpc.discovery import COLLECTOR, ServiceInfo
 from trimtab_core.rpc.link import Link
-from trimtab_runtime.admission import Admission
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.consumer import Consumer, EventHandler
-from trimtab_runtime.dead_letters import DeadLetters
-from trimtab_runtime.erasure import DELETIONS, TOPICS
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.consumer import Consumer, EventHandler
+from trimtab_runtime.delivery.dead_letters import DeadLetters
+from trimtab_runtime.delivery.erasure import DELETIONS, TOPICS
+from trimtab_runtime.delivery.operations import Operations
+from trimtab_runtime.delivery.outbox import Relay
 from trimtab_runtime.events import Event, subject_filter
-from trimtab_runtime.http import HttpServer
 from trimtab_runtime.kubernetes import Kubernetes
-from trimtab_runtime.leases import Leadership
-from trimtab_runtime.operations import Operations
-from trimtab_runtime.outbox import Relay
 from trimtab_runtime.process import run_process
-from trimtab_runtime.rpc import RpcServer
+from trimtab_runtime.servers.admission import Admission
+from trimtab_runtime.servers.http import HttpServer
+from trimtab_runtime.servers.rpc import RpcServer
+from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.settings import Settings
 from trimtab_runtime.store import Store
+from trimtab_runtime.store.leases import Leadership
 from trimtab_runtime.tasks import Tasks, Work
 from trimtab_runtime.telemetry import trace_headers
-from trimtab_runtime.tokens import Access, Tokens
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from grpclib import GRPCError
 import trimtab_protos as clusterd
 from tests.support.reports import linked
 from tests.support.stack import free_port
-from trimtab_runtime.rpc import RpcServer
+from trimtab_runtime.servers.rpc import RpcServer
+from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.settings import ServiceSettings
-from trimtab_runtime.tokens import Access, Tokens
 
 
 class Stubborn(clusterd.TrainingDataTraceBase):

@@ -8,10 +8,10 @@ import pytest
 
 from tests.support.waiting import eventually
 from trimtab_protos.trimtab.collector.v1 import JobDeleted, Run
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.dead_letters import DeadLetters
+from trimtab_runtime.delivery.outbox import Relay
 from trimtab_runtime.events import Event, subject_filter
-from trimtab_runtime.outbox import Relay
 
 WEEK = timedelta(days=7)
 

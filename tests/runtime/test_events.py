@@ -20,7 +20,7 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import UnavailableError
 from trimtab_core.names import escape
-from trimtab_runtime import outbox
+from trimtab_runtime.delivery import outbox
 
 CONSUMER = ROOT / "examples/consume_events.py"
 A_RUNS_EVENTS = ["job.started", "job.usage", "job.ended"]

@@ -9,7 +9,7 @@ from grpclib.const import Cardinality, Handler
 from h2.settings import SettingCodes
 
 from tests.support.stack import free_port
-from trimtab_runtime.http2 import QuickServer, UnaryCall
+from trimtab_runtime.servers.http2 import QuickServer, UnaryCall
 
 FIRST_WINDOW = 65_535
 

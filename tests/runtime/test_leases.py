@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.stack import free_port
 from tests.support.waiting import wait_for
-from trimtab_runtime import leases
+from trimtab_runtime.store import leases
 
 # Far longer than a test may take, so a handover proves that nobody waited for the lease's end.
 FOREVER = 3600

@@ -20,8 +20,8 @@ from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError, UnauthenticatedError
 from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.switch.v1 import SetSwitchesRequest, SwitchStatus
+from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.settings import ServiceSettings, load_settings
-from trimtab_runtime.tokens import Access, Tokens
 
 NAMES = [service.name for service in SERVICES]
 HEALTH = "/grpc.health.v1.Health/Check"

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 
 from trimtab.errors import InvalidInputError, WrongStateError
-from trimtab_runtime.group_commit import GroupCommit
 from trimtab_runtime.store import Edit, Index
+from trimtab_runtime.store.group_commit import GroupCommit
 
 
 async def test_writes_that_arrive_during_a_commit_share_the_next():

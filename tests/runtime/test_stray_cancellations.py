@@ -14,7 +14,7 @@ from tests.support.stack import free_port
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
 from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
-from trimtab_runtime.bus import Bus
+from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.tasks import Tasks
 
 

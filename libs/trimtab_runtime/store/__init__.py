@@ -4,7 +4,7 @@ A write that returns has been journaled. Any call may raise `UnavailableError`, 
 does may or may not have happened, so callers make their writes safe to repeat.
 """
 
-from trimtab_runtime.store._collection import Collection, Document, Edit, Index, Migration, Query
-from trimtab_runtime.store._connection import Store
+from trimtab_runtime.store.collection import Collection, Document, Edit, Index, Migration, Query
+from trimtab_runtime.store.connection import Store
 
 __all__ = ["Collection", "Document", "Edit", "Index", "Migration", "Query", "Store"]

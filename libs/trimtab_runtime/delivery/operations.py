@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.operations import v1 as api
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.events import subject_filter
 
 _LONGER_THAN_ANY_RETENTION = timedelta(days=4000)

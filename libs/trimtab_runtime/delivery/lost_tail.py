@@ -9,7 +9,7 @@ import logging
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 
-from trimtab_runtime.bus import Bus
+from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Collection, Index
 

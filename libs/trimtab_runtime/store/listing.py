@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_runtime.store import Collection, Document, Index
+from trimtab_runtime.store.collection import Collection, Document, Index
 
 _ORDER = [("listed_at", -1), ("_id", 1)]
 LISTING_INDEX = Index([("terms", 1), *_ORDER])

@@ -26,12 +26,12 @@ from trimtab_core.masking import mask_text
 from trimtab_core.messages import native
 from trimtab_core.rpc import wire
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
-from trimtab_runtime.http2 import QuickServer, UnaryCall
-from trimtab_runtime.intake import Intake, LimitedStream, RequestCodec
 from trimtab_runtime.process import cannot_listen
+from trimtab_runtime.servers.http2 import QuickServer, UnaryCall
+from trimtab_runtime.servers.intake import Intake, LimitedStream, RequestCodec
+from trimtab_runtime.servers.tokens import Access, Tokens, require_certificate
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, meter, span
-from trimtab_runtime.tokens import Access, Tokens, require_certificate
 
 log = logging.getLogger(__name__)
 _timer = Timer("rpc", "Unary gRPC calls")

@@ -16,7 +16,7 @@ from pymongo import errors as driver_errors
 
 from trimtab_core.errors import InvalidInputError, LimitExceededError, UnavailableError
 from trimtab_runtime.events import Event
-from trimtab_runtime.group_commit import GroupCommit
+from trimtab_runtime.store.group_commit import GroupCommit
 from trimtab_runtime.telemetry import Timer
 
 _timer = Timer("store", "MongoDB operations")

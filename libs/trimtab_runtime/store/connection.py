@@ -10,7 +10,7 @@ from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import errors as driver_errors
 
 from trimtab_core.errors import InvalidInputError, UnavailableError, WrongStateError
-from trimtab_runtime.store._collection import Collection, Document, Index, Migration
+from trimtab_runtime.store.collection import Collection, Document, Index, Migration
 
 log = logging.getLogger(__name__)
 

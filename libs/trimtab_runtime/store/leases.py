@@ -15,7 +15,7 @@ from pathlib import Path
 
 from trimtab_core import proc
 from trimtab_core.errors import UnavailableError
-from trimtab_runtime.store import Collection
+from trimtab_runtime.store.collection import Collection
 from trimtab_runtime.tasks import Tasks, Work
 from trimtab_runtime.telemetry import meter
 

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from opentelemetry.trace import SpanKind
 
 from trimtab_core.errors import InvalidInputError, UnavailableError
-from trimtab_runtime.bus import ACK_WAIT_SECONDS, Bus, Delivery
-from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.delivery.bus import ACK_WAIT_SECONDS, Bus, Delivery
+from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.events import Event
 from trimtab_runtime.telemetry import Timer, span
 

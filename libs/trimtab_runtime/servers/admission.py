@@ -11,8 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from trimtab_core.errors import AccessDeniedError, UnauthenticatedError, UnavailableError
-from trimtab_runtime.kubernetes import NAMESPACE, POD, Kubernetes, Object
-from trimtab_runtime.mirror import Mirror, key_of
+from trimtab_runtime.kubernetes import NAMESPACE, POD, Kubernetes, Mirror, Object, key_of
 from trimtab_runtime.tasks import Work
 
 LABEL = "trimtab/compatible-apis"

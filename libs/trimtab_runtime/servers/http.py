@@ -10,11 +10,11 @@ from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
 from trimtab_core import errors
-from trimtab_runtime.intake import Intake, arriving
 from trimtab_runtime.process import cannot_listen
+from trimtab_runtime.servers.intake import Intake, arriving
+from trimtab_runtime.servers.tokens import Access, Tokens, require_certificate
 from trimtab_runtime.settings import ProcessSettings
 from trimtab_runtime.telemetry import Timer
-from trimtab_runtime.tokens import Access, Tokens, require_certificate
 
 _timer = Timer("http", "HTTP requests")
 

@@ -16,12 +16,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from trimtab_core.errors import InvalidInputError, LimitExceededError
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.dead_letters import DeadLetters
-from trimtab_runtime.erasure import TOPICS, Erasure, about
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.dead_letters import DeadLetters
+from trimtab_runtime.delivery.erasure import TOPICS, Erasure, about
+from trimtab_runtime.delivery.lost_tail import RECEIPT_INDEX, LostTail
+from trimtab_runtime.delivery.scrubbing import scrubbed_payload
 from trimtab_runtime.events import Event
-from trimtab_runtime.lost_tail import RECEIPT_INDEX, LostTail
-from trimtab_runtime.scrubbing import scrubbed_payload
 from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.tasks import wait_for_signal
 from trimtab_runtime.telemetry import meter

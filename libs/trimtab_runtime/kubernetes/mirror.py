@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from trimtab_core.errors import NotFoundError
-from trimtab_runtime.kubernetes import ExpiredError, Kind, Kubernetes, Object
+from trimtab_runtime.kubernetes.client import ExpiredError, Kind, Kubernetes, Object
 
 log = logging.getLogger(__name__)
 

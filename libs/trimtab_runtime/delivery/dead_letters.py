@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab_core.masking import mask_text
 from trimtab_protos.trimtab.operations.v1 import DeadLetter
-from trimtab_runtime.scrubbing import scrubbed_payload
+from trimtab_runtime.delivery.scrubbing import scrubbed_payload
 from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.telemetry import meter
 
