@@ -1,0 +1,5 @@
+import sys
+
+from trimtab_runtime.servers.admission import *  # noqa: F403
+
+sys.modules[__name__] = sys.modules["trimtab_runtime.servers.admission"]
