@@ -7,15 +7,14 @@ from trimtab.probe.recorder import Label
 from trimtab.uplink.backlog import Backlog
 from trimtab.uplink.markers import MarkerFiles
 from trimtab_collector.jobs.validation import check_report
-from trimtab_core.messages import native
-from trimtab_protos.trimtab.collector.v1 import ReportRequest
+from trimtab_protos.native.collector import ReportRequest
 
 
 def test_the_backlog_drops_the_oldest_counts_them_and_keeps_steps_apart():
     backlog = Backlog(max_steps=100, max_spans=15_000)
     backlog.add([(n, n * 10, 5, 0) for n in range(50)], [(recorder.STEP, 0, 0, 1, 7)] * 5000)
     backlog.add([], [(recorder.FORWARD, n, n, 1, 7) for n in range(15_000)])
-    first, second = native(ReportRequest)(), native(ReportRequest)()
+    first, second = ReportRequest(), ReportRequest()
     assert backlog.fill(first, dropped_elsewhere=1)
     assert not backlog.fill(second, dropped_elsewhere=1)
     check_report(first)

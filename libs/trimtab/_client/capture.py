@@ -12,6 +12,7 @@ from trimtab._client.switches import WAIT_SECONDS, caller
 from trimtab_core.errors import WrongStateError
 from trimtab_core.files import CAPTURE_TOO_LARGE, MAX_CAPTURE_BYTES
 from trimtab_core.rpc.link import Link
+from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch import v1 as switch
 
@@ -113,7 +114,7 @@ class _Download:
     async def _run_has_ended(self) -> bool:
         with self._link.call(collector.JobsStub) as jobs:
             job = await jobs.get_job(collector.GetJobRequest(run_id=self._capture.run_id))
-        return job.state != "running"
+        return job.state != RunState.RUNNING
 
     async def _fetch(self) -> None:
         request = collector.ReadCaptureRequest(self._capture.id, sorted(self._settled()))

@@ -5,21 +5,20 @@ from collections.abc import Iterable
 from typing import Any
 
 from trimtab_core import phases
-from trimtab_core.messages import NativeMessage
+from trimtab_core.stack_tree import unfold_stacks
+from trimtab_protos.native import collector as native
 
 _BESIDE_THE_RANK = {phases.WORKER: "loader workers, while awaited", phases.THREAD: "other threads"}
 
 
-def for_speedscope(job: str, profiles: Iterable[NativeMessage]) -> dict[str, Any]:
+def for_speedscope(job: str, profiles: Iterable[native.Profile]) -> dict[str, Any]:
     numbers: dict[tuple[str, str, int], int] = {}
     written = []
     for profile in sorted(profiles, key=lambda each: (-each.attempt, each.rank)):
         frames = [
             numbers.setdefault((f.name, f.file, f.line), len(numbers)) for f in profile.frames
         ]
-        stacks: list[list[int]] = [[]]
-        for parent, frame in zip(profile.stack_parent, profile.stack_frame, strict=True):
-            stacks.append([*stacks[parent], frames[frame]])
+        stacks = unfold_stacks(profile.stack_parent, profile.stack_frame, frames)
         seconds: dict[str, Counter[int]] = {"": Counter()}
         for each in profile.slices:
             rows = zip(each.sample_phase, each.sample_stack, each.sample_seconds, strict=True)

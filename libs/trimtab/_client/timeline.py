@@ -7,8 +7,8 @@ from typing import IO, Any
 
 from trimtab._client.records import TracedSpan
 from trimtab_core.files import PROFILES_KEY
-from trimtab_core.messages import NativeMessage
 from trimtab_core.switches import COMMUNICATION, STEP
+from trimtab_protos.native import collector as native
 
 
 class Timeline:
@@ -50,7 +50,7 @@ class Timeline:
         )
         self.spans += 1
 
-    def finish(self, profiles: Iterable[NativeMessage] = ()) -> None:
+    def finish(self, profiles: Iterable[native.Profile] = ()) -> None:
         """The profiles go last, where viewers pass over them and `diagnose --file` finds them."""
         encoded = [base64.b64encode(each.SerializeToString()).decode() for each in profiles]
         self._output.write(f'\n],"{PROFILES_KEY}":{json.dumps(encoded)}}}\n')

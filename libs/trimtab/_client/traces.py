@@ -14,8 +14,8 @@ from trimtab._client.speedscope import for_speedscope
 from trimtab._client.timeline import Timeline
 from trimtab_core.errors import NotFoundError, WrongStateError
 from trimtab_core.files import SPEEDSCOPE_SUFFIX
-from trimtab_core.messages import NativeMessage, native
 from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 # A margin before the job's first moment, since Perfetto drops events with a negative time.
@@ -113,10 +113,10 @@ class AsyncTraces(AsyncBase):
             raise NotFoundError(f"run_id: {run_id} is a run of {found.name}, not of {latest.name}")
         return found
 
-    async def _profiles(self, run_id: str) -> list[NativeMessage]:
+    async def _profiles(self, run_id: str) -> list[native.Profile]:
         with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
             found = collector.read_profiles(api.ReadProfilesRequest(run_id))
-            return [native(api.Profile).FromString(bytes(each)) async for each in found]
+            return [native.Profile.FromString(bytes(each)) async for each in found]
 
     async def _batches(
         self, wanted: api.ReadBatchesRequest

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 
 from trimtab.probe.recorder import Label, SpanRecord, StepRecord
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 # 32 MB and 20 MB. Each has its own bound, so that spans never push out steps.
 MAX_STEPS = 1_000_000
@@ -60,7 +60,7 @@ class Backlog:
             labels, *numbers = zip(*spans, strict=True)
             self.dropped += self._spans.extend([map(self._number_of, labels), *numbers])
 
-    def fill(self, report: NativeMessage, dropped_elsewhere: int) -> bool:
+    def fill(self, report: native.ReportRequest, dropped_elsewhere: int) -> bool:
         """Move rows into a ReportRequest. True if more are waiting."""
         steps, spans = report.batch.steps, report.batch.spans
         fields = (steps.number, steps.start_ns, steps.duration_ns, steps.work)

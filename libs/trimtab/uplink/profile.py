@@ -11,7 +11,7 @@ from trimtab.probe.channel import Message
 from trimtab.probe.frames import Frame
 from trimtab.signals import Signal
 from trimtab_core import phases
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 Stack = tuple[int, ...]
 # The phase's path, the state and the stack.
@@ -109,8 +109,7 @@ class RankProfile:
         if self._slices:
             self._slices[-1].count(signal, value)
 
-    def fill(self, profile: NativeMessage, clock_offset_ns: int) -> None:
-        """Fill in a Profile message."""
+    def fill(self, profile: native.Profile, clock_offset_ns: int) -> None:
         while True:
             _Encoder(profile, self._frames).encode(
                 [*self._slices, *[self._open] * bool(self._open.end_ns)],
@@ -179,7 +178,7 @@ def _renumber(stack: Iterable[int], numbers: Sequence[int]) -> Stack:
 
 
 class _Encoder:
-    def __init__(self, profile: NativeMessage, frames: Sequence[Frame]) -> None:
+    def __init__(self, profile: native.Profile, frames: Sequence[Frame]) -> None:
         self._profile = profile
         self._frames = frames
         self._frame_numbers: dict[int, int] = {}

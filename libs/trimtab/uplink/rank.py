@@ -6,7 +6,7 @@ import socket
 import time
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, MutableSequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,12 +25,12 @@ from trimtab.uplink.switch_file import switch_file
 from trimtab.uplink.upload import upload
 from trimtab_core import proc
 from trimtab_core.errors import InvalidInputError, TrimtabError
-from trimtab_core.messages import NativeMessage
 from trimtab_core.rpc.link import Link
 from trimtab_core.rpc.reporter import Reporter, recordable_command
 from trimtab_core.usage.gpus import read_gpus
 from trimtab_core.usage.meter import UsageMeter
 from trimtab_core.usage.tree import ProcessTree
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
 
 _FIRST_JOIN_SECONDS = 2.0
@@ -208,20 +208,20 @@ class RankLink:
             self._told = totals
             self._tell_rank(totals)
 
-    def _fill(self, report: NativeMessage) -> bool:
+    def _fill(self, report: native.ReportRequest) -> bool:
         self._has_news.clear()
         more = self._backlog.fill(report, self._dropped_by_probe + self._reporter.refused_rows)
-        vitals, saves, scheduling = report.vitals, report.batch.checkpoints, report.batch.scheduling
-        vitals.no_auto_trace = not self._auto_trace
+        status, saves, scheduling = report.status, report.batch.checkpoints, report.batch.scheduling
+        status.no_auto_trace = not self._auto_trace
         _move(self._checkpoints, saves.number, saves.start_ns, saves.duration_ns)
         _move(self._scheduling, scheduling.time_ns, scheduling.running_ns, scheduling.waiting_ns)
         traced = self._traced
         # It goes with the last of the spans that it names, or after them.
         if traced and not more and traced != self._traced_sent and traced.first <= traced.last:
             self._traced_sent = traced
-            vitals.MergeFrom(type(vitals)(traced=traced._asdict()))
+            status.traced.CopyFrom(native.TracedSteps(**traced._asdict()))
         if self._stall is not None:
-            vitals.MergeFrom(type(vitals)(stall=self._stall))
+            status.stall.CopyFrom(native.Stall(**self._stall))
         self._read_gpus()
         if not more and self.has_stepped and (now := time.monotonic()) >= self._profile_due:
             shortest, longest = _PROFILE_SECONDS
@@ -258,7 +258,7 @@ def _request(placement: Placement, join: Message) -> JoinRequest:
     )
 
 
-def _move(rows: deque[list[int]], *columns: NativeMessage) -> None:
+def _move(rows: deque[list[int]], *columns: MutableSequence[int]) -> None:
     while rows:
         for column, value in zip(columns, rows.popleft(), strict=True):
             column.append(value)

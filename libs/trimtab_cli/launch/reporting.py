@@ -17,10 +17,10 @@ from trimtab_cli.launch.launcher import Launch
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.notices import tell
 from trimtab_core.errors import TrimtabError
-from trimtab_core.messages import NativeMessage
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter, recordable_command
 from trimtab_core.switches import is_disabled
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Resources
 
 # The collector may share the job's cores, so reports come less often as the job goes on.
@@ -112,7 +112,7 @@ class Reporting:
         """Of a job's launchers, only the one that has rank 0 gives the verdict."""
         return self._spec.verdict and self._uplink.lowest_rank == 0
 
-    def _fill(self, report: NativeMessage) -> bool:
+    def _fill(self, report: native.ReportRequest) -> bool:
         is_due = time.monotonic() - self._asked_at > _ALARM_SECONDS
         if self._speaks and is_due and self._reporter.alarm is None:
             report.wants_alarm, self._asked_at = True, time.monotonic()

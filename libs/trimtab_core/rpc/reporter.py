@@ -17,13 +17,12 @@ from trimtab_core.errors import (
 )
 from trimtab_core.identity import derived_run_id
 from trimtab_core.masking import Masker, secrets_in
-from trimtab_core.messages import NativeMessage, native
 from trimtab_core.rpc.discovery import COLLECTOR, find_token
 from trimtab_core.rpc.link import Link
 from trimtab_core.site import find_site
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
-_ReportRequest = native(api.ReportRequest)
 _CALL_SECONDS = 10.0
 _RETRY_SECONDS = 0.2
 _CLOCK_PROBES = 5
@@ -41,7 +40,7 @@ class Reporter:
     def __init__(
         self,
         request: api.JoinRequest,
-        fill: Callable[[NativeMessage], bool],
+        fill: Callable[[native.ReportRequest], bool],
         started_ns: int,
         link: Link | None = None,
     ) -> None:
@@ -64,7 +63,7 @@ class Reporter:
         self._started_ns = started_ns
         self._clock_set_at: float | None = None
         self._sequence = 0
-        self._unacknowledged: NativeMessage | None = None
+        self._unacknowledged: native.ReportRequest | None = None
 
     @property
     def job(self) -> str:
@@ -95,7 +94,7 @@ class Reporter:
         while more and not self.dismissed:
             if self._unacknowledged is None:
                 self._sequence += 1
-                report = _ReportRequest(member_id=self.member_id, sequence=self._sequence)
+                report = native.ReportRequest(member_id=self.member_id, sequence=self._sequence)
                 report.batch.clock_offset_ns = self.clock_offset_ns
                 more = self._fill(report)
                 self._unacknowledged = report

@@ -10,7 +10,8 @@ from trimtab_core.usage.gpus import has_driver, read_gpus
 from trimtab_core.usage.tree import ProcessTree, Reading
 
 if TYPE_CHECKING:
-    from trimtab_core.messages import NativeMessage
+    # The launcher starts its command before it loads protobuf.
+    from trimtab_protos.native.collector import ReportRequest
 
 _SAMPLE_SECONDS = 1.0
 # The kernel counts CPU time in hundredths of a second, so a shorter sample is mostly rounding.
@@ -75,7 +76,7 @@ class UsageMeter:
     def ran_out_of_memory(self, exit_code: int) -> bool:
         return self._tree.ran_out_of_memory(exit_code)
 
-    def fill(self, report: "NativeMessage") -> bool:
+    def fill(self, report: "ReportRequest") -> bool:
         """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""
         if self._has_gpus:
             self._fill_gpus(report)
@@ -94,7 +95,7 @@ class UsageMeter:
                 samples.memory_bytes.append(memory)
             return bool(self._unsent)
 
-    def _fill_gpus(self, report: "NativeMessage") -> None:
+    def _fill_gpus(self, report: "ReportRequest") -> None:
         """Not in `read`, since a driver can be slow and a launcher's signals cannot wait."""
         for gpu in read_gpus(self._tree.pids):
             report.gpus.add(**gpu._asdict())
