@@ -39,6 +39,11 @@ class Bundle:
                 raise InvalidInputError(f"document {number}: {error}") from None
         return bundle
 
+    @property
+    def names(self) -> list[str]:
+        """The names of its experiments and benchmarks, which share one namespace."""
+        return [each.name for each in self.experiments] + [each.name for each in self.benchmarks]
+
     def expand(self) -> list[Expansion]:
         """What each manifest would run, in the file's order."""
         return [expand() for expand in self._expanders]
@@ -60,7 +65,7 @@ class Bundle:
         else:
             self.experiments.append(morphling.read_manifest(root))
             self._expanders.append(partial(expand_experiment, self.experiments[-1]))
-        names = [each.name for each in self.experiments] + [each.name for each in self.benchmarks]
+        names = self.names
         if len(set(names)) < len(names) or (kind == OPERATOR and len(self.operators) == earlier):
             root["metadata"]["name"].refuse("an earlier document has the same name")
 

@@ -4,7 +4,7 @@ import sys
 # In a process of its own, since it changes how that allocates.
 SCRIPT = """
 import asyncio, gc, weakref
-from trimtab_optimizer.heap import Heap
+from trimtab_optimizer.tuning.heap import Heap
 
 class Study:
     def __init__(self, size):

@@ -7,10 +7,9 @@ from trimtab_core.terms import BENCHMARK
 from trimtab_experiments.spec import BAYESIAN
 from trimtab_manifests.cpe import names
 from trimtab_manifests.cpe.jobs import render_all
-from trimtab_manifests.cpe.manifest import Manifest
+from trimtab_manifests.cpe.manifest import Manifest, spec_for
 from trimtab_manifests.cpe.operators import OPERATOR
 from trimtab_manifests.cpe.profiles import CONFIG_MAP, SearchSpace
-from trimtab_optimizer.benchmarks.decisions.changes import spec_for
 from trimtab_protos.trimtab.optimizer.v1 import Expansion, Operator, PlannedRun
 
 

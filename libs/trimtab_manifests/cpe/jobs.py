@@ -1,6 +1,7 @@
 """One job of a benchmark: as a Kubernetes object, and as what a runner is given."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -39,6 +40,21 @@ def record_of(trial: Trial) -> BenchmarkJob:
 
 def job_of(trial: Trial) -> Job:
     return Job(trial.values, record_of(trial).build, record_of(trial).run)
+
+
+def current_builds(benchmark: Benchmark) -> list[str]:
+    return [build.name for build in benchmark.builds if not build.superseded]
+
+
+def current_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
+    """By what the benchmark has on record, which needs no rendering."""
+    outdated = set(benchmark_of(experiment).outdated_jobs)
+    return [trial for trial in trials if trial.number not in outdated]
+
+
+def is_searching(trial: Trial) -> bool:
+    search = record_of(trial).search
+    return search is not None and not search.is_over
 
 
 class Rendering(NamedTuple):

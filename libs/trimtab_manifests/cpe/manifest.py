@@ -9,11 +9,13 @@ from typing import Any
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.terms import BENCHMARK
 from trimtab_core.units import parse_seconds
+from trimtab_experiments.spec import GRID
 from trimtab_manifests.cpe.items import read_matrix
 from trimtab_manifests.cpe.matrix import Matrix
 from trimtab_manifests.cpe.names import check_name
 from trimtab_manifests.reading.fields import Field, read_labels
 from trimtab_parsers import find_parser
+from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Parameter
 
 API_VERSION = "cpe.cogadvisor.io/v1"
 BUILD_CONFIG = "BuildConfig"
@@ -62,6 +64,25 @@ def read_benchmark(root: Field) -> Manifest:
 def stored_manifest(text: str) -> Manifest:
     """Readable even if the package that brought its parser has gone since."""
     return _read(Field(json.loads(text)))
+
+
+def spec_for(manifest: Manifest) -> ExperimentSpec:
+    """The objective has no name until a parser gives the first result."""
+    return ExperimentSpec(
+        parameters=[
+            Parameter(
+                item.name,
+                list(item.values),
+                category="configuration" if item.competes else "iteration",
+            )
+            for item in manifest.matrix.items
+        ],
+        objectives=[Objective(maximize=not manifest.minimize)],
+        algorithm=GRID,
+        parallel=manifest.parallel,
+        repeats=1,
+        manifest=manifest.text,
+    )
 
 
 def read_head(root: Field, kind: str) -> tuple[str, dict[str, Any]]:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
-from trimtab_manifests.cpe.definitions import current_jobs
-from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+from trimtab_manifests.cpe.jobs import benchmark_of, current_jobs, is_searching, record_of
 from trimtab_manifests.cpe.names import pairs_id
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
-from trimtab_optimizer.benchmarks.decisions.agenda import is_searching
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Experiment, Reading, Trial
 from trimtab_search.statistics import summarize
+
+# What a comparison sets side by side.
+BUILD, CONFIGURATION = "build", "configuration"
 
 
 class Cell(NamedTuple):

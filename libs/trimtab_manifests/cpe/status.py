@@ -6,13 +6,19 @@ from typing import Any
 
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
-from trimtab_manifests.cpe.definitions import current_builds, current_jobs
-from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of, workload_of
+from trimtab_manifests.cpe.jobs import (
+    benchmark_of,
+    current_builds,
+    current_jobs,
+    is_searching,
+    job_of,
+    record_of,
+    workload_of,
+)
 from trimtab_manifests.cpe.manifest import stored_manifest
 from trimtab_manifests.cpe.names import FIRST_BUILD, job_hash
 from trimtab_manifests.cpe.results import results_of
 from trimtab_manifests.reading.conditions import plain_condition, plain_time
-from trimtab_optimizer.benchmarks.decisions.agenda import is_searching
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Caller, Experiment, Trial
 
 Object = dict[str, Any]

@@ -3,13 +3,13 @@
 import asyncio
 
 from trimtab_core.names import full_name
-from trimtab_manifests.cpe.differences import compare
 from trimtab_manifests.cpe.results import results_of
+from trimtab_optimizer.benchmarks.decisions.comparison import compare
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
 from trimtab_optimizer.benchmarks.reparsing import reparse
-from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_protos.trimtab.optimizer import v1 as api
 

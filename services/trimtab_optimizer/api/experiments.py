@@ -14,12 +14,13 @@ from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import status as cpe
 from trimtab_manifests.morphling import status
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.private.parts import masked_plan, refuse_marks
+from trimtab_optimizer.engine.context import Context
+from trimtab_optimizer.engine.lifecycle import Lifecycle
+from trimtab_optimizer.secrets.marks import masked_plan, refuse_marks
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
-from trimtab_optimizer.tuning.lifecycle import Lifecycle
+from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
@@ -39,6 +40,7 @@ class ExperimentsApi(api.ExperimentsBase):
         self._trials = context.trials
         self._logs = context.logs
         self._lifecycle = lifecycle
+        self._searches = SearchLifecycle(lifecycle)
         self._benchmarks = benchmarks
         self._submissions = submissions
 
@@ -51,8 +53,8 @@ class ExperimentsApi(api.ExperimentsBase):
         experiment.notes = check_command(spec)
         refuse_marks(experiment)
         caller = message.caller or api.Caller()
-        self._lifecycle.check(experiment, caller)
-        return await self._lifecycle.start(experiment, caller)
+        self._searches.check(experiment, caller)
+        return await self._searches.start(experiment, caller)
 
     async def apply(self, message: api.ApplyRequest) -> api.ApplyReply:
         return await self._submissions.apply(message)
@@ -120,11 +122,11 @@ class ExperimentsApi(api.ExperimentsBase):
 
     async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get(name := _name(message.name))
-        await self._lifecycle.supply(experiment, message.caller)
+        await self._lifecycle.restore_environment(experiment, message.caller)
         message.caller = None
         if experiment.benchmark:
             return await self._benchmarks.resume(message, name)
-        return await self._lifecycle.resume(name, message)
+        return await self._searches.resume(name, message)
 
     async def stop_experiment(self, message: api.NameRequest) -> api.Experiment:
         return await self._lifecycle.stop(_name(message.name))

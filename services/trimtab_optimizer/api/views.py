@@ -6,7 +6,7 @@ from collections import OrderedDict
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_experiments.spec import spec_of
-from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.records import TAGS
 from trimtab_protos.trimtab.optimizer import v1 as api
 

@@ -11,12 +11,11 @@ from trimtab_experiments.states import new_experiment
 from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import benchmark_of, is_plain_job, render_all, workload_of
-from trimtab_manifests.cpe.manifest import Manifest
+from trimtab_manifests.cpe.manifest import Manifest, spec_for
 from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.names import FIRST_BUILD, job_hash, job_name
 from trimtab_manifests.cpe.operators import BUILT_IN
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, SearchSpace
-from trimtab_optimizer.benchmarks.decisions import changes
 from trimtab_optimizer.benchmarks.node_tuning import NodeTuner
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine.runner import Runner
@@ -41,7 +40,7 @@ class Admission:
         profiles = self._checked_profiles(manifest)
         operator = await self._operator(manifest.operator, bundle)
         spec = replace(
-            changes.spec_for(manifest), oversubscribe=request.oversubscribe, images=request.images
+            spec_for(manifest), oversubscribe=request.oversubscribe, images=request.images
         )
         experiment = new_experiment(manifest.name, BENCHMARK, request.job, spec)
         experiment.benchmark = api.Benchmark(

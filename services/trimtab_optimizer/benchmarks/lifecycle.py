@@ -24,10 +24,9 @@ from trimtab_manifests.cpe.results import best_trial
 from trimtab_optimizer.benchmarks.admission import Admission
 from trimtab_optimizer.benchmarks.decisions import announcements, changes
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.events import event_of
-from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.scheduler import Scheduler
-from trimtab_optimizer.submissions.taken_names import taken
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
 
@@ -78,7 +77,7 @@ class BenchmarkLifecycle:
         caller, builds = request.caller or api.Caller(), _checked(request.builds)
         if not await self._records.create(wanted, caller):
             if request.create_only:
-                raise taken(wanted.name)
+                raise name_taken(wanted.name)
             trials = await self._trials.of((await self.get(wanted.name)).uid)
             wanted = await self._records.change(
                 wanted.name, lambda stored: _edit(stored, wanted, builds, trials), caller=caller
@@ -170,6 +169,12 @@ class BenchmarkLifecycle:
         changed = await self._records.change(name, add)
         self._scheduler.notice(name)
         return changed
+
+
+def name_taken(name: str) -> AlreadyExistsError:
+    return AlreadyExistsError(
+        f"metadata.name: {name} exists; choose another name, or edit it with `trimtab apply`"
+    )
 
 
 def _checked(builds: Sequence[str]) -> list[str]:

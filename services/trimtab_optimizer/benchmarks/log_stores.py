@@ -9,13 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
-from trimtab_optimizer.engine.execution import patiently
+from trimtab_optimizer.engine.context import patiently
 from trimtab_runtime.store import Index, Store
 
 _PART_BYTES = 8 * 2**20
 
 
-class Shelf(Protocol):
+class LogStore(Protocol):
     # For a note: "raw logs are ...".
     place: str
 
@@ -27,7 +27,7 @@ class Shelf(Protocol):
     async def delete(self, keys: Iterable[str]) -> None: ...
 
 
-class FolderShelf:
+class FolderLogStore:
     place = "on disk"
 
     def __init__(self, folder: Path) -> None:
@@ -62,7 +62,7 @@ class FolderShelf:
         draft.replace(file)
 
 
-class StoreShelf:
+class MongoLogStore:
     """For replicas that share no folder. A log is compressed, and cut to fit into documents."""
 
     place = "in MongoDB"

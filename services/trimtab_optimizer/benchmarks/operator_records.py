@@ -1,15 +1,14 @@
 """Stored BenchmarkOperators, masked. An install reads their secrets from the resource."""
 
 from trimtab_core.errors import NotFoundError
-from trimtab_optimizer.private.migration import mask_operator
-from trimtab_optimizer.private.parts import masked_operator
+from trimtab_optimizer.secrets.marks import masked_operator
 from trimtab_protos.trimtab.optimizer.v1 import Operator
-from trimtab_runtime.store import Store
+from trimtab_runtime.store import Document, Store
 
 
 class OperatorRecords:
     def __init__(self, store: Store) -> None:
-        self._collection = store.collection("operators", migrations=[mask_operator])
+        self._collection = store.collection("operators", migrations=[_mask])
 
     async def put(self, operator: Operator) -> None:
         change = {"$set": {"data": bytes(masked_operator(operator))}}
@@ -35,3 +34,8 @@ class OperatorRecords:
 
     async def delete(self, name: str) -> None:
         await self._collection.delete({"_id": name})
+
+
+def _mask(stored: Document) -> Document:
+    """Format 1 stored operators unmasked."""
+    return stored | {"data": bytes(masked_operator(Operator.parse(stored["data"])))}

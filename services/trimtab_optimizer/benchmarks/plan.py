@@ -8,13 +8,19 @@ from trimtab_core.errors import TrimtabError
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_experiments.workload import Workload
-from trimtab_manifests.cpe.definitions import current_builds, source_of
-from trimtab_manifests.cpe.jobs import benchmark_of, record_of, workload_of
+from trimtab_manifests.cpe.jobs import (
+    benchmark_of,
+    current_builds,
+    is_searching,
+    record_of,
+    workload_of,
+)
 from trimtab_manifests.cpe.manifest import Manifest, stored_manifest
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_manifests.cpe.results import best_trial
-from trimtab_optimizer.benchmarks.decisions import announcements, tuning
-from trimtab_optimizer.benchmarks.decisions.agenda import Agenda, is_searching, started_again
+from trimtab_optimizer.benchmarks.decisions import announcements, profile_search
+from trimtab_optimizer.benchmarks.decisions.definitions import source_of
+from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue, started_again
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs, log_key
 from trimtab_optimizer.engine.capture import Capture
@@ -32,18 +38,18 @@ class BenchmarkPlan:
         self._logs = logs
         self._gateway = gateway
         self._known_manifest: tuple[str, Manifest] | None = None
-        self._known_agenda: tuple[object, Agenda] | None = None
+        self._known_queue: tuple[object, JobQueue] | None = None
 
     def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
-        return self._agenda(experiment, trials).seconds_to_wait(trials, datetime.now(UTC))
+        return self._queue(experiment, trials).seconds_to_wait(trials, datetime.now(UTC))
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
-        agenda, manifest = self._agenda(experiment, trials), self._manifest(experiment)
-        searching = agenda.unfinished_search(trials)
-        trial = started_again(searching) if searching else agenda.take(trials)
+        queue, manifest = self._queue(experiment, trials), self._manifest(experiment)
+        searching = queue.unfinished_search(trials)
+        trial = started_again(searching) if searching else queue.take(trials)
         if trial and (search := record_of(trial).search) is not None:
             await asyncio.to_thread(
-                tuning.choose_next,
+                profile_search.choose_next,
                 search,
                 SearchSpace(benchmark_of(experiment).search_space),
                 minimize=manifest.minimize,
@@ -90,7 +96,7 @@ class BenchmarkPlan:
         if job.search is None:
             job.reading = reading
         elif ending.state != State.KILLED:
-            tuning.record_run(job, reading)
+            profile_search.record_run(job, reading)
             if job.reading:
                 ending = Ending(
                     State.SUCCEEDED, Reason.COMPLETED, "its search for a profile is over"
@@ -99,13 +105,13 @@ class BenchmarkPlan:
         return ending, [announcements.measured(experiment, trial)] if is_measured else []
 
     def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
-        summarize(experiment, trials, self._agenda(experiment, trials))
+        summarize(experiment, trials, self._queue(experiment, trials))
 
     def reason_to_abort(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending | None:
         return None
 
     def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
-        return self._agenda(experiment, trials).ending(trials)
+        return self._queue(experiment, trials).ending(trials)
 
     def announce_end(self, experiment: Experiment, trials: Sequence[Trial]) -> list[Announcement]:
         threshold = self._manifest(experiment).regression_threshold
@@ -149,18 +155,18 @@ class BenchmarkPlan:
             self._known_manifest = text, stored_manifest(text)
         return self._known_manifest[1]
 
-    def _agenda(self, experiment: Experiment, trials: Sequence[Trial]) -> Agenda:
+    def _queue(self, experiment: Experiment, trials: Sequence[Trial]) -> JobQueue:
         benchmark = benchmark_of(experiment)
         basis = source_of(experiment), current_builds(benchmark), benchmark.generation
-        if self._known_agenda is None or self._known_agenda[0] != basis:
-            self._known_agenda = basis, Agenda(self._manifest(experiment), experiment, trials)
-        return self._known_agenda[1]
+        if self._known_queue is None or self._known_queue[0] != basis:
+            self._known_queue = basis, JobQueue(self._manifest(experiment), experiment, trials)
+        return self._known_queue[1]
 
 
-def summarize(experiment: Experiment, trials: Sequence[Trial], agenda: Agenda) -> None:
+def summarize(experiment: Experiment, trials: Sequence[Trial], queue: JobQueue) -> None:
     spec = spec_of(experiment)
-    benchmark_of(experiment).outdated_jobs = sorted(agenda.outdated)
-    spec.max_trials, experiment.best = agenda.size, best_trial(experiment, trials)
+    benchmark_of(experiment).outdated_jobs = sorted(queue.outdated)
+    spec.max_trials, experiment.best = queue.size, best_trial(experiment, trials)
     if experiment.best:
         spec.objectives[0].metric = next(iter(experiment.best.metrics))
 

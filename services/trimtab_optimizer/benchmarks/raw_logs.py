@@ -1,4 +1,4 @@
-"""Jobs' output as it was printed, on a shelf or in an S3-compatible store."""
+"""Jobs' output as it was printed, on a log_store or in an S3-compatible store."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_manifests.cpe.names import check_name
-from trimtab_optimizer.benchmarks.log_shelves import Shelf
+from trimtab_optimizer.benchmarks.log_stores import LogStore
 from trimtab_optimizer.benchmarks.settings import BenchmarkSettings
 
 if TYPE_CHECKING:
@@ -21,32 +21,32 @@ def log_key(benchmark: str, cluster: str, job: str, pod: str) -> str:
 
 
 class RawLogs:
-    """Keys come from `log_key`. What the bucket does not take is kept on the shelf."""
+    """Keys come from `log_key`. What the bucket does not take is kept on the log_store."""
 
-    def __init__(self, settings: BenchmarkSettings, shelf: Shelf) -> None:
+    def __init__(self, settings: BenchmarkSettings, log_store: LogStore) -> None:
         self.cluster = settings.cluster_id
-        self._shelf = shelf
+        self._log_store = log_store
         self._bucket = _bucket(settings) if settings.s3_bucket else None
 
     async def put(self, key: str, log: bytes) -> str | None:
-        """Returns a note if it had to go to the shelf. Raises `OSError` if it went nowhere."""
+        """Returns a note if it had to go to the log_store. Raises `OSError` if it went nowhere."""
         note = None
         if self._bucket is not None:
             try:
                 await self._bucket.put_async(key, log, use_multipart=False)
             except Exception as error:  # obstore raises its own errors and Python's
                 note = (
-                    f"raw logs are {self._shelf.place}, as the S3 store did not take them: "
+                    f"raw logs are {self._log_store.place}, as the S3 store did not take them: "
                     f"{_brief(error)}"
                 )
             else:
                 await self.delete([key])
                 return None
-        await self._shelf.put(key, log)
+        await self._log_store.put(key, log)
         return note
 
     async def get(self, key: str) -> bytes:
-        if (log := await self._shelf.get(key)) is not None:
+        if (log := await self._log_store.get(key)) is not None:
             return log
         if self._bucket is not None:
             try:
@@ -58,8 +58,8 @@ class RawLogs:
         raise NotFoundError(f"there is no raw log {key}")
 
     async def delete(self, keys: Iterable[str]) -> None:
-        """Only from the shelf: a bucket is an archive, with its own rules of retention."""
-        await self._shelf.delete(keys)
+        """Only from the log_store: a bucket is an archive, with its own rules of retention."""
+        await self._log_store.delete(keys)
 
 
 def _bucket(settings: BenchmarkSettings) -> "S3Store":

@@ -11,15 +11,19 @@ from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateErro
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Ending, Reason, State
-from trimtab_manifests.cpe.definitions import definitions_of, note_edit, outdated_jobs
-from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of
+from trimtab_manifests.cpe.jobs import benchmark_of, is_searching, job_of, record_of
 from trimtab_manifests.cpe.manifest import stored_manifest
 from trimtab_optimizer.benchmarks.decisions import announcements
-from trimtab_optimizer.benchmarks.decisions.agenda import Agenda, is_searching
+from trimtab_optimizer.benchmarks.decisions.definitions import (
+    definitions_of,
+    note_edit,
+    outdated_jobs,
+)
+from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue
 from trimtab_optimizer.benchmarks.plan import summarize
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.events import event_of
-from trimtab_optimizer.engine.execution import Context
 from trimtab_parsers import NoResultError, Result, find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ReparseReply, Trial, TrialCounts
 from trimtab_runtime.events import Event
@@ -113,11 +117,11 @@ def _settle(parser_name: str, trials: list[Trial], experiment: Experiment) -> li
     if experiment.state not in _ENDED:
         return []
     manifest = stored_manifest(spec_of(experiment).manifest)
-    agenda = Agenda(manifest, experiment, trials)
-    summarize(experiment, trials, agenda)
+    queue = JobQueue(manifest, experiment, trials)
+    summarize(experiment, trials, queue)
     experiment.counts = TrialCounts(**Counter(trial.state for trial in trials))
     if experiment.state == State.STOPPED:
         return [event_of(experiment, announcements.outdated(experiment, trials))]
-    states.end(experiment, agenda.ending(trials))
+    states.end(experiment, queue.ending(trials))
     owed = announcements.finished(experiment, trials, manifest.regression_threshold)
     return [event_of(experiment, announcement) for announcement in owed]

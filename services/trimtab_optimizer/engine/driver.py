@@ -9,8 +9,9 @@ from copy import deepcopy
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
 from trimtab_experiments.states import ConditionType, Ending, Reason, State
+from trimtab_optimizer.engine.context import Context, patiently
 from trimtab_optimizer.engine.events import event_of, finished_event, trial_event
-from trimtab_optimizer.engine.execution import Context, Execution, patiently
+from trimtab_optimizer.engine.execution import Execution
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts

@@ -2,60 +2,36 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TypeVar
 
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_experiments.workload import Workload
+from trimtab_optimizer.engine.context import Context, patiently
 from trimtab_optimizer.engine.events import event_of, trial_event
-from trimtab_optimizer.engine.logs import Logs, LogWriter
+from trimtab_optimizer.engine.logs import LogWriter
 from trimtab_optimizer.engine.plan import Plan, Reader
-from trimtab_optimizer.engine.records import ExperimentRecords, Lease
+from trimtab_optimizer.engine.records import Lease
 from trimtab_optimizer.engine.runner import (
     ContainerUse,
-    Custodian,
     LeaseLostError,
-    Runner,
     TrialFailedError,
     Usage,
 )
-from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_optimizer.engine.usage import EVERY_SECONDS, FIRST_SECONDS, UsageLog
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Measurement, Trial, TrialUsage
 from trimtab_runtime.events import Event
 
 log = logging.getLogger(__name__)
-_T = TypeVar("_T")
 
 _FLUSH_SECONDS = 1.0
-_RETRY_SECONDS = 0.5
 _MAX_NOTES = 20
-
-
-@dataclass(frozen=True)
-class Context:
-    """What every part of the engine works with."""
-
-    experiments: ExperimentRecords
-    trials: TrialRecords
-    logs: Logs
-    runner: Runner
-    custodian: Custodian
-
-
-async def patiently(work: Callable[[], Awaitable[_T]]) -> _T:
-    """Wait out an outage of the store, which is no reason to throw a running trial away."""
-    while True:
-        with suppress(UnavailableError):
-            return await work()
-        await asyncio.sleep(_RETRY_SECONDS)
 
 
 class Execution:
@@ -186,9 +162,12 @@ class Execution:
         trial = self._trial
         try:
             records = self._context.experiments
-            private = await patiently(lambda: records.private_of(self._experiment))
-            self._log.masker = private.masker()
-            workload = private.workload(self._plan, self._experiment, trial)
+            secrets = await patiently(lambda: records.secrets_of(self._experiment))
+            self._log.masker = secrets.masker()
+            workload = self._plan.workload(
+                secrets.revealed(self._experiment), secrets.revealed_trial(trial)
+            )
+            workload = replace(workload, caller=secrets.caller)
             self._time_limit = workload.timeout_seconds or self._time_limit
             warmups = self._spec.warmups
             first = -warmups if adopted_run is None else adopted_run

@@ -1,25 +1,28 @@
-"""Puts an experiment's private part in the vault, before the record that needs it is written."""
+"""What users do to an experiment of any kind: submit, pause, stop and delete it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 
-from trimtab_core.errors import AlreadyExistsError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, NotFoundError, WrongStateError
+from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
-from trimtab_optimizer.engine.records import ExperimentRecords
-from trimtab_optimizer.private import losses
-from trimtab_optimizer.private.parts import Private, marks_in, withhold
-from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment
+from trimtab_experiments.states import State
+from trimtab_optimizer.engine.context import Context
+from trimtab_optimizer.engine.scheduler import Scheduler
+from trimtab_optimizer.secrets import missing
+from trimtab_optimizer.secrets.marks import Secrets, marks_in, withhold
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, ExperimentDeleted
+from trimtab_runtime.events import Event
 
 
-class Keeping:
-    def __init__(self, records: ExperimentRecords) -> None:
-        self._records = records
-        self._vault = records.vault
-
-    async def masked(self, wanted: Experiment, caller: Caller) -> Experiment:
-        """As `submit` would have it recorded."""
-        return (await self._split(wanted, caller, await self._records.find(wanted.name)))[0]
+class Lifecycle:
+    def __init__(self, context: Context, scheduler: Scheduler) -> None:
+        self.context = context
+        self.scheduler = scheduler
+        self._records = context.experiments
+        self._secrets = context.experiments.secret_store
 
     async def submit(
         self,
@@ -27,41 +30,92 @@ class Keeping:
         caller: Caller,
         record: Callable[[Experiment], Awaitable[Experiment]],
     ) -> Experiment:
-        """`record` stores the masked experiment, as a new one or as a change to its namesake."""
+        """Store the experiment's secrets, and then let `record` store the masked rest.
+
+        `record` either creates the experiment or changes the one that has its name.
+        """
         stored = await self._records.find(wanted.name)
-        masked, private = await self._split(wanted, caller, stored)
+        masked, secrets = await self.split(wanted, caller, stored)
         uid = (stored or wanted).uid
-        if not private.is_empty:
-            await self._vault.put(uid, private)
+        if not secrets.is_empty:
+            await self._secrets.put(uid, secrets)
         try:
             recorded = await record(masked)
         except AlreadyExistsError:
             if stored is None:
-                await self._vault.delete(uid)
+                await self._secrets.delete(uid)
             raise
         if recorded.uid != uid:
-            # Another call created or deleted its namesake meanwhile.
-            await self._vault.delete(uid)
-            await self._vault.put(recorded.uid, private)
-        if losses.is_held(recorded):
-            return await self._records.change(recorded.name, losses.release)
+            # Meanwhile another call created or deleted an experiment of this name.
+            await self._secrets.delete(uid)
+            await self._secrets.put(recorded.uid, secrets)
+        if missing.is_waiting(recorded):
+            return await self._records.change(recorded.name, missing.resume)
         return recorded
 
-    async def supply(self, experiment: Experiment, caller: Caller | None) -> None:
-        if await self._records.find_private(experiment):
-            return
-        if marks_in(spec_of(experiment)) or not (caller and caller.environment):
-            raise WrongStateError(f"{experiment.name} cannot go on: {losses.cure(experiment)}")
-        directory = await self._records.directory_of(experiment)
-        await self._vault.put(experiment.uid, Private(replace(caller, directory=directory)))
-
-    async def _split(
+    async def split(
         self, wanted: Experiment, caller: Caller, stored: Experiment | None
-    ) -> tuple[Experiment, Private]:
-        given = await self._records.find_private(stored) if stored else None
+    ) -> tuple[Experiment, Secrets]:
+        """The masked experiment and its secrets, as `submit` would store them over `stored`."""
+        given = await self._records.find_secrets(stored) if stored else None
         if given is None:
-            given = Private(caller)
+            given = Secrets(caller)
         elif wanted.benchmark and stored and stored.benchmark:
             # A benchmark runs as whoever applied it last, and a search as whoever began it.
             given = replace(given, caller=caller)
         return await asyncio.to_thread(withhold, wanted, given, stored)
+
+    async def restore_environment(self, experiment: Experiment, caller: Caller | None) -> None:
+        """Before a resume: if the experiment's own environment is lost, take that of `caller`."""
+        if await self._records.find_secrets(experiment):
+            return
+        if marks_in(spec_of(experiment)) or not (caller and caller.environment):
+            raise WrongStateError(f"{experiment.name} cannot go on: {missing.cure(experiment)}")
+        directory = await self._records.directory_of(experiment)
+        await self._secrets.put(experiment.uid, Secrets(replace(caller, directory=directory)))
+
+    async def command(self, name: str, mutate: Callable[[Experiment], None]) -> Experiment:
+        """Change the experiment, and wake its driver."""
+        # `get` refuses an unknown name with a suggestion, which `change` does not.
+        await self._records.get(name)
+        changed = await self._records.change(name, mutate)
+        self.scheduler.notice(name)
+        return changed
+
+    async def pause(self, name: str) -> Experiment:
+        def pause(experiment: Experiment) -> None:
+            if experiment.state not in (State.RUNNING, State.PAUSED):
+                raise WrongStateError(f"experiment {name} is {experiment.state}, not running")
+            states.enter(experiment, State.PAUSED, "Running trials finish, and no more start")
+
+        return await self.command(name, pause)
+
+    async def stop(self, name: str, uid: str = "") -> Experiment:
+        """Returns once nothing runs. With `uid`, a later experiment of that name is not found."""
+
+        def stop(experiment: Experiment) -> None:
+            if uid not in ("", experiment.uid):
+                raise NotFoundError(f"no such experiment: {name}; it has been replaced")
+            if experiment.state in (State.RUNNING, State.PAUSED):
+                experiment.state = State.STOPPING
+
+        experiment = await self.command(name, stop)
+        while experiment.state == State.STOPPING:
+            experiment = await self._records.get_changed(name, experiment.revision)
+        return experiment
+
+    async def forget(self, experiment: Experiment) -> None:
+        """Delete a stopped experiment. Its own document goes last, so this can be repeated."""
+        name, uid = experiment.name, experiment.uid
+
+        def announce(stored: Experiment) -> list[Event]:
+            deleted = Event.new("experiment.deleted", name, ExperimentDeleted(name, uid))
+            return [deleted] if stored.uid == uid else []
+
+        if not experiment.benchmark:
+            with suppress(NotFoundError):
+                await self._records.change(name, announce)
+        await self.context.logs.delete(uid)
+        await self.context.trials.delete(uid)
+        await self.context.runner.forget(uid)
+        await self._records.delete(experiment)

@@ -2,7 +2,7 @@
 
 Experiments and trials are stored as encoded messages beside the few fields that are queried, so
 that no user's text is ever a key. Of a caller only the directory is stored: its environment and
-the secrets of a spec are in the vault.
+the secrets of a spec are in the secret_store.
 """
 
 import asyncio
@@ -17,9 +17,9 @@ from trimtab_core.names import closest_name
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State, is_retained
 from trimtab_optimizer.engine.runner import LeaseLostError
-from trimtab_optimizer.private import losses
-from trimtab_optimizer.private.parts import Private, marks_in
-from trimtab_optimizer.private.vaults import Vault
+from trimtab_optimizer.secrets import missing
+from trimtab_optimizer.secrets.marks import Secrets, marks_in
+from trimtab_optimizer.secrets.stores import SecretStore
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
 from trimtab_runtime.events import Event
 from trimtab_runtime.listing import LISTING_INDEX, listed, search
@@ -65,12 +65,12 @@ class ExperimentRecords:
     def __init__(
         self,
         store: Store,
-        vault: Vault,
+        secret_store: SecretStore,
         migrations: Sequence[Migration],
         *,
         as_resources: bool = False,
     ) -> None:
-        self.vault = vault
+        self.secret_store = secret_store
         self._as_resources = as_resources
         self._collection = store.collection(
             "experiments",
@@ -115,20 +115,20 @@ class ExperimentRecords:
         stored = await self._collection.find_one({"_id": name}, fields=_FOR_READERS)
         return _experiment(stored) if stored else None
 
-    async def find_private(self, experiment: Experiment) -> Private | None:
+    async def find_secrets(self, experiment: Experiment) -> Secrets | None:
         """None if it is lost."""
         wanted = {"directory": 1, "has_environment": 1}
         stored = await self._collection.find_one({"_id": experiment.name}, fields=wanted) or {}
         marks = marks_in(spec_of(experiment))
         if not (marks or stored.get("has_environment")):
-            return Private(Caller(stored.get("directory", b"")))
-        private = await self.vault.get(experiment.uid)
-        return private if private and private.secrets.keys() >= set(marks) else None
+            return Secrets(Caller(stored.get("directory", b"")))
+        secrets = await self.secret_store.get(experiment.uid)
+        return secrets if secrets and secrets.by_mark.keys() >= set(marks) else None
 
-    async def private_of(self, experiment: Experiment) -> Private:
-        if private := await self.find_private(experiment):
-            return private
-        raise InvalidInputError(losses.cure(experiment))
+    async def secrets_of(self, experiment: Experiment) -> Secrets:
+        if secrets := await self.find_secrets(experiment):
+            return secrets
+        raise InvalidInputError(missing.cure(experiment))
 
     async def directory_of(self, experiment: Experiment) -> bytes:
         stored = await self._collection.find_one({"_id": experiment.name}, fields={"directory": 1})
@@ -144,7 +144,7 @@ class ExperimentRecords:
         cure = f"did you mean {close}?" if close else f"`trimtab get {noun}s` lists them"
         raise NotFoundError(f"no such {noun}: {name}; {cure}")
 
-    async def get_changed(self, name: str, known_revision: int, seconds: float) -> Experiment:
+    async def get_changed(self, name: str, known_revision: int, seconds: float = 0.2) -> Experiment:
         """Like `get`, but waits up to `seconds` for a revision other than the known one."""
         changed = self._changes.setdefault(name, asyncio.Event())
         experiment = await self.get(name)
@@ -245,7 +245,7 @@ class ExperimentRecords:
         return _experiment(saved)
 
     async def delete(self, experiment: Experiment) -> None:
-        await self.vault.delete(experiment.uid)
+        await self.secret_store.delete(experiment.uid)
         await self._collection.delete({"_id": experiment.name, "uid": experiment.uid})
 
     async def rename(self, former: str, experiment: Experiment) -> None:
@@ -270,9 +270,9 @@ class ExperimentRecords:
         if stored is None:
             return None
         experiment = _experiment(stored)
-        private = await self.find_private(experiment)
-        if private is None:
-            await self.change(vacancy.name, losses.hold)
+        secrets = await self.find_secrets(experiment)
+        if secrets is None:
+            await self.change(vacancy.name, missing.pause)
         return Lease(
             vacancy.name,
             stored["uid"],
@@ -280,7 +280,7 @@ class ExperimentRecords:
             stored["epoch"],
             vacancy.holder is not None,
             stored["trace"],
-            private.caller if private else Caller(stored["directory"]),
+            secrets.caller if secrets else Caller(stored["directory"]),
         )
 
     async def extend(self, lease: Lease, until: datetime) -> None:

@@ -6,14 +6,13 @@ from trimtab_core.errors import NotFoundError
 from trimtab_core.terms import BENCHMARK
 from trimtab_experiments import states
 from trimtab_experiments.states import ConditionType, State
-from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.context import Context
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 _NOTE = "its resource has been deleted from the cluster; the results stay until `trimtab delete`"
-_POLL_SECONDS = 0.2
 
 
-async def keep(context: Context, orphan: Experiment) -> None:
+async def retain(context: Context, orphan: Experiment) -> None:
     """Stop it for good."""
 
     def mark(experiment: Experiment) -> None:
@@ -38,7 +37,7 @@ async def make_room(context: Context, name: str) -> None:
     old = await context.experiments.find(name)
     with suppress(NotFoundError):
         while old and states.is_retained(old) and old.state == State.STOPPING:
-            old = await context.experiments.get_changed(name, old.revision, _POLL_SECONDS)
+            old = await context.experiments.get_changed(name, old.revision)
     if old is None or not states.is_retained(old):
         return
     new_name = f"{name}.{old.uid[:8]}"

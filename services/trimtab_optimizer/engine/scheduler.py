@@ -8,8 +8,8 @@ from datetime import timedelta
 
 from trimtab_core.errors import UnavailableError
 from trimtab_experiments.states import Ending, Reason, State
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.driver import Driver
-from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease, Vacancy
 from trimtab_optimizer.engine.runner import LeaseLostError

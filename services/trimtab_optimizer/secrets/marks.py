@@ -13,9 +13,7 @@ from trimtab_core.caller import environment_of
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_experiments.spec import spec_of
-from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe.operators import without_password
-from trimtab_optimizer.engine.plan import Plan
 from trimtab_protos.trimtab.optimizer.v1 import (
     Caller,
     Expansion,
@@ -30,36 +28,33 @@ _MARK = re.compile(r"__SECRET_[0-9]{1,6}__")
 
 
 @dataclass(frozen=True)
-class Private:
+class Secrets:
     caller: Caller = field(default_factory=Caller, repr=False)
-    # By their marks.
-    secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    by_mark: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def is_empty(self) -> bool:
-        return not (self.caller.environment or self.secrets)
+        return not (self.caller.environment or self.by_mark)
 
     def masker(self) -> Masker:
         """For what a trial prints, and for messages about it."""
         return Masker(self.known())
 
     def revealed(self, experiment: Experiment) -> Experiment:
-        if not self.secrets:
+        if not self.by_mark:
             return experiment
-        return replace(experiment, spec=_rewritten(spec_of(experiment), _Revealer(self.secrets)))
+        return replace(experiment, spec=_rewritten(spec_of(experiment), _Revealer(self.by_mark)))
 
-    def workload(self, plan: Plan, experiment: Experiment, trial: Trial) -> Workload:
-        values = _values(trial.values, _Revealer(self.secrets))
-        workload = plan.workload(self.revealed(experiment), replace(trial, values=values))
-        return replace(workload, caller=self.caller)
+    def revealed_trial(self, trial: Trial) -> Trial:
+        return replace(trial, values=_values(trial.values, _Revealer(self.by_mark)))
 
     def marked_values(self, values: dict[str, str]) -> dict[str, str]:
         """A trial's values, as they are in the spec that these secrets were taken from."""
-        marks = {secret: mark for mark, secret in self.secrets.items()}
+        marks = {secret: mark for mark, secret in self.by_mark.items()}
         return _values(values, Masker(marks, lambda secret: marks.get(secret, secret)))
 
     def known(self) -> set[str]:
-        return {*self.secrets.values(), *secrets_in((), environment_of(self.caller))}
+        return {*self.by_mark.values(), *secrets_in((), environment_of(self.caller))}
 
 
 def marks_in(spec: ExperimentSpec) -> list[str]:
@@ -79,16 +74,16 @@ def refuse_marks(experiment: Experiment) -> None:
 
 
 def withhold(
-    experiment: Experiment, given: Private, stored: Experiment | None = None
-) -> tuple[Experiment, Private]:
+    experiment: Experiment, given: Secrets, stored: Experiment | None = None
+) -> tuple[Experiment, Secrets]:
     """The experiment as it may be recorded, and `given` with the secrets that it has lost.
 
     Secrets that `given` has already keep their marks. If those of a `stored` version of the
     experiment are lost, its marks are given out again in their order, so that the two can match.
     """
-    spec, marks = spec_of(experiment), {secret: mark for mark, secret in given.secrets.items()}
-    lost = [m for m in marks_in(spec_of(stored)) if m not in given.secrets] if stored else []
-    unused = _unused_marks(lost, {*given.secrets})
+    spec, marks = spec_of(experiment), {secret: mark for mark, secret in given.by_mark.items()}
+    lost = [m for m in marks_in(spec_of(stored)) if m not in given.by_mark] if stored else []
+    unused = _unused_marks(lost, {*given.by_mark})
 
     def mark(secret: str) -> str:
         if secret not in marks:
@@ -104,9 +99,9 @@ def withhold(
 
     _rewritten(spec, Masker(replace=learn))
     marked = _rewritten(spec, Masker(known, mark))
-    private = replace(given, secrets={mark: secret for secret, mark in marks.items()})
-    notes = list(map(private.masker().text, experiment.notes))
-    return replace(experiment, spec=marked, notes=notes), private
+    secrets = replace(given, by_mark={mark: secret for secret, mark in marks.items()})
+    notes = list(map(secrets.masker().text, experiment.notes))
+    return replace(experiment, spec=marked, notes=notes), secrets
 
 
 def masked_plan(plan: Expansion) -> Expansion:

@@ -3,7 +3,7 @@
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Reason, State
-from trimtab_optimizer.private.parts import marks_in
+from trimtab_optimizer.secrets.marks import marks_in
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 
 
@@ -21,16 +21,16 @@ def cure(experiment: Experiment) -> str:
     )
 
 
-def hold(experiment: Experiment) -> None:
+def pause(experiment: Experiment) -> None:
     if experiment.state == State.RUNNING:
         states.enter(experiment, State.PAUSED, cure(experiment))
         experiment.reason, experiment.message = Reason.SECRETS_MISSING, cure(experiment)
 
 
-def is_held(experiment: Experiment) -> bool:
+def is_waiting(experiment: Experiment) -> bool:
     return experiment.reason == Reason.SECRETS_MISSING
 
 
-def release(experiment: Experiment) -> None:
-    if is_held(experiment):
+def resume(experiment: Experiment) -> None:
+    if is_waiting(experiment):
         states.enter(experiment, State.RUNNING, "It was given its secrets again")

@@ -10,36 +10,36 @@ from typing import Protocol
 
 from trimtab_core.access.credentials import private_folder
 from trimtab_core.errors import UnavailableError
-from trimtab_optimizer.private.parts import Private
+from trimtab_optimizer.secrets.marks import Secrets
 from trimtab_protos.trimtab.optimizer.v1 import Caller
 from trimtab_runtime.kubernetes import Kind, Kubernetes
 
 _SECRET = Kind("v1", "Secret", "secrets")
 
 
-class Vault(Protocol):
+class SecretStore(Protocol):
     """Keys are the uids of experiments."""
 
-    async def put(self, uid: str, private: Private) -> None: ...
+    async def put(self, uid: str, secrets: Secrets) -> None: ...
 
-    async def get(self, uid: str) -> Private | None: ...
+    async def get(self, uid: str) -> Secrets | None: ...
 
     async def delete(self, uid: str) -> None: ...
 
 
-class FolderVault:
+class FolderSecretStore:
     """A file for each, which only the service's user can read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    async def put(self, uid: str, private: Private) -> None:
+    async def put(self, uid: str, secrets: Secrets) -> None:
         try:
-            await asyncio.to_thread(self._write, uid, _packed(private))
+            await asyncio.to_thread(self._write, uid, _packed(secrets))
         except OSError as error:
             raise self._unusable(error) from error
 
-    async def get(self, uid: str) -> Private | None:
+    async def get(self, uid: str) -> Secrets | None:
         try:
             return _unpacked(await asyncio.to_thread((self._folder / uid).read_bytes))
         except FileNotFoundError:
@@ -77,23 +77,23 @@ class FolderVault:
         )
 
 
-class ClusterVault:
+class ClusterSecretStore:
     """A Secret for each in the service's namespace, since replicas in pods share no folder."""
 
     def __init__(self, kubernetes: Kubernetes, namespace: str) -> None:
         self._kubernetes = kubernetes
         self._namespace = namespace
 
-    async def put(self, uid: str, private: Private) -> None:
+    async def put(self, uid: str, secrets: Secrets) -> None:
         secret = {
             "apiVersion": _SECRET.api_version,
             "kind": _SECRET.name,
             "metadata": {"name": _name(uid), "namespace": self._namespace},
-            "data": {"private": base64.b64encode(_packed(private)).decode()},
+            "data": {"private": base64.b64encode(_packed(secrets)).decode()},
         }
         await self._kubernetes.apply(_SECRET, secret)
 
-    async def get(self, uid: str) -> Private | None:
+    async def get(self, uid: str) -> Secrets | None:
         secret = await self._kubernetes.get(_SECRET, self._namespace, _name(uid))
         return _unpacked(base64.b64decode(secret["data"]["private"])) if secret else None
 
@@ -105,15 +105,15 @@ def _name(uid: str) -> str:
     return f"trimtab-private-{uid}"
 
 
-def _packed(private: Private) -> bytes:
-    caller = base64.b64encode(bytes(private.caller)).decode()
-    return json.dumps({"caller": caller, "secrets": private.secrets}).encode()
+def _packed(secrets: Secrets) -> bytes:
+    caller = base64.b64encode(bytes(secrets.caller)).decode()
+    return json.dumps({"caller": caller, "secrets": secrets.by_mark}).encode()
 
 
-def _unpacked(data: bytes) -> Private | None:
+def _unpacked(data: bytes) -> Secrets | None:
     """A damaged one is as good as lost, and has the same cure."""
     try:
         stored = json.loads(data)
-        return Private(Caller.parse(base64.b64decode(stored["caller"])), stored["secrets"])
+        return Secrets(Caller.parse(base64.b64decode(stored["caller"])), stored["secrets"])
     except (ValueError, KeyError):
         return None

@@ -1,6 +1,7 @@
 """Applying manifests and deleting what came of them, whoever asks: a client, or the cluster."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -10,14 +11,14 @@ from trimtab_core.errors import NotFoundError
 from trimtab_core.names import full_name
 from trimtab_experiments.states import new_experiment
 from trimtab_manifests.bundle import Bundle
-from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
+from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle, name_taken
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
+from trimtab_optimizer.engine import retention
+from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.engine.records import ExperimentRecords
-from trimtab_optimizer.private.keeping import Keeping
-from trimtab_optimizer.private.parts import masked_operator, refuse_marks
 from trimtab_optimizer.runners.machine.launches import split_command
-from trimtab_optimizer.submissions.taken_names import refuse_taken
-from trimtab_optimizer.tuning.lifecycle import Lifecycle
+from trimtab_optimizer.secrets.marks import masked_operator, refuse_marks
+from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 
@@ -46,7 +47,7 @@ class Submissions:
         resources: Resources | None,
     ) -> None:
         self._records = records
-        self._keeping = Keeping(records)
+        self._searches = SearchLifecycle(lifecycle)
         self._lifecycle = lifecycle
         self._benchmarks = benchmarks
         self._operators = operators
@@ -58,7 +59,7 @@ class Submissions:
         request.job = request.job and full_name(request.job)
         bundle = await asyncio.to_thread(Bundle.read, request.file)
         if request.create_only:
-            await refuse_taken(bundle, self._records, self._operators)
+            await self._refuse_taken_names(bundle)
         if self._resources:
             # No pod gets the caller's environment, so its secrets need not be stored.
             request.caller = None
@@ -74,8 +75,8 @@ class Submissions:
         if self._resources:
             for experiment in applied:
                 if all(experiment.name != each.name for each in new):
-                    private = await self._records.private_of(experiment)
-                    await self._resources.update(private.revealed(experiment))
+                    secrets = await self._records.secrets_of(experiment)
+                    await self._resources.update(secrets.revealed(experiment))
         return api.ApplyReply(applied, list(map(masked_operator, bundle.operators.values())))
 
     async def take_in(self, bundle: Bundle, request: api.ApplyRequest, uid: str) -> None:
@@ -103,10 +104,20 @@ class Submissions:
         await self._operators.delete(name)
         return operator
 
+    async def _refuse_taken_names(self, bundle: Bundle) -> None:
+        """With `create_only`, a file may add things and may change none."""
+        for name in bundle.names:
+            if await self._records.find(name):
+                raise name_taken(name)
+        # A benchmark's file often repeats the operator that others use too, which changes nothing.
+        for wanted in map(masked_operator, bundle.operators.values()):
+            stored = await self._operators.find(wanted.name)
+            if stored and json.loads(stored.manifest) != json.loads(wanted.manifest):
+                raise name_taken(wanted.name)
+
     async def _admit(self, bundle: Bundle, request: api.ApplyRequest) -> list[api.Experiment]:
-        names = [each.name for each in bundle.experiments]
-        for name in names + [each.name for each in bundle.benchmarks]:
-            await self._lifecycle.make_room(name)
+        for name in bundle.names:
+            await retention.make_room(self._lifecycle.context, name)
         experiments = []
         for manifest in bundle.experiments:
             spec = replace(
@@ -117,7 +128,7 @@ class Submissions:
         benchmarks = await self._benchmarks.admit(bundle, request)
         for each in (*experiments, *benchmarks):
             refuse_marks(each)
-        await self._lifecycle.admit(experiments, request.caller or api.Caller())
+        await self._searches.admit(experiments, request.caller or api.Caller())
         return experiments + benchmarks
 
     async def _start(
@@ -125,8 +136,10 @@ class Submissions:
     ) -> list[api.Experiment]:
         caller = request.caller or api.Caller()
         return [
-            await self._keeping.submit(each, caller, lambda it: self._benchmarks.apply(it, request))
+            await self._lifecycle.submit(
+                each, caller, lambda it: self._benchmarks.apply(it, request)
+            )
             if each.benchmark
-            else await self._lifecycle.apply(each, caller)
+            else await self._searches.apply(each, caller)
             for each in admitted
         ]

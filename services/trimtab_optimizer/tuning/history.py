@@ -1,7 +1,7 @@
 """Fetches the stored experiments that a search starts from."""
 
 from trimtab_experiments.spec import spec_of
-from trimtab_optimizer.engine.execution import Context, patiently
+from trimtab_optimizer.engine.context import Context, patiently
 from trimtab_optimizer.tuning.decisions import warm_start
 from trimtab_protos.trimtab.optimizer.v1 import Experiment
 

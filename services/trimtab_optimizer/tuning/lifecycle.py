@@ -1,47 +1,39 @@
-"""What users do to experiments: start, pause, resume, stop and delete them."""
+"""What users do to searches: start them, apply them again with new budgets, and resume them."""
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from trimtab_core.errors import AlreadyExistsError, NotFoundError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, WrongStateError
 from trimtab_experiments import states
 from trimtab_experiments.spec import completed, most_trials, spec_of
-from trimtab_experiments.states import Reason, State, new_experiment  # noqa: F401
+from trimtab_experiments.states import Reason, State
 from trimtab_manifests.morphling.manifest import (
     TRIAL,
     TRIAL_FIELDS,
     experiment_part,
     with_extensions_of,
 )
-from trimtab_optimizer.engine import kept
-from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.engine.scheduler import Scheduler
-from trimtab_optimizer.private.keeping import Keeping
+from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.tuning.decisions.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import (
     Caller,
     Experiment,
-    ExperimentDeleted,
     ExperimentSpec,
     ResumeExperimentRequest,
     TrialCounts,
 )
-from trimtab_runtime.events import Event
 from trimtab_search.space import Space
 
 _BUDGETS = ("max_trials", "parallel", "max_failures", "timeout_seconds")
-_POLL_SECONDS = 0.2
 
 
-class Lifecycle:
-    def __init__(self, context: Context, scheduler: Scheduler) -> None:
-        self._context = context
-        self._records = context.experiments
-        self._scheduler = scheduler
-        self._keeping = Keeping(context.experiments)
+class SearchLifecycle:
+    def __init__(self, lifecycle: Lifecycle) -> None:
+        self._lifecycle = lifecycle
+        self._context = lifecycle.context
+        self._records = lifecycle.context.experiments
 
     def check(self, experiment: Experiment, caller: Caller) -> None:
         """Refuse now what the runner would refuse of the largest trial."""
@@ -54,8 +46,10 @@ class Lifecycle:
         """Its name must be free, unless it repeats an experiment whose secrets are lost."""
         existing = await self._records.find(experiment.name)
         if existing is None:
-            return await self._keeping.submit(experiment, caller, lambda it: self._new(it, caller))
-        is_lost = await self._records.find_private(existing) is None
+            return await self._lifecycle.submit(
+                experiment, caller, lambda it: self._new(it, caller)
+            )
+        is_lost = await self._records.find_secrets(existing) is None
         if is_lost and await self._is_same(existing, experiment, caller):
             return await self.apply(experiment, caller)
         raise _taken(experiment.name)
@@ -63,14 +57,12 @@ class Lifecycle:
     async def _new(self, experiment: Experiment, caller: Caller) -> Experiment:
         if not await self._records.create(experiment, caller):
             raise _taken(experiment.name)
-        self._scheduler.notice(experiment.name)
+        self._lifecycle.scheduler.notice(experiment.name)
         return experiment
 
     async def _is_same(self, existing: Experiment, wanted: Experiment, caller: Caller) -> bool:
-        return _essence(existing) == _essence(await self._keeping.masked(wanted, caller))
-
-    async def make_room(self, name: str) -> None:
-        await kept.make_room(self._context, name)
+        masked, _ = await self._lifecycle.split(wanted, caller, existing)
+        return _essence(existing) == _essence(masked)
 
     async def admit(self, experiments: Sequence[Experiment], caller: Caller) -> None:
         """Check what `apply` would do. Of one that exists, only the budgets may have changed."""
@@ -90,7 +82,7 @@ class Lifecycle:
 
     async def apply(self, experiment: Experiment, caller: Caller) -> Experiment:
         if existing := await self._records.find(experiment.name):
-            return await self._keeping.submit(
+            return await self._lifecycle.submit(
                 experiment, caller, lambda wanted: self._update(existing, wanted)
             )
         return await self.start(experiment, caller)
@@ -106,21 +98,6 @@ class Lifecycle:
         except WrongStateError:
             # The new budgets leave nothing to run, so what the manifest describes is done.
             return existing
-
-    async def pause(self, name: str) -> Experiment:
-        def pause(experiment: Experiment) -> None:
-            if experiment.state not in (State.RUNNING, State.PAUSED):
-                raise WrongStateError(f"experiment {name} is {experiment.state}, not running")
-            states.enter(experiment, State.PAUSED, "Running trials finish, and no more start")
-
-        await self._records.get(name)
-        paused = await self._records.change(name, pause)
-        self._scheduler.notice(name)
-        return paused
-
-    async def supply(self, experiment: Experiment, caller: Caller | None) -> None:
-        """Before a resume. If its own environment is lost, it takes that of `caller`."""
-        await self._keeping.supply(experiment, caller)
 
     async def resume(self, name: str, request: ResumeExperimentRequest) -> Experiment:
         changes = {b: value for b in _BUDGETS if (value := getattr(request, b)) is not None}
@@ -138,41 +115,7 @@ class Lifecycle:
             _check_can_go_on(experiment, was_hopeless=was_hopeless)
             states.enter(experiment, State.RUNNING, "The experiment was resumed")
 
-        await self._records.get(name)
-        resumed = await self._records.change(name, resume)
-        self._scheduler.notice(name)
-        return resumed
-
-    async def stop(self, name: str, uid: str = "") -> Experiment:
-        def stop(experiment: Experiment) -> None:
-            if uid not in ("", experiment.uid):
-                raise NotFoundError(f"no such experiment: {name}; it has been replaced")
-            if experiment.state in (State.RUNNING, State.PAUSED):
-                experiment.state = State.STOPPING
-
-        await self._records.get(name)
-        experiment = await self._records.change(name, stop)
-        self._scheduler.notice(name)
-        while experiment.state == State.STOPPING:
-            experiment = await self._records.get_changed(name, experiment.revision, _POLL_SECONDS)
-        return experiment
-
-    async def forget(self, experiment: Experiment) -> None:
-        """Delete a stopped one. Its own document goes last, so that this can be repeated."""
-        if not experiment.benchmark:
-            data = ExperimentDeleted(experiment.name, experiment.uid)
-            with suppress(NotFoundError):
-                await self._records.change(
-                    data.name, lambda stored: _deletion(data) if stored.uid == data.uid else None
-                )
-        await self._context.logs.delete(experiment.uid)
-        await self._context.trials.delete(experiment.uid)
-        await self._context.runner.forget(experiment.uid)
-        await self._records.delete(experiment)
-
-
-def _deletion(data: ExperimentDeleted) -> list[Event]:
-    return [Event.new("experiment.deleted", data.name, data)]
+        return await self._lifecycle.command(name, resume)
 
 
 def _taken(name: str) -> AlreadyExistsError:

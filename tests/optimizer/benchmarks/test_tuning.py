@@ -7,7 +7,7 @@ from tests.manifests.cpe.manifests import benchmark
 from tests.optimizer.benchmarks.servers import own_optimizer
 from trimtab.errors import InvalidInputError
 from trimtab_manifests.cpe.profiles import SearchSpace
-from trimtab_optimizer.benchmarks.decisions import tuning
+from trimtab_optimizer.benchmarks.decisions import profile_search
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkJob, ProfileSearch, Reading
 
 
@@ -17,11 +17,11 @@ def searched(space, measure, **options):
     while not job.search.is_over:
         # All that a search knows is in its stored record.
         job = BenchmarkJob.parse(bytes(job))
-        tuning.choose_next(job.search, space, seed=1, **options)
+        profile_search.choose_next(job.search, space, seed=1, **options)
         tried.append(job.search.settings)
         value = measure(*map(float, job.search.settings.values()))
         reading = None if value is None else Reading("v", value)
-        tuning.record_run(job, reading)
+        profile_search.record_run(job, reading)
     return job, tried
 
 

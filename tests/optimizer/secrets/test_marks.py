@@ -11,8 +11,8 @@ from trimtab_core.masking import Masker
 from trimtab_experiments.states import new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_optimizer.engine.logs import LogWriter
-from trimtab_optimizer.private.parts import (
-    Private,
+from trimtab_optimizer.secrets.marks import (
+    Secrets,
     marks_in,
     masked_operator,
     refuse_marks,
@@ -31,28 +31,28 @@ def test_a_manifest_loses_its_secrets_and_gets_exactly_them_back():
     edits = {f"{SERVER}.env": variables, f"{CLIENT}.args": ["--api-key", "sesame: #2"]}
     (manifest,) = Bundle.read(dumped(changed(edits))).experiments
     whole = new_experiment(manifest.name, manifest.kind, "", manifest.spec)
-    masked, private = withhold(whole, Private())
+    masked, secrets = withhold(whole, Secrets())
     assert b"sesame" not in bytes(masked)
     assert len(marks_in(masked.spec)) == 2
-    assert json.loads(private.revealed(masked).spec.manifest) == json.loads(whole.spec.manifest)
+    assert json.loads(secrets.revealed(masked).spec.manifest) == json.loads(whole.spec.manifest)
 
 
 def test_choices_that_differ_only_by_their_secrets_stay_apart():
-    masked, _ = withhold(search("{db}", choices=["pg://a:one@h", "pg://a:two@h"]), Private())
+    masked, _ = withhold(search("{db}", choices=["pg://a:one@h", "pg://a:two@h"]), Secrets())
     assert masked.spec.parameters[0].choices == ["pg://a:__SECRET_1__@h", "pg://a:__SECRET_2__@h"]
 
 
 def test_an_edit_never_gives_a_mark_another_meaning_and_can_be_matched_after_a_loss():
-    _, first = withhold(search("--token", "old-1"), Private())
+    _, first = withhold(search("--token", "old-1"), Secrets())
     stored, second = withhold(search("--password", "new-2", "--token", "old-1"), first)
-    assert second.secrets == {"__SECRET_1__": "old-1", "__SECRET_2__": "new-2"}
-    again, _ = withhold(search("--password", "new-2", "--token", "rotated"), Private(), stored)
+    assert second.by_mark == {"__SECRET_1__": "old-1", "__SECRET_2__": "new-2"}
+    again, _ = withhold(search("--password", "new-2", "--token", "rotated"), Secrets(), stored)
     assert again.spec.command == stored.spec.command
 
 
 def test_a_copied_command_is_refused_for_its_marks():
     with pytest.raises(InvalidInputError, match=r"^command: __SECRET_1__ stands for a secret"):
-        refuse_marks(withhold(search("--token=old-1"), Private())[0])
+        refuse_marks(withhold(search("--token=old-1"), Secrets())[0])
 
 
 def test_an_operator_loses_the_secrets_of_its_values_and_urls():

@@ -5,11 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from trimtab_experiments.states import Ending, Reason, State
-from trimtab_manifests.cpe import differences
-from trimtab_manifests.cpe.definitions import current_jobs
-from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+from trimtab_manifests.cpe.jobs import benchmark_of, current_jobs, record_of
 from trimtab_manifests.cpe.names import pairs_id
 from trimtab_manifests.cpe.results import in_brief, minimizes, results_of
+from trimtab_optimizer.benchmarks.decisions import comparison
 from trimtab_optimizer.engine.plan import Announcement
 from trimtab_parsers import Result
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -72,9 +71,9 @@ def finished(
     for build in builds if experiment.state != State.STOPPED else ():
         if build.superseded or build.regressed:
             continue
-        baseline = differences.build_before(build.name, names, current_jobs(experiment, trials))
-        pairs = differences.by_build(results, baseline, build.name)
-        found = differences.judge(pairs, minimizes(experiment), threshold)
+        baseline = comparison.build_before(build.name, names, current_jobs(experiment, trials))
+        pairs = comparison.by_build(results, baseline, build.name)
+        found = comparison.judge(pairs, minimizes(experiment), threshold)
         if slower := [each for each in found if each.regression]:
             build.regressed = True
             slower.sort(key=lambda each: -abs(each.change or 0))

@@ -6,26 +6,21 @@ from datetime import UTC, datetime
 
 from trimtab_core.errors import InvalidInputError, WrongStateError
 from trimtab_experiments import states
-from trimtab_experiments.spec import GRID, spec_of
+from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
-from trimtab_manifests.cpe.definitions import (
-    current_builds,
-    current_jobs,
+from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, current_jobs, record_of
+from trimtab_manifests.cpe.manifest import Manifest
+from trimtab_manifests.cpe.matrix import MAX_JOBS
+from trimtab_manifests.cpe.names import check_name
+from trimtab_optimizer.benchmarks.decisions.definitions import (
     definitions_of,
     note_edit,
     outdated_jobs,
 )
-from trimtab_manifests.cpe.jobs import benchmark_of, record_of
-from trimtab_manifests.cpe.manifest import Manifest
-from trimtab_manifests.cpe.matrix import MAX_JOBS
-from trimtab_manifests.cpe.names import check_name
-from trimtab_optimizer.benchmarks.decisions.agenda import Agenda
+from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue
 from trimtab_protos.trimtab.optimizer.v1 import (
     Build,
     Experiment,
-    ExperimentSpec,
-    Objective,
-    Parameter,
     Trial,
 )
 
@@ -40,25 +35,6 @@ STALE = (
 def check_builds(names: Sequence[str], field: str) -> list[str]:
     """A build's name reaches a job's command, and those who announce builds may run nothing."""
     return [check_name(name, field, _MAX_BUILD_CHARACTERS) for name in dict.fromkeys(names)]
-
-
-def spec_for(manifest: Manifest) -> ExperimentSpec:
-    """The objective has no name until a parser gives the first result."""
-    return ExperimentSpec(
-        parameters=[
-            Parameter(
-                item.name,
-                list(item.values),
-                category="configuration" if item.competes else "iteration",
-            )
-            for item in manifest.matrix.items
-        ],
-        objectives=[Objective(maximize=not manifest.minimize)],
-        algorithm=GRID,
-        parallel=manifest.parallel,
-        repeats=1,
-        manifest=manifest.text,
-    )
 
 
 def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) -> bool:
@@ -112,7 +88,7 @@ def count_jobs(experiment: Experiment, manifest: Manifest, trials: Sequence[Tria
     current = sum(not build.superseded for build in benchmark_of(experiment).builds)
     total = current * manifest.matrix.size * manifest.matrix.repetitions
     if total <= MAX_JOBS:
-        total = Agenda(manifest, experiment, trials).size
+        total = JobQueue(manifest, experiment, trials).size
     if total > MAX_JOBS:
         raise InvalidInputError(
             f"builds: {experiment.name} would have {total:,} jobs over all its builds, and a "

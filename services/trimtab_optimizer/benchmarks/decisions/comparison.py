@@ -5,11 +5,10 @@ from collections.abc import Container, Sequence
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_experiments.states import State
-from trimtab_manifests.cpe import gaps
-from trimtab_manifests.cpe.definitions import current_jobs
-from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+from trimtab_manifests.cpe.jobs import benchmark_of, current_jobs, record_of
 from trimtab_manifests.cpe.names import pairs_id
-from trimtab_manifests.cpe.results import minimizes, reading_of, results_of
+from trimtab_manifests.cpe.results import BUILD, CONFIGURATION, minimizes, reading_of, results_of
+from trimtab_optimizer.benchmarks.decisions import gaps
 from trimtab_protos.trimtab.optimizer.v1 import (
     BenchmarkResult,
     CompareRequest,
@@ -20,7 +19,6 @@ from trimtab_protos.trimtab.optimizer.v1 import (
 )
 from trimtab_search import statistics
 
-BUILD, CONFIGURATION = "build", "configuration"
 _MOST_LISTED = 10
 
 Pairs = list[tuple[BenchmarkResult, BenchmarkResult]]

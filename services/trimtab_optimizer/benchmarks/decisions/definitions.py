@@ -13,7 +13,7 @@ from trimtab_manifests.cpe.matrix import Values
 from trimtab_manifests.cpe.names import pairs_id
 from trimtab_manifests.cpe.paths import typed
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
-from trimtab_protos.trimtab.optimizer.v1 import Benchmark, Experiment, JobDefinition, Trial
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, JobDefinition, Trial
 
 
 class Definitions:
@@ -97,16 +97,6 @@ def outdated_jobs(
         return has_program and (whatever_the_parser or ran.parser == wanted.parser)
 
     return [trial.number for trial in trials if not is_current(trial)]
-
-
-def current_builds(benchmark: Benchmark) -> list[str]:
-    return [build.name for build in benchmark.builds if not build.superseded]
-
-
-def current_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
-    """By what the benchmark has on record, which needs no rendering."""
-    outdated = set(benchmark_of(experiment).outdated_jobs)
-    return [trial for trial in trials if trial.number not in outdated]
 
 
 _shared_definitions = lru_cache(maxsize=16)(Definitions)

@@ -8,11 +8,11 @@ from datetime import datetime
 from trimtab_experiments import states
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_manifests.cpe import names
-from trimtab_manifests.cpe.definitions import current_builds, definitions_of, outdated_jobs
-from trimtab_manifests.cpe.jobs import benchmark_of, job_of, record_of
+from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, is_searching, job_of, record_of
 from trimtab_manifests.cpe.manifest import Manifest
 from trimtab_manifests.cpe.matrix import Job
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
+from trimtab_optimizer.benchmarks.decisions.definitions import definitions_of, outdated_jobs
 from trimtab_protos.trimtab.optimizer.v1 import (
     BenchmarkJob,
     Experiment,
@@ -21,7 +21,7 @@ from trimtab_protos.trimtab.optimizer.v1 import (
 )
 
 
-class Agenda:
+class JobQueue:
     """Good for as long as the manifest, the builds and the generation stay the same."""
 
     def __init__(self, manifest: Manifest, experiment: Experiment, trials: Sequence[Trial]) -> None:
@@ -111,11 +111,6 @@ class Agenda:
             and record_of(trial).generation < self._generation
             and not is_searching(trial)
         )
-
-
-def is_searching(trial: Trial) -> bool:
-    search = record_of(trial).search
-    return search is not None and not search.is_over
 
 
 def started_again(trial: Trial) -> Trial:

@@ -1,0 +1,33 @@
+"""What every part of the engine works with."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from trimtab_core.errors import UnavailableError
+from trimtab_optimizer.engine.logs import Logs
+from trimtab_optimizer.engine.records import ExperimentRecords
+from trimtab_optimizer.engine.runner import Custodian, Runner
+from trimtab_optimizer.engine.trials import TrialRecords
+
+_T = TypeVar("_T")
+_RETRY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Context:
+    experiments: ExperimentRecords
+    trials: TrialRecords
+    logs: Logs
+    runner: Runner
+    custodian: Custodian
+
+
+async def patiently(work: Callable[[], Awaitable[_T]]) -> _T:
+    """Wait out an outage of the store, which is no reason to throw a running trial away."""
+    while True:
+        with suppress(UnavailableError):
+            return await work()
+        await asyncio.sleep(_RETRY_SECONDS)
