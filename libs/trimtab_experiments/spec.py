@@ -9,18 +9,12 @@ from copy import deepcopy
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec
+from trimtab_search.algorithms import BAYESIAN, GRID, NAMES, find_algorithm
 from trimtab_search.space import Space, check_value
 
-BAYESIAN, GRID, RANDOM = "BayesianOpt", "grid", "random"
-ALGORITHMS = (BAYESIAN, GRID, RANDOM, "tpe", "cmaes", "sobol")
 MAX_TRIALS = 10_000
 DEFAULT_TRIALS = 20
 
-_ALIASES = {name.lower(): name for name in ALGORITHMS} | {
-    "bayesian": BAYESIAN,
-    "bayesianoptimization": BAYESIAN,
-    "cma-es": "cmaes",
-}
 _DEFAULT_CONFIRMATIONS = 2
 _MAX_PARAMETERS = 100
 _MAX_GRID_VALUES = 100_000
@@ -130,16 +124,18 @@ def _checked_space(spec: ExperimentSpec, named: Mapping[str, str]) -> Space:
 
 
 def _settle_algorithm(spec: ExperimentSpec, space: Space, named: Mapping[str, str]) -> None:
-    field, algorithm = named["algorithm"], _ALIASES.get((spec.algorithm or BAYESIAN).lower())
+    field, algorithm = named["algorithm"], find_algorithm(spec.algorithm or BAYESIAN)
     if algorithm is None:
         raise InvalidInputError(
-            f"{field}: {spec.algorithm[:60]!r} is not one of {', '.join(ALGORITHMS)}"
+            f"{field}: {spec.algorithm[:60]!r} is not one of {', '.join(NAMES)}"
         )
-    spec.algorithm = algorithm
-    if algorithm == "cmaes" and len(spec.objectives) > 1:
-        raise InvalidInputError(f"{field}: cmaes takes a single objective; use {BAYESIAN} or tpe")
+    spec.algorithm = algorithm.name
+    if len(spec.objectives) > 1 and not algorithm.takes_several_objectives:
+        raise InvalidInputError(
+            f"{field}: {spec.algorithm} takes a single objective; use {BAYESIAN} or tpe"
+        )
     for name, dimension in space.dimensions.items():
-        if algorithm == GRID and dimension.size > _MAX_GRID_VALUES:
+        if spec.algorithm == GRID and dimension.size > _MAX_GRID_VALUES:
             raise InvalidInputError(
                 f"{field}: grid cannot list the values of {name}; give it a step that leaves at "
                 f"most {_MAX_GRID_VALUES:,}, or use another algorithm"

@@ -1,9 +1,11 @@
 """What one run of a trial is made of, whichever runner it is given to."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.optimizer.v1 import Caller
 
 
@@ -102,3 +104,13 @@ class Workload:
     # A time limit in place of the experiment's. The engine enforces it.
     timeout_seconds: float = 0
     profile: NodeProfile | None = None
+
+
+def split_command(text: str, field: str) -> list[str]:
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InvalidInputError(f"{field}: {text[:200]!r} is not a command: {error}") from None
+    if not words:
+        raise InvalidInputError(f"{field}: the command is empty")
+    return words

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from itertools import cycle
 
 from trimtab_core.terms import BENCHMARK
-from trimtab_experiments.spec import BAYESIAN
 from trimtab_manifests.cpe import names
 from trimtab_manifests.cpe.jobs import render_all
 from trimtab_manifests.cpe.manifest import Manifest, spec_for
 from trimtab_manifests.cpe.operators import OPERATOR
 from trimtab_manifests.cpe.profiles import CONFIG_MAP, SearchSpace
 from trimtab_protos.trimtab.optimizer.v1 import Expansion, Operator, PlannedRun
+from trimtab_search.algorithms import BAYESIAN
 
 
 def expand_benchmark(manifest: Manifest, *, plain_jobs: bool) -> Expansion:

@@ -9,13 +9,13 @@ from typing import Any
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.terms import BENCHMARK
 from trimtab_core.units import parse_seconds
-from trimtab_experiments.spec import GRID
 from trimtab_manifests.cpe.items import read_matrix
 from trimtab_manifests.cpe.matrix import Matrix
 from trimtab_manifests.cpe.names import check_name
 from trimtab_manifests.reading.fields import Field, read_labels
 from trimtab_parsers import find_parser
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Parameter
+from trimtab_search.algorithms import GRID
 
 API_VERSION = "cpe.cogadvisor.io/v1"
 BUILD_CONFIG = "BuildConfig"

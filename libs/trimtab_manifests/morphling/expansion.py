@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterator
 from itertools import islice
 
-from trimtab_experiments.spec import GRID
 from trimtab_experiments.states import trial_name
 from trimtab_manifests.morphling.manifest import Manifest
 from trimtab_protos.trimtab.optimizer.v1 import (
@@ -14,6 +13,7 @@ from trimtab_protos.trimtab.optimizer.v1 import (
     Parameter,
     PlannedRun,
 )
+from trimtab_search.algorithms import GRID
 from trimtab_search.space import Space
 
 _MOST_LISTED_VALUES = 1000

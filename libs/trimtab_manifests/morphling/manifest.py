@@ -7,11 +7,12 @@ from typing import Any
 from trimtab_core.names import DEFAULT_NAMESPACE, check_identifier
 from trimtab_core.terms import parse_limit
 from trimtab_core.units import parse_seconds
-from trimtab_experiments.spec import GRID, completed, experiment_name
+from trimtab_experiments.spec import completed, experiment_name
 from trimtab_manifests.morphling import parameters
 from trimtab_manifests.reading import pods
 from trimtab_manifests.reading.fields import Field, read_labels
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective
+from trimtab_search.algorithms import GRID
 
 EXPERIMENT, TRIAL, LLM_VERSION = "ProfilingExperiment", "Trial", "LLMServiceVersion"
 KINDS = (EXPERIMENT, TRIAL, LLM_VERSION)

@@ -10,13 +10,13 @@ from typing import Protocol
 from trimtab_core.errors import NotFoundError
 from trimtab_core.names import full_name
 from trimtab_experiments.states import new_experiment
+from trimtab_experiments.workload import split_command
 from trimtab_manifests.bundle import Bundle
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle, name_taken
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine import retention
 from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.engine.records import ExperimentRecords
-from trimtab_optimizer.runners.machine.launches import split_command
 from trimtab_optimizer.secrets.marks import masked_operator, refuse_marks
 from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api

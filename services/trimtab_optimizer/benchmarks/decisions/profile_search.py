@@ -2,7 +2,6 @@
 
 import random
 
-from trimtab_experiments.spec import BAYESIAN
 from trimtab_experiments.states import State
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_protos.trimtab.optimizer.v1 import (
@@ -14,6 +13,7 @@ from trimtab_protos.trimtab.optimizer.v1 import (
     Reading,
     Trial,
 )
+from trimtab_search.algorithms import BAYESIAN
 
 RANDOM_ROUNDS = 5
 _METRIC = "value"
