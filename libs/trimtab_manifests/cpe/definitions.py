@@ -1,0 +1,3 @@
+"""Moved."""
+# ruff: noqa
+from trimtab_manifests.cpe.jobs import current_builds, current_jobs

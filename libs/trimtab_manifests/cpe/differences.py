@@ -1,0 +1,3 @@
+"""Moved."""
+# ruff: noqa
+from trimtab_manifests.cpe.results import BUILD

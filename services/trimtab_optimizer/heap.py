@@ -1,0 +1,3 @@
+"""Moved."""
+# ruff: noqa
+from trimtab_optimizer.tuning.heap import *

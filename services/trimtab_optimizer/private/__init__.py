@@ -1,0 +1,3 @@
+"""Moved."""
+# ruff: noqa
+

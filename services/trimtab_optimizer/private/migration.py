@@ -1,0 +1,3 @@
+"""Moved."""
+# ruff: noqa
+from trimtab_optimizer.migrations.format_1 import SecretsMigration
