@@ -4,7 +4,7 @@
 that can be wrong. `pricing` judges a trace, and `verdict` a whole run.
 """
 
-from trimtab_analysis.causes.growth import may_be_by_plan
+from trimtab_analysis.causes.unexplained import may_be_by_plan
 from trimtab_analysis.files import diagnose_files, read_trace
 from trimtab_analysis.pricing import Analysis, analyse
 from trimtab_analysis.profiles.checking import check_profile

@@ -6,9 +6,10 @@ import prometheus_client
 
 from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_collector.diagnosis.assembly import add_diagnosis
-from trimtab_collector.diagnosis.profiles import Profiles
 from trimtab_collector.ingest.api import ReportsApi
+from trimtab_collector.jobs.api import JobsApi
 from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.watchdog import Watchdog
@@ -16,7 +17,6 @@ from trimtab_collector.kubernetes.assembly import add_cluster
 from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.usage.assembly import add_attribution
 from trimtab_collector.views.api import JobViewsApi
-from trimtab_collector.views.jobs_api import JobsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_runtime.service import Service, run

@@ -12,9 +12,9 @@ from trimtab_analysis.causes import (
     debug_mode,
     evaluation,
     garbage_collection,
-    growth,
     host_contention,
     slow_rank,
+    unexplained,
     user_code,
 )
 
@@ -30,7 +30,7 @@ IN_PROFILES = (
     host_contention.in_profiles,
     slow_rank.in_profiles,
     communication.in_profiles,
-    growth.in_profiles,
+    unexplained.in_profiles,
 )
 IN_TRACE = (
     slow_rank.in_trace,

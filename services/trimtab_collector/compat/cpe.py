@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from trimtab_collector.jobs.migrations import scrub_result
 from trimtab_collector.jobs.ordering import microseconds
+from trimtab_collector.migrations import scrub_result
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import check_identifier, full_name
 from trimtab_core.result_rows import result_rows

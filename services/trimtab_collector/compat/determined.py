@@ -7,7 +7,7 @@ from aiohttp import web
 from prometheus_client.core import GaugeMetricFamily
 
 from trimtab_collector.attribution.discovery import Ports, target_groups
-from trimtab_collector.usage.board import Board
+from trimtab_collector.usage.api import Board
 from trimtab_collector.usage.gauges import mapping_gauges, use_gauges
 from trimtab_runtime.http import HttpServer, metrics_response
 from trimtab_runtime.tokens import Access

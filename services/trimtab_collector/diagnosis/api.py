@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from trimtab_collector.diagnosis.detector import Detective
-from trimtab_collector.diagnosis.states import Cases
+from trimtab_collector.diagnosis.store import Cases
 from trimtab_collector.jobs.registry import Registry
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name

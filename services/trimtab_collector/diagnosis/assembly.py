@@ -3,13 +3,13 @@
 from datetime import timedelta
 
 from trimtab_collector.diagnosis.api import DiagnosesApi
-from trimtab_collector.diagnosis.decisions.rules import Policy
+from trimtab_collector.diagnosis.decisions.triggers import Policy
 from trimtab_collector.diagnosis.detector import Detective
 from trimtab_collector.diagnosis.gauge import slowdown_gauge
-from trimtab_collector.diagnosis.profiles import Profiles
-from trimtab_collector.diagnosis.signals import Signals
-from trimtab_collector.diagnosis.states import Cases
+from trimtab_collector.diagnosis.statuses import Signals
+from trimtab_collector.diagnosis.store import Cases
 from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.settings import CollectorSettings

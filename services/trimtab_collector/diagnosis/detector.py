@@ -14,17 +14,17 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from trimtab_analysis import Analysis, Verdict, analyse
-from trimtab_collector.diagnosis.decisions import rules
+from trimtab_collector.diagnosis.decisions import triggers as rules
 from trimtab_collector.diagnosis.decisions.answer import from_trace, in_the_light_of, what_is_wrong
 from trimtab_collector.diagnosis.decisions.hang import is_silent
 from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_collector.diagnosis.decisions.state import SLOW, Case, Inquiry
 from trimtab_collector.diagnosis.decisions.window import Window, choose_window
-from trimtab_collector.diagnosis.profiles import Listing, Profiles
 from trimtab_collector.diagnosis.recording import Recording
-from trimtab_collector.diagnosis.signals import Signals
-from trimtab_collector.diagnosis.states import Cases, key_of
+from trimtab_collector.diagnosis.statuses import Signals
+from trimtab_collector.diagnosis.store import Cases, key_of
 from trimtab_collector.jobs.members import Membership
+from trimtab_collector.jobs.profiles import Listing, Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.summary import RUNNING, SUCCEEDED

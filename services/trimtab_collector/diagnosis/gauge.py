@@ -3,7 +3,7 @@
 from prometheus_client.core import GaugeMetricFamily
 
 from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
-from trimtab_collector.diagnosis.states import Cases
+from trimtab_collector.diagnosis.store import Cases
 
 _MAX_JOBS = 1000
 

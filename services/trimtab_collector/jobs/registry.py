@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 from weakref import WeakValueDictionary
 
 from trimtab_collector.jobs.members import Members, Membership
-from trimtab_collector.jobs.migrations import scrub_run
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.summary import (
     LOST,
@@ -20,6 +19,7 @@ from trimtab_collector.jobs.summary import (
     progress_of,
     usage_of,
 )
+from trimtab_collector.migrations import scrub_run
 from trimtab_collector.usage.workloads import Tenant
 from trimtab_core.errors import AlreadyExistsError, NotFoundError
 from trimtab_core.messages import from_plain, to_plain

@@ -7,8 +7,8 @@ from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
+from trimtab_collector.kubernetes.reconciler import Survey
 from trimtab_collector.kubernetes.runs import Books
-from trimtab_collector.kubernetes.survey import Survey
 from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.usage.trials import Trials
 from trimtab_runtime.service import Service

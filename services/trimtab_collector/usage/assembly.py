@@ -9,7 +9,7 @@ from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.compat.determined import add_routes
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.settings import CollectorSettings
-from trimtab_collector.usage.board import Board
+from trimtab_collector.usage.api import Board
 from trimtab_collector.usage.trials import Trials
 from trimtab_runtime.service import Service
 

@@ -6,7 +6,7 @@ import pytest
 
 from trimtab_analysis import Analysis, Verdict
 from trimtab_analysis.profiles.found import Found
-from trimtab_collector.diagnosis.decisions import rules
+from trimtab_collector.diagnosis.decisions import triggers as rules
 from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
 from trimtab_collector.diagnosis.decisions.checkpoints import Checkpoints
 from trimtab_collector.diagnosis.decisions.hang import find_hang

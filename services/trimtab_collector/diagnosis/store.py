@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.state import TRACING, Case
-from trimtab_collector.jobs.migrations import scrub_case
+from trimtab_collector.migrations import scrub_case
 from trimtab_core.messages import native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
 from trimtab_runtime.events import Event

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
 from trimtab_collector.jobs.members import Members, Membership
-from trimtab_collector.jobs.migrations import scrub_signal
+from trimtab_collector.migrations import scrub_signal
 from trimtab_core.messages import NativeMessage, native
 from trimtab_protos.trimtab.collector.v1 import Stall
 from trimtab_runtime.store import Document, Index, Store

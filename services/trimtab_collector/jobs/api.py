@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from trimtab_collector.diagnosis.profiles import Profiles
 from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.summary import RUNNING
