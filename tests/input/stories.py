@@ -62,7 +62,7 @@ def _report(member, sequence):
         "batch": batch,
         "usage": {"seconds": 9, "cpu_seconds": 9, "cpu_p95_cores": 1, "memory_peak_bytes": 2**30},
         "counters": {"steps": numbers[-1], "last_step": numbers[-1], "stepping_seconds": 6},
-        "vitals": {"traced": traced | {"start_ns": starts[0], "end_ns": starts[-1]}},
+        "status": {"traced": traced | {"start_ns": starts[0], "end_ns": starts[-1]}},
         "gpus": [{"uuid": "GPU-1", "memory_bytes": 2**30, "busy": 0.5}],
     }
 
