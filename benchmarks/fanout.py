@@ -19,9 +19,9 @@ import trimtab_protos as api
 from tests.support.stack import Stack, free_port
 from tests.support.waiting import wait_for
 from trimtab_cli.local.health import accepts_connections
-from trimtab_core.messages import native
 from trimtab_core.rpc.discovery import split_address
 from trimtab_core.rpc.wire import Codec
+from trimtab_protos.native.clusterd import DataStatusRes
 
 JOB = "benchmark/fanout"
 SUBSCRIBE = "/TrainingDataTrace/SubscribeDataTraceSwitch"
@@ -98,10 +98,9 @@ class Audience:
         return channel
 
     async def _listen(self, channel: Channel, run_id: str) -> None:
-        # The C runtime's class, so that the client's parsing hides as little as possible.
-        reply_type = native(api.DataStatusRes)
+        # Replies are parsed by the C runtime, so that the client's own work hides little.
         async with channel.request(
-            SUBSCRIBE, Cardinality.UNARY_STREAM, api.ProfilingClientInfo, reply_type
+            SUBSCRIBE, Cardinality.UNARY_STREAM, api.ProfilingClientInfo, DataStatusRes
         ) as stream:
             await stream.send_message(api.ProfilingClientInfo(run_id, "benchmark"), end=True)
             async for reply in stream:

@@ -1,1 +1,1 @@
-"""What compose and Kubernetes run before the services: `trimtab-setup`."""
+"""`trimtab-setup`, which makes secrets and logins before the services start. See `__main__`."""

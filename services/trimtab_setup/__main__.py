@@ -28,6 +28,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> None:
+    """Each step imports its own driver, so that none waits for another's to load."""
     if options.step == "volumes":
         secret_files.fill_volumes(options.folder)
     elif options.step == "secret":

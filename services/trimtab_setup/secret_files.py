@@ -21,7 +21,7 @@ def make_secrets(home: Home, nats_host_for_outsiders: str) -> None:
         home,
         f"nats:{_NATS_PORT}",
         outside_address=f"{nats_host_for_outsiders}:{_NATS_PORT}",
-        # The monitoring port takes no login, so it is only for the container's own health check.
+        # The monitoring port takes no login, so only the container's health check may reach it.
         options={"listen": f"0.0.0.0:{_NATS_PORT}", "http": "127.0.0.1:8222"},
     )
     credentials.write_private(home.secrets / "nats-url", nats_url)

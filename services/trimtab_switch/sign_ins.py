@@ -1,4 +1,7 @@
-"""The console's spent passes: links that have been used, and sessions that have been ended."""
+"""Remembers for the console, which has no store, its used sign-in links and its ended sessions.
+
+The API's word for either a link or a session is a pass.
+"""
 
 from datetime import UTC, datetime
 
@@ -10,7 +13,7 @@ from trimtab_runtime.store import Index, Store
 
 class PassesApi(api.PassesBase):
     def __init__(self, store: Store) -> None:
-        # Twice the longest life of a pass, so that a clock that is off cannot bring one back.
+        # Kept for twice the longest life of a pass, so that a wrong clock cannot revive one.
         forget = Index([("spent_at", 1)], expire_seconds=2 * SESSION_SECONDS)
         self._spent = store.collection("spent_passes", indexes=[forget])
 

@@ -1,7 +1,7 @@
-"""What a request does to a job's switches, and how far a change has got."""
+"""What a request, an automatic trace or an expiry does to a job's switches."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from trimtab_core.errors import InvalidInputError
@@ -12,7 +12,6 @@ from trimtab_protos.trimtab.switch.v1 import (
     SetSwitchesRequest,
     Switch,
     SwitchState,
-    SwitchStatus,
 )
 
 _MAX_SECONDS = 366 * 86400
@@ -25,20 +24,8 @@ class Change:
     by: str
     switches: Sequence[Switch] = ()
     capture: Capture | None = None
-    # Of the diagnosis that borrows the switches with this change.
+    # Set if this change begins an automatic trace for that diagnosis.
     diagnosis_id: str = ""
-
-
-@dataclasses.dataclass(frozen=True)
-class Follower:
-    """What one of a job's ranks last told us."""
-
-    rank: int
-    world_size: int
-    connected: bool
-    # -1 before its first acknowledgement.
-    revision: int
-    finished_switches: Collection[str]
 
 
 def initial_state(job: str, job_uid: str) -> SwitchState:
@@ -79,23 +66,23 @@ def requested_switches(request: SetSwitchesRequest, now: datetime) -> list[Switc
     ]
 
 
-def borrow(state: SwitchState, diagnosis_id: str, steps: int, until: datetime) -> Change | None:
-    """Turn on, for a while, the switches that may not stay on for every rank by themselves.
+def auto_trace(state: SwitchState, diagnosis_id: str, steps: int, until: datetime) -> Change | None:
+    """Turn on, for a while, each switch that is off, or is on only for some ranks or some time.
 
-    One whose only limit is the user's steps is left alone, since its count could not be given back.
+    A switch that the user limited only by steps is left alone: its count could not be restored.
     """
     if state.diagnosis_id == diagnosis_id:
         return None
-    borrowed = [
-        Switch(s.name, True, expires_at=until, steps=steps, users_setting=_users(s))
+    traced = [
+        Switch(s.name, True, expires_at=until, steps=steps, users_setting=_users_setting(s))
         for s in state.switches
         if not s.on or s.ranks or s.expires_at
     ]
-    return Change(_DIAGNOSIS, borrowed, diagnosis_id=diagnosis_id) if borrowed else None
+    return Change(_DIAGNOSIS, traced, diagnosis_id=diagnosis_id) if traced else None
 
 
 def end_of(switches: Sequence[Switch]) -> Change | None:
-    """Each goes off or, if it was borrowed, back to what the user had set."""
+    """Turn the switches off or, after an automatic trace, back to what the user had set."""
     author = _DIAGNOSIS if all(each.users_setting is not None for each in switches) else _EXPIRY
     after = [Switch(s.name) if s.users_setting is None else s.users_setting for s in switches]
     return Change(author, after) if after else None
@@ -109,46 +96,9 @@ def checked_ranks(ranks: Sequence[int]) -> list[int]:
     return sorted(set(ranks))
 
 
-def _users(switch: Switch) -> Switch:
+def _users_setting(switch: Switch) -> Switch:
     return switch if switch.users_setting is None else switch.users_setting
 
 
 def next_expiry(state: SwitchState) -> datetime | None:
     return min((s.expires_at for s in state.switches if s.expires_at is not None), default=None)
-
-
-def is_spent(switch: Switch, followers: Iterable[Follower], now: datetime) -> bool:
-    """Out of time, or out of steps: some rank has traced them all, and none is still at it."""
-    if switch.expires_at is not None and switch.expires_at <= now:
-        return True
-    ranks = set(switch.ranks)
-    chosen = [each for each in followers if not ranks or each.rank in ranks]
-
-    def has_finished(each: Follower) -> bool:
-        return each.revision >= switch.revision and switch.name in each.finished_switches
-
-    return (
-        switch.steps > 0
-        and any(map(has_finished, chosen))
-        and all(has_finished(each) for each in chosen if each.connected)
-    )
-
-
-def status_of(
-    state: SwitchState, followers: Iterable[Follower], chosen: Collection[int] = ()
-) -> SwitchStatus:
-    """`chosen` are the ranks that the caller cares about; empty means all of the run's."""
-    present = [each for each in followers if each.connected]
-    connected = {each.rank for each in present}
-    world_size = max((each.world_size for each in present), default=0)
-    expected = set(chosen) or connected.union(range(world_size))
-    applied = expected & {each.rank for each in present if each.revision >= state.revision}
-    if not connected:
-        return SwitchStatus(state=state, delivery="no_rank_connected")
-    return SwitchStatus(
-        state=state,
-        delivery="applied" if applied == expected else "unanswered",
-        applied_ranks=sorted(applied),
-        unanswered_ranks=sorted(expected - applied),
-        connected_ranks=sorted(connected),
-    )

@@ -1,4 +1,4 @@
-"""Lends a job's switches to the collector's diagnosis, and takes them back."""
+"""Automatic tracing: turns a job's switches on while a diagnosis needs spans, and back after."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -7,36 +7,34 @@ from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
-from trimtab_switch.decisions import changes
-from trimtab_switch.switches.store import Board
+from trimtab_switch.decisions.changes import Change, auto_trace, end_of
+from trimtab_switch.switches.store import SwitchStore
 
 
-class Lending:
-    """A loan also ends by itself, after its steps or at its time, as any limited switch does."""
+class AutoTracing:
+    """Such a trace also ends by itself, after its steps or its time, as any limited switch does."""
 
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, switches: SwitchStore) -> None:
+        self._switches = switches
 
     async def on_trace_wanted(self, event: Event) -> None:
         diagnosis = event.data_as(Diagnosis)
-        until = diagnosis.trace_until
-
-        async def choose(state: SwitchState) -> changes.Change | None:
-            # An event that an outage held up asks for a trace that nobody waits for any more.
-            if until is None or until <= datetime.now(UTC) or diagnosis.trace_steps <= 0:
-                return None
-            return changes.borrow(state, diagnosis.id, diagnosis.trace_steps, until)
-
+        until, steps = diagnosis.trace_until, diagnosis.trace_steps
+        # An event that an outage held up asks for a trace that nobody waits for any more.
+        if until is None or until <= datetime.now(UTC) or steps <= 0:
+            return
         with suppress(NotFoundError):
-            await self._board.change_if(diagnosis.job_uid, choose)
+            await self._switches.change_if(
+                diagnosis.job_uid, lambda state: auto_trace(state, diagnosis.id, steps, until)
+            )
 
     async def on_trace_done(self, event: Event) -> None:
         diagnosis = event.data_as(Diagnosis)
 
-        async def choose(state: SwitchState) -> changes.Change | None:
+        def choose(state: SwitchState) -> Change | None:
             if state.diagnosis_id != diagnosis.id:
                 return None
-            return changes.end_of([s for s in state.switches if s.users_setting is not None])
+            return end_of([s for s in state.switches if s.users_setting is not None])
 
         with suppress(NotFoundError):
-            await self._board.change_if(diagnosis.job_uid, choose)
+            await self._switches.change_if(diagnosis.job_uid, choose)

@@ -2,31 +2,26 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from functools import cached_property
 
 from trimtab_core.errors import LimitExceededError
-from trimtab_protos.trimtab.switch.v1 import SwitchState, WatchReply
-from trimtab_switch.compat.clusterd.messages import SUBSCRIPTION_MESSAGE, status_reply
+from trimtab_protos.trimtab.switch.v1 import SwitchState
 
 _MAX_BACKLOG = 1000
 
 
 class Update:
-    """One state, encoded at most once for each API however many subscribers it has."""
+    """One state, which each API encodes only once, however many subscribers it has."""
 
     def __init__(self, state: SwitchState) -> None:
         self.state = state
+        self._encoded: dict[object, bytes] = {}
 
-    @cached_property
-    def for_clusterd(self) -> bytes:
-        return bytes(status_reply(self.state, SUBSCRIPTION_MESSAGE))
-
-    @cached_property
-    def for_ranks(self) -> bytes:
-        return bytes(WatchReply(self.state, datetime.now(UTC)))
+    def encoded(self, encode: Callable[[SwitchState], bytes]) -> bytes:
+        if encode not in self._encoded:
+            self._encoded[encode] = encode(self.state)
+        return self._encoded[encode]
 
 
 class Subscription:

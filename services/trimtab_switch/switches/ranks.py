@@ -10,7 +10,7 @@ from trimtab_protos.trimtab.switch.v1 import AcknowledgeRequest, SwitchApplied, 
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Index, Query, Store
 from trimtab_runtime.tasks import Tasks
-from trimtab_switch.decisions.changes import Follower
+from trimtab_switch.decisions.delivery import Follower
 from trimtab_switch.switches.store import Job
 
 HEARTBEAT_SECONDS = 5.0
@@ -19,7 +19,7 @@ _STALE = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 _FORGOTTEN = timedelta(hours=1)
 
 
-class Presence:
+class Ranks:
     def __init__(self, store: Store, tasks: Tasks) -> None:
         self._tasks = tasks
         self._connections: dict[str, str] = {}
@@ -54,7 +54,7 @@ class Presence:
             yield
         finally:
             del self._connections[connection]
-            # In a task of its own, because this one is usually being cancelled.
+            # The write gets a task of its own, because this task is usually being cancelled.
             self._tasks.spawn("disconnect", self._disconnect(request.member_id, connection))
 
     async def acknowledge(self, request: AcknowledgeRequest) -> None:

@@ -1,7 +1,7 @@
 """The stored switches: one document for each job, which holds its latest changes."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -10,13 +10,13 @@ from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
-from trimtab_switch.decisions import changes as rules
+from trimtab_switch.decisions.changes import Change, initial_state, next_expiry, next_state
 from trimtab_switch.switches.fanout import Fanout, Subscription
 
 _KEPT_CHANGES = 200
 _KEPT_CHANGES_BYTES = 2**20
 _KEPT_RUN_IDS = 100
-# Longer than events are kept by default, so that a late job.started cannot bring a job back.
+# A deleted job is remembered for longer than events are, so that a late one cannot revive it.
 _TOMBSTONE = timedelta(days=30)
 _LIVE = {"deleted_at": None}
 _LATEST_CHANGE = {"changes": {"$slice": -1}}
@@ -30,11 +30,11 @@ class Job:
     state: SwitchState
 
 
-class Board:
+class SwitchStore:
     """Documents go by the job's uid, so a new job never inherits a deleted namesake's switches."""
 
-    def __init__(self, store: Store, fanout: Fanout) -> None:
-        self._fanout = fanout
+    def __init__(self, store: Store) -> None:
+        self._fanout = Fanout()
         self._jobs = store.collection(
             "jobs",
             indexes=[
@@ -47,7 +47,7 @@ class Board:
         )
 
     async def find(self, query: Query) -> Job | None:
-        """By `_id`, `name` or `run_ids`."""
+        """The job that matches a query on `_id`, `name` or `run_ids`, unless it is deleted."""
         stored = await self._jobs.find_one(
             {**query, **_LIVE}, fields=_LATEST_CHANGE, sort=[("run_started_at", -1)]
         )
@@ -75,39 +75,39 @@ class Board:
         return _job(stored) if stored and not stored["deleted_at"] else None
 
     async def delete(self, uid: str) -> None:
-        async def bury(stored: Document | None) -> Edit | None:
+        async def mark_deleted(stored: Document | None) -> Edit | None:
             if stored and stored["deleted_at"]:
                 return None
             return Edit({"deleted_at": datetime.now(UTC), "changes": [], "check_at": None})
 
-        await self._jobs.edit(uid, bury)
+        await self._jobs.edit(uid, mark_deleted)
         self._fanout.end(uid)
 
-    async def change(self, uid: str, change: rules.Change) -> SwitchState:
-        async def always(_: SwitchState) -> rules.Change:
-            return change
-
-        return await self.change_if(uid, always)
+    async def change(self, uid: str, change: Change) -> SwitchState:
+        return await self.change_if(uid, lambda _: change)
 
     async def change_if(
-        self, uid: str, choose: Callable[[SwitchState], Awaitable[rules.Change | None]]
+        self, uid: str, choose: Callable[[SwitchState], Change | None]
     ) -> SwitchState:
-        """Save first and tell the subscribers after, so that a failed call has no effect."""
+        """Make the change, if any, that `choose` gives for the current state.
+
+        It is saved before the subscribers are told, so that a failed call has no effect.
+        """
 
         async def decide(stored: Document | None) -> Edit | None:
             if stored is None or stored["deleted_at"]:
                 raise _deleted()
             state = _job(stored).state
-            change = await choose(state)
+            change = choose(state)
             if change is None:
                 return None
             now = datetime.now(UTC)
-            state = rules.next_state(state, change, now)
+            state = next_state(state, change, now)
             counts_steps = any(switch.steps for switch in state.switches)
             fields = {
                 "changes": _trimmed([*stored["changes"], bytes(state)]),
                 "state_revision": state.revision,
-                "check_at": now if counts_steps else rules.next_expiry(state),
+                "check_at": now if counts_steps else next_expiry(state),
             }
             return Edit(fields, [Event.new("switch.changed", state.job, state)])
 
@@ -165,7 +165,7 @@ class Board:
 
 def _job(stored: Document) -> Job:
     uid, name, changes = stored["_id"], stored["name"], stored["changes"]
-    state = SwitchState.parse(changes[-1]) if changes else rules.initial_state(name, uid)
+    state = SwitchState.parse(changes[-1]) if changes else initial_state(name, uid)
     return Job(uid, name, stored["latest_run_id"], state)
 
 

@@ -1,1 +1,1 @@
-"""ClusterD's TrainingDataTrace API and its `data-trace-JOB` ConfigMaps."""
+"""ClusterD's TrainingDataTrace API (`api`) and its `data-trace-JOB` ConfigMaps (`config_maps`)."""

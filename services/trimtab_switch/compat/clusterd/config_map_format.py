@@ -37,8 +37,8 @@ def annotations_of(config_map: Object) -> Mapping[str, str]:
 def edits_in(config_map: Object, state: SwitchState, *, was_just_written: bool) -> dict[str, bool]:
     """The switches that somebody has set by hand. Raises `InvalidInputError` for a bad value.
 
-    One that we never wrote is all edit if it `was_just_written`. Otherwise it has only the
-    values that the job began with, which yield to any change made since.
+    In a ConfigMap that Trimtab never wrote, every value is an edit if it `was_just_written`.
+    Otherwise its values are those that the job began with, and yield to any change made since.
     """
     annotations = annotations_of(config_map)
     if annotations.get(JOB_UID, state.job_uid) != state.job_uid:
@@ -56,7 +56,7 @@ def edits_in(config_map: Object, state: SwitchState, *, was_just_written: bool) 
 def brought_up_to(
     config_map: Object, state: SwitchState, owner: KubernetesOwner | None, problem: str = ""
 ) -> Object:
-    """Other keys, labels and annotations stay. So does a `problem`, until the next change."""
+    """The ConfigMap with the values of `state`. It notes a `problem` until the next change."""
     metadata, annotations = dict(config_map["metadata"]), dict(annotations_of(config_map))
     if annotations.get(_REVISION) != str(state.revision):
         annotations.pop(_REFUSED, None)

@@ -1,7 +1,7 @@
 """Keeps a cluster job's `data-trace-JOB` ConfigMap and its switches the same.
 
 Any replica writes a change to the ConfigMap, conditionally. The leader watches for edits. A
-ConfigMap is made only for a change or a new run, so one that went with its job stays gone.
+ConfigMap is made only for a change or a new run, so one deleted with its job stays gone.
 """
 
 import logging
@@ -22,7 +22,7 @@ from trimtab_runtime.kubernetes import CONFIG_MAP, Kubernetes, Object
 from trimtab_runtime.mirror import Mirror, key_of
 from trimtab_switch.compat.clusterd import config_map_format as form
 from trimtab_switch.decisions.changes import Change, plain_switches
-from trimtab_switch.switches.store import Board
+from trimtab_switch.switches.store import SwitchStore
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ _AUTHOR = "an edit of the ConfigMap"
 
 
 class ConfigMaps:
-    def __init__(self, kubernetes: Kubernetes, board: Board, link: Link) -> None:
+    def __init__(self, kubernetes: Kubernetes, switches: SwitchStore, link: Link) -> None:
         self._kubernetes = kubernetes
-        self._board = board
+        self._switches = switches
         self._link = link
 
     async def watch_for_edits(self) -> None:
@@ -57,7 +57,7 @@ class ConfigMaps:
         with suppress(NotFoundError):
             while True:
                 found = await self._kubernetes.get(CONFIG_MAP, *key_of(empty))
-                job = await self._board.get(run.job_uid)
+                job = await self._switches.get(run.job_uid)
                 if found is None and (run.ended_at or not job.state.revision):
                     return
                 if await self._reconcile(found or empty, job.uid, run.owner):
@@ -75,13 +75,13 @@ class ConfigMaps:
             uid, owner = run.job_uid, run.owner
         elif not await self._is_in(namespace, uid):
             return
-        # If it has changed meanwhile, the watch tells of that next.
+        # If the ConfigMap has changed meanwhile, the watch reports that next.
         with suppress(NotFoundError):
             await self._reconcile(new, uid, owner, was_just_written=True)
 
     async def _is_in(self, namespace: str, job_uid: str) -> bool:
         """The right to edit ConfigMaps in one namespace must not reach the jobs of another."""
-        job = await self._board.find({"_id": job_uid})
+        job = await self._switches.find({"_id": job_uid})
         run = job and await self._latest_run(job.name)
         return bool(run and run.owner and run.owner.namespace == namespace)
 
@@ -93,10 +93,10 @@ class ConfigMaps:
         *,
         was_just_written: bool = False,
     ) -> bool:
-        """Take its edits, and write the outcome back. False if another writer got in first."""
+        """Apply the edits in `found`, and write the outcome back. False if another wrote first."""
         problem = ""
 
-        async def choose(state: SwitchState) -> Change | None:
+        def choose(state: SwitchState) -> Change | None:
             nonlocal problem
             try:
                 edits = form.edits_in(found, state, was_just_written=was_just_written)
@@ -104,7 +104,7 @@ class ConfigMaps:
                 problem, edits = str(error), {}
             return Change(_AUTHOR, plain_switches(edits)) if edits else None
 
-        state = await self._board.change_if(job_uid, choose)
+        state = await self._switches.change_if(job_uid, choose)
         wanted = form.brought_up_to(found, state, owner, problem)
         try:
             if "uid" not in found["metadata"]:
@@ -114,7 +114,7 @@ class ConfigMaps:
         except (AlreadyExistsError, WrongStateError):
             return False
         except (AccessDeniedError, InvalidInputError) as error:
-            # Such as a quota, or a namespace on its way out. The switches work without it.
+            # A quota, say, or a namespace that is being deleted. The switches work regardless.
             log.warning("the ConfigMap %s/%s was not written: %s", *key_of(found), error)
         return True
 

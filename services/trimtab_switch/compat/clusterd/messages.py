@@ -10,8 +10,6 @@ BAD_REQUEST = 300
 CANNOT_READ = 404
 CANNOT_CHANGE = 500
 
-SUBSCRIPTION_MESSAGE = "update profiling switch"
-
 _FIELD_OF = {
     switches.COMMUNICATION: "communication_operator",
     switches.STEP: "step",
@@ -22,7 +20,7 @@ _FIELD_OF = {
 
 
 def check_job_name(name: str) -> None:
-    """Upstream asks only for one slash. A name that no job can have is just an unknown job."""
+    """ClusterD asks only for one slash. A name that no job can have is just an unknown job."""
     if name.count("/") != 1:
         raise InvalidInputError(f"jobNsName: {name[:300]!r} must be NAMESPACE/NAME")
 
@@ -35,3 +33,7 @@ def requested_values(message: ProfilingSwitch | None) -> dict[str, bool]:
 def status_reply(state: SwitchState, message: str) -> DataStatusRes:
     values = {_FIELD_OF[switch.name]: "on" if switch.on else "off" for switch in state.switches}
     return DataStatusRes(message=message, profiling_switch=ProfilingSwitch(**values), code=OK)
+
+
+def subscription_reply(state: SwitchState) -> bytes:
+    return bytes(status_reply(state, "update profiling switch"))

@@ -322,7 +322,7 @@ class Switch(betterproto2.Message):
         7, betterproto2.TYPE_MESSAGE, optional=True
     )
     """
-    Set while a diagnosis has borrowed the switch: the user's setting, which comes back after.
+    Set during an automatic trace: the user's setting, which comes back after it.
     """
 
 
@@ -410,7 +410,7 @@ class SwitchState(betterproto2.Message):
 
     diagnosis_id: "str" = betterproto2.field(8, betterproto2.TYPE_STRING)
     """
-    The latest diagnosis that borrowed the switches.
+    The latest diagnosis that began an automatic trace.
     """
 
 
