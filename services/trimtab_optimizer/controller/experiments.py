@@ -61,7 +61,7 @@ class _Refusal:
     retry_at: float
 
 
-class Controller:
+class ExperimentController:
     def __init__(self, kubernetes: Kubernetes, context: Context, submissions: Submissions) -> None:
         self._kubernetes = kubernetes
         self._context = context

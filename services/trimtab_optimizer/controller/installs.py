@@ -19,7 +19,6 @@ from trimtab_core.errors import (
 from trimtab_manifests.cpe.operators import without_password
 from trimtab_optimizer.controller import helm
 from trimtab_optimizer.controller.sources import check_source, read_objects
-from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_protos.trimtab.optimizer.v1 import Operator
 from trimtab_runtime.kubernetes import NAMESPACE, Kind, Kubernetes, Object
 from trimtab_runtime.store import Document, Store
@@ -36,10 +35,17 @@ _FETCH_SECONDS = 60
 class Installer:
     """What is about to be made is written down first, so that a crash leaves nothing unknown."""
 
-    def __init__(self, store: Store, kubernetes: Kubernetes, settings: ClusterSettings) -> None:
+    def __init__(
+        self,
+        store: Store,
+        kubernetes: Kubernetes,
+        trusted_namespaces: Sequence[str],
+        sources: Sequence[str],
+    ) -> None:
         self._installs = store.collection("installs")
         self._kubernetes = kubernetes
-        self._settings = settings
+        self._trusted_namespaces = trusted_namespaces
+        self._sources = sources
 
     async def names(self) -> list[str]:
         return [each["_id"] for each in await self._installs.find({}, fields={"_id": 1})]
@@ -85,13 +91,13 @@ class Installer:
 
     def _check(self, operator: Operator, urls: Sequence[str]) -> None:
         namespace = operator.name.partition("/")[0]
-        if namespace not in self._settings.trusted_namespaces:
+        if namespace not in self._trusted_namespaces:
             raise AccessDeniedError(
                 "an install reaches beyond its namespace; an administrator can install the "
                 f"operator, or add {namespace} to TRIMTAB_TRUSTED_NAMESPACES"
             )
         for url in urls:
-            check_source(url, self._settings.operator_sources)
+            check_source(url, self._sources)
 
     async def _fetch(self, url: str) -> bytes:
         timeout = aiohttp.ClientTimeout(total=_FETCH_SECONDS)
@@ -105,7 +111,7 @@ class Installer:
                             raise NotFoundError(f"{url} gives status {response.status}")
                         url = str(response.url.join(URL(response.headers["Location"])))
                     # A signed download has a query, which says nothing about whose file it is.
-                    check_source(url.partition("?")[0], self._settings.operator_sources)
+                    check_source(url.partition("?")[0], self._sources)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UnavailableError(f"{url} cannot be fetched ({type(error).__name__})") from None
         raise NotFoundError(f"{url} is redirected too often")

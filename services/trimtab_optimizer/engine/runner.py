@@ -82,36 +82,35 @@ class Observer(Protocol):
 
 
 class Runner(Protocol):
-    """Many runs may be under way at once, but never two of one trial."""
+    """Runs workloads. Many runs may be under way at once, but never two of one trial.
+
+    A runner may let a run outlive the service. It then holds the run until the engine releases
+    it, which happens only once the outcome is stored, so no run is lost and none is repeated.
+    """
 
     def check(self, workload: Workload) -> None:
-        """Raise `InvalidInputError` if this could never run here."""
+        """Raise `InvalidInputError` if the workload could never run here."""
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         """Wait for room, and run the workload. Raises `TrialFailedError` with the cause.
 
-        What is still running when it ends is the `Custodian`'s to end. If the service dies or
-        leaves instead, the next one calls this again.
+        If the service dies or leaves meanwhile, the next one calls this again. A held run of the
+        same `run_number` is then taken up, and any other run of the trial is replaced.
         """
 
-    async def forget(self, experiment_uid: str) -> None:
-        """Remove whatever is kept of a deleted experiment."""
-
-
-class Custodian(Protocol):
-    """Holds a runner's work, so that it outlives the service.
-
-    The runner takes up a run of the same number that it finds, and replaces any other. The
-    engine releases a run only once its outcome is stored, so none is lost and none repeated.
-    """
+    async def release(self, experiment_uid: str, trial: str) -> None:
+        """End whatever `run` has left of the trial, and return when nothing of it is running."""
 
     async def keep_only(
         self, experiment_uid: str, trials: Collection[str], epoch: int
     ) -> Mapping[str, int]:
         """Release the experiment's other trials. Returns the `run_number` of those still held.
 
-        This comes first under each lease of the experiment, and `epoch` counts those.
+        It is the first call under each lease of the experiment, and `epoch` counts the leases.
         """
 
-    async def release(self, experiment_uid: str, trial: str) -> None:
-        """Return when nothing of the trial is running."""
+    async def forget(self, experiment_uid: str) -> None:
+        """Remove whatever is kept of a deleted experiment."""
+
+
+Custodian = Runner

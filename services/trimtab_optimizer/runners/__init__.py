@@ -1,1 +1,4 @@
-"""Where trials run. Each runner is a folder, and `machine` is what two of them share."""
+"""Where trials run. Start at `backend`, which is the interface, and `registry`, which is the table.
+
+`local`, `docker` and `kubernetes` are the runners. `machine` is what the first two share.
+"""

@@ -1,26 +1,60 @@
-"""All that depends on where trials run."""
+"""The interface between optimizer-service and one way of running trials."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarks.log_shelves import Shelf
+from trimtab_optimizer.benchmarks.log_shelves import FolderShelf, Shelf
 from trimtab_optimizer.benchmarks.node_tuning import NodeTuner, NoTuning
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.engine.runner import Custodian, Runner
+from trimtab_optimizer.engine.runner import Runner
+from trimtab_optimizer.private.vaults import FolderVault, Vault
+from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_optimizer.submissions.applying import Resources, Submissions
+from trimtab_runtime.service import Service
 
-TakeManifests = Callable[[Context, Submissions, BenchmarkLifecycle, OperatorRecords], None]
+_Settings = TypeVar("_Settings", bound=OptimizerSettings)
 
 
-@dataclass(frozen=True)
-class Site:
-    runner: Runner
-    custodian: Custodian
-    shelf: Shelf
-    tuner: NodeTuner = field(default_factory=NoTuning)
-    resources: Resources | None = None
-    # Starts to take in the cluster's resources. No other runner may be given those, since their
-    # authors hold no token, and it would run their commands with the service's own rights.
-    take_manifests: TakeManifests | None = None
+class Backend(ABC, Generic[_Settings]):
+    """Builds a `Runner`, and the other parts of the service that depend on where trials run.
+
+    Only `runner` is required: the defaults suit a service on one machine. Each method is called
+    once, while the service is assembled.
+    """
+
+    # The fields of a subclass become flags and variables of the service.
+    settings_type: type[OptimizerSettings] = OptimizerSettings
+
+    def __init__(self, service: Service[_Settings]) -> None:
+        self.service = service
+        self.settings = service.settings
+
+    @abstractmethod
+    def runner(self) -> Runner: ...
+
+    def node_tuner(self) -> NodeTuner:
+        return NoTuning()
+
+    def vault(self) -> Vault:
+        return FolderVault(self.settings.private_dir)
+
+    def shelf(self) -> Shelf:
+        return FolderShelf(self.settings.raw_logs_dir)
+
+    def resources(self) -> Resources | None:
+        return None
+
+    def start_controllers(
+        self,
+        context: Context,
+        submissions: Submissions,
+        benchmarks: BenchmarkLifecycle,
+        operators: OperatorRecords,
+    ) -> None:
+        """Start to take in manifests that do not come through the API.
+
+        Their authors hold no token, so this is not for a runner that would run their commands
+        with the service's own rights.
+        """

@@ -11,7 +11,7 @@ from tests.support.waiting import wait_for
 from trimtab_experiments.workload import Container, Pod, Resources, Workload
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_optimizer.runners.local.process import Keeping, Launch, started
-from trimtab_optimizer.runners.local.recovery import Custody, HeldRun
+from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolders
 from trimtab_optimizer.runners.local.runner import LocalRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity, Placement
 from trimtab_optimizer.runners.machine.launches import Launcher
@@ -25,11 +25,11 @@ class Holder:
 
     def __init__(self, folder, epoch):
         # Longer than a socket's path may be.
-        self.custody, self.epoch = Custody(folder / ("long" * 30)), epoch
+        self.runs, self.epoch = RunFolders(folder / ("long" * 30)), epoch
 
     async def take_over(self, trials=("a/b",)):
-        kept = await self.custody.keep_only("uid", trials, self.epoch)
-        self.folder = self.custody.folder_of("uid", "a/b")
+        kept = await self.runs.keep_only("uid", trials, self.epoch)
+        self.folder = self.runs.folder_of("uid", "a/b")
         return kept
 
     async def begin(self):
@@ -62,10 +62,10 @@ async def test_a_command_that_nobody_takes_up_is_killed_and_not_kept(tmp_path):
 
 async def test_what_it_holds_is_taken_until_it_is_given_up(tmp_path):
     gate, later = await left_behind(tmp_path), Holder(tmp_path, 2)
-    assert [each.gpus for each in later.custody.placements(but=())] == [[["4"]]]
+    assert [each.gpus for each in later.runs.placements(but=())] == [[["4"]]]
     assert await later.take_over() == {"a/b": 2}
     assert await later.take_over(trials=()) == {}
-    assert (gate.left_running(), later.custody.placements(but=())) == ([], [])
+    assert (gate.left_running(), later.runs.placements(but=())) == ([], [])
 
 
 async def test_an_earlier_holder_that_thaws_starts_nothing(tmp_path):
@@ -83,7 +83,7 @@ async def test_an_earlier_holder_that_thaws_ends_nothing(tmp_path):
     async with earlier.run(gate.command):
         await asyncio.to_thread(gate.pids, 1)
         await later.take_over()
-    await earlier.custody.release("uid", "a/b")
+    await earlier.folder.remove()
     await earlier.take_over(trials=())
     async with later.run(gate.command) as process:
         gate.open()
@@ -105,7 +105,7 @@ async def service_runs(folder, epoch, workload):
     """Starts a run under a service of its own, which leaves it in place if it is cancelled."""
     capacity = Capacity(sorted(os.sched_getaffinity(0)), 2**30, ["4"])
     runner = LocalRunner(capacity, Launcher({}, []), folder, {}, 60)
-    await runner.custody.keep_only(workload.experiment_uid, [workload.trial], epoch)
+    await runner.keep_only(workload.experiment_uid, [workload.trial], epoch)
     observer = Mock(running=AsyncMock(), is_leaving=lambda: run.cancelling() > 0)
     run = asyncio.create_task(runner.run(workload, observer))
     return run, observer

@@ -28,8 +28,6 @@ Labels = Mapping[str, str]
 
 
 class DockerRunner:
-    """Also the `Custodian` of its runs."""
-
     def __init__(self, engine: Engine, machine: Machine, network: str) -> None:
         self._engine = engine
         self._machine = machine
@@ -61,7 +59,7 @@ class DockerRunner:
             return await _Run(workload, observer, self._engine, self._network, placement).run()
 
     async def keep_only(
-        self, experiment_uid: str, trials: Collection[str], epoch: int = 0
+        self, experiment_uid: str, trials: Collection[str], epoch: int
     ) -> Mapping[str, int]:
         kept = await self._remove(
             {specs.EXPERIMENT_LABEL: experiment_uid},
@@ -75,7 +73,7 @@ class DockerRunner:
         self._held.discard((experiment_uid, trial))
 
     async def forget(self, experiment_uid: str) -> None:
-        await self.keep_only(experiment_uid, ())
+        await self._remove({specs.EXPERIMENT_LABEL: experiment_uid})
 
     async def close(self) -> None:
         """A service that is told to stop may never be back, so it leaves nothing running."""

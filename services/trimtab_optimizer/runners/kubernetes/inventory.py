@@ -1,4 +1,4 @@
-"""What each run has put in the cluster. It is written down first, so that nothing is ever lost."""
+"""Records a run's objects before they are made, so that they can be removed after any crash."""
 
 import asyncio
 import logging
@@ -22,8 +22,8 @@ _MOST_REMOVAL_SECONDS = 90
 _POLL_SECONDS = 0.5
 
 
-class Placements:
-    """The Kubernetes runner's `Custodian`. `restore` undoes an experiment's node tuning."""
+class Inventory:
+    """One placement for each trial lists its objects. `restore` undoes an experiment's tuning."""
 
     def __init__(
         self, store: Store, kubernetes: Kubernetes, restore: Callable[[str], Awaitable[None]]
@@ -53,9 +53,7 @@ class Placements:
                 await self._release(held)
         return str(placement["run"])
 
-    async def keep_only(
-        self, experiment_uid: str, trials: Collection[str], epoch: int = 0
-    ) -> Mapping[str, int]:
+    async def keep_only(self, experiment_uid: str, trials: Collection[str]) -> Mapping[str, int]:
         held = await self._collection.find({"experiment_uid": experiment_uid})
         for placement in held:
             if placement["_id"] not in trials:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import aclosing, suppress
 from functools import partial
 
@@ -17,7 +17,7 @@ from trimtab_manifests.reading.owners import controller_of, reference_to
 from trimtab_optimizer.controller.kinds import is_live, kind_of
 from trimtab_optimizer.engine.execution import patiently
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
-from trimtab_optimizer.runners.kubernetes.inventory import Placements
+from trimtab_optimizer.runners.kubernetes.inventory import Inventory
 from trimtab_optimizer.runners.kubernetes.objects import check_workload, objects_for, run_of
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_optimizer.runners.kubernetes.watch import Watch
@@ -30,19 +30,17 @@ _NOTICE_SECONDS = 120
 
 
 class KubernetesRunner:
-    """What it makes stays until `Placements` releases it."""
-
     def __init__(
-        self,
-        kubernetes: Kubernetes,
-        placements: Placements,
-        settings: ClusterSettings,
-        result_variables: Mapping[str, str],
+        self, kubernetes: Kubernetes, inventory: Inventory, settings: ClusterSettings
     ) -> None:
         self._kubernetes = kubernetes
-        self._placements = placements
+        self._inventory = inventory
         self._settings = settings
-        self._result_variables = result_variables
+        # Tell Morphling's clients where to save their results.
+        self._result_variables = {
+            "DBNamespace": settings.results_namespace,
+            "DBPort": str(settings.results_port),
+        }
         self._watches: dict[Watch, str] = {}
 
     def check(self, workload: Workload) -> None:
@@ -73,12 +71,20 @@ class KubernetesRunner:
         finally:
             del self._watches[watch]
 
+    async def release(self, experiment_uid: str, trial: str) -> None:
+        await self._inventory.release(experiment_uid, trial)
+
+    async def keep_only(
+        self, experiment_uid: str, trials: Collection[str], epoch: int
+    ) -> Mapping[str, int]:
+        return await self._inventory.keep_only(experiment_uid, trials)
+
     async def forget(self, experiment_uid: str) -> None:
-        await self._placements.keep_only(experiment_uid, ())
+        await self._inventory.keep_only(experiment_uid, ())
 
     async def _run(self, workload: Workload, observer: Observer, watch: Watch) -> Usage:
         kinds = [await patiently(partial(self._kind_of, dict(each))) for each in workload.objects]
-        run = await patiently(lambda: self._placements.open(workload, kinds))
+        run = await patiently(lambda: self._inventory.open(workload, kinds))
         owner = await patiently(lambda: self._owner(dict(workload.owner)))
         *serving, job = objects_for(workload, owner, run, self._result_variables)
         started = await patiently(lambda: self._ours(kinds[-1], job, workload.adaptor))
@@ -146,5 +152,5 @@ class KubernetesRunner:
             raise AlreadyExistsError(
                 f"there is another {kind.name} called {metadata['name']}; delete it"
             )
-        await self._placements.remove(kind, found, adaptor)
+        await self._inventory.remove(kind, found, adaptor)
         return None

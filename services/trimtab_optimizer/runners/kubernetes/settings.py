@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from pydantic_settings import NoDecode
 
 from trimtab_optimizer.controller.sources import checked_prefixes
-from trimtab_runtime.settings import ServiceSettings
+from trimtab_optimizer.settings import OptimizerSettings
 
 
 def _split(value: object) -> object:
@@ -19,7 +19,7 @@ def _split(value: object) -> object:
 Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 
 
-class ClusterSettings(ServiceSettings):
+class ClusterSettings(OptimizerSettings):
     results_namespace: str = Field(
         default_factory=lambda: os.environ.get("POD_NAMESPACE") or "morphling-system",
         description="The namespace of the Service morphling-db-manager. Default: this pod's.",

@@ -39,7 +39,7 @@ _POLL_SECONDS = 1.0
 
 
 class ClusterTuner:
-    """A profile stays for as long as its job does, until the custodian calls `restore`."""
+    """A profile stays for as long as its job does, until the `Inventory` calls `restore`."""
 
     def __init__(self, store: Store, kubernetes: Kubernetes, settings: ClusterSettings) -> None:
         # Who may have changed something, so that the others need no right to look at nodes.

@@ -72,7 +72,7 @@ class RunFolder:
         return []
 
 
-class Custody:
+class RunFolders:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._epochs: dict[str, int] = {}
@@ -106,9 +106,6 @@ class Custody:
             else:
                 await ours.remove()
         return kept
-
-    async def release(self, experiment_uid: str, trial: str) -> None:
-        await self.folder_of(experiment_uid, trial).remove()
 
     async def forget(self, experiment_uid: str) -> None:
         self._epochs.pop(experiment_uid, None)

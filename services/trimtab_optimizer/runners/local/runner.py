@@ -3,7 +3,7 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_experiments.workload import Container, Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.local.process import Keeping, Launch, Process, started
-from trimtab_optimizer.runners.local.recovery import Custody, HeldRun, RunFolder
+from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolder, RunFolders
 from trimtab_optimizer.runners.machine import ports
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement
 from trimtab_optimizer.runners.machine.launches import Launcher, expand
@@ -44,9 +44,9 @@ class LocalRunner:
         given: Mapping[str, str],
         orphan_seconds: float,
     ) -> None:
-        self.custody = Custody(folder / RUNNING_TRIALS)
+        self._runs = RunFolders(folder / RUNNING_TRIALS)
         self._under_way: set[Path] = set()
-        self._machine = Machine(capacity, lambda: self.custody.placements(but=self._under_way))
+        self._machine = Machine(capacity, lambda: self._runs.placements(but=self._under_way))
         self._launcher = launcher
         self._folder = folder
         self._given = given
@@ -76,7 +76,7 @@ class LocalRunner:
 
         check_has_containers(workload, "local")
         folder = self._folder / workload.experiment_uid / _folder_name(workload.trial)
-        kept = self.custody.folder_of(workload.experiment_uid, workload.trial)
+        kept = self._runs.folder_of(workload.experiment_uid, workload.trial)
         held = await _take_up(kept, workload, observer)
         async with AsyncExitStack() as cleanup:
             self._under_way.add(kept.path)
@@ -107,8 +107,16 @@ class LocalRunner:
             gpus = [gpu for each in placement.gpus for gpu in each]
             return replace(usage, cores=sorted(placement.all_cores), gpus=gpus, port=port)
 
+    async def release(self, experiment_uid: str, trial: str) -> None:
+        await self._runs.folder_of(experiment_uid, trial).remove()
+
+    async def keep_only(
+        self, experiment_uid: str, trials: Collection[str], epoch: int
+    ) -> Mapping[str, int]:
+        return await self._runs.keep_only(experiment_uid, trials, epoch)
+
     async def forget(self, experiment_uid: str) -> None:
-        await self.custody.forget(experiment_uid)
+        await self._runs.forget(experiment_uid)
         await asyncio.to_thread(shutil.rmtree, self._folder / experiment_uid, ignore_errors=True)
 
 
