@@ -32,8 +32,8 @@ from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_optimizer.tuning.history import history_for
 from trimtab_optimizer.tuning.lifecycle import Lifecycle
+from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
-from trimtab_runtime.tokens import Access
 
 
 def assemble(service: Service[OptimizerSettings]) -> None:

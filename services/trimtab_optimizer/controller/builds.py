@@ -6,8 +6,7 @@ from datetime import datetime
 from trimtab_core.errors import InvalidInputError, NotFoundError
 from trimtab_manifests.cpe.manifest import BUILD_CONFIG
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_runtime.kubernetes import Kind, Kubernetes, Object
-from trimtab_runtime.mirror import Mirror
+from trimtab_runtime.kubernetes import Kind, Kubernetes, Mirror, Object
 
 log = logging.getLogger(__name__)
 

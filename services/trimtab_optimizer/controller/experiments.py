@@ -38,8 +38,7 @@ from trimtab_optimizer.engine import kept
 from trimtab_optimizer.engine.execution import Context
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_protos.trimtab.optimizer.v1 import ApplyRequest, Experiment, Trial
-from trimtab_runtime.kubernetes import Kubernetes, Object
-from trimtab_runtime.mirror import Mirror
+from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
 from trimtab_runtime.tasks import Work
 
 _POLL_SECONDS = 0.5

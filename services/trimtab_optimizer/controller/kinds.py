@@ -8,8 +8,7 @@ from trimtab_core.terms import BENCHMARK
 from trimtab_manifests.cpe.manifest import API_VERSION
 from trimtab_manifests.cpe.operators import OPERATOR
 from trimtab_manifests.morphling.manifest import API_VERSIONS, EXPERIMENT, LLM_VERSION, TRIAL
-from trimtab_runtime.kubernetes import Kind
-from trimtab_runtime.mirror import key_of
+from trimtab_runtime.kubernetes import Kind, key_of
 
 
 def _kind(api_version: str, name: str) -> Kind:

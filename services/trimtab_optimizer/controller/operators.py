@@ -9,8 +9,7 @@ from trimtab_optimizer.controller.kinds import OPERATOR_KIND, identity_of, is_li
 from trimtab_optimizer.controller.resources import bundle_of
 from trimtab_optimizer.controller.status import condition
 from trimtab_optimizer.controller.work_queue import Backlog
-from trimtab_runtime.kubernetes import Kubernetes, Object
-from trimtab_runtime.mirror import Mirror
+from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
 from trimtab_runtime.tasks import Work
 
 _AT_ONCE = 4

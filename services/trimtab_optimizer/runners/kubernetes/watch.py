@@ -14,8 +14,7 @@ from trimtab_optimizer.runners.kubernetes import pod_status
 from trimtab_optimizer.runners.kubernetes.inventory import pod_selector
 from trimtab_optimizer.runners.kubernetes.pod_logs import PodLogs
 from trimtab_optimizer.runners.kubernetes.pod_status import Outlook, Trouble
-from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, POD, Kind, Kubernetes, Object
-from trimtab_runtime.mirror import Mirror
+from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, POD, Kind, Kubernetes, Mirror, Object
 from trimtab_runtime.tasks import Tasks, wait_for_signal
 
 _ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")

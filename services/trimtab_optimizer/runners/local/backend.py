@@ -14,7 +14,7 @@ from trimtab_optimizer.runners.local.runner import LocalRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity
 from trimtab_optimizer.runners.machine.launches import Launcher
 from trimtab_optimizer.runners.machine.settings import MachineSettings
-from trimtab_runtime.tokens import Access
+from trimtab_runtime.servers.tokens import Access
 
 _PASSWORD_IN_URL = re.compile("//[^:@]*:([^@/]+)@")
 
