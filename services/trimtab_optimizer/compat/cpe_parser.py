@@ -18,8 +18,8 @@ from trimtab_manifests.reading.fields import Field
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs, log_key
 from trimtab_parsers import Parser, Result, UnknownParserError, find_parser
-from trimtab_runtime.http import HttpServer, read_body
-from trimtab_runtime.tokens import Access, Tokens
+from trimtab_runtime.servers.http import HttpServer, read_body
+from trimtab_runtime.servers.tokens import Access, Tokens
 
 # Counted by commas and brackets, of which a log in base64 has none.
 _MAX_VALUES = 10_000

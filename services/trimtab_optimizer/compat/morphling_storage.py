@@ -4,7 +4,7 @@ from trimtab_core.errors import InvalidInputError, NotFoundError
 from trimtab_core.names import DEFAULT_NAMESPACE, full_name
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_protos.api import storage as api
-from trimtab_runtime.admission import require_own_trial
+from trimtab_runtime.servers.admission import require_own_trial
 
 _MAX_PAIRS = 64
 _MAX_CHARACTERS = 200

@@ -22,8 +22,8 @@ from trimtab_optimizer.secrets.marks import Secrets, marks_in
 from trimtab_optimizer.secrets.stores import SecretStore
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
 from trimtab_runtime.events import Event
-from trimtab_runtime.listing import LISTING_INDEX, listed, search
 from trimtab_runtime.store import Document, Edit, Index, Migration, Store
+from trimtab_runtime.store.listing import LISTING_INDEX, listed, search
 from trimtab_runtime.telemetry import trace_headers
 
 # What a search may ask for besides words.

@@ -13,7 +13,7 @@ from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease, Vacancy
 from trimtab_optimizer.engine.runner import LeaseLostError
-from trimtab_runtime.leases import Claimant
+from trimtab_runtime.store.leases import Claimant
 from trimtab_runtime.tasks import Tasks, wait_for_signal
 from trimtab_runtime.telemetry import span
 
