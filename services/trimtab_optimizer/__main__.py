@@ -5,7 +5,6 @@ from functools import partial
 
 from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_core.terms import BENCHMARK
-from trimtab_optimizer import heap
 from trimtab_optimizer.api.benchmarks import BenchmarksApi
 from trimtab_optimizer.api.experiments import ExperimentsApi
 from trimtab_optimizer.api.views import ExperimentViewsApi
@@ -19,19 +18,20 @@ from trimtab_optimizer.benchmarks.raw_logs import RawLogs
 from trimtab_optimizer.compat import suggestion
 from trimtab_optimizer.compat.cpe_parser import ParserRoutes
 from trimtab_optimizer.compat.morphling_storage import ResultsApi
-from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.context import Context
+from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.engine.logs import Logs
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.engine.trials import TrialRecords
-from trimtab_optimizer.private.migration import SecretsMigration
+from trimtab_optimizer.migrations.format_1 import SecretsMigration
 from trimtab_optimizer.runners.registry import BACKENDS, all_settings
 from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_optimizer.tuning import heap
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_optimizer.tuning.history import history_for
-from trimtab_optimizer.tuning.lifecycle import Lifecycle
 from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
 
@@ -40,15 +40,15 @@ def assemble(service: Service[OptimizerSettings]) -> None:
     settings, store = service.settings, service.store
     backend = BACKENDS[settings.runner](service)
     tuner, resources = backend.node_tuner(), backend.resources()
-    vault, shelf = backend.vault(), backend.shelf()
+    secret_store, log_store = backend.secret_store(), backend.log_store()
     own = backend.runner()
     runner = TunedRunner(own, tuner)
 
     trials, logs = TrialRecords(store), Logs(store)
-    migrations = [SecretsMigration(vault, trials, logs, shelf)]
-    records = ExperimentRecords(store, vault, migrations, as_resources=resources is not None)
+    migrations = [SecretsMigration(secret_store, trials, logs, log_store)]
+    records = ExperimentRecords(store, secret_store, migrations, as_resources=resources is not None)
     context = Context(records, trials, logs, runner, own)
-    raw_logs, gateway = RawLogs(settings, shelf), Pushgateway(settings.pushgateway_url)
+    raw_logs, gateway = RawLogs(settings, log_store), Pushgateway(settings.pushgateway_url)
 
     def plan_for(lease: Lease) -> Plan:
         if lease.kind == BENCHMARK:

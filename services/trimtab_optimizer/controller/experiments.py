@@ -34,8 +34,8 @@ from trimtab_optimizer.controller.kinds import (
 )
 from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
 from trimtab_optimizer.controller.work_queue import Backlog
-from trimtab_optimizer.engine import kept
-from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine import retention
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_protos.trimtab.optimizer.v1 import ApplyRequest, Experiment, Trial
 from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
@@ -118,7 +118,7 @@ class ExperimentController:
         found = [await self._kubernetes.get(kind, namespace, short_name) for kind in kinds]
         resources = [r for r in found if r and is_live(r) and not _experiment_that_owns(r)]
         if stored and all(each["metadata"]["uid"] != stored.uid for each in resources):
-            await kept.keep(self._context, stored)
+            await retention.retain(self._context, stored)
         for resource in sorted(resources, key=lambda each: each["metadata"]["creationTimestamp"]):
             try:
                 await self._attend_to(resource)
@@ -185,7 +185,7 @@ class ExperimentController:
 
     async def _apply(self, resource: Object, existing: Experiment | None) -> None:
         uid = resource["metadata"]["uid"]
-        if existing and states.is_kept(existing):
+        if existing and states.is_retained(existing):
             # Taking the resource in moves that one out of the way.
             existing = None
         if existing and existing.uid != uid:

@@ -4,12 +4,12 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarks.log_shelves import FolderShelf, Shelf
+from trimtab_optimizer.benchmarks.log_stores import FolderLogStore, LogStore
 from trimtab_optimizer.benchmarks.node_tuning import NodeTuner, NoTuning
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
-from trimtab_optimizer.engine.execution import Context
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.runner import Runner
-from trimtab_optimizer.private.vaults import FolderVault, Vault
+from trimtab_optimizer.secrets.stores import FolderSecretStore, SecretStore
 from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_optimizer.submissions.applying import Resources, Submissions
 from trimtab_runtime.service import Service
@@ -37,11 +37,11 @@ class Backend(ABC, Generic[_Settings]):
     def node_tuner(self) -> NodeTuner:
         return NoTuning()
 
-    def vault(self) -> Vault:
-        return FolderVault(self.settings.private_dir)
+    def secret_store(self) -> SecretStore:
+        return FolderSecretStore(self.settings.private_dir)
 
-    def shelf(self) -> Shelf:
-        return FolderShelf(self.settings.raw_logs_dir)
+    def log_store(self) -> LogStore:
+        return FolderLogStore(self.settings.raw_logs_dir)
 
     def resources(self) -> Resources | None:
         return None

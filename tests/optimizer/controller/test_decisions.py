@@ -6,27 +6,28 @@ import pytest
 
 from tests.manifests.cpe.manifests import benchmark, items
 from trimtab.errors import AccessDeniedError, InvalidInputError
+from trimtab_experiments.states import new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import workload_of
+from trimtab_manifests.cpe.manifest import spec_for
 from trimtab_optimizer.benchmarks.decisions import changes
-from trimtab_optimizer.benchmarks.decisions.agenda import Agenda
+from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue
 from trimtab_optimizer.controller import status
 from trimtab_optimizer.controller.helm import read_chart
 from trimtab_optimizer.controller.sources import check_source
 from trimtab_optimizer.runners.kubernetes.objects import check_workload
 from trimtab_optimizer.runners.kubernetes.pod_logs import ContainerLog
 from trimtab_optimizer.runners.kubernetes.tuner import selector_text
-from trimtab_optimizer.tuning.lifecycle import new_experiment
 from trimtab_protos.trimtab.optimizer.v1 import Benchmark, Caller, Reading
 
 
 def finished_benchmark(name, size):
     iteration = {"configurations": items(n=range(size))}
     (manifest,) = Bundle.read(benchmark(name, iteration=iteration)).benchmarks
-    experiment = new_experiment(manifest.name, "Benchmark", "", changes.spec_for(manifest))
+    experiment = new_experiment(manifest.name, "Benchmark", "", spec_for(manifest))
     experiment.benchmark = Benchmark(job_api_version="batch/v1", job_kind="Job", adaptor="default")
     changes.add_builds(experiment, ["init"])
-    agenda, trials = Agenda(manifest, experiment, []), []
+    agenda, trials = JobQueue(manifest, experiment, []), []
     while trial := agenda.take(trials):
         trial.state, value = "succeeded", -float(trial.values["n"])
         trial.benchmark.reading = Reading("score", value, json.dumps({"series": [value] * 1000}))

@@ -2,20 +2,20 @@
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarks.log_shelves import StoreShelf
+from trimtab_optimizer.benchmarks.log_stores import MongoLogStore
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.controller.builds import follow_builds
 from trimtab_optimizer.controller.experiments import ExperimentController
 from trimtab_optimizer.controller.installs import Installer
 from trimtab_optimizer.controller.operators import OperatorController
 from trimtab_optimizer.controller.resources import ClusterResources
-from trimtab_optimizer.engine.execution import Context
-from trimtab_optimizer.private.vaults import ClusterVault
+from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.runners.backend import Backend
 from trimtab_optimizer.runners.kubernetes.inventory import Inventory
 from trimtab_optimizer.runners.kubernetes.runner import KubernetesRunner
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_optimizer.runners.kubernetes.tuner import ClusterTuner
+from trimtab_optimizer.secrets.stores import ClusterSecretStore
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_runtime.service import Service
 
@@ -39,11 +39,11 @@ class KubernetesBackend(Backend[ClusterSettings]):
     def node_tuner(self) -> ClusterTuner:
         return self._tuner
 
-    def vault(self) -> ClusterVault:
-        return ClusterVault(self._kubernetes, self.settings.results_namespace)
+    def secret_store(self) -> ClusterSecretStore:
+        return ClusterSecretStore(self._kubernetes, self.settings.results_namespace)
 
-    def shelf(self) -> StoreShelf:
-        return StoreShelf(self.service.store)
+    def log_store(self) -> MongoLogStore:
+        return MongoLogStore(self.service.store)
 
     def resources(self) -> ClusterResources:
         return ClusterResources(self._kubernetes)

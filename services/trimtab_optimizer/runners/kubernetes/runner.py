@@ -15,7 +15,7 @@ from trimtab_core.errors import (
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.reading.owners import controller_of, reference_to
 from trimtab_optimizer.controller.kinds import is_live, kind_of
-from trimtab_optimizer.engine.execution import patiently
+from trimtab_optimizer.engine.context import patiently
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.kubernetes.inventory import Inventory
 from trimtab_optimizer.runners.kubernetes.objects import check_workload, objects_for, run_of

@@ -22,7 +22,7 @@ from trimtab_core.errors import (
 from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, TUNED_NAMESPACE
-from trimtab_optimizer.engine.execution import patiently
+from trimtab_optimizer.engine.context import patiently
 from trimtab_optimizer.engine.runner import TrialFailedError
 from trimtab_optimizer.runners.kubernetes.pod_status import condition_of
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings

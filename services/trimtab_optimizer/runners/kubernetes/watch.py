@@ -8,7 +8,7 @@ from trimtab_core.units import format_seconds
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe import adaptors
 from trimtab_manifests.reading.owners import controller_of
-from trimtab_optimizer.engine.execution import patiently
+from trimtab_optimizer.engine.context import patiently
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.kubernetes import pod_status
 from trimtab_optimizer.runners.kubernetes.inventory import pod_selector

@@ -58,7 +58,7 @@ class RunFolder:
         return any(map(shim_client.is_running, self._places()))
 
     async def can_go_on(self) -> bool:
-        kept = [await shim_client.is_kept(place) for place in self._places()]
+        kept = [await shim_client.is_retained(place) for place in self._places()]
         return bool(kept) and all(kept)
 
     async def remove(self) -> None:

@@ -130,7 +130,7 @@ def is_running(place: Path) -> bool:
     return False
 
 
-async def is_kept(place: Path) -> bool:
+async def is_retained(place: Path) -> bool:
     """Whether the command runs, or has a whole record: a loss of power can cut one short."""
     if is_running(place):
         return True

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 
 from trimtab_core.caller import environment_of
 from trimtab_core.errors import InvalidInputError
-from trimtab_experiments.workload import Container, Workload
+from trimtab_experiments.workload import Container, Workload, split_command
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^()]+)\)")
 # All that a trial sees of the service's own environment, and only if its caller sent none.
@@ -93,16 +92,6 @@ class Launcher:
                 if name in images:
                     return split_command(images[name], f"image {name}")
         return None
-
-
-def split_command(text: str, field: str) -> list[str]:
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise InvalidInputError(f"{field}: {text[:200]!r} is not a command: {error}") from None
-    if not words:
-        raise InvalidInputError(f"{field}: the command is empty")
-    return words
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
