@@ -1,4 +1,4 @@
-"""Where the keepers of local trials listen, for the next optimizer and for `trimtab down`."""
+"""Where the shims of local trials listen, for the next optimizer and for `trimtab down`."""
 
 import os
 import socket
@@ -6,20 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# In the trials' folder. It holds a folder for each run, and that a socket for each command.
+# In the trials' folder. It has a folder for each run, with a socket for each command.
 RUNNING_TRIALS = ".running"
-KEEPER_SUFFIX = ".keeper"
+# Trials of every release must be found, so this cannot change.
+SOCKET_SUFFIX = ".keeper"
 
 
 @contextmanager
-def connected(place: Path) -> Iterator[socket.socket]:
-    """Never blocks. Raises `OSError` if no keeper listens there."""
-    folder = os.open(place.parent, os.O_RDONLY)
+def connected(path: Path) -> Iterator[socket.socket]:
+    """Never blocks. Raises `OSError` if no shim listens there."""
+    folder = os.open(path.parent, os.O_RDONLY)
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.setblocking(False)
             # A socket's path has room for 107 bytes.
-            connection.connect(f"/proc/self/fd/{folder}/{place.name}")
+            connection.connect(f"/proc/self/fd/{folder}/{path.name}")
             yield connection
     finally:
         os.close(folder)

@@ -5,26 +5,26 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from trimtab_core.home import Home
-from trimtab_core.running_trials import KEEPER_SUFFIX, RUNNING_TRIALS, connected
+from trimtab_core.running_trials import RUNNING_TRIALS, SOCKET_SUFFIX, connected
 
-# What a trial's keeper understands. It hangs up when nothing of its command is left, or at once
+# From the shim's protocol. A shim hangs up when nothing of its command is left, or at once
 # if an optimizer that we did not start is attached.
 _GIVE_UP_IF_ALONE = b"o"
 _PATIENCE_SECONDS = 10.0
 
 
 def end_orphaned_trials(home: Home) -> bool:
-    """Whether there were any keepers."""
+    """Returns whether any shim was listening."""
     trials = Path(os.environ.get("TRIMTAB_TRIALS_DIR") or home.root / "trials")
     with ExitStack() as cleanup:
         told = []
-        for place in (trials / RUNNING_TRIALS).glob(f"*/*{KEEPER_SUFFIX}"):
+        for path in (trials / RUNNING_TRIALS).glob(f"*/*{SOCKET_SUFFIX}"):
             with suppress(OSError):
-                keeper = cleanup.enter_context(connected(place))
-                keeper.settimeout(_PATIENCE_SECONDS)
-                keeper.send(_GIVE_UP_IF_ALONE)
-                told.append(keeper)
-        for keeper in told:
+                shim = cleanup.enter_context(connected(path))
+                shim.settimeout(_PATIENCE_SECONDS)
+                shim.send(_GIVE_UP_IF_ALONE)
+                told.append(shim)
+        for shim in told:
             with suppress(OSError):
-                keeper.recv(1)
+                shim.recv(1)
     return bool(told)

@@ -1,4 +1,4 @@
-"""Who may start, end and take up a local command, with real keepers and no service."""
+"""Who may start, end and take up a local command, with real shims and no service."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from tests.optimizer.engine.scripts import Gate
 from tests.support.waiting import wait_for
 from trimtab_experiments.workload import Container, Pod, Resources, Workload
 from trimtab_optimizer.engine.runner import LeaseLostError
-from trimtab_optimizer.runners.local.process import Keeping, Launch, started
+from trimtab_optimizer.runners.local.process import Launch, Recovery, started
 from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolders
 from trimtab_optimizer.runners.local.runner import LocalRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity, Placement
@@ -41,10 +41,10 @@ class Holder:
         def is_leaving():
             return leaves or self.folder.is_taken_over
 
-        keeping = Keeping(self.folder.place_of("main"), orphan_seconds, is_leaving, list)
+        recovery = Recovery(self.folder.socket_of("main"), orphan_seconds, is_leaving, list)
         words = [word.replace("{x}", "1") for word in command]
         cores = sorted(os.sched_getaffinity(0))
-        return started(Launch("it", words, dict(os.environ), "/", cores, keeping=keeping), len)
+        return started(Launch("it", words, dict(os.environ), "/", cores, recovery=recovery), len)
 
 
 async def left_behind(folder, **options):
@@ -96,7 +96,7 @@ async def test_a_record_that_was_cut_short_is_not_believed(tmp_path):
     async with holder.run(["echo", "y=1"]) as process:
         await process.ended.wait()
     assert await holder.take_over() == {"a/b": 2}
-    record = holder.folder.place_of("main")
+    record = holder.folder.socket_of("main")
     record.write_bytes(record.read_bytes()[:-1])
     assert await holder.take_over() == {}
 

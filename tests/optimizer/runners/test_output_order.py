@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from trimtab_optimizer.runners.local.process import Launch, started
-from trimtab_optimizer.runners.local.shim import interleaved
+from trimtab_optimizer.runners.local.shim.output import interleaved
 from trimtab_optimizer.runners.machine.lines import Lines
 
 

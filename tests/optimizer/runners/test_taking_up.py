@@ -226,7 +226,7 @@ def test_a_trial_that_was_cut_off_through_its_keeper_does_not_succeed(client, tm
 def test_trials_do_not_mind_the_death_of_the_process_that_forks_keepers(client, tmp_path):
     name = grid(client, shell(tmp_path, f"{HOLD}; echo y=1"), 2, wait=False).name
     forker = parent_of(parent_of(*held(tmp_path)))
-    assert b"keeper.py" in Path(f"/proc/{forker}/cmdline").read_bytes()
+    assert b"runners.local.shim" in Path(f"/proc/{forker}/cmdline").read_bytes()
     os.kill(forker, signal.SIGKILL)
     (tmp_path / "open").touch()
     trials = client.wait_for_experiment(name).trials

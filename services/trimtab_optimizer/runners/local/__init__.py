@@ -1,4 +1,4 @@
-"""The runner whose trials are processes on the service's own machine.
+"""The runner whose trials are processes on the service's own machine. Start at `runner`.
 
-The Docker runner shares `sequence`, `machine`, `ports`, `lines` and `launches.expand`.
+Each command is a `process` under a `shim`, and `recovery` lets the next service take it up.
 """

@@ -1,8 +1,8 @@
-"""The local runs that a later service on this machine can take up: the runner's `Custodian`.
+"""The local runs that a later service on this machine can take up.
 
-Each has a folder, with what it was given in `run.json` and the place of each command's `keeper`.
-The folder's name ends with the epoch of the experiment's lease. A new holder renames it, after
-which an earlier one, which may only have been frozen, can neither start nor end anything there.
+Each has a folder, with what it was given in `run.json` and the socket of each command's shim.
+The folder's name ends with the epoch of the experiment's lease. A new holder of the lease renames
+it. After that an earlier holder, which may only have been frozen, can start and end nothing there.
 """
 
 import asyncio
@@ -14,12 +14,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from trimtab_core.running_trials import KEEPER_SUFFIX
+from trimtab_core.running_trials import SOCKET_SUFFIX
 from trimtab_optimizer.runners.local import shim_client
 from trimtab_optimizer.runners.machine.allocation import Placement
 
 _DESCRIPTION = "run.json"
-_PLACES = f"[!.]*{KEEPER_SUFFIX}"
+_SOCKETS = f"[!.]*{SOCKET_SUFFIX}"
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ class RunFolder:
         others = self.path.parent.glob(f"{self.path.stem}.[0-9]*")
         return any(_epoch_of(RunFolder(other)) > _epoch_of(self) for other in others)
 
-    def place_of(self, part_key: str) -> Path:
-        return self.path / f"{part_key}{KEEPER_SUFFIX}"
+    def socket_of(self, part_key: str) -> Path:
+        return self.path / f"{part_key}{SOCKET_SUFFIX}"
 
     def write(self, run: HeldRun) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -55,20 +55,20 @@ class RunFolder:
         return None
 
     def is_running(self) -> bool:
-        return any(map(shim_client.is_running, self._places()))
+        return any(map(shim_client.is_running, self._sockets()))
 
     async def can_go_on(self) -> bool:
-        kept = [await shim_client.is_retained(place) for place in self._places()]
+        kept = [await shim_client.is_recoverable(path) for path in self._sockets()]
         return bool(kept) and all(kept)
 
     async def remove(self) -> None:
         if self.path.exists():
-            await asyncio.gather(*map(shim_client.give_up, self._places()))
+            await asyncio.gather(*map(shim_client.give_up, self._sockets()))
             await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
 
-    def _places(self) -> list[Path]:
+    def _sockets(self) -> list[Path]:
         with suppress(OSError):
-            return list(self.path.glob(_PLACES))
+            return list(self.path.glob(_SOCKETS))
         return []
 
 

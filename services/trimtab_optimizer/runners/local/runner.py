@@ -12,7 +12,7 @@ from trimtab_core.running_trials import RUNNING_TRIALS
 from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_experiments.workload import Container, Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
-from trimtab_optimizer.runners.local.process import Keeping, Launch, Process, started
+from trimtab_optimizer.runners.local.process import Launch, Process, Recovery, started
 from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolder, RunFolders
 from trimtab_optimizer.runners.machine import ports
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement
@@ -129,7 +129,7 @@ async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> H
     observer.note(_TAKEN_UP)
     # Between two of its commands a run holds nothing, and another may have been given its room.
     last = parts_of_main(workload, workload.main.retries)[-1]
-    return held if kept.is_running() or kept.place_of(last.key).exists() else None
+    return held if kept.is_running() or kept.socket_of(last.key).exists() else None
 
 
 @dataclass(frozen=True)
@@ -179,8 +179,8 @@ class _Run(Run[Process]):
             lambda use: self.observer.using(
                 replace(use, name=part.name, requested=container.resources)
             ),
-            Keeping(
-                self._kept.place_of(part.key),
+            Recovery(
+                self._kept.socket_of(part.key),
                 self._orphan_seconds,
                 self._is_leaving,
                 on_gap=lambda: self.observer.note(_GAP),
@@ -206,11 +206,11 @@ class _Run(Run[Process]):
         return None if await self._probe(pod, servers) else "its readiness probe fails"
 
     def _has_begun(self, part: Part) -> bool:
-        return self._kept.place_of(part.key).exists()
+        return self._kept.socket_of(part.key).exists()
 
     async def _port(self, servers: Sequence[Process]) -> int:
         """The port that the service was given or, failing that, the one its manifest declares."""
-        roots = [server.keeper_pid for server in servers if server.keeper_pid]
+        roots = [server.shim_pid for server in servers if server.shim_pid]
         listening = await asyncio.to_thread(ports.listening_ports, roots)
         if (given := int(self._variables["TRIMTAB_PORT"])) in listening:
             return given
@@ -233,7 +233,7 @@ class _Run(Run[Process]):
             if probe.command:
                 words = [expand(word, server.launch.environment) for word in probe.command]
                 probing = replace(
-                    server.launch, words=words, on_reading=lambda _: None, keeping=None
+                    server.launch, words=words, on_reading=lambda _: None, recovery=None
                 )
                 async with started(probing, lambda _: None) as check:
                     await check.ended.wait()
