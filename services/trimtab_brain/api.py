@@ -5,22 +5,24 @@ import math
 
 from trimtab_brain.advice.advisor import advise, tighter
 from trimtab_brain.advice.history import command_digest, observe
-from trimtab_brain.compat.dlrover.decisions.similarity import recurring_name
-from trimtab_brain.compat.dlrover.live_runs import Collector
+from trimtab_brain.advice.names import recurring_name
 from trimtab_brain.histories import Histories
 from trimtab_brain.plans import Plans
-from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
+from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
 from trimtab_core.names import check_identifier, full_name
+from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.brain import v1 as api
+from trimtab_protos.trimtab.collector.v1 import JobsStub, ListRunsRequest
 from trimtab_runtime.listing import at_most
 
 _MAX_ADVICE = 100
+_LATEST_RUNS = 10
+# Advice is given without the collector if need be, so the wait for it is short.
+_COLLECTOR_SECONDS = 3.0
 
 
 class AdvisorApi(api.AdvisorBase):
-    def __init__(
-        self, histories: Histories, plans: Plans, collector: Collector, caps: api.Caps
-    ) -> None:
+    def __init__(self, histories: Histories, plans: Plans, collector: Link, caps: api.Caps) -> None:
         self._histories = histories
         self._plans = plans
         self._collector = collector
@@ -32,12 +34,13 @@ class AdvisorApi(api.AdvisorBase):
         command = command_digest(message.command)
         try:
             # Events take a moment, and the run that has just ended must count.
-            latest = await self._collector.latest_runs(job)
+            with self._collector.call(JobsStub, timeout=_COLLECTOR_SECONDS) as jobs:
+                latest = (await jobs.list_runs(ListRunsRequest(job, _LATEST_RUNS))).runs
         except NotFoundError as error:
             if advice := await self._advise_untracked(job, caps):
                 return advice
             raise NotFoundError(f"no history to advise from: {error}") from None
-        except UnavailableError:
+        except TrimtabError:
             history = await self._histories.get(job)
             advice = advise(job, history.runs_of(), caps, history.best, history.shortage, command)
             advice.reasons.append("The collector did not answer, so the last run may be missing.")
@@ -66,7 +69,7 @@ class AdvisorApi(api.AdvisorBase):
         return api.ListPlansReply(plans=plans)
 
     async def _advise_untracked(self, job: str, caps: api.Caps) -> api.Advice | None:
-        """For a job that only DLRover's reports or a search tell of."""
+        """Advice for a job that only DLRover's reports or a search tell of."""
         for name in dict.fromkeys([job, recurring_name(*job.split("/"))]):
             history = await self._histories.get(name)
             # Runs that the collector once reported belong to a job that has just been deleted.

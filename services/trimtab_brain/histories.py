@@ -1,4 +1,4 @@
-"""A document for each job's name, so that advice costs one read however many jobs there are."""
+"""The stored histories: a document for each job's name, so that advice costs one read."""
 
 import json
 from collections.abc import Callable
@@ -29,6 +29,10 @@ class Histories:
 
     async def get(self, job: str) -> History:
         return _history(await self._histories.find_one({"_id": job}))
+
+    async def was_deleted(self, job: str, job_uid: str) -> bool:
+        query = {"_id": job, "deleted_uids": job_uid}
+        return await self._histories.find_one(query, fields={"_id": 1}) is not None
 
     async def change(self, job: str, change: Callable[[History], History]) -> History:
         """Writes only if `change` makes a difference. Returns the history as it then is."""

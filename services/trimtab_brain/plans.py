@@ -1,4 +1,4 @@
-"""Every plan that `optimize` has given, with its reasons."""
+"""The record of plans: each change of resources that a run was given, with its reasons."""
 
 from collections.abc import Sequence
 from datetime import timedelta

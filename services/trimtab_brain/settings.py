@@ -1,10 +1,12 @@
 """brain-service's settings."""
 
+from datetime import timedelta
+
 from pydantic import Field, field_validator
 
-from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
 from trimtab_core.rpc.discovery import BRAIN
 from trimtab_core.units import parse_bytes, parse_cores
+from trimtab_protos.trimtab.brain.v1 import Caps
 from trimtab_runtime.settings import Port, ServiceSettings
 
 
@@ -16,12 +18,6 @@ class BrainSettings(ServiceSettings):
     )
     max_advised_cpu: float = Field(
         0, description="The most cores in any advice or plan; 0 is no cap."
-    )
-    brain_options: dict[str, str | float] = Field(
-        {}, description="The settings of DLRover's algorithms, as a JSON object."
-    )
-    metrics_event_seconds: float = Field(
-        5, ge=0.1, le=3600, description="How long a job's reports gather into one event."
     )
     history_retention_days: float = Field(
         365, ge=2, le=3650, description="How long an unchanged history, record or plan is kept."
@@ -37,10 +33,10 @@ class BrainSettings(ServiceSettings):
     def _read_cpu(cls, value: object) -> float:
         return 0 if value in (0, "0") else parse_cores(str(value), "the cap")
 
-    @field_validator("brain_options")
-    @classmethod
-    def _check_options(cls, values: dict[str, str | float]) -> dict[str, str | float]:
-        if unknown := unknown_keys(values):
-            raise ValueError(f"no such setting: {', '.join(unknown)}; docs/brain.md lists them")
-        Options().overridden(values)
-        return values
+    @property
+    def caps(self) -> Caps:
+        return Caps(memory_bytes=self.max_advised_memory, cpu_cores=self.max_advised_cpu)
+
+    @property
+    def retention(self) -> timedelta:
+        return timedelta(days=self.history_retention_days)

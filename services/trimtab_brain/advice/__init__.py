@@ -1,1 +1,1 @@
-"""Trimtab's own advice, for any recurring job."""
+"""Works out a job's advice from its `history`, with no store. Start at `advisor.advise`."""

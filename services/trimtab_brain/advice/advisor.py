@@ -72,6 +72,7 @@ def waste_score(advice: api.Advice) -> float:
 
 
 def tighter(first: api.Caps, second: api.Caps) -> api.Caps:
+    """The lower of each pair of caps, where 0 is no cap."""
     return api.Caps(
         memory_bytes=min(filter(None, (first.memory_bytes, second.memory_bytes)), default=0),
         cpu_cores=min(filter(None, (first.cpu_cores, second.cpu_cores)), default=0),

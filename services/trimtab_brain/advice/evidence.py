@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from trimtab_brain.advice.history import OOM_KILLED, SUCCEEDED, Observation, RoleUse
+from trimtab_brain.advice.history import Observation, RoleUse
 from trimtab_brain.advice.sizing import Peak
+from trimtab_core.states import RunState
 
 # A run that has not succeeded is taken to have reached its real work after this long.
 TELLING_SECONDS = 600
@@ -22,18 +23,18 @@ Use = tuple[Observation, RoleUse]
 
 @dataclass(frozen=True)
 class Weighed:
-    """Each list is oldest first, and is empty if no run has shown that need."""
+    """What a role's runs show. Each list is oldest first, and is empty if none shows that need."""
 
     peaks: Sequence[Peak]
     gpu_peaks: Sequence[Peak]
     busy_cores: Sequence[float]
-    # Only other commands have succeeded.
+    # True if only runs of other commands have succeeded.
     is_guess: bool
 
 
 def likely_command(runs: Sequence[Observation]) -> str:
-    """That of the latest full-length success, so that smoke tests do not size the real job."""
-    done = [run for run in runs if run.state == SUCCEEDED][-_LATEST_RUNS:]
+    """The command of the latest full-length success, so that smoke tests do not size the job."""
+    done = [run for run in runs if run.state == RunState.SUCCEEDED][-_LATEST_RUNS:]
     least = _FULL_LENGTH * max((run.seconds for run in done), default=0)
     return next((run.command for run in reversed(done) if run.seconds >= least), "")
 
@@ -42,7 +43,7 @@ def weigh(uses: Sequence[Use], command: str) -> Weighed:
     """`uses` are of one role, in the order of their ends. `command` is the next run's digest."""
     # A peak of 0 means that the run ended before it could be read.
     measured = [(run, use) for run, use in uses if _level(run, use)]
-    done = [(run, use) for run, use in measured if run.state == SUCCEEDED]
+    done = [(run, use) for run, use in measured if run.state == RunState.SUCCEEDED]
     own = [use for run, use in done if not run.ran_other_than(command)]
 
     def trusted(among: Sequence[Use], amount: Callable[[RoleUse], float]) -> list[Use]:
@@ -54,7 +55,7 @@ def weigh(uses: Sequence[Use], command: str) -> Weighed:
     killed = any(_was_killed(run, use) for run, use in measured)
     peaks = [_peak(run, use) for run, use in trusted(measured, lambda use: use.memory_peak_bytes)]
     gpu_peaks = [
-        Peak(use.gpu_memory_peak_bytes, run.started, run.ended, run.state == SUCCEEDED)
+        Peak(use.gpu_memory_peak_bytes, run.started, run.ended, run.state == RunState.SUCCEEDED)
         for run, use in trusted(uses, lambda use: use.gpu_memory_peak_bytes)
         if use.gpu_memory_peak_bytes
     ]
@@ -71,12 +72,12 @@ def _busy_cores(use: RoleUse) -> float:
 
 
 def _was_killed(run: Observation, use: RoleUse) -> bool:
-    return use.oom_killed or (run.state == OOM_KILLED and len(run.roles) == 1)
+    return use.oom_killed or (run.state == RunState.OOM_KILLED and len(run.roles) == 1)
 
 
 def _peak(run: Observation, use: RoleUse) -> Peak:
     killed = _was_killed(run, use)
-    finished = run.state == SUCCEEDED and not killed
+    finished = run.state == RunState.SUCCEEDED and not killed
     return Peak(_level(run, use), run.started, run.ended, finished, killed)
 
 

@@ -9,13 +9,14 @@ from typing import Any
 
 from trimtab_brain.advice.sizing import REMEMBERED_RUNS
 from trimtab_core.rpc.reporter import recordable_command
+from trimtab_core.states import CauseName, DiagnosisState
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Resources, Run
 
-RUNNING = "running"
-SUCCEEDED = "succeeded"
-FAILED = "failed"
-OOM_KILLED = "oom_killed"
-CURED_BY_CPU = {"data_loader": "data", "host_contention": "a free core"}
+# The causes that more CPU may cure, and what the run waited for in each.
+CURED_BY_CPU: Mapping[str, str] = {
+    CauseName.DATA_LOADER: "data",
+    CauseName.HOST_CONTENTION: "a free core",
+}
 
 _MAX_ROLES = 32
 _REMEMBERED_DELETIONS = 100
@@ -23,7 +24,7 @@ _REMEMBERED_DELETIONS = 100
 
 @dataclass(frozen=True)
 class RoleUse:
-    """Each figure is that of the role's busiest launcher. A request of 0 was not stated."""
+    """What one role used in a run, by its busiest launcher. A request of 0 was not stated."""
 
     role: str
     count: int
@@ -65,7 +66,7 @@ class Observation:
         return self.started + self.seconds
 
     def ran_other_than(self, command: str) -> bool:
-        """A command that is not known is taken to be the same."""
+        """Compares digests. If either command is not known, they are taken to be the same."""
         return bool(command and self.command) and command != self.command
 
     def supersedes(self, other: "Observation") -> bool:
@@ -79,7 +80,7 @@ class Observation:
 
 @dataclass(frozen=True)
 class Best:
-    """The winner of a search. Pairs and not mappings, since the names are users' text."""
+    """The winner of a search. It holds pairs, since users' names may not be valid MongoDB keys."""
 
     experiment: str
     trial: str
@@ -134,15 +135,18 @@ class History:
         """Forget a deleted job, and keep whatever belongs to a later one of its name."""
         if job_uid in self.deleted_uids:
             return self
-        buried = History(
+        emptied = History(
             best=self.best if self.best and self.best.found > deleted else None,
             deleted_uids=(*self.deleted_uids, job_uid)[-_REMEMBERED_DELETIONS:],
             deleted=max(deleted, self.deleted),
         )
-        return buried.with_runs(self.runs)
+        return emptied.with_runs(self.runs)
 
     def runs_of(self, job_uid: str | None = None) -> list[Observation]:
-        """Leaves out deleted namesakes, whose events may be late. None means the newest job."""
+        """The runs of one of the jobs that have had this name; None means the newest.
+
+        The others were deleted, and the events that say so may be late.
+        """
         if job_uid is None:
             starts = [(run.started, run.job_uid) for run in self.runs if run.job_uid]
             _, job_uid = max(starts, default=(0, ""))
@@ -153,7 +157,7 @@ class History:
 
 
 def observe(run: Run) -> Observation | None:
-    """None until the run has reported some usage."""
+    """What is remembered of a run; None until it has reported some usage."""
     if not run.usage:
         return None
     roles = tuple(
@@ -187,7 +191,7 @@ def observe(run: Run) -> Observation | None:
 
 
 def command_digest(words: Sequence[str]) -> str:
-    """Tells commands apart, but not by their secrets. Empty if the command is not known."""
+    """A hash of a command with its secrets masked. Empty if the command is not known."""
     masked = json.dumps(recordable_command(words))
     return hashlib.sha256(masked.encode()).hexdigest()[:16] if words else ""
 
@@ -201,7 +205,7 @@ def shortage_in(diagnosis: Diagnosis) -> Shortage | None:
         attempt=diagnosis.attempt,
         cause=finding.cause,
         slowdown=finding.slowdown,
-        is_over=diagnosis.state == "recovered",
+        is_over=diagnosis.state == DiagnosisState.RECOVERED,
         noticed=diagnosis.noticed_at.timestamp(),
         revision=diagnosis.revision,
     )

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from trimtab_brain.advice.history import SUCCEEDED, Observation
+from trimtab_brain.advice.history import Observation
+from trimtab_core.states import RunState
 from trimtab_protos.trimtab.brain.v1 import Scaling, ScalingPoint
 
 # Added workers pay if each brings at least this share of what the present ones do.
@@ -15,7 +16,9 @@ _RUNS_PER_POINT = 5
 
 
 def scaling_of(runs: Sequence[Observation]) -> Scaling | None:
-    finished = [run for run in runs if run.state == SUCCEEDED and run.workers and run.seconds]
+    finished = [
+        run for run in runs if run.state == RunState.SUCCEEDED and run.workers and run.seconds
+    ]
     stepping = [run for run in finished if run.steps_per_second > 0]
     points = _curve(stepping, lambda run: run.steps_per_second)
     if len(points) < 2:

@@ -19,7 +19,7 @@ _BASE_MARGIN = 0.1
 # jump by a library's or a buffer's size rather than by a share of their own.
 _THIN_MARGIN = 0.2
 _THIN_HEADROOM = 256 * MIB
-# Times the interquartile range of the recent peaks, as a share of the upper quartile.
+# This multiplies the interquartile range of the recent peaks, as a share of the upper quartile.
 _SPREAD_MARGIN = 0.25
 _THIN_RUNS = 5
 _RECENT_RUNS = 20
@@ -61,7 +61,7 @@ class Peak:
     size: float
     start: float
     end: float
-    # Otherwise it failed or still runs, and might have gone higher.
+    # False if the run failed or still runs, so that it might have gone higher.
     finished: bool = True
     oom_killed: bool = False
 
@@ -110,7 +110,7 @@ def size_cpu(busy_cores: Sequence[float]) -> Size:
     Too little CPU slows a run and does not kill it, so a rare high run is not covered.
     """
     recent = sorted(busy_cores[-_RECENT_RUNS:])
-    usual = max(_quantile(recent, 0.9), min(busy_cores[-2:]))
+    usual = max(quantile(recent, 0.9), min(busy_cores[-2:]))
     margin = _CPU_MARGIN + _CPU_THIN_MARGIN / len(recent)
     steps = max(1, math.ceil(round(usual * (1 + margin) * _CPU_STEPS_PER_CORE, 6)))
     reason = f"it stays within {usual:.2f} cores 95% of the time; {margin:.0%} is added"
@@ -118,7 +118,7 @@ def size_cpu(busy_cores: Sequence[float]) -> Size:
 
 
 def _ages(newest_first: Sequence[Peak]) -> list[int]:
-    """How many rounds of finished runs came after each.
+    """For each peak, how many rounds of finished runs came after it.
 
     Runs that overlap are one round: a batch of a hundred says nothing about change over time.
     """
@@ -206,10 +206,10 @@ def _oom_floors(
 
 def _spread(sizes: Sequence[float]) -> float:
     ordered = sorted(sizes)
-    return 1 - _quantile(ordered, 0.25) / _quantile(ordered, 0.75)
+    return 1 - quantile(ordered, 0.25) / quantile(ordered, 0.75)
 
 
-def _quantile(ordered: Sequence[float], share: float) -> float:
+def quantile(ordered: Sequence[float], share: float) -> float:
     return ordered[math.ceil(share * len(ordered)) - 1]
 
 

@@ -12,7 +12,7 @@ from tests.support.brain import GIB
 from trimtab.errors import InvalidInputError
 from trimtab_brain.compat.dlrover.decisions import ps, similarity, stages, workers
 from trimtab_brain.compat.dlrover.decisions.model import Allotment, Job, Node, Sample
-from trimtab_brain.compat.dlrover.decisions.options import OPTION_OF, Options
+from trimtab_brain.compat.dlrover.decisions.options import OPTION_OF, Options, Phase
 
 DEFAULTS = Options()
 
@@ -48,7 +48,7 @@ def test_a_small_job_is_not_dwarfed_by_the_defaults():
 
 def test_creation_does_not_learn_from_failed_jobs():
     similar = [past("PSError", ps=[(30, 60)], worker=[(30, 60)]), past(ps=[(4, 5)] * 2)]
-    groups = stages.decide(stages.CREATE, Job(), similar, DEFAULTS).groups
+    groups = stages.decide(stages.Stage.CREATE, Job(), similar, DEFAULTS).groups
     assert groups["ps"] == Allotment(2, 8, 6 * GIB)
     assert groups["worker"] == Allotment(1, 12, 16 * GIB)
 
@@ -105,7 +105,7 @@ JOBS = st.builds(
 )
 ZEROS = st.sets(
     st.sampled_from(
-        [k for k, o in OPTION_OF.items() if o.type is not str and not o.metadata["least"]]
+        [k for k, o in OPTION_OF.items() if o.type is not Phase and not o.metadata["least"]]
     )
 )
 
@@ -126,25 +126,6 @@ def test_an_oom_always_gets_more_than_the_pod_had(job, role, had):
     decision = stages.recover([node], job, [], DEFAULTS, planned_ps=0)
     given = decision.pods[node.name] if role == "ps" else decision.groups["worker"]
     assert given.memory > node.memory
-
-
-@pytest.mark.parametrize(
-    ("name", "family"),
-    [
-        ("ctr-20261224", "ctr"),
-        ("ctr-2026-12-24-03-00", "ctr"),
-        ("ctr_20261224T0300", "ctr"),
-        ("ctr-20261224-0300", "ctr"),
-        ("ctr-29384756", "ctr"),
-        ("ctr-run-12", "ctr"),
-        ("ctr-20261224-run3", "ctr"),
-        ("resnet-50", "resnet-50"),
-        ("a" + "-123456" * 35 + "x", "a" + "-123456" * 35 + "x"),
-        ("20261224", "20261224"),
-    ],
-)
-def test_recurring_names(name, family):
-    assert similarity.recurring_name("team", name) == f"team/{family}"
 
 
 @given(st.tuples(*[st.integers(1, 10**12)] * 3), st.floats(0.88, 1.14))

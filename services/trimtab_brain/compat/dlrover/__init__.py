@@ -1,1 +1,1 @@
-"""The API of DLRover's Brain: its reports, its records and its plans."""
+"""The API of DLRover's Brain. Start at `assembly`, then `api`; the rules are in `decisions`."""

@@ -8,16 +8,15 @@ from trimtab_brain.compat.dlrover.decisions.record import Record
 from trimtab_brain.compat.dlrover.decisions.rendering import render
 from trimtab_brain.compat.dlrover.decisions.reports import read_report
 from trimtab_brain.compat.dlrover.decisions.requests import check_request
-from trimtab_brain.compat.dlrover.live_runs import Collector
+from trimtab_brain.compat.dlrover.live_runs import live_run
 from trimtab_brain.compat.dlrover.planner import Planner
 from trimtab_brain.compat.dlrover.records import Records
 from trimtab_core.errors import NotFoundError
-from trimtab_core.messages import NativeMessage
 from trimtab_core.names import check_identifier
+from trimtab_core.rpc.link import Link
 from trimtab_protos import brain
+from trimtab_protos.native.dlrover import JobMetrics
 from trimtab_protos.trimtab.brain.v1 import Allotment, Plan
-
-_EMPTY = b""
 
 
 class BrainApi(brain.BrainBase):
@@ -25,7 +24,7 @@ class BrainApi(brain.BrainBase):
         self,
         records: Records,
         planner: Planner,
-        collector: Collector,
+        collector: Link,
         options: Options,
         on_exit: Callable[[str], Awaitable[None]],
     ) -> None:
@@ -35,24 +34,23 @@ class BrainApi(brain.BrainBase):
         self._options = options
         self._on_exit = on_exit
 
-    async def persist_metrics(self, message: NativeMessage) -> NativeMessage:
+    async def persist_metrics(self, message: JobMetrics) -> bytes:  # type: ignore[override]
         run_id, change = read_report(message)
         await self._records.apply(run_id, change)
         if message.HasField("job_exit_reason"):
             await self._on_exit(run_id)
-        return _EMPTY
+        return b""
 
     async def get_job_metrics(self, message: brain.JobMetricsRequest) -> brain.JobMetricsResponse:
         run_id = check_identifier(message.job_uuid, "job_uuid")
-        record = await self._records.get(run_id)
-        samples = record.samples if record else []
-        if not samples:
-            live = await self._collector.live_run(run_id, with_samples=True)
-            if not (record or live):
+        found = await self._records.get(run_id)
+        record = found or Record({"_id": run_id})
+        if not (samples := record.samples):
+            live = await live_run(self._collector, run_id, with_samples=True)
+            if not (found or live):
                 raise NotFoundError(f"job_uuid: nothing has been reported for {run_id}")
-            record = (record or Record({"_id": run_id})).seen_as(live.run if live else None)
+            record = record.seen_as(live.run if live else None)
             samples = list(live.samples) if live else []
-        assert record is not None
         shown = render(record, samples, await self._records.optimizations(run_id))
         return brain.JobMetricsResponse(brain.Response(success=True), shown)
 

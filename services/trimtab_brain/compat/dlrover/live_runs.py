@@ -1,4 +1,4 @@
-"""What brain-service asks of the collector. It answers without it, so deadlines are short."""
+"""Reads a run from the collector, for a master that sends no samples of its own."""
 
 import asyncio
 import logging
@@ -8,17 +8,17 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab_brain.compat.dlrover.decisions.collected import nodes_of, samples_of
 from trimtab_brain.compat.dlrover.decisions.model import Node, Sample
-from trimtab_core.errors import NotFoundError, TrimtabError, UnavailableError
-from trimtab_core.messages import NativeMessage, native
+from trimtab_core.errors import NotFoundError, TrimtabError
 from trimtab_core.rpc.link import Link
+from trimtab_protos.native.collector import MemberBatch
 from trimtab_protos.trimtab.collector import v1 as api
 
 log = logging.getLogger(__name__)
 
+# A plan is given without the collector if need be, so the wait for it is short.
 _DEADLINE_SECONDS = 3.0
-_LATEST_RUNS = 10
 _WINDOW_SECONDS = 600
-# A large run is read over a shorter time, to keep to about this many seconds of its members'.
+# A large run is read over a shorter window, so that members times seconds stays near this.
 _MEMBER_SECONDS = 10_000
 _SHORTEST_WINDOW_SECONDS = 10
 
@@ -30,38 +30,24 @@ class LiveRun:
     samples: Sequence[Sample]
 
 
-class Collector:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-
-    async def latest_runs(self, job: str) -> list[api.Run]:
-        """Newest first. Raises only `NotFoundError` and `UnavailableError`."""
-        try:
-            with self._link.call(api.JobsStub, timeout=_DEADLINE_SECONDS) as jobs:
-                return (await jobs.list_runs(api.ListRunsRequest(job, _LATEST_RUNS))).runs
-        except (NotFoundError, UnavailableError):
-            raise
-        except TrimtabError as error:
-            raise UnavailableError(f"the collector refused: {error}") from error
-
-    async def live_run(self, run_id: str, *, with_samples: bool) -> LiveRun | None:
-        """None if the collector does not know the run, or does not answer."""
-        try:
-            async with asyncio.timeout(_DEADLINE_SECONDS):
-                with self._link.call(_JobsStub) as jobs:
-                    return await _read_run(jobs, run_id, with_samples)
-        except NotFoundError:
-            return None
-        except (TrimtabError, TimeoutError) as error:
-            log.warning("going on without the collector's view of %s: %r", run_id, error)
-            return None
+async def live_run(collector: Link, run_id: str, *, with_samples: bool) -> LiveRun | None:
+    """None if the collector does not know the run, or does not answer."""
+    try:
+        async with asyncio.timeout(_DEADLINE_SECONDS):
+            with collector.call(_JobsStub) as jobs:
+                return await _read_run(jobs, run_id, with_samples)
+    except NotFoundError:
+        return None
+    except (TrimtabError, TimeoutError) as error:
+        log.warning("going on without the collector's view of %s: %r", run_id, error)
+        return None
 
 
 class _JobsStub(api.JobsStub):
-    def read_native_batches(self, request: api.ReadBatchesRequest) -> AsyncIterator[NativeMessage]:
-        """There are thousands, and the generated classes would take seconds to parse them."""
+    def read_native_batches(self, request: api.ReadBatchesRequest) -> AsyncIterator[MemberBatch]:
+        """A run has thousands of batches, which betterproto would take seconds to parse."""
         route = "/trimtab.collector.v1.Jobs/ReadBatches"
-        return self._unary_stream(route, request, native(api.MemberBatch))
+        return self._unary_stream(route, request, MemberBatch)  # type: ignore[type-var]
 
 
 async def _read_run(jobs: _JobsStub, run_id: str, with_samples: bool) -> LiveRun | None:

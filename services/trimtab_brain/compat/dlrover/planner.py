@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trimtab_brain.compat.dlrover.decisions import similarity, stages
-from trimtab_brain.compat.dlrover.decisions.model import COMPLETED, PS, Allotment, Job, Node
+from trimtab_brain.compat.dlrover.decisions.model import PS, Allotment, ExitReason, Job, Node
 from trimtab_brain.compat.dlrover.decisions.options import Options
 from trimtab_brain.compat.dlrover.decisions.record import NAME_SOURCES, Record
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES
@@ -17,43 +17,45 @@ from trimtab_brain.compat.dlrover.decisions.requests import (
     stated_samples,
     with_requests,
 )
-from trimtab_brain.compat.dlrover.live_runs import Collector
+from trimtab_brain.compat.dlrover.decisions.similarity import ModelShape
+from trimtab_brain.compat.dlrover.decisions.stages import Stage
+from trimtab_brain.compat.dlrover.live_runs import live_run
 from trimtab_brain.compat.dlrover.records import Records
 from trimtab_brain.plans import Plans
+from trimtab_core.rpc.link import Link
 from trimtab_protos import brain
+from trimtab_protos.native.dlrover import WorkflowFeature
 from trimtab_protos.trimtab.brain import v1 as api
 
 _MAX_LOOKBACK_HOURS = 100 * 365 * 24
 
 
 class Planner:
-    def __init__(
-        self, records: Records, plans: Plans, collector: Collector, caps: api.Caps
-    ) -> None:
+    def __init__(self, records: Records, plans: Plans, collector: Link, caps: api.Caps) -> None:
         self._records = records
         self._plans = plans
         self._collector = collector
         self._caps = caps
 
     async def plan(
-        self, stage: str, subject: brain.OptimizeJobMeta, options: Options
+        self, asked: str, subject: brain.OptimizeJobMeta, options: Options
     ) -> api.Plan | None:
-        """None if nothing should change. An empty `stage` means whichever the job is in."""
+        """None if nothing should change. `asked` is a stage, or empty for the one that fits."""
         state = subject.state or brain.JobState()
         record = await self._records.get(subject.uid) or Record({"_id": subject.uid})
-        live = await self._collector.live_run(subject.uid, with_samples=not record.samples)
+        live = await live_run(self._collector, subject.uid, with_samples=not record.samples)
         record = record.seen_as(live.run if live else None)
-        stated = stated_nodes(state, stage)
+        stated = stated_nodes(state, asked)
         job = record.as_job((live.samples if live else ()) or stated_samples(state))
         job = replace(job, nodes=merge_nodes(job.nodes, live.nodes if live else (), stated))
-        stage = stage or (stages.ANY_RUNNING if job.samples else stages.CREATE)
+        stage = Stage(asked or (Stage.ANY_RUNNING if job.samples else Stage.CREATE))
         # In the stages in which the master reports an OOM, a repeat gets the first answer again.
         # In the others, a dead pod that is still listed must not keep the job from being tuned.
-        answered = () if stage in (stages.CREATE, stages.PS_INITIAL) else record.oom_pods
+        answered = () if stage in (Stage.CREATE, Stage.PS_INITIAL) else record.oom_pods
         killed = [node for node in stated if node.oom and node.name not in answered]
 
         similar: list[Job] = []
-        if any(node.role != PS for node in killed) if killed else stage == stages.CREATE:
+        if any(node.role != PS for node in killed) if killed else stage is Stage.CREATE:
             similar = await self._similar(record, options)
         if killed:
             known = with_requests(killed, job.nodes)
@@ -85,7 +87,7 @@ class Planner:
         return plan
 
     async def _similar(self, record: Record, options: Options) -> list[Job]:
-        """The closest kind of relation in which some job completed; else the closest with any."""
+        """The jobs of the closest relation in which some job completed; else of the closest one."""
         lookback = timedelta(hours=min(options.lookback_hours, _MAX_LOOKBACK_HOURS))
         since = record.stored.get("created_at", datetime.now(UTC)) - lookback
 
@@ -99,27 +101,31 @@ class Planner:
         if not _any_completed(relations):
             relations += [await related(NAME_SOURCES, record.possible_names), workflow]
         if "model" in record.kin and not _any_completed(relations):
-            near = await related(["model"], similarity.neighbouring_keys(record.shape))
+            near = await related(
+                ["model"], similarity.neighbouring_keys(ModelShape.of(record.model))
+            )
             relations.append([other for other in near if _does_the_same_work(record, other)])
         chosen = max(relations, key=lambda found: (_any_completed([found]), bool(found)))
         return similarity.without_old_outliers([other.as_job() for other in chosen])
 
 
 def _workflow_step(record: Record) -> str:
-    return str(record.message("workflow_feature", brain.WorkflowFeature).node_id)
+    return WorkflowFeature.FromString(record.stored.get("workflow_feature", b"")).node_id
 
 
 def _does_the_same_work(first: Record, second: Record) -> bool:
-    same_model = similarity.models_are_close(first.shape, second.shape)
+    same_model = similarity.models_are_close(
+        ModelShape.of(first.model), ModelShape.of(second.model)
+    )
     return same_model and similarity.datasets_agree(first.dataset, second.dataset)
 
 
 def _any_completed(relations: Sequence[Sequence[Record]]) -> bool:
-    return any(other.exit_reason == COMPLETED for found in relations for other in found)
+    return any(other.exit_reason == ExitReason.COMPLETED for found in relations for other in found)
 
 
 def _oom_plan_id(run_id: str, killed: Sequence[Node]) -> str:
-    """The same for a repeated report, so that one OOM raises memory once."""
+    """An id that is the same for a repeated report, so that one OOM raises memory once."""
     pods = sorted((node.name, node.memory) for node in killed)
     return hashlib.sha256(repr((run_id, pods)).encode()).hexdigest()[:32]
 

@@ -6,10 +6,10 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from trimtab_brain.advice.history import SUCCEEDED
 from trimtab_brain.compat.dlrover.decisions.model import KEPT_SAMPLES, WORKER
 from trimtab_brain.compat.dlrover.decisions.record import NAME_SOURCES, Record, collected_fields
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_PODS, Change
+from trimtab_core.states import RunState
 from trimtab_protos.trimtab.brain.v1 import MetricsPersisted
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event
@@ -21,7 +21,7 @@ _LAST_RECEIVED_FIRST = [("received_ns", -1), ("_id", -1)]
 # These bound the cost of a request, however many records are stored.
 _RELATED_COMPLETED = 20
 _RELATED_OTHERS = 10
-# Of a job's reported optimizations, a reply holds the latest that fit in this.
+# A reply holds as many of a job's latest optimization reports as fit in this.
 _SHOWN_OPTIMIZATION_BYTES = 2**20
 
 
@@ -56,7 +56,7 @@ class Records:
     async def apply(self, run_id: str, change: Change) -> None:
         """Store a report, once however often it is sent.
 
-        `unannounced_at` is the event that it owes, which `announce` pays.
+        `unannounced_at` marks the record until `announce` publishes an event for the report.
         """
         now = datetime.now(UTC)
         if change.optimization is not None:
@@ -81,13 +81,13 @@ class Records:
         await self._upsert(run_id, update, now, unless=change.sample if change.is_dated else None)
 
     async def unannounced(self, before: datetime, limit: int) -> list[Record]:
-        """Without their samples."""
+        """Records with a report from `before` or earlier that has no event yet; without samples."""
         query = {"unannounced_at": {"$lte": before}}
         fields = dict.fromkeys(("unannounced_at", "reports", "job", "kin", "ended_at"), 1)
         return list(map(Record, await self._records.find(query, fields=fields, limit=limit)))
 
     async def announce(self, record: Record) -> None:
-        """Swap the debt for its event, unless another replica has, or the run has since ended."""
+        """Publish metrics.persisted, unless another replica has, or the run has since ended."""
         stored = record.stored
         data = MetricsPersisted(run_id=record.id, job=record.subject, reports=stored["reports"])
         await self._records.update(
@@ -103,7 +103,7 @@ class Records:
     async def note_run(self, run: Run) -> None:
         """Keep what the collector says of a run, unless something later is here already."""
         is_news = [{"collected_revision": {"$lt": run.revision}}, {"job_uid": {"$ne": run.job_uid}}]
-        reached = {"has_usage": bool(run.usage), "completed": run.state == SUCCEEDED}
+        reached = {"has_usage": bool(run.usage), "completed": run.state == RunState.SUCCEEDED}
         await self._upsert(run.id, {"$max": reached}, datetime.now(UTC))
         await self._records.update({"_id": run.id, "$or": is_news}, {"$set": collected_fields(run)})
 
@@ -138,7 +138,7 @@ class Records:
         return list(map(Record, sorted(found, key=lambda each: each["created_at"], reverse=True)))
 
     async def optimizations(self, run_id: str) -> list[bytes]:
-        """Oldest first."""
+        """The run's latest optimization reports, encoded, oldest first."""
         reports, size = [], 0
         async for stored in self._optimizations.scan({"run_id": run_id}, sort=_LAST_RECEIVED_FIRST):
             size += len(stored["report"]) + 1
@@ -159,7 +159,7 @@ class Records:
         self, run_id: str, update: Document, now: datetime, unless: bytes | None = None
     ) -> None:
         """Changes nothing if the record holds the sample `unless`."""
-        # Only the day, so that a stream of reports leaves the index alone.
+        # Only the day is stored, so that a stream of reports does not keep rewriting the index.
         today = now.replace(hour=0, minute=0, second=0, microsecond=0)
         update["$max"] = {"completed": False, **update.get("$max", {}), "changed_on": today}
         update["$setOnInsert"] = {"created_at": now}

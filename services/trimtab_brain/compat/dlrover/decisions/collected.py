@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trimtab_brain.advice.history import OOM_KILLED, RUNNING
 from trimtab_brain.compat.dlrover.decisions.model import (
     KEPT_SAMPLES,
     ROLES,
@@ -15,7 +14,8 @@ from trimtab_brain.compat.dlrover.decisions.model import (
     Sample,
     parse_pod_name,
 )
-from trimtab_core.messages import NativeMessage
+from trimtab_core.states import RunState
+from trimtab_protos.native.collector import MemberBatch
 from trimtab_protos.trimtab.collector.v1 import Member, Resources
 
 # Members report on their own schedules, so one this far behind is taken to be still there.
@@ -29,7 +29,7 @@ class _Reading(NamedTuple):
 
 
 def nodes_of(members: Sequence[Member], job: str) -> dict[str, Node]:
-    """By member id. A pod's host name is its name; other members are numbered within their role."""
+    """Nodes by member id. A pod is named by its host; other members are numbered within a role."""
     owners = [m for m in members if m.owner and (m.role or WORKER) in ROLES]
     nodes: dict[str, Node] = {}
     for role in ROLES:
@@ -43,13 +43,13 @@ def nodes_of(members: Sequence[Member], job: str) -> dict[str, Node]:
                 role=role,
                 cpu=request.cpu_cores,
                 memory=request.memory_bytes,
-                running=member.state == RUNNING,
-                oom=member.state == OOM_KILLED,
+                running=member.state == RunState.RUNNING,
+                oom=member.state == RunState.OOM_KILLED,
             )
     return nodes
 
 
-def samples_of(batches: Iterable[NativeMessage], nodes: Mapping[str, Node]) -> list[Sample]:
+def samples_of(batches: Iterable[MemberBatch], nodes: Mapping[str, Node]) -> list[Sample]:
     """Line up the members' readings in at most 60 even intervals, of a second or more."""
     readings: dict[str, list[_Reading]] = {}
     step_ends: dict[str, list[tuple[float, int]]] = {}
@@ -74,17 +74,16 @@ def samples_of(batches: Iterable[NativeMessage], nodes: Mapping[str, Node]) -> l
     width = max(1.0, (last - first) / count)
     samples = []
     for end in (last - width * before for before in reversed(range(count))):
-        cpu: dict[str, dict[int, float]] = {}
-        memory: dict[str, dict[int, float]] = {}
+        pods = []
         for member, series in readings.items():
             node = nodes[member]
             if node.id is not None and (inside := _between(series, end - width, end)):
-                cpu.setdefault(node.role, {})[node.id] = fmean(each.cpu for each in inside)
-                memory.setdefault(node.role, {})[node.id] = max(each.memory for each in inside)
-        if cpu:
+                _, cpu, memory = zip(*inside, strict=True)
+                pods.append((node.role, node.id, fmean(cpu), max(memory)))
+        if pods:
             progress = [_progress(ends, end - width, end) for ends in step_ends.values()]
             speed = round(sum(speed for speed, _ in progress), 2)
-            samples.append(Sample(cpu, memory, speed, sum(step for _, step in progress), int(end)))
+            samples.append(Sample.of(pods, speed, sum(step for _, step in progress), int(end)))
     return samples
 
 

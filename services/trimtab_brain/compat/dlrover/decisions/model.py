@@ -1,8 +1,9 @@
 """What the algorithms are given, and what they answer. Memory is in bytes and CPU in cores."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import lru_cache
 from statistics import fmean
 from typing import NamedTuple
@@ -12,7 +13,6 @@ PS = "ps"
 CHIEF = "chief"
 # Stored samples hold an index into this, so it may only grow at its end.
 ROLES = (WORKER, PS, CHIEF, "evaluator")
-COMPLETED = "Completed"
 KEPT_SAMPLES = 60
 GIB = 2**30
 
@@ -22,6 +22,18 @@ _SHORT_JOB_SECONDS = 1800
 
 # From a pod's id to its use.
 Usage = Mapping[int, float]
+# A pod's role, id, CPU and memory.
+PodUse = tuple[str, int, float, float]
+
+
+class ExitReason(StrEnum):
+    """The reasons that Trimtab reads or writes. A master may report others."""
+
+    COMPLETED = "Completed"
+    WORKER_OOM = "WorkerOOM"
+    PS_OOM = "PSOOM"
+    EVALUATOR_OOM = "EvaluatorOOM"
+    UNKNOWN_ERROR = "UnknownError"
 
 
 class PodName(NamedTuple):
@@ -38,12 +50,22 @@ def parse_pod_name(name: str) -> PodName | None:
 
 @dataclass(frozen=True)
 class Sample:
-    # By role.
+    """What each of a job's pods used at one moment, by role."""
+
     cpu: Mapping[str, Usage]
     memory: Mapping[str, Usage]
     speed: float = 0.0
     global_step: int = 0
     time_stamp: int = 0
+
+    @classmethod
+    def of(cls, pods: Iterable[PodUse], speed: float, step: int, time_stamp: int) -> "Sample":
+        cpu: dict[str, dict[int, float]] = {}
+        memory: dict[str, dict[int, float]] = {}
+        for role, pod, cores, size in pods:
+            cpu.setdefault(role, {})[pod] = cores
+            memory.setdefault(role, {})[pod] = size
+        return cls(cpu, memory, speed, step, time_stamp)
 
     @property
     def workers(self) -> int:
@@ -111,7 +133,7 @@ class Job:
         return self.steps is not None and self.steps <= _SHORT_JOB_SECONDS * speed_per_worker
 
     def current_samples(self) -> list[Sample]:
-        """Those taken with the parameter servers that the job has now."""
+        """The samples that were taken with the parameter servers that the job has now."""
         return [sample for sample in self.samples if self.is_current(sample)]
 
     def is_current(self, sample: Sample) -> bool:
@@ -126,6 +148,10 @@ class Job:
         return {
             ps: used / nodes[ps].cpu for ps, used in cores.items() if ps in nodes and nodes[ps].cpu
         }
+
+    @property
+    def completed(self) -> bool:
+        return self.exit_reason == ExitReason.COMPLETED
 
     def earlier(self, role: str) -> Peaks:
         return self.earlier_peaks.get(role, Peaks())
@@ -142,7 +168,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Allotment:
-    """0 means "keep"."""
+    """What a role or a pod should get. A figure of 0 leaves that one as it is."""
 
     count: int = 0
     cpu: float = 0.0

@@ -21,7 +21,7 @@ from trimtab_brain.compat.dlrover.decisions.options import Options
 from trimtab_brain.compat.dlrover.decisions.workers import SHORT_JOB_WORKERS
 from trimtab_core.units import format_bytes
 
-# Past this, a PS that runs out of memory gets company and not more.
+# Past this, an OOM is answered with more PS, and not with larger ones.
 LARGE_MEMORY = 64 * GIB
 _MAX_CORES = 32
 _MAX_COUNT = 15
@@ -44,7 +44,9 @@ def ps_create(job: Job, similar: Sequence[Job], options: Options) -> Proposal | 
     past = [other for other in similar if other.samples]
     if not past:
         return None
-    usual_total = _core([_core([sum(s.cpu_of(PS).values()) for s in p.samples]) for p in past])
+    usual_total = _robust_mean(
+        [_robust_mean([sum(s.cpu_of(PS).values()) for s in p.samples]) for p in past]
+    )
     means = [fmean(cores) for p in past for cores in cpu_by_pod(p.samples, PS).values()]
     peaks = [other.peaks(PS) for other in past]
     busiest, peak = max(means, default=0.0), max(each.memory for each in peaks)
@@ -168,7 +170,7 @@ def ps_util(job: Job, similar: Sequence[Job], options: Options) -> Proposal | No
     return Proposal(reasons, pods=pods) if pods else None
 
 
-def _core(values: Sequence[float]) -> float:
+def _robust_mean(values: Sequence[float]) -> float:
     """The mean of a run of close values around the median, which outliers do not move."""
     ordered = sorted(values)
     low = high = len(ordered) // 2

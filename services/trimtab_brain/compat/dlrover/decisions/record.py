@@ -1,7 +1,6 @@
 """Reads one run's stored record: DLRover's reports, and what the collector said of it."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
@@ -9,21 +8,19 @@ from statistics import fmean, median
 from typing import Any
 
 from trimtab_brain.advice.history import (
-    FAILED,
-    OOM_KILLED,
-    RUNNING,
-    SUCCEEDED,
     Observation,
     RoleUse,
     load_observation,
     observe,
 )
+from trimtab_brain.advice.names import recurring_name
+from trimtab_brain.advice.sizing import quantile
 from trimtab_brain.compat.dlrover.decisions.model import (
-    COMPLETED,
     PS,
     ROLES,
     WORKER,
     Allotment,
+    ExitReason,
     Job,
     Node,
     Peaks,
@@ -33,15 +30,19 @@ from trimtab_brain.compat.dlrover.decisions.model import (
 )
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES
 from trimtab_brain.compat.dlrover.decisions.samples import unpack_sample
-from trimtab_brain.compat.dlrover.decisions.similarity import Dataset, ModelShape, recurring_name
-from trimtab_core.messages import NativeMessage, native
+from trimtab_brain.compat.dlrover.decisions.similarity import Dataset
 from trimtab_core.names import DEFAULT_NAMESPACE
-from trimtab_protos import brain
+from trimtab_core.states import RunState
+from trimtab_protos.native.dlrover import JobMeta, ModelFeature
 from trimtab_protos.trimtab.collector.v1 import Run
 
 # Where a job's name can come from, the most reliable first.
 NAME_SOURCES = ("collector", "workflow_name", "meta", "pods")
-_OOM_EXITS = {"WorkerOOM": WORKER, "PSOOM": PS, "EvaluatorOOM": "evaluator"}
+_OOM_EXITS: Mapping[str, str] = {
+    ExitReason.WORKER_OOM: WORKER,
+    ExitReason.PS_OOM: PS,
+    ExitReason.EVALUATOR_OOM: "evaluator",
+}
 _MAX_GROUP = 10_000
 
 
@@ -64,15 +65,14 @@ class Record:
 
     @property
     def possible_names(self) -> list[str]:
-        """A doubtful JobMeta may look for a name that others have proved, but proves none."""
-        meta = self.message("meta", brain.JobMeta)
+        """Names to seek similar jobs under. A doubtful JobMeta's serves if there is no other."""
+        meta = JobMeta.FromString(self.stored.get("meta", b""))
         names = {self.kin[source] for source in NAME_SOURCES if source in self.kin}
         return sorted(names or {recurring_name(meta.namespace, meta.name)} - {""})
 
     @property
-    def shape(self) -> ModelShape:
-        model = self.message("model_feature", brain.ModelFeature)
-        return ModelShape(*(getattr(model, name) for name in ModelShape._fields))
+    def model(self) -> ModelFeature:
+        return ModelFeature.FromString(self.stored.get("model_feature", b""))
 
     @property
     def dataset(self) -> Dataset:
@@ -84,8 +84,10 @@ class Record:
         if "job_exit_reason" in self.stored or not self.collected:
             return str(self.stored.get("job_exit_reason", ""))
         if killed := [use.role for use in self.collected.roles if use.oom_killed]:
-            return "PSOOM" if PS in killed else "WorkerOOM"
-        return {RUNNING: "", SUCCEEDED: COMPLETED}.get(self.collected.state, "UnknownError")
+            return ExitReason.PS_OOM if PS in killed else ExitReason.WORKER_OOM
+        if self.collected.state == RunState.SUCCEEDED:
+            return ExitReason.COMPLETED
+        return "" if self.collected.state == RunState.RUNNING else ExitReason.UNKNOWN_ERROR
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -98,7 +100,7 @@ class Record:
 
     @cached_property
     def requests(self) -> dict[str, Allotment]:
-        """By role, from the `resource` report, which is stored as sent and may be anything."""
+        """Each role's request, from the `resource` report, which may hold any text at all."""
         try:
             groups = json.loads(self.stored.get("resource", ""))["node_group_resources"]
             return {role: _request(groups[role]) for role in ROLES if role in groups}
@@ -113,9 +115,6 @@ class Record:
         kin = {**self.kin, "collector": fields.pop("kin.collector")}
         return Record({**self.stored, **fields, "kin": kin})
 
-    def message(self, key: str, message_type: Any) -> NativeMessage:
-        return native(message_type).FromString(self.stored.get(key, b""))
-
     def planned_memory(self, role: str) -> float:
         return float(self.stored.get("planned_memory", {}).get(role, 0))
 
@@ -123,7 +122,7 @@ class Record:
         return {role: Peaks(**peaks) for role, peaks in self.stored.get("peaks", {}).items()}
 
     def as_job(self, collected_samples: Sequence[Sample] = ()) -> Job:
-        """The job's own samples come first, then the collector's, then its summary of them."""
+        """The algorithms' input: from reports, else the collector's samples, else its summary."""
         samples, earlier = self.samples, {}
         if self.stored.get("sample_count", 0) > len(samples):
             earlier = self.peaks()
@@ -135,7 +134,7 @@ class Record:
             samples = [_summary(uses)]
         samples = self.samples or list(collected_samples) or samples
         hyper = self.stored.get("training_hyper_params", {})
-        model = self.message("model_feature", brain.ModelFeature)
+        recv_ops = max(0, self.model.recv_op_count)
         return Job(
             id=self.id,
             samples=samples,
@@ -146,26 +145,26 @@ class Record:
             epoch=hyper.get("epoch", 0),
             max_steps=hyper.get("max_steps", 0),
             dataset_size=self.dataset.size,
-            recv_op_count=max(0, model.recv_op_count) if "model_feature" in self.stored else None,
+            recv_op_count=recv_ops if "model_feature" in self.stored else None,
             last_planned_worker_memory=self.planned_memory(WORKER),
         )
 
     def as_observation(self) -> Observation | None:
-        """For Trimtab's own advice, once a run that the collector never saw has ended."""
+        """The run as Trimtab's own advice sees it, if it has ended unseen by the collector."""
         if self.collected or not (self.name and self.stored.get("peaks") and self.exit_reason):
             return None
         ended, last = self.stored["ended_at"].timestamp(), self.samples[-1]
         seconds = last.time_stamp - self.stored.get("first_time_stamp", last.time_stamp)
         if not 0 < seconds < ended:
             seconds = max(0, ended - self.stored["created_at"].timestamp())
-        state = SUCCEEDED if self.exit_reason == COMPLETED else FAILED
+        state = RunState.SUCCEEDED if self.exit_reason == ExitReason.COMPLETED else RunState.FAILED
         workers = max(sample.workers for sample in self.samples)
         return Observation(
             run_id=self.id,
             attempt=1,
             revision=self.stored["reports"],
             job_uid="",
-            state=OOM_KILLED if self.exit_reason in _OOM_EXITS else state,
+            state=RunState.OOM_KILLED if self.exit_reason in _OOM_EXITS else state,
             started=ended - seconds,
             roles=tuple(self._use(role, peaks, seconds) for role, peaks in self.peaks().items()),
             workers=workers,
@@ -174,9 +173,7 @@ class Record:
         )
 
     def _use(self, role: str, peaks: Peaks, seconds: float) -> RoleUse:
-        series = [sorted(cores) for cores in cpu_by_pod(self.samples, role).values()] or [
-            [peaks.cpu]
-        ]
+        series = list(map(sorted, cpu_by_pod(self.samples, role).values())) or [[peaks.cpu]]
         request = self.requests.get(role, Allotment())
         killed = {parsed.role for name in self.oom_pods if (parsed := parse_pod_name(name))}
         return RoleUse(
@@ -185,7 +182,7 @@ class Record:
             seconds=seconds,
             memory_peak_bytes=int(peaks.memory),
             cpu_mean_cores=max(map(fmean, series)),
-            cpu_p95_cores=max(cores[math.ceil(0.95 * len(cores)) - 1] for cores in series),
+            cpu_p95_cores=max(quantile(cores, 0.95) for cores in series),
             requested_memory_bytes=int(request.memory),
             requested_cpu_cores=request.cpu,
             # A pod that was killed and then ran on with more has shown its need in the peak.
@@ -215,7 +212,7 @@ class Record:
 
 
 def collected_fields(run: Run) -> dict[str, Any]:
-    """What a record keeps of the collector's word, by path."""
+    """What a record keeps of the collector's description of a run, by path in the record."""
     seen = observe(run)
     return {
         "job": run.job,

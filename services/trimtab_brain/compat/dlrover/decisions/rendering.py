@@ -10,10 +10,7 @@ from google.protobuf.message import Message
 
 from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, Sample
 from trimtab_brain.compat.dlrover.decisions.record import Record
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos import brain
-
-_JobOptimization = native(brain.JobOptimization)
+from trimtab_protos.native.dlrover import JobOptimization, ModelFeature, WorkflowFeature
 
 
 def render(record: Record, samples: Sequence[Sample], optimizations: Iterable[bytes]) -> str:
@@ -23,20 +20,20 @@ def render(record: Record, samples: Sequence[Sample], optimizations: Iterable[by
         fields = {**always, **stored.get(key, {})}
         return _json(fields) if fields.pop("reported", False) else ""
 
-    def whole(key: str, message_type: Any, always: int = 0) -> str:
+    def whole(key: str, message_type: type[Message], always: int = 0) -> str:
         """The first `always` fields are shown even when they are empty."""
         if key not in stored:
             return ""
-        message = record.message(key, message_type)
+        message = message_type.FromString(stored[key])
         first = {f.name: getattr(message, f.name) for f in message.DESCRIPTOR.fields[:always]}
         return _json(first | _plain(message))
 
     shown = {
         "UID": record.id,
         "HyperParamsFeature": merged("training_hyper_params", {"batch_size": 0, "epoch": 0}),
-        "JobFeature": whole("workflow_feature", brain.WorkflowFeature, 4),
+        "JobFeature": whole("workflow_feature", WorkflowFeature, 4),
         "DatasetFeature": merged("training_set_feature", {"dataset_size": 0, "dataset_name": ""}),
-        "ModelFeature": whole("model_feature", brain.ModelFeature, 2),
+        "ModelFeature": whole("model_feature", ModelFeature, 2),
         "JobRuntime": _json([_sample(sample) for sample in samples]),
         "ExitReason": record.exit_reason,
         "Optimization": _json(_fold(optimizations)),
@@ -46,7 +43,7 @@ def render(record: Record, samples: Sequence[Sample], optimizations: Iterable[by
     }
     beyond_dlrover = {
         "ExtraInfo": stored.get("extra_info", ""),
-        "OptimizationResult": whole("optimization_result", brain.JobOptimization),
+        "OptimizationResult": whole("optimization_result", JobOptimization),
         "Peaks": _json({role: asdict(peaks) for role, peaks in record.peaks().items()}),
     }
     return json.dumps(shown | {key: text for key, text in beyond_dlrover.items() if text})
@@ -71,8 +68,8 @@ def _numbers(usage: Mapping[int, float]) -> dict[int, float]:
 
 def _fold(optimizations: Iterable[bytes]) -> list[dict[str, Any]]:
     """A report with no plan only adds its job states to the entry before it."""
-    entries: list[NativeMessage] = []
-    for report in map(_JobOptimization.FromString, optimizations):
+    entries: list[JobOptimization] = []
+    for report in map(JobOptimization.FromString, optimizations):
         if report.HasField("plan") or not entries:
             entries.append(report)
         else:

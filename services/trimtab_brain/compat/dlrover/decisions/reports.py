@@ -9,18 +9,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from trimtab_brain.compat.dlrover.decisions.model import COMPLETED, PS, WORKER, parse_pod_name
+from trimtab_brain.advice.names import recurring_name
+from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, ExitReason, parse_pod_name
 from trimtab_brain.compat.dlrover.decisions.samples import pack_pod, pack_sample
-from trimtab_brain.compat.dlrover.decisions.similarity import (
-    ModelShape,
-    model_key,
-    name_from_pods,
-    recurring_name,
-)
+from trimtab_brain.compat.dlrover.decisions.similarity import ModelShape, model_key, name_from_pods
 from trimtab_core.errors import InvalidInputError, LimitExceededError
-from trimtab_core.messages import NativeMessage
 from trimtab_core.names import MAX_NAME_BYTES, check_identifier
-from trimtab_protos.brain import MetricsType
+from trimtab_protos.native.dlrover import JobMetrics, MetricsType
 
 DATA_STORE = "base_datastore"
 MAX_CORES = 10**6
@@ -33,20 +28,20 @@ _MAX_META_BYTES = 4096
 
 @dataclass
 class Change:
-    """Keys are paths in the record, and never users' text."""
+    """One report's update of a record. Keys are paths in the record, and never users' text."""
 
     replace: dict[str, Any] = field(default_factory=dict)
     at_least: dict[str, Any] = field(default_factory=dict)
     at_most: dict[str, Any] = field(default_factory=dict)
     sample: bytes | None = None
-    # Two equal samples with a time or a step are one, sent twice. Without, use may be steady.
+    # Whether the sample has a time or a step. If so, an equal one is a repeat, and not steady use.
     is_dated: bool = False
     # An encoded JobOptimization. These have no limit on their number, so they are kept apart.
     optimization: bytes | None = None
 
 
-def read_report(report: NativeMessage) -> tuple[str, Change]:
-    """The job's uuid and the change."""
+def read_report(report: JobMetrics) -> tuple[str, Change]:
+    """The job's uuid, and how the report changes its record."""
     meta = report.job_meta
     uuid = check_identifier(meta.uuid, "job_meta.uuid")
     check_data_store(report.data_store, "data_store")
@@ -55,11 +50,12 @@ def read_report(report: NativeMessage) -> tuple[str, Change]:
         raise InvalidInputError("metrics: the report is empty; set one of its fields")
     types, rule = _RULES[kind]
     if types and report.metrics_type not in types:
+        needed = MetricsType.Name(types[0])
         raise InvalidInputError(
-            f"metrics_type: is {report.metrics_type}, and a report of {kind} needs {types[0].name}"
+            f"metrics_type: is {report.metrics_type}, and a report of {kind} needs {needed}"
         )
     change = Change({"meta": _bounded(meta.SerializeToString(), "job_meta", _MAX_META_BYTES)})
-    # The master's JobMeta is shifted, and is told by having no user.
+    # DLRover's master fills JobMeta's fields one place off, which leaves it with no user.
     if meta.user:
         _set_kin(change, "meta", recurring_name(meta.namespace, meta.name))
     rule(report, kind, change)
@@ -71,17 +67,17 @@ def check_data_store(name: str, where: str) -> None:
         raise InvalidInputError(f"{where}: {name[:80]!r} must be {DATA_STORE}")
 
 
-def _text(report: NativeMessage, kind: str, change: Change) -> None:
+def _text(report: JobMetrics, kind: str, change: Change) -> None:
     change.replace[kind] = _bounded(getattr(report, kind).encode(), kind).decode()
 
 
-def _exit_reason(report: NativeMessage, kind: str, change: Change) -> None:
+def _exit_reason(report: JobMetrics, kind: str, change: Change) -> None:
     _text(report, kind, change)
-    change.at_least["completed"] = report.job_exit_reason == COMPLETED
+    change.at_least["completed"] = report.job_exit_reason == ExitReason.COMPLETED
     change.at_most["ended_at"] = datetime.now(UTC)
 
 
-def _merged(report: NativeMessage, kind: str, change: Change) -> None:
+def _merged(report: JobMetrics, kind: str, change: Change) -> None:
     feature = getattr(report, kind)
     _bounded(feature.SerializeToString(), kind)
     change.replace[f"{kind}.reported"] = True
@@ -90,11 +86,11 @@ def _merged(report: NativeMessage, kind: str, change: Change) -> None:
             change.replace[f"{kind}.{descriptor.name}"] = value
 
 
-def _whole(report: NativeMessage, kind: str, change: Change) -> None:
+def _whole(report: JobMetrics, kind: str, change: Change) -> None:
     change.replace[kind] = _bounded(getattr(report, kind).SerializeToString(), kind)
 
 
-def _workflow(report: NativeMessage, kind: str, change: Change) -> None:
+def _workflow(report: JobMetrics, kind: str, change: Change) -> None:
     _whole(report, kind, change)
     workflow, meta = report.workflow_feature, report.job_meta
     # BrainReporter copies the name from its JobMeta, shifted or not.
@@ -103,13 +99,12 @@ def _workflow(report: NativeMessage, kind: str, change: Change) -> None:
     _set_kin(change, "workflow", workflow.workflow_id)
 
 
-def _model(report: NativeMessage, kind: str, change: Change) -> None:
+def _model(report: JobMetrics, kind: str, change: Change) -> None:
     _whole(report, kind, change)
-    shape = ModelShape(*(getattr(report.model_feature, name) for name in ModelShape._fields))
-    _set_kin(change, "model", model_key(shape))
+    _set_kin(change, "model", model_key(ModelShape.of(report.model_feature)))
 
 
-def _optimization(report: NativeMessage, kind: str, change: Change) -> None:
+def _optimization(report: JobMetrics, kind: str, change: Change) -> None:
     optimization = report.job_optimization
     encoded = _bounded(optimization.SerializeToString(deterministic=True), kind)
     if report.metrics_type == MetricsType.Optimization_Result:
@@ -122,7 +117,7 @@ def _optimization(report: NativeMessage, kind: str, change: Change) -> None:
             change.replace[f"planned_memory.{role}"] = groups[role].resource.memory
 
 
-def _runtime(report: NativeMessage, kind: str, change: Change) -> None:
+def _runtime(report: JobMetrics, kind: str, change: Change) -> None:
     runtime, meta = report.runtime_info, report.job_meta
     if not 0 <= runtime.speed < MAX_BYTES:
         raise InvalidInputError(f"runtime_info.speed: {runtime.speed} must be finite, from 0")
@@ -161,6 +156,7 @@ def _runtime(report: NativeMessage, kind: str, change: Change) -> None:
 
 
 def _set_kin(change: Change, source: str, key: str) -> None:
+    """`kin` holds the keys by which similar jobs find the record, one from each source."""
     if key:
         change.replace[f"kin.{source}"] = key
 
@@ -172,7 +168,7 @@ def _bounded(value: bytes, where: str, limit: int = _MAX_VALUE_BYTES) -> bytes:
 
 
 # For each field of the oneof: the types that it may come under (none means any), and its rule.
-_RULES: dict[str, tuple[tuple[MetricsType, ...], Callable[[NativeMessage, str, Change], None]]] = {
+_RULES: dict[str, tuple[tuple[MetricsType, ...], Callable[[JobMetrics, str, Change], None]]] = {
     "training_hyper_params": ((MetricsType.Training_Hyper_Params,), _merged),
     "workflow_feature": ((MetricsType.Workflow_Feature,), _workflow),
     "training_set_feature": ((MetricsType.Training_Set_Feature,), _merged),

@@ -12,13 +12,14 @@ from trimtab_brain.compat.dlrover.decisions.model import (
     parse_pod_name,
 )
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES, check_data_store
-from trimtab_brain.compat.dlrover.decisions.stages import PS_INITIAL, check_stage
+from trimtab_brain.compat.dlrover.decisions.stages import Stage
 from trimtab_core.errors import InvalidInputError, LimitExceededError
 from trimtab_core.names import check_identifier
 from trimtab_protos import brain
 
 _STAGELESS_PROCESSOR = "base_optimize_processor"
 _PROCESSORS = ("running_training_job_optimize_request_processor", _STAGELESS_PROCESSOR)
+_STAGES = [stage for stage in Stage if stage is not Stage.ANY_RUNNING]
 _MAX_JOBS = 256
 
 
@@ -30,8 +31,9 @@ def check_request(request: brain.OptimizeRequest) -> None:
             f"config.brain_processor: {config.brain_processor[:80]!r} must be "
             + " or ".join(_PROCESSORS)
         )
-    if request.type or config.brain_processor != _STAGELESS_PROCESSOR:
-        check_stage(request.type)
+    is_stageless = not request.type and config.brain_processor == _STAGELESS_PROCESSOR
+    if not (is_stageless or request.type in _STAGES):
+        raise InvalidInputError(f"type: {request.type[:80]!r} must be one of {', '.join(_STAGES)}")
     if not request.jobs:
         raise InvalidInputError("jobs: name at least one")
     if len(request.jobs) > _MAX_JOBS:
@@ -55,7 +57,7 @@ def stated_nodes(state: brain.JobState, stage: str) -> list[Node]:
         name, request = pod.name or key, pod.resource or brain.PodResource()
         parsed = parse_pod_name(name)
         # The master reports a PS's OOM in one stage, and any other pod's in another.
-        role = parsed.role if parsed else PS if stage == PS_INITIAL else WORKER
+        role = parsed.role if parsed else PS if stage == Stage.PS_INITIAL else WORKER
         role = pod.type.lower() if pod.type.lower() in ROLES else role
         nodes.append(Node(name, role, request.cpu, request.memory, not pod.is_oom, pod.is_oom))
     return nodes
@@ -63,14 +65,13 @@ def stated_nodes(state: brain.JobState, stage: str) -> list[Node]:
 
 def stated_samples(state: brain.JobState) -> list[Sample]:
     """One sample, if the request says what its pods use."""
-    cpu: dict[str, dict[int, float]] = {}
-    memory: dict[str, dict[int, float]] = {}
-    for key, pod in state.pods.items():
-        if (used := pod.used_resource) and (parsed := parse_pod_name(pod.name or key)):
-            cpu.setdefault(parsed.role, {})[parsed.id] = used.cpu
-            memory.setdefault(parsed.role, {})[parsed.id] = float(used.memory)
+    pods = [
+        (parsed.role, parsed.id, used.cpu, float(used.memory))
+        for key, pod in state.pods.items()
+        if (used := pod.used_resource) and (parsed := parse_pod_name(pod.name or key))
+    ]
     speed = state.speed if 0 < state.speed < MAX_BYTES else 0.0
-    return [Sample(cpu, memory, speed, time_stamp=state.timestamp)] if cpu else []
+    return [Sample.of(pods, speed, 0, state.timestamp)] if pods else []
 
 
 def merge_nodes(*least_trusted_first: Iterable[Node]) -> list[Node]:

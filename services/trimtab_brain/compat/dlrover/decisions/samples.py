@@ -21,9 +21,6 @@ def pack_sample(global_step: int, time_stamp: int, speed: float, pods: Sequence[
 
 def unpack_sample(packed: bytes) -> Sample:
     global_step, time_stamp, speed = _HEAD.unpack_from(packed)
-    cpu: dict[str, dict[int, float]] = {}
-    memory: dict[str, dict[int, float]] = {}
-    for role, pod, cores, size in _POD.iter_unpack(packed[_HEAD.size :]):
-        cpu.setdefault(ROLES[role], {})[pod] = cores
-        memory.setdefault(ROLES[role], {})[pod] = size
-    return Sample(cpu, memory, round(speed, 2), global_step, time_stamp)
+    pods = _POD.iter_unpack(packed[_HEAD.size :])
+    named = ((ROLES[role], pod, cpu, memory) for role, pod, cpu, memory in pods)
+    return Sample.of(named, round(speed, 2), global_step, time_stamp)

@@ -2,20 +2,13 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
-from trimtab_brain.compat.dlrover.decisions.model import COMPLETED, PS, WORKER, Job
-from trimtab_core.errors import InvalidInputError
-from trimtab_core.names import DEFAULT_NAMESPACE, full_name
+from trimtab_brain.advice.names import recurring_name
+from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, Job
+from trimtab_protos.native.dlrover import ModelFeature
 
-# What schedulers append: a date with or without a time, a long serial number, or "run 12".
-_STAMP = re.compile(
-    r"[-_.](?:\d{4}[-_.]\d\d[-_.]\d\d(?:[-_.Tt]\d\d){0,3}|\d{8}[Tt]\d{4,6}|\d{6,}"
-    r"(?:[-_.]\d{2,6})?|run[-_.]?\d+)\Z"
-)
 _OPERATOR_SUFFIX = "-edljob"
 _CLOSE_MODEL = 1.15
 _CLOSE_DATASET = 2.0
@@ -28,23 +21,14 @@ class ModelShape(NamedTuple):
     op_count: int
     total_variable_size: int
 
+    @classmethod
+    def of(cls, model: ModelFeature) -> "ModelShape":
+        return cls(model.variable_count, model.op_count, model.total_variable_size)
+
 
 class Dataset(NamedTuple):
     name: str
     size: int
-
-
-@lru_cache(maxsize=2**12)
-def recurring_name(namespace: str, name: str) -> str:
-    """NAMESPACE/NAME without the stamp of one run. Empty if that is not a job's name."""
-    try:
-        full_name(f"{namespace or DEFAULT_NAMESPACE}/{name}")
-    except InvalidInputError:
-        return ""
-    # One stamp at a time: a pattern that repeated would backtrack without end.
-    while (stamp := _STAMP.search(name)) and name[: stamp.start()].strip():
-        name = name[: stamp.start()].rstrip()
-    return f"{namespace or DEFAULT_NAMESPACE}/{name}"
 
 
 def name_from_pods(pod_prefix: str, name: str, namespace: str, user: str) -> str:
@@ -89,7 +73,7 @@ def without_old_outliers(newest_first: Sequence[Job]) -> list[Job]:
         ):
             continue
         kept.append(job)
-        if job.exit_reason == COMPLETED:
+        if job.completed:
             since.append(peaks)
     return kept
 

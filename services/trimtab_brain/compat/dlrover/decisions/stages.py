@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 
 from trimtab_brain.compat.dlrover.decisions import ps, workers
 from trimtab_brain.compat.dlrover.decisions.model import (
-    COMPLETED,
     PS,
     WORKER,
     Allotment,
@@ -14,8 +14,7 @@ from trimtab_brain.compat.dlrover.decisions.model import (
     Proposal,
     highest,
 )
-from trimtab_brain.compat.dlrover.decisions.options import INITIAL, STABLE, Options
-from trimtab_core.errors import InvalidInputError
+from trimtab_brain.compat.dlrover.decisions.options import Options, Phase
 from trimtab_core.units import format_bytes
 
 # Takes the job, the jobs similar to it (newest first) and the settings, and changes none of them.
@@ -29,20 +28,27 @@ ALGORITHMS: dict[str, Algorithm] = {
     )
 }
 
-CREATE = "job_stage_create"
-PS_INITIAL = "job_stage_ps_initial"
-WORKER_INITIAL = "job_stage_worker_initial"
-# For a request that names no stage.
-ANY_RUNNING = "job_stage_any_running"
+
+class Stage(StrEnum):
+    CREATE = "job_stage_create"
+    PS_INITIAL = "job_stage_ps_initial"
+    WORKER_INITIAL = "job_stage_worker_initial"
+    RUNNING = "job_stage_running"
+    PS_RUNNING = "job_stage_ps_running"
+    WORKER_RUNNING = "job_stage_worker_running"
+    # For a request that names no stage.
+    ANY_RUNNING = "job_stage_any_running"
+
+
 # Of each inner tuple, the first algorithm that has something to say is used.
 _ROUTES = {
-    CREATE: (("worker_create",), ("ps_create", "ps_cold_create")),
-    PS_INITIAL: (("ps_init_adjust",),),
-    WORKER_INITIAL: (("worker_running",),),
-    "job_stage_running": (("hot_ps", "ps_util"),),
-    "job_stage_ps_running": (("hot_ps", "ps_util"),),
-    "job_stage_worker_running": (("worker_running",),),
-    ANY_RUNNING: (("hot_ps", "ps_util", "worker_running"),),
+    Stage.CREATE: (("worker_create",), ("ps_create", "ps_cold_create")),
+    Stage.PS_INITIAL: (("ps_init_adjust",),),
+    Stage.WORKER_INITIAL: (("worker_running",),),
+    Stage.RUNNING: (("hot_ps", "ps_util"),),
+    Stage.PS_RUNNING: (("hot_ps", "ps_util"),),
+    Stage.WORKER_RUNNING: (("worker_running",),),
+    Stage.ANY_RUNNING: (("hot_ps", "ps_util", "worker_running"),),
 }
 
 
@@ -60,7 +66,7 @@ class Decision:
         self.reasons += [f"{algorithm}: {reason}" for reason in proposal.reasons]
 
     def keep_worker_memory(self, least: float) -> None:
-        """Samples miss the moment of an OOM, and must not undo what it taught."""
+        """Keep the memory given after an OOM, since samples miss the peak that caused it."""
         group = self.groups.get(WORKER)
         if group and 0 < group.memory < least:
             self.groups[WORKER] = replace(group, memory=least)
@@ -79,18 +85,11 @@ class Decision:
                     )
 
 
-def check_stage(stage: str) -> None:
-    if stage not in _ROUTES or stage == ANY_RUNNING:
-        known = ", ".join(name for name in _ROUTES if name != ANY_RUNNING)
-        raise InvalidInputError(f"type: {stage[:80]!r} must be one of {known}")
-
-
-def decide(stage: str, job: Job, similar: Sequence[Job], options: Options) -> Decision:
-    options = replace(
-        options, phase=options.phase or (INITIAL if stage == WORKER_INITIAL else STABLE)
-    )
+def decide(stage: Stage, job: Job, similar: Sequence[Job], options: Options) -> Decision:
+    by_stage = Phase.INITIAL if stage is Stage.WORKER_INITIAL else Phase.STABLE
+    options = replace(options, phase=options.phase or by_stage)
     # A failed job shows where it stopped, and not what it needed.
-    sound = [other for other in similar if other.exit_reason in ("", COMPLETED)]
+    sound = [other for other in similar if other.completed or not other.exit_reason]
     decision = Decision()
     for alternatives in _ROUTES[stage]:
         for name in alternatives:

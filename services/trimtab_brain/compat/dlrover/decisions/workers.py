@@ -6,7 +6,6 @@ from statistics import fmean
 
 from trimtab_brain.compat.dlrover.decisions.model import (
     CHIEF,
-    COMPLETED,
     GIB,
     PS,
     WORKER,
@@ -19,7 +18,7 @@ from trimtab_brain.compat.dlrover.decisions.model import (
     recent_peak_cpu,
     speed_per_worker,
 )
-from trimtab_brain.compat.dlrover.decisions.options import INITIAL, SAMPLE, STABLE, Options
+from trimtab_brain.compat.dlrover.decisions.options import Options, Phase
 from trimtab_core.units import format_bytes
 
 SHORT_JOB_WORKERS = 10
@@ -33,7 +32,7 @@ _SAMPLES_FOR_A_MEAN = 6
 def worker_create(job: Job, similar: Sequence[Job], options: Options) -> Proposal:
     """Size a new job's first worker from the similar jobs that completed."""
     # DLRover makes the chief from the workers' group.
-    completed = [other for other in similar if other.exit_reason == COMPLETED]
+    completed = [other for other in similar if other.completed]
     peaks = [other.peaks(role) for other in completed for role in (WORKER, CHIEF)]
     cores = max((peak.cpu for peak in peaks), default=0.0)
     used = max((peak.memory for peak in peaks), default=0.0)
@@ -106,11 +105,9 @@ def _worker_count(job: Job, samples: Sequence[Sample], options: Options) -> tupl
     if load:
         count = math.ceil(min(options.ps_overload / load * workers, options.worker_max_count + 1))
         reason = f"the busiest PS is at {load:.0%} of its CPU"
-    speed, is_starting = (
-        speed_per_worker(samples, options.step_count),
-        options.phase in (INITIAL, SAMPLE),
-    )
-    if options.phase == STABLE or (is_starting and not speed):
+    speed = speed_per_worker(samples, options.step_count)
+    is_starting = options.phase in (Phase.INITIAL, Phase.SAMPLE)
+    if options.phase == Phase.STABLE or (is_starting and not speed):
         return min(count, one_step), f"{reason}; at most {options.worker_step} workers are added"
     if is_starting and job.is_short(speed):
         return max(workers, SHORT_JOB_WORKERS), "the job is short, so a few workers are enough"
