@@ -13,7 +13,7 @@ from trimtab_core.names import check_identifier, full_name
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.brain import v1 as api
 from trimtab_protos.trimtab.collector.v1 import JobsStub, ListRunsRequest
-from trimtab_runtime.listing import at_most
+from trimtab_runtime.store.listing import at_most
 
 _MAX_ADVICE = 100
 _LATEST_RUNS = 10

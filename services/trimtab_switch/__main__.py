@@ -1,8 +1,8 @@
 """switch-service."""
 
 from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
+from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
-from trimtab_runtime.tokens import Access
 from trimtab_switch.compat.clusterd.api import ClusterdApi
 from trimtab_switch.compat.clusterd.config_maps import ConfigMaps
 from trimtab_switch.settings import SwitchSettings

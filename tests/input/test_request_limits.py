@@ -19,7 +19,7 @@ from tests.support import raw_grpc
 from tests.support.console import CONSOLE, Visitor
 from tests.support.waiting import wait_for
 from trimtab.errors import UnavailableError
-from trimtab_runtime import intake
+from trimtab_runtime.servers import intake
 
 MIB = 2**20
 HEALTH = "/grpc.health.v1.Health/Check"

@@ -12,7 +12,7 @@ from trimtab_console import site
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core.access.sign_in import CONSOLE
 from trimtab_core.rpc.discovery import SERVICES
-from trimtab_runtime.http import HttpServer
+from trimtab_runtime.servers.http import HttpServer
 from trimtab_runtime.service import Service
 
 

@@ -14,8 +14,8 @@ from trimtab_brain.learning import RUN_EVENTS
 from trimtab_brain.plans import Plans
 from trimtab_brain.settings import BrainSettings
 from trimtab_core.rpc.link import Link
+from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service
-from trimtab_runtime.tokens import Access
 
 
 class SettingsWithDlrover(BrainSettings):

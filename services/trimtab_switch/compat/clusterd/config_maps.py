@@ -18,8 +18,7 @@ from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
-from trimtab_runtime.kubernetes import CONFIG_MAP, Kubernetes, Object
-from trimtab_runtime.mirror import Mirror, key_of
+from trimtab_runtime.kubernetes import CONFIG_MAP, Kubernetes, Mirror, Object, key_of
 from trimtab_switch.compat.clusterd import config_map_format as form
 from trimtab_switch.decisions.changes import Change, plain_switches
 from trimtab_switch.switches.store import SwitchStore
