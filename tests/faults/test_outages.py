@@ -23,10 +23,10 @@ from trimtab_protos import brain
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
 from trimtab_protos.trimtab.switch import v1 as switch
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.dead_letters import DeadLetters
+from trimtab_runtime.delivery.outbox import Relay
 from trimtab_runtime.events import Event
-from trimtab_runtime.outbox import Relay
 from trimtab_runtime.store import Store
 
 OK, UNAVAILABLE = grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE

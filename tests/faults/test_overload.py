@@ -26,12 +26,12 @@ from trimtab.errors import LimitExceededError, NotFoundError, OverloadedError
 from trimtab_core.rpc import reporter
 from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_protos.trimtab.collector import v1 as api
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.consumer import Consumer
-from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.consumer import Consumer
+from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.events import Event
-from trimtab_runtime.group_commit import GroupCommit
 from trimtab_runtime.store import Store
+from trimtab_runtime.store.group_commit import GroupCommit
 
 EXHAUSTED = grpc.StatusCode.RESOURCE_EXHAUSTED
 GET_TIME = "/trimtab.collector.v1.Reports/GetTime"

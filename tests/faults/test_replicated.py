@@ -20,10 +20,10 @@ from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
 from trimtab_cli.local.suite import MONGODB, NATS
 from trimtab_protos.trimtab.collector.v1 import JobDeleted
-from trimtab_runtime.bus import Bus
-from trimtab_runtime.dead_letters import DeadLetters
+from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.dead_letters import DeadLetters
+from trimtab_runtime.delivery.outbox import Relay
 from trimtab_runtime.events import Event
-from trimtab_runtime.outbox import Relay
 from trimtab_runtime.store import Store
 
 

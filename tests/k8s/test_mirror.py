@@ -16,8 +16,7 @@ from trimtab.errors import (
     UnavailableError,
     WrongStateError,
 )
-from trimtab_runtime.kubernetes import CONFIG_MAP, ExpiredError, Kind, Kubernetes
-from trimtab_runtime.mirror import Mirror
+from trimtab_runtime.kubernetes import CONFIG_MAP, ExpiredError, Kind, Kubernetes, Mirror
 from trimtab_runtime.tasks import Tasks
 
 CRD = Kind(
