@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from trimtab_core import switches
-from trimtab_core.messages import NativeMessage, native
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 COLLECTIVES = 36
@@ -31,7 +31,6 @@ _LABELS = (
     {"switch": switches.FORWARD, "name": "backward"},
     {"switch": switches.COMMUNICATION, "name": "all_reduce"},
 )
-_Report = native(api.ReportRequest)
 
 
 class SimulatedJob:
@@ -74,7 +73,7 @@ class SimulatedJob:
             self.report_seconds.append(time.perf_counter() - started)
             self.acknowledged_spans += len(report.batch.spans.label)
 
-    def _report(self, rank: int, sequence: int, after: int, last: int) -> NativeMessage:
+    def _report(self, rank: int, sequence: int, after: int, last: int) -> native.ReportRequest:
         numbers = np.arange(after + 1, last + 1)
         starts, ends = self._edges[after:last], self._edges[after + 1 : last + 1]
         stepping = starts + _LOADING
@@ -90,7 +89,7 @@ class SimulatedJob:
         )
         span_ends = np.column_stack((stepping, ends, stepping + forward, computed, call_ends))
 
-        report = _Report(member_id=self._members[rank], sequence=sequence)
+        report = native.ReportRequest(member_id=self._members[rank], sequence=sequence)
         report.batch.clock_offset_ns = self._began_ns
         steps, spans = report.batch.steps, report.batch.spans
         steps.number.extend(numbers.tolist())

@@ -17,8 +17,8 @@ from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.run_time import run_time
 from trimtab_analysis.profiles.stretches import A_TENTH
 from trimtab_analysis.profiles.timeline import Part
-from trimtab_core.messages import NativeMessage
 from trimtab_core.units import format_ranks, format_seconds
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunTime
 
 # These say only that ranks differ. A profile's finding on those ranks says why.
@@ -90,7 +90,7 @@ class Verdict:
         return _with_identity(finding, self.hosts)
 
 
-def judge(profiles: Sequence[NativeMessage], hosts: Mapping[int, str] | None = None) -> Verdict:
+def judge(profiles: Sequence[native.Profile], hosts: Mapping[int, str] | None = None) -> Verdict:
     """`profiles` are Profile messages of all the run's attempts."""
     run = Run(profiles, hosts)
     if not run.everyone:

@@ -19,8 +19,8 @@ from trimtab_collector.usage.assembly import add_attribution
 from trimtab_collector.views.api import JobViewsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
 from trimtab_core.rpc.discovery import COLLECTOR
+from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
-from trimtab_runtime.tokens import Access
 
 
 def assemble(service: Service[CollectorSettings]) -> None:

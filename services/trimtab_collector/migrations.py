@@ -4,7 +4,7 @@ from trimtab_core.frame_text import frame_without_source, sentence_without_sourc
 from trimtab_core.masking import Masker, mask_text
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Stall
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkMeasured
-from trimtab_runtime.scrubbing import with_scrubbed_outbox
+from trimtab_runtime.delivery.scrubbing import with_scrubbed_outbox
 from trimtab_runtime.store import Document
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trimtab_core import switches
-from trimtab_core.messages import native
-from trimtab_protos.trimtab.collector.v1 import MemberBatch
+from trimtab_protos.native import collector as native
 
 SWITCHES = {
     "step": switches.STEP,
@@ -49,7 +48,7 @@ class Job:
         names = [name for name in SWITCHES if name in self.marked]
         members = []
         for rank in range(self.ranks):
-            member = native(MemberBatch)(rank=rank)
+            member = native.MemberBatch(rank=rank)
             batch = member.batch
             for name in names:
                 batch.spans.labels.add(switch=SWITCHES[name], name=name)

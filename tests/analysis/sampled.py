@@ -8,8 +8,7 @@ from trimtab import signals
 from trimtab.uplink.profile import RankProfile
 from trimtab_analysis import check_profile
 from trimtab_core.frames import AFTER_FORWARD, INTERPRETING
-from trimtab_core.messages import native
-from trimtab_protos.trimtab.collector.v1 import Profile
+from trimtab_protos.native import collector as native
 
 SECOND = 10**9
 LOOP = "<module>:90 main:40"
@@ -93,9 +92,9 @@ def profile(step, steps=300, *, work=lambda n: 64, seed=0, counts=(), start=0, *
                 }
             )
             piece = None
-    message = native(Profile)()
+    message = native.Profile()
     kept.fill(message, 0)
-    message.MergeFrom(native(Profile)(**{"attempt": 1, "host": "node", **about}))
+    message.MergeFrom(native.Profile(**{"attempt": 1, "host": "node", **about}))
     check_profile(message)
     return message
 

@@ -10,8 +10,7 @@ from tests.analysis.data_parallel import SWITCHES
 from tests.analysis.pipeline import COLUMNS, write
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import analyse, read_trace, trace_from_batches
-from trimtab_core.messages import native
-from trimtab_protos.trimtab.collector.v1 import MemberBatch
+from trimtab_protos.native import collector as native
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -41,7 +40,7 @@ def check(trace):
     )
 )
 def test_any_spans(spans):
-    members = [native(MemberBatch)(rank=rank) for rank in range(3)]
+    members = [native.MemberBatch(rank=rank) for rank in range(3)]
     for member in members:
         for name, switch in SWITCHES.items():
             member.batch.spans.labels.add(name=name, switch=switch)

@@ -11,7 +11,7 @@ from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import SPEEDSCOPE_SUFFIX
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _KINDS = "a `trimtab trace export` file, a torch.profiler trace, a marker folder or a CSV table"
@@ -47,7 +47,7 @@ def read_trace(paths: Sequence[Path]) -> Trace:
     return _read(paths)[0]
 
 
-def _read(paths: Sequence[Path]) -> tuple[Trace, list[NativeMessage]]:
+def _read(paths: Sequence[Path]) -> tuple[Trace, list[native.Profile]]:
     """With the profiles, which only an export has."""
     found: dict[str, list[Path]] = {}
     # An export's flame graphs lie beside it, and a shell's pattern may take them in.
@@ -62,7 +62,7 @@ def _read(paths: Sequence[Path]) -> tuple[Trace, list[NativeMessage]]:
         raise InvalidInputError(f"{named}: holds {kinds}; give one kind at a time")
     ((kind, files),) = found.items()
     files = list({file.resolve(): file for file in files}.values())
-    profiles: list[NativeMessage] = []
+    profiles: list[native.Profile] = []
     if kind == "tables":
         trace = table.lay_out(tables.read(files))
     else:

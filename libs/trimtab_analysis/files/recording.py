@@ -13,7 +13,7 @@ from trimtab_analysis.arrays import Floats, Ints
 from trimtab_analysis.traces.spans import LOADER, STEP, Label, Spans, lay_out
 from trimtab_analysis.traces.trace import Trace
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 # Steps further apart than this were traced on different occasions.
 _LONGEST_BREAK = 3
@@ -34,7 +34,7 @@ class Span(NamedTuple):
 class Recording:
     def __init__(self) -> None:
         self.stages: dict[int, int] = {}
-        self.profiles: list[NativeMessage] = []
+        self.profiles: list[native.Profile] = []
         self._labels = {Label(STEP): 0}
         # A span's label, rank, step and thread; and its start and duration.
         self._rows = array("q")

@@ -20,8 +20,7 @@ from trimtab_analysis.traces.spans import STEP
 from trimtab_core import switches
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import PROFILES_KEY
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos.trimtab.collector.v1 import Profile
+from trimtab_protos.native import collector as native
 
 _LIMITS = Limits(bytes=2**29, lines=50_000_000, values=50_000_000, cure="trace fewer steps")
 
@@ -89,9 +88,9 @@ def _check_events(file: Path, events: list[Any]) -> None:
             raise InvalidInputError(f"{file}, event {number}: {fault}")
 
 
-def _profile(file: Path, text: str) -> NativeMessage:
+def _profile(file: Path, text: str) -> native.Profile:
     try:
-        profile = native(Profile).FromString(base64.b64decode(text))
+        profile = native.Profile.FromString(base64.b64decode(text))
     except DecodeError:
         raise InvalidInputError(f"{file}: {PROFILES_KEY} is damaged; export it again") from None
     check_profile(profile, f"{file}: {PROFILES_KEY}")

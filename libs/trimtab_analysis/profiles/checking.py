@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 _MAX_BYTES = 2**21
 _MAX_SLICES = 128
@@ -15,7 +15,7 @@ _MAX_VALUE = 2**53
 _SAMPLE_COLUMNS = ("sample_phase", "sample_stack", "sample_state", "sample_count", "sample_seconds")
 
 
-def check_profile(profile: NativeMessage, field: str = "profile") -> None:
+def check_profile(profile: native.Profile, field: str = "profile") -> None:
     def need(condition: object, name: str, rule: str) -> None:
         if not condition:
             raise InvalidInputError(f"{field}.{name}: {rule}")

@@ -8,9 +8,9 @@ import numpy as np
 from trimtab import signals
 from trimtab_analysis.arrays import Floats, Mask
 from trimtab_analysis.profiles.stacks import Function, Location, function_of, locate
-from trimtab_analysis.profiles.timeline import PASSES, Part, Timeline
+from trimtab_analysis.profiles.timeline import PASSES, Part, Stack, Timeline
 from trimtab_core import phases
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 MOST_RANKS = 32
 _LATEST_SLICES = 12
@@ -21,10 +21,10 @@ _TELLING_STEPS = 3
 
 class Run:
     def __init__(
-        self, profiles: Sequence[NativeMessage], hosts: Mapping[int, str] | None = None
+        self, profiles: Sequence[native.Profile], hosts: Mapping[int, str] | None = None
     ) -> None:
         """`hosts` has every rank of the last attempt, where `profiles` holds only some."""
-        attempts: dict[int, dict[int, NativeMessage]] = {}
+        attempts: dict[int, dict[int, native.Profile]] = {}
         # Where a shell script runs several programs, the one that stepped longest is the job.
         for profile in sorted((each for each in profiles if each.slices), key=_stepping_ns):
             attempts.setdefault(profile.attempt, {})[profile.rank] = profile
@@ -71,7 +71,7 @@ class Run:
         )
 
 
-def busy_share(profile: NativeMessage) -> float:
+def busy_share(profile: native.Profile) -> float:
     """The share of its latest time in which a rank did not wait for its peers."""
     total = waiting = 0.0
     for each in profile.slices[1:][-_LATEST_SLICES:]:
@@ -91,7 +91,7 @@ def choose_ranks(busy_shares: Mapping[int, float]) -> list[int]:
     return sorted(ranks)
 
 
-def _depth_of_pass(stack: Sequence[NativeMessage], entered_by: Sequence[str]) -> int:
+def _depth_of_pass(stack: Stack, entered_by: Sequence[str]) -> int:
     """How many of the frames lie outside a pass, where the stack shows that."""
     starts = (
         depth
@@ -102,7 +102,7 @@ def _depth_of_pass(stack: Sequence[NativeMessage], entered_by: Sequence[str]) ->
     return next(starts, 0)
 
 
-def _stepping_ns(profile: NativeMessage) -> int:
+def _stepping_ns(profile: native.Profile) -> int:
     return sum(each.end_ns - each.start_ns for each in profile.slices[1:] if each.steps)
 
 

@@ -12,7 +12,7 @@ from trimtab.signals import Signal
 from trimtab_analysis.arrays import Floats, Mask
 from trimtab_core import phases
 from trimtab_core.frames import DEVICE_BUSY
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 
 class Frame(NamedTuple):
@@ -69,7 +69,7 @@ class Mode(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, profile: NativeMessage) -> None:
+    def __init__(self, profile: native.Profile) -> None:
         self.rank: int = profile.rank
         self.host: str = profile.host
         self.launched = profile.launched_ns / 1e9
@@ -161,7 +161,7 @@ class Timeline:
         return [row.part.value for row in self.rows]
 
 
-def stacks_of(profile: NativeMessage) -> list[Stack]:
+def stacks_of(profile: native.Profile) -> list[Stack]:
     frames = [Frame(f.function, f.file, f.line, f.library, f.name) for f in profile.frames]
     stacks: list[Stack] = [()]
     for parent, frame in zip(profile.stack_parent, profile.stack_frame, strict=True):
@@ -169,14 +169,14 @@ def stacks_of(profile: NativeMessage) -> list[Stack]:
     return stacks
 
 
-def _signals(profile: NativeMessage) -> dict[tuple[str, str], Floats]:
+def _signals(profile: native.Profile) -> dict[tuple[str, str], Floats]:
     values = np.full((len(profile.signals), len(profile.slices)), np.nan)
     for index, each in enumerate(profile.slices):
         values[list(each.signal), index] = each.signal_value
     return {(s.name, s.unit): row for s, row in zip(profile.signals, values, strict=True)}
 
 
-def _table(profile: NativeMessage, stacks: list[Stack]) -> tuple[list[Row], Floats, Floats]:
+def _table(profile: native.Profile, stacks: list[Stack]) -> tuple[list[Row], Floats, Floats]:
     """Timers say how long each phase took, and samples how that time divides."""
     paths = [tuple(filter(None, path.split(phases.SEPARATOR))) for path in profile.phases]
     size = len(profile.slices)

@@ -10,7 +10,7 @@ from trimtab_analysis import arrays
 from trimtab_analysis.traces.spans import CHECKPOINT, STEP, Label, Spans, lay_out
 from trimtab_analysis.traces.trace import Trace
 from trimtab_core import switches
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 _SECOND_NS = 1e9
 _UNKNOWN_THREAD = -1
@@ -37,12 +37,12 @@ class _Table:
             label = np.array(labels)[rows[0]]
             self._parts.append(np.vstack((label, np.full_like(label, rank), rows[1:])))
 
-    def add_steps(self, steps: NativeMessage, label: int, rank: int) -> None:
+    def add_steps(self, steps: native.Steps, label: int, rank: int) -> None:
         if count := len(steps.number):
             times = steps.number, steps.start_ns, steps.duration_ns
             self.add(rank, [label], [0] * count, *times, [_UNKNOWN_THREAD] * count)
 
-    def add_spans(self, spans: NativeMessage, labels: Sequence[int], rank: int) -> None:
+    def add_spans(self, spans: native.Spans, labels: Sequence[int], rank: int) -> None:
         threads = spans.thread or [_UNKNOWN_THREAD] * len(spans.label)
         self.add(rank, labels, spans.label, spans.step, spans.start_ns, spans.duration_ns, threads)
 
@@ -52,7 +52,10 @@ class _Table:
 
 
 def trace_from_batches(
-    batches: Iterable[NativeMessage], *, first_step: int | None = None, last_step: int | None = None
+    batches: Iterable[native.MemberBatch],
+    *,
+    first_step: int | None = None,
+    last_step: int | None = None,
 ) -> Trace:
     """The traced steps in one attempt's `MemberBatch` messages. Both limits are included."""
     labels = {Label(STEP): 0, Label(CHECKPOINT): 1}

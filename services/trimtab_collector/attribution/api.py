@@ -12,7 +12,7 @@ from trimtab_collector.attribution.mappings import Change
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.collector import v1 as api
-from trimtab_runtime.consumer import EventHandler
+from trimtab_runtime.delivery.consumer import EventHandler
 from trimtab_runtime.events import Event
 
 _Request = TypeVar("_Request", bound=betterproto2.Message)

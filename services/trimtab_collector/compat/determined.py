@@ -9,8 +9,8 @@ from prometheus_client.core import GaugeMetricFamily
 from trimtab_collector.attribution.discovery import Ports, target_groups
 from trimtab_collector.usage.api import Board
 from trimtab_collector.usage.gauges import mapping_gauges, use_gauges
-from trimtab_runtime.http import HttpServer, metrics_response
-from trimtab_runtime.tokens import Access
+from trimtab_runtime.servers.http import HttpServer, metrics_response
+from trimtab_runtime.servers.tokens import Access
 
 
 def add_routes(http: HttpServer, board: Board, ports: Ports, *, discover_hosts: bool) -> None:

@@ -29,7 +29,7 @@ from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.summary import RUNNING, SUCCEEDED
 from trimtab_core.errors import NotFoundError, UnavailableError
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Run, TimeSplit
 from trimtab_runtime.tasks import wait_for_signal
 
@@ -73,7 +73,7 @@ class Detective:
         self._has_work = asyncio.Event()
         self._listening_since = time.monotonic()
 
-    async def on_report(self, member: Membership, report: NativeMessage) -> None:
+    async def on_report(self, member: Membership, report: native.ReportRequest) -> None:
         if member.rank is None:
             return
         key = key_of(member.run_id, member.attempt)
@@ -216,7 +216,9 @@ class Detective:
             found = self._analysed[key] = await self._analyse(case, window, [], None)
         return found
 
-    async def _follow_steps(self, key: str, member: Membership, report: NativeMessage) -> None:
+    async def _follow_steps(
+        self, key: str, member: Membership, report: native.ReportRequest
+    ) -> None:
         steps = report.batch.steps
 
         async def decide(case: Case | None) -> Case | None:
@@ -242,7 +244,9 @@ class Detective:
             ):
                 self.review_soon(member)
 
-    async def _new_case(self, member: Membership, report: NativeMessage, now: datetime) -> Case:
+    async def _new_case(
+        self, member: Membership, report: native.ReportRequest, now: datetime
+    ) -> Case:
         run = await self._registry.get_run(member.run_id)
         case = Case(
             job=member.job,

@@ -5,10 +5,7 @@ from collections.abc import Iterator
 
 from trimtab_analysis import Trace, trace_from_batches
 from trimtab_collector.diagnosis.decisions.window import Window
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos.trimtab.collector.v1 import MemberBatch
-
-_MemberBatch = native(MemberBatch)
+from trimtab_protos.native import collector as native
 
 
 class Recording:
@@ -18,7 +15,7 @@ class Recording:
         self._encoded: deque[bytes] = deque()
         self._spans_per_step: dict[str, float] = {}
 
-    def add(self, found: NativeMessage) -> None:
+    def add(self, found: native.MemberBatch) -> None:
         self._encoded.append(found.SerializeToString())
         if steps := found.batch.spans.step:
             self._spans_per_step[found.member_id] = len(steps) / (abs(steps[-1] - steps[0]) + 1)
@@ -28,9 +25,9 @@ class Recording:
         first = self._window.first_affordable(sum(self._spans_per_step.values()))
         return trace_from_batches(self._take(), first_step=first, last_step=self._window.last)
 
-    def _take(self) -> Iterator[NativeMessage]:
+    def _take(self) -> Iterator[native.MemberBatch]:
         while self._encoded:
-            found = _MemberBatch.FromString(self._encoded.popleft())
+            found = native.MemberBatch.FromString(self._encoded.popleft())
             if shift := self._window.shifts.get(found.member_id):
                 batch = found.batch
                 for column in (batch.steps.number, batch.spans.step, batch.checkpoints.number):

@@ -5,13 +5,10 @@ from datetime import UTC, datetime, timedelta
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
 from trimtab_collector.jobs.members import Members, Membership
 from trimtab_collector.migrations import scrub_signal
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos.trimtab.collector.v1 import Stall
+from trimtab_protos.native import collector as native
 from trimtab_runtime.store import Document, Index, Store
 
 _KEPT_CHECKPOINTS = 64
-# The same fields, and a thousand of them parse in no time.
-_Stall = native(Stall)
 
 
 class Signals:
@@ -27,7 +24,7 @@ class Signals:
             migrations=[scrub_signal],
         )
 
-    async def record(self, member: Membership, report: NativeMessage) -> None:
+    async def record(self, member: Membership, report: native.ReportRequest) -> None:
         """Most reports hold none of them, and cost nothing here."""
         now, status, saves = datetime.now(UTC), report.status, report.batch.checkpoints
         fields: Document = {}
@@ -86,6 +83,6 @@ def _rank(member: Document, signal: Document) -> Rank:
         **{name: member[name] for name in ("rank", "role", "host", "state", "seen_at")},
         **{name: counters.get(name, 0) for name in ("steps", "last_step", "stepping_seconds")},
         traced=Traced(**signal["traced"]) if "traced" in signal else None,
-        stall=_Stall.FromString(signal["stall"]) if is_stalled else None,
+        stall=native.Stall.FromString(signal["stall"]) if is_stalled else None,
         checkpoints=signal.get("checkpoints", ()),
     )

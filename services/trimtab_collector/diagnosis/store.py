@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.state import TRACING, Case
 from trimtab_collector.migrations import scrub_case
-from trimtab_core.messages import native
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
@@ -18,7 +18,6 @@ _REVIEW_WHILE_TRACING = timedelta(seconds=1)
 _EARLIER_RUNS = 5
 _DUE_AT_ONCE = 200
 _NEWEST_FIRST = [("started_at", -1)]
-_Diagnosis = native(Diagnosis)
 
 
 def key_of(run_id: str, attempt: int) -> str:
@@ -99,13 +98,13 @@ class Cases:
         return await self._find(query, _NEWEST_FIRST if job else [("noticed_at", -1)], limit)
 
     async def save_splits(self, diagnosis: Diagnosis, splits: Sequence[TimeSplit]) -> None:
-        packed = _Diagnosis(splits=[_parts(split) for split in splits]).SerializeToString()
+        packed = native.Diagnosis(splits=[_parts(split) for split in splits]).SerializeToString()
         fields = {"job": diagnosis.job, "changed_at": datetime.now(UTC), "packed": packed}
         await self._splits.update({"_id": diagnosis.id}, {"$set": fields}, upsert=True)
 
     async def splits(self, diagnosis_id: str) -> list[TimeSplit]:
         stored = await self._splits.find_one({"_id": diagnosis_id})
-        found = _Diagnosis.FromString(stored["packed"]).splits if stored else ()
+        found = native.Diagnosis.FromString(stored["packed"]).splits if stored else ()
         return [TimeSplit(**_parts(split)) for split in found]
 
     async def discard(self, key: str) -> None:

@@ -11,7 +11,7 @@ from trimtab_collector.jobs.summary import LOST, state_after_exit
 from trimtab_collector.jobs.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 
@@ -41,7 +41,7 @@ class ReportsApi(api.ReportsBase):
         attempt = await self._registry.join(message, member)
         return api.JoinReply(attempt, message.job, message.run_id, self._report_seconds)
 
-    async def report(self, message: NativeMessage) -> api.ReportReply:
+    async def report(self, message: native.ReportRequest) -> api.ReportReply:  # type: ignore[override]
         check_report(message)
         member = await self._members.get(message.member_id)
         # The batch goes first, so that whatever the totals count can be read.

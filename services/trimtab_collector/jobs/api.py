@@ -7,10 +7,10 @@ from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.summary import RUNNING
-from trimtab_core.messages import NativeMessage
 from trimtab_core.names import full_name
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
-from trimtab_runtime.listing import at_most
+from trimtab_runtime.store.listing import at_most
 
 
 class JobsApi(api.JobsBase):
@@ -59,7 +59,9 @@ class JobsApi(api.JobsBase):
                     member.state = run.state
         return api.ListMembersReply(members=members)
 
-    async def read_batches(self, message: api.ReadBatchesRequest) -> AsyncIterator[NativeMessage]:
+    async def read_batches(  # type: ignore[override]
+        self, message: api.ReadBatchesRequest
+    ) -> AsyncIterator[native.MemberBatch]:
         await self._registry.get_run(message.run_id)
         async for batch in self._series.batches(
             message.run_id,
@@ -69,7 +71,9 @@ class JobsApi(api.JobsBase):
         ):
             yield batch
 
-    async def read_profiles(self, message: api.ReadProfilesRequest) -> AsyncIterator[NativeMessage]:
+    async def read_profiles(  # type: ignore[override]
+        self, message: api.ReadProfilesRequest
+    ) -> AsyncIterator[native.Profile]:
         await self._registry.get_run(message.run_id)
         async for profile in self._profiles.of_run(message.run_id):
             yield profile

@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import Any
 
 from trimtab_collector.usage.workloads import Pace
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 
 # A reading that is older than this says nothing of the present.
 STALE_AFTER = timedelta(seconds=60)
@@ -25,7 +25,7 @@ def is_busy(cpu_cores: float, gpus_busy: Iterable[float | None]) -> bool:
     return max(known) >= _BUSY_GPU if known else cpu_cores >= _BUSY_CORES
 
 
-def pulse_of(report: NativeMessage, now: datetime) -> tuple[dict[str, Any], dict[str, Any]]:
+def pulse_of(report: native.ReportRequest, now: datetime) -> tuple[dict[str, Any], dict[str, Any]]:
     """The fields to set, and those to push to."""
     fields: dict[str, Any] = {}
     pushed: dict[str, Any] = {}

@@ -9,7 +9,8 @@ from trimtab_collector.jobs.heartbeat import STALE_AFTER, pace_of, pulse_of
 from trimtab_collector.jobs.summary import CONTROLLER, LOST, RUNNING
 from trimtab_collector.usage.workloads import Part
 from trimtab_core.errors import NotFoundError
-from trimtab_core.messages import NativeMessage, from_plain, to_plain
+from trimtab_core.messages import from_plain, to_plain
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import (
     Capacity,
     Counters,
@@ -86,7 +87,7 @@ class Members:
             return found
         raise NotFoundError("member_id: it has not joined a run, or its job has been deleted")
 
-    async def record(self, report: NativeMessage) -> None:
+    async def record(self, report: native.ReportRequest) -> None:
         """Keep a report's totals, unless a later report's are here already."""
         now = datetime.now(UTC)
         fields, pushed = pulse_of(report, now)

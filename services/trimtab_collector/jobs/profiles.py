@@ -7,11 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab_analysis import Verdict, busy_share, choose_ranks, judge
 from trimtab_collector.jobs.members import Membership
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos.trimtab.collector.v1 import Profile
+from trimtab_protos.native import collector as native
 from trimtab_runtime.store import Document, Index, Store
 
-_Profile = native(Profile)
 _ORIGIN = ("rank", "attempt", "host", "role")
 _KEPT_VERDICTS = 64
 _MOST_EARLIER_ATTEMPTS = 100
@@ -47,7 +45,7 @@ class Profiles:
         # An open page asks about the same run again and again.
         self._verdicts: dict[tuple[str, int, str], Verdict] = {}
 
-    async def record(self, member: Membership, report: NativeMessage) -> None:
+    async def record(self, member: Membership, report: native.ReportRequest) -> None:
         profile = report.profile
         fields = {
             **{name: getattr(member, name) for name in ("job", "run_id", *_ORIGIN)},
@@ -86,7 +84,7 @@ class Profiles:
             self._verdicts[key] = verdict
         return verdict
 
-    async def of_run(self, run_id: str) -> AsyncIterator[NativeMessage]:
+    async def of_run(self, run_id: str) -> AsyncIterator[native.Profile]:
         async for stored in self._profiles.scan({"run_id": run_id}):
             yield _profile(stored)
 
@@ -95,8 +93,8 @@ class Profiles:
         self._verdicts.clear()
 
 
-def _profile(stored: Document) -> NativeMessage:
-    profile = _Profile.FromString(stored["packed"])
+def _profile(stored: Document) -> native.Profile:
+    profile = native.Profile.FromString(stored["packed"])
     for name in _ORIGIN:
         setattr(profile, name, stored[name])
     return profile

@@ -35,9 +35,9 @@ from trimtab_protos.trimtab.collector.v1 import (
     SearchJobsRequest,
 )
 from trimtab_runtime.events import Event
-from trimtab_runtime.group_commit import GroupCommit
-from trimtab_runtime.listing import LISTING_INDEX, UNLISTED, listed, search
 from trimtab_runtime.store import Document, Edit, Index, Store
+from trimtab_runtime.store.group_commit import GroupCommit
+from trimtab_runtime.store.listing import LISTING_INDEX, UNLISTED, listed, search
 
 TROUBLED = "troubled"
 

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.jobs.members import Membership
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos.trimtab.collector.v1 import CaptureChunk, MemberBatch
+from trimtab_protos.native import collector as native
+from trimtab_protos.trimtab.collector.v1 import CaptureChunk
 from trimtab_runtime.store import Document, Index, Store
 
-_MemberBatch = native(MemberBatch)
 _RANGES_PER_QUERY = 128
 _NO_SPANS = {"spans": 0}
 _CHUNK_FIELDS = ("capture_id", "index", "data", "last", "error", "too_late")
@@ -32,7 +31,7 @@ class Series:
             ],
         )
 
-    async def add_batch(self, member: Membership, sequence: int, batch: NativeMessage) -> None:
+    async def add_batch(self, member: Membership, sequence: int, batch: native.Batch) -> None:
         """Takes the spans out of `batch`. They lie apart, since most readers need none."""
         spans = batch.spans.SerializeToString()
         batch.ClearField("spans")
@@ -57,7 +56,7 @@ class Series:
         until: datetime | None = None,
         samples_only: bool = False,
         without_spans: bool = False,
-    ) -> AsyncIterator[NativeMessage]:
+    ) -> AsyncIterator[native.MemberBatch]:
         query: Document = {"run_id": run_id}
         if times := {bound: at for bound, at in (("$gte", since), ("$lte", until)) if at}:
             query["received_at"] = times
@@ -69,7 +68,7 @@ class Series:
 
     async def batches_between(
         self, sequences: Mapping[str, tuple[int, int]]
-    ) -> AsyncIterator[NativeMessage]:
+    ) -> AsyncIterator[native.MemberBatch]:
         """Each member's batches after one sequence and up to another, in order, without spans."""
         ranges = [
             {"_id": {"$gte": _batch_id(member, after + 1), "$lte": _batch_id(member, last)}}
@@ -108,8 +107,8 @@ def _batch_id(member_id: str, sequence: int) -> str:
     return f"{member_id}/{sequence:016}"
 
 
-def _member_batch(stored: Document) -> NativeMessage:
-    found = _MemberBatch(
+def _member_batch(stored: Document) -> native.MemberBatch:
+    found = native.MemberBatch(
         **{name: stored[name] for name in ("member_id", "rank", "role", "attempt", "host")}
     )
     found.batch.MergeFromString(stored["batch"])

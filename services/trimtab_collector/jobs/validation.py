@@ -8,8 +8,8 @@ from trimtab_core.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
 from trimtab_core.frame_text import frame_without_source
 from trimtab_core.identity import MAX_RANK
 from trimtab_core.masking import Masker
-from trimtab_core.messages import NativeMessage
 from trimtab_core.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import (
     Capacity,
     CaptureChunk,
@@ -18,6 +18,7 @@ from trimtab_protos.trimtab.collector.v1 import (
     Resources,
     Site,
 )
+from trimtab_protos.trimtab.optimizer.v1 import TrialGpu
 
 _MAX_AGE_SECONDS = 366 * 86400
 _MAX_COMMAND_CHARACTERS = 2**16
@@ -76,7 +77,7 @@ def check_capacity(capacity: Capacity | None, field: str) -> None:
         check_range(getattr(capacity, name), f"{field}.{name}")
 
 
-def check_gpus(gpus: Sequence[NativeMessage], field: str) -> None:
+def check_gpus(gpus: Sequence[native.GpuUse | TrialGpu], field: str) -> None:
     if len(gpus) > _MAX_GPUS:
         raise InvalidInputError(f"{field}: send at most {_MAX_GPUS}")
     for gpu in gpus:
@@ -85,7 +86,7 @@ def check_gpus(gpus: Sequence[NativeMessage], field: str) -> None:
         check_range(gpu.busy or 0, f"{field}.busy", 1)
 
 
-def check_report(report: NativeMessage) -> None:
+def check_report(report: native.ReportRequest) -> None:
     check_range(report.sequence, "sequence")
     for totals in ("usage", "counters"):
         for field, value in getattr(report, totals).ListFields():
@@ -120,7 +121,7 @@ def check_chunk(chunk: CaptureChunk) -> None:
     check_range(len(chunk.error), "error's length", _MAX_STACK_CHARACTERS)
 
 
-def _check_status(report: NativeMessage) -> None:
+def _check_status(report: native.ReportRequest) -> None:
     traced, stall = report.status.traced, report.status.stall
     if report.status.HasField("traced"):
         check_range(traced.first, "status.traced.first")

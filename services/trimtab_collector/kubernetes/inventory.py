@@ -16,8 +16,7 @@ from trimtab_collector.kubernetes.objects import (
     read_pod,
 )
 from trimtab_core.errors import InvalidInputError
-from trimtab_runtime.kubernetes import JOB, NODE, POD, Kind, Kubernetes, Object
-from trimtab_runtime.mirror import Mirror, key_of
+from trimtab_runtime.kubernetes import JOB, NODE, POD, Kind, Kubernetes, Mirror, Object, key_of
 
 log = logging.getLogger(__name__)
 _View = TypeVar("_View")

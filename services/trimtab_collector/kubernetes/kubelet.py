@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from trimtab_collector.jobs.heartbeat import STALE_AFTER
-from trimtab_core.messages import NativeMessage
 from trimtab_core.usage.meter import CoreLevels
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Usage
 
 
@@ -77,7 +77,7 @@ class PodMeter:
         self._usage.memory_peak_bytes = max(self._usage.memory_peak_bytes, limit_bytes)
         self._is_measured = self._is_measured or limit_bytes > 0
 
-    def fill(self, report: NativeMessage, sampled_ns: int | None = None) -> None:
+    def fill(self, report: native.ReportRequest, sampled_ns: int | None = None) -> None:
         """A pod that was never measured reports no usage, which advice would take for none."""
         if self._is_measured:
             report.usage.SetInParent()
@@ -85,5 +85,5 @@ class PodMeter:
         if sampled_ns is not None:
             samples = report.batch.samples
             samples.time_ns.append(sampled_ns)
-            samples.cpu_cores.append(self.cpu_cores)
-            samples.memory_bytes.append(self.memory_bytes)
+            samples.cpu_cores.append(self.cpu_cores or 0)
+            samples.memory_bytes.append(self.memory_bytes or 0)

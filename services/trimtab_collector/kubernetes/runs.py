@@ -10,11 +10,9 @@ from trimtab_collector.jobs.summary import FAILED, LOST, RUNNING
 from trimtab_collector.kubernetes.enrolment import Enrolment, site_of
 from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading
 from trimtab_collector.kubernetes.objects import Controller, Pod
-from trimtab_core.messages import NativeMessage, native
-from trimtab_protos.trimtab.collector.v1 import ReportRequest
+from trimtab_protos.native import collector as native
 from trimtab_runtime.tasks import in_waves
 
-_ReportRequest = native(ReportRequest)
 # Pods and controllers have watches of their own, and a pod's end tells why its job ended.
 _LAST_WORDS_SECONDS = 5.0
 
@@ -27,7 +25,7 @@ class Books:
     registry: Registry
     members: Members
     # As a launcher's report goes: into the series, the totals and the heartbeat.
-    report: Callable[[NativeMessage], Awaitable[object]]
+    report: Callable[[native.ReportRequest], Awaitable[object]]
 
 
 @dataclass
@@ -133,6 +131,6 @@ class TrackedRun:
 
     async def _report(self, uid: str, account: _Account, sampled_ns: int | None = None) -> None:
         account.sequence += 1
-        report = _ReportRequest(member_id=uid, sequence=account.sequence)
+        report = native.ReportRequest(member_id=uid, sequence=account.sequence)
         account.meter.fill(report, sampled_ns)
         await self._books.report(report)

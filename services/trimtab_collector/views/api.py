@@ -7,13 +7,13 @@ from trimtab_collector.jobs.registry import TROUBLED, Registry
 from trimtab_collector.jobs.summary import RUNNING
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.messages import NativeMessage, native, to_plain
+from trimtab_core.messages import to_plain
 from trimtab_core.names import full_name
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
-from trimtab_runtime.listing import at_most
 from trimtab_runtime.store import Document
+from trimtab_runtime.store.listing import at_most
 
-_RunRows = native(api.RunRows)
 _AS_STORED = ("job", "id", "latest", "state", "started_at", "ended_at", "exit_code")
 
 
@@ -22,12 +22,12 @@ class JobViewsApi(api.JobViewsBase):
         self._registry = registry
         self._rollups = rollups
 
-    async def search_jobs(self, message: api.SearchJobsRequest) -> NativeMessage:
+    async def search_jobs(self, message: api.SearchJobsRequest) -> native.RunRows:  # type: ignore[override]
         if message.only not in ("", RUNNING, TROUBLED):
             raise InvalidInputError(f"only: {message.only[:60]!r} must be {RUNNING} or {TROUBLED}")
         return await self._rows(*await self._registry.search(message))
 
-    async def list_run_rows(self, message: api.ListRunsRequest) -> NativeMessage:
+    async def list_run_rows(self, message: api.ListRunsRequest) -> native.RunRows:  # type: ignore[override]
         limit = at_most(message.limit)
         return await self._rows(await self._registry.stored_runs(full_name(message.job), limit), "")
 
@@ -37,11 +37,11 @@ class JobViewsApi(api.JobViewsBase):
         rollup = await asyncio.shield(self._rollups.current(run.job, run.id, run.attempt))
         return rollup.charts()
 
-    async def _rows(self, runs: Sequence[Document], token: str) -> NativeMessage:
+    async def _rows(self, runs: Sequence[Document], token: str) -> native.RunRows:
         """By the C runtime: as Run messages, a page of them took five times the rest of a call."""
         young = [run for run in runs if run["state"] == RUNNING and not run["progress"]]
         await self._add_figures(young)
-        reply = _RunRows(next_page_token=token)
+        reply = native.RunRows(next_page_token=token)
         for run in runs:
             progress = run["progress"] or {}
             reply.rows.add(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from trimtab_collector.views.grid import Extent, Floats, Grid, Integers
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Charts, Curve, RankCurve, RoleCurves
 
 _POINTS = 256
@@ -53,7 +53,7 @@ class Rollup:
             "usage": [[role, a.dump(), b.dump()] for role, (a, b) in self._usage.items()],
         }
 
-    def add(self, found: Sequence[NativeMessage]) -> None:
+    def add(self, found: Sequence[native.MemberBatch]) -> None:
         """Add MemberBatch messages, among which each member's come in the order of its reports."""
         ranks: list[int] = []
         numbers: list[int] = []
@@ -95,7 +95,7 @@ class Rollup:
         return self._usage.setdefault(role, (Grid(1, _POINTS), Grid(1, _POINTS)))
 
 
-def _periods(cursor: Cursor, steps: NativeMessage) -> list[float]:
+def _periods(cursor: Cursor, steps: native.Steps) -> list[float]:
     """Each step with the time before it, in which its data was loaded. Moves the cursor on."""
     periods = []
     for number, start, duration in zip(

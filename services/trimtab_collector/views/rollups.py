@@ -12,7 +12,7 @@ from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.views.rollup import Cursor, Rollup
 from trimtab_core.errors import UnavailableError
-from trimtab_core.messages import NativeMessage
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Run
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Store
@@ -90,7 +90,7 @@ class Rollups:
         return {member: cursor.sequence for member, cursor in Rollup(stored).cursors.items()}
 
     async def _add(self, rollup: Rollup, missing: dict[str, tuple[int, int]], attempt: int) -> None:
-        pending: list[NativeMessage] = []
+        pending: list[native.MemberBatch] = []
         rows = 0
         async for found in self._series.batches_between(missing):
             # A launcher outlives the restarts of its ranks, and has batches of earlier attempts.

@@ -10,7 +10,7 @@ from trimtab_collector.jobs.summary import outcome_of, usage_of
 from trimtab_collector.kubernetes.inventory import Inventory, Tenancy
 from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading, read_summary
 from trimtab_collector.kubernetes.objects import read_controller, read_node, read_pod
-from trimtab_core.messages import native
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 AT = "2030-01-01T00:00:00Z"
@@ -131,7 +131,7 @@ def test_a_node_gives_its_internal_addresses_and_its_own_ports():
 
 
 def usage_in(meter):
-    meter.fill(report := native(api.ReportRequest)())
+    meter.fill(report := native.ReportRequest())
     return api.Usage.parse(report.usage.SerializeToString()) if report.HasField("usage") else None
 
 

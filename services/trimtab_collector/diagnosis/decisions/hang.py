@@ -6,7 +6,8 @@ from datetime import datetime
 from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_collector.jobs.summary import LOST, RUNNING, SUCCEEDED
 from trimtab_core.units import format_ranks, format_seconds
-from trimtab_protos.trimtab.collector.v1 import Finding, Stall
+from trimtab_protos.native.collector import Stall
+from trimtab_protos.trimtab.collector.v1 import Finding
 
 # A rank reports every 2 to 8 s.
 _SILENT_SECONDS = 15.0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from trimtab_protos.trimtab.collector.v1 import Stall
+from trimtab_protos.native.collector import Stall
 
 
 @dataclass(frozen=True)
