@@ -6,7 +6,7 @@ import typer
 
 import trimtab
 from tests.support import ROOT
-from trimtab_cli.__main__ import app
+from trimtab_cli.__main__ import make_app
 
 
 def missing_from(page, names):
@@ -20,7 +20,7 @@ def public_names(kind):
 
 
 def test_every_command_is_listed():
-    assert missing_from("cli.md", typer.main.get_command(app).commands) == []
+    assert missing_from("cli.md", typer.main.get_command(make_app()).commands) == []
 
 
 def test_both_clients_have_every_method_and_each_is_listed():

@@ -1,5 +1,7 @@
 """The entry point. Commands import what they need when they run, which keeps `--help` quick."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -8,27 +10,51 @@ from typing import Annotated
 import typer
 
 from trimtab_cli.help import Group, use_plain_help
+from trimtab_cli.output import complain
 from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
 
-app = typer.Typer(
-    name="trimtab",
-    cls=Group,
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Example: trimtab run --name team/train -- python train.py "
-    "Example: trimtab diagnose team/train Example: trimtab help tune",
-)
-_MODULES = (
-    *("demo", "services", "connect", "backup", "run", "jobs", "top", "diagnose", "trace", "advise"),
-    *("tune", "manifests", "get", "experiments", "benchmarks", "load", "parse", "report"),
-    *("events", "delete"),
-)
-# A job waits for `run`, which need not wait for the other commands to be set up.
-for module in ("run",) if sys.argv[1:2] == ["run"] else _MODULES:
-    app.add_typer(importlib.import_module(f"trimtab_cli.commands.{module}").app)
-use_plain_help(app)
+# The modules of `trimtab_cli.commands`, each with its commands, in the order that help lists them.
+COMMANDS = {
+    "demo": ("demo",),
+    "services": ("up", "down", "status", "console"),
+    "connect": ("connect",),
+    "backup": ("backup", "restore"),
+    "run": ("run",),
+    "jobs": ("jobs",),
+    "top": ("top",),
+    "diagnose": ("diagnose",),
+    "trace": ("trace",),
+    "advise": ("advise",),
+    "tune": ("tune",),
+    "manifests": ("apply", "plan"),
+    "get": ("get", "logs"),
+    "experiments": ("pause", "resume", "stop", "export"),
+    "benchmarks": ("build", "builds", "compare", "reparse"),
+    "load": ("load",),
+    "parse": ("parse",),
+    "report": ("report",),
+    "events": ("events",),
+    "delete": ("delete",),
+}
+
+
+def make_app(command: str = "") -> typer.Typer:
+    """Sets up only the module of `command`. Help, completion and a mistyped name need them all."""
+    app = typer.Typer(
+        name="trimtab",
+        cls=Group,
+        callback=_options,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        epilog="Example: trimtab run --name team/train -- python train.py "
+        "Example: trimtab diagnose team/train Example: trimtab help tune",
+    )
+    for module in [each for each, names in COMMANDS.items() if command in names] or COMMANDS:
+        app.add_typer(importlib.import_module(f"trimtab_cli.commands.{module}").app)
+    use_plain_help(app)
+    return app
 
 
 def _show_version(wanted: bool) -> None:
@@ -39,7 +65,6 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,
@@ -53,11 +78,13 @@ def _options(
 
 
 def main() -> None:
+    # Python's last garbage collections, of all that was imported, take a third of a short command.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name may be in a script that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="trimtab")
+        make_app("".join(sys.argv[1:2]))(prog_name="trimtab")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
     except (TrimtabError, OSError) as error:
@@ -65,8 +92,6 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> None:
-    from trimtab_cli.output import complain
-
     complain(message)
     sys.exit(status)
 

@@ -1,46 +1,58 @@
 """Results go to standard output, and everything else to standard error.
 
-Users' text is shown as text: never as markup, and never as a terminal's control codes.
+Users' text is shown as text: never as markup, and never as a terminal's control codes. `rich` is
+loaded on first use, so a command that prints only JSON does not wait for it.
 """
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from trimtab_cli.notices import visible
 from trimtab_core.errors import InvalidInputError
+from trimtab_present.states import Tone, tone
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
-stdout = Console(markup=False, highlight=False, emoji=False)
-stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
+_COLOURS = {Tone.GOOD: "green", Tone.BAD: "red", Tone.WARN: "yellow", Tone.LIVE: "cyan"}
 
-_STATE_STYLES = {
-    **dict.fromkeys(("healthy", "succeeded", "on"), "green"),
-    **dict.fromkeys(("unhealthy", "failed", "oom_killed", "lost"), "red"),
-    "running": "cyan",
-    "off": "dim",
-}
+
+class Styled(NamedTuple):
+    text: str
+    style: str
+
+
+Row = Sequence[str | Styled]
+
+
+@cache
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(markup=False, highlight=False, emoji=False, stderr=stderr)
 
 
 def say(text: str = "", style: str = "") -> None:
-    stdout.print(Text(visible(text), style), soft_wrap=True)
+    console().print(visible(text), style=style, soft_wrap=True)
 
 
 def note(text: str) -> None:
-    stderr.print(Text(visible(f"trimtab: {text}"), "dim"), soft_wrap=True)
+    console(stderr=True).print(visible(f"trimtab: {text}"), style="dim", soft_wrap=True)
 
 
 def complain(text: str) -> None:
-    stderr.print(Text.assemble(("trimtab: ", "bold red"), visible(text)), soft_wrap=True)
+    with console(stderr=True) as buffered:
+        buffered.print("trimtab: ", style="bold red", end="", soft_wrap=True)
+        buffered.print(visible(text), soft_wrap=True)
 
 
 def print_json(result: object, *, one_line: bool = False) -> None:
@@ -57,8 +69,11 @@ def check_output_file(file: Path) -> None:
         raise InvalidInputError(f"--output: {file} must be a file in a folder that exists")
 
 
-def make_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
+def make_table(headers: Sequence[str], rows: Iterable[Row]) -> "Table":
     """A header that starts with `>` aligns its column to the right."""
+    from rich.table import Table
+    from rich.text import Text
+
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
         justify_right = header.startswith(">")
@@ -68,7 +83,8 @@ def make_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> 
             overflow="fold",
         )
     for row in rows:
-        table.add_row(*(Text(_one_line(cell)) if isinstance(cell, str) else cell for cell in row))
+        cells = (Styled(cell, "") if isinstance(cell, str) else cell for cell in row)
+        table.add_row(*(Text(_one_line(text), style) for text, style in cells))
     return table
 
 
@@ -76,8 +92,8 @@ def _one_line(text: str) -> str:
     return visible(text).replace("\n", "\\n")
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    table = make_table(headers, rows)
+def print_table(headers: Sequence[str], rows: Iterable[Row]) -> None:
+    table, stdout = make_table(headers, rows), console()
     if stdout.is_terminal:
         stdout.print(table)
         return
@@ -86,19 +102,5 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
         print("".join(segment.text for segment in line).rstrip(), flush=True)
 
 
-def state_cell(state: str) -> Text:
-    return Text(visible(state), _STATE_STYLES.get(state.lower(), ""))
-
-
-def ago(time: datetime | None) -> str:
-    if time is None:
-        return "-"
-    seconds = max(0, int((datetime.now(UTC) - time).total_seconds()))
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= length:
-            return f"{seconds // length} {unit} ago"
-    return f"{seconds} s ago"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def state_cell(state: str, detail: str = "") -> Styled:
+    return Styled(f"{state}{detail}", _COLOURS.get(tone(state), ""))

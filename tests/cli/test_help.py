@@ -9,10 +9,10 @@ import pytest
 import typer
 
 from tests.support.stack import TRIMTAB
-from trimtab_cli.__main__ import app, main
+from trimtab_cli.__main__ import main, make_app
 from trimtab_core.names import closest_name
 
-ROOT = typer.main.get_command(app)
+ROOT = typer.main.get_command(make_app())
 
 
 def every_command(command=ROOT, path=()):
@@ -59,6 +59,12 @@ def test_help_explains_each_parameter_and_has_an_example_that_parses(typed, path
     for example in examples:
         words = shlex.split(re.search(r"\btrimtab ([^)]*)", example)[1])
         assert parse(words)[: len(path)] == path
+
+
+def test_each_command_is_set_up_without_those_of_other_modules():
+    for name in ROOT.commands:
+        assert name in (alone := typer.main.get_command(make_app(name)).commands)
+        assert len(alone) < len(ROOT.commands)
 
 
 def test_help_is_also_a_command(typed):

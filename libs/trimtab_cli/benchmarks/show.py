@@ -3,11 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from rich.text import Text
-
 from trimtab_cli.experiments.show import pairs
-from trimtab_cli.notices import visible
-from trimtab_cli.output import ago, counted, print_table, say, state_cell
+from trimtab_cli.output import Row, print_table, say, state_cell
 from trimtab_core.units import format_seconds
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.cpe.definitions import current_builds, current_jobs
@@ -15,14 +12,14 @@ from trimtab_manifests.cpe.differences import BUILD
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
 from trimtab_manifests.cpe.results import minimizes, results_of
+from trimtab_present.wording import ago, counted
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MOST_SHOWN_FAILURES = 10
-_VERDICT_STYLES = {"faster": "green", "slower": "red"}
 
 
 def print_benchmarks(benchmarks: Sequence[api.Experiment]) -> None:
-    def row(each: api.Experiment) -> tuple[str | Text, ...]:
+    def row(each: api.Experiment) -> Row:
         counts, builds = each.counts or api.TrialCounts(), benchmark_of(each).builds
         return (
             each.name,
@@ -79,7 +76,7 @@ def describe_job(trial: api.Trial) -> str:
 def print_comparison(comparison: api.Comparison) -> None:
     by_build = comparison.by == BUILD
 
-    def row(difference: api.Difference) -> tuple[str | Text, ...]:
+    def row(difference: api.Difference) -> Row:
         baseline, candidate = difference.baseline, difference.candidate
         assert baseline is not None
         assert candidate is not None
@@ -92,7 +89,7 @@ def print_comparison(comparison: api.Comparison) -> None:
             *(sides[0], _mean(baseline), sides[1], _mean(candidate)),
             "-" if difference.change is None else f"{difference.change:+.1%}",
             "-" if low is None or high is None else f"{low:+.1%} to {high:+.1%}",
-            Text(visible(difference.verdict), _VERDICT_STYLES.get(difference.verdict, "")),
+            state_cell(difference.verdict),
         )
 
     if comparison.differences:

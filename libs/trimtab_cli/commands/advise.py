@@ -8,19 +8,11 @@ import typer
 
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
-from trimtab_cli.output import (
-    JsonOption,
-    ago,
-    counted,
-    note,
-    print_json,
-    print_table,
-    say,
-    state_cell,
-)
+from trimtab_cli.output import JsonOption, note, print_json, print_table, say, state_cell
 from trimtab_core.errors import InvalidInputError, WrongStateError
 from trimtab_core.names import full_name
 from trimtab_core.units import format_bytes, format_seconds, parse_bytes, parse_cores
+from trimtab_present.wording import ago, counted
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
-from trimtab_cli.output import JsonOption, counted, print_json, say
+from trimtab_cli.output import JsonOption, print_json, say
 from trimtab_core.home import Home
+from trimtab_present.wording import counted
 
 app = typer.Typer()
 _PANEL = "The local services"

@@ -7,17 +7,9 @@ import typer
 import trimtab
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
-from trimtab_cli.output import (
-    JsonOption,
-    ago,
-    complain,
-    counted,
-    note,
-    print_json,
-    print_table,
-    say,
-)
+from trimtab_cli.output import JsonOption, complain, note, print_json, print_table, say
 from trimtab_core.errors import NotFoundError
+from trimtab_present.wording import ago, counted
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Experiment

@@ -9,19 +9,11 @@ import typer
 
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
-from trimtab_cli.output import (
-    JsonOption,
-    ago,
-    counted,
-    print_json,
-    print_table,
-    say,
-    state_cell,
-    stdout,
-)
+from trimtab_cli.output import JsonOption, console, print_json, print_table, say, state_cell
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_core.units import format_ranks, format_seconds
+from trimtab_present.wording import ago, counted
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, TimeSplit
@@ -173,10 +165,10 @@ def _show_finding(finding: "Finding") -> None:
 
 
 def _say_wrapped(text: str, lead: str) -> None:
-    if not stdout.is_terminal:
+    if not console().is_terminal:
         say(lead + text)
         return
-    width = max(40, min(stdout.width, _WIDEST_TEXT))
+    width = max(40, min(console().width, _WIDEST_TEXT))
     say(textwrap.fill(text, width, initial_indent=lead, subsequent_indent=" " * len(lead)))
 
 

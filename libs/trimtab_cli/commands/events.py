@@ -8,9 +8,10 @@ import typer
 
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
-from trimtab_cli.output import JsonOption, ago, note, print_json, print_table, say
+from trimtab_cli.output import JsonOption, note, print_json, print_table, say
 from trimtab_core.units import parse_seconds
 from trimtab_present.events import event_details
+from trimtab_present.wording import ago
 
 app = typer.Typer()
 

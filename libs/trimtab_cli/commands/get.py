@@ -12,7 +12,7 @@ from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
 from trimtab_cli.notices import visible
-from trimtab_cli.output import JsonOption, print_json, say, stdout
+from trimtab_cli.output import JsonOption, console, print_json, say
 from trimtab_core.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
@@ -108,7 +108,7 @@ def logs(
 
 
 def _write_log(data: bytes) -> None:
-    if stdout.is_terminal:
+    if console().is_terminal:
         from rich.text import Text
 
         lines = data.decode(errors="replace").replace("\r\n", "\n").split("\n")

@@ -1,15 +1,15 @@
 """`trimtab jobs`."""
 
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.text import Text
 
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
-from trimtab_cli.output import JsonOption, ago, print_json, print_table, say, state_cell
-from trimtab_core.units import format_bytes, format_seconds
+from trimtab_cli.output import JsonOption, Row, print_json, print_table, say, state_cell
+from trimtab_core.states import RunState
+from trimtab_core.units import format_bytes
+from trimtab_present.wording import ago, elapsed
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.collector.v1 import Run
@@ -44,19 +44,18 @@ def jobs(
         say("No jobs yet. Track one with `trimtab run --name team/job -- COMMAND`.")
 
 
-def _cells(run: "Run | None") -> tuple[str | Text, ...]:
+def _cells(run: "Run | None") -> Row:
     if run is None or run.started_at is None:
         return ("-",) * len(_COLUMNS)
-    took = ((run.ended_at or datetime.now(UTC)) - run.started_at).total_seconds()
-    state = state_cell(run.state)
-    if run.state == "failed" and run.exit_code is not None:
-        state.append(f" ({run.exit_code})")
+    detail = ""
+    if run.state == RunState.FAILED and run.exit_code is not None:
+        detail += f" ({run.exit_code})"
     if run.attempt > 1:
-        state.append(f", attempt {run.attempt}")
+        detail += f", attempt {run.attempt}"
     return (
-        state,
+        state_cell(run.state, detail),
         ago(run.started_at),
-        format_seconds(max(0, took)),
+        elapsed(run.started_at, run.ended_at),
         f"{run.progress.steps:,}" if run.progress and run.progress.steps else "-",
         f"{max(role.cpu_mean_cores for role in run.usage):.2f}" if run.usage else "-",
         format_bytes(max(role.memory_peak_bytes for role in run.usage)) if run.usage else "-",

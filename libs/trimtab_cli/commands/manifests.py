@@ -9,8 +9,9 @@ import typer
 from trimtab_cli import completion
 from trimtab_cli.commands.tune import assignments
 from trimtab_cli.connect import connect
-from trimtab_cli.output import JsonOption, counted, note, print_json, print_table, say
+from trimtab_cli.output import JsonOption, note, print_json, print_table, say
 from trimtab_core.files import MAX_MANIFEST_BYTES, exact_text, read_bytes
+from trimtab_present.wording import counted
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Expansion

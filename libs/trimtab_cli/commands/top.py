@@ -1,25 +1,38 @@
 """`trimtab top`."""
 
 import time
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Group, RenderableType
+from rich.live import Live
 from rich.text import Text
 
 from trimtab_cli.connect import connect
 from trimtab_cli.notices import visible
-from trimtab_cli.output import JsonOption, make_table, print_json, print_table, say, stdout
+from trimtab_cli.output import (
+    JsonOption,
+    Row,
+    Styled,
+    console,
+    make_table,
+    print_json,
+    print_table,
+    say,
+    state_cell,
+)
 from trimtab_core.errors import UnavailableError
+from trimtab_core.states import RunState
 from trimtab_core.units import format_bytes, format_seconds
+from trimtab_present.wording import elapsed
 
 if TYPE_CHECKING:
     import trimtab
     from trimtab_protos.trimtab.collector.v1 import JobUse, NodeUse, Use
 
 app = typer.Typer()
-_Table = tuple[list[str], list[list[str | Text]]]
+stdout = console()
+_Table = tuple[list[str], list[Row]]
 
 _REFRESH_SECONDS = 2.0
 _NOTHING = "Nothing is running. Track a job with `trimtab run --name team/job -- COMMAND`."
@@ -55,8 +68,6 @@ def top(
 
 
 def _follow(client: "trimtab.Client", use: "Use") -> None:
-    from rich.live import Live
-
     hint = Text("Ctrl-C to leave", "dim")
     try:
         with Live(_screen(use, hint), console=stdout, auto_refresh=False) as live:
@@ -92,7 +103,7 @@ def _precedence(job: "JobUse") -> tuple[bool, bool, float, float]:
 def _tables(use: "Use") -> list[_Table]:
     """What needs a look comes first, then the busiest. Columns that nothing fills are left out."""
     jobs = sorted(use.jobs, key=_precedence, reverse=True)
-    tables = []
+    tables: list[_Table] = []
     for headers, rows in (
         (_JOB_COLUMNS, [_job_cells(job) for job in jobs]),
         (_NODE_COLUMNS, [_node_cells(node) for node in use.nodes]),
@@ -102,17 +113,16 @@ def _tables(use: "Use") -> list[_Table]:
     return tables
 
 
-def _job_cells(job: "JobUse") -> list[str | Text]:
-    asked, state = job.requested, Text("running", "cyan")
+def _job_cells(job: "JobUse") -> Row:
+    asked, state = job.requested, state_cell(RunState.RUNNING)
     if job.silent:
-        state = Text("silent", "red")
+        state = Styled("silent", "red")
     elif job.idle:
-        state = Text(f"idle {format_seconds(round(job.idle_seconds))}", "yellow")
-    age = (datetime.now(UTC) - job.started_at).total_seconds() if job.started_at else 0
+        state = Styled(f"idle {format_seconds(round(job.idle_seconds))}", "yellow")
     return [
         job.name,
         state,
-        format_seconds(max(0, round(age))),
+        elapsed(job.started_at),
         _number(job.cpu_cores, asked.cpu_cores if asked else 0),
         _size(job.memory_bytes, asked.memory_bytes if asked else 0),
         _number(job.gpus_busy, job.gpus or (asked.gpus if asked else 0)),
@@ -122,7 +132,7 @@ def _job_cells(job: "JobUse") -> list[str | Text]:
     ]
 
 
-def _node_cells(node: "NodeUse") -> list[str | Text]:
+def _node_cells(node: "NodeUse") -> Row:
     has = node.capacity
     gpus = max(has.gpus if has else 0, round(node.gpus))
     return [

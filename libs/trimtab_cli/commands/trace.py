@@ -11,10 +11,8 @@ from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import (
     JsonOption,
-    ago,
     check_output_file,
     complain,
-    counted,
     note,
     print_json,
     print_table,
@@ -25,6 +23,7 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import escape, full_name
 from trimtab_core.switches import MAX_CAPTURE_STEPS, MAX_CHOSEN_RANKS, SWITCHES, switch_names
 from trimtab_core.units import format_ranks, format_seconds, parse_seconds
+from trimtab_present.wording import ago, counted
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, SwitchStatus

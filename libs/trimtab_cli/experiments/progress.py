@@ -11,7 +11,7 @@ from rich.text import Text
 import trimtab
 from trimtab_cli.experiments import show
 from trimtab_cli.notices import visible
-from trimtab_cli.output import note, print_json, say, stderr
+from trimtab_cli.output import console, note, print_json, say
 from trimtab_experiments.spec import most_trials, spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
@@ -51,6 +51,7 @@ def _follow(client: "trimtab.Client", name: str) -> Experiment:
     # With the time of its end, since a trial may run again.
     reported: set[tuple[int, datetime | None]] = set()
     said: set[str] = set()
+    stderr = console(stderr=True)
     with stderr.status("") if stderr.is_terminal else nullcontext() as spinner:
         for experiment in client.watch_experiment(name):
             if experiment.benchmark and not reported:

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from rich.text import Text
-
-from trimtab_cli.notices import visible
-from trimtab_cli.output import ago, counted, print_table, say, state_cell
+from trimtab_cli.output import Row, Styled, print_table, say, state_cell
 from trimtab_core.messages import to_plain
 from trimtab_core.terms import typed_values, watched_metrics
 from trimtab_core.units import format_seconds
 from trimtab_experiments.ranking import counted_runs, ranked
 from trimtab_experiments.spec import spec_of
+from trimtab_present.wording import ago, counted
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 
 _TOP_TRIALS = 5
@@ -65,7 +63,7 @@ def trial_count(experiment: Experiment) -> int:
 
 
 def print_experiments(experiments: Sequence[Experiment]) -> None:
-    def row(each: Experiment) -> tuple[str | Text, ...]:
+    def row(each: Experiment) -> Row:
         metric = spec_of(each).objectives[0].metric
         return (
             each.name,
@@ -82,7 +80,7 @@ def print_experiments(experiments: Sequence[Experiment]) -> None:
 
 
 def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
-    def row(experiment: Experiment, trial: Trial) -> tuple[str | Text, ...]:
+    def row(experiment: Experiment, trial: Trial) -> Row:
         metric = spec_of(experiment).objectives[0].metric
         cells = (ago(trial.created_at), metric, measurement(trial, metric), pairs(trial.values))
         is_outdated = experiment.benchmark and trial.number in experiment.benchmark.outdated_jobs
@@ -171,11 +169,8 @@ def _leading(experiment: Experiment) -> list[Trial]:
     return leading
 
 
-def _state(trial: Trial) -> Text:
-    cell = state_cell(trial.state)
-    if trial.state in ("failed", "killed"):
-        cell.append(f" ({visible(trial.reason)})")
-    return cell
+def _state(trial: Trial) -> Styled:
+    return state_cell(trial.state, f" ({trial.reason})" * (trial.state in ("failed", "killed")))
 
 
 def _remark(experiment: Experiment, trial: Trial) -> str:

@@ -1,6 +1,5 @@
 """Finds `mongod` and `nats-server`, fetching each once into the user's cache if need be."""
 
-import asyncio
 import fcntl
 import os
 import shutil
@@ -10,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from trimtab_cli.output import note, stderr
+from trimtab_cli.notices import tell
 from trimtab_core.errors import UnavailableError
 
 _MONGODB = "mongodb 8.0.*"
@@ -50,7 +49,7 @@ def _find(program: str, folder_name: str, inside: str, fetch: Callable[[Path], N
         with (cache / f"{folder_name}.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                note(f"fetching {program} into {folder}; this happens once")
+                tell(f"fetching {program} into {folder}; this happens once")
                 shutil.rmtree(folder, ignore_errors=True)
                 fetch(folder)
                 complete.touch()
@@ -58,6 +57,8 @@ def _find(program: str, folder_name: str, inside: str, fetch: Callable[[Path], N
 
 
 def _fetch_mongodb(folder: Path) -> None:
+    import asyncio
+
     import rattler
 
     async def install(downloads: Path) -> None:
@@ -86,7 +87,7 @@ def _fetch_nats(folder: Path) -> None:
     )
     if not (shutil.which("apt-get") and shutil.which("dpkg")):
         raise UnavailableError(f"nats-server is not on the PATH. {cure}")
-    with tempfile.TemporaryDirectory() as work, stderr.status("nats-server, from apt"):
+    with tempfile.TemporaryDirectory() as work:
 
         def run(*command: str | Path) -> None:
             subprocess.run(
