@@ -10,9 +10,9 @@ from aiohttp import web
 
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core.access.sign_in import CONSOLE
-from trimtab_runtime.http import HttpServer
 from trimtab_runtime.process import run_process
-from trimtab_runtime.tokens import Access, Tokens
+from trimtab_runtime.servers.http import HttpServer
+from trimtab_runtime.servers.tokens import Access, Tokens
 
 if TYPE_CHECKING:
     from trimtab_console.site import Site

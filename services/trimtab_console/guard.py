@@ -16,7 +16,7 @@ from trimtab_console.sessions import Sessions
 from trimtab_console.settings import LOOPBACK, ConsoleSettings
 from trimtab_core.access import sign_in
 from trimtab_core.errors import AccessDeniedError, UnauthenticatedError
-from trimtab_runtime.tokens import Access, Tokens
+from trimtab_runtime.servers.tokens import Access, Tokens
 
 KEY_HEADER = "X-Trimtab-Key"
 HEADERS = {

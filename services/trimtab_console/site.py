@@ -28,9 +28,9 @@ from trimtab_core.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
-from trimtab_runtime.http import read_body, status_for
+from trimtab_runtime.servers.http import read_body, status_for
+from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.telemetry import Timer
-from trimtab_runtime.tokens import Access, Tokens
 
 _Response = TypeVar("_Response", bound=web.StreamResponse)
 _timer = Timer("console", "Pages of the console")

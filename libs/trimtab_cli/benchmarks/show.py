@@ -7,11 +7,9 @@ from trimtab_cli.experiments.show import pairs
 from trimtab_cli.output import Row, print_table, say, state_cell
 from trimtab_core.units import format_seconds
 from trimtab_experiments.spec import spec_of
-from trimtab_manifests.cpe.definitions import current_builds, current_jobs
-from trimtab_manifests.cpe.differences import BUILD
-from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, current_jobs, record_of
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
-from trimtab_manifests.cpe.results import minimizes, results_of
+from trimtab_manifests.cpe.results import BUILD, minimizes, results_of
 from trimtab_present.wording import ago, counted
 from trimtab_protos.trimtab.optimizer import v1 as api
 

@@ -66,8 +66,7 @@ def builds(name: Name, as_json: JsonOption = False) -> None:
     """List a benchmark's builds."""
     from collections import Counter
 
-    from trimtab_manifests.cpe.definitions import current_jobs
-    from trimtab_manifests.cpe.jobs import benchmark_of, record_of
+    from trimtab_manifests.cpe.jobs import benchmark_of, current_jobs, record_of
 
     with connect() as client:
         experiment = find_benchmark(client, name)
