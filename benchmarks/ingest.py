@@ -29,7 +29,7 @@ from benchmarks.footprint import cpu_seconds, pids
 from tests.support.backlog import worked_off
 from tests.support.stack import Stack, free_port
 from tests.support.waiting import wait_for
-from trimtab_brain.compat.dlrover.model import KEPT_SAMPLES
+from trimtab_brain.compat.dlrover.decisions.model import KEPT_SAMPLES
 from trimtab_cli.local.health import accepts_connections
 from trimtab_cli.output import note, print_table, say
 from trimtab_protos import brain
