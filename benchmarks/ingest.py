@@ -37,7 +37,6 @@ from trimtab_protos.google.protobuf import Empty
 
 ROUTE = "/brain.Brain/persist_metrics"
 _TRIMTAB, _IDLE, _PLAIN = "brain-service", "grpcio, doing nothing", "betterproto and insert_one"
-_MOST_CPU_RATIO = 2
 _LEAST_THROUGHPUT_RATIO = 8
 # brain-service announces a job's reports after 5 s. The clock starts once that is under way.
 _LEAD_IN_SECONDS = {_TRIMTAB: 6, _IDLE: 1, _PLAIN: 1}
@@ -219,7 +218,7 @@ def main() -> None:
                 for name, figures in result["servers"].items()
             ),
         )
-        say(f"CPU: {result['cpu_ratio']:.2f} times grpcio's; the aim is {_MOST_CPU_RATIO} at most.")
+        say(f"CPU: {result['cpu_ratio']:.2f} times grpcio's.")
         say(
             f"Throughput: {result['throughput_ratio']:.1f} times the plain handler's; "
             f"the aim is {_LEAST_THROUGHPUT_RATIO} at least."

@@ -1,13 +1,14 @@
 """Bounds the memory that requests take: each one's size, its values, and all of them together."""
 
 import asyncio
-from collections.abc import Awaitable
-from contextlib import ExitStack
+from collections.abc import Awaitable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import betterproto2
 from google.protobuf.message import Message
 from grpclib import GRPCError, Status
+from grpclib.server import Stream
 
 from trimtab_core.errors import (
     InvalidInputError,
@@ -27,14 +28,14 @@ _MAX_VALUES = 200_000
 
 
 class Intake:
-    """The room that one listener has for large requests."""
+    """Counts the bytes of the large requests that one server holds, against its budget."""
 
     def __init__(self, max_message_bytes: int) -> None:
         self.max_message_bytes = max_message_bytes
         self._free_bytes = _LARGEST_AT_ONCE * max_message_bytes
 
     def admit(self, size: int, call: ExitStack) -> None:
-        """Hold room for a request until its call ends."""
+        """Charge a request to the budget until its call ends, or raise if it does not fit."""
         if size <= _SMALL_BYTES:
             return
         if size > self._free_bytes:
@@ -47,7 +48,7 @@ class Intake:
 
 
 async def arriving(body: Awaitable[bytes]) -> bytes:
-    """A sender that has stalled must not hold its room for ever."""
+    """Wait for a body, but not for ever: a stalled sender must give its budget back."""
     try:
         async with asyncio.timeout(_ARRIVAL_SECONDS):
             return await body
@@ -57,11 +58,21 @@ async def arriving(body: Awaitable[bytes]) -> bytes:
         ) from None
 
 
-class LimitedStream:
-    """Stands in for grpclib's HTTP/2 stream, to judge a message by its prefix.
+@contextmanager
+def limited(stream: Stream[Any, Any], intake: Intake, *, may_be_empty: bool) -> Iterator[None]:
+    """Refuse this call's messages by their declared size, before their bodies are read.
 
-    grpclib has no limit of its own, and no public hook between a message's prefix and its body.
+    grpclib would buffer a message of any size, and has no public hook between a message's prefix
+    and its body. This is therefore the one place where we touch a private attribute of grpclib's.
     """
+    with ExitStack() as call:
+        reader: Any = _LimitedReader(stream._stream, intake, call, may_be_empty=may_be_empty)
+        stream._stream = reader
+        yield
+
+
+class _LimitedReader:
+    """Wraps an HTTP/2 stream, from which grpclib reads each message's prefix and then its body."""
 
     def __init__(self, stream: Any, intake: Intake, call: ExitStack, *, may_be_empty: bool) -> None:
         self._stream = stream
@@ -98,7 +109,7 @@ class LimitedStream:
 
 
 class RequestCodec(wire.Codec):
-    """The C runtime sizes a large request up before betterproto, which is slow, sees it."""
+    """Counts a large request's values with the C runtime before the slow betterproto parses it."""
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         if len(data) > _SMALL_BYTES and issubclass(message_type, betterproto2.Message):

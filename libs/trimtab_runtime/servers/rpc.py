@@ -4,9 +4,9 @@ import asyncio
 import logging
 import math
 from collections.abc import Collection, Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from grpclib import GRPCError, Status
@@ -27,8 +27,7 @@ from trimtab_core.messages import native
 from trimtab_core.rpc import wire
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 from trimtab_runtime.process import cannot_listen
-from trimtab_runtime.servers.http2 import QuickServer, UnaryCall
-from trimtab_runtime.servers.intake import Intake, LimitedStream, RequestCodec
+from trimtab_runtime.servers.intake import Intake, RequestCodec, limited
 from trimtab_runtime.servers.tokens import Access, Tokens, require_certificate
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, meter, span
@@ -67,7 +66,8 @@ class RpcServer:
         self._status = ServiceStatus()
         self._unary_calls: dict[asyncio.Task[Any], Deadline | None] = {}
         self._streams: dict[asyncio.Task[Any], Deadline | None] = {}
-        self._why_failed: WeakKeyDictionary[asyncio.Task[Any], str] = WeakKeyDictionary()
+        # The reason for each time that we have cancelled a call.
+        self._why_failed: WeakKeyDictionary[asyncio.Task[Any], list[str]] = WeakKeyDictionary()
         self._draining = False
 
     def add(
@@ -81,8 +81,8 @@ class RpcServer:
     ) -> None:
         """Serve a generated `...Base` subclass. Methods are named as in the .proto file.
 
-        The methods in `native_requests` get their request as a `NativeMessage`. Any method may
-        reply with a native message or with encoded bytes.
+        The methods in `native_requests` get their request as a class of `trimtab_protos.native`.
+        Any method may reply with such a message, or with encoded bytes.
         """
         self._servicers.append(servicer)
         self._health_names.update(health_names)
@@ -129,7 +129,7 @@ class RpcServer:
         config = wire.keepalive(settings.keepalive_seconds, settings.keepalive_timeout_seconds)
         context = settings.listening.context(tls.HTTP2)
         for port in self._ports:
-            server = QuickServer([_Routes(self._routes)], codec=RequestCodec(), config=config)
+            server = Server([_Routes(self._routes)], codec=RequestCodec(), config=config)
             try:
                 await server.start(settings.listen_host, port, backlog=2048, ssl=context)
             except OSError as error:
@@ -151,14 +151,13 @@ class RpcServer:
             server.close()
 
     def _fail(self, call: asyncio.Task[Any], reason: str) -> None:
-        self._why_failed[call] = reason
+        self._why_failed.setdefault(call, []).append(reason)
         call.cancel()
 
     def _guard(
         self, route: str, handler: Handler, access: Access, *, traced: bool = True
     ) -> Handler:
         streaming = handler.cardinality.server_streaming
-        is_our_unary = traced and not streaming
         calls = self._streams if streaming else self._unary_calls
         name = route.removeprefix("/")
         setting = "max_streams" if streaming else "max_calls"
@@ -176,24 +175,21 @@ class RpcServer:
             calls[task] = stream.deadline
             with span(name, kind=SpanKind.SERVER, parent=metadata) if traced else nullcontext():
                 try:
-                    with _timer.time(name) if is_our_unary else nullcontext():
+                    with _timer.time(name) if traced and not streaming else nullcontext():
                         if self._draining and traced:
                             raise UnavailableError(_STOPPING)
                         if is_mutual:
                             require_certificate(stream.peer.cert())
                         token = metadata.get("authorization")
                         await self._tokens.admit(token, access, stream.peer.addr(), route)
-                        with ExitStack() as call:
-                            limited: Any = LimitedStream(
-                                stream._stream, self._intake, call, may_be_empty=may_be_empty
-                            )
-                            stream._stream = limited
-                            await handler.func(UnaryCall(stream) if is_our_unary else stream)
+                        with limited(stream, self._intake, may_be_empty=may_be_empty):
+                            await handler.func(stream)
                 except asyncio.CancelledError as error:
                     # grpclib cancels a call whose client has left, and must hear back of that.
-                    if task not in self._why_failed or cast(Any, stream._stream.wrapper).cancelled:
+                    ours = self._why_failed.get(task)
+                    if not ours or task.cancelling() > len(ours):
                         raise
-                    reason = ": ".join([*getattr(error, "__notes__", ()), self._why_failed[task]])
+                    reason = ": ".join([*getattr(error, "__notes__", ()), ours[-1]])
                     raise GRPCError(Status.UNAVAILABLE, reason) from None
                 except (GRPCError, StreamTerminatedError):
                     raise
@@ -206,6 +202,8 @@ class RpcServer:
 
 
 class _Named:
+    """Stands for a gRPC service of this name in grpclib's table of health checks."""
+
     def __init__(self, service: str) -> None:
         self._service = service
 
