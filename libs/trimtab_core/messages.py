@@ -5,7 +5,6 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from datetime import datetime, timezone
-from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 import betterproto2
@@ -15,9 +14,6 @@ _Message = TypeVar("_Message", bound=betterproto2.Message)
 
 # An instance of a class from `native`. Its fields are spelt as in the .proto file.
 NativeMessage: TypeAlias = Any
-
-# betterproto runs regular expressions over every key that it reads, which is most of the cost.
-betterproto2.safe_snake_case = lru_cache(4096)(betterproto2.safe_snake_case)  # type: ignore[attr-defined]
 
 
 def native(message_type: type[betterproto2.Message]) -> type[NativeMessage]:

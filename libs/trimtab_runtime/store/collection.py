@@ -307,22 +307,6 @@ def _is_plain_key(key: object) -> TypeGuard[str]:
     return isinstance(key, str) and key.isascii() and len(key) <= _MAX_SHARED_KEY
 
 
-class _Encoded(RawBSONDocument):
-    """The driver looks at the keys of every update, and would decode it again to do so."""
-
-    __slots__ = ("_keys",)
-
-    def __init__(self, encoded: bytes, keys: tuple[str, ...]) -> None:
-        super().__init__(encoded)
-        self._keys = keys
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._keys)
-
-    def __len__(self) -> int:
-        return len(self._keys)
-
-
 def _encode(document: Query) -> RawBSONDocument:
     """Encode now, so that a bad value fails its own caller and not the whole group."""
     try:
@@ -331,7 +315,7 @@ def _encode(document: Query) -> RawBSONDocument:
         raise InvalidInputError(f"a value cannot be stored: {error}") from error
     if len(encoded) > _MAX_DOCUMENT_BYTES:
         raise LimitExceededError(_TOO_LARGE)
-    return _Encoded(encoded, tuple(document))
+    return RawBSONDocument(encoded)
 
 
 def _error_for(code: int | None, reason: str) -> Exception:
