@@ -1,4 +1,4 @@
-"""The settings that hold with any runner. Each runner adds its own in a subclass."""
+"""The settings that belong to no one runner. Each runner adds its own in a subclass."""
 
 from pathlib import Path
 
@@ -16,6 +16,11 @@ class OptimizerSettings(BenchmarkSettings):
     results_port: Port = Field(6799, description="The gRPC port that Morphling's clients dial.")
     katib_port: Port = Field(6789, description="The gRPC port that Katib dials.")
     runner: str = "local"
+    trial_gpus: str | None = Field(
+        None,
+        description="The GPUs that trials may have, such as 0,1. If unset, those in "
+        "CUDA_VISIBLE_DEVICES, or else all.",
+    )
     private_dir: Path = Field(
         default_factory=lambda: Home.find().private,
         description="Where experiments' environments and secrets are kept. Replicas must share it.",

@@ -1,1 +1,6 @@
-"""The optimizer on Kubernetes: trials as pods, and manifests as resources. Start at `assembly`."""
+"""Keeps a cluster's resources and the stored experiments and operators in step.
+
+Start at `experiments`, which takes in what kubectl applies, and shows its `status`. `resources`
+goes the other way, for what clients submit. `operators` does the same for BenchmarkOperators, with
+`installs`, `helm` and `sources`. Only the Kubernetes runner's backend starts any of this.
+"""

@@ -33,7 +33,7 @@ from trimtab_optimizer.controller.kinds import (
     name_of,
 )
 from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
-from trimtab_optimizer.controller.work_queue import Backlog
+from trimtab_optimizer.controller.work_queue import WorkQueue
 from trimtab_optimizer.engine import retention
 from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.submissions.applying import Submissions
@@ -55,7 +55,7 @@ _SHARE_OF_TIME = 0.2
 class _Refusal:
     generation: int
     message: str
-    # What it lacks, such as its operator, may come later.
+    # A refused resource is tried again, since what it lacks, such as its operator, may come later.
     retry_seconds: float
     retry_at: float
 
@@ -67,7 +67,7 @@ class ExperimentController:
         self._records = context.experiments
         self._trials = context.trials
         self._submissions = submissions
-        self._backlog = Backlog("experiment", self._reconcile, _AT_ONCE)
+        self._queue = WorkQueue("experiment", self._reconcile, _AT_ONCE)
         self._mirrors = [
             Mirror(kubernetes, kind, self._on_change, trim=identity_of) for kind in EXPERIMENT_KINDS
         ]
@@ -78,19 +78,18 @@ class ExperimentController:
 
     @property
     def work(self) -> list[Work]:
-        return [self._backlog.run, self._poll_store, *(mirror.run for mirror in self._mirrors)]
+        return [self._queue.run, self._poll_store, *(mirror.run for mirror in self._mirrors)]
 
     async def _on_change(self, old: Object | None, new: Object | None) -> None:
-        resource = new or old
-        assert resource is not None
+        resource = new or old or {}
         if new is None:
             self._refusals.pop(resource["metadata"]["uid"], None)
             self._trials_shown.pop(resource["metadata"]["uid"], None)
         if not (owner := _experiment_that_owns(resource)):
-            self._backlog.add(name_of(resource))
+            self._queue.add(name_of(resource))
         elif old is None:
             name = f"{resource['metadata']['namespace']}/{owner}"
-            self._backlog.add(name, max(0, self._resting_until.get(name, 0) - time.monotonic()))
+            self._queue.add(name, max(0, self._resting_until.get(name, 0) - time.monotonic()))
 
     async def _poll_store(self) -> None:
         """Experiments change on any replica, and may have lost their resource while none led."""
@@ -99,13 +98,13 @@ class ExperimentController:
         known = {each["metadata"]["uid"] for m in self._mirrors for each in m.objects.values()}
         for name, uid in (await self._records.with_resource()).items():
             if uid not in known:
-                self._backlog.add(name)
+                self._queue.add(name)
         while True:
             now = time.monotonic()
             self._resting_until = {n: end for n, end in self._resting_until.items() if end > now}
             for name in await self._records.with_resource(only_stale=True):
                 if name not in self._resting_until:
-                    self._backlog.add(name)
+                    self._queue.add(name)
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _reconcile(self, name: str) -> None:
@@ -124,7 +123,7 @@ class ExperimentController:
                 await self._attend_to(resource)
             except WrongStateError:
                 # It has changed since it was read.
-                self._backlog.add(name, _POLL_SECONDS)
+                self._queue.add(name, _POLL_SECONDS)
 
     async def _attend_to(self, resource: Object) -> None:
         name, metadata, shown = name_of(resource), resource["metadata"], resource.get("status", {})
@@ -139,7 +138,7 @@ class ExperimentController:
             # It ran under another controller or store, and its results are all in its status.
             return
         if not is_known and (seconds := _seconds_left_to_submit(resource)) > 0:
-            self._backlog.add(name, seconds)
+            self._queue.add(name, seconds)
             return
         refusal = ""
         if not is_known or observed != metadata["generation"]:
@@ -154,7 +153,7 @@ class ExperimentController:
         self._resting_until[name] = started + (time.monotonic() - started) / _SHARE_OF_TIME
         status["observedGeneration"] = observed if refusal else metadata["generation"]
         if refusal:
-            # First, because the last condition is the state.
+            # This goes first, because the last condition is shown as the state.
             edit = statuses.condition("EditRefused", "Refused", refusal, shown)
             status["conditions"] = [edit, *status.get("conditions", ())]
         await self._show_trials(resource, experiment, trials)
@@ -162,7 +161,7 @@ class ExperimentController:
         await self._records.mark_shown(experiment)
 
     async def _take_in(self, resource: Object, existing: Experiment | None) -> str:
-        """Returns why it is refused, if it is."""
+        """Start or edit the experiment. Returns why the resource is refused, if it is."""
         uid, generation = resource["metadata"]["uid"], resource["metadata"]["generation"]
         refusal = self._refusals.get(uid)
         if refusal and refusal.generation != generation:
@@ -180,13 +179,13 @@ class ExperimentController:
                 self._refusals.pop(uid, None)
                 return ""
         self._refusals[uid] = refusal
-        self._backlog.add(name_of(resource), refusal.retry_at - time.monotonic())
+        self._queue.add(name_of(resource), refusal.retry_at - time.monotonic())
         return refusal.message
 
     async def _apply(self, resource: Object, existing: Experiment | None) -> None:
         uid = resource["metadata"]["uid"]
         if existing and states.is_retained(existing):
-            # Taking the resource in moves that one out of the way.
+            # Taking the resource in renames the retained experiment.
             existing = None
         if existing and existing.uid != uid:
             raise AlreadyExistsError(
@@ -194,13 +193,13 @@ class ExperimentController:
             )
         bundle, request = await asyncio.to_thread(bundle_of, resource), ApplyRequest()
         for benchmark in bundle.benchmarks:
-            # One that came in the same file may not be stored yet.
+            # An operator that came in the same file may not be stored yet.
             if operator := await self._kubernetes.get(
                 OPERATOR_KIND, *benchmark.operator.split("/")
             ):
                 bundle.operators = bundle_of(operator).operators
         if existing:
-            # What only a client can have given it stays.
+            # An edit keeps the options that only a client can have given.
             request = ApplyRequest(job=existing.job, oversubscribe=spec_of(existing).oversubscribe)
             bundle.search_space = existing.benchmark.search_space if existing.benchmark else {}
         await self._submissions.take_in(bundle, request, uid)

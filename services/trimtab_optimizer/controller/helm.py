@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 
 from trimtab_core.errors import AlreadyExistsError, InvalidInputError, WrongStateError
 
-# None can be taken for a flag or a path.
+# No name of this form can be taken for a flag or a path.
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 _INHERITED = ("PATH", "HOME", "KUBECONFIG", "KUBERNETES_SERVICE_", "SSL_CERT_")
 _SECONDS = 360

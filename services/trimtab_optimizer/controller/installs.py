@@ -51,7 +51,7 @@ class Installer:
         return [each["_id"] for each in await self._installs.find({}, fields={"_id": 1})]
 
     async def install(self, operator: Operator) -> bool:
-        """False if it asks for nothing. What an earlier version of it installed is replaced."""
+        """Replace what the operator's last version installed. False if it asks for nothing."""
         if operator.install == "none" and not operator.crd_urls:
             await self.uninstall(operator.name)
             return False
@@ -130,7 +130,7 @@ class Installer:
         return entry
 
     async def _remove(self, name: str, entries: Sequence[Document]) -> None:
-        """An object that another operator needs too passes to that one."""
+        """Delete these objects, but hand any that another operator needs over to that one."""
         for entry in reversed(entries):
             kind, key = Kind(**entry["kind"]), (entry["namespace"], entry["name"])
             found = None if kind.name in _KEPT_KINDS else await self._kubernetes.get(kind, *key)

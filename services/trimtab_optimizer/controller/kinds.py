@@ -16,7 +16,7 @@ def _kind(api_version: str, name: str) -> Kind:
 
 
 OPERATOR_KIND = _kind(API_VERSION, OPERATOR)
-# Each resource of these is an experiment, except for the Trials that another one owns.
+# Each resource of these kinds is an experiment, except for a Trial that an experiment owns.
 EXPERIMENT_KINDS = (
     *(_kind(version, name) for version in API_VERSIONS for name in (EXPERIMENT, TRIAL)),
     _kind(API_VERSIONS[0], LLM_VERSION),
@@ -40,7 +40,7 @@ def is_live(resource: Mapping[str, Any]) -> bool:
 
 
 def identity_of(resource: Mapping[str, Any]) -> dict[str, Any]:
-    """Changes when the spec does, and not when only the status does."""
+    """The part of a resource that changes with its spec, and not with its status alone."""
     keys = ("namespace", "name", "uid", "generation", "deletionTimestamp", "ownerReferences")
     metadata = {key: value for key, value in resource["metadata"].items() if key in keys}
     return {"kind": resource["kind"], "metadata": metadata}

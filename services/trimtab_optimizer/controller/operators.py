@@ -8,7 +8,7 @@ from trimtab_optimizer.controller.installs import Installer
 from trimtab_optimizer.controller.kinds import OPERATOR_KIND, identity_of, is_live, name_of
 from trimtab_optimizer.controller.resources import bundle_of
 from trimtab_optimizer.controller.status import condition
-from trimtab_optimizer.controller.work_queue import Backlog
+from trimtab_optimizer.controller.work_queue import WorkQueue
 from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
 from trimtab_runtime.tasks import Work
 
@@ -22,20 +22,20 @@ class OperatorController:
         self._kubernetes = kubernetes
         self._records = records
         self._installer = installer
-        self._backlog = Backlog("BenchmarkOperator", self._reconcile, _AT_ONCE)
+        self._queue = WorkQueue("BenchmarkOperator", self._reconcile, _AT_ONCE)
         self._mirror = Mirror(kubernetes, OPERATOR_KIND, self._on_change, trim=identity_of)
 
     @property
     def work(self) -> list[Work]:
-        return [self._backlog.run, self._mirror.run, self._review_stored]
+        return [self._queue.run, self._mirror.run, self._review_stored]
 
     async def _on_change(self, old: Object | None, new: Object | None) -> None:
-        self._backlog.add(name_of(new or old or {}))
+        self._queue.add(name_of(new or old or {}))
 
     async def _review_stored(self) -> None:
-        """Their resources may have gone while no replica led."""
+        """A stored operator's resource may have gone while no replica led."""
         for name in {*await self._records.names(), *await self._installer.names()}:
-            self._backlog.add(name)
+            self._queue.add(name)
 
     async def _reconcile(self, name: str) -> None:
         resource = await self._kubernetes.get(OPERATOR_KIND, *name.split("/"))

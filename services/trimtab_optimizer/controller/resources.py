@@ -1,9 +1,8 @@
 """Gives what clients submit a resource in the cluster, and reads the resources of others."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from trimtab_core.errors import AlreadyExistsError, NotFoundError, TrimtabError, WrongStateError
 from trimtab_experiments.spec import spec_of
@@ -13,7 +12,7 @@ from trimtab_optimizer.controller.status import resource_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Operator
 from trimtab_runtime.kubernetes import Kubernetes, Object
 
-# On a resource that a replica has made for a client, and is about to start itself.
+# Marks a resource that a replica has made for a client, and is about to start itself.
 SUBMITTED = "trimtab/submitted"
 _NOT_THE_USERS = (SUBMITTED, "kubectl.kubernetes.io/last-applied-configuration")
 
@@ -76,21 +75,19 @@ class ClusterResources:
                 return
 
 
-def bundle_of(*resources: Mapping[str, Any]) -> Bundle:
-    """Reads resources as the manifests that they were made from."""
-    documents = []
-    for resource in resources:
-        metadata = resource["metadata"]
-        annotations = metadata.get("annotations", {})
-        own = {
-            "name": metadata["name"],
-            "namespace": metadata["namespace"],
-            "labels": metadata.get("labels"),
-            "annotations": {k: v for k, v in annotations.items() if k not in _NOT_THE_USERS},
-        }
-        head = {key: resource.get(key) for key in ("apiVersion", "kind", "spec")}
-        documents.append({**head, "metadata": {key: value for key, value in own.items() if value}})
-    return Bundle.read(json.dumps(documents).encode())
+def bundle_of(resource: Object) -> Bundle:
+    """Read a resource as the manifest that it was made from."""
+    metadata = resource["metadata"]
+    annotations = metadata.get("annotations", {})
+    own = {
+        "name": metadata["name"],
+        "namespace": metadata["namespace"],
+        "labels": metadata.get("labels"),
+        "annotations": {k: v for k, v in annotations.items() if k not in _NOT_THE_USERS},
+    }
+    document = {key: resource.get(key) for key in ("apiVersion", "kind", "spec")}
+    document["metadata"] = {key: value for key, value in own.items() if value}
+    return Bundle.read(json.dumps([document]).encode())
 
 
 def _manifest(experiment: Experiment) -> Object:

@@ -21,7 +21,7 @@ def checked_prefixes(prefixes: tuple[str, ...]) -> tuple[str, ...]:
 
 def check_source(url: str, prefixes: Sequence[str]) -> None:
     if not _is_plain(url):
-        # It is not quoted, since it may hold a password.
+        # The URL is not quoted, since it may hold a password.
         raise AccessDeniedError(
             "a URL to install from must be http or https, with no login, query, % or .. in it"
         )
@@ -33,7 +33,7 @@ def check_source(url: str, prefixes: Sequence[str]) -> None:
 
 
 def read_objects(file: bytes, url: str) -> list[dict[str, Any]]:
-    """Not `read_documents`, whose limits on size and depth are too tight for real CRDs."""
+    """The objects in a YAML file. The limits of `read_documents` are too tight for real CRDs."""
     try:
         check_yaml(file, depth=200, values=1_000_000, characters=32 * 2**20)
         documents = list(yaml.load_all(file, Loader))

@@ -66,7 +66,7 @@ def condition(kind: str, reason: str, message: str, shown: Mapping[str, Any]) ->
 
 
 def has_finished(status: Mapping[str, Any]) -> bool:
-    """By its own account, which may be that of Morphling or CPE."""
+    """Whether a status, which Morphling or CPE may have written, says that the work is over."""
     done, _, total = str(status.get("jobCompleted", "")).partition("/")
     ended = (each for each in status.get("conditions", ()) if each.get("status") == "True")
     return bool(

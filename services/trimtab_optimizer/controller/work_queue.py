@@ -1,4 +1,4 @@
-"""Names that need attending to. Each is in it once, and is handled by one task at a time."""
+"""A queue of names to reconcile. Each is in it once, and is handled by one task at a time."""
 
 import asyncio
 import logging
@@ -16,12 +16,12 @@ _LONGEST_RETRY_SECONDS = 60.0
 _IDLE_SECONDS = 60.0
 
 
-class Backlog:
-    """A name for which `attend_to` raises is tried again, ever later."""
+class WorkQueue:
+    """A name for which `reconcile` raises is tried again, after a pause that keeps doubling."""
 
-    def __init__(self, noun: str, attend_to: Callable[[str], Awaitable[None]], width: int) -> None:
+    def __init__(self, noun: str, reconcile: Callable[[str], Awaitable[None]], width: int) -> None:
         self._noun = noun
-        self._attend_to = attend_to
+        self._reconcile = reconcile
         self._width = width
         self._due: dict[str, float] = {}
         self._busy: set[str] = set()
@@ -55,7 +55,7 @@ class Backlog:
 
     async def _handle(self, name: str) -> None:
         try:
-            await self._attend_to(name)
+            await self._reconcile(name)
         except Exception as error:
             if name not in self._retry_seconds:
                 cause = None if isinstance(error, TrimtabError) else error

@@ -1,4 +1,4 @@
-"""What the engine asks of a runner."""
+"""The contract between the engine and a runner. `runners.backend` says how to add one."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,12 +9,14 @@ from trimtab_experiments.workload import Resources, Workload
 
 @dataclass(frozen=True)
 class Usage:
+    """What one finished run used."""
+
     seconds: float = 0
     cpu_seconds: float = 0
     memory_peak_bytes: int = 0
     # False if the runner can tell only the time.
     is_metered: bool = True
-    # What it was given, if it ran as local processes.
+    # What the run was given, if it ran as local processes.
     cores: Sequence[int] = ()
     gpus: Sequence[str] = ()
     port: int = 0
@@ -27,10 +29,10 @@ class ContainerUse:
     # Unique within the workload.
     name: str
     host: str = ""
-    # Docker's id.
+    # The container's id in Docker.
     runtime_id: str = ""
     cpu_seconds: float | None = None
-    # At present.
+    # What it holds at present, which is not its peak.
     memory_bytes: int | None = None
     # Its processes, if they are on this machine. Their GPUs are found by these.
     pids: Collection[int] = ()
@@ -38,6 +40,8 @@ class ContainerUse:
 
 
 class TrialFailedError(Exception):
+    """`reason` is a `Reason`, or the word with which Kubernetes failed a pod."""
+
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
@@ -48,7 +52,7 @@ class LeaseLostError(Exception):
 
 
 class Observer(Protocol):
-    """Hears of a run's progress, in this order."""
+    """How a runner reports a run's progress: `placed`, `running`, and the rest at any time."""
 
     def placed(self) -> None:
         """The wait for room is over."""
@@ -57,7 +61,7 @@ class Observer(Protocol):
         """The service is ready. `main` starts, or starts again, when this returns."""
 
     def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
-        """Whole lines, at any time. `source` is empty if the workload has one container."""
+        """Log these whole lines. `source` is empty if the workload has one container."""
 
     def read_from(self, pod: str) -> None:
         """The result is this pod's: forget the output so far, but keep what was saved by RPC.
@@ -66,16 +70,16 @@ class Observer(Protocol):
         """
 
     def read(self, lines: bytes) -> None:
-        """Lines of `main` that are in the log already."""
+        """Read lines of `main` for the result only, since they are in the log already."""
 
     def using(self, use: ContainerUse) -> None:
-        """At any time and as often as is convenient, for `trimtab top` and attribution."""
+        """Report a container's use, as often as convenient, for `trimtab top` and attribution."""
 
     def note(self, text: str) -> None:
-        """Something that bears on the figures, such as a limit that is not enforced."""
+        """Record something that bears on the figures, such as a limit that is not enforced."""
 
     def left_files(self, folder: str) -> None:
-        """The run is over, and its files are kept there."""
+        """The run is over, and its files are kept in `folder`."""
 
     def is_leaving(self) -> bool:
         """Whether the run is being cut off here only so that another service can take it up."""

@@ -7,7 +7,7 @@ import pytest
 
 from trimtab_optimizer.runners.local.process import Launch, started
 from trimtab_optimizer.runners.local.shim.output import interleaved
-from trimtab_optimizer.runners.machine.lines import Lines
+from trimtab_optimizer.runners.machine.lines import Streams
 
 
 async def output_of(*words):
@@ -54,7 +54,8 @@ def test_each_turn_of_a_stream_gets_its_own_lines(writes, turns):
 
 def test_an_unfinished_line_stays_before_a_later_print_of_its_metric():
     heard = []
-    output, errors = Lines.pair(heard.append, heard.append)
+    streams = Streams(heard.append)
+    output, errors = streams.output, streams.errors
     errors.add(b"step 9 loss=0.8")
     output.add(b"saving\n")
     output.add(b"loss=0.2")

@@ -1,1 +1,1 @@
-"""The runner that gives trials their real images, in a Docker engine."""
+"""The runner that gives trials their real images, in a Docker engine. Start at `runner`."""

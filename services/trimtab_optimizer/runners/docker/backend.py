@@ -6,10 +6,10 @@ from trimtab_optimizer.runners.backend import Backend
 from trimtab_optimizer.runners.docker.engine import Engine
 from trimtab_optimizer.runners.docker.runner import DockerRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine
-from trimtab_optimizer.runners.machine.settings import MachineSettings
+from trimtab_optimizer.settings import OptimizerSettings
 
 
-class DockerSettings(MachineSettings):
+class DockerSettings(OptimizerSettings):
     docker_url: str = Field(
         "unix:///var/run/docker.sock",
         pattern=r"^(unix|tcp|https?)://.",

@@ -7,14 +7,15 @@ from dataclasses import replace
 from datetime import datetime
 
 from trimtab_core.units import format_bytes
+from trimtab_experiments.states import Reason
 from trimtab_optimizer.engine.runner import ContainerUse, TrialFailedError, Usage
 from trimtab_optimizer.runners.docker.engine import Details, Engine
-from trimtab_optimizer.runners.machine.lines import Lines, last_words
+from trimtab_optimizer.runners.machine.lines import Lines, Streams
 from trimtab_optimizer.runners.machine.sequence import Part
 
 
-class Followed:
-    """Knows nothing until `follow` runs, which may begin long after the container did."""
+class StartedContainer:
+    """Its state is filled in by `follow`, which may begin long after the container did."""
 
     def __init__(
         self, engine: Engine, name: str, part: Part, environment: Mapping[str, str]
@@ -27,7 +28,6 @@ class Followed:
         self._engine = engine
         self._use = ContainerUse(part.name, requested=part.container.resources)
         self._memory_limit = part.container.resources.memory_limit_bytes
-        self._last_words = ""
         self._failure: TrialFailedError | None = None
 
     def failure(self) -> TrialFailedError | None:
@@ -36,18 +36,14 @@ class Followed:
     async def follow(
         self, on_lines: Callable[[bytes], None], on_use: Callable[[ContainerUse], None]
     ) -> None:
-        def on_errors(lines: bytes) -> None:
-            self._last_words = last_words(lines) or self._last_words
-            on_lines(lines)
-
-        output, errors = Lines.pair(on_lines, on_errors)
+        streams = Streams(on_lines)
         measuring = asyncio.create_task(self._measure(on_use))
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._read(output, errors=False))
-                tasks.create_task(self._read(errors, errors=True))
+                tasks.create_task(self._read(streams.output, errors=False))
+                tasks.create_task(self._read(streams.errors, errors=True))
                 waiting = tasks.create_task(self._engine.wait(self.name))
-            self._conclude(waiting.result())
+            self._conclude(waiting.result(), streams.last_words)
         except* TrialFailedError as failures:
             self._failure = next(e for e in failures.exceptions if isinstance(e, TrialFailedError))
         finally:
@@ -75,7 +71,7 @@ class Followed:
                 self._use = replace(self._use, cpu_seconds=cpu_seconds, memory_bytes=memory)
                 on_use(self._use)
 
-    def _conclude(self, state: Details) -> None:
+    def _conclude(self, state: Details, last_words: str) -> None:
         start, end = (datetime.fromisoformat(state[key]) for key in ("StartedAt", "FinishedAt"))
         self.usage = replace(self.usage, seconds=max(0.0, (end - start).total_seconds()))
         if state["OOMKilled"]:
@@ -83,11 +79,10 @@ class Followed:
             if self._memory_limit:
                 limit = format_bytes(self._memory_limit)
                 message = f"{self.label} went over its memory limit of {limit}"
-            self._failure = TrialFailedError("OOMKilled", message)
+            self._failure = TrialFailedError(Reason.OOM_KILLED, message)
         elif status := state["ExitCode"]:
-            said = f": {self._last_words}" if self._last_words else ""
             self._failure = TrialFailedError(
-                "Error", f"{self.label} exited with status {status}{said}"
+                Reason.ERROR, f"{self.label} exited with status {status}{last_words}"
             )
 
 
@@ -96,7 +91,7 @@ def _cpu_seconds(reading: Details) -> float:
 
 
 def unreclaimable_bytes(reading: Details) -> int:
-    """Without the caches that the kernel would drop, under either cgroup version.
+    """Its memory without the caches that the kernel would drop, under either cgroup version.
 
     Shared memory stays in: the kernel lists it with anonymous memory, and not with the files.
     """

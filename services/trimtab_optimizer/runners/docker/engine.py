@@ -14,6 +14,7 @@ import aiodocker
 import aiohttp
 from aiodocker.containers import DockerContainer
 
+from trimtab_experiments.states import Reason
 from trimtab_optimizer.engine.runner import TrialFailedError
 
 Details = dict[str, Any]
@@ -57,42 +58,42 @@ class Engine:
         return {each["Names"][0].removeprefix("/"): each["Labels"] for each in found}
 
     async def ensure_image(self, image: str) -> None:
-        """Pulls it only if the engine lacks it."""
-        with self._calling("ErrImagePull", f"cannot pull the image {image}"):
+        """Pull the image, unless the engine has it."""
+        with self._calling(Reason.ERR_IMAGE_PULL, f"cannot pull the image {image}"):
             with _ignoring(_NOT_FOUND):
                 await self._docker.images.inspect(image)
                 return
             await self._docker.images.pull(image)
 
     async def create(self, name: str, config: Details) -> None:
-        with self._calling("StartError", "cannot create its container"):
+        with self._calling(Reason.START_ERROR, "cannot create its container"):
             await self._docker.containers.create(config, name=name)
 
     async def start(self, name: str) -> None:
-        with self._calling("StartError", "cannot start its container"):
+        with self._calling(Reason.START_ERROR, "cannot start its container"):
             await self._container(name).start()
 
     async def wait(self, name: str) -> Details:
-        """Returns its state once it has ended."""
+        """Returns the container's state once it has ended."""
         with self._calling():
             await self._container(name).wait()
             return dict((await self._container(name).show())["State"])
 
     async def output(self, name: str, *, errors: bool) -> AsyncIterator[str]:
-        """One of its two streams, from the start until the container ends."""
+        """One of the container's two streams, from its start until its end."""
         with self._calling():
             stream = self._container(name).log(stdout=not errors, stderr=errors, follow=True)
             async for text in stream:
                 yield text
 
     async def readings(self, name: str) -> AsyncIterator[Details]:
-        """Its use of the machine, about once a second."""
+        """The container's use of the machine, about once a second."""
         with self._calling():
             async for reading in self._container(name).stats():
                 yield reading
 
     async def succeeds(self, name: str, command: Sequence[str]) -> bool:
-        """Run a command inside it. False too if the container has ended."""
+        """Whether a command succeeds inside the container. False if the container has ended."""
         with self._calling(), _ignoring(_CONFLICT):
             execution = await self._container(name).exec(command, stdout=False, stderr=False)
             await execution.start(detach=True)
@@ -106,7 +107,7 @@ class Engine:
             await self._container(name).kill()
 
     async def remove(self, name: str) -> None:
-        """Kills it first, and takes its anonymous volumes with it."""
+        """Kill the container, and remove it with its anonymous volumes."""
         with self._calling(), _ignoring(_NOT_FOUND, _CONFLICT):
             await self._container(name).delete(force=True, v=True)
 
@@ -115,7 +116,7 @@ class Engine:
 
     @contextmanager
     def _calling(
-        self, reason: str = "EngineError", what: str = "the Docker engine refused"
+        self, reason: Reason = Reason.ENGINE_ERROR, what: str = "the Docker engine refused"
     ) -> Iterator[None]:
         try:
             yield
@@ -123,7 +124,7 @@ class Engine:
             if isinstance(error, aiodocker.DockerError) and error.status != _UNREACHABLE:
                 raise TrialFailedError(reason, f"{what}: {error.message[:300]}") from error
             raise TrialFailedError(
-                "EngineError",
+                Reason.ENGINE_ERROR,
                 f"the Docker engine at {self._url} does not answer; check that it runs, and that "
                 "optimizer-service is in the group of its socket",
             ) from error

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from trimtab_core.errors import InvalidInputError
@@ -15,7 +16,7 @@ from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_experiments.workload import Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.docker import specs
-from trimtab_optimizer.runners.docker.container import Followed
+from trimtab_optimizer.runners.docker.container import StartedContainer
 from trimtab_optimizer.runners.docker.engine import Engine
 from trimtab_optimizer.runners.machine import ports
 from trimtab_optimizer.runners.machine.allocation import Machine, Placement
@@ -32,7 +33,7 @@ class DockerRunner:
         self._engine = engine
         self._machine = machine
         self._network = network
-        # The trials that may have containers, each after its experiment's uid.
+        # The experiment's uid and the name of each trial that may have containers.
         self._held: set[tuple[str, str]] = set()
 
     def check(self, workload: Workload) -> None:
@@ -83,66 +84,58 @@ class DockerRunner:
     async def _remove(
         self, labels: Labels, *, but: Callable[[Labels], bool] = lambda _: False
     ) -> list[Labels]:
-        """Returns the labels of those spared. An engine that is down holds no experiment up."""
+        """Remove the containers that have these labels, and return the labels of those spared."""
         try:
             found = await self._engine.labels_by_name(labels)
             await asyncio.gather(*(self._engine.remove(n) for n in found if not but(found[n])))
         except TrialFailedError as error:
+            # An engine that is down must not hold an experiment up.
             log.warning("containers may be left until their experiment is deleted: %s", error)
             return []
         return list(filter(but, found.values()))
 
 
-class _Run(Run[Followed]):
-    # The engine first takes a container's network and mounts apart.
+@dataclass
+class _Run(Run[StartedContainer]):
+    # The engine reports a container's end only after it has taken its network and mounts apart.
     notice_seconds = 3.0
 
-    def __init__(
-        self,
-        workload: Workload,
-        observer: Observer,
-        engine: Engine,
-        network: str,
-        placement: Placement,
-    ) -> None:
-        super().__init__(workload, observer)
-        self._engine = engine
-        self._network = network
-        self._placement = placement
-        self._service_host = ""
+    engine: Engine
+    network: str
+    placement: Placement
+    _service_host: str = ""
 
-    async def announce(self, first: Part) -> None:
-        if await self._engine.inspect(specs.container_name(self.workload, first)):
-            self.observer.read_from("")
-        else:
-            await self.observer.running()
+    async def has_begun(self, part: Part) -> bool:
+        return bool(await self.engine.inspect(specs.container_name(self.workload, part)))
 
     @asynccontextmanager
-    async def start(self, part: Part, beside: Sequence[Followed]) -> AsyncIterator[Followed]:
+    async def start(
+        self, part: Part, beside: Sequence[StartedContainer]
+    ) -> AsyncIterator[StartedContainer]:
         def on_lines(lines: bytes) -> None:
             self.observer.output(part.source, lines, from_main=part.is_main)
 
         for wish in part.container.cluster_only:
             self.observer.note(f"not provided or enforced on the Docker runner: {wish}")
         name = specs.container_name(self.workload, part)
-        container = Followed(self._engine, name, part, self._environment(part))
-        found = await self._engine.inspect(name)
+        container = StartedContainer(self.engine, name, part, self._environment(part))
+        found = await self.engine.inspect(name)
         if found is None:
             await self._create(container, part, beside)
         if found is None or found["State"]["Status"] == "created":
-            await self._engine.start(name)
+            await self.engine.start(name)
         following = asyncio.create_task(container.follow(on_lines, self.observer.using))
         try:
             yield container
         except TrialFailedError:
             # Another attempt may follow, and must not have this one beside it.
             if not container.ended.is_set():
-                await self._engine.kill(name)
+                await self.engine.kill(name)
             raise
         finally:
             following.cancel()
 
-    async def why_not_ready(self, pod: Pod, servers: Sequence[Followed]) -> str | None:
+    async def why_not_ready(self, pod: Pod, servers: Sequence[StartedContainer]) -> str | None:
         port = self.workload.service_port
         self._service_host = self._service_host or await self._address_of(servers[0])
         if not (self._service_host and await ports.is_open(self._service_host, port)):
@@ -151,7 +144,7 @@ class _Run(Run[Followed]):
             probe = container.probe
             command = [expand(word, server.environment) for word in probe.command]
             if (probe.http_path and not await ports.answers(self._service_host, port, probe)) or (
-                command and not await self._engine.succeeds(server.name, command)
+                command and not await self.engine.succeeds(server.name, command)
             ):
                 return "its readiness probe fails"
         return None
@@ -164,29 +157,31 @@ class _Run(Run[Followed]):
                 given["ServiceName"] = f"{self._service_host}:{port}"
         return specs.environment_of(part, given)
 
-    async def _create(self, container: Followed, part: Part, beside: Sequence[Followed]) -> None:
-        await self._engine.ensure_image(part.container.image)
+    async def _create(
+        self, container: StartedContainer, part: Part, beside: Sequence[StartedContainer]
+    ) -> None:
+        await self.engine.ensure_image(part.container.image)
         # A pod's containers share localhost. One that has ended has no network to share.
         shares = beside and await self._address_of(beside[0])
         config = specs.config_of(
             part,
             container.environment,
             labels=specs.labels_of(self.workload),
-            network_mode=f"container:{beside[0].name}" if shares else self._network,
-            gpus=self._placement.gpus[part.slot] if part.container.resources.gpus else (),
+            network_mode=f"container:{beside[0].name}" if shares else self.network,
+            gpus=self.placement.gpus[part.slot] if part.container.resources.gpus else (),
         )
-        # Or the engine could finish making it after the run's containers were removed.
-        await _to_its_end(self._engine.create(container.name, config))
+        # If cancelled, the engine could finish this after the run's containers were removed.
+        await _to_its_end(self.engine.create(container.name, config))
 
-    async def _address_of(self, container: Followed) -> str:
-        """Empty unless it is running."""
-        found = await self._engine.inspect(container.name) or {}
+    async def _address_of(self, container: StartedContainer) -> str:
+        """The container's IP address, which is empty unless it is running."""
+        found = await self.engine.inspect(container.name) or {}
         networks = found.get("NetworkSettings", {}).get("Networks") or {}
         return next((each["IPAddress"] for each in networks.values()), "")
 
 
 async def _to_its_end(work: Coroutine[Any, Any, None]) -> None:
-    """A cancellation takes effect once `work` is done."""
+    """Shield `work`, and let a cancellation take effect only once it is done."""
     task = asyncio.create_task(work)
     try:
         await asyncio.shield(task)

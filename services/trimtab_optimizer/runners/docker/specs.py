@@ -20,7 +20,7 @@ _MIN_SHARES = 2
 
 
 def container_name(workload: Workload, part: Part) -> str:
-    """The same after a restart, which is how a running container is found again."""
+    """The name is the same after a restart, which is how a running container is found again."""
     run = f"{workload.experiment_uid}/{workload.trial}/{workload.run_number}"
     unique = hashlib.sha256(run.encode()).hexdigest()
     readable = re.sub(r"[^A-Za-z0-9]", "-", workload.trial.partition("/")[2])[-60:]
@@ -28,7 +28,7 @@ def container_name(workload: Workload, part: Part) -> str:
 
 
 def trial_labels(experiment_uid: str, trial: str) -> dict[str, str]:
-    """With the uid, since installations that share an engine may use the same names."""
+    """The uid is a label too, since installations that share an engine may use the same names."""
     return {EXPERIMENT_LABEL: experiment_uid, TRIAL_LABEL: trial}
 
 
@@ -38,7 +38,7 @@ def labels_of(workload: Workload) -> dict[str, str]:
 
 
 def environment_of(part: Part, given: Mapping[str, str]) -> dict[str, str]:
-    """Nothing of the caller's or the service's own goes in."""
+    """A container gets none of its caller's variables, and none of the service's."""
     environment: dict[str, str] = {}
     for name, value in part.container.variables:
         environment[name] = expand(value, {**environment, **given})
@@ -67,7 +67,7 @@ def config_of(
         "HostConfig": {
             "NetworkMode": network_mode,
             "SecurityOpt": ["no-new-privileges:true"],
-            # Whatever the engine's default, since the output is read back from here.
+            # The output is read back from this log, so the engine's default may not do.
             "LogConfig": {"Type": "json-file", "Config": {"max-size": "256m"}},
             "DeviceRequests": [{"DeviceIDs": list(gpus), "Capabilities": [["gpu"]]}]
             if gpus
@@ -87,6 +87,6 @@ def _limits(resources: Resources) -> dict[str, int]:
         limits["CpuPeriod"] = _CPU_PERIOD_MICROSECONDS
         limits["CpuQuota"] = max(_MIN_QUOTA_MICROSECONDS, quota)
     if resources.memory_limit_bytes:
-        # The second counts swap too, so there is none.
+        # MemorySwap counts memory and swap together, so equal limits allow no swap.
         limits["Memory"] = limits["MemorySwap"] = resources.memory_limit_bytes
     return limits

@@ -33,7 +33,7 @@ class Inventory:
         self._restore = restore
 
     async def open(self, workload: Workload, kinds: Sequence[Kind]) -> str:
-        """Returns what marks this run's objects, which is the same again after a restart."""
+        """Record a run. Returns the mark for its objects, which is the same after a restart."""
         placement = {
             "_id": workload.trial,
             "experiment_uid": workload.experiment_uid,
@@ -103,7 +103,7 @@ class Inventory:
             log.warning("%s of trial %s is left as it is: %s", kind.name, placement["_id"], error)
 
     async def _end_pods(self, kind: Kind, found: Object, adaptor: str) -> bool:
-        """False if there are none."""
+        """Delete the object's pods, with a short grace period. False if it has none left."""
         namespace, labels = found["metadata"]["namespace"], pod_selector(kind, found)
         if not (labels or adaptor):
             return False

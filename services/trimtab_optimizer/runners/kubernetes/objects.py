@@ -12,7 +12,7 @@ from trimtab_manifests.reading.owners import reference_to
 
 Object = dict[str, Any]
 
-# By this the collector gives a pod's usage to the trial.
+# The collector attributes a pod's usage to the trial that this names.
 TRIAL_ANNOTATION = "trimtab/trial"
 # Tells the objects of one run from those of another that has the same names.
 RUN_ANNOTATION = "trimtab/run"
@@ -55,7 +55,7 @@ def is_job(found: Mapping[str, Any]) -> bool:
 
 
 def run_of(found: Mapping[str, Any]) -> str:
-    """Empty for an object that we did not make."""
+    """The mark of the run that made this object. Empty if no run did."""
     return str(found["metadata"].get("annotations", {}).get(RUN_ANNOTATION, ""))
 
 
@@ -87,7 +87,7 @@ def _complete_service(template: Object, workload: Workload) -> None:
 def _complete_job(spec: Object, workload: Workload, results: Mapping[str, str]) -> None:
     _annotate(spec["template"], {TRIAL_ANNOTATION: workload.trial})
     spec.setdefault("backoffLimit", 0)
-    # It would take the pods away before their output has been read.
+    # The TTL would take the pods away before their output has been read.
     spec.pop("ttlSecondsAfterFinished", None)
     pod = spec["template"]["spec"]
     pod.setdefault("restartPolicy", "Never")
@@ -96,7 +96,7 @@ def _complete_job(spec: Object, workload: Workload, results: Mapping[str, str]) 
             if variable["name"] in results and "value" in variable:
                 variable["value"] = results[variable["name"]]
         return
-    # The workload's own come first, so the manifest's can refer to them or override them.
+    # Our variables come first, so that the manifest's can refer to them or override them.
     ours = workload.main.containers[0].variables[: len(JOB_VARIABLES)]
     for container in (*pod.get("initContainers", ()), *pod["containers"]):
         added = [{"name": name, "value": value} for name, value in ours]

@@ -22,7 +22,7 @@ _MOST_FOLLOWED = 32
 
 @dataclass
 class _Passed:
-    """A new connection starts at a whole second, and so may bring lines again."""
+    """How far a log was passed on. A new connection starts at a whole second, and repeats lines."""
 
     stamp: bytes
     # Some runtimes give all the lines of one write the same time.
@@ -56,7 +56,7 @@ class ContainerLog:
             await asyncio.sleep(_RECONNECT_SECONDS)
 
     async def finish(self) -> None:
-        """Pass on the rest of what has been printed. Not while `follow` runs."""
+        """Pass on the rest of what has been printed. `follow` must not be running."""
         for _ in range(_LAST_TRIES):
             with suppress(UnavailableError):
                 return await self._copy(follow=False)
@@ -107,12 +107,12 @@ class PodLogs:
         return any(name == pod for name, _ in self._logs)
 
     def lead_with(self, pod: str) -> None:
-        """For a pod of which nothing has been read yet."""
+        """Take the result from this pod, of which nothing may have been read yet."""
         self.lead = pod
         self._observer.read_from(pod)
 
     def follow(self, pod: Object, source: str) -> None:
-        """Follow those of its containers that have started, unless that is being done."""
+        """Follow each of the pod's containers that has started and is not followed yet."""
         name, statuses = pod["metadata"]["name"], container_statuses(pod)
         for status in statuses:
             has_started = "waiting" not in status["state"] or status.get("lastState")

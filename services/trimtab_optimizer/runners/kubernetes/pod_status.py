@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import Enum, auto
 from typing import Any
 
+from trimtab_experiments.states import Reason
+
 Object = Mapping[str, Any]
 
 _MAX_DETAIL_CHARACTERS = 400
@@ -16,6 +18,8 @@ _RESTARTS_OF_A_LOOP = 2
 
 
 class Outlook(Enum):
+    """Whether a trouble may end by itself, which decides how long it is waited out."""
+
     FINAL = auto()
     # Kubernetes tries again, and a passing fault would soon be over.
     MAY_PASS = auto()
@@ -37,53 +41,53 @@ def obstacle_of(pod: Object, label: str) -> Trouble | None:
     scheduled = condition_of(pod, "PodScheduled")
     if scheduled.get("reason") == "Unschedulable":
         message = f"no node has room for {label}{_detail(scheduled)}"
-        return Trouble("Unschedulable", message, Outlook.NEEDS_ROOM)
+        return Trouble(Reason.UNSCHEDULABLE, message, Outlook.NEEDS_ROOM)
     for status in container_statuses(pod):
         waiting = status.get("state", {}).get("waiting", {})
         if (reason := waiting.get("reason")) in (*_PULL_FAILURES, *_HOPELESS_IMAGES):
             return Trouble(
-                "ImagePullBackOff",
+                Reason.IMAGE_PULL_BACK_OFF,
                 f"the image {status['image']} of {label} cannot be pulled{_detail(waiting)}",
                 Outlook.MAY_PASS if reason in _PULL_FAILURES else Outlook.FINAL,
             )
         if reason in _START_FAILURES:
             message = f"{label} cannot start{_detail(waiting)}"
-            return Trouble("StartError", message, Outlook.MAY_PASS)
+            return Trouble(Reason.START_ERROR, message, Outlook.MAY_PASS)
     return None
 
 
 def failure_of(pod: Object, label: str) -> Trouble | None:
-    """Why a pod that should run to its end has not."""
+    """Why a pod that should run to its end has failed, if it has."""
     status = pod.get("status", {})
     if status.get("phase") == "Failed" and status.get("reason"):
         return Trouble(status["reason"], f"{label} was ended by its node{_detail(status)}")
     if (disruption := condition_of(pod, "DisruptionTarget")).get("status") == "True":
-        return Trouble("Evicted", f"{label} was evicted{_detail(disruption)}")
+        return Trouble(Reason.EVICTED, f"{label} was evicted{_detail(disruption)}")
     failures = [
         _ending(pod, container["name"], ended, label)
         for container, ended in _endings(pod)
         if ended["exitCode"]
     ]
-    return min(failures, key=lambda each: each.reason != "OOMKilled", default=None)
+    return min(failures, key=lambda each: each.reason != Reason.OOM_KILLED, default=None)
 
 
 def crash_of(pod: Object, restarts_when_ready: int | None) -> Trouble | None:
-    """Why a service's pod is no use. Until it is ready, it may crash once."""
+    """Why a service's pod counts as crashed. Until it is ready, one crash is forgiven."""
     is_early = restarts_when_ready is None
     failure = failure_of(pod, "the service")
-    if failure and failure.reason != "Error":
+    if failure and failure.reason != Reason.ERROR:
         return failure
     message = failure.message if failure else "the service exited"
     if is_early:
         most = max((each["restartCount"] for each in container_statuses(pod)), default=0)
         if most < _RESTARTS_OF_A_LOOP and not _is_backing_off_again(pod):
             return None
-        return Trouble("CrashLoopBackOff", f"{message}, each time that it was started")
+        return Trouble(Reason.CRASH_LOOP_BACK_OFF, f"{message}, each time that it was started")
     statuses = pod["status"].get("containerStatuses", ())
     if restarts_of(pod) != restarts_when_ready or any(
         "running" not in s["state"] for s in statuses
     ):
-        return Trouble("ServiceCrashed", message)
+        return Trouble(Reason.SERVICE_CRASHED, message)
     return None
 
 
@@ -103,7 +107,7 @@ def seconds_of(pod: Object) -> float:
 
 
 def condition_of(found: Object, kind: str) -> Object:
-    """Empty if it has none of this type."""
+    """The object's condition of this type, or an empty one."""
     conditions = found.get("status", {}).get("conditions") or ()
     return next((each for each in conditions if each.get("type") == kind), {})
 
@@ -137,10 +141,10 @@ def _ending(pod: Object, name: str, ended: Object, label: str) -> Trouble:
         spec = next(each for each in specs if each["name"] == name)
         limit = spec.get("resources", {}).get("limits", {}).get("memory")
         cause = f"at its memory limit of {limit}" if limit else "for lack of memory"
-        return Trouble("OOMKilled", f"{label} was killed {cause}")
+        return Trouble(Reason.OOM_KILLED, f"{label} was killed {cause}")
     if ended.get("reason") in ("StartError", "ContainerCannotRun"):
-        return Trouble("StartError", f"{label} cannot start{_detail(ended)}")
-    return Trouble("Error", f"{label} exited with status {ended['exitCode']}")
+        return Trouble(Reason.START_ERROR, f"{label} cannot start{_detail(ended)}")
+    return Trouble(Reason.ERROR, f"{label} exited with status {ended['exitCode']}")
 
 
 def _detail(part: Object) -> str:

@@ -12,6 +12,7 @@ from trimtab_core.errors import (
     NotFoundError,
     TrimtabError,
 )
+from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.reading.owners import controller_of, reference_to
 from trimtab_optimizer.controller.kinds import is_live, kind_of
@@ -67,7 +68,7 @@ class KubernetesRunner:
                 await asyncio.sleep(_NOTICE_SECONDS)
             if isinstance(error, TrialFailedError):
                 raise
-            raise TrialFailedError("StartError", str(error)) from error
+            raise TrialFailedError(Reason.START_ERROR, str(error)) from error
         finally:
             del self._watches[watch]
 
@@ -102,7 +103,7 @@ class KubernetesRunner:
         return await watch.until_done(kinds[-1], started)
 
     async def _is_being_deleted(self, owner: Object) -> bool:
-        """Whether the experiment's resource or its namespace is, which takes the pods away."""
+        """Whether the experiment's resource or its namespace is going, and the pods with it."""
         namespace = owner["metadata"]["namespace"]
         root = reference_to(owner) if "uid" in owner["metadata"] else controller_of(owner)
         resource = await self._kubernetes.get(kind_of(root), namespace, root["name"])
@@ -112,9 +113,9 @@ class KubernetesRunner:
         return found is None or not is_live(found)
 
     async def _kind_of(self, wanted: Object) -> Kind:
-        """Waits a while for a CRD that is being installed."""
-        key, give_up = (wanted["apiVersion"], wanted["kind"]), time.monotonic()
-        give_up += self._settings.pending_seconds
+        """Look an object's kind up, and wait a while in case its CRD is being installed."""
+        key = wanted["apiVersion"], wanted["kind"]
+        give_up = time.monotonic() + self._settings.pending_seconds
         while True:
             try:
                 kind = _BUILT_IN.get(key) or await self._kubernetes.kind(*key)

@@ -19,6 +19,7 @@ from trimtab_core.errors import (
     TrimtabError,
     WrongStateError,
 )
+from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, TUNED_NAMESPACE
@@ -34,7 +35,6 @@ _TUNED = Kind("tuned.openshift.io/v1", "Tuned", "tuneds")
 _NODE_STATE = Kind("tuned.openshift.io/v1", "Profile", "profiles")
 _HOLDER = "trimtab/tuned-by"
 _FORMER = "trimtab/former-profile"
-_NOT_APPLIED = "ProfileNotApplied"
 _POLL_SECONDS = 1.0
 
 
@@ -42,7 +42,7 @@ class ClusterTuner:
     """A profile stays for as long as its job does, until the `Inventory` calls `restore`."""
 
     def __init__(self, store: Store, kubernetes: Kubernetes, settings: ClusterSettings) -> None:
-        # Who may have changed something, so that the others need no right to look at nodes.
+        # The experiments that may have changed a node. The others need no right to read nodes.
         self._holders = store.collection("tunings")
         self._kubernetes = kubernetes
         self._settings = settings
@@ -61,7 +61,7 @@ class ClusterTuner:
         try:
             await patiently(lambda: self._apply(profile))
         except TrimtabError as error:
-            raise TrialFailedError(_NOT_APPLIED, str(error)) from error
+            raise TrialFailedError(Reason.PROFILE_NOT_APPLIED, str(error)) from error
         yield
 
     async def restore(self, experiment_uid: str) -> None:
@@ -97,7 +97,7 @@ class ClusterTuner:
         await self._until_none(problem)
 
     async def _take_tuned(self, profile: NodeProfile, tuned: Object, nodes: list[str]) -> bool:
-        """There is one Tuned object of this name, for the whole cluster."""
+        """Whether the experiment now holds the Tuned object, of which a cluster has only one."""
         if found := await self._kubernetes.get(_TUNED, TUNED_NAMESPACE, AUTO_TUNED):
             if not _holder(found):
                 raise AlreadyExistsError(
@@ -109,7 +109,7 @@ class ClusterTuner:
             stale = [n for n in nodes if _profile_in(await self._state(n)) == AUTO_TUNED]
             return f"node {stale[0]} keeps the last round's profile" if stale else ""
 
-        # Every round's profile has one name, so only its absence shows that the last is over.
+        # All rounds' profiles share a name, so only its absence shows that the last round is over.
         await self._until_none(problem)
         metadata = {**tuned["metadata"], "labels": {_HOLDER: profile.experiment_uid}}
         with suppress(AlreadyExistsError):

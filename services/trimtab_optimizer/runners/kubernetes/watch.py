@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from trimtab_core.units import format_seconds
+from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.cpe import adaptors
 from trimtab_manifests.reading.owners import controller_of
@@ -19,6 +20,8 @@ from trimtab_runtime.tasks import Tasks, wait_for_signal
 
 _ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 _EVENT = Kind("v1", "Event", "events")
+# After these, the last line that the container printed is likely to say why.
+_OWN_FAULTS = (Reason.ERROR, Reason.CRASH_LOOP_BACK_OFF, Reason.SERVICE_CRASHED)
 _TICK_SECONDS = 1.0
 _PASSING_FAULT_SECONDS = 30.0
 # A kubelet reports late, and a job's watch may be ahead of its pods'.
@@ -108,7 +111,7 @@ class Watch:
                 self._note_progress(live, None)
                 return
             if deployments.is_going(deployment):
-                raise TrialFailedError("Deleted", "its Deployment was deleted")
+                raise TrialFailedError(Reason.DELETED, "its Deployment was deleted")
             for pod in live:
                 if crash := pod_status.crash_of(pod, None):
                     raise await self._failure(crash, pod)
@@ -139,7 +142,7 @@ class Watch:
             self._follow_main(pods := its_pods(), in_turn=kind == JOB)
             await self._check_service()
             if jobs.is_going(job):
-                raise await self._failure(Trouble("Deleted", f"its {kind.name} was deleted"))
+                raise await self._failure(Trouble(Reason.DELETED, f"its {kind.name} was deleted"))
             live = [pod for pod in pods if not seen.is_going(pod)]
             obstacle = _obstacle(live, label)
             if obstacle is None and (stuck := _stuck(live, job if kind == JOB else None)):
@@ -176,7 +179,9 @@ class Watch:
             if failure := pod_status.failure_of(pod, label):
                 return await self._failure(failure, pod)
         said = outcome.message[:400] or outcome.reason[:100]
-        return await self._failure(Trouble("Error", f"{label} failed: {said}".removesuffix(": ")))
+        return await self._failure(
+            Trouble(Reason.ERROR, f"{label} failed: {said}".removesuffix(": "))
+        )
 
     async def _check_service(self) -> None:
         self._follow_service()
@@ -190,11 +195,11 @@ class Watch:
         if self._service_pods.is_going(pod) and not pod_status.condition_of(
             pod, "DisruptionTarget"
         ):
-            return Trouble("ServiceCrashed", "the service's pod was deleted")
+            return Trouble(Reason.SERVICE_CRASHED, "the service's pod was deleted")
         return pod_status.crash_of(pod, pod_status.restarts_of(self._server))
 
     def _note_progress(self, pods: list[Object], obstacle: Trouble | None) -> bool:
-        """Raises an obstacle that has lasted too long. True if it only waits for its turn."""
+        """Raises if the obstacle has lasted too long. True if the run only waits for its turn."""
         needs_room = obstacle is not None and obstacle.outlook is Outlook.NEEDS_ROOM
         has_node = any(pod["spec"].get("nodeName") for pod in pods)
         self.holds_room = not needs_room and (has_node or self.holds_room)
@@ -219,7 +224,8 @@ class Watch:
         problem = "its readiness probe fails" if is_running else "its pod has not started"
         seconds = format_seconds(self._workload.ready_seconds)
         return Trouble(
-            "ProgressDeadlineExceeded", f"the service was not ready after {seconds}: {problem}"
+            Reason.PROGRESS_DEADLINE_EXCEEDED,
+            f"the service was not ready after {seconds}: {problem}",
         )
 
     async def _reported_about(self, stuck: Object, label: str) -> Trouble | None:
@@ -250,8 +256,8 @@ class Watch:
     async def _failure(self, trouble: Trouble, pod: Object | None = None) -> TrialFailedError:
         await self._logs.finish()
         said = self._logs.last_words(pod["metadata"]["name"]) if pod else ""
-        is_own_doing = trouble.reason in ("Error", "CrashLoopBackOff", "ServiceCrashed")
-        message = f"{trouble.message}: {said}" if said and is_own_doing else trouble.message
+        is_own_fault = trouble.reason in _OWN_FAULTS
+        message = f"{trouble.message}: {said}" if said and is_own_fault else trouble.message
         return TrialFailedError(trouble.reason, message)
 
     async def _a_moment(self, is_known: Callable[[], bool]) -> None:
@@ -283,7 +289,7 @@ def _has_succeeded(pod: Object) -> bool:
 
 
 def _has_endpoint(slices: _Seen, pod: Object) -> bool:
-    """The pod is ready, and its Service leads to it."""
+    """Whether the pod is ready, and its Service leads to it."""
     return pod_status.condition_of(pod, "Ready").get("status") == "True" and any(
         endpoint["conditions"].get("ready")
         and endpoint.get("targetRef", {}).get("uid") == pod["metadata"]["uid"]
@@ -293,7 +299,7 @@ def _has_endpoint(slices: _Seen, pod: Object) -> bool:
 
 
 def _obstacle(pods: list[Object], label: str) -> Trouble | None:
-    """Pods that wait for room are no obstacle while others of the same job are at work."""
+    """The worst obstacle. Waiting for room is none while other pods of the job are running."""
     found = [trouble for pod in pods if (trouble := pod_status.obstacle_of(pod, label))]
     if any(pod["status"].get("phase") == "Running" for pod in pods):
         found = [trouble for trouble in found if trouble.outlook is not Outlook.NEEDS_ROOM]
@@ -301,7 +307,7 @@ def _obstacle(pods: list[Object], label: str) -> Trouble | None:
 
 
 def _stuck(pods: list[Object], job: Object | None) -> Object | None:
-    """What should have got further by now, though its status tells of no fault."""
+    """The Job or pod that should have got further, though its status tells of no fault."""
     if all(pod["status"].get("phase") == "Failed" for pod in pods):
         return job
     return next((pod for pod in pods if pod["status"].get("phase") == "Pending"), None)
@@ -311,7 +317,7 @@ def _trouble_in(event: Object, label: str) -> Trouble | None:
     reason, message = event.get("reason"), event.get("message", "")
     if reason in ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"):
         message = f"{label} cannot start: {message[:400]}"
-        return Trouble("StartError", message, Outlook.MAY_PASS_SLOWLY)
+        return Trouble(Reason.START_ERROR, message, Outlook.MAY_PASS_SLOWLY)
     return _refused(message) if reason == "FailedCreate" else None
 
 
@@ -322,4 +328,4 @@ def _refusal(deployment: Object) -> Trouble | None:
 
 def _refused(message: str) -> Trouble:
     outlook = Outlook.NEEDS_ROOM if "exceeded quota" in message else Outlook.MAY_PASS
-    return Trouble("FailedCreate", f"Kubernetes refuses its pod: {message[:400]}", outlook)
+    return Trouble(Reason.FAILED_CREATE, f"Kubernetes refuses its pod: {message[:400]}", outlook)

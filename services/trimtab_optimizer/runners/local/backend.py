@@ -13,13 +13,13 @@ from trimtab_optimizer.runners.backend import Backend
 from trimtab_optimizer.runners.local.runner import LocalRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity
 from trimtab_optimizer.runners.machine.launches import Launcher
-from trimtab_optimizer.runners.machine.settings import MachineSettings
+from trimtab_optimizer.settings import OptimizerSettings
 from trimtab_runtime.servers.tokens import Access
 
 _PASSWORD_IN_URL = re.compile("//[^:@]*:([^@/]+)@")
 
 
-class LocalSettings(MachineSettings):
+class LocalSettings(OptimizerSettings):
     images: dict[str, str] = Field(
         default_factory=dict, description="A local command for each image, as a JSON object."
     )

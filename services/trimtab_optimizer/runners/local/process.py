@@ -15,10 +15,11 @@ from trimtab_core import proc
 from trimtab_core.units import format_bytes
 from trimtab_core.usage.snapshot import Activity
 from trimtab_core.usage.tree import ProcessTree
+from trimtab_experiments.states import Reason
 from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
 from trimtab_optimizer.runners.local import shim_client
 from trimtab_optimizer.runners.local.shim import protocol
-from trimtab_optimizer.runners.machine.lines import Lines, last_words
+from trimtab_optimizer.runners.machine.lines import Streams
 
 _READ_SECONDS = 0.25
 _READ_SECONDS_UNDER_LIMIT = 0.05
@@ -69,11 +70,9 @@ class Process:
         self.shim_pid = shim.pid
         self.ended = asyncio.Event()
         self.usage = Usage()
-        self.last_words = ""
         self._shim = shim
-        self._on_lines = on_lines
-        output, errors = Lines.pair(on_lines, self._on_errors)
-        self._streams = {protocol.OUTPUT: output, protocol.ERRORS: errors}
+        self._streams = streams = Streams(on_lines)
+        self._stream_for = {protocol.OUTPUT: streams.output, protocol.ERRORS: streams.errors}
         self._tree = ProcessTree(shim.pid, include_root=False)
         # A reading goes on in its thread after the task that asked for it is cancelled.
         self._reading = threading.Lock()
@@ -97,27 +96,30 @@ class Process:
         label, limit = self.launch.label, self.launch.memory_limit_bytes
         if self._start_problem:
             return TrialFailedError(
-                "StartError", f"cannot run {self.launch.words[0]}: {self._start_problem}"
+                Reason.START_ERROR, f"cannot run {self.launch.words[0]}: {self._start_problem}"
             )
         if limit and self._certain_peak > limit:
             return TrialFailedError(
-                "OOMKilled",
+                Reason.OOM_KILLED,
                 f"{label} used {format_bytes(self._certain_peak)}, "
                 f"over its memory limit of {format_bytes(limit)}",
             )
         if self._asked_to_end.is_set():
             return None
         if self.was_asked_before and self.ended.is_set():
-            return TrialFailedError("Error", f"{label} was being ended when the optimizer stopped")
+            return TrialFailedError(
+                Reason.ERROR, f"{label} was being ended when the optimizer stopped"
+            )
         if not self._status:
             return None
         if self._tree.ran_out_of_memory(self._status if self._status > 0 else 128 - self._status):
-            return TrialFailedError("OOMKilled", f"the kernel killed {label} for lack of memory")
+            return TrialFailedError(
+                Reason.OOM_KILLED, f"the kernel killed {label} for lack of memory"
+            )
         how = f"exited with status {self._status}"
         if self._status < 0:
             how = f"was ended by signal {-self._status} ({signal.strsignal(-self._status)})"
-        said = f": {self.last_words}" if self.last_words else ""
-        return TrialFailedError("Error", f"{label} {how}{said}")
+        return TrialFailedError(Reason.ERROR, f"{label} {how}{self._streams.last_words}")
 
     async def end(self) -> None:
         """Send SIGTERM, and a little later SIGKILL."""
@@ -150,20 +152,16 @@ class Process:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._pid, signal.SIGKILL)
         await asyncio.to_thread(self._finish_tree)
-        for stream in self._streams.values():
+        for stream in self._stream_for.values():
             stream.end()
         self.launch.on_reading(replace(self._use, memory_bytes=0, pids=()))
         if self.was_asked_before and recovery and recovery.is_server:
             # The server did not crash, so it counts as running until this service ends it too.
             await self._asked_to_end.wait()
 
-    def _on_errors(self, lines: bytes) -> None:
-        self.last_words = last_words(lines) or self.last_words
-        self._on_lines(lines)
-
     def _take(self, kind: bytes, data: bytes) -> None:
-        if kind in self._streams:
-            self._streams[kind].add(data)
+        if kind in self._stream_for:
+            self._stream_for[kind].add(data)
         elif kind == protocol.STARTED:
             pid, was_asked, self._start_problem = data.decode().split(" ", 2)
             self._pid, self.was_asked_before = int(pid), was_asked == "1"
@@ -171,7 +169,7 @@ class Process:
                 self._shim.send(protocol.KILL)
         elif kind == protocol.GAP and self.launch.recovery:
             self.launch.recovery.on_gap()
-            for stream in self._streams.values():
+            for stream in self._stream_for.values():
                 stream.skip()
         elif kind == protocol.ENDED:
             # A shim that an earlier release started may give no totals.
@@ -249,4 +247,4 @@ async def _start(launch: Launch) -> shim_client.Connection:
     try:
         return await shim_client.start(request)
     except OSError as error:
-        raise TrialFailedError("StartError", f"cannot start a process: {error}") from error
+        raise TrialFailedError(Reason.START_ERROR, f"cannot start a process: {error}") from error

@@ -3,13 +3,14 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trimtab_core.running_trials import RUNNING_TRIALS
 from trimtab_core.trials import TRIAL_VARIABLE
+from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import Container, Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.local.process import Launch, Process, Recovery, started
@@ -34,7 +35,7 @@ _GAP = "the middle of a trial's long output could not be read again after the op
 
 
 class LocalRunner:
-    """`given` are the variables with which every trial reaches the service."""
+    """`given` has the variables that tell every trial how to reach the service."""
 
     def __init__(
         self,
@@ -61,14 +62,11 @@ class LocalRunner:
                 self._launcher.check(workload, container)
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
-        def is_leaving() -> bool:
-            return observer.is_leaving() or kept.is_taken_over
-
         def report() -> None:
             for note in placement.notes:
                 observer.note(note)
             try:
-                if not is_leaving():
+                if not (observer.is_leaving() or kept.is_taken_over):
                     folder.rmdir()
             except OSError:
                 if folder.exists():
@@ -84,7 +82,7 @@ class LocalRunner:
             placement = await cleanup.enter_async_context(
                 self._machine.place(request_of(workload), held.placement if held else None)
             )
-            port = cleanup.enter_context(self._ports.lend(held.port if held else 0))
+            port = cleanup.enter_context(self._ports.reserve(held.port if held else 0))
             observer.placed()
             cleanup.callback(report)
             try:
@@ -93,7 +91,9 @@ class LocalRunner:
                 if not held:
                     kept.write(HeldRun(workload.trial, workload.run_number, port, placement))
             except OSError as error:
-                raise TrialFailedError("StartError", f"cannot make its folder: {error}") from error
+                raise TrialFailedError(
+                    Reason.START_ERROR, f"cannot make its folder: {error}"
+                ) from error
             for note in placement.notes:
                 observer.note(note)
             variables = {
@@ -102,8 +102,9 @@ class LocalRunner:
                 "TRIMTAB_PORT": str(port),
                 **self._given,
             }
-            allotment = _Allotment(placement, variables, kept, self._orphan_seconds, is_leaving)
-            usage = await _Run(workload, observer, self._launcher, allotment).run()
+            usage = await _Run(
+                workload, observer, self._launcher, placement, variables, kept, self._orphan_seconds
+            ).run()
             gpus = [gpu for each in placement.gpus for gpu in each]
             return replace(usage, cores=sorted(placement.all_cores), gpus=gpus, port=port)
 
@@ -121,7 +122,7 @@ class LocalRunner:
 
 
 async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> HeldRun | None:
-    """What an earlier service gave this run, unless it must wait for room anew."""
+    """The room that an earlier service gave this run. None if it must wait for room anew."""
     held = kept.read()
     if held is None or held.number != workload.run_number:
         await kept.remove()
@@ -132,57 +133,44 @@ async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> H
     return held if kept.is_running() or kept.socket_of(last.key).exists() else None
 
 
-@dataclass(frozen=True)
-class _Allotment:
+@dataclass
+class _Run(Run[Process]):
+    launcher: Launcher
     placement: Placement
     variables: dict[str, str]
     kept: RunFolder
     orphan_seconds: float
-    is_leaving: Callable[[], bool]
 
+    def is_leaving(self) -> bool:
+        return self.observer.is_leaving() or self.kept.is_taken_over
 
-class _Run(Run[Process]):
-    def __init__(
-        self, workload: Workload, observer: Observer, launcher: Launcher, allotment: _Allotment
-    ) -> None:
-        super().__init__(workload, observer)
-        self._launcher = launcher
-        self._placement = allotment.placement
-        self._variables = allotment.variables
-        self._kept = allotment.kept
-        self._orphan_seconds = allotment.orphan_seconds
-        self._is_leaving = allotment.is_leaving
-
-    async def announce(self, first: Part) -> None:
-        if self._has_begun(first):
-            self.observer.read_from("")
-        else:
-            await self.observer.running()
+    async def has_begun(self, part: Part) -> bool:
+        return self.kept.socket_of(part.key).exists()
 
     def start(self, part: Part, beside: Sequence[Process]) -> AbstractAsyncContextManager[Process]:
-        workload, container, given = self.workload, part.container, dict(self._variables)
+        workload, container, given = self.workload, part.container, dict(self.variables)
         if container.resources.gpus is not None:
-            given["CUDA_VISIBLE_DEVICES"] = ",".join(self._placement.gpus[part.slot])
+            given["CUDA_VISIBLE_DEVICES"] = ",".join(self.placement.gpus[part.slot])
         if part.is_main and workload.service:
             given["ServiceName"] = f"{ports.HOST}:{given['TRIMTAB_PORT']}"
             given["DBPort"] = given["TRIMTAB_RESULT_ADDR"].rpartition(":")[2]
         for wish in container.cluster_only:
             self.observer.note(f"not provided or enforced on the local runner: {wish}")
-        environment = self._launcher.environment(workload, container, given)
+        environment = self.launcher.environment(workload, container, given)
         launch = Launch(
             part.label,
-            self._launcher.words(workload, container, environment),
+            self.launcher.words(workload, container, environment),
             environment,
             os.fsdecode(workload.caller.directory) or given["TRIMTAB_TRIAL_DIR"],
-            self._placement.cores[part.slot],
+            self.placement.cores[part.slot],
             container.resources.memory_limit_bytes,
             lambda use: self.observer.using(
                 replace(use, name=part.name, requested=container.resources)
             ),
             Recovery(
-                self._kept.socket_of(part.key),
-                self._orphan_seconds,
-                self._is_leaving,
+                self.kept.socket_of(part.key),
+                self.orphan_seconds,
+                self.is_leaving,
                 on_gap=lambda: self.observer.note(_GAP),
                 is_server=not part.is_main and container in _servers_of(workload),
                 # A client saves its result by a call, and Morphling's tries only once.
@@ -195,24 +183,21 @@ class _Run(Run[Process]):
 
     async def why_not_ready(self, pod: Pod, servers: Sequence[Process]) -> str | None:
         port = await self._port(servers)
-        if self._has_begun(parts_of_main(self.workload, 0)[0]):
+        if await self.has_begun(parts_of_main(self.workload, 0)[0]):
             return None
         if any(server.was_asked_before for server in servers):
             raise TrialFailedError(
-                "Error", "the service was being ended when the optimizer stopped"
+                Reason.ERROR, "the service was being ended when the optimizer stopped"
             )
         if not port:
             return "it does not listen on TRIMTAB_PORT"
         return None if await self._probe(pod, servers) else "its readiness probe fails"
 
-    def _has_begun(self, part: Part) -> bool:
-        return self._kept.socket_of(part.key).exists()
-
     async def _port(self, servers: Sequence[Process]) -> int:
         """The port that the service was given or, failing that, the one its manifest declares."""
         roots = [server.shim_pid for server in servers if server.shim_pid]
         listening = await asyncio.to_thread(ports.listening_ports, roots)
-        if (given := int(self._variables["TRIMTAB_PORT"])) in listening:
+        if (given := int(self.variables["TRIMTAB_PORT"])) in listening:
             return given
         if (declared := self.workload.service_port) not in listening:
             return 0
@@ -220,14 +205,14 @@ class _Run(Run[Process]):
             f"the service listens on port {declared} and not on TRIMTAB_PORT, "
             "so two trials cannot run at once"
         )
-        self._variables["TRIMTAB_PORT"] = str(declared)
+        self.variables["TRIMTAB_PORT"] = str(declared)
         return declared
 
     async def _probe(self, pod: Pod, servers: Sequence[Process]) -> bool:
         for container, server in zip(pod.containers, servers, strict=True):
             probe = container.probe
             if probe.http_path and not await ports.answers(
-                ports.HOST, int(self._variables["TRIMTAB_PORT"]), probe
+                ports.HOST, int(self.variables["TRIMTAB_PORT"]), probe
             ):
                 return False
             if probe.command:

@@ -1,1 +1,1 @@
-"""What it takes to run workloads on one machine, as processes or as containers."""
+"""What the local and Docker runners share, as both use one machine. Start at `sequence`."""

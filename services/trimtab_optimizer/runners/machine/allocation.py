@@ -66,18 +66,18 @@ class Request:
 
 @dataclass(eq=False)
 class Placement:
-    # For each container.
+    # These two have a list for each container.
     cores: list[list[int]]
     gpus: list[list[str]]
     # The cores that no other trial's request may be given.
     reserved_cores: list[int]
     memory_bytes: int
-    # These grow if a later trial comes to share something.
+    # A note is added later if another trial comes to share its cores.
     notes: list[str] = field(default_factory=list)
 
     @property
     def excesses(self) -> list[str]:
-        """The notes that hold even if its cores are not kept to."""
+        """The notes that hold even under a runner that pins nothing to cores."""
         return [note for note in self.notes if note.startswith(_OVERSUBSCRIBED)]
 
     @property
@@ -107,7 +107,7 @@ class Machine:
     async def place(
         self, request: Request, held: Placement | None = None
     ) -> AsyncIterator[Placement]:
-        """A trial that an earlier service started keeps what it has `held`."""
+        """Wait for room, unless an earlier service started the trial and it has `held` its room."""
         placement = held or await self._wait_for_room(request)
         self._placed.append(placement)
         try:
@@ -209,7 +209,7 @@ def _gpu_users(placed: Sequence[Placement]) -> Counter[str]:
 
 
 def _deal(pool: Sequence[_T], counts: Sequence[int]) -> list[list[_T]]:
-    """Give each its count from the pool, starting over when the pool runs out."""
+    """Take each of `counts` from the pool in turn, starting over when the pool runs out."""
     hands, dealt = [], 0
     for count in counts:
         size = min(count, len(pool))

@@ -24,7 +24,7 @@ class Launcher:
     images: Mapping[str, str]
     # A variable that holds one of these reaches no trial, whatever its name.
     secrets: Collection[str] = field(repr=False)
-    # Nor does one of these, alone or in a URL. It may be a word, which a path may hold by chance.
+    # A password may be a common word, so it hides a variable only as its value or in a URL.
     passwords: Collection[str] = field(default=(), repr=False)
 
     def environment(

@@ -15,16 +15,8 @@ class Lines:
         self._on_lines = on_lines
         self._partial = b""
         self._is_in_mid_line = False
-        self._other: Lines | None = None
-
-    @classmethod
-    def pair(
-        cls, on_output: Callable[[bytes], None], on_errors: Callable[[bytes], None]
-    ) -> tuple["Lines", "Lines"]:
-        """The two streams of one command, whose prints of a metric must stay in order."""
-        output, errors = cls(on_output), cls(on_errors)
-        output._other, errors._other = errors, output
-        return output, errors
+        # The command's other stream. Their prints of a metric must stay in order.
+        self.other: Lines | None = None
 
     def skip(self) -> None:
         """Some of the stream is missing here. The lines that this cuts are dropped."""
@@ -35,7 +27,7 @@ class Lines:
             _, line_end, data = data.partition(b"\n")
             self._is_in_mid_line = not line_end
         data = self._partial + data
-        if (other := self._other) and other._partial and _share_a_metric(other._partial, data):
+        if (other := self.other) and other._partial and _share_a_metric(other._partial, data):
             # Held back until its line ends, the other's value would seem to be the later one.
             other.end()
         cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
@@ -51,12 +43,22 @@ class Lines:
             self._partial = b""
 
 
+class Streams:
+    """The two streams of one command."""
+
+    def __init__(self, on_lines: Callable[[bytes], None]) -> None:
+        self.output, self.errors = Lines(on_lines), Lines(self._on_errors)
+        self.output.other, self.errors.other = self.errors, self.output
+        self._on_lines = on_lines
+        # The end of a message about its failure: the last line of its errors that says anything.
+        self.last_words = ""
+
+    def _on_errors(self, lines: bytes) -> None:
+        if text := without_colours(lines[-1000:]).strip():
+            self.last_words = f": {text.splitlines()[-1].strip()[:300]}"
+        self._on_lines(lines)
+
+
 def _share_a_metric(one: bytes, other: bytes) -> bool:
     names = set(_METRIC.findall(one[-_SEARCHED_BYTES:]))
     return bool(names) and not names.isdisjoint(_METRIC.findall(other))
-
-
-def last_words(lines: bytes) -> str:
-    """The last line that says anything, fit for a message."""
-    text = without_colours(lines[-1000:]).strip()
-    return text.splitlines()[-1].strip()[:300] if text else ""

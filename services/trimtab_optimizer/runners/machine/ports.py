@@ -19,25 +19,25 @@ _LISTENING = "0A"
 
 class Ports:
     def __init__(self) -> None:
-        self._lent: set[int] = set()
+        self._reserved: set[int] = set()
 
     @contextmanager
-    def lend(self, held: int = 0) -> Iterator[int]:
+    def reserve(self, held: int = 0) -> Iterator[int]:
         """A free port that no other running trial has been given, or the one that a trial holds."""
         port = held
-        while not held and (not port or port in self._lent):
+        while not held and (not port or port in self._reserved):
             with socket.socket() as probe:
                 probe.bind((HOST, 0))
                 port = probe.getsockname()[1]
-        self._lent.add(port)
+        self._reserved.add(port)
         try:
             yield port
         finally:
-            self._lent.discard(port)
+            self._reserved.discard(port)
 
 
 def listening_ports(roots: Iterable[int]) -> set[int]:
-    """The ports on which these processes' descendants listen; never those of a stranger."""
+    """The ports on which the descendants of these processes listen, and no other process's."""
     sockets = set()
     for pid in (pid for root in roots for pid in proc.descendants(root)):
         with suppress(OSError):

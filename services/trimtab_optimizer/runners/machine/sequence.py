@@ -9,6 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_seconds
+from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import Container, Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.machine.allocation import Request
@@ -28,7 +29,7 @@ class Running(Protocol):
     def label(self) -> str: ...
 
     def failure(self) -> TrialFailedError | None:
-        """None while it runs, if it succeeded, and if it was asked to end."""
+        """Why it failed. None while it runs, if it succeeded, and if it was asked to end."""
 
 
 _T = TypeVar("_T")
@@ -41,7 +42,7 @@ class Part:
 
     container: Container
     is_main: bool
-    # Among the containers of `request_of`. An init container has that of its pod's first.
+    # Its index in `request_of`. An init container takes the slot of its pod's first container.
     slot: int
     # Tells it from every other start in this run, and is the same if the run is made again.
     key: str
@@ -53,29 +54,29 @@ class Part:
     source: str
 
 
+@dataclass
 class Run(ABC, Generic[_Running]):
     """Starts the service, waits until it is ready, and runs `main` to its end."""
 
     # How long after a container's end we may hear of it.
     notice_seconds = 0.2
 
-    def __init__(self, workload: Workload, observer: Observer) -> None:
-        self.workload = workload
-        self.observer = observer
+    workload: Workload
+    observer: Observer
 
     @abstractmethod
     def start(
         self, part: Part, beside: Sequence[_Running]
     ) -> AbstractAsyncContextManager[_Running]:
-        """`beside` has the containers of its pod that are already started."""
+        """Start a container, or take it up. `beside` has those of its pod that have started."""
 
     @abstractmethod
     async def why_not_ready(self, pod: Pod, servers: Sequence[_Running]) -> str | None:
-        """Probe the service once."""
+        """Probe the service once. None means that it is ready."""
 
-    async def announce(self, first: Part) -> None:
-        """An attempt of `main` is about to begin with this container."""
-        await self.observer.running()
+    @abstractmethod
+    async def has_begun(self, part: Part) -> bool:
+        """Whether this container has been started before, by an earlier service."""
 
     async def run(self) -> Usage:
         service = self.workload.service
@@ -99,7 +100,10 @@ class Run(ABC, Generic[_Running]):
         return await self._try_main(retries)
 
     async def _try_main(self, attempt: int) -> Usage:
-        await self.announce(parts_of_main(self.workload, attempt)[0])
+        if await self.has_begun(parts_of_main(self.workload, attempt)[0]):
+            self.observer.read_from("")
+        else:
+            await self.observer.running()
         async with AsyncExitStack() as cleanup:
             remaining = started = await self._start_pod(self.workload.main, attempt, cleanup)
             while remaining:
@@ -132,7 +136,7 @@ class Run(ABC, Generic[_Running]):
                     pause = min(1.3 * pause, _LONGEST_PROBE_SECONDS)
         except TimeoutError:
             raise TrialFailedError(
-                "ProgressDeadlineExceeded",
+                Reason.PROGRESS_DEADLINE_EXCEEDED,
                 f"the service was not ready after {format_seconds(self.workload.ready_seconds)}: "
                 f"{problem}",
             ) from None
@@ -149,9 +153,9 @@ class Run(ABC, Generic[_Running]):
             if not watching.done():
                 return working.result()
             ended = next(server for server in servers if server.ended.is_set())
-            failure = ended.failure() or TrialFailedError("Error", f"{ended.label} exited")
-            if failure.reason == "Error":
-                failure.reason = "ServiceCrashed"
+            failure = ended.failure() or TrialFailedError(Reason.ERROR, f"{ended.label} exited")
+            if failure.reason == Reason.ERROR:
+                failure.reason = Reason.SERVICE_CRASHED
             raise failure
         finally:
             working.cancel()
@@ -182,7 +186,7 @@ def parts_of_main(workload: Workload, attempt: int) -> list[Part]:
 
 
 def _parts(workload: Workload, pod: Pod, attempt: int) -> list[Part]:
-    """Init containers first."""
+    """The pod's containers in the order of their starts, with init containers first."""
     is_main, containers = pod is workload.main, [*pod.init_containers, *pod.containers]
     role = "service" if not is_main else "client" if workload.service else "command"
     first_slot = len(workload.service.containers) if is_main and workload.service else 0
