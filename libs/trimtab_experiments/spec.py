@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import secrets
 from collections.abc import Mapping
 from copy import deepcopy
 
@@ -79,13 +78,6 @@ def most_trials(spec: ExperimentSpec) -> float:
 
 def most_at_once(spec: ExperimentSpec) -> int:
     return 1 if spec.parallel == 1 else int(min(spec.parallel, spec.max_trials, most_trials(spec)))
-
-
-def with_seed(spec: ExperimentSpec) -> ExperimentSpec:
-    """Every stored experiment has a seed, so that it can be run again."""
-    if spec.seed is None:
-        spec.seed = secrets.randbelow(2**31)
-    return spec
 
 
 def _check_metrics(spec: ExperimentSpec, named: Mapping[str, str]) -> None:

@@ -4,6 +4,7 @@ The messages hold these as text, which compares equal to the members of the enum
 """
 
 import hashlib
+import secrets
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,6 @@ from datetime import UTC, datetime
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from trimtab_experiments.spec import with_seed
 from trimtab_protos.trimtab.optimizer.v1 import (
     Condition,
     Experiment,
@@ -101,12 +101,15 @@ _LASTING = (ConditionType.CREATED, ConditionType.RESOURCE_DELETED)
 
 
 def new_experiment(name: str, kind: str, job: str, spec: ExperimentSpec) -> Experiment:
+    if spec.seed is None:
+        # Every stored experiment has a seed, so that it can be run again.
+        spec.seed = secrets.randbelow(2**31)
     experiment = Experiment(
         name=name,
         uid=str(uuid.uuid4()),
         kind=kind,
         job=job,
-        spec=with_seed(spec),
+        spec=spec,
         created_at=datetime.now(UTC),
         counts=TrialCounts(),
     )
@@ -142,6 +145,10 @@ def is_under_way(trial: Trial) -> bool:
     if trial.state == State.SUCCEEDED:
         return len(trial.runs) < trial.planned_runs
     return trial.state in (State.PENDING, State.RUNNING)
+
+
+def counts_of(trials: Sequence[Trial]) -> TrialCounts:
+    return TrialCounts(**Counter(trial.state for trial in trials))
 
 
 def typical_failure(failed: Sequence[Trial]) -> Trial:

@@ -4,17 +4,19 @@ import difflib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.terms import BENCHMARK
 from trimtab_core.units import parse_seconds
+from trimtab_experiments.spec import spec_of
 from trimtab_manifests.cpe.items import read_matrix
 from trimtab_manifests.cpe.matrix import Matrix
 from trimtab_manifests.cpe.names import check_name
 from trimtab_manifests.reading.fields import Field, read_labels
 from trimtab_parsers import find_parser
-from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Parameter
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Objective, Parameter
 from trimtab_search.algorithms import GRID
 
 API_VERSION = "cpe.cogadvisor.io/v1"
@@ -61,8 +63,13 @@ def read_benchmark(root: Field) -> Manifest:
     return manifest
 
 
+def manifest_of(benchmark: Experiment) -> Manifest:
+    return stored_manifest(spec_of(benchmark).manifest)
+
+
+@lru_cache(maxsize=16)
 def stored_manifest(text: str) -> Manifest:
-    """Readable even if the package that brought its parser has gone since."""
+    """Does not look the parser up, since the package that brought it may have been removed."""
     return _read(Field(json.loads(text)))
 
 

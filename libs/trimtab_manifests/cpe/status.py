@@ -15,7 +15,7 @@ from trimtab_manifests.cpe.jobs import (
     record_of,
     workload_of,
 )
-from trimtab_manifests.cpe.manifest import stored_manifest
+from trimtab_manifests.cpe.manifest import manifest_of
 from trimtab_manifests.cpe.names import FIRST_BUILD, job_hash
 from trimtab_manifests.cpe.results import results_of
 from trimtab_manifests.reading.conditions import plain_condition, plain_time
@@ -39,16 +39,12 @@ def job_resource(experiment: Experiment, trial: Trial) -> Object:
         head = {"apiVersion": benchmark.job_api_version, "kind": benchmark.job_kind}
         document: Mapping[str, Any] = {**head, "metadata": {"name": name, "namespace": namespace}}
     else:
-        manifest = stored_manifest(spec_of(experiment).manifest)
-        (document,) = workload_of(manifest, experiment, trial, Caller()).objects
+        (document,) = workload_of(manifest_of(experiment), experiment, trial, Caller()).objects
     return {**document, "status": {"conditions": list(map(plain_condition, trial.conditions))}}
 
 
 def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
-    benchmark, matrix = (
-        benchmark_of(experiment),
-        stored_manifest(spec_of(experiment).manifest).matrix,
-    )
+    benchmark, matrix = benchmark_of(experiment), manifest_of(experiment).matrix
     wanted = [job for jobs in matrix.rounds(current_builds(benchmark)) for job in jobs]
     succeeded = [
         trial

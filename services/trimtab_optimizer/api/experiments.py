@@ -14,7 +14,6 @@ from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import status as cpe
 from trimtab_manifests.morphling import status
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.secrets.marks import masked_plan, refuse_marks
 from trimtab_optimizer.submissions.applying import Submissions
@@ -31,16 +30,16 @@ _LOG_POLL_SECONDS = 0.3
 class ExperimentsApi(api.ExperimentsBase):
     def __init__(
         self,
-        context: Context,
         lifecycle: Lifecycle,
+        searches: SearchLifecycle,
         benchmarks: BenchmarkLifecycle,
         submissions: Submissions,
     ) -> None:
-        self._experiments = context.experiments
-        self._trials = context.trials
-        self._logs = context.logs
+        self._experiments = lifecycle.context.experiments
+        self._trials = lifecycle.context.trials
+        self._logs = lifecycle.context.logs
         self._lifecycle = lifecycle
-        self._searches = SearchLifecycle(lifecycle)
+        self._searches = searches
         self._benchmarks = benchmarks
         self._submissions = submissions
 

@@ -16,21 +16,17 @@ from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.names import FIRST_BUILD, job_hash, job_name
 from trimtab_manifests.cpe.operators import BUILT_IN
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, SearchSpace
-from trimtab_optimizer.benchmarks.node_tuning import NodeTuner
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
-from trimtab_optimizer.engine.runner import Runner
+from trimtab_optimizer.engine.context import Context
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MOST_CHECKED_COMBINATIONS = 200
 
 
 class Admission:
-    def __init__(
-        self, operators: OperatorRecords, runner: Runner, tuner: NodeTuner, search_space: Path
-    ) -> None:
+    def __init__(self, context: Context, operators: OperatorRecords, search_space: Path) -> None:
+        self._context = context
         self._operators = operators
-        self._runner = runner
-        self._tuner = tuner
         self._search_space = search_space
 
     async def admit(
@@ -66,7 +62,7 @@ class Admission:
             return []
         profiles = [name for name in matrix.items[-1].values if matrix.profile({PROFILE: name})]
         for name in profiles:
-            self._tuner.check(NodeProfile(name, matrix.nodes.selector, namespace=namespace))
+            self._context.tuner.check(NodeProfile(name, matrix.nodes.selector, namespace=namespace))
         return profiles
 
     async def _operator(self, name: str, bundle: Bundle) -> api.Operator:
@@ -104,7 +100,7 @@ class Admission:
             name = job_name(manifest.name, job_hash(values, FIRST_BUILD, 0))
             trial = api.Trial(name, values=values, benchmark=api.BenchmarkJob(FIRST_BUILD))
             try:
-                self._runner.check(workload_of(manifest, experiment, trial, caller))
+                self._context.runner.check(workload_of(manifest, experiment, trial, caller))
             except InvalidInputError as error:
                 refusals.append(error)
         if len(refusals) == len(sample):

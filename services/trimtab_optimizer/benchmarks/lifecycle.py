@@ -1,10 +1,11 @@
 """What users do to benchmarks: apply and edit them, announce builds, resume and delete."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import asdict
 from datetime import datetime
+from typing import TypeVar
 
 from trimtab_core.errors import (
     AlreadyExistsError,
@@ -14,36 +15,29 @@ from trimtab_core.errors import (
 )
 from trimtab_core.names import full_name
 from trimtab_core.terms import BENCHMARK
-from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
-from trimtab_manifests.cpe.manifest import BUILD_CONFIG, stored_manifest
+from trimtab_manifests.cpe.manifest import BUILD_CONFIG, manifest_of
 from trimtab_manifests.cpe.names import FIRST_BUILD
 from trimtab_manifests.cpe.results import best_trial
 from trimtab_optimizer.benchmarks.admission import Admission
 from trimtab_optimizer.benchmarks.decisions import announcements, changes
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
-from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.events import event_of
-from trimtab_optimizer.engine.scheduler import Scheduler
+from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
 
+_T = TypeVar("_T")
 _MAX_BUILDS_AT_ONCE = 100
 
 
 class BenchmarkLifecycle:
-    def __init__(
-        self,
-        context: Context,
-        scheduler: Scheduler,
-        admission: Admission,
-        logs: RawLogs,
-    ) -> None:
-        self._records = context.experiments
-        self._trials = context.trials
-        self._scheduler = scheduler
+    def __init__(self, lifecycle: Lifecycle, admission: Admission, logs: RawLogs) -> None:
+        self._lifecycle = lifecycle
+        self._records = lifecycle.context.experiments
+        self._trials = lifecycle.context.trials
         self._admission = admission
         self._logs = logs
 
@@ -68,22 +62,21 @@ class BenchmarkLifecycle:
             changes.count_jobs(wanted, manifest, ())
             if existing := await self._records.find(wanted.name):
                 trials = await self._trials.of(existing.uid)
-                await asyncio.to_thread(_edit, existing, wanted, builds, trials)
+                await asyncio.to_thread(edit, existing, wanted, builds, trials)
             admitted.append(wanted)
         return admitted
 
     async def apply(self, wanted: api.Experiment, request: api.ApplyRequest) -> api.Experiment:
         """Start a benchmark that `admit` gave, or edit the one of its name."""
         caller, builds = request.caller or api.Caller(), _checked(request.builds)
-        if not await self._records.create(wanted, caller):
-            if request.create_only:
-                raise name_taken(wanted.name)
-            trials = await self._trials.of((await self.get(wanted.name)).uid)
-            wanted = await self._records.change(
-                wanted.name, lambda stored: _edit(stored, wanted, builds, trials), caller=caller
-            )
-        self._scheduler.notice(wanted.name)
-        return wanted
+        if await self._lifecycle.create(wanted, caller):
+            return wanted
+        if request.create_only:
+            raise name_taken(wanted.name)
+        trials = await self._trials.of((await self.get(wanted.name)).uid)
+        return await self._lifecycle.change(
+            wanted.name, lambda stored: edit(stored, wanted, builds, trials), caller
+        )
 
     async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
         """`name` is a benchmark's, or that of a build configuration of this kind."""
@@ -95,31 +88,20 @@ class BenchmarkLifecycle:
         targets = dict.fromkeys(await self._records.tracking(f"{kind}/{name}"), tracked)
         if not targets or ((own := await self._records.find(name)) and own.kind == BENCHMARK):
             targets.setdefault((await self.get(name)).name, builds)
-        announced, refusals = [], []
-        for target, names in targets.items():
-            try:
-                announced.append(await self._add_builds(target, names))
-            except (InvalidInputError, NotFoundError) as error:
-                refusals.append(error)
-        if refusals:
-            raise refusals[0]
-        return announced
+        return await _despite_refusals(self._add_builds(*target) for target in targets.items())
 
     async def announce_completed(self, config: str, build: str, at: datetime) -> None:
-        """To the benchmarks that track KIND/NAMESPACE/NAME and were there when it completed."""
-        refusals = []
-        for name in await self._records.tracking(config):
-            try:
-                benchmark = await self.get(name)
-                assert benchmark.created_at is not None
-                is_known = any(each.name == build for each in benchmark_of(benchmark).builds)
-                # Kubernetes gives times in whole seconds.
-                if not is_known and at >= benchmark.created_at.replace(microsecond=0):
-                    await self._add_builds(name, _checked([build]))
-            except (InvalidInputError, NotFoundError) as error:
-                refusals.append(error)
-        if refusals:
-            raise refusals[0]
+        """Announce a build of KIND/NAMESPACE/NAME to the benchmarks that tracked it by then."""
+
+        async def announce(name: str) -> None:
+            benchmark = await self.get(name)
+            assert benchmark.created_at is not None
+            is_known = any(each.name == build for each in benchmark_of(benchmark).builds)
+            # Kubernetes gives times in whole seconds.
+            if not is_known and at >= benchmark.created_at.replace(microsecond=0):
+                await self._add_builds(name, _checked([build]))
+
+        await _despite_refusals(map(announce, await self._records.tracking(config)))
 
     async def on_build_completed(self, event: Event) -> None:
         data = event.data_as(api.BuildCompleted)
@@ -141,24 +123,16 @@ class BenchmarkLifecycle:
 
         if any(value is not None for key, value in asdict(request).items() if key != "name"):
             raise InvalidInputError("budgets: a benchmark has none; edit it, and apply it again")
-        resumed = await self._records.change(name, resume)
-        self._scheduler.notice(name)
-        return resumed
+        return await self._lifecycle.change(name, resume)
 
-    async def forget(self, stopped: api.Experiment) -> None:
-        """The part of a deletion that only a benchmark has."""
-        deleted = api.BenchmarkDeleted(stopped.name, stopped.uid)
-        await self._records.change(
-            stopped.name, lambda _: [Event.new("benchmark.deleted", stopped.name, deleted)]
-        )
+    async def delete_logs(self, stopped: api.Experiment) -> None:
         jobs = map(record_of, await self._trials.of(stopped.uid))
         await self._logs.delete([job.log_key for job in jobs if job.log_key])
 
     async def _add_builds(self, name: str, builds: Sequence[str]) -> api.Experiment:
         def add(experiment: api.Experiment) -> None:
             if changes.add_builds(experiment, builds, trials):
-                manifest = stored_manifest(spec_of(experiment).manifest)
-                changes.count_jobs(experiment, manifest, trials)
+                changes.count_jobs(experiment, manifest_of(experiment), trials)
                 # One that was paused or stopped by hand keeps the build for when it is resumed.
                 if experiment.state in (State.SUCCEEDED, State.FAILED):
                     changes.go_on(experiment, "A build was announced")
@@ -166,9 +140,20 @@ class BenchmarkLifecycle:
         trials = await self._trials.of((benchmark := await self.get(name)).uid)
         # Trying it off the event loop first renders the jobs' specs, which are then remembered.
         await asyncio.to_thread(add, benchmark)
-        changed = await self._records.change(name, add)
-        self._scheduler.notice(name)
-        return changed
+        return await self._lifecycle.change(name, add)
+
+
+async def _despite_refusals(steps: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Take every step, and only then raise the first refusal."""
+    results, refusals = [], []
+    for step in steps:
+        try:
+            results.append(await step)
+        except (InvalidInputError, NotFoundError) as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+    return results
 
 
 def name_taken(name: str) -> AlreadyExistsError:
@@ -183,12 +168,13 @@ def _checked(builds: Sequence[str]) -> list[str]:
     return changes.check_builds(builds, "builds")
 
 
-def _edit(
+def edit(
     stored: api.Experiment,
     wanted: api.Experiment,
     builds: Sequence[str],
     trials: Sequence[api.Trial],
 ) -> list[Event]:
+    """Apply a manifest and its builds to a stored benchmark. Returns the events owed."""
     if stored.kind != BENCHMARK:
         raise AlreadyExistsError(
             f"metadata.name: {stored.name} is an experiment's; choose another name, or run "
@@ -199,7 +185,7 @@ def _edit(
     has_new_build = changes.add_builds(stored, builds, trials)
     if changes.edit(stored, deepcopy(wanted), trials) or has_new_build:
         stored.best = best_trial(stored, trials)
-        changes.count_jobs(stored, stored_manifest(spec_of(stored).manifest), trials)
+        changes.count_jobs(stored, manifest_of(stored), trials)
         if stored.state != State.PAUSED:
             changes.go_on(stored, "The benchmark was applied again")
     if benchmark_of(stored).outdated_jobs == outdated:

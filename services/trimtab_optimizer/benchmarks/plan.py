@@ -15,7 +15,7 @@ from trimtab_manifests.cpe.jobs import (
     record_of,
     workload_of,
 )
-from trimtab_manifests.cpe.manifest import Manifest, stored_manifest
+from trimtab_manifests.cpe.manifest import Manifest, manifest_of
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_manifests.cpe.results import best_trial
 from trimtab_optimizer.benchmarks.decisions import announcements, profile_search
@@ -37,14 +37,13 @@ class BenchmarkPlan:
         self._caller = caller
         self._logs = logs
         self._gateway = gateway
-        self._known_manifest: tuple[str, Manifest] | None = None
         self._known_queue: tuple[object, JobQueue] | None = None
 
     def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
         return self._queue(experiment, trials).seconds_to_wait(trials, datetime.now(UTC))
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
-        queue, manifest = self._queue(experiment, trials), self._manifest(experiment)
+        queue, manifest = self._queue(experiment, trials), manifest_of(experiment)
         searching = queue.unfinished_search(trials)
         trial = started_again(searching) if searching else queue.take(trials)
         if trial and (search := record_of(trial).search) is not None:
@@ -64,7 +63,7 @@ class BenchmarkPlan:
             raise TrialFailedError(
                 Reason.OUTDATED, "the benchmark was edited before this job could run"
             )
-        return workload_of(self._manifest(experiment), experiment, trial, self._caller)
+        return workload_of(manifest_of(experiment), experiment, trial, self._caller)
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
         return _Capture()
@@ -75,7 +74,7 @@ class BenchmarkPlan:
     async def conclude(
         self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
     ) -> tuple[Ending, list[Announcement]]:
-        job, manifest, reading = record_of(trial), self._manifest(experiment), None
+        job, manifest, reading = record_of(trial), manifest_of(experiment), None
         if isinstance(reader, _Capture):
             log = reader.log()
             _note(trial, reader.note())
@@ -114,7 +113,7 @@ class BenchmarkPlan:
         return self._queue(experiment, trials).ending(trials)
 
     def announce_end(self, experiment: Experiment, trials: Sequence[Trial]) -> list[Announcement]:
-        threshold = self._manifest(experiment).regression_threshold
+        threshold = manifest_of(experiment).regression_threshold
         return announcements.finished(experiment, trials, threshold)
 
     async def _keep(self, experiment: Experiment, trial: Trial, log: bytes) -> None:
@@ -149,17 +148,11 @@ class BenchmarkPlan:
             _note(trial, f"results were not pushed: {error}")
         return await asyncio.to_thread(announcements.reading_from, result)
 
-    def _manifest(self, experiment: Experiment) -> Manifest:
-        text = spec_of(experiment).manifest
-        if self._known_manifest is None or self._known_manifest[0] != text:
-            self._known_manifest = text, stored_manifest(text)
-        return self._known_manifest[1]
-
     def _queue(self, experiment: Experiment, trials: Sequence[Trial]) -> JobQueue:
         benchmark = benchmark_of(experiment)
         basis = source_of(experiment), current_builds(benchmark), benchmark.generation
         if self._known_queue is None or self._known_queue[0] != basis:
-            self._known_queue = basis, JobQueue(self._manifest(experiment), experiment, trials)
+            self._known_queue = basis, JobQueue(manifest_of(experiment), experiment, trials)
         return self._known_queue[1]
 
 

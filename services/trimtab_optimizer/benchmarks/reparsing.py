@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from collections import Counter
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -12,7 +11,7 @@ from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_manifests.cpe.jobs import benchmark_of, is_searching, job_of, record_of
-from trimtab_manifests.cpe.manifest import stored_manifest
+from trimtab_manifests.cpe.manifest import manifest_of, stored_manifest
 from trimtab_optimizer.benchmarks.decisions import announcements
 from trimtab_optimizer.benchmarks.decisions.definitions import (
     definitions_of,
@@ -25,7 +24,7 @@ from trimtab_optimizer.benchmarks.raw_logs import RawLogs
 from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.events import event_of
 from trimtab_parsers import NoResultError, Result, find_parser
-from trimtab_protos.trimtab.optimizer.v1 import Experiment, ReparseReply, Trial, TrialCounts
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, ReparseReply, Trial
 from trimtab_runtime.events import Event
 
 _ENDED = (State.SUCCEEDED, State.FAILED, State.STOPPED)
@@ -39,7 +38,7 @@ async def reparse(
         raise WrongStateError(
             f"benchmark {experiment.name} is {experiment.state}; let it end, or stop it"
         )
-    parser_name = parser_name.strip() or stored_manifest(spec_of(experiment).manifest).parser
+    parser_name = parser_name.strip() or manifest_of(experiment).parser
     if not parser_name:
         raise InvalidInputError("parser: the benchmark has no parserKey; name a parser")
     parser, reply = await asyncio.to_thread(find_parser, parser_name), ReparseReply()
@@ -116,10 +115,10 @@ def _settle(parser_name: str, trials: list[Trial], experiment: Experiment) -> li
     _name_parser(parser_name, trials, experiment)
     if experiment.state not in _ENDED:
         return []
-    manifest = stored_manifest(spec_of(experiment).manifest)
+    manifest = manifest_of(experiment)
     queue = JobQueue(manifest, experiment, trials)
     summarize(experiment, trials, queue)
-    experiment.counts = TrialCounts(**Counter(trial.state for trial in trials))
+    experiment.counts = states.counts_of(trials)
     if experiment.state == State.STOPPED:
         return [event_of(experiment, announcements.outdated(experiment, trials))]
     states.end(experiment, queue.ending(trials))

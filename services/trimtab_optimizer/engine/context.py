@@ -8,8 +8,9 @@ from typing import TypeVar
 
 from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.engine.logs import Logs
+from trimtab_optimizer.engine.node_tuning import NodeTuner
 from trimtab_optimizer.engine.records import ExperimentRecords
-from trimtab_optimizer.engine.runner import Custodian, Runner
+from trimtab_optimizer.engine.runner import Runner
 from trimtab_optimizer.engine.trials import TrialRecords
 
 _T = TypeVar("_T")
@@ -22,7 +23,7 @@ class Context:
     trials: TrialRecords
     logs: Logs
     runner: Runner
-    custodian: Custodian
+    tuner: NodeTuner
 
 
 async def patiently(work: Callable[[], Awaitable[_T]]) -> _T:

@@ -3,18 +3,18 @@
 import asyncio
 import math
 import time
-from collections import Counter
 from copy import deepcopy
 
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
+from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import ConditionType, Ending, Reason, State
 from trimtab_optimizer.engine.context import Context, patiently
 from trimtab_optimizer.engine.events import event_of, finished_event, trial_event
-from trimtab_optimizer.engine.execution import Execution
+from trimtab_optimizer.engine.execution import MAX_NOTES, Execution
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease
-from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 from trimtab_runtime.events import Event
 from trimtab_runtime.tasks import wait_for_signal
 
@@ -24,7 +24,6 @@ _POLL_SECONDS = 1.0
 _CLOCK_SECONDS = 30.0
 # Trials are stored as they change. Summing them up after each would slow short ones down.
 _SUMMARY_SECONDS = 0.25
-_MAX_NOTES = 20
 _STOPPED = Ending(State.STOPPED, Reason.STOPPED, "it was stopped on request")
 
 
@@ -87,15 +86,14 @@ class Driver:
                 self._left_over[index] = await self._store(_restarted(trial))
 
     async def _keep_only(self, trials: list[str]) -> None:
-        custodian, uid, epoch = self._context.custodian, self.lease.uid, self.lease.epoch
+        runner, uid, epoch = self._context.runner, self.lease.uid, self.lease.epoch
         # Raises if the lease has gone, and with it the right to end anything.
         await self._read()
-        self._adopted = dict(await patiently(lambda: custodian.keep_only(uid, trials, epoch)))
+        self._adopted = dict(await patiently(lambda: runner.keep_only(uid, trials, epoch)))
 
     async def _step(self) -> bool:
         experiment = await self._read()
-        assert experiment.spec is not None
-        experiment.seconds = self._seconds
+        spec, experiment.seconds = spec_of(experiment), self._seconds
         for task in [task for task in self._running if task.done()]:
             del self._running[task]
             task.result()
@@ -109,11 +107,11 @@ class Driver:
                 self._left_over.remove(adopted)
                 self._start(experiment, adopted)
             return True
-        elif is_running and not wait and len(self._running) < experiment.spec.parallel:
+        elif is_running and not wait and len(self._running) < spec.parallel:
             busy = bool(self._running)
             if trial := await self._next_trial(experiment):
                 self._start(experiment, await self._store(trial))
-                if len(self._running) < experiment.spec.parallel:
+                if len(self._running) < spec.parallel:
                     return True
             elif not busy:
                 ending = self._plan.ending(experiment, self._trials)
@@ -124,7 +122,7 @@ class Driver:
             return saved.state in (State.RUNNING, State.STOPPING)
         if self._seconds_to_summary <= 0:
             await self._save(experiment, None)
-        time_left = (experiment.spec.timeout_seconds or math.inf) - self._seconds
+        time_left = (spec.timeout_seconds or math.inf) - self._seconds
         pause = min(_POLL_SECONDS, self._seconds_to_summary, time_left, wait or math.inf)
         await wait_for_signal(self.wake, pause)
         return True
@@ -139,10 +137,9 @@ class Driver:
         return time.monotonic() - self._started
 
     def _reason_to_abort(self, experiment: Experiment) -> Ending | None:
-        assert experiment.spec is not None
         if experiment.state == State.STOPPING:
             return _STOPPED
-        limit = experiment.spec.timeout_seconds
+        limit = spec_of(experiment).timeout_seconds
         if limit and self._seconds >= limit:
             found = self._plan.ending(experiment, self._trials).state
             return Ending(
@@ -201,9 +198,9 @@ class Driver:
     ) -> Experiment:
         def update(experiment: Experiment) -> list[Event]:
             experiment.seconds = self._seconds
-            experiment.counts = TrialCounts(**Counter(trial.state for trial in self._trials))
+            experiment.counts = states.counts_of(self._trials)
             notes = [*experiment.notes, *(note for trial in self._trials for note in trial.notes)]
-            experiment.notes = list(dict.fromkeys(notes))[:_MAX_NOTES]
+            experiment.notes = list(dict.fromkeys(notes))[:MAX_NOTES]
             if summarize:
                 self._plan.summarize(experiment, self._trials)
             # A command that came meanwhile, such as a higher budget, may call the ending off.

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.units import format_seconds
 from trimtab_experiments import states
+from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.context import Context, patiently
@@ -31,7 +32,8 @@ from trimtab_runtime.events import Event
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 1.0
-_MAX_NOTES = 20
+MAX_NOTES = 20
+BROKEN = Ending(State.FAILED, Reason.INTERNAL_ERROR, "the service's log has the details")
 
 
 class Execution:
@@ -47,13 +49,12 @@ class Execution:
         trials: list[Trial],
         on_change: Callable[[], None],
     ) -> None:
-        assert experiment.spec is not None
         self._context = context
         self._lease = lease
         self._plan = plan
         self._experiment = experiment
-        self._spec = experiment.spec
-        self._time_limit = experiment.spec.trial_timeout_seconds
+        self._spec = spec_of(experiment)
+        self._time_limit = self._spec.trial_timeout_seconds
         self._trial = deepcopy(trial)
         self._trials = trials
         self._on_change = on_change
@@ -64,6 +65,8 @@ class Execution:
         self._deadline: asyncio.Timeout | None = None
         self._cut_short: Ending | None = None
         self._is_leaving = False
+        # The output of a warm-up is logged, and not read for metrics.
+        self._is_warming_up = False
 
     def leave(self) -> None:
         """The cancellation that follows is not the trial's end."""
@@ -79,7 +82,7 @@ class Execution:
                 self._deadline.reschedule(0)
 
     async def run(self, adopted_run: int | None) -> None:
-        """`adopted_run` is the number of a run that the custodian still holds."""
+        """`adopted_run` is the number of a run that the runner still holds."""
         if adopted_run is not None:
             await patiently(self._log.expect_repeats)
         flushing = asyncio.create_task(self._flush_forever())
@@ -91,8 +94,7 @@ class Execution:
             announcing.cancel()
         await asyncio.wait([flushing, announcing])
         await self._conclude(ending)
-        custodian = self._context.custodian
-        await patiently(lambda: custodian.release(self._lease.uid, self._trial.name))
+        await patiently(lambda: self._context.runner.release(self._lease.uid, self._trial.name))
 
     async def _conclude(self, ending: Ending) -> None:
         trial = self._trial
@@ -133,6 +135,8 @@ class Execution:
             self._trial.benchmark.pod = pod
 
     def read(self, lines: bytes) -> None:
+        if self._is_warming_up:
+            return
         if self._experiment.benchmark:
             # Its reader keeps the whole log.
             lines = self._log.masker.output(lines)
@@ -152,7 +156,7 @@ class Execution:
 
     def note(self, text: str) -> None:
         text = self._log.masker.text(text)
-        if text not in self._trial.notes and len(self._trial.notes) < _MAX_NOTES:
+        if text not in self._trial.notes and len(self._trial.notes) < MAX_NOTES:
             self._trial.notes.append(text)
 
     def left_files(self, folder: str) -> None:
@@ -196,17 +200,17 @@ class Execution:
             raise
         except Exception:
             log.exception("trial %s could not be run", trial.name)
-            return Ending(State.FAILED, Reason.INTERNAL_ERROR, "the service's log has the details")
+            return BROKEN
         return Ending(State.SUCCEEDED, Reason.COMPLETED, "the trial gave its metrics")
 
     async def _run_once(self, workload: Workload) -> Usage:
         if self._cut_short:
             raise TimeoutError
+        self._is_warming_up = workload.run_number < 0
+        tuned = self._context.tuner.applied(workload.profile) if workload.profile else nullcontext()
         try:
-            async with asyncio.timeout(None) as self._deadline:
-                return await self._context.runner.run(
-                    workload, self if workload.run_number >= 0 else _Unmeasured(self)
-                )
+            async with asyncio.timeout(None) as self._deadline, tuned:
+                return await self._context.runner.run(workload, self)
         finally:
             self._deadline = None
             self._usage.clear()
@@ -261,23 +265,3 @@ class Execution:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
             await patiently(self._log.flush)
-
-
-class _Unmeasured:
-    """Observes a warm-up, whose output is logged and not read."""
-
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
-        self.placed = execution.placed
-        self.running = execution.running
-        self.read_from = execution.read_from
-        self.using = execution.using
-        self.note = execution.note
-        self.left_files = execution.left_files
-        self.is_leaving = execution.is_leaving
-
-    def output(self, source: str, lines: bytes, *, from_main: bool) -> None:
-        self._execution.output(source, lines, from_main=False)
-
-    def read(self, lines: bytes) -> None:
-        pass

@@ -10,17 +10,23 @@ from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
 from trimtab_optimizer.engine.context import Context
+from trimtab_optimizer.engine.records import Mutation
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.secrets import missing
 from trimtab_optimizer.secrets.marks import Secrets, marks_in, withhold
-from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, ExperimentDeleted
+from trimtab_protos.trimtab.optimizer.v1 import (
+    BenchmarkDeleted,
+    Caller,
+    Experiment,
+    ExperimentDeleted,
+)
 from trimtab_runtime.events import Event
 
 
 class Lifecycle:
     def __init__(self, context: Context, scheduler: Scheduler) -> None:
         self.context = context
-        self.scheduler = scheduler
+        self._scheduler = scheduler
         self._records = context.experiments
         self._secrets = context.experiments.secret_store
 
@@ -74,12 +80,18 @@ class Lifecycle:
         directory = await self._records.directory_of(experiment)
         await self._secrets.put(experiment.uid, Secrets(replace(caller, directory=directory)))
 
-    async def command(self, name: str, mutate: Callable[[Experiment], None]) -> Experiment:
+    async def create(self, experiment: Experiment, caller: Caller) -> bool:
+        """Store a new experiment and have it driven. False if its name is taken."""
+        if is_created := await self._records.create(experiment, caller):
+            self._scheduler.notice(experiment.name)
+        return is_created
+
+    async def change(self, name: str, mutate: Mutation, caller: Caller | None = None) -> Experiment:
         """Change the experiment, and wake its driver."""
-        # `get` refuses an unknown name with a suggestion, which `change` does not.
+        # Only `get` refuses an unknown name with a suggestion.
         await self._records.get(name)
-        changed = await self._records.change(name, mutate)
-        self.scheduler.notice(name)
+        changed = await self._records.change(name, mutate, caller=caller)
+        self._scheduler.notice(name)
         return changed
 
     async def pause(self, name: str) -> Experiment:
@@ -88,7 +100,7 @@ class Lifecycle:
                 raise WrongStateError(f"experiment {name} is {experiment.state}, not running")
             states.enter(experiment, State.PAUSED, "Running trials finish, and no more start")
 
-        return await self.command(name, pause)
+        return await self.change(name, pause)
 
     async def stop(self, name: str, uid: str = "") -> Experiment:
         """Returns once nothing runs. With `uid`, a later experiment of that name is not found."""
@@ -99,7 +111,7 @@ class Lifecycle:
             if experiment.state in (State.RUNNING, State.PAUSED):
                 experiment.state = State.STOPPING
 
-        experiment = await self.command(name, stop)
+        experiment = await self.change(name, stop)
         while experiment.state == State.STOPPING:
             experiment = await self._records.get_changed(name, experiment.revision)
         return experiment
@@ -109,12 +121,15 @@ class Lifecycle:
         name, uid = experiment.name, experiment.uid
 
         def announce(stored: Experiment) -> list[Event]:
-            deleted = Event.new("experiment.deleted", name, ExperimentDeleted(name, uid))
-            return [deleted] if stored.uid == uid else []
+            if stored.uid != uid:
+                return []
+            if stored.benchmark:
+                return [Event.new("benchmark.deleted", name, BenchmarkDeleted(name, uid))]
+            return [Event.new("experiment.deleted", name, ExperimentDeleted(name, uid))]
 
-        if not experiment.benchmark:
-            with suppress(NotFoundError):
-                await self._records.change(name, announce)
+        # The deletion of its resource may have had the same effect already.
+        with suppress(NotFoundError):
+            await self._records.change(name, announce)
         await self.context.logs.delete(uid)
         await self.context.trials.delete(uid)
         await self.context.runner.forget(uid)

@@ -29,6 +29,9 @@ from trimtab_runtime.telemetry import trace_headers
 # What a search may ask for besides words.
 TAGS = ("experiment", "benchmark", "running", "troubled")
 
+# Changes an experiment in place, and returns the events that the change owes.
+Mutation = Callable[[Experiment], Sequence[Event] | None]
+
 _FOR_READERS = {"terms": 0, "outbox": 0}
 _NAMES_TO_SUGGEST_FROM = 1000
 # Whether the status of an experiment's resource shows its latest revision, or the resource is gone.
@@ -88,11 +91,11 @@ class ExperimentRecords:
 
     async def create(self, experiment: Experiment, caller: Caller) -> bool:
         """False if the name is taken."""
-        assert experiment.spec is not None
+        spec = spec_of(experiment)
         # No search starts from a benchmark, so none is found by its parameters.
-        searched = [] if experiment.benchmark else experiment.spec.parameters
+        searched = [] if experiment.benchmark else spec.parameters
         experiment.revision = 1
-        has_resource = self._as_resources and experiment.spec.manifest
+        has_resource = self._as_resources and spec.manifest
         return await self._collection.insert(
             {
                 "_id": experiment.name,
@@ -174,12 +177,8 @@ class ExperimentRecords:
 
     async def latest_with(self, parameters: Sequence[str], limit: int) -> list[Experiment]:
         """The latest experiments that have any of these parameters."""
-        found = await self._collection.find(
-            {"parameters": {"$in": list(parameters)}},
-            fields=_FOR_READERS,
-            sort=[("created_at", -1)],
-            limit=limit,
-        )
+        query, order = {"parameters": {"$in": list(parameters)}}, [("created_at", -1)]
+        found = await self._collection.find(query, fields=_FOR_READERS, sort=order, limit=limit)
         return [_experiment(stored) for stored in found]
 
     async def tracking(self, build_config: str) -> list[str]:
@@ -204,13 +203,13 @@ class ExperimentRecords:
     async def change(
         self,
         name: str,
-        mutate: Callable[[Experiment], Sequence[Event] | None],
+        mutate: Mutation,
         lease: Lease | None = None,
         *,
         idle: bool = False,
         caller: Caller | None = None,
     ) -> Experiment:
-        """Let `mutate` change the experiment and return the events owed. It may be called again.
+        """Apply `mutate`, which is called again if another write comes between.
 
         With `idle`, the lease's holder has nothing under way, and gives the lease up unless the
         experiment's state calls for more.

@@ -54,7 +54,7 @@ async def make_room(context: Context, name: str) -> None:
             former = trial.name
             move(trial)
             await context.logs.rename(old.uid, former, trial.name)
-            await context.trials.rename(old.uid, former, trial)
+            await context.trials.replace(old.uid, former, trial)
     old.name = new_name
     if old.best:
         move(old.best)

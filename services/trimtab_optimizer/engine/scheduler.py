@@ -7,9 +7,9 @@ from contextlib import suppress
 from datetime import timedelta
 
 from trimtab_core.errors import UnavailableError
-from trimtab_experiments.states import Ending, Reason, State
 from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.driver import Driver
+from trimtab_optimizer.engine.execution import BROKEN
 from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import Lease, Vacancy
 from trimtab_optimizer.engine.runner import LeaseLostError
@@ -20,7 +20,6 @@ from trimtab_runtime.telemetry import span
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1.0
-_BROKEN = Ending(State.FAILED, Reason.INTERNAL_ERROR, "the service's log has the details")
 
 
 class Scheduler:
@@ -83,7 +82,7 @@ class Scheduler:
                     log.warning("experiment %s is no longer ours", driver.lease.name)
                 except Exception:
                     log.exception("experiment %s cannot go on", driver.lease.name)
-                    await driver.abandon(_BROKEN)
+                    await driver.abandon(BROKEN)
         finally:
             del self._drivers[driver.lease.name]
             self._wake.set()

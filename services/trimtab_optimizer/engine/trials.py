@@ -7,7 +7,7 @@ from trimtab_optimizer.engine.records import Lease
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_protos.trimtab.optimizer.v1 import Trial
 from trimtab_runtime.events import Event
-from trimtab_runtime.store import Index, Store
+from trimtab_runtime.store import Document, Index, Store
 
 Pairs = Sequence[tuple[str, str]]
 
@@ -24,14 +24,13 @@ class TrialRecords:
         """With `accepting`, a run begins: it has no result yet, and its client may save one."""
         fields = {"number": trial.number, "epoch": lease.epoch, "data": bytes(trial)}
         fields |= {"accepting": True, "saved": []} if accepting else {"accepting": False}
-        ours = {"_id": trial.name, "experiment_uid": lease.uid, "epoch": {"$lte": lease.epoch}}
+        ours = _under(lease, trial.name)
         if not await self._collection.update(ours, {"$set": fields}, upsert=True, events=events):
             raise LeaseLostError
 
     async def announce(self, lease: Lease, name: str, event: Event) -> None:
         """Publish an event that changes nothing, unless the lease has gone."""
-        ours = {"_id": name, "experiment_uid": lease.uid, "epoch": {"$lte": lease.epoch}}
-        await self._collection.update(ours, {}, events=[event])
+        await self._collection.update(_under(lease, name), {}, events=[event])
 
     async def take_over(self, lease: Lease) -> list[Trial]:
         """Shut out whoever held the lease before, and return the trials.
@@ -47,11 +46,9 @@ class TrialRecords:
     async def of(self, experiment_uid: str, *, after: int = 0, limit: int = 0) -> list[Trial]:
         numbers = {"$gt": after, "$lte": after + limit} if limit else {"$gt": after}
         query = {"experiment_uid": experiment_uid, "number": numbers}
-        trials: list[Trial] = []
         # A batch at a time, so that decoding a long experiment does not hold up the service.
-        async for stored in self._collection.scan(query, fields={"data": 1}, sort=[("number", 1)]):
-            trials.append(Trial.parse(stored["data"]))
-        return trials
+        found = self._collection.scan(query, fields={"data": 1}, sort=[("number", 1)])
+        return [Trial.parse(stored["data"]) async for stored in found]
 
     async def find(self, name: str) -> Trial | None:
         stored = await self._collection.find_one({"_id": name}, fields={"data": 1})
@@ -71,10 +68,6 @@ class TrialRecords:
                 return
         raise WrongStateError(f"trial {name} has just changed; try again")
 
-    async def overwrite(self, trial: Trial) -> None:
-        """For a migration, during which nothing else writes."""
-        await self._collection.update({"_id": trial.name}, {"$set": {"data": bytes(trial)}})
-
     async def save_result(self, name: str, pairs: Pairs) -> None:
         change = {"$set": {"saved": [list(pair) for pair in pairs]}}
         if not await self._collection.modify({"_id": name, "accepting": True}, change):
@@ -87,8 +80,8 @@ class TrialRecords:
         stored = await self._collection.find_one({"_id": name}, fields={"saved": 1})
         return [(key, value) for key, value in (stored or {}).get("saved", ())]
 
-    async def rename(self, experiment_uid: str, former: str, trial: Trial) -> None:
-        """Store a trial that has ended in place of the one called `former`."""
+    async def replace(self, experiment_uid: str, former: str, trial: Trial) -> None:
+        """Store a trial in place of the one called `former`, while nothing else writes to it."""
         old, data = {"_id": former, "experiment_uid": experiment_uid}, {"data": bytes(trial)}
         if trial.name == former:
             await self._collection.update(old, {"$set": data})
@@ -98,3 +91,8 @@ class TrialRecords:
 
     async def delete(self, experiment_uid: str) -> None:
         await self._collection.delete({"experiment_uid": experiment_uid})
+
+
+def _under(lease: Lease, name: str) -> Document:
+    """Matches the trial unless a later lease has taken it over."""
+    return {"_id": name, "experiment_uid": lease.uid, "epoch": {"$lte": lease.epoch}}

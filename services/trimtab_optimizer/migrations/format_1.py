@@ -33,7 +33,7 @@ class SecretsMigration:
             before = bytes(trial)
             _mask_trial(trial, secrets, masker)
             if bytes(trial) != before:
-                await self.trials.overwrite(trial)
+                await self.trials.replace(experiment.uid, trial.name, trial)
             key = trial.benchmark.log_key if trial.benchmark else ""
             if (
                 key

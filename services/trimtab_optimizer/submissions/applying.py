@@ -3,11 +3,9 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol
 
-from trimtab_core.errors import NotFoundError
 from trimtab_core.names import full_name
 from trimtab_experiments.states import new_experiment
 from trimtab_experiments.workload import split_command
@@ -16,7 +14,6 @@ from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle, name_take
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine import retention
 from trimtab_optimizer.engine.lifecycle import Lifecycle
-from trimtab_optimizer.engine.records import ExperimentRecords
 from trimtab_optimizer.secrets.marks import masked_operator, refuse_marks
 from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -40,14 +37,14 @@ class Resources(Protocol):
 class Submissions:
     def __init__(
         self,
-        records: ExperimentRecords,
         lifecycle: Lifecycle,
+        searches: SearchLifecycle,
         benchmarks: BenchmarkLifecycle,
         operators: OperatorRecords,
         resources: Resources | None,
     ) -> None:
-        self._records = records
-        self._searches = SearchLifecycle(lifecycle)
+        self._records = lifecycle.context.experiments
+        self._searches = searches
         self._lifecycle = lifecycle
         self._benchmarks = benchmarks
         self._operators = operators
@@ -90,10 +87,8 @@ class Submissions:
         stopped = await self._lifecycle.stop(name, uid)
         if self._resources:
             await self._resources.delete(stopped)
-        # The deletion of its resource may have had the same effect already.
-        with suppress(NotFoundError):
-            if stopped.benchmark:
-                await self._benchmarks.forget(stopped)
+        if stopped.benchmark:
+            await self._benchmarks.delete_logs(stopped)
         await self._lifecycle.forget(stopped)
         return stopped
 

@@ -55,9 +55,8 @@ class SearchLifecycle:
         raise _taken(experiment.name)
 
     async def _new(self, experiment: Experiment, caller: Caller) -> Experiment:
-        if not await self._records.create(experiment, caller):
+        if not await self._lifecycle.create(experiment, caller):
             raise _taken(experiment.name)
-        self._lifecycle.scheduler.notice(experiment.name)
         return experiment
 
     async def _is_same(self, existing: Experiment, wanted: Experiment, caller: Caller) -> bool:
@@ -115,7 +114,7 @@ class SearchLifecycle:
             _check_can_go_on(experiment, was_hopeless=was_hopeless)
             states.enter(experiment, State.RUNNING, "The experiment was resumed")
 
-        return await self._lifecycle.command(name, resume)
+        return await self._lifecycle.change(name, resume)
 
 
 def _taken(name: str) -> AlreadyExistsError:

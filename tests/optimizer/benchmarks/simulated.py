@@ -8,7 +8,7 @@ from trimtab_manifests.cpe.manifest import spec_for, stored_manifest
 from trimtab_manifests.cpe.results import results_of
 from trimtab_optimizer.benchmarks.decisions import changes, comparison
 from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue
-from trimtab_optimizer.benchmarks.lifecycle import _edit
+from trimtab_optimizer.benchmarks.lifecycle import edit
 from trimtab_optimizer.benchmarks.plan import summarize
 from trimtab_protos.trimtab.optimizer import v1 as api
 
@@ -27,7 +27,7 @@ class Simulated:
             changes.add_builds(wanted, builds or ["init"], ())
             self.experiment = wanted
         else:
-            _edit(self.experiment, wanted, builds, self.trials)
+            edit(self.experiment, wanted, builds, self.trials)
         experiment, ran = self.experiment, 0
         queue = JobQueue(stored_manifest(experiment.spec.manifest), experiment, self.trials)
         while trial := queue.take(self.trials):

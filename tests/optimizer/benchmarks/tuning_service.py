@@ -2,14 +2,12 @@
 
 import os
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 
-from trimtab_core.rpc.discovery import OPTIMIZER
-from trimtab_optimizer.__main__ import assemble
+from trimtab_optimizer.__main__ import main
 from trimtab_optimizer.engine.runner import TrialFailedError
-from trimtab_optimizer.settings import OptimizerSettings
-from trimtab_runtime.service import run
+from trimtab_optimizer.runners.local.backend import LocalBackend
+from trimtab_optimizer.runners.registry import BACKENDS
 
 
 class FileTuner:
@@ -28,5 +26,11 @@ class FileTuner:
             file.unlink()
 
 
+class TunedBackend(LocalBackend):
+    def node_tuner(self):
+        return FileTuner()
+
+
 if __name__ == "__main__":
-    run(OPTIMIZER, OptimizerSettings, partial(assemble, tuner=FileTuner()))
+    BACKENDS["local"] = TunedBackend
+    main()

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
-from trimtab_manifests.cpe.manifest import stored_manifest
+from trimtab_manifests.cpe.manifest import manifest_of
 from trimtab_optimizer.benchmarks.decisions.changes import STALE
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Difference, Experiment, Trial
 from trimtab_search.statistics import MOST_RUNS
@@ -18,7 +17,7 @@ def in_build(
     experiment: Experiment, jobs: Sequence[Trial], results: Sequence[BenchmarkResult], build: str
 ) -> list[str]:
     """What is missing from the measurements of a build. `jobs` are those that are not outdated."""
-    matrix = stored_manifest(spec_of(experiment).manifest).matrix
+    matrix = manifest_of(experiment).matrix
     superseded = next(b.superseded for b in benchmark_of(experiment).builds if b.name == build)
     gaps = []
     if not superseded and experiment.state not in (State.SUCCEEDED, State.FAILED):
