@@ -10,7 +10,6 @@ from trimtab_optimizer.api.experiments import ExperimentsApi
 from trimtab_optimizer.api.views import ExperimentViewsApi
 from trimtab_optimizer.benchmarks.admission import Admission
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarks.node_tuning import TunedRunner
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarks.plan import BenchmarkPlan
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
@@ -32,6 +31,7 @@ from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning import heap
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_optimizer.tuning.history import history_for
+from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
 
@@ -41,13 +41,12 @@ def assemble(service: Service[OptimizerSettings]) -> None:
     backend = BACKENDS[settings.runner](service)
     tuner, resources = backend.node_tuner(), backend.resources()
     secret_store, log_store = backend.secret_store(), backend.log_store()
-    own = backend.runner()
-    runner = TunedRunner(own, tuner)
+    runner = backend.runner()
 
     trials, logs = TrialRecords(store), Logs(store)
     migrations = [SecretsMigration(secret_store, trials, logs, log_store)]
     records = ExperimentRecords(store, secret_store, migrations, as_resources=resources is not None)
-    context = Context(records, trials, logs, runner, own)
+    context = Context(records, trials, logs, runner, tuner)
     raw_logs, gateway = RawLogs(settings, log_store), Pushgateway(settings.pushgateway_url)
 
     def plan_for(lease: Lease) -> Plan:
@@ -59,10 +58,11 @@ def assemble(service: Service[OptimizerSettings]) -> None:
         context, service.tasks, plan_for, timedelta(seconds=settings.lease_seconds)
     )
     operators = OperatorRecords(store)
-    admission = Admission(operators, runner, tuner, settings.search_space_dir)
-    benchmarks = BenchmarkLifecycle(context, scheduler, admission, raw_logs)
     lifecycle = Lifecycle(context, scheduler)
-    submissions = Submissions(records, lifecycle, benchmarks, operators, resources)
+    searches = SearchLifecycle(lifecycle)
+    admission = Admission(context, operators, settings.search_space_dir)
+    benchmarks = BenchmarkLifecycle(lifecycle, admission, raw_logs)
+    submissions = Submissions(lifecycle, searches, benchmarks, operators, resources)
 
     backend.start_controllers(context, submissions, benchmarks, operators)
     service.background("scheduler", scheduler.run)
@@ -70,7 +70,7 @@ def assemble(service: Service[OptimizerSettings]) -> None:
     service.every(heap.CHECK_SECONDS, "heap", heap.Heap().tidy)
     service.consume("build", {"build.completed": benchmarks.on_build_completed})
 
-    service.rpc.add(ExperimentsApi(context, lifecycle, benchmarks, submissions))
+    service.rpc.add(ExperimentsApi(lifecycle, searches, benchmarks, submissions))
     service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs, submissions))
     service.rpc.add(ExperimentViewsApi(context))
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)

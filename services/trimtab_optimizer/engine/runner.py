@@ -115,6 +115,3 @@ class Runner(Protocol):
 
     async def forget(self, experiment_uid: str) -> None:
         """Remove whatever is kept of a deleted experiment."""
-
-
-Custodian = Runner

@@ -5,9 +5,9 @@ from typing import Generic, TypeVar
 
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarks.log_stores import FolderLogStore, LogStore
-from trimtab_optimizer.benchmarks.node_tuning import NodeTuner, NoTuning
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine.context import Context
+from trimtab_optimizer.engine.node_tuning import NodeTuner, NoTuning
 from trimtab_optimizer.engine.runner import Runner
 from trimtab_optimizer.secrets.stores import FolderSecretStore, SecretStore
 from trimtab_optimizer.settings import OptimizerSettings
