@@ -9,7 +9,7 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
-from trimtab_analysis.causes import IN_TRACE
+from trimtab_analysis.causes import CAUSES, cause_named, unexplained
 from trimtab_analysis.traces.replay import Remedy, Replay
 from trimtab_analysis.traces.suspicion import Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
@@ -44,26 +44,27 @@ def analyse(
     if not trace.seconds.any():
         return Analysis()
     before = Usual(trace, usual) if usual else None
-    inquiry = _Inquiry(trace, [each for find in IN_TRACE for each in find(trace, before)])
+    tests = [cause.in_trace for cause in CAUSES if cause.in_trace]
+    pricing = _Pricing(trace, [each for test in tests for each in test(trace, before)])
     step_seconds = float(trace.total(*Kind).mean())
 
-    inquiry.accept_notable()
+    pricing.accept_notable()
     findings = []
     if expected_slowdown is not None:
         to_explain = expected_slowdown
         if before is not None and before.step_seconds > 0:
             to_explain = min(to_explain, step_seconds / before.step_seconds)
-        inquiry.account_for(max(to_explain, _LEAST_SLOWDOWN))
-        if not inquiry.accepted or not inquiry.explains(to_explain):
-            rest = expected_slowdown / inquiry.slowdown(inquiry.accepted)
-            findings.append(_unexplained(trace, before, rest))
-    findings += inquiry.findings()
+        pricing.account_for(max(to_explain, _LEAST_SLOWDOWN))
+        if not pricing.accepted or not pricing.explains(to_explain):
+            rest = expected_slowdown / pricing.slowdown(pricing.accepted)
+            findings.append(unexplained.rest_of_slowdown(trace, before, rest))
+    findings += pricing.findings()
     findings.sort(key=lambda finding: -finding.slowdown)
     return Analysis(findings, _splits(trace), step_seconds, len(trace.steps))
 
 
-class _Inquiry:
-    """Suspicions are named by their place in the list."""
+class _Pricing:
+    """Chooses the suspicions that become findings. Each is known by its index in the list."""
 
     def __init__(self, trace: Trace, suspicions: list[Suspicion]) -> None:
         self._replay = Replay(trace)
@@ -79,10 +80,10 @@ class _Inquiry:
                 break
             # What stands out is a better answer than what is merely large.
             self.accepted.add(max(notable, key=lambda n: (self._is_compared(n), costs[n])))
-        self._drop_echoes()
+        self._drop_side_effects()
 
     def account_for(self, slowdown: float) -> None:
-        """Keep to what has changed, and if that is too little, lower the bar for one more."""
+        """Prefers what changed to what is merely large, and accepts one more if need be."""
         compared = set(filter(self._is_compared, self.accepted))
         if compared and self.slowdown(compared) - 1 >= _NEARLY_ALL * (slowdown - 1):
             self.accepted = compared
@@ -92,15 +93,11 @@ class _Inquiry:
         for number in self._open():
             suspicion = self._suspicions[number]
             cost = self._steady_cost(number)
-            if suspicion.cause == "checkpoint":
+            if cause_named(suspicion.cause).is_occasional:
                 cost = self.slowdown({number}, self.accepted)
             needed = _FAIR_PART if self._is_compared(number) else _NEARLY_ALL
             if cost >= max(_LEAST_SLOWDOWN, 1 + needed * (slowdown - 1)):
-                # Every healthy job communicates, and one checkpoint may be chance.
-                is_telling = suspicion.cause != "checkpoint" and (
-                    suspicion.cause != "communication" or self._is_compared(number)
-                )
-                shares[number] = (self._is_compared(number), is_telling, cost)
+                shares[number] = (self._is_compared(number), suspicion.is_telling, cost)
         if shares:
             self.accepted.add(max(shares, key=shares.__getitem__))
 
@@ -135,7 +132,7 @@ class _Inquiry:
         return findings
 
     def _open(self) -> list[int]:
-        """Those whose cause has no finding yet."""
+        """The suspicions whose cause has no finding yet."""
         named = {self._suspicions[number].cause for number in self.accepted}
         return [n for n, each in enumerate(self._suspicions) if each.cause not in named]
 
@@ -160,16 +157,15 @@ class _Inquiry:
             costs.append(cost)
         return max(costs)
 
-    def _drop_echoes(self) -> None:
-        """A rank that lacks a core is also late to load, and to answer within a collective."""
-        causes = {self._suspicions[number].cause: number for number in self.accepted}
-        if (source := causes.get("host_contention")) is None:
-            return
-        lost = self.slowdown({source}, self.accepted - {source}) - 1
-        for cause in ("communication", "data_loader", "workload_imbalance"):
-            echo = causes.get(cause)
-            if echo is not None and self.slowdown({echo}, self.accepted - {echo}) - 1 < 0.7 * lost:
-                self.accepted.remove(echo)
+    def _drop_side_effects(self) -> None:
+        """A rank that lacks a core, for one, is also late to load and to join a collective."""
+        numbers = {self._suspicions[number].cause: number for number in self.accepted}
+        at_first = frozenset(self.accepted)
+        for name, number in sorted(numbers.items()):
+            if (source := numbers.get(cause_named(name).side_effect_of)) is not None:
+                lost = self.slowdown({source}, at_first - {source}) - 1
+                if self.slowdown({number}, self.accepted - {number}) - 1 < 0.7 * lost:
+                    self.accepted.remove(number)
 
     def _seconds(self, mended: Iterable[int]) -> Floats:
         key = frozenset(mended)
@@ -180,39 +176,11 @@ class _Inquiry:
         return self._replayed[key]
 
 
-def _unexplained(trace: Trace, usual: Usual | None, slowdown: float) -> Finding:
-    compute, step = np.median(trace.total(*COMPUTE), axis=1), trace.total(*Kind).mean()
-    evidence = [
-        f"A traced step takes {seconds(step)}, of which a typical rank computes for "
-        f"{seconds(compute)}."
-    ]
-    if usual is not None:
-        evidence.append(
-            f"When the job was healthy, those were {seconds(usual.step_seconds)} and "
-            f"{seconds(usual.compute)}."
-        )
-    evidence.append("No rank, loader, checkpoint or transfer stands out enough to account for it.")
-    return Finding(
-        cause="unexplained",
-        slowdown=round(slowdown, 3),
-        summary="The job is slower than it was, and the trace does not show why.",
-        evidence=evidence,
-        advice="Look for what changed on every rank at once, such as longer inputs, a new phase "
-        "of training or a power limit. `trimtab trace capture` shows the time of each operator.",
-    )
-
-
 def _splits(trace: Trace) -> list[TimeSplit]:
-    compute, transfer, waiting, loader, checkpoint, pause = (
-        trace.total(*kinds).mean(axis=1)
-        for kinds in (
-            COMPUTE,
-            [Kind.TRANSFER],
-            [Kind.WAITING],
-            [Kind.LOADER],
-            [Kind.CHECKPOINT],
-            [Kind.PAUSE],
-        )
+    compute = trace.total(*COMPUTE).mean(axis=1)
+    transfer, waiting, loader, checkpoint, pause = (
+        trace.total(kind).mean(axis=1)
+        for kind in (Kind.TRANSFER, Kind.WAITING, Kind.LOADER, Kind.CHECKPOINT, Kind.PAUSE)
     )
     queued = np.minimum(trace.run_queue, compute)
     parts = np.array((compute - queued, transfer, waiting, loader, checkpoint, queued + pause))

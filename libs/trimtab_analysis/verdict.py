@@ -10,30 +10,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trimtab import signals
-from trimtab_analysis.causes import IN_PROFILES, slow_rank
-from trimtab_analysis.profiles.comparing import Steps, work_varies
+from trimtab_analysis.causes import CAUSES, cause_named
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.found import Found, Note, id_of
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.run_time import run_time
-from trimtab_analysis.profiles.stretches import A_TENTH
-from trimtab_analysis.profiles.timeline import Part
+from trimtab_core.states import CauseName
 from trimtab_core.units import format_ranks, format_seconds
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunTime
-
-# These say only that ranks differ. A profile's finding on those ranks says why.
-_SYMPTOMS = ("slow_rank", "host_contention", "workload_imbalance", "communication", "unexplained")
-_ONLY_IN_PROFILES = frozenset(
-    {
-        "user_code",
-        "evaluation",
-        "checkpoint",
-        "compilation",
-        "garbage_collection",
-        "debug_mode",
-        "unexplained",
-    }
-)
 
 
 @dataclass(frozen=True)
@@ -49,14 +34,14 @@ class Verdict:
     watched_seconds: float = 0.0
     metrics: Mapping[str, float] = field(default_factory=dict)
     hosts: Mapping[int, str] = field(default_factory=dict)
-    # Causes of which the profiles would have shown a trace's finding, were it true of the run.
+    # The causes that the profiles would have shown, were they true of the run.
     ruled_on: frozenset[str] = frozenset()
-    # For each rank that has more to do than its peers, what to say in place of `slow_rank`.
-    with_more_work: Mapping[int, Finding] = field(default_factory=dict)
+    # By cause and rank, what to say in place of a trace's finding.
+    better_findings: Mapping[str, Mapping[int, Finding]] = field(default_factory=dict)
 
     @property
     def current(self) -> list[Finding]:
-        """Those that are not over."""
+        """The findings that still hold."""
         return [each.finding for each in self.found if each.last_step is None]
 
     def weigh(self, traced: Sequence[Finding], *, only_current: bool = False) -> list[Finding]:
@@ -66,11 +51,11 @@ class Verdict:
         return [each.finding for each in sorted([*own, *kept], key=_rank, reverse=True)]
 
     def what_stands(self, traced: Sequence[Finding]) -> list[Finding]:
-        """Those that the profiles neither rule out nor say better."""
+        """The trace's findings that the profiles neither rule out nor explain better."""
         return [
             self._completed(each)
             for each in traced
-            if (each.cause not in self.ruled_on or _is_of_one_link(each))
+            if (each.cause not in self.ruled_on or cause_named(each.cause).needs_a_trace(each))
             and not any(_explains(own, each) for own in self.found)
         ]
 
@@ -82,10 +67,13 @@ class Verdict:
 
     def _completed(self, traced: Finding) -> Finding:
         finding = dataclasses.replace(traced)
-        heavy = [self.with_more_work.get(rank) for rank in traced.ranks]
-        if traced.cause == "slow_rank" and heavy and heavy[0] is not None and all(heavy):
+        better = self.better_findings.get(traced.cause, {})
+        if traced.ranks and all(rank in better for rank in traced.ranks):
             finding = dataclasses.replace(
-                heavy[0], ranks=traced.ranks, slowdown=traced.slowdown, evidence=traced.evidence
+                better[traced.ranks[0]],
+                ranks=traced.ranks,
+                slowdown=traced.slowdown,
+                evidence=traced.evidence,
             )
         return _with_identity(finding, self.hosts)
 
@@ -95,8 +83,9 @@ def judge(profiles: Sequence[native.Profile], hosts: Mapping[int, str] | None = 
     run = Run(profiles, hosts)
     if not run.everyone:
         return Verdict(hosts=run.hosts)
-    results = [each for test in IN_PROFILES for each in test(run)] if run.ranks else []
-    found = _without_echoes(_merged([each for each in results if isinstance(each, Found)]))
+    causes = CAUSES if run.ranks else []
+    results = [each for cause in causes if cause.in_profiles for each in cause.in_profiles(run)]
+    found = _without_side_effects(_merged([each for each in results if isinstance(each, Found)]))
     for each in found:
         _with_identity(each.finding, run.hosts)
     first = (run.ranks or run.everyone)[0]
@@ -108,20 +97,15 @@ def judge(profiles: Sequence[native.Profile], hosts: Mapping[int, str] | None = 
         watched_seconds=float(first.lengths @ first.training) if run.ranks else 0.0,
         metrics=first.metrics(),
         hosts=run.hosts,
-        ruled_on=_ruled_on(run),
-        with_more_work=_with_more_work(run),
+        ruled_on=frozenset(cause.name for cause in causes if _profiles_decide(cause, run)),
+        better_findings={cause.name: cause.better_findings(run) for cause in causes},
     )
 
 
-def _is_of_one_link(traced: Finding) -> bool:
-    return traced.cause == "communication" and bool(traced.ranks)
-
-
 def _rank(found: Found) -> tuple[bool, float, float]:
-    finding = found.finding
-    # Most of what a debug mode costs cannot be measured, and it is the easiest to mend.
-    cost = max(finding.slowdown - 1, 2 * A_TENTH if finding.cause == "debug_mode" else 0)
-    return finding.cause == "hang", found.weight * cost, cost
+    cause = cause_named(found.finding.cause)
+    cost = max(found.finding.slowdown - 1, cause.least_cost)
+    return cause.is_failure, found.weight * cost, cost
 
 
 def _with_identity(finding: Finding, hosts: Mapping[int, str]) -> Finding:
@@ -131,10 +115,10 @@ def _with_identity(finding: Finding, hosts: Mapping[int, str]) -> Finding:
 
 
 def _explains(own: Found, traced: Finding) -> bool:
-    if traced.cause in (own.finding.cause, "unexplained"):
+    if traced.cause in (own.finding.cause, CauseName.UNEXPLAINED):
         return True
     is_on_its_ranks = not traced.ranks or bool(set(traced.ranks) & set(own.finding.ranks))
-    return traced.cause in _SYMPTOMS and is_on_its_ranks
+    return cause_named(traced.cause).is_symptom and is_on_its_ranks
 
 
 def _merged(found: list[Found]) -> list[Found]:
@@ -148,12 +132,11 @@ def _merged(found: list[Found]) -> list[Found]:
     return list(first.values())
 
 
-def _without_echoes(found: list[Found]) -> list[Found]:
+def _without_side_effects(found: list[Found]) -> list[Found]:
     """What slows every part of a step also shows as a slow rank, machine or network."""
     kept: list[Found] = []
     for each in found:
-        is_vague = each.finding.cause in _SYMPTOMS and each.finding.cause != "workload_imbalance"
-        if not is_vague or not any(
+        if not cause_named(each.finding.cause).is_vague or not any(
             other.slows_everything and {*each.finding.ranks} <= {*other.finding.ranks}
             for other in kept
         ):
@@ -162,6 +145,7 @@ def _without_echoes(found: list[Found]) -> list[Found]:
 
 
 def _unseen(run: Run) -> list[str]:
+    """Notes on what could not be judged, and why."""
     first = run.everyone[0]
     if not run.ranks:
         seconds = format_seconds(float(first.lengths @ first.training))
@@ -174,26 +158,5 @@ def _unseen(run: Run) -> list[str]:
     return []
 
 
-def _ruled_on(run: Run) -> frozenset[str]:
-    if not run.ranks:
-        return frozenset()
-    if run.on_gpu:
-        return _ONLY_IN_PROFILES
-    causes = {*_ONLY_IN_PROFILES, "data_loader", "host_contention"}
-    if run.sees_waits and len(run.ranks) > 1:
-        causes |= {"slow_rank", "stage_imbalance", "communication"}
-        steps = [Steps(each, each.training) for each in run.ranks]
-        all_wait = all(each.part(Part.COMMUNICATION) > A_TENTH * each.seconds for each in steps)
-        may_vary = any(not each.work or work_varies(each.timeline) for each in steps)
-        if not (all_wait and may_vary):
-            causes.add("workload_imbalance")
-    return frozenset(causes)
-
-
-def _with_more_work(run: Run) -> dict[int, Finding]:
-    steps = sorted((Steps(each, each.training) for each in run.ranks), key=lambda each: each.work)
-    found = {
-        each.timeline.rank: slow_rank.with_more_work(each, steps[(len(steps) - 1) // 2], 1, [])
-        for each in steps
-    }
-    return {rank: finding for rank, finding in found.items() if finding is not None}
+def _profiles_decide(cause: Cause, run: Run) -> bool:
+    return cause.profiles_decide(run) if cause.profiles_decide else cause.in_profiles is not None

@@ -1,7 +1,6 @@
-"""A file for each cause, with its tests, its words and its cures.
+"""A file for each cause, with its tests, its words, its cures and its declaration, `CAUSE`.
 
-`in_profiles(run)` yields findings and notes from whole runs. `in_trace(trace, usual)` yields
-suspicions from a few traced steps, which a replay then prices.
+Start at `cause.py`, and then `garbage_collection.py`, a short example. A new cause joins `CAUSES`.
 """
 
 from trimtab_analysis.causes import (
@@ -12,30 +11,35 @@ from trimtab_analysis.causes import (
     debug_mode,
     evaluation,
     garbage_collection,
+    hang,
     host_contention,
     slow_rank,
+    stage_imbalance,
     unexplained,
     user_code,
+    workload_imbalance,
 )
+from trimtab_analysis.causes.cause import Cause
 
 # In order: each leaves to the later ones the time that it has not accounted for.
-IN_PROFILES = (
-    debug_mode.in_profiles,
-    compilation.in_profiles,
-    data_loader.in_profiles,
-    garbage_collection.in_profiles,
-    evaluation.in_profiles,
-    checkpoint.in_profiles,
-    user_code.in_profiles,
-    host_contention.in_profiles,
-    slow_rank.in_profiles,
-    communication.in_profiles,
-    unexplained.in_profiles,
-)
-IN_TRACE = (
-    slow_rank.in_trace,
-    data_loader.in_trace,
-    checkpoint.in_trace,
-    host_contention.in_trace,
-    communication.in_trace,
-)
+CAUSES = [
+    hang.CAUSE,
+    debug_mode.CAUSE,
+    compilation.CAUSE,
+    data_loader.CAUSE,
+    garbage_collection.CAUSE,
+    evaluation.CAUSE,
+    checkpoint.CAUSE,
+    user_code.CAUSE,
+    host_contention.CAUSE,
+    slow_rank.CAUSE,
+    workload_imbalance.CAUSE,
+    stage_imbalance.CAUSE,
+    communication.CAUSE,
+    unexplained.CAUSE,
+]
+
+
+def cause_named(name: str) -> Cause:
+    """A stored finding may name a cause that is not registered, which gets the defaults."""
+    return next((cause for cause in CAUSES if cause.name == name), Cause(name))

@@ -6,6 +6,7 @@ import numpy as np
 
 from trimtab import signals
 from trimtab_analysis import arrays
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stretches import Cost, highest_stretch, share_in, whole
@@ -17,7 +18,7 @@ from trimtab_analysis.words import every, seconds
 from trimtab_core.units import format_ranks
 
 _ADVICE = "Save less often, save in the background, or write to faster storage."
-# The share of the time from which so many saves are no longer ordinary. One never is a habit.
+# By the number of saves, the share of the time from which they are a finding. One save never is.
 _LEAST_SHARE = {2: 0.25, 3: 0.125}
 
 
@@ -38,15 +39,12 @@ def in_profiles(run: Run) -> Iterator[Found]:
         worst = saving.worst
         timeline, slices = worst.timeline, worst.stretch.inside
         count = timeline.signal(signals.SAVES) @ slices
-        location = run.locate(timeline, worst.rows, slices)
-        sentence = f"saves take {worst.share:.0%} of the time{saving.on_ranks}{saving.since}."
+        summary = saving.location.lead(f"saves take {saving.share_of_time}.")
         evidence = (
             f"There were {count:,.0f}, of {seconds(timeline.total(worst.rows) @ slices / count)} "
             f"each, {every(timeline.steps @ slices / count)}."
         )
-        yield saving.found(
-            "checkpoint", location, location.lead(sentence), _ADVICE, evidence=[evidence]
-        )
+        yield saving.found(CAUSE.name, saving.location, summary, _ADVICE, evidence=[evidence])
 
 
 def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
@@ -70,7 +68,7 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
             "the job was healthy."
         )
     yield Suspicion(
-        "checkpoint",
+        CAUSE.name,
         # Whether a short trace holds a checkpoint is luck, so none there says nothing.
         Basis.USUAL if fair.any() else Basis.NOTHING,
         Remedy(trace.scaling(np.minimum(arrays.ratio(fair, level), 1)[:, None], Kind.CHECKPOINT)),
@@ -80,4 +78,8 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         ranks,
         notable=NOTABLE_STALL,
         is_sporadic=True,
+        is_telling=False,
     )
+
+
+CAUSE = Cause("checkpoint", in_profiles, in_trace, is_occasional=True)

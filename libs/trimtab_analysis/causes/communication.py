@@ -8,6 +8,7 @@ import numpy as np
 
 from trimtab import signals
 from trimtab_analysis import arrays
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.comparing import SLOWER, Steps, growth, is_in_a_pipeline
 from trimtab_analysis.profiles.found import Found, found_in, since
 from trimtab_analysis.profiles.run import Run
@@ -20,6 +21,7 @@ from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import seconds
 from trimtab_core import phases
 from trimtab_core.frames import AFTER_BACKWARD, AFTER_FORWARD
+from trimtab_core.states import CauseName
 from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Finding
 
@@ -64,14 +66,12 @@ def in_profiles(run: Run) -> Iterator[Found]:
     evidence = (
         f"Even the rank that waits least spends {seconds(least.seconds_per_step)} a step there."
     )
-    finding = Finding(
-        "communication", [], least.slowdown, [evidence], advice, location.lead(sentence)
-    )
+    finding = Finding(CAUSE.name, [], least.slowdown, [evidence], advice, location.lead(sentence))
     yield found_in(timeline, least.stretch, finding, location)
 
 
 def _has_grown(run: Run, cost: Cost) -> bool:
-    """Ranks also wait longer for each other when their machines or their batches are uneven."""
+    """Whether the transfers slowed, and not the ranks' machines or batches, which look alike."""
     timeline, stretch = cost.timeline, cost.stretch
     during, before = (Steps(timeline, each) for each in (stretch.inside, stretch.before))
     more = (cost.share - cost.usual_share) / max(1 - cost.usual_share, A_TENTH)
@@ -93,7 +93,7 @@ def _on_every_rank(run: Run, wanted: Callable[[Row], bool]) -> Cost | None:
 
 
 def _is_beside_training(row: Row) -> bool:
-    """The user's own call, to log or to keep in step, and not to exchange gradients or shards."""
+    """Whether it is the user's own collective, as for logging, and not part of a pass."""
     in_a_pass = {phases.FORWARD, phases.BACKWARD, phases.OPTIMIZER} & set(row.phases)
     by_torch = any(
         f.name.startswith("torch.distributed.distributed_c10d") for f in beneath(row.stack)[:3]
@@ -102,7 +102,7 @@ def _is_beside_training(row: Row) -> bool:
 
 
 def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
-    """Particular links before the network as a whole."""
+    """Suspects particular links first, and then the network as a whole."""
     if trace.exchanges.transfer.any():
         if usual is None:
             yield from _slow_routes(trace)
@@ -135,7 +135,7 @@ def _slow_routes(trace: Trace) -> Iterator[Suspicion]:
     if len(ranks) > 1:
         where = f" between {format_ranks(ranks)}"
     yield Suspicion(
-        "communication",
+        CAUSE.name,
         Basis.PEERS,
         Remedy(transfers=np.where(is_slow, arrays.ratio(fair, level), 1)[route]),
         f"Transfers{where} are slow.",
@@ -172,7 +172,7 @@ def _all_transfers(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     dominant = _DOMINANT_IN_PIPELINE if trace.stages.any() else _DOMINANT
     against = "" if usual is None else f", against {seconds(fair)} when the job was healthy"
     yield Suspicion(
-        "communication",
+        CAUSE.name,
         Basis.NOTHING if usual is None else Basis.USUAL,
         Remedy(transfers=fair / exposed),
         "Much of each step goes on communication."
@@ -186,4 +186,19 @@ def _all_transfers(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         ],
         _SEND_LESS if usual is None else _TEST_THE_NETWORK,
         notable=dominant if usual is None else 1.13,
+        # Every healthy job communicates.
+        is_telling=usual is not None,
     )
+
+
+CAUSE = Cause(
+    "communication",
+    in_profiles,
+    in_trace,
+    profiles_decide=lambda run: run.can_compare_ranks,
+    # A finding that names ranks is about a single link.
+    needs_a_trace=lambda finding: bool(finding.ranks),
+    is_symptom=True,
+    is_vague=True,
+    side_effect_of=CauseName.HOST_CONTENTION,
+)

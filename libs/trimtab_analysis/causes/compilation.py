@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab import signals
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.comparing import MORE_WORK, Steps, work_varies
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
@@ -26,9 +27,8 @@ def in_profiles(run: Run) -> Iterator[Found]:
         return cost_of(timeline, timeline.of(Part.COMPILATION), least=part * A_TENTH)
 
     for each in shared(run, cost):
-        worst = each.worst
-        timeline, slices = worst.timeline, worst.stretch.inside
-        location = Location(run.locate(timeline, worst.rows, slices).frames)
+        timeline, slices = each.worst.timeline, each.worst.stretch.inside
+        location = Location(each.location.frames)
         count = timeline.signal(signals.COMPILATIONS) @ slices
         evidence = [f"{count:,.0f} of {timeline.steps @ slices:,.0f} steps compiled something."]
         if work_varies(timeline):
@@ -36,11 +36,9 @@ def in_profiles(run: Run) -> Iterator[Found]:
         is_jax = timeline.select(lambda row: any(f.library == "jax" for f in row.stack)).any()
         variable = "JAX_EXPLAIN_CACHE_MISSES=1" if is_jax else "TORCH_LOGS=recompiles"
         yield each.found(
-            "compilation",
+            CAUSE.name,
             location,
-            location.lead(
-                f"recompilation takes {worst.share:.0%} of the time{each.on_ranks}{each.since}."
-            ),
+            location.lead(f"recompilation takes {each.share_of_time}."),
             "Pad the inputs to a few fixed shapes, pass values that change as arrays, and compile "
             "once, outside the loop. "
             f"{variable} says what changed each time.",
@@ -49,7 +47,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
 
 
 def _keeps_coming(timeline: Timeline) -> bool:
-    """A few fixed shapes have all compiled early, and inputs that grow by plan stay larger."""
+    """Whether compilations go on into the run's second half, though the inputs have not grown."""
     rows = timeline.of(Part.COMPILATION) & timeline.select(
         lambda row: phases.EVALUATION not in row.phases
     )
@@ -59,3 +57,6 @@ def _keeps_coming(timeline: Timeline) -> bool:
         Steps(timeline, late).work > MORE_WORK * Steps(timeline, timeline.training - late).work
     )
     return bool(compiles.sum() >= _FEWEST_IF_SPREAD_OUT and compiles @ late and not has_grown)
+
+
+CAUSE = Cause("compilation", in_profiles)

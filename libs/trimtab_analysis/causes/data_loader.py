@@ -8,6 +8,7 @@ import numpy as np
 from trimtab import signals
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location, beneath, locate, own_frames
@@ -24,6 +25,7 @@ from trimtab_analysis.traces.suspicion import (
 )
 from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import seconds, subject
+from trimtab_core.states import CauseName
 from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Cure
 
@@ -40,8 +42,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         return cost_on_host(timeline, timeline.of(Part.LOADING), least=part * _LEAST_SHARE)
 
     for wait in shared(run, cost):
-        worst = wait.worst
-        location = run.locate(worst.timeline, worst.rows, worst.stretch.inside)
+        worst, location = wait.worst, wait.location
         cures = [Cure("num_workers", _WORKERS_TO_TRY)]
         advice = "Load in worker processes (num_workers), or prepare the samples once, beforehand."
         evidence, weight = [], 1.0
@@ -58,15 +59,9 @@ def in_profiles(run: Run) -> Iterator[Found]:
             cures = [Cure("persistent_workers", "true")]
         if location.library_call.startswith("torch.utils.data"):
             location = Location(location.frames)
-        sentence = f"waits for data take {worst.share:.0%} of the time{wait.on_ranks}{wait.since}."
+        summary = location.lead(f"waits for data take {wait.share_of_time}.")
         yield wait.found(
-            "data_loader",
-            location,
-            location.lead(sentence),
-            advice,
-            evidence=evidence,
-            cures=cures,
-            weight=weight,
+            CAUSE.name, location, summary, advice, evidence=evidence, cures=cures, weight=weight
         )
 
 
@@ -80,7 +75,7 @@ def _share_within(cost: Cost, names: tuple[str, ...]) -> float:
 
 
 def _came_with_crowding(cost: Cost) -> bool:
-    """Workers fall behind when the machine is short of cores, which is then the cause."""
+    """Whether the waits began with a shortage of cores, which is then the real cause."""
     timeline, stretch = cost.timeline, cost.stretch
     queued = timeline.signal(signals.RUN_QUEUE)
     now, before = (share_in(queued, timeline.lengths, s) for s in (stretch.inside, stretch.before))
@@ -88,7 +83,7 @@ def _came_with_crowding(cost: Cost) -> bool:
 
 
 def _in_workers(cost: Cost) -> Location:
-    """A forked worker's stack begins with that of the line that started it."""
+    """Where the workers were busy. A forked one's stack starts with its parent's, which is cut."""
     timeline, busy = cost.timeline, []
     weights = timeline.seconds @ cost.stretch.inside
     for row in np.flatnonzero(timeline.of(Part.WORKER)):
@@ -125,7 +120,7 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         sentence += f", against {seconds(fair[chosen])} {against}"
     factors = np.where(chosen, np.minimum(arrays.ratio(fair, level), 1), 1)
     yield Suspicion(
-        "data_loader",
+        CAUSE.name,
         basis,
         Remedy(trace.scaling(factors[:, None], Kind.LOADER)),
         f"{'Every rank waits' if chosen.all() else subject(ranks, 'waits', 'wait')} for data.",
@@ -144,3 +139,12 @@ def _typical(times: Floats) -> Floats:
     """Each rank's mean without its worst step, which may be the start of an epoch."""
     kept: Floats = np.sort(times, axis=1)[:, : max(2, times.shape[1] - 1)].mean(axis=1)
     return kept
+
+
+CAUSE = Cause(
+    CauseName.DATA_LOADER,
+    in_profiles,
+    in_trace,
+    profiles_decide=lambda run: not run.on_gpu,
+    side_effect_of=CauseName.HOST_CONTENTION,
+)

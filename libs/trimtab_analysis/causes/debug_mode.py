@@ -6,21 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from trimtab_analysis.profiles.comparing import (
-    Steps,
-)
+from trimtab_analysis.causes.cause import Cause
+from trimtab_analysis.profiles.comparing import Steps
 from trimtab_analysis.profiles.found import Found, found_in, since
 from trimtab_analysis.profiles.run import Run
-from trimtab_analysis.profiles.stacks import (
-    Location,
-    beneath,
-    own_frames,
-)
-from trimtab_analysis.profiles.stretches import (
-    Cost,
-    Stretch,
-    share_in,
-)
+from trimtab_analysis.profiles.stacks import Location, beneath, own_frames
+from trimtab_analysis.profiles.stretches import Cost, Stretch, share_in
 from trimtab_analysis.profiles.timeline import Mode, Timeline
 from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding
@@ -46,7 +37,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
             + "What it adds in native code cannot be told from the model's own time."
         )
         finding = Finding(
-            "debug_mode",
+            CAUSE.name,
             sorted(run.hosts) if is_everywhere else ranks,
             worst.slowdown,
             [evidence],
@@ -79,3 +70,7 @@ def _cost(timeline: Timeline, name: str) -> tuple[Mode, Cost] | None:
         now, before = (Steps(timeline, each).seconds for each in (stretch.inside, stretch.before))
         share = max(share, 1 - before / now if now else 0)
     return mode, Cost(timeline, rows, stretch, share)
+
+
+# Most of what a debug mode costs cannot be measured, and it is the easiest fault to mend.
+CAUSE = Cause("debug_mode", in_profiles, least_cost=0.2)

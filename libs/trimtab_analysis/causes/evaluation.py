@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from trimtab import signals
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import locate
@@ -14,7 +15,7 @@ from trimtab_analysis.words import every, seconds
 from trimtab_core import phases
 from trimtab_core.frames import INTERPRETING, LOOPING
 
-# The share from which so many evaluations are no longer ordinary.
+# By the number of evaluations, the share of the time from which they are a finding.
 _LEAST_SHARE = {1: 0.55, 2: 0.3, 3: 0.25}
 
 
@@ -57,9 +58,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         advice = "Evaluate less often or on a sample, in larger batches, and with no gradients."
         if not (worst.rows == timeline.of(Part.EVALUATION)).all():
             advice = "The model is not what takes the time. Work the metric out on whole tensors."
-        yield each.found(
-            "evaluation", location, location.lead(sentence), advice, evidence=[evidence]
-        )
+        yield each.found(CAUSE.name, location, location.lead(sentence), advice, evidence=[evidence])
 
 
 def _is_python_around_the_model(row: Row) -> bool:
@@ -69,3 +68,6 @@ def _is_python_around_the_model(row: Row) -> bool:
 
 def _outside_the_model(stack: Stack) -> Stack:
     return stack[: next((n for n, f in enumerate(stack) if f.function == "forward"), len(stack))]
+
+
+CAUSE = Cause("evaluation", in_profiles)

@@ -8,6 +8,7 @@ import numpy as np
 from trimtab import signals
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.comparing import Difference
 from trimtab_analysis.profiles.found import Found, found_in, shared, since
 from trimtab_analysis.profiles.run import Run
@@ -15,19 +16,21 @@ from trimtab_analysis.profiles.stacks import Location
 from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_of
 from trimtab_analysis.profiles.timeline import Timeline
 from trimtab_analysis.traces.replay import Remedy
+from trimtab_analysis.traces.stragglers import Stragglers
 from trimtab_analysis.traces.suspicion import NOTABLE, Basis, Suspicion, Usual, most_of
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
-from trimtab_analysis.words import seconds
+from trimtab_analysis.words import seconds, subject
+from trimtab_core.states import CauseName
 from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding
 
-# With nothing to compare with, from this slowdown up. A healthy job waits for a core now and then.
+# The least slowdown that counts with nothing to compare with. Healthy jobs wait for cores too.
 _NOTABLE_CROWDING = 1.35
 _ADVICE = (
     "Stop or move what else runs on the job's hosts, give the job more cores, or run fewer "
     "threads and loader workers for each rank."
 )
-# Shared machines are often busy, and that must not hide what the job's owner can mend.
+# These findings rank low: shared machines are often busy, which must not hide faults in the code.
 _WEIGHT = 0.05
 
 
@@ -45,7 +48,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         if worst.stretch.outside.any():
             evidence.append(f"In the other steps that was {worst.usual_share:.0%}.")
         finding = Finding(
-            "host_contention",
+            CAUSE.name,
             each.ranks,
             worst.slowdown * (1 - worst.usual_share),
             evidence,
@@ -74,7 +77,7 @@ def slowed_alike(difference: Difference, ranks: list[int], against: str) -> Foun
     if difference.is_explained_by_run_queue:
         evidence.append(f"It waits {seconds(difference.slow.run_queue)} a step for a core.")
     finding = Finding(
-        "host_contention",
+        CAUSE.name,
         ranks,
         difference.slowdown,
         evidence,
@@ -89,10 +92,32 @@ def slowed_alike(difference: Difference, ranks: list[int], against: str) -> Foun
 
 
 def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+    yield from _shared_cores(trace, usual)
     if trace.total(Kind.PAUSE).any():
         factors = trace.scaling(np.zeros(1), Kind.PAUSE)
-        yield paused(trace, factors, "in garbage collection, or while a pass is ready to start")
+        yield _paused(trace, factors, "in garbage collection, or while a pass is ready to start")
     yield from _crowding(trace, usual)
+
+
+def _shared_cores(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+    """Some ranks are slower than their peers because they wait for a core."""
+    found = Stragglers(trace, usual)
+    if not (chosen := found.lacks_a_core).any():
+        return
+    ranks = trace.ranks[chosen].tolist()
+    waits = (
+        f"{subject(ranks, 'is', 'are')} ready to run with no core free for "
+        f"{seconds(trace.run_queue[chosen])} a step, and the others for "
+        f"{seconds(trace.run_queue[~chosen])}."
+    )
+    yield found.suspicion(
+        CAUSE.name,
+        chosen,
+        f"{subject(ranks, 'has', 'have')} to share a core with something else.",
+        [waits, *found.evidence(chosen)],
+        f"Find what else runs on the host of {format_ranks(ranks)}, and stop or move it, or give "
+        "the job cores of its own.",
+    )
 
 
 def _crowding(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
@@ -111,7 +136,7 @@ def _crowding(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     if not np.median(lost) + in_transfer > 0:
         return
     yield Suspicion(
-        "host_contention",
+        CAUSE.name,
         Basis.NOTHING if usual is None else Basis.USUAL,
         Remedy(
             trace.scaling(arrays.ratio(compute - lost, compute)[:, None], *COMPUTE),
@@ -125,7 +150,7 @@ def _crowding(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     )
 
 
-def paused_passes(trace: Trace, stage: Ints, mended: Floats | float) -> Suspicion | None:
+def paused_passes(trace: Trace, stage: Ints, mended: Floats) -> Suspicion | None:
     """A few passes that take far longer than their like, while most take just as long."""
     rows = np.flatnonzero(trace.is_of(Kind.FORWARD, Kind.BACKWARD))
     times = (trace.seconds * mended)[rows]
@@ -137,10 +162,10 @@ def paused_passes(trace: Trace, stage: Ints, mended: Floats | float) -> Suspicio
         return None
     factors = np.ones(len(trace.seconds))
     factors[rows[is_long]] = (typical / times)[is_long]
-    return paused(trace, factors, "inside a pass, with no like delay in the batch's other pass")
+    return _paused(trace, factors, "inside a pass, with no like delay in the batch's other pass")
 
 
-def paused(trace: Trace, factors: Floats, where: str) -> Suspicion:
+def _paused(trace: Trace, factors: Floats, where: str) -> Suspicion:
     lost = trace.seconds * (1 - factors)
     is_pause = lost > lost.max() / 20
     by_rank = arrays.sums(trace.lane // len(trace.steps), lost * is_pause, len(trace.ranks))
@@ -149,7 +174,7 @@ def paused(trace: Trace, factors: Floats, where: str) -> Suspicion:
     ranks = trace.ranks[is_chosen].tolist() if recur else []
     whom = format_ranks(ranks) if ranks else "one rank after another"
     return Suspicion(
-        "host_contention",
+        CAUSE.name,
         Basis.PEERS,
         Remedy(factors),
         f"Pauses on {whom} hold the others up.",
@@ -163,3 +188,13 @@ def paused(trace: Trace, factors: Floats, where: str) -> Suspicion:
         ranks,
         is_sporadic=True,
     )
+
+
+CAUSE = Cause(
+    CauseName.HOST_CONTENTION,
+    in_profiles,
+    in_trace,
+    profiles_decide=lambda run: not run.on_gpu,
+    is_symptom=True,
+    is_vague=True,
+)

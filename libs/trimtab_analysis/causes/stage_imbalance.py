@@ -6,11 +6,12 @@ import numpy as np
 
 from trimtab import signals
 from trimtab_analysis import arrays
-from trimtab_analysis.arrays import Floats, Ints
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.comparing import MORE_WORK, is_in_a_pipeline
 from trimtab_analysis.profiles.timeline import Timeline
 from trimtab_analysis.traces.replay import Remedy
-from trimtab_analysis.traces.suspicion import Basis, Suspicion
+from trimtab_analysis.traces.stragglers import Stragglers
+from trimtab_analysis.traces.suspicion import Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import COMPUTE, Trace
 from trimtab_analysis.words import seconds, subject
 from trimtab_core.units import format_ranks
@@ -26,7 +27,7 @@ def is_heavier(timeline: Timeline, peer: Timeline) -> bool:
 
 def finding(ranks: list[int], slowdown: float, evidence: list[str]) -> Finding:
     return Finding(
-        "stage_imbalance",
+        CAUSE.name,
         ranks,
         slowdown,
         evidence,
@@ -35,9 +36,12 @@ def finding(ranks: list[int], slowdown: float, evidence: list[str]) -> Finding:
     )
 
 
-def uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterator[Suspicion]:
-    if not stage.any():
+def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+    """Compares the stages as they would be with no slow rank."""
+    if not np.ptp(trace.stages):
         return
+    stragglers = Stragglers(trace, usual)
+    stage, mended = stragglers.stage, stragglers.factors(stragglers.is_slow)
     compute = trace.total(*COMPUTE, scaled=mended).mean(axis=1)
     levels = arrays.sums(stage, compute) / np.bincount(stage)
     heaviest = int(levels.argmax())
@@ -47,7 +51,7 @@ def uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterator
     is_last = heaviest == len(levels) - 1
     name = f"Stage {number}{', the last,' if is_last else ''}"
     yield Suspicion(
-        "stage_imbalance",
+        CAUSE.name,
         Basis.PEERS,
         Remedy(
             trace.scaling(arrays.ratio(levels.mean(keepdims=True), levels)[stage, None], *COMPUTE)
@@ -66,3 +70,8 @@ def uneven_stages(trace: Trace, stage: Ints, mended: Floats | float) -> Iterator
         # With few micro-batches, filling the pipeline hides much of a plainly heavy stage.
         notable=1.05 if levels[heaviest] > 1.25 * np.median(others) else 1.08,
     )
+
+
+CAUSE = Cause(
+    "stage_imbalance", in_trace=in_trace, profiles_decide=lambda run: run.can_compare_ranks
+)

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from trimtab_analysis.causes import host_contention
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.comparing import Difference, growth
 from trimtab_analysis.profiles.found import Found, Note, found_in, since
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.timeline import Part
+from trimtab_analysis.traces.suspicion import Usual
+from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds
+from trimtab_core.states import CauseName
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 # One pass has grown by itself if it has done so this much more than any other.
@@ -56,11 +62,8 @@ def may_be_by_plan(before: float, now: float, first_step: int) -> str:
 
 
 def _one_pass(run: Run, difference: Difference, ranks: list[int]) -> Found:
-    timeline, stretch, ratios = (
-        difference.slow.timeline,
-        difference.stretch,
-        difference.part_ratios(),
-    )
+    timeline, stretch = difference.slow.timeline, difference.stretch
+    ratios = difference.part_ratios()
     part = max(ratios, key=ratios.__getitem__)
     location = run.locate(timeline, timeline.of(part), stretch.inside)
     name = "optimizer's step" if part is Part.OPTIMIZER else f"{part.name.lower()} pass"
@@ -69,7 +72,7 @@ def _one_pass(run: Run, difference: Difference, ranks: list[int]) -> Found:
         f"size{since(timeline, stretch)}."
     )
     finding = Finding(
-        "unexplained",
+        CAUSE.name,
         ranks,
         difference.slowdown,
         ["The other passes have not slowed with it, so it is not the machine."],
@@ -78,3 +81,29 @@ def _one_pass(run: Run, difference: Difference, ranks: list[int]) -> Found:
         location.lead(sentence),
     )
     return found_in(timeline, stretch, finding, location)
+
+
+def rest_of_slowdown(trace: Trace, usual: Usual | None, slowdown: float) -> Finding:
+    """The finding for what no other cause in a trace accounts for."""
+    compute, step = np.median(trace.total(*COMPUTE), axis=1), trace.total(*Kind).mean()
+    evidence = [
+        f"A traced step takes {seconds(step)}, of which a typical rank computes for "
+        f"{seconds(compute)}."
+    ]
+    if usual is not None:
+        evidence.append(
+            f"When the job was healthy, those were {seconds(usual.step_seconds)} and "
+            f"{seconds(usual.compute)}."
+        )
+    evidence.append("No rank, loader, checkpoint or transfer stands out enough to account for it.")
+    return Finding(
+        cause=CAUSE.name,
+        slowdown=round(slowdown, 3),
+        summary="The job is slower than it was, and the trace does not show why.",
+        evidence=evidence,
+        advice="Look for what changed on every rank at once, such as longer inputs, a new phase "
+        "of training or a power limit. `trimtab trace capture` shows the time of each operator.",
+    )
+
+
+CAUSE = Cause(CauseName.UNEXPLAINED, in_profiles, is_symptom=True, is_vague=True)

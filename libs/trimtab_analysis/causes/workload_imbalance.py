@@ -7,26 +7,28 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
+from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.causes.host_contention import paused_passes
+from trimtab_analysis.profiles.comparing import Steps, work_varies
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.stretches import A_TENTH
+from trimtab_analysis.profiles.timeline import Part
 from trimtab_analysis.traces.replay import Remedy
-from trimtab_analysis.traces.suspicion import (
-    CONTENDED,
-    Basis,
-    Suspicion,
-)
+from trimtab_analysis.traces.stragglers import LEAST_SPREAD, Stragglers
+from trimtab_analysis.traces.suspicion import CONTENDED, Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds, subject
+from trimtab_core.states import CauseName
 from trimtab_protos.trimtab.collector.v1 import Finding
 
-# Below this spread of a step's compute, as a share of it, the differences are jitter.
-LEAST_SPREAD = 0.07
+# From this correlation of forward and backward times, the cause is taken to be in the data.
 _CORRELATED = 0.5
 
 
 def finding(ranks: list[int], slowdown: float, evidence: list[str], times: float) -> Finding:
-    """For ranks that always get more."""
+    """The finding for ranks that always get more input than their peers."""
     return Finding(
-        "workload_imbalance",
+        CAUSE.name,
         ranks,
         slowdown,
         evidence,
@@ -42,7 +44,7 @@ def _stage_means(values: Floats, stage: Ints) -> Floats:
     return (totals / np.bincount(stage)[:, None])[stage]
 
 
-def _passes(trace: Trace, stage: Ints, mended: Floats | float) -> tuple[Floats, Floats]:
+def _passes(trace: Trace, stage: Ints, mended: Floats) -> tuple[Floats, Floats]:
     """The forward and backward time of each batch, over the mean of its stage."""
     if len(trace.micro_batch):
         rows = trace.is_of(Kind.FORWARD, Kind.BACKWARD)
@@ -65,9 +67,10 @@ def _passes(trace: Trace, stage: Ints, mended: Floats | float) -> tuple[Floats, 
     return forward, backward
 
 
-def uneven_steps(
-    trace: Trace, stage: Ints, mended: Floats | float, queued: Floats
-) -> Iterator[Suspicion]:
+def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
+    """Compares the steps as they would be with no slow rank."""
+    stragglers = Stragglers(trace, usual)
+    stage, mended = stragglers.stage, stragglers.factors(stragglers.is_slow)
     compute = trace.total(*COMPUTE, scaled=mended)
     even = _stage_means(compute, stage)
     factors = trace.scaling(arrays.ratio(even, compute), *COMPUTE)
@@ -90,16 +93,17 @@ def uneven_steps(
         spread = max(spread, float(forward.std()))
     slowest, mean = compute.max(axis=0), compute.mean(axis=0)
     # A rank that stands far out among many adds little to the spread.
-    stands_out = np.median(arrays.ratio(compute, even).max(axis=0)) - 1 > 5 * spread + LEAST_SPREAD
+    lead = np.median(arrays.ratio(compute, even).max(axis=0)) - 1
+    stands_out = lead > 5 * spread + LEAST_SPREAD
     least = LEAST_SPREAD / 2 if correlation > 0.8 else LEAST_SPREAD
     if spread < least and not stands_out:
         return
+    queued = np.maximum(stragglers.queued, 0) * ~stragglers.is_slow
     if queued.mean() > CONTENDED * np.mean(slowest - mean):
         return
     last = trace.ranks[arrays.ratio(compute, even).argmax(axis=0)]
     evidence = [
-        f"In a typical step the slowest rank computes for "
-        f"{np.median(arrays.ratio(compute, even).max(axis=0)) - 1:.0%} longer than its peers' mean "
+        f"In a typical step the slowest rank computes for {lead:.0%} longer than its peers' mean "
         f"of {seconds(even)}.",
         f"The slowest rank changes: {len(np.unique(last))} ranks took that place in "
         f"{len(last)} steps.",
@@ -112,7 +116,7 @@ def uneven_steps(
             "so the cause is in the data."
         )
     yield Suspicion(
-        "workload_imbalance",
+        CAUSE.name,
         Basis.PEERS,
         Remedy(factors),
         "Batches differ in how much work they are, and each step waits for the largest.",
@@ -122,3 +126,20 @@ def uneven_steps(
         notable=1.08 if correlation >= _CORRELATED else 1.12,
         is_sporadic=correlation >= _CORRELATED,
     )
+
+
+def _profiles_decide(run: Run) -> bool:
+    """Profiles miss a wait that moves from rank to rank, which batches of varying size cause."""
+    steps = [Steps(each, each.training) for each in run.ranks]
+    all_wait = all(each.part(Part.COMMUNICATION) > A_TENTH * each.seconds for each in steps)
+    may_vary = any(not each.work or work_varies(each.timeline) for each in steps)
+    return run.can_compare_ranks and not (all_wait and may_vary)
+
+
+CAUSE = Cause(
+    "workload_imbalance",
+    in_trace=in_trace,
+    profiles_decide=_profiles_decide,
+    is_symptom=True,
+    side_effect_of=CauseName.HOST_CONTENTION,
+)

@@ -91,13 +91,12 @@ class Difference:
 
     @property
     def is_explained_by_work(self) -> bool:
-        """Attention takes time as the square of the length, so that much may be allowed."""
         work = self.work_ratio or 1.0
-        return work >= MORE_WORK and self.ratio <= (1 + A_TENTH) * work**2
+        return work >= MORE_WORK and self.ratio <= slowdown_allowed_for(work)
 
     @property
     def trains_something_else(self) -> bool:
-        """Another model, as in a sweep, or more of the same one, as when layers are unfrozen."""
+        """Whether the slow steps train another model, as in a sweep, or unfrozen layers of it."""
         sizes = self.slow.timeline.signal(signals.PARAMETERS)
         now, before = (np.median(sizes[each.slices > 0]) for each in (self.slow, self.usual))
         optimizer, forward = (
@@ -112,7 +111,7 @@ class Difference:
         return self.slow.run_queue - self.usual.run_queue >= 0.4 * self.excess
 
     def part_ratios(self) -> dict[Part, float]:
-        """Of those parts that are large enough to go by."""
+        """How many times as long each pass takes, for those that are large enough to go by."""
         pairs = {part: (self.slow.part(part), self.usual.part(part)) for part in PASSES}
         least = _LEAST_PART * self.usual.own
         return {part: now / before for part, (now, before) in pairs.items() if before > least}
@@ -124,7 +123,7 @@ class Difference:
         return min(ratios, default=1) > 1.02 and max(ratios) <= _ALIKE * min(ratios)
 
     def function_that_stands_out(self) -> Function | None:
-        """One that the usual steps hardly have, and that holds most of the difference."""
+        """A function that the usual steps hardly run, and that holds most of the difference."""
         (slow, counts), (usual, _) = self.slow.functions(), self.usual.functions()
         extra = {
             function: seconds - usual[function]
@@ -133,6 +132,11 @@ class Difference:
         }
         best = max(extra, key=extra.__getitem__, default=None)
         return best if best and extra[best] >= self.excess / 2 else None
+
+
+def slowdown_allowed_for(work_ratio: float) -> float:
+    """The most that more work explains. Attention's time grows as the square of the length."""
+    return (1 + A_TENTH) * work_ratio**2
 
 
 def growth(timeline: Timeline) -> Difference | None:

@@ -1,8 +1,9 @@
-"""What a cause's test makes of the profiles."""
+"""What a cause's test of the profiles returns, and the helpers that build it."""
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location
@@ -18,12 +19,14 @@ _ALIKE = 0.6
 
 @dataclass(frozen=True)
 class Found:
+    """A finding from the profiles, with what is needed to rank and date it."""
+
     finding: Finding
-    # Set if it is over.
+    # Set if the slowdown is over.
     last_step: int | None = None
     # The part of its cost by which it is ranked. What nobody can mend comes after what they can.
     weight: float = 1.0
-    # While it held, and before that; the second is 0 if it has always been so.
+    # A step's time during the slowdown, and before it; the second is 0 if it was always there.
     step_seconds: float = 0.0
     usual_step_seconds: float = 0.0
     slows_everything: bool = False
@@ -31,6 +34,8 @@ class Found:
 
 @dataclass(frozen=True)
 class Note:
+    """Something that is worth telling the user, and is no fault."""
+
     sentence: str
 
 
@@ -39,14 +44,20 @@ class Shared:
     """One cost, on every rank that has it."""
 
     worst: Cost
+    location: Location
     ranks: list[int]
     # Such as " on rank 1", or nothing if it is all of them.
     on_ranks: str
-    evidence: list[str] = field(default_factory=list)
+    evidence: list[str]
 
     @property
     def since(self) -> str:
         return since(self.worst.timeline, self.worst.stretch)
+
+    @property
+    def share_of_time(self) -> str:
+        """The end of a summary, such as "32% of the time on rank 1, since step 60"."""
+        return f"{self.worst.share:.0%} of the time{self.on_ranks}{self.since}"
 
     def found(
         self,
@@ -70,8 +81,13 @@ class Shared:
 
 
 def shared(run: Run, cost: Callable[[Timeline, float], Cost | None]) -> Iterator[Shared]:
-    """`cost` is given a rank, and the part of its usual threshold to use. Marks rows as blamed."""
-    worst = max(filter(None, (cost(each, 1) for each in run.ranks)), key=_share, default=None)
+    """Yields the cost if any rank has it, and marks its rows as blamed.
+
+    `cost` is given a rank and a factor for its threshold, which is lower for the worst one's peers.
+    """
+    worst = max(
+        filter(None, (cost(each, 1) for each in run.ranks)), key=attrgetter("share"), default=None
+    )
     if worst is None:
         return
     lesser = filter(None, (cost(each, _ALIKE) for each in run.ranks if each is not worst.timeline))
@@ -92,7 +108,8 @@ def shared(run: Run, cost: Callable[[Timeline, float], Cost | None]) -> Iterator
     if not is_everywhere and run.sees_waits:
         evidence.append("The other ranks do not have this, and wait for it.")
     evidence += _spans(worst)
-    yield Shared(worst, sorted(run.hosts) if is_everywhere else ranks, on_ranks, evidence)
+    location = run.locate(timeline, worst.rows, stretch.inside)
+    yield Shared(worst, location, sorted(run.hosts) if is_everywhere else ranks, on_ranks, evidence)
 
 
 def since(timeline: Timeline, stretch: Stretch) -> str:
@@ -106,6 +123,7 @@ def since(timeline: Timeline, stretch: Stretch) -> str:
 def found_in(
     timeline: Timeline, stretch: Stretch, finding: Finding, location: Location, weight: float = 1.0
 ) -> Found:
+    """Fills in where and when the finding holds."""
     finding.where = [Place(each.function, each.file, each.line) for each in location.frames]
     finding.library_call = location.library_call
     finding.slowdown = round(float(finding.slowdown), 3)
@@ -121,14 +139,10 @@ def found_in(
 
 
 def id_of(finding: Finding) -> str:
-    """Without the line or the folder, which change from run to run."""
+    """Hashes the cause and the function, but not the line or folder, which change between runs."""
     place = finding.where[0] if finding.where else Place()
     text = f"{finding.cause} {place.function} {place.file.rpartition('/')[2]}"
     return hashlib.sha256(text.encode()).hexdigest()[:12]
-
-
-def _share(cost: Cost) -> float:
-    return cost.share
 
 
 def _spans(cost: Cost) -> list[str]:

@@ -14,7 +14,7 @@ from trimtab_protos.native import collector as native
 
 MOST_RANKS = 32
 _LATEST_SLICES = 12
-# Less than this says nothing that can be trusted.
+# A rank that has trained for less than this is not judged.
 _TELLING_SECONDS = 1.0
 _TELLING_STEPS = 3
 
@@ -45,9 +45,14 @@ class Run:
         """Whether the ranks' waits for each other can be told from their work."""
         return any(each.of(Part.COMMUNICATION).any() for each in self.ranks)
 
+    @property
+    def can_compare_ranks(self) -> bool:
+        """On a GPU the host's times say nothing of a rank's pace."""
+        return not self.on_gpu and self.sees_waits and len(self.ranks) > 1
+
     @cached_property
     def loop(self) -> frozenset[Function]:
-        """The functions within which the steps are made: callers of passes, and of nearly all."""
+        """The training loop's functions: those that call a pass, or are in nearly every sample."""
         found: set[Function] = set()
         for timeline in self.ranks:
             weights = timeline.seconds @ timeline.training

@@ -12,11 +12,12 @@ from trimtab.signals import Signal
 from trimtab_analysis.arrays import Floats, Mask
 from trimtab_core import phases
 from trimtab_core.frames import DEVICE_BUSY
+from trimtab_core.stack_tree import unfold_stacks
 from trimtab_protos.native import collector as native
 
 
 class Frame(NamedTuple):
-    """As the message."""
+    """The fields of the message `Frame`, in a form that can be hashed."""
 
     function: str
     file: str
@@ -48,7 +49,7 @@ class Part(Enum):
 PASSES = (Part.FORWARD, Part.BACKWARD, Part.OPTIMIZER)
 _MAX_SIGNAL = 1e60
 _PHASE_OF = {part: getattr(phases, part.name) for part in Part if part is not Part.OTHER}
-# While a device works, the host's time in these costs nothing, and is the model's.
+# While a device works, the host's time in these parts costs nothing, and counts as the model's.
 _HIDDEN_BY_A_DEVICE = (Part.COLLECTION, Part.LOADING, Part.OTHER)
 
 
@@ -70,18 +71,18 @@ class Mode(NamedTuple):
 
 class Timeline:
     def __init__(self, profile: native.Profile) -> None:
-        self.rank: int = profile.rank
-        self.host: str = profile.host
+        self.rank = profile.rank
         self.launched = profile.launched_ns / 1e9
         slices = profile.slices
         self.starts = np.array([each.start_ns / 1e9 for each in slices])
         self.ends = np.array([each.end_ns / 1e9 for each in slices])
         self.lengths = np.maximum(self.ends - self.starts, 0)
         self.steps = np.array([float(each.steps) for each in slices])
-        self.first_steps: list[int] = [each.first_step for each in slices]
-        self.last_steps: list[int] = [each.last_step for each in slices]
+        self.first_steps = [each.first_step for each in slices]
+        self.last_steps = [each.last_step for each in slices]
         self._signals = _signals(profile)
-        stacks = stacks_of(profile)
+        frames = [Frame(f.function, f.file, f.line, f.library, f.name) for f in profile.frames]
+        stacks = unfold_stacks(profile.stack_parent, profile.stack_frame, frames)
         self.modes = [
             Mode(
                 *(each.name, each.cure, tuple(each.modules), stacks[each.stack], each.first_step),
@@ -161,14 +162,6 @@ class Timeline:
         return [row.part.value for row in self.rows]
 
 
-def stacks_of(profile: native.Profile) -> list[Stack]:
-    frames = [Frame(f.function, f.file, f.line, f.library, f.name) for f in profile.frames]
-    stacks: list[Stack] = [()]
-    for parent, frame in zip(profile.stack_parent, profile.stack_frame, strict=True):
-        stacks.append((*stacks[parent], frames[frame]))
-    return stacks
-
-
 def _signals(profile: native.Profile) -> dict[tuple[str, str], Floats]:
     values = np.full((len(profile.signals), len(profile.slices)), np.nan)
     for index, each in enumerate(profile.slices):
@@ -208,7 +201,7 @@ def _table(profile: native.Profile, stacks: list[Stack]) -> tuple[list[Row], Flo
 
 
 def _share_out_marks(paths: list[tuple[str, ...]], timed: Floats, sampled: Floats) -> None:
-    """A script's own passes are only marked, and their time is in that of the phase outside."""
+    """Passes that a script marks are not timed. Gives them their share of the outer phase."""
     for outer, path in enumerate(paths):
         marks = [(*path, name) for name in (phases.FORWARD, phases.BACKWARD)]
         family = [outer, *(n for n, other in enumerate(paths) if other in marks)]
@@ -218,7 +211,7 @@ def _share_out_marks(paths: list[tuple[str, ...]], timed: Floats, sampled: Float
 
 
 def _shares(sampled: Floats) -> Floats:
-    """A slice in which a brief phase had no sample divides it as the nearest that had."""
+    """Each row's share of a phase, by slice. A slice with no sample copies the nearest one."""
     totals = sampled.sum(axis=0)
     seen = np.flatnonzero(totals)
     if not len(seen):

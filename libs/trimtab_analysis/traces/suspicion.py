@@ -11,9 +11,9 @@ from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.trace import Trace
 from trimtab_protos.trimtab.collector.v1 import TimeSplit
 
-# Under 15%, since the slowdown of a fault of that size is measured with some error.
+# The least slowdown that is a finding. A fault of 15% must pass it despite measuring error.
 NOTABLE = 1.10
-# With nothing to compare with, a wait for data or for a save. A healthy job has some of each.
+# The same for waits for data or saves with nothing to compare with, since healthy jobs have some.
 NOTABLE_STALL = 1.14
 # The share of a rank's extra time that its wait for a core must explain.
 CONTENDED = 0.55
@@ -42,10 +42,12 @@ class Suspicion:
     notable: float = NOTABLE
     # It may cost much in a few steps and nothing in most.
     is_sporadic: bool = False
+    # False if it may well be normal or chance, so that any other explanation is preferred.
+    is_telling: bool = True
 
 
 def most_of(excess: Floats) -> Mask:
-    """The ranks that have a fair part of it."""
+    """The ranks whose excess is at least a third of the largest."""
     return excess >= float(excess.max()) / 3
 
 

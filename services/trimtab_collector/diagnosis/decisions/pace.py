@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
+from trimtab_analysis import slowdown_allowed_for
+
 Periods = NDArray[np.float64]
 
 # The least slowdown that counts, as a share, and how many standard errors it must also exceed.
@@ -101,11 +103,10 @@ class Pace(BaseModel):
         self.not_in_a_block = min(self.not_in_a_block, kept)
 
     def more_work_explains(self, slowdown: Slowdown) -> bool:
-        """Attention takes time as the square of the length, so that much may be allowed."""
         usual = statistics.fmean(block.work for block in self.usual_blocks)
         latest = self._works()[-max(_SHORTEST_WINDOW, self.last_step - slowdown.first_step) :]
         more = float(latest.mean()) / usual if usual and len(latest) else 1.0
-        return more > _MORE_WORK and slowdown.level < (1 + LEAST_SLOWDOWN) * more**2 * self.usual
+        return more > _MORE_WORK and slowdown.level < slowdown_allowed_for(more) * self.usual
 
     def forget_usual(self) -> None:
         """The job has changed by plan, and the next blocks are its usual ones."""
