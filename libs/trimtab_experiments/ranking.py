@@ -1,4 +1,4 @@
-"""A trial's figures from its runs, and the order of trials by those."""
+"""Works out a trial's metrics from its runs, and ranks trials by them."""
 
 import operator
 import statistics
@@ -28,7 +28,7 @@ def assess(spec: ExperimentSpec, trial: Trial, runs: Sequence[Measurement]) -> N
 
 
 def judged_by(spec: ExperimentSpec, trial: Trial, runs: Sequence[Measurement]) -> Trial:
-    """A copy that has only these runs, and their figures."""
+    """A copy of the trial that has only these runs, with its metrics worked out from them."""
     copy = replace(trial, runs=list(runs))
     assess(spec, copy, runs)
     return copy
@@ -61,7 +61,7 @@ def relative_excess(spec: ExperimentSpec, trial: Trial) -> float:
 
 
 def excess(limit: Limit, metrics: Mapping[str, float]) -> float:
-    """How far a limit is broken. Above 0 exactly if it is."""
+    """How far the metrics break a limit. The result is positive if and only if they do."""
     value = metrics[limit.metric]
     distance = abs(value - limit.bound)
     return -distance if _HOLDS[limit.comparison](value, limit.bound) else max(distance, 1e-12)

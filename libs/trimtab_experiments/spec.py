@@ -46,7 +46,7 @@ def experiment_name(text: str, field: str) -> str:
 
 
 def completed(spec: ExperimentSpec, fields: Mapping[str, str]) -> ExperimentSpec:
-    """A checked copy. `fields` has the user's own names for the spec's fields, for the errors."""
+    """A checked copy with defaults. `fields` maps the spec's fields to their names in errors."""
     spec = deepcopy(spec)
     named = {field.name: field.name for field in dataclasses.fields(spec)} | dict(fields)
     for name, (low, high) in _RANGES.items():

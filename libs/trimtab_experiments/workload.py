@@ -11,16 +11,16 @@ from trimtab_protos.trimtab.optimizer.v1 import Caller
 
 @dataclass(frozen=True)
 class Resources:
-    """0 means not stated."""
+    """What a container asks for. 0 means not stated."""
 
     cores: float = 0
-    # Set aside for the container.
+    # The memory that is set aside for the container.
     memory_bytes: int = 0
-    # Past this it is killed.
+    # The container is killed when it uses more.
     memory_limit_bytes: int = 0
     # None leaves a local process whichever GPUs its caller sees.
     gpus: int | None = None
-    # Past this it is throttled, where a runner can do that.
+    # The container is throttled to this many cores, where the runner can do that.
     cores_limit: float = 0
 
 
@@ -42,7 +42,7 @@ class Container:
     arguments: Sequence[str] = ()
     # What the trial's configuration appends to `arguments`.
     tuned_arguments: Sequence[str] = ()
-    # Without one, the container is a plain command, in which `$(NAME)` means nothing.
+    # Without an image, the container is a plain command, in which `$(NAME)` means nothing.
     image: str = ""
     # In order: a later one overrides, and may refer to an earlier one as `$(NAME)`.
     variables: Sequence[tuple[str, str]] = ()
@@ -55,9 +55,9 @@ class Container:
 @dataclass(frozen=True)
 class Pod:
     containers: Sequence[Container]
-    # Run one after another, before the others.
+    # These run one after another, before `containers`.
     init_containers: Sequence[Container] = ()
-    # How often it is started again after a failure.
+    # How often the pod is started again after a failure.
     retries: int = 0
 
 
@@ -70,7 +70,7 @@ class NodeProfile:
     selector: Mapping[str, Any]
     # The Tuned object that defines the profile, unless the cluster has it already.
     tuned: Mapping[str, Any] | None = None
-    # Of the benchmark that asks for it.
+    # The namespace and the uid of the benchmark that asks for the profile.
     namespace: str = ""
     experiment_uid: str = ""
 
@@ -87,9 +87,9 @@ class Workload:
     service: Pod | None = None
     service_port: int = 0
     ready_seconds: float = 600
-    # The same as Kubernetes objects, if a manifest describes it.
+    # The workload as Kubernetes objects, if it comes from a manifest.
     objects: Sequence[Mapping[str, Any]] = ()
-    # The resource that owns those. One without a uid has yet to be made.
+    # The resource that owns `objects`. If it has no uid, it has yet to be created.
     owner: Mapping[str, Any] = field(default_factory=dict)
     # For a benchmark's job: how to tell when the last of `objects` is done, and by which pods.
     adaptor: str = ""
@@ -98,7 +98,7 @@ class Workload:
     # How many trials may run at once, and so divide the cores that none has asked for.
     parallel: int = 1
     oversubscribe: bool = False
-    # For a runner of local processes.
+    # For local processes: whose directory and environment to use, and a command for each image.
     caller: Caller = field(default_factory=Caller)
     images: Mapping[str, str] = field(default_factory=dict)
     # A time limit in place of the experiment's. The engine enforces it.

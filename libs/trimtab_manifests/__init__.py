@@ -1,1 +1,4 @@
-"""Morphling's and CPE's files: reading them, what they would run, and their status."""
+"""Reads Morphling's and CPE's manifests, expands them into runs, and writes their status.
+
+Start at `bundle`, which reads a whole file. Nothing here needs a service, so the CLI uses it too.
+"""

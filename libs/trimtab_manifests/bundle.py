@@ -1,4 +1,4 @@
-"""A file of manifests of any of the kinds that we take. Needs no service."""
+"""One file of manifests, of any of the kinds that Trimtab accepts."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,1 +1,1 @@
-"""CPE's benchmarks: their manifests, their jobs and their results. Decisions only."""
+"""CPE's benchmarks. `manifest` reads one into a `matrix` of `jobs`, and `results` sums them up."""

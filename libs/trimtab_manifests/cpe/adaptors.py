@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 Object = Mapping[str, Any]
 
 DEFAULT, RIPSAW, MPI, KUBEFLOW = ADAPTORS = ("default", "ripsaw", "mpi", "kubeflow")
-# Kubeflow's operators have since moved to the second.
+# Older Kubeflow operators set the first label, and newer ones the second.
 _JOB_LABELS = ("job-name", "training.kubeflow.org/job-name")
 
 

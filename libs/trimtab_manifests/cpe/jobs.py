@@ -47,7 +47,7 @@ def current_builds(benchmark: Benchmark) -> list[str]:
 
 
 def current_jobs(experiment: Experiment, trials: Sequence[Trial]) -> list[Trial]:
-    """By what the benchmark has on record, which needs no rendering."""
+    """The jobs that no edit has outdated, according to the benchmark's stored list."""
     outdated = set(benchmark_of(experiment).outdated_jobs)
     return [trial for trial in trials if trial.number not in outdated]
 
@@ -58,14 +58,14 @@ def is_searching(trial: Trial) -> bool:
 
 
 class Rendering(NamedTuple):
-    # As JSON.
+    # The job's spec as JSON.
     spec: str
     # Why it must not run: a placeholder that no item fills, or it is not the Job that it should be.
     problem: str
 
 
 def render_all(matrix: Matrix, *, plain_jobs: bool) -> list[Rendering]:
-    """Each combination in turn. Refuses one that gives no spec, and a matrix that is too large."""
+    """Render every combination. Refuses one that gives no spec, and too large a matrix."""
     budget, total = Budget(_SHARED_STEPS + _STEPS_PER_COMBINATION * matrix.size), 0
     renderings, asked = [], set[str]()
     for number, values in enumerate(matrix.combinations(), 1):

@@ -36,7 +36,7 @@ _DEFAULT_MOST_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Manifest:
-    # NAMESPACE/NAME, of the benchmark and of its operator.
+    # The benchmark and its operator, each as NAMESPACE/NAME.
     name: str
     operator: str
     matrix: Matrix
@@ -46,7 +46,7 @@ class Manifest:
     sequential: bool
     parallel: int
     interval_seconds: int
-    # KIND/NAMESPACE/NAME of each.
+    # The tracked build configurations, each as KIND/NAMESPACE/NAME.
     tracks: list[str]
     job_seconds: float
     tuning_rounds: int
@@ -127,7 +127,7 @@ def _read(root: Field) -> Manifest:
         tuning_rounds=rounds,
         regression_threshold=_share(ours["regressionThreshold"]),
         text=json.dumps({**head, "spec": _plain_spec(spec)}),
-        notes=[*_slips(spec, _SPEC_FIELDS), *_slips(iteration, _ITERATION_FIELDS)],
+        notes=[*_misspellings(spec, _SPEC_FIELDS), *_misspellings(iteration, _ITERATION_FIELDS)],
     )
 
 
@@ -157,8 +157,8 @@ def _plain_spec(spec: Field) -> dict[str, Any]:
     return plain
 
 
-def _slips(field: Field, known: tuple[str, ...]) -> Iterator[str]:
-    """CPE's own samples have unknown fields, so one is never refused."""
+def _misspellings(field: Field, known: tuple[str, ...]) -> Iterator[str]:
+    """Notes on misspelt fields. None is refused, as CPE's own samples have unknown fields."""
     for key, value in field.entries():
         if key not in known and (close := difflib.get_close_matches(key[:100], known, 1, 0.75)):
             yield f"{value.path} is ignored; did you mean {close[0]}?"

@@ -13,7 +13,7 @@ _SAFE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+@-]*")
 
 
 def check_name(text: str, field: str, longest: int = 253) -> str:
-    """For what ends up in a log's key, a file's name or a job's command."""
+    """Refuse text that is unsafe in a log's key, a file's name or a job's command."""
     if not _SAFE.fullmatch(text) or len(text) > longest:
         raise InvalidInputError(
             f"{field}: {text[:60]!r} must start with a letter or a digit, and have at most "

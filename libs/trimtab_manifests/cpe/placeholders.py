@@ -27,7 +27,7 @@ def unfilled_placeholder(matrix: Matrix, asked: set[str]) -> str:
 
 
 def _in_plain_spec(spec: dict[str, Any], names: Sequence[str]) -> str:
-    """It may hold another program's template, such as Docker's {{.Id}}, so only a slip counts."""
+    """A plain spec may hold another tool's template, as {{.Id}}, so only a near miss counts."""
     mentioned = dict.fromkeys(_ACTION.findall(json.dumps(spec)))
     return next((_no_such_item(name, names) for name in mentioned if _closest(name, names)), "")
 

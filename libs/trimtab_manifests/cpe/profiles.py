@@ -37,7 +37,7 @@ class Knob:
 
 
 class SearchSpace:
-    """From the text of each file, by its name `SECTION.TYPE`."""
+    """The kernel settings to tune, read from files that are named `SECTION.TYPE`."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self.knobs: dict[str, Knob] = {}

@@ -35,7 +35,7 @@ def reading_of(trial: Trial) -> Reading | None:
 
 
 def results_of(experiment: Experiment, trials: Sequence[Trial]) -> list[BenchmarkResult]:
-    """By build and then by scenario, each in the order in which they first ran."""
+    """One result for each combination, ordered by build and then by when it first ran."""
     builds = {build.name: index for index, build in enumerate(benchmark_of(experiment).builds)}
     cells = sorted(
         _cells(current_jobs(experiment, trials)).items(), key=lambda entry: builds[entry[0].build]
@@ -64,7 +64,7 @@ def best_trial(experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
 
 
 def in_brief(result: BenchmarkResult) -> BenchmarkResult:
-    """Small enough for an event, however many repetitions there are."""
+    """The result without its repetitions, so that it fits into an event."""
     return replace(result, values=[], jobs=[])
 
 

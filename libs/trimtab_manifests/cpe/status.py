@@ -33,7 +33,7 @@ def benchmark_resource(experiment: Experiment, trials: Sequence[Trial]) -> Objec
 
 
 def job_resource(experiment: Experiment, trial: Trial) -> Object:
-    """With the spec that the benchmark gives such a job now, which an outdated job never had."""
+    """A job as a resource. An outdated job has no spec, as only the current one is known."""
     benchmark, (namespace, _, name) = benchmark_of(experiment), trial.name.partition("/")
     if trial.number in benchmark.outdated_jobs:
         head = {"apiVersion": benchmark.job_api_version, "kind": benchmark.job_kind}

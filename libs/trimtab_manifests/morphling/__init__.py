@@ -1,1 +1,1 @@
-"""Morphling's kinds: reading their manifests, expanding their trials, and writing their status."""
+"""Morphling's kinds. `manifest` reads one, `objects` builds its trials, `status` reports them."""

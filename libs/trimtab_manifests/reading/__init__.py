@@ -1,1 +1,1 @@
-"""Reads Kubernetes-style manifests, whatever their kind."""
+"""Reads manifests of any kind. `documents` parses a file, and `fields` checks its values."""

@@ -61,7 +61,7 @@ def _decoded(file: bytes) -> str:
 
 
 def _from_json(text: str) -> list[Any] | None:
-    """None if it is not JSON, though it may be YAML. Not all JSON is: tabs, for one."""
+    """None if the text is not JSON. JSON is tried first, since YAML refuses its tabs."""
     decoder = json.JSONDecoder(
         object_pairs_hook=_mapping,
         parse_int=Unquoted,

@@ -1,12 +1,12 @@
 """A value in a manifest together with its path, so that every refusal names the field."""
 
-import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import closest
 from trimtab_core.terms import NUMBER
 from trimtab_manifests.reading.documents import Unquoted
 
@@ -20,7 +20,7 @@ _TRUTH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "n
 
 @dataclass(frozen=True)
 class Field:
-    """False if the field is absent or null."""
+    """One value of a manifest. It is falsy only if the field is absent or null."""
 
     value: Any
     path: str = ""
@@ -40,12 +40,11 @@ class Field:
         return self
 
     def only(self, *keys: str) -> "Field":
-        """Refuse any other key, which would be a slip that silently changed the result."""
+        """Refuse any other key, which is a typo that would silently change the result."""
         for key in self._mapping():
             if key not in keys:
-                spelt = {known.lower(): known for known in keys}
-                close = difflib.get_close_matches(key[:100].lower(), spelt, 1)
-                cure = f"did you mean {spelt[close[0]]}?" if close else f"use {', '.join(keys)}"
+                close = closest(key, keys, cutoff=0.6)
+                cure = f"did you mean {close}?" if close else f"use {', '.join(keys)}"
                 self[key].refuse(f"unknown field; {cure}")
         return self
 
@@ -86,10 +85,10 @@ class Field:
             self.refuse(f"{self.text()[:60]!r} must be a number")
         return float(self.text()) if self else None
 
-    def truth(self, default: bool = False) -> bool:
+    def truth(self) -> bool:
         if self and self.text().lower() not in _TRUTH:
             self.refuse(f"{self.text()[:60]!r} must be true or false")
-        return _TRUTH.get(self.text().lower(), default)
+        return _TRUTH.get(self.text().lower(), False)
 
     def choice(self, options: Sequence[str]) -> str:
         """The option, whatever case it was written in."""
@@ -125,7 +124,7 @@ class Field:
 
 
 def read_labels(metadata: Field) -> dict[str, dict[str, str]]:
-    """Its labels and its annotations, as far as it has them."""
+    """The labels and annotations in `metadata`, leaving out whichever part is absent."""
     return {
         part: {key: value.text() for key, value in metadata[part].entries()}
         for part in ("labels", "annotations")

@@ -19,6 +19,6 @@ def reference_to(owner: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def controller_of(owned: Mapping[str, Any]) -> dict[str, Any]:
-    """Empty if it has none."""
+    """The owner reference to the object's controller, or an empty mapping."""
     references = owned["metadata"].get("ownerReferences", ())
     return next((each for each in references if each.get("controller")), {})

@@ -1,12 +1,12 @@
 """Kubernetes' pod and Job specs, as far as a runner other than Kubernetes needs them."""
 
-import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
 
 from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import closest
 from trimtab_core.units import parse_bytes, parse_quantity
 from trimtab_experiments.workload import Container, Pod, Probe, Resources
 from trimtab_manifests.reading.fields import Field
@@ -44,9 +44,9 @@ def declared_port(spec: Field) -> int | None:
 def check_resource_name(name: str, path: str) -> None:
     if name in _STANDARD_RESOURCES or "/" in name or name.startswith("hugepages-"):
         return
-    known = {name.lower(): name for name in _STANDARD_RESOURCES} | {"gpu": GPU}
-    close = difflib.get_close_matches(name.lower(), known, 1, cutoff=0.5)
-    cure = f"did you mean {known[close[0]]}?" if close else f"use cpu, memory, storage or {GPU}"
+    close = closest(name, (*_STANDARD_RESOURCES, "gpu"), cutoff=0.5)
+    meant = GPU if close == "gpu" else close
+    cure = f"did you mean {meant}?" if meant else f"use cpu, memory, storage or {GPU}"
     raise InvalidInputError(f"{path}: {name[:60]!r} is not a resource; {cure}")
 
 

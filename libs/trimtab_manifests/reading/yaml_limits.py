@@ -4,7 +4,7 @@ import yaml
 
 from trimtab_core.errors import InvalidInputError
 
-Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader = yaml.CSafeLoader
 
 
 def check_yaml(text: str | bytes, *, depth: int, values: int, characters: int) -> None:

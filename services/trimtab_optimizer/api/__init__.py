@@ -1,1 +1,1 @@
-"""Trimtab's own gRPC APIs."""
+"""Trimtab's own gRPC APIs, one file for each service in protos/trimtab/optimizer."""

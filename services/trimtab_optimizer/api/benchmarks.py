@@ -1,4 +1,4 @@
-"""The API of what only benchmarks have."""
+"""The Benchmarks API: builds, results, comparisons and BenchmarkOperators."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""The API of experiments."""
+"""The Experiments API: start, read and control searches and benchmarks."""
 
 import asyncio
 import json

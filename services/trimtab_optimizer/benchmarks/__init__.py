@@ -1,1 +1,5 @@
-"""Runs benchmarks on the trial engine, and keeps their logs. The decisions are in `cpe`."""
+"""Runs CPE's benchmarks on the engine, and keeps their raw logs.
+
+Start at `plan`, the engine's `Plan` for a benchmark. `lifecycle` takes users' commands, and
+`admission` checks a manifest first. The manifests themselves are read by `trimtab_manifests.cpe`.
+"""

@@ -1,4 +1,4 @@
-"""Turns a manifest into a benchmark, unless it could not run here."""
+"""Turns a manifest into a benchmark, and refuses one that could not run here."""
 
 import asyncio
 from dataclasses import replace

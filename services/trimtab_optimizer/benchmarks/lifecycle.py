@@ -79,7 +79,7 @@ class BenchmarkLifecycle:
         )
 
     async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
-        """`name` is a benchmark's, or that of a build configuration of this kind."""
+        """Announce builds to a benchmark, or to those that track the build configuration `name`."""
         if not (builds := _checked(builds)):
             raise InvalidInputError("builds: name at least one")
         namespace, kind = name.partition("/")[0], kind or BUILD_CONFIG
@@ -133,7 +133,7 @@ class BenchmarkLifecycle:
         def add(experiment: api.Experiment) -> None:
             if changes.add_builds(experiment, builds, trials):
                 changes.count_jobs(experiment, manifest_of(experiment), trials)
-                # One that was paused or stopped by hand keeps the build for when it is resumed.
+                # A benchmark that a user paused or stopped runs the build once it is resumed.
                 if experiment.state in (State.SUCCEEDED, State.FAILED):
                     changes.go_on(experiment, "A build was announced")
 

@@ -16,11 +16,11 @@ _PART_BYTES = 8 * 2**20
 
 
 class LogStore(Protocol):
-    # For a note: "raw logs are ...".
+    # Completes the note "raw logs are ...".
     place: str
 
     async def put(self, key: str, log: bytes) -> None:
-        """Raises `OSError` if it cannot."""
+        """Raises `OSError` if the log cannot be stored."""
 
     async def get(self, key: str) -> bytes | None: ...
 
@@ -85,7 +85,7 @@ class MongoLogStore:
 
     async def get(self, key: str) -> bytes | None:
         parts = await self._parts.find({"key": key}, sort=[("part", 1)])
-        # One that is absent, or is still being written, is cut short.
+        # A log that is absent, or is still being written, fails to decompress.
         with suppress(zlib.error):
             return await asyncio.to_thread(zlib.decompress, b"".join(p["data"] for p in parts))
         return None

@@ -58,7 +58,7 @@ class BenchmarkPlan:
         return trial
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
-        # One that waited through the edit would run the new spec under the old one's definition.
+        # A job that waited through an edit would run the new spec under the old definition.
         if trial.state == State.PENDING and trial.number in benchmark_of(experiment).outdated_jobs:
             raise TrialFailedError(
                 Reason.OUTDATED, "the benchmark was edited before this job could run"

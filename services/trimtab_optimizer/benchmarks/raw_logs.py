@@ -1,4 +1,4 @@
-"""Jobs' output as it was printed, on a log_store or in an S3-compatible store."""
+"""Jobs' output as it was printed, in a `LogStore` or in an S3-compatible store."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -21,7 +21,7 @@ def log_key(benchmark: str, cluster: str, job: str, pod: str) -> str:
 
 
 class RawLogs:
-    """Keys come from `log_key`. What the bucket does not take is kept on the log_store."""
+    """Keys come from `log_key`. What the bucket does not take goes to the `LogStore`."""
 
     def __init__(self, settings: BenchmarkSettings, log_store: LogStore) -> None:
         self.cluster = settings.cluster_id
@@ -29,15 +29,16 @@ class RawLogs:
         self._bucket = _bucket(settings) if settings.s3_bucket else None
 
     async def put(self, key: str, log: bytes) -> str | None:
-        """Returns a note if it had to go to the log_store. Raises `OSError` if it went nowhere."""
+        """Returns a note if the bucket refused the log. Raises `OSError` if it went nowhere."""
         note = None
         if self._bucket is not None:
             try:
                 await self._bucket.put_async(key, log, use_multipart=False)
             except Exception as error:  # obstore raises its own errors and Python's
+                # The note is the same for every job, so that a benchmark gets it only once.
                 note = (
                     f"raw logs are {self._log_store.place}, as the S3 store did not take them: "
-                    f"{_brief(error)}"
+                    f"{type(error).__name__}"
                 )
             else:
                 await self.delete([key])
@@ -54,11 +55,13 @@ class RawLogs:
             except FileNotFoundError:
                 pass
             except Exception as error:
-                raise UnavailableError(f"the S3 store cannot be read: {_brief(error)}") from error
+                raise UnavailableError(
+                    f"the S3 store cannot be read: {type(error).__name__}"
+                ) from error
         raise NotFoundError(f"there is no raw log {key}")
 
     async def delete(self, keys: Iterable[str]) -> None:
-        """Only from the log_store: a bucket is an archive, with its own rules of retention."""
+        """Leaves the bucket alone, which is an archive with its own rules of retention."""
         await self._log_store.delete(keys)
 
 
@@ -87,8 +90,3 @@ def _bucket(settings: BenchmarkSettings) -> "S3Store":
         client_options={"allow_http": True, "timeout": timedelta(seconds=_S3_SECONDS)},
         retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=_S3_SECONDS)},
     )
-
-
-def _brief(error: Exception) -> str:
-    """The same for every job, so that a benchmark gets one note and not one for each."""
-    return type(error).__name__

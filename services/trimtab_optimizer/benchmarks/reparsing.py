@@ -75,7 +75,7 @@ def _name_parser(parser_name: str, trials: list[Trial], experiment: Experiment) 
 
 
 def _worth_parsing(experiment: Experiment, trials: list[Trial]) -> list[Trial]:
-    """Jobs that only another parser has outdated count too, unless one has run in their place."""
+    """The current jobs, and those outdated only by a change of parser and not yet run again."""
     useless = set(outdated_jobs(experiment, trials, whatever_the_parser=True))
     outdated = set(outdated_jobs(experiment, trials))
     ranked = sorted(trials, key=lambda trial: trial.number not in outdated)

@@ -1,1 +1,1 @@
-"""Other systems' wire protocols: Morphling's, Katib's and CPE's."""
+"""Other systems' wire protocols: CPE's parser, Morphling's storage, and `suggestion/`."""

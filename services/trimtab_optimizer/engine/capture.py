@@ -6,7 +6,7 @@ _KEPT_BYTES_AT_EACH_END = 8 * 2**20
 
 
 class Capture:
-    """Of an endless output it keeps the start and the end."""
+    """Keeps only the start and the end of a very long output."""
 
     def __init__(self) -> None:
         self._head = bytearray()

@@ -36,7 +36,7 @@ class Driver:
         self._trials: list[Trial] = []
         # Trials that an earlier driver left unfinished.
         self._left_over: list[Trial] = []
-        # Those of them that are still running, each with the number of its run.
+        # The left-over trials that are still running, each with the number of its run.
         self._adopted: dict[str, int] = {}
         self._running: dict[asyncio.Task[None], Execution] = {}
         self._started = self._saved_at = time.monotonic()
@@ -102,7 +102,7 @@ class Driver:
         if ending := self._reason_to_abort(experiment):
             await self._abort(experiment, ending)
         elif self._adopted:
-            # They go on whatever holds new trials back, a pause included.
+            # Adopted trials go on even while new ones are held back, as by a pause.
             for adopted in [each for each in self._left_over if each.name in self._adopted]:
                 self._left_over.remove(adopted)
                 self._start(experiment, adopted)
@@ -116,7 +116,7 @@ class Driver:
             elif not busy:
                 ending = self._plan.ending(experiment, self._trials)
         if not self._running and (ending or not wait):
-            # A driver that was frozen may have started something as it thawed.
+            # An earlier driver that was frozen may have started a trial as it woke.
             await self._keep_only([])
             saved = await self._save(experiment, ending)
             return saved.state in (State.RUNNING, State.STOPPING)
@@ -163,7 +163,7 @@ class Driver:
         self._running[task] = execution
 
     def _on_change(self) -> None:
-        """A summary that is due already will do. The end of a trial's task wakes us anyway."""
+        """Wake the driver to schedule a summary, unless one is scheduled already."""
         if not self._changed:
             self._changed = True
             self.wake.set()

@@ -1,4 +1,4 @@
-"""The events that trials and experiments owe."""
+"""Builds the events that are published when trials and experiments change."""
 
 from dataclasses import replace
 from typing import Any

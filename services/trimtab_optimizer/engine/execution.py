@@ -69,7 +69,7 @@ class Execution:
         self._is_warming_up = False
 
     def leave(self) -> None:
-        """The cancellation that follows is not the trial's end."""
+        """Mark the coming cancellation as a handover to another replica, not the trial's end."""
         self._is_leaving = True
 
     def is_leaving(self) -> bool:
@@ -138,7 +138,7 @@ class Execution:
         if self._is_warming_up:
             return
         if self._experiment.benchmark:
-            # Its reader keeps the whole log.
+            # A benchmark's reader stores the whole log, so it must see no secrets.
             lines = self._log.masker.output(lines)
         if self._reader and (ending := self._reader.read(lines)):
             self.interrupt(ending)

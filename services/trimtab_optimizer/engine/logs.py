@@ -1,4 +1,4 @@
-"""Trials' output. Of a long log, the start and the end are kept."""
+"""Stores trials' output. Only the start and the end of a long log are kept."""
 
 import time
 from collections import Counter
@@ -86,7 +86,7 @@ class LogWriter:
         if self._end - self._start < _HEAD_BYTES or self._repeats:
             self._take_in()
         else:
-            # What stays is more than a tail, so a secret that the cut splits is left out too.
+            # More than a tail stays, so the rest of a secret that this cut splits is dropped later.
             left_out = len(self._unmasked) - _TAIL_BYTES - _TAIL_BYTES // 2
             del self._unmasked[:left_out]
             self._tail.clear()
@@ -104,7 +104,7 @@ class LogWriter:
         self._end += len(data)
 
     async def flush(self) -> None:
-        """For one task at a time. Safe to call again after it fails."""
+        """Store what has been written. One task at a time may call this, again after a failure."""
         self._take_in()
         if head := bytes(self._head):
             await self._logs.put(self, self._stored, self._stored + len(head), head)

@@ -35,12 +35,12 @@ class Plan(Protocol):
     """
 
     def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
-        """How long the next trial must still be held back. 0 if there is none."""
+        """How long the next trial must still be held back. 0 if there is no next trial."""
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
         """A new trial, a copy of a finished one with more `planned_runs`, or None for now.
 
-        None while no trial is under way ends the experiment.
+        If this is None while no trial is under way, the experiment ends.
         """
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload: ...
@@ -53,13 +53,13 @@ class Plan(Protocol):
     async def conclude(
         self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
     ) -> tuple[Ending, Sequence[Announcement]]:
-        """The last word on a trial, saved in one write. `reader` is that of its last run."""
+        """The trial's final ending and events, saved in one write. `reader` is its last run's."""
 
     def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
         """Fill in the experiment's results so far."""
 
     def reason_to_abort(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending | None:
-        """An ending that does not wait for the running trials."""
+        """How the experiment ends, if it must end without waiting for its running trials."""
 
     def ending(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending:
         """How the experiment ends, now that it has nothing left to run."""

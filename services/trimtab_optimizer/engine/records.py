@@ -1,8 +1,8 @@
 """Stored experiments, and the lease that says which replica drives each.
 
 Experiments and trials are stored as encoded messages beside the few fields that are queried, so
-that no user's text is ever a key. Of a caller only the directory is stored: its environment and
-the secrets of a spec are in the secret_store.
+that no user's text is ever a key. Only a caller's directory is stored here: its environment
+and the secrets of a spec are in the `SecretStore`.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ from trimtab_runtime.store import Document, Edit, Index, Migration, Store
 from trimtab_runtime.store.listing import LISTING_INDEX, listed, search
 from trimtab_runtime.telemetry import trace_headers
 
-# What a search may ask for besides words.
+# The tags by which SearchExperiments can filter.
 TAGS = ("experiment", "benchmark", "running", "troubled")
 
 # Changes an experiment in place, and returns the events that the change owes.
@@ -53,8 +53,8 @@ class Lease:
 
 
 @dataclass(frozen=True)
-class Vacancy:
-    """An experiment that needs driving, and who claims to be doing that."""
+class ActiveExperiment:
+    """An experiment that needs a driver, and the lease that it is under, if any."""
 
     name: str
     epoch: int
@@ -90,7 +90,7 @@ class ExperimentRecords:
         self._changes: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     async def create(self, experiment: Experiment, caller: Caller) -> bool:
-        """False if the name is taken."""
+        """Store a new experiment. False if its name is taken."""
         spec = spec_of(experiment)
         # No search starts from a benchmark, so none is found by its parameters.
         searched = [] if experiment.benchmark else spec.parameters
@@ -119,7 +119,7 @@ class ExperimentRecords:
         return _experiment(stored) if stored else None
 
     async def find_secrets(self, experiment: Experiment) -> Secrets | None:
-        """None if it is lost."""
+        """The experiment's environment and secrets, or None if they are lost."""
         wanted = {"directory": 1, "has_environment": 1}
         stored = await self._collection.find_one({"_id": experiment.name}, fields=wanted) or {}
         marks = marks_in(spec_of(experiment))
@@ -187,7 +187,7 @@ class ExperimentRecords:
         return [stored["_id"] for stored in found]
 
     async def with_resource(self, *, only_stale: bool = False) -> dict[str, str]:
-        """The uid of each, by its name."""
+        """The uids, by name, of the experiments that have a resource in the cluster."""
         query = {"resource": _STALE if only_stale else {"$in": [_STALE, _CURRENT]}}
         return {s["_id"]: s["uid"] for s in await self._collection.find(query, fields={"uid": 1})}
 
@@ -248,21 +248,21 @@ class ExperimentRecords:
         await self._collection.delete({"_id": experiment.name, "uid": experiment.uid})
 
     async def rename(self, former: str, experiment: Experiment) -> None:
-        """Store one that has ended in place of the one called `former`."""
+        """Store an experiment that has ended in place of the one called `former`."""
         old = {"_id": former, "uid": experiment.uid}
         if stored := await self._collection.find_one(old, fields={"outbox": 0}):
             await self._collection.insert({**stored, **_fields(experiment), "_id": experiment.name})
             await self._collection.delete(old)
 
-    async def vacancies(self) -> list[Vacancy]:
+    async def active(self) -> list[ActiveExperiment]:
         found = await self._collection.find(
             {"active": True}, fields={"epoch": 1, "holder": 1, "until": 1}
         )
-        return [Vacancy(s["_id"], s["epoch"], s["holder"], s["until"]) for s in found]
+        return [ActiveExperiment(s["_id"], s["epoch"], s["holder"], s["until"]) for s in found]
 
-    async def claim(self, vacancy: Vacancy, holder: str, until: datetime) -> Lease | None:
+    async def claim(self, active: ActiveExperiment, holder: str, until: datetime) -> Lease | None:
         stored = await self._collection.modify(
-            {"_id": vacancy.name, "active": True, "epoch": vacancy.epoch, "until": vacancy.until},
+            {"_id": active.name, "active": True, "epoch": active.epoch, "until": active.until},
             # The revision makes a `change` that is under way look at the lease again.
             {"$set": {"holder": holder, "until": until}, "$inc": {"epoch": 1, "revision": 1}},
         )
@@ -271,13 +271,13 @@ class ExperimentRecords:
         experiment = _experiment(stored)
         secrets = await self.find_secrets(experiment)
         if secrets is None:
-            await self.change(vacancy.name, missing.pause)
+            await self.change(active.name, missing.pause)
         return Lease(
-            vacancy.name,
+            active.name,
             stored["uid"],
             experiment.kind,
             stored["epoch"],
-            vacancy.holder is not None,
+            active.holder is not None,
             stored["trace"],
             secrets.caller if secrets else Caller(stored["directory"]),
         )

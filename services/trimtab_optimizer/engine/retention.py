@@ -1,4 +1,4 @@
-"""Experiments whose resource has been deleted from the cluster. Their results are kept."""
+"""Experiments whose resource has been deleted from the cluster. Their results are retained."""
 
 from contextlib import suppress
 
@@ -13,7 +13,7 @@ _NOTE = "its resource has been deleted from the cluster; the results stay until 
 
 
 async def retain(context: Context, orphan: Experiment) -> None:
-    """Stop it for good."""
+    """Stop the experiment for good, and mark it as retained."""
 
     def mark(experiment: Experiment) -> None:
         if experiment.uid != orphan.uid or states.is_retained(experiment):
@@ -30,7 +30,7 @@ async def retain(context: Context, orphan: Experiment) -> None:
 
 
 async def make_room(context: Context, name: str) -> None:
-    """If a kept experiment has this name, give it another, so that a new one can start afresh.
+    """If a retained experiment has this name, rename it, so that a new one can start afresh.
 
     Its own document moves last, so that this can be repeated after a crash.
     """

@@ -11,7 +11,7 @@ from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.execution import BROKEN
 from trimtab_optimizer.engine.plan import Plan
-from trimtab_optimizer.engine.records import Lease, Vacancy
+from trimtab_optimizer.engine.records import ActiveExperiment, Lease
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_runtime.store.leases import Claimant
 from trimtab_runtime.tasks import Tasks, wait_for_signal
@@ -35,7 +35,7 @@ class Scheduler:
         self._closed = False
 
     def notice(self, name: str) -> None:
-        """The experiment is new, or has been given a command."""
+        """Look at this experiment at once, as it is new or a user has changed it."""
         if name in self._drivers:
             self._drivers[name][0].wake.set()
         else:
@@ -44,8 +44,8 @@ class Scheduler:
     async def run(self) -> None:
         claimant = Claimant(self._lease)
         while not self._closed:
-            for vacancy in await self._context.experiments.vacancies():
-                await self._attend_to(vacancy, claimant)
+            for active in await self._context.experiments.active():
+                await self._attend_to(active, claimant)
             await wait_for_signal(self._wake, _POLL_SECONDS)
 
     async def close(self) -> None:
@@ -59,15 +59,15 @@ class Scheduler:
             for driver, _ in running:
                 await self._context.experiments.surrender(driver.lease)
 
-    async def _attend_to(self, vacancy: Vacancy, claimant: Claimant) -> None:
+    async def _attend_to(self, active: ActiveExperiment, claimant: Claimant) -> None:
         records = self._context.experiments
-        if vacancy.name in self._drivers:
-            if vacancy.until and claimant.should_extend(vacancy.until):
-                await records.extend(self._drivers[vacancy.name][0].lease, claimant.next_until())
+        if active.name in self._drivers:
+            if active.until and claimant.should_extend(active.until):
+                await records.extend(self._drivers[active.name][0].lease, claimant.next_until())
             return
-        if not claimant.may_take(vacancy.holder, vacancy.until):
+        if not claimant.may_take(active.holder, active.until):
             return
-        lease = await records.claim(vacancy, claimant.holder, claimant.next_until())
+        lease = await records.claim(active, claimant.holder, claimant.next_until())
         if lease and not self._closed:
             driver = Driver(self._context, lease, self._plan_for(lease))
             task = self._tasks.spawn(f"experiment {lease.name}", self._drive(driver))

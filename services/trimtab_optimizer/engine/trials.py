@@ -21,7 +21,7 @@ class TrialRecords:
     async def save(
         self, lease: Lease, trial: Trial, *, accepting: bool = False, events: Sequence[Event] = ()
     ) -> None:
-        """With `accepting`, a run begins: it has no result yet, and its client may save one."""
+        """Store a trial. With `accepting` a run begins, whose client may then save a result."""
         fields = {"number": trial.number, "epoch": lease.epoch, "data": bytes(trial)}
         fields |= {"accepting": True, "saved": []} if accepting else {"accepting": False}
         ours = _under(lease, trial.name)

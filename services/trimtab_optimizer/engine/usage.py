@@ -28,7 +28,7 @@ class UsageLog:
         self._latest, self._reported = {}, {}
 
     async def containers(self) -> list[TrialContainer]:
-        """With their CPU use since the last call."""
+        """The containers' latest readings, with their CPU use since the last call."""
         before, latest = self._reported, dict(self._latest)
         self._reported = dict(latest)
         containers = []

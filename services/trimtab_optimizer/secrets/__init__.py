@@ -1,1 +1,5 @@
-"""What trials need and the record omits: the caller's environment, and the secrets in a spec."""
+"""Keeps an experiment's secrets and its caller's environment out of the database and of backups.
+
+Start at `marks`, which takes them out of a spec and puts them back for a trial. `stores` holds
+them, and `missing` handles their loss.
+"""

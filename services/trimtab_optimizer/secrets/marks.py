@@ -37,7 +37,7 @@ class Secrets:
         return not (self.caller.environment or self.by_mark)
 
     def masker(self) -> Masker:
-        """For what a trial prints, and for messages about it."""
+        """Masks these secrets in what a trial prints, and in messages about it."""
         return Masker(self.known())
 
     def revealed(self, experiment: Experiment) -> Experiment:
@@ -49,7 +49,7 @@ class Secrets:
         return replace(trial, values=_values(trial.values, _Revealer(self.by_mark)))
 
     def marked_values(self, values: dict[str, str]) -> dict[str, str]:
-        """A trial's values, as they are in the spec that these secrets were taken from."""
+        """A trial's values with each secret replaced by its mark."""
         marks = {secret: mark for mark, secret in self.by_mark.items()}
         return _values(values, Masker(marks, lambda secret: marks.get(secret, secret)))
 
@@ -58,7 +58,7 @@ class Secrets:
 
 
 def marks_in(spec: ExperimentSpec) -> list[str]:
-    """In the order in which `withhold` meets them."""
+    """The marks in a spec, in the order in which `withhold` meets them."""
     finder = _Revealer({})
     _rewritten(spec, finder)
     return list(finder.met)
@@ -76,7 +76,7 @@ def refuse_marks(experiment: Experiment) -> None:
 def withhold(
     experiment: Experiment, given: Secrets, stored: Experiment | None = None
 ) -> tuple[Experiment, Secrets]:
-    """The experiment as it may be recorded, and `given` with the secrets that it has lost.
+    """The experiment as it may be recorded, and `given` plus the secrets taken out of it.
 
     Secrets that `given` has already keep their marks. If those of a `stored` version of the
     experiment are lost, its marks are given out again in their order, so that the two can match.
@@ -105,7 +105,7 @@ def withhold(
 
 
 def masked_plan(plan: Expansion) -> Expansion:
-    """Nothing runs from it, so asterisks will do."""
+    """Nothing is run from a plan, so its secrets become asterisks and need no marks."""
     masker = Masker()
     plan.notes = list(map(masker.text, plan.notes))
     plan.parameters = _parameters(plan.parameters, masker)
@@ -116,7 +116,7 @@ def masked_plan(plan: Expansion) -> Expansion:
 
 
 def masked_operator(operator: Operator) -> Operator:
-    """What is installed is read from its resource, so the record needs no secret."""
+    """An install reads the operator's resource, so the stored copy needs no secret."""
     masker = Masker()
     return replace(
         operator,
@@ -133,7 +133,7 @@ def _unused_marks(first: list[str], taken: set[str]) -> Iterator[str]:
 
 
 class _Revealer(Masker):
-    """Goes wherever a masker does, and undoes its work."""
+    """Visits the same places as a `Masker`, and replaces each mark by its secret."""
 
     def __init__(self, secrets: dict[str, str]) -> None:
         super().__init__()

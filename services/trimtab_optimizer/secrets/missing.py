@@ -1,4 +1,4 @@
-"""An experiment whose private part is lost, as after a restore, waits to be given it again."""
+"""An experiment whose secrets are lost, as after a restore, pauses until it gets them again."""
 
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of

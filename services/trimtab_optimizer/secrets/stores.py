@@ -1,10 +1,12 @@
-"""Where each experiment's private part is kept: outside the database, and outside backups."""
+"""Where each experiment's `Secrets` are stored: in a folder, or in the cluster's Secrets."""
 
 import asyncio
 import base64
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -28,33 +30,26 @@ class SecretStore(Protocol):
 
 
 class FolderSecretStore:
-    """A file for each, which only the service's user can read."""
+    """One file for each experiment, which only the service's user can read."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     async def put(self, uid: str, secrets: Secrets) -> None:
-        try:
+        with self._reporting_faults():
             await asyncio.to_thread(self._write, uid, _packed(secrets))
-        except OSError as error:
-            raise self._unusable(error) from error
 
     async def get(self, uid: str) -> Secrets | None:
-        try:
+        with self._reporting_faults(), suppress(FileNotFoundError):
             return _unpacked(await asyncio.to_thread((self._folder / uid).read_bytes))
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            raise self._unusable(error) from error
+        return None
 
     async def delete(self, uid: str) -> None:
-        try:
+        with self._reporting_faults():
             await asyncio.to_thread((self._folder / uid).unlink, missing_ok=True)
-        except OSError as error:
-            raise self._unusable(error) from error
 
     def _write(self, uid: str, data: bytes) -> None:
-        """It is on the disk before the record that needs it is."""
+        """The file must reach the disk before the experiment that needs it is stored."""
         self._folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=private_folder(self._folder), delete=False) as draft:
             try:
@@ -70,15 +65,19 @@ class FolderSecretStore:
         finally:
             os.close(folder)
 
-    def _unusable(self, error: OSError) -> UnavailableError:
-        return UnavailableError(
-            f"TRIMTAB_PRIVATE_DIR: cannot use {self._folder} ({error.strerror}); "
-            "it must be a folder of the service's own user"
-        )
+    @contextmanager
+    def _reporting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UnavailableError(
+                f"TRIMTAB_PRIVATE_DIR: cannot use {self._folder} ({error.strerror}); "
+                "it must be a folder of the service's own user"
+            ) from error
 
 
 class ClusterSecretStore:
-    """A Secret for each in the service's namespace, since replicas in pods share no folder."""
+    """One Secret for each experiment, since replicas in pods share no folder."""
 
     def __init__(self, kubernetes: Kubernetes, namespace: str) -> None:
         self._kubernetes = kubernetes
@@ -111,7 +110,7 @@ def _packed(secrets: Secrets) -> bytes:
 
 
 def _unpacked(data: bytes) -> Secrets | None:
-    """A damaged one is as good as lost, and has the same cure."""
+    """None for damaged data, which is as good as lost and has the same cure."""
     try:
         stored = json.loads(data)
         return Secrets(Caller.parse(base64.b64decode(stored["caller"])), stored["secrets"])

@@ -1,1 +1,1 @@
-"""Applies manifests and deletes what came of them, for a client or for the cluster."""
+"""The one way in for manifests, whether they come through the API or from the cluster."""

@@ -1,4 +1,4 @@
-"""Applying manifests and deleting what came of them, whoever asks: a client, or the cluster."""
+"""Applies a file of searches, benchmarks and operators, and deletes what it created."""
 
 import asyncio
 import json
@@ -20,10 +20,10 @@ from trimtab_protos.trimtab.optimizer import v1 as api
 
 
 class Resources(Protocol):
-    """Where a client's manifests must also be, so that kubectl shows them and they own pods."""
+    """The cluster's copies of a client's manifests, which kubectl shows and which own pods."""
 
     async def create(self, experiments: Sequence[api.Experiment]) -> None:
-        """All or none. Each experiment takes the uid of its resource."""
+        """Create all the resources or none. Each experiment takes the uid of its resource."""
 
     async def update(self, experiment: api.Experiment) -> None: ...
 

@@ -27,7 +27,7 @@ class Heap:
         self._tidy_bytes = _resident_bytes()
 
     async def tidy(self) -> None:
-        """Only after growth, since it holds the service up for some tens of milliseconds."""
+        """Collect and trim only if memory has grown, as that blocks for tens of milliseconds."""
         if _resident_bytes() > self._tidy_bytes + _GROWTH_BYTES:
             gc.collect()
             self._trim(0)

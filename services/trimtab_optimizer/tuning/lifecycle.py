@@ -43,7 +43,7 @@ class SearchLifecycle:
             self._context.runner.check(workload_for(experiment, trial, values, caller))
 
     async def start(self, experiment: Experiment, caller: Caller) -> Experiment:
-        """Its name must be free, unless it repeats an experiment whose secrets are lost."""
+        """Start a search. Its name must be free, unless it repeats one whose secrets are lost."""
         existing = await self._records.find(experiment.name)
         if existing is None:
             return await self._lifecycle.submit(
@@ -64,7 +64,7 @@ class SearchLifecycle:
         return _essence(existing) == _essence(masked)
 
     async def admit(self, experiments: Sequence[Experiment], caller: Caller) -> None:
-        """Check what `apply` would do. Of one that exists, only the budgets may have changed."""
+        """Check what `apply` would do. An existing experiment may change only its budgets."""
         for experiment in experiments:
             existing = await self._records.find(experiment.name)
             if existing is None:
@@ -125,7 +125,7 @@ def _taken(name: str) -> AlreadyExistsError:
 
 
 def _essence(experiment: Experiment) -> object:
-    """What makes two manifests the same experiment."""
+    """The parts that must be equal for two manifests to describe the same experiment."""
     spec = spec_of(experiment)
     templates = experiment_part(json.loads(spec.manifest)) if spec.manifest else {}
     ignored = {name: getattr(ExperimentSpec(), name) for name in (*_BUDGETS, "seed", "manifest")}

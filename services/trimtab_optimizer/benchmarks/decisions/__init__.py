@@ -1,1 +1,4 @@
-"""Which job of a benchmark runs next, and what an edit or a result changes."""
+"""A benchmark's logic, with no store or runner. Start at `job_queue`, which picks the next job.
+
+`changes` and `definitions` handle edits and builds; `comparison` and `gaps` judge regressions.
+"""

@@ -1,4 +1,4 @@
-"""What a benchmark tells the rest of the suite."""
+"""Turns a parser's result into a job's record, and builds a benchmark's events."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,7 +62,7 @@ def outdated(experiment: api.Experiment, trials: Sequence[api.Trial]) -> Announc
 def finished(
     experiment: api.Experiment, trials: Sequence[api.Trial], threshold: float
 ) -> list[Announcement]:
-    """Marks the builds whose regression is announced, so that each is announced once."""
+    """The events at a benchmark's end. Marks regressed builds, so that each is announced once."""
     builds, results = benchmark_of(experiment).builds, results_of(experiment, trials)
     names, announcements = [build.name for build in builds], []
     # A job may have started while the last edit was being stored.

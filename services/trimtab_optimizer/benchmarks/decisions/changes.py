@@ -38,14 +38,14 @@ def check_builds(names: Sequence[str], field: str) -> list[str]:
 
 
 def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) -> bool:
-    """Take over all that a manifest and its flags say. False if nothing differs."""
+    """Give the benchmark the manifest and flags of `wanted`. False if nothing differs."""
     if _definition(experiment) == _definition(wanted):
         return False
     old, new, benchmark = spec_of(experiment), spec_of(wanted), benchmark_of(experiment)
     before, after = (json.loads(spec.manifest)["spec"] for spec in (old, new))
     note_edit(experiment, () if STALE in experiment.notes else trials)
     experiment.notes = wanted.notes
-    # Another list of values is no reason for a failed job to do better.
+    # A new generation runs failed jobs again. A mere change to the lists of values does not.
     if (old.images, old.oversubscribe) != (new.images, new.oversubscribe) or any(
         before.get(key) != after.get(key) for key in ("benchmarkSpec", "parserKey", "trimtab")
     ):
@@ -65,7 +65,7 @@ def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) ->
 
 
 def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Trial] = ()) -> bool:
-    """False if it knows them all."""
+    """Add the builds that are new to the benchmark. False if there are none."""
     builds = benchmark_of(experiment).builds
     known = {build.name for build in builds}
     if not (new := [name for name in names if name not in known]):

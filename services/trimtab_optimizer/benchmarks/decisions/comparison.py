@@ -84,7 +84,7 @@ def by_build(results: Sequence[BenchmarkResult], baseline: str, candidate: str) 
 def judge(
     pairs: Pairs, minimize: bool, threshold: float, superseded: Container[str] | None = None
 ) -> list[Difference]:
-    """Given the builds that run no more, it also says how many runs an open question needs."""
+    """Compare each pair. With `superseded`, also count the runs that an undecided pair needs."""
     verdicts = statistics.compare([(a.values, b.values) for a, b in pairs], minimize=minimize)
     differences = []
     for (baseline, candidate), found in zip(pairs, verdicts, strict=True):
@@ -125,7 +125,7 @@ def _by_configuration(results: Sequence[BenchmarkResult], baseline: str) -> Pair
 
 
 def _parts(config_id: str, results: Sequence[BenchmarkResult]) -> list[str]:
-    """Its `name=value` pairs, in which a value may hold a `;` of its own."""
+    """The `name=value` pairs of a configID, in which a value may hold a `;` of its own."""
     names, parts = {name for each in results for name in each.configurations}, list[str]()
     for piece in config_id.split(";"):
         if parts and piece.partition("=")[0] not in names:

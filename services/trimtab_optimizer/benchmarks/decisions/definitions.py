@@ -65,7 +65,7 @@ def source_of(experiment: Experiment) -> tuple[str, str]:
 
 
 def note_edit(experiment: Experiment, trials: Sequence[Trial]) -> None:
-    """Call it before an edit. Jobs of release 0.1.0 do not say what they ran, so it is noted."""
+    """Before the first edit, record what jobs of release 0.1.0 ran, which they do not say."""
     benchmark, definitions = benchmark_of(experiment), definitions_of(experiment)
     if not benchmark.edited:
         found = (definitions.find(t.values) for t in trials if record_of(t).definition is None)
@@ -76,7 +76,7 @@ def note_edit(experiment: Experiment, trials: Sequence[Trial]) -> None:
 def outdated_jobs(
     experiment: Experiment, trials: Sequence[Trial], *, whatever_the_parser: bool = False
 ) -> list[int]:
-    """Their numbers."""
+    """The numbers of the jobs that ran something other than what the benchmark now asks for."""
     benchmark = benchmark_of(experiment)
     if not benchmark.edited:
         return []

@@ -46,10 +46,10 @@ def in_build(
 
 
 def unmatched(results: Sequence[BenchmarkResult], baseline: str) -> str:
-    """Of the judged build's results that the baseline has no counterpart to."""
+    """Describes the judged build's results that have no counterpart in the baseline."""
     return (
         f"{f'build {baseline} has' if baseline else 'earlier builds have'} no result to set "
-        f"against {_case(results[0])}{_and_more(len(results))}; an edit outdates results, so "
+        f"against {_label(results[0])}{_and_more(len(results))}; an edit outdates results, so "
         f"{_BOTH_BUILDS}"
     )
 
@@ -57,7 +57,7 @@ def unmatched(results: Sequence[BenchmarkResult], baseline: str) -> str:
 def undecided(
     experiment: Experiment, differences: Sequence[Difference], threshold: float
 ) -> list[str]:
-    """Of the differences that neither show a regression nor rule one out, the hardest."""
+    """Describes the hardest difference that neither shows a regression nor rules one out."""
     if not (doubtful := [each for each in differences if not (each.regression or each.ruled_out)]):
         return []
     worst = max(doubtful, key=lambda each: (each.runs_needed, each.more_runs))
@@ -67,7 +67,7 @@ def undecided(
     if len(baseline.values) == len(candidate.values) == 1:
         doubt, count = SINGLE_RUNS, "it takes at least 1 more run"
     else:
-        doubt = f"{_case(candidate)}{_and_more(len(doubtful))} may be {threshold * 100:g}% slower"
+        doubt = f"{_label(candidate)}{_and_more(len(doubtful))} may be {threshold * 100:g}% slower"
         if worst.change_low is not None and worst.change_high is not None:
             doubt += f" (a change from {worst.change_low:+.1%} to {worst.change_high:+.1%})"
         runs = f"{worst.more_runs:,} more run{'s' * (worst.more_runs != 1)}"
@@ -84,9 +84,9 @@ def undecided(
     return [f"{doubt}; {count}: {cure}"]
 
 
-def _case(result: BenchmarkResult) -> str:
-    case = " ".join(filter(None, (result.scenario_id, result.config_id)))
-    return f"{result.key} with {case[:200]}" if case else result.key
+def _label(result: BenchmarkResult) -> str:
+    ids = " ".join(filter(None, (result.scenario_id, result.config_id)))
+    return f"{result.key} with {ids[:200]}" if ids else result.key
 
 
 def _and_more(count: int) -> str:

@@ -22,7 +22,7 @@ from trimtab_protos.trimtab.optimizer.v1 import (
 
 
 class JobQueue:
-    """Good for as long as the manifest, the builds and the generation stay the same."""
+    """The jobs that are due. Valid until the manifest, the builds or the generation change."""
 
     def __init__(self, manifest: Manifest, experiment: Experiment, trials: Sequence[Trial]) -> None:
         self._manifest = manifest
@@ -39,7 +39,7 @@ class JobQueue:
         # The wanted jobs, and the others that are on record.
         self.size = len(trials) + len(self._wanted - self._known.keys())
 
-    def has_work(self, trials: Sequence[Trial]) -> bool:
+    def _has_work(self, trials: Sequence[Trial]) -> bool:
         return bool(self._queue) or self.unfinished_search(trials) is not None
 
     def take(self, trials: Sequence[Trial]) -> Trial | None:
@@ -53,10 +53,10 @@ class JobQueue:
             self._taken.add(name)
             trial = states.new_trial(Experiment(self._name), len(trials) + 1, dict(job.values), 1)
             trial.name = name
-        trial.benchmark = self.record_for(job, trial.name)
+        trial.benchmark = self._record_for(job, trial.name)
         return trial
 
-    def record_for(self, job: Job, trial_name: str) -> BenchmarkJob:
+    def _record_for(self, job: Job, trial_name: str) -> BenchmarkJob:
         matrix = self._manifest.matrix
         scenarios, configurations = matrix.split(job.values)
         return BenchmarkJob(
@@ -78,7 +78,7 @@ class JobQueue:
     def seconds_to_wait(self, trials: Sequence[Trial], now: datetime) -> float:
         """`interval` follows a job's end, but holds back no job of a round that has begun."""
         interval, last = self._manifest.interval_seconds, self._last_started
-        if not (interval and self.has_work(trials)):
+        if not (interval and self._has_work(trials)):
             return 0
         following = self._queue[0] if self._queue and self._manifest.parallel > 1 else None
         if last and following and (last.build, last.run) == (following.build, following.run):
