@@ -19,7 +19,7 @@ from benchmarks.simulated_job import SimulatedJob
 from tests.support.reports import linked
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
-from trimtab_core.messages import native
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 _BASELINE_SECONDS = 3.0
@@ -47,7 +47,7 @@ def insert_one_rate(stack: Stack, writers: int) -> float:
 
 
 def stored_spans(stack: Stack, run_id: str) -> int:
-    spans = native(api.Spans)
+    spans = native.Spans
     with MongoClient[dict[str, Any]](stack.mongo_url) as mongo:
         batches = mongo["trimtab"]["collector_batches"].find({"run_id": run_id}, {"spans": 1})
         return sum(len(spans.FromString(batch["spans"]).label) for batch in batches)

@@ -5,12 +5,10 @@ import time
 import uuid
 from contextlib import contextmanager
 
-from trimtab_core.messages import native
 from trimtab_core.rpc.discovery import COLLECTOR, split_address
 from trimtab_core.rpc.link import Link
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
-
-_Report = native(api.ReportRequest)
 
 
 @contextmanager
@@ -46,7 +44,7 @@ class MadeUpRank:
     def next_report(self, step_seconds, *, gap_seconds=0, cores=1.0, memory=2**30):
         """These further steps, each after a gap, and one sample at their end."""
         self.sequence += 1
-        report = _Report(member_id=self.id, sequence=self.sequence)
+        report = native.ReportRequest(member_id=self.id, sequence=self.sequence)
         steps, samples = report.batch.steps, report.batch.samples
         for seconds in step_seconds:
             self.steps += 1
