@@ -1,9 +1,11 @@
 """The Kubernetes API, on plain dicts.
 
-`client.py` makes the calls, and `mirror.py` keeps a current copy of a kind's objects.
+Start at `client.py`, which makes the calls. `kinds.py` says what they are about, `login.py` finds
+the credentials, and `mirror.py` keeps a current copy of a kind's objects.
 """
 
-from trimtab_runtime.kubernetes.client import (
+from trimtab_runtime.kubernetes.client import ExpiredError, Kubernetes
+from trimtab_runtime.kubernetes.kinds import (
     CONFIG_MAP,
     DEPLOYMENT,
     JOB,
@@ -11,12 +13,11 @@ from trimtab_runtime.kubernetes.client import (
     NODE,
     POD,
     SERVICE,
-    ExpiredError,
     Kind,
-    Kubernetes,
     Object,
+    key_of,
 )
-from trimtab_runtime.kubernetes.mirror import Mirror, key_of
+from trimtab_runtime.kubernetes.mirror import Mirror
 
 __all__ = [
     "CONFIG_MAP",

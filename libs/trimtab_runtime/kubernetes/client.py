@@ -1,19 +1,16 @@
-"""The Kubernetes API, on plain dicts. This is the only module that imports the driver.
+"""Calls to the Kubernetes API.
 
-kr8s finds the credentials, as kubectl would. Calls go through aiohttp, because kr8s answers any
-403 by closing its one session, and with it every watch that is open.
+They go through aiohttp and not kr8s, which answers any 403 by closing its one session, and with it
+every watch that is open.
 
 Any call may raise `UnavailableError`, and a write that does may or may not have happened.
 """
 
 import asyncio
 import json
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 import aiohttp
 from yarl import URL
@@ -28,11 +25,11 @@ from trimtab_core.errors import (
     UnavailableError,
     WrongStateError,
 )
+from trimtab_runtime.kubernetes.kinds import SERVICE_ACCOUNT, Kind, Object, api_path
+from trimtab_runtime.kubernetes.login import Login, find_login
 from trimtab_runtime.telemetry import Timer
 
 _timer = Timer("kubernetes", "Calls to the Kubernetes API")
-
-Object = dict[str, Any]
 
 _CALL_SECONDS = 30
 _CONNECT_SECONDS = 10
@@ -58,36 +55,13 @@ _ERROR_FOR: dict[int, type[TrimtabError]] = {
 }
 
 
-@dataclass(frozen=True)
-class Kind:
-    api_version: str
-    name: str
-    plural: str
-    namespaced: bool = True
-
-    def path(self, namespace: str = "", name: str = "", *subresource: str) -> str:
-        """Without a namespace, the path for all of them. Each part stays one segment."""
-        scope = ["namespaces", namespace] if namespace and self.namespaced else []
-        return _path(self.api_version, *scope, self.plural, *filter(None, [name]), *subresource)
-
-
-CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
-DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
-JOB = Kind("batch/v1", "Job", "jobs")
-NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
-NODE = Kind("v1", "Node", "nodes", namespaced=False)
-POD = Kind("v1", "Pod", "pods")
-SERVICE = Kind("v1", "Service", "services")
-_SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
-
-
 class Kubernetes:
     """Connects at the first call. `labels` and `fields` are selectors, written as for kubectl."""
 
     def __init__(self, service_name: str) -> None:
         self._service_name = service_name
         self._session: aiohttp.ClientSession | None = None
-        self._login: _Login | None = None
+        self._login: Login | None = None
         self._logging_in = asyncio.Lock()
 
     async def close(self) -> None:
@@ -95,15 +69,15 @@ class Kubernetes:
             await self._session.close()
 
     async def kind(self, api_version: str, name: str) -> Kind:
-        """Ask the server. Raises `NotFoundError` if it serves no such kind."""
+        """Look a kind up in the cluster. Raises `NotFoundError` if it serves no such kind."""
         with suppress(NotFoundError):
-            for resource in (await self._call("GET", _path(api_version)))["resources"]:
+            for resource in (await self._call("GET", api_path(api_version)))["resources"]:
                 if resource["kind"] == name and "/" not in resource["name"]:
                     return Kind(api_version, name, resource["name"], resource["namespaced"])
         raise NotFoundError(f"the cluster has no kind {name} in {api_version}; install its CRD")
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
-        """None if there is no such object, or no such kind."""
+        """The object, or None if there is no such object or no such kind."""
         with suppress(NotFoundError):
             return await self._call("GET", kind.path(namespace, _required(name)))
         return None
@@ -111,7 +85,7 @@ class Kubernetes:
     async def find(
         self, kind: Kind, namespace: str = "", *, labels: str = "", fields: str = ""
     ) -> list[Object]:
-        """Empty if there is no such kind."""
+        """The objects that match, and none if the cluster has no such kind."""
         found: list[Object] = []
         with suppress(NotFoundError):
             async for objects, _ in self.pages(kind, namespace, labels=labels, fields=fields):
@@ -208,7 +182,7 @@ class Kubernetes:
 
     async def token_of(self, namespace: str, account: str, seconds: int) -> str:
         """A new token of a service account. The server gives none for under ten minutes."""
-        path = _SERVICE_ACCOUNT.path(namespace, _required(account), "token")
+        path = SERVICE_ACCOUNT.path(namespace, _required(account), "token")
         made = await self._call("POST", path, body={"spec": {"expirationSeconds": seconds}})
         return str(made["status"]["token"])
 
@@ -252,7 +226,7 @@ class Kubernetes:
         endless: bool = False,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         async with self._logging_in:
-            login = self._login = self._login or await _log_in()
+            login = self._login = self._login or await find_login()
         if self._session is None:
             # Every watch and every followed log holds a connection, so their number has no cap.
             self._session = aiohttp.ClientSession(
@@ -289,41 +263,8 @@ class Kubernetes:
             ) from error
 
 
-@dataclass(frozen=True, repr=False)
-class _Login:
-    server: str
-    headers: Mapping[str, str]
-    tls: ssl.SSLContext | bool
-    server_name: str | None
-    proxy: str | None
-
-
-async def _log_in() -> _Login:
-    from kr8s._auth import KubeAuth
-
-    try:
-        found = KubeAuth()
-        await found.reauthenticate()
-        tls = await found.ssl_context()  # type: ignore[no-untyped-call]
-    except Exception as error:
-        raise UnavailableError(
-            f"there are no credentials for Kubernetes ({type(error).__name__}); set KUBECONFIG, "
-            "mount the pod's service account token, or unset TRIMTAB_KUBERNETES"
-        ) from error
-    headers = {"Authorization": f"Bearer {found.token.strip()}"} if found.token else {}
-    return _Login(found.server.rstrip("/"), headers, tls, found.tls_server_name, found.proxy)
-
-
-def _path(api_version: str, *parts: str) -> str:
-    group = api_version.split("/", 1)
-    segments = ["apis" if len(group) == 2 else "api", *group, *parts]
-    if bad := [segment for segment in segments if segment in ("", ".", "..") or "/" in segment]:
-        raise InvalidInputError(f"{bad[0]!r} cannot be part of a Kubernetes name; change it")
-    return "".join(f"/{quote(segment, safe=':')}" for segment in segments)
-
-
 def _required(name: str) -> str:
-    """Without one, a call would be about the whole collection."""
+    """Refuse an empty name, with which a call would be about the whole collection."""
     if not name:
         raise InvalidInputError("metadata.name: must not be empty")
     return name

@@ -6,21 +6,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from trimtab_core.errors import NotFoundError
-from trimtab_runtime.kubernetes.client import ExpiredError, Kind, Kubernetes, Object
+from trimtab_runtime.kubernetes.client import ExpiredError, Kubernetes
+from trimtab_runtime.kubernetes.kinds import Key, Kind, Object, key_of
 
 log = logging.getLogger(__name__)
 
-# Namespace and name.
-Key = tuple[str, str]
 # Gets the object as it was and as it is. None stands for an object that does not exist.
 OnChange = Callable[[Object | None, Object | None], Awaitable[None]]
 
 _ABSENT_KIND_SECONDS = 5.0
 _RECONNECT_SECONDS = 0.2
-
-
-def key_of(found: Object) -> Key:
-    return found["metadata"].get("namespace", ""), found["metadata"]["name"]
 
 
 async def _ignore(old: Object | None, new: Object | None) -> None:
@@ -49,7 +44,7 @@ class Mirror:
     ) -> None:
         self.kind = kind
         self.objects: dict[Key, Object] = {}
-        # Set once all of a list has been told. A kind that the cluster lacks has no objects.
+        # Set once `on_change` has heard of a whole list. A kind that the cluster lacks has no objects.
         self.synced = asyncio.Event()
         self._kubernetes = kubernetes
         self._on_change = on_change
@@ -70,7 +65,7 @@ class Mirror:
             self.synced.clear()
 
     async def _list(self) -> str:
-        """Returns the version to watch from, once the cluster has the kind."""
+        """List until the cluster has the kind, and return the version to watch from."""
         while True:
             listed: dict[Key, Object] = {}
             version = ""
@@ -91,7 +86,7 @@ class Mirror:
             await asyncio.sleep(_ABSENT_KIND_SECONDS)
 
     async def _watch(self, version: str) -> None:
-        """Returns if the kind is taken away."""
+        """Follow the changes after `version`. Returns only if the kind is removed."""
         while True:
             events = self._kubernetes.watch(
                 self.kind, self._namespace, after=version, **self._selectors
