@@ -17,15 +17,16 @@ from trimtab_runtime.telemetry import telemetry
 # Each rank and subscriber has a connection, and the usual limit is 1,024 files.
 _OPEN_FILES = 2**16
 
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
-
 
 def run_process(
     name: str,
     settings_type: type[AnySettings],
     serve: Callable[[AnySettings, asyncio.Event], Awaitable[None]],
 ) -> None:
-    """SIGTERM and SIGINT set the event. Exits with 2 for a bad setting, 1 if it cannot start."""
+    """Run `serve` with an event that SIGTERM and SIGINT set.
+
+    Exits with 2 for a bad setting, and with 1 if it cannot start.
+    """
 
     async def serve_until_stopped(settings: AnySettings) -> None:
         stop = asyncio.Event()
@@ -43,7 +44,7 @@ def run_process(
         settings.listening.check()
         _allow_many_connections()
         with telemetry(name, settings.log_level, settings.log_format):
-            _calm_the_garbage_collector()
+            gc.freeze()  # What was imported stays, so no collection need walk it.
             uvloop.run(serve_until_stopped(settings))
     except TrimtabError as error:
         print(f"{name}: {error}", file=sys.stderr)
@@ -53,13 +54,6 @@ def run_process(
 def _allow_many_connections() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
-
-
-def _calm_the_garbage_collector() -> None:
-    """By default it walks the calls in flight every few calls, and at times every import too."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:
