@@ -21,7 +21,7 @@ _MAX_SECRET_BYTES = 2**16
 
 
 def read_bytes(file: str | os.PathLike[str], field: str, most_bytes: int, cure: str) -> bytes:
-    """The text `-` means standard input. `cure` says what to do about a file that is too large."""
+    """Read a file, or for `-` standard input. `cure` is the advice for one that is too large."""
     try:
         with nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb") as stream:
             content = stream.read(most_bytes + 1)
@@ -33,12 +33,12 @@ def read_bytes(file: str | os.PathLike[str], field: str, most_bytes: int, cure: 
 
 
 def encoding_of(start: bytes) -> str:
-    """UTF-8, or UTF-16 as PowerShell and spreadsheets write it. Its decoder drops the mark."""
+    """UTF-8, or UTF-16 as PowerShell writes it. The codec named drops any byte order mark."""
     return json.detect_encoding(start)
 
 
 def exact_text(content: bytes, field: str) -> str:
-    """For a file in which every character counts."""
+    """Decode a file in which every character counts, and refuse one with a bad byte."""
     try:
         return content.decode(encoding_of(content))
     except UnicodeDecodeError as error:
@@ -47,6 +47,6 @@ def exact_text(content: bytes, field: str) -> str:
 
 
 def read_secret(file: str | os.PathLike[str], field: str) -> str:
-    """A token or a URL that has a file to itself."""
+    """Read a file that holds only a token or a URL."""
     content = read_bytes(Path(file), field, _MAX_SECRET_BYTES, "it must hold only the secret")
     return exact_text(content, field).strip()

@@ -11,5 +11,5 @@ def frame_without_source(frame: str) -> str:
 
 
 def sentence_without_source(sentence: str) -> str:
-    """For a hang's evidence, which may end with a frame."""
+    """Drops the source from a sentence of a hang's evidence, which may end with a frame."""
     return _SOURCE.sub(r"\1.", sentence)

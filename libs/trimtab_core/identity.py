@@ -32,7 +32,7 @@ def find_run_id(
     part: str = "",
     command: Sequence[str] = (),
 ) -> str:
-    """The same id in every process of a run.
+    """The run's id, which every process of the run works out alike.
 
     `has_peers` says that this is one of several ranks, `part` is its role and rank, and `command`
     is what a launcher will run. Under Slurm, each call begins another run.
@@ -78,7 +78,7 @@ def find_restarts(environment: Mapping[str, str]) -> int:
 
 
 def _rendezvous_in(command: Sequence[str]) -> str | None:
-    """What torchrun's flags say, if they span nodes. It sets no variable until it has started."""
+    """A multi-node torchrun's rendezvous, from its flags: it sets no variable until it starts."""
     flags = {
         name.replace("_", "-"): value
         for name, value in reversed(_TORCHRUN_FLAG.findall(" ".join(command)))

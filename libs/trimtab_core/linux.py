@@ -8,7 +8,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def signal_when_parent_ends(number: int) -> None:
-    """For a child, between fork and exec. The "parent" is the thread that forked."""
+    """Have this process signalled when the thread that forked it ends. Call it before exec."""
     _libc.prctl(_PR_SET_PDEATHSIG, number, 0, 0, 0)
 
 

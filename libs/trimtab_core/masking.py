@@ -43,7 +43,7 @@ _END_OF_ITEM = re.compile(r"""[ \t]{0,40}(?:[\r\n\0,}#"'\\]|\Z)""")
 _OF_A_MODELS_TOKEN = re.compile(r"(?i)\b(?:next|first|last|predicted|sampled|eos|pad) token\Z")
 _SHELL_FLAG = re.compile(r"(?:\A|\0)-[a-z]{0,3}c\0\Z")
 
-# The one group of each is the secret.
+# Each pattern's one group is the secret.
 _BY_PLACE = [
     re.compile(pattern)
     for pattern in (
@@ -84,7 +84,7 @@ _BY_SHAPE = re.compile(
 
 
 class Masker:
-    """Also masks `known` secrets wherever they stand, unless one could as well be a plain word.
+    """Masks the secrets that it finds, and the `known` ones unless they could be plain words.
 
     `replace` is given each secret that is found, and returns what takes its place.
     """
@@ -104,7 +104,7 @@ class Masker:
         return "".join([*pieces, text[done:]])
 
     def output(self, lines: bytes) -> bytes:
-        """Whole lines that a program printed. What is not a secret stays byte for byte."""
+        """Mask whole lines that a program printed. What is not a secret stays byte for byte."""
         return self.text(lines.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def command(self, words: Sequence[str]) -> list[str]:
@@ -113,11 +113,11 @@ class Masker:
         return self.text(_GAP.join(["", *words])).split(_GAP)[1:]
 
     def named(self, name: str, value: str) -> str:
-        """The value of a variable or of a field."""
+        """Mask the value of a variable or of a field."""
         return self._replace(value) if is_secret(name, value) else self.text(value)
 
     def document(self, value: Any, name: str = "") -> Any:
-        """What JSON can hold. A list of texts may be a command, and a mapping a variable."""
+        """Mask JSON-like data. A list of texts may be a command, and a mapping a variable."""
         if isinstance(value, str):
             return self.named(name, value)
         if isinstance(value, list):
@@ -132,7 +132,7 @@ class Masker:
         return value
 
     def json(self, text: str) -> str:
-        """A document as JSON, or nothing. One that has no secret stays as it was written."""
+        """Mask a JSON text, which may be empty. One with no secret stays as it was written."""
         if text and (after := self.document(before := json.loads(text))) != before:
             return json.dumps(after)
         return text
@@ -165,7 +165,7 @@ def secrets_in(words: Sequence[str] = (), environment: Mapping[str, str] | None 
 
 
 def _forms_of(secret: str) -> set[str]:
-    """As it is, as a URL or JSON would hold it, and line by line, which is how output is read."""
+    """A secret's spellings: plain, in a URL, in JSON, and line by line as output is read."""
     in_url = quote(secret, safe="", errors="replace")
     forms = {unquote(secret), in_url, json.dumps(secret)[1:-1], *secret.splitlines()}
     return {form.strip() for form in forms if _GAP not in form}

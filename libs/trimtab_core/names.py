@@ -37,7 +37,7 @@ def check_identifier(text: str, field: str) -> str:
 
 
 def check_labels(labels: Sequence[str], field: str = "labels") -> list[str]:
-    """Returns each once."""
+    """Check a job's labels, and return them without repeats."""
     if len(labels) > _MAX_LABELS:
         raise InvalidInputError(f"{field}: give at most {_MAX_LABELS}")
     return [check_identifier(label, field) for label in dict.fromkeys(labels)]

@@ -28,12 +28,12 @@ class Process:
     # Where its program and its stack begin. A fork keeps that, and an exec changes it.
     image: tuple[bytes, ...]
     is_zombie: bool
-    # By SIGKILL, whether or not it has ended yet.
+    # Whether it has been sent SIGKILL, even if it has not ended yet.
     is_killed: bool
     cpu_seconds: float
     # Minor page faults.
     faults: int
-    # Both are of the descendants that it has waited for.
+    # The CPU time and faults of the descendants that it has waited for.
     reaped_cpu_seconds: float
     reaped_faults: int
     resident_bytes: int
@@ -64,7 +64,7 @@ class Process:
 
     @property
     def locked_file_bytes(self) -> int:
-        """At least this much, since the kernel does not say which pages are the locked ones."""
+        """A lower bound of its locked file pages: the kernel does not say which are locked."""
         return max(
             0,
             min(self.locked_bytes, self.resident_bytes) - self.anonymous_bytes - self.shared_bytes,
@@ -74,7 +74,7 @@ class Process:
 @dataclass(frozen=True)
 class Machine:
     shared_bytes: int
-    # Both are since it started.
+    # These two count from the machine's boot.
     huge_faults: int
     oom_kills: int
 
@@ -140,7 +140,7 @@ def is_resident(pid: int) -> bool:
 
 
 def descendants(root: int) -> list[int]:
-    """Parents before their children."""
+    """The pids below `root`, parents before their children."""
     parents = None if _KERNEL_LISTS_CHILDREN else _children_by_parent()
     found = [root]
     for pid in found:
@@ -169,7 +169,7 @@ def _stat_fields(pid: int) -> list[bytes]:
 
 
 def _sizes(text: bytes) -> Counter[bytes]:
-    """In bytes by name, and 0 for any that is missing."""
+    """The sizes in a status file, in bytes by name. A missing one is 0."""
     return Counter({name: int(kibibytes) * 1024 for name, kibibytes in _SIZES.findall(text)})
 
 
@@ -178,7 +178,7 @@ def _count(text: bytes, name: bytes) -> int:
 
 
 def read(path: str) -> bytes:
-    """With as few system calls as can be: in a trainer, each one hands the interpreter over."""
+    """A file's bytes, or none. Uses few system calls, as each gives a trainer's GIL away."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:

@@ -68,7 +68,10 @@ _PATH = re.compile(r"(?:[a-z0-9]+:/|~|\.\.?)?/[\w./-]*\Z")
 
 
 def is_secret(name: str, value: str, *, in_url: bool = False, may_be_switch: bool = False) -> bool:
-    """With `may_be_switch`, the value only follows the name, and may have nothing to do with it."""
+    """Whether `value` is a secret when it is given under `name`.
+
+    With `may_be_switch`, the value only follows the name, and may have nothing to do with it.
+    """
     words = _words(name[-100:])
     if not words or value.lower() in _NOTHING or _STAND_IN.match(value):
         return False
@@ -93,7 +96,7 @@ def is_secret(name: str, value: str, *, in_url: bool = False, may_be_switch: boo
 
 
 def looks_random(value: str, *, shortest: int = 8) -> bool:
-    """Whether it is no short word, number or path."""
+    """Whether a value is no short word, number or path."""
     if len(value) < shortest or _NUMBER.fullmatch(value) or _PATH.match(value):
         return False
     return len(value) >= 12 or not re.fullmatch(r"[A-Z]?[a-z_. -]*|[A-Z_]*", value)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def run_key(environment: Mapping[str, str], series: str, starter: str) -> str:
-    """The same in the nth run of each task of a step, also after the job is requeued.
+    """A key that the nth runs of all tasks of a step share, also after the job is requeued.
 
     `series` names the runs that are counted together. Processes with one `starter` count once.
     """
@@ -26,7 +26,7 @@ def run_key(environment: Mapping[str, str], series: str, starter: str) -> str:
 
 
 def _place_in_list(file: Path, line: str) -> int:
-    """Appending is atomic, so processes that start together agree on the order."""
+    """Append a line and return its index. Appending is atomic, so all agree on the order."""
     flags = os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW
     with os.fdopen(os.open(file, flags, 0o600), "a+") as opened:
         print(line, file=opened, flush=True)

@@ -13,10 +13,10 @@ CA_FILE = "TRIMTAB_TLS_CA_FILE"
 CERT_FILE = "TRIMTAB_TLS_CERT_FILE"
 KEY_FILE = "TRIMTAB_TLS_KEY_FILE"
 CLIENT_CA_FILE = "TRIMTAB_TLS_CLIENT_CA_FILE"
-# What gRPC's other implementations insist on agreeing in the handshake.
+# The ALPN protocol, which gRPC's other implementations require in the handshake.
 HTTP2 = "h2"
 
-# Enough for TLS 1.2, which takes the most.
+# The round trips of a TLS 1.2 handshake, which takes the most.
 _HANDSHAKE_ROUNDS = 3
 
 _File = str | os.PathLike[str] | None
@@ -40,13 +40,13 @@ def from_variables(variables: Mapping[str, str]) -> Tls | None:
 
 
 def as_variables(tls: Tls | None) -> dict[str, str]:
-    """With absolute paths, for a process that runs in another directory."""
+    """The variables for these files, with absolute paths for a process in another directory."""
     files = {CA_FILE: tls.ca_file, CERT_FILE: tls.cert_file, KEY_FILE: tls.key_file} if tls else {}
     return {name: str(Path(file).absolute()) for name, file in files.items() if file}
 
 
 def last_changes(tls: Tls | None) -> list[int]:
-    """Differs once a file has been renewed."""
+    """The files' times of modification, by which a renewal is noticed."""
     changes = []
     for file in as_variables(tls).values():
         with suppress(OSError):
@@ -72,7 +72,7 @@ class Listening:
     client_ca_file: _File = None
 
     def context(self, *protocols: str) -> ssl.SSLContext | None:
-        """None for plain text.
+        """The server's context, or None for plain text.
 
         A client's certificate is verified if it shows one. That it must show one is left to the
         server's guard, which can say so in words and can let a health probe through.
@@ -154,7 +154,7 @@ def _identify(context: ssl.SSLContext, tls: Tls, prefix: str) -> None:
         if tls.key_file:
             raise InvalidInputError(f"{key_variable}: needs {cert_variable} as well")
         return
-    # Alone first, because OpenSSL does not say which of the two files it could not read.
+    # The certificate is loaded alone first: OpenSSL does not say which file it could not read.
     _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), tls.cert_file, cert_variable)
     with _reading(tls.key_file or tls.cert_file, key_variable, "the certificate's private key"):
         context.load_cert_chain(tls.cert_file, tls.key_file, refuse_to_ask)
@@ -176,7 +176,7 @@ def _reading(file: str | os.PathLike[str], variable: str, content: str) -> Itera
 
 
 def _rehearse(client: ssl.SSLContext, server: ssl.SSLContext, host: str | None) -> None:
-    """A handshake in memory."""
+    """Do a handshake in memory, and raise if either end refuses the other's certificate."""
     there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
     calling = client.wrap_bio(back, there, server_hostname=host)
     called = server.wrap_bio(there, back, server_side=True)

@@ -100,3 +100,13 @@ def subject_filter(event_type: str = "", subject: str = "") -> str:
     topic, _, event = event_type.partition(".")
     names = [escape(part) for part in full_name(subject).split("/")] if subject else ["*", "*"]
     return ".".join([SUBJECT_ROOT, topic or "*", event or "*", *names])
+
+
+def type_in(nats_subject: str) -> str:
+    """The TOPIC.EVENT of trimtab.TOPIC.EVENT.NAMESPACE.NAME."""
+    return ".".join(nats_subject.split(".")[1:3])
+
+
+def name_in(nats_subject: str) -> str:
+    """The NAMESPACE.NAME of trimtab.TOPIC.EVENT.NAMESPACE.NAME."""
+    return nats_subject.split(".", 3)[-1]

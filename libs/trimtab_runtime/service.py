@@ -208,14 +208,14 @@ class Service(Generic[Settings]):
         return False
 
     async def _publish_last_events(self) -> None:
-        """A courtesy: whatever is left goes out after the next start."""
+        """Try briefly to empty the outboxes. Whatever is left goes out after the next start."""
         with suppress(UnavailableError, TimeoutError):
             async with asyncio.timeout(_LAST_EVENTS_SECONDS):
                 await self._relay.collect()
                 await self._relay.publish()
 
     async def _check_health(self) -> None:
-        """Also answers the calls that wait for a silent store, before their callers give up."""
+        """Ping MongoDB. If it is silent, fail the calls that wait, before their callers give up."""
         was_healthy, now = self.store.healthy, time.monotonic()
         if was_healthy and not self.rpc.has_calls and now < self._next_idle_ping:
             return

@@ -21,7 +21,7 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 
 
 class ProcessSettings(BaseSettings):
-    """What even a process without gRPC, a store or the bus has."""
+    """The settings of every process, even one without gRPC, a store or the bus."""
 
     model_config = SettingsConfigDict(
         env_prefix="TRIMTAB_", env_ignore_empty=True, frozen=True, allow_inf_nan=False
@@ -53,7 +53,7 @@ class ProcessSettings(BaseSettings):
 
     @property
     def tls(self) -> Tls | None:
-        """For calls to the services."""
+        """The files with which this process calls the services."""
         return _tls(self.tls_ca_file, self.tls_cert_file, self.tls_key_file)
 
     @property
@@ -176,7 +176,7 @@ def load_settings(
 
 
 def _check_login(url: str) -> None:
-    """Or a driver would take a part of the password for a host, and put that in the log."""
+    """Refuse an unencoded login, as a driver would log part of the password as a host."""
     # An option's value may hold an @ too.
     login = re.split(r"\?\w+=", url.partition("://")[2], maxsplit=1)[0].rpartition("@")[0]
     if re.search(r"[/?#@\[\]]|%(?![0-9a-fA-F]{2})", login):

@@ -47,7 +47,7 @@ class Tasks:
 
 
 async def cancel_until_ended(remaining: Callable[[], Collection[asyncio.Task[Any]]]) -> None:
-    """Again and again: `asyncio.wait_for` swallows a cancellation that meets its result."""
+    """Cancel tasks repeatedly, as `asyncio.wait_for` can swallow a cancellation."""
     while tasks := remaining():
         for task in tasks:
             task.cancel()
@@ -55,7 +55,7 @@ async def cancel_until_ended(remaining: Callable[[], Collection[asyncio.Task[Any
 
 
 def is_being_cancelled() -> bool:
-    """If not, a `CancelledError` is a library's, which has cancelled something that we awaited."""
+    """Whether this task was cancelled, and not merely something that it was awaiting."""
     task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 
@@ -88,7 +88,7 @@ async def keep_trying(name: str, work: Work) -> None:
 
 
 async def in_waves(work: Iterable[Awaitable[None]]) -> None:
-    """Many at once, so that their writes share commits. None is left running after a failure."""
+    """Await the work in batches, so that writes share commits. A failure leaves none running."""
     remaining = iter(work)
     while wave := list(islice(remaining, _WAVE)):
         for outcome in await asyncio.gather(*wave, return_exceptions=True):

@@ -39,16 +39,16 @@ def span(
     within = None
     if parent is not None:
         within = _propagator.extract(parent) if "traceparent" in parent else context.Context()
-    if _UnreadSpan.will_do:
-        return _UnreadSpan(trace.get_current_span(within).get_span_context())
+    if _UnexportedSpan.is_enough:
+        return _UnexportedSpan(trace.get_current_span(within).get_span_context())
     return _tracer.start_as_current_span(name, within, kind)
 
 
-class _UnreadSpan:
+class _UnexportedSpan:
     """A span that is only its ids, for logs and for other processes, at a quarter of the cost."""
 
     # True in a process that exports no spans, and leaves sampling to the default rule.
-    will_do = False
+    is_enough = False
 
     def __init__(self, parent: trace.SpanContext) -> None:
         own_id = _ids.generate_span_id()
@@ -120,7 +120,7 @@ def telemetry(service: str, log_level: str, log_format: str) -> Iterator[None]:
     tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
     if exporter := _span_exporter():
         tracers.add_span_processor(BatchSpanProcessor(exporter))
-    _UnreadSpan.will_do = exporter is None and "OTEL_TRACES_SAMPLER" not in os.environ
+    _UnexportedSpan.is_enough = exporter is None and "OTEL_TRACES_SAMPLER" not in os.environ
     trace.set_tracer_provider(tracers)
     # The Prometheus exporter would drop the exemplars.
     meters = MeterProvider([PrometheusMetricReader()], resource, AlwaysOffExemplarFilter())

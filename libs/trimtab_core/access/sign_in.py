@@ -44,20 +44,20 @@ def signature(admin_token: str, purpose: str, text: str = "") -> str:
 
 
 def issue(admin_token: str, purpose: str, seconds: float) -> str:
-    """A pass that is good for one purpose and a limited time, and gives the token away to none."""
-    pass_id = f"{round(time.time() + seconds)}.{secrets.token_hex(8)}"
-    return f"{pass_id}-{signature(admin_token, purpose, pass_id)}"
+    """A signed code for one purpose and a limited time. It does not reveal the token."""
+    code_id = f"{round(time.time() + seconds)}.{secrets.token_hex(8)}"
+    return f"{code_id}-{signature(admin_token, purpose, code_id)}"
 
 
 def id_of(given: str) -> str:
-    """Tells a pass from every other, and is no secret. It begins with the pass's expiry."""
+    """A code's unique id, which is no secret. It begins with the code's expiry."""
     return given.partition("-")[0]
 
 
 def is_valid(admin_token: str, purpose: str, given: str) -> bool:
-    """Whether it is ours and has not expired. It may still have been spent."""
-    pass_id, _, signed = given.partition("-")
-    expected = signature(admin_token, purpose, pass_id)
+    """Whether we signed this code and it has not expired. It may still have been used up."""
+    code_id, _, signed = given.partition("-")
+    expected = signature(admin_token, purpose, code_id)
     return hmac.compare_digest(signed.encode(errors="replace"), expected.encode()) and (
-        time.time() < int(pass_id.partition(".")[0])
+        time.time() < int(code_id.partition(".")[0])
     )

@@ -60,7 +60,7 @@ def find_address(service: ServiceInfo) -> tuple[str, int]:
 
 
 def find_tls(address: tuple[str, int]) -> tls.Tls | None:
-    """A process of the local home is called with the files that it was started with."""
+    """The environment's TLS files, or else those that the local process at `address` uses."""
     if configured := tls.from_variables(os.environ):
         return configured
     state = Home.find().state() or {}

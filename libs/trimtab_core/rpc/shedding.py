@@ -4,14 +4,12 @@ import asyncio
 import functools
 import random
 import time
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from betterproto2.grpclib import ServiceStub
 from grpclib import GRPCError
 
 from trimtab_core.rpc import wire
-
-_Stub = TypeVar("_Stub", bound=ServiceStub)
 
 _FIRST_DELAY_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 1.0
@@ -21,17 +19,15 @@ _PATIENCE_SECONDS = 30.0
 _jitter = random.Random()
 
 
-def retrying_when_shed(stub_type: type[_Stub]) -> type[_Stub]:
-    """The same stub, whose unary calls are repeated within their timeout while they are shed."""
-    return cast(type[_Stub], _with_retries(cast(Any, stub_type)))
-
-
 @functools.cache
-def _with_retries(stub_type: type) -> type:
+def retrying_when_shed(stub_type: type) -> type:
+    """The same stub, whose unary calls are repeated within their timeout while they are shed."""
     return type(stub_type.__name__, (stub_type, _Retrying), {})
 
 
 class _Retrying(ServiceStub):
+    """Overrides the method through which every generated stub makes its unary calls."""
+
     async def _unary_unary(self, *call: Any, timeout: float | None = None, **options: Any) -> Any:
         timeout = timeout or self.timeout
         give_up_at = time.monotonic() + (timeout or _PATIENCE_SECONDS)

@@ -28,7 +28,7 @@ _MAX_STATUS_BYTES = 2000
 
 
 def to_status(error: errors.TrimtabError) -> GRPCError:
-    # It may quote a path that is not UTF-8, and grpclib would then send no status at all.
+    # The message may quote a path that is not UTF-8, for which grpclib would send no status.
     encoded = str(error).encode(errors="backslashreplace")
     if len(encoded) > _MAX_STATUS_BYTES:
         # The field is at the start, and the cure at the end.

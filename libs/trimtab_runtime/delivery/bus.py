@@ -4,7 +4,7 @@ import asyncio
 import logging
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -27,11 +27,11 @@ STREAM = "TRIMTAB"
 ACK_WAIT_SECONDS = 30.0
 _FETCH_SECONDS = 2.0
 _NOT_CONNECTED = "NATS is not connected"
-# Those that a listener has yet to handle. Further ones are dropped.
+# How many messages may wait for a listener. Further ones are dropped.
 _MAX_NOTICES = 1000
 # Room for the headers, which the client leaves out of its own check of the size.
 _HEADER_ALLOWANCE_BYTES = 1024
-# Before it, a server that is sent repeated ids during a failover can skip or misplace messages.
+# An older server that is sent repeated ids during a failover can skip or misplace messages.
 _FIRST_VERSION_FOR_CLUSTERS = (2, 10)
 _ID_HEADER = "Nats-Msg-Id"
 # JetStream's codes for a message that cannot be found or deleted.
@@ -98,7 +98,7 @@ class Bus:
 
     @property
     def connection(self) -> str:
-        """Differs for each connection, so no server has restarted while it stays the same."""
+        """The present connection's id. While it stays the same, the server has not restarted."""
         return f"{self._id}-{self._client.stats['reconnects']}"
 
     async def connect(self) -> None:
@@ -110,7 +110,7 @@ class Bus:
             **_decoded_login(self._servers[0]),
             max_reconnect_attempts=-1,
             reconnect_time_wait=1,
-            # A frozen server is left after three.
+            # The client leaves a frozen server after three unanswered pings.
             ping_interval=2,
             # Outside readers may subscribe to _INBOX.>, and must not see our replies.
             inbox_prefix=b"_TRIMTAB",
@@ -148,7 +148,7 @@ class Bus:
             if found.cluster and found.cluster.name:
                 self._refuse_old_cluster()
             config = found.config
-            # Only ever raised, or services with different settings would take turns changing it.
+            # These are only ever raised, or services with different settings would fight.
             raised = config.evolve(
                 max_age=config.max_age and max(config.max_age, max_age),
                 num_replicas=max(config.num_replicas or 1, self._replicas),
@@ -211,23 +211,12 @@ class Bus:
         )
         with self._jetstream_call() as jetstream:
             await jetstream.add_consumer(STREAM, config)
-            subscription = await jetstream.pull_subscribe_bind(durable, STREAM)
-            try:
-                while True:
-                    try:
-                        # One at a time: the client holds back a larger fetch until it is full.
-                        (message,) = await subscription.fetch(1, timeout=_FETCH_SECONDS)
-                    except TimeoutError:
-                        # Silence is also what a lost consumer sounds like.
-                        await jetstream.consumer_info(STREAM, durable)
-                        continue
+            async with aclosing(_pull(jetstream, durable)) as messages:
+                async for message in messages:
                     count = message.metadata.num_delivered
                     yield Delivery(
                         message.subject, message.data, message.headers or {}, count, message
                     )
-            finally:
-                with suppress(nats.errors.Error):
-                    await subscription.unsubscribe()
 
     async def listen(self, subjects: str, notice: Callable[[bytes], Awaitable[None]]) -> None:
         """Have every replica told of new messages, at best effort: one may be missed."""
@@ -258,20 +247,11 @@ class Bus:
             consumer = await jetstream.add_consumer(STREAM, config)
             if 0 < last < (consumer.num_pending or 0):
                 consumer = await _skip_to_last(jetstream, consumer, config, last)
-            subscription = await jetstream.pull_subscribe_bind(consumer.name, STREAM)
-            pending = consumer.num_pending
-            try:
-                while pending or not stop_at_end:
-                    try:
-                        (message,) = await subscription.fetch(1, timeout=_FETCH_SECONDS)
-                    except TimeoutError:
-                        pending = (await jetstream.consumer_info(STREAM, consumer.name)).num_pending
-                        continue
-                    pending = message.metadata.num_pending
+            if stop_at_end and not consumer.num_pending:
+                return
+            async with aclosing(_pull(jetstream, consumer.name, stop_at_end)) as messages:
+                async for message in messages:
                     yield message.data
-            finally:
-                with suppress(nats.errors.Error):
-                    await subscription.unsubscribe()
 
     @contextmanager
     def _jetstream_call(self) -> Iterator[JetStreamContext]:
@@ -304,12 +284,34 @@ class Bus:
 
 
 def _decoded_login(url: str) -> dict[str, Any]:
-    """The client sends a URL's login as it is written, percent-encoding included."""
+    """The login in a URL, which the client would send without undoing its percent-encoding."""
     parts = urlsplit(url)
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     if "%" not in parts.netloc:
         return {}
     return {"user": user, "password": password} if password else {"token": user}
+
+
+async def _pull(
+    jetstream: JetStreamContext, consumer: str, stop_at_end: bool = False
+) -> AsyncGenerator[Msg, None]:
+    subscription = await jetstream.pull_subscribe_bind(consumer, STREAM)
+    try:
+        while True:
+            try:
+                # One at a time: the client holds back a larger fetch until it is full.
+                (message,) = await subscription.fetch(1, timeout=_FETCH_SECONDS)
+            except TimeoutError:
+                # A fetch also times out if the consumer was lost, and then this raises.
+                pending = (await jetstream.consumer_info(STREAM, consumer)).num_pending
+            else:
+                pending = message.metadata.num_pending
+                yield message
+            if stop_at_end and not pending:
+                return
+    finally:
+        with suppress(nats.errors.Error):
+            await subscription.unsubscribe()
 
 
 async def _skip_to_last(

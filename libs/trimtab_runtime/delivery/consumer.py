@@ -9,7 +9,7 @@ from opentelemetry.trace import SpanKind
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_runtime.delivery.bus import ACK_WAIT_SECONDS, Bus, Delivery
 from trimtab_runtime.delivery.dead_letters import DeadLetters
-from trimtab_runtime.events import Event
+from trimtab_runtime.events import Event, type_in
 from trimtab_runtime.telemetry import Timer, span
 
 log = logging.getLogger(__name__)
@@ -80,8 +80,8 @@ class Consumer:
             await self._dead_letters.add(delivery.subject, delivery.payload, reason)
 
     async def _handle(self, delivery: Delivery) -> None:
-        # By subject rather than by the document's own word, since logins are limited by subject.
-        event_type = ".".join(delivery.subject.split(".")[1:3])
+        # NATS checks who may publish on a subject, and nobody checks the document's own `type`.
+        event_type = type_in(delivery.subject)
         handler = self._handlers.get(event_type)
         if handler is None:
             return

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_runtime.events import SUBJECT_ROOT, Event
+from trimtab_runtime.events import SUBJECT_ROOT, Event, name_in
 
 # The topics that are about each kind of thing. A job and an experiment may have the same name.
 TOPICS = {
@@ -16,20 +16,19 @@ TOPICS = {
 DELETIONS = f"{SUBJECT_ROOT}.*.deleted.*.*"
 
 
-def about(nats_subject: str) -> str:
-    """Its end, NAMESPACE.NAME."""
-    return nats_subject.split(".", 3)[-1]
-
-
 @dataclass(frozen=True)
 class Erasure:
-    """Deletions themselves stay, since consumers act on them. So does a later namesake's past."""
+    """The events about a deleted thing, up to its deletion.
+
+    Deletions themselves stay, since consumers act on them. So do the events of a later thing that
+    has the same name.
+    """
 
     deletion: Event
 
     @property
     def about(self) -> str:
-        return about(self.deletion.nats_subject)
+        return name_in(self.deletion.nats_subject)
 
     @property
     def filters(self) -> list[str]:
@@ -41,7 +40,7 @@ class Erasure:
         return rf"^{SUBJECT_ROOT}\.({topics})\.(?!deleted\.)[^.]+\.{re.escape(self.about)}$"
 
     def covers(self, payload: bytes) -> bool:
-        """For a message that one of `filters` has found."""
+        """Whether a message that one of `filters` has found must be erased."""
         with suppress(InvalidInputError):
             event = Event.from_json(payload, self.deletion.time)
             return event.type not in TOPICS and event.time <= self.deletion.time

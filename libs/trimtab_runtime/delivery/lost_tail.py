@@ -26,7 +26,7 @@ class LostTail:
         self._checked_connection = ""
 
     async def mend(self) -> None:
-        """Call this before publishing. It has work to do once for each connection."""
+        """Mark lost events as unpublished. Call it before publishing; it acts once a connection."""
         if (current := self._bus.connection) == self._checked_connection:
             return
         now = datetime.now(UTC)
@@ -42,7 +42,7 @@ class LostTail:
         self._checked_connection = current
 
     async def _connections(self) -> AsyncIterator[str]:
-        """Those of every replica, and of earlier starts."""
+        """Every connection to NATS that the log names, of any replica and any start."""
         connection = ""
         while entry := await self._log.find_one(
             {"connection": {"$gt": connection}}, fields={"connection": 1}, sort=[("connection", 1)]

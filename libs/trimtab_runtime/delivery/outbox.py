@@ -18,10 +18,10 @@ from functools import partial
 from trimtab_core.errors import InvalidInputError, LimitExceededError
 from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.delivery.dead_letters import DeadLetters
-from trimtab_runtime.delivery.erasure import TOPICS, Erasure, about
+from trimtab_runtime.delivery.erasure import TOPICS, Erasure
 from trimtab_runtime.delivery.lost_tail import RECEIPT_INDEX, LostTail
 from trimtab_runtime.delivery.scrubbing import scrubbed_payload
-from trimtab_runtime.events import Event
+from trimtab_runtime.events import Event, name_in, type_in
 from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.tasks import wait_for_signal
 from trimtab_runtime.telemetry import meter
@@ -35,6 +35,8 @@ _SWEEP_SECONDS = 2.0
 
 
 class Relay:
+    """`collect` moves events from outboxes to the log, and `publish` from the log to the bus."""
+
     def __init__(
         self, store: Store, bus: Bus, dead_letters: DeadLetters, retention: timedelta
     ) -> None:
@@ -81,7 +83,7 @@ class Relay:
                 entries = [entry for document in documents for entry in document["outbox"]]
                 ids = [entry.pop("id") for entry in entries]
                 for entry in entries:
-                    entry["about"] = about(entry["subject"])
+                    entry["about"] = name_in(entry["subject"])
                 await asyncio.gather(
                     *(
                         self._log.insert({"_id": event_id, "stream": None, **entry})
@@ -89,8 +91,8 @@ class Relay:
                     )
                 )
                 for entry in entries:
-                    # Here too, so that it does not wait for NATS.
-                    if ".".join(entry["subject"].split(".")[1:3]) in TOPICS:
+                    # `erase` does this too, but only once NATS has delivered the deletion.
+                    if type_in(entry["subject"]) in TOPICS:
                         await self._forget(Erasure(Event.from_json(entry["payload"])))
                 self._logged.set()
                 await collection.remove_from_outboxes(ids)
@@ -183,8 +185,8 @@ def _has_id_in(ids: set[str], payload: bytes) -> bool:
 
 
 def _scrub(entry: Document) -> Document:
-    """From format 1. NATS would take the scrubbed event for a repeat, if it had the same id."""
-    entry["about"] = about(entry["subject"])
+    """Migrate from format 1. A scrubbed event gets a new id, or NATS would drop it as a repeat."""
+    entry["about"] = name_in(entry["subject"])
     if (payload := scrubbed_payload(entry["payload"])) != entry["payload"]:
         entry |= {"payload": payload, "replaces_a_copy": True, "message_id": f"{entry['_id']}.2"}
     return entry

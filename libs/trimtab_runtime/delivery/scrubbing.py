@@ -5,6 +5,7 @@ from typing import Any
 
 from trimtab_core.frame_text import frame_without_source, sentence_without_source
 from trimtab_core.masking import Masker
+from trimtab_core.states import CauseName
 from trimtab_runtime.store import Document
 
 # The fields that could hold a command or a parameter's value.
@@ -37,7 +38,7 @@ def _scrubbed(value: Any) -> Any:
     }
     if "parse_result" in fields:
         fields["parse_result"] = Masker().json(fields["parse_result"])
-    if fields.get("cause") == "hang":
+    if fields.get("cause") == CauseName.HANG:
         fields["stack"] = list(map(frame_without_source, fields.get("stack", ())))
         fields["evidence"] = list(map(sentence_without_source, fields.get("evidence", ())))
     return fields

@@ -41,7 +41,7 @@ class Caller:
 def caller_of(pod: Object) -> Caller:
     namespace, _ = key_of(pod)
     trial = (pod["metadata"].get("annotations") or {}).get(_TRIAL_ANNOTATION, "")
-    # Its node's address is also that of the node's own processes, and of other such pods.
+    # A pod on the host's network shares its address with the node, and with other such pods.
     own = () if pod["spec"].get("hostNetwork") else pod.get("status", {}).get("podIPs", ())
     return Caller(
         namespace,
@@ -73,7 +73,7 @@ def trial_admitted(callers: Collection[Caller], marked: Container[str], route: s
 
 
 def require_own_trial(name: str) -> None:
-    """For the API of results, which is all that a trial's pod may call."""
+    """Raise if the caller was let in as the pod of a trial other than `name`."""
     if (own := _calling_trial.get()) not in ("", name):
         raise AccessDeniedError(f"trial_name: this pod may report only for its own trial, {own}")
 

@@ -53,7 +53,7 @@ async def read_body(request: web.Request) -> bytes:
 
 
 class HttpServer:
-    """`checks` gives each dependency's health. The bus's is shown, but calls go on without it."""
+    """`checks` gives each dependency's health. /readyz shows NATS's, but does not depend on it."""
 
     def __init__(
         self, settings: ProcessSettings, tokens: Tokens, checks: Callable[[], Mapping[str, bool]]

@@ -45,9 +45,11 @@ class Servicer(Protocol):
     def __mapping__(self) -> Mapping[str, Handler]: ...
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Routes:
-    handlers: Mapping[str, Handler]
+    """A servicer, as grpclib sees one."""
+
+    handlers: Mapping[str, Any]
 
     def __mapping__(self) -> Mapping[str, Handler]:
         return self.handlers
@@ -118,8 +120,9 @@ class RpcServer:
 
     async def start(self) -> None:
         # grpclib takes a service's name from the first of its routes.
-        checks: Any = {_Named(name): [self._status] for name in self._health_names}
-        health = Health(checks)
+        health = Health(
+            {_Routes({f"/{name}/": None}): [self._status] for name in self._health_names}
+        )
         described: list[Any] = [*self._servicers, health]
         reflection = ServerReflection.extend(described, pool=default_google_proto_descriptor_pool)
         for servicer in (health, *reflection[len(described) :]):
@@ -199,16 +202,6 @@ class RpcServer:
                     del calls[task]
 
         return handler._replace(func=guarded)
-
-
-class _Named:
-    """Stands for a gRPC service of this name in grpclib's table of health checks."""
-
-    def __init__(self, service: str) -> None:
-        self._service = service
-
-    def __mapping__(self) -> Mapping[str, None]:
-        return {f"/{self._service}/": None}
 
 
 def _shedding(method: str, setting: str, room: float) -> GRPCError:

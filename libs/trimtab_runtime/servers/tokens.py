@@ -75,7 +75,7 @@ class Tokens:
 
 
 def require_certificate(certificate: object) -> None:
-    """For mutual TLS. The handshake has verified the caller's certificate, if it showed one."""
+    """Refuse a caller that showed no certificate. The handshake has verified any that it did."""
     if not certificate:
         raise UnauthenticatedError(
             f"this call needs a client certificate; set {tls.CERT_FILE} and {tls.KEY_FILE}"

@@ -1,5 +1,7 @@
 """MongoDB. The four services reach its driver only through this package.
 
+Start at `collection.py`. `listing.py` builds searchable lists on it, and `leases.py` leaders.
+
 A write that returns has been journaled. Any call may raise `UnavailableError`, and a write that
 does may or may not have happened, so callers make their writes safe to repeat.
 """

@@ -91,7 +91,7 @@ class Collection:
         self._edit_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def wait_for_copies(self, copies: int | str) -> None:
-        """How many servers must have a write before it returns."""
+        """Set how many servers must have a write before it returns."""
         self._driver, self._unjournaled = (
             self._driver.with_options(write_concern=WriteConcern(copies, 10_000, j=journaled))
             for journaled in (self._journaled, False)
@@ -201,7 +201,7 @@ class Collection:
             await asyncio.sleep(_OUTBOX_POLL_SECONDS)
 
     async def remove_from_outboxes(self, event_ids: Sequence[str]) -> None:
-        """Not journaled: if this is lost, the events are only handed over again."""
+        """Drop events that have been logged. Not journaled: at worst they are logged again."""
         chosen = {"$in": list(event_ids)}
         with self._calling("update_many"):
             await self._unjournaled.update_many(
@@ -209,7 +209,7 @@ class Collection:
             )
 
     async def migrate(self) -> None:
-        """Safe to interrupt and to run on several replicas at once."""
+        """Rewrite older documents. Safe to interrupt, and to run on several replicas at once."""
         async for document in self.scan({"format": {"$lt": self.format}}):
             old = {"_id": document["_id"], "format": document["format"]}
             for migration in self._migrations[document["format"] - 1 :]:
@@ -303,7 +303,7 @@ class Collection:
 
 
 def _is_plain_key(key: object) -> TypeGuard[str]:
-    """One that cannot fail a query that others share."""
+    """Whether an `_id` is safe in a shared query, where a bad one would fail every caller."""
     return isinstance(key, str) and key.isascii() and len(key) <= _MAX_SHARED_KEY
 
 

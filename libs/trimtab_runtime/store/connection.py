@@ -41,7 +41,7 @@ class Store:
                 f"TRIMTAB_MONGO_URL: cannot use its tlsCAFile or tlsCertificateKeyFile: {error}"
             ) from None
         self._database = self._client[database]
-        # Not the driver's threads, in whose queue a busy server would look like one that is down.
+        # Pings have their own thread. In the driver's queue, a busy server would seem to be down.
         self._pinger = ThreadPoolExecutor(1, "ping")
         self._prefix = prefix
         self.service_name = service_name

@@ -30,7 +30,7 @@ _STALL_SECONDS = 2.0
 
 
 class Claimant:
-    """This process, as one who wants leases."""
+    """Decides when this process may take a lease, and when it should extend one."""
 
     def __init__(self, term: timedelta) -> None:
         self.holder = _identity(os.getpid())
@@ -121,7 +121,7 @@ class Leadership:
 
 
 def _identity(pid: int) -> str:
-    """Names a process among all there have ever been, on any machine."""
+    """An id that no other process has or had, on any machine."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     process = proc.read_process(pid)
     started = process.start_ticks if process and not process.is_zombie else 0
@@ -129,7 +129,7 @@ def _identity(pid: int) -> str:
 
 
 def _has_died(holder: str) -> bool:
-    """Known only of a process on this machine, whose lease then need not run out first."""
+    """Whether the holder was on this machine and has ended, so that its lease is free at once."""
     place, pid, _ = holder.split("/")
     now_there = _identity(int(pid))
     return now_there.startswith(f"{place}/") and now_there != holder
