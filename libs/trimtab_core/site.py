@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 
-from trimtab_core import proc
 from trimtab_protos.trimtab.collector.v1 import Capacity, Site
 
 _IN_CGROUP = re.compile(r"[/-]([0-9a-f]{64})(?:\.scope)?$", re.MULTILINE)
@@ -19,13 +18,17 @@ def find_site() -> Site:
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         gpus=len(list(Path("/dev").glob("nvidia[0-9]*"))),
     )
-    cgroups, mounts = (
-        os.fsdecode(proc.read(f"/proc/self/{name}")) for name in ("cgroup", "mountinfo")
-    )
-    return site_from(capacity, cgroups, mounts)
+    return site_from(capacity, _read("cgroup"), _read("mountinfo"))
 
 
 def site_from(capacity: Capacity, cgroups: str, mounts: str) -> Site:
     container = _IN_CGROUP.search(cgroups) or _IN_MOUNTS.search(mounts)
     pod = _POD_IN_MOUNTS.search(mounts)
     return Site(capacity, [container[1]] if container else [], pod[1] if pod else "")
+
+
+def _read(name: str) -> str:
+    try:
+        return Path("/proc/self", name).read_text(errors="replace")
+    except OSError:
+        return ""

@@ -44,7 +44,7 @@ class Mirror:
     ) -> None:
         self.kind = kind
         self.objects: dict[Key, Object] = {}
-        # Set once `on_change` has heard of a whole list. A kind that the cluster lacks has no objects.
+        # Set once `on_change` has heard of a whole list, which is empty for an unknown kind.
         self.synced = asyncio.Event()
         self._kubernetes = kubernetes
         self._on_change = on_change
