@@ -2,8 +2,8 @@
 
 from trimtab_console import forms
 from trimtab_console.backend import Backend
-from trimtab_console.render import Query
 from trimtab_console.wording import url
+from trimtab_present.pages.render import Query
 
 
 async def switch(backend: Backend, form: Query) -> str:

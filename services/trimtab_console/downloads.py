@@ -6,9 +6,9 @@ import zipfile
 from pathlib import Path
 
 from trimtab_console.backend import Backend
-from trimtab_console.render import Query
-from trimtab_console.report import make_report
 from trimtab_core.errors import NotFoundError
+from trimtab_present.pages.render import Query
+from trimtab_present.pages.report import make_report
 
 
 async def trace(backend: Backend, query: Query, folder: Path) -> Path:

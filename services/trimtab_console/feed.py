@@ -11,10 +11,10 @@ from aiohttp import web
 
 from trimtab_console import wording
 from trimtab_console.backend import Backend, Inquiry
-from trimtab_console.render import Page, Query, templates
 from trimtab_core.errors import TrimtabError, UnauthenticatedError
 from trimtab_core.names import full_name
 from trimtab_present.events import event_details
+from trimtab_present.pages.render import Page, Query, templates
 from trimtab_protos.trimtab.operations.v1 import FollowEventsRequest
 
 _TOPICS = ("job", "switch", "experiment", "trial", "benchmark", "build", "plan", "metrics")

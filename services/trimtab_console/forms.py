@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 
 import yaml
 
-from trimtab_console.render import Query
 from trimtab_core.errors import AlreadyExistsError, InvalidInputError
 from trimtab_core.terms import parse_limit, parse_parameter
 from trimtab_core.units import parse_seconds
+from trimtab_present.pages.render import Query
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 # By the first word of a service's message, which names the field in its own terms.

@@ -16,8 +16,7 @@ from trimtab_console import actions, downloads, feed
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.forms import FieldError
 from trimtab_console.guard import HEADERS, Guard, may_be_a_preview
-from trimtab_console.pages import experiments, jobs, overview
-from trimtab_console.render import LIVE, STATIC, Page, Query, render
+from trimtab_console.pages import overview
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
 from trimtab_console.wording import sentence
@@ -28,6 +27,8 @@ from trimtab_core.errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from trimtab_present.pages import experiment, job
+from trimtab_present.pages.render import LIVE, STATIC, Page, Query, render
 from trimtab_runtime.servers.http import read_body, status_for
 from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.telemetry import Timer
@@ -44,13 +45,13 @@ async def _new(inquiry: Inquiry, query: Query) -> Page:
 _PAGES: dict[str, Callable[[Inquiry, Query], Awaitable[Page]]] = {
     "/": overview.overview,
     "/nodes": overview.nodes,
-    "/jobs": jobs.jobs,
-    "/job": jobs.job,
-    "/experiments": partial(experiments.listing, "experiment"),
-    "/benchmarks": partial(experiments.listing, "benchmark"),
-    "/experiment": experiments.experiment,
-    "/benchmark": experiments.experiment,
-    "/trial": experiments.trial,
+    "/jobs": job.jobs,
+    "/job": job.job,
+    "/experiments": partial(experiment.listing, "experiment"),
+    "/benchmarks": partial(experiment.listing, "benchmark"),
+    "/experiment": experiment.experiment,
+    "/benchmark": experiment.experiment,
+    "/trial": experiment.trial,
     "/new": _new,
     "/events": feed.events,
 }

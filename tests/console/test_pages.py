@@ -18,9 +18,9 @@ from tests.optimizer.tuning.morphling import stand_ins
 from tests.support.ranks import finish, ranks, wait_for_steps
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import wait_for
-from trimtab_console.charts import job as job_charts
-from trimtab_console.charts.experiment import Search
 from trimtab_console.pages import attention
+from trimtab_present.charts import job as job_charts
+from trimtab_present.charts.experiment import Search
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
 

@@ -43,7 +43,7 @@ def build(
     as_json: JsonOption = False,
 ) -> None:
     """Announce a new build, and run a benchmark's matrix again for it."""
-    from trimtab_cli.experiments.progress import follow_to_the_end, print_results
+    from trimtab_cli.show.progress import follow_to_the_end, print_results
 
     with connect() as client:
         told = client.announce_builds(name, *builds, kind=kind)
@@ -120,7 +120,7 @@ def compare(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether a build or a configuration is faster, slower, or not clearly different."""
-    from trimtab_cli.benchmarks.show import print_comparison
+    from trimtab_cli.show.benchmarks import print_comparison
     from trimtab_search.statistics import parse_threshold
 
     threshold = None if fail_on_regression is None else parse_threshold(fail_on_regression)
@@ -146,7 +146,7 @@ def reparse(
     as_json: JsonOption = False,
 ) -> None:
     """Parse a benchmark's raw logs again, without running anything."""
-    from trimtab_cli.benchmarks.show import print_benchmark
+    from trimtab_cli.show.benchmarks import print_benchmark
 
     with connect() as client:
         reply = client.reparse(name, parser)

@@ -29,7 +29,7 @@ _FORMATS = {".csv": "csv", ".db": "optuna", ".sqlite": "optuna", ".sqlite3": "op
 @app.command(rich_help_panel="Experiments", epilog="Example: trimtab pause team/resnet")
 def pause(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption = False) -> None:
     """Let an experiment's running trials finish, and start no more."""
-    from trimtab_cli.experiments.show import experiment_json
+    from trimtab_cli.show.experiments import experiment_json
 
     with connect() as client:
         name = client.pause_experiment(_name(name, name_after_kind)).name
@@ -61,8 +61,8 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a paused or ended experiment, or raise its budget. Failed benchmark jobs rerun."""
-    from trimtab_cli.experiments.progress import follow_to_the_end
-    from trimtab_cli.experiments.show import experiment_json
+    from trimtab_cli.show.experiments import experiment_json
+    from trimtab_cli.show.progress import follow_to_the_end
 
     with connect() as client:
         name = client.resume_experiment(
@@ -83,7 +83,7 @@ def resume(
 @app.command(rich_help_panel="Experiments", epilog="Example: trimtab stop team/resnet")
 def stop(name: Name, name_after_kind: NameAfterKind = None, as_json: JsonOption = False) -> None:
     """Kill an experiment's running trials, and keep its results so far."""
-    from trimtab_cli.experiments.progress import print_results
+    from trimtab_cli.show.progress import print_results
 
     with connect() as client:
         name = client.stop_experiment(_name(name, name_after_kind)).name

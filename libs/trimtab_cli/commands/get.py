@@ -120,7 +120,7 @@ def _write_log(data: bytes) -> None:
 def _get_experiments(
     client: "trimtab.Client", kind: str, name: str | None, output: str, as_json: bool
 ) -> None:
-    from trimtab_cli.experiments import show
+    from trimtab_cli.show import experiments as show
 
     if name is not None:
         if kind == kinds.BENCHMARK:
@@ -139,7 +139,7 @@ def _get_experiments(
     elif as_json:
         print_json([show.experiment_json(client.experiment(each.name)) for each in found])
     elif found and kind == kinds.BENCHMARK:
-        from trimtab_cli.benchmarks.show import print_benchmarks
+        from trimtab_cli.show.benchmarks import print_benchmarks
 
         print_benchmarks(found)
     elif found:
@@ -155,7 +155,7 @@ def _is_of(kind: str, experiment: "Experiment") -> bool:
 
 
 def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
-    from trimtab_cli.benchmarks.show import print_operators
+    from trimtab_cli.show.benchmarks import print_operators
 
     found = [client.benchmark_operator(name)] if name else client.benchmark_operators()
     if output:
@@ -171,7 +171,7 @@ def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_j
 
 
 def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
-    from trimtab_cli.experiments import show
+    from trimtab_cli.show import experiments as show
     from trimtab_core.names import full_name
 
     found = _trials(client, name)

@@ -55,7 +55,7 @@ def apply(
     as_json: JsonOption = False,
 ) -> None:
     """Start the experiments and benchmarks in a file of Morphling's or CPE's manifests."""
-    from trimtab_cli.experiments.progress import follow_to_the_end, print_results
+    from trimtab_cli.show.progress import follow_to_the_end, print_results
     from trimtab_manifests.bundle import Bundle
 
     content = _read(file)

@@ -12,7 +12,7 @@ from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableErr
 from trimtab_core.names import full_name
 
 if TYPE_CHECKING:
-    from trimtab_console.report import Report
+    from trimtab_present.pages.report import Report
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def report(
 
 async def _make(name: str, kind: str, run_id: str) -> "Report":
     from trimtab_console.backend import Backend
-    from trimtab_console.report import make_report
+    from trimtab_present.pages.report import make_report
 
     problems: list[NotFoundError | UnavailableError] = []
     async with Backend() as backend:

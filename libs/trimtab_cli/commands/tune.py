@@ -109,7 +109,7 @@ def tune(
     as_json: JsonOption = False,
 ) -> None:
     """Find the configuration with which a command does best."""
-    from trimtab_cli.experiments.progress import follow_to_the_end, print_results
+    from trimtab_cli.show.progress import follow_to_the_end, print_results
 
     params = assignments(param, "--param", "batch=16,32,64")
     parts = [part for text in baseline or () for part in _baseline_parts(text)]

@@ -6,10 +6,10 @@ from functools import partial
 
 from trimtab_console.backend import Backend, Inquiry
 from trimtab_console.pages import attention
-from trimtab_console.pages.tables import page_of
-from trimtab_console.render import LIVE, Page, Query
 from trimtab_console.runs import RunRow, RunRows
 from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES
+from trimtab_present.pages.render import LIVE, Page, Query
+from trimtab_present.pages.tables import page_of
 from trimtab_protos.trimtab.collector.v1 import NodeUse, Use
 
 _OF_A_KIND = 5

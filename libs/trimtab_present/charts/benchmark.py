@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from trimtab_console import wording
-from trimtab_console.charts import plot as marks
-from trimtab_console.charts.plot import Axis, Band, Plot, Tick
+from trimtab_present.charts import plot as marks
+from trimtab_present.charts.plot import Axis, Band, Plot, Tick
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Difference
 
 _SERIES_COLOURS = 6

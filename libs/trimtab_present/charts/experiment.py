@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from trimtab_console import wording
-from trimtab_console.charts import plot as marks
-from trimtab_console.charts.plot import Axis, Band, Plot, Point, Rule, Shape, Tick
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.terms import format_limit, watched_metrics
 from trimtab_core.units import parse_quantity
+from trimtab_present.charts import plot as marks
+from trimtab_present.charts.plot import Axis, Band, Plot, Point, Rule, Shape, Tick
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Parameter, Trial
 
 _MOST_DOTS = 400

@@ -8,9 +8,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from trimtab_console import wording
-from trimtab_console.charts import plot as marks
-from trimtab_console.charts.plot import Axis, Band, Plot, Rule, Shape, Tick
 from trimtab_core.units import format_bytes
+from trimtab_present.charts import plot as marks
+from trimtab_present.charts.plot import Axis, Band, Plot, Rule, Shape, Tick
 from trimtab_protos.trimtab.collector.v1 import Curve, Diagnosis, RankCurve, TimeSplit
 
 HEAT_LEVELS = 8

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from trimtab_cli.experiments.show import pairs
 from trimtab_cli.output import Row, print_table, say, state_cell
+from trimtab_cli.show.experiments import pairs
 from trimtab_core.units import format_seconds
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, current_jobs, record_of

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from trimtab_console.backend import Inquiry
-from trimtab_console.charts import job as charts
-from trimtab_console.charts.plot import Plot
 from trimtab_console.pages.attention import how_it_ended
-from trimtab_console.render import CALM, LIVE, Page, Query
 from trimtab_console.runs import RunRow
 from trimtab_core import switches
 from trimtab_core.names import full_name
 from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, SWITCH
 from trimtab_present import verdicts
+from trimtab_present.charts import job as charts
+from trimtab_present.charts.plot import Plot
+from trimtab_present.pages.render import CALM, LIVE, Page, Query
 from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
 from trimtab_protos.trimtab.collector.v1 import Charts, Diagnosis, Resources, RoleUsage, Run
 

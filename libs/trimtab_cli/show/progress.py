@@ -9,9 +9,9 @@ import typer
 from rich.text import Text
 
 import trimtab
-from trimtab_cli.experiments import show
 from trimtab_cli.notices import visible
 from trimtab_cli.output import console, note, print_json, say
+from trimtab_cli.show import experiments as show
 from trimtab_experiments.spec import most_trials, spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 

@@ -111,7 +111,7 @@ def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
 
 def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
     if experiment.benchmark:
-        from trimtab_cli.benchmarks.show import print_benchmark
+        from trimtab_cli.show.benchmarks import print_benchmark
 
         print_benchmark(experiment, every_build=every_trial)
         return

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from trimtab_console.backend import Backend, Inquiry
-from trimtab_console.pages import experiments, jobs
-from trimtab_console.render import STATIC, render
+from trimtab_present.pages import experiment, job
+from trimtab_present.pages.render import STATIC, render
 
 _PATIENCE_SECONDS = 120
 
@@ -28,7 +28,7 @@ async def make_report(backend: Backend, name: str, *, of_job: bool, run_id: str 
         # The page would make do with the other services, but a report of no run says nothing.
         await backend.job_with_run(name, run_id)
     query = {"name": name, "run": run_id, "rows": "all"}
-    page = await (jobs.job if of_job else experiments.experiment)(inquiry, query)
+    page = await (job.job if of_job else experiment.experiment)(inquiry, query)
     style = (STATIC / "console.css").read_text(encoding="utf-8")
     about = {
         "made_at": datetime.now(UTC),

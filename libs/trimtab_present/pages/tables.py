@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from trimtab_console.charts.experiment import amount_in
-from trimtab_console.render import Query
+from trimtab_present.charts.experiment import amount_in
+from trimtab_present.pages.render import Query
 from trimtab_protos.trimtab.optimizer.v1 import Trial
 
 _Row = TypeVar("_Row")

@@ -6,13 +6,13 @@ from contextlib import aclosing
 from functools import partial
 
 from trimtab_console.backend import Backend, Inquiry
-from trimtab_console.charts import benchmark as benchmark_charts
-from trimtab_console.charts.experiment import Search
-from trimtab_console.pages.tables import trial_rows
-from trimtab_console.render import CALM, LIVE, Page, Query
 from trimtab_core.names import full_name
 from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_core.terms import watched_metrics
+from trimtab_present.charts import benchmark as benchmark_charts
+from trimtab_present.charts.experiment import Search
+from trimtab_present.pages.render import CALM, LIVE, Page, Query
+from trimtab_present.pages.tables import trial_rows
 from trimtab_protos.trimtab.optimizer.v1 import (
     Comparison,
     Experiment,

@@ -1,1 +1,0 @@
-"""Shows benchmarks in the terminal."""

@@ -1,1 +1,0 @@
-"""How the commands about experiments show them. Imported late: these load generated code."""

@@ -1,0 +1,1 @@
+"""What the console and reports share: the pages of a job, an experiment and a benchmark."""
