@@ -1,9 +1,19 @@
 """What an event says, in a few words."""
 
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from trimtab_core.units import format_bytes
+from trimtab_present.wording import figure, pairs
+
+
+def describe_event(event: dict[str, Any]) -> str:
+    """The event as one line: its time, type, subject and details."""
+    clock, details = "--:--:--", event_details(event)
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        clock = f"{datetime.fromisoformat(event['time']).astimezone():%H:%M:%S}"
+    return f"{clock}  {event.get('type')!s:<19} {event.get('subject', '')}  {details}".rstrip()
 
 
 def event_details(event: dict[str, Any]) -> str:
@@ -44,8 +54,7 @@ def _of_a_job(kind: str, data: dict[str, Any]) -> str:
 def _of_an_experiment(kind: str, data: dict[str, Any]) -> str:
     match kind:
         case "trial.started":
-            values = " ".join(f"{name}={value}" for name, value in data["values"].items())
-            return f"trial {data['number']} {values}".strip()
+            return f"trial {data['number']} {pairs(data['values'])}".strip()
         case "trial.finished":
             reason = f" ({data['reason']})" if data["state"] != "succeeded" else ""
             return f"trial {data['number']} {data['state']}{reason}"
@@ -57,7 +66,8 @@ def _of_an_experiment(kind: str, data: dict[str, Any]) -> str:
         case "benchmark.measured" if data["reading"].get("invalid"):
             return f"an invalid run is withdrawn, build {data['build']}"
         case "benchmark.measured":
-            return f"{data['reading']['key']}={data['reading']['value']:.6g}, build {data['build']}"
+            value = figure(data["reading"]["value"])
+            return f"{data['reading']['key']}={value}, build {data['build']}"
         case "benchmark.regressed":
             return f"build {data['build']} is slower than {data['baseline']}"
         case "build.completed":

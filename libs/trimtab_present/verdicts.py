@@ -2,28 +2,106 @@
 
 import dataclasses
 
-from trimtab_core.units import format_seconds
-from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding
+from trimtab_core.states import CauseName, DiagnosisState, RunState
+from trimtab_core.units import format_bytes, format_ranks, format_seconds
+from trimtab_present.wording import counted, elapsed
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunRow
 
-_PARTS = {"start_up": "start-up", "steps": "useful steps", "data": "waits for data"}
+# The parts of a traced step, by the fields of `TimeSplit`. A column is headed by the first word.
+STEP_PARTS = {
+    "compute": "Compute",
+    "communication": "Transfer",
+    "waiting": "Waiting for peers",
+    "data_loader": "Loader",
+    "checkpoint": "Checkpoint",
+    "host_contention": "Host contention",
+}
+_RUN_PARTS = {"start_up": "start-up", "steps": "useful steps", "data": "waits for data"}
 _LEAST_SHARE_SHOWN = 0.01
 
 
+def headline(diagnosis: Diagnosis) -> str:
+    ranks = f" of {counted(len(diagnosis.splits), 'rank')}" if diagnosis.splits else ""
+    subject = diagnosis.job or f"The trace{ranks}"
+    pace = ""
+    if diagnosis.step_seconds:
+        pace = f": {format_seconds(diagnosis.step_seconds)} a step"
+        if diagnosis.usual_step_seconds and diagnosis.state != DiagnosisState.HEALTHY:
+            pace += f", against a usual {format_seconds(diagnosis.usual_step_seconds)}"
+    if diagnosis.state == DiagnosisState.TRACING:
+        return f"{subject} is being traced{pace}. Ask again in a few steps."
+    if not diagnosis.findings:
+        has_evidence = diagnosis.splits or diagnosis.time
+        untraced = "" if has_evidence else " Nothing is traced, so this goes by step times."
+        if diagnosis.state == DiagnosisState.UNKNOWN and diagnosis.time:
+            return f"{subject} cannot be judged."
+        if not diagnosis.step_seconds and not diagnosis.splits:
+            return (
+                f"{subject} has reported no steps to judge. `trimtab run` finds those of PyTorch "
+                "and JAX in Python 3.10 or later, if the command keeps PYTHONPATH. In any other "
+                "loop, put `with trimtab.init().step():` around each step."
+            )
+        return f"{subject} shows no fault{pace}.{untraced}"
+    if diagnosis.findings[0].cause == CauseName.HANG and diagnosis.state == DiagnosisState.SLOW:
+        return f"{subject} has stopped making steps."
+    if not diagnosis.job:
+        return f"{subject} is slow in {slow_steps(diagnosis)}{pace}."
+    if diagnosis.state == DiagnosisState.SLOW:
+        since = f"since step {diagnosis.first_step:,}" if diagnosis.first_step else "from the start"
+        return f"{subject} has been slow {since}{pace}."
+    outcome = (
+        "It has recovered." if diagnosis.state == DiagnosisState.RECOVERED else "The run has ended."
+    )
+    return f"{subject} was slow in {slow_steps(diagnosis)}{pace}. {outcome}"
+
+
+def slow_steps(diagnosis: Diagnosis) -> str:
+    if diagnosis.last_step is None:
+        return f"steps from {diagnosis.first_step:,}" if diagnosis.first_step else "the first steps"
+    return f"steps {max(1, diagnosis.first_step):,} to {diagnosis.last_step:,}"
+
+
+def title(finding: Finding) -> str:
+    where = format_ranks(finding.ranks) if finding.ranks else ""
+    if finding.stage is not None:
+        where = f"stage {finding.stage}"
+    return ", ".join(filter(None, (finding.cause, where, cost(finding))))
+
+
+def cost(finding: Finding) -> str:
+    return "" if finding.cause == CauseName.HANG else f"{finding.slowdown:.2f}x slower"
+
+
 def gain(finding: Finding) -> str:
-    if finding.cause == "hang" or finding.slowdown < 1.05:
+    if finding.cause == CauseName.HANG or finding.slowdown < 1.05:
         return ""
     return f"Without this, it would run {finding.slowdown:.2f} times as fast."
 
 
 def whole_run(diagnosis: Diagnosis) -> list[str]:
-    """Where all the time went, if that is known."""
+    """A sentence on where the whole run's time went, if that is known."""
     if diagnosis.time is None or diagnosis.goodput is None:
         return []
     parts = {f.name: getattr(diagnosis.time, f.name) for f in dataclasses.fields(diagnosis.time)}
     total = sum(parts.values())
     listed = ", ".join(
-        f"{_PARTS.get(name, name)} {format_seconds(seconds)}"
+        f"{_RUN_PARTS.get(name, name)} {format_seconds(seconds)}"
         for name, seconds in sorted(parts.items(), key=lambda part: -part[1])
         if seconds >= _LEAST_SHARE_SHOWN * total
     )
     return [f"Goodput {diagnosis.goodput:.0%} of {format_seconds(total)}: {listed}."]
+
+
+def how_it_ended(run: RunRow) -> str:
+    """Empty unless the run ended badly."""
+    after = f"after {elapsed(run.started_at, run.ended_at)}"
+    match run.state:
+        case RunState.OOM_KILLED:
+            at = f", at {format_bytes(run.memory_peak_bytes)}" if run.memory_peak_bytes else ""
+            return f"It was killed for want of memory {after}{at}."
+        case RunState.LOST:
+            return f"It stopped reporting {after}, and never said that it had ended."
+        case RunState.FAILED:
+            status = "" if run.exit_code is None else f" with exit status {run.exit_code}"
+            return f"It failed{status} {after}."
+    return ""

@@ -2,12 +2,12 @@
 
 from trimtab_console import forms
 from trimtab_console.backend import Backend
-from trimtab_console.wording import url
+from trimtab_present.addresses import url
 from trimtab_present.pages.render import Query
 
 
 async def switch(backend: Backend, form: Query) -> str:
-    """One switch, or without a name all five."""
+    """Flips the switch that the form names, or else all of them."""
     names = [form["switch"]] if form.get("switch") else []
     await backend.flip(form.get("name", ""), names, on=form.get("on") == "true")
     return ""

@@ -9,12 +9,16 @@ from typing import Any
 
 from aiohttp import web
 
-from trimtab_console import wording
-from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.assets import TEMPLATES
+from trimtab_console.backend import Backend
 from trimtab_core.errors import TrimtabError, UnauthenticatedError
 from trimtab_core.names import full_name
+from trimtab_present import wording
+from trimtab_present.addresses import url
 from trimtab_present.events import event_details
-from trimtab_present.pages.render import Page, Query, templates
+from trimtab_present.pages.client import Fetcher
+from trimtab_present.pages.render import Page, Query
+from trimtab_present.states import Tone, tone
 from trimtab_protos.trimtab.operations.v1 import FollowEventsRequest
 
 _TOPICS = ("job", "switch", "experiment", "trial", "benchmark", "build", "plan", "metrics")
@@ -23,7 +27,7 @@ _PAGE_OF_TOPIC = {
     **dict.fromkeys(("experiment", "trial"), "/experiment"),
     "benchmark": "/benchmark",
 }
-_TONES = {"job.degraded": "warn", "job.diagnosed": "warn", "benchmark.regressed": "bad"}
+_TONES = {"job.degraded": Tone.WARN, "job.diagnosed": Tone.WARN, "benchmark.regressed": Tone.BAD}
 _STEADY = ("job.usage", "trial.usage", "metrics.persisted")
 _EARLIER_EVENTS = 200
 _ANY_AGE_SECONDS = 10**9
@@ -32,7 +36,7 @@ _MOST_SHOWN_CHARACTERS = 4000
 _HEARTBEAT_SECONDS = 10
 
 
-async def events(inquiry: Inquiry, query: Query) -> Page:
+async def events(fetcher: Fetcher[Backend], query: Query) -> Page:
     return Page(
         "events", "Events", "events", content={"topics": _TOPICS, "earlier": _EARLIER_EVENTS}
     )
@@ -93,23 +97,17 @@ def _row(document: str, asked_type: str) -> str:
         page = _PAGE_OF_TOPIC.get(kind.partition(".")[0]) if subject else None
         data = json.dumps(event.get("data"), indent=2, ensure_ascii=False)
         state = event["data"].get("state") if isinstance(event.get("data"), dict) else None
-        return (
-            templates()
-            .get_template("event.html")
-            .render(
-                id=str(event.get("id") or hash(document)),
-                at=at,
-                # Such events come in a steady stream, and each outdates the one before.
-                series=f"{kind} {subject}" if kind in _STEADY and kind != asked_type else "",
-                kind=kind,
-                tone=_TONES.get(kind) or ("bad" if wording.tone(str(state)) == "bad" else "quiet"),
-                subject=subject,
-                link=wording.url(page, name=subject)
-                if page and kind.split(".")[-1] != "deleted"
-                else "",
-                details=event_details(event),
-                data=data[:_MOST_SHOWN_CHARACTERS],
-            )
+        return TEMPLATES.get_template("event.html").render(
+            id=str(event.get("id") or hash(document)),
+            at=at,
+            # Such events come in a steady stream, and each outdates the one before.
+            series=f"{kind} {subject}" if kind in _STEADY and kind != asked_type else "",
+            kind=kind,
+            tone=_TONES.get(kind, Tone.BAD if tone(str(state)) is Tone.BAD else Tone.QUIET),
+            subject=subject,
+            link=url(page, name=subject) if page and kind.split(".")[-1] != "deleted" else "",
+            details=event_details(event),
+            data=data[:_MOST_SHOWN_CHARACTERS],
         )
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         return ""

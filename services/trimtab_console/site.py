@@ -13,13 +13,13 @@ from typing import TypeVar
 from aiohttp import web
 
 from trimtab_console import actions, downloads, feed
-from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.assets import STATIC_FILES, TEMPLATES
+from trimtab_console.backend import Backend
 from trimtab_console.forms import FieldError
 from trimtab_console.guard import HEADERS, Guard, may_be_a_preview
-from trimtab_console.pages import overview
+from trimtab_console.pages import lists, overview, trial
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
-from trimtab_console.wording import sentence
 from trimtab_core.errors import (
     InvalidInputError,
     NotFoundError,
@@ -28,30 +28,33 @@ from trimtab_core.errors import (
     UnavailableError,
 )
 from trimtab_present.pages import experiment, job
-from trimtab_present.pages.render import LIVE, STATIC, Page, Query, render
+from trimtab_present.pages.client import Fetcher
+from trimtab_present.pages.render import LIVE, Page, Query, render
+from trimtab_present.wording import sentence
 from trimtab_runtime.servers.http import read_body, status_for
 from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.telemetry import Timer
+from trimtab_search.algorithms import NAMES
 
 _Response = TypeVar("_Response", bound=web.StreamResponse)
 _timer = Timer("console", "Pages of the console")
 
 
-async def _new(inquiry: Inquiry, query: Query) -> Page:
+async def _new(fetcher: Fetcher[Backend], query: Query) -> Page:
     kind = "benchmark" if query.get("from") == "benchmark" else "experiment"
-    return Page("new", f"New {kind}", f"{kind}s")
+    return Page("new", f"New {kind}", f"{kind}s", content={"algorithms": NAMES})
 
 
-_PAGES: dict[str, Callable[[Inquiry, Query], Awaitable[Page]]] = {
+_PAGES: dict[str, Callable[[Fetcher[Backend], Query], Awaitable[Page]]] = {
     "/": overview.overview,
     "/nodes": overview.nodes,
-    "/jobs": job.jobs,
+    "/jobs": lists.jobs,
     "/job": job.job,
-    "/experiments": partial(experiment.listing, "experiment"),
-    "/benchmarks": partial(experiment.listing, "benchmark"),
+    "/experiments": partial(lists.experiments, "experiment"),
+    "/benchmarks": partial(lists.experiments, "benchmark"),
     "/experiment": experiment.experiment,
     "/benchmark": experiment.experiment,
-    "/trial": experiment.trial,
+    "/trial": trial.trial,
     "/new": _new,
     "/events": feed.events,
 }
@@ -81,7 +84,7 @@ class Site:
         self._patience_seconds = settings.console_patience_seconds
         self._sessions = Sessions(self._backend, self._patience_seconds)
         self._guard = Guard(settings, tokens, self._sessions)
-        self._assets = {name: (STATIC / name).read_bytes() for name in _ASSET_TYPES}
+        self._assets = {file.name: file.read_bytes() for file in STATIC_FILES}
         # In the assets' addresses, so that a browser may keep them until an upgrade.
         self._version = hashlib.sha256(b"".join(self._assets.values())).hexdigest()[:12]
 
@@ -123,9 +126,9 @@ class Site:
         if path not in _PAGES:
             raise NotFoundError("the console has no page at this address")
         with _timer.time(path):
-            inquiry = Inquiry(self._backend, self._patience_seconds)
-            page = await _PAGES[path](inquiry, request.query)
-            return self._html(request, page, gaps=inquiry.gaps)
+            fetcher = Fetcher(self._backend, self._patience_seconds)
+            page = await _PAGES[path](fetcher, request.query)
+            return self._html(request, page, gaps=fetcher.gaps)
 
     async def _act(self, request: web.Request) -> web.Response:
         if request.path not in _ACTIONS:
@@ -200,7 +203,12 @@ class Site:
         self, request: web.Request, page: Page, status: int = HTTPStatus.OK, **context: object
     ) -> web.Response:
         html = render(
-            page, path=request.path, query=dict(request.query), version=self._version, **context
+            TEMPLATES,
+            page,
+            path=request.path,
+            query=dict(request.query),
+            version=self._version,
+            **context,
         )
         body = html.encode(errors="replace")
         return _response(

@@ -103,7 +103,7 @@ def test_a_switch_is_flipped_by_keyboard_on_a_live_job(stack, client, page, name
         expect(switch).not_to_be_checked()
         switch.press("Space")
         expect(switch).to_be_checked()
-        expect(page.locator("#acknowledgements")).to_contain_text("Acknowledged by both ranks")
+        expect(page.locator("#acknowledgements")).to_contain_text("Applied by ranks 0-1.")
         expect(page.get_by_role("link", name="Timeline of all ranks")).to_be_visible()
         assert {span.name for span in client.spans(name)} == {"forward"}
         # The page has been redrawn since the key was pressed.

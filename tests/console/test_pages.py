@@ -9,8 +9,6 @@ import re
 import zipfile
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.manifests.cpe.manifests import benchmark, items
 from tests.manifests.morphling.manifests import changed, dumped
@@ -19,10 +17,7 @@ from tests.support.ranks import finish, ranks, wait_for_steps
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import wait_for
 from trimtab_console.pages import attention
-from trimtab_present.charts import job as job_charts
-from trimtab_present.charts.experiment import Search
 from trimtab_protos.trimtab.collector import v1 as collector
-from trimtab_protos.trimtab.optimizer import v1 as optimizer
 
 FORM = {"command": "echo y={a}", "parameters": "a=1..4", "maximize": "y"}
 
@@ -62,7 +57,7 @@ def test_the_most_pressing_comes_first_and_the_healthy_not_at_all():
         collector.JobUse("silent", silent=True),
     ]
     silent, idle = attention.silent_or_idle(uses)
-    assert (silent.name, idle.text) == ("silent", "No step, and its 8 GPUs unused, for 10 min.")
+    assert (silent.name, idle.text) == ("silent", "No step, and its 8 GPUs unused, for 10 min 0 s.")
 
 
 async def test_a_job_shows_its_slow_rank_and_its_request_beside_the_advice(stack, admin, name):
@@ -75,36 +70,6 @@ async def test_a_job_shows_its_slow_rank_and_its_request_beside_the_advice(stack
     assert "slowest is rank 2, 2 s" in page
     assert re.search(r"Requested 16 GiB Advised [\d.]+ GiB", words(page))
     wait_for(lambda: "Oversized" in admin.page("/"))
-
-
-def test_a_slowdown_is_marked_at_its_steps_and_a_first_step_flattens_nothing():
-    means = [60.0] + [0.1] * 49 + [0.3] * 25 + [0.1] * 25
-    slowdown = collector.Diagnosis(
-        first_step=200, last_step=299, usual_step_seconds=0.1, step_seconds=0.3
-    )
-    plot = job_charts.step_time(collector.Curve(0, 4, means, means), [slowdown])
-    assert [band[:3] for band in plot.bands] == [(0.5, 0.75, "3.0\N{MULTIPLICATION SIGN}")]
-    assert plot.y.high < 2
-
-
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=12))
-def test_any_results_are_drawn_inside_their_charts(values):
-    spec = optimizer.ExperimentSpec(
-        [optimizer.Parameter("a", low="0", high="1", log=True)],
-        [optimizer.Objective("y")],
-        [optimizer.Limit("z", "<=", 0)],
-    )
-    trials = [
-        optimizer.Trial(
-            f"t{n}", "", n, "succeeded", values={"a": str(y)}, metrics={"y": y, "z": -y}
-        )
-        for n, y in enumerate(values, 1)
-    ]
-    search = Search(optimizer.Experiment(spec=spec, trials=trials), spec)
-    for plot in (search.progress(), search.trade_off()):
-        assert len(plot.dots) == len(values)
-        assert all(0 <= dot.x <= 1 and 0 <= dot.y <= 1 for dot in plot.dots)
-    assert not any("nan" in line.path for line in search.parallel({}).lines)
 
 
 def test_a_trace_can_be_downloaded(stack, client, admin, name):

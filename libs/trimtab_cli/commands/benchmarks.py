@@ -1,5 +1,6 @@
 """The commands that only benchmarks have: `build`, `builds`, `compare` and `reparse`."""
 
+from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -44,13 +45,14 @@ def build(
 ) -> None:
     """Announce a new build, and run a benchmark's matrix again for it."""
     from trimtab_cli.show.progress import follow_to_the_end, print_results
+    from trimtab_experiments.states import State
 
     with connect() as client:
         told = client.announce_builds(name, *builds, kind=kind)
         for each in told:
-            if each.state in ("paused", "stopped"):
+            if each.state in (State.PAUSED, State.STOPPED):
                 note(f"{each.name} is {each.state}; `trimtab resume {each.name}` runs the build")
-            elif each.state != "running":
+            elif each.state != State.RUNNING:
                 note(f"{each.name} has run this build already")
             elif not (wait or as_json):
                 say(f"{each.name} is running. `trimtab compare {each.name}` judges the build.")
@@ -64,8 +66,7 @@ def build(
 @app.command(rich_help_panel=_PANEL, epilog="Example: trimtab builds team/sysbench")
 def builds(name: Name, as_json: JsonOption = False) -> None:
     """List a benchmark's builds."""
-    from collections import Counter
-
+    from trimtab_experiments.states import State
     from trimtab_manifests.cpe.jobs import benchmark_of, current_jobs, record_of
 
     with connect() as client:
@@ -81,7 +82,7 @@ def builds(name: Name, as_json: JsonOption = False) -> None:
             (
                 each.name,
                 ago(each.announced_at),
-                *(str(jobs[each.name, state]) for state in ("succeeded", "failed")),
+                *(str(jobs[each.name, state]) for state in (State.SUCCEEDED, State.FAILED)),
                 "slower than the build before" * each.regressed,
             )
             for each in benchmark_of(experiment).builds

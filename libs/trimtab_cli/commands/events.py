@@ -1,8 +1,7 @@
 """`trimtab events`."""
 
 from contextlib import suppress
-from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -10,7 +9,7 @@ from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say
 from trimtab_core.units import parse_seconds
-from trimtab_present.events import event_details
+from trimtab_present.events import describe_event
 from trimtab_present.wording import ago
 
 app = typer.Typer()
@@ -56,14 +55,6 @@ def events(
         if not seen:
             which = f"{event_type} events".strip() + (name and f" of {name}")
             note(f"no {which} since {since}{'' if since == 'now' else ' ago'}")
-
-
-def describe_event(event: dict[str, Any]) -> str:
-    """One line. Anyone with a login may have published the event, so any part may be missing."""
-    clock, details = "--:--:--", event_details(event)
-    with suppress(KeyError, TypeError, ValueError, OverflowError):
-        clock = f"{datetime.fromisoformat(event['time']).astimezone():%H:%M:%S}"
-    return f"{clock}  {event.get('type')!s:<19} {event.get('subject', '')}  {details}".rstrip()
 
 
 def _list_dead_letters(as_json: bool) -> None:

@@ -14,6 +14,7 @@ from trimtab_cli.connect import connect
 from trimtab_cli.notices import visible
 from trimtab_cli.output import JsonOption, console, print_json, say
 from trimtab_core.errors import InvalidInputError, NotFoundError
+from trimtab_core.names import full_name
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
@@ -172,7 +173,6 @@ def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_j
 
 def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
     from trimtab_cli.show import experiments as show
-    from trimtab_core.names import full_name
 
     found = _trials(client, name)
     is_one = name is not None and [each.name for _, each in found] == [full_name(name)]
@@ -185,7 +185,7 @@ def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json
         print_json(plain[0] if is_one else plain)
     elif found:
         show.print_trial_list(found)
-        if is_one and found[0][1].state in ("failed", "killed"):
+        if is_one and found[0][1].state in show.UNMEASURED:
             say(f"\n{found[0][1].reason}: {found[0][1].message}")
     else:
         say("No trials yet.")

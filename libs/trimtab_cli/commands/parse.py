@@ -7,6 +7,7 @@ import typer
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say
 from trimtab_core.errors import TrimtabError
 from trimtab_core.files import read_bytes
+from trimtab_present.wording import pairs
 
 if TYPE_CHECKING:
     from trimtab_parsers import Value
@@ -58,7 +59,7 @@ def _shown(value: "Value") -> str:
     from trimtab_parsers import Labelled
 
     if isinstance(value, Labelled):
-        labels = " ".join(f"{name}={text}" for name, text in value.labels.items())
+        labels = pairs(value.labels)
         return _shown(value.value) + (labels and f" ({labels})")
     numbers = [point.value if isinstance(point, Labelled) else point for point in value]
     last = ", ".join(map(_shown, numbers[-_POINTS_SHOWN:]))

@@ -57,14 +57,14 @@ def report(
 
 
 async def _make(name: str, kind: str, run_id: str) -> "Report":
-    from trimtab_console.backend import Backend
+    from trimtab_present.pages.client import PageClient
     from trimtab_present.pages.report import make_report
 
     problems: list[NotFoundError | UnavailableError] = []
-    async with Backend() as backend:
+    async with PageClient() as client:
         for of_job in [kind == kinds.JOB] if kind else [True, False]:
             try:
-                return await make_report(backend, name, of_job=of_job, run_id=run_id)
+                return await make_report(client, name, of_job=of_job, run_id=run_id)
             except (NotFoundError, UnavailableError) as error:
                 problems.append(error)
     # It may be with the service that is down; failing that, a near miss is the most help.

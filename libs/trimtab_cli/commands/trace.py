@@ -1,7 +1,7 @@
 """`trimtab trace`."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,11 +22,11 @@ from trimtab_cli.output import (
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import escape, full_name
 from trimtab_core.switches import MAX_CAPTURE_STEPS, MAX_CHOSEN_RANKS, SWITCHES, switch_names
-from trimtab_core.units import format_ranks, format_seconds, parse_seconds
+from trimtab_core.units import format_ranks, parse_seconds
 from trimtab_present.wording import ago, counted
 
 if TYPE_CHECKING:
-    from trimtab_protos.trimtab.switch.v1 import Switch, SwitchState, SwitchStatus
+    from trimtab_protos.trimtab.switch.v1 import SwitchStatus
 
 app = typer.Typer()
 trace = typer.Typer(no_args_is_help=True)
@@ -88,6 +88,8 @@ def off(job: Job, switches: Switches = None, as_json: JsonOption = False) -> Non
 @trace.command(epilog="Example: trimtab trace show team/train")
 def show(job: Job, as_json: JsonOption = False) -> None:
     """Show the switches, which ranks follow them, and who changed them."""
+    from trimtab_present.switches import describe_change
+
     with connect() as client:
         status, history = client.trace_status(job), client.trace_history(job)
         run = client.job(job).run if as_json else None
@@ -98,7 +100,10 @@ def show(job: Job, as_json: JsonOption = False) -> None:
     _show(status, as_json=False)
     if history:
         say()
-        rows = ((ago(state.changed_at), state.changed_by, _change(state)) for state in history[:10])
+        rows = (
+            (ago(state.changed_at), state.changed_by, describe_change(state))
+            for state in history[:10]
+        )
         print_table(("CHANGED", "BY", "WHAT"), rows)
 
 
@@ -197,52 +202,15 @@ def _show(status: "SwitchStatus", as_json: bool) -> None:
     if as_json:
         print_json(_plain(status))
         return
+    from trimtab_present.switches import describe_delivery, describe_limits
+
     assert status.state is not None
     print_table(
         ("SWITCH", "STATE", ""),
-        ((s.name, state_cell("on" if s.on else "off"), _limits(s)) for s in status.state.switches),
+        (
+            (s.name, state_cell("on" if s.on else "off"), describe_limits(s))
+            for s in status.state.switches
+        ),
     )
     say()
     say(describe_delivery(status), "" if status.delivery == "applied" else "yellow")
-
-
-def describe_delivery(status: "SwitchStatus") -> str:
-    if status.delivery == "no_rank_connected":
-        return (
-            "No rank connected. A rank takes these switches when it connects, through the SDK "
-            "or `trimtab run`."
-        )
-    sentences = (
-        [f"Applied by {format_ranks(status.applied_ranks)}."] if status.applied_ranks else []
-    )
-    if waiting := status.unanswered_ranks:
-        sentence = f"{format_ranks(waiting)} {'has' if len(waiting) == 1 else 'have'} not answered"
-        if absent := sorted(set(waiting).difference(status.connected_ranks)):
-            which = "" if absent == waiting else f"{format_ranks(absent)} "
-            sentence += f" ({which}not connected)"
-        sentences.append(f"{sentence.capitalize()}.")
-    return " ".join(sentences)
-
-
-def _limits(switch: "Switch", since: datetime | None = None) -> str:
-    limits = [format_ranks(switch.ranks)] if switch.ranks else []
-    if switch.steps:
-        limits.append(f"for {counted(switch.steps, 'step')}")
-    if switch.expires_at:
-        seconds = max(0, (switch.expires_at - (since or datetime.now(UTC))).total_seconds())
-        limits.append(f"for {format_seconds(round(seconds, 1))}{'' if since else ' more'}")
-    return ", ".join(limits)
-
-
-def _change(state: "SwitchState") -> str:
-    if state.capture:
-        return f"capture of {counted(state.capture.steps, 'step')}"
-    settings: dict[str, list[str]] = {}
-    for switch in state.switches:
-        if switch.revision == state.revision:
-            setting = f"on {_limits(switch, state.changed_at)}".strip() if switch.on else "off"
-            settings.setdefault(setting, []).append(switch.name)
-    return "; ".join(
-        f"{'all' if len(names) == len(SWITCHES) else ', '.join(names)} {setting}"
-        for setting, names in settings.items()
-    )

@@ -11,6 +11,7 @@ from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import parse_seconds
+from trimtab_search.algorithms import NAMES
 
 app = typer.Typer()
 
@@ -22,6 +23,7 @@ def _option(panel: str, text: str, metavar: str | None = None, *flags: str) -> A
 
 
 _SEARCH, _BUDGET, _MEASURING, _RESOURCES = "Search", "Budget", "Measuring", "Resources"
+_ALGORITHMS = f"{NAMES[0]} (the default), {', '.join(NAMES[1:-1])} or {NAMES[-1]}."
 
 
 @app.command(
@@ -59,7 +61,7 @@ def tune(
     ] = None,
     algorithm: Annotated[
         str,
-        _option(_SEARCH, "BayesianOpt (the default), grid, random, tpe, cmaes or sobol.", "NAME"),
+        _option(_SEARCH, _ALGORITHMS, "NAME"),
     ] = "",
     seed: Annotated[int | None, _option(_SEARCH, "Makes the choices repeatable.", "N")] = None,
     cold: Annotated[

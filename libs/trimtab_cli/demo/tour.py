@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import trimtab
-from trimtab_cli.commands.events import describe_event
 from trimtab_cli.output import say
 from trimtab_core.errors import NotFoundError, UnavailableError, WrongStateError
 from trimtab_core.switches import AUTO_TRACE_VARIABLE
+from trimtab_present.events import describe_event
 from trimtab_present.wording import counted
 from trimtab_protos.trimtab.collector.v1 import Progress
 

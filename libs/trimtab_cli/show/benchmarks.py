@@ -1,16 +1,16 @@
 """Benchmarks, their comparisons and their operators as tables and sentences."""
 
-import math
 from collections.abc import Sequence
 
 from trimtab_cli.output import Row, print_table, say, state_cell
-from trimtab_cli.show.experiments import pairs
 from trimtab_core.units import format_seconds
 from trimtab_experiments.spec import spec_of
+from trimtab_experiments.states import State
 from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, current_jobs, record_of
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
 from trimtab_manifests.cpe.results import BUILD, minimizes, results_of
-from trimtab_present.wording import ago, counted
+from trimtab_present.trials import interval_of, mean_of
+from trimtab_present.wording import ago, change, counted, pairs
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MOST_SHOWN_FAILURES = 10
@@ -41,18 +41,18 @@ def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
         _print_results(results, with_build=len(benchmark.builds) > 1)
         say(f"\n{'Lower' if minimizes(experiment) else 'Higher'} is better.", "dim")
     jobs, outdated = current_jobs(experiment, experiment.trials), len(benchmark.outdated_jobs)
-    failed = [t for t in jobs if t.state == "failed" and record_of(t).build in builds]
+    failed = [t for t in jobs if t.state == State.FAILED and record_of(t).build in builds]
     for trial in failed[:_MOST_SHOWN_FAILURES]:
         say(f"{trial.name} ({describe_job(trial)}): {trial.reason}: {trial.message}", "red")
     if len(failed) > _MOST_SHOWN_FAILURES:
         say(f"and {len(failed) - _MOST_SHOWN_FAILURES:,} more failed jobs", "red")
-    done = sum(trial.state == "succeeded" for trial in jobs)
+    done = sum(trial.state == State.SUCCEEDED for trial in jobs)
     say(
         f"{name} {'' if experiment.ended_at else 'is '}{experiment.state} after "
         f"{format_seconds(experiment.seconds)}, with {done:,} of "
         f"{counted(spec_of(experiment).max_trials - outdated, 'job')} done."
     )
-    if experiment.state == "paused" and experiment.message:
+    if experiment.state == State.PAUSED and experiment.message:
         say(f"It waits: {experiment.message}.")
     if outdated:
         say(
@@ -60,7 +60,7 @@ def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
         )
     for text in experiment.notes:
         say(f"Note: {text}.", "yellow")
-    if failed and experiment.state == "failed":
+    if failed and experiment.state == State.FAILED:
         say(f"See why with `trimtab logs {failed[0].name}`; `trimtab resume {name}` tries again.")
     elif results and (len(benchmark.builds) > 1 or not all(each.best for each in results)):
         say(f"Tell real differences from noise with: trimtab compare {name}")
@@ -84,9 +84,9 @@ def print_comparison(comparison: api.Comparison) -> None:
         return (
             " ".join(filter(None, shared)) or "-",
             candidate.key,
-            *(sides[0], _mean(baseline), sides[1], _mean(candidate)),
-            "-" if difference.change is None else f"{difference.change:+.1%}",
-            "-" if low is None or high is None else f"{low:+.1%} to {high:+.1%}",
+            *(sides[0], mean_of(baseline), sides[1], mean_of(candidate)),
+            "-" if difference.change is None else change(difference.change),
+            "-" if low is None or high is None else f"{change(low)} to {change(high)}",
             state_cell(difference.verdict),
         )
 
@@ -115,28 +115,11 @@ def _print_results(results: Sequence[api.BenchmarkResult], *, with_build: bool) 
                 *[each.build] * with_build,
                 *(given.get(name, "-") for name in names),
                 each.key,
-                _mean(each),
-                _interval(each),
+                mean_of(each),
+                interval_of(each),
                 str(len(each.values)),
                 "best" * (each.best and (each.build, each.scenario_id, each.key) in contested),
             )
             for each, given in zip(results, values, strict=True)
         ),
     )
-
-
-def _interval(result: api.BenchmarkResult) -> str:
-    if result.low is None or result.high is None:
-        return "-"
-    return f"{_like(result.mean, result.low)} to {_like(result.mean, result.high)}"
-
-
-def _mean(result: api.BenchmarkResult) -> str:
-    return _like(result.mean, result.mean)
-
-
-def _like(mean: float, value: float) -> str:
-    """With the decimals that give the mean four digits."""
-    if not 1e-4 <= abs(mean) < 1e15:
-        return f"{value:.4g}"
-    return f"{value:,.{max(0, 3 - math.floor(math.log10(abs(mean))))}f}"

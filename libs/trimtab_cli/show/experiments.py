@@ -1,6 +1,6 @@
 """Experiments and trials as tables, sentences and JSON."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,9 +10,13 @@ from trimtab_core.terms import typed_values, watched_metrics
 from trimtab_core.units import format_seconds
 from trimtab_experiments.ranking import counted_runs, ranked
 from trimtab_experiments.spec import spec_of
-from trimtab_present.wording import ago, counted
+from trimtab_experiments.states import State
+from trimtab_present.trials import measurement, measurements, remarks
+from trimtab_present.wording import ago, counted, pairs, sentence
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, TrialCounts
 
+# A trial in one of these states has a reason and a message in place of a result.
+UNMEASURED = (State.FAILED, State.KILLED)
 _TOP_TRIALS = 5
 
 
@@ -36,26 +40,6 @@ def _tidy(trial: dict[str, Any], kind: str) -> dict[str, Any]:
     trial["values"] = typed_values(kind, trial["values"])
     del trial["curve"]
     return trial
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
-
-
-def pairs(values: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={value}" for name, value in values.items())
-
-
-def measurement(trial: Trial, metric: str) -> str:
-    if metric not in trial.metrics or trial.state != "succeeded":
-        return "-"
-    spread = trial.spread.get(metric)
-    text = figure(trial.metrics[metric]) + (f" ±{float(f'{spread:.2g}'):g}" if spread else "")
-    return f"{text} {unit}" if (unit := trial.units.get(metric)) else text
-
-
-def measurements(experiment: Experiment, trial: Trial) -> str:
-    return pairs({name: measurement(trial, name) for name in watched_metrics(spec_of(experiment))})
 
 
 def trial_count(experiment: Experiment) -> int:
@@ -102,7 +86,7 @@ def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
                 *(measurement(trial, metric) for metric in metrics),
                 str(len(counted_runs(trial))),
                 _state(trial),
-                _remark(experiment, trial),
+                ", ".join(text for text, _ in remarks(experiment, trial)),
             )
             for trial in trials
         ),
@@ -119,13 +103,15 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
         print_trials(experiment, trials)
         say()
     counts = asdict(experiment.counts or TrialCounts())
-    others = ", ".join(f"{n} {state}" for state, n in counts.items() if n and state != "succeeded")
+    others = ", ".join(
+        f"{n} {state}" for state, n in counts.items() if n and state != State.SUCCEEDED
+    )
     trials_text = counted(trial_count(experiment), "trial") + (f" ({others})" if others else "")
     say(
         f"{experiment.name} {'' if experiment.ended_at else 'is '}{experiment.state} after "
         f"{trials_text} and {format_seconds(experiment.seconds)}"
         + (f": {experiment.message}." if experiment.message else "."),
-        "red" if experiment.state == "failed" else "",
+        "red" if experiment.state == State.FAILED else "",
     )
     if experiment.warm_start:
         say(f"Started from: {warm_start_text(experiment)}")
@@ -134,15 +120,15 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
     if best := experiment.best:
         count = len(counted_runs(best))
         runs = f" (mean of {count} runs)" if count > 1 else ""
-        title = "Best" if experiment.state == "succeeded" else "Best so far"
+        title = "Best" if experiment.state == State.SUCCEEDED else "Best so far"
         say(f"{title}: {pairs(best.values)} gives {measurements(experiment, best)}{runs}", "bold")
         for text in (each.message for each in (experiment.confirmation, experiment.gain) if each):
-            say(f"{text[0].upper()}{text[1:]}.")
+            say(sentence(text))
         if experiment.reproduce:
             say(f"Reproduce it with: {experiment.reproduce}")
-    elif experiment.state == "running" and not experiment.trials:
+    elif experiment.state == State.RUNNING and not experiment.trials:
         say(f"Follow it with: trimtab resume {experiment.name} --wait")
-    elif failed := next((t for t in experiment.trials if t.state == "failed"), None):
+    elif failed := next((t for t in experiment.trials if t.state == State.FAILED), None):
         say(f"See its output with: trimtab logs {failed.name}")
 
 
@@ -170,15 +156,4 @@ def _leading(experiment: Experiment) -> list[Trial]:
 
 
 def _state(trial: Trial) -> Styled:
-    return state_cell(trial.state, f" ({trial.reason})" * (trial.state in ("failed", "killed")))
-
-
-def _remark(experiment: Experiment, trial: Trial) -> str:
-    remarks = {
-        "best": experiment.best is not None and trial.name == experiment.best.name,
-        "tied": experiment.confirmation is not None and trial.name in experiment.confirmation.tied,
-        "Pareto front": trial.name in experiment.pareto_front,
-        "baseline": bool(spec_of(experiment).baseline) and trial.number == 1,
-        f"breaks {', '.join(trial.broken_limits)}": bool(trial.broken_limits),
-    }
-    return ", ".join(remark for remark, applies in remarks.items() if applies)
+    return state_cell(trial.state, f" ({trial.reason})" * (trial.state in UNMEASURED))

@@ -11,13 +11,16 @@ from rich.text import Text
 import trimtab
 from trimtab_cli.notices import visible
 from trimtab_cli.output import console, note, print_json, say
-from trimtab_cli.show import experiments as show
+from trimtab_cli.show.experiments import experiment_json, print_result
 from trimtab_experiments.spec import most_trials, spec_of
+from trimtab_experiments.states import State
+from trimtab_present.trials import measurements
+from trimtab_present.wording import figure, pairs
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
 
 def follow_to_the_end(
-    client: "trimtab.Client", names: Sequence[str], *, as_json: bool, stop_on_interrupt: bool
+    client: trimtab.Client, names: Sequence[str], *, as_json: bool, stop_on_interrupt: bool
 ) -> None:
     """Print the results, and exit with 1 unless every experiment succeeded."""
     try:
@@ -33,21 +36,21 @@ def follow_to_the_end(
             client.stop_experiment(name)
         ended = [client.experiment(name) for name in names]
     print_results(ended, as_json=as_json)
-    if any(experiment.state != "succeeded" for experiment in ended):
+    if any(experiment.state != State.SUCCEEDED for experiment in ended):
         raise typer.Exit(1)
 
 
 def print_results(experiments: Sequence[Experiment], *, as_json: bool) -> None:
     if as_json:
-        plain = [show.experiment_json(experiment) for experiment in experiments]
+        plain = [experiment_json(experiment) for experiment in experiments]
         print_json(plain[0] if len(plain) == 1 else plain)
         return
     for experiment in experiments:
         say()
-        show.print_result(experiment)
+        print_result(experiment)
 
 
-def _follow(client: "trimtab.Client", name: str) -> Experiment:
+def _follow(client: trimtab.Client, name: str) -> Experiment:
     # With the time of its end, since a trial may run again.
     reported: set[tuple[int, datetime | None]] = set()
     said: set[str] = set()
@@ -77,7 +80,7 @@ def _announcements(experiment: Experiment) -> list[str]:
     if experiment.warm_start:
         earlier = ", ".join(each.experiment for each in experiment.warm_start)
         texts.append(f"starting from what was learned in {earlier}")
-    if experiment.state == "paused":
+    if experiment.state == State.PAUSED:
         texts.append(f"paused; waiting for `trimtab resume {experiment.name}`")
     if _is_confirming(experiment):
         texts.append("measuring the leaders again")
@@ -93,12 +96,12 @@ def _total(experiment: Experiment) -> int:
 def _is_confirming(experiment: Experiment) -> bool:
     trials = experiment.trials
     return (
-        experiment.state == "running"
+        experiment.state == State.RUNNING
         and experiment.best is not None
         and bool(spec_of(experiment).confirmations)
         and (len(trials) == _total(experiment) or experiment.best.round == len(trials))
         and all(trial.ended_at for trial in trials)
-        and sum(trial.state == "succeeded" for trial in trials) > 1
+        and sum(trial.state == State.SUCCEEDED for trial in trials) > 1
     )
 
 
@@ -107,14 +110,14 @@ def _line(experiment: Experiment, trial: Trial) -> Text:
     line = Text(f"[{trial.number:>{len(total)}}/{total}] ")
     job = trial.benchmark
     values = {**trial.values, "build": job.build, "run": str(job.run)} if job else trial.values
-    line.append(visible(f"{show.pairs(values)}  "))
-    if trial.state != "succeeded":
-        style = "red" if trial.state == "failed" else "yellow"
+    line.append(visible(f"{pairs(values)}  "))
+    if trial.state != State.SUCCEEDED:
+        style = "red" if trial.state == State.FAILED else "yellow"
         return line.append(visible(f"{trial.reason}: {trial.message}"), style)
     if job:
-        found = f"{job.reading.key}={show.figure(job.reading.value)}" if job.reading else "done"
+        found = f"{job.reading.key}={figure(job.reading.value)}" if job.reading else "done"
         return line.append(visible(found), "bold")
-    line.append(visible(show.measurements(experiment, trial)), "bold")
+    line.append(visible(measurements(experiment, trial)), "bold")
     if trial.broken_limits:
         line.append(visible(f"  breaks {', '.join(trial.broken_limits)}"), "yellow")
     return line
@@ -125,8 +128,8 @@ def _activity(experiment: Experiment) -> str:
     doing = f"running trial {', '.join(busy)}" if busy else "choosing the next trial"
     if _is_confirming(experiment):
         doing = "measuring the leaders again"
-    if not busy and experiment.state == "paused":
+    if not busy and experiment.state == State.PAUSED:
         doing = "paused"
     if best := experiment.best:
-        doing += f"; best so far {show.measurements(experiment, best)} (trial {best.number})"
+        doing += f"; best so far {measurements(experiment, best)} (trial {best.number})"
     return doing

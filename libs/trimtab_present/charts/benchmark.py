@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimtab_console import wording
 from trimtab_present.charts import plot as marks
 from trimtab_present.charts.plot import Axis, Band, Plot, Tick
+from trimtab_present.trials import mean_of
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkResult, Difference
 
 _SERIES_COLOURS = 6
@@ -44,7 +44,7 @@ def matrix(results: Sequence[BenchmarkResult], differences: Sequence[Difference]
 def by_scenario(
     results: Sequence[BenchmarkResult],
 ) -> dict[tuple[str, str], list[BenchmarkResult]]:
-    """By the scenario's id and the key."""
+    """Groups results by their scenario's id and their key."""
     groups: dict[tuple[str, str], list[BenchmarkResult]] = {}
     for result in results:
         groups.setdefault((result.scenario_id, result.key), []).append(result)
@@ -52,7 +52,7 @@ def by_scenario(
 
 
 def trend(results: Sequence[BenchmarkResult], builds: Sequence[str], regressed: str) -> Plot:
-    """Of one scenario: a line for each configuration, with its intervals.
+    """Plots one scenario across builds: a line for each configuration, with its intervals.
 
     `regressed` is a build to mark, or empty.
     """
@@ -77,7 +77,7 @@ def trend(results: Sequence[BenchmarkResult], builds: Sequence[str], regressed: 
         for each in line:
             at = places[each.build]
             plot.add_line(((at, end) for end in _interval(each)), f"line interval {colour}")
-            title = f"{each.build} {configuration}: {wording.figure(each.mean)}"
+            title = f"{each.build} {configuration}: {mean_of(each)}"
             plot.add_dot((at, each.mean), colour, title)
         if configuration:
             plot.legend.append((f"dot {colour}", configuration.replace(";", " ")))

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab_console import wording
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.terms import format_limit, watched_metrics
 from trimtab_core.units import parse_quantity
+from trimtab_experiments.states import State
+from trimtab_present import wording
+from trimtab_present.addresses import url
 from trimtab_present.charts import plot as marks
 from trimtab_present.charts.plot import Axis, Band, Plot, Point, Rule, Shape, Tick
+from trimtab_present.trials import measurements
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Parameter, Trial
 
 _MOST_DOTS = 400
@@ -64,7 +67,7 @@ class Search:
         self._sign = 1 if spec.objectives[0].maximize else -1
         self._front = set(experiment.pareto_front)
         self._best = experiment.best.name if experiment.best else ""
-        self._measured = [trial for trial in experiment.trials if trial.state == "succeeded"]
+        self._measured = [trial for trial in experiment.trials if trial.state == State.SUCCEEDED]
 
     def progress(self) -> Plot:
         trials, metric = self._experiment.trials, self._metric
@@ -90,7 +93,7 @@ class Search:
             for number in (trial.number, end)
         ]
         plot.add_line(stairs, "line")
-        for trial in _thinned([t for t in trials if t.state == "failed"], _MOST_DOTS // 4):
+        for trial in _thinned([t for t in trials if t.state == State.FAILED], _MOST_DOTS // 4):
             self._add_dot(plot, (trial.number, plot.y.low), trial)
         for trial in self._shown(_MOST_DOTS, records):
             self._add_dot(plot, (trial.number, trial.metrics[metric]), trial)
@@ -158,7 +161,7 @@ class Search:
         return sorted(shown, key=lambda trial: trial.name == self._best)
 
     def _style(self, trial: Trial) -> str:
-        if trial.state != "succeeded":
+        if trial.state != State.SUCCEEDED:
             return "failed"
         if trial.name == self._best:
             return "best"
@@ -168,13 +171,12 @@ class Search:
 
     def _describe(self, trial: Trial) -> str:
         outcome = trial.reason
-        if trial.state == "succeeded":
-            metrics = watched_metrics(self._spec)
-            outcome = wording.pairs({name: wording.figure(trial.metrics[name]) for name in metrics})
+        if trial.state == State.SUCCEEDED:
+            outcome = measurements(self._experiment, trial)
         return f"Trial {trial.number}: {wording.pairs(trial.values)}\n{outcome}"
 
     def _add_dot(self, plot: Plot, point: Point, trial: Trial) -> None:
-        link = wording.url("/trial", name=trial.name)
+        link = url("/trial", name=trial.name)
         plot.add_dot(point, self._style(trial), self._describe(trial), link)
 
 

@@ -7,21 +7,15 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from trimtab_console import wording
-from trimtab_core.units import format_bytes
+from trimtab_core.units import format_bytes, format_seconds
+from trimtab_present import wording
 from trimtab_present.charts import plot as marks
 from trimtab_present.charts.plot import Axis, Band, Plot, Rule, Shape, Tick
+from trimtab_present.states import Tone
+from trimtab_present.verdicts import STEP_PARTS
 from trimtab_protos.trimtab.collector.v1 import Curve, Diagnosis, RankCurve, TimeSplit
 
 HEAT_LEVELS = 8
-SPLIT_PARTS = {
-    "compute": "Compute",
-    "communication": "Communication",
-    "waiting": "Waiting for peers",
-    "data_loader": "Data loader",
-    "checkpoint": "Checkpoint",
-    "host_contention": "No core free",
-}
 _MOST_SPLITS = 12
 
 
@@ -37,7 +31,7 @@ class Interval(NamedTuple):
 
 
 def intervals(curve: Curve) -> Iterator[Interval]:
-    """Only those that have values."""
+    """Yields the curve's intervals, leaving out those that have no value."""
     for index, (mean, peak) in enumerate(zip(curve.mean, curve.peak or curve.mean, strict=True)):
         if not math.isnan(mean):
             first = curve.start + index * curve.width
@@ -55,15 +49,15 @@ def step_time(curve: Curve, slowdowns: Sequence[Diagnosis]) -> Plot:
     usual_top = means[int(0.95 * (len(means) - 1))]
     top = max(min(means[-1], 4 * usual_top), min(max(p.peak for p in points), 1.25 * usual_top))
     plot = Plot(
-        f"Step time by step: from {wording.seconds(means[0])} to {wording.seconds(means[-1])}",
+        f"Step time by step: from {format_seconds(means[0])} to {format_seconds(means[-1])}",
         step_axis(curve),
-        marks.axis_from_zero(top, wording.seconds),
+        marks.axis_from_zero(top, marks.time_label),
         x_title="Step",
         legend=[("line", "Mean"), ("area", "Longest")],
     )
     plot.add_envelope([(point.middle, point.mean, point.peak) for point in points])
     for point in points:
-        mean, peak = wording.seconds(point.mean), wording.seconds(point.peak)
+        mean, peak = format_seconds(point.mean), format_seconds(point.peak)
         plot.add_reading(point.middle, f"{_steps(point)}: {mean}, longest {peak}")
     plot.bands = _slow_bands(slowdowns, plot.x)
     if plot.bands:
@@ -126,16 +120,16 @@ def heat_map(ranks: Sequence[RankCurve], x: Axis, at_fault: Collection[int]) -> 
     labels = [
         Tick(
             1 - (index + 0.46) / len(rows),
-            wording.span_of(rank.first_rank, rank.last_rank).replace(",", ""),
-            "bad" * any(rank.first_rank <= each <= rank.last_rank for each in at_fault),
+            _span(rank.first_rank, rank.last_rank).replace(",", ""),
+            Tone.BAD * any(rank.first_rank <= each <= rank.last_rank for each in at_fault),
         )
         for index, rank in enumerate(ranks)
     ]
     plot = Plot("Time inside a step, by rank and step", x, Axis(0, 1, labels), "Step", "Rank")
     plot.shapes = [Shape(path, f"heat heat-{level}") for level, path in enumerate(paths) if path]
     for _, (cell, rank) in sorted(slowest.items()):
-        who = wording.span_of(rank.first_rank, rank.last_rank)
-        text = f"{_steps(cell)}: slowest is rank {who}, {wording.seconds(cell.mean)}"
+        who = _span(rank.first_rank, rank.last_rank)
+        text = f"{_steps(cell)}: slowest is rank {who}, {format_seconds(cell.mean)}"
         plot.add_reading(cell.middle, text)
     return HeatMap(plot, len(rows), low, high)
 
@@ -156,11 +150,11 @@ class Split(NamedTuple):
 
 
 def step_splits(splits: Sequence[TimeSplit], at_fault: Collection[int]) -> list[Split]:
-    """Of many ranks: those at fault, and the rest evenly from the least waiting to the most."""
+    """Picks the ranks at fault, and of the rest an even sample by how long they wait."""
     blamed = [each for each in splits if each.rank in at_fault][: _MOST_SPLITS // 2]
     others = sorted((each for each in splits if each not in blamed), key=lambda each: each.waiting)
     others = others[:: math.ceil(len(others) / (_MOST_SPLITS - len(blamed))) or 1]
-    shown = {each.rank: [getattr(each, name) for name in SPLIT_PARTS] for each in blamed + others}
+    shown = {each.rank: [getattr(each, name) for name in STEP_PARTS] for each in blamed + others}
     longest = max(map(sum, shown.values()), default=0) or 1
     return [
         Split(
@@ -168,7 +162,7 @@ def step_splits(splits: Sequence[TimeSplit], at_fault: Collection[int]) -> list[
             sum(times),
             [
                 Part(name, time, sum(times[:index]) / longest, time / longest)
-                for index, (name, time) in enumerate(zip(SPLIT_PARTS, times, strict=True))
+                for index, (name, time) in enumerate(zip(STEP_PARTS, times, strict=True))
                 if time > 0
             ],
             rank in at_fault,
@@ -198,7 +192,7 @@ def _usage(
     plot.add_envelope([(time, p.mean, p.peak) for time, p in [(0, points[0][1]), *points]])
     plot.legend = [("line", "Mean"), ("area", "Peak")]
     for time, point in points:
-        text = f"After {wording.seconds(time)}: {amount(point.mean)}, at most {amount(point.peak)}"
+        text = f"After {format_seconds(time)}: {amount(point.mean)}, at most {amount(point.peak)}"
         plot.add_reading(time, text)
     plot.rules = [
         Rule(y.share(level), f"{name} {amount(level)}", name.lower(), label_at_start=not index)
@@ -224,4 +218,8 @@ def _stretches(
 
 def _steps(interval: Interval) -> str:
     plural = "s" * (interval.last > interval.first)
-    return f"Step{plural} {wording.span_of(interval.first, interval.last)}"
+    return f"Step{plural} {_span(interval.first, interval.last)}"
+
+
+def _span(first: int, last: int) -> str:
+    return f"{first:,}" if first == last else f"{first:,}\N{EN DASH}{last:,}"

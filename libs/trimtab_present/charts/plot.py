@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimtab_console import wording
-from trimtab_core.units import format_bytes
+from trimtab_core.units import format_bytes, format_seconds
+from trimtab_present import wording
 
 Point = tuple[float, float]
 
@@ -55,6 +55,11 @@ def figures_up_to(largest: float) -> Callable[[float], str]:
     return lambda value: f"{wording.figure(value / size, 6)}{suffix}"
 
 
+def time_label(seconds: float) -> str:
+    """A tick is at a round time, so "10 min 0 s" is shortened to "10 min"."""
+    return format_seconds(seconds).partition(" 0 ")[0]
+
+
 def axis_around(values: Iterable[float]) -> Axis:
     given = [min(_LARGEST, max(-_LARGEST, value)) for value in values]
     low, high = min(given), max(given)
@@ -80,7 +85,7 @@ def count_axis(low: float, high: float) -> Axis:
 def clock_axis(seconds: float) -> Axis:
     days = _DAY * max(1, round_step(seconds / _DAY))
     step = next((step for step in _CLOCK_STEPS if seconds / step <= 4.5), days)
-    return Axis(0, seconds).ticked(step, wording.seconds)
+    return Axis(0, seconds).ticked(step, time_label)
 
 
 class Shape(NamedTuple):
@@ -119,7 +124,7 @@ class Band(NamedTuple):
 
 @dataclass
 class Plot:
-    # For those who cannot see it.
+    # What a screen reader says in place of the plot.
     description: str
     x: Axis
     y: Axis

@@ -1,4 +1,4 @@
-"""The list of jobs, and a job's page."""
+"""A job's page."""
 
 import asyncio
 import shlex
@@ -6,18 +6,25 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from trimtab_console.backend import Inquiry
-from trimtab_console.pages.attention import how_it_ended
-from trimtab_console.runs import RunRow
 from trimtab_core import switches
 from trimtab_core.names import full_name
 from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, SWITCH
+from trimtab_core.states import RunState
 from trimtab_present import verdicts
 from trimtab_present.charts import job as charts
 from trimtab_present.charts.plot import Plot
+from trimtab_present.pages.client import Fetcher, PageClient
 from trimtab_present.pages.render import CALM, LIVE, Page, Query
 from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
-from trimtab_protos.trimtab.collector.v1 import Charts, Diagnosis, Resources, RoleUsage, Run
+from trimtab_protos.trimtab.collector.v1 import (
+    Charts,
+    Diagnosis,
+    Progress,
+    Resources,
+    RoleUsage,
+    Run,
+    RunRow,
+)
 
 _FEW_RUNS = 10
 _ALL_RUNS = 499
@@ -38,20 +45,14 @@ class RoleCharts(NamedTuple):
     memory: Plot
 
 
-async def jobs(inquiry: Inquiry, query: Query) -> Page:
-    text, only, after = (query.get(name, "") for name in ("q", "only", "after"))
-    found = await inquiry.require(COLLECTOR, lambda b: b.search_jobs(text, only, after=after))
-    return Page("jobs", "Jobs", "jobs", LIVE, {"found": found})
-
-
-async def job(inquiry: Inquiry, query: Query) -> Page:
-    name, ask = full_name(query.get("name", ""), "name"), inquiry.ask
+async def job(fetcher: Fetcher[PageClient], query: Query) -> Page:
+    name, ask = full_name(query.get("name", ""), "name"), fetcher.ask
     listed = _ALL_RUNS if query.get("rows") == "all" else _FEW_RUNS
     of_run, advice, status, changes = await asyncio.gather(
-        _of_run(inquiry, name, query, listed),
-        ask(BRAIN, lambda b: b.advise(name)),
-        ask(SWITCH, lambda b: b.trace_status(name)),
-        ask(SWITCH, lambda b: b.trace_history(name)),
+        _of_run(fetcher, name, query, listed),
+        ask(BRAIN, lambda c: c.advise(name)),
+        ask(SWITCH, lambda c: c.trace_status(name)),
+        ask(SWITCH, lambda c: c.trace_history(name)),
     )
     run, series = of_run["run"], of_run["series"]
     captures = [change.capture for change in changes or () if change.capture]
@@ -63,37 +64,39 @@ async def job(inquiry: Inquiry, query: Query) -> Page:
         "switch_meanings": _SWITCH_MEANINGS,
         "captures": [capture for capture in captures if run and capture.run_id == run.id],
     }
-    is_over = run is not None and run.state != "running" and not inquiry.gaps
+    is_over = run is not None and run.state != RunState.RUNNING and not fetcher.gaps
     return Page("job", name, "jobs", CALM if is_over else LIVE, content)
 
 
-async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dict[str, Any]:
-    """All that comes from the collector."""
-    ask = inquiry.ask
+async def _of_run(
+    fetcher: Fetcher[PageClient], name: str, query: Query, listed: int
+) -> dict[str, Any]:
+    """The part of the page's content that comes from the collector."""
+    ask = fetcher.ask
     found, runs = await asyncio.gather(
-        ask(COLLECTOR, lambda b: b.job_with_run(name, query.get("run", "")), optional=False),
-        ask(COLLECTOR, lambda b: b.latest_runs(name, listed + 1)),
+        ask(COLLECTOR, lambda c: c.job_with_run(name, query.get("run", "")), optional=False),
+        ask(COLLECTOR, lambda c: c.latest_runs(name, listed + 1)),
     )
     if found is None or (run := found.run) is None:
         return {"run": None, "series": None, "is_latest": True}
     is_latest = not any(each.latest and each.id != run.id for each in runs or ())
-    row = RunRow.of_run(run, latest=is_latest)
+    row = _row_of(run, latest=is_latest)
     # The latest run's splits come with its diagnosis, and are left out if that does not answer.
-    series, found_inquiries = await asyncio.gather(
-        ask(COLLECTOR, lambda b: b.charts(run.id)),
-        ask(COLLECTOR, lambda b: b.inquiries(run, with_splits=not is_latest)),
+    series, of_any_attempt = await asyncio.gather(
+        ask(COLLECTOR, lambda c: c.charts(run.id)),
+        ask(COLLECTOR, lambda c: c.diagnoses_of(run, with_splits=not is_latest)),
     )
-    inquiries = [each for each in found_inquiries or () if each.attempt == run.attempt]
+    diagnoses = [each for each in of_any_attempt or () if each.attempt == run.attempt]
     present = None
     if is_latest:
-        present = await ask(COLLECTOR, lambda b: b.recent_diagnosis(run, inquiries))
-    slowdowns = [each for each in inquiries if each.findings]
-    diagnosis = present or next(iter(slowdowns or inquiries), Diagnosis())
+        present = await ask(COLLECTOR, lambda c: c.recent_diagnosis(run, diagnoses))
+    slowdowns = [each for each in diagnoses if each.findings]
+    diagnosis = present or next(iter(slowdowns or diagnoses), Diagnosis())
     return {
         "run": run,
         "is_latest": is_latest,
         "command": shlex.join(run.command),
-        "ending": how_it_ended(row),
+        "ending": verdicts.how_it_ended(row),
         "runs": [row if each.id == run.id else each for each in (runs or [])[:listed]],
         "has_more_runs": listed == _FEW_RUNS < len(runs or []),
         "series": series or Charts(),
@@ -102,6 +105,17 @@ async def _of_run(inquiry: Inquiry, name: str, query: Query, listed: int) -> dic
         "earlier_slowdowns": [each for each in slowdowns if each.findings != diagnosis.findings],
         **_step_charts(series or Charts(), diagnosis, slowdowns, query.get("steps") == "latest"),
     }
+
+
+def _row_of(run: Run, *, latest: bool) -> RunRow:
+    """The list's own row for a running run may be a minute old."""
+    progress = run.progress or Progress()
+    return RunRow(
+        *(run.job, run.id, latest, run.state, run.started_at, run.ended_at, run.exit_code),
+        steps=progress.steps,
+        steps_per_second=progress.steps_per_second,
+        memory_peak_bytes=max((role.memory_peak_bytes for role in run.usage), default=0),
+    )
 
 
 def _step_charts(
@@ -120,7 +134,7 @@ def _step_charts(
             drawn["heat_map"] = charts.heat_map(series.ranks, charts.step_axis(whole), at_fault)
     return drawn | {
         "splits": splits,
-        "split_parts": {name: text for name, text in charts.SPLIT_PARTS.items() if name in used},
+        "split_parts": {name: text for name, text in verdicts.STEP_PARTS.items() if name in used},
     }
 
 

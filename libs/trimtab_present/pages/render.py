@@ -11,13 +11,14 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from trimtab_console import wording
 from trimtab_core.terms import format_limit
-from trimtab_core.units import format_bytes, format_ranks
+from trimtab_core.units import format_bytes, format_seconds
+from trimtab_present import states, switches, trials, verdicts, wording
+from trimtab_present.addresses import url
 
-STATIC = Path(__file__).with_name("static")
+STYLE_SHEET = Path(__file__).with_name("static") / "console.css"
 Query = Mapping[str, str]
-# For a page about something under way, and for one that is unlikely to change.
+# Seconds between refreshes: of a page about something under way, and of one unlikely to change.
 LIVE, CALM = 2, 15
 
 
@@ -32,7 +33,7 @@ class Page:
     content: Mapping[str, Any] = field(default_factory=dict)
 
 
-def render(page: Page, **context: Any) -> str:
+def render(environment: jinja2.Environment, page: Page, **context: Any) -> str:
     defaults: dict[str, Any] = {
         "gaps": {},
         "report": None,
@@ -40,8 +41,8 @@ def render(page: Page, **context: Any) -> str:
         "query": {},
         "path": "",
     }
-    template = templates().get_template(f"{page.template}.html")
-    return template.render(defaults | context | {"page": page, **page.content})
+    template = environment.get_template(f"{page.template}.html")
+    return template.render({**defaults, **context, "page": page, **page.content})
 
 
 def _prose(text: str) -> Markup:
@@ -52,16 +53,22 @@ def _prose(text: str) -> Markup:
 
 
 @cache
-def templates() -> jinja2.Environment:
+def templates(*more_folders: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader([Path(__file__).with_name("templates"), *more_folders]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals |= {"url": wording.url, "elapsed": wording.elapsed}
+    environment.globals |= {
+        "url": url,
+        "elapsed": wording.elapsed,
+        "switches": switches,
+        "trials": trials,
+        "verdicts": verdicts,
+    }
     environment.filters |= {
         "ago": wording.ago,
         "bytes": format_bytes,
@@ -73,11 +80,10 @@ def templates() -> jinja2.Environment:
         "pairs": wording.pairs,
         "percent": lambda share: f"{100 * share:.2f}%",
         "prose": _prose,
-        "ranks": format_ranks,
-        "seconds": wording.seconds,
+        "seconds": format_seconds,
         "sentence": wording.sentence,
-        "state_name": wording.state_name,
-        "tone": wording.tone,
+        "state_label": states.state_label,
+        "tone": states.tone,
         "whole": "{:,}".format,
     }
     return environment

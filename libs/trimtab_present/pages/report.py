@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from trimtab_console.backend import Backend, Inquiry
 from trimtab_present.pages import experiment, job
-from trimtab_present.pages.render import STATIC, render
+from trimtab_present.pages.client import Fetcher, PageClient
+from trimtab_present.pages.render import STYLE_SHEET, render, templates
 
 _PATIENCE_SECONDS = 120
 
@@ -22,18 +22,18 @@ class Report(NamedTuple):
     gaps: dict[str, str]
 
 
-async def make_report(backend: Backend, name: str, *, of_job: bool, run_id: str = "") -> Report:
-    inquiry = Inquiry(backend, _PATIENCE_SECONDS)
+async def make_report(client: PageClient, name: str, *, of_job: bool, run_id: str = "") -> Report:
+    fetcher = Fetcher(client, _PATIENCE_SECONDS)
     if of_job:
         # The page would make do with the other services, but a report of no run says nothing.
-        await backend.job_with_run(name, run_id)
+        await client.job_with_run(name, run_id)
     query = {"name": name, "run": run_id, "rows": "all"}
-    page = await (job.job if of_job else experiment.experiment)(inquiry, query)
-    style = (STATIC / "console.css").read_text(encoding="utf-8")
+    page = await (job.job if of_job else experiment.experiment)(fetcher, query)
+    style = STYLE_SHEET.read_text(encoding="utf-8")
     about = {
         "made_at": datetime.now(UTC),
         "style": Markup(style),
         "style_hash": base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
     }
-    html = render(page, report=about, gaps=inquiry.gaps, query=query)
-    return Report(page.template, html, inquiry.gaps)
+    html = render(templates(), page, report=about, gaps=fetcher.gaps, query=query)
+    return Report(page.template, html, fetcher.gaps)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from trimtab_experiments.states import State
 from trimtab_present.charts.experiment import amount_in
 from trimtab_present.pages.render import Query
 from trimtab_protos.trimtab.optimizer.v1 import Trial
@@ -41,7 +42,7 @@ def trial_rows(trials: Sequence[Trial], query: Query) -> Rows[Trial]:
     def key(trial: Trial) -> Any:
         match column:
             case "metric":
-                return trial.metrics.get(name) if trial.state == "succeeded" else None
+                return trial.metrics.get(name) if trial.state == State.SUCCEEDED else None
             case "param" if name in trial.values:
                 amount = amount_in(trial.values[name])
                 return amount is None, amount or 0, trial.values[name]

@@ -1,1 +1,1 @@
-"""What each page asks of the services, and what it makes of the answers."""
+"""The pages that only the console has. Those that reports share are in `trimtab_present.pages`."""

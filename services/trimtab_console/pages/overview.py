@@ -4,13 +4,13 @@ import asyncio
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from trimtab_console.backend import Backend, Inquiry
+from trimtab_console.backend import Backend
 from trimtab_console.pages import attention
-from trimtab_console.runs import RunRow, RunRows
 from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES
+from trimtab_present.pages.client import Fetcher
 from trimtab_present.pages.render import LIVE, Page, Query
 from trimtab_present.pages.tables import page_of
-from trimtab_protos.trimtab.collector.v1 import NodeUse, Use
+from trimtab_protos.trimtab.collector.v1 import NodeUse, RunRow, RunRows, Use
 
 _OF_A_KIND = 5
 _ROWS = 8
@@ -19,17 +19,17 @@ _JOBS_SINCE = timedelta(days=1)
 _EXPERIMENTS_SINCE = timedelta(days=7)
 
 
-async def overview(inquiry: Inquiry, query: Query) -> Page:
-    now, ask = datetime.now(UTC), inquiry.ask
+async def overview(fetcher: Fetcher[Backend], query: Query) -> Page:
+    now, ask = datetime.now(UTC), fetcher.ask
     since = now - _EXPERIMENTS_SINCE
     (diagnoses, use, failed, experiments, advice, recent), dead_letters = await asyncio.gather(
         asyncio.gather(
-            ask(COLLECTOR, lambda b: b.diagnoses(open_only=True, limit=4 * _OF_A_KIND)),
+            ask(COLLECTOR, lambda c: c.diagnoses(open_only=True, limit=4 * _OF_A_KIND)),
             ask(COLLECTOR, Backend.use),
             ask(COLLECTOR, partial(_failed_jobs, now - _JOBS_SINCE)),
-            ask(OPTIMIZER, lambda b: b.search_experiments("", "troubled", since=since, size=_ROWS)),
-            ask(BRAIN, lambda b: b.advise_all(_OF_A_KIND + 1)),
-            ask(COLLECTOR, lambda b: b.search_jobs(size=_OF_A_KIND)),
+            ask(OPTIMIZER, lambda c: c.search_experiments("", "troubled", since=since, size=_ROWS)),
+            ask(BRAIN, lambda c: c.advise_all(_OF_A_KIND + 1)),
+            ask(COLLECTOR, lambda c: c.search_jobs(size=_OF_A_KIND)),
         ),
         asyncio.gather(*(ask(each, partial(Backend.check, service=each)) for each in SERVICES)),
     )
@@ -70,20 +70,19 @@ async def overview(inquiry: Inquiry, query: Query) -> Page:
     return Page("overview", "Overview", "overview", LIVE, content)
 
 
-async def nodes(inquiry: Inquiry, query: Query) -> Page:
-    use = await inquiry.require(COLLECTOR, Backend.use)
+async def nodes(fetcher: Fetcher[Backend], query: Query) -> Page:
+    use = await fetcher.require(COLLECTOR, Backend.use)
     rows = page_of(use.nodes, query, lambda node: " ".join([node.name, *node.pools, *node.jobs]))
     return Page("nodes", "Nodes", "overview", LIVE, {"rows": rows})
 
 
 async def _failed_jobs(since: datetime, backend: Backend) -> RunRows:
-    """Latest runs only. Many failures of one job, since mended, must not hide another's."""
+    """Finds failed latest runs, past the many earlier failures that a mended job may have."""
     latest, token = list[RunRow](), ""
     for size in _FAILURE_PAGES:
-        rows, token = await backend.search_jobs(
-            only="troubled", since=since, size=size, after=token
-        )
-        latest += [row for row in rows if row.latest]
+        found = await backend.search_jobs(only="troubled", since=since, size=size, after=token)
+        latest += [row for row in found.rows if row.latest]
+        token = found.next_page_token
         if len(latest) > _OF_A_KIND or not token:
             break
     return RunRows(latest, token)
