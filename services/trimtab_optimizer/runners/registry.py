@@ -21,10 +21,11 @@ def all_settings() -> type[OptimizerSettings]:
     """One class with the settings of every runner, which accepts only their names as `runner`."""
     bases = dict.fromkeys(backend.settings_type for backend in BACKENDS.values())
     default = OptimizerSettings.model_fields["runner"].default
+    names: Any = Literal[tuple(BACKENDS)]
     choice = Field(default, description=f"Where trials run: {', '.join(BACKENDS)}.")
     return create_model(
         "AllSettings",
         # Python wants a subclass listed before its parent.
         __base__=tuple(sorted(bases, key=lambda base: -len(base.__mro__))),
-        runner=(Literal[tuple(BACKENDS)], choice),
+        runner=(names, choice),
     )

@@ -16,7 +16,7 @@ class Gate:
             if [ {{x}} -ge {first_held} ] && [ ! -e open ]; then
                 daemon=$(setsid sleep 600 > /dev/null 2>&1 & echo $!)
                 sleep 600 & echo $$ $! $daemon >> pids
-                while [ ! -e open ]; do sleep 0.05; done
+                while [ ! -e open ]; do sleep 0.1; done
             fi
             echo y={{x}}""",
         ]

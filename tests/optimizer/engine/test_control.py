@@ -63,6 +63,8 @@ def test_the_time_limit_ends_an_experiment_with_its_best_so_far(client, tmp_path
     gate = Gate(tmp_path, first_held=2)
     name = grid(client, gate.command, 3, wait=False).name
     gate.pids(1)
+    # The stored time stands still from this summary on, so the new limit cannot be behind it.
+    wait_for(lambda: (now := client.experiment(name).counts).succeeded == now.running == 1)
     client.resume_experiment(name, timeout_seconds=client.experiment(name).seconds + 3)
     ended = client.wait_for_experiment(name)
     assert (ended.state, ended.reason) == ("succeeded", "TimeLimit")

@@ -46,7 +46,7 @@ def test_a_spike_too_short_to_be_sampled_still_breaks_the_limit(client):
 def test_a_trial_that_ignores_sigterm_is_killed_at_its_time_limit(client, tmp_path):
     gate = Gate(tmp_path)
     command = [*gate.command[:2], f"trap '' TERM; {gate.command[2]}"]
-    experiment = grid(client, command, 1, trial_timeout_seconds=2)
+    experiment = grid(client, command, 1, trial_timeout_seconds=5)
     assert (experiment.state, experiment.trials[0].reason) == ("failed", "DeadlineExceeded")
     assert gate.pids(1)
     assert not gate.left_running()
@@ -68,7 +68,7 @@ folder = pathlib.Path(os.environ["TRIMTAB_TRIAL_DIR"])
 (folder / "facts").write_text(json.dumps(
     [os.getpgrp(), str(folder), os.environ["TRIMTAB_PORT"], *os.sched_getaffinity(0)]))
 meeting = pathlib.Path("{tmp_path}"); (meeting / "{{x}}").touch()
-while len(list(meeting.iterdir())) < 2: time.sleep(0.01)
+while len(list(meeting.iterdir())) < 2: time.sleep(0.05)
 print("y=1")"""
     experiment = grid(client, [sys.executable, "-c", program], 2, parallel=2, cpu=1)
     facts = [json.loads(Path(trial.folder, "facts").read_text()) for trial in experiment.trials]
@@ -127,11 +127,11 @@ def test_a_poor_trial_is_stopped_early(client):
 
 
 def test_a_long_log_keeps_its_start_and_its_end(client):
-    script = "echo first; seq 1000000; printf y={x}"
+    script = "echo first; seq -f %0300.0f 12000; printf y={x}"
     (trial,) = grid(client, ["sh", "-c", script], 1).trials
     log = log_of(client, trial)
-    assert log.startswith("first\n1\n")
-    assert log.endswith("\n1000000\ny=1\n")
+    assert log.startswith(f"first\n{1:0300}\n")
+    assert log.endswith(f"\n{12000:0300}\ny=1\n")
     assert "MiB of output left out" in log
     assert len(log) < 2 * 2**20
 

@@ -238,7 +238,7 @@ async def started(launch: Launch, on_lines: Callable[[bytes], None]) -> AsyncIte
 
 async def _start(launch: Launch) -> shim_client.Connection:
     recovery = launch.recovery
-    request = {
+    request: dict[str, object] = {
         "command": ([*launch.words], {**launch.environment}, launch.directory, [*launch.cores]),
         "socket_path": str(recovery.socket_path.absolute()) if recovery else "",
         "orphan_seconds": recovery.orphan_seconds if recovery else 0,
