@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.optimizer.benchmarks.simulated import Simulated
+from tests.optimizer.benchmarks.decisions.simulated import Simulated
 
 
 def around(mean, spread):

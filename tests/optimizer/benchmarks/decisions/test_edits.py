@@ -3,7 +3,7 @@
 import pytest
 
 from tests.manifests.cpe.manifests import items, job_spec
-from tests.optimizer.benchmarks.simulated import Simulated
+from tests.optimizer.benchmarks.decisions.simulated import Simulated
 
 
 def with_image(image, script="run"):
