@@ -113,6 +113,7 @@ _CALLS = st.tuples(
 ).map(lambda call: "{{" + " ".join([call[0], *call[1]]) + "}}")
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(st.lists(_ACTIONS | _CALLS | st.text("{}-\"'`\\ .$aé\n", max_size=8), max_size=3))
 def test_any_template_renders_or_raises_our_error(parts):

@@ -182,9 +182,7 @@ def _places(value):
 _JUNK = st.sampled_from([None, "", "x", ".a[", "{{", "é\n", -1, 1.5, True, [], [[]], {}, {"a": []}])
 
 
-@settings(max_examples=400)
-@given(st.data())
-def test_any_damage_to_a_manifest_raises_only_our_error(data):
+def _whole_documents():
     listed = [{"name": "a", "values": ["1"], "location": ".backoffLimit"}]
     nodes = {**NODES, "selector": {"matchExpressions": [{"key": "k", "operator": "Exists"}]}}
     whole = benchmark(
@@ -195,11 +193,18 @@ def test_any_damage_to_a_manifest_raises_only_our_error(data):
     )
     helm = {"entity": "e", "repoName": "r", "url": "u", "password": "p"}
     other = operator("a/b", crd={"host": "h", "paths": ["/p"]}, deploySpec={"helm": helm})
-    document = yaml.safe_load(data.draw(st.sampled_from([whole, whole, other])))
+    return [json.dumps(yaml.safe_load(file)) for file in (whole, whole, other)]
+
+
+@pytest.mark.slow
+@settings(max_examples=400)
+@given(st.sampled_from(_whole_documents()), st.data())
+def test_any_damage_to_a_manifest_raises_only_our_error(whole, data):
+    document = json.loads(whole)
     holder, key = data.draw(st.sampled_from(list(_places(document))))
     holder[key] = data.draw(_JUNK)
     with suppress(InvalidInputError):
-        plan(yaml.safe_dump(document).encode())
+        plan(yaml.dump(document, Dumper=yaml.CSafeDumper).encode())
 
 
 def test_an_escaped_apostrophe_is_read_as_gos_yaml_reads_it():

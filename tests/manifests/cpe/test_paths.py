@@ -76,6 +76,7 @@ def test_what_upstream_crashes_on_or_makes_zero_is_refused(location, value, mess
 _PIECES = [".n", ".f", ".b", ".list", ".env", ".x", "[0]", "[9]", "[name=A]", ".(a.b)", *".;[]()="]
 
 
+@pytest.mark.slow
 @settings(max_examples=1000)
 @given(st.lists(st.sampled_from(_PIECES) | st.text(max_size=2), max_size=5), st.text(max_size=5))
 def test_any_path_is_written_or_raises_our_error(pieces, value):

@@ -165,6 +165,7 @@ ANYTHING = st.recursive(
 EXTRA = [f"{SERVER}.{key}" for key in ("resources", "ports", "readinessProbe", "args")]
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(st.sampled_from([*paths(changed()), *EXTRA, "spec.trimtab"]), ANYTHING)
 def test_whatever_is_accepted_can_be_turned_into_a_trial(path, value):

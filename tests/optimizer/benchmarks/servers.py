@@ -82,7 +82,7 @@ def own_optimizer(stack, command=OPTIMIZER_SERVICE, **settings):
     }
     grpc, http = (f"127.0.0.1:{port}" for port in list(ports.values())[:2])
     with stack.spawn(*command, env={**environment, **ports, **settings}):
-        wait_for(lambda: service_checks(http).get("serving"))
+        wait_for(lambda: all(service_checks(http).values() or [False]))
         with trimtab.Client(addresses={"optimizer": grpc}, token=stack.token()) as client:
             yield client, http
 

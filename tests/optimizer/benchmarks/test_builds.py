@@ -29,39 +29,42 @@ def verdicts(comparison):
     return [each["verdict"] for each in comparison["differences"]]
 
 
-def test_compare_gates_on_a_slower_build_which_is_also_an_event(stack, client, name):
-    client.apply(scored(name), builds=["1000"], wait=True)
-    first = stack.json("compare", name)
-    assert (first["by"], verdicts(first)) == ("configuration", ["faster"])
-    assert verdicts(stack.json("compare", name, "--baseline", "c=2")) == ["slower"]
+def test_compare_gates_on_a_slower_build_which_is_also_an_event(cli, client, name):
+    def shown(*arguments):
+        return json.loads(cli(*arguments, "--json").out)
 
-    stack.cli("build", name, "1001", "--wait")
+    client.apply(scored(name), builds=["1000"], wait=True)
+    first = shown("compare", name)
+    assert (first["by"], verdicts(first)) == ("configuration", ["faster"])
+    assert verdicts(shown("compare", name, "--baseline", "c=2")) == ["slower"]
+
+    cli("build", name, "1001", "--wait")
     gate = ("compare", name, "--fail-on-regression")
-    assert verdicts(stack.json(*gate, "5%")) == ["no clear difference"] * 2
-    assert "more runs would tell" in stack.cli(*gate, "0.1%", status=1).stderr
-    stack.cli("build", name, "900", "--wait")
-    failed = stack.cli(*gate, "5%", status=1)
-    assert "slower" in failed.stdout
-    assert "2 regressions of 5% or more" in failed.stderr
-    assert verdicts(stack.json(*gate, "15%")) == ["slower"] * 2
-    reverse = stack.json(*gate, "5%", "--baseline", "900", "--build", "1000")
+    assert verdicts(shown(*gate, "5%")) == ["no clear difference"] * 2
+    assert "more runs would tell" in cli(*gate, "0.1%", status=1).err
+    cli("build", name, "900", "--wait")
+    failed = cli(*gate, "5%", status=1)
+    assert "slower" in failed.out
+    assert "2 regressions of 5% or more" in failed.err
+    assert verdicts(shown(*gate, "15%")) == ["slower"] * 2
+    reverse = shown(*gate, "5%", "--baseline", "900", "--build", "1000")
     assert reverse["differences"][0]["change"] == pytest.approx(100 / 901)
-    assert "there is no 'v9'" in stack.cli("compare", name, "--baseline", "v9", status=2).stderr
+    assert "there is no 'v9'" in cli("compare", name, "--baseline", "v9", status=2).err
 
     wait_for(lambda: len(events(client, name, "benchmark.finished")) == 3)
     (regression,) = events(client, name, "benchmark.regressed")
     assert (regression["build"], regression["baseline"], regression["count"]) == ("900", "1001", 2)
     assert events(client, name, "benchmark.finished")[-1]["best"][0]["mean"] == 1802
-    assert [each["regressed"] for each in stack.json("builds", name)] == [False, False, True]
-    assert "slower than the build before" in stack.cli("builds", name).stdout
+    assert [each["regressed"] for each in shown("builds", name)] == [False, False, True]
+    assert "slower than the build before" in cli("builds", name).out
 
 
-def test_the_gate_does_not_pass_what_it_could_not_measure(stack, client, name):
+def test_the_gate_does_not_pass_what_it_could_not_measure(cli, client, name):
     client.apply(scored(name, repetition=1), builds=["10", "5"], wait=True)
     gate = ("compare", name, "--fail-on-regression", "5%")
-    assert "raise spec.repetition" in stack.cli(*gate, status=1).stderr
-    stack.cli("build", name, "1.broken", "--wait", status=1)
-    assert "2 of the jobs of build 1.broken failed" in stack.cli(*gate, status=1).stderr
+    assert "raise spec.repetition" in cli(*gate, status=1).err
+    cli("build", name, "1.broken", "--wait", status=1)
+    assert "2 of the jobs of build 1.broken failed" in cli(*gate, status=1).err
 
 
 def test_a_superseded_build_is_never_measured_again(client, name):
@@ -87,7 +90,7 @@ def test_bad_announcements_change_nothing(client, name):
 
 
 async def test_the_builds_login_announces_a_tracked_build_and_may_do_nothing_else(
-    stack, client, name
+    cli, client, name
 ):
     config = name.removeprefix("test/")
     client.apply(
@@ -98,7 +101,7 @@ async def test_the_builds_login_announces_a_tracked_build_and_may_do_nothing_els
     async def refused(error):
         refusals.append(str(error))
 
-    url = Path(stack.json("status")["builds_url_file"]).read_text().strip()
+    url = Path(json.loads(cli("status", "--json").out)["builds_url_file"]).read_text().strip()
     connection = await nats.connect(url, inbox_prefix="_BUILDS", error_cb=refused)
     try:
         event = {"id": "1", "type": "build.completed", "subject": f"ci/{config}"}

@@ -5,6 +5,7 @@ import json
 import subprocess
 
 import pytest
+from obstore.exceptions import BaseError
 from obstore.store import S3Store
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -85,7 +86,7 @@ def test_results_are_pushed_to_a_real_pushgateway(stack, name, tmp_path):
 
     with own_optimizer(stack, PUSHGATEWAY_URL=address) as (client, http):
         with servers.running(command, tmp_path):
-            wait_for(lambda: accepts_connections(address))
+            wait_for(lambda: request(address, "/-/ready")[0] == 200, ignoring=OSError)
             file = benchmark(name, "echo score=3", iteration={"iterations": items(size=["a/b"])})
             (trial,) = client.apply(file, wait=True)[0].trials
             assert pushed() == {"a/b": 3}
@@ -98,7 +99,7 @@ def test_results_are_pushed_to_a_real_pushgateway(stack, name, tmp_path):
 
 @pytest.fixture
 def s3(tmp_path):
-    """A SeaweedFS with the bucket `logs`. Yields its process and its URL."""
+    """A SeaweedFS with the bucket `logs`. Yields its process, its URL and the bucket."""
     weed = servers.seaweedfs()
     roles = ("master", "volume", "filer", "s3")
     ports = {f"{role}.port{kind}": free_port() for role in roles for kind in ("", ".grpc")}
@@ -107,15 +108,31 @@ def s3(tmp_path):
     command += ["-master.volumeSizeLimitMB=16", "-volume.minFreeSpace=0"]
     command += [f"-{flag}={port}" for flag, port in ports.items()]
     keys = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    url = f"http://127.0.0.1:{ports['s3.port']}"
+    bucket = S3Store(
+        "logs",
+        endpoint=url,
+        region="us-east-1",
+        access_key_id=KEY,
+        secret_access_key=SECRET,
+        client_options={"allow_http": True},
+        retry_config={"max_retries": 0},
+    )
+    master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
+
+    def takes_objects():
+        """The port opens before the server can make a bucket, or has a volume to write to."""
+        subprocess.run([weed, "shell", master], input=b"s3.bucket.create -name logs\n", check=True)
+        return bucket.put("probe", b"probe")
+
     with servers.running(command, tmp_path, **keys) as process:
         wait_for(lambda: accepts_connections(f"127.0.0.1:{ports['s3.port']}"))
-        master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
-        subprocess.run([weed, "shell", master], input=b"s3.bucket.create -name logs\n", check=True)
-        yield process, f"http://127.0.0.1:{ports['s3.port']}"
+        wait_for(takes_objects, ignoring=(BaseError, OSError), pause=0.5)
+        yield process, url, bucket
 
 
 def test_raw_logs_go_to_a_real_s3_server_and_to_disk_when_it_is_down(stack, name, s3, tmp_path):
-    server, url = s3
+    server, url, bucket = s3
     settings = {
         "CLUSTER_ID": "lab",
         "CPE_COS_LOG_SERVICE_ENDPOINT": url,
@@ -124,14 +141,6 @@ def test_raw_logs_go_to_a_real_s3_server_and_to_disk_when_it_is_down(stack, name
         "TRIMTAB_S3_SECRET_ACCESS_KEY": SECRET,
         "TRIMTAB_RAW_LOGS_DIR": str(disk := tmp_path / "fallback"),
     }
-    bucket = S3Store(
-        "logs",
-        endpoint=url,
-        region="us-east-1",
-        access_key_id=KEY,
-        secret_access_key=SECRET,
-        client_options={"allow_http": True},
-    )
     with own_optimizer(stack, **settings) as (client, http):
         (trial,) = client.apply(benchmark(name, "echo score=3 other=4"), wait=True)[0].trials
         body, reader = body_for(trial, cluster="lab"), stack.token("reader")

@@ -25,7 +25,7 @@ def run(client, file, **options):
     return ended
 
 
-def test_a_matrix_gives_upstreams_status_with_means_and_intervals(stack, client, name, tmp_path):
+def test_a_matrix_gives_upstreams_status_with_means_and_intervals(cli, client, name, tmp_path):
     # Configuration 1 has the best single run, and configuration 2 the best mean.
     script = (
         "case {{.c}}$(TRIMTAB_REPETITION) in 10) v=9;; 1*) v=1;; *) v=5;; esac; "
@@ -36,16 +36,16 @@ def test_a_matrix_gives_upstreams_status_with_means_and_intervals(stack, client,
     file.write_bytes(
         benchmark(name, script, iteration={**iteration, "sequential": True}, repetition=3)
     )
-    shown = stack.json("apply", "-f", file, "--wait")
+    shown = json.loads(cli("apply", "-f", file, "--wait", "--json").out)
     assert shown["state"] == "succeeded"
     assert shown["best"]["values"] == {"size": "2", "c": "2"}
     assert shown["best"]["metrics"] == {"score": 10}
-    planned = stack.json("plan", "-f", file)[0]["runs"]
+    planned = json.loads(cli("plan", "-f", file, "--json").out)[0]["runs"]
     assert {t["name"] for t in shown["trials"]} == {f"test/{each['name']}" for each in planned}
     forwards = ["11", "21", "12", "22"]
     assert (tmp_path / "order").read_text().split() == forwards + forwards[::-1] + forwards
 
-    status = yaml.safe_load(stack.cli("get", "benchmark", name, "-o", "yaml").stdout)["status"]
+    status = yaml.safe_load(cli("get", "benchmark", name, "-o", "yaml").out)["status"]
     assert (status["jobCompleted"], len(status["hash"]), status["builds"]) == ("12/12", 12, [])
     assert shown["bestResults"] == status["bestResults"]
     best = [
@@ -61,34 +61,49 @@ def test_a_matrix_gives_upstreams_status_with_means_and_intervals(stack, client,
 
     job = client.resource(f"test/{repetition['job']}")
     assert (job["kind"], job["metadata"]["labels"]) == ("Job", planned[0]["labels"])
-    assert stack.cli("logs", f"test/{repetition['job']}").stdout == "score=9 n=3\n"
-    assert "best" in stack.cli("get", "benchmark", name).stdout
-    assert name in stack.cli("get", "benchmarks").stdout
-    assert name not in stack.cli("get", "experiments").stdout
-    rows = list(csv.DictReader(io.StringIO(stack.cli("export", name).stdout)))
+    assert cli("logs", f"test/{repetition['job']}").out == "score=9 n=3\n"
+    assert "best" in cli("get", "benchmark", name).out
+    assert name in cli("get", "benchmarks").out
+    assert name not in cli("get", "experiments").out
+    rows = list(csv.DictReader(io.StringIO(cli("export", name).out)))
     assert [(row["build"], row["param_c"], row["metric_score"]) for row in rows[:1]] == [
         ("init", "1", "9.0")
     ]
 
 
-def test_failing_silent_and_hanging_jobs_stall_nothing_and_never_win(client, name, tmp_path):
-    script = (
-        f"test -e {tmp_path}/fixed || case {{{{.c}}}} in crash) exit 3;; hang) sleep 600;; "
-        "silent) exit 0;; esac; echo score={{len .c}}"
+def test_a_hanging_job_ends_at_its_time_limit_and_stalls_nothing(client, name):
+    # Only jobs that never end get a short limit, so a busy machine changes nothing.
+    client.apply(benchmark(f"{name}-alone", "sleep 600", trimtab={"jobTimeout": "1s"}))
+    spec = job_spec(
+        "echo score={{len .c}}; test {{.c}} = working || sleep 600",
+        activeDeadlineSeconds='{{if eq .c "hang"}}1{{else}}600{{end}}',
     )
-    iteration = {"configurations": items(c=["crash", "hang", "silent", "working"])}
+    iteration = {"configurations": items(c=["hang", "working"])}
     iteration |= {"sequential": True, "minimize": True}
-    ended = run(client, benchmark(name, script, iteration=iteration, trimtab={"jobTimeout": "3s"}))
+    ended = run(client, benchmark(name, benchmarkSpec=spec, iteration=iteration))
+    assert [trial.reason for trial in ended.trials] == ["DeadlineExceeded", "Completed"]
+    assert [(r.config_id, r.best) for r in client.benchmark_results(name)] == [("c=working", True)]
+    (alone,) = client.wait_for_experiment(f"{name}-alone").trials
+    assert (alone.reason, "jobTimeout" in alone.message) == ("DeadlineExceeded", True)
+
+
+def test_failing_and_silent_jobs_never_win_and_run_again_on_a_resume(client, name, tmp_path):
+    script = (
+        f"test -e {tmp_path}/fixed || case {{{{.c}}}} in crash) exit 3;; silent) exit 0;; esac; "
+        "echo score={{len .c}}"
+    )
+    iteration = {"configurations": items(c=["crash", "silent", "working"])}
+    iteration |= {"sequential": True, "minimize": True}
+    ended = run(client, benchmark(name, script, iteration=iteration))
     assert (ended.state, ended.reason) == ("failed", "JobsFailed")
-    reasons = [trial.reason for trial in ended.trials]
-    assert reasons == ["Error", "DeadlineExceeded", "NoResult", "Completed"]
+    assert [trial.reason for trial in ended.trials] == ["Error", "NoResult", "Completed"]
     assert [(r.config_id, r.best) for r in client.benchmark_results(name)] == [("c=working", True)]
 
     (tmp_path / "fixed").touch()
     client.resume_experiment(name)
     again = client.wait_for_experiment(name)
-    assert (again.state, again.best.values) == ("succeeded", {"c": "hang"})
-    assert again.trials[3] == ended.trials[3]
+    assert (again.state, again.best.values) == ("succeeded", {"c": "crash"})
+    assert again.trials[2] == ended.trials[2]
     with pytest.raises(WrongStateError, match="has run every job"):
         client.resume_experiment(name)
 
@@ -143,7 +158,7 @@ def test_the_interval_parts_jobs_and_holds_up_no_other_benchmark(client, name):
     assert client.stop_experiment(f"{name}-slow").state == "stopped"
 
 
-def test_an_edit_runs_only_the_jobs_that_are_new_or_changed(stack, client, name, tmp_path):
+def test_an_edit_runs_only_the_jobs_that_are_new_or_changed(cli, client, name, tmp_path):
     script = f"echo {{{{.v}}}}$(TRIMTAB_REPETITION) >> {tmp_path}/ran; echo score=1"
 
     def ran(values, repetition, script=script):
@@ -158,10 +173,10 @@ def test_an_edit_runs_only_the_jobs_that_are_new_or_changed(stack, client, name,
     assert ran("cd", 1, f"{script}0") == ["c0", "d0"]
     assert [each.values for each in client.benchmark_results(name)] == [[10], [10]]
     assert client.resource(name)["status"]["jobCompleted"] == "2/2"
-    assert "with 2 of 2 jobs done.\nLeft out: 6 jobs" in stack.cli("get", "benchmark", name).stdout
-    rows = csv.DictReader(io.StringIO(stack.cli("export", name).stdout))
+    assert "with 2 of 2 jobs done.\nLeft out: 6 jobs" in cli("get", "benchmark", name).out
+    rows = csv.DictReader(io.StringIO(cli("export", name).out))
     assert "".join(row["outdated"] for row in rows) == "11111100"
-    assert stack.cli("get", "trials", name).stdout.count("outdated") == 6
+    assert cli("get", "trials", name).out.count("outdated") == 6
     first = client.experiment(name).trials[0]
     assert (first.metrics, "spec" in client.resource(first.name)) == ({"score": 1}, False)
 
@@ -206,7 +221,7 @@ def test_parsing_again_withdraws_a_result_that_turns_out_invalid(client, name):
     assert (client.experiment(name).state, client.benchmark_results(name)) == ("failed", [])
 
 
-def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, client, name, tmp_path):
+def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, cli, client, name, tmp_path):
     script = (
         f"cd {tmp_path}; until test -e go{{{{.v}}}}; do sleep 0.05; done; "
         "echo {{.v}} >> finished; echo score={{.v}}"
@@ -215,11 +230,11 @@ def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, client, nam
         benchmark(name, script, iteration={"iterations": items(v="123"), "sequential": True})
     )
     wait_for(lambda: client.experiment(name).counts.running)
-    stack.cli("pause", "benchmark", name)
+    cli("pause", "benchmark", name)
     (tmp_path / "go1").touch()
     wait_for(lambda: client.experiment(name).counts.succeeded)
     assert len(client.experiment(name).trials) == 1
-    stack.cli("resume", name)
+    cli("resume", name)
     wait_for(lambda: client.experiment(name).counts.running)
     stack.kill("optimizer-service")
     (tmp_path / "go2").touch()
@@ -228,10 +243,10 @@ def test_a_pause_and_a_killed_service_lose_and_repeat_nothing(stack, client, nam
     assert (tmp_path / "finished").read_text().split() == ["1", "2", "3"]
 
 
-def test_without_a_parser_no_result_is_recorded_until_the_logs_are_parsed(stack, client, name):
+def test_without_a_parser_no_result_is_recorded_until_the_logs_are_parsed(cli, client, name):
     ended = run(client, benchmark(name, "echo score=4 p99=7", parserKey=""))
     assert (ended.state, client.benchmark_results(name)) == ("succeeded", [])
-    stack.cli("reparse", name, "--parser", "pairs:p99")
+    cli("reparse", name, "--parser", "pairs:p99")
     assert [(r.key, r.mean) for r in client.benchmark_results(name)] == [("p99", 7)]
     with pytest.raises(InvalidInputError, match="nothing has changed"):
         client.reparse(name, "sysbench")
@@ -245,26 +260,26 @@ def test_parsing_again_repairs_jobs_that_had_the_wrong_parser(client, name):
     assert (repaired.state, repaired.best.metrics) == ("succeeded", {"seconds": 2.5})
 
 
-def test_deleting_removes_the_jobs_and_their_raw_logs(stack, client, name):
+def test_deleting_removes_the_jobs_and_their_raw_logs(stack, cli, client, name):
     (trial,) = run(client, benchmark(name)).trials
     short, job = name.removeprefix("test/"), trial.name.removeprefix("test/")
     log = stack.home / "raw-logs" / short / "local" / job / f"{trial.benchmark.pod}.log"
     assert log.read_text() == "score=1\n"
-    stack.cli("delete", "benchmark", name)
+    cli("delete", "benchmark", name)
     assert not (stack.home / "raw-logs" / short).exists()
     with pytest.raises(NotFoundError):
         client.trial(trial.name)
 
 
-def test_an_operator_is_stored_and_its_password_is_not(stack, client, name, tmp_path):
+def test_an_operator_is_stored_and_its_password_is_not(stack, cli, client, name, tmp_path):
     helm = {"entity": "e", "repoName": "r", "url": "https://charts.invalid", "password": "hunter2"}
     (file := tmp_path / "o.yaml").write_bytes(
         operator(name, adaptor="mpi", deploySpec={"helm": helm})
     )
     outputs = [
-        stack.cli("apply", "-f", file, "--json", "--wait").stdout,
-        stack.cli("get", "benchmarkoperator", name, "-o", "yaml").stdout,
-        stack.cli("get", "benchmarkoperators").stdout,
+        cli("apply", "-f", file, "--json", "--wait").out,
+        cli("get", "benchmarkoperator", name, "-o", "yaml").out,
+        cli("get", "benchmarkoperators").out,
     ]
     assert all("MPIJob" in text and "hunter2" not in text for text in outputs)
     with pymongo.MongoClient(stack.mongo_url) as mongo:
@@ -273,7 +288,7 @@ def test_an_operator_is_stored_and_its_password_is_not(stack, client, name, tmp_
     reference = {"namespace": "test", "name": name.removeprefix("test/")}
     with pytest.raises(InvalidInputError, match="MPIJob objects, which only a cluster can run"):
         client.apply(benchmark(name, benchmarkOperator=reference))
-    stack.cli("delete", "benchmarkoperator", name)
+    cli("delete", "benchmarkoperator", name)
     with pytest.raises(InvalidInputError, match="there is no BenchmarkOperator"):
         client.apply(benchmark(name, benchmarkOperator=reference))
 
@@ -319,7 +334,7 @@ def test_a_benchmark_does_not_take_an_experiments_name(client, name):
     not shutil.which("sysbench") and os.environ.get("CI") != "true", reason="needs sysbench"
 )
 def test_the_example_runs_a_real_sysbench_matrix(client, name):
-    document = yaml.safe_load(EXAMPLE.read_text())
+    document = yaml.safe_load(EXAMPLE.read_text().replace("--time=1", "--memory-total-size=32M"))
     document["metadata"] = {"namespace": "test", "name": name.removeprefix("test/")}
     document["spec"]["repetition"] = 2
     assert run(client, yaml.safe_dump(document)).state == "succeeded"
