@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from conformance import Case
+from trimtab_brain.compat.dlrover.decisions import ps, workers
 from trimtab_brain.compat.dlrover.decisions.model import ROLES, Allotment, Job, Node, Sample
 from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
-from trimtab_brain.compat.dlrover.decisions.stages import ALGORITHMS
 
 _TOLERANCE = 1e-6
 
@@ -26,7 +26,8 @@ def _check(vector: Mapping[str, Any]) -> None:
     config = vector.get("config") or {}
     if unknown := unknown_keys(config):
         raise AssertionError(f"unknown settings: {unknown}")
-    proposal = ALGORITHMS[vector["algorithm"]](
+    name = vector["algorithm"]
+    proposal = getattr(workers if name.startswith("worker") else ps, name)(
         _job(vector.get("job") or {}),
         [_job(past) for past in vector.get("history") or ()],
         Options().overridden(config),

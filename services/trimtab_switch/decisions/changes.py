@@ -7,12 +7,7 @@ from datetime import datetime, timedelta
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.identity import MAX_RANK
 from trimtab_core.switches import MAX_CHOSEN_RANKS, SWITCHES, switch_names
-from trimtab_protos.trimtab.switch.v1 import (
-    Capture,
-    SetSwitchesRequest,
-    Switch,
-    SwitchState,
-)
+from trimtab_protos.trimtab.switch.v1 import Capture, SetSwitchesRequest, Switch, SwitchState
 
 _MAX_SECONDS = 366 * 86400
 _DIAGNOSIS = "diagnosis"

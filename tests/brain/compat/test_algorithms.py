@@ -15,6 +15,10 @@ from trimtab_brain.compat.dlrover.decisions.model import Allotment, Job, Node, S
 from trimtab_brain.compat.dlrover.decisions.options import OPTION_OF, Options, Phase
 
 DEFAULTS = Options()
+ALGORITHMS = (
+    *(ps.ps_cold_create, ps.ps_create, ps.ps_init_adjust, ps.ps_oom, ps.hot_ps, ps.ps_util),
+    *(workers.worker_create, workers.worker_create_oom, workers.worker_running),
+)
 
 
 def samples(count=1, speed=10.0, **roles):
@@ -110,11 +114,10 @@ ZEROS = st.sets(
 )
 
 
-@pytest.mark.parametrize("algorithm", stages.ALGORITHMS.values(), ids=stages.ALGORITHMS)
 @given(JOBS, st.lists(JOBS, max_size=2), ZEROS, st.sampled_from(["initial", "stable"]))
-def test_zeros_and_extremes_give_a_finite_plan_or_none(algorithm, job, similar, zeros, phase):
-    proposal = algorithm(job, similar, Options(phase=phase).overridden(dict.fromkeys(zeros, 0)))
-    if proposal is not None:
+def test_zeros_and_extremes_give_a_finite_plan_or_none(job, similar, zeros, phase):
+    options = Options(phase=phase).overridden(dict.fromkeys(zeros, 0))
+    for proposal in filter(None, (algorithm(job, similar, options) for algorithm in ALGORITHMS)):
         assert proposal.reasons
         for each in (*proposal.groups.values(), *proposal.pods.values()):
             assert all(0 <= figure < math.inf for figure in (each.count, each.cpu, each.memory))

@@ -47,10 +47,9 @@ class BrainApi(brain.BrainBase):
         record = found or Record({"_id": run_id})
         if not (samples := record.samples):
             live = await live_run(self._collector, run_id, with_samples=True)
-            if not (found or live):
+            if not (found or live.run):
                 raise NotFoundError(f"job_uuid: nothing has been reported for {run_id}")
-            record = record.seen_as(live.run if live else None)
-            samples = list(live.samples) if live else []
+            record, samples = record.seen_as(live.run), list(live.samples)
         shown = render(record, samples, await self._records.optimizations(run_id))
         return brain.JobMetricsResponse(brain.Response(success=True), shown)
 

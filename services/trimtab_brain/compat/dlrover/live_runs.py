@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -25,22 +26,21 @@ _SHORTEST_WINDOW_SECONDS = 10
 
 @dataclass(frozen=True)
 class LiveRun:
-    run: api.Run
-    nodes: Sequence[Node]
-    samples: Sequence[Sample]
+    """Empty if the collector does not know the run, or does not answer."""
+
+    run: api.Run | None = None
+    nodes: Sequence[Node] = ()
+    samples: Sequence[Sample] = ()
 
 
-async def live_run(collector: Link, run_id: str, *, with_samples: bool) -> LiveRun | None:
-    """None if the collector does not know the run, or does not answer."""
+async def live_run(collector: Link, run_id: str, *, with_samples: bool) -> LiveRun:
     try:
         async with asyncio.timeout(_DEADLINE_SECONDS):
-            with collector.call(_JobsStub) as jobs:
+            with suppress(NotFoundError), collector.call(_JobsStub) as jobs:
                 return await _read_run(jobs, run_id, with_samples)
-    except NotFoundError:
-        return None
     except (TrimtabError, TimeoutError) as error:
         log.warning("going on without the collector's view of %s: %r", run_id, error)
-        return None
+    return LiveRun()
 
 
 class _JobsStub(api.JobsStub):
@@ -50,14 +50,14 @@ class _JobsStub(api.JobsStub):
         return self._unary_stream(route, request, MemberBatch)  # type: ignore[type-var]
 
 
-async def _read_run(jobs: _JobsStub, run_id: str, with_samples: bool) -> LiveRun | None:
+async def _read_run(jobs: _JobsStub, run_id: str, with_samples: bool) -> LiveRun:
     run = (await jobs.get_job(api.GetJobRequest(run_id=run_id))).run
     if run is None:
-        return None
+        return LiveRun()
     members = (await jobs.list_members(api.ListMembersRequest(run_id))).members
     nodes = nodes_of(members, run.job)
     if not (with_samples and nodes):
-        return LiveRun(run, list(nodes.values()), [])
+        return LiveRun(run, list(nodes.values()))
     window = max(_SHORTEST_WINDOW_SECONDS, min(_WINDOW_SECONDS, _MEMBER_SECONDS / len(members)))
     request = api.ReadBatchesRequest(
         run_id=run_id,

@@ -44,10 +44,10 @@ class Planner:
         state = subject.state or brain.JobState()
         record = await self._records.get(subject.uid) or Record({"_id": subject.uid})
         live = await live_run(self._collector, subject.uid, with_samples=not record.samples)
-        record = record.seen_as(live.run if live else None)
+        record = record.seen_as(live.run)
         stated = stated_nodes(state, asked)
-        job = record.as_job((live.samples if live else ()) or stated_samples(state))
-        job = replace(job, nodes=merge_nodes(job.nodes, live.nodes if live else (), stated))
+        job = record.as_job(live.samples or stated_samples(state))
+        job = replace(job, nodes=merge_nodes(job.nodes, live.nodes, stated))
         stage = Stage(asked or (Stage.ANY_RUNNING if job.samples else Stage.CREATE))
         # In the stages in which the master reports an OOM, a repeat gets the first answer again.
         # In the others, a dead pod that is still listed must not keep the job from being tuned.

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 import trimtab_protos as api
+from trimtab_core import switches as names
 from trimtab_core.errors import InvalidInputError, TrimtabError, UnavailableError
-from trimtab_switch.compat.clusterd import messages
+from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_switch.decisions.changes import Change, plain_switches
 from trimtab_switch.switches.lookup import JobLookup
 from trimtab_switch.switches.store import SwitchStore
@@ -15,6 +17,20 @@ from trimtab_switch.switches.store import SwitchStore
 log = logging.getLogger(__name__)
 
 _AUTHOR = "a ClusterD client"
+_FIELD_OF = {
+    names.COMMUNICATION: "communication_operator",
+    names.STEP: "step",
+    names.CHECKPOINT: "save_checkpoint",
+    names.FORWARD: "fp",
+    names.DATA_LOADER: "data_loader",
+}
+
+
+class Code(IntEnum):
+    OK = 200
+    BAD_REQUEST = 300
+    CANNOT_READ = 404
+    CANNOT_CHANGE = 500
 
 
 class ClusterdApi(api.TrainingDataTraceBase):
@@ -23,23 +39,23 @@ class ClusterdApi(api.TrainingDataTraceBase):
         self._switches = switches
 
     async def modify_training_data_trace_switch(self, message: api.DataTypeReq) -> api.DataTypeRes:
-        with _failing_with(messages.BAD_REQUEST):
-            messages.check_job_name(message.job_ns_name)
-            values = messages.requested_values(message.profiling_switch)
-        with _failing_with(messages.CANNOT_CHANGE, if_unavailable=messages.CANNOT_READ):
+        with _failing_with(Code.BAD_REQUEST):
+            _check_job_name(message.job_ns_name)
+            values = _requested_values(message.profiling_switch)
+        with _failing_with(Code.CANNOT_CHANGE, if_unavailable=Code.CANNOT_READ):
             job = await self._jobs.by_name(message.job_ns_name)
-        with _failing_with(messages.CANNOT_CHANGE):
+        with _failing_with(Code.CANNOT_CHANGE):
             await self._switches.change(job.uid, Change(_AUTHOR, plain_switches(values)))
-        return api.DataTypeRes(message="switches changed", code=messages.OK)
+        return api.DataTypeRes(message="switches changed", code=Code.OK)
 
     async def get_training_data_trace_switch(self, message: api.DataStatusReq) -> api.DataStatusRes:
         try:
-            messages.check_job_name(message.job_ns_name)
+            _check_job_name(message.job_ns_name)
         except InvalidInputError as error:
-            return api.DataStatusRes(message=str(error), code=messages.BAD_REQUEST)
-        with _failing_with(messages.CANNOT_READ):
+            return api.DataStatusRes(message=str(error), code=Code.BAD_REQUEST)
+        with _failing_with(Code.CANNOT_READ):
             job = await self._jobs.by_name(message.job_ns_name)
-        return messages.status_reply(job.state, "current switches")
+        return _status_reply(job.state, "current switches")
 
     async def subscribe_data_trace_switch(  # type: ignore[override]
         self, message: api.ProfilingClientInfo
@@ -48,11 +64,11 @@ class ClusterdApi(api.TrainingDataTraceBase):
         log.debug("%r subscribed to %s", message.role[:100], job.name)
         async with self._switches.subscribe(job) as updates:
             async for update in updates:
-                yield update.encoded(messages.subscription_reply)
+                yield update.encoded(_subscription_reply)
 
 
 @contextmanager
-def _failing_with(code: int, *, if_unavailable: int | None = None) -> Iterator[None]:
+def _failing_with(code: Code, *, if_unavailable: Code | None = None) -> Iterator[None]:
     """Fail the call, as ClusterD does, and put in the message the code that ClusterD drops."""
     try:
         yield
@@ -64,3 +80,25 @@ def _failing_with(code: int, *, if_unavailable: int | None = None) -> Iterator[N
         # The runtime cancels a call that waits for a silent store, and puts notes in its message.
         error.add_note(f"code {if_unavailable or code}")
         raise
+
+
+def _check_job_name(name: str) -> None:
+    """ClusterD asks only for one slash. A name that no job can have is just an unknown job."""
+    if name.count("/") != 1:
+        raise InvalidInputError(f"jobNsName: {name[:300]!r} must be NAMESPACE/NAME")
+
+
+def _requested_values(message: api.ProfilingSwitch | None) -> dict[str, bool]:
+    given = message or api.ProfilingSwitch()
+    return {name: names.is_on(getattr(given, field), name) for name, field in _FIELD_OF.items()}
+
+
+def _status_reply(state: SwitchState, message: str) -> api.DataStatusRes:
+    values = {_FIELD_OF[switch.name]: "on" if switch.on else "off" for switch in state.switches}
+    return api.DataStatusRes(
+        message=message, profiling_switch=api.ProfilingSwitch(**values), code=Code.OK
+    )
+
+
+def _subscription_reply(state: SwitchState) -> bytes:
+    return bytes(_status_reply(state, "update profiling switch"))

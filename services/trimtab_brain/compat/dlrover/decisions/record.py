@@ -7,12 +7,7 @@ from functools import cached_property
 from statistics import fmean, median
 from typing import Any
 
-from trimtab_brain.advice.history import (
-    Observation,
-    RoleUse,
-    load_observation,
-    observe,
-)
+from trimtab_brain.advice.history import Observation, RoleUse, load_observation, observe
 from trimtab_brain.advice.names import recurring_name
 from trimtab_brain.advice.sizing import quantile
 from trimtab_brain.compat.dlrover.decisions.model import (

@@ -17,16 +17,9 @@ from trimtab_brain.compat.dlrover.decisions.model import (
 from trimtab_brain.compat.dlrover.decisions.options import Options, Phase
 from trimtab_core.units import format_bytes
 
-# Takes the job, the jobs similar to it (newest first) and the settings, and changes none of them.
+# An algorithm takes the job, the jobs similar to it (newest first) and the settings, and changes
+# none of them. Its function's name is recorded in each plan.
 Algorithm = Callable[[Job, Sequence[Job], Options], Proposal | None]
-
-ALGORITHMS: dict[str, Algorithm] = {
-    algorithm.__name__: algorithm
-    for algorithm in (
-        *(ps.ps_cold_create, ps.ps_create, ps.ps_init_adjust, ps.ps_oom, ps.hot_ps, ps.ps_util),
-        *(workers.worker_create, workers.worker_create_oom, workers.worker_running),
-    )
-}
 
 
 class Stage(StrEnum):
@@ -41,14 +34,14 @@ class Stage(StrEnum):
 
 
 # Of each inner tuple, the first algorithm that has something to say is used.
-_ROUTES = {
-    Stage.CREATE: (("worker_create",), ("ps_create", "ps_cold_create")),
-    Stage.PS_INITIAL: (("ps_init_adjust",),),
-    Stage.WORKER_INITIAL: (("worker_running",),),
-    Stage.RUNNING: (("hot_ps", "ps_util"),),
-    Stage.PS_RUNNING: (("hot_ps", "ps_util"),),
-    Stage.WORKER_RUNNING: (("worker_running",),),
-    Stage.ANY_RUNNING: (("hot_ps", "ps_util", "worker_running"),),
+_ROUTES: dict[Stage, Sequence[Sequence[Algorithm]]] = {
+    Stage.CREATE: ((workers.worker_create,), (ps.ps_create, ps.ps_cold_create)),
+    Stage.PS_INITIAL: ((ps.ps_init_adjust,),),
+    Stage.WORKER_INITIAL: ((workers.worker_running,),),
+    Stage.RUNNING: ((ps.hot_ps, ps.ps_util),),
+    Stage.PS_RUNNING: ((ps.hot_ps, ps.ps_util),),
+    Stage.WORKER_RUNNING: ((workers.worker_running,),),
+    Stage.ANY_RUNNING: ((ps.hot_ps, ps.ps_util, workers.worker_running),),
 }
 
 
@@ -59,11 +52,11 @@ class Decision:
     pods: dict[str, Allotment] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
 
-    def add(self, algorithm: str, proposal: Proposal) -> None:
-        self.algorithms.append(algorithm)
+    def add(self, algorithm: Algorithm, proposal: Proposal) -> None:
+        self.algorithms.append(algorithm.__name__)
         self.groups.update(proposal.groups)
         self.pods.update(proposal.pods)
-        self.reasons += [f"{algorithm}: {reason}" for reason in proposal.reasons]
+        self.reasons += [f"{algorithm.__name__}: {reason}" for reason in proposal.reasons]
 
     def keep_worker_memory(self, least: float) -> None:
         """Keep the memory given after an OOM, since samples miss the peak that caused it."""
@@ -92,9 +85,9 @@ def decide(stage: Stage, job: Job, similar: Sequence[Job], options: Options) -> 
     sound = [other for other in similar if other.completed or not other.exit_reason]
     decision = Decision()
     for alternatives in _ROUTES[stage]:
-        for name in alternatives:
-            if proposal := ALGORITHMS[name](job, sound, options):
-                decision.add(name, proposal)
+        for algorithm in alternatives:
+            if proposal := algorithm(job, sound, options):
+                decision.add(algorithm, proposal)
                 break
     return decision
 
@@ -112,7 +105,7 @@ def recover(
         )
         job = replace(job, last_planned_worker_memory=had or options.worker_cold_memory)
         if proposal := workers.worker_create_oom(job, similar, options):
-            decision.add("worker_create_oom", proposal)
+            decision.add(workers.worker_create_oom, proposal)
     if servers := [node for node in killed if node.role == PS]:
         proposal = ps.ps_oom(job, similar, options) or Proposal([])
         group, pods, reasons = proposal.groups.get(PS, Allotment()), {}, list(proposal.reasons)
@@ -124,5 +117,5 @@ def recover(
             is_cure = not group.count and group.memory > had
             pods[node.name] = Allotment(memory=group.memory if is_cure else had * factor)
             reasons.append(f"{node.name} ran out of memory with {format_bytes(had)}")
-        decision.add("ps_oom", Proposal(reasons, {PS: group} if group.count else {}, pods))
+        decision.add(ps.ps_oom, Proposal(reasons, {PS: group} if group.count else {}, pods))
     return decision
