@@ -1,6 +1,12 @@
 import pytest
 
+from tests.input.inline import InlineShell
 from tests.support.brain import Wire
+
+
+@pytest.fixture
+def shell(stack):
+    return InlineShell(stack)
 
 
 @pytest.fixture

@@ -16,23 +16,25 @@ from trimtab_runtime.events import Event
 
 
 def holding(mib):
-    return (sys.executable, "-c", f"import time; b = b'x' * ({mib} << 20); time.sleep(0.5)")
+    """A command that holds this much for HOLD seconds."""
+    hold = "time.sleep(float(os.environ.get('HOLD', 0.5)))"
+    return (sys.executable, "-c", f"import os, time; b = b'x' * ({mib} << 20); {hold}")
 
 
-def test_a_real_run_is_advised_at_once_and_sized_next_time(stack, client, name):
+def test_a_real_run_is_advised_at_once_and_sized_next_time(stack, shell, client, name):
     first = stack.cli("run", "--name", name, "--sized", "--cpu", 4, "--", *holding(100))
     assert "no history yet" in first.stderr
-    advice = stack.json("advise", name)
+    advice = shell.json("advise", name)
     assert (
         100 * MIB < advice["roles"][0]["evidence"][0]["memory_peak_bytes"] < advice["memory_bytes"]
     )
     assert advice["memory_bytes"] < GIB / 2
     assert 0 < advice["cpu_cores"] < 2
     assert advice["roles"][0]["saved_cpu_cores"] == pytest.approx(4 - advice["cpu_cores"])
-    assert advice["reasons"][0] in stack.cli("advise", name).stdout
+    assert advice["reasons"][0] in shell.cli("advise", name).stdout
 
     assert not client.advise(name, command=holding(100)).roles[0].from_other_commands
-    assert "a guess from other commands" in stack.cli("advise", name, "--", *holding(900)).stdout
+    assert "a guess from other commands" in shell.cli("advise", name, "--", *holding(900)).stdout
 
     stack.cli("run", "--name", name, "--sized", "--cpu", 3, "--", *holding(100))
     requested = client.job(name).run.usage[0].requested
@@ -40,33 +42,34 @@ def test_a_real_run_is_advised_at_once_and_sized_next_time(stack, client, name):
 
 
 def test_a_real_oom_raises_memory_enough_for_the_next_run(stack, client, name):
-    stack.cli("run", "--name", name, "--memory", "200Mi", "--", *holding(300), status=137)
+    limited = ("--name", name, "--memory", "200Mi")
+    stack.cli("run", *limited, "--", *holding(300), env={"HOLD": "60"}, status=137)
     assert "killed for lack of memory" in client.advise(name).reasons[0]
     assert "of memory" in stack.cli("run", "--name", name, "--sized", "--", *holding(300)).stderr
 
 
-def test_a_run_that_broke_off_does_not_set_a_limit(stack, wire, client, name):
+def test_a_run_that_broke_off_does_not_set_a_limit(stack, shell, wire, client, name):
     wire.run(name, MIB, exit_code=1)
-    refused = stack.cli("advise", name, "--patch", status=1)
+    refused = shell.cli("advise", name, "--patch", status=1)
     assert (refused.stdout, "nothing to patch" in refused.stderr) == ("", True)
-    assert "no advice yet" in stack.cli("advise", name).stdout
+    assert "no advice yet" in shell.cli("advise", name).stdout
     stack.cli("run", "--name", name, "--sized", "--", "true")
     assert client.job(name).run.usage[0].requested.memory_bytes == 0
 
 
-def test_with_no_history_it_says_so(stack, wire, client, name):
-    assert "no history" in stack.cli("advise", name, status=2).stderr
+def test_with_no_history_it_says_so(shell, wire, client, name):
+    assert "no history" in shell.cli("advise", name, status=2).stderr
     member = wire.join(name, unique())
-    advice = stack.json("advise", name)
+    advice = shell.json("advise", name)
     assert (advice["memory_bytes"], advice["cpu_cores"], advice["runs"]) == (None, None, 0)
-    assert "No history yet" in stack.cli("advise", name).stdout
+    assert "No history yet" in shell.cli("advise", name).stdout
     wire.use(member, 0, cores=0)
     wire.leave(member)
     advice = client.advise(name)
     assert (advice.memory_bytes, advice.cpu_cores) == (None, None)
 
 
-def test_roles_gpu_memory_caps_and_the_patch(stack, wire, client, name):
+def test_roles_gpu_memory_caps_and_the_patch(shell, wire, client, name):
     run_id = unique()
     members = [wire.join(name, run_id, role=r, memory=16 * GIB) for r in ("ps", "worker", "worker")]
     for member, peak, gpu in zip(members, (10, 1, 2), (0, 4, 4), strict=True):
@@ -79,10 +82,10 @@ def test_roles_gpu_memory_caps_and_the_patch(stack, wire, client, name):
     assert 2 * GIB < worker.memory_bytes == 16 * GIB - worker.saved_memory_bytes < 3 * GIB
     assert 4 * GIB < worker.gpu_memory_bytes == advice.gpu_memory_bytes < 6 * GIB
     assert (advice.memory_bytes, advice.capped) == (11 * GIB, True)
-    assert "2 (capped)" in stack.cli("advise", name, "--max-cpu", 2).stdout
+    assert "2 (capped)" in shell.cli("advise", name, "--max-cpu", 2).stdout
 
-    assert "'ps', 'worker'" in stack.cli("advise", name, "--patch", status=2).stderr
-    patch = yaml.safe_load(stack.cli("advise", name, "--patch", "--role", "worker").stdout)
+    assert "'ps', 'worker'" in shell.cli("advise", name, "--patch", status=2).stderr
+    patch = yaml.safe_load(shell.cli("advise", name, "--patch", "--role", "worker").stdout)
     memory = f"{worker.memory_bytes // MIB}Mi"
     resources = {"requests": {"cpu": "2500m", "memory": memory}, "limits": {"memory": memory}}
     assert patch["spec"]["template"]["spec"]["containers"] == [
@@ -111,7 +114,7 @@ def test_repeated_and_late_events_raise_memory_once(stack, wire, client, name):
 def test_a_deleted_job_is_forgotten_whatever_arrives_late(stack, wire, client, name):
     old = wire.job(run_id=wire.run(name, 30 * GIB))
     old.plan("job_stage_create")
-    wait_for(lambda: name in [advice.job for advice in client.advise_all()])
+    wait_for(lambda: name in [advice.job for advice in client.advise_all()], pause=0.2)
     late = Event.new("job.ended", name, client.job(name).run)
     client.delete_job(name)
     with pytest.raises(NotFoundError):
@@ -127,7 +130,7 @@ def test_a_deleted_job_is_forgotten_whatever_arrives_late(stack, wire, client, n
 
 def test_advice_is_learned_from_events_and_given_without_the_collector(stack, wire, client, name):
     wire.run(name, GIB)
-    wait_for(lambda: name in [advice.job for advice in client.advise_all()])
+    wait_for(lambda: name in [advice.job for advice in client.advise_all()], pause=0.2)
     with stack.frozen("metrics-collector"):
         advice = client.advise(name)
         assert wire.job().plan("job_stage_create")
@@ -135,7 +138,7 @@ def test_advice_is_learned_from_events_and_given_without_the_collector(stack, wi
     assert "collector did not answer" in advice.reasons[-1]
 
 
-def test_jobs_are_ranked_by_waste(stack, wire, client, name):
+def test_jobs_are_ranked_by_waste(stack, shell, wire, client, name):
     for suffix, memory, seconds in (("some", 64, 3600), ("most", 32, 36_000), ("none", 1, 10**6)):
         wire.run(f"{name}-{suffix}", GIB, memory=memory * GIB, seconds=seconds)
     wire.run(f"{name}-tied", GIB)
@@ -143,11 +146,11 @@ def test_jobs_are_ranked_by_waste(stack, wire, client, name):
     def ours():
         return [advice for advice in client.advise_all() if advice.job.startswith(name)]
 
-    wait_for(lambda: len(ours()) == 4)
+    wait_for(lambda: len(ours()) == 4, pause=0.2)
     most, some = ours()[:2]
     assert (most.job, some.job) == (f"{name}-most", f"{name}-some")
     assert some.waste.memory_gib_hours == pytest.approx(64 - some.memory_bytes / GIB)
-    table = stack.cli("advise", "--all").stdout
+    table = shell.cli("advise", "--all").stdout
     assert table.index(most.job) < table.index(some.job) < table.index(f"{name}-none")
 
     paged, request = [], api.ListAdviceRequest(page_size=1)
@@ -159,7 +162,7 @@ def test_jobs_are_ranked_by_waste(stack, wire, client, name):
     assert [job for job in paged if job.startswith(name)] == [advice.job for advice in ours()]
 
 
-def test_the_best_configuration_of_the_latest_search_is_shown(stack, wire, client, name):
+def test_the_best_configuration_of_the_latest_search_is_shown(stack, shell, wire, client, name):
     def finished(best):
         data = {"name": "team/search", "state": "succeeded", "job": name, "best": best}
         return Event(unique(), "experiment.finished", "team/search", datetime.now(UTC), data)
@@ -180,10 +183,10 @@ def test_the_best_configuration_of_the_latest_search_is_shown(stack, wire, clien
         {"$a.b": "[red]", "batch": "64"},
         {"qps": 9.5},
     )
-    assert "$a.b=[red] batch=64 (qps 9.5)" in stack.cli("advise", name).stdout
+    assert "$a.b=[red] batch=64 (qps 9.5)" in shell.cli("advise", name).stdout
 
 
-def test_dlrover_jobs_get_advice_and_a_scaling_curve(stack, wire, client, name):
+def test_dlrover_jobs_get_advice_and_a_scaling_curve(shell, wire, client, name):
     for workers, speed in ((1, 10), (2, 19), (4, 35), (8, 36)):
         job = wire.job(name).request(worker=(workers, 8, 16 * GIB))
         job.sample(speed=speed, worker=[(2, GIB)] * workers, ps=[(1, 4 * GIB)]).end()
@@ -193,7 +196,7 @@ def test_dlrover_jobs_get_advice_and_a_scaling_curve(stack, wire, client, name):
         ("worker", 8),
     ]
     assert [point.speed for point in advice.scaling.points] == [10, 19, 35, 36]
-    assert "stop paying past 4" in stack.cli("advise", name).stdout
+    assert "stop paying past 4" in shell.cli("advise", name).stdout
 
 
 def test_advice_needs_the_admin_token(stack, wire, name):
@@ -207,5 +210,5 @@ def test_advice_needs_the_admin_token(stack, wire, name):
     ("arguments", "named"),
     [((), "JOB"), (("a", "--all"), "--all"), (("a", "--max-memory", "512"), "--max-memory")],
 )
-def test_mistakes_are_named(stack, arguments, named):
-    assert stack.cli("advise", *arguments, status=2).stderr.startswith(f"trimtab: {named}:")
+def test_mistakes_are_named(shell, arguments, named):
+    assert shell.cli("advise", *arguments, status=2).stderr.startswith(f"trimtab: {named}:")

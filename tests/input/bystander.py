@@ -7,14 +7,13 @@ import traceback
 from contextlib import contextmanager
 
 import nats
-import pytest
 
+from tests.input.inline import InlineShell
 from tests.input.odd import CANARY
 from tests.support import attribution
 from tests.support.backlog import is_handled
 from tests.support.console import CONSOLE, Visitor
 from tests.support.waiting import eventually
-from trimtab_cli.__main__ import main
 from trimtab_core.rpc.discovery import SERVICES
 
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202e]")
@@ -28,11 +27,11 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
-class Witness:
-    def __init__(self, stack, monkeypatch, capture):
+class Bystander:
+    def __init__(self, stack):
         self.problems = []
         self.visitor = Visitor.admin(stack)
-        self._stack, self._monkeypatch, self._capture = stack, monkeypatch, capture
+        self._stack, self._shell = stack, InlineShell(stack)
         self._logged = {name: len(stack.log(name)) for name in _PROCESSES}
 
     @contextmanager
@@ -48,15 +47,9 @@ class Witness:
             )
 
     def cli(self, *arguments, statuses=(0, 2)):
-        """Runs in this process, which is many times quicker. Returns what it printed."""
-        self._monkeypatch.setattr("sys.argv", ["trimtab", *arguments])
-        self._capture.readouterr()
-        try:
-            with pytest.raises(SystemExit) as ended:
-                main()
-        finally:
-            output, errors = (each.decode() for each in self._capture.readouterr())
-        status = ended.value.code
+        """Returns what the command printed, parsed if that is JSON."""
+        done = self._shell.cli(*arguments, status=None, cwd=self._stack.home.parent)
+        status, output, errors = done.returncode, done.stdout, done.stderr
         assert status in statuses, (arguments, status, errors)
         assert "internal error" not in errors, (arguments, errors)
         assert not _CONTROL.search(output + errors), (arguments, "control codes")

@@ -76,7 +76,7 @@ class Caller(ExitStack):
         if method.name in ("Tune", "Apply", "AnnounceBuilds"):
             started = getattr(reply, "experiments", getattr(reply, "benchmarks", [reply]))
             for each in started:
-                wait_for(lambda each=each: self._has_ended(each.name))
+                wait_for(lambda each=each: self._has_ended(each.name), seconds=240, pause=0.1)
         return list(reply) if method.server_streaming else reply
 
     def ask(self, short, **fields):

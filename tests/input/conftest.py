@@ -1,8 +1,15 @@
 import pytest
 
-from tests.input.bystander import Witness
+from tests.input.bystander import Bystander
 from tests.input.caller import Caller
 from tests.support.stack import Stack
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "odd_stack" in item.fixturenames:
+            item.add_marker("server")
 
 
 @pytest.fixture(scope="package")
@@ -23,7 +30,5 @@ def caller(odd_stack):
 
 
 @pytest.fixture
-def witness(odd_stack, monkeypatch, capsysbinary):
-    monkeypatch.setattr("os.environ", dict(odd_stack.environment))
-    monkeypatch.chdir(odd_stack.home.parent)
-    return Witness(odd_stack, monkeypatch, capsysbinary)
+def bystander(odd_stack):
+    return Bystander(odd_stack)

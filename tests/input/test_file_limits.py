@@ -1,11 +1,13 @@
 """Files past a limit are refused with the limit, by a process that has little memory."""
 
 import gzip
-import resource
+import json
+import sys
 import zlib
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.stack import Shell, free_port
 from trimtab._client import capture
 from trimtab.errors import InvalidInputError
@@ -14,7 +16,6 @@ from trimtab_analysis.files import recording
 from trimtab_optimizer.controller.sources import read_objects
 
 MIB = 2**20
-MEMORY_CAP = 400 * MIB
 HEADER = b"optype,rank,step,start_ts,duration\n"
 MARKER = b'{"Flag": 2, "Timestamp": 1, "Id": 1}\n'
 ALIASES = b"a0: &a0 [x, x]\n" + b"".join(
@@ -29,16 +30,22 @@ def bomb(start, repeated, mebibytes):
     return gzip.compress(start) + member * mebibytes
 
 
-def capped(tmp_path, *arguments):
-    """What a command says as it refuses its input."""
+@pytest.fixture(scope="module")
+def capped(tmp_path_factory):
+    """Gives what a command with little memory says as it refuses its input."""
 
-    def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    def refusal(*arguments):
+        print(json.dumps([*map(str, arguments)]), file=server.stdin, flush=True)
+        status, errors = json.loads(server.stdout.readline())
+        assert status == 2, errors
+        return errors
 
-    shell = Shell(TRIMTAB_HOME=str(tmp_path / "home"), OPENBLAS_NUM_THREADS="1")
-    return shell.cli(*arguments, status=2, preexec_fn=cap).stderr
+    shell = Shell(TRIMTAB_HOME=str(tmp_path_factory.mktemp("home")), OPENBLAS_NUM_THREADS="1")
+    with shell.spawn(sys.executable, "-m", "tests.input.capped", cwd=ROOT) as server:
+        yield refusal
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "repeated", "mebibytes", "message"),
     [
@@ -52,9 +59,11 @@ def capped(tmp_path, *arguments):
     ],
     ids=["spaces", "objects", "blank rows", "long line", "long row", "long marker", "markers"],
 )
-def test_a_gzipped_trace_is_measured_unpacked(tmp_path, start, repeated, mebibytes, message):
+def test_a_gzipped_trace_is_measured_unpacked(
+    capped, tmp_path, start, repeated, mebibytes, message
+):
     (file := tmp_path / "trace.gz").write_bytes(bomb(start, repeated, mebibytes))
-    assert message in capped(tmp_path, "diagnose", "--file", file)
+    assert message in capped("diagnose", "--file", file)
 
 
 @pytest.mark.parametrize(
@@ -66,10 +75,10 @@ def test_a_gzipped_trace_is_measured_unpacked(tmp_path, start, repeated, mebibyt
     ],
     ids=["manifest", "log", "body"],
 )
-def test_a_huge_file_is_not_read_whole(tmp_path, arguments, message):
+def test_a_huge_file_is_not_read_whole(capped, tmp_path, arguments, message):
     with (file := tmp_path / "huge").open("wb") as sparse:
         sparse.truncate(2**34)
-    assert message in capped(tmp_path, *arguments, file)
+    assert message in capped(*arguments, file)
 
 
 TEMPLATE = b"""\
@@ -95,9 +104,9 @@ spec: {benchmarkOperator: {name: none}, benchmarkSpec: '%s'}
     ],
     ids=["aliases", "chain", "YAML", "JSON", "actions", "brackets", "recursion", "text", "loop"],
 )
-def test_a_small_manifest_cannot_grow_without_bound(tmp_path, content, message):
+def test_a_small_manifest_cannot_grow_without_bound(capped, tmp_path, content, message):
     (file := tmp_path / "manifest").write_bytes(content)
-    assert message in capped(tmp_path, "plan", "-f", file)
+    assert message in capped("plan", "-f", file)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ COMMANDS = """
 """
 
 
-def test_an_odd_argument_is_taken_or_refused(caller, witness):
+def test_an_odd_argument_is_taken_or_refused(caller, bystander):
     names = {"RUN": fresh(), "EXPERIMENT": fresh(), "BENCHMARK": fresh()}
     play(caller, stories.job(names["RUN"]))
     play(caller, stories.experiment(names["EXPERIMENT"])[:1])
@@ -65,12 +65,12 @@ def test_an_odd_argument_is_taken_or_refused(caller, witness):
     for words, place, text in odd.sample(cases, 150):
         arguments = [known.get(word.lstrip("?"), word.lstrip("?")) for word in words]
         arguments[place] = text
-        with witness.watching(f"{arguments!r:.200}"):
-            witness.cli(*arguments, statuses=(0, 1, 2))
-    witness.assert_all_is_well()
+        with bystander.watching(f"{arguments!r:.200}"):
+            bystander.cli(*arguments, statuses=(0, 1, 2))
+    bystander.assert_all_is_well()
 
 
-def test_a_run_keeps_its_name_role_labels_and_command(odd_stack, witness):
+def test_a_run_keeps_its_name_role_labels_and_command(odd_stack, bystander):
     for text in ("训练 *.>$x", f"$(touch {odd.CANARY})", ".."):
         options = ("--name", text, "--role", text, "--labels", text)
         odd_stack.cli("run", *options, "--", "true", text, "\x1b[2J\n", cwd=odd_stack.home)
@@ -78,14 +78,14 @@ def test_a_run_keeps_its_name_role_labels_and_command(odd_stack, witness):
             run = client.job(text).run
         assert (run.job, run.labels) == (f"default/{text}", [text])
         assert (run.usage[0].role, run.command) == (text, ["true", text, "\x1b[2J\n"])
-        witness.show_job(text)
-    witness.assert_all_is_well()
+        bystander.show_job(text)
+    bystander.assert_all_is_well()
 
 
-def test_a_value_cannot_start_a_row_of_its_own(witness, tmp_path):
+def test_a_value_cannot_start_a_row_of_its_own(bystander, tmp_path):
     manifest = changed({f"{PARAMETER}.feasibleSpace.list": ["a\nb", "\u202ec"]})
     (file := tmp_path / "manifest").write_bytes(dumped(manifest))
-    rows = witness.cli("plan", "-f", str(file), statuses=[0]).splitlines()[2:]
+    rows = bystander.cli("plan", "-f", str(file), statuses=[0]).splitlines()[2:]
     assert [row.split() for row in rows] == [["1", "a\\nb"], ["2", "\\u202ec"]]
 
 

@@ -85,25 +85,25 @@ def describe(method, changes):
     return f"{method}({values})" if changes else ""
 
 
-def show(witness, played):
+def show(bystander, played):
     if played and played[-1][0] in ("Jobs/DeleteJob", "Experiments/DeleteExperiment"):
         return
     for method, _, reply in played:
         if method == "Reports/Join":
-            witness.show_job(reply.job)
+            bystander.show_job(reply.job)
         elif method == "?Advisor/Advise" and reply:
-            witness.cli("advise", reply.job)
+            bystander.cli("advise", reply.job)
         elif method == "Experiments/Tune":
-            witness.show_experiment(reply.name)
+            bystander.show_experiment(reply.name)
         elif method == "Experiments/Apply" and reply:
             for each in reply.experiments:
-                witness.show_experiment(each.name)
+                bystander.show_experiment(each.name)
 
 
-def meddle(caller, witness, story, choose):
+def meddle(caller, bystander, story, choose):
     meddler = Meddler(name := fresh(), choose)
-    with witness.watching(lambda: " ".join(filter(None, meddler.made))):
-        show(witness, play(caller, story(name), meddler))
+    with bystander.watching(lambda: " ".join(filter(None, meddler.made))):
+        show(bystander, play(caller, story(name), meddler))
 
 
 def test_the_stories_call_every_method():
@@ -112,22 +112,22 @@ def test_the_stories_call_every_method():
 
 
 @pytest.mark.parametrize("story", STORIES, ids=lambda story: story.__name__)
-def test_an_odd_value_is_refused_or_does_no_harm(caller, witness, story):
+def test_an_odd_value_is_refused_or_does_no_harm(caller, bystander, story):
     rng, sound = odd.seeded(), play(caller, story(fresh()), must_pass)
     for _ in range(odd.scaled(STORIES[story])):
-        meddle(caller, witness, story, partial(some_changes, rng=rng))
+        meddle(caller, bystander, story, partial(some_changes, rng=rng))
     for method, request, _ in sound * odd.scaled(1):
         for change in some_changes(request, rng):
-            with witness.watching(describe(method, [change])):
+            with bystander.watching(describe(method, [change])):
                 attempt(caller, method, changed(request, [change]))
-    witness.assert_all_is_well()
+    bystander.assert_all_is_well()
 
 
 @pytest.mark.parametrize("story", [stories.job, stories.dlrover_job], ids=["job", "dlrover_job"])
-def test_each_extreme_number_in_every_field_that_takes_it(caller, witness, story):
+def test_each_extreme_number_in_every_field_that_takes_it(caller, bystander, story):
     for number in (*odd.DOUBLES, *odd.INTEGERS):
-        meddle(caller, witness, story, partial(in_every_field, number=number))
-    witness.assert_all_is_well()
+        meddle(caller, bystander, story, partial(in_every_field, number=number))
+    bystander.assert_all_is_well()
 
 
 @pytest.mark.parametrize("path", [("counters", "stepping_seconds"), ("usage", "seconds")])
@@ -138,19 +138,19 @@ def test_a_time_so_short_that_its_rate_is_infinite_is_refused(caller, path):
         caller.call(method, changed(request_for(method, fields), [(path, 5e-324)]))
 
 
-def test_a_jobs_name_is_kept_exactly(odd_stack, caller, witness):
+def test_a_jobs_name_is_kept_exactly(odd_stack, caller, bystander):
     kept = []
     for text in odd.sample(odd.TEXTS, 10):
-        with witness.watching(f"{text!r:.50}"):
+        with bystander.watching(f"{text!r:.50}"):
             if played := play(caller, stories.job(text)):
                 kept.append(f"odd/{text}")
                 assert all(reply is not None for _, _, reply in played)
-                show(witness, played)
+                show(bystander, played)
     assert len(kept) > 3
-    assert set(kept) <= {job["name"] for job in witness.cli("jobs", "--json")}
-    witness.assert_all_is_well()
+    assert set(kept) <= {job["name"] for job in bystander.cli("jobs", "--json")}
+    bystander.assert_all_is_well()
     for name in kept:
-        event = witness.cli("events", name, "--no-follow", "--type", "job.started", "--json")
+        event = bystander.cli("events", name, "--no-follow", "--type", "job.started", "--json")
         assert event["subject"] == event["data"]["job"] == name
 
 
@@ -167,16 +167,16 @@ def test_a_label_is_kept_exactly(odd_stack, caller):
     wait_for(lambda: [each[2] for each in attribution.mappings(odd_stack, name)] == sorted(kept))
 
 
-def test_an_experiments_name_and_values_are_kept_exactly(caller, witness):
+def test_an_experiments_name_and_values_are_kept_exactly(caller, bystander):
     kept = 0
     for text in odd.sample(odd.TEXTS, 6):
         for name, value in (text, "a"), (fresh(), text):
-            with witness.watching(f"{name!r:.50} {value!r:.50}"):
+            with bystander.watching(f"{name!r:.50} {value!r:.50}"):
                 if played := play(caller, stories.experiment(name, value)[:7]):
                     kept += 1
-                    show(witness, played)
+                    show(bystander, played)
                     (trial,) = played[1][2].trials
                     assert (trial.experiment, trial.values["x"]) == (f"odd/{name}", value)
                     assert f"<{value}>".encode() in b"".join(each.data for each in played[6][2])
     assert kept > 3
-    witness.assert_all_is_well()
+    bystander.assert_all_is_well()

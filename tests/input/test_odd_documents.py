@@ -41,7 +41,7 @@ def varied_benchmark(name):
     return yaml.safe_load(benchmark(name, iteration=iteration, repetition=1))
 
 
-def test_an_odd_event_is_handled_or_set_aside(odd_stack, caller, witness):
+def test_an_odd_event_is_handled_or_set_aside(odd_stack, caller, bystander):
     async def publish():
         async with await nats.connect(odd_stack.nats_url) as connection:
             for subject, each in odd.sample(cases, 400):
@@ -63,9 +63,9 @@ def test_an_odd_event_is_handled_or_set_aside(odd_stack, caller, witness):
         for each in odd.documents_like(event)
     ]
     asyncio.run(publish())
-    witness.assert_all_is_well()
-    assert witness.cli("events", "--dead-letters", "--json")
-    assert "data: " in witness.visitor.first_event("")
+    bystander.assert_all_is_well()
+    assert bystander.cli("events", "--dead-letters", "--json")
+    assert "data: " in bystander.visitor.first_event("")
 
 
 def test_any_event_can_be_shown():
@@ -100,7 +100,7 @@ def test_an_odd_manifest_is_planned_or_refused(manifest):
     assert planned > 20
 
 
-def test_an_odd_benchmark_runs_or_is_refused(caller, witness):
+def test_an_odd_benchmark_runs_or_is_refused(caller, bystander):
     def is_of_the_matrix(path):
         return path[:2] in (("spec", "iterationSpec"), ("metadata", "namespace"))
 
@@ -109,29 +109,29 @@ def test_an_odd_benchmark_runs_or_is_refused(caller, witness):
         document = each.document
         document["metadata"]["name"] = fresh()
         file = base64.b64encode(json.dumps(document).encode()).decode()
-        with witness.watching(str(each)):
+        with bystander.watching(str(each)):
             method = "Experiments/Apply"
             if reply := attempt(caller, method, request_for(method, {"file": file})):
                 started += 1
-                witness.show_experiment(reply.experiments[0].name)
+                bystander.show_experiment(reply.experiments[0].name)
     assert started
-    witness.assert_all_is_well()
+    bystander.assert_all_is_well()
 
 
-def test_the_parser_routes_answer_any_request_in_json(odd_stack, witness):
-    visitor = Visitor(odd_stack.address("optimizer-service", "http"), witness.visitor.headers)
+def test_the_parser_routes_answer_any_request_in_json(odd_stack, bystander):
+    visitor = Visitor(odd_stack.address("optimizer-service", "http"), bystander.visitor.headers)
     request = {"parser": "pairs:a", "log": base64.b64encode(b"a=1").decode(), "labels": {"a": "b"}}
     request |= dict.fromkeys(("benchmark", "cluster", "job", "pod"), "a")
     assert visitor.send("/raw-parse", json.dumps(request)).json["pval"] == 1
     for each in odd.sample(odd.documents_like(request), 100):
         for path in ("/raw-parse", "/parse", "/log", "/push"):
-            with witness.watching(f"{path} {each}"):
+            with bystander.watching(f"{path} {each}"):
                 answer = visitor.send(path, json.dumps(each.document))
                 assert strict_json(answer.text)["status"] in ("OK", "ERROR")
-    witness.assert_all_is_well()
+    bystander.assert_all_is_well()
 
 
-def test_the_console_takes_any_query_and_form(caller, witness):
+def test_the_console_takes_any_query_and_form(caller, bystander):
     for story in (stories.job, stories.experiment):
         play(caller, story(name := fresh())[:3])
         pages = ["/jobs", "/job", "/download/trace", "/download/capture", "/download/report"]
@@ -140,8 +140,8 @@ def test_the_console_takes_any_query_and_form(caller, witness):
         keys = ("name", "run", "q", "rows", "skip", "sort", "steps", "build", "id", "page", "only")
         cases = [(path, key, text) for path in pages for key in keys for text in odd.TEXTS]
         for path, key, text in odd.sample(cases, 60):
-            with witness.watching(f"{path} {key}={text!r:.50}"):
-                witness.page(path, **{"name": f"odd/{name}", key: text[:1000]})
+            with bystander.watching(f"{path} {key}={text!r:.50}"):
+                bystander.page(path, **{"name": f"odd/{name}", key: text[:1000]})
     form = {"command": "no-such-program {x}", "parameters": "x=1", "maximize": "qps"}
     keys = (*form, "name", "trials", "limits", "baseline", "cpu", "memory", "directory", "switch")
     actions = ("/tune", "/apply", "/switch", "/resume", "/sign-in")
@@ -149,8 +149,8 @@ def test_the_console_takes_any_query_and_form(caller, witness):
         (path, key, text) for path in actions for key in (*keys, "token") for text in odd.TEXTS
     ]
     for path, key, text in odd.sample(cases, 100):
-        with witness.watching(f"{path} {key}={text!r:.50}"):
-            answer = witness.visitor.post(path, **form | {"manifests": text, key: text})
+        with bystander.watching(f"{path} {key}={text!r:.50}"):
+            answer = bystander.visitor.post(path, **form | {"manifests": text, key: text})
             assert 400 <= answer.status < 500
             assert answer.json["error"]
-    witness.assert_all_is_well()
+    bystander.assert_all_is_well()

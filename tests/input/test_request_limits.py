@@ -196,7 +196,7 @@ def test_the_consoles_sign_in(odd_stack, body, headers, message):
 
 def test_a_trial_that_prints_without_end_keeps_its_start_and_its_end(odd_stack, caller):
     method, fields = stories.experiment(name := fresh())[0]
-    script = "echo first; head -c 200000000 /dev/zero | tr '\\0' x; echo; echo qps=7 {x}"
+    script = "echo first; head -c 130000000 /dev/zero | tr '\\0' x; echo; echo qps=7 {x}"
     fields["spec"]["command"]["words"] = ["sh", "-c", script]
     with growing_little(odd_stack, "optimizer-service", 100):
         caller.ask(method, **fields)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.analysis.data_parallel import Job
 from tests.analysis.test_files import export, gpu_profile, markers, verdict
+from tests.input.inline import InlineShell
 from tests.support.stack import Shell
 from trimtab.errors import InvalidInputError
 from trimtab_cli.load.target import read_target
@@ -45,7 +46,7 @@ def test_the_mounted_switches(save):
 
 def test_a_search_space(save, tmp_path):
     file = save("SYSCTL.INT", "# for the réseau\nnet.core.somaxconn = 1, 4\n")
-    (plan,) = Shell(TRIMTAB_HOME=str(tmp_path)).json("plan", "-f", file)
+    (plan,) = InlineShell(Shell(TRIMTAB_HOME=str(tmp_path))).json("plan", "-f", file)
     assert [(p["name"], p["low"], p["high"]) for p in plan["parameters"]] == [
         ("sysctl/net.core.somaxconn", "1", "4")
     ]

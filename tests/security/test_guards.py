@@ -13,6 +13,7 @@ import grpc
 import pytest
 
 import trimtab
+from tests.security.processes import processes_of
 from tests.support import ROOT, raw_grpc
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
@@ -158,7 +159,7 @@ def beyond_loopback(stack, names):
 
 
 def test_on_loopback(tables, stack):
-    processes = stack.json("status")["processes"]
+    processes = processes_of(stack)
     assert {*tables} == {name for name, process in processes.items() if process["http"]}
     check(walk(tables, stack, processes), compatible_are_open=True)
 
@@ -169,7 +170,7 @@ def test_beyond_loopback(tables, stack):
 
 
 def test_with_mutual_tls(tables, secured):
-    processes = secured.json("status")["processes"]
+    processes = processes_of(secured)
     check(walk(tables, secured, processes, secured.client_tls), compatible_are_open=True)
     without_certificate = walk(tables, secured, processes, trimtab.Tls(secured.authority.file))
     assert {path for (*_, path), who in without_certificate.items() if who} == {*PROBES}

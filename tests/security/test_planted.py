@@ -2,15 +2,19 @@
 
 import json
 import stat
+from functools import partial
 
 import pytest
 
+from tests.input.inline import InlineShell
 from tests.support import planted
 from tests.support.planted import BENCHMARK, JOB, PLAIN_SEARCH, SCORES, SEARCH, SECRETS, found_in
 from tests.support.secured import get
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 from trimtab_core.rpc.discovery import SERVICES
+
+pytestmark = pytest.mark.server
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +43,10 @@ def test_trials_get_the_secrets_and_nothing_that_is_kept_or_shown_has_them(home,
         places += [*logs, *((name, client.experiment(name)) for name in SCORES)]
         assert "--api-key=***" in client.runs(JOB)[0].command
 
+    shell = InlineShell(home)
     for number, name in enumerate((JOB, SEARCH, BENCHMARK)):
-        home.cli("report", name, "-o", tmp_path / f"{number}.html")
-    home.cli("export", SEARCH, "-o", tmp_path / "trials.csv")
+        shell.cli("report", name, "-o", tmp_path / f"{number}.html")
+    shell.cli("export", SEARCH, "-o", tmp_path / "trials.csv")
     places += planted.files(tmp_path)
     words = ("--param", "n=1", "--maximize", "x", "--", f"none --token {SECRETS['flag']}")
     places.append(("a refusal", home.cli("tune", *words, status=2).stderr))
@@ -98,17 +103,19 @@ def test_a_deletion_takes_the_events_and_the_secrets_but_spares_a_namesake(home)
         }
         return in_stream, in_store
 
+    # Each look reads the whole store and stream.
+    settles = partial(wait_for, pause=0.5)
     with home.client() as client:
         home.cli("run", "--name", SEARCH, "--", "true")
         client.trace_on(JOB, "FP")
         planted.publish(home, "job.started", JOB, {"attempt": "one"})
-        wait_for(lambda: len(client.dead_letters()) == 2 and "switch.changed" in types(JOB)[0])
+        settles(lambda: len(client.dead_letters()) == 2 and "switch.changed" in types(JOB)[0])
         client.delete_job(JOB)
         for name in SCORES:
             client.delete_experiment(name)
-        wait_for(lambda: types(JOB) == ({"job.deleted"}, {("collector_events", True)}))
-        wait_for(lambda: types(BENCHMARK) == ({"benchmark.deleted"}, {("optimizer_events", True)}))
+        settles(lambda: types(JOB) == ({"job.deleted"}, {("collector_events", True)}))
+        settles(lambda: types(BENCHMARK) == ({"benchmark.deleted"}, {("optimizer_events", True)}))
         of_the_job = {"job.started", "job.usage", "job.ended"}
-        wait_for(lambda: types(SEARCH)[0] == {"experiment.deleted", *of_the_job})
+        settles(lambda: types(SEARCH)[0] == {"experiment.deleted", *of_the_job})
         assert types(SEARCH)[1] == {("optimizer_events", True), ("collector_events", False)}
         assert list((home.home / "private").iterdir()) == []

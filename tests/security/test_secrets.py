@@ -19,7 +19,7 @@ from trimtab_runtime.settings import load_settings
 from trimtab_switch.settings import SwitchSettings
 
 # A trial that keeps its environment, and the process list as another user would see it.
-WITNESS = """\
+RECORDER = """\
 import json, os, pathlib, sys, psutil
 commands = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
 pathlib.Path(sys.argv[1]).write_text(json.dumps([dict(os.environ), commands]))
@@ -36,6 +36,7 @@ def leaked(secrets, text):
     return [name for name, secret in secrets.items() if secret[:20] in str(text)]
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("which", ["stack", "secured"])
 def test_a_trial_gets_no_secret_but_the_trainer_token_under_any_name(request, which, tmp_path):
     stack = request.getfixturevalue(which)
@@ -47,7 +48,7 @@ def test_a_trial_gets_no_secret_but_the_trainer_token_under_any_name(request, wh
         for name, secret in careless.items()
     }
     careless |= {"TRIMTAB_TOKEN": stack.token(), "TRIMTAB_NATS_URL": stack.nats_url, "OWN": "kept"}
-    (script := tmp_path / "witness.py").write_text(WITNESS)
+    (script := tmp_path / "recorder.py").write_text(RECORDER)
     tune = ("tune", "--param", "n=1,2", "--trials", 1, "--maximize", "score")
     stack.cli(*tune, "--", sys.executable, script, seen, env=careless)
     environment, commands = json.loads(seen.read_text())
@@ -95,7 +96,7 @@ def test_nothing_that_the_suite_writes_or_answers_holds_a_secret(secured, name, 
             ends = {event["type"] for event in found if event["subject"].startswith(name)}
             return {"job.ended", "experiment.finished", "benchmark.finished"} <= ends and found
 
-        said.append(("events", wait_for(events)))
+        said.append(("events", wait_for(events, pause=0.5)))
     said += every_reply_about(secured, [f"{name}-tune", f"{name}-bench", trials[0].name])
     said += every_page_about(secured, name, trials[0].name)
     files = [*secured.home.glob("logs/*"), secured.home / "run/state.json", *tmp_path.iterdir()]

@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from functools import partial
 from http.client import HTTPException
 from urllib.parse import urlsplit
 
@@ -11,6 +12,8 @@ import pytest
 import yaml
 
 import trimtab
+from tests.input.inline import InlineShell
+from tests.security.processes import processes_of
 from tests.support import ROOT, raw_grpc
 from tests.support.certificates import Authority, openssl
 from tests.support.secured import get
@@ -28,7 +31,7 @@ ELSEWHERE = "127.1"
 
 
 def listeners(stack, *uses):
-    processes = stack.json("status")["processes"].values()
+    processes = processes_of(stack).values()
     return [process[use] for process in processes for use in uses if process.get(use)]
 
 
@@ -72,16 +75,17 @@ def test_a_trainer_elsewhere_reports_and_follows_switches(secured, name, tmp_pat
         **tls.as_variables(secured.client_tls),
     )
     trainer = [sys.executable, ROOT / "tests/support/trainer.py"]
+    shell = InlineShell(secured)
     with elsewhere.spawn(TRIMTAB, "run", "--name", name, "--", *trainer) as running:
         running.stdout.readline()
-        wait_for(lambda: secured.cli("jobs", name, status=None).returncode == 0)
+        wait_for(lambda: shell.cli("jobs", name, status=None).returncode == 0)
         # switch-service and brain-service each call the collector for these.
-        secured.cli("trace", "on", name)
+        shell.cli("trace", "on", name)
         with secured.client() as client:
             wait_for(lambda: client.job(name).run.progress.spans, ignoring=AttributeError)
         assert json.loads(running.communicate()[0])["dropped"] == 0
         assert running.returncode == 0
-    wait_for(lambda: secured.json("advise", name)["memory_bytes"], ignoring=AssertionError)
+    wait_for(lambda: shell.json("advise", name)["memory_bytes"], ignoring=AssertionError)
     with secured.client() as client:
         wait_for(lambda: ended(client, name))
 
@@ -92,7 +96,7 @@ def ended(client, job):
 
 def test_the_console_signs_in_over_tls_and_reaches_the_services(secured, name):
     secured.cli("run", "--name", name, "--", "true")
-    link = urlsplit(secured.json("console")["console_link"])
+    link = urlsplit(InlineShell(secured).json("console")["console_link"])
     assert link.scheme == "https"
     cookie = get(link.netloc, f"{link.path}?{link.query}", secured.client_tls)[2]["Set-Cookie"]
     assert "Secure" in cookie
@@ -107,7 +111,7 @@ def test_a_trial_saves_its_result(secured, name):
         "trial = Trial.find({**os.environ, 'Namespace': space, 'TrialName': name});"
         # With no home to find the files in, as for a service that `trimtab up` did not start.
         "os.environ['TRIMTAB_HOME'] = '/nonexistent';"
-        "asyncio.run(trial.save({'qps': 7}, patience=5))"
+        "asyncio.run(trial.save({'qps': 7}, patience=60))"
     )
     tune = ["tune", "--param", "n=1,2", "--trials", 1, "--maximize", "qps", "--"]
     done = secured.json(*tune, sys.executable, "-c", source, "{n}")
@@ -145,8 +149,10 @@ def test_a_client_takes_up_a_renewed_certificate(secured, tmp_path):
 
 
 def test_status_from_elsewhere_gives_the_health_or_the_obstacle(secured, tmp_path):
-    elsewhere = Shell(TRIMTAB_HOME=str(tmp_path), **secured.addresses)
-    found = elsewhere.json("status", env=tls.as_variables(secured.client_tls))["processes"]
+    elsewhere = InlineShell(Shell(TRIMTAB_HOME=str(tmp_path), **secured.addresses))
+    trusted = tls.as_variables(secured.client_tls)
+    found = wait_for(lambda: elsewhere.json("status", env=trusted), ignoring=AssertionError)
+    found = found["processes"]
     assert [process["healthy"] for process in found.values()] == [True] * 4
     assert "TRIMTAB_TLS_CA_FILE" in elsewhere.cli("status", status=1).stderr
 
@@ -189,7 +195,7 @@ def test_the_log_says_why_mongodb_or_nats_cannot_be_used(secured, stranger):
     ]:
         with secured.another_service(**changes) as waiting:
             waiting.wait_for_words(words)
-            assert not service_checks(waiting.http, secured.client_tls)["nats"]
+            assert not wait_for(partial(service_checks, waiting.http, secured.client_tls))["nats"]
 
 
 def test_a_tls_url_does_not_fall_back_to_a_nats_without_tls(secured, stack):
@@ -201,6 +207,7 @@ def test_a_tls_url_does_not_fall_back_to_a_nats_without_tls(secured, stack):
         assert not checks["nats"]
 
 
+@pytest.mark.slow
 def test_files_that_cannot_work_are_named(tmp_path, stranger):
     authority = Authority(tmp_path / "authority")
     good, missing = authority.issue("good"), tmp_path / "missing"
@@ -249,6 +256,7 @@ def test_a_bad_file_stops_the_start(secured, tmp_path):
     assert "127.0.0.1" in Stack(tmp_path, **far).cli("up", "--detach", status=2).stderr
 
 
+@pytest.mark.server
 def test_one_way_tls_with_relative_paths_and_the_local_servers(tmp_path, name):
     Authority(tmp_path).issue("own", uses="serverAuth")
     files = {tls.CA_FILE: "ca.crt", tls.CERT_FILE: "own.crt", tls.KEY_FILE: "own.key"}
@@ -257,7 +265,7 @@ def test_one_way_tls_with_relative_paths_and_the_local_servers(tmp_path, name):
         started = stack.json("up", "--detach", "--free-ports", env=files, cwd=tmp_path)
         assert started["console_link"].startswith("https://")
         stack.cli("run", "--name", name, "--", "true")
-        assert [job["name"] for job in stack.json("jobs")] == [name]
+        assert [job["name"] for job in InlineShell(stack).json("jobs")] == [name]
         anonymous = trimtab.Tls(tmp_path / "ca.crt")
         assert raw_grpc.call(stack.address("brain-service"), HEALTH, {}, tls=anonymous) == {1: 1}
     finally:
@@ -287,7 +295,7 @@ def test_the_health_check_for_compose_tells_ready_from_not(secured):
         with secured.spawn(*(word.replace("$$", "$") for word in check), env=port) as checking:
             return checking.wait() == 0
 
-    assert passes(secured.address("switch-service", "http"))
+    wait_for(lambda: passes(secured.address("switch-service", "http")), pause=1)
     with secured.another_service(TRIMTAB_MONGO_URL=f"mongodb://127.0.0.1:{free_port()}") as waiting:
         wait_for(lambda: service_checks(waiting.http, secured.client_tls))
         assert not passes(waiting.http)

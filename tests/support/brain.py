@@ -35,14 +35,17 @@ def unique():
 
 
 class Wire(ExitStack):
-    """grpcio, as DLRover uses it."""
+    """grpcio, as DLRover uses it. `brain_address` is that of a replica to call instead."""
 
-    def __init__(self, stack):
+    def __init__(self, stack, brain_address=None):
         super().__init__()
         options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 200)]
         self._brain, self._collector = (
-            self.enter_context(grpc.insecure_channel(stack.address(name), options))
-            for name in ("brain-service", "metrics-collector")
+            self.enter_context(grpc.insecure_channel(address, options))
+            for address in (
+                brain_address or stack.address("brain-service"),
+                stack.address("metrics-collector"),
+            )
         )
         self._token = [("authorization", f"Bearer {stack.token('trainer')}")]
 

@@ -5,6 +5,7 @@ import json
 import os
 import signal
 from collections import Counter
+from itertools import groupby
 
 import pytest
 
@@ -25,13 +26,15 @@ def switches_on(client, job):
     return [switch.name for switch in client.trace_status(job).state.switches if switch.on]
 
 
-def test_on_brings_spans_and_off_stops_them(stack, client, name):
+def test_on_brings_spans_and_off_stops_them(stack, shell, client, name):
     with ranks(stack, client, name, 2) as running:
         wait_for_steps(client, name)
         assert list(client.spans(name)) == []
-        assert stack.json("trace", "on", name)["applied_ranks"] == [0, 1]
-        wait_for(lambda: len({(span.rank, span.name) for span in client.spans(name)}) == 10)
-        assert "Applied by ranks 0-1." in stack.cli("trace", "off", name).stdout
+        assert shell.json("trace", "on", name)["applied_ranks"] == [0, 1]
+        wait_for(
+            lambda: len({(span.rank, span.name) for span in client.spans(name)}) == 10, pause=0.5
+        )
+        assert "Applied by ranks 0-1." in shell.cli("trace", "off", name).stdout
         wait_for_steps(client, name)
         settled = client.job(name).run.progress.spans
         wait_for_steps(client, name)
@@ -40,19 +43,20 @@ def test_on_brings_spans_and_off_stops_them(stack, client, name):
     assert Counter(step.rank for step in client.steps(name)) == dict(enumerate(made))
 
 
-@pytest.mark.parametrize("switch", SPAN_OF)
-def test_each_switch_alone_gives_its_own_span(stack, client, name, switch):
+def test_each_switch_alone_gives_its_own_span(stack, client, name):
     with ranks(stack, client, name) as (rank,):
-        client.trace_on(name, switch)
-        wait_for(lambda: list(client.spans(name)))
+        for switch in SPAN_OF:
+            client.trace_on(name, switch, steps=3)
+            wait_for(lambda: not switches_on(client, name), pause=0.2)
         finish(rank)
-    assert {span.name for span in client.spans(name)} == {SPAN_OF[switch]}
+    in_order = sorted(client.spans(name), key=lambda span: span.start_ns)
+    assert [kind for kind, _ in groupby(span.name for span in in_order)] == [*SPAN_OF.values()]
 
 
-def test_a_count_of_steps_traces_that_many_on_the_chosen_ranks(stack, client, name):
+def test_a_count_of_steps_traces_that_many_on_the_chosen_ranks(stack, shell, client, name):
     with ranks(stack, client, name, 3) as running:
-        stack.cli("trace", "on", name, "checkpoint", "--ranks", "1")
-        stack.cli("trace", "on", name, "step,forward", "--steps", "20", "--ranks", "0,2")
+        shell.cli("trace", "on", name, "checkpoint", "--ranks", "1")
+        shell.cli("trace", "on", name, "step,forward", "--steps", "20", "--ranks", "0,2")
         wait_for(lambda: switches_on(client, name) == ["SaveCheckpoint"])
         for rank in running:
             finish(rank)
@@ -62,7 +66,7 @@ def test_a_count_of_steps_traces_that_many_on_the_chosen_ranks(stack, client, na
     authors = [change.changed_by for change in client.trace_history(name)]
     assert authors[0] == "expiry"
     assert ["@" in author for author in authors] == [False, True, True]
-    assert "Step, FP on ranks 0, 2, for 20 steps" in stack.cli("trace", "show", name).stdout
+    assert "Step, FP on ranks 0, 2, for 20 steps" in shell.cli("trace", "show", name).stdout
 
 
 def test_steps_that_a_run_did_not_finish_are_not_left_for_the_next(stack, client, name):
@@ -72,14 +76,18 @@ def test_steps_that_a_run_did_not_finish_are_not_left_for_the_next(stack, client
     wait_for(lambda: not switches_on(client, name))
 
 
-def test_no_job_no_rank_and_a_silent_rank_are_different_answers(stack, client, job):
-    assert "no such job" in stack.cli("trace", "on", "no/such", status=2).stderr
-    assert "No rank connected" in stack.cli("trace", "on", job).stdout
+def test_no_job_no_rank_and_a_silent_rank_are_different_answers(
+    stack, wait_for_ranks, shell, client, job
+):
+    assert "no such job" in shell.cli("trace", "on", "no/such", status=2).stderr
+    assert "No rank connected" in shell.cli("trace", "on", job).stdout
     with ranks(stack, client, job, 2, world_size=3) as running:
         os.kill(running[1].pid, signal.SIGSTOP)
-        answer = stack.cli("trace", "off", job).stdout
+        wait_for_ranks(10)
+        answer = shell.cli("trace", "off", job).stdout
         assert "Applied by rank 0. Ranks 1-2 have not answered (rank 2 not connected)." in answer
-        assert "Rank 1 has not answered." in stack.cli("trace", "on", job, "--ranks", "1").stdout
+        wait_for_ranks(0.1)
+        assert "Rank 1 has not answered." in shell.cli("trace", "on", job, "--ranks", "1").stdout
         os.kill(running[1].pid, signal.SIGCONT)
         wait_for(lambda: client.trace_status(job).applied_ranks == [0, 1])
     wait_for(lambda: client.trace_status(job).delivery == "no_rank_connected")
@@ -89,8 +97,8 @@ def test_no_job_no_rank_and_a_silent_rank_are_different_answers(stack, client, j
     ("arguments", "field"),
     [(["gpu"], "switches"), (["--for", "soon"], "--for"), (["--ranks", "3-1"], "--ranks")],
 )
-def test_bad_arguments_name_their_field(stack, arguments, field):
-    assert field in stack.cli("trace", "on", "a/b", *arguments, status=2).stderr
+def test_bad_arguments_name_their_field(shell, arguments, field):
+    assert field in shell.cli("trace", "on", "a/b", *arguments, status=2).stderr
 
 
 @pytest.mark.parametrize("limit", [{"seconds": float("nan")}, {"steps": 0}, {"ranks": [-1]}])
@@ -99,17 +107,19 @@ def test_the_service_refuses_bad_limits(client, limit):
         client.trace_on("a/b", **limit)
 
 
-def test_the_export_is_one_timeline_whose_spans_nest(stack, client, name, tmp_path):
+def test_the_export_is_one_timeline_whose_spans_nest(
+    stack, run_once, shell, client, name, tmp_path
+):
     file = tmp_path / "timeline.json.gz"
-    stack.cli("run", "--name", name, "--", "true")
-    assert "no spans" in stack.cli("trace", "export", name, "-o", file, status=1).stderr
+    run_once(name)
+    assert "no spans" in shell.cli("trace", "export", name, "-o", file, status=1).stderr
     assert list(tmp_path.iterdir()) == []
     with ranks(stack, client, name, 2) as running:
         client.trace_on(name, steps=5)
         wait_for(lambda: not switches_on(client, name))
         for rank in running:
             finish(rank)
-    summary = stack.json("trace", "export", name, "-o", file)
+    summary = shell.json("trace", "export", name, "-o", file)
     events = json.loads(gzip.decompress(file.read_bytes()))["traceEvents"]
     spans = [event for event in events if event["ph"] == "X"]
     assert (summary["ranks"], summary["spans"]) == ([0, 1], len(spans))
@@ -125,9 +135,9 @@ def test_the_export_is_one_timeline_whose_spans_nest(stack, client, name, tmp_pa
         assert forward["ts"] + forward["dur"] <= step["ts"] + step["dur"]
 
 
-def test_a_capture_says_why_it_cannot_be_taken(stack, client, job, tmp_path):
-    assert "no rank" in stack.cli("trace", "capture", job, cwd=tmp_path, status=1).stderr
+def test_a_capture_says_why_it_cannot_be_taken(stack, shell, client, job, tmp_path):
+    assert "no rank" in shell.cli("trace", "capture", job, cwd=tmp_path, status=1).stderr
     with ranks(stack, client, job):
-        refused = stack.cli("trace", "capture", job, cwd=tmp_path, status=1)
+        refused = shell.cli("trace", "capture", job, cwd=tmp_path, status=1)
     assert "rank 0: the program does not use PyTorch" in refused.stderr
     assert list(tmp_path.iterdir()) == []

@@ -9,8 +9,8 @@ import grpc
 import pytest
 
 from tests.support.brain import CREATE, GIB, Wire, unique
-from tests.support.stack import Stack
 from tests.support.waiting import wait_for
+from trimtab import Client
 from trimtab_protos import brain
 from trimtab_protos.trimtab.collector import v1 as collector
 
@@ -245,12 +245,13 @@ def test_a_bad_request_is_refused(wire, stage, uids, fields, named):
     assert refusal.value.details().startswith(f"{named}:")
 
 
-def test_the_servers_settings_and_caps_hold_and_a_request_overrides_the_settings(tmp_path, name):
+def test_the_servers_settings_and_caps_hold_and_a_request_overrides_the_settings(stack, name):
     options = json.dumps({"optimizer.ps.cold.replica": 2, "ps.cold.memory": "2Gi"})
+    settings = {"TRIMTAB_BRAIN_OPTIONS": options, "TRIMTAB_MAX_ADVISED_MEMORY": "8Gi"}
     with (
-        Stack(tmp_path, TRIMTAB_BRAIN_OPTIONS=options, TRIMTAB_MAX_ADVISED_MEMORY="8Gi") as stack,
-        Wire(stack) as wire,
-        stack.client() as client,
+        stack.replica("brain-service", env=settings) as (_, address),
+        Wire(stack, address) as wire,
+        Client(addresses={"brain": address}, token=stack.token()) as client,
     ):
         job = wire.job()
         assert job.plan(CREATE) == {"worker": (1, 12, 8 * GIB), "ps": (2, 12, 2 * GIB)}

@@ -125,17 +125,17 @@ def test_subscribers_on_two_replicas_get_the_state_then_every_change(stack, clie
         assert [*here, *there, *also_there] == []
 
 
-def test_a_deleted_job_is_unknown_and_its_successor_starts_afresh(stack, client, address, job):
+def test_a_deleted_job_is_unknown_and_its_successor_starts_afresh(run_once, client, address, job):
     modify(address, job, pattern(31))
     client.delete_job(job)
     assert raw_grpc.refusal(address, GET, {1: job})[0] == grpc.StatusCode.NOT_FOUND
-    stack.cli("run", "--name", job, "--", "true")
+    run_once(job)
     assert get(address, job) == ALL_OFF
 
 
-def test_a_job_can_be_switched_before_any_event_about_it_has_come(stack, address, name):
+def test_a_job_can_be_switched_before_any_event_about_it_has_come(stack, run_once, address, name):
     with stack.without("nats"):
-        stack.cli("run", "--name", name, "--", "true")
+        run_once(name)
         modify(address, name, pattern(1))
         assert get(address, name) == pattern(1)
 
@@ -147,14 +147,16 @@ def test_a_job_can_be_switched_while_the_collector_is_down(stack, address, job):
         assert get(address, job) == pattern(2)
 
 
-def test_both_apis_share_the_switches(stack, client, address, name):
+def test_both_apis_share_the_switches(stack, shell, client, address, name):
     with (
         ranks(stack, client, name) as (rank,),
         subscription(address, client.job(name).id) as states,
     ):
         assert next(states) == ALL_OFF
-        stack.cli("trace", "on", name, "FP", "--for", "0.2s")
+        shell.cli("trace", "on", name, "FP", "--for", "0.2s")
         assert [next(states), next(states)] == [("off", "off", "off", "on", "off"), ALL_OFF]
         modify(address, name, ["off", "off", "on", "off", "off"])
-        wait_for(lambda: any(span.name == "save_checkpoint" for span in client.spans(name)))
+        wait_for(
+            lambda: any(span.name == "save_checkpoint" for span in client.spans(name)), pause=0.5
+        )
         finish(rank)

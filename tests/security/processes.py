@@ -1,0 +1,6 @@
+from tests.input.inline import InlineShell
+
+
+def processes_of(stack):
+    """What `trimtab status` lists, even if a busy machine makes one of them slow to answer."""
+    return InlineShell(stack).json("status", status=None)["processes"]
