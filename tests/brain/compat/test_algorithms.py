@@ -57,6 +57,10 @@ def test_creation_does_not_learn_from_failed_jobs():
     assert groups["worker"] == Allotment(1, 12, 16 * GIB)
 
 
+def test_similar_ps_that_used_next_to_no_cpu_still_give_one():
+    assert ps.ps_create(Job(), [past(ps=[(5e-324, 1)])], DEFAULTS).groups["ps"].count == 1
+
+
 def test_an_outlier_is_dropped_once_three_later_jobs_have_completed():
     usual, outlier = past(worker=[(1, 2)]), past(worker=[(1, 40)])
     assert outlier in similarity.without_old_outliers([usual, usual, outlier])

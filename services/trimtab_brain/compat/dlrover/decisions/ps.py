@@ -54,7 +54,7 @@ def ps_create(job: Job, similar: Sequence[Job], options: Options) -> Proposal | 
         return None
     total = usual_total * (1 + options.ps_total_cpu_margin)
     cpu = busiest + options.node_cpu_margin
-    count = math.ceil(total / cpu)
+    count = max(1, math.ceil(total / cpu))
     if count > options.ps_max_count:
         count = options.ps_max_count
         cpu = math.ceil(total / count)
