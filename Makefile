@@ -2,9 +2,11 @@ PYTHON ?= python3
 CASES ?= ../shared/data
 FAULTS ?= 100
 SEED ?= 1
+# How many test files run at once. Each worker starts a suite of its own.
+WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: install demo test test-faults test-torch test-frameworks test-dlrover image test-compose test-k8s lint format protos lock bench conformance
+.PHONY: install demo test test-fast test-faults test-torch test-frameworks test-dlrover image test-compose test-k8s lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -18,7 +20,10 @@ demo: install
 	@$(BIN)/trimtab demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses $(WORKERS)
+
+test-fast: install
+	$(BIN)/pytest --numprocesses 2 -m "not server and not slow"
 
 # The long form of the fault test: one of each process, and then everything replicated.
 test-faults: install

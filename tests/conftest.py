@@ -6,6 +6,9 @@ from hypothesis import settings
 
 from tests.support.stack import Stack
 
+# A file's tests stay on one worker, and so do these folders', which share a suite of their own.
+_ONE_WORKER = ("input", "security")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 # A shell starts a background command with SIGINT ignored, and our children would inherit that.
@@ -14,7 +17,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # The longest go first, so that no worker is left with one at the end.
+    items.sort(key=lambda item: item.path.parent.name not in ("faults", *_ONE_WORKER))
     for item in items:
+        folder, file = item.path.parent.name, item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(folder if folder in _ONE_WORKER else file))
         if "stack" in item.fixturenames:
             item.add_marker("server")
 
