@@ -1,3 +1,0 @@
-"""Moved."""
-# ruff: noqa
-from trimtab_manifests.cpe.results import BUILD

@@ -1,3 +1,0 @@
-"""Moved."""
-# ruff: noqa
-from trimtab_optimizer.tuning.heap import *
