@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab_core.terms import format_limit
-from trimtab_experiments.states import State
+from trimtab_experiments.states import Stage, State
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Measurement, Trial
 
-# The stages of a run after the search.
-RUNOFF, FINAL = "runoff", "final"
+RUNOFF, FINAL = Stage
 
 _HOLDS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 
@@ -44,12 +43,12 @@ def as_searched(spec: ExperimentSpec, trial: Trial) -> Trial:
 
 def counted_runs(trial: Trial) -> Sequence[Measurement]:
     """The runs that a trial's figures are reported from."""
-    rounds = [run.round for run in trial.runs if run.stage == FINAL]
+    rounds = [run.round for run in trial.runs if run.stage == Stage.FINAL]
     return final_runs(trial, rounds[-1]) if rounds else preferably_alone(trial.runs)
 
 
 def final_runs(trial: Trial, in_round: int) -> list[Measurement]:
-    return [run for run in trial.runs if run.stage == FINAL and run.round == in_round]
+    return [run for run in trial.runs if run.stage == Stage.FINAL and run.round == in_round]
 
 
 def preferably_alone(runs: Sequence[Measurement]) -> Sequence[Measurement]:

@@ -89,6 +89,13 @@ class ConditionType(StrEnum):
     RESOURCE_DELETED = "ResourceDeleted"
 
 
+class Stage(StrEnum):
+    """What a run after the search is for. A run of the search itself has no stage."""
+
+    RUNOFF = auto()
+    FINAL = auto()
+
+
 class Ending(NamedTuple):
     state: State
     # A `Reason`, or the word with which Kubernetes failed a pod.

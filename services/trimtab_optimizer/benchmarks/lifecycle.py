@@ -18,7 +18,7 @@ from trimtab_core.terms import BENCHMARK
 from trimtab_experiments.states import State
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe.jobs import benchmark_of, record_of
-from trimtab_manifests.cpe.manifest import BUILD_CONFIG, manifest_of
+from trimtab_manifests.cpe.manifest import BUILD_CONFIG
 from trimtab_manifests.cpe.names import FIRST_BUILD
 from trimtab_manifests.cpe.results import best_trial
 from trimtab_optimizer.benchmarks.admission import Admission
@@ -59,7 +59,7 @@ class BenchmarkLifecycle:
         for manifest in bundle.benchmarks:
             wanted = await self._admission.admit(manifest, bundle, request)
             changes.add_builds(wanted, builds or [FIRST_BUILD])
-            changes.count_jobs(wanted, manifest, ())
+            changes.count_jobs(wanted, ())
             if existing := await self._records.find(wanted.name):
                 trials = await self._trials.of(existing.uid)
                 await asyncio.to_thread(edit, existing, wanted, builds, trials)
@@ -132,7 +132,7 @@ class BenchmarkLifecycle:
     async def _add_builds(self, name: str, builds: Sequence[str]) -> api.Experiment:
         def add(experiment: api.Experiment) -> None:
             if changes.add_builds(experiment, builds, trials):
-                changes.count_jobs(experiment, manifest_of(experiment), trials)
+                changes.count_jobs(experiment, trials)
                 # A benchmark that a user paused or stopped runs the build once it is resumed.
                 if experiment.state in (State.SUCCEEDED, State.FAILED):
                     changes.go_on(experiment, "A build was announced")
@@ -185,7 +185,7 @@ def edit(
     has_new_build = changes.add_builds(stored, builds, trials)
     if changes.edit(stored, deepcopy(wanted), trials) or has_new_build:
         stored.best = best_trial(stored, trials)
-        changes.count_jobs(stored, manifest_of(stored), trials)
+        changes.count_jobs(stored, trials)
         if stored.state != State.PAUSED:
             changes.go_on(stored, "The benchmark was applied again")
     if benchmark_of(stored).outdated_jobs == outdated:

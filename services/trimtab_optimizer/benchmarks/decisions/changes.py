@@ -9,7 +9,7 @@ from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
 from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, current_jobs, record_of
-from trimtab_manifests.cpe.manifest import Manifest
+from trimtab_manifests.cpe.manifest import manifest_of
 from trimtab_manifests.cpe.matrix import MAX_JOBS
 from trimtab_manifests.cpe.names import check_name
 from trimtab_optimizer.benchmarks.decisions.definitions import (
@@ -84,9 +84,14 @@ def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Tr
     return True
 
 
-def count_jobs(experiment: Experiment, manifest: Manifest, trials: Sequence[Trial]) -> None:
-    current = sum(not build.superseded for build in benchmark_of(experiment).builds)
-    total = current * manifest.matrix.size * manifest.matrix.repetitions
+def count_jobs(experiment: Experiment, trials: Sequence[Trial]) -> None:
+    """Set the benchmark's number of jobs over all its builds, and refuse too many."""
+    manifest = manifest_of(experiment)
+    total = (
+        len(current_builds(benchmark_of(experiment)))
+        * manifest.matrix.size
+        * manifest.matrix.repetitions
+    )
     if total <= MAX_JOBS:
         total = JobQueue(manifest, experiment, trials).size
     if total > MAX_JOBS:
