@@ -17,7 +17,7 @@ from trimtab_search.bayes._axes import Floats
 from trimtab_search.bayes._results import Result, Results, read_result
 from trimtab_search.bayes._search import Search
 from trimtab_search.bayes._space import Space
-from trimtab_search.bayes._threads import single_threaded
+from trimtab_search.threads import single_threaded
 
 _UNFINISHED = (TrialState.RUNNING, TrialState.WAITING)
 

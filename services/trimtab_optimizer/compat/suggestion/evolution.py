@@ -8,7 +8,7 @@ import numpy as np
 from cmaes import CMA
 
 from trimtab_optimizer.compat.suggestion.problem import Point, Problem, State
-from trimtab_search.bayes._threads import single_threaded
+from trimtab_search.threads import single_threaded
 
 _FIRST_SIGMA = 0.25
 _REPLAYED_GENERATIONS = 200

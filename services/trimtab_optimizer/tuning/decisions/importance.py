@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from trimtab_experiments.states import SUCCEEDED
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Importance, Trial
-from trimtab_search.bayes._importance import variance_shares
+from trimtab_search.bayes.importance import variance_shares
 from trimtab_search.space import magnitude
 
 _FEWEST_TRIALS = 5

@@ -6,7 +6,7 @@ import numpy as np
 
 from trimtab_search.bayes._axes import Floats
 from trimtab_search.bayes._gp import Belief, Inputs, Kernel, Posterior
-from trimtab_search.bayes._threads import single_threaded
+from trimtab_search.threads import single_threaded
 
 _DRAWS = 1024
 
