@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from trimtab.errors import InvalidInputError
 from trimtab_core.terms import parse_limit, parse_parameter, switches, typed_values
-from trimtab_optimizer.tuning.decisions.studies import Axis
+from trimtab_search.studies.codings import Axis
 from trimtab_protos.trimtab.optimizer.v1 import Parameter
 from trimtab_search.space import Space
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from trimtab_core.messages import NativeMessage, native
 from trimtab_optimizer.compat.suggestion import katib, morphling
-from trimtab_optimizer.compat.suggestion.algorithms import suggest
+from trimtab_search.search import suggest
 from trimtab_optimizer.compat.suggestion.problem import Problem
 from trimtab_optimizer.compat.suggestion.workers import Worker
 from trimtab_protos.api import suggestion as morphling_api

@@ -68,7 +68,7 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
 def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
     import optuna
 
-    from trimtab_optimizer.tuning.decisions.studies import Axis, directions, outcome
+    from trimtab_search.studies.codings import Axis, directions, outcome
 
     spec = spec_of(experiment)
     dimensions = Space(spec.parameters).dimensions

@@ -9,7 +9,7 @@ from optuna.trial import TrialState
 
 from trimtab_experiments.ranking import as_searched, gains
 from trimtab_experiments.states import PENDING, SUCCEEDED
-from trimtab_optimizer.tuning.decisions.studies import Axis, directions, outcome, study_of
+from trimtab_search.studies.codings import Axis, directions, outcome, study_of
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
 from trimtab_search.algorithms import BAYESIAN

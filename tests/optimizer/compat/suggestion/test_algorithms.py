@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
 from trimtab.errors import OverloadedError
-from trimtab_optimizer.compat.suggestion.algorithms import suggest
+from trimtab_search.search import suggest
 from trimtab_optimizer.compat.suggestion.parameters import Choices, Interval, Steps
 from trimtab_optimizer.compat.suggestion.problem import Problem, Space, Trial
 from trimtab_optimizer.compat.suggestion.settings import Algorithm, Settings

@@ -66,11 +66,11 @@ def _proposer(problem: Problem, seed: int) -> Proposer | None:
         case Algorithm.RANDOM:
             return None
         case Algorithm.SOBOL:
-            from trimtab_optimizer.compat.suggestion.sobol import Sobol
+            from trimtab_search.samplers.sobol import Sobol
 
             return Sobol(problem)
         case Algorithm.CMA_ES:
-            from trimtab_optimizer.compat.suggestion.evolution import Evolution
+            from trimtab_search.samplers.cma_es import Evolution
 
             return Evolution(problem, seed)
         case _:
