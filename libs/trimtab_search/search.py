@@ -1,110 +1,107 @@
-"""Choosing points. An algorithm only proposes; that no point repeats is seen to here."""
+"""Chooses the next configurations. A sampler only proposes; that none repeats is seen to here."""
 
-import itertools
 import logging
+import pkgutil
 import random
-from collections.abc import Callable, Iterator, Set
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
 
-from trimtab_optimizer.compat.suggestion.parameters import Finite
-from trimtab_optimizer.compat.suggestion.problem import Point, Problem, Space
-from trimtab_optimizer.compat.suggestion.settings import Algorithm
+from trimtab_search import samplers
+from trimtab_search.algorithms import find_algorithm
+from trimtab_search.problem import Observation, Problem
+from trimtab_search.samplers import Progress, Sampler
+from trimtab_search.space import Key
 
 log = logging.getLogger(__name__)
 
+# After so many repeats from a sampler, the search looks around the last of them so many times.
 _PROPOSALS = 3
 _NUDGES = 20
-_DRAWS = 20
 
 
-class Proposer(Protocol):
-    """Made for one request, and used by one thread."""
+class Search:
+    """One algorithm at work on one problem. Slow: keep it off the event loop, on one thread.
 
-    def propose(self) -> Point:
-        """A point of the space, which may be taken."""
-
-    def reserve(self, point: Point) -> None:
-        """The point is going to be tried. It need not be one that was proposed."""
-
-
-def suggest(problem: Problem, out_of_time: Callable[[], bool] = lambda: False) -> list[Point]:
-    """Exactly `problem.count` different, untried points. The problem must have room for them.
-
-    Once `out_of_time()`, the rest are random: a controller can use those, but not a late reply.
+    It can follow a search from call to call, or be made anew from the trials at any time.
     """
-    settings, space = problem.settings, problem.space
-    if settings.algorithm is Algorithm.GRID:
-        untried = (point for point in _grid(space) if point not in problem.taken)
-        # The hidden points came from here too, so they are the first that seem untried.
-        return list(itertools.islice(untried, problem.hidden, problem.hidden + problem.count))
-    # Each call of a seeded search needs a stream of its own, or it would begin like the last.
-    rng = random.Random(None if settings.seed is None else f"{settings.seed}/{problem.issued}")
-    taken = set(problem.taken)
-    points: list[Point] = []
-    seed = rng.getrandbits(31)
-    proposer = _proposer(problem, seed) if problem.count and not out_of_time() else None
-    startup = (settings.startup_trials or 0) if settings.algorithm.learns else 0
-    while len(points) < problem.count:
-        if proposer and out_of_time():
-            log.warning("out of time after %d of %d points", len(points), problem.count)
-            proposer = None
-        if proposer and problem.issued + len(points) >= startup:
-            candidates = _proposals(proposer, space, rng)
-        else:
-            candidates = _draws(space, rng)
-        point = _first_untried(candidates, taken)
-        if proposer:
-            proposer.reserve(point)
-        taken.add(point)
-        points.append(point)
-    return points
 
+    def __init__(self, algorithm: str, problem: Problem) -> None:
+        found = find_algorithm(algorithm)
+        assert found is not None, algorithm
+        self._algorithm = found
+        self._problem = problem
+        self._space = problem.space
+        self._taken: set[Key] = set()
+        self._trials_seen = 0
 
-def _proposer(problem: Problem, seed: int) -> Proposer | None:
-    # Each library takes up to a second to import, and most services never need them.
-    match problem.settings.algorithm:
-        case Algorithm.RANDOM:
-            return None
-        case Algorithm.SOBOL:
-            from trimtab_search.samplers.sobol import Sobol
+    def suggest(
+        self,
+        trials: Sequence[Observation],
+        count: int = 1,
+        *,
+        issued: int | None = None,
+        out_of_time: Callable[[], bool] = lambda: False,
+    ) -> list[dict[str, str]]:
+        """`count` different, untried configurations, or fewer if the space is spent.
 
-            return Sobol(problem)
-        case Algorithm.CMA_ES:
-            from trimtab_search.samplers.cma_es import Evolution
+        `trials` are those of the last call, perhaps with results, and then the newer ones.
+        `issued` is how many configurations the caller has had, if not all are among the trials.
+        Once `out_of_time()`, the rest are random: a caller can use those, but not a late reply.
+        """
+        self._taken.update(self._space.key(trial.values) for trial in trials[self._trials_seen :])
+        self._trials_seen = len(trials)
+        issued = len(trials) if issued is None else issued
+        # Each call of a seeded search needs a stream of its own, or it would begin like the last.
+        seed = self._problem.seed
+        rng = random.Random(None if seed is None else f"{seed}/{issued}")
+        choices = self._choices(Progress(trials, self._taken, issued, rng), out_of_time)
+        chosen = []
+        for values in islice(choices, count):
+            self._taken.add(self._space.key(values))
+            chosen.append(values)
+        return chosen
 
-            return Evolution(problem, seed)
-        case _:
-            from trimtab_optimizer.compat.suggestion.studies import RebuiltStudy
+    def history_weights(self) -> dict[str, float]:
+        """How far the search follows each earlier search that it has a use for."""
+        return self._sampler.history_weights()
 
-            return RebuiltStudy(problem, seed)
+    @cached_property
+    def _sampler(self) -> Sampler:
+        make: type[Sampler] = pkgutil.resolve_name(f"{samplers.__name__}.{self._algorithm.sampler}")
+        return make(self._problem)
 
+    def _choices(
+        self, progress: Progress, out_of_time: Callable[[], bool]
+    ) -> Iterator[dict[str, str]]:
+        learns = self._algorithm.learns
+        draws = self._space.draws(progress.rng, self._taken)
+        startup = (self._problem.startup_trials or 0) if learns else 0
+        trials = list(progress.trials)
+        for _, drawn in zip(range(progress.issued, startup), draws, strict=False):
+            trials.append(Observation(drawn))
+            yield drawn
+        proposals = None
+        while not (learns and out_of_time()):
+            proposals = proposals or self._sampler.proposals(replace(progress, trials=trials))
+            candidates = self._candidates(proposals, progress.rng)
+            untried = (each for each in candidates if self._space.key(each) not in self._taken)
+            if (values := next(untried, None)) is None:
+                return
+            yield values
+        log.warning("out of time, so the remaining suggestions are random")
+        yield from draws
 
-def _grid(space: Space) -> Iterator[Point]:
-    """Morphling's order: values sorted as text, with the last parameter changing fastest."""
-    finite = (parameter for parameter in space.parameters if isinstance(parameter, Finite))
-    return itertools.product(*(sorted(map(p.value, range(p.size))) for p in finite))
-
-
-def _first_untried(candidates: Iterator[Point], taken: Set[Point]) -> Point:
-    return next(point for point in candidates if point not in taken)
-
-
-def _proposals(proposer: Proposer, space: Space, rng: random.Random) -> Iterator[Point]:
-    """What the algorithm wants, then points ever further from that, then any."""
-    for _ in range(_PROPOSALS):
-        yield (point := proposer.propose())
-    centre = space.positions(point)
-    for attempt in range(1, _NUDGES + 1):
-        yield space.at(rng.gauss(position, attempt / _NUDGES / 2) for position in centre)
-    yield from _draws(space, rng)
-
-
-def _draws(space: Space, rng: random.Random) -> Iterator[Point]:
-    for _ in range(_DRAWS):
-        yield space.quantiles(rng.random() for _ in space.parameters)
-    # The last points of a log or bell-shaped range may be too rare to wait for.
-    while True:
-        yield tuple(
-            p.value(rng.randrange(p.size)) if isinstance(p, Finite) else p.at(rng.random())
-            for p in space.parameters
-        )
+    def _candidates(
+        self, proposals: Iterator[dict[str, str]], rng: random.Random
+    ) -> Iterator[dict[str, str]]:
+        """What the sampler wants, then configurations ever further from that, then any."""
+        wanted = None
+        for wanted in islice(proposals, _PROPOSALS):
+            yield wanted
+        if wanted is not None:
+            centre = self._space.positions(wanted)
+            for attempt in range(1, _NUDGES + 1):
+                yield self._space.at(rng.gauss(x, attempt / _NUDGES / 2) for x in centre)
+            yield from self._space.draws(rng, self._taken)

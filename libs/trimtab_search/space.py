@@ -1,13 +1,18 @@
-"""The configurations that a search may try. Values are text, and ranges step exactly."""
+"""The configurations that a search may try. Values are text, and ranges step exactly.
+
+A *position* runs from 0 to 1 along a dimension, on its own scale, so that one algorithm can serve
+lists, stepped ranges and continuous ranges.
+"""
 
 import itertools
 import math
 import random
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Context, Decimal
 from functools import cached_property
+from statistics import NormalDist
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.terms import NUMBER
@@ -22,7 +27,11 @@ _MAX_VALUE_CHARACTERS = 4096
 _MAX_STEPS = 10**15
 _CONTINUOUS_DIGITS = 6
 _RANDOM_DRAWS = 200
-_EXACT = Context(prec=100)
+# With this many even draws for each taken configuration, the last free one is all but sure to come.
+_EVEN_DRAWS_EACH = 40
+# Enough digits for any sum of the numbers that a user or a controller may give.
+_EXACT = Context(prec=400)
+_BELL = NormalDist(0.5, 1 / 6)
 _BOUNDED_NUMBER = re.compile(r"[+-]?(?:\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})(?:[eE][+-]?[0-2]?\d)?")
 _FLAG = re.compile(rf"(--?[A-Za-z][\w.-]*[= ])({NUMBER})")
 
@@ -41,6 +50,8 @@ def magnitude(text: str) -> float | None:
 
 @dataclass(frozen=True)
 class Choices:
+    """A list. Numbers, quantities (`2Gi`) and one flag's values (`--batch=8`) have an order."""
+
     values: tuple[str, ...]
 
     @property
@@ -54,63 +65,136 @@ class Choices:
         flags = {match[1] if (match := _FLAG.fullmatch(text)) else "" for text in self.values}
         return dict(sorted(sizes.items())) if len(sizes) == self.size and len(flags) == 1 else {}
 
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.by_magnitude)
+
+    @cached_property
+    def in_order(self) -> tuple[str, ...]:
+        """By magnitude if they have an order, and else as they were given."""
+        return tuple(self.by_magnitude.values()) or self.values
+
     def at(self, index: int) -> str:
         return self.values[index]
+
+    def index_of(self, value: str) -> int:
+        """The value's place in `in_order`."""
+        return self._indices[value]
+
+    def at_position(self, position: float) -> str:
+        return self.in_order[_index_at(position, self.size)]
+
+    def position(self, value: str) -> float:
+        return (self.index_of(value) + 0.5) / self.size
+
+    def quantile(self, share: float) -> str:
+        return self.at_position(share)
 
     def draw(self, rng: random.Random) -> str:
         return rng.choice(self.values)
 
     def find(self, text: str) -> str | None:
         """The value as this dimension spells it, if it has it."""
-        if text in self.values:
+        if text in self._indices:
             return text
         return None if (size := magnitude(text)) is None else self.by_magnitude.get(size)
+
+    @cached_property
+    def _indices(self) -> dict[str, int]:
+        return {value: index for index, value in enumerate(self.in_order)}
 
 
 @dataclass(frozen=True)
 class Range:
+    """The numbers from `low` to `high`, which are never listed."""
+
     low: Decimal
     high: Decimal
     # None for a continuous range.
     step: Decimal | None
-    log: bool
+    log: bool = False
+    # Whether random values favour the middle of the range.
+    bell: bool = False
+    # Whether a continuous range's values are cut to a few digits, for people to read.
+    rounded: bool = True
 
-    @property
+    is_ordered = True
+
+    @cached_property
     def size(self) -> float:
         if self.step is None:
             return math.inf
         return int(_EXACT.divide_int(_EXACT.subtract(self.high, self.low), self.step)) + 1
 
+    @property
+    def is_evenly_stepped(self) -> bool:
+        return self.step is not None and not self.log
+
     def at(self, index: int) -> str:
         assert self.step is not None
         return _text(_EXACT.fma(index, self.step, self.low))
 
+    def index_of(self, value: str) -> int:
+        return round(self.steps_to(Decimal(value)))
+
+    def steps_to(self, number: Decimal) -> Decimal:
+        assert self.step is not None
+        return _EXACT.divide(_EXACT.subtract(number, self.low), self.step)
+
+    def at_position(self, position: float) -> str:
+        if self.is_evenly_stepped:
+            return self.at(_index_at(position, int(self.size)))
+        start, end = self._scale
+        scaled = start + (end - start) * min(max(position, 0), 1)
+        return self.nearest(math.exp(scaled) if self.log else scaled)
+
+    def position(self, value: str) -> float:
+        if self.is_evenly_stepped:
+            return (self.index_of(value) + 0.5) / self.size
+        start, end = self._scale
+        scaled = math.log(float(value)) if self.log else float(value)
+        return min(max((scaled - start) / (end - start or 1), 0), 1)
+
+    def quantile(self, share: float) -> str:
+        """The value that this share of random values lies below."""
+        if self.bell:
+            share = _BELL.inv_cdf(_BELL.cdf(0) + share * (_BELL.cdf(1) - _BELL.cdf(0)))
+        return self.at_position(share)
+
     def draw(self, rng: random.Random) -> str:
-        low, high = float(self.low), float(self.high)
-        if self.log:
-            margin = 0.5 if self.step else 0
-            return self.nearest(
-                math.exp(rng.uniform(math.log(low - margin), math.log(high + margin)))
-            )
-        if self.step is None:
-            return self.nearest(rng.uniform(low, high))
-        return self.at(rng.randrange(int(self.size)))
+        if self.is_evenly_stepped and not self.bell:
+            return self.at(rng.randrange(int(self.size)))
+        return self.quantile(rng.random())
 
     def nearest(self, number: float) -> str:
         if self.step is not None:
-            index = round((Decimal(number) - self.low) / self.step)
+            index = round(self.steps_to(Decimal(number)))
             return self.at(min(max(index, 0), int(self.size) - 1))
+        if not self.rounded:
+            # Adding zero turns -0.0 into 0.0.
+            return repr(min(max(number, float(self.low)), float(self.high)) + 0.0)
         # Short enough to read, and long enough to tell a narrow range's values apart.
         narrowness = max(abs(self.low), abs(self.high)) / (self.high - self.low)
         digits = _CONTINUOUS_DIGITS + max(0, narrowness.adjusted())
         return _text(min(max(Decimal(f"{number:.{digits}g}"), self.low), self.high))
 
     def find(self, text: str) -> str | None:
+        """The value as this dimension spells it, if it has it."""
         if not _BOUNDED_NUMBER.fullmatch(text) or not self.low <= Decimal(text) <= self.high:
             return None
         if self.step and _EXACT.remainder(_EXACT.subtract(Decimal(text), self.low), self.step):
             return None
         return _text(Decimal(text))
+
+    @cached_property
+    def _scale(self) -> tuple[float, float]:
+        """The numbers at positions 0 and 1, or their logarithms."""
+        low, high = float(self.low), float(self.high)
+        if self.step is not None:
+            # Widened, or the ends would be drawn half as often as their neighbours.
+            half = float(self.step) / 2
+            low, high = max(low - half, low / 2), float(self.at(int(self.size) - 1)) + half
+        return (math.log(low), math.log(high)) if self.log else (low, high)
 
 
 Dimension = Choices | Range
@@ -158,13 +242,31 @@ def decimal(text: str, field: str) -> Decimal:
     return Decimal(text)
 
 
+def _draw_evenly(dimension: Dimension, rng: random.Random) -> str:
+    if dimension.size == math.inf:
+        return dimension.draw(rng)
+    return dimension.at(rng.randrange(int(dimension.size)))
+
+
+def _index_at(position: float, size: int) -> int:
+    return min(max(int(position * size), 0), size - 1)
+
+
 def _text(number: Decimal) -> str:
     return f"{_EXACT.normalize(number):f}" if number else "0"
 
 
 class Space:
+    """Named dimensions. A configuration has a value of each."""
+
     def __init__(self, parameters: Sequence[Parameter]) -> None:
         self.dimensions = {p.name: dimension_of(p, f"param {p.name}") for p in parameters}
+
+    @classmethod
+    def of(cls, dimensions: Mapping[str, Dimension]) -> "Space":
+        space = cls([])
+        space.dimensions.update(dimensions)
+        return space
 
     @property
     def size(self) -> float:
@@ -176,6 +278,17 @@ class Space:
 
     def holds(self, values: Values) -> bool:
         return all(each.find(values[name]) is not None for name, each in self.dimensions.items())
+
+    def at(self, positions: Iterable[float]) -> dict[str, str]:
+        pairs = zip(self.dimensions.items(), positions, strict=True)
+        return {name: each.at_position(position) for (name, each), position in pairs}
+
+    def positions(self, values: Values) -> list[float]:
+        return [each.position(values[name]) for name, each in self.dimensions.items()]
+
+    def quantiles(self, shares: Iterable[float]) -> dict[str, str]:
+        pairs = zip(self.dimensions.items(), shares, strict=True)
+        return {name: each.quantile(share) for (name, each), share in pairs}
 
     def grid(self, *, as_morphling: bool) -> Iterator[dict[str, str]]:
         """The last parameter changes fastest. Morphling sorts names and values as text first."""
@@ -190,15 +303,20 @@ class Space:
 
     def draw_new(self, rng: random.Random, taken: Collection[Key]) -> dict[str, str] | None:
         """A random configuration that is not taken. None if there is none left."""
-        for _ in range(_RANDOM_DRAWS):
-            values = {name: dimension.draw(rng) for name, dimension in self.dimensions.items()}
+        for attempt in range(_RANDOM_DRAWS + _EVEN_DRAWS_EACH * len(taken)):
+            # The last values of a log or bell-shaped range may be too rare to wait for.
+            evenly = attempt >= _RANDOM_DRAWS
+            values = {
+                name: _draw_evenly(each, rng) if evenly else each.draw(rng)
+                for name, each in self.dimensions.items()
+            }
             if self.key(values) not in taken:
                 return values
-        # So many draws miss only in a space that is nearly spent, and so small enough to list.
-        if self.size > 100 * len(taken):
-            return None
-        left = [values for values in self.grid(as_morphling=False) if self.key(values) not in taken]
-        return rng.choice(left) if left else None
+        return None
+
+    def draws(self, rng: random.Random, taken: Collection[Key]) -> Iterator[dict[str, str]]:
+        """`draw_new` until none is left. The caller adds to `taken` those that it accepts."""
+        return iter(lambda: self.draw_new(rng, taken), None)
 
     def largest(self) -> dict[str, str]:
         """The configuration that asks for the most, where its values are amounts."""

@@ -1,4 +1,7 @@
-"""The statistics of repeated runs: how sure a mean is, and whether two sets of runs differ."""
+"""The statistics of repeated runs: how sure a mean is, and whether two sets of runs differ.
+
+Everything rests on Student's t. `compare` judges benchmarks, and the intervals a search's winner.
+"""
 
 import math
 import re
@@ -7,8 +10,6 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-
-from scipy.special import ndtri, stdtrit
 
 from trimtab_core.errors import InvalidInputError
 
@@ -23,6 +24,9 @@ _LARGEST = 1e150
 # Means that differ by less than this share differ by rounding alone.
 _ROUNDING = 1e-12
 
+Sample = Sequence[float]
+Interval = tuple[float, float]
+
 
 class Verdict(StrEnum):
     """Faster means better, whichever way the benchmark counts."""
@@ -36,9 +40,18 @@ class Verdict(StrEnum):
 class Summary:
     count: int
     mean: float
-    # One run says nothing of its spread, so it has neither of these.
+    # None for one run, which says nothing of its spread.
     deviation: float | None
-    interval: tuple[float, float] | None
+
+    @property
+    def error(self) -> float:
+        """The standard error of the mean. One run is taken to be exact."""
+        return (self.deviation or 0) / math.sqrt(self.count)
+
+    @property
+    def interval(self) -> Interval | None:
+        """The 95% interval of the mean, or None for one run."""
+        return None if self.deviation is None else _mean_interval(self)
 
 
 @dataclass(frozen=True)
@@ -50,7 +63,7 @@ class Comparison:
     difference: float
     # Of the difference, widened for the number of comparisons. It excludes zero exactly when the
     # verdict is clear. None if each side ran once.
-    interval: tuple[float, float] | None
+    interval: Interval | None
     # The difference as a share of the size of the baseline's mean. None if that is zero.
     change: float | None
     minimize: bool
@@ -91,8 +104,8 @@ class Comparison:
             )
             candidate = replace(self.candidate, count=runs, deviation=deviations[-1])
             error = math.hypot(deviations[0] / math.sqrt(count), deviations[-1] / math.sqrt(runs))
-            margin = _margin(baseline, candidate, self.rate) or 0
-            return margin + float(ndtri(_POWER)) * error < distance
+            margin = _verdict_margin(baseline, candidate, self.rate) or 0
+            return margin + statistics.NormalDist().inv_cdf(_POWER) * error < distance
 
         # More runs on one side alone can widen Welch's interval, so a bound is found first.
         fewest = self.candidate.count + 1
@@ -101,21 +114,46 @@ class Comparison:
         return bisect_left(range(most), True, min(fewest, most), key=is_enough)
 
 
-def summarize(values: Sequence[float]) -> Summary:
-    """The mean with Student's 95% interval. Raises `InvalidInputError` without usable values."""
+def summarize(values: Sample) -> Summary:
+    """The mean and the spread of results. Raises `InvalidInputError` without usable values."""
     if not values or not all(abs(value) < _LARGEST for value in values):
         raise InvalidInputError("results: a mean needs at least one, and all must be finite")
-    count, mean = len(values), float(statistics.mean(values))
-    if count == 1:
-        return Summary(count, mean, None, None)
-    deviation = statistics.stdev(values)
-    margin = _quantile(count - 1, 1 - CONFIDENCE) * deviation / math.sqrt(count)
-    return Summary(count, mean, deviation, (mean - margin, mean + margin))
+    return _summary(values)
 
 
-def compare(
-    pairs: Sequence[tuple[Sequence[float], Sequence[float]]], *, minimize: bool
-) -> list[Comparison]:
+def mean_interval(sample: Sample) -> Interval:
+    return _mean_interval(_summary(sample))
+
+
+def difference_interval(first: Sample, second: Sample, confidence: float = CONFIDENCE) -> Interval:
+    """Welch's interval for the first mean less the second."""
+    a, b = _summary(first), _summary(second)
+    return _around(a.mean - b.mean, _margin(*_welch(a, b), 1 - confidence))
+
+
+def pooled_difference_interval(first: Sample, second: Sample) -> Interval:
+    """The interval of the difference, for samples so small that they must share one spread."""
+    a, b = _summary(first), _summary(second)
+    return _around(a.mean - b.mean, _margin(*_pooled(a, b)))
+
+
+def ratio_interval(first: Sample, second: Sample) -> Interval | None:
+    """Fieller's interval for the first mean over the second, or None if the second could be 0.
+
+    It leaves out 1 exactly when `difference_interval` leaves out 0.
+    """
+    a, b = _summary(first), _summary(second)
+    _, freedom = _welch(a, b)
+    margins = [_margin(each.error, freedom) for each in (a, b)]
+    if margins[1] >= abs(b.mean):
+        return None
+    ratio, (above, below) = a.mean / b.mean, (margin / abs(b.mean) for margin in margins)
+    rest = 1 - below * below
+    reach = math.hypot(above * math.sqrt(rest), ratio * below)
+    return (ratio - reach) / rest, (ratio + reach) / rest
+
+
+def compare(pairs: Sequence[tuple[Sample, Sample]], *, minimize: bool) -> list[Comparison]:
     """Compare each (baseline, candidate) pair of repetitions, by Welch's test.
 
     Pass all the pairs of a table or a gate in one call: the false alarm rate is shared among them
@@ -138,30 +176,54 @@ def _compare(baseline: Summary, candidate: Summary, rate: float, minimize: bool)
     difference = candidate.mean - baseline.mean
     change = difference / abs(baseline.mean) if baseline.mean else math.inf
     verdict, interval = Verdict.UNCLEAR, None
-    if (margin := _margin(baseline, candidate, rate)) is not None:
+    if (margin := _verdict_margin(baseline, candidate, rate)) is not None:
         margin = max(margin, _ROUNDING * abs(baseline.mean))
-        interval = (difference - margin, difference + margin)
+        interval = _around(difference, margin)
         if abs(difference) > margin:
             verdict = Verdict.FASTER if (difference < 0) == minimize else Verdict.SLOWER
     share = None if math.isinf(change) else change
     return Comparison(baseline, candidate, verdict, difference, interval, share, minimize, rate)
 
 
-def _margin(a: Summary, b: Summary, rate: float) -> float | None:
-    if a.deviation is None or b.deviation is None:
-        # A lone run is taken to be as noisy as those on the other side.
-        repeated = b if a.deviation is None else a
-        if repeated.deviation is None:
-            return None
-        error = repeated.deviation * math.sqrt(1 + 1 / repeated.count)
-        return _quantile(repeated.count - 1, rate) * error
-    error_a, error_b = a.deviation / math.sqrt(a.count), b.deviation / math.sqrt(b.count)
-    if not (error := math.hypot(error_a, error_b)):
+def _verdict_margin(a: Summary, b: Summary, rate: float) -> float | None:
+    """None if each side ran once. A lone run is taken to be as noisy as the other side's."""
+    if a.count == b.count == 1:
+        return None
+    return _margin(*(_pooled(a, b) if 1 in (a.count, b.count) else _welch(a, b)), rate)
+
+
+def _summary(values: Sample) -> Summary:
+    deviation = statistics.stdev(values) if len(values) > 1 else None
+    return Summary(len(values), float(statistics.mean(values)), deviation)
+
+
+def _mean_interval(summary: Summary) -> Interval:
+    return _around(summary.mean, _margin(summary.error, summary.count - 1))
+
+
+def _welch(a: Summary, b: Summary) -> tuple[float, float]:
+    """The standard error of a difference of means, and its degrees of freedom."""
+    error = math.hypot(a.error, b.error)
+    parts = [(each.error / error) ** 4 / (each.count - 1) for each in (a, b) if each.error]
+    return error, 1 / (sum(parts) or 1)
+
+
+def _pooled(a: Summary, b: Summary) -> tuple[float, float]:
+    """As `_welch`, for samples that are taken to have the same spread."""
+    freedom = a.count + b.count - 2
+    spread = math.hypot(*((each.deviation or 0) * math.sqrt(each.count - 1) for each in (a, b)))
+    return spread * math.sqrt((1 / a.count + 1 / b.count) / (freedom or 1)), freedom
+
+
+def _around(middle: float, margin: float) -> Interval:
+    return middle - margin, middle + margin
+
+
+def _margin(error: float, freedom: float, rate: float = 1 - CONFIDENCE) -> float:
+    """How far an estimate with this error strays, in either direction, at this rate."""
+    if not error:
         return 0.0
-    freedom = 1 / ((error_a / error) ** 4 / (a.count - 1) + (error_b / error) ** 4 / (b.count - 1))
-    return _quantile(freedom, rate) * error
+    # SciPy is slow to import, and neither a command nor a service needs it in order to start.
+    from scipy.special import stdtrit
 
-
-def _quantile(freedom: float, rate: float) -> float:
-    """The size that Student's t exceeds, in either direction, at this rate."""
-    return -float(stdtrit(freedom, rate / 2))
+    return -float(stdtrit(freedom, rate / 2)) * error

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from trimtab.errors import InvalidInputError
 from trimtab_core.terms import parse_limit, parse_parameter, switches, typed_values
-from trimtab_search.studies.codings import Axis
 from trimtab_protos.trimtab.optimizer.v1 import Parameter
 from trimtab_search.space import Space
+from trimtab_search.studies.codings import by_order, by_value
 
 
 def space_of(**params):
@@ -99,7 +99,7 @@ def test_json_has_numbers_only_where_nothing_is_lost():
 
 def test_random_draws_spend_a_space_without_a_repeat():
     space, taken, rng = space_of(x="1..30", y="1..40:log"), set(), random.Random(0)
-    while values := space.draw_new(rng, taken):
+    for values in space.draws(rng, taken):
         assert space.key(values) not in taken
         taken.add(space.key(values))
     assert len(taken) == 1200
@@ -109,7 +109,7 @@ def test_a_grid_too_large_to_list_is_not_listed():
     space = space_of(**dict.fromkeys("abcdefghij", "1..1000"))
     assert space.size == 10**30
     assert next(space.grid(as_morphling=True)) == dict.fromkeys("abcdefghij", "1")
-    assert space.holds(space.draw_new(random.Random(0), set()))
+    assert space.holds(next(space.draws(random.Random(0), set())))
 
 
 @pytest.mark.parametrize(
@@ -131,9 +131,10 @@ def test_amounts_are_ordered_for_the_sampler(text, order):
     width=st.decimals(Decimal("0.001"), 1000, places=3),
     step=st.sampled_from(["", ":0.001", ":0.25", ":3"]),
     seed=st.integers(0, 100),
+    coding=st.sampled_from([by_value, by_order]),
 )
-def test_every_value_survives_the_trip_through_optuna(low, width, step, seed):
+def test_every_value_survives_the_trip_through_optuna(low, width, step, seed, coding):
     dimension = space_of(x=f"{low}..{low + width}{step}").dimensions["x"]
-    text, axis = dimension.draw(random.Random(seed)), Axis(dimension)
+    text, axis = dimension.draw(random.Random(seed)), coding(dimension)
     assert dimension.find(text) == text
     assert axis.decode(axis.encode(text)) == text

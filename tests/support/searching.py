@@ -5,7 +5,7 @@ from dataclasses import replace
 from trimtab_core.terms import parse_limit, parse_parameter
 from trimtab_experiments import states
 from trimtab_experiments.spec import completed
-from trimtab_optimizer.engine.plan import Ending
+from trimtab_experiments.states import Ending
 from trimtab_optimizer.tuning.decisions import warm_start
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_protos.trimtab.optimizer import v1 as api

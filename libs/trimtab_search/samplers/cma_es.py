@@ -1,52 +1,67 @@
-"""CMA-ES over positions, replayed from the finished trials.
+"""CMA-ES over the positions of values, replayed from the finished trials.
 
-Optuna's sampler keeps the strategy's state in its own trials' attributes. A request cannot carry
-those, so through Optuna every call would begin again at the first generation.
+Optuna's sampler keeps the strategy's state in its own trials' attributes. Neither a request nor a
+stored trial has those, so through Optuna a new sampler would begin again at the first generation.
 """
+
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from cmaes import CMA
 
-from trimtab_optimizer.compat.suggestion.problem import Point, Problem, State
+from trimtab_search.problem import Observation, Outcome, Problem
+from trimtab_search.samplers import Progress, Sampler
 from trimtab_search.threads import single_threaded
 
 _FIRST_SIGMA = 0.25
-_REPLAYED_GENERATIONS = 200
+# A replay covers between one and two times this many generations. Its start moves in whole
+# strides, so that most calls only add to what the last one replayed.
+_STRIDE = 100
 
 
-class Evolution:
-    def __init__(self, problem: Problem, seed: int) -> None:
-        self._space = problem.space
-        self._seed = seed
-        self._strategy = self._start(np.full(len(self._space.names), 0.5))
-        finished = [t for t in problem.trials if t.state in (State.MEASURED, State.FAILED)]
+class CmaEs(Sampler):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self._centre = [0.5] * len(self.space.dimensions)
+        self._strategy = _start(self._centre)
+        self._replayed: list[Observation] = []
+
+    def proposals(self, progress: Progress) -> Iterator[dict[str, str]]:
+        self._replay(progress.trials)
+        self._strategy.reseed_rng(progress.rng.getrandbits(31))
+        while True:
+            with single_threaded():
+                positions = self._strategy.ask().tolist()
+            yield self.space.at(positions)
+
+    def _replay(self, trials: Sequence[Observation]) -> None:
+        finished = [t for t in trials if t.outcome not in (Outcome.PENDING, Outcome.IGNORED)]
         size = self._strategy.population_size
-        for start in range(0, len(finished) - size + 1, size)[-_REPLAYED_GENERATIONS:]:
-            generation = sorted(finished[start : start + size], key=lambda trial: trial.loss)
-            if generation[0].state is State.FAILED:
-                continue
+        generations = len(finished) // size
+        first = max(generations // _STRIDE - 1, 0) * _STRIDE
+        members = finished[first * size : generations * size]
+        if members[: len(self._replayed)] != self._replayed:
+            self._strategy, self._replayed = _start(self._centre), []
+        for start in range(len(self._replayed), len(members), size):
             # Only the order matters to CMA-ES, and a failure has no number.
-            ranked = [np.array(self._space.positions(trial.point)) for trial in generation]
-            self._tell(ranked)
+            ranked = sorted(members[start : start + size], key=self.problem.loss)
+            if math.isfinite(self.problem.loss(ranked[0])):
+                self._tell([self.space.positions(trial.values) for trial in ranked])
+        self._replayed = members
 
-    def propose(self) -> Point:
-        with single_threaded():
-            return self._space.at(self._strategy.ask().tolist())
-
-    def reserve(self, point: Point) -> None:
-        """A generation's members are drawn independently."""
-
-    def _start(self, mean: np.ndarray) -> CMA:
-        bounds = np.tile([0.0, 1.0], (len(mean), 1))
-        return CMA(mean, _FIRST_SIGMA, bounds, n_max_resampling=10, seed=self._seed)
-
-    def _tell(self, ranked: list[np.ndarray]) -> None:
+    def _tell(self, ranked: Sequence[Sequence[float]]) -> None:
         """Starts again at the best member once converged, or upset by points it never drew."""
         try:
             with single_threaded(), np.errstate(over="raise", invalid="raise", divide="raise"):
-                self._strategy.tell([(member, float(i)) for i, member in enumerate(ranked)])
+                self._strategy.tell([(np.array(x), float(rank)) for rank, x in enumerate(ranked)])
                 spent = self._strategy.should_stop()
         except (ArithmeticError, np.linalg.LinAlgError):
             spent = True
         if spent:
-            self._strategy = self._start(ranked[0])
+            self._strategy = _start(ranked[0])
+
+
+def _start(mean: Sequence[float]) -> CMA:
+    bounds = np.tile([0.0, 1.0], (len(mean), 1))
+    return CMA(np.array(mean), _FIRST_SIGMA, bounds, n_max_resampling=10)

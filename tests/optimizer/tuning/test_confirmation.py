@@ -10,7 +10,11 @@ from scipy import stats
 from benchmarks.winners import figures_of
 from tests.support.searching import experiment_of, search
 from trimtab_protos.trimtab.optimizer import v1 as api
-from trimtab_search import intervals
+from trimtab_search.statistics import (
+    difference_interval,
+    pooled_difference_interval,
+    ratio_interval,
+)
 
 
 def noisy(truth, noise, seed=0):
@@ -55,12 +59,12 @@ async def test_the_figures_come_from_final_runs_alone(maximize):
 
 def test_the_intervals_of_a_difference_are_scipys():
     first, second = [103.0, 111.5, 98.2, 120.0], [90.1, 92.0, 88.7]
-    for ours, equal in ((intervals.of_difference, False), (intervals.of_pooled_difference, True)):
+    for ours, equal in ((difference_interval, False), (pooled_difference_interval, True)):
         expected = stats.ttest_ind(first, second, equal_var=equal).confidence_interval()
         assert ours(first, second) == pytest.approx(tuple(expected))
-    shifted = [value - intervals.of_difference(first, second)[0] for value in first]
-    assert intervals.of_ratio(shifted, second)[0] == pytest.approx(1)
-    assert intervals.of_ratio(first, [-1.0, 0.5, 1.0]) is None
+    shifted = [value - difference_interval(first, second)[0] for value in first]
+    assert ratio_interval(shifted, second)[0] == pytest.approx(1)
+    assert ratio_interval(first, [-1.0, 0.5, 1.0]) is None
 
 
 async def test_equal_leaders_are_said_to_be_tied():

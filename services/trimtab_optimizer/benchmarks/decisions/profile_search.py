@@ -1,22 +1,12 @@
 """One job's search for its best profile."""
 
-import random
-
-from trimtab_experiments.states import State
 from trimtab_manifests.cpe.profiles import SearchSpace
-from trimtab_protos.trimtab.optimizer.v1 import (
-    BenchmarkJob,
-    ExperimentSpec,
-    Objective,
-    ProfileRound,
-    ProfileSearch,
-    Reading,
-    Trial,
-)
+from trimtab_protos.trimtab.optimizer.v1 import BenchmarkJob, ProfileRound, ProfileSearch, Reading
 from trimtab_search.algorithms import BAYESIAN
+from trimtab_search.problem import Observation, Outcome, Problem
+from trimtab_search.search import Search
 
 RANDOM_ROUNDS = 5
-_METRIC = "value"
 
 
 def choose_next(
@@ -55,18 +45,11 @@ def _lies_in(space: SearchSpace, each: ProfileRound) -> bool:
 def _suggestion(
     rounds: list[ProfileRound], space: SearchSpace, minimize: bool, seed: int
 ) -> dict[str, str] | None:
-    rng = random.Random(f"{seed}/{len(rounds)}")
-    if len(rounds) < RANDOM_ROUNDS or len(rounds) >= space.space.size:
-        return space.space.draw_new(rng, {space.space.key(each.settings) for each in rounds})
-    from trimtab_optimizer.tuning.decisions.sampling import Sampling
-
-    spec = ExperimentSpec(
-        space.parameters, [Objective(_METRIC, not minimize)], algorithm=BAYESIAN, seed=seed
-    )
     trials = [
-        Trial(state=State.FAILED, values=each.settings)
+        Observation(each.settings, Outcome.FAILED)
         if each.value is None
-        else Trial(state=State.SUCCEEDED, values=each.settings, metrics={_METRIC: each.value})
+        else Observation(each.settings, Outcome.MEASURED, (each.value,))
         for each in rounds
     ]
-    return Sampling(spec, space.space, []).suggest(trials, rng)
+    problem = Problem(space.space, [not minimize], seed, startup_trials=RANDOM_ROUNDS)
+    return next(iter(Search(BAYESIAN, problem).suggest(trials)), None)

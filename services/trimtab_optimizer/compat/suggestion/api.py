@@ -1,15 +1,16 @@
 """The two gRPC services. Requests and replies are the C runtime's messages, as they can be long."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
-from trimtab_core.messages import NativeMessage, native
 from trimtab_optimizer.compat.suggestion import katib, morphling
-from trimtab_search.search import suggest
-from trimtab_optimizer.compat.suggestion.problem import Problem
+from trimtab_optimizer.compat.suggestion.problem import Request
 from trimtab_optimizer.compat.suggestion.workers import Worker
 from trimtab_protos.api import suggestion as morphling_api
 from trimtab_protos.api.v1 import beta1 as katib_api
+from trimtab_protos.native import katib as katib_native
+from trimtab_protos.native import morphling_suggestion as morphling_native
 from trimtab_runtime.service import Service
 from trimtab_runtime.tokens import Access
 
@@ -18,7 +19,7 @@ _METHODS = ("GetSuggestions", "ValidateAlgorithmSettings")
 _SEARCH_SECONDS = 30.0
 _QUEUE_LENGTH = 64
 
-_Pairs = list[tuple[str, str]]
+_Reply = TypeVar("_Reply")
 
 
 def serve(service: Service[Any]) -> None:
@@ -40,24 +41,15 @@ class _Suggester:
             for name in ("suggestion-quick", "suggestion-learning")
         )
 
-    async def check(self, read: Callable[[NativeMessage], object], request: NativeMessage) -> None:
-        await self._quick.run(lambda _: read(request))
+    async def check(self, read: Callable[[], object]) -> None:
+        await self._quick.run(lambda _: read())
 
     async def answer(
-        self,
-        read: Callable[[NativeMessage], Problem],
-        request: NativeMessage,
-        write: Callable[[list[_Pairs]], NativeMessage],
-    ) -> NativeMessage:
-        problem = await self._quick.run(lambda _: read(request))
-
-        def reply(out_of_time: Callable[[], bool]) -> NativeMessage:
-            names = problem.space.names
-            return write([list(zip(names, p, strict=True)) for p in suggest(problem, out_of_time)])
-
-        return await (self._learning if problem.settings.algorithm.learns else self._quick).run(
-            reply
-        )
+        self, read: Callable[[], Request], write: Callable[[list[dict[str, str]]], _Reply]
+    ) -> _Reply:
+        request = await self._quick.run(lambda _: read())
+        worker = self._learning if request.settings.algorithm.learns else self._quick
+        return await worker.run(lambda out_of_time: write(request.answer(out_of_time)))
 
     async def close(self) -> None:
         await self._quick.close()
@@ -68,35 +60,30 @@ class _MorphlingApi(morphling_api.SuggestionBase):
     def __init__(self, suggester: _Suggester) -> None:
         self._suggester = suggester
 
-    async def get_suggestions(self, message: NativeMessage) -> NativeMessage:
-        return await self._suggester.answer(morphling.read_problem, message, self._reply)
+    async def get_suggestions(  # type: ignore[override]
+        self, message: morphling_native.SamplingRequest
+    ) -> morphling_native.SamplingResponse:
+        read = partial(morphling.read_request, message)
+        return await self._suggester.answer(read, morphling.reply)
 
-    async def validate_algorithm_settings(
-        self, message: NativeMessage
-    ) -> morphling_api.SamplingValidationResponse:
-        await self._suggester.check(morphling.read_experiment, message)
-        return morphling_api.SamplingValidationResponse()
-
-    @staticmethod
-    def _reply(points: list[_Pairs]) -> NativeMessage:
-        sets = [{"key_values": [{"key": n, "value": v} for n, v in pairs]} for pairs in points]
-        return native(morphling_api.SamplingResponse)(assignments_set=sets)
+    async def validate_algorithm_settings(  # type: ignore[override]
+        self, message: morphling_native.SamplingValidationRequest
+    ) -> morphling_native.SamplingValidationResponse:
+        await self._suggester.check(partial(morphling.read_experiment, message))
+        return morphling_native.SamplingValidationResponse()
 
 
 class _KatibApi(katib_api.SuggestionBase):
     def __init__(self, suggester: _Suggester) -> None:
         self._suggester = suggester
 
-    async def get_suggestions(self, message: NativeMessage) -> NativeMessage:
-        return await self._suggester.answer(katib.read_problem, message, self._reply)
+    async def get_suggestions(  # type: ignore[override]
+        self, message: katib_native.GetSuggestionsRequest
+    ) -> katib_native.GetSuggestionsReply:
+        return await self._suggester.answer(partial(katib.read_request, message), katib.reply)
 
-    async def validate_algorithm_settings(
-        self, message: NativeMessage
-    ) -> katib_api.ValidateAlgorithmSettingsReply:
-        await self._suggester.check(katib.validate, message)
-        return katib_api.ValidateAlgorithmSettingsReply()
-
-    @staticmethod
-    def _reply(points: list[_Pairs]) -> NativeMessage:
-        sets = [{"assignments": [{"name": n, "value": v} for n, v in pairs]} for pairs in points]
-        return native(katib_api.GetSuggestionsReply)(parameter_assignments=sets)
+    async def validate_algorithm_settings(  # type: ignore[override]
+        self, message: katib_native.ValidateAlgorithmSettingsRequest
+    ) -> katib_native.ValidateAlgorithmSettingsReply:
+        await self._suggester.check(partial(katib.validate, message))
+        return katib_native.ValidateAlgorithmSettingsReply()

@@ -1,21 +1,11 @@
-"""Reading Katib's requests."""
+"""Reads Katib's requests, and writes its replies."""
 
 import math
 from decimal import Decimal
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.messages import NativeMessage
 from trimtab_optimizer.compat.suggestion import problem
-from trimtab_optimizer.compat.suggestion.parameters import Interval, Parameter, Steps, as_number
-from trimtab_optimizer.compat.suggestion.problem import (
-    Point,
-    Problem,
-    Space,
-    State,
-    Trial,
-    check_count,
-    listed,
-)
+from trimtab_optimizer.compat.suggestion.problem import Request, as_number, check_count, listed
 from trimtab_optimizer.compat.suggestion.settings import (
     Settings,
     quoted,
@@ -25,6 +15,9 @@ from trimtab_optimizer.compat.suggestion.settings import (
 )
 from trimtab_protos.api.v1.beta1 import Distribution, ObjectiveType, ParameterType
 from trimtab_protos.api.v1.beta1 import TrialStatusTrialConditionType as Condition
+from trimtab_protos.native import katib as native
+from trimtab_search.problem import Observation, Outcome
+from trimtab_search.space import Dimension, Range, Space, Values
 
 _SPEC = "experiment.spec"
 _PARAMETERS = f"{_SPEC}.parameter_specs.parameters"
@@ -34,7 +27,7 @@ _MAX_STEPS = 10**15
 _NARROWEST_INTERVAL = 1e-9
 
 
-def validate(request: NativeMessage) -> None:
+def validate(request: native.ValidateAlgorithmSettingsRequest) -> None:
     """Also refuses what would only go wrong later, as this is when Katib tells the user."""
     spec = request.experiment.spec
     space, _ = _read_experiment(spec)
@@ -42,14 +35,14 @@ def validate(request: NativeMessage) -> None:
     check_count(f"{_SPEC}.max_trial_count", spec.max_trial_count, problem.MAX_TRIALS, "trials")
     parallel = spec.parallel_trial_count
     check_count(f"{_SPEC}.parallel_trial_count", parallel, problem.MAX_POINTS, "trials")
-    if 0 < space.size < spec.max_trial_count:
+    if space.size < spec.max_trial_count:
         raise InvalidInputError(
             f"{_SPEC}.max_trial_count: {spec.max_trial_count} trials would repeat some of the "
             f"space's {space.size} points; lower it to {space.size}, or widen the space"
         )
 
 
-def read_problem(request: NativeMessage) -> Problem:
+def read_request(request: native.GetSuggestionsRequest) -> Request:
     count, shown = request.current_request_number, len(request.trials)
     check_count("current_request_number", count, problem.MAX_POINTS, "points")
     check_count("total_request_number", request.total_request_number, problem.MAX_TRIALS, "points")
@@ -60,16 +53,22 @@ def read_problem(request: NativeMessage) -> Problem:
     # CMA-ES replays them, so those that finished earlier must keep their places.
     for trial in sorted(request.trials, key=lambda trial: trial.status.completion_time or "~"):
         pairs = trial.spec.parameter_assignments.assignments
-        if point := space.find({pair.name: pair.value for pair in pairs}):
-            trials.append(_read_trial(point, trial.status, spec.objective))
+        if values := problem.recognised(space, {pair.name: pair.value for pair in pairs}):
+            trials.append(_read_trial(values, trial.status, spec.objective.objective_metric_name))
     # Katib leaves out trials without metrics, and points that it has not yet made trials of.
     hidden = max(request.total_request_number - count - shown, 0)
-    read = Problem(space, settings, trials, count, issued=shown + hidden, hidden=hidden)
+    maximize = spec.objective.type == ObjectiveType.MAXIMIZE
+    read = Request(space, settings, maximize, trials, count, issued=shown + hidden, hidden=hidden)
     read.check_room("current_request_number")
     return read
 
 
-def _read_experiment(spec: NativeMessage) -> tuple[Space, Settings]:
+def reply(points: list[dict[str, str]]) -> native.GetSuggestionsReply:
+    sets = [{"assignments": [{"name": n, "value": v} for n, v in p.items()]} for p in points]
+    return native.GetSuggestionsReply(parameter_assignments=sets)
+
+
+def _read_experiment(spec: native.ExperimentSpec) -> tuple[Space, Settings]:
     algorithm = read_algorithm(spec.algorithm.algorithm_name, f"{_SPEC}.algorithm.algorithm_name")
     settings = read_settings(algorithm, _given_settings(spec), _SETTINGS)
     if algorithm.learns:
@@ -81,27 +80,29 @@ def _read_experiment(spec: NativeMessage) -> tuple[Space, Settings]:
     check_count(_PARAMETERS, len(specs), problem.MAX_PARAMETERS, "parameters")
     values = sum(len(each.feasible_space.list) for each in specs)
     check_count(_PARAMETERS, values, problem.MAX_LISTED_VALUES, "values")
-    parameters = (_read_parameter(each, f"{_PARAMETERS}[{i}]") for i, each in enumerate(specs))
-    return Space(parameters, algorithm, _PARAMETERS), settings
+    parameters = (
+        (each.name, _read_parameter(each, f"{_PARAMETERS}[{i}]")) for i, each in enumerate(specs)
+    )
+    return problem.checked_space(parameters, algorithm, _PARAMETERS), settings
 
 
-def _given_settings(spec: NativeMessage) -> dict[str, str]:
+def _given_settings(spec: native.ExperimentSpec) -> dict[str, str]:
     pairs = spec.algorithm.algorithm_settings
     check_count(_SETTINGS, len(pairs), problem.MAX_SETTINGS, "settings")
     return {pair.name: pair.value for pair in pairs}
 
 
-def _read_parameter(spec: NativeMessage, field: str) -> Parameter:
+def _read_parameter(spec: native.ParameterSpec, field: str) -> Dimension:
     kind = spec.parameter_type
     if kind in (ParameterType.DISCRETE, ParameterType.CATEGORICAL):
         return listed(spec.name, spec.feasible_space.list, f"{field}.feasible_space.list")
     if kind in (ParameterType.INT, ParameterType.DOUBLE):
         whole = kind == ParameterType.INT
-        return _read_range(spec.name, spec.feasible_space, f"{field}.feasible_space", whole=whole)
+        return _read_range(spec.feasible_space, f"{field}.feasible_space", whole=whole)
     raise InvalidInputError(f"{field}.parameter_type: give DOUBLE, INT, DISCRETE or CATEGORICAL")
 
 
-def _read_range(name: str, space: NativeMessage, field: str, *, whole: bool) -> Parameter:
+def _read_range(space: native.FeasibleSpace, field: str, *, whole: bool) -> Range:
     def number(key: str) -> Decimal:
         text = getattr(space, key)
         value = as_number(text)
@@ -123,22 +124,22 @@ def _read_range(name: str, space: NativeMessage, field: str, *, whole: bool) -> 
         step = number("step") if space.step else Decimal(1)
         if step <= 0 or high - low > step * _MAX_STEPS:
             raise InvalidInputError(f"{field}.step: {step} is too small for the range; raise it")
-        return Steps(name, low, high, step, log=log, bell=bell)
+        return Range(low, high, step, log=log, bell=bell)
     if math.isclose(low, high, rel_tol=_NARROWEST_INTERVAL):
         raise InvalidInputError(f"{field}: min and max are nearly equal; widen it, or give a step")
-    return Interval(name, float(low), float(high), log=log, bell=bell)
+    return Range(low, high, None, log=log, bell=bell, rounded=False)
 
 
-def _read_trial(point: Point, status: NativeMessage, objective: NativeMessage) -> Trial:
+def _read_trial(values: Values, status: native.TrialStatus, objective: str) -> Observation:
     if status.condition in (Condition.FAILED, Condition.METRICSUNAVAILABLE):
-        return Trial(point, State.FAILED)
+        return Observation(values, Outcome.FAILED)
     if status.condition == Condition.KILLED:
-        return Trial(point, State.KILLED)
+        return Observation(values, Outcome.IGNORED)
     if status.condition not in (Condition.SUCCEEDED, Condition.EARLYSTOPPED):
-        return Trial(point, State.RUNNING)
+        return Observation(values, Outcome.PENDING)
     metrics = {metric.name: metric.value for metric in status.observation.metrics}
     try:
-        value = float(metrics[objective.objective_metric_name])
+        value = float(metrics[objective])
     except (KeyError, ValueError):
         value = math.nan
-    return Trial.finished(point, value, maximize=objective.type == ObjectiveType.MAXIMIZE)
+    return problem.finished(values, value)

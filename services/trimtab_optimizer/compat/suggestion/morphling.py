@@ -1,23 +1,30 @@
-"""Reading Morphling's requests."""
+"""Reads Morphling's requests, and writes its replies."""
 
 import math
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.messages import NativeMessage
 from trimtab_optimizer.compat.suggestion import problem
-from trimtab_optimizer.compat.suggestion.problem import Problem, Space, Trial, check_count, listed
+from trimtab_optimizer.compat.suggestion.problem import Request, check_count, listed
 from trimtab_optimizer.compat.suggestion.settings import (
     Settings,
     quoted,
     read_algorithm,
     read_settings,
 )
+from trimtab_protos.native.morphling_suggestion import (
+    SamplingRequest,
+    SamplingResponse,
+    SamplingValidationRequest,
+)
+from trimtab_search.space import Space
 
 _SETTINGS = "algorithm_extra_settings"
 
+# Both name the fields of the experiment alike.
+_Either = SamplingRequest | SamplingValidationRequest
 
-def read_experiment(request: NativeMessage) -> tuple[Space, Settings]:
-    """From either request, as they name these fields alike."""
+
+def read_experiment(request: _Either) -> tuple[Space, Settings]:
     algorithm = read_algorithm(request.algorithm_name, "algorithm_name")
     check_count("sampling_number_specified", request.sampling_number_specified, 2**31, "trials")
     check_count("parameters", len(request.parameters), problem.MAX_PARAMETERS, "parameters")
@@ -27,13 +34,13 @@ def read_experiment(request: NativeMessage) -> tuple[Space, Settings]:
     settings = read_settings(algorithm, _given_settings(request), _SETTINGS)
     _zero_is_failure(request)
     parameters = (
-        listed(spec.name, spec.feasible_space, f"parameters[{index}].feasible_space")
+        (spec.name, listed(spec.name, spec.feasible_space, f"parameters[{index}].feasible_space"))
         for index, spec in enumerate(request.parameters)
     )
-    return Space(parameters, algorithm, "parameters"), settings
+    return problem.checked_space(parameters, algorithm, "parameters"), settings
 
 
-def read_problem(request: NativeMessage) -> Problem:
+def read_request(request: SamplingRequest) -> Request:
     count, existing = request.required_sampling, len(request.existing_results)
     check_count("required_sampling", count, problem.MAX_POINTS, "points")
     check_count("existing_results", existing, problem.MAX_TRIALS, "results")
@@ -45,23 +52,28 @@ def read_problem(request: NativeMessage) -> Problem:
             f"{budget}; ask for fewer, or raise sampling_number_specified"
         )
     zero = math.nan if _zero_is_failure(request) else 0.0
-    trials = [
-        Trial.finished(point, result.object_value or zero, maximize=request.is_maximize)
-        for result in request.existing_results
-        if (point := space.find({pair.key: pair.value for pair in result.parameter_assignments}))
-    ]
-    read = Problem(space, settings, trials, count, issued=existing)
+    trials = []
+    for result in request.existing_results:
+        given = {pair.key: pair.value for pair in result.parameter_assignments}
+        if values := problem.recognised(space, given):
+            trials.append(problem.finished(values, result.object_value or zero))
+    read = Request(space, settings, request.is_maximize, trials, count, issued=existing)
     read.check_room("required_sampling")
     return read
 
 
-def _given_settings(request: NativeMessage) -> dict[str, str]:
+def reply(points: list[dict[str, str]]) -> SamplingResponse:
+    sets = [{"key_values": [{"key": n, "value": v} for n, v in p.items()]} for p in points]
+    return SamplingResponse(assignments_set=sets)
+
+
+def _given_settings(request: _Either) -> dict[str, str]:
     pairs = request.algorithm_extra_settings
     check_count(_SETTINGS, len(pairs), problem.MAX_SETTINGS, "settings")
     return {pair.key: pair.value for pair in pairs}
 
 
-def _zero_is_failure(request: NativeMessage) -> bool:
+def _zero_is_failure(request: _Either) -> bool:
     """The controller reports a failed trial as 0, which would otherwise win when minimising."""
     text = _given_settings(request).get("zero_is_failure", "true").lower()
     if text not in ("true", "false"):

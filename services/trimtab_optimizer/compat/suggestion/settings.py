@@ -1,32 +1,17 @@
-"""The algorithms' names, and the settings that a request may give them."""
+"""The algorithm that a request names, and the settings that it may give it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import Enum
 
 from trimtab_core.errors import InvalidInputError
+from trimtab_search.algorithms import ALGORITHMS, BAYESIAN, Algorithm, find_algorithm
 
-
-class Algorithm(Enum):
-    GRID = "grid"
-    RANDOM = "random"
-    BAYESIAN = "BayesianOpt"
-    TPE = "tpe"
-    MULTIVARIATE_TPE = "multivariate-tpe"
-    CMA_ES = "cmaes"
-    SOBOL = "sobol"
-
-    @property
-    def learns(self) -> bool:
-        return self not in (Algorithm.GRID, Algorithm.RANDOM, Algorithm.SOBOL)
-
-
-_BY_NAME = {
-    **{algorithm.value.lower(): algorithm for algorithm in Algorithm},
-    "bayesianoptimization": Algorithm.BAYESIAN,
+# The names that Katib uses otherwise than Trimtab does, or that only Katib needs.
+_KATIB_NAMES = {
+    "tpe": "independent-tpe",
+    "multivariate-tpe": "tpe",
     # For a Katib that keeps its own algorithms, and registers this one beside them.
-    "trimtab": Algorithm.BAYESIAN,
-    "cma-es": Algorithm.CMA_ES,
+    "trimtab": BAYESIAN,
 }
 _SEED = ("random_state", "seed")
 _STARTUP = ("n_startup_trials", "n_initial_points")
@@ -43,15 +28,16 @@ _QUOTED_CHARACTERS = 60
 @dataclass(frozen=True)
 class Settings:
     algorithm: Algorithm
-    seed: int | None = None
-    # How many points are random before an algorithm that learns takes over. None leaves it to it.
-    startup_trials: int | None = None
+    seed: int | None
+    startup_trials: int | None
 
 
 def read_algorithm(name: str, field: str) -> Algorithm:
-    algorithm = _BY_NAME.get(name.strip().lower())
+    plain = name.strip().lower()
+    algorithm = find_algorithm(_KATIB_NAMES.get(plain, plain))
     if algorithm is None:
-        known = ", ".join(each.value for each in Algorithm)
+        simplest_first = [each.name for each in sorted(ALGORITHMS, key=lambda each: each.learns)]
+        known = ", ".join(dict.fromkeys([*simplest_first, *_KATIB_NAMES]))
         raise InvalidInputError(f"{field}: {quoted(name)} is unknown; choose from {known}")
     return algorithm
 

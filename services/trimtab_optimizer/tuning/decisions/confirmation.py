@@ -12,12 +12,14 @@ from dataclasses import replace
 from trimtab_core.terms import watched_metrics
 from trimtab_experiments import ranking
 from trimtab_experiments.ranking import FINAL, RUNOFF
-from trimtab_experiments.states import SUCCEEDED
+from trimtab_experiments.states import State
 from trimtab_optimizer.tuning.decisions import leaders
 from trimtab_optimizer.tuning.decisions.leaders import LEADERS
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Measurement, Trial
-from trimtab_search import intervals
 from trimtab_search.space import Space
+from trimtab_search.statistics import (
+    difference_interval,
+)
 
 # While a leader stands, a run-off takes no more trials than these: for a figure that beats the
 # leader's, and for what more cores might change.
@@ -37,7 +39,7 @@ def has_begun(trials: Sequence[Trial]) -> bool:
 
 def is_called_for(spec: ExperimentSpec, trials: Sequence[Trial]) -> bool:
     """A lone result that had the machine to itself was not chosen, unless a goal chose it."""
-    measured = [trial for trial in trials if trial.state == SUCCEEDED or trial.stage]
+    measured = [trial for trial in trials if trial.state == State.SUCCEEDED or trial.stage]
     return len(measured) > 1 or spec.goal is not None or leaders.ran_in_parallel(measured)
 
 
@@ -62,7 +64,7 @@ def best_of(spec: ExperimentSpec, trials: Sequence[Trial]) -> Trial | None:
     baseline = _baseline_beside(spec, usable[0], trials)
     if baseline and not baseline.broken_limits and is_confirmed(spec, usable[0], trials):
         own, other = (final_scores(spec, trial, trials) for trial in (usable[0], baseline))
-        if intervals.of_difference(own, other)[1] < 0:
+        if difference_interval(own, other)[1] < 0:
             return baseline
     return usable[0]
 
@@ -85,14 +87,14 @@ def is_confirmed(spec: ExperimentSpec, winner: Trial, trials: Sequence[Trial]) -
     scores = [final_scores(spec, trial, trials) for trial in finalists]
     count, least = min(map(len, scores)), _least_finals(spec)
     # A metric with few values repeats itself by chance, but hardly in all of these at once.
-    witnesses = [*finalists, *(trials[t.number - 1] for t in standing(spec, trials)[:LEADERS])]
-    if count and all(_is_steady(spec, trial.runs) for trial in witnesses):
+    checked = [*finalists, *(trials[t.number - 1] for t in standing(spec, trials)[:LEADERS])]
+    if count and all(_is_steady(spec, trial.runs) for trial in checked):
         return True
     if count < least or not baseline:
         return count >= least
     if count >= least + _FURTHER_FINALS:
         return True
-    low, high = intervals.of_difference(scores[0], scores[1], _BEYOND_DOUBT)
+    low, high = difference_interval(scores[0], scores[1], _BEYOND_DOUBT)
     return len(scores[0]) == len(scores[1]) and (low > 0 or high < 0 or low == high)
 
 
@@ -118,14 +120,16 @@ def seconds_needed(spec: ExperimentSpec, trials: Sequence[Trial]) -> float:
 
 def _due_in_runoff(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Iterator[Trial]:
     """The most urgent first."""
-    searched = [ranking.as_searched(spec, trial) for trial in trials if trial.state == SUCCEEDED]
+    searched = [
+        ranking.as_searched(spec, trial) for trial in trials if trial.state == State.SUCCEEDED
+    ]
     contenders, order = _contenders(spec, trials), standing(spec, trials)
     entered = {trial.number for trial in contenders}
     entries = sum(trial.round == len(trials) and trial.number in entered for trial in trials)
     # A leader that failed in the run-off keeps its place among the first, and is not replaced.
-    seen = [ranking.as_searched(spec, t) for t in trials if t.state == SUCCEEDED or t.stage]
+    seen = [ranking.as_searched(spec, t) for t in trials if t.state == State.SUCCEEDED or t.stage]
     firsts = [t for t in leaders.first_leaders(spec, seen) if t.number not in entered]
-    yield from (trial for trial in firsts if trials[trial.number - 1].state == SUCCEEDED)
+    yield from (trial for trial in firsts if trials[trial.number - 1].state == State.SUCCEEDED)
     if order and entries < _MOST_RIVALS:
         rivals = leaders.rivals_with_more_cores(spec, space, order[0], searched)
         yield from (trial for trial in rivals if trial.number not in entered)
@@ -160,7 +164,7 @@ def _contenders(spec: ExperimentSpec, trials: Sequence[Trial]) -> list[Trial]:
     """The trials that have been in a run-off, judged by all but this round's final runs."""
     found = []
     for trial in trials:
-        if trial.stage and trial.state == SUCCEEDED:
+        if trial.stage and trial.state == State.SUCCEEDED:
             runs = [run for run in trial.runs if (run.stage, run.round) != (FINAL, len(trials))]
             if any(run.stage == RUNOFF for run in runs):
                 judged = ranking.judged_by(spec, trial, ranking.preferably_alone(runs))
@@ -172,7 +176,7 @@ def _contenders(spec: ExperimentSpec, trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _baseline_beside(spec: ExperimentSpec, winner: Trial, trials: Sequence[Trial]) -> Trial | None:
-    is_another = spec.baseline and winner.number > 1 and trials[0].state == SUCCEEDED
+    is_another = spec.baseline and winner.number > 1 and trials[0].state == State.SUCCEEDED
     return trials[0] if is_another else None
 
 

@@ -3,13 +3,12 @@
 import csv
 import io
 import re
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from trimtab_core.messages import format_time
 from trimtab_core.terms import NUMBER
 from trimtab_experiments.spec import spec_of
+from trimtab_optimizer.tuning.decisions.observations import observation_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 from trimtab_search.space import Choices, Space
 
@@ -59,16 +58,15 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
             *([int(trial.number in outdated)] if experiment.benchmark else ()),
         ]
         if not experiment.benchmark:
-            sureness = _sureness(experiment, trial)
-            cells += [sureness.get(column, "") for column in _CONFIRMATION_COLUMNS]
+            confirmed = _confirmation_fields(experiment, trial)
+            cells += [confirmed.get(column, "") for column in _CONFIRMATION_COLUMNS]
         writer.writerow([_not_a_formula(str(cell)) for cell in cells])
     return text.getvalue().encode()
 
 
 def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
-    import optuna
-
-    from trimtab_search.studies.codings import Axis, directions, outcome
+    # Optuna takes a second to import, and most services never export a study.
+    from trimtab_search.studies.export import ExportedTrial, study_file
 
     spec = spec_of(experiment)
     dimensions = Space(spec.parameters).dimensions
@@ -77,46 +75,33 @@ def as_study(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
         if dimensions[name].find(value) is None:
             seen = [value, *(trial.values[name] for trial in trials)]
             dimensions[name] = Choices(tuple(dict.fromkeys(seen)))
-    axes = {name: Axis(dimension) for name, dimension in dimensions.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "study.db")
-        storage = optuna.storages.RDBStorage(f"sqlite:///{file}")
-        study = optuna.create_study(
-            study_name=experiment.name, storage=storage, directions=directions(spec)
+    attributes = {}
+    if experiment.best:
+        # Optuna's own `best_trial` is the highest figure, which may be a lucky run's.
+        attributes["best_trial"] = experiment.best.name
+        for key, said in (("confirmation", experiment.confirmation), ("gain", experiment.gain)):
+            if said:
+                attributes[key] = said.message
+    exported = (
+        ExportedTrial(
+            observation_of(spec, trial),
+            {
+                "trial": trial.name,
+                "reason": trial.reason,
+                **_confirmation_fields(experiment, trial),
+                **{f"metric_{name}": value for name, value in trial.metrics.items()},
+            },
+            trial.curve,
+            trial.started_at,
+            trial.ended_at,
         )
-        study.set_metric_names([objective.metric for objective in spec.objectives])
-        if experiment.best:
-            # Optuna's own `best_trial` is the highest figure, which may be a lucky run's.
-            study.set_user_attr("best_trial", experiment.best.name)
-            for key, said in (("confirmation", experiment.confirmation), ("gain", experiment.gain)):
-                if said:
-                    study.set_user_attr(key, said.message)
-        for trial in trials:
-            if (found := outcome(spec, trial)) is None:
-                continue
-            state, values, constraints = found
-            frozen = optuna.trial.create_trial(
-                state=state,
-                values=values,
-                params={name: axis.encode(trial.values[name]) for name, axis in axes.items()},
-                distributions={name: axis.distribution for name, axis in axes.items()},
-                # As a list, which both Optuna and optuna-dashboard read.
-                system_attrs={"constraints": [*constraints.values()]} if constraints else None,
-                user_attrs={"trial": trial.name, "reason": trial.reason}
-                | _sureness(experiment, trial)
-                | {f"metric_{name}": value for name, value in trial.metrics.items()},
-                intermediate_values=dict(enumerate(trial.curve)),
-            )
-            if trial.started_at and trial.ended_at:
-                frozen.datetime_start = trial.started_at.astimezone().replace(tzinfo=None)
-                frozen.datetime_complete = trial.ended_at.astimezone().replace(tzinfo=None)
-            study.add_trial(frozen)
-        storage.remove_session()
-        storage.engine.dispose()
-        return file.read_bytes()
+        for trial in trials
+    )
+    maximize = {objective.metric: objective.maximize for objective in spec.objectives}
+    return study_file(experiment.name, dimensions, maximize, attributes, exported)
 
 
-def _sureness(experiment: Experiment, trial: Trial) -> dict[str, float]:
+def _confirmation_fields(experiment: Experiment, trial: Trial) -> dict[str, float]:
     best, confirmation = experiment.best, experiment.confirmation
     if best is None or confirmation is None:
         return {}

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 
 from trimtab_experiments import ranking
 from trimtab_experiments.spec import most_at_once, most_trials
-from trimtab_experiments.states import SUCCEEDED
+from trimtab_experiments.states import State
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
 from trimtab_search.algorithms import GRID
-from trimtab_search.space import Choices, Dimension, Space, Values, magnitude
+from trimtab_search.space import Choices, Space, Values, magnitude
 
 LEADERS = 3
 _MOST_OF_THE_FRONT = 8
@@ -53,7 +53,7 @@ def rivals_with_more_cores(
 
     for name, dimension in space.dimensions.items():
         own = leader.values[name]
-        if not _is_ordered(dimension):
+        if not dimension.is_ordered:
             if others := [trial for trial in best_first if trial.values[name] != own]:
                 yield min(others, key=changes)
         elif (size := magnitude(own) or 0) >= 0:
@@ -77,7 +77,9 @@ def worth_trying_for_more_cores(
         or spec.max_trials >= most_trials(spec)
     ):
         return None
-    searched = [ranking.as_searched(spec, trial) for trial in trials if trial.state == SUCCEEDED]
+    searched = [
+        ranking.as_searched(spec, trial) for trial in trials if trial.state == State.SUCCEEDED
+    ]
     taken = {space.key(trial.values) for trial in trials}
     for leader in ranking.ranked(spec, searched)[:1]:
         for values in _raised(spec, space, leader.values):
@@ -89,7 +91,7 @@ def worth_trying_for_more_cores(
 def _raised(spec: ExperimentSpec, space: Space, values: Values) -> Iterator[dict[str, str]]:
     for name, dimension in space.dimensions.items():
         # A count of threads or workers is a whole number, and a learning rate is none.
-        size = magnitude(values[name]) if _is_ordered(dimension) else None
+        size = magnitude(values[name]) if dimension.is_ordered else None
         if size is None or size < 0 or size % 1:
             continue
         target = _targets(spec, size)[-1]
@@ -102,10 +104,6 @@ def _raised(spec: ExperimentSpec, space: Space, values: Values) -> Iterator[dict
 
 def _divides_cores(spec: ExperimentSpec) -> bool:
     return spec.command is not None and not spec.command.cpu
-
-
-def _is_ordered(dimension: Dimension) -> bool:
-    return not isinstance(dimension, Choices) or bool(dimension.by_magnitude)
 
 
 def _targets(spec: ExperimentSpec, size: float) -> list[float]:

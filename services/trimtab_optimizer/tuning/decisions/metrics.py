@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from trimtab_core.terms import watched_metrics
-from trimtab_experiments.states import KILLED, SUCCEEDED
+from trimtab_experiments.states import Ending, Reason, State
 from trimtab_optimizer.engine.capture import Capture
-from trimtab_optimizer.engine.plan import Ending
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_parsers import Labelled, NoResultError, find_parser
 from trimtab_parsers.amounts import Amount
@@ -17,12 +16,6 @@ from trimtab_parsers.text import without_colours
 from trimtab_parsers.units import NO_UNIT, converted, unit_of
 from trimtab_parsers.verdicts import verdict
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
-
-EARLY_STOPPED = "EarlyStopped"
-METRIC_MISSING = "MetricMissing"
-METRIC_INVALID = "MetricInvalid"
-RUN_INVALID = "RunInvalid"
-UNITS_DIFFER = "UnitsDiffer"
 
 _MAX_METRICS = 64
 _EARLIER_TRIALS_NEEDED = 3
@@ -51,7 +44,9 @@ class SearchUnits:
         else:
             return converted(amount.value, amount.unit, first)
         now, before = (f"in {u.text}" if u.text else "with no unit" for u in (amount.unit, first))
-        raise TrialFailedError(UNITS_DIFFER, f"it gave {name} {now}, after {before}, and {problem}")
+        raise TrialFailedError(
+            Reason.UNITS_DIFFER, f"it gave {name} {now}, after {before}, and {problem}"
+        )
 
 
 class MetricReader:
@@ -88,7 +83,7 @@ class MetricReader:
     def metrics(self, saved: Mapping[str, str], usage: Usage) -> dict[str, float]:
         """With a parser, this blocks."""
         if self._invalid:
-            raise TrialFailedError(RUN_INVALID, self._invalid)
+            raise TrialFailedError(Reason.RUN_INVALID, self._invalid)
         measured = {"wall_seconds": usage.seconds}
         if usage.is_metered:
             measured["cpu_seconds"] = usage.cpu_seconds
@@ -108,7 +103,7 @@ class MetricReader:
             else:
                 names = list(found)[:8] if saved or self._parser else self._printed.names_like(name)
                 others = f", only {', '.join(names)}" if names else ""
-                raise TrialFailedError(METRIC_MISSING, lack.format(name) + others)
+                raise TrialFailedError(Reason.METRIC_MISSING, lack.format(name) + others)
         self._trial.units = dict(self._units.names)
         return metrics
 
@@ -117,7 +112,8 @@ class MetricReader:
         for name in self._needed:
             if name in saved and name not in found:
                 raise TrialFailedError(
-                    METRIC_INVALID, f"it saved {name}={saved[name][:64]}, not a finite number"
+                    Reason.METRIC_INVALID,
+                    f"it saved {name}={saved[name][:64]}, not a finite number",
                 )
         return found
 
@@ -129,16 +125,16 @@ class MetricReader:
             for name in filter(counts, self._needed):
                 self._printed.amount(name)
         except UnreadableError as error:
-            raise TrialFailedError(METRIC_INVALID, f"it printed {error}") from None
+            raise TrialFailedError(Reason.METRIC_INVALID, f"it printed {error}") from None
         return {name: amount for name, amount in self._printed.amounts().items() if counts(name)}
 
     def _parsed(self) -> dict[str, Amount]:
         try:
             result = find_parser(self._parser)(self._capture.log())
         except NoResultError as error:
-            raise TrialFailedError(METRIC_MISSING, str(error)) from None
+            raise TrialFailedError(Reason.METRIC_MISSING, str(error)) from None
         if result.invalid:
-            raise TrialFailedError(RUN_INVALID, result.invalid)
+            raise TrialFailedError(Reason.RUN_INVALID, result.invalid)
         for note in filter(None, (*result.notes, self._capture.note())):
             if note not in self._trial.notes:
                 self._trial.notes.append(note)
@@ -179,15 +175,17 @@ class MedianStopper:
         others = [
             self._sign * other.curve[index]
             for other in self._trials
-            if other.state == SUCCEEDED and not other.broken_limits and len(other.curve) > index + 1
+            if other.state == State.SUCCEEDED
+            and not other.broken_limits
+            and len(other.curve) > index + 1
         ]
         if not index or len(others) < _EARLIER_TRIALS_NEEDED:
             return None
         if self._best >= (median := statistics.median(others)):
             return None
         return Ending(
-            KILLED,
-            EARLY_STOPPED,
+            State.KILLED,
+            Reason.EARLY_STOPPED,
             f"after {self._reports} reports its best {self._objective.metric} was "
             f"{self._sign * self._best:.4g}, against a median of {self._sign * median:.4g}",
         )

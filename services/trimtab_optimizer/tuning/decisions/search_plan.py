@@ -1,30 +1,27 @@
 """The engine's plan for a search: try configurations, then choose and measure the best."""
 
 import asyncio
-import random
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from trimtab_core.terms import TUNE, switches
+from trimtab_core.terms import switches
 from trimtab_experiments import ranking, states
 from trimtab_experiments.spec import most_at_once, spec_of
+from trimtab_experiments.states import Ending
 from trimtab_experiments.workload import Workload
-from trimtab_optimizer.engine.plan import Announcement, Ending, Reader
+from trimtab_optimizer.engine.plan import Announcement, Reader
 from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, leaders, verdicts
 from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
+from trimtab_optimizer.tuning.decisions.sampling import Sampling
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
 from trimtab_optimizer.tuning.decisions.workloads import workload_for
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial, WarmStart
-from trimtab_search.algorithms import BAYESIAN, GRID, RANDOM
-from trimtab_search.space import Key, Space
-
-if TYPE_CHECKING:
-    from trimtab_optimizer.tuning.decisions.sampling import Sampling
+from trimtab_search.algorithms import BAYESIAN
+from trimtab_search.space import Space
 
 # One thread for all searches: more would only take cores from the trials.
-_THINKER = ThreadPoolExecutor(1, "search")
+_SEARCH_THREAD = ThreadPoolExecutor(1, "search")
 
 
 class SearchPlan:
@@ -34,9 +31,6 @@ class SearchPlan:
         self._caller = caller
         self._history_for = history_for
         self._known_space: Space | None = None
-        self._grid: Iterator[dict[str, str]] | None = None
-        self._taken: set[Key] = set()
-        self._trials_in_taken = 0
         self._units: SearchUnits | None = None
         self._sampling: Sampling | None = None
         self._history: list[Earlier] | None = None
@@ -130,32 +124,14 @@ class SearchPlan:
             is_warm = spec.algorithm == BAYESIAN and not spec.cold_start
             self._history = await self._history_for(experiment) if is_warm else []
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(_THINKER, self._choose, experiment, trials)
+        return await loop.run_in_executor(_SEARCH_THREAD, self._choose, experiment, trials)
 
     def _choose(self, experiment: Experiment, trials: list[Trial]) -> dict[str, str] | None:
         spec, space = spec_of(experiment), self._space(experiment)
-        rng = random.Random(f"{spec.seed}/{len(trials)}")
         if values := leaders.worth_trying_for_more_cores(spec, space, trials):
             return values
-        if spec.algorithm in (GRID, RANDOM):
-            taken = self._taken
-            taken.update(space.key(trial.values) for trial in trials[self._trials_in_taken :])
-            self._trials_in_taken = len(trials)
-            if spec.algorithm == RANDOM:
-                return space.draw_new(rng, taken)
-            self._grid = self._grid or space.grid(as_morphling=experiment.kind != TUNE)
-            return next((values for values in self._grid if space.key(values) not in taken), None)
-        if self._sampling is None:
-            from trimtab_optimizer.tuning.decisions.sampling import Sampling
-
-            self._sampling = Sampling(spec, space, self._history or [])
-            self._sampling.retrace(trials)
-        values = self._sampling.suggest(trials, rng)
+        self._sampling = self._sampling or Sampling(experiment, space, self._history or [])
+        values = self._sampling.suggest(trials)
         if self._history:
-            weights = self._sampling.weights()
-            self._warm_start = [
-                WarmStart(each.name, each.uid, len(each.trials), weights[each.name])
-                for each in self._history
-                if each.name in weights
-            ]
+            self._warm_start = self._sampling.warm_start()
         return values

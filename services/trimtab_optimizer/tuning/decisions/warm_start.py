@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from trimtab_experiments.spec import spec_of
-from trimtab_experiments.states import SUCCEEDED
+from trimtab_experiments.states import State
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Trial
-from trimtab_search.space import Choices, Dimension, Space, extremes, magnitude
+from trimtab_search.space import Dimension, Space, extremes, magnitude
 
 # How many of the latest experiments with a parameter in common are looked at.
 CANDIDATES = 100
@@ -47,7 +47,7 @@ def choose(experiment: Experiment, candidates: Sequence[Experiment]) -> list[Exp
 
 def as_history(spec: ExperimentSpec, other: Experiment, trials: Sequence[Trial]) -> Earlier:
     """Judge the other's trials by this search's objectives and limits, as far as it has them."""
-    measured = [set(trial.metrics) for trial in trials if trial.state == SUCCEEDED]
+    measured = [set(trial.metrics) for trial in trials if trial.state == State.SUCCEEDED]
     known = set.intersection(*measured) if measured else set()
     judged_by = spec_of(other)
     if all(objective.metric in known for objective in spec.objectives):
@@ -61,7 +61,7 @@ def _varying(spec: ExperimentSpec) -> dict[str, Dimension]:
 
 
 def _overlap(ours: Dimension, theirs: Dimension) -> bool:
-    if any(isinstance(each, Choices) and not each.by_magnitude for each in (ours, theirs)):
+    if not (ours.is_ordered and theirs.is_ordered):
         return bool(set(extremes(ours)) & set(extremes(theirs)))
     first, second = ([magnitude(text) or 0 for text in extremes(each)] for each in (ours, theirs))
     return first[0] <= second[-1] and second[0] <= first[-1]
