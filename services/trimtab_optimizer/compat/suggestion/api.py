@@ -11,8 +11,8 @@ from trimtab_protos.api import suggestion as morphling_api
 from trimtab_protos.api.v1 import beta1 as katib_api
 from trimtab_protos.native import katib as katib_native
 from trimtab_protos.native import morphling_suggestion as morphling_native
+from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service
-from trimtab_runtime.tokens import Access
 
 _METHODS = ("GetSuggestions", "ValidateAlgorithmSettings")
 # Half of what both controllers allow for a call.
