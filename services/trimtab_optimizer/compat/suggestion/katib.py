@@ -13,8 +13,6 @@ from trimtab_optimizer.compat.suggestion.settings import (
     read_settings,
     refuse_unknown_settings,
 )
-from trimtab_protos.api.v1.beta1 import Distribution, ObjectiveType, ParameterType
-from trimtab_protos.api.v1.beta1 import TrialStatusTrialConditionType as Condition
 from trimtab_protos.native import katib as native
 from trimtab_search.problem import Observation, Outcome
 from trimtab_search.space import Dimension, Range, Space, Values
@@ -57,7 +55,7 @@ def read_request(request: native.GetSuggestionsRequest) -> Request:
             trials.append(_read_trial(values, trial.status, spec.objective.objective_metric_name))
     # Katib leaves out trials without metrics, and points that it has not yet made trials of.
     hidden = max(request.total_request_number - count - shown, 0)
-    maximize = spec.objective.type == ObjectiveType.MAXIMIZE
+    maximize = spec.objective.type == native.MAXIMIZE
     read = Request(space, settings, maximize, trials, count, issued=shown + hidden, hidden=hidden)
     read.check_room("current_request_number")
     return read
@@ -72,7 +70,7 @@ def _read_experiment(spec: native.ExperimentSpec) -> tuple[Space, Settings]:
     algorithm = read_algorithm(spec.algorithm.algorithm_name, f"{_SPEC}.algorithm.algorithm_name")
     settings = read_settings(algorithm, _given_settings(spec), _SETTINGS)
     if algorithm.learns:
-        if spec.objective.type not in (ObjectiveType.MINIMIZE, ObjectiveType.MAXIMIZE):
+        if spec.objective.type not in (native.MINIMIZE, native.MAXIMIZE):
             raise InvalidInputError(f"{_SPEC}.objective.type: give MINIMIZE or MAXIMIZE")
         if not spec.objective.objective_metric_name:
             raise InvalidInputError(f"{_SPEC}.objective.objective_metric_name: name a metric")
@@ -94,10 +92,10 @@ def _given_settings(spec: native.ExperimentSpec) -> dict[str, str]:
 
 def _read_parameter(spec: native.ParameterSpec, field: str) -> Dimension:
     kind = spec.parameter_type
-    if kind in (ParameterType.DISCRETE, ParameterType.CATEGORICAL):
+    if kind in (native.DISCRETE, native.CATEGORICAL):
         return listed(spec.name, spec.feasible_space.list, f"{field}.feasible_space.list")
-    if kind in (ParameterType.INT, ParameterType.DOUBLE):
-        whole = kind == ParameterType.INT
+    if kind in (native.INT, native.DOUBLE):
+        whole = kind == native.INT
         return _read_range(spec.feasible_space, f"{field}.feasible_space", whole=whole)
     raise InvalidInputError(f"{field}.parameter_type: give DOUBLE, INT, DISCRETE or CATEGORICAL")
 
@@ -114,10 +112,10 @@ def _read_range(space: native.FeasibleSpace, field: str, *, whole: bool) -> Rang
     low, high = number("min"), number("max")
     if low > high:
         raise InvalidInputError(f"{field}: min {low} exceeds max {high}; swap them")
-    if space.distribution not in list(Distribution):
+    if space.distribution not in native.Distribution.values():
         raise InvalidInputError(f"{field}.distribution: give a uniform or normal one, or none")
-    log = space.distribution in (Distribution.LOG_UNIFORM, Distribution.LOG_NORMAL)
-    bell = space.distribution in (Distribution.NORMAL, Distribution.LOG_NORMAL)
+    log = space.distribution in (native.LOG_UNIFORM, native.LOG_NORMAL)
+    bell = space.distribution in (native.NORMAL, native.LOG_NORMAL)
     if log and low <= 0:
         raise InvalidInputError(f"{field}.min: a log scale cannot reach {low}; give more than 0")
     if space.step or whole or low == high:
@@ -131,11 +129,11 @@ def _read_range(space: native.FeasibleSpace, field: str, *, whole: bool) -> Rang
 
 
 def _read_trial(values: Values, status: native.TrialStatus, objective: str) -> Observation:
-    if status.condition in (Condition.FAILED, Condition.METRICSUNAVAILABLE):
+    if status.condition in (status.FAILED, status.METRICSUNAVAILABLE):
         return Observation(values, Outcome.FAILED)
-    if status.condition == Condition.KILLED:
+    if status.condition == status.KILLED:
         return Observation(values, Outcome.IGNORED)
-    if status.condition not in (Condition.SUCCEEDED, Condition.EARLYSTOPPED):
+    if status.condition not in (status.SUCCEEDED, status.EARLYSTOPPED):
         return Observation(values, Outcome.PENDING)
     metrics = {metric.name: metric.value for metric in status.observation.metrics}
     try:
