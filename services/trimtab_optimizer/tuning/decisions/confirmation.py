@@ -11,8 +11,7 @@ from dataclasses import replace
 
 from trimtab_core.terms import watched_metrics
 from trimtab_experiments import ranking
-from trimtab_experiments.ranking import FINAL, RUNOFF
-from trimtab_experiments.states import State
+from trimtab_experiments.states import Stage, State
 from trimtab_optimizer.tuning.decisions import leaders
 from trimtab_optimizer.tuning.decisions.leaders import LEADERS
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Measurement, Trial
@@ -47,9 +46,9 @@ def next_run(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Tri
     """A copy of the trial that is to run once more, or None if the round is over."""
     if not (spec.confirmations and is_called_for(spec, trials)):
         return None
-    stage, due = RUNOFF, next(_due_in_runoff(spec, space, trials), None)
+    stage, due = Stage.RUNOFF, next(_due_in_runoff(spec, space, trials), None)
     if due is None:
-        stage, due = FINAL, _due_in_final(spec, trials)
+        stage, due = Stage.FINAL, _due_in_final(spec, trials)
     if due is None:
         return None
     trial = trials[due.number - 1]
@@ -165,8 +164,10 @@ def _contenders(spec: ExperimentSpec, trials: Sequence[Trial]) -> list[Trial]:
     found = []
     for trial in trials:
         if trial.stage and trial.state == State.SUCCEEDED:
-            runs = [run for run in trial.runs if (run.stage, run.round) != (FINAL, len(trials))]
-            if any(run.stage == RUNOFF for run in runs):
+            runs = [
+                run for run in trial.runs if (run.stage, run.round) != (Stage.FINAL, len(trials))
+            ]
+            if any(run.stage == Stage.RUNOFF for run in runs):
                 judged = ranking.judged_by(spec, trial, ranking.preferably_alone(runs))
                 # By the median, so that the one freak run that made it a leader cannot carry it.
                 for name in (objective.metric for objective in spec.objectives):
