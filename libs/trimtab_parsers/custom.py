@@ -23,7 +23,7 @@ Reader = Callable[[str], Result]
 
 REGEX_SECONDS = 10.0
 _LONGEST_PATTERN = 1000
-_SEARCH = Path(__file__).with_name("_search.py")
+_PROGRAM = Path(__file__).with_name("_regex_process.py")
 
 
 def regex(pattern: str, seconds: float = REGEX_SECONDS) -> Reader:
@@ -42,7 +42,7 @@ def regex(pattern: str, seconds: float = REGEX_SECONDS) -> Reader:
 def _read_regex(pattern: str, key: str, seconds: float, text: str) -> Result:
     try:
         search = subprocess.run(
-            [sys.executable, "-I", "-S", _SEARCH, str(math.ceil(seconds) + 1)],
+            [sys.executable, "-I", "-S", _PROGRAM, str(math.ceil(seconds) + 1)],
             input=json.dumps([pattern, text]).encode(),
             capture_output=True,
             timeout=seconds,

@@ -8,10 +8,10 @@ from importlib.metadata import entry_points
 from trimtab_core.errors import InvalidInputError
 from trimtab_parsers import custom
 from trimtab_parsers.custom import Reader
+from trimtab_parsers.rejections import rejection
 from trimtab_parsers.result import NoResultError, Result, checked
 from trimtab_parsers.text import clean
 from trimtab_parsers.tools import fio, hpc, iperf3, models, sysbench, system
-from trimtab_parsers.verdicts import verdict
 
 ENTRY_POINT_GROUP = "trimtab.parsers"
 
@@ -54,7 +54,7 @@ class Parser:
     def __call__(self, log: bytes | str) -> Result:
         """The log's result, with finite numbers only. Raises `NoResultError` if it has none."""
         text = clean(log)
-        invalid = verdict(text)
+        invalid = rejection(text)
         try:
             result = self._read(text)
             return checked(replace(result, invalid=invalid or result.invalid))

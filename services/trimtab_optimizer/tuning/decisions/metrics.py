@@ -12,9 +12,9 @@ from trimtab_optimizer.engine.runner import TrialFailedError, Usage
 from trimtab_parsers import Labelled, NoResultError, find_parser
 from trimtab_parsers.amounts import Amount
 from trimtab_parsers.pairs import PrintedMetrics, UnreadableError, amount_of, named_amount
+from trimtab_parsers.rejections import rejection
 from trimtab_parsers.text import without_colours
 from trimtab_parsers.units import NO_UNIT, converted, unit_of
-from trimtab_parsers.verdicts import verdict
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
 
 _MAX_METRICS = 64
@@ -72,7 +72,7 @@ class MetricReader:
         if self._parser:
             self._capture.read(lines)
         output = without_colours(lines)
-        self._invalid = verdict(output, self._invalid)
+        self._invalid = rejection(output, self._invalid)
         for found in self._printed.read(output, every_print=self._stopper is not None):
             if self._stopper and found.name == self._needed[0] and (amount := amount_of(found)):
                 with suppress(TrialFailedError):

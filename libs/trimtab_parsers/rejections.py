@@ -43,7 +43,7 @@ _LOADGEN_REASON = "LoadGen calls the result INVALID"
 _LONGEST_REASON = 300
 
 
-def verdict(text: str, so_far: str = "") -> str:
+def rejection(text: str, so_far: str = "") -> str:
     """Why the run is invalid, or nothing. A log that comes in pieces passes on its verdict."""
     if "Result is" in text or "satisfied" in text:
         for line in _LOADGEN.finditer(text):
