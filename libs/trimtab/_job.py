@@ -9,13 +9,13 @@ from functools import lru_cache
 from threading import get_ident
 from typing import SupportsFloat, TypeVar
 
-from trimtab import signals
-from trimtab.probe import current
-from trimtab.probe import recorder as spans
+from trimtab import _lifecycle, signals
+from trimtab.probe import spans
 from trimtab.probe.blocks import OFF, Block, Checkpoint, Mark, is_communicating
 from trimtab.probe.placement import check_arguments
 from trimtab.probe.probe import Probe
-from trimtab.probe.recorder import Label, Span, Step
+from trimtab.probe.recorder import Step
+from trimtab.probe.spans import Label, Span
 from trimtab.signals import Signal
 from trimtab_core import phases, switches
 from trimtab_core.errors import InvalidInputError
@@ -23,7 +23,7 @@ from trimtab_core.trials import LOGGED_PREFIX, TRIAL_VARIABLE
 
 _T = TypeVar("_T")
 
-# What the script marks itself, it has from every integration.
+# The script's own marks outrank those of every integration.
 SCRIPT_LEVEL = 100
 _WORK = "work"
 _MAX_STEP = 2**53
@@ -239,9 +239,9 @@ class Job:
         finally:
             account.thread = stepping
 
-    def finish(self, *, failed: bool = False, timeout: float = current.FINISH_SECONDS) -> None:
+    def finish(self, *, failed: bool = False, timeout: float = _lifecycle.FINISH_SECONDS) -> None:
         """Send what is left, waiting about `timeout` seconds at most. Also runs at exit."""
-        current.finish(self._probe, failed=failed, seconds=timeout)
+        _lifecycle.finish(self._probe, failed=failed, seconds=timeout)
 
     def __enter__(self) -> "Job":
         return self
@@ -268,7 +268,7 @@ class Job:
         return Block(self._recorder, phase, self._recorder.compute_span(label))
 
     def _known(self, name: str) -> str:
-        """Names that never repeat must not fill the memory."""
+        """The name, or "other" after too many: names that never repeat must not fill the memory."""
         if len(self._names) < _MAX_NAMES:
             self._names.add(name)
         return name if name in self._names else "other"
@@ -292,16 +292,16 @@ def init(
     """
     global _current
     check_arguments(name, rank, world_size)
-    probe = current.join(name, rank, world_size, auto_trace)
+    probe = _lifecycle.join(name, rank, world_size, auto_trace)
     if _current is None or _current._probe is not probe:
         _current = Job(probe)
     return _current
 
 
 def job_for_integration(level: int) -> Job:
-    """It stays this process's job through forks, and through `finish` and another `init`."""
-    job = Job(current.current_probe(), level)
-    current.followers.append(job._follow)
+    """A job that follows this process's probe through forks, `finish` and another `init`."""
+    job = Job(_lifecycle.current_probe(), level)
+    _lifecycle.followers.append(job._follow)
     return job
 
 

@@ -21,14 +21,14 @@ log = logging.getLogger("trimtab")
 
 FINISH_SECONDS = 5.0
 
-# Each is told when another probe takes the place of the one that it knew.
+# Each of these is called with the new probe when one takes the place of the last.
 followers: list[Callable[[Probe], None]] = []
 _lock = threading.RLock()
 _current: Probe | None = None
 
 
 def current_probe() -> Probe:
-    """It joins its run when its first step ends, so torchrun and other helpers never do."""
+    """The probe joins its run when its first step ends, so torchrun and other helpers never do."""
     with _lock:
         return _current or _renew()
 
@@ -79,7 +79,7 @@ def _start(
     probe.placement = Placement(name or "", "", rank or 0)
     try:
         placement = probe.placement = find_placement(name, rank, world_size)
-        # Such as a process that a rank started to evaluate, and that is no other rank itself.
+        # A helper is a process that a rank has started, as to evaluate, and is no rank itself.
         is_a_helper = not is_asked and os.environ.get(JOINED_VARIABLE) == str(placement.rank)
         if is_a_helper or not probe.is_active:
             probe.go_quiet()
@@ -96,10 +96,11 @@ def _start(
 
 
 def _connect(placement: Placement) -> socket.socket:
-    """To the launcher's uplink. Where there is none, as on another node, one runs in a thread."""
+    """Connects to the launcher's uplink, or where there is none starts one in a thread."""
     name = os.environ.get(channel.UPLINK_VARIABLE)
     if name and not placement.is_owner and (peer := channel.connect(name)):
         return peer
+    # The uplink is optional: it needs gRPC, which a Python under `trimtab run` may lack.
     try:
         in_thread = importlib.import_module("trimtab.uplink.in_thread")
     except ImportError as error:

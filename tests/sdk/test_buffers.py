@@ -2,8 +2,8 @@
 
 import json
 
-from trimtab.probe import recorder
-from trimtab.probe.recorder import Label
+from trimtab.probe.recorder import Recorder
+from trimtab.probe.spans import DATA_LOADER, FORWARD, MAX_UNDRAINED, STEP, Label, Span
 from trimtab.uplink.backlog import Backlog
 from trimtab.uplink.markers import MarkerFiles
 from trimtab_collector.jobs.validation import check_report
@@ -12,8 +12,8 @@ from trimtab_protos.native.collector import ReportRequest
 
 def test_the_backlog_drops_the_oldest_counts_them_and_keeps_steps_apart():
     backlog = Backlog(max_steps=100, max_spans=15_000)
-    backlog.add([(n, n * 10, 5, 0) for n in range(50)], [(recorder.STEP, 0, 0, 1, 7)] * 5000)
-    backlog.add([], [(recorder.FORWARD, n, n, 1, 7) for n in range(15_000)])
+    backlog.add([(n, n * 10, 5, 0) for n in range(50)], [(STEP, 0, 0, 1, 7)] * 5000)
+    backlog.add([], [(FORWARD, n, n, 1, 7) for n in range(15_000)])
     first, second = ReportRequest(), ReportRequest()
     assert backlog.fill(first, dropped_elsewhere=1)
     assert not backlog.fill(second, dropped_elsewhere=1)
@@ -26,16 +26,16 @@ def test_the_backlog_drops_the_oldest_counts_them_and_keeps_steps_apart():
 
 
 def test_the_recorder_is_bounded_when_nothing_drains_it():
-    stuck = recorder.Recorder()
-    for _ in range(recorder.MAX_UNDRAINED + 3):
-        with recorder.Span(stuck, recorder.FORWARD):
+    stuck = Recorder()
+    for _ in range(MAX_UNDRAINED + 3):
+        with Span(stuck, FORWARD):
             pass
-    assert (len(stuck.spans), stuck.dropped) == (recorder.MAX_UNDRAINED, 3)
+    assert (len(stuck.spans), stuck.dropped) == (MAX_UNDRAINED, 3)
 
 
 def test_markers_are_in_the_contracts_format(tmp_path):
     collective = Label("CommunicationOperator", 'all "reduce"', True, "0", "float32", 64)
-    spans = [(label, 7, 100, 20, 55) for label in (recorder.STEP, recorder.DATA_LOADER, collective)]
+    spans = [(label, 7, 100, 20, 55) for label in (STEP, DATA_LOADER, collective)]
     MarkerFiles(tmp_path, 3, 2**30).write("../run", spans, clock_offset_ns=1000)
     (file,) = (tmp_path / "%2E%2E%2Frun" / "3").iterdir()
     assert file.name.isdecimal()
@@ -61,7 +61,7 @@ def test_markers_are_in_the_contracts_format(tmp_path):
 def test_no_marker_files_are_written_unasked(tmp_path):
     assert MarkerFiles.of_rank(0, 1, {}, tmp_path) is None
     MarkerFiles.of_rank(0, 1, {"TRIMTAB_TRACE_DIR": "here"}, tmp_path).write(
-        "run", [(recorder.STEP, 1, 0, 1, 1)], 0
+        "run", [(STEP, 1, 0, 1, 1)], 0
     )
     assert len(list(tmp_path.glob("here/run/0/*"))) == 1
 
@@ -74,7 +74,7 @@ def test_files_rotate_and_a_run_makes_room_only_among_its_own(tmp_path):
     for run in ("old", "new"):
         files = MarkerFiles(tmp_path, 0, cap)
         for step in range(20):
-            files.write(run, [(recorder.STEP, step, 0, 1, 1)] * 500, 0)
+            files.write(run, [(STEP, step, 0, 1, 1)] * 500, 0)
             assert sum(file.stat().st_size for file in tmp_path.glob(f"{run}/*/*")) <= cap
     for run in ("old", "new"):
         kept = sorted((tmp_path / run / "0").iterdir())

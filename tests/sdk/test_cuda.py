@@ -3,7 +3,8 @@
 from types import SimpleNamespace
 
 from trimtab.probe.cuda import CudaTimer
-from trimtab.probe.recorder import FORWARD, Recorder
+from trimtab.probe.recorder import Recorder
+from trimtab.probe.spans import FORWARD
 
 
 class Device:

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from trimtab import signals, trace_torch
-from trimtab.probe.current import current_probe
+from trimtab._lifecycle import current_probe
 from trimtab_core import switches
 
 probe = current_probe()

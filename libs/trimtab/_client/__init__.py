@@ -1,13 +1,13 @@
-"""The clients. Each subject has a module with its async methods and their blocking twins."""
+"""The two clients. Each subject has a module of async methods, and `Client` has a twin of each."""
 
-from trimtab._client.advice import AsyncAdvice, BlockingAdvice
-from trimtab._client.benchmarks import AsyncBenchmarks, BlockingBenchmarks
-from trimtab._client.diagnoses import AsyncDiagnoses, BlockingDiagnoses
-from trimtab._client.events import AsyncEvents, BlockingEvents
-from trimtab._client.experiments import BlockingExperiments
-from trimtab._client.jobs import AsyncJobs, BlockingJobs
-from trimtab._client.switches import AsyncSwitches, BlockingSwitches
-from trimtab._client.traces import AsyncTraces, BlockingTraces
+from trimtab._client.advice import AsyncAdvice
+from trimtab._client.benchmarks import AsyncBenchmarks
+from trimtab._client.blocking import BlockingBase, blocking, blocking_iterator
+from trimtab._client.diagnoses import AsyncDiagnoses
+from trimtab._client.events import AsyncEvents
+from trimtab._client.jobs import AsyncJobs
+from trimtab._client.switches import AsyncSwitches
+from trimtab._client.traces import AsyncTraces
 
 
 class AsyncClient(
@@ -21,16 +21,52 @@ class AsyncClient(
     """
 
 
-class Client(
-    BlockingJobs,
-    BlockingSwitches,
-    BlockingTraces,
-    BlockingDiagnoses,
-    BlockingAdvice,
-    BlockingExperiments,
-    BlockingBenchmarks,
-    BlockingEvents,
-):
+class Client(BlockingBase):
     """`AsyncClient` for code that does not await. Safe in threads and inside a running loop."""
 
     _async_type = AsyncClient
+
+    jobs = blocking(AsyncClient.jobs)
+    job = blocking(AsyncClient.job)
+    runs = blocking(AsyncClient.runs)
+    members = blocking(AsyncClient.members)
+    use = blocking(AsyncClient.use)
+    delete_job = blocking(AsyncClient.delete_job)
+    trace_on = blocking(AsyncClient.trace_on)
+    trace_off = blocking(AsyncClient.trace_off)
+    trace_status = blocking(AsyncClient.trace_status)
+    trace_history = blocking(AsyncClient.trace_history)
+    steps = blocking_iterator(AsyncClient.steps)
+    spans = blocking_iterator(AsyncClient.spans)
+    export_trace = blocking(AsyncClient.export_trace)
+    capture = blocking(AsyncClient.capture)
+    diagnose = blocking(AsyncClient.diagnose)
+    diagnoses = blocking(AsyncClient.diagnoses)
+    advise = blocking(AsyncClient.advise)
+    advise_all = blocking(AsyncClient.advise_all)
+    plans = blocking(AsyncClient.plans)
+    tune = blocking(AsyncClient.tune)
+    apply = blocking(AsyncClient.apply)
+    plan = blocking(AsyncClient.plan)
+    experiments = blocking(AsyncClient.experiments)
+    experiment = blocking(AsyncClient.experiment)
+    watch_experiment = blocking_iterator(AsyncClient.watch_experiment)
+    wait_for_experiment = blocking(AsyncClient.wait_for_experiment)
+    trial = blocking(AsyncClient.trial)
+    resource = blocking(AsyncClient.resource)
+    trial_log = blocking_iterator(AsyncClient.trial_log)
+    pause_experiment = blocking(AsyncClient.pause_experiment)
+    resume_experiment = blocking(AsyncClient.resume_experiment)
+    stop_experiment = blocking(AsyncClient.stop_experiment)
+    delete_experiment = blocking(AsyncClient.delete_experiment)
+    export_experiment = blocking(AsyncClient.export_experiment)
+    benchmarks = blocking(AsyncClient.benchmarks)
+    benchmark_results = blocking(AsyncClient.benchmark_results)
+    announce_builds = blocking(AsyncClient.announce_builds)
+    compare = blocking(AsyncClient.compare)
+    reparse = blocking(AsyncClient.reparse)
+    benchmark_operators = blocking(AsyncClient.benchmark_operators)
+    benchmark_operator = blocking(AsyncClient.benchmark_operator)
+    delete_benchmark_operator = blocking(AsyncClient.delete_benchmark_operator)
+    events = blocking_iterator(AsyncClient.events)
+    dead_letters = blocking(AsyncClient.dead_letters)

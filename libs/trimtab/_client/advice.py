@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._client.base import AsyncBase
 from trimtab._client.paging import read_pages
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.rpc.discovery import BRAIN
@@ -42,9 +42,3 @@ class AsyncAdvice(AsyncBase):
         """The last 500 plans that DLRover's `optimize` gave a run, with reasons, newest first."""
         with self._links[BRAIN].call(api.AdvisorStub) as brain:
             return (await brain.list_plans(api.ListPlansRequest(run_id=run_id))).plans
-
-
-class BlockingAdvice(BlockingBase):
-    advise = blocking(AsyncAdvice.advise)
-    advise_all = blocking(AsyncAdvice.advise_all)
-    plans = blocking(AsyncAdvice.plans)

@@ -1,6 +1,5 @@
 """What only benchmarks have. The methods of experiments apply, watch, stop and delete them."""
 
-from trimtab._client.base import BlockingBase, blocking
 from trimtab._client.experiments import SLOW_CALL_SECONDS, AsyncExperiments
 from trimtab._client.paging import read_pages
 from trimtab_core.rpc.discovery import OPTIMIZER
@@ -70,14 +69,3 @@ class AsyncBenchmarks(AsyncExperiments):
         """Benchmarks that name it go on as they are, until they are applied again."""
         with self._links[OPTIMIZER].call(api.BenchmarksStub) as optimizer:
             return await optimizer.delete_operator(api.NameRequest(name))
-
-
-class BlockingBenchmarks(BlockingBase):
-    benchmarks = blocking(AsyncBenchmarks.benchmarks)
-    benchmark_results = blocking(AsyncBenchmarks.benchmark_results)
-    announce_builds = blocking(AsyncBenchmarks.announce_builds)
-    compare = blocking(AsyncBenchmarks.compare)
-    reparse = blocking(AsyncBenchmarks.reparse)
-    benchmark_operators = blocking(AsyncBenchmarks.benchmark_operators)
-    benchmark_operator = blocking(AsyncBenchmarks.benchmark_operator)
-    delete_benchmark_operator = blocking(AsyncBenchmarks.delete_benchmark_operator)

@@ -1,4 +1,4 @@
-"""The connections behind a client, and the bridge from async methods to blocking ones."""
+"""Turns a client's async methods into blocking ones, on an event loop in a thread of its own."""
 
 import asyncio
 import functools
@@ -7,50 +7,13 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
 from typing import Any, ClassVar, Concatenate, ParamSpec, TypeVar
 
-from trimtab_core.errors import InvalidInputError, WrongStateError
-from trimtab_core.rpc.discovery import SERVICES, find_token, split_address
-from trimtab_core.rpc.link import Link
+from trimtab._client.base import AsyncBase
+from trimtab_core.errors import WrongStateError
 from trimtab_core.tls import Tls
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_Async = TypeVar("_Async", bound="AsyncBase")
 _Blocking = TypeVar("_Blocking", bound="BlockingBase")
-
-
-class AsyncBase:
-    def __init__(
-        self,
-        *,
-        addresses: Mapping[str, str] | None = None,
-        token: str | None = None,
-        tls: Tls | None = None,
-    ) -> None:
-        known = [service.short_name for service in SERVICES]
-        fixed = {}
-        for name, address in (addresses or {}).items():
-            if name not in known:
-                raise InvalidInputError(f"addresses: {name!r} is not one of {', '.join(known)}")
-            fixed[name] = split_address(address, f"addresses[{name!r}]")
-        self._links = {
-            service: Link(
-                service,
-                lambda: token or find_token("admin"),
-                address=fixed.get(service.short_name),
-                tls=tls,
-            )
-            for service in SERVICES
-        }
-
-    async def close(self) -> None:
-        for link in self._links.values():
-            link.close()
-
-    async def __aenter__(self: _Async) -> _Async:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.close()
 
 
 class BlockingBase:

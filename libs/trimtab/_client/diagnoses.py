@@ -1,6 +1,6 @@
 """Why jobs are slow."""
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._client.base import AsyncBase
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -14,12 +14,7 @@ class AsyncDiagnoses(AsyncBase):
     async def diagnoses(
         self, job: str = "", *, run_id: str = "", open_only: bool = False, limit: int = 100
     ) -> list[api.Diagnosis]:
-        """Trimtab's inquiries into one job, or into all, newest first."""
+        """The diagnoses of one job, or of all, newest first."""
         request = api.ListDiagnosesRequest(job, run_id, open_only, limit)
         with self._links[COLLECTOR].call(api.DiagnosesStub) as collector:
             return (await collector.list_diagnoses(request)).diagnoses
-
-
-class BlockingDiagnoses(BlockingBase):
-    diagnose = blocking(AsyncDiagnoses.diagnose)
-    diagnoses = blocking(AsyncDiagnoses.diagnoses)

@@ -4,7 +4,7 @@ import json
 from collections.abc import AsyncGenerator
 from typing import Any
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
+from trimtab._client.base import AsyncBase
 from trimtab_core.rpc.discovery import COLLECTOR, SERVICES
 from trimtab_protos.trimtab.operations import v1 as api
 
@@ -38,11 +38,6 @@ class AsyncEvents(AsyncBase):
             with self._links[service].call(api.OperationsStub) as operations:
                 letters += (await operations.list_dead_letters()).dead_letters
         return letters
-
-
-class BlockingEvents(BlockingBase):
-    events = blocking_iterator(AsyncEvents.events)
-    dead_letters = blocking(AsyncEvents.dead_letters)
 
 
 def _parse(text: str) -> dict[str, Any] | None:

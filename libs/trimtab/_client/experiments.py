@@ -5,10 +5,11 @@ import json
 import os
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
+from trimtab._client.base import AsyncBase
 from trimtab._client.paging import read_pages
 from trimtab_core.caller import this_caller
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
@@ -115,15 +116,13 @@ class AsyncExperiments(AsyncBase):
             _content(manifests), job, oversubscribe, dict(images or {}), this_caller()
         )
         request.builds = list(_listed(builds))
-        link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
+        with self._slow_call() as optimizer:
             started = (await optimizer.apply(request)).experiments
         return [await self.wait_for_experiment(each.name) for each in started] if wait else started
 
     async def plan(self, manifests: str | bytes | os.PathLike[str]) -> list[api.Expansion]:
         """Check and expand what `apply` would start."""
-        link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
+        with self._slow_call() as optimizer:
             return (await optimizer.plan(api.PlanRequest(_content(manifests)))).expansions
 
     async def experiments(self) -> list[api.Experiment]:
@@ -209,25 +208,25 @@ class AsyncExperiments(AsyncBase):
 
     async def stop_experiment(self, name: str) -> api.Experiment:
         """Kill the running trials, and keep the results so far."""
-        link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
+        with self._slow_call() as optimizer:
             return await optimizer.stop_experiment(api.NameRequest(name))
 
     async def delete_experiment(self, name: str) -> api.Experiment:
         """Stop an experiment, and forget it with its trials, logs and folders."""
-        link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
+        with self._slow_call() as optimizer:
             return await optimizer.delete_experiment(api.NameRequest(name))
 
     async def export_experiment(self, name: str, file_format: str = "csv") -> bytes:
         """The trials as "csv", or as "optuna": a SQLite file that optuna-dashboard opens."""
         request = api.ExportExperimentRequest(name, file_format)
-        link = self._links[OPTIMIZER]
-        with link.call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS) as optimizer:
+        with self._slow_call() as optimizer:
             return (await optimizer.export_experiment(request)).data
 
+    def _slow_call(self) -> AbstractContextManager[api.ExperimentsStub]:
+        return self._links[OPTIMIZER].call(api.ExperimentsStub, timeout=SLOW_CALL_SECONDS)
+
     async def _fetch_changes(self, last: api.Experiment) -> api.Experiment:
-        """One slow trial must not have all the later ones read again and again."""
+        """Reads what has changed. A slow trial is read singly, to spare all the later ones."""
         unsettled = _unsettled_positions(last)
         starts = [*unsettled, len(last.trials)]
         singly = min(range(len(starts)), key=lambda n: n * _TRIALS_WORTH_A_CALL - starts[n])
@@ -252,26 +251,8 @@ class AsyncExperiments(AsyncBase):
         return experiment
 
 
-class BlockingExperiments(BlockingBase):
-    tune = blocking(AsyncExperiments.tune)
-    apply = blocking(AsyncExperiments.apply)
-    plan = blocking(AsyncExperiments.plan)
-    experiments = blocking(AsyncExperiments.experiments)
-    experiment = blocking(AsyncExperiments.experiment)
-    watch_experiment = blocking_iterator(AsyncExperiments.watch_experiment)
-    wait_for_experiment = blocking(AsyncExperiments.wait_for_experiment)
-    trial = blocking(AsyncExperiments.trial)
-    resource = blocking(AsyncExperiments.resource)
-    trial_log = blocking_iterator(AsyncExperiments.trial_log)
-    pause_experiment = blocking(AsyncExperiments.pause_experiment)
-    resume_experiment = blocking(AsyncExperiments.resume_experiment)
-    stop_experiment = blocking(AsyncExperiments.stop_experiment)
-    delete_experiment = blocking(AsyncExperiments.delete_experiment)
-    export_experiment = blocking(AsyncExperiments.export_experiment)
-
-
 def _unsettled_positions(experiment: api.Experiment) -> list[int]:
-    """Of the trials that are under way or due to run again."""
+    """The positions of the trials that are under way or due to run again."""
     benchmark = experiment.benchmark or api.Benchmark()
     current = {build.name for build in benchmark.builds if not build.superseded}
 

@@ -1,6 +1,6 @@
 """Jobs, their runs and their members."""
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._client.base import AsyncBase
 from trimtab._client.paging import read_pages
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
@@ -37,12 +37,3 @@ class AsyncJobs(AsyncBase):
         """Forget a job: its runs, traces, switches and history. A running command runs on."""
         with self._links[COLLECTOR].call(api.JobsStub, timeout=300) as collector:
             await collector.delete_job(api.DeleteJobRequest(name=name))
-
-
-class BlockingJobs(BlockingBase):
-    jobs = blocking(AsyncJobs.jobs)
-    job = blocking(AsyncJobs.job)
-    runs = blocking(AsyncJobs.runs)
-    members = blocking(AsyncJobs.members)
-    use = blocking(AsyncJobs.use)
-    delete_job = blocking(AsyncJobs.delete_job)

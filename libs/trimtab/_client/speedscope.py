@@ -1,6 +1,6 @@
 """Sampled stacks in speedscope's file format, a profile for each rank."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,12 +19,12 @@ def for_speedscope(job: str, profiles: Iterable[native.Profile]) -> dict[str, An
             numbers.setdefault((f.name, f.file, f.line), len(numbers)) for f in profile.frames
         ]
         stacks = unfold_stacks(profile.stack_parent, profile.stack_frame, frames)
-        seconds: dict[str, Counter[int]] = {"": Counter()}
+        seconds: dict[str, dict[int, float]] = {"": defaultdict(float)}
         for each in profile.slices:
             rows = zip(each.sample_phase, each.sample_stack, each.sample_seconds, strict=True)
             for phase, stack, weight in rows:
                 whose = _BESIDE_THE_RANK.get(profile.phases[phase], "")
-                seconds.setdefault(whose, Counter())[stack] += weight
+                seconds.setdefault(whose, defaultdict(float))[stack] += weight
         attempt = f"attempt {profile.attempt}" if profile.attempt > 1 else ""
         written += [
             {
@@ -32,7 +32,7 @@ def for_speedscope(job: str, profiles: Iterable[native.Profile]) -> dict[str, An
                 "name": ", ".join(filter(None, (f"rank {profile.rank}", attempt, whose))),
                 "unit": "seconds",
                 "startValue": 0,
-                "endValue": weights.total(),
+                "endValue": sum(weights.values()),
                 "samples": [stacks[stack] for stack in weights],
                 "weights": list(weights.values()),
             }

@@ -5,7 +5,7 @@ import os
 import socket
 from collections.abc import Iterable
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking
+from trimtab._client.base import AsyncBase
 from trimtab_core.rpc.discovery import SWITCH
 from trimtab_core.rpc.link import DEFAULT_TIMEOUT_SECONDS
 from trimtab_protos.trimtab.switch import v1 as api
@@ -56,13 +56,6 @@ class AsyncSwitches(AsyncBase):
         timeout = DEFAULT_TIMEOUT_SECONDS + max(0, request.wait_seconds)
         with self._links[SWITCH].call(api.TraceSwitchesStub, timeout=timeout) as service:
             return await service.set_switches(request)
-
-
-class BlockingSwitches(BlockingBase):
-    trace_on = blocking(AsyncSwitches.trace_on)
-    trace_off = blocking(AsyncSwitches.trace_off)
-    trace_status = blocking(AsyncSwitches.trace_status)
-    trace_history = blocking(AsyncSwitches.trace_history)
 
 
 def caller() -> str:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimtab._client.base import AsyncBase, BlockingBase, blocking, blocking_iterator
+from trimtab._client.base import AsyncBase
 from trimtab._client.capture import CaptureResult, take_capture
 from trimtab._client.records import StepTime, TracedSpan, spans_in, steps_in
 from trimtab._client.speedscope import for_speedscope
@@ -124,10 +124,3 @@ class AsyncTraces(AsyncBase):
         with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
             async for batch in collector.read_batches(wanted):
                 yield batch
-
-
-class BlockingTraces(BlockingBase):
-    steps = blocking_iterator(AsyncTraces.steps)
-    spans = blocking_iterator(AsyncTraces.spans)
-    export_trace = blocking(AsyncTraces.export_trace)
-    capture = blocking(AsyncTraces.capture)

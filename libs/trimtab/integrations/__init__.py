@@ -2,6 +2,8 @@
 
 It is called once, right after the framework's module has been imported, and uses only the job's
 public methods. This file is loaded by every Python under `trimtab run`, so it imports little.
+
+`accelerate` is a short one to start from, and `_wrapping` has the tools that they share.
 """
 
 import functools
@@ -20,22 +22,20 @@ __all__ = ["guarded", "register"]
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-# The module that each waits for, its file here, and its level: see `register`.
-_BUILT_IN = (
-    ("torch", "pytorch", 0),
-    ("torch", "pytorch_distributed", 0),
-    ("safetensors.torch", "safetensors", 0),
-    ("accelerate.accelerator", "accelerate", 1),
-    ("deepspeed.runtime.engine", "deepspeed", 1),
-    ("jax", "jax", 1),
-    ("transformers.trainer", "huggingface", 2),
-    ("lightning.pytorch", "lightning", 2),
-    ("pytorch_lightning", "lightning", 2),
-)
+# For each integration here: its level (see `register`), and the modules whose import sets it off.
+_BUILT_IN: dict[str, tuple[int, list[str]]] = {
+    "pytorch": (0, ["torch"]),
+    "safetensors": (0, ["safetensors.torch"]),
+    "accelerate": (1, ["accelerate.accelerator"]),
+    "deepspeed": (1, ["deepspeed.runtime.engine"]),
+    "jax": (1, ["jax"]),
+    "huggingface": (2, ["transformers.trainer"]),
+    "lightning": (2, ["lightning.pytorch", "pytorch_lightning"]),
+}
 
 _waiting: dict[str, list[Callable[[], object]]] = {}
 _is_loaded = False
-# That of the integration that is being installed, which those that it registers inherit.
+# The level of the integration that is being installed. What it registers inherits that.
 _level = 3
 
 
@@ -55,7 +55,7 @@ def register(module: str, install: "Callable[[Job], object]", *, level: int | No
 
 
 def guarded(function: Callable[_P, _T]) -> Callable[_P, _T | None]:
-    """For an integration's own work. If the framework has changed, the job must go on."""
+    """Keeps a function's errors from the job, which must go on even if the framework changed."""
     has_failed = False
 
     @functools.wraps(function)
@@ -80,12 +80,13 @@ def load_built_in() -> None:
     global _is_loaded
     if not _is_loaded:
         _is_loaded = True
-        for module, file, level in _BUILT_IN:
-            register(module, functools.partial(_install_file, file), level=level)
+        for name, (level, modules) in _BUILT_IN.items():
+            for module in modules:
+                register(module, functools.partial(_install_built_in, name), level=level)
 
 
-def _install_file(file: str, job: "Job") -> None:
-    importlib.import_module(f"{__name__}.{file}").install(job)
+def _install_built_in(name: str, job: "Job") -> None:
+    importlib.import_module(f"{__name__}.{name}").install(job)
 
 
 @guarded
@@ -103,7 +104,7 @@ def _install(install: "Callable[[Job], object]", level: int) -> None:
 
 
 class _AfterImport:
-    """A finder that finds nothing itself. It has another's loader tell us when it is done."""
+    """An import finder that wraps another finder's loader, to learn when the module has run."""
 
     def __init__(self) -> None:
         # Other tools have finders of this kind, which ask all the rest in turn, and so us again.

@@ -12,7 +12,7 @@ from typing import Any
 
 from trimtab import Job
 from trimtab.integrations import guarded
-from trimtab.integrations._marking import OpenBlock, enclose, replace
+from trimtab.integrations._wrapping import OpenBlock, enclose, intercept
 
 # Another engine takes the lead after this many steps without one by the leader.
 _PATIENCE_STEPS = 16
@@ -24,9 +24,9 @@ def install(job: Job) -> None:
     enclose(engine, ("backward",), job.backward)
     enclose(engine, ("step", "_take_model_step"), job.optimizer)
     enclose(engine, ("save_checkpoint", "save_16bit_model"), job.checkpoint)
-    replace(engine, "__init__", marks.wrap_init)
-    replace(engine, "forward", marks.wrap_forward)
-    replace(engine, "step", marks.wrap_step)
+    intercept(engine, "__init__", marks.on_init)
+    intercept(engine, "forward", marks.on_forward)
+    intercept(engine, "step", marks.on_step)
 
 
 class _EngineMarks:
@@ -41,55 +41,43 @@ class _EngineMarks:
         self._steps_without_leader = 0
         self._has_wrapped_pipeline = False
 
-    def wrap_init(self, original: Any) -> Callable[..., Any]:
-        def initialize(engine: Any, *args: Any, **kwargs: Any) -> None:
-            self._wrap_pipeline()
-            # Some versions step the optimizer once to allocate its state.
-            with self._job.take_over("step"):
-                original(engine, *args, **kwargs)
-            # An engine with no optimizer only infers, and its batches stay the steps.
-            if _trains(engine):
-                self._taken.enter(self._job.take_over("step"))
+    def on_init(self, original: Any, /, engine: Any, *args: Any, **kwargs: Any) -> None:
+        self._wrap_pipeline()
+        # Some versions step the optimizer once to allocate its state.
+        with self._job.take_over("step"):
+            original(engine, *args, **kwargs)
+        # An engine with no optimizer only infers, and its batches stay the steps.
+        if _trains(engine):
+            self._taken.enter(self._job.take_over("step"))
 
-        return initialize
-
-    def wrap_forward(self, original: Any) -> Callable[..., Any]:
-        def forward(engine: Any, *args: Any, **kwargs: Any) -> Any:
-            if not self._step and self._torch.is_grad_enabled():
-                self._begin(engine)
-            return original(engine, *args, **kwargs)
-
-        return forward
-
-    def wrap_step(self, original: Any) -> Callable[..., Any]:
-        def step(engine: Any, *args: Any, **kwargs: Any) -> Any:
-            before = getattr(engine, "global_steps", None)
+    def on_forward(self, original: Any, /, engine: Any, *args: Any, **kwargs: Any) -> Any:
+        if not self._step and self._torch.is_grad_enabled():
             self._begin(engine)
-            try:
-                result = original(engine, *args, **kwargs)
-            except BaseException:
-                self._step.leave()
-                raise
-            if getattr(engine, "global_steps", None) != before:
-                self._end(engine)
-            return result
+        return original(engine, *args, **kwargs)
 
-        return step
+    def on_step(self, original: Any, /, engine: Any, *args: Any, **kwargs: Any) -> Any:
+        before = getattr(engine, "global_steps", None)
+        self._begin(engine)
+        try:
+            result = original(engine, *args, **kwargs)
+        except BaseException:
+            self._step.leave()
+            raise
+        if getattr(engine, "global_steps", None) != before:
+            self._end(engine)
+        return result
 
     def _wrap_pipeline(self) -> None:
-        """Its module imports the base engine's, so its class is missing at `install`."""
+        """The pipeline engine's module imports the base engine's, so `install` comes too early."""
         pipeline = getattr(sys.modules.get("deepspeed.runtime.pipe.engine"), "PipelineEngine", None)
         if pipeline is not None and not self._has_wrapped_pipeline:
             self._has_wrapped_pipeline = True
-            replace(pipeline, "train_batch", self.wrap_step)
-            replace(pipeline, "eval_batch", self._wrap_eval_batch)
+            intercept(pipeline, "train_batch", self.on_step)
+            intercept(pipeline, "eval_batch", self._on_eval_batch)
 
-    def _wrap_eval_batch(self, original: Any) -> Callable[..., Any]:
-        def eval_batch(engine: Any, *args: Any, **kwargs: Any) -> Any:
-            with self._job.evaluation() if self._taken else self._job.step():
-                return original(engine, *args, **kwargs)
-
-        return eval_batch
+    def _on_eval_batch(self, original: Any, /, engine: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._job.evaluation() if self._taken else self._job.step():
+            return original(engine, *args, **kwargs)
 
     @guarded
     def _begin(self, engine: Any) -> None:

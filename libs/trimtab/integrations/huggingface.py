@@ -5,14 +5,14 @@ would be uncertain. So this listens where the Trainer dispatches events to all o
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from trimtab import Job
 from trimtab.integrations import guarded
-from trimtab.integrations._marking import OpenBlock, enclose, replace
+from trimtab.integrations._wrapping import OpenBlock, enclose, intercept
 
 
 def install(job: Job) -> None:
@@ -21,11 +21,11 @@ def install(job: Job) -> None:
     if not hasattr(handler, "call_event"):
         return
     marks = _TrainerMarks(job)
-    replace(handler, "call_event", marks.wrap_events)
-    replace(trainer, "train", marks.wrap_train)
-    replace(trainer, "evaluate", partial(marks.wrap_inference, is_predict=False))
-    replace(trainer, "predict", partial(marks.wrap_inference, is_predict=True))
-    replace(trainer, "compute_loss_context_manager", marks.wrap_loss_context)
+    intercept(handler, "call_event", marks.on_event)
+    intercept(trainer, "train", marks.on_train)
+    intercept(trainer, "evaluate", partial(marks.on_inference, "evaluate"))
+    intercept(trainer, "predict", partial(marks.on_inference, "predict"))
+    intercept(trainer, "compute_loss_context_manager", marks.on_loss_context)
     enclose(trainer, ("_save_checkpoint", "save_model"), job.checkpoint)
     # A subclass's `evaluate` often does its own work, without calling the base class's.
     enclose(trainer, ("_evaluate",), job.evaluation)
@@ -40,56 +40,47 @@ class _TrainerMarks:
         self._has_trained = False
         self._batches_are_steps = False
 
-    def wrap_events(self, original: Any) -> Callable[..., Any]:
-        def call_event(handler: Any, event: str, *args: Any, **kwargs: Any) -> Any:
-            if event == "on_step_begin":
-                self._begin_step(*args)
-            control = original(handler, event, *args, **kwargs)
-            # A callback may end an epoch between the batches of one step.
-            if event in ("on_step_end", "on_epoch_end") or (
-                event == "on_prediction_step" and self._batches_are_steps
-            ):
+    def on_event(
+        self, original: Any, /, handler: Any, event: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        if event == "on_step_begin":
+            self._begin_step(*args)
+        control = original(handler, event, *args, **kwargs)
+        # A callback may end an epoch between the batches of one step.
+        if event in ("on_step_end", "on_epoch_end") or (
+            event == "on_prediction_step" and self._batches_are_steps
+        ):
+            self._step.leave()
+        return control
+
+    def on_train(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._has_trained = True
+        with self._job.take_over("step", "evaluation"):
+            try:
+                return original(*args, **kwargs)
+            finally:
                 self._step.leave()
-            return control
 
-        return call_event
+    def on_inference(
+        self, method: str, original: Any, /, trainer: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        # `evaluate` calls itself for each of several data sets.
+        if self._batches_are_steps:
+            return original(trainer, *args, **kwargs)
+        is_the_job = not self._has_trained and (
+            method == "predict" or getattr(trainer, "train_dataset", None) is None
+        )
+        with (
+            self._job.take_over("step", "evaluation"),
+            self._step_per_batch(trainer) if is_the_job else self._job.evaluation(),
+        ):
+            return original(trainer, *args, **kwargs)
 
-    def wrap_train(self, original: Any) -> Callable[..., Any]:
-        def train(*args: Any, **kwargs: Any) -> Any:
-            self._has_trained = True
-            with self._job.take_over("step", "evaluation"):
-                try:
-                    return original(*args, **kwargs)
-                finally:
-                    self._step.leave()
-
-        return train
-
-    def wrap_inference(self, original: Any, *, is_predict: bool) -> Callable[..., Any]:
-        def infer(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-            # `evaluate` calls itself for each of several data sets.
-            if self._batches_are_steps:
-                return original(trainer, *args, **kwargs)
-            is_the_job = not self._has_trained and (
-                is_predict or getattr(trainer, "train_dataset", None) is None
-            )
-            with (
-                self._job.take_over("step", "evaluation"),
-                self._step_per_batch(trainer) if is_the_job else self._job.evaluation(),
-            ):
-                return original(trainer, *args, **kwargs)
-
-        return infer
-
-    def wrap_loss_context(self, original: Any) -> Callable[..., Any]:
+    @contextmanager
+    def on_loss_context(self, original: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
         """The Trainer holds this context around `compute_loss`, whichever class defines that."""
-
-        @contextmanager
-        def compute_loss_context_manager(*args: Any, **kwargs: Any) -> Iterator[Any]:
-            with self._job.forward(), original(*args, **kwargs) as entered:
-                yield entered
-
-        return compute_loss_context_manager
+        with self._job.forward(), original(*args, **kwargs) as entered:
+            yield entered
 
     @guarded
     def _begin_step(self, arguments: Any, state: Any, control: Any) -> None:

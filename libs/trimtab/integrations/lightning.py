@@ -5,13 +5,13 @@ listens where the Trainer dispatches its hooks, and keeps nothing on any object 
 """
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
 from trimtab import Job
 from trimtab.integrations import guarded
-from trimtab.integrations._marking import Block, OpenBlock, enclose, replace
+from trimtab.integrations._wrapping import Block, OpenBlock, enclose, intercept
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _PASSES = frozenset({"training_step", "validation_step", "test_step", "predict_step"})
@@ -46,10 +46,10 @@ def _install(job: Job, package: str, trainer: Any) -> None:
     if not all(hasattr(call, name) for name in hooks):
         return
     marks = _TrainerMarks(job)
-    replace(trainer, "_run_stage", marks.wrap_stage)
-    replace(call, "_call_callback_hooks", marks.wrap_callback_hooks)
-    replace(call, "_call_lightning_module_hook", marks.wrap_module_hook)
-    replace(call, "_call_strategy_hook", marks.wrap_strategy_hook)
+    intercept(trainer, "_run_stage", marks.on_stage)
+    intercept(call, "_call_callback_hooks", marks.on_callback_hooks)
+    intercept(call, "_call_lightning_module_hook", marks.on_module_hook)
+    intercept(call, "_call_strategy_hook", marks.on_strategy_hook)
     enclose(find("loops.evaluation_loop", "_EvaluationLoop"), ("run",), marks.evaluation)
     enclose(find("loops.prediction_loop", "_PredictionLoop"), ("run",), marks.evaluation)
     enclose(find("loops.fetchers", "_DataFetcher"), ("__iter__", "__next__"), job.loading)
@@ -66,60 +66,51 @@ class _TrainerMarks:
     def evaluation(self) -> Block:
         return nullcontext() if self._batches_are_steps else self._job.evaluation()
 
-    def wrap_stage(self, original: Any) -> Callable[..., Any]:
+    def on_stage(self, original: Any, /, trainer: Any, *args: Any, **kwargs: Any) -> Any:
         """The stage runs in the process that does the work, also where a strategy spawns those."""
+        # A callback may run another Trainer in the middle of this one's step.
+        outer = self._step, self._batches_are_steps
+        self._step = OpenBlock()
+        self._batches_are_steps = bool(self._is_inference_job(trainer))
+        with self._job.take_over("step", "evaluation", "work"):
+            try:
+                return original(trainer, *args, **kwargs)
+            finally:
+                self._step.leave()
+                self._step, self._batches_are_steps = outer
 
-        def run_stage(trainer: Any, *args: Any, **kwargs: Any) -> Any:
-            # A callback may run another Trainer in the middle of this one's step.
-            outer = self._step, self._batches_are_steps
-            self._step = OpenBlock()
-            self._batches_are_steps = bool(self._is_inference_job(trainer))
-            with self._job.take_over("step", "evaluation", "work"):
-                try:
-                    return original(trainer, *args, **kwargs)
-                finally:
-                    self._step.leave()
-                    self._step, self._batches_are_steps = outer
-
-        return run_stage
-
-    def wrap_callback_hooks(self, original: Any) -> Callable[..., Any]:
+    def on_callback_hooks(
+        self, original: Any, /, trainer: Any, hook_name: str, *args: Any, **kwargs: Any
+    ) -> Any:
         """Callbacks are the first to hear that a batch starts."""
+        if hook_name == "on_train_batch_start":
+            self._begin_training_batch(trainer, *args)
+        elif hook_name == "on_train_epoch_end":
+            self._step.leave()
+        elif self._batches_are_steps and hook_name in _BATCH_STARTS:
+            self._begin_inference_batch(*args)
+        with self._block_for(hook_name):
+            return original(trainer, hook_name, *args, **kwargs)
 
-        def call_hooks(trainer: Any, hook_name: str, *args: Any, **kwargs: Any) -> Any:
-            if hook_name == "on_train_batch_start":
-                self._begin_training_batch(trainer, *args)
-            elif hook_name == "on_train_epoch_end":
-                self._step.leave()
-            elif self._batches_are_steps and hook_name in _BATCH_STARTS:
-                self._begin_inference_batch(*args)
-            with self._block_for(hook_name):
-                return original(trainer, hook_name, *args, **kwargs)
-
-        return call_hooks
-
-    def wrap_module_hook(self, original: Any) -> Callable[..., Any]:
+    def on_module_hook(
+        self, original: Any, /, trainer: Any, hook_name: str, *args: Any, **kwargs: Any
+    ) -> Any:
         """The LightningModule is the last to hear that a batch has ended."""
+        with self._block_for(hook_name):
+            result = original(trainer, hook_name, *args, **kwargs)
+        if hook_name == "on_train_batch_end":
+            self._end_training_batch(trainer)
+        elif self._batches_are_steps and hook_name in _BATCH_ENDS:
+            self._step.leave()
+        return result
 
-        def call_hook(trainer: Any, hook_name: str, *args: Any, **kwargs: Any) -> Any:
-            with self._block_for(hook_name):
-                result = original(trainer, hook_name, *args, **kwargs)
-            if hook_name == "on_train_batch_end":
-                self._end_training_batch(trainer)
-            elif self._batches_are_steps and hook_name in _BATCH_ENDS:
-                self._step.leave()
-            return result
-
-        return call_hook
-
-    def wrap_strategy_hook(self, original: Any) -> Callable[..., Any]:
-        def call_hook(trainer: Any, hook_name: str, *args: Any, **kwargs: Any) -> Any:
-            if hook_name not in _PASSES:
-                return original(trainer, hook_name, *args, **kwargs)
-            with self._job.forward():
-                return original(trainer, hook_name, *args, **kwargs)
-
-        return call_hook
+    def on_strategy_hook(
+        self, original: Any, /, trainer: Any, hook_name: str, *args: Any, **kwargs: Any
+    ) -> Any:
+        if hook_name not in _PASSES:
+            return original(trainer, hook_name, *args, **kwargs)
+        with self._job.forward():
+            return original(trainer, hook_name, *args, **kwargs)
 
     def _block_for(self, hook_name: str) -> Block:
         if hook_name == "configure_gradient_clipping":

@@ -3,9 +3,8 @@
 import sys
 
 from trimtab import Job
-from trimtab.integrations._dynamo import replace
-from trimtab.integrations.pytorch import as_checkpoint
+from trimtab.integrations.pytorch.hooks import watch_saves
 
 
 def install(job: Job) -> None:
-    replace("save_file", as_checkpoint, sys.modules["safetensors.torch"])
+    watch_saves("save_file", sys.modules["safetensors.torch"])

@@ -73,7 +73,7 @@ class Account:
         self._run_queue_ns = self.read_scheduling()[1]
 
     def enter(self, name: str) -> bool:
-        """False if such a block is open already."""
+        """Opens a phase. Returns False if one of this name is open already."""
         outer = self.phase
         inner = outer.child(name)
         if inner is outer:
@@ -99,7 +99,7 @@ class Account:
             self.after = name
 
     def reassign(self, name: str, duration_ns: int) -> None:
-        """The time that has just passed was in this phase."""
+        """Moves the time that has just passed to this phase."""
         outer, spent = self.phase, self.open.spent_ns
         inner = outer.child(name)
         spent[outer.path] -= duration_ns

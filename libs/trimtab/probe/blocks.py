@@ -5,7 +5,8 @@ from time import perf_counter_ns
 from typing import Any
 
 from trimtab.probe.account import Account
-from trimtab.probe.recorder import Recorder, Span
+from trimtab.probe.recorder import Recorder
+from trimtab.probe.spans import Span
 from trimtab_core import phases
 
 
@@ -49,7 +50,7 @@ class Block:
 
 
 class Checkpoint(Block):
-    """Its time is always reported, since checkpoints are too rare for a short trace to meet one."""
+    """A save, whose time is always reported, since a short trace would seldom meet one."""
 
     __slots__ = ("_start", "_step")
 
@@ -66,7 +67,7 @@ class Checkpoint(Block):
 
 
 class Mark(Block):
-    """For a script's own passes while they are not traced: it reads no clock, and is reused."""
+    """Marks a script's own pass while that is not traced. It reads no clock, and is reused."""
 
     __slots__ = ("_account",)
 

@@ -1,4 +1,4 @@
-"""A probe's connection to its uplink: lines of JSON on a Unix socket, which no file stands for."""
+"""A probe's connection to its uplink: lines of JSON on a Unix socket in the abstract namespace."""
 
 import json
 import os
@@ -20,12 +20,12 @@ def address_of(name: str) -> str:
 
 
 def name_within(pid: int) -> str:
-    """Of the uplink that a rank without a launcher runs in a thread."""
+    """The name of the uplink that a rank without a launcher runs in a thread."""
     return f"{os.getuid()}-{pid}"
 
 
 def is_trusted(peer: Any) -> bool:
-    """Such a socket has no permissions, so each end checks who the other is."""
+    """An abstract socket has no permissions, so each end checks who the other is."""
     packed = peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     return _CREDENTIALS.unpack(packed)[1] in (0, os.geteuid())
 
@@ -40,7 +40,7 @@ def listen(name: str) -> socket.socket:
 
 def connect(name: str) -> socket.socket | None:
     peer = socket.socket(socket.AF_UNIX)
-    # Or a launcher that is stopped, with its queue full, would hold the job up.
+    # A launcher that is stopped, with its queue full, must not hold the job up.
     peer.setblocking(False)
     if peer.connect_ex(address_of(name)) == 0 and is_trusted(peer):
         return peer

@@ -12,7 +12,7 @@ from threading import get_native_id
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
-from trimtab.probe.recorder import Label, Recorder, Span
+from trimtab.probe.spans import Label, Span, SpanBuffer
 
 log = logging.getLogger("trimtab")
 
@@ -22,7 +22,7 @@ _ANCHOR_VALID_NS = 8 * 10**9
 
 
 class _Anchor(NamedTuple):
-    """An event on an idle stream happens as it is recorded, which ties the two clocks."""
+    """Ties the device's clock to the host's: an event on an idle stream happens at once."""
 
     event: Any
     host_ns: int
@@ -44,8 +44,8 @@ def cuda_in_use() -> Any:
 
 
 class CudaTimer:
-    def __init__(self, recorder: Recorder, cuda: Any) -> None:
-        self.recorder = recorder
+    def __init__(self, buffer: SpanBuffer, cuda: Any) -> None:
+        self.buffer = buffer
         self._cuda = cuda
         self._idle_streams: dict[int, Any] = {}
         self._anchors: dict[int, _Anchor] = {}
@@ -53,7 +53,7 @@ class CudaTimer:
         self._broken = False
 
     def span(self, label: Label) -> Span:
-        return Span(self.recorder, label) if self._broken else _DeviceSpan(self, label)
+        return Span(self.buffer, label) if self._broken else _DeviceSpan(self, label)
 
     def begin(self) -> tuple[_Anchor, Any] | None:
         try:
@@ -66,7 +66,7 @@ class CudaTimer:
     def end(self, label: Label, step: int, thread: int, anchor: _Anchor, start: Any) -> None:
         try:
             if len(self._pending) >= _MAX_PENDING or self._cuda.is_current_stream_capturing():
-                self.recorder.dropped += 1
+                self.buffer.dropped += 1
             else:
                 self._pending.append(_Pending(label, step, thread, anchor, start, self._event()))
         except RuntimeError as error:
@@ -81,15 +81,13 @@ class CudaTimer:
                 label, step, thread, anchor, start, end = self._pending.popleft()
                 start_ns = anchor.host_ns + round(anchor.event.elapsed_time(start) * 1e6)
                 duration_ns = max(0, round(start.elapsed_time(end) * 1e6))
-                self.recorder.add(
-                    (label._replace(device=True), step, start_ns, duration_ns, thread)
-                )
+                self.buffer.add((label._replace(device=True), step, start_ns, duration_ns, thread))
         except (RuntimeError, ValueError, IndexError) as error:
             self._give_up(error)
 
     def close(self) -> None:
         self.collect()
-        self.recorder.dropped += len(self._pending)
+        self.buffer.dropped += len(self._pending)
         self._pending.clear()
 
     def _event(self, stream: Any = None) -> Any:
@@ -110,7 +108,7 @@ class CudaTimer:
     def _give_up(self, error: Exception) -> None:
         log.warning("CUDA events failed, so spans are timed on the host from now on: %s", error)
         self._broken = True
-        self.recorder.dropped += len(self._pending)
+        self.buffer.dropped += len(self._pending)
         self._pending.clear()
 
 
@@ -122,11 +120,11 @@ class _DeviceSpan(Span):
     __slots__ = ("_begun", "_timer")
 
     def __init__(self, timer: CudaTimer, label: Label) -> None:
-        super().__init__(timer.recorder, label)
+        super().__init__(timer.buffer, label)
         self._timer = timer
 
     def __enter__(self) -> None:
-        self._step = self._recorder.step_number
+        self._step = self._buffer.step_number
         self._thread = get_native_id()
         self._begun = self._timer.begin()
 

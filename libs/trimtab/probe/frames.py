@@ -11,7 +11,7 @@ from trimtab.probe.threads import frames_from
 from trimtab_core.frames import NATIVE, PYTHON
 
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
-OUR_FOLDERS = (f"{_OUR_PACKAGE}/", f"{_OUR_PACKAGE}_core/")
+OUR_FOLDERS = (f"{_OUR_PACKAGE}/", f"{_OUR_PACKAGE}_core/", f"{_OUR_PACKAGE}_protos/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"  # noqa: PTH120
 _INSTALLED = re.compile(r"/(site|dist)-packages/|/\.cache/|/torchinductor_")
 # Every layer of a PyTorch model is called through these.
@@ -26,7 +26,7 @@ _HIDDEN = -1
 
 
 class Frame(NamedTuple):
-    """As the message."""
+    """Has the fields of the message Frame."""
 
     function: str
     file: str
@@ -41,28 +41,15 @@ class FrameTable:
     def __init__(self) -> None:
         self._numbers: dict[Frame, int] = {}
         self._unsent: list[Frame] = []
-        # By the code object's id, which stays its own while `_codes` holds it. Hashing the object
-        # itself would read all of it each time.
-        self._of_library: dict[int, int] = {}
-        self._of_user: dict[tuple[int, int], int] = {}
-        self._callees: dict[tuple[int, int], int] = {}
-        self._bytecodes: dict[int, Bytecode] = {}
-        self._codes: list[CodeType] = []
+        self._forget_codes()
         # `python -m package` runs the user's own code, wherever that is installed.
         main = getattr(sys.modules.get("__main__"), "__package__", None)
         self._main_package = (main or "").partition(".")[0]
 
     def stack(self, top: FrameType) -> tuple[int, ...]:
-        """Outermost first. A compiled function that the user's line is calling comes last."""
+        """Frame numbers, outermost first. A compiled function that a user's line calls is last."""
         if len(self._codes) > _MAX_FRAMES:
-            for known in (
-                self._of_library,
-                self._of_user,
-                self._callees,
-                self._bytecodes,
-                self._codes,
-            ):
-                known.clear()
+            self._forget_codes()
         numbers: list[int] = []
         of_library, of_user = self._of_library, self._of_user
         for frame in frames_from(top, _MAX_DEPTH):
@@ -84,8 +71,17 @@ class FrameTable:
         return is_own and self._bytecode(top.f_code).is_in_a_loop(top.f_lasti)
 
     def take_new(self) -> list[Frame]:
-        """Those that were numbered since the last call, in order."""
+        """The frames that were numbered since the last call, in order."""
         return [self._unsent.pop(0) for _ in range(len(self._unsent))]
+
+    def _forget_codes(self) -> None:
+        # These are keyed by a code object's id, which stays its own while `_codes` holds it.
+        # Hashing the object would read all of it each time.
+        self._of_library: dict[int, int] = {}
+        self._of_user: dict[tuple[int, int], int] = {}
+        self._callees: dict[tuple[int, int], int] = {}
+        self._bytecodes: dict[int, Bytecode] = {}
+        self._codes: list[CodeType] = []
 
     def _learn(self, frame: FrameType) -> int:
         code = frame.f_code
@@ -140,7 +136,7 @@ class FrameTable:
 
 
 def _enclosing_name(frame: FrameType) -> str:
-    """Such as `Model.forward`. Comprehensions and lambdas count as the function around them."""
+    """A name like `Model.forward`. A comprehension or lambda counts as its outer function."""
     code = frame.f_code
     if not hasattr(code, "co_qualname"):  # Python 3.10 has only the caller to go by.
         caller = frame.f_back

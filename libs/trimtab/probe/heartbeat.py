@@ -20,7 +20,7 @@ _MAX_UNSENT_READINGS = 100
 
 
 class TracedSteps(NamedTuple):
-    """As the message."""
+    """Has the fields of the message TracedSteps."""
 
     first: int
     last: int

@@ -26,7 +26,7 @@ class Placement:
     is_owner: bool = False
     role: str = ""
     restarts: int = 0
-    # As JoinRequest's.
+    # See the field of this name in the message JoinRequest.
     rendezvous: str = ""
     labels: tuple[str, ...] = ()
 
@@ -66,7 +66,7 @@ def find_placement(name: str | None, rank: int | None, world_size: int | None) -
 
 
 def _from_framework() -> tuple[int, int] | None:
-    """It knows best: a launcher's RANK may number the nodes, or be a spawning parent's."""
+    """The framework's rank and size. RANK may number the nodes, or be a spawning parent's."""
     torch = sys.modules.get("torch.distributed")
     if torch is not None and torch.is_available() and torch.is_initialized():
         return torch.get_rank(), torch.get_world_size()

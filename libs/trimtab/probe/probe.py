@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 from collections import deque
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
 from trimtab import signals
 from trimtab.probe.account import Slice
@@ -21,8 +22,9 @@ from trimtab.probe.cuda import CudaTimer, cuda_in_use
 from trimtab.probe.heartbeat import Heartbeat
 from trimtab.probe.modes import Modes
 from trimtab.probe.placement import Placement
-from trimtab.probe.recorder import Recorder, SpanRecord
+from trimtab.probe.recorder import Recorder
 from trimtab.probe.sampler import Sampler
+from trimtab.probe.spans import SpanRecord
 
 log = logging.getLogger("trimtab")
 _T = TypeVar("_T")
@@ -33,12 +35,12 @@ _STOP_GRACE_SECONDS = 1.0
 # What the uplink must know of the rank's own environment.
 _PASSED_ON = ("TRIMTAB_TRACE_DIR", "TRIMTAB_TRACE_MAX_SIZE", "TRIMTAB_SWITCH_FILE")
 
-# Those of this process that are Trimtab's.
+# The ids of Trimtab's own threads in this process.
 own_threads: set[int] = set()
 
 
 class Probe:
-    """It records from the start, and has no thread and no cost beyond that until `start`."""
+    """Records from the moment that it is made, and has no thread until `start`."""
 
     def __init__(self, *, auto_trace: bool) -> None:
         self.recorder = Recorder()
@@ -93,7 +95,7 @@ class Probe:
             self._thread.join(seconds + _STOP_GRACE_SECONDS)
 
     def go_quiet(self) -> None:
-        """Also for a forked child, which has our memory and not our thread."""
+        """Stops tracing and hangs up. Also for a forked child, which lacks our thread."""
         self.is_active = False
         recorder = self.recorder
         recorder.set_switches(frozenset())
@@ -117,7 +119,7 @@ class Probe:
             self.go_quiet()
 
     def _serve(self, channel: Channel) -> None:
-        sampler, control = self.sampler, self._control
+        sampler = self.sampler
         sampler.start()
         send_at, expires_at = 0.0, None
         while self._leaving is None:
@@ -134,20 +136,21 @@ class Probe:
             has_orders = channel.wait(seconds)
             sampler.sample()
             for message in channel.receive() if has_orders else ():
-                self._obey(message, control)
+                self._handle(message)
                 expires_at = self._refresh_switches()
 
     def _leave(self, channel: Channel) -> None:
         assert self._leaving is not None
-        for message in (*_take_all(self._outbox), {"records": self._records(is_last=True)}):
+        for message in (*take_all(self._outbox), {"records": self._records(is_last=True)}):
             channel.send(message)
         channel.send({"leave": self._leaving})
         # The uplink hangs up once the collector has everything, or its time has run out.
         while self._leaving["ack"]:
             for message in channel.receive():
-                self._obey(message, self._control)
+                self._handle(message)
 
-    def _obey(self, message: Message, control: Control) -> None:
+    def _handle(self, message: Message) -> None:
+        control = self._control
         if "switches" in message:
             revision, orders, capture = message["switches"]
             orders = [Order(*each) for each in orders]
@@ -162,7 +165,7 @@ class Probe:
             self.placement = dataclasses.replace(self.placement, run_id=message["run_id"])
 
     def _refresh_switches(self) -> float | None:
-        """Returns when to do so again."""
+        """Applies the switches' deadlines, and returns when the next one falls."""
         # Asked first: a deadline that passes between the two calls is then met by the second.
         seconds = self._control.seconds_to_next_expiry()
         self._control.refresh()
@@ -176,21 +179,21 @@ class Probe:
         is_hurried, self._is_hurried = self._is_hurried, False
         # Asked before the drain, so that every step that it names has its spans there.
         traced = heartbeat.traced_steps()
-        steps = _take_all(recorder.steps)
+        steps = take_all(recorder.steps)
         heartbeat.note_steps(steps)
-        slices = _take_all(recorder.account.closed)
+        slices = take_all(recorder.account.closed)
         return {
             "steps": steps,
-            "spans": _packed(_take_all(recorder.spans)),
-            "checkpoints": _take_all(recorder.checkpoints),
-            "scheduling": _take_all(heartbeat.scheduling),
+            "spans": _packed(take_all(recorder.spans)),
+            "checkpoints": take_all(recorder.checkpoints),
+            "scheduling": take_all(heartbeat.scheduling),
             "traced": traced,
             "stall": None if is_last else heartbeat.stall(),
             "dropped": recorder.dropped,
             "is_hurried": is_hurried,
             "slices": list(map(_plain, slices)),
             "open_slice": None if is_last else _plain(recorder.account.so_far()),
-            "samples": _take_all(self.sampler.samples),
+            "samples": take_all(self.sampler.samples),
             "modes": self.modes.all(),
             # Last, so that it has every frame that the rest refers to.
             "frames": self.sampler.frames.take_new(),
@@ -203,7 +206,7 @@ class Probe:
         self._outbox.append({"progress": self._control.progress()})
 
 
-def start_thread(work: Any, name: str) -> threading.Thread:
+def start_thread(work: Callable[[], None], name: str) -> threading.Thread:
     def run() -> None:
         # A signal that landed here would not wake a main thread that is asleep in a system call.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -218,12 +221,12 @@ def start_thread(work: Any, name: str) -> threading.Thread:
     return thread
 
 
-def _take_all(records: deque[_T]) -> list[_T]:
+def take_all(records: deque[_T]) -> list[_T]:
     return [records.popleft() for _ in range(len(records))]
 
 
 def _packed(spans: list[SpanRecord]) -> Message:
-    """In columns, with each label once."""
+    """Packs spans in columns, with each label once."""
     labels, *columns = zip(*spans, strict=True) if spans else [()] * 5
     numbers = {label: number for number, label in enumerate(dict.fromkeys(labels))}
     return {"labels": list(numbers), "columns": [list(map(numbers.__getitem__, labels)), *columns]}

@@ -4,57 +4,31 @@ from collections import deque
 from collections.abc import Callable
 from threading import get_ident, get_native_id
 from time import perf_counter_ns
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from trimtab.probe.account import Account
+from trimtab.probe.cuda import CudaTimer
+from trimtab.probe.spans import MAX_UNDRAINED, STEP, Label, Span, SpanBuffer
 from trimtab_core import phases, switches
 
-if TYPE_CHECKING:
-    from trimtab.probe.cuda import CudaTimer
-
-# Reached only if the probe's thread is stuck, or by a loop of empty spans.
-MAX_UNDRAINED = 200_000
 _MAX_UNSENT_CHECKPOINTS = 1000
-
-
-class Label(NamedTuple):
-    """As the message SpanLabel."""
-
-    switch: str
-    name: str
-    device: bool = False
-    group: str = ""
-    data_type: str = ""
-    elements: int = 0
-
-
-STEP = Label(switches.STEP, "step")
-FORWARD = Label(switches.FORWARD, "forward")
-BACKWARD = Label(switches.FORWARD, "backward")
-DATA_LOADER = Label(switches.DATA_LOADER, "dataloader")
-CHECKPOINT = Label(switches.CHECKPOINT, "save_checkpoint")
 
 # Number, start, duration, work.
 StepRecord = tuple[int, int, int, float]
-# Label, step, start, duration, thread.
-SpanRecord = tuple[Label, int, int, int, int]
 
 
-class Recorder:
+class Recorder(SpanBuffer):
     def __init__(self) -> None:
+        super().__init__()
         self.account = Account()
         self.step_on = self.forward_on = self.communication_on = False
         self.data_loader_on = self.checkpoint_on = False
         self.steps: deque[StepRecord] = deque()
-        self.spans: deque[SpanRecord] = deque()
-        self.dropped = 0
-        # The step under way, or between steps the next one.
-        self.step_number = 1
         self.cuda: CudaTimer | None = None
         # Set only while something waits for the start (False) or the end (True) of a step.
         self.at_boundary: Callable[[bool], None] | None = None
         self.open_step: Step | None = None
-        # Of the step under way, or between steps of the next one.
+        # The work of the step under way, or between steps of the next one.
         self.work = 0.0
         self.on_first_step: Callable[[], None] = lambda: None
         # Step, start, duration.
@@ -75,36 +49,9 @@ class Recorder:
         self.data_loader_on = switches.DATA_LOADER in on
         self.checkpoint_on = switches.CHECKPOINT in on
 
-    def add(self, record: SpanRecord) -> None:
-        if len(self.spans) < MAX_UNDRAINED:
-            self.spans.append(record)
-        else:
-            self.dropped += 1
-
-    def compute_span(self, label: Label) -> "Span":
+    def compute_span(self, label: Label) -> Span:
         """A span of work that runs on the GPU if there is one."""
         return Span(self, label) if self.cuda is None else self.cuda.span(label)
-
-
-class Span:
-    __slots__ = ("_label", "_recorder", "_start", "_step", "_thread")
-
-    def __init__(self, recorder: Recorder, label: Label) -> None:
-        self._recorder = recorder
-        self._label = label
-
-    def __enter__(self) -> None:
-        self._step = self._recorder.step_number
-        self._thread = get_native_id()
-        self._start = perf_counter_ns()
-
-    def __exit__(self, *exception: Any) -> None:
-        duration = perf_counter_ns() - self._start
-        spans = self._recorder.spans
-        if len(spans) < MAX_UNDRAINED:
-            spans.append((self._label, self._step, self._start, duration, self._thread))
-        else:
-            self._recorder.dropped += 1
 
 
 class Step:

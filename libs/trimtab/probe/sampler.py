@@ -20,7 +20,7 @@ from trimtab.probe.threads import top_frames
 from trimtab_core import phases
 from trimtab_core.frames import AFTER_BACKWARD, AFTER_FORWARD, DEVICE_BUSY, INTERPRETING, LOOPING
 
-# When it was taken, for how long it stands, its phase's path, its state and its frames.
+# A sample: when it was taken, for how long it stands, its phase's path, state and frames.
 Sample = tuple[int, int, str, int, tuple[int, ...]]
 
 _CORE_SHARE = 0.0045
@@ -58,12 +58,12 @@ class Sampler:
         self._waits = 0
 
     def start(self) -> None:
-        """In the thread that will take the samples."""
+        """Call this in the thread that will take the samples."""
         self._started_ns = self._sampled_ns = perf_counter_ns()
         self._usual_switch_seconds = sys.getswitchinterval()
 
     def seconds_to_next(self, *, quickly: bool) -> float:
-        """Uneven, so that samples cannot fall into step with the job's own rhythm."""
+        """The pause is uneven, so that samples cannot fall into step with the job's rhythm."""
         quickly |= self._sampled_ns - self._started_ns < _QUICK_AT_FIRST_NS
         least = _QUICK_SECONDS if quickly else _SLOW_SECONDS
         affordable = min(self._cost_ns / 1e9 / _CORE_SHARE, _LONGEST_SECONDS)
@@ -86,7 +86,7 @@ class Sampler:
             self._usual_switch_seconds = sys.getswitchinterval()
 
     def sample(self) -> None:
-        """To be called first thing on waking."""
+        """Call this first thing on waking."""
         self.restore_switch_interval()
         account, tops = self._account, top_frames()
         path = account.phase.child(account.mark).path if account.mark else account.phase.path
@@ -120,7 +120,7 @@ class Sampler:
             self.samples.append((now, elapsed, path, state, stack))
 
     def _has_returned(self) -> bool:
-        """Even a tiny tensor operation gives up the lock. It then stands still until we do."""
+        """Whether the sampled thread is idle, as when a tiny call has ended and wants the GIL."""
         # The thread's CPU clock, as Linux numbers it. `pthread_getcpuclockid` crashes once it ends.
         clock = (~self._account.native_thread << 3) | 6
         try:
@@ -132,6 +132,6 @@ class Sampler:
             return False
 
     def _was_suspended(self, elapsed_ns: int) -> bool:
-        """A call that kept the lock from us for so long would have used a core meanwhile."""
+        """Whether the process stood still. A call that kept the GIL would have used a core."""
         before, self._process_ns = self._process_ns, process_time_ns()
         return elapsed_ns >= _SUSPENDED_NS and self._process_ns - before < elapsed_ns / 10

@@ -18,14 +18,14 @@ _T = TypeVar("_T")
 
 
 def top_frames() -> dict[int, FrameType]:
-    """By the thread's id. Without the interpreter lock, another thread's cannot be read safely."""
+    """Each thread's innermost frame, by its id. Without the GIL none can be read safely."""
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return {}
     return _without_collecting(sys._current_frames)
 
 
 def frames_from(top: FrameType | None, most: int) -> list[FrameType]:
-    """Innermost first."""
+    """The frame and its callers, innermost first."""
     callers: Any = itertools.accumulate(itertools.repeat("f_back", most - 1), getattr, initial=top)
     return _without_collecting(partial(list, itertools.takewhile(bool, callers)))
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from trimtab.probe import channel
 from trimtab.probe.account import Account
-from trimtab.probe.probe import own_threads, start_thread
+from trimtab.probe.probe import own_threads, start_thread, take_all
 from trimtab.probe.sampler import Sampler
 
 _SEND_SECONDS = 1.0
@@ -44,7 +44,7 @@ class WorkerSampler:
         if not self._sending.acquire(blocking=False):
             return
         with suppress(OSError):
-            samples = [self._sampler.samples.popleft() for _ in range(len(self._sampler.samples))]
+            samples = take_all(self._sampler.samples)
             if self._channel is None:
                 name = os.environ.get(channel.UPLINK_VARIABLE)
                 peer = channel.connect(name or channel.name_within(self._rank_pid))

@@ -4,7 +4,8 @@ import math
 from array import array
 from collections.abc import Iterable, Sequence
 
-from trimtab.probe.recorder import Label, SpanRecord, StepRecord
+from trimtab.probe.recorder import StepRecord
+from trimtab.probe.spans import Label, SpanRecord
 from trimtab_protos.native import collector as native
 
 # 32 MB and 20 MB. Each has its own bound, so that spans never push out steps.

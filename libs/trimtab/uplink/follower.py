@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import random
 from collections.abc import Callable
 from pathlib import Path
@@ -10,14 +11,18 @@ from trimtab.probe.capture import Capture
 from trimtab.probe.channel import Message
 from trimtab.probe.control import Order
 from trimtab.probe.placement import Placement
-from trimtab.uplink.switch_file import read_switches
 from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
+from trimtab_core.files import read_bytes
 from trimtab_core.rpc.link import Link
 from trimtab_core.rpc.reporter import Reporter
+from trimtab_core.switches import SWITCHES, switch_values
 from trimtab_protos.trimtab.switch import v1 as api
 
 log = logging.getLogger("trimtab")
 
+# MindCluster mounts this file into a job's pods.
+MOUNTED_FILE = "/user/cluster-info/datatrace-config/profilingSwitch"
+_MAX_FILE_BYTES = 2**20
 _FILE_POLL_SECONDS = 1.0
 _FIRST_DELAY_SECONDS = 0.1
 _MAX_DELAY_SECONDS = 2.0
@@ -28,7 +33,7 @@ _ALL_OFF = {"all_off": True}
 _jitter = random.Random()
 
 
-class Follower:
+class SwitchFollower:
     def __init__(
         self,
         link: Link,
@@ -73,17 +78,15 @@ class Follower:
         while True:
             await self._news.wait()
             self._news.clear()
+            if not self._connected:
+                continue
+            request = api.AcknowledgeRequest(self._reporter.member_id, *self._progress)
             try:
-                await self._tell_progress()
+                with self._link.call(api.TraceSwitchesStub) as service:
+                    await service.acknowledge(request)
             except TrimtabError:
                 await asyncio.sleep(_MAX_DELAY_SECONDS / 2)
                 self._news.set()
-
-    async def _tell_progress(self) -> None:
-        if self._connected:
-            request = api.AcknowledgeRequest(self._reporter.member_id, *self._progress)
-            with self._link.call(api.TraceSwitchesStub) as service:
-                await service.acknowledge(request)
 
     async def poll_file(self) -> None:
         last: dict[str, bool] = {}
@@ -124,10 +127,18 @@ class Follower:
         self._tell_rank(_ALL_OFF)
 
 
+def read_switches(file: Path) -> dict[str, bool] | None:
+    """The switches, or None if there is no file. A later MindCluster's new ones are skipped."""
+    if not os.path.exists(file):  # noqa: PTH110  Path.exists() raises in a closed folder.
+        return None
+    content = read_bytes(file, "profilingSwitch", _MAX_FILE_BYTES, "it must hold only the switches")
+    return dict.fromkeys(SWITCHES, False) | switch_values(content, skip_unknown=True)
+
+
 def orders_for(
     reply: api.WatchReply, run_id: str, rank: int
 ) -> tuple[int, list[Order], Capture | None] | None:
-    """The arguments of `Control.follow_service`. A time becomes what is left of it."""
+    """The arguments of `Control.follow_service`. An expiry becomes the seconds left."""
     state, now = reply.state, reply.now
     if state is None or now is None:
         return None

@@ -1,14 +1,13 @@
 """Writes spans to disk in the marker format of MindCluster's workers."""
 
 import json
-import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from trimtab.probe.recorder import Label, SpanRecord
+from trimtab.probe.spans import Label, SpanRecord
 from trimtab_core import switches
 from trimtab_core.names import escape
 from trimtab_core.units import parse_bytes
@@ -59,7 +58,8 @@ class MarkerFiles:
             if file is None or file.parent != folder or not 0 < _size(file) < self._file_bytes:
                 file = self._file = _new_file(folder, after=file)
                 self._checked_at = 0.0
-            _append(file, text.encode())
+            with file.open("ab") as output:
+                output.write(text.encode())
             if not self._checked_at or time.monotonic() - self._checked_at > _CHECK_SECONDS:
                 self._checked_at = time.monotonic()
                 self._make_room(folder.parent)
@@ -128,15 +128,6 @@ def _new_file(folder: Path, after: Path | None) -> Path:
         second += 1
 
 
-def _append(file: Path, data: bytes) -> None:
-    descriptor = os.open(file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
-    try:
-        while data:
-            data = data[os.write(descriptor, data) :]
-    finally:
-        os.close(descriptor)
-
-
 def _size(file: Path) -> int:
     try:
         return file.stat().st_size
@@ -145,6 +136,6 @@ def _size(file: Path) -> int:
 
 
 def _holds_markers(file: Path) -> bool:
-    """The folder is the user's choice, and may hold other things with such names."""
+    """Whether we wrote the file. The folder is the user's choice, and may hold others."""
     with file.open("rb") as opened:
         return opened.read(7) == b'{"Kind"'

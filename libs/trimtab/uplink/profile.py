@@ -88,7 +88,7 @@ class RankProfile:
             self._merge_two()
 
     def number(self, frames: Iterable[Sequence[Any]]) -> list[int]:
-        """Each process numbers its frames in its own way. One that does not fit gets -1."""
+        """Our numbers for a process's frames, with -1 for a frame that does not fit."""
         numbers = []
         for frame in map(Frame._make, frames):
             if frame not in self._numbers and len(self._frames) < _MAX_FRAMES:
@@ -105,7 +105,7 @@ class RankProfile:
         )
 
     def count(self, signal: Signal, value: float) -> None:
-        """For what is measured from outside the rank."""
+        """Counts a signal that is measured from outside the rank."""
         if self._slices:
             self._slices[-1].count(signal, value)
 
@@ -131,7 +131,7 @@ class RankProfile:
         holder.sampled_ns[key] += duration_ns
 
     def _add_awaited_workers(self) -> None:
-        """What a worker does while its rank has no need to wait holds nothing up."""
+        """Keeps only those samples of loader workers that were taken while the rank waited."""
         recent = list(self._recent) if self._from_workers else []
         for _ in range(len(self._from_workers)):
             sample = self._from_workers.popleft()
@@ -147,7 +147,7 @@ class RankProfile:
         return _Slice(**fields, counts=self._open.counts, sampled_ns=self._open.sampled_ns)
 
     def _merge_two(self) -> None:
-        """The two that are shortest for their age. The start-up stays apart, as does the latest."""
+        """Merges the two slices that are shortest for their age, but never the first or last."""
         slices, now = self._slices, self._slices[-1].end_ns
         old = (now - slices[1].start_ns) / 4
 

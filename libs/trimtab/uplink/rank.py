@@ -2,7 +2,6 @@
 is frozen falls silent."""
 
 import asyncio
-import socket
 import time
 import uuid
 from collections import deque
@@ -16,17 +15,16 @@ from trimtab.probe.capture import Captured
 from trimtab.probe.channel import Message
 from trimtab.probe.heartbeat import TracedSteps
 from trimtab.probe.placement import Placement
-from trimtab.probe.recorder import Label
+from trimtab.probe.spans import Label
 from trimtab.uplink.backlog import Backlog
-from trimtab.uplink.follower import Follower
+from trimtab.uplink.follower import MOUNTED_FILE, SwitchFollower
 from trimtab.uplink.markers import MarkerFiles
 from trimtab.uplink.profile import RankProfile
-from trimtab.uplink.switch_file import switch_file
 from trimtab.uplink.upload import upload
 from trimtab_core import proc
 from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.rpc.link import Link
-from trimtab_core.rpc.reporter import Reporter, recordable_command
+from trimtab_core.rpc.reporter import Reporter
 from trimtab_core.usage.gpus import read_gpus
 from trimtab_core.usage.meter import UsageMeter
 from trimtab_core.usage.tree import ProcessTree
@@ -52,7 +50,7 @@ class Node:
     collector: Link
     switches: Link
     started_ns: int
-    complain: Callable[[str], None]
+    warn: Callable[[str], None]
 
 
 class RankLink:
@@ -88,11 +86,10 @@ class RankLink:
         try:
             self._markers = MarkerFiles.of_rank(placement.rank, self.pid, environment, folder)
         except InvalidInputError as error:
-            node.complain(f"{error}. No spans are written to disk.")
-        self._follower = Follower(
-            node.switches, self._reporter, placement, switch_file(environment, folder), tell_rank
-        )
-        follower = self._follower
+            node.warn(f"{error}. No spans are written to disk.")
+        file = folder / (environment.get("TRIMTAB_SWITCH_FILE") or MOUNTED_FILE)
+        follower = SwitchFollower(node.switches, self._reporter, placement, file, tell_rank)
+        self._follower = follower
         jobs = (self._report, self._watch, follower.acknowledge, follower.poll_file, self._measure)
         self._tasks = [asyncio.create_task(self._keep_going(job)) for job in jobs]
         self._uploads = asyncio.create_task(self._keep_going(self._upload))
@@ -106,12 +103,12 @@ class RankLink:
             self._captures.put_nowait(Captured(*message["captured"]))
 
     async def close(self, exit_code: int | None, seconds: float) -> None:
-        """With no `exit_code` the process went without a word, and ends with its launcher."""
+        """Sends what is left. With no `exit_code`, the rank died and ends with its launcher."""
         await _cancel(self._tasks)
         if self._meter is not None:
             self._meter.finish()
         self._profile_due = 0.0
-        # Only after a failure: a short job on a busy machine may end before its first answer.
+        # Wait less only after a failure: a short job may end before its first answer.
         has_failed_to_join = self._has_tried_to_join.is_set() and not self._reporter.joined
         if has_failed_to_join:
             seconds = min(seconds, _FIRST_JOIN_SECONDS)
@@ -120,7 +117,7 @@ class RankLink:
         except (TrimtabError, asyncio.TimeoutError) as error:
             if not has_failed_to_join:
                 reason = str(error) or "no answer"
-                self._node.complain(f"the last steps were not recorded: {reason}")
+                self._node.warn(f"the last steps were not recorded: {reason}")
         finally:
             await _cancel([self._uploads])
         self._tell_totals()
@@ -148,7 +145,7 @@ class RankLink:
             try:
                 self._markers.write(self._reporter.run_id, spans, self._reporter.clock_offset_ns)
             except OSError as error:
-                self._node.complain(f"cannot write spans to disk ({error}); set TRIMTAB_TRACE_DIR")
+                self._node.warn(f"cannot write spans to disk ({error}); set TRIMTAB_TRACE_DIR")
         now = time.monotonic()
         # A few slow steps are only reported early. It takes a trace to end the calm.
         if records["is_hurried"] and self._traced != self._traced_sent:
@@ -165,7 +162,7 @@ class RankLink:
             try:
                 return await job()
             except Exception as error:
-                self._node.complain(f"{error!r}; carrying on")
+                self._node.warn(f"{error!r}; carrying on")
             await asyncio.sleep(_REPORT_SECONDS)
 
     async def _watch(self) -> None:
@@ -182,13 +179,13 @@ class RankLink:
                 await self._reporter.flush()
             except TrimtabError as error:
                 self._has_tried_to_join.set()
-                self._node.complain(f"{error}. Training goes on, and reports wait in a buffer.")
+                self._node.warn(f"{error}. Training goes on, and reports wait in a buffer.")
             self._tell_totals()
             await self._has_news.wait()
             self._has_news.clear()
 
     async def _measure(self) -> None:
-        """Apart from `_report`, which a slow collector may hold up."""
+        """Reads the rank's usage in a task of its own, since a slow collector holds `_report`."""
         while self._meter is not None:
             self._meter.read()
             await asyncio.sleep(_METER_SECONDS)
@@ -231,7 +228,7 @@ class RankLink:
         return more or more_samples
 
     def _read_gpus(self) -> None:
-        """Time on the host is lost only as far as the GPU stands idle meanwhile."""
+        """Counts the GPU's busy time, since host time is lost only while the GPU is idle."""
         now, before = time.monotonic(), self._gpus_read_at
         self._gpus_read_at = now
         if busy := [gpu.busy for gpu in read_gpus({self.pid}) if gpu.busy is not None]:
@@ -248,10 +245,9 @@ def _request(placement: Placement, join: Message) -> JoinRequest:
             rank=placement.rank,
             owner=placement.is_owner,
             role=placement.role,
-            host=socket.gethostname(),
             pid=join["pid"],
         ),
-        command=recordable_command(join["command"]),
+        command=join["command"],
         restarts=placement.restarts,
         labels=list(placement.labels),
         rendezvous=placement.rendezvous,

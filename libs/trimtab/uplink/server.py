@@ -16,19 +16,19 @@ from trimtab_core.rpc.link import Link
 log = logging.getLogger("trimtab")
 
 _PIECE_BYTES = 2**18
-_MAX_COMPLAINTS = 5
+_MAX_WARNINGS = 5
 _CLOSE_SECONDS = 5.0
 
 
 class Uplink:
     def __init__(self, collector: Link, started_ns: int) -> None:
-        # The lowest that has made a step here.
+        # The lowest rank that has made a step here.
         self.lowest_rank: int | None = None
         switches = Link(SWITCH, lambda: find_token("trainer"))
-        self._node = Node(collector, switches, started_ns, self._complain)
+        self._node = Node(collector, switches, started_ns, self._warn)
         self._ranks: dict[int, RankLink] = {}
         self._peers: dict[asyncio.Task[None], socket.socket] = {}
-        self._complaints: set[str] = set()
+        self._warnings: set[str] = set()
         self._listener: socket.socket | None = None
 
     def listen(self, listener: socket.socket) -> None:
@@ -72,7 +72,7 @@ class Uplink:
 
         rank: RankLink | None = None
         leaving: Message = {"exit_code": None, "seconds": _CLOSE_SECONDS}
-        # Of a loader's worker: its frames, and our numbers for those that its rank has had.
+        # If the peer is a loader's worker: its frames, and their numbers in its rank's profile.
         frames: list[list[object]] = []
         numbers: list[int] = []
         try:
@@ -91,7 +91,7 @@ class Uplink:
                         numbers += served.profile.number(frames[len(numbers) :])
                         served.profile.add_from_worker(message["samples"], numbers)
         except Exception as error:
-            self._complain(f"a process is no longer watched: {error!r}")
+            self._warn(f"a process is no longer watched: {error!r}")
         finally:
             if rank is not None:
                 await rank.close(leaving["exit_code"], leaving["seconds"])
@@ -108,15 +108,15 @@ class Uplink:
         if rank.has_stepped and (self.lowest_rank is None or number < self.lowest_rank):
             self.lowest_rank = number
 
-    def _complain(self, message: str) -> None:
-        """A few times at most: a training log is not ours to fill."""
-        if message not in self._complaints and len(self._complaints) < _MAX_COMPLAINTS:
-            self._complaints.add(message)
+    def _warn(self, message: str) -> None:
+        """Warns a few times at most: a training log is not ours to fill."""
+        if message not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
+            self._warnings.add(message)
             log.warning("trimtab: %s", message)
 
 
 async def _messages(peer: socket.socket) -> AsyncIterator[Message]:
-    """Not through a stream, which drops what it holds if the process resets the connection."""
+    """Reads the socket itself: asyncio's stream drops what it holds if the peer resets."""
     received = bytearray()
     with suppress(OSError):
         while piece := await asyncio.get_running_loop().sock_recv(peer, _PIECE_BYTES):

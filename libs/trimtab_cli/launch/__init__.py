@@ -1,1 +1,1 @@
-"""What `trimtab run` does."""
+"""`trimtab run`. Start at `launcher`, which runs the `command` with its `reporting` beside it."""

@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
-from trimtab_cli.launch.group_signals import Witness
+from trimtab_cli.launch.group_signals import GroupSignals
 from trimtab_cli.notices import tell
 from trimtab_core import linux, proc
 from trimtab_core.units import format_bytes
@@ -58,6 +58,7 @@ class Command:
         )
         self._pause, self._height = _READ_SECONDS[0], 0
         self._has_misread = False
+        # The status as a shell reports it.
         self.exit_code = 0
         self.interrupted = self.oom_killed = self.was_asked_to_end = False
 
@@ -76,7 +77,7 @@ class Command:
             # A script with no shebang goes to the shell, as with `env` and every `execvp`.
             return start("/bin/sh", "--", shutil.which(words[0]) or words[0], *words[1:])
 
-        self._witness = Witness()
+        self._group_signals = GroupSignals()
         try:
             self._process = start(*words)
         except OSError as error:
@@ -100,7 +101,7 @@ class Command:
             if received.si_signo == signal.SIGALRM:
                 signal.setitimer(signal.ITIMER_REAL, self._read())
         signal.setitimer(signal.ITIMER_REAL, 0)
-        self._witness.close()
+        self._group_signals.close()
         self._process.returncode = status
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         # Until its exec the child was a copy of us, and the kernel counts that in its peak.
@@ -125,7 +126,7 @@ class Command:
         )
         if is_ours or number == signal.SIGCHLD:
             return False
-        return not (self._witness.saw(number) and os.getpgid(command_pid) == os.getpgrp())
+        return not (self._group_signals.take(number) and os.getpgid(command_pid) == os.getpgrp())
 
     def _read(self) -> float:
         """Measure the tree and enforce the limit. Returns the time until the next reading."""

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 
-class Witness:
-    """An idle process in our group, with our signals blocked: what it is sent stays pending.
+class GroupSignals:
+    """Keeps an idle process in our group with its signals blocked, so that they stay pending.
 
     The command has had such a signal already, as from Ctrl-C or `kill %1`. Passing it on would
     make two, and many trainers save a checkpoint at the first and give up at the second.
@@ -18,10 +18,11 @@ class Witness:
         self._seen = 0
         self._process = self._start()
 
-    def saw(self, number: int) -> bool:
+    def take(self, number: int) -> bool:
+        """Whether the group has had this signal since the last time that we asked about it."""
         if pending := self._pending():
             self._seen |= pending
-            # A pending signal cannot be cleared from outside, so a new witness takes over.
+            # A pending signal cannot be cleared from outside, so a new process takes over.
             self.close()
             self._process = self._start()
         bit = 1 << (number - 1)

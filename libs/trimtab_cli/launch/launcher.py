@@ -5,49 +5,23 @@ import signal
 import threading
 import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-import trimtab
 from trimtab.probe import channel
 from trimtab.probe.placement import rank_from_variables
 from trimtab_cli.launch.command import HANDLED_SIGNALS, TERMINATING_SIGNALS, Command
+from trimtab_cli.launch.pythons import PROBE_FOLDER
+from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core import identity, linux
 from trimtab_core.switches import AUTO_TRACE_VARIABLE
 
-PROBE_FOLDER = str(Path(trimtab.__file__).with_name("_autoload"))
 # How long the record of the command's end may take, and how long once we have been asked to end.
 _PATIENCE_SECONDS = 12.0
 _SHORT_PATIENCE_SECONDS = 3.0
 
 
-@dataclass(frozen=True)
-class Launch:
-    job: str
-    command: Sequence[str]
-    role: str = ""
-    labels: Sequence[str] = ()
-    # These two are recorded as the request.
-    cpu_cores: float = 0
-    memory_bytes: int = 0
-    # Past this the job is killed. Only the user sets it.
-    memory_limit_bytes: int = 0
-    probe: bool = True
-    auto_trace: bool = True
-    verdict: bool = True
-
-
-@dataclass(frozen=True)
-class Ending:
-    # As a shell reports it.
-    exit_code: int
-    interrupted: bool
-
-
-def launch(spec: Launch) -> Ending:
-    """For the main thread of a process that has no other children."""
+def launch(spec: Launch) -> Command:
+    """Returns the ended command. For the main thread of a process that has no other children."""
     started_ns, member_id = time.perf_counter_ns(), str(uuid.uuid4())
     rank, _ = rank_from_variables(os.environ)
     run_id = identity.find_run_id(
@@ -73,7 +47,7 @@ def launch(spec: Launch) -> Ending:
         identity.LAUNCHER_VARIABLE: member_id,
         channel.UPLINK_VARIABLE: uplink_name,
     }
-    # Or the ranks of a job that a rank launches would be taken for its helpers.
+    # If a rank launches a job, that job's ranks must not be taken for the rank's helpers.
     environment.pop(identity.JOINED_VARIABLE, None)
     if not spec.auto_trace:
         environment[AUTO_TRACE_VARIABLE] = "off"
@@ -95,7 +69,7 @@ def launch(spec: Launch) -> Ending:
     has_ended.set()
     if not _ends_in_time(reporting, is_hurried=command.was_asked_to_end):
         tell("the end of this run was not recorded: the collector did not answer")
-    return Ending(command.exit_code, command.interrupted)
+    return command
 
 
 def _ends_in_time(thread: threading.Thread, *, is_hurried: bool) -> bool:

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from trimtab_cli.launch.launcher import PROBE_FOLDER
+import trimtab
 
+# With this on its PYTHONPATH, a Python loads the probe.
+PROBE_FOLDER = str(Path(trimtab.__file__).with_name("_autoload"))
 _PYTHON = re.compile(r"python(\d)?(?:\.(\d+))?t?")
 _IGNORES_ENVIRONMENT = re.compile(r"-[A-Zbdiqsuv]*[EIS][A-Zbdiqsuv]*")
 _NO_LOOP = (
@@ -33,7 +35,7 @@ class Pythons:
                     return
 
     def why_no_steps(self) -> list[str]:
-        """Nothing for a command that ran no script in Python, where nobody expects a verdict."""
+        """The reason, or none for a command that ran no Python script and so has no verdict."""
         return [self._reason] if self._reason else []
 
 

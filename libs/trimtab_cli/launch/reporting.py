@@ -13,12 +13,12 @@ from contextlib import suppress
 from trimtab.uplink.server import Uplink
 from trimtab_cli.launch import verdict
 from trimtab_cli.launch.command import Command
-from trimtab_cli.launch.launcher import Launch
 from trimtab_cli.launch.pythons import Pythons
+from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core.errors import TrimtabError
 from trimtab_core.rpc.loop import Loop
-from trimtab_core.rpc.reporter import Reporter, recordable_command
+from trimtab_core.rpc.reporter import Reporter
 from trimtab_core.switches import is_disabled
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Resources
@@ -44,7 +44,6 @@ class Reporting:
             id=member_id,
             owner=True,
             role=spec.role,
-            host=socket.gethostname(),
             pid=os.getpid(),
             requested=Resources(spec.cpu_cores, spec.memory_bytes),
         )
@@ -52,7 +51,7 @@ class Reporting:
             job=spec.job,
             run_id=run_id,
             member=member,
-            command=recordable_command(spec.command),
+            command=list(spec.command),
             restarts=restarts,
             labels=list(spec.labels),
         )
@@ -95,7 +94,7 @@ class Reporting:
         diagnosis = await self._reporter.leave(
             command.exit_code,
             oom_killed=command.oom_killed,
-            wants_verdict=self._speaks,
+            wants_verdict=self._gives_verdict,
             seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
         )
         if diagnosis is not None:
@@ -108,13 +107,13 @@ class Reporting:
         return self._spec.verdict and self._spec.probe and not is_disabled()
 
     @property
-    def _speaks(self) -> bool:
+    def _gives_verdict(self) -> bool:
         """Of a job's launchers, only the one that has rank 0 gives the verdict."""
         return self._spec.verdict and self._uplink.lowest_rank == 0
 
     def _fill(self, report: native.ReportRequest) -> bool:
         is_due = time.monotonic() - self._asked_at > _ALARM_SECONDS
-        if self._speaks and is_due and self._reporter.alarm is None:
+        if self._gives_verdict and is_due and self._reporter.alarm is None:
             report.wants_alarm, self._asked_at = True, time.monotonic()
         if self._uplink.lowest_rank is None:
             self._pythons.look(self._command.meter.pids)

@@ -3,6 +3,7 @@
 import shlex
 
 from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.states import DiagnosisState
 from trimtab_present import verdicts
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
@@ -15,7 +16,7 @@ def while_running(diagnosis: Diagnosis) -> list[str]:
 
 def at_the_end(diagnosis: Diagnosis) -> list[str]:
     lines = _findings(diagnosis)
-    if diagnosis.state == "healthy":
+    if diagnosis.state == DiagnosisState.HEALTHY:
         lines.append("No slowdown found.")
     return [*lines, *diagnosis.notes, *verdicts.whole_run(diagnosis), _more(diagnosis)]
 

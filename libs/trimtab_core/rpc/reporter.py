@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,7 +46,8 @@ class Reporter:
         link: Link | None = None,
     ) -> None:
         assert request.member is not None
-        request.member.site = find_site()
+        request.member.site, request.member.host = find_site(), socket.gethostname()
+        request.command = recordable_command(request.command)
         self.link = link or collector_link()
         self.member_id = request.member.id
         self.joined = False
@@ -127,7 +129,10 @@ class Reporter:
             give_up_at = time.monotonic() + seconds
             while time.monotonic() < give_up_at:
                 try:
-                    await self._flush_what_is_taken()
+                    await self.join()
+                    # A report that is refused must not cost the run its outcome.
+                    with suppress(InvalidInputError, LimitExceededError):
+                        await self.flush()
                     with self.link.call(api.ReportsStub) as collector:
                         return (await collector.leave(request)).verdict
                 except NotFoundError:
@@ -142,12 +147,6 @@ class Reporter:
             return await asyncio.wait_for(keep_trying(), seconds)
         except asyncio.TimeoutError:
             raise UnavailableError(f"the collector did not answer within {seconds:g} s") from None
-
-    async def _flush_what_is_taken(self) -> None:
-        """A report that is refused must not cost the run its outcome."""
-        await self.join()
-        with suppress(InvalidInputError, LimitExceededError):
-            await self.flush()
 
     async def _send_join(self) -> None:
         with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import traceback
 
-from trimtab.probe.current import current_probe
+from trimtab._lifecycle import current_probe
 
 
 def numbers():

@@ -16,18 +16,18 @@ import torch.distributed as dist
 
 from trimtab import Job
 from trimtab.integrations import register
-from trimtab.integrations._dynamo import (
+from trimtab.integrations._wrapping import OpenBlock, replace
+from trimtab.integrations.pytorch.dynamo import (
     FAILED,
-    around,
+    Args,
+    Kwargs,
+    arguments,
     bookkeeping,
+    hook,
     is_compiling,
-    replace,
     transparent,
 )
-from trimtab.integrations.pytorch import as_checkpoint
-
-_Args = tuple[Any, ...]
-_Kwargs = dict[str, Any]
+from trimtab.integrations.pytorch.hooks import watch_saves
 
 _COLLECTIVES = (
     "all_gather",
@@ -65,14 +65,13 @@ _GROUP_METHODS = {"send": "isend", "recv": "irecv", "recv_anysource": "irecv"}
 _communicating: set[int] = set()
 
 
-class _Held:
-    """An open block. It is the stepping thread's even when one of autograd's threads opens it."""
+class _OpenCollective:
+    """A collective's block, which counts as the stepping thread's even in an autograd thread."""
 
     def __init__(self, job: Job, make_block: Callable[[], Any]) -> None:
-        self._stand_in: Any = None
+        self._stand_in = OpenBlock()
         if torch._C._current_graph_task_id() != -1:
-            self._stand_in = job.as_stepping_thread()
-            self._stand_in.__enter__()
+            self._stand_in.enter(job.as_stepping_thread())
         self._block = make_block()
         self._block.__enter__()
         self._job = job
@@ -87,8 +86,7 @@ class _Held:
         else:
             self._block.detach()
             future.add_done_callback(self._close)
-        if self._stand_in is not None:
-            self._stand_in.__exit__(None, None, None)
+        self._stand_in.leave()
 
     @bookkeeping
     def _close(self, future: Any = None) -> None:
@@ -102,12 +100,12 @@ def _future_of(result: Any) -> Any:
     return None
 
 
-def _communication(job: Job, name: str, arguments: _Args) -> Any:
+def _communication(job: Job, name: str, values: Args) -> Any:
     """Make a block, labelled with the first tensor and process group among the arguments."""
     if not job.is_tracing_communication:
         return job.communication(name)
-    tensor = next((each for each in arguments if isinstance(each, torch.Tensor)), None)
-    group = next((each for each in arguments if isinstance(each, dist.ProcessGroup)), None)
+    tensor = next((each for each in values if isinstance(each, torch.Tensor)), None)
+    group = next((each for each in values if isinstance(each, dist.ProcessGroup)), None)
     if tensor is None:
         return job.communication(name, group=_name_of(group), on_device=False)
     return job.communication(
@@ -119,21 +117,19 @@ def _communication(job: Job, name: str, arguments: _Args) -> Any:
     )
 
 
-def _beginning(job: Job, name: str) -> Callable[[_Args, _Kwargs], _Held | None]:
+def _beginning(job: Job, name: str) -> Callable[[Args, Kwargs], _OpenCollective | None]:
     @bookkeeping
-    def begin(args: _Args, kwargs: _Kwargs) -> _Held | None:
+    def begin(args: Args, kwargs: Kwargs) -> _OpenCollective | None:
         if threading.get_ident() in _communicating:
             return None
-        return _Held(job, lambda: _communication(job, name, (*args, *kwargs.values())))
+        return _OpenCollective(job, lambda: _communication(job, name, (*args, *kwargs.values())))
 
     return begin
 
 
-def _collective(job: Job, name: str) -> Callable[[Any], Any]:
-    return lambda original: around(original, _beginning(job, name), _Held.end)
-
-
-def _virtual(name: str, begin: Callable[[_Args, _Kwargs], _Held | None]) -> Callable[[Any], Any]:
+def _virtual(
+    name: str, begin: Callable[[Args, Kwargs], _OpenCollective | None]
+) -> Callable[[Any], Any]:
     """Wrap a C++ method that a Python subclass may override.
 
     pybind11 takes a wrapper for such an override and would call it without end, unless the calling
@@ -159,27 +155,29 @@ def install(job: Job) -> None:
     if not dist.is_available():
         return
     for name in _COLLECTIVES:
-        replace(name, _collective(job, name), dist.distributed_c10d, dist)
+        hook(name, _beginning(job, name), _OpenCollective.end, dist.distributed_c10d, dist)
     for method, name in _GROUP_METHODS.items():
         replace(method, _virtual(method, _beginning(job, name)), dist.ProcessGroup)
     _wrap_wait(job)
     _GradientExchange(job).install()
     register("torch.distributed._functional_collectives", _wrap_functional_collectives)
     register("torch.distributed.checkpoint", _wrap_checkpoint)
-    replace("init_process_group", _reporting_debug_level(job), dist.distributed_c10d, dist)
+    _watch_debug_level(job)
 
 
 def _wrap_wait(job: Job) -> None:
     @bookkeeping
-    def begin(args: _Args, kwargs: _Kwargs) -> _Held | None:
-        return None if threading.get_ident() in _communicating else _Held(job, job.waiting)
+    def begin(args: Args, kwargs: Kwargs) -> _OpenCollective | None:
+        return (
+            None if threading.get_ident() in _communicating else _OpenCollective(job, job.waiting)
+        )
 
     replace("wait", _virtual("wait", begin), dist.distributed_c10d.Work)
 
 
 def _wrap_functional_collectives(job: Job) -> None:
     module = sys.modules["torch.distributed._functional_collectives"]
-    replace("wait_tensor", _collective(job, "wait_tensor"), module)
+    hook("wait_tensor", _beginning(job, "wait_tensor"), _OpenCollective.end, module)
     # Dynamo looks a collective up here to put it into a graph, and may meet ours or the original.
     rewrites = getattr(module, "traceable_collective_remaps", {})
     for name in _COLLECTIVES:
@@ -192,16 +190,16 @@ def _wrap_functional_collectives(job: Job) -> None:
 def _wrap_checkpoint(job: Job) -> None:
     package = sys.modules["torch.distributed.checkpoint"]
     for name in ("save", "async_save", "save_state_dict"):
-        replace(name, as_checkpoint, package.state_dict_saver, package)
+        watch_saves(name, package.state_dict_saver, package)
 
 
-def _reporting_debug_level(job: Job) -> Callable[[Any], Any]:
+def _watch_debug_level(job: Job) -> None:
     @bookkeeping
-    def report(args: _Args, kwargs: _Kwargs) -> None:
+    def report(args: Args, kwargs: Kwargs) -> None:
         if dist.get_debug_level() == dist.DebugLevel.DETAIL:
             job.debug_mode("TORCH_DISTRIBUTED_DEBUG=DETAIL", cure="Unset TORCH_DISTRIBUTED_DEBUG.")
 
-    return lambda original: around(original, report, lambda *_: None)
+    hook("init_process_group", report, None, dist.distributed_c10d, dist)
 
 
 class _GradientExchange:
@@ -216,38 +214,30 @@ class _GradientExchange:
         self._job = job
         # The group of the DDP model whose gradients the next backward pass will exchange.
         self._group: Any = None
-        self._block: Any = None
+        self._block = OpenBlock()
+        self._begin_collective = _beginning(job, "ddp_broadcast")
 
     def install(self) -> None:
         ddp = torch.nn.parallel.DistributedDataParallel
         # How a model is compiled depends on the file that its `forward` is in, so that stays.
         name = "_post_forward" if hasattr(ddp, "_post_forward") else "forward"
-        replace(name, lambda f: around(f, self._begin_forward, self._end_forward), ddp)
-        replace("_distributed_broadcast_coalesced", self._broadcast, ddp)
-        replace("backward", lambda f: around(f, self._begin_pass, self._end_pass), torch.autograd)
-
-    def _broadcast(self, original: Any) -> Any:
-        begin = _beginning(self._job, "ddp_broadcast")
-
-        @bookkeeping
-        def begin_in_its_group(args: _Args, kwargs: _Kwargs) -> _Held | None:
-            return begin((args[0].process_group,), {})
-
-        return around(original, begin_in_its_group, _Held.end)
+        hook(name, arguments, self._end_forward, ddp)
+        hook("_distributed_broadcast_coalesced", self._begin_broadcast, _OpenCollective.end, ddp)
+        hook("backward", self._begin_pass, self._end_pass, torch.autograd)
 
     @bookkeeping
-    def _begin_forward(self, args: _Args, kwargs: _Kwargs) -> _Args:
-        return args
+    def _begin_broadcast(self, args: Args, kwargs: Kwargs) -> _OpenCollective | None:
+        return self._begin_collective((args[0].process_group,), {})
 
     @bookkeeping
-    def _end_forward(self, args: _Args, result: Any) -> None:
+    def _end_forward(self, args: Args, result: Any) -> None:
         ddp = args[0]
         will_exchange = torch.is_grad_enabled() and ddp.require_backward_grad_sync
         if result is not FAILED and will_exchange and not getattr(ddp, "_use_python_reducer", 0):
             self._group = ddp.process_group
 
     @bookkeeping
-    def _begin_pass(self, args: _Args, kwargs: _Kwargs) -> Any:
+    def _begin_pass(self, args: Args, kwargs: Kwargs) -> Any:
         group, self._group = self._group, None
         if group is None or _is_autograd_compiled():
             return None
@@ -266,19 +256,15 @@ class _GradientExchange:
 
     @bookkeeping
     def _computed(self, group: Any, on_device: bool) -> None:
-        job, name = self._job, "0"
-        if job.is_tracing_communication:
-            name = _name_of(group)
+        job = self._job
+        name = _name_of(group) if job.is_tracing_communication else "0"
         with job.as_stepping_thread():
-            self._block = job.communication("ddp_all_reduce", group=name, on_device=on_device)
-            self._block.__enter__()
+            self._block.enter(job.communication("ddp_all_reduce", group=name, on_device=on_device))
 
     @bookkeeping
-    def _end_pass(self, hook: Any, result: Any) -> None:
-        block, self._block = self._block, None
-        if block is not None:
-            block.__exit__(None, None, None)
-        hook.remove()
+    def _end_pass(self, prehook: Any, result: Any) -> None:
+        self._block.leave()
+        prehook.remove()
 
 
 def _name_of(group: Any) -> str:

@@ -8,10 +8,16 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from trimtab.integrations import guarded
+from trimtab.integrations._wrapping import replace
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+# Stands for the result of a call that raised.
+FAILED = object()
 
 
 def _first_of(*paths: str) -> Callable[[], bool]:
@@ -62,15 +68,21 @@ def bookkeeping(function: Callable[_P, _T]) -> Callable[_P, _T | None]:
     return uncompiled(guarded(uncompiled(function)))
 
 
+@bookkeeping
+def arguments(args: Args, kwargs: Kwargs) -> Args:
+    """A `begin` for `around` that only hands the arguments on to `end`."""
+    return args
+
+
 def around(
     original: Callable[..., Any],
-    begin: Callable[[tuple[Any, ...], dict[str, Any]], _T | None],
+    begin: Callable[[Args, Kwargs], _T | None],
     end: Callable[[_T, Any], object],
 ) -> Callable[..., Any]:
     """Return `original` with two calls around it, which must both be `bookkeeping`.
 
     `begin` gets the arguments. Unless it returns None, `end` gets what it returned and the call's
-    result, which is FAILED if the call raised.
+    result or FAILED.
     """
 
     @functools.wraps(original)
@@ -91,22 +103,10 @@ def around(
     return wrapper
 
 
-FAILED = object()
-
-
-def replace(name: str, wrap: Callable[[Any], Any], *owners: Any) -> None:
-    """Wrap the first owner's attribute, if this PyTorch has it, in each owner that holds it.
-
-    Pickle, and PyTorch's own comparisons of functions, need every name to give the same object.
-    """
-    original = getattr(owners[0], name, None)
-    if original is None:
-        return
-    wrapped = wrap(original)
-    for owner in owners:
-        if getattr(owner, name, None) is original or owner is owners[0]:
-            setattr(owner, name, wrapped)
+def hook(name: str, begin: Any, end: Any, *owners: Any) -> None:
+    """Put two calls `around` the first owner's function, in each owner that holds it."""
+    original = replace(name, functools.partial(around, begin=begin, end=end), *owners)
     # TorchScript knows some functions by their identity.
     with suppress(AttributeError):
-        if operator := torch.jit._builtins._find_builtin(original):
-            torch.jit._builtins._register_builtin(wrapped, operator)
+        if original and (operator := torch.jit._builtins._find_builtin(original)):
+            torch.jit._builtins._register_builtin(getattr(owners[0], name), operator)
