@@ -5,12 +5,15 @@ import re
 import subprocess
 import sys
 import textwrap
+import time
 import venv
 
 import pytest
 
 from tests.support.stack import TRIMTAB
 from tests.support.tools import require_tool
+from tests.support.waiting import wait_for
+from trimtab.errors import NotFoundError
 
 LOOP = """
 import hashlib, os, sys, time, trimtab
@@ -51,7 +54,8 @@ def test_the_verdict_names_the_line_and_an_export_gives_the_same(stack, python, 
     assert re.search(r"^trimtab: tidy_up \(train\.py:5\).* takes \d+% of the", done.stderr, re.M)
     assert done.stderr.endswith(f"trimtab: For more: trimtab diagnose {name}\n")
     live = stack.json("diagnose", name)
-    found = live["findings"][0]
+    # On a busy machine the job really is short of cores, and that may cost it more.
+    found = next(each for each in live["findings"] if each["cause"] != "host_contention")
     assert found["where"] == [
         {"function": "tidy_up", "file": str(file), "line": 5},
         {"function": "<module>", "file": str(file), "line": 12},
@@ -106,15 +110,20 @@ def test_a_job_that_hides_its_steps_is_told_why(stack, python, script, name):
         "`python -I` keeps the probe out"
         in stack.cli("run", "--name", name, "--", python, "-I", script("pass")).stderr
     )
-    # It ends once the launcher has reported it, and so has looked at it.
-    waits = f"""
-        import json, subprocess, sys
-        ask = ["{TRIMTAB}", "jobs", "{name}", "--json"]
-        while not json.loads(subprocess.check_output(ask))[0]["usage"]:
-            pass
-    """
-    command = f"PYTHONPATH=. {python} {script(waits)}"
-    assert "replaced PYTHONPATH" in stack.cli("run", "--name", name, "sh", "-c", command).stderr
+
+
+def test_a_job_that_replaces_pythonpath_is_told_so(stack, client, python, script, name):
+    file, started = script("print(flush=True); input()"), time.monotonic()
+    command = (TRIMTAB, "run", "--name", name, "sh", "-c", f"PYTHONPATH=. {python} {file}")
+    with stack.spawn(*command, stderr=subprocess.PIPE) as run:
+        run.stdout.readline()
+        # The launcher has looked at the Python once it reports a reading from after its start.
+        seconds = time.monotonic() - started
+        wait_for(
+            lambda: any(each.seconds > seconds for each in client.job(name).run.usage),
+            ignoring=NotFoundError,
+        )
+        assert "replaced PYTHONPATH" in run.communicate("\n")[1]
 
 
 def test_under_mpirun_its_ranks_count_and_not_a_stray_variable(stack, client, python, name):
@@ -184,8 +193,14 @@ def test_sampling_survives_collections_while_the_stack_unwinds(stack, python, sc
         def descend(depth):
             return descend(depth - 1) + [[]] if depth else []
 
+        def counted(self, sample=sampler.Sampler.sample):
+            global samples
+            samples += 1
+            sample(self)
+
+        sampler.Sampler.sample, samples = counted, 0
         job = trimtab.init()
-        for _ in range(300):
+        while samples < 2000:
             with job.step():
                 for _ in range(50):
                     descend(300)

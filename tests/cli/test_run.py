@@ -3,6 +3,7 @@
 import os
 import pty
 import signal
+import socket
 import subprocess
 import sys
 import uuid
@@ -12,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.stack import TRIMTAB, Stack, free_port, has_ended
+from tests.support.stack import TRIMTAB, Stack, has_ended
 from tests.support.waiting import wait_for
 from trimtab.errors import NotFoundError
 
@@ -291,8 +292,11 @@ def test_the_kernels_oom_kill_is_told_from_any_other_kill(stack, client, name, s
 
 
 def test_the_command_runs_when_the_services_cannot_be_reached(tmp_path):
-    elsewhere = Stack(tmp_path, TRIMTAB_COLLECTOR_ADDR=f"127.0.0.1:{free_port()}")
-    done = elsewhere.cli("run", "--name", "a/b", "--", "sh", "-c", "echo ran; exit 5", status=5)
+    # Bound and not listening, so that it refuses us and no other test can take the port.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        elsewhere = Stack(tmp_path, TRIMTAB_COLLECTOR_ADDR=f"127.0.0.1:{closed.getsockname()[1]}")
+        done = elsewhere.cli("run", "--name", "a/b", "--", "sh", "-c", "echo ran; exit 5", status=5)
     assert done.stdout == "ran\n"
     assert "not recorded" in done.stderr
 

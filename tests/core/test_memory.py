@@ -85,8 +85,9 @@ def in_memory():
     path.unlink(missing_ok=True)
 
 
-@pytest.fixture
-def on_disk(tmp_path):
+@pytest.fixture(scope="module")
+def on_disk(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("disk")
     if subprocess.check_output(["stat", "-fc", "%T", tmp_path]).strip() == b"tmpfs":
         pytest.skip("the temporary folder is in memory")
     (tmp_path / "data").write_bytes(bytes(128 * MIB))

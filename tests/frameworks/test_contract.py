@@ -7,7 +7,6 @@ Each script runs twice: on its own, and watched with `--slow`, which makes it ca
 import re
 import subprocess
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ import pytest
 from tests.frameworks.environment import PYTHON, VARIABLES
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
+from tests.torch.forking import IMPORT_TORCH, fork_server
 
 SCRIPTS = Path(__file__).with_name("scripts")
 ACCELERATE = ("-m", "accelerate.commands.accelerate_cli", "launch", "--cpu", "--num_processes=1")
@@ -61,16 +61,24 @@ class Runs:
     folder: Path
 
 
+@pytest.fixture(scope="module")
+def run_forked():
+    """Spares most plain runs their imports. A watched run always starts as a user's does."""
+    with fork_server(f"{IMPORT_TORCH}, transformers.trainer", PYTHON, VARIABLES) as run:
+        yield run
+
+
 @pytest.fixture(scope="module", params=CONTRACT, ids=lambda script: script.name)
-def runs(request, stack, tmp_path_factory):
+def runs(request, stack, run_forked, tmp_path_factory):
     script = request.param
     job = f"frameworks/{script.name.replace('_', '-')}"
+    file = SCRIPTS / f"{script.name}.py"
 
     def run(folder, before=(), after=()):
         port = free_port()
         launcher = [word.format(port=port) for word in script.launcher]
         done = subprocess.run(
-            [*before, PYTHON, *launcher, SCRIPTS / f"{script.name}.py", *after],
+            [*before, PYTHON, *launcher, file, *after],
             env=stack.environment | VARIABLES,
             cwd=folder,
             capture_output=True,
@@ -80,11 +88,14 @@ def runs(request, stack, tmp_path_factory):
         assert done.returncode == 0, done.stdout + done.stderr
         return done
 
+    folder = tmp_path_factory.mktemp("plain")
+    if script.launcher == ACCELERATE:  # It prints lines of its own.
+        plain = run(folder)
+    else:
+        plain = run_forked(file, ranks=script.ranks if script.launcher else 0, cwd=folder)
     folder = tmp_path_factory.mktemp("watched")
-    with ThreadPoolExecutor() as pool:
-        plain = pool.submit(run, tmp_path_factory.mktemp("plain"))
-        watched = run(folder, [TRIMTAB, "run", "--name", job, "--"], ["--slow"])
-    return Runs(script, job, plain.result(), watched, folder)
+    watched = run(folder, [TRIMTAB, "run", "--name", job, "--"], ["--slow"])
+    return Runs(script, job, plain, watched, folder)
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +152,9 @@ def test_evaluation_and_saves_are_accounted(runs, diagnosis):
 
 
 def test_the_first_finding_names_the_slow_function(runs, diagnosis):
-    assert diagnosis["findings"], diagnosis
-    innermost = diagnosis["findings"][0]["where"][0]
+    # On a busy machine the job really is short of cores, and that may cost it more.
+    findings = [each for each in diagnosis["findings"] if each["cause"] != "host_contention"]
+    assert findings, diagnosis
+    innermost = findings[0]["where"][0]
     assert innermost["function"] == "audit"
     assert Path(innermost["file"]).name == f"{runs.script.name}.py"

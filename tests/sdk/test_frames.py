@@ -1,5 +1,6 @@
 """What the probe makes of a stack."""
 
+import importlib
 import json
 import sys
 from types import SimpleNamespace
@@ -35,6 +36,14 @@ def test_libraries_are_told_from_the_users_code():
     libraries = {frame.name: frame.library for frame in seen[0]}
     assert libraries["json.dumps"] == "python"
     assert "_pytest" in libraries.values()
+
+
+@pytest.mark.parametrize("package", ["trimtab", "trimtab_core", "trimtab_protos"])
+def test_our_own_frames_are_never_shown(package):
+    file = importlib.import_module(package).__file__
+    stack = eval(compile("stack_here()", file, "eval"), {"stack_here": stack_here})
+    assert own_frames(stack)[-1].function == "test_our_own_frames_are_never_shown"
+    assert file not in {frame.file for frame in stack}
 
 
 @pytest.mark.parametrize(

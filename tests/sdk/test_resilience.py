@@ -16,6 +16,9 @@ from trimtab.errors import NotFoundError
 from trimtab_core.rpc.reporter import Reporter
 from trimtab_protos.trimtab.collector import v1 as api
 
+# For a condition that reads all of a run's steps or spans, which come only each second or two.
+PAUSE = 0.5
+
 
 def run_program(stack, name, source, status=0, **env):
     with stack.spawn(
@@ -39,7 +42,7 @@ def test_killing_both_services_loses_no_step_and_the_next_switch_arrives(stack, 
         with stack.without("switch-service", "metrics-collector"):
             assert [rank.poll() for rank in running] == [None, None]
         wait_for(lambda: client.trace_on(name, "Step").applied_ranks == [0, 1])
-        wait_for(lambda: {span.rank for span in client.spans(name)} == {0, 1})
+        wait_for(lambda: {span.rank for span in client.spans(name)} == {0, 1}, pause=PAUSE)
         results = [finish(rank) for rank in running]
     steps = list(client.steps(name))
     for rank, result in enumerate(results):
@@ -50,12 +53,14 @@ def test_killing_both_services_loses_no_step_and_the_next_switch_arrives(stack, 
 
 def test_an_expiry_holds_while_the_service_is_gone(stack, client, name):
     with ranks(stack, client, name) as (rank,):
-        status = client.trace_on(name, "Step", seconds=3)
+        status = client.trace_on(name, "Step", seconds=3, wait_seconds=60)
         assert status.delivery == "applied"
         expiry_ns = status.state.switches[1].expires_at.timestamp() * 1e9
         with stack.without("switch-service"):
             later_ns = expiry_ns + 2e9
-            wait_for(lambda: any(step.start_ns > later_ns for step in client.steps(name)))
+            wait_for(
+                lambda: any(step.start_ns > later_ns for step in client.steps(name)), pause=PAUSE
+            )
             finish(rank)
     assert max(span.start_ns for span in client.spans(name)) < later_ns
 
@@ -65,7 +70,7 @@ def test_steps_go_on_while_the_collector_is_frozen(stack, client, name, tmp_path
         client.trace_on(name, "Step")
         with stack.frozen("metrics-collector"):
             before = len(markers(tmp_path))
-            wait_for(lambda: len(markers(tmp_path)) > before + 500)
+            wait_for(lambda: len(markers(tmp_path)) > before + 500, pause=PAUSE)
         made = finish(rank)["steps"]
     assert len(list(client.steps(name))) == made
 
@@ -85,6 +90,7 @@ def test_a_job_that_ends_before_its_first_answer_waits_as_long_as_it_was_told(st
     assert client.job(name).state == "succeeded"
 
 
+@pytest.mark.slow
 def test_with_no_services_it_warns_once_and_follows_the_mounted_file(tmp_path):
     switch_file, traces = tmp_path / "profilingSwitch", tmp_path / "traces"
     env = {"TRIMTAB_SWITCH_FILE": str(switch_file), "TRIMTAB_TRACE_DIR": str(traces)}
@@ -95,10 +101,13 @@ def test_with_no_services_it_warns_once_and_follows_the_mounted_file(tmp_path):
         switch_file.write_text('{"FP": "of')
         assert "is ignored: profilingSwitch: must be JSON" in rank.stderr.readline()
         count = len(markers(traces))
-        wait_for(lambda: len(markers(traces)) > count + 400)
+        wait_for(lambda: len(markers(traces)) > count + 400, pause=PAUSE)
         assert {marker["Name"] for marker in markers(traces)} == {"forward", ""}
         switch_file.write_text('{"checkpoint": "ON", "Later": 1}', encoding="utf-16")
-        wait_for(lambda: any(marker["Name"] == "save_checkpoint" for marker in markers(traces)))
+        wait_for(
+            lambda: any(marker["Name"] == "save_checkpoint" for marker in markers(traces)),
+            pause=PAUSE,
+        )
         _, errors = rank.communicate("")
     assert rank.returncode == 0
     assert errors == ""

@@ -3,7 +3,10 @@
 import json
 import os
 import sys
+import threading
 import time
+from itertools import count
+from pathlib import Path
 
 if is_watched := "--watched" in sys.argv:
     import watched
@@ -17,11 +20,32 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel
 
-STEPS, DELAY_SECONDS = 3, 0.2
+STEPS, DELAY_SECONDS, PATIENCE_SECONDS = 3, 0.2, 20
+delays = count()
 
 
 def delay():
-    time.sleep(DELAY_SECONDS * rank * is_watched)
+    """Holds rank 1 back for a time that begins when rank 0 communicates, however late that is."""
+    if not is_watched:
+        return
+    go_on = Path(sys.argv[1], f"go-on-{next(delays)}")
+    if rank == 0:
+        threading.Thread(target=release, args=[go_on, watched.seconds("communication")]).start()
+    else:
+        wait_until(go_on.exists)
+
+
+def release(go_on, waited):
+    wait_until(lambda: watched.seconds("communication") > waited)
+    time.sleep(DELAY_SECONDS)
+    go_on.touch()
+
+
+def wait_until(condition):
+    """Gives up in the end, so that a wait that is not seen fails its own case and no other."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def layers(*middle):

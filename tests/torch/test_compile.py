@@ -17,4 +17,5 @@ def report(*flags):
 
 
 def test_results_graphs_breaks_frames_and_warnings_are_the_same():
+    """Each is a new Python, since the compiler notes PyTorch's functions as it is imported."""
     assert report("--watched") == report()

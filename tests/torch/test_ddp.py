@@ -13,6 +13,7 @@ import pytest
 from tests.support.ranks import wait_until_connected
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
+from tests.torch.forking import SERVER, VARIABLES
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -37,20 +38,20 @@ class Training:
 
 
 @contextmanager
-def training(stack, flags, name=None):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]
-    command = [*torchrun, "--master-addr=127.0.0.1", f"--master-port={free_port()}", SCRIPT, *flags]
-    launcher = [TRIMTAB, "run", "--torch", "--name", name, "--"] if name else []
-    env = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    with stack.spawn(*launcher, *command, env=env) as process:
+def training(stack, flags, name, launcher=(SERVER, "ranks", RANKS)):
+    command = (TRIMTAB, "run", "--torch", "--name", name, "--", sys.executable, *launcher)
+    with stack.spawn(*command, SCRIPT, *flags, env=VARIABLES) as process:
         yield Training(process)
 
 
-def without_trimtab(stack, flags, rounds):
-    with training(stack, flags) as plain:
-        for steps in rounds:
-            plain.train(steps)
-        return plain.finish()
+@pytest.fixture
+def without_trimtab(run_forked):
+    def run(flags, rounds):
+        typed = "".join(f"{steps}\n" for steps in rounds)
+        done = run_forked(SCRIPT, *flags, ranks=RANKS, typed=typed)
+        return json.loads(done.stdout.splitlines()[-1])
+
+    return run
 
 
 def switch(client, name, *on):
@@ -59,7 +60,9 @@ def switch(client, name, *on):
         assert client.trace_on(name, *on, wait_seconds=60).delivery == "applied"
 
 
-def test_each_switch_gives_its_own_spans_and_the_losses_do_not_change(stack, client, name):
+def test_each_switch_gives_its_own_spans_and_the_losses_do_not_change(
+    stack, client, name, without_trimtab
+):
     flags = ["--workers=1"]
     expected = {
         "Step": {"step": 4},
@@ -68,7 +71,9 @@ def test_each_switch_gives_its_own_spans_and_the_losses_do_not_change(stack, cli
         "SaveCheckpoint": {"save_checkpoint": 1},
         "CommunicationOperator": {"ddp_all_reduce": 4, "all_reduce": 1},
     }
-    with training(stack, flags, name) as run:
+    torchrun = ("-m", "torch.distributed.run", f"--nproc-per-node={RANKS}")
+    address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
+    with training(stack, flags, name, (*torchrun, *address)) as run:
         run.train(4)
         wait_until_connected(client, name, RANKS)
         periods = {}
@@ -88,7 +93,7 @@ def test_each_switch_gives_its_own_spans_and_the_losses_do_not_change(stack, cli
     assert len(spans) == RANKS * sum(sum(counts.values()) for counts in expected.values())
     assert Counter(step.rank for step in client.steps(name)) == dict.fromkeys(range(RANKS), 34)
     assert len(client.members(client.job(name).id)) == 1 + RANKS
-    assert result == without_trimtab(stack, flags, run.rounds)
+    assert result == without_trimtab(flags, run.rounds)
 
 
 @pytest.mark.parametrize(
@@ -101,14 +106,16 @@ def test_each_switch_gives_its_own_spans_and_the_losses_do_not_change(stack, cli
         ("--uneven", 1),
     ],
 )
-def test_other_ways_to_train_keep_their_results(stack, client, name, flags, passes):
+def test_other_ways_to_train_keep_their_results(
+    stack, client, name, without_trimtab, flags, passes
+):
     with training(stack, flags.split(), name) as run:
         run.train(3)
         wait_until_connected(client, name, RANKS)
         switch(client, name, "Step", "FP", "CommunicationOperator")
         run.train(5)
         result = run.finish()
-    assert result == without_trimtab(stack, flags.split(), run.rounds)
+    assert result == without_trimtab(flags.split(), run.rounds)
     assert bool(result["hook_calls"]) == ("--hook" in flags)
     assert bool(result["graphs"]) == ("--compile" in flags)
     counts = Counter(span.name for span in client.spans(name) if span.rank == RANKS - 1)
@@ -119,7 +126,9 @@ def test_other_ways_to_train_keep_their_results(stack, client, name, flags, pass
     assert [counts["step"], counts["forward"], counts["backward"]] == [steps, *[steps * passes] * 2]
 
 
-def test_a_capture_brings_back_the_same_steps_of_each_chosen_rank(stack, client, name, tmp_path):
+def test_a_capture_brings_back_the_same_steps_of_each_chosen_rank(
+    stack, client, name, without_trimtab, tmp_path
+):
     with training(stack, [], name) as run, ThreadPoolExecutor() as pool:
         run.train(5)
         wait_until_connected(client, name, RANKS)
@@ -139,4 +148,4 @@ def test_a_capture_brings_back_the_same_steps_of_each_chosen_rank(stack, client,
         assert {each for each in names if each.startswith("ProfilerStep")} == wanted
         assert {"aten::addmm", "gloo:all_reduce"} <= names
         assert trace["distributedInfo"]["rank"] == int(rank)
-    assert result == without_trimtab(stack, [], run.rounds)
+    assert result == without_trimtab([], run.rounds)

@@ -1,12 +1,10 @@
 """What is inferred from plain loops. Each case is a script of its own, and needs no service."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
 from textwrap import dedent
 
 import pytest
+
+from tests.torch.forking import IMPORT_TORCH, fork_server
 
 PROLOGUE = """
 from watched import *
@@ -37,17 +35,20 @@ def learn(batch=x):
 """
 
 
+@pytest.fixture(scope="module")
+def run_watched():
+    """As under `trimtab run`, the integration is there before PyTorch is imported."""
+    with fork_server(f"import trimtab; trimtab.trace_torch(); {IMPORT_TORCH}") as run:
+        yield run
+
+
 @pytest.fixture
-def script(tmp_path):
+def script(request, tmp_path):
     def run(source, *, trains=True, before=""):
         file = tmp_path / "script.py"
         file.write_text(dedent(before) + PROLOGUE + TRAINING * trains + dedent(source))
-        environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
-        done = subprocess.run(
-            [sys.executable, file], env=environment, cwd=tmp_path, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stderr
-        assert "trimtab" not in done.stderr
+        run_file = request.getfixturevalue("run_forked" if before else "run_watched")
+        assert "trimtab" not in run_file(file).stderr
 
     return run
 
@@ -196,7 +197,7 @@ def test_compilations_are_timed_even_after_a_reset(script):
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_loaders_worker_is_sampled_however_it_starts(script, method):
-    script(f"""
+    source = f"""
         import threading
         def collate(samples):
             return [thread.name for thread in threading.enumerate()]
@@ -205,7 +206,8 @@ def test_a_loaders_worker_is_sampled_however_it_starts(script, method):
                 [0], num_workers=1, collate_fn=collate, multiprocessing_context="{method}"
             )
             assert "trimtab" in next(iter(loader))
-    """)
+    """
+    script(source, trains=False)
 
 
 def test_steps_are_seen_when_the_optimizer_and_its_scheduler_came_first(script):

@@ -1,7 +1,5 @@
 """`trimtab.trace_torch()` beside the other things that scripts do."""
 
-import subprocess
-import sys
 import textwrap
 from collections import Counter
 
@@ -26,11 +24,11 @@ def switch_on():
 
 
 @pytest.fixture
-def script(stack, job, tmp_path):
+def script(stack, job, run_forked, tmp_path):
     def run(source):
         file = tmp_path / "script.py"
         file.write_text(PROLOGUE + textwrap.dedent(source))
-        subprocess.run([sys.executable, file, job], env=stack.environment, check=True, cwd=tmp_path)
+        run_forked(file, job, env=stack.environment)
 
     return run
 

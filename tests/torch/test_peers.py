@@ -1,30 +1,20 @@
 """The wait for a slow peer, on two real ranks with gloo."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.stack import free_port
 
-
-def run(folder, *flags):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command = [*torchrun, *address, Path(__file__).with_name("peers.py"), folder, *flags]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+def report(run_forked, folder, *flags):
+    done = run_forked(Path(__file__).with_name("peers.py"), folder, *flags, ranks=2)
     assert "trimtab:" not in done.stderr
     return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
-def watched(tmp_path_factory):
-    return run(tmp_path_factory.mktemp("watched"), "--watched")
+def watched(run_forked, tmp_path_factory):
+    return report(run_forked, tmp_path_factory.mktemp("watched"), "--watched")
 
 
 @pytest.mark.parametrize(
@@ -49,6 +39,7 @@ def test_sharding_and_distributed_saves_are_seen(watched):
     assert watched["saves"]["saves"] == 2
 
 
-def test_no_result_changes_even_when_ddps_group_is_replaced(watched, tmp_path):
+def test_no_result_changes_even_when_ddps_group_is_replaced(watched, run_forked, tmp_path):
     assert watched["replaced_group"]["result"] == [1.5, 1.0]
-    assert {case: {"result": seen["result"]} for case, seen in watched.items()} == run(tmp_path)
+    results = {case: {"result": seen["result"]} for case, seen in watched.items()}
+    assert results == report(run_forked, tmp_path)
