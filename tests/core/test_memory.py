@@ -1,6 +1,7 @@
 """What counts as a job's memory, and whose an OOM kill is. Real processes, read on cue."""
 
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -114,6 +115,34 @@ def test_a_peak_between_readings_counts_unless_it_was_a_file(on_disk, use, size,
     with job(f"{use}.close(); {then}", on_disk) as running:
         reading = running.finish() if then == "pass" else running.go_on() and running.tree.read()
     assert (size - 2) * MIB < reading.certain_memory_bytes < size * MIB + SLACK
+
+
+def test_a_peak_in_the_middle_of_a_reading_counts(monkeypatch):
+    with job("private().close(); pause()") as running:
+        (pid,) = running.tree.pids
+
+        def read_after_the_peak(path, read=proc.read):
+            if path == f"/proc/{pid}/status":
+                monkeypatch.undo()
+                running.go_on()
+            return read(path)
+
+        monkeypatch.setattr(proc, "read", read_after_the_peak)
+        assert 62 * MIB < running.tree.read().certain_memory_bytes < 64 * MIB + SLACK
+
+
+def test_a_last_peak_counts_when_a_reading_finds_the_process_a_zombie():
+    with job("private().close()") as running:
+        (pid,), parent = running.tree.pids, running.process
+        parent.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, parent.pid, os.WSTOPPED)
+        try:
+            print(file=parent.stdin, flush=True)
+            wait_for(lambda: proc.read_process(pid).is_zombie)
+            running.tree.read()
+        finally:
+            parent.send_signal(signal.SIGCONT)
+        assert 62 * MIB < running.finish().certain_memory_bytes < 64 * MIB + SLACK
 
 
 @pytest.mark.parametrize(

@@ -56,16 +56,25 @@ class Spikes:
         self._departed = _Sighting()
         self._faulted_by_departed = _Faulted()
 
+    def is_new_spike(self, process: proc.Process) -> bool:
+        before = self._last.processes.get(process.pid)
+        known = max(process.resident_bytes, before.peak_resident_bytes if before else 0)
+        return process.peak_resident_bytes > known + NOTABLE_BYTES
+
     def add(self, now: Snapshot, held: int) -> Peak:
         """The peak since the last reading. `held` is what the tree holds at this one."""
         faulted = self._faulted(now, held)
-        if now.reaped_faults != self._last.reaped_faults:
+        # A process that is ending has lost its mark, and shows its faults until it is waited for.
+        living = {pid: each for pid, each in now.processes.items() if each.peak_resident_bytes}
+        ending = now.processes.keys() - living.keys()
+        is_ending = any(pid in self._sightings or pid not in self._last.processes for pid in ending)
+        if is_ending or now.reaped_faults != self._last.reaped_faults:
             most = self._faulted_by_departed
             self._faulted_by_departed = max(most, faulted, key=lambda each: each.with_huge)
-        gone = [self._sightings[pid] for pid in self._sightings.keys() - now.processes.keys()]
+        gone = [self._sightings[pid] for pid in self._sightings.keys() - living.keys()]
         self._departed = max([*gone, self._departed], key=lambda each: each.rank)
         sightings, freed, certain, self.released_bytes = {}, 0, 0, 0
-        for pid, process in now.processes.items():
+        for pid, process in living.items():
             before = self._last.processes.get(pid, process)
             mark = process.peak_resident_bytes
             growth = mark - (before.peak_resident_bytes if before is not process else 0)

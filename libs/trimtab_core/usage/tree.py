@@ -102,11 +102,18 @@ class ProcessTree:
         """After `finish`: whether the command failed because the kernel killed a process of its."""
         return self._kills.explain(exit_code, self._peak, self._unseen_mark)
 
-    def _read(self, totals: Activity | None) -> Reading:
+    def _look(self) -> tuple[proc.Machine, list[proc.Process], list[proc.Process]]:
+        """The machine, all the tree's processes, and those of them that are the job's."""
         machine = proc.read_machine()
         found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
         everyone = [process for process in found if process is not None]
-        job = [each for each in everyone if self._include_root or each.pid != self._root]
+        return machine, everyone, [p for p in everyone if self._include_root or p.pid != self._root]
+
+    def _read(self, totals: Activity | None) -> Reading:
+        machine, everyone, job = self._look()
+        if any(map(self._spikes.is_new_spike, job)):
+            # It may have come after we read the page faults, which must show what it was made of.
+            machine, everyone, job = self._look()
         cpu = sum(each.reaped_cpu_seconds for each in everyone) - self._cpu_before
         self._cpu_seconds = max(self._cpu_seconds, cpu + sum(each.cpu_seconds for each in job))
 
