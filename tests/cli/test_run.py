@@ -231,7 +231,8 @@ def test_pages_that_forked_workers_share_count_once(stack, client, name):
 @pytest.mark.parametrize("in_a_child", [False, True])
 def test_a_peak_between_two_samples_is_seen(stack, client, name, in_a_child):
     """The program stops its launcher for the length of the peak, so that no sample can see it."""
-    peak = "b'x' * (300 << 20)"
+    # A little over the lower bound, since a peak that no reading saw is estimated from page faults.
+    peak = "b'x' * (304 << 20)"
     if in_a_child:
         peak = f'subprocess.run([sys.executable, "-c", "{peak}"])'
     program = python(

@@ -39,7 +39,7 @@ class _Loss:
 
 
 class OomKills:
-    """`root` is the command's parent, and `kills` the machine's count of them so far."""
+    """`root` is the command's parent, and `kills` the machine's count of OOM kills so far."""
 
     def __init__(self, root: int, kills: int) -> None:
         self._root = root
@@ -87,7 +87,7 @@ class OomKills:
 
 
 def cgroup_files(v1_name: str, v2_name: str) -> list[Path]:
-    """That file of our memory cgroup and of each of its ancestors, innermost first."""
+    """A file of our memory cgroup and of each of its ancestors, innermost first."""
     for line in os.fsdecode(proc.read("/proc/self/cgroup")).splitlines():
         _, controllers, path = line.split(":", 2)
         if "memory" in controllers.split(","):

@@ -4,7 +4,9 @@ The kernel keeps a high-water mark for each process, but mapped files count in i
 the two apart: anonymous memory takes a fault for each page, and a file that is read one for 16.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass
+from operator import attrgetter
 
 from trimtab_core import proc
 from trimtab_core.usage.snapshot import NOTABLE_BYTES, Snapshot
@@ -23,7 +25,7 @@ class Peak:
 
 
 @dataclass(frozen=True)
-class _Faulted:
+class _FreedFaults:
     """The bytes that were faulted in between two readings, and are not there any more."""
 
     small: int = 0
@@ -32,18 +34,19 @@ class _Faulted:
 
 
 @dataclass(frozen=True)
-class _Sighting:
-    """A process as it was last seen, and what the whole tree held then."""
+class _LastSeen:
+    """A process at its latest reading, and what the whole tree `held` then."""
 
-    growth: int = 0
+    mark_growth: int = 0
     resident: int = 0
     anonymous: int = 0
     held: int = 0
     is_scanning: bool = False
 
     @property
-    def rank(self) -> tuple[int, int]:
-        return self.growth if self.growth > NOTABLE_BYTES else 0, self.resident
+    def likelihood(self) -> tuple[int, int]:
+        """Orders processes by how likely each is to have made a peak that no reading saw."""
+        return self.mark_growth if self.mark_growth > NOTABLE_BYTES else 0, self.resident
 
 
 class Spikes:
@@ -52,9 +55,9 @@ class Spikes:
         # How far the marks stood above the processes at the last reading, whatever the cause.
         self.released_bytes = 0
         self._last, self._held = start, 0
-        self._sightings: dict[int, _Sighting] = {}
-        self._departed = _Sighting()
-        self._faulted_by_departed = _Faulted()
+        self._last_seen: dict[int, _LastSeen] = {}
+        self._likeliest_ended = _LastSeen()
+        self._faults_of_ended = _FreedFaults()
 
     def is_new_spike(self, process: proc.Process) -> bool:
         before = self._last.processes.get(process.pid)
@@ -64,36 +67,29 @@ class Spikes:
     def add(self, now: Snapshot, held: int) -> Peak:
         """The peak since the last reading. `held` is what the tree holds at this one."""
         faulted = self._faulted(now, held)
-        # A process that is ending has lost its mark, and shows its faults until it is waited for.
         living = {pid: each for pid, each in now.processes.items() if each.peak_resident_bytes}
-        ending = now.processes.keys() - living.keys()
-        is_ending = any(pid in self._sightings or pid not in self._last.processes for pid in ending)
-        if is_ending or now.reaped_faults != self._last.reaped_faults:
-            most = self._faulted_by_departed
-            self._faulted_by_departed = max(most, faulted, key=lambda each: each.with_huge)
-        gone = [self._sightings[pid] for pid in self._sightings.keys() - living.keys()]
-        self._departed = max([*gone, self._departed], key=lambda each: each.rank)
-        sightings, freed, certain, self.released_bytes = {}, 0, 0, 0
+        self._note_endings(now, living.keys(), faulted)
+        last_seen, freed, certain, self.released_bytes = {}, 0, 0, 0
         for pid, process in living.items():
             before = self._last.processes.get(pid, process)
             mark = process.peak_resident_bytes
-            growth = mark - (before.peak_resident_bytes if before is not process else 0)
+            mark_growth = mark - (before.peak_resident_bytes if before is not process else 0)
             anonymous = max(process.anonymous_bytes, before.anonymous_bytes)
             above = mark - anonymous - max(process.mapped_bytes, before.mapped_bytes)
-            was_scanning = self._sightings.get(pid, _Sighting()).is_scanning
-            if growth > 0 and above > 0 and not was_scanning:
+            was_scanning = self._last_seen.get(pid, _LastSeen()).is_scanning
+            if mark_growth > 0 and above > 0 and not was_scanning:
                 self.released_bytes += above
                 freed += anonymous - process.anonymous_bytes
                 certain = max(certain, anonymous + _anonymous_part(above, faulted.small))
-            sightings[pid] = _Sighting(
-                growth,
+            last_seen[pid] = _LastSeen(
+                mark_growth,
                 process.resident_bytes,
                 process.anonymous_bytes,
                 held,
                 _is_scanning(process, None if before is process else before),
             )
             self.highest_mark = max(self.highest_mark, mark)
-        self._last, self._held, self._sightings = now, held, sightings
+        self._last, self._held, self._last_seen = now, held, last_seen
         possible = held + freed + _anonymous_part(self.released_bytes, faulted.with_huge)
         return Peak(max(possible, certain), certain)
 
@@ -102,26 +98,36 @@ class Spikes:
 
         If no reading saw as much, it is put down to the process that was growing fastest.
         """
-        suspect, faulted = self._departed, self._faulted_by_departed
-        if mark <= self.highest_mark or suspect.is_scanning:
+        likeliest, faulted = self._likeliest_ended, self._faults_of_ended
+        if mark <= self.highest_mark or likeliest.is_scanning:
             return Peak()
-        above = mark - suspect.resident
+        above = mark - likeliest.resident
         return Peak(
-            suspect.held + _anonymous_part(above, faulted.with_huge),
-            suspect.anonymous + _anonymous_part(above, faulted.small),
+            likeliest.held + _anonymous_part(above, faulted.with_huge),
+            likeliest.anonymous + _anonymous_part(above, faulted.small),
         )
 
-    def _faulted(self, now: Snapshot, held: int) -> _Faulted:
+    def _note_endings(self, now: Snapshot, living: Set[int], faulted: _FreedFaults) -> None:
+        """Keeps what `at_the_end` needs of the processes that have ended since the last reading."""
+        # A process that is ending has lost its mark, and shows its faults until it is waited for.
+        ending = now.processes.keys() - living
+        is_ending = any(pid in self._last_seen or pid not in self._last.processes for pid in ending)
+        if is_ending or now.reaped_faults != self._last.reaped_faults:
+            self._faults_of_ended = max(self._faults_of_ended, faulted, key=attrgetter("with_huge"))
+        ended = [self._last_seen[pid] for pid in self._last_seen.keys() - living]
+        self._likeliest_ended = max([*ended, self._likeliest_ended], key=attrgetter("likelihood"))
+
+    def _faulted(self, now: Snapshot, held: int) -> _FreedFaults:
         done = now.activity.since(self._last.activity)
         huge_faults = now.machine.huge_faults - self._last.machine.huge_faults
         huge = min(huge_faults, done.faulted // proc.PAGE_BYTES) * _HUGE_PAGE_BYTES
         # Writing to a mapped file takes a fault for each page too.
         left = done.faulted - max(0, done.dirtied - done.written) - max(0, held - self._held)
-        return _Faulted(left, left + huge)
+        return _FreedFaults(left, left + huge)
 
 
 def _anonymous_part(size: int, faulted: int) -> int:
-    """Of `size` bytes that were mapped in by as many faults as `faulted` bytes have pages."""
+    """How much of `size` bytes was anonymous, if they took a fault for each page of `faulted`."""
     part = (faulted * _PAGES_PER_FILE_FAULT - size) // (_PAGES_PER_FILE_FAULT - 1)
     return max(0, min(size, part))
 

@@ -14,7 +14,10 @@ from pathlib import Path
 
 from trimtab_core import proc
 
-_SHARED_MAPPING = re.compile(rb"\n(\w+)-(\w+) .(.).s (\w+) (\w+):(\w+) (\d+) +(.*)")
+_SHARED_MAPPING = re.compile(
+    rb"\n(?P<start>\w+)-(?P<end>\w+) .(?P<write>.).s (?P<offset>\w+) "
+    rb"(?P<major>\w+):(?P<minor>\w+) (?P<inode>\d+) +(?P<path>.*)"
+)
 _UNNAMED = ("/memfd:", "/dev/zero", "/SYSV", "[anon_shmem:")
 _IN_FLIGHT = re.compile(rb"scm_fds:\s+[1-9]")
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
@@ -25,7 +28,7 @@ FileId = tuple[int, int]
 
 
 @dataclass
-class Holdings:
+class OpenFiles:
     """What some processes have open or mapped."""
 
     files: dict[FileId, os.stat_result] = field(default_factory=dict)
@@ -33,13 +36,13 @@ class Holdings:
     # How far each shared mapping reaches into its file, which may have neither name nor descriptor.
     mapped: dict[FileId, int] = field(default_factory=dict)
     # The sockets in which descriptors wait to be received.
-    carrying: set[str] = field(default_factory=set)
+    sockets_with_fds: set[str] = field(default_factory=set)
 
 
 class Tmpfs:
     @cached_property
     def _is_tmpfs(self) -> dict[str, bool]:
-        """By mount point."""
+        """For each mount point, whether it is a tmpfs."""
         mounts = (line.split() for line in proc.read("/proc/self/mounts").splitlines())
         return {
             os.fsdecode(_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), point)): kind == b"tmpfs"
@@ -47,7 +50,7 @@ class Tmpfs:
         }
 
     def used_blocks(self) -> dict[tuple[str, int], int]:
-        """For each tmpfs that we may write to, by mount point and device."""
+        """The blocks in use in each tmpfs that we may write to, by mount point and device."""
         used = {}
         for point, is_tmpfs in self._is_tmpfs.items():
             if is_tmpfs and os.access(point, os.W_OK):
@@ -57,7 +60,7 @@ class Tmpfs:
         return used
 
     def files_in(self, point: str) -> tuple[dict[FileId, os.stat_result], bool]:
-        """Also whether those are all, for only so many are looked at."""
+        """The files of one tmpfs, and whether those are all, since only so many are looked at."""
         files: dict[FileId, os.stat_result] = {}
         folders, seen = [point], 0
         for folder in folders:
@@ -73,11 +76,11 @@ class Tmpfs:
                         files[found.st_dev, found.st_ino] = found
         return files, True
 
-    def add_descriptors(self, pid: int, into: Holdings) -> None:
+    def add_descriptors(self, pid: int, into: OpenFiles) -> None:
         for link, target in _descriptors(pid):
             if target.startswith("socket:"):
                 if _IN_FLIGHT.search(proc.read(link.replace("/fd/", "/fdinfo/"))):
-                    into.carrying.add(target)
+                    into.sockets_with_fds.add(target)
             elif self._is_in_memory(target) and (found := _regular_file(link)):
                 into.files[found.st_dev, found.st_ino] = found
                 # The link's own mode is the one that the file was opened with.
@@ -85,16 +88,17 @@ class Tmpfs:
                     if os.lstat(link).st_mode & stat.S_IWUSR:
                         into.writable.add((found.st_dev, found.st_ino))
 
-    def add_mappings(self, pid: int, into: Holdings) -> None:
+    def add_mappings(self, pid: int, into: OpenFiles) -> None:
         for match in _SHARED_MAPPING.finditer(b"\n" + proc.read(f"/proc/{pid}/maps")):
-            start, end, offset, major, minor = (int(match[n], 16) for n in (1, 2, 4, 5, 6))
-            path = os.fsdecode(match[8])
+            numbers = match.group("start", "end", "offset", "major", "minor")
+            start, end, offset, major, minor = (int(each, 16) for each in numbers)
+            path = os.fsdecode(match["path"])
             # A single page is a semaphore, of which a data loader has dozens.
             if end - start <= proc.PAGE_BYTES or not self._is_in_memory(path):
                 continue
-            key = os.makedev(major, minor), int(match[7])
+            key = os.makedev(major, minor), int(match["inode"])
             into.mapped[key] = max(into.mapped.get(key, 0), offset + end - start)
-            if match[3] == b"w":
+            if match["write"] == b"w":
                 into.writable.add(key)
             found = into.files.get(key) or _regular_file(path)
             if found and (found.st_dev, found.st_ino) == key:
