@@ -19,9 +19,9 @@ from tests.manifests.morphling.manifests import EXPERIMENT
 from tests.support.console import Visitor
 from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError
-from trimtab_cli.commands.events import describe_event
 from trimtab_console import feed
 from trimtab_manifests.bundle import Bundle
+from trimtab_present.events import describe_event
 
 OWN_EVENTS = (
     *("job.started", "job.ended", "switch.changed", "trial.started", "trial.finished"),
