@@ -1,7 +1,11 @@
 import uuid
+from functools import partial
 
 import pytest
 
+from trimtab_core.access.credentials import ensure_tokens, prepare_home
+from trimtab_core.home import Home
+from trimtab_runtime.servers.tokens import Tokens
 from trimtab_runtime.store import Store
 
 
@@ -17,3 +21,10 @@ async def open_store(stack):
     yield open_one
     for store in opened:
         store.close()
+
+
+@pytest.fixture
+def make_tokens(tmp_path):
+    prepare_home(home := Home(tmp_path))
+    ensure_tokens(home)
+    return partial(Tokens, home.secrets)

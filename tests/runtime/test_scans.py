@@ -17,6 +17,7 @@ from grpclib.client import Channel
 
 from tests.analysis.sampled import passes, profile
 from tests.manifests.cpe.manifests import benchmark, items, operator
+from tests.runtime.profiler import profiled
 from tests.support import ROOT
 from tests.support.attribution import DISCOVERY, STATE, fetch
 from tests.support.backlog import worked_off
@@ -298,6 +299,7 @@ def describe(operation):
     )
 
 
+@pytest.mark.server
 def test_no_call_scans_a_collection_or_much_of_an_index(tmp_path, monkeypatch):
     called, request = set(), Channel.request
 
@@ -314,12 +316,10 @@ def test_no_call_scans_a_collection_or_much_of_an_index(tmp_path, monkeypatch):
         make_tour(stack, deleting=False)
         for name in database.list_collection_names():
             multiply(database[name])
-        database.create_collection("system.profile", capped=True, size=2**28)
-        database.command("profile", 2)
-        make_tour(stack, deleting=True)
-        database.command("profile", 0)
         planned = {"planSummary": {"$exists": True}, "appName": {"$ne": "test"}}
-        operations = list(database["system.profile"].find(planned))
+        with profiled(database, planned) as logged:
+            make_tour(stack, deleting=True)
+        operations = logged()
 
     assert declared_routes() - called == set(), "add these to the tour"
     assert len({each["appName"] for each in operations}) == 4

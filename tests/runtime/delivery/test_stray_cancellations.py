@@ -11,7 +11,7 @@ from urllib.request import urlopen
 import pytest
 
 from tests.support.stack import free_port
-from tests.support.waiting import PATIENCE_SECONDS, wait_for
+from tests.support.waiting import PATIENCE_SECONDS, eventually, wait_for
 from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
 from trimtab_runtime.delivery.bus import Bus
@@ -47,6 +47,7 @@ async def read_all(messages):
         pass
 
 
+@pytest.mark.server
 @pytest.mark.parametrize("durable", [True, False])
 async def test_a_reader_hears_of_a_crash_of_nats_that_comes_right_after_a_message(
     tmp_path, durable
@@ -59,6 +60,7 @@ async def test_a_reader_hears_of_a_crash_of_nats_that_comes_right_after_a_messag
             bus = Bus(f"nats://127.0.0.1:{server.port}", "test", timedelta(days=1))
             cleanup.push_async_callback(bus._client.close)
             await bus.connect()
+            await eventually(bus.ensure_stream, ignoring=UnavailableError)
             messages = (
                 bus.deliveries("test", "trimtab.>")
                 if durable

@@ -1,14 +1,15 @@
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from grpclib import GRPCError
 
 import trimtab_protos as clusterd
-from tests.support.reports import linked
 from tests.support.stack import free_port
+from trimtab_core.rpc.discovery import SWITCH
+from trimtab_core.rpc.link import Link
 from trimtab_runtime.servers.rpc import RpcServer
-from trimtab_runtime.servers.tokens import Access, Tokens
+from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.settings import ServiceSettings
 
 
@@ -33,17 +34,23 @@ class SlowToEnd(clusterd.TrainingDataTraceBase):
             await asyncio.Event().wait()
 
 
-async def serving(stack, servicer):
-    port, servers = free_port(), {"mongo_url": stack.mongo_url, "nats_url": stack.nats_url}
-    settings = ServiceSettings(grpc_port=port, http_port=1, drain_seconds=3600, **servers)
-    server = RpcServer(settings, Tokens(stack.home / "secrets", allow_open=True))
-    server.add(servicer, Access.OPEN)
-    await server.start()
-    return server, linked(stack, clusterd.TrainingDataTraceStub, address=f"127.0.0.1:{port}")
+@pytest.fixture
+async def serving(make_tokens):
+    async def start(servicer):
+        port, unused = free_port(), {"mongo_url": "mongodb://unused", "nats_url": "nats://unused"}
+        settings = ServiceSettings(grpc_port=port, http_port=1, drain_seconds=3600, **unused)
+        server = RpcServer(settings, make_tokens(allow_open=True))
+        server.add(servicer, Access.OPEN)
+        await server.start()
+        link = links.enter_context(closing(Link(SWITCH, lambda: None, address=("127.0.0.1", port))))
+        return server, link.call(clusterd.TrainingDataTraceStub, timeout=120)
+
+    with ExitStack() as links:
+        yield start
 
 
-async def test_failing_a_call_whose_client_has_left_logs_no_error(stack, caplog):
-    server, link = await serving(stack, servicer := SlowToEnd())
+async def test_failing_a_call_whose_client_has_left_logs_no_error(serving, caplog):
+    server, link = await serving(servicer := SlowToEnd())
     with link as stub:
         call = asyncio.create_task(stub.get_training_data_trace_switch(clusterd.DataStatusReq()))
         await servicer.called.wait()
@@ -54,8 +61,8 @@ async def test_failing_a_call_whose_client_has_left_logs_no_error(stack, caplog)
     assert [record.message for record in caplog.records if record.levelname == "ERROR"] == []
 
 
-async def test_the_drain_ends_a_stream_that_swallows_a_cancellation(stack):
-    server, link = await serving(stack, Stubborn())
+async def test_the_drain_ends_a_stream_that_swallows_a_cancellation(serving):
+    server, link = await serving(Stubborn())
     with link as stub:
         stream = stub.subscribe_data_trace_switch(clusterd.ProfilingClientInfo())
         await anext(stream)

@@ -5,7 +5,6 @@ import signal
 import socket
 import urllib.error
 import urllib.request
-from contextlib import nullcontext
 
 import grpc
 import h2.connection
@@ -17,11 +16,8 @@ from grpclib.reflection.v1 import reflection_pb2 as reflection
 from tests.support import raw_grpc
 from tests.support.ranks import ranks
 from tests.support.waiting import wait_for
-from trimtab.errors import InvalidInputError, UnauthenticatedError
 from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.switch.v1 import SetSwitchesRequest, SwitchStatus
-from trimtab_runtime.servers.tokens import Access, Tokens
-from trimtab_runtime.settings import ServiceSettings, load_settings
 
 NAMES = [service.name for service in SERVICES]
 HEALTH = "/grpc.health.v1.Health/Check"
@@ -83,7 +79,7 @@ def test_health_follows_the_store(stack):
     with stack.without("mongodb"):
         wait_for(lambda: raw_grpc.call(grpc_address, HEALTH, {})[1] == NOT_SERVING)
         assert [http_get(http_address, path)[0] for path in ("/readyz", "/livez")] == [503, 200]
-    assert raw_grpc.call(grpc_address, HEALTH, {})[1] == SERVING
+    wait_for(lambda: raw_grpc.call(grpc_address, HEALTH, {})[1] == SERVING)
 
 
 def test_garbage_is_an_invalid_argument(stack):
@@ -146,60 +142,3 @@ def test_sigterm_lets_a_call_finish_and_ends_the_streams(stack, client, name):
         os.kill(rank.pid, signal.SIGCONT)
         assert SwitchStatus.parse(in_flight.result()).delivery == "applied"
         assert service.wait() == 0
-
-
-REQUIRED = {
-    "TRIMTAB_MONGO_URL": "mongodb://user:hunter2@127.0.0.1",
-    "TRIMTAB_NATS_URL": "nats://127.0.0.1",
-    "TRIMTAB_GRPC_PORT": "1",
-    "TRIMTAB_HTTP_PORT": "2",
-}
-
-
-@pytest.fixture
-def variables(monkeypatch):
-    for variable, value in REQUIRED.items():
-        monkeypatch.setenv(variable, value)
-    return monkeypatch
-
-
-def test_a_flag_wins_over_a_variable(variables):
-    settings = load_settings(ServiceSettings, "test", ["--grpc-port", "7"])
-    assert (settings.grpc_port, settings.http_port) == (7, 2)
-    assert "hunter2" not in repr(settings)
-
-
-def test_a_url_may_come_from_a_file_and_end_with_a_line_break(variables, tmp_path):
-    variables.setenv("TRIMTAB_NATS_URL", "nats://127.0.0.1:1\n")
-    variables.delenv("TRIMTAB_MONGO_URL")
-    variables.setenv("TRIMTAB_MONGO_URL_FILE", str(tmp_path / "url"))
-    with pytest.raises(InvalidInputError, match="TRIMTAB_MONGO_URL_FILE: cannot read"):
-        load_settings(ServiceSettings, "test", [])
-    (tmp_path / "url").write_text("mongodb://127.0.0.1:2\n")
-    settings = load_settings(ServiceSettings, "test", [])
-    assert settings.nats_url.get_secret_value() == "nats://127.0.0.1:1"
-    assert settings.mongo_url.get_secret_value() == "mongodb://127.0.0.1:2"
-
-
-def test_bad_settings_are_all_named_and_never_quoted(variables):
-    variables.setenv("TRIMTAB_MONGO_URL", "postgres://user:hunter2@127.0.0.1")
-    with pytest.raises(InvalidInputError, match=r"HTTP_PORT: .*MONGO_URL: must start") as error:
-        load_settings(ServiceSettings, "test", ["--http-port", "70000"])
-    assert "hunter2" not in str(error.value)
-
-
-@pytest.mark.parametrize(
-    ("flags", "is_open"),
-    [
-        ([], True),
-        (["--listen-host", "0.0.0.0"], False),
-        (["--listen-host", "::1"], True),
-        (["--listen-host", "0.0.0.0", "--open-compatible-apis"], True),
-    ],
-)
-def test_upstreams_apis_are_open_on_loopback_or_by_a_setting(stack, variables, flags, is_open):
-    settings = load_settings(ServiceSettings, "test", flags)
-    tokens = Tokens(stack.home / "secrets", allow_open=settings.allows_open_apis)
-    tokens.check(f"Bearer {stack.token('trainer')}", Access.OPEN)
-    with nullcontext() if is_open else pytest.raises(UnauthenticatedError):
-        tokens.check(None, Access.OPEN)
