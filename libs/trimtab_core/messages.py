@@ -5,19 +5,17 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from datetime import datetime, timezone
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import betterproto2
 from google.protobuf import message_factory
+from google.protobuf.message import Message
 
 _Message = TypeVar("_Message", bound=betterproto2.Message)
 
-# An instance of a class from `native`. Its fields are spelt as in the .proto file.
-NativeMessage: TypeAlias = Any
 
-
-def native(message_type: type[betterproto2.Message]) -> type[NativeMessage]:
-    """The C runtime's class for a message, which parses and encodes about 100 times faster."""
+def native_class(message_type: type[betterproto2.Message]) -> type[Message]:
+    """The class in `trimtab_protos.native` for a message whose type is known only at run time."""
     return message_factory.GetMessageClass(message_type.DESCRIPTOR)  # type: ignore[attr-defined]
 
 

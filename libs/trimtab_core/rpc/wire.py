@@ -8,7 +8,7 @@ from grpclib.config import Configuration
 from grpclib.encoding.base import CodecBase
 
 from trimtab_core import errors
-from trimtab_core.messages import native
+from trimtab_core.messages import native_class
 
 _STATUS_FOR: dict[type[errors.TrimtabError], Status] = {
     errors.InvalidInputError: Status.INVALID_ARGUMENT,
@@ -72,7 +72,7 @@ class Codec(CodecBase):
         try:
             if issubclass(message_type, betterproto2.Message):
                 # betterproto reads a message that was cut short as if it were whole.
-                native(message_type).FromString(data)
+                native_class(message_type).FromString(data)
             return message_type.FromString(data)
         except Exception as error:  # betterproto raises whatever its parser stumbles on
             raise errors.InvalidInputError(

@@ -16,7 +16,7 @@ from trimtab_core.errors import (
     OverloadedError,
     UnavailableError,
 )
-from trimtab_core.messages import native
+from trimtab_core.messages import native_class
 from trimtab_core.rpc import wire
 
 # Smaller requests are bounded by the number of calls, so large ones can never crowd them out.
@@ -113,7 +113,7 @@ class RequestCodec(wire.Codec):
 
     def decode(self, data: bytes, message_type: Any) -> Any:
         if len(data) > _SMALL_BYTES and issubclass(message_type, betterproto2.Message):
-            parsed = super().decode(data, native(message_type))
+            parsed = super().decode(data, native_class(message_type))
             if _count_values(parsed, _MAX_VALUES) > _MAX_VALUES:
                 raise LimitExceededError(f"the message has over {_MAX_VALUES:,} values; send less")
             # betterproto's time grows with the square of the number of unknown fields.

@@ -23,7 +23,7 @@ from opentelemetry.trace import SpanKind
 from trimtab_core import tls
 from trimtab_core.errors import OverloadedError, TrimtabError, UnavailableError
 from trimtab_core.masking import mask_text
-from trimtab_core.messages import native
+from trimtab_core.messages import native_class
 from trimtab_core.rpc import wire
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
 from trimtab_runtime.process import cannot_listen
@@ -92,7 +92,7 @@ class RpcServer:
             _, service, method = route.split("/")
             self._health_names.add(service)
             if method in native_requests:
-                handler = handler._replace(request_type=native(handler.request_type))
+                handler = handler._replace(request_type=native_class(handler.request_type))
             self._routes[route] = self._guard(
                 route, handler, (except_for or {}).get(method, access)
             )
