@@ -67,11 +67,11 @@ async def _report(rank: MadeUpRank, steps: Sequence[tuple[int, float]], about: A
 
 def _check(client: Client, job: str, label: str) -> None:
     verdict = client.diagnose(job)
-    inquiries = client.diagnoses(job)
-    if blamed := [finding for each in (verdict, *inquiries) for finding in each.findings]:
+    diagnoses = client.diagnoses(job)
+    if blamed := [finding for each in (verdict, *diagnoses) for finding in each.findings]:
         raise AssertionError(f"expected no finding: {blamed[0].summary}")
-    if label == "flat" and (inquiries or verdict.notes):
-        raise AssertionError(f"expected no alarm: {inquiries or verdict.notes}")
+    if label == "flat" and (diagnoses or verdict.notes):
+        raise AssertionError(f"expected no alarm: {diagnoses or verdict.notes}")
     said = " ".join(verdict.notes)
     if label != "flat" and not ("grew" in said and "by plan" in said):
         raise AssertionError(f"expected a note that steps grew, perhaps by plan: {said!r}")

@@ -32,7 +32,7 @@ def sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
 
 
 def largest(groups: Ints, values: Floats, size: int | None = None) -> Floats:
-    """By group; minus infinity for a group with no row."""
+    """Each group's largest value; minus infinity for a group with no row."""
     found = np.full(groups.max(initial=-1) + 1 if size is None else size, -np.inf)
     np.maximum.at(found, groups, values)
     return found
@@ -43,13 +43,13 @@ def smallest(groups: Ints, values: Floats, size: int | None = None) -> Floats:
 
 
 def low_medians(groups: Ints, values: Floats) -> Floats:
-    """By group, none of them empty. Of two middle values the lower, so that two can be compared."""
+    """Each group's lower median, so that one of a pair can stand out. No group may be empty."""
     counts = np.bincount(groups)
     return values[np.lexsort((values, groups))][np.cumsum(counts) - counts + (counts - 1) // 2]
 
 
 def ratio(above: Floats, below: Floats) -> Floats:
-    """1 where there is nothing to divide by."""
+    """Divides, and gives 1 where there is nothing to divide by."""
     above, below = np.broadcast_arrays(above, below)
     return np.divide(above, below, out=np.ones(above.shape), where=below > 0)
 

@@ -1,1 +1,4 @@
-"""metrics-collector: the registry of jobs, and their steps, spans and usage."""
+"""metrics-collector: the record of jobs, their usage, and why they are slow.
+
+Start at `__main__.py`, and follow a report from `ingest/` into `jobs/` and `diagnosis/`.
+"""

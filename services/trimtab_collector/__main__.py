@@ -1,43 +1,53 @@
-"""metrics-collector."""
+"""Puts the collector's parts together, and runs it."""
 
 from datetime import timedelta
 
 import prometheus_client
 
+from trimtab_collector.attribution.api import AttributionApi
+from trimtab_collector.attribution.claims import Claims
+from trimtab_collector.attribution.discovery import Ports
+from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.compat.cpe import BenchmarkResults
-from trimtab_collector.diagnosis.assembly import add_diagnosis
+from trimtab_collector.compat.determined import add_routes
+from trimtab_collector.diagnosis.api import DiagnosesApi
+from trimtab_collector.diagnosis.decisions.triggers import Policy
+from trimtab_collector.diagnosis.detector import SlowdownDetector
+from trimtab_collector.diagnosis.statuses import RankStatuses
+from trimtab_collector.diagnosis.store import DiagnosisStore
 from trimtab_collector.ingest.api import ReportsApi
 from trimtab_collector.jobs.api import JobsApi
+from trimtab_collector.jobs.catalog import Catalog
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.watchdog import Watchdog
-from trimtab_collector.kubernetes.assembly import add_cluster
+from trimtab_collector.kubernetes.enrolment import Enrolment
+from trimtab_collector.kubernetes.inventory import Inventory
+from trimtab_collector.kubernetes.kubelet_client import KubeletClient
+from trimtab_collector.kubernetes.reconciler import Reconciler
 from trimtab_collector.settings import CollectorSettings
-from trimtab_collector.usage.assembly import add_attribution
+from trimtab_collector.usage.api import LiveApi
+from trimtab_collector.usage.trials import Trials
 from trimtab_collector.views.api import JobViewsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
 
+_Collector = Service[CollectorSettings]
 
-def assemble(service: Service[CollectorSettings]) -> None:
-    settings = service.settings
-    members = Members(service.store)
-    series = Series(service.store, timedelta(days=settings.series_retention_days))
-    registry = Registry(service.store, members, series)
+_SWEEP_SECONDS = 10
+
+
+def assemble(service: _Collector) -> None:
+    settings, store = service.settings, service.store
+    members = Members(store)
+    series = Series(store, timedelta(days=settings.series_retention_days))
     history = max(series.retention, timedelta(days=settings.history_retention_days))
-    rollups = Rollups(service.store, members, series, history)
-    registry.on_delete.append(rollups.delete)
-    service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
-    service.consume("job", {"job.ended": rollups.on_job_ended})
-    service.rpc.add(JobViewsApi(registry, rollups))
-    profiles = Profiles(service.store, history)
-    detective = add_diagnosis(service, registry, members, series, profiles, history)
-    reports = ReportsApi(registry, members, series, rollups, detective, settings.lost_after_seconds)
-    service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
+    catalog, profiles = Catalog(store, members), Profiles(store, history)
+    registry = Registry(catalog, members, series)
     service.rpc.add(JobsApi(registry, members, series, profiles))
     watchdog = Watchdog(
         registry,
@@ -46,19 +56,89 @@ def assemble(service: Service[CollectorSettings]) -> None:
         usage_every=timedelta(seconds=settings.usage_event_seconds),
     )
     service.background("watchdog", watchdog.run)
-    results = BenchmarkResults(service.store, timedelta(days=settings.event_retention_days))
-    service.consume(
-        "benchmark",
-        {
-            "benchmark.measured": results.on_measured,
-            "benchmark.outdated": results.on_outdated,
-            "benchmark.deleted": results.on_deleted,
-        },
+
+    rollups = Rollups(store, members, series, history)
+    service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
+    service.consume("job", {"job.ended": rollups.on_job_ended})
+    service.rpc.add(JobViewsApi(catalog, rollups))
+
+    policy = Policy(
+        cool_down=timedelta(seconds=settings.trace_cool_down_seconds),
+        hang_after=timedelta(seconds=settings.hang_after_seconds),
     )
+    states = DiagnosisStore(store, history)
+    statuses = RankStatuses(store, members, series.retention)
+    detector = SlowdownDetector(states, statuses, profiles, catalog, series, policy)
+    diagnoses = DiagnosesApi(detector, states, catalog)
+    service.rpc.add(diagnoses)
+    service.background("diagnosis", detector.run)
+    service.http.add_metrics(diagnoses.slowdown_gauge)
+
+    registry.on_delete += [rollups.delete, states.delete, statuses.delete, profiles.delete]
+    reports = ReportsApi(registry, members, series, rollups, detector, settings.lost_after_seconds)
+    service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
+    _add_benchmark_results(service)
+    trials, nodes = _add_usage(service, catalog, members)
+    _add_cluster(service, registry, members, reports, trials, nodes)
+
+
+def _add_benchmark_results(service: _Collector) -> None:
+    results = BenchmarkResults(service.store, timedelta(days=service.settings.event_retention_days))
+    service.consume("benchmark", results.event_handlers)
     service.every(1, "benchmark results", results.refresh)
     prometheus_client.REGISTRY.register(results)
-    trials, nodes = add_attribution(service, registry)
-    add_cluster(service, registry, members, reports, trials, nodes)
+
+
+def _add_usage(service: _Collector, catalog: Catalog, members: Members) -> tuple[Trials, Nodes]:
+    settings, store = service.settings, service.store
+    retention = timedelta(days=settings.event_retention_days)
+    claims, nodes, trials = Claims(store, retention), Nodes(store, retention), Trials(store)
+    attribution = AttributionApi(claims, nodes)
+    service.rpc.add(attribution)
+    service.consume("attribution", attribution.event_handlers)
+    of_trials = ("trial.started", "trial.usage", "trial.finished")
+    service.consume("trial", dict.fromkeys(of_trials, trials.on_trial))
+    # A deletion takes the events that say that its trials have ended, perhaps before we read them.
+    endings = ("experiment.finished", "experiment.deleted")
+    service.consume("experiment", dict.fromkeys(endings, trials.on_experiment_finished))
+    service.on_every_replica("benchmark.deleted", trials.on_experiment_finished)
+    idle_after = timedelta(seconds=settings.idle_after_seconds)
+    live = LiveApi(catalog, members, trials, claims, nodes, idle_after=idle_after)
+    service.background("live use", live.open)
+    service.rpc.add(live)
+    ports = Ports(settings.dcgm_port, settings.cadvisor_port)
+    add_routes(service.http, live, ports, discover_hosts=settings.discover_job_hosts)
+    return trials, nodes
+
+
+def _add_cluster(
+    service: _Collector,
+    registry: Registry,
+    members: Members,
+    reports: ReportsApi,
+    trials: Trials,
+    nodes: Nodes,
+) -> None:
+    """Every replica watches, since a rank may join at any of them. Only the leader measures."""
+    if (kubernetes := service.kubernetes) is None:
+        return
+    inventory = Inventory(kubernetes)
+    for mirror in inventory.mirrors:
+        service.background(f"watch of {mirror.kind.api_version} {mirror.kind.plural}", mirror.run)
+    service.every(_SWEEP_SECONDS, "sweep of deleted objects", inventory.sweep)
+    enrolment = Enrolment(inventory, registry, members, reports)
+    reports.before_join.append(enrolment.adopt)
+    kubelets = KubeletClient(kubernetes, service.settings)
+
+    async def reconcile() -> None:
+        # A round takes up to three times this, and is the pods' heartbeat.
+        seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)
+        try:
+            await Reconciler(kubelets, inventory, enrolment, trials, nodes).run(seconds)
+        finally:
+            await kubelets.close()
+
+    service.as_leader("cluster", reconcile)
 
 
 def main() -> None:

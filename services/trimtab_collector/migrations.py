@@ -2,6 +2,7 @@
 
 from trimtab_core.frame_text import frame_without_source, sentence_without_source
 from trimtab_core.masking import Masker, mask_text
+from trimtab_core.states import CauseName
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Stall
 from trimtab_protos.trimtab.optimizer.v1 import BenchmarkMeasured
 from trimtab_runtime.delivery.scrubbing import with_scrubbed_outbox
@@ -12,13 +13,13 @@ def scrub_run(stored: Document) -> Document:
     return with_scrubbed_outbox(stored | {"command": Masker().command(stored["command"])})
 
 
-def scrub_case(stored: Document) -> Document:
-    for inquiry in stored["inquiries"].values():
-        inquiry["diagnosis"] = _diagnosis(inquiry["diagnosis"])
+def scrub_diagnoses(stored: Document) -> Document:
+    for active in stored["inquiries"].values():
+        active["diagnosis"] = _diagnosis(active["diagnosis"])
     return with_scrubbed_outbox(stored | {"past": list(map(_diagnosis, stored["past"]))})
 
 
-def scrub_signal(stored: Document) -> Document:
+def scrub_status(stored: Document) -> Document:
     if "stall" not in stored:
         return stored
     stall = Stall.parse(stored["stall"])
@@ -37,7 +38,7 @@ def scrub_result(stored: Document) -> Document:
 def _diagnosis(encoded: bytes) -> bytes:
     diagnosis = Diagnosis.parse(encoded)
     for finding in diagnosis.findings:
-        if finding.cause == "hang":
+        if finding.cause == CauseName.HANG:
             finding.stack = list(map(frame_without_source, finding.stack))
             finding.evidence = list(map(sentence_without_source, finding.evidence))
     return bytes(diagnosis)

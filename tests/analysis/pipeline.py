@@ -8,6 +8,8 @@ import numpy as np
 
 COLUMNS = ["dp_rank", "stage", "rank", "step", "optype", "start_ts", "duration"]
 COLUMNS += ["seq_id", "mc", "mb_id", "gmc"]
+# By pipeline, since many tests compare with the same ones and simulating is slow.
+_STEP_TIMES = {}
 
 
 @dataclass
@@ -50,13 +52,16 @@ class Pipeline:
                 values = (replica, stage, rank, 7 * step, name, *times, *order)
                 rows.append(dict(zip(COLUMNS, values, strict=True)))
                 counts[rank, name] += 1
+        ends = defaultdict(float)
+        for row in rows:
+            ends[row["step"]] = max(ends[row["step"]], row["start_ts"] + row["duration"])
+        _STEP_TIMES[repr(self)] = np.mean(list(ends.values()))
         return rows
 
     def step_time(self):
-        ends = defaultdict(float)
-        for row in self.rows():
-            ends[row["step"]] = max(ends[row["step"]], row["start_ts"] + row["duration"])
-        return np.mean(list(ends.values()))
+        if repr(self) not in _STEP_TIMES:
+            self.rows()
+        return _STEP_TIMES[repr(self)]
 
     def _programs(self, step, random):
         """For each rank, its calls. A call is work, or exchanges that begin and end together."""

@@ -12,7 +12,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_analysis import analyse, read_trace, trace_from_batches
 from trimtab_protos.native import collector as native
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error::RuntimeWarning")]
 
 OPTYPES = ["forward-compute", "backward-compute", "forward-send", "forward-recv", "gc", "other"]
 OPTYPES += ["backward-send", "backward-recv", "grads-reduce-scatter", "data-loader", "checkpoint"]

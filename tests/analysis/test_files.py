@@ -150,6 +150,7 @@ def test_json_that_is_no_trace_is_refused(tmp_path, content, message):
         read_trace([file])
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_service(tmp_path):
     def diagnose(*arguments):
         environment = {"TRIMTAB_HOME": str(tmp_path / "home")}

@@ -37,6 +37,7 @@ def faults(ranks):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("knows_usual", [True, False])
 @pytest.mark.parametrize("fault", faults(2))
 def test_a_fault_gives_one_finding_with_its_ranks_and_cost(fault, knows_usual):
@@ -57,6 +58,7 @@ def test_a_fault_gives_one_finding_with_its_ranks_and_cost(fault, knows_usual):
     assert len(wrong) <= 1, wrong
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jitter", [0.01, 0.04, 0.08])
 def test_a_healthy_job_has_no_findings(jitter):
     habits = [{}, {"checkpoints": {4: 900}}, {"evaluations": {3: 400, 7: 400}}]

@@ -59,6 +59,7 @@ def verdict(analysis):
     return [(finding.cause, finding.ranks, finding.stage) for finding in analysis.findings]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_named_alone_and_priced_as_a_run_without_it_shows(look_at, fault, shape):

@@ -25,6 +25,8 @@ from tests.support.waiting import wait_for
 from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.collector import v1 as api
 
+pytestmark = pytest.mark.server
+
 SHIPPED = ROOT / "prometheus"
 FIRST, SECOND, STRANGER = "1" * 64, "2" * 64, "3" * 64
 

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from pymongo import MongoClient
 
 from tests.support.reports import MadeUpRank, linked
@@ -23,9 +24,14 @@ def grow_older(database, days):
                 database[name].update_many(query, [{"$set": {field: earlier}}])
 
 
+@pytest.mark.server
 async def test_charts_and_advice_outlive_the_samples_until_their_own_time(tmp_path):
     days = {"TRIMTAB_SERIES_RETENTION_DAYS": "3", "TRIMTAB_HISTORY_RETENTION_DAYS": "30"}
-    with Stack(tmp_path, **days) as stack, MongoClient(stack.mongo_url) as mongo:
+    with (
+        Stack(tmp_path, **days) as stack,
+        MongoClient(stack.mongo_url) as mongo,
+        stack.client() as client,
+    ):
         mongo.admin.command("setParameter", ttlMonitorSleepSecs=1)
         database = mongo["trimtab"]
         with linked(stack, api.ReportsStub) as reports:
@@ -36,9 +42,9 @@ async def test_charts_and_advice_outlive_the_samples_until_their_own_time(tmp_pa
         stack.kill("metrics-collector")
         wait_for(database["collector_rollups"].find_one)
         wait_for(database["brain_histories"].find_one)
-        # Its last review would make a case young again.
+        # Its last review would make its diagnosis state young again.
         wait_for(lambda: database["collector_cases"].find_one({"is_closed": True}))
-        advised = stack.json("advise", "old/job")["memory_bytes"]
+        advised = client.advise("old/job").memory_bytes
         assert 2 * GIB < advised < 8 * GIB
 
         grow_older(database, days=4)
@@ -47,9 +53,9 @@ async def test_charts_and_advice_outlive_the_samples_until_their_own_time(tmp_pa
             charts = await views.get_charts(api.GetChartsRequest(rank.run_id))
         assert charts.step_seconds.mean == [1.0] * 100
         assert charts.roles[0].memory_bytes.peak == [2 * GIB]
-        assert stack.json("advise", "old/job")["memory_bytes"] == advised
+        assert client.advise("old/job").memory_bytes == advised
 
         grow_older(database, days=27)
         for name in ("collector_rollups", "collector_cases", "brain_histories"):
             wait_for(lambda name=name: database[name].find_one() is None)
-        assert [job["state"] for job in stack.json("jobs")] == ["succeeded"]
+        assert [job.state for job in client.jobs()] == ["succeeded"]

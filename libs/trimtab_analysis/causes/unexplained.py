@@ -13,11 +13,12 @@ from trimtab_analysis.profiles.timeline import Part
 from trimtab_analysis.traces.suspicion import Usual
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds
-from trimtab_core.states import CauseName
-from trimtab_protos.trimtab.collector.v1 import Finding
+from trimtab_core.states import CauseName, Trigger
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding
 
 # One pass has grown by itself if it has done so this much more than any other.
 _APART = 1.6
+_COMPARED_WITH = {str(Trigger.EARLIER_RUNS): "in earlier runs", Trigger.LAGGING: "on other ranks"}
 
 
 def in_profiles(run: Run) -> Iterator[Found | Note]:
@@ -103,6 +104,22 @@ def rest_of_slowdown(trace: Trace, usual: Usual | None, slowdown: float) -> Find
         evidence=evidence,
         advice="Look for what changed on every rank at once, such as longer inputs, a new phase "
         "of training or a power limit. `trimtab trace capture` shows the time of each operator.",
+    )
+
+
+def from_step_times(diagnosis: Diagnosis, *, was_traced: bool) -> Finding:
+    """The finding for a slowdown of which only the times of steps are known."""
+    advice = "It was not traced. While it is slow, run `trimtab trace on --steps 20` on it."
+    if was_traced:
+        advice = "Take a profile with `trimtab trace capture`, and compare it with an earlier one."
+    usual, now = diagnosis.usual_step_seconds, diagnosis.step_seconds
+    when = _COMPARED_WITH.get(diagnosis.trigger, "before")
+    return Finding(
+        cause=CAUSE.name,
+        slowdown=now / usual,
+        summary=f"Steps take {now / usual - 1:.0%} longer, for no cause that is clear.",
+        evidence=[f"A step takes {seconds(now)}, and {seconds(usual)} {when}."],
+        advice=advice,
     )
 
 

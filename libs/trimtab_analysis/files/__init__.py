@@ -1,7 +1,8 @@
-"""Reads traces from files. What a file is, is told by what it holds and not by its name."""
+"""Reads traces from files, with a module for each format. A file's content tells its format."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 from trimtab_analysis.files import markers, tables, timelines
 from trimtab_analysis.files.opening import head
@@ -11,8 +12,11 @@ from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import SPEEDSCOPE_SUFFIX
+from trimtab_core.states import DiagnosisState, Trigger
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
+
+_Format = Literal["tables", "markers", "timelines"]
 
 _KINDS = "a `trimtab trace export` file, a torch.profiler trace, a marker folder or a CSV table"
 _SUFFIXES = (".json", ".csv", ".tsv")
@@ -26,7 +30,7 @@ def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
     trace, profiles = _read(paths)
     traced, verdict = analyse(trace), judge(profiles)
     diagnosis = Diagnosis(
-        trigger="request",
+        trigger=Trigger.REQUEST,
         findings=verdict.weigh(traced.findings),
         step_seconds=verdict.step_seconds or traced.step_seconds,
         splits=traced.splits,
@@ -37,7 +41,8 @@ def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
     steps = steps or trace.steps.tolist() or [0]
     diagnosis.first_step, diagnosis.last_step = min(steps), max(steps)
     is_judged = verdict.watched_seconds if verdict.time else traced.steps
-    diagnosis.state = "slow" if diagnosis.findings else "healthy" if is_judged else "unknown"
+    without_findings = DiagnosisState.HEALTHY if is_judged else DiagnosisState.UNKNOWN
+    diagnosis.state = DiagnosisState.SLOW if diagnosis.findings else without_findings
     verdict.describe(diagnosis)
     return diagnosis
 
@@ -48,8 +53,8 @@ def read_trace(paths: Sequence[Path]) -> Trace:
 
 
 def _read(paths: Sequence[Path]) -> tuple[Trace, list[native.Profile]]:
-    """With the profiles, which only an export has."""
-    found: dict[str, list[Path]] = {}
+    """The trace, and the profiles, which only an export has."""
+    found: dict[_Format, list[Path]] = {}
     # An export's flame graphs lie beside it, and a shell's pattern may take them in.
     for path in [each for each in paths if not each.name.endswith(SPEEDSCOPE_SUFFIX)] or paths:
         for kind, file in _in_folder(path) if path.is_dir() else [(_kind(path), path)]:
@@ -76,7 +81,7 @@ def _read(paths: Sequence[Path]) -> tuple[Trace, list[native.Profile]]:
     return trace, profiles
 
 
-def _kind(file: Path) -> str:
+def _kind(file: Path) -> _Format:
     start = head(file)
     if not start:
         raise InvalidInputError(f"{file}: is empty; give {_KINDS}")
@@ -92,7 +97,7 @@ def _kind(file: Path) -> str:
     return "markers" if '"Flag"' in line and '"Timestamp"' in line else "timelines"
 
 
-def _in_folder(folder: Path) -> Iterator[tuple[str, Path]]:
+def _in_folder(folder: Path) -> Iterator[tuple[_Format, Path]]:
     """The traces nearest the top, passing over the other things that lie beside them."""
     for depth in range(1, _DEEPEST + 1):
         found = []

@@ -17,7 +17,7 @@ _PIECE_BYTES = 2**20
 
 
 class Limits(NamedTuple):
-    """On a file once it is unpacked."""
+    """The most that a file may hold once it is unpacked."""
 
     bytes: int
     lines: int

@@ -78,7 +78,7 @@ class Recording:
 
 
 def _slowest_steps(marks: Spans) -> Ints:
-    """A file may hold healthy steps as well as slow ones, and their mean would be neither."""
+    """Chooses the slowest stretch, since a mean with a file's healthy steps would hide it."""
     marks = marks.only(np.lexsort((marks.step, marks.rank)))
     follows = np.append(False, (np.diff(marks.rank) == 0) & (np.diff(marks.step) == 1))
     periods = np.where(follows, marks.end - np.roll(marks.end, 1), marks.duration)

@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-# What comes of using JSON that has not the shape it should.
+# The errors that code raises when it is given JSON of the wrong shape.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def fault_in(record: Any, *, texts: Iterable[str] = (), numbers: Iterable[str] = ()) -> str:
-    """What is wrong with a record, or nothing."""
+    """Says what is wrong with a record. Empty if nothing is."""
     if not isinstance(record, dict):
         return f"{record!r:.40} must be an object"
     for name in numbers:

@@ -60,7 +60,7 @@ def read(files: Sequence[Path]) -> Table:
 
 
 def _plain(heading: str) -> str:
-    """Without case, spacing or a unit in brackets."""
+    """The heading in lower case, without spacing or a unit in brackets."""
     return re.sub(r"\(s\)|\[s\]|[\W_]", "", heading.lower())
 
 
@@ -78,7 +78,7 @@ class _Reader:
                 raise InvalidInputError(f"{file}: two columns are named {column}; remove one")
 
     def blocks(self) -> Iterator[Floats]:
-        """Each has a row for every one of _COLUMNS."""
+        """Yields the table in pieces, each an array with a row for every one of _COLUMNS."""
         records = self._records()
         while block := list(itertools.islice(records, _ROWS_AT_ONCE)):
             lines = [line for line, _ in block]
@@ -93,7 +93,7 @@ class _Reader:
             yield numbers
 
     def _read_lines(self, text: IO[str]) -> Iterator[str]:
-        """A row may have several, where a cell is quoted."""
+        """Bounds the length of a row, which spans several lines where a cell is quoted."""
         while line := text.readline(_LONGEST_ROW + 1):
             self._line += 1
             self._row_characters += len(line)
@@ -153,7 +153,7 @@ class _Reader:
         except ValueError:
             numbers = np.array([self._number(cell, column) for cell in cells])
         if column in ("mb_id", "gmc"):
-            # They are of passes only, and tools differ in what they write for the rest.
+            # These apply only to passes, and tools differ in what they write for other rows.
             return np.where(np.abs(numbers) < 2**31, numbers, -1)
         least, most = _RANGES.get(column, _ANY_NUMBER)
         is_time = column in ("start_ts", "duration")

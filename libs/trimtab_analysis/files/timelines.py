@@ -105,7 +105,7 @@ def _rank(document: dict[str, Any], file: Path, position: int) -> int:
 
 
 def _add_export(recording: Recording, events: list[dict[str, Any]]) -> None:
-    """Of the last attempt that has traced steps."""
+    """Adds the spans of the last attempt that has traced steps."""
     # A thread's work on the host and on the GPU are two tracks that end in the same number.
     threads = {
         event["tid"]: int(event["args"]["name"].rpartition(" ")[2])

@@ -1,1 +1,1 @@
-"""The whole run of each rank, as exact times by phase and sampled stacks."""
+"""The whole run of each rank, as times by phase and sampled stacks. Start at `timeline.py`."""

@@ -71,9 +71,8 @@ class Shared:
         weight: float = 1.0,
     ) -> Found:
         worst = self.worst
-        finding = Finding(
-            cause, self.ranks, worst.slowdown, [*self.evidence, *evidence], advice, summary
-        )
+        evidence = [*self.evidence, *evidence]
+        finding = Finding(cause, self.ranks, worst.slowdown, evidence, advice, summary)
         finding.cures = list(cures)
         found = found_in(worst.timeline, worst.stretch, finding, location, weight)
         step_seconds = worst.timeline.per_step(worst.step_seconds, worst.stretch.inside)

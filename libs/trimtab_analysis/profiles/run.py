@@ -31,7 +31,7 @@ class Run:
         *earlier, last = [attempts[number] for number in sorted(attempts)] or [{}]
         chosen = choose_ranks({rank: busy_share(profile) for rank, profile in last.items()})
         self.everyone = [Timeline(last[rank]) for rank in chosen]
-        # Those that made enough steps to be judged.
+        # The timelines of the ranks that made enough steps to be judged.
         self.ranks = [each for each in self.everyone if _is_telling(each)]
         self.earlier_attempts = [Timeline(ranks[min(ranks)]) for ranks in earlier]
         self.hosts = dict(hosts or {rank: profile.host for rank, profile in last.items()})

@@ -11,7 +11,7 @@ from trimtab_protos.trimtab.collector.v1 import RunTime
 
 
 def run_time(run: Run) -> tuple[RunTime, float]:
-    """With the goodput. To be called once the findings have marked what they blame."""
+    """The times and the goodput. Call it after the causes have marked the rows that they blame."""
     last = min(run.ranks or run.everyone, key=lambda each: float(_useful(each).sum()))
     attempts = [*run.earlier_attempts, last]
     time = RunTime()

@@ -50,7 +50,7 @@ def function_of(frame: Frame) -> Function:
 
 
 def own_frames(stack: Stack) -> Stack:
-    """The user's. A comprehension is its function's frame over again, and has the truer line."""
+    """The user's frames. A comprehension repeats its function's frame, and its line is kept."""
     own = [frame for frame in stack if not frame.library]
     following = [*map(function_of, own[1:]), None]
     return tuple(a for a, b in zip(own, following, strict=False) if function_of(a) != b)
@@ -75,7 +75,7 @@ def locate(weighed: Iterable[tuple[Stack, float]], loop: Collection[Function] = 
             if len(own) > depth:
                 callees[function_of(own[depth])][own[depth]] += weight  # type: ignore[assignment]
         lines = max(callees.values(), key=Counter.total, default=None)
-        # The loop's own functions are no answer while something that they call is a fair one.
+        # The loop's functions hold everything, so a smaller share is enough to name a callee.
         is_in_loop = not chain or function_of(chain[-1]) in loop
         if not lines or lines.total() < total * (_NOTABLE_CALL if is_in_loop else _MOST_OF_IT):
             break

@@ -19,7 +19,7 @@ _STANDARD_ERRORS = 4.0
 
 @dataclass(frozen=True)
 class Stretch:
-    """Some slices in a row, and the others of training. Each is 1 for a slice that it has."""
+    """Consecutive slices, and the other slices of training, as arrays with 1 for each member."""
 
     inside: Floats
     outside: Floats
@@ -38,7 +38,7 @@ class Stretch:
 
     @property
     def lasts(self) -> bool:
-        """To the end, or so nearly that one quiet slice may be chance."""
+        """Whether it reaches the run's end, or so nearly that the rest may be chance."""
         return bool(self.outside[self.last :].sum() < _FEWEST_SLICES)
 
 
@@ -49,7 +49,7 @@ class Cost:
     timeline: Timeline
     rows: Mask
     stretch: Stretch
-    # Of the time in the stretch, and outside it.
+    # The rows' share of the time in the stretch, and outside it.
     share: float
     usual_share: float = 0.0
 
@@ -110,7 +110,7 @@ def share_in(amounts: Floats, sizes: Floats, slices: Floats) -> float:
 def cost_of(
     timeline: Timeline, rows: Mask, *, least: float = A_TENTH, amounts: Floats | None = None
 ) -> Cost | None:
-    """If these rows take `least` of the steps' time: in the whole run, or from some point on."""
+    """The rows' cost, if they take `least` of the steps' time, overall or from some point on."""
     amounts = timeline.total(rows) if amounts is None else amounts
     sizes = timeline.stepping
     overall = share_in(amounts, sizes, timeline.training)
@@ -129,7 +129,7 @@ def cost_of(
 
 
 def idle_share(timeline: Timeline, slices: Floats) -> float:
-    """The most that the host's time can have cost. A GPU that cannot be read may never be idle."""
+    """The GPU's idle share, which bounds any cost on the host. 0 if the GPU cannot be read."""
     if not timeline.last(signals.USES_GPU):
         return 1.0
     watched = timeline.signal(signals.GPU_WATCHED)

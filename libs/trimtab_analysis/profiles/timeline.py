@@ -92,6 +92,7 @@ class Timeline:
         ]
         # Seconds and counts of samples are by row and slice.
         self.rows, self.seconds, self.counts = _table(profile, stacks)
+        self._parts = [row.part.value for row in self.rows]
         # The rows that some finding has accounted for.
         self.blamed: Mask = np.zeros(len(self.rows), np.bool_)
         # By slice, the share of the other rows' time that is lost to what slows them all.
@@ -156,10 +157,6 @@ class Timeline:
     def own(self) -> Mask:
         """The rows of the rank's own useful work, without its waits for peers."""
         return self.of(*PASSES, Part.OTHER) & ~self.blamed
-
-    @cached_property
-    def _parts(self) -> list[int]:
-        return [row.part.value for row in self.rows]
 
 
 def _signals(profile: native.Profile) -> dict[tuple[str, str], Floats]:

@@ -1,1 +1,1 @@
-"""Spans of a few steps on every rank: laid out as a `Trace`, and replayed without each suspect."""
+"""A few steps of every rank, laid out and replayed without each suspect. Start at `trace.py`."""

@@ -1,4 +1,4 @@
-"""The trace in what ranks have reported."""
+"""Builds a trace from the batches that ranks have reported."""
 
 import math
 from collections import defaultdict
@@ -32,7 +32,7 @@ class _Table:
         steps = np.array(columns[1][:], np.int64)
         wanted = np.flatnonzero((self._low <= steps) & (steps <= self._high))
         if len(wanted):
-            # Few of a report's rows may be wanted, and each costs a Python number on its way.
+            # Converts only the wanted rows, since each one is copied through a Python number.
             rows = np.array([each[wanted[0] : wanted[-1] + 1] for each in columns], np.int64)
             label = np.array(labels)[rows[0]]
             self._parts.append(np.vstack((label, np.full_like(label, rank), rows[1:])))

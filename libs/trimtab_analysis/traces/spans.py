@@ -21,7 +21,7 @@ _KINDS = {
     "kernel": Kind.OTHER,
 }
 _STEP, _COLLECTIVE, _UNKNOWN = -1, -2, -3
-# Their spans do not say who the peer is.
+# The spans of sends and receives do not say who the peer is.
 _POINT_TO_POINT = re.compile("send|recv|receive", re.IGNORECASE)
 # Ranks whose steps take the same time to within this share are waiting for each other.
 _LOCKSTEP = 0.04
@@ -43,7 +43,7 @@ class Spans:
     labels: Sequence[Label]
     label: Ints
     rank: Ints
-    # Between steps, the one that follows.
+    # A span between two steps belongs to the later.
     step: Ints
     start: Floats
     duration: Floats
@@ -189,7 +189,7 @@ def _pieces(
 
 
 def _exchanges(calls: Spans, lane: Ints, lanes: int) -> Exchanges:
-    """Every rank makes its collectives in the same order, and the last to arrive waits least."""
+    """Matches collectives by their order. The shortest of a match is its transfer time."""
     names = sorted({label.name for label in calls.labels})
     index = {name: number for number, name in enumerate(names)}
     name = np.array([index[label.name] for label in calls.labels], np.int64)[calls.label]
@@ -259,7 +259,7 @@ def _with_hidden_waits(trace: Trace, is_before: Mask) -> Trace:
 
 
 def _ordinary_steps(trace: Trace, is_before: Mask) -> Mask:
-    """Not those after an evaluation, nor a rare long one."""
+    """Which steps to keep: not those after an evaluation, nor a rare long one."""
     count = len(trace.steps)
     between = trace.total(*COMPUTE, scaled=is_before).max(axis=0)
     compute = trace.total(*COMPUTE).max(axis=0)

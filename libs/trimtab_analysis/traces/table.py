@@ -110,7 +110,7 @@ def lay_out(table: Table) -> Trace:
 
 
 def _idle_transfers(table: Table, lane: Ints) -> Mask:
-    """An interleaved schedule records a send and a receive for every pass, even with no peer."""
+    """Marks the sends and receives with no peer, which an interleaved schedule records too."""
     is_idle = np.zeros(len(lane), np.bool_)
     kind, last = table.meanings()[0], table.chunk.max()
     if last <= table.stage.max():

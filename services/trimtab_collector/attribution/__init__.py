@@ -1,1 +1,1 @@
-"""Who runs where: what schedulers say of containers, tasks, experiments and nodes."""
+"""What schedulers say of containers, tasks, experiments and nodes. Start at `mappings.py`."""

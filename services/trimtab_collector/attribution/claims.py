@@ -34,7 +34,7 @@ class Claims:
                 await self._end([dependent], at)
 
     async def links(self) -> list[Link]:
-        """Oldest first."""
+        """The link of every claim, oldest first."""
         stored = await self._claims.find({}, fields={"gauge": 1, "values": 1}, sort=[("at", 1)])
         return [Link(Gauge(each["gauge"]), tuple(each["values"])) for each in stored]
 

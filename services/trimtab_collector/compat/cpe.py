@@ -40,6 +40,11 @@ class BenchmarkResults(Collector):
                 Index([("deleted_at", 1)], expire_seconds=2 * event_retention.total_seconds())
             ],
         )
+        self.event_handlers = {
+            "benchmark.measured": self.on_measured,
+            "benchmark.outdated": self.on_outdated,
+            "benchmark.deleted": self.on_deleted,
+        }
         self._revisions: dict[str, int] = {}
         # By benchmark and then by job, each with the time at which its log was parsed.
         self._series: dict[str, dict[str, tuple[int, _Series]]] = {}

@@ -1,1 +1,1 @@
-"""Notices that a running job is slow, has it traced, and says why. Start at `detective.py`."""
+"""Notices that a running job is slow, has it traced, and says why. Start at `detector.py`."""

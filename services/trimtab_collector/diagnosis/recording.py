@@ -8,10 +8,10 @@ from trimtab_collector.diagnosis.decisions.window import Window
 from trimtab_protos.native import collector as native
 
 
-class Recording:
+class WindowBatches:
     def __init__(self, window: Window) -> None:
         self._window = window
-        # In this form a large job's take a fraction of the memory.
+        # Encoded, a large job's batches take a fraction of the memory.
         self._encoded: deque[bytes] = deque()
         self._spans_per_step: dict[str, float] = {}
 
@@ -21,7 +21,7 @@ class Recording:
             self._spans_per_step[found.member_id] = len(steps) / (abs(steps[-1] - steps[0]) + 1)
 
     def trace(self) -> Trace:
-        """Slow, and to be called once."""
+        """Builds the trace, which is slow and uses the batches up."""
         first = self._window.first_affordable(sum(self._spans_per_step.values()))
         return trace_from_batches(self._take(), first_step=first, last_step=self._window.last)
 

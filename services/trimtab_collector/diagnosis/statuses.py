@@ -4,28 +4,28 @@ from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
 from trimtab_collector.jobs.members import Members, Membership
-from trimtab_collector.migrations import scrub_signal
+from trimtab_collector.migrations import scrub_status
 from trimtab_protos.native import collector as native
 from trimtab_runtime.store import Document, Index, Store
 
 _KEPT_CHECKPOINTS = 64
 
 
-class Signals:
+class RankStatuses:
     def __init__(self, store: Store, members: Members, retention: timedelta) -> None:
         self._members = members
-        self._signals = store.collection(
+        self._statuses = store.collection(
             "signals",
             indexes=[
                 Index([("run_id", 1), ("attempt", 1)]),
                 Index([("job", 1)]),
                 Index([("received_at", 1)], expire_seconds=retention.total_seconds()),
             ],
-            migrations=[scrub_signal],
+            migrations=[scrub_status],
         )
 
     async def record(self, member: Membership, report: native.ReportRequest) -> None:
-        """Most reports hold none of them, and cost nothing here."""
+        """Most reports hold no trace, stall or checkpoint, and cause no write."""
         now, status, saves = datetime.now(UTC), report.status, report.batch.checkpoints
         fields: Document = {}
         if status.HasField("stall"):
@@ -47,7 +47,7 @@ class Signals:
         )
         checkpoints = {"$each": [[step, ns / 1e9] for step, ns in rows]}
         origin = {"job": member.job, "run_id": member.run_id, "attempt": member.attempt}
-        await self._signals.update(
+        await self._statuses.update(
             {"_id": member.member_id, "sequence": {"$lt": report.sequence}},
             {
                 "$set": {**origin, **fields, "sequence": report.sequence, "received_at": now},
@@ -58,31 +58,31 @@ class Signals:
 
     async def ranks(self, run_id: str, attempt: int) -> list[Rank]:
         members = await self._members.heartbeats(run_id, attempt)
-        found = await self._signals.find({"run_id": run_id, "attempt": attempt})
-        signals = {each["_id"]: each for each in found}
+        found = await self._statuses.find({"run_id": run_id, "attempt": attempt})
+        statuses = {each["_id"]: each for each in found}
         joined: dict[tuple[str, int], datetime] = {}
         for member in sorted(members, key=lambda each: each["joined_at"]):
             joined[member["role"], member["rank"]] = member["joined_at"]
         ranks = [
-            _rank(member, signals.get(member["_id"], {}))
+            _rank(member, statuses.get(member["_id"], {}))
             for member in members
-            # Or else a later process has taken its place.
+            # Leaves out a process whose place a later one has taken.
             if member["seen_at"] >= joined[member["role"], member["rank"]]
         ]
         return sorted(ranks, key=lambda each: (each.rank, each.member_id))
 
     async def delete(self, job: str) -> None:
-        await self._signals.delete({"job": job})
+        await self._statuses.delete({"job": job})
 
 
-def _rank(member: Document, signal: Document) -> Rank:
+def _rank(member: Document, status: Document) -> Rank:
     counters = member.get("counters", {})
-    is_stalled = "stall" in signal and signal["stalled_in"] >= member["sequence"]
+    is_stalled = "stall" in status and status["stalled_in"] >= member["sequence"]
     return Rank(
         member_id=member["_id"],
         **{name: member[name] for name in ("rank", "role", "host", "state", "seen_at")},
         **{name: counters.get(name, 0) for name in ("steps", "last_step", "stepping_seconds")},
-        traced=Traced(**signal["traced"]) if "traced" in signal else None,
-        stall=native.Stall.FromString(signal["stall"]) if is_stalled else None,
-        checkpoints=signal.get("checkpoints", ()),
+        traced=Traced(**status["traced"]) if "traced" in status else None,
+        stall=native.Stall.FromString(status["stall"]) if is_stalled else None,
+        checkpoints=status.get("checkpoints", ()),
     )

@@ -1,11 +1,12 @@
-"""The stored cases. Each diagnosis's splits lie apart, since a large job's are long."""
+"""The stored diagnosis state of each run. Time splits lie apart, since a large job's are long."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.diagnosis.decisions.state import TRACING, Case
-from trimtab_collector.migrations import scrub_case
+from trimtab_collector.diagnosis.decisions.state import RunDiagnoses
+from trimtab_collector.migrations import scrub_diagnoses
+from trimtab_core.states import DiagnosisState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
 from trimtab_runtime.events import Event
@@ -24,10 +25,10 @@ def key_of(run_id: str, attempt: int) -> str:
     return f"{run_id}/{attempt}"
 
 
-class Cases:
+class DiagnosisStore:
     def __init__(self, store: Store, retention: timedelta) -> None:
         expiring = Index([("changed_at", 1)], expire_seconds=retention.total_seconds())
-        self._cases = store.collection(
+        self._states = store.collection(
             "cases",
             indexes=[
                 Index([("job", 1), *_NEWEST_FIRST]),
@@ -37,45 +38,49 @@ class Cases:
                 Index([("noticed_at", -1)]),
                 expiring,
             ],
-            migrations=[scrub_case],
+            migrations=[scrub_diagnoses],
             has_outbox=True,
         )
         self._splits = store.collection("splits", indexes=[Index([("job", 1)]), expiring])
 
-    async def get(self, key: str) -> Case | None:
-        stored = await self._cases.find_one({"_id": key})
-        return Case.model_validate(stored) if stored else None
+    async def get(self, key: str) -> RunDiagnoses | None:
+        stored = await self._states.find_one({"_id": key})
+        return RunDiagnoses.model_validate(stored) if stored else None
 
     async def change(
-        self, key: str, decide: Callable[[Case | None], Awaitable[Case | None]], *, is_review: bool
-    ) -> Case | None:
-        """`decide` returns the case to save, or None to save nothing. It may be called again."""
+        self,
+        key: str,
+        decide: Callable[[RunDiagnoses | None], Awaitable[RunDiagnoses | None]],
+        *,
+        is_review: bool,
+    ) -> RunDiagnoses | None:
+        """`decide` returns the state to save, or None to save nothing. It may be called again."""
 
         async def edit(stored: Document | None) -> Edit | None:
-            case = await decide(Case.model_validate(stored) if stored else None)
-            if case is None:
+            state = await decide(RunDiagnoses.model_validate(stored) if stored else None)
+            if state is None:
                 return None
             now = datetime.now(UTC)
-            review_at = _next_review(case, now)
+            review_at = _next_review(state, now)
             if review_at and not is_review and stored and stored["review_at"]:
                 review_at = min(review_at, stored["review_at"])
-            noticed = [each.diagnosis.noticed_at for each in case.inquiries.values()]
+            noticed = [each.diagnosis.noticed_at for each in state.active.values()]
             fields = {
-                **case.model_dump(),
+                **state.model_dump(by_alias=True),
                 "changed_at": now,
                 "review_at": review_at,
-                "has_alarm": bool(case.alarms),
+                "has_alarm": bool(state.alarms),
                 "noticed_at": max(
                     filter(None, [*noticed, (stored or {}).get("noticed_at")]), default=None
                 ),
             }
-            return Edit(fields, [Event.new(kind, case.job, d) for kind, d in case.owed_events])
+            return Edit(fields, [Event.new(kind, state.job, d) for kind, d in state.owed_events])
 
-        stored = await self._cases.edit(key, edit)
-        return Case.model_validate(stored) if stored else None
+        stored = await self._states.edit(key, edit)
+        return RunDiagnoses.model_validate(stored) if stored else None
 
     async def due(self) -> list[str]:
-        found = await self._cases.find(
+        found = await self._states.find(
             {"review_at": {"$lte": datetime.now(UTC)}},
             fields={"_id": 1},
             sort=[("review_at", 1)],
@@ -83,16 +88,18 @@ class Cases:
         )
         return [each["_id"] for each in found]
 
-    async def earlier_than(self, case: Case, rank_count: int) -> list[Case]:
+    async def earlier_than(self, state: RunDiagnoses, rank_count: int) -> list[RunDiagnoses]:
         query = {
-            "job": case.job,
-            "started_at": {"$lt": case.started_at},
+            "job": state.job,
+            "started_at": {"$lt": state.started_at},
             "rank_count": rank_count,
             "pace.first_blocks.1": {"$exists": True},
         }
         return await self._find(query, _NEWEST_FIRST, _EARLIER_RUNS)
 
-    async def newest(self, *, job: str, run_id: str, alarmed: bool, limit: int) -> list[Case]:
+    async def newest(
+        self, *, job: str, run_id: str, alarmed: bool, limit: int
+    ) -> list[RunDiagnoses]:
         query: Document = {"has_alarm": True} if alarmed else {}
         query |= {name: value for name, value in (("job", job), ("run_id", run_id)) if value}
         return await self._find(query, _NEWEST_FIRST if job else [("noticed_at", -1)], limit)
@@ -108,23 +115,25 @@ class Cases:
         return [TimeSplit(**_parts(split)) for split in found]
 
     async def discard(self, key: str) -> None:
-        await self._cases.delete({"_id": key})
+        await self._states.delete({"_id": key})
 
     async def delete(self, job: str) -> None:
-        await self._cases.delete({"job": job})
+        await self._states.delete({"job": job})
         await self._splits.delete({"job": job})
 
-    async def _find(self, query: Query, sort: Sequence[tuple[str, int]], limit: int) -> list[Case]:
-        found = await self._cases.find(query, sort=sort, limit=limit)
-        return [Case.model_validate(stored) for stored in found]
+    async def _find(
+        self, query: Query, sort: Sequence[tuple[str, int]], limit: int
+    ) -> list[RunDiagnoses]:
+        found = await self._states.find(query, sort=sort, limit=limit)
+        return [RunDiagnoses.model_validate(stored) for stored in found]
 
 
-def _next_review(case: Case, now: datetime) -> datetime | None:
-    if case.is_closed:
+def _next_review(state: RunDiagnoses, now: datetime) -> datetime | None:
+    if state.is_closed:
         return None
-    if any(each.state == TRACING for each in case.alarms):
+    if any(each.state == DiagnosisState.TRACING for each in state.alarms):
         return now + _REVIEW_WHILE_TRACING
-    is_calm = not (case.alarms or case.lag.behind) and now - case.started_at > _CALM_AFTER
+    is_calm = not (state.alarms or state.lag.behind) and now - state.started_at > _CALM_AFTER
     return now + (_REVIEW_WHILE_CALM if is_calm else _REVIEW_EVERY)
 
 

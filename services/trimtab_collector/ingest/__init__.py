@@ -1,1 +1,1 @@
-"""Takes in what launchers and ranks report."""
+"""Takes in what launchers and ranks report, in `api.py`, and hands it to the other folders."""

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Awaitable, Callable
 
-from trimtab_collector.diagnosis.detector import Detective
+from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
-from trimtab_collector.jobs.summary import LOST, state_after_exit
+from trimtab_collector.jobs.summary import state_after_exit
 from trimtab_collector.jobs.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
+from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -22,16 +23,16 @@ class ReportsApi(api.ReportsBase):
         members: Members,
         series: Series,
         rollups: Rollups,
-        detective: Detective,
+        detector: SlowdownDetector,
         lost_after_seconds: float,
     ) -> None:
-        # Each may turn a request to another run.
+        # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
         self.before_join: list[Callable[[api.JoinRequest, api.Member], Awaitable[None]]] = []
         self._registry = registry
         self._members = members
         self._series = series
         self._rollups = rollups
-        self._detective = detective
+        self._detector = detector
         self._report_seconds = lost_after_seconds / 4
 
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
@@ -51,12 +52,12 @@ class ReportsApi(api.ReportsBase):
         )
         if any(has_rows):
             await self._series.add_batch(member, message.sequence, batch)
-        await self._detective.on_report(member, message)
+        await self._detector.on_report(member, message)
         await self._members.record(message)
         self._rollups.note_report(member.job, member.run_id, member.attempt)
-        if member.state == LOST:
+        if member.state == RunState.LOST:
             await self._registry.revive(member)
-        return api.ReportReply(await self._detective.alarm(member) if message.wants_alarm else None)
+        return api.ReportReply(await self._detector.alarm(member) if message.wants_alarm else None)
 
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
         member = await self._members.get(message.member_id)
@@ -64,8 +65,8 @@ class ReportsApi(api.ReportsBase):
         await self._members.end(member.member_id, state, message.exit_code)
         await self._registry.settle_with_peers(member.run_id)
         if message.wants_verdict:
-            return api.LeaveReply(await self._detective.last_word(member))
-        self._detective.review_soon(member)
+            return api.LeaveReply(await self._detector.final_diagnosis(member))
+        self._detector.review_soon(member)
         return api.LeaveReply()
 
     async def get_time(self, message: api.GetTimeRequest) -> api.GetTimeReply:

@@ -1,1 +1,1 @@
-"""The record of jobs, their runs and members, and the batches that those report."""
+"""The record of jobs, runs and members, and of what they report. Start at `registry.py`."""

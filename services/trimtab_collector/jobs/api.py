@@ -6,8 +6,8 @@ from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
-from trimtab_collector.jobs.summary import RUNNING
 from trimtab_core.names import full_name
+from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.store.listing import at_most
@@ -18,51 +18,52 @@ class JobsApi(api.JobsBase):
         self, registry: Registry, members: Members, series: Series, profiles: Profiles
     ) -> None:
         self._registry = registry
+        self._catalog = registry.catalog
         self._members = members
         self._series = series
         self._profiles = profiles
 
     async def list_jobs(self, message: api.ListJobsRequest) -> api.ListJobsReply:
         size = at_most(message.page_size)
-        jobs = await self._registry.list_jobs(message.page_token, size)
-        await self._registry.refresh(job.run for job in jobs if job.run is not None)
+        jobs = await self._catalog.list_jobs(message.page_token, size)
+        await self._catalog.refresh(job.run for job in jobs if job.run is not None)
         token = jobs[-1].name if len(jobs) == size else ""
         return api.ListJobsReply(jobs=jobs, next_page_token=token)
 
     async def find_job(self, message: api.GetJobRequest) -> api.Job:
         if message.run_id is None:
-            return await self._registry.find_job(full_name(message.name or ""))
-        run = await self._registry.get_run(message.run_id)
-        job = await self._registry.find_job(run.job)
+            return await self._catalog.find_job(full_name(message.name or ""))
+        run = await self._catalog.get_run(message.run_id)
+        job = await self._catalog.find_job(run.job)
         job.id = run.id
         return job
 
     async def get_job(self, message: api.GetJobRequest) -> api.Job:
         job = await self.find_job(message)
-        job.run = await self._registry.get_run(job.id)
-        await self._registry.refresh([job.run])
+        job.run = await self._catalog.get_run(job.id)
+        await self._catalog.refresh([job.run])
         job.state = job.run.state
         return job
 
     async def list_runs(self, message: api.ListRunsRequest) -> api.ListRunsReply:
-        runs = await self._registry.list_runs(full_name(message.job), at_most(message.limit))
-        await self._registry.refresh(runs)
+        runs = await self._catalog.list_runs(full_name(message.job), at_most(message.limit))
+        await self._catalog.refresh(runs)
         return api.ListRunsReply(runs=runs)
 
     async def list_members(self, message: api.ListMembersRequest) -> api.ListMembersReply:
-        run = await self._registry.get_run(message.run_id)
+        run = await self._catalog.get_run(message.run_id)
         members = await self._members.of_attempt(run.id, message.attempt or run.attempt)
-        if run.state != RUNNING:
+        if run.state != RunState.RUNNING:
             # A rank that is killed cannot say so; it ended with its launcher.
             for member in members:
-                if member.state == RUNNING:
+                if member.state == RunState.RUNNING:
                     member.state = run.state
         return api.ListMembersReply(members=members)
 
     async def read_batches(  # type: ignore[override]
         self, message: api.ReadBatchesRequest
     ) -> AsyncIterator[native.MemberBatch]:
-        await self._registry.get_run(message.run_id)
+        await self._catalog.get_run(message.run_id)
         async for batch in self._series.batches(
             message.run_id,
             since=message.since,
@@ -74,7 +75,7 @@ class JobsApi(api.JobsBase):
     async def read_profiles(  # type: ignore[override]
         self, message: api.ReadProfilesRequest
     ) -> AsyncIterator[native.Profile]:
-        await self._registry.get_run(message.run_id)
+        await self._catalog.get_run(message.run_id)
         async for profile in self._profiles.of_run(message.run_id):
             yield profile
 

@@ -1,11 +1,10 @@
-"""What a report says of the present, as the fields that a member's document keeps of it."""
+"""A member's heartbeat: its latest use and speed, which each report leaves in its document."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from statistics import fmean, median
 from typing import Any
 
-from trimtab_collector.usage.workloads import Pace
 from trimtab_protos.native import collector as native
 
 # A reading that is older than this says nothing of the present.
@@ -25,8 +24,10 @@ def is_busy(cpu_cores: float, gpus_busy: Iterable[float | None]) -> bool:
     return max(known) >= _BUSY_GPU if known else cpu_cores >= _BUSY_CORES
 
 
-def pulse_of(report: native.ReportRequest, now: datetime) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields to set, and those to push to."""
+def heartbeat_of(
+    report: native.ReportRequest, now: datetime
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `$set` and the `$push` of an update of the member's document."""
     fields: dict[str, Any] = {}
     pushed: dict[str, Any] = {}
     samples, durations = report.batch.samples, report.batch.steps.duration_ns
@@ -47,12 +48,3 @@ def pulse_of(report: native.ReportRequest, now: datetime) -> tuple[dict[str, Any
     if durations or is_busy(cores, (busy for _, _, busy in fields["gpus"])):
         fields["busy_at"] = now
     return fields, pushed
-
-
-def pace_of(stored: Mapping[str, Any]) -> Pace | None:
-    if not (marks := stored.get("marks")):
-        return None
-    steps, seconds = marks[-1]
-    steps_before, seconds_before = marks[0] if marks[0][1] < seconds else (0, 0.0)
-    speed = (steps - steps_before) / (seconds - seconds_before) if seconds else 0.0
-    return Pace(steps, stored["step_seconds"], speed, stored["stepped_at"])

@@ -5,25 +5,17 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from datetime import UTC, datetime
 
-from trimtab_collector.jobs.heartbeat import STALE_AFTER, pace_of, pulse_of
-from trimtab_collector.jobs.summary import CONTROLLER, LOST, RUNNING
-from trimtab_collector.usage.workloads import Part
+from trimtab_collector.jobs.heartbeat import heartbeat_of
 from trimtab_core.errors import NotFoundError
 from trimtab_core.messages import from_plain, to_plain
+from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import (
-    Capacity,
-    Counters,
-    GpuUse,
-    Member,
-    Resources,
-    Site,
-    Usage,
-)
+from trimtab_protos.trimtab.collector.v1 import Counters, Member, Resources, Site, Usage
 from trimtab_runtime.store import Document, Index, Store
 
-# The time is there so that MongoDB uses its index.
-_ALL_RUNNING = {"state": RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
+_STORED_AS_GIVEN = ("rank", "owner", "role", "host", "pid", "kind")
+# The condition on `seen_at` is always true, and makes MongoDB use its index.
+_ALL_RUNNING = {"state": RunState.RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,10 +40,12 @@ class Members:
             indexes=[
                 Index([("run_id", 1), ("attempt", 1), ("state", 1), ("owner", 1)]),
                 Index([("job", 1)]),
-                Index([("seen_at", 1)], where={"state": RUNNING}),
-                # For what each of a run's members causes, which must not read all the others.
-                Index([("run_id", 1), ("rank", 1), ("attempt", 1)], where={"state": RUNNING}),
-                Index([("site.pod_uid", 1)], where={"state": RUNNING}),
+                Index([("seen_at", 1)], where={"state": RunState.RUNNING}),
+                # For the queries that each join or leave makes, which must not read every member.
+                Index(
+                    [("run_id", 1), ("rank", 1), ("attempt", 1)], where={"state": RunState.RUNNING}
+                ),
+                Index([("site.pod_uid", 1)], where={"state": RunState.RUNNING}),
             ],
         )
 
@@ -63,15 +57,10 @@ class Members:
                 "job": job,
                 "run_id": run_id,
                 "attempt": attempt,
-                "rank": member.rank,
-                "owner": member.owner,
-                "role": member.role,
-                "host": member.host,
-                "pid": member.pid,
+                **{name: getattr(member, name) for name in _STORED_AS_GIVEN},
                 "requested": to_plain(member.requested),
                 "site": to_plain(member.site),
-                "kind": member.kind,
-                "state": RUNNING,
+                "state": RunState.RUNNING,
                 "joined_at": member.joined_at or now,
                 "seen_at": now,
                 "sequence": -1,
@@ -90,7 +79,7 @@ class Members:
     async def record(self, report: native.ReportRequest) -> None:
         """Keep a report's totals, unless a later report's are here already."""
         now = datetime.now(UTC)
-        fields, pushed = pulse_of(report, now)
+        fields, pushed = heartbeat_of(report, now)
         fields |= {"seen_at": now, "sequence": report.sequence}
         for name, totals in (("usage", Usage), ("counters", Counters)):
             if report.HasField(name):
@@ -102,7 +91,7 @@ class Members:
         )
 
     async def end(
-        self, member_id: str, state: str, exit_code: int | None, at: datetime | None = None
+        self, member_id: str, state: RunState, exit_code: int | None, at: datetime | None = None
     ) -> None:
         ending = {"state": state, "exit_code": exit_code, "seen_at": at or datetime.now(UTC)}
         await self._members.update({"_id": member_id}, {"$set": ending})
@@ -116,41 +105,45 @@ class Members:
         )
 
     async def end_pod(
-        self, run_id: str, uid: str, state: str, exit_code: int | None, at: datetime | None
+        self, run_id: str, uid: str, state: RunState, exit_code: int | None, at: datetime | None
     ) -> None:
-        """The processes in it that were killed before they could say so end too."""
-        inside = {"run_id": run_id, "state": RUNNING, "site.pod_uid": uid, "owner": False}
+        """Ends a pod, and the processes in it that were killed before they could leave."""
+        inside = {"run_id": run_id, "state": RunState.RUNNING, "site.pod_uid": uid, "owner": False}
         await self._members.update_many(inside, {"$set": {"state": state}})
         await self.end(uid, state, exit_code, at)
 
     async def revive(self, member_id: str) -> None:
         await self._members.update(
-            {"_id": member_id, "state": LOST},
-            {"$set": {"state": RUNNING, "seen_at": datetime.now(UTC)}},
+            {"_id": member_id, "state": RunState.LOST},
+            {"$set": {"state": RunState.RUNNING, "seen_at": datetime.now(UTC)}},
         )
 
     async def carry_over(self, run_id: str, attempt: int) -> None:
         """Move the launchers that outlive a restart of their ranks into the new attempt."""
         await self._members.update_many(
-            {"run_id": run_id, "attempt": {"$lt": attempt}, "state": RUNNING, "rank": None},
+            {
+                "run_id": run_id,
+                "attempt": {"$lt": attempt},
+                "state": RunState.RUNNING,
+                "rank": None,
+            },
             {"$set": {"attempt": attempt}},
         )
 
-    async def mark_lost(self, silent_since: datetime) -> None:
-        await self._members.update_many(
-            {"state": RUNNING, "seen_at": {"$lt": silent_since}}, {"$set": {"state": LOST}}
-        )
-
-    async def mark_run_lost(self, run_id: str, attempt: int, silent_since: datetime) -> None:
-        silent = {"state": RUNNING, "seen_at": {"$lt": silent_since}}
-        await self._members.update_many(
-            {"run_id": run_id, "attempt": attempt, **silent}, {"$set": {"state": LOST}}
-        )
+    async def mark_lost(self, silent_since: datetime, **only: str | int) -> None:
+        """`only` narrows it down, as to one `run_id` and `attempt`."""
+        silent = {**only, "state": RunState.RUNNING, "seen_at": {"$lt": silent_since}}
+        await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
 
     async def has_running(
         self, run_id: str, attempt: int, *, owner: bool = True, seen_since: datetime | None = None
     ) -> bool:
-        query: Document = {"run_id": run_id, "attempt": attempt, "state": RUNNING, "owner": owner}
+        query: Document = {
+            "run_id": run_id,
+            "attempt": attempt,
+            "state": RunState.RUNNING,
+            "owner": owner,
+        }
         if seen_since is not None:
             query["seen_at"] = {"$gte": seen_since}
         return await self._members.find_one(query, fields={"_id": 1}) is not None
@@ -171,7 +164,7 @@ class Members:
     async def of_attempts(
         self, attempts: Mapping[str, int]
     ) -> AsyncIterator[tuple[str, list[Member]]]:
-        """For each run's id that has any, the members of the given attempt. One run at a time."""
+        """Yields each run's id with the members of its given attempt, unless it has none."""
         run_ids = defaultdict(list)
         for run_id, attempt in attempts.items():
             run_ids[attempt].append(run_id)
@@ -187,7 +180,7 @@ class Members:
             yield run_id, members
 
     async def sequences(self, run_id: str, attempt: int) -> dict[str, int]:
-        """Each member's latest report, whose batch is stored by then; -1 before its first."""
+        """The number of each member's latest stored report; -1 before its first."""
         query = {"run_id": run_id, "attempt": attempt}
         found = await self._members.find(query, fields={"sequence": 1})
         return {document["_id"]: document["sequence"] for document in found}
@@ -197,13 +190,9 @@ class Members:
         query = {"run_id": run_id, "attempt": attempt, "rank": {"$ne": None}}
         return await self._members.find(query, fields={"usage": 0, "requested": 0})
 
-    async def running_parts(self) -> dict[tuple[str, int], list[Part]]:
-        """By run and attempt."""
-        parts = defaultdict(list)
-        async for stored in self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0}):
-            if stored.get("kind") != CONTROLLER:
-                parts[stored["run_id"], stored["attempt"]].append(_part(stored))
-        return parts
+    def running(self) -> AsyncIterator[Document]:
+        """The documents of all running members, without their totals."""
+        return self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0})
 
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
@@ -212,28 +201,6 @@ class Members:
 def _membership(document: Document) -> Membership:
     names = [field.name for field in dataclasses.fields(Membership)[1:]]
     return Membership(document["_id"], *(document[name] for name in names))
-
-
-def _part(stored: Document) -> Part:
-    site = stored.get("site") or {}
-    is_in_a_job_pod = site.get("pod_uid") and site.get("node") and not stored["owner"]
-    # A pod's heartbeat goes on while its kubelet does not answer.
-    is_fresh = stored["seen_at"] - stored.get("sampled_at", stored["seen_at"]) < STALE_AFTER
-    return Part(
-        container_id=site["pod_uid"] if is_in_a_job_pod else stored["_id"],
-        node=site.get("node") or stored["host"],
-        seen_at=None if stored.get("kind") else stored["seen_at"],
-        busy_at=stored.get("busy_at") or stored["joined_at"],
-        is_owner=stored["owner"],
-        runtime_ids=site.get("container_runtime_ids", ()),
-        capacity=Capacity(**site["capacity"]) if site.get("capacity") else None,
-        requested=Resources(**stored["requested"] or {}),
-        cpu_cores=stored.get("cpu_cores") if is_fresh else None,
-        memory_bytes=stored.get("memory_bytes") if is_fresh else None,
-        gpus=[GpuUse(*gpu) for gpu in stored.get("gpus", ())],
-        rank=stored["rank"],
-        pace=pace_of(stored),
-    )
 
 
 def _member(document: Document) -> Member:

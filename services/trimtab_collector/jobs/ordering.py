@@ -6,5 +6,5 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def microseconds(time: datetime) -> int:
-    """MongoDB's own times stop at milliseconds, within which a program publishes many events."""
+    """Unix microseconds. MongoDB's times stop at milliseconds, too coarse to order events."""
     return (time - _EPOCH) // timedelta(microseconds=1)

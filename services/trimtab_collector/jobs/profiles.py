@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from trimtab_analysis import Verdict, busy_share, choose_ranks, judge
+from trimtab_analysis import Verdict, judge
+from trimtab_analysis.profiles.run import busy_share, choose_ranks
 from trimtab_collector.jobs.members import Membership
 from trimtab_protos.native import collector as native
 from trimtab_runtime.store import Document, Index, Store

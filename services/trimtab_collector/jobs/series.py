@@ -32,7 +32,7 @@ class Series:
         )
 
     async def add_batch(self, member: Membership, sequence: int, batch: native.Batch) -> None:
-        """Takes the spans out of `batch`. They lie apart, since most readers need none."""
+        """Takes the spans out of `batch`. They are stored apart, since most readers need none."""
         spans = batch.spans.SerializeToString()
         batch.ClearField("spans")
         await self._batches.insert(

@@ -1,50 +1,52 @@
 """What a run's members add up to: its outcome, its usage and its progress."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
+from enum import StrEnum
 from itertools import accumulate
 from operator import attrgetter
+from typing import NamedTuple
 
+from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector.v1 import Member, Progress, Resources, RoleUsage
-
-RUNNING = "running"
-SUCCEEDED = "succeeded"
-FAILED = "failed"
-OOM_KILLED = "oom_killed"
-LOST = "lost"
-
-# The kinds of member that the collector finds in a cluster.
-POD = "pod"
-CONTROLLER = "controller"
 
 # As a shell reports SIGKILL.
 _KILLED = 137
 # When one member runs out of memory or vanishes, the others fail too; the run shows the cause.
-_MOST_TELLING_FIRST = (OOM_KILLED, FAILED, LOST, SUCCEEDED)
+_MOST_TELLING_FIRST = (RunState.OOM_KILLED, RunState.FAILED, RunState.LOST, RunState.SUCCEEDED)
 
 
-@dataclass(frozen=True)
-class Outcome:
-    state: str
+class MemberKind(StrEnum):
+    """What the collector finds in a cluster. A process that joins by itself has no kind."""
+
+    POD = "pod"
+    CONTROLLER = "controller"
+
+
+class Outcome(NamedTuple):
+    state: RunState
     exit_code: int | None = None
 
 
-def state_after_exit(exit_code: int, oom_killed: bool) -> str:
-    return OOM_KILLED if oom_killed else FAILED if exit_code else SUCCEEDED
+def state_after_exit(exit_code: int, oom_killed: bool) -> RunState:
+    return (
+        RunState.OOM_KILLED if oom_killed else RunState.FAILED if exit_code else RunState.SUCCEEDED
+    )
 
 
 def outcome_of(members: Sequence[Member]) -> Outcome:
     """The owners decide. Ranks whose launcher never reached us decide in its place."""
-    if controller := next((member for member in members if member.kind == CONTROLLER), None):
-        return _outcome_in_cluster(controller, [m for m in members if m.kind == POD])
+    if controller := next(
+        (member for member in members if member.kind == MemberKind.CONTROLLER), None
+    ):
+        return _outcome_in_cluster(controller, [m for m in members if m.kind == MemberKind.POD])
     deciding = _not_replaced([member for member in members if member.owner]) or members
-    if any(member.state == RUNNING for member in deciding):
-        return Outcome(RUNNING)
+    if any(member.state == RunState.RUNNING for member in deciding):
+        return Outcome(RunState.RUNNING)
     if not deciding:
-        return Outcome(LOST)
+        return Outcome(RunState.LOST)
     telling = min(deciding, key=lambda member: _MOST_TELLING_FIRST.index(member.state))
-    return Outcome(telling.state, telling.exit_code)
+    return Outcome(RunState(telling.state), telling.exit_code)
 
 
 def usage_of(members: Sequence[Member]) -> list[RoleUsage]:
@@ -69,22 +71,24 @@ def progress_of(members: Sequence[Member]) -> Progress:
 
 def _outcome_in_cluster(controller: Member, pods: Sequence[Member]) -> Outcome:
     """A pod may fail and be replaced, so only the controller knows. The pods tell why it failed."""
-    if controller.state != FAILED:
-        return Outcome(controller.state, 0 if controller.state == SUCCEEDED else None)
+    if controller.state != RunState.FAILED:
+        return Outcome(
+            RunState(controller.state), 0 if controller.state == RunState.SUCCEEDED else None
+        )
     if any(pod.oom_killed for pod in pods):
-        return Outcome(OOM_KILLED, _KILLED)
-    return Outcome(FAILED, max((pod.exit_code or 0 for pod in pods), default=0) or None)
+        return Outcome(RunState.OOM_KILLED, _KILLED)
+    return Outcome(RunState.FAILED, max((pod.exit_code or 0 for pod in pods), default=0) or None)
 
 
 def _most_at_once(pods: Sequence[Member]) -> int:
     """A pod that took another's place is not one more worker."""
     starts = [(pod.joined_at, 1) for pod in pods if pod.joined_at]
-    ends = [(pod.seen_at, -1) for pod in pods if pod.seen_at and pod.state != RUNNING]
+    ends = [(pod.seen_at, -1) for pod in pods if pod.seen_at and pod.state != RunState.RUNNING]
     return max(1, *accumulate((change for _, change in sorted([*starts, *ends])), initial=0))
 
 
 def _not_replaced(owners: Sequence[Member]) -> list[Member]:
-    """Leaves out one that was killed, and whose place a later one took before it was missed."""
+    """Leaves out a lost owner whose place another took before the loss was noticed."""
     place_of = attrgetter("role", "rank", "host")
     last_joined: dict[object, datetime] = {}
     for owner in owners:
@@ -93,7 +97,7 @@ def _not_replaced(owners: Sequence[Member]) -> list[Member]:
 
     def was_replaced(owner: Member) -> bool:
         joined, seen = last_joined.get(place_of(owner)), owner.seen_at
-        return owner.state == LOST and bool(joined and seen and joined > seen)
+        return owner.state == RunState.LOST and bool(joined and seen and joined > seen)
 
     return [owner for owner in owners if not was_replaced(owner)]
 
@@ -109,7 +113,9 @@ def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]
     requests = [member.requested or Resources() for member in members]
     return RoleUsage(
         role=role,
-        count=_most_at_once(members) if any(m.kind == POD for m in members) else len(members),
+        count=_most_at_once(members)
+        if any(m.kind == MemberKind.POD for m in members)
+        else len(members),
         requested=Resources(
             cpu_cores=max(request.cpu_cores for request in requests),
             memory_bytes=max(request.memory_bytes for request in requests),
@@ -121,5 +127,7 @@ def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]
         cpu_peak_cores=max(usage.cpu_peak_cores for usage in usages),
         memory_peak_bytes=max(usage.memory_peak_bytes for usage in usages),
         gpu_memory_peak_bytes=max(on_gpus),
-        oom_killed=any(member.state == OOM_KILLED or member.oom_killed for member in members),
+        oom_killed=any(
+            member.state == RunState.OOM_KILLED or member.oom_killed for member in members
+        ),
     )

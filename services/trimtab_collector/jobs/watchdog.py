@@ -36,7 +36,7 @@ class Watchdog:
             if now - listening_since > self._lost_after:
                 await self._members.mark_lost(now - self._lost_after)
             async for run_id, changed_at, is_owned in self._registry.running():
-                # For each run, or a round of thousands would look like a freeze.
+                # Read for each run, or a round of thousands would look like a freeze.
                 now = look_at_the_clock()
                 owes_usage = now - changed_at > self._usage_every
                 if owes_usage or not is_owned:

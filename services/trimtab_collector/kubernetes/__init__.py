@@ -1,1 +1,1 @@
-"""Jobs, pods and nodes that the collector finds in a Kubernetes cluster, and their usage."""
+"""The jobs, pods and nodes of a Kubernetes cluster, and their usage. Start at `reconciler.py`."""

@@ -6,13 +6,15 @@ Any replica may do this, any number of times.
 import time
 from datetime import UTC, datetime, timedelta
 
+from trimtab_collector.ingest.api import ReportsApi
 from trimtab_collector.jobs.members import Members, Membership
 from trimtab_collector.jobs.registry import Registry
-from trimtab_collector.jobs.summary import CONTROLLER, LOST, POD, RUNNING
+from trimtab_collector.jobs.summary import MemberKind
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.objects import Controller, Pod
 from trimtab_core.errors import AlreadyExistsError, UnavailableError
 from trimtab_core.rpc.reporter import recordable_command
+from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Site
 
 # A job that ended before this was never measured, and is left out.
@@ -22,10 +24,14 @@ _PATIENCE_SECONDS = 30.0
 
 
 class Enrolment:
-    def __init__(self, inventory: Inventory, registry: Registry, members: Members) -> None:
+    def __init__(
+        self, inventory: Inventory, registry: Registry, members: Members, reports: ReportsApi
+    ) -> None:
         self._inventory = inventory
-        self._registry = registry
-        self._members = members
+        self.registry = registry
+        self.members = members
+        # A pod's report goes as a launcher's does: into the series, the totals and the heartbeat.
+        self.report = reports.report
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
 
     async def open_run(self, controller: Controller, first: Pod) -> Membership | None:
@@ -34,13 +40,13 @@ class Enrolment:
         The controller is the member that keeps the run open while no pod runs, and that says
         how it ended.
         """
-        known = await self._members.find(controller.uid)
-        if known is not None and known.state == LOST:
-            await self._registry.revive(known)
-            return await self._members.find(controller.uid)
-        if known is not None and known.state != RUNNING:
+        known = await self.members.find(controller.uid)
+        if known is not None and known.state == RunState.LOST:
+            await self.registry.revive(known)
+            return await self.members.find(controller.uid)
+        if known is not None and known.state != RunState.RUNNING:
             # The last leader may have gone between ending the member and ending the run.
-            await self._registry.settle(known.run_id)
+            await self.registry.settle(known.run_id)
             return None
         if known is not None or not await self._is_wanted(controller):
             return known
@@ -51,14 +57,16 @@ class Enrolment:
             labels=list(controller.labels),
             age_seconds=_age_seconds(first),
         )
-        member = Member(id=controller.uid, owner=True, role=CONTROLLER, kind=CONTROLLER)
+        member = Member(
+            id=controller.uid, owner=True, role=MemberKind.CONTROLLER, kind=MemberKind.CONTROLLER
+        )
         member.host = controller.reference.name
         try:
-            await self._registry.join(request, member, owner=controller.reference)
+            await self.registry.join(request, member, owner=controller.reference)
         except AlreadyExistsError:
             # Its processes registered this id under a name of their own before we were watching.
             return None
-        return await self._members.find(controller.uid)
+        return await self.members.find(controller.uid)
 
     async def add_pod(self, run: Membership, pod: Pod) -> None:
         member = Member(
@@ -68,14 +76,14 @@ class Enrolment:
             host=pod.name,
             requested=pod.requested,
             site=site_of(pod),
-            kind=POD,
+            kind=MemberKind.POD,
             joined_at=pod.started_at,
         )
-        attempt = (await self._registry.get_run(run.run_id)).attempt
-        await self._members.add(member, job=run.job, run_id=run.run_id, attempt=attempt)
+        attempt = (await self.registry.catalog.get_run(run.run_id)).attempt
+        await self.members.add(member, job=run.job, run_id=run.run_id, attempt=attempt)
 
     async def adopt(self, request: JoinRequest, member: Member) -> None:
-        """If a launcher or rank is in a job's pod, turn its request to that job's run.
+        """If a launcher or rank is in a job's pod, redirect its request to that job's run.
 
         The pod is measured and the controller decides, so the process is then no owner.
         """
@@ -86,7 +94,7 @@ class Enrolment:
             raise UnavailableError("the collector is still reading the cluster's pods")
         if (pod := self._inventory.pods.views.get(member.site.pod_uid)) is None:
             return
-        controller, trial, is_pending = self._inventory.tenancy(pod)
+        controller, trial, is_pending = self._inventory.ownership(pod)
         if is_pending and (has_just_started or request.age_seconds < _PATIENCE_SECONDS):
             raise UnavailableError("the collector has not yet seen the job that owns this pod")
         member.site.node, member.site.container_runtime_ids = pod.node, list(pod.runtime_ids)
@@ -101,7 +109,9 @@ class Enrolment:
     async def _is_wanted(self, controller: Controller) -> bool:
         if controller.ended_at and datetime.now(UTC) - controller.ended_at > _OLDEST_ENDING:
             return False
-        return not await self._registry.was_deleted_after(controller.job, controller.created_at)
+        return not await self.registry.catalog.was_deleted_after(
+            controller.job, controller.created_at
+        )
 
 
 def site_of(pod: Pod) -> Site:

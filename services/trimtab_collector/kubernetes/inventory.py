@@ -38,7 +38,7 @@ _MAX_ANCESTORS = 8
 _KEEP_DELETED_SECONDS = 60.0
 
 
-class Tenancy(NamedTuple):
+class Ownership(NamedTuple):
     """Whose a pod is: a job's, a trial's, or with neither, nobody's that we track."""
 
     controller: Controller | None = None
@@ -47,12 +47,12 @@ class Tenancy(NamedTuple):
     is_pending: bool = False
 
 
-class Shelf(Generic[_View]):
+class ObjectCache(Generic[_View]):
     """What `read` makes of some kinds' objects, by uid."""
 
     def __init__(self, read: Callable[[Object], _View], changed: asyncio.Event) -> None:
         self.views: dict[str, _View] = {}
-        # When each went.
+        # When each deleted object was deleted.
         self.deleted: dict[str, float] = {}
         self._read = read
         self._changed = changed
@@ -90,9 +90,9 @@ class Shelf(Generic[_View]):
 class Inventory:
     def __init__(self, kubernetes: Kubernetes) -> None:
         self.changed = asyncio.Event()
-        self.controllers = Shelf(read_controller, self.changed)
-        self.pods = Shelf(read_pod, self.changed)
-        self.nodes = Shelf(lambda node: (read_node(node), read_kubelet(node)), self.changed)
+        self.controllers = ObjectCache(read_controller, self.changed)
+        self.pods = ObjectCache(read_pod, self.changed)
+        self.nodes = ObjectCache(lambda node: (read_node(node), read_kubelet(node)), self.changed)
         self.mirrors = [
             self.pods.mirror(kubernetes, POD),
             self.nodes.mirror(kubernetes, NODE),
@@ -101,23 +101,23 @@ class Inventory:
 
     @property
     def is_synced(self) -> bool:
-        """Of the kinds that every cluster has."""
+        """Whether the watches of the kinds that every cluster has are up to date."""
         return all(m.synced.is_set() for m in self.mirrors if m.kind in (POD, NODE, JOB))
 
     async def sweep(self) -> None:
-        for shelf in (self.controllers, self.pods, self.nodes):
-            shelf.sweep()
+        for cache in (self.controllers, self.pods, self.nodes):
+            cache.sweep()
 
-    def tenancy(self, pod: Pod) -> Tenancy:
+    def ownership(self, pod: Pod) -> Ownership:
         line = list(self._lineage(pod))
         if any(each.ignored for each in line):
-            return Tenancy()
+            return Ownership()
         if trial := next((each.trial for each in line if each.trial), ""):
-            return Tenancy(trial=trial)
+            return Ownership(trial=trial)
         top = line[-1]
         if top.parent and (top.parent.group, top.parent.kind) in _PARENT_KINDS:
-            return Tenancy(is_pending=True)
-        return Tenancy(top if isinstance(top, Controller) else None)
+            return Ownership(is_pending=True)
+        return Ownership(top if isinstance(top, Controller) else None)
 
     def _lineage(self, pod: Pod) -> Iterator[Owned]:
         found: Owned | None = pod

@@ -73,7 +73,7 @@ class PodMeter:
             self.cpu_cores = self.memory_bytes = None
 
     def note_kill(self, limit_bytes: int) -> None:
-        """It reached its limit, whatever the readings saw."""
+        """A container that was killed for memory reached its limit, whatever the readings saw."""
         self._usage.memory_peak_bytes = max(self._usage.memory_peak_bytes, limit_bytes)
         self._is_measured = self._is_measured or limit_bytes > 0
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from trimtab_collector.jobs.summary import FAILED, OOM_KILLED, RUNNING, SUCCEEDED
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.identity import JOB_VARIABLE, LABELS_VARIABLE
 from trimtab_core.names import full_name, split_labels
+from trimtab_core.states import RunState
 from trimtab_core.units import parse_quantity
 from trimtab_protos.trimtab.collector.v1 import Capacity, KubernetesOwner, Node, Resources
 
@@ -32,8 +32,8 @@ _NVIDIA_GPU = "nvidia.com/gpu"
 _GPUS = (_NVIDIA_GPU, "amd.com/gpu", "huawei.com/Ascend910", "huawei.com/Ascend310P")
 # As a condition's type or as a phase. Volcano's Aborted is not here, since such a job can resume.
 _ENDINGS = {
-    **dict.fromkeys(("Complete", "Completed", "Succeeded"), SUCCEEDED),
-    **dict.fromkeys(("Failed", "Terminated"), FAILED),
+    **dict.fromkeys(("Complete", "Completed", "Succeeded"), RunState.SUCCEEDED),
+    **dict.fromkeys(("Failed", "Terminated"), RunState.FAILED),
 }
 
 
@@ -61,7 +61,7 @@ class Controller(Owned):
     job: str
     labels: Sequence[str]
     created_at: datetime
-    state: str
+    state: RunState
     ended_at: datetime | None
 
 
@@ -75,7 +75,7 @@ class Pod(Owned):
     runtime_ids: Sequence[str]
     # None until a container has run.
     started_at: datetime | None
-    state: str
+    state: RunState
     exit_code: int | None
     ended_at: datetime | None
     # Set if a container was killed for memory: its limit, or 0 if it had none.
@@ -110,9 +110,9 @@ def read_pod(found: Object) -> Pod:
     statuses = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     ends = [each["state"]["terminated"] for each in statuses if "terminated" in each["state"]]
     has_run = bool(ends) or any("running" in s["state"] or s["restartCount"] for s in statuses)
-    state = _ENDINGS.get(status.get("phase", ""), RUNNING)
-    if state == FAILED and any(end.get("reason") == "OOMKilled" for end in ends):
-        state = OOM_KILLED
+    state = _ENDINGS.get(status.get("phase", ""), RunState.RUNNING)
+    if state == RunState.FAILED and any(end.get("reason") == "OOMKilled" for end in ends):
+        state = RunState.OOM_KILLED
     first = spec["containers"][0]
     return Pod(
         **vars(_owned(found)),
@@ -202,18 +202,18 @@ def _variables(value: object) -> Iterator[tuple[str, str]]:
         yield from _variables(item)
 
 
-def _ending(status: Object) -> tuple[str, datetime | None]:
+def _ending(status: Object) -> tuple[RunState, datetime | None]:
     for condition in reversed(status.get("conditions") or ()):
         if condition.get("status") == "True" and condition.get("type") in _ENDINGS:
             return _ENDINGS[condition["type"]], _time(condition.get("lastTransitionTime"))
     volcano = status.get("state") or {}
-    state = _ENDINGS.get(status.get("phase") or volcano.get("phase", ""), RUNNING)
+    state = _ENDINGS.get(status.get("phase") or volcano.get("phase", ""), RunState.RUNNING)
     at = status.get("completionTime") or volcano.get("lastTransitionTime")
-    return state, None if state == RUNNING else _time(at)
+    return state, None if state == RunState.RUNNING else _time(at)
 
 
 def _requested(spec: Object) -> Resources:
-    """Of the containers that run side by side. The API has filled in requests from limits."""
+    """Sums the containers that run side by side. The API has filled in requests from limits."""
     sidecars = [c for c in spec.get("initContainers", ()) if c.get("restartPolicy") == "Always"]
     asked = [c.get("resources", {}).get("requests", {}) for c in (*spec["containers"], *sidecars)]
     whole = spec.get("resources", {}).get("requests", {})

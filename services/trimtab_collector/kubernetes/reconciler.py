@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from trimtab_collector.attribution.nodes import Nodes
-from trimtab_collector.jobs.summary import RUNNING
+from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading, read_summary
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
 from trimtab_collector.kubernetes.objects import Kubelet, Pod
-from trimtab_collector.kubernetes.runs import Books, TrackedRun
+from trimtab_collector.kubernetes.runs import TrackedRun
 from trimtab_collector.usage.trials import Trials
 from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
+from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector.v1 import Node
 from trimtab_protos.trimtab.optimizer.v1 import TrialContainer, TrialRequest
 from trimtab_runtime.tasks import in_waves, wait_for_signal
@@ -27,20 +28,20 @@ _LONGEST_PAUSE_SECONDS = 1.0
 _KUBELETS_AT_ONCE = 32
 
 
-class Survey:
+class Reconciler:
     """Made anew for each term as leader, and after each failure: it then starts from the store."""
 
     def __init__(
         self,
         kubelets: KubeletClient,
         inventory: Inventory,
-        books: Books,
+        enrolment: Enrolment,
         trials: Trials,
         nodes: Nodes,
     ) -> None:
         self._kubelets = kubelets
         self._inventory = inventory
-        self._books = books
+        self._enrolment = enrolment
         self._trials = trials
         self._nodes = nodes
         self._runs: dict[str, TrackedRun] = {}
@@ -48,7 +49,7 @@ class Survey:
         self._stored_nodes: dict[str, Node] = {}
         self._kubelet_of: dict[str, Kubelet] = {}
         self._nodes_in_use: set[str] = set()
-        self._mute_nodes: set[str] = set()
+        self._silent_nodes: set[str] = set()
 
     async def run(self, sample_seconds: float) -> None:
         """One loop does all the writing, and no kubelet holds it up."""
@@ -74,8 +75,8 @@ class Survey:
         of_trials: dict[str, tuple[str, Pod]] = {}
         self._nodes_in_use = set()
         for pod in filter(lambda pod: pod.started_at, inventory.pods.views.values()):
-            controller, trial, _ = inventory.tenancy(pod)
-            is_running = pod.state == RUNNING and pod.uid not in deleted
+            controller, trial, _ = inventory.ownership(pod)
+            is_running = pod.state == RunState.RUNNING and pod.uid not in deleted
             if controller:
                 by_run[controller.uid].append(pod)
             elif trial and is_running:
@@ -83,7 +84,7 @@ class Survey:
             if (controller or trial) and is_running:
                 self._nodes_in_use.add(pod.node)
         self._runs = {
-            uid: self._runs.get(uid) or TrackedRun(self._books)
+            uid: self._runs.get(uid) or TrackedRun(self._enrolment)
             for uid in inventory.controllers.views
             if uid in by_run or uid in self._runs
         }
@@ -135,8 +136,8 @@ class Survey:
             self._trial_pods[uid] = pod, meter
 
     async def _record_nodes(self) -> None:
-        shelf = self._inventory.nodes
-        views = [view for uid, view in shelf.views.items() if uid not in shelf.deleted]
+        cache = self._inventory.nodes
+        views = [view for uid, view in cache.views.items() if uid not in cache.deleted]
         self._kubelet_of = {node.id: kubelet for node, kubelet in views if kubelet}
         present = {node.id: node for node, _ in views}
         for name in self._stored_nodes.keys() - present.keys():
@@ -162,14 +163,14 @@ class Survey:
                 async with asyncio.timeout(2 * seconds), slots:
                     body = await self._kubelets.summary(kubelet)
                 readings.update(read_summary(body))
-                self._mute_nodes.discard(node)
+                self._silent_nodes.discard(node)
             except (TrimtabError, TimeoutError, ValueError) as error:
-                if node not in self._mute_nodes:
+                if node not in self._silent_nodes:
                     log.warning("the pods on %s are not measured: %r", node, error)
-                self._mute_nodes.add(node)
+                self._silent_nodes.add(node)
 
-        self._mute_nodes &= self._nodes_in_use
+        self._silent_nodes &= self._nodes_in_use
         await asyncio.gather(
-            *map(ask, sorted(self._nodes_in_use, key=self._mute_nodes.__contains__))
+            *map(ask, sorted(self._nodes_in_use, key=self._silent_nodes.__contains__))
         )
         return readings

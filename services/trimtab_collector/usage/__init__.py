@@ -1,1 +1,1 @@
-"""What is running now and what it uses, for `trimtab top`, the console and Prometheus."""
+"""What is running now and what it uses, for people and Prometheus. Start at `api.py`."""

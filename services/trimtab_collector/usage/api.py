@@ -1,4 +1,4 @@
-"""Reads what is running from the store, for any number of readers at once."""
+"""The API that says what is running. Any number of callers share one read of the store."""
 
 import asyncio
 import time
@@ -11,10 +11,12 @@ from trimtab_collector.attribution.claims import Claims
 from trimtab_collector.attribution.discovery import is_address
 from trimtab_collector.attribution.mappings import Link
 from trimtab_collector.attribution.nodes import Nodes
-from trimtab_collector.jobs.registry import Registry
+from trimtab_collector.jobs.catalog import Catalog
+from trimtab_collector.jobs.members import Members
+from trimtab_collector.usage.runs import running_runs
 from trimtab_collector.usage.trials import Trials
 from trimtab_collector.usage.use import use_of
-from trimtab_collector.usage.workloads import Tenant, all_links
+from trimtab_collector.usage.workloads import Workload, all_links
 from trimtab_core.errors import UnavailableError
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -24,24 +26,26 @@ _FRESH_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class _Present:
-    tenants: Sequence[Tenant]
+    workloads: Sequence[Workload]
     nodes: Sequence[api.Node]
     use: api.Use
 
 
-class Board(api.LiveBase):
+class LiveApi(api.LiveBase):
     """No replica keeps anything for over a second, so all of them give the same answers."""
 
     def __init__(
         self,
-        registry: Registry,
+        catalog: Catalog,
+        members: Members,
         trials: Trials,
         claims: Claims,
         nodes: Nodes,
         *,
         idle_after: timedelta,
     ) -> None:
-        self._registry = registry
+        self._catalog = catalog
+        self._members = members
         self._trials = trials
         self._nodes = nodes
         self._idle_after = idle_after
@@ -60,7 +64,7 @@ class Board(api.LiveBase):
         return (await self._now()).use
 
     async def links(self) -> list[Link]:
-        return all_links((await self._now()).tenants, await self._claimed.get())
+        return all_links((await self._now()).workloads, await self._claimed.get())
 
     async def nodes(self, *, with_hosts: bool) -> list[api.Node]:
         """`with_hosts` adds the hosts of running jobs that nobody has added as nodes."""
@@ -83,13 +87,17 @@ class Board(api.LiveBase):
     async def _read(self) -> _Present:
         now = datetime.now(UTC)
         runs, trials, nodes = await asyncio.gather(
-            self._registry.tenants(), self._trials.running(now), self._nodes.present()
+            running_runs(self._catalog, self._members),
+            self._trials.running(now),
+            self._nodes.present(),
         )
-        tenants = [*runs, *trials]
-        return _Present(tenants, nodes, use_of(tenants, nodes, now, self._idle_after))
+        workloads = [*runs, *trials]
+        return _Present(workloads, nodes, use_of(workloads, nodes, now, self._idle_after))
 
 
 class _Recent(Generic[_T]):
+    """Caches the result of `read` for a second."""
+
     def __init__(self, read: Callable[[], Awaitable[_T]]) -> None:
         self._read = read
         self._reading = asyncio.Lock()

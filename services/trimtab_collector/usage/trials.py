@@ -1,13 +1,12 @@
 """The optimizer's running trials, from its events and from the pods that bear their names."""
 
 from collections import defaultdict
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.jobs.heartbeat import is_busy
 from trimtab_collector.jobs.ordering import microseconds
 from trimtab_collector.jobs.validation import check_gpus, check_range
-from trimtab_collector.usage.workloads import Part, Tenant
+from trimtab_collector.usage.workloads import Part, Workload
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector.v1 import GpuUse, Resources
@@ -30,14 +29,26 @@ class Trials:
         )
         self._pods = store.collection("trial_pods", indexes=[expiring], journaled=False)
 
-    async def on_started(self, event: Event) -> None:
-        await self._note(event, _outline(event, running=True))
-
-    async def on_usage(self, event: Event) -> None:
-        await self._note(event, event.data_as(TrialUsage))
-
-    async def on_finished(self, event: Event) -> None:
-        await self._note(event, _outline(event, running=False))
+    async def on_trial(self, event: Event) -> None:
+        # The other events' data names its trial as a TrialUsage does.
+        usage = event.data_as(TrialUsage)
+        if event.type != "trial.usage":
+            usage.running = event.type == "trial.started"
+        _check(usage)
+        at = microseconds(event.time)
+        fields = {
+            "experiment": usage.experiment,
+            "number": usage.number,
+            "running": usage.running,
+            "data": bytes(usage),
+            "heard_at": event.time,
+            "at": at,
+        }
+        change = _with_activity(fields, usage.containers, event.time)
+        if event.type == "trial.started":
+            # The name may have been a deleted experiment's a moment ago.
+            change = {"$set": {**fields, "started_at": event.time}}
+        await self._trials.update({"_id": usage.name, "at": {"$lt": at}}, change, upsert=True)
 
     async def on_experiment_finished(self, event: Event) -> None:
         name, at = event.subject, microseconds(event.time)
@@ -55,7 +66,7 @@ class Trials:
     async def forget_pod(self, uid: str) -> None:
         await self._pods.delete({"_id": uid})
 
-    async def running(self, now: datetime) -> list[Tenant]:
+    async def running(self, now: datetime) -> list[Workload]:
         heard = {"heard_at": {"$gt": now - _HEARD_FOR}}
         trials = await self._trials.find({**heard, "running": True})
         parts: defaultdict[str, list[Part]] = defaultdict(list)
@@ -66,7 +77,7 @@ class Trials:
             for each in TrialUsage.parse(stored["data"]).containers:
                 parts[stored["_id"]].append(_part(f"{stored['_id']}/{each.name}", each, stored))
         return [
-            Tenant(
+            Workload(
                 stored["_id"],
                 stored["started_at"],
                 parts[stored["_id"]],
@@ -75,28 +86,6 @@ class Trials:
             )
             for stored in trials
         ]
-
-    async def _note(self, event: Event, usage: TrialUsage) -> None:
-        _check(usage)
-        at = microseconds(event.time)
-        fields = {
-            "experiment": usage.experiment,
-            "number": usage.number,
-            "running": usage.running,
-            "data": bytes(usage),
-            "heard_at": event.time,
-            "at": at,
-        }
-        change = _with_activity(fields, usage.containers, event.time)
-        if event.type == "trial.started":
-            # The name may have been a deleted experiment's a moment ago.
-            change = {"$set": {**fields, "started_at": event.time}}
-        await self._trials.update({"_id": usage.name, "at": {"$lt": at}}, change, upsert=True)
-
-
-def _outline(event: Event, *, running: bool) -> TrialUsage:
-    """A TrialEvent names its trial as a TrialUsage does."""
-    return replace(event.data_as(TrialUsage), running=running)
 
 
 def _with_activity(fields: Document, containers: list[TrialContainer], time: datetime) -> Document:

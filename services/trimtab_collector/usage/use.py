@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeVar
 
-from trimtab_collector.usage.workloads import Pace, Part, Tenant
+from trimtab_collector.usage.workloads import Part, Throughput, Workload
 from trimtab_protos.trimtab.collector import v1 as api
 
 _Number = TypeVar("_Number", int, float)
@@ -25,10 +25,10 @@ class _Gpus(NamedTuple):
 class _Sharing:
     """Who has each GPU open."""
 
-    def __init__(self, parts_by_tenant: Iterable[Sequence[Part]]) -> None:
+    def __init__(self, parts_by_workload: Iterable[Sequence[Part]]) -> None:
         self._holders: Counter[str] = Counter()
         self._busy: defaultdict[str, float] = defaultdict(float)
-        for parts in parts_by_tenant:
+        for parts in parts_by_workload:
             gpus = [gpu for part in parts for gpu in part.gpus]
             self._holders.update({gpu.uuid for gpu in gpus})
             for gpu in gpus:
@@ -45,16 +45,16 @@ class _Sharing:
 
 
 def use_of(
-    tenants: Sequence[Tenant], nodes: Sequence[api.Node], now: datetime, idle_after: timedelta
+    workloads: Sequence[Workload], nodes: Sequence[api.Node], now: datetime, idle_after: timedelta
 ) -> api.Use:
-    heard = [[p for p in tenant.parts if not _is_silent(p, now)] for tenant in tenants]
+    heard = [[p for p in workload.parts if not _is_silent(p, now)] for workload in workloads]
     sharing = _Sharing(heard)
     by_name = {
         node.id: api.NodeUse(node.id, node.pools, node.capacity, api.Resources()) for node in nodes
     }
     jobs = []
-    for tenant, parts in zip(tenants, heard, strict=True):
-        jobs.append(job := _job_use(tenant, parts, sharing.of(parts), now))
+    for workload, parts in zip(workloads, heard, strict=True):
+        jobs.append(job := _job_use(workload, parts, sharing.of(parts), now))
         if (quiet := _quiet_for(parts, now)) >= idle_after and not job.silent:
             job.idle, job.idle_seconds = True, quiet.total_seconds()
         on_node: defaultdict[str, list[Part]] = defaultdict(list)
@@ -63,7 +63,7 @@ def use_of(
         on_node.pop("", None)
         for name, there in on_node.items():
             node = by_name.setdefault(name, api.NodeUse(name, requested=api.Resources()))
-            _add_to_node(node, tenant.name, there, sharing.of(there))
+            _add_to_node(node, workload.name, there, sharing.of(there))
     for node in by_name.values():
         node.jobs = sorted(set(node.jobs))
     return api.Use(
@@ -72,26 +72,26 @@ def use_of(
     )
 
 
-def _job_use(tenant: Tenant, parts: Sequence[Part], gpus: _Gpus, now: datetime) -> api.JobUse:
+def _job_use(workload: Workload, parts: Sequence[Part], gpus: _Gpus, now: datetime) -> api.JobUse:
     owners = [part for part in parts if part.is_owner]
-    paces = [part.pace for part in parts if part.pace]
+    rates = [part.throughput for part in parts if part.throughput]
     return api.JobUse(
-        name=tenant.name,
-        run_id=tenant.run_id,
-        experiment=tenant.experiment,
-        started_at=tenant.started_at,
-        nodes=sorted({part.node for part in tenant.parts} - {""}),
-        requested=_requested(part.requested for part in tenant.parts if part.is_owner),
+        name=workload.name,
+        run_id=workload.run_id,
+        experiment=workload.experiment,
+        started_at=workload.started_at,
+        nodes=sorted({part.node for part in workload.parts} - {""}),
+        requested=_requested(part.requested for part in workload.parts if part.is_owner),
         cpu_cores=_total(part.cpu_cores for part in owners),
         memory_bytes=_total(part.memory_bytes for part in owners),
         gpus=gpus.held,
         gpus_busy=gpus.busy,
         gpu_memory_bytes=gpus.memory_bytes,
-        ranks=len({part.rank for part in tenant.parts} - {None}),
-        steps=max((part.pace.steps for part in tenant.parts if part.pace), default=0),
-        step_seconds=max((pace.step_seconds for pace in paces), default=None),
-        steps_per_second=min((_speed(pace, now) for pace in paces), default=None),
-        silent=len(parts) < len(tenant.parts),
+        ranks=len({part.rank for part in workload.parts} - {None}),
+        steps=max((part.throughput.steps for part in workload.parts if part.throughput), default=0),
+        step_seconds=max((throughput.step_seconds for throughput in rates), default=None),
+        steps_per_second=min((_speed(throughput, now) for throughput in rates), default=None),
+        silent=len(parts) < len(workload.parts),
     )
 
 
@@ -108,7 +108,7 @@ def _add_to_node(node: api.NodeUse, name: str, parts: Sequence[Part], gpus: _Gpu
 
 
 def _quiet_for(parts: Sequence[Part], now: datetime) -> timedelta:
-    """No time at all unless every owner is measured."""
+    """How long no part has been busy. Zero unless every owner is measured."""
     owners = [part for part in parts if part.is_owner]
     if not owners or any(owner.cpu_cores is None for owner in owners):
         return timedelta()
@@ -122,10 +122,10 @@ def _is_silent(part: Part, now: datetime) -> bool:
     return part.seen_at is not None and now - part.seen_at > _SILENT_AFTER
 
 
-def _speed(pace: Pace, now: datetime) -> float:
-    waited = now - pace.stepped_at
-    missed = waited.total_seconds() * pace.steps_per_second
-    return 0.0 if waited > _SILENT_AFTER and missed > _MISSED_STEPS else pace.steps_per_second
+def _speed(throughput: Throughput, now: datetime) -> float:
+    waited = now - throughput.stepped_at
+    missed = waited.total_seconds() * throughput.steps_per_second
+    return 0.0 if waited > _SILENT_AFTER and missed > _MISSED_STEPS else throughput.steps_per_second
 
 
 def _requested(requests: Iterable[api.Resources]) -> api.Resources:

@@ -10,7 +10,7 @@ from trimtab_protos.trimtab.collector.v1 import Capacity, GpuUse, Resources
 
 
 @dataclass(frozen=True)
-class Pace:
+class Throughput:
     """A rank's latest steps."""
 
     steps: int
@@ -39,11 +39,13 @@ class Part:
     memory_bytes: int | None = None
     gpus: Sequence[GpuUse] = ()
     rank: int | None = None
-    pace: Pace | None = None
+    throughput: Throughput | None = None
 
 
 @dataclass(frozen=True)
-class Tenant:
+class Workload:
+    """A running run or trial."""
+
     name: str
     started_at: datetime
     parts: Sequence[Part]
@@ -56,33 +58,37 @@ class Tenant:
     number: int = 0
 
 
-def all_links(tenants: Sequence[Tenant], claimed: Sequence[Link]) -> list[Link]:
+def all_links(workloads: Sequence[Workload], claimed: Sequence[Link]) -> list[Link]:
     """What a scheduler has `claimed`, oldest first, outranks what we work out."""
     scheduled = {link.values[0] for link in claimed if link.gauge is Gauge.CONTAINER_RUNTIME}
     occupants = Counter(
         runtime_id
-        for tenant in tenants
-        for runtime_id in {each for p in tenant.parts if p.is_owner for each in p.runtime_ids}
+        for workload in workloads
+        for runtime_id in {each for p in workload.parts if p.is_owner for each in p.runtime_ids}
     )
     # cAdvisor measures a container as a whole, which is no one occupant's use.
     shared = {runtime_id for runtime_id, count in occupants.items() if count > 1}
-    ours = [link for tenant in tenants for link in _links_of(tenant, scheduled, shared)]
+    ours = [link for workload in workloads for link in _links_of(workload, scheduled, shared)]
     return exported([*ours, *claimed])
 
 
 def _links_of(
-    tenant: Tenant, scheduled: Collection[str], shared: Collection[str]
+    workload: Workload, scheduled: Collection[str], shared: Collection[str]
 ) -> Iterator[Link]:
     """A job that is no trial counts as an experiment of its own, so that labels can reach it."""
-    task = tenant.run_id or tenant.name
-    allocation = f"{task}.{tenant.attempt}"
-    experiment = tenant.experiment or tenant.name
-    actor = f"Trial {tenant.number} (Experiment {experiment})" if tenant.experiment else tenant.name
+    task = workload.run_id or workload.name
+    allocation = f"{task}.{workload.attempt}"
+    experiment = workload.experiment or workload.name
+    actor = (
+        f"Trial {workload.number} (Experiment {experiment})"
+        if workload.experiment
+        else workload.name
+    )
     yield Link(Gauge.ALLOCATION_TASK, (allocation, task, actor, experiment))
     yield Link(Gauge.JOB_EXPERIMENT, (experiment, experiment))
-    for label in tenant.labels:
+    for label in workload.labels:
         yield Link(Gauge.EXPERIMENT_LABEL, (experiment, label))
-    for part in tenant.parts:
+    for part in workload.parts:
         if part.is_owner:
             yield Link(Gauge.CONTAINER_ALLOCATION, (part.container_id, allocation))
             for runtime_id in part.runtime_ids:

@@ -1,1 +1,1 @@
-"""The jobs and their series as pages show them: searched, paged and thinned."""
+"""The jobs and their series as pages show them: searched, paged and thinned. Start at `api.py`."""

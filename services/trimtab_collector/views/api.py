@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from trimtab_collector.jobs.registry import TROUBLED, Registry
-from trimtab_collector.jobs.summary import RUNNING
+from trimtab_collector.jobs.catalog import TROUBLED, Catalog
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.messages import to_plain
 from trimtab_core.names import full_name
+from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.store import Document
@@ -18,28 +18,30 @@ _AS_STORED = ("job", "id", "latest", "state", "started_at", "ended_at", "exit_co
 
 
 class JobViewsApi(api.JobViewsBase):
-    def __init__(self, registry: Registry, rollups: Rollups) -> None:
-        self._registry = registry
+    def __init__(self, catalog: Catalog, rollups: Rollups) -> None:
+        self._catalog = catalog
         self._rollups = rollups
 
     async def search_jobs(self, message: api.SearchJobsRequest) -> native.RunRows:  # type: ignore[override]
-        if message.only not in ("", RUNNING, TROUBLED):
-            raise InvalidInputError(f"only: {message.only[:60]!r} must be {RUNNING} or {TROUBLED}")
-        return await self._rows(*await self._registry.search(message))
+        if message.only not in ("", RunState.RUNNING, TROUBLED):
+            raise InvalidInputError(
+                f"only: {message.only[:60]!r} must be {RunState.RUNNING} or {TROUBLED}"
+            )
+        return await self._rows(*await self._catalog.search(message))
 
     async def list_run_rows(self, message: api.ListRunsRequest) -> native.RunRows:  # type: ignore[override]
         limit = at_most(message.limit)
-        return await self._rows(await self._registry.stored_runs(full_name(message.job), limit), "")
+        return await self._rows(await self._catalog.stored_runs(full_name(message.job), limit), "")
 
     async def get_charts(self, message: api.GetChartsRequest) -> api.Charts:
-        run = await self._registry.get_run(message.run_id)
+        run = await self._catalog.get_run(message.run_id)
         # Shielded, or callers that give up on a long catch-up would keep it from ever ending.
         rollup = await asyncio.shield(self._rollups.current(run.job, run.id, run.attempt))
         return rollup.charts()
 
     async def _rows(self, runs: Sequence[Document], token: str) -> native.RunRows:
-        """By the C runtime: as Run messages, a page of them took five times the rest of a call."""
-        young = [run for run in runs if run["state"] == RUNNING and not run["progress"]]
+        """Builds the rows in protobuf's C runtime, since betterproto would be most of the call."""
+        young = [run for run in runs if run["state"] == RunState.RUNNING and not run["progress"]]
         await self._add_figures(young)
         reply = native.RunRows(next_page_token=token)
         for run in runs:
@@ -53,8 +55,11 @@ class JobViewsApi(api.JobViewsBase):
         return reply
 
     async def _add_figures(self, young: Sequence[Document]) -> None:
-        """A run has none of its own before its first job.usage."""
-        runs = [api.Run(id=each["id"], attempt=each["attempt"], state=RUNNING) for each in young]
-        await self._registry.refresh(runs)
+        """Sums the members' figures for runs that have not yet published a job.usage."""
+        runs = [
+            api.Run(id=each["id"], attempt=each["attempt"], state=RunState.RUNNING)
+            for each in young
+        ]
+        await self._catalog.refresh(runs)
         for stored, run in zip(young, runs, strict=True):
             stored.update(progress=to_plain(run.progress), usage=to_plain(run.usage))

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Integers = NDArray[np.int64]
-Floats = NDArray[np.floating[Any]]
+from trimtab_analysis.arrays import Floats, Ints
 
 _SUM, _COUNT, _PEAK = range(3)
 # Far above any real figure, and low enough that sums stay finite as 32-bit floats.
@@ -26,7 +24,7 @@ class Extent:
     def size(self) -> int:
         return self.last - self.first + 1
 
-    def including(self, positions: Integers) -> "Extent":
+    def including(self, positions: Ints) -> "Extent":
         low, high = int(positions.min()) >> self.shift, int(positions.max()) >> self.shift
         if self.size > 0:
             low, high = min(low, self.first), max(high, self.last)
@@ -41,7 +39,7 @@ class Extent:
     def cut_to(self, size: int) -> "Extent":
         return Extent(max(self.first, self.last - size + 1), self.last, self.shift)
 
-    def positions(self) -> Integers:
+    def positions(self) -> Ints:
         return (np.arange(self.size, dtype=np.int64) + self.first) << self.shift
 
 
@@ -60,7 +58,7 @@ class Grid:
         self.rows = self.columns = _EMPTY
         self._cells: Floats = np.zeros((3, 0, 0))
 
-    def add(self, rows: Integers, columns: Integers, values: Floats) -> None:
+    def add(self, rows: Ints, columns: Ints, values: Floats) -> None:
         if not len(values):
             return
         fit = Extent.cut_to if self._sliding else Extent.merged_to
@@ -98,7 +96,7 @@ class Grid:
         self._cells = np.zeros((3, rows.size, columns.size))
         self._put(old_rows, old_columns, old_cells)
 
-    def _put(self, rows: Integers, columns: Integers, cells: Floats) -> None:
+    def _put(self, rows: Ints, columns: Ints, cells: Floats) -> None:
         columns = columns >> self.columns.shift
         kept = columns >= self.columns.first
         at = (rows[kept] >> self.rows.shift) - self.rows.first, columns[kept] - self.columns.first

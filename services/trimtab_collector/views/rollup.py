@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from trimtab_collector.views.grid import Extent, Floats, Grid, Integers
+from trimtab_analysis.arrays import Floats
+from trimtab_collector.views.grid import Extent, Grid
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Charts, Curve, RankCurve, RoleCurves
 
@@ -23,7 +24,7 @@ class Cursor:
     """How far one member's reports have been added."""
 
     sequence: int = -1
-    # Of its last step. The end is on the member's own clock.
+    # The number of its last step, and that step's end on the member's own clock.
     number: int | None = None
     end_ns: float = 0
 
@@ -71,14 +72,16 @@ class Rollup:
                 times += [(time + each.batch.clock_offset_ns) // 10**9 for time in sampled.time_ns]
                 cores += sampled.cpu_cores
                 sizes += sampled.memory_bytes
-        self._steps["ranks"].add(_integers(ranks), _integers(numbers), _floats(durations) / 1e9)
+        self._steps["ranks"].add(
+            np.array(ranks, np.int64), np.array(numbers, np.int64), np.array(durations, float) / 1e9
+        )
         for name in ("whole", "latest"):
-            _add_to_curve(self._steps[name], numbers, _floats(periods) / 1e9)
+            _add_to_curve(self._steps[name], numbers, np.array(periods, float) / 1e9)
         for role, (times, cores, sizes) in samples.items():
             if role in self._usage or len(self._usage) < _MOST_ROLES:
                 cpu, memory = self._usage_of(role)
-                _add_to_curve(cpu, times, _floats(cores))
-                _add_to_curve(memory, times, _floats(sizes))
+                _add_to_curve(cpu, times, np.array(cores, float))
+                _add_to_curve(memory, times, np.array(sizes, float))
 
     def charts(self) -> Charts:
         return Charts(
@@ -107,16 +110,8 @@ def _periods(cursor: Cursor, steps: native.Steps) -> list[float]:
     return periods
 
 
-def _integers(values: Sequence[int]) -> Integers:
-    return np.array(values, dtype=np.int64)
-
-
-def _floats(values: Sequence[float]) -> Floats:
-    return np.array(values, dtype=float)
-
-
 def _add_to_curve(grid: Grid, positions: Sequence[int], values: Floats) -> None:
-    grid.add(np.zeros(len(values), dtype=np.int64), _integers(positions), values)
+    grid.add(np.zeros(len(values), dtype=np.int64), np.array(positions, np.int64), values)
 
 
 def _curve(grid: Grid) -> Curve | None:

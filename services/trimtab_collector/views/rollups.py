@@ -52,13 +52,13 @@ class Rollups:
                 raise
 
     async def on_job_ended(self, event: Event) -> None:
-        """Or the end of a run that nobody looks at could expire before it was added."""
+        """Catches up at once, since the last batches of a run that nobody views could expire."""
         run = event.data_as(Run)
         self._behind.pop((run.id, run.attempt), None)
         await self.current(run.job, run.id, run.attempt)
 
     async def current(self, job: str, run_id: str, attempt: int) -> Rollup:
-        """With every report that has been acknowledged."""
+        """The roll-up, with every report that has been acknowledged."""
 
         async def decide(stored: Document | None) -> Edit | None:
             reported = await self._members.sequences(run_id, attempt)
@@ -85,7 +85,7 @@ class Rollups:
         await self._rollups.delete({"job": job})
 
     async def _sequences_added(self, run_id: str, attempt: int) -> dict[str, int]:
-        """Where the next attempt begins to read a launcher, whose past may be long."""
+        """An attempt's cursors, from which the next one reads on for a launcher that stayed."""
         stored = await self._rollups.find_one({"_id": f"{run_id}/{attempt}"})
         return {member: cursor.sequence for member, cursor in Rollup(stored).cursors.items()}
 

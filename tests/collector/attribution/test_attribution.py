@@ -17,6 +17,7 @@ from tests.support.attribution import DISCOVERY, STATE, Scheduler, fetch, mappin
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import InvalidInputError
+from trimtab_collector.attribution.discovery import Ports, target_groups
 from trimtab_protos.trimtab.collector import v1 as api
 
 
@@ -165,7 +166,7 @@ async def test_events_may_repeat_and_come_in_any_order(stack, client, key):
         stack, key, ("CA", "a", "c5"), ("CR", "c5", "r5"), ("GC", "c5", "g5"), ("EL", "e", "new")
     )
     wait_for(lambda: not targets(stack, key))
-    (letter,) = [each for each in client.dead_letters() if key in each.subject]
+    (letter,) = wait_for(lambda: [each for each in client.dead_letters() if key in each.subject])
     assert "time: is over an hour ahead" in letter.reason
 
 
@@ -187,7 +188,11 @@ async def test_discovery_lists_each_exporter_that_a_node_has(stack, scheduler, k
     }
     wait_for(lambda: targets(stack, key) == expected)
     await asyncio.gather(*map(scheduler.remove_node, nodes))
-    wait_for(lambda: fetch(stack, DISCOVERY) == "[]")
+    wait_for(lambda: not targets(stack, key))
+
+
+def test_discovery_of_no_nodes_is_an_empty_list():
+    assert json.dumps(target_groups([], Ports(9400, 8080))) == "[]"
 
 
 def test_discovery_is_unavailable_until_the_state_is_loaded(stack):
@@ -221,9 +226,8 @@ def test_the_routes_take_any_method_and_the_reader_token_and_are_timed(stack):
         with pytest.raises(HTTPError, match="403"):
             fetch(stack, path, token=stack.token("trainer"))
     assert [*map(count, names)] == [calls + 2, errors + 1]
-    process = fetch(stack, "/debug/prom/metrics")
-    assert "determined_healthy 1.0" in process
-    assert "det_job" not in process
+    wait_for(lambda: "determined_healthy 1.0" in fetch(stack, "/debug/prom/metrics"))
+    assert "det_job" not in fetch(stack, "/debug/prom/metrics")
 
 
 @pytest.mark.parametrize(

@@ -65,9 +65,9 @@ def test_a_slow_rank_is_traced_and_named_and_the_switches_go_back(stack, client,
         assert finding.ranks == [1]
         assert finding.slowdown > 1.5
         wait_for(lambda: settings_of(client, name) == users)
-        lent = [s for s in client.trace_history(name) if all(each.on for each in s.switches)]
-        assert {state.changed_by for state in lent} == {"diagnosis"}
-        assert all(0 < switch.steps <= 200 for state in lent for switch in state.switches)
+        automatic = [s for s in client.trace_history(name) if all(each.on for each in s.switches)]
+        assert {state.changed_by for state in automatic} == {"diagnosis"}
+        assert all(0 < switch.steps <= 200 for state in automatic for switch in state.switches)
 
         def story():
             events = client.events(subject=name, since_seconds=600, follow=False)

@@ -29,6 +29,7 @@ def follow(times, steps_per_report=4):
     return pace, None, None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jitter", [0.0, 0.03, 0.1, 0.3])
 def test_warm_up_evaluation_and_checkpoints_raise_no_alarm(jitter):
     alarms = [seed for seed in range(50) if follow(periods(seed, jitter=jitter), 8)[1]]

@@ -1,4 +1,4 @@
-"""Hangs, checkpoints, lagging ranks and the life of an inquiry, on a controlled clock."""
+"""Hangs, checkpoints, lagging ranks and the life of a diagnosis, on a controlled clock."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -6,18 +6,18 @@ import pytest
 
 from trimtab_analysis import Analysis, Verdict
 from trimtab_analysis.profiles.found import Found
-from trimtab_collector.diagnosis.decisions import triggers as rules
+from trimtab_collector.diagnosis.decisions import conclusions, triggers
 from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
 from trimtab_collector.diagnosis.decisions.checkpoints import Checkpoints
 from trimtab_collector.diagnosis.decisions.hang import find_hang
 from trimtab_collector.diagnosis.decisions.lag import Lag
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
-from trimtab_collector.diagnosis.decisions.state import Case
+from trimtab_collector.diagnosis.decisions.state import RunDiagnoses
 from trimtab_collector.diagnosis.decisions.window import choose_window
 from trimtab_protos.trimtab.collector.v1 import Finding, Stall
 
 START = datetime(2001, 1, 1, tzinfo=UTC)
-POLICY = rules.Policy(cool_down=timedelta(seconds=30), hang_after=timedelta(seconds=30))
+POLICY = triggers.Policy(cool_down=timedelta(seconds=30), hang_after=timedelta(seconds=30))
 SLOW_RANK = Finding("slow_rank", [1], 2.0)
 
 
@@ -149,33 +149,35 @@ class Run:
 
     def __init__(self, auto_trace=True):
         about = {"job": "a/b", "job_uid": "u", "run_id": "r", "attempt": 1, "started_at": START}
-        self.case = Case(**about, auto_trace=auto_trace)
+        self.state = RunDiagnoses(**about, auto_trace=auto_trace)
         self.seconds, self.events = 0.0, []
-        rules.begin(self.case, START)
+        triggers.begin(self.state, START)
 
     def steps(self, count, seconds, work=0):
         for _ in range(count):
             self.seconds += seconds
-            self.case.pace.add(self.case.pace.last_step + 1, [round(self.seconds * 1e9)], [work])
-            rules.after_steps(self.case, POLICY, at(self.seconds))
+            self.state.pace.add(self.state.pace.last_step + 1, [round(self.seconds * 1e9)], [work])
+            triggers.after_steps(self.state, POLICY, at(self.seconds))
             self.save()
 
     def trace(self, subject, seconds, *findings):
-        rules.after_trace(self.case, subject, Analysis(findings, [], seconds, 9), at(self.seconds))
+        conclusions.after_trace(
+            self.state, subject, Analysis(findings, [], seconds, 9), at(self.seconds), Verdict()
+        )
         self.save()
 
     def profiles(self, *findings):
         verdict = Verdict([Found(each) for each in findings], watched_seconds=self.seconds)
-        self.steps(10, self.case.pace.current)
-        rules.after_verdict(self.case, verdict, str(self.seconds), at(self.seconds))
+        self.steps(10, self.state.pace.current)
+        conclusions.after_verdict(self.state, verdict, str(self.seconds), at(self.seconds))
         self.save()
 
     def save(self):
-        self.events += [(kind, d.trace_until is not None) for kind, d in self.case.owed_events]
-        self.case = Case.model_validate(self.case.model_dump())
+        self.events += [(kind, d.trace_until is not None) for kind, d in self.state.owed_events]
+        self.state = RunDiagnoses.model_validate(self.state.model_dump(by_alias=True))
 
     def causes(self):
-        answer = what_is_wrong(self.case)
+        answer = what_is_wrong(self.state)
         return [finding.cause for finding in answer.findings] if answer else []
 
 
@@ -200,34 +202,34 @@ def test_a_slowdown_is_traced_once_named_and_closed_when_it_passes(healthy):
         ("job.diagnosed", False),
         ("job.recovered", False),
     ]
-    rules.end(healthy.case, at(healthy.seconds), succeeded=True)
+    conclusions.end(healthy.state, at(healthy.seconds), succeeded=True, verdict=Verdict())
     assert healthy.causes() == ["slow_rank"]
 
 
 def test_a_trace_that_never_came_is_asked_for_again(healthy):
     healthy.steps(20, 0.4)
-    rules.without_trace(healthy.case, "change", at(healthy.seconds))
+    conclusions.without_trace(healthy.state, "change", at(healthy.seconds), Verdict())
     healthy.steps(100, 0.4)
     assert healthy.events.count(("job.degraded", True)) == 2
 
 
 @pytest.mark.parametrize(("succeeded", "causes"), [(True, []), (False, ["hang"])])
 def test_a_run_that_succeeds_did_not_hang(healthy, succeeded, causes):
-    rules.look_for_hang(healthy.case, [stalled(0)], POLICY, START)
+    triggers.look_for_hang(healthy.state, [stalled(0)], POLICY, START)
     assert healthy.causes() == ["hang"]
-    rules.end(healthy.case, START, succeeded=succeeded)
+    conclusions.end(healthy.state, START, succeeded=succeeded, verdict=Verdict())
     assert healthy.causes() == causes
 
 
-def test_the_witness_changes_only_when_it_is_gone_and_others_are_not(healthy):
-    healthy.case.witness = "m0"
-    for ranks, witness in (
+def test_the_followed_rank_changes_only_when_it_is_gone_and_others_are_not(healthy):
+    healthy.state.followed_member = "m0"
+    for ranks, followed in (
         ([stalled(0), stalled(1)], "m0"),
         ([rank(0, silent_for=60), rank(1, silent_for=60)], "m0"),
         ([rank(0, state="failed"), rank(1)], ""),
     ):
-        rules.after_ranks(healthy.case, ranks, POLICY, START)
-        assert healthy.case.witness == witness
+        triggers.after_ranks(healthy.state, ranks, POLICY, START)
+        assert healthy.state.followed_member == followed
 
 
 def test_a_job_that_flaps_is_traced_ever_more_rarely(healthy):
@@ -235,13 +237,13 @@ def test_a_job_that_flaps_is_traced_ever_more_rarely(healthy):
     while healthy.seconds < 600:
         healthy.steps(10, 0.4)
         healthy.steps(10, 0.2)
-        if "change" in healthy.case.inquiries:
+        if "change" in healthy.state.active:
             noticed.append(healthy.seconds)
             healthy.trace("change", 0.2)
     assert 3 <= len(noticed) <= 5
     for number in range(1, len(noticed)):
         assert noticed[number] - noticed[number - 1] >= 30 * 2 ** (number - 1)
-    assert all(not each.findings for each in healthy.case.diagnoses())
+    assert all(not each.findings for each in healthy.state.diagnoses())
 
 
 def test_an_opening_is_believed_only_when_a_second_trace_agrees():
@@ -261,7 +263,7 @@ def test_a_job_that_opts_out_is_told_and_can_be_traced_by_hand():
     run.steps(60, 0.2)
     run.steps(20, 0.4)
     assert run.events == [("job.degraded", False), ("job.diagnosed", False)]
-    (grown,) = run.case.diagnoses()
+    (grown,) = run.state.diagnoses()
     assert (run.causes(), grown.state) == ([], "changed")
     assert "may be by plan" in grown.notes[0]
     run.trace("change", 0.4, SLOW_RANK)
@@ -295,9 +297,17 @@ def test_what_only_the_profiles_show_is_announced_once_when_two_agree(healthy):
 def test_profiles_name_what_a_trace_could_not(healthy):
     healthy.steps(20, 0.4)
     unclear = Analysis([Finding("unexplained", [], 2.0)], [], 0.4, 9)
-    rules.after_trace(
-        healthy.case, "change", unclear, at(healthy.seconds), Verdict(watched_seconds=20)
+    conclusions.after_trace(
+        healthy.state, "change", unclear, at(healthy.seconds), Verdict(watched_seconds=20)
     )
     healthy.profiles(Finding("user_code", [0], 2.0, id="u", first_step=61))
     assert healthy.causes() == ["user_code"]
     assert [kind for kind, _ in healthy.events] == ["job.degraded", "job.diagnosed"]
+
+
+def test_the_state_is_read_from_and_written_to_the_keys_that_databases_hold(healthy):
+    healthy.steps(20, 0.4)
+    stored = healthy.state.model_dump(by_alias=True)
+    assert list(stored["inquiries"]) == ["change"]
+    state = RunDiagnoses.model_validate(stored | {"witness": "m3"})
+    assert (state.followed_member, state.active["change"].diagnosis.trigger) == ("m3", "sudden")

@@ -1,13 +1,13 @@
 """The collector's API with awkward sequences: repeats, restarts, silence and bad reports."""
 
 import asyncio
+import itertools
 import uuid
 from datetime import UTC, datetime, timedelta
 
 import pymongo
 import pytest
 
-from tests.support.stack import Stack
 from tests.support.waiting import eventually
 from trimtab import AsyncClient
 from trimtab.errors import InvalidInputError, NotFoundError
@@ -153,22 +153,23 @@ async def test_a_report_that_could_not_be_read_back_is_refused(run, fields, name
         await run.report(await run.join(), **fields)
 
 
-async def test_a_silent_run_is_lost_until_it_speaks_and_a_long_one_publishes_usage(tmp_path):
-    settings = {"TRIMTAB_LOST_AFTER_SECONDS": "5", "TRIMTAB_USAGE_EVENT_SECONDS": "1"}
-    with Stack(tmp_path, **settings) as own:
-        async with Run(own, "a/quiet") as run:
-            member = await run.join()
-            await run.report(member, usage=api.Usage(seconds=1))
+async def test_a_silent_run_is_lost_until_it_speaks_and_a_long_one_publishes_usage(stack, run):
+    member, sequences = await run.join(), itertools.count(1)
 
-            async def has_ended():
-                return "job.ended" in await run.events()
+    async def keeps_publishing_usage():
+        await run.report(member, next(sequences), usage=api.Usage(seconds=1))
+        return (await run.events()).count("job.usage") > 1
 
-            await eventually(has_ended)
-            assert (await run.stored()).state == "lost"
-            assert (await run.events()).count("job.usage") > 1
-            await run.report(member, 2)
-            stored = await run.stored()
-            assert (stored.state, stored.attempt, stored.ended_at) == ("running", 1, None)
+    async def is_lost():
+        return (await run.stored()).state == "lost" and "job.ended" in await run.events()
+
+    # Every replica's watchdog looks at every run, and this one's is impatient.
+    with stack.replica("metrics-collector", "--lost-after-seconds=5", "--usage-event-seconds=1"):
+        await eventually(keeps_publishing_usage)
+        await eventually(is_lost)
+    await run.report(member, next(sequences))
+    stored = await run.stored()
+    assert (stored.state, stored.attempt, stored.ended_at) == ("running", 1, None)
 
 
 async def test_a_join_that_a_crash_cut_short_is_finished_by_its_repeat(stack, run):
@@ -176,14 +177,14 @@ async def test_a_join_that_a_crash_cut_short_is_finished_by_its_repeat(stack, ru
         return (await later.stored()).state == "failed"
 
     async with Run(stack, f"{run.job}-later") as later:
-        member, witness = await run.join(), await later.join()
+        member, other = await run.join(), await later.join()
         with pymongo.MongoClient(stack.mongo_url) as server:
             a_while_ago = {"changed_at": datetime.now(UTC) - timedelta(seconds=10)}
             server.trimtab.collector_runs.update_one({"_id": run.id}, {"$set": a_while_ago})
             server.trimtab.collector_members.delete_one({"_id": member})
             # Only the watchdog can notice this, and it looks at the earlier run first.
             ending = {"$set": {"state": "failed"}}
-            server.trimtab.collector_members.update_one({"_id": witness}, ending)
+            server.trimtab.collector_members.update_one({"_id": other}, ending)
         await eventually(has_been_judged)
     await run.join(id=member)
     stored = await run.stored()

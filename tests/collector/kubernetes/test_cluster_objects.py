@@ -7,7 +7,7 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_collector.jobs.summary import outcome_of, usage_of
-from trimtab_collector.kubernetes.inventory import Inventory, Tenancy
+from trimtab_collector.kubernetes.inventory import Inventory, Ownership
 from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading, read_summary
 from trimtab_collector.kubernetes.objects import read_controller, read_node, read_pod
 from trimtab_protos.native import collector as native
@@ -85,9 +85,9 @@ def test_a_pod_belongs_to_its_topmost_job_unless_it_is_a_trials_or_ignored():
         owned_by("master", "v1 Pod"),
         owned_by("web", "apps/v1 ReplicaSet"),
     ]
-    assert [inventory.tenancy(pod(**parent)) for parent in parents] == [
-        *(Tenancy(jobs[0]), Tenancy(is_pending=True), Tenancy(trial="ns/t"), Tenancy()),
-        *(Tenancy(jobs[0]), Tenancy()),
+    assert [inventory.ownership(pod(**parent)) for parent in parents] == [
+        *(Ownership(jobs[0]), Ownership(is_pending=True), Ownership(trial="ns/t"), Ownership()),
+        *(Ownership(jobs[0]), Ownership()),
     ]
 
 

@@ -21,9 +21,10 @@ from tests.support.waiting import wait_for
 from trimtab import Client
 from trimtab_cli.commands import top as top_command
 from trimtab_collector.attribution.mappings import Gauge, Link
-from trimtab_collector.jobs.heartbeat import is_busy, pace_of
+from trimtab_collector.jobs.heartbeat import is_busy
+from trimtab_collector.usage.runs import throughput_of
 from trimtab_collector.usage.use import use_of
-from trimtab_collector.usage.workloads import Pace, Part, Tenant, all_links
+from trimtab_collector.usage.workloads import Part, Throughput, Workload, all_links
 from trimtab_core.site import site_from
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -163,8 +164,8 @@ def part(**fields):
 
 
 def total(*jobs):
-    tenants = [Tenant(f"a/{n}", NOW, parts) for n, parts in enumerate(jobs)]
-    return use_of(tenants, [], NOW, MINUTE)
+    workloads = [Workload(f"a/{n}", NOW, parts) for n, parts in enumerate(jobs)]
+    return use_of(workloads, [], NOW, MINUTE)
 
 
 def test_sharers_that_each_saw_a_full_gpu_add_up_to_one():
@@ -175,8 +176,8 @@ def test_sharers_that_each_saw_a_full_gpu_add_up_to_one():
 
 
 def test_a_node_names_each_of_its_jobs_once_and_in_order():
-    tenants = [Tenant(name, NOW, [part()]) for name in ("a/z", "a/b", "a/z")]
-    assert use_of(tenants, [], NOW, MINUTE).nodes[0].jobs == ["a/b", "a/z"]
+    workloads = [Workload(name, NOW, [part()]) for name in ("a/z", "a/b", "a/z")]
+    assert use_of(workloads, [], NOW, MINUTE).nodes[0].jobs == ["a/b", "a/z"]
 
 
 def test_a_job_is_idle_only_if_all_of_it_is_measured_to_be():
@@ -208,7 +209,7 @@ def test_a_pod_that_is_not_measured_is_not_idle_and_one_that_spins_on_an_idle_gp
 def test_a_container_that_a_scheduler_has_or_two_jobs_share_is_not_ours_to_map():
     def job(name, runtime_id, *gpus):
         parts = [part(container_id=name, runtime_ids=[runtime_id], gpus=[*map(api.GpuUse, gpus)])]
-        return Tenant(f"a/{name}", NOW, parts)
+        return Workload(f"a/{name}", NOW, parts)
 
     theirs = [Link(Gauge.CONTAINER_RUNTIME, ("r1", "c1")), Link(Gauge.GPU_CONTAINER, ("g1", "c1"))]
     jobs = [job("inside", "r1", "g1"), job("x", "r2", "g2"), job("y", "r2"), job("alone", "r3")]
@@ -231,8 +232,12 @@ def test_a_full_screen_keeps_the_idle_job_the_nodes_and_the_warning(monkeypatch)
 
 def test_speed_is_recent_and_falls_to_zero_when_steps_stop():
     marks = [(1000, 100.0), (1002, 102.0), (1004, 104.0)]
-    assert pace_of({"marks": marks, "step_seconds": 1, "stepped_at": NOW}).steps_per_second == 1
-    fast, slow = (part(pace=Pace(9, 1 / speed, speed, NOW - MINUTE)) for speed in (1, 0.01))
+    assert (
+        throughput_of({"marks": marks, "step_seconds": 1, "stepped_at": NOW}).steps_per_second == 1
+    )
+    fast, slow = (
+        part(throughput=Throughput(9, 1 / speed, speed, NOW - MINUTE)) for speed in (1, 0.01)
+    )
     assert [job.steps_per_second for job in total([fast], [slow]).jobs] == [0, 0.01]
 
 

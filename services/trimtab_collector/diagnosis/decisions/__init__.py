@@ -1,1 +1,1 @@
-"""When a diagnosis opens, what it concludes, and when it closes."""
+"""When a diagnosis opens (`triggers.py`) and what it concludes, as edits of `state.py`."""

@@ -1,4 +1,4 @@
-"""Tells from their always-on times that checkpoints have come to cost too much."""
+"""Notices that checkpoints cost too much, from the times that ranks report for every save."""
 
 import statistics
 from collections import Counter
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from trimtab_analysis.causes import checkpoint
 from trimtab_collector.diagnosis.decisions.pace import LEAST_SLOWDOWN
 from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_core.units import format_seconds
 from trimtab_protos.trimtab.collector.v1 import Finding
 
 _USUAL_SAVES = 5
-# One slow save is the storage's bad moment.
+# A single slow save may be a passing fault of the storage.
 _SLOW_SAVES = 2
 _SLOW_FOR_SECONDS = 1.0
 _KEPT_SAVES = 64
@@ -75,7 +76,7 @@ class Checkpoints(BaseModel):
         votes = Counter(rank for save in self.latest[-_SLOW_SAVES:] for rank in save.ranks)
         most = max(votes.values(), default=0)
         return Finding(
-            cause="checkpoint",
+            cause=checkpoint.CAUSE.name,
             ranks=sorted(rank for rank, count in votes.items() if count == most),
             slowdown=(training + seconds) / (training + usual),
             summary=f"Checkpoints take {seconds / (training + seconds):.0%} of the job's time.",

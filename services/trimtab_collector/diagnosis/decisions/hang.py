@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from trimtab_collector.diagnosis.decisions.ranks import Rank
-from trimtab_collector.jobs.summary import LOST, RUNNING, SUCCEEDED
+from trimtab_core.states import CauseName, RunState
 from trimtab_core.units import format_ranks, format_seconds
 from trimtab_protos.native.collector import Stall
 from trimtab_protos.trimtab.collector.v1 import Finding
@@ -19,7 +19,9 @@ def find_hang(
     ranks: Sequence[Rank], now: datetime, *, patience: float, step_seconds: float
 ) -> Finding | None:
     """`patience` is for how many seconds the job may stand still."""
-    alive = [rank for rank in ranks if rank.state in (RUNNING, LOST) and rank.steps]
+    alive = [
+        rank for rank in ranks if rank.state in (RunState.RUNNING, RunState.LOST) and rank.steps
+    ]
     silent = [rank for rank in alive if is_silent(rank, now)]
     stalled = [(rank, rank.stall) for rank in alive if rank.stall and not is_silent(rank, now)]
     is_stepping = len(silent) + len(stalled) < len(alive)
@@ -32,17 +34,18 @@ def find_hang(
     gone = [
         rank
         for rank in ranks
-        if rank.state not in (RUNNING, LOST) and (is_awaited or rank.state != SUCCEEDED)
+        if rank.state not in (RunState.RUNNING, RunState.LOST)
+        and (is_awaited or rank.state != RunState.SUCCEEDED)
     ]
     is_busy = (
         is_stepping
         # After its peers have finished, a rank may well be writing out the results.
-        or (not gone and any(rank.state == SUCCEEDED for rank in ranks))
+        or (not gone and any(rank.state == RunState.SUCCEEDED for rank in ranks))
         or any(stall.in_checkpoint or stall.still_seconds < patience for _, stall in stalled)
     )
     if seconds < patience * (_PATIENCE_WHILE_BUSY if is_busy else 1):
         return None
-    finding = _without_a_word(gone, silent) if gone or silent else _among_stalled(stalled)
+    finding = _among_absent(gone, silent) if gone or silent else _among_stalled(stalled)
     finding.slowdown = seconds / step_seconds if step_seconds else 1.0
     where = " there, though other ranks go on" if is_stepping else ""
     finding.evidence.insert(0, f"For {format_seconds(seconds)}, no step has ended{where}.")
@@ -54,15 +57,15 @@ def find_hang(
 
 
 def is_silent(rank: Rank, now: datetime) -> bool:
-    return rank.state in (RUNNING, LOST) and _silence(rank, now) > _SILENT_SECONDS
+    return rank.state in (RunState.RUNNING, RunState.LOST) and _silence(rank, now) > _SILENT_SECONDS
 
 
-def _without_a_word(gone: Sequence[Rank], silent: Sequence[Rank]) -> Finding:
+def _among_absent(gone: Sequence[Rank], silent: Sequence[Rank]) -> Finding:
     ranks = gone or silent
     who = _named(rank.rank for rank in ranks)
     what = "exited" if gone else "stopped reporting"
     return Finding(
-        cause="hang",
+        cause=CauseName.HANG,
         ranks=sorted({rank.rank for rank in ranks}),
         summary=f"The job hangs: {who} {what}.",
         evidence=[f"Rank {ranks[0].rank} was on {ranks[0].host}. There is no stack to be had."],
@@ -89,7 +92,7 @@ def _among_stalled(stalled: Sequence[tuple[Rank, Stall]]) -> Finding:
             "No rank stands out, so look at what the stack waits for: network, storage, a lock."
         )
     return Finding(
-        cause="hang",
+        cause=CauseName.HANG,
         ranks=sorted({rank.rank for rank, _ in culprits}),
         summary=summary,
         evidence=evidence,

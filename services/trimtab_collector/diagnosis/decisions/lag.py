@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from trimtab_collector.diagnosis.decisions.ranks import Rank
-from trimtab_collector.jobs.summary import RUNNING
+from trimtab_core.states import RunState
 
 _LAG = 1.12
 _FEWEST_STEPS = 8
@@ -33,7 +33,7 @@ class Lag(BaseModel):
         return self.intervals >= _INTERVALS
 
     def look(self, ranks: Sequence[Rank]) -> None:
-        stepping = [rank for rank in ranks if rank.state == RUNNING and rank.steps]
+        stepping = [rank for rank in ranks if rank.state == RunState.RUNNING and rank.steps]
         now = np.array([(rank.steps, rank.stepping_seconds) for rank in stepping], np.float64)
         before = np.frombuffer(self.packed).reshape(-1, 2)
         if len(now) < 2 or before.shape != now.shape:

@@ -12,12 +12,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from trimtab_analysis import slowdown_allowed_for
-
-Periods = NDArray[np.float64]
+from trimtab_analysis.arrays import Floats
+from trimtab_analysis.profiles.comparing import slowdown_allowed_for
 
 # The least slowdown that counts, as a share, and how many standard errors it must also exceed.
 LEAST_SLOWDOWN = 0.10
@@ -45,7 +43,7 @@ class Block(BaseModel):
     level: float
     # The standard deviation that each period brings to a level.
     noise: float
-    # In a step; 0 if that is not known.
+    # The mean work in a step; 0 if that is not known.
     work: float = 0.0
 
 
@@ -148,13 +146,13 @@ class Pace(BaseModel):
         margin = max(_LEAST_AGAINST_EARLIER_RUNS, self._margin(size), 3 * spread)
         return theirs if min(self.usual, self.current) > theirs * (1 + margin) else None
 
-    def _periods(self) -> Periods:
+    def _periods(self) -> Floats:
         return np.frombuffer(self.packed, np.float32).astype(np.float64)
 
-    def _works(self) -> Periods:
+    def _works(self) -> Floats:
         return np.frombuffer(self.packed_work, np.float32).astype(np.float64)
 
-    def _window(self, periods: Periods) -> int:
+    def _window(self, periods: Floats) -> int:
         latest = level(periods[-_SHORTEST_WINDOW:]) if len(periods) else 1.0
         return max(_SHORTEST_WINDOW, int(_SHORTEST_WINDOW_SECONDS / latest))
 
@@ -171,7 +169,7 @@ class Pace(BaseModel):
         error = noise * math.sqrt(1 / size + 1 / sum(block.size for block in blocks))
         return max(least, _STANDARD_ERRORS * error / self.usual)
 
-    def _make_blocks(self, periods: Periods) -> None:
+    def _make_blocks(self, periods: Floats) -> None:
         while self.not_in_a_block >= _BLOCK:
             waiting = periods[-self.not_in_a_block :]
             size = max(_BLOCK, int(_BLOCK_SECONDS / level(waiting[:_BLOCK])))
@@ -200,7 +198,7 @@ class Pace(BaseModel):
             return
         self.faster_blocks = []
         if len(self.usual_blocks) >= _YOUNG_BLOCKS:
-            margin /= 2  # Or a fault that is barely within it would become the usual.
+            margin /= 2  # Otherwise a fault just within the margin would become the usual.
         if len(self.usual_blocks) < _USUAL_BLOCKS and block.level < self.usual * (1 + margin):
             self.usual_blocks.append(block)
 
@@ -208,7 +206,7 @@ class Pace(BaseModel):
         near = [b.level for b in self.first_blocks if seen - 3 * b.size < b.end <= seen]
         return min(near, default=0.0)
 
-    def _describe(self, periods: Periods, size: int) -> Slowdown:
+    def _describe(self, periods: Floats, size: int) -> Slowdown:
         usual, slow = self.usual, level(periods[-size:])
         # The slowdown began where the most periods after it are nearer to slow than to usual.
         count = int(np.argmax(np.cumsum(np.sign(periods - (usual + slow) / 2)[::-1]))) + 1
@@ -218,17 +216,17 @@ class Pace(BaseModel):
         return Slowdown(first_step, max(slow, level(periods[-count:])), is_creeping)
 
 
-def level(periods: Periods) -> float:
+def level(periods: Floats) -> float:
     return float(_without_longest(periods).mean())
 
 
-def _without_longest(periods: Periods) -> Periods:
+def _without_longest(periods: Floats) -> Floats:
     ordered, count = np.sort(periods), len(periods)
     pauses = count - int(ordered.searchsorted(2 * ordered[count // 2]))
     return ordered[: max(1, count - max(math.ceil(count / 8), min(pauses, max(2, count // 5))))]
 
 
-def _noise(periods: Periods) -> float:
+def _noise(periods: Floats) -> float:
     """Tukey and McLaughlin's figure for a trimmed mean, from the winsorised periods."""
     kept = _without_longest(periods)
     return float(np.minimum(periods, kept[-1]).std(ddof=1)) * len(periods) / len(kept)

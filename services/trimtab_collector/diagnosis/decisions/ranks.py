@@ -31,7 +31,7 @@ class Rank:
     last_step: int = 0
     stepping_seconds: float = 0.0
     traced: Traced | None = None
-    # From its latest report only.
+    # Set only if its latest report had one.
     stall: Stall | None = None
     # The step and the seconds of its latest checkpoints.
     checkpoints: Sequence[tuple[int, float]] = ()

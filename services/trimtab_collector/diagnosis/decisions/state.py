@@ -1,4 +1,4 @@
-"""All that is known of one attempt of a run, and the life of each inquiry into it."""
+"""A run's diagnosis state: all that is known of one attempt, and the life of each diagnosis."""
 
 import dataclasses
 import math
@@ -7,23 +7,16 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, PlainSerializer, PlainValidator, PrivateAttr
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PrivateAttr
 
 from trimtab_collector.diagnosis.decisions.checkpoints import Checkpoints
 from trimtab_collector.diagnosis.decisions.lag import Lag
 from trimtab_collector.diagnosis.decisions.pace import Pace
+from trimtab_core.states import DiagnosisState, Trigger
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding
 
-TRACING = "tracing"
-SLOW = "slow"
-HEALTHY = "healthy"
-RECOVERED = "recovered"
-ENDED = "ended"
-# Steps have grown, and nothing is at fault.
-CHANGED = "changed"
-
-# What an inquiry is about: a job that has been slow all along, one that has become so, its
-# checkpoints, a hang, or what its profiles show besides. At most one of each is open.
+# What a diagnosis is about: a job that has been slow all along ("standing"), one that has become
+# so ("change"), its checkpoints, a hang, or what only its profiles show. One of each can be active.
 Subject = Literal["standing", "change", "checkpoints", "hang", "profile"]
 
 _KEPT_DIAGNOSES = 50
@@ -33,7 +26,9 @@ _TIME_TO_START_A_TRACE = timedelta(seconds=30)
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
-class Inquiry(BaseModel):
+class ActiveDiagnosis(BaseModel):
+    """A diagnosis that has not been closed, with the evidence that it has gathered."""
+
     diagnosis: Annotated[
         Diagnosis,
         PlainValidator(lambda given: Diagnosis.parse(given) if isinstance(given, bytes) else given),
@@ -44,16 +39,18 @@ class Inquiry(BaseModel):
     was_traced: bool = False
     # The diagnosis whose splits show the job when it was well.
     usual_id: str = ""
-    # Of an opening: what its first trace showed, which a second must confirm.
+    # With the trigger `opening`: the findings of the first trace, which a second must confirm.
     suspects: list[bytes] = []
     # Whether those stand by themselves, should the run end first.
     is_telling: bool = False
-    # Of any other inquiry: what its trace showed, and until when the profiles may add to that.
+    # With any other: the trace's findings, and until when the profiles may add to them.
     traced: list[bytes] = []
     settle_at: datetime | None = None
 
 
-class Case(BaseModel):
+class RunDiagnoses(BaseModel):
+    """The stored document. The aliases are its keys in the database."""
+
     job: str
     job_uid: str
     run_id: str
@@ -63,14 +60,15 @@ class Case(BaseModel):
     rank_count: int = 0
     auto_trace: bool = True
 
-    # The one rank whose steps are followed, and its last report.
-    witness: str = ""
+    # The one rank whose steps are followed, and the number of its last report.
+    followed_member: str = Field(default="", alias="witness")
     sequence: int = -1
     pace: Pace = Pace()
     checkpoints: Checkpoints = Checkpoints()
     lag: Lag = Lag()
 
-    inquiries: dict[Subject, Inquiry] = {}
+    active: dict[Subject, ActiveDiagnosis] = Field(default={}, alias="inquiries")
+    # The closed diagnoses, encoded.
     past: list[bytes] = []
     opening_id: str = ""
     # The version of the profiles that was last judged, and the ids of what they showed.
@@ -91,20 +89,21 @@ class Case(BaseModel):
 
     @property
     def alarms(self) -> list[Diagnosis]:
-        """The open inquiries, less an opening that has shown nothing yet, and harmless growth."""
+        """The active diagnoses, less an opening trace that is under way, and harmless growth."""
         return [
             each.diagnosis
-            for each in self.inquiries.values()
-            if (each.diagnosis.trigger, each.diagnosis.state) != ("opening", TRACING)
-            and each.diagnosis.state != CHANGED
+            for each in self.active.values()
+            if (each.diagnosis.trigger, each.diagnosis.state)
+            != (Trigger.OPENING, DiagnosisState.TRACING)
+            and each.diagnosis.state != DiagnosisState.CHANGED
         ]
 
     def diagnoses(self) -> list[Diagnosis]:
         """Newest first."""
-        found = [*map(Diagnosis.parse, self.past), *(i.diagnosis for i in self.inquiries.values())]
+        found = [*map(Diagnosis.parse, self.past), *(a.diagnosis for a in self.active.values())]
         return sorted(found, key=lambda each: each.noticed_at or _LONG_AGO, reverse=True)
 
-    def new_diagnosis(self, trigger: str, now: datetime) -> Diagnosis:
+    def new_diagnosis(self, trigger: Trigger, now: datetime) -> Diagnosis:
         return Diagnosis(
             id=str(uuid.uuid4()),
             job=self.job,
@@ -112,22 +111,24 @@ class Case(BaseModel):
             run_id=self.run_id,
             attempt=self.attempt,
             trigger=trigger,
-            state=TRACING,
+            state=DiagnosisState.TRACING,
             usual_step_seconds=self.pace.usual,
             step_seconds=self.pace.current,
             noticed_at=now,
         )
 
-    def open(self, subject: Subject, trigger: str, now: datetime) -> Inquiry:
-        if subject in self.inquiries:
-            self.close(subject, ENDED, now)
-        inquiry = Inquiry(diagnosis=self.new_diagnosis(trigger, now), usual_id=self.opening_id)
-        self.inquiries[subject] = inquiry
-        return inquiry
+    def open(self, subject: Subject, trigger: Trigger, now: datetime) -> ActiveDiagnosis:
+        if subject in self.active:
+            self.close(subject, DiagnosisState.ENDED, now)
+        active = ActiveDiagnosis(
+            diagnosis=self.new_diagnosis(trigger, now), usual_id=self.opening_id
+        )
+        self.active[subject] = active
+        return active
 
-    def ask_for_trace(self, inquiry: Inquiry, event_type: str, now: datetime) -> None:
-        diagnosis = inquiry.diagnosis
-        inquiry.trace_after = now
+    def ask_for_trace(self, active: ActiveDiagnosis, event_type: str, now: datetime) -> None:
+        diagnosis = active.diagnosis
+        active.trace_after = now
         if self.auto_trace:
             fewest, most = _TRACE_STEPS
             steps = min(max(fewest, math.ceil(_TRACE_SECONDS / diagnosis.step_seconds)), most)
@@ -136,27 +137,29 @@ class Case(BaseModel):
             diagnosis.trace_until = now + _TIME_TO_START_A_TRACE + pause
         self.announce(event_type, diagnosis)
 
-    def conclude(self, inquiry: Inquiry, findings: Sequence[Finding], now: datetime) -> None:
-        diagnosis = inquiry.diagnosis
-        diagnosis.state = SLOW if findings else CHANGED
+    def conclude(self, active: ActiveDiagnosis, findings: Sequence[Finding], now: datetime) -> None:
+        diagnosis = active.diagnosis
+        diagnosis.state = DiagnosisState.SLOW if findings else DiagnosisState.CHANGED
         diagnosis.findings, diagnosis.diagnosed_at = list(findings), now
         diagnosis.trace_until = None
         self.announce("job.diagnosed", diagnosis)
 
-    def raise_alarm(self, inquiry: Inquiry, findings: Sequence[Finding], now: datetime) -> None:
+    def raise_alarm(
+        self, active: ActiveDiagnosis, findings: Sequence[Finding], now: datetime
+    ) -> None:
         """For a cause that is known as soon as it is noticed."""
-        inquiry.diagnosis.trace_until = None
-        self.announce("job.degraded", inquiry.diagnosis)
-        self.conclude(inquiry, findings, now)
+        active.diagnosis.trace_until = None
+        self.announce("job.degraded", active.diagnosis)
+        self.conclude(active, findings, now)
 
-    def close(self, subject: Subject, state: str, now: datetime) -> None:
-        diagnosis = self.inquiries.pop(subject).diagnosis
-        if (diagnosis.state, state) == (CHANGED, ENDED):
-            state = CHANGED
+    def close(self, subject: Subject, state: DiagnosisState, now: datetime) -> None:
+        diagnosis = self.active.pop(subject).diagnosis
+        if (diagnosis.state, state) == (DiagnosisState.CHANGED, DiagnosisState.ENDED):
+            state = DiagnosisState.CHANGED
         diagnosis.state, diagnosis.ended_at, diagnosis.trace_until = state, now, None
-        if state != HEALTHY:
+        if state != DiagnosisState.HEALTHY:
             diagnosis.last_step = self.pace.last_step
-        if state == RECOVERED:
+        if state == DiagnosisState.RECOVERED:
             self.announce("job.recovered", diagnosis)
         self.past = [*self.past, bytes(diagnosis)][-_KEPT_DIAGNOSES:]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
-from trimtab_collector.jobs.summary import RUNNING
+from trimtab_core.states import RunState
 
 _FEWEST_STEPS = 6
 _MOST_STEPS = 200
@@ -39,7 +39,7 @@ class Window:
 def choose_window(
     ranks: Sequence[Rank], after: datetime, now: datetime, *, wanted_steps: int, patient: bool
 ) -> Window | None:
-    """Steps traced later than `after`. If `patient`, None until every rank has sent its own."""
+    """The steps traced after `after`. If `patient`, None until every rank has sent its own."""
     ready: dict[str, Traced] = {}
     for rank in ranks:
         if rank.traced and (traced := _part_after(rank.traced, after)):
@@ -49,7 +49,7 @@ def choose_window(
     if not ready:
         return None
     traces = ready.values()
-    if patient and any(r.state == RUNNING and r.member_id not in ready for r in ranks):
+    if patient and any(r.state == RunState.RUNNING and r.member_id not in ready for r in ranks):
         earliest = min(traces, key=lambda each: each.started_at)
         step = (earliest.ended_at - earliest.started_at) / _count(earliest)
         if now < earliest.started_at + 3 * wanted_steps * step + _WAIT_FOR_THE_REST:

@@ -598,7 +598,7 @@ default_message_pool.register_message(
 @dataclass(eq=False, repr=False)
 class Diagnosis(betterproto2.Message):
     """
-    One inquiry into one attempt of a run. Also the data of the events job.profiling, job.degraded,
+    One diagnosis of one attempt of a run. Also the data of the events job.profiling, job.degraded,
     job.diagnosed and job.recovered.
     """
 
@@ -622,13 +622,13 @@ class Diagnosis(betterproto2.Message):
     trigger: "str" = betterproto2.field(6, betterproto2.TYPE_STRING)
     """
     What began it: "opening", "sudden", "creeping", "earlier_runs", "lagging", "checkpoints",
-    "hang", or "request" for an answer that Diagnose worked out.
+    "hang", "profile", or "request" for an answer that Diagnose worked out.
     """
 
     state: "str" = betterproto2.field(7, betterproto2.TYPE_STRING)
     """
     "tracing", then "slow" or "healthy". "slow" becomes "recovered", or "ended" with its run or
-    when a later inquiry takes its place. "changed" means that steps grew with nothing at fault.
+    when a later diagnosis takes its place. "changed" means that steps grew with nothing at fault.
     Diagnose says "unknown" if there is nothing to go by.
     """
 
@@ -767,9 +767,7 @@ class Finding(betterproto2.Message):
 
     cause: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
     """
-    "user_code", "data_loader", "evaluation", "checkpoint", "compilation", "garbage_collection",
-    "debug_mode", "slow_rank", "stage_imbalance", "workload_imbalance", "communication",
-    "host_contention", "hang" or "unexplained".
+    Such as "user_code", "slow_rank" or "hang". docs/findings.md lists them, and more may come.
     """
 
     ranks: "list[int]" = betterproto2.field(2, betterproto2.TYPE_INT32, repeated=True)
@@ -3246,7 +3244,7 @@ class AttributionStub(betterproto2_grpclib.ServiceStub):
 
 class DiagnosesStub(betterproto2_grpclib.ServiceStub):
     """
-    Why jobs are slow. The collector looks into this by itself, and keeps each inquiry.
+    Why jobs are slow. The collector looks into this by itself, and keeps each diagnosis.
     """
 
     async def diagnose(
@@ -3258,7 +3256,7 @@ class DiagnosesStub(betterproto2_grpclib.ServiceStub):
         metadata: "MetadataLike | None" = None,
     ) -> "Diagnosis":
         """
-        The present answer for a job's latest run, from its inquiries and whatever has been traced.
+        The present answer for a job's latest run, from its diagnoses and whatever has been traced.
         """
 
         return await self._unary_unary(
@@ -4047,12 +4045,12 @@ class AttributionBase(betterproto2_grpclib.ServiceBase):
 
 class DiagnosesBase(betterproto2_grpclib.ServiceBase):
     """
-    Why jobs are slow. The collector looks into this by itself, and keeps each inquiry.
+    Why jobs are slow. The collector looks into this by itself, and keeps each diagnosis.
     """
 
     async def diagnose(self, message: "DiagnoseRequest") -> "Diagnosis":
         """
-        The present answer for a job's latest run, from its inquiries and whatever has been traced.
+        The present answer for a job's latest run, from its diagnoses and whatever has been traced.
         """
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
