@@ -9,6 +9,9 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
+# Turns a median absolute deviation into the standard deviation of normal noise.
+MAD_SCALE = 1.48
+
 
 def group_ids(*columns: Ints) -> Ints:
     """Number the distinct rows from 0, in their sorted order."""

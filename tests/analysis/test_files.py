@@ -11,7 +11,7 @@ from tests.support.stack import TRIMTAB
 from trimtab._client.records import TracedSpan
 from trimtab._client.timeline import Timeline
 from trimtab.errors import InvalidInputError
-from trimtab.probe.recorder import Label
+from trimtab.probe.spans import Label
 from trimtab.uplink.markers import MarkerFiles
 from trimtab_analysis import analyse, read_trace, trace_from_batches
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from trimtab import signals
-from trimtab_analysis.arrays import Floats, Mask, ratio
+from trimtab_analysis.arrays import MAD_SCALE, Floats, Mask, ratio
 from trimtab_analysis.profiles.timeline import Part, Timeline
 
 # A cure must win back about this share of the time.
@@ -94,7 +94,7 @@ def highest_stretch(timeline: Timeline, amounts: Floats, sizes: Floats) -> Stret
     # Medians, so that one pause makes no stretch.
     rise = np.median(high) - np.median(low)
     apart = np.concatenate((high - np.median(high), low - np.median(low)))
-    noise = 1.48 * np.median(np.abs(apart)) * math.sqrt(1 / len(high) + 1 / len(low))
+    noise = MAD_SCALE * np.median(np.abs(apart)) * math.sqrt(1 / len(high) + 1 / len(low))
     is_long = (
         timeline.lengths @ inside >= _FEWEST_SECONDS and timeline.steps @ inside >= _FEWEST_STEPS
     )

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import BaseModel
 
-from trimtab_analysis.arrays import Floats
+from trimtab_analysis.arrays import MAD_SCALE, Floats
 from trimtab_analysis.profiles.comparing import slowdown_allowed_for
 
 # The least slowdown that counts, as a share, and how many standard errors it must also exceed.
@@ -165,7 +165,7 @@ class Pace(BaseModel):
         if len(blocks) > _YOUNG_BLOCKS:
             # Noise that comes in waves shows between blocks, and not within them.
             apart = statistics.median(abs(block.level - self.usual) for block in blocks)
-            noise = max(noise, 1.48 * apart * math.sqrt(blocks[-1].size))
+            noise = max(noise, MAD_SCALE * apart * math.sqrt(blocks[-1].size))
         error = noise * math.sqrt(1 / size + 1 / sum(block.size for block in blocks))
         return max(least, _STANDARD_ERRORS * error / self.usual)
 
