@@ -8,14 +8,13 @@
 
 A parser keeps no state and may be called from any thread. It blocks, for a time that grows with
 the log, so a service calls it through `asyncio.to_thread`. It raises only `NoResultError`.
+
+Start at `registry`, which lists the parsers of `tools/` and `custom`. Metrics are read from any
+program's output in three steps: `prints` finds names and values, `amounts` reads a value, and
+`pairs` decides which print counts.
 """
 
-from trimtab_parsers.registry import (
-    Parser,
-    UnknownParserError,
-    find_parser,
-    parser_names,
-)
+from trimtab_parsers.registry import Parser, UnknownParserError, find_parser
 from trimtab_parsers.result import Labelled, NoResultError, Result, Value
 
 __all__ = [
@@ -26,5 +25,4 @@ __all__ = [
     "UnknownParserError",
     "Value",
     "find_parser",
-    "parser_names",
 ]

@@ -26,7 +26,7 @@ _LONGEST_PATTERN = 1000
 _PROGRAM = Path(__file__).with_name("_regex_process.py")
 
 
-def regex(pattern: str, seconds: float = REGEX_SECONDS) -> Reader:
+def regex(pattern: str) -> Reader:
     """Named groups are the values, and the first is the result. A plain group is `value`."""
     if len(pattern) > _LONGEST_PATTERN:
         raise InvalidInputError(f"shorten the pattern to {_LONGEST_PATTERN} characters")
@@ -36,21 +36,21 @@ def regex(pattern: str, seconds: float = REGEX_SECONDS) -> Reader:
         raise InvalidInputError(f"not a regular expression: {error}") from None
     if not compiled.groups:
         raise InvalidInputError(r"put the number in a group, as in regex:took (?P<seconds>\S+) s")
-    return partial(_read_regex, pattern, next(iter(compiled.groupindex), "value"), seconds)
+    return partial(_read_regex, pattern, next(iter(compiled.groupindex), "value"))
 
 
-def _read_regex(pattern: str, key: str, seconds: float, text: str) -> Result:
+def _read_regex(pattern: str, key: str, text: str) -> Result:
     try:
         search = subprocess.run(
-            [sys.executable, "-I", "-S", _PROGRAM, str(math.ceil(seconds) + 1)],
+            [sys.executable, "-I", "-S", _PROGRAM, str(math.ceil(REGEX_SECONDS) + 1)],
             input=json.dumps([pattern, text]).encode(),
             capture_output=True,
-            timeout=seconds,
+            timeout=REGEX_SECONDS,
             check=True,
         )
     except (subprocess.TimeoutExpired, subprocess.CalledProcessError):
         raise NoResultError(
-            f"the pattern needs more than {seconds:g} s or too much memory on this log; "
+            f"the pattern needs more than {REGEX_SECONDS:g} s or too much memory on this log; "
             "avoid nested repeats such as (a+)+"
         ) from None
     except OSError as error:

@@ -19,6 +19,7 @@ _BAR = re.compile(
     r"|[━╸╺] [^━]{0,40}[0-9]:[0-9][0-9]:[0-9][0-9].*+"
 )
 _BAR_PERCENTAGE = re.compile(r"[0-9]{1,3}%\|")
+# Words that mark a figure as the run's result, as one from before the run, or as another one.
 _CLOSING = re.compile(
     r"(?i)(?<![a-z])(?:final|test|held.?out|eval|evaluation|val|valid|validation|results?"
     r"|summary|overall|measured)(?![a-z])"
@@ -28,10 +29,13 @@ _OTHER_FIGURE = re.compile(
     r"(?i)\b(?:best|worst|peak|max|maximum|min|minimum|median|std|stddev|p[0-9]++|target"
     r"|expected|requested|previous|baseline|initial)\b"
 )
+# A shell's or a program's echo of its command line.
 _ECHO = re.compile(r"(?i)\++ |(?:args|arguments|config|flags|options|settings|command|cmd): ")
+# A row of a report, such as `Mean latency: 3`, whose label can be offered for a misspelt name.
 _ROW = re.compile(r"\s*+([^\W\d][^:=]{0,99}+): +[-+]?[0-9]")
 _FIGURE = re.compile(r"(?<=[=: ])[0-9][0-9.]*+")
-_IN_CONTEXT = re.compile(r"\s*+[\"'\]}]|.*[,\[{(]$")
+# A line that is part of an object printed over several lines.
+_PART_OF_OBJECT = re.compile(r"\s*+[\"'\]}]|.*[,\[{(]$")
 _VALUE = re.compile(r"(?:[^\s,;\]}]|,(?=[0-9])| (?=[0-9│|])|(?<=[│|]) ){0,64}")
 # Python follows each of these with an indented line of the program's source.
 _BEFORE_SOURCE = re.compile(r'\.py:[0-9]++: \w{0,60}Warning: |  File "[^"]{1,500}+", line [0-9]')
@@ -46,14 +50,16 @@ class UnreadableError(NoResultError):
 class _Rank(IntEnum):
     """A print replaces an earlier one unless that has a higher rank."""
 
-    SETTING = 0
-    ASIDE = 1
-    PLAIN = 2
-    LOGGED = 3
+    SETTING = 0  # Namespace(loss=1)
+    ASIDE = 1  # best loss: 1
+    PLAIN = 2  # loss=1
+    LOGGED = 3  # job.log(loss=1)
 
 
 @dataclass
 class _Metric:
+    """What has been printed under one name. `last` is the print that counts so far."""
+
     last: Print
     rank: _Rank
     # What a progress bar last showed, and how many new values it needs to replace `last`.
@@ -77,8 +83,10 @@ class _Metric:
             if self.bar_values_needed > 0 and rank == self.rank:
                 return False
         elif _CLOSING.search(found.lead) and not _OPENING.search(found.lead):
+            # No bar replaces a closing figure.
             self.bar_values_needed = float("inf")
         else:
+            # A bar that is already shown may be drawn once more with a value from before this line.
             self.bar_values_needed = 1 if self.on_bar is None else 2
         if re.match(r"[-+]?[0-9]++,[0-9]", found.text) and (amount := amount_at(found.text)):
             self.has_decimal_commas |= amount.has_decimal_comma
@@ -117,7 +125,8 @@ class PrintedMetrics:
         ends = (re.escape(name.rpartition(".")[2]) for name in wanted)
         self._notable = re.compile("|".join([r"[={}]|^\s*+\]|\[$", *ends]))
         self._metrics: dict[str, _Metric] = {}
-        self._seen: dict[str, None] = {}
+        # Names that are not followed, in order, to offer for one that was not printed.
+        self._other_names: dict[str, None] = {}
         self._source_may_follow = False
 
     def read(self, text: str, *, every_print: bool = False) -> list[Print]:
@@ -128,14 +137,16 @@ class PrintedMetrics:
         counted, text = [], self._without_source(text).replace("\r", "\n")
         is_thinned = not every_print and not any(map(_FIGURE.search, self._wanted))
         for line in _without_repeats(text) if is_thinned else text.split("\n"):
-            if len(self._seen) < _MOST_LABELS and (row := _ROW.match(line)):
-                self._seen[row[1].strip()] = None
+            if len(self._other_names) < _MOST_LABELS and (row := _ROW.match(line)):
+                self._other_names[row[1].strip()] = None
             if not self._notable.search(line):
                 continue
             if LOGGED_PREFIX not in line and (bar := _BAR.search(line)):
-                counted += self._read(_BAR_PERCENTAGE.sub("|", line[: bar.end()]), is_on_bar=True)
+                counted += self._read_line(
+                    _BAR_PERCENTAGE.sub("|", line[: bar.end()]), is_on_bar=True
+                )
                 line = line[bar.end() :]
-            counted += self._read(line, is_on_bar=False)
+            counted += self._read_line(line, is_on_bar=False)
         return counted
 
     def amount(self, name: str) -> Amount | None:
@@ -155,9 +166,9 @@ class PrintedMetrics:
 
     def names_like(self, name: str) -> list[str]:
         """What to offer for a name that was not printed."""
-        names = {each.lower(): each for each in (*self._seen, *self._metrics)}
+        names = {each.lower(): each for each in (*self._other_names, *self._metrics)}
         close = difflib.get_close_matches(name.lower(), names, 3, cutoff=0.6)
-        found = [*(names[each] for each in close), *(self.amounts() or self._seen)]
+        found = [*(names[each] for each in close), *(self.amounts() or self._other_names)]
         return list(dict.fromkeys(found))[:8]
 
     def _without_source(self, text: str) -> str:
@@ -171,7 +182,7 @@ class PrintedMetrics:
             self._source_may_follow = bool(_BEFORE_SOURCE.search(line))
         return "\n".join(kept)
 
-    def _read(self, line: str, *, is_on_bar: bool) -> list[Print]:
+    def _read_line(self, line: str, *, is_on_bar: bool) -> list[Print]:
         prints, counted = list(self._scanner.prints(line)), []
         is_logged = LOGGED_PREFIX in line
         # Colons are everywhere, so other names count with one only beside a wanted metric.
@@ -184,8 +195,8 @@ class PrintedMetrics:
             is_wanted, metric = each.name in self._wanted, self._metrics.get(each.name)
             rank = _Rank.LOGGED if is_logged else _rank(each)
             if not (is_wanted or each.is_assignment or takes_all):
-                if len(self._seen) < _MOST_LABELS and amount_at(each.text):
-                    self._seen[each.name] = None
+                if len(self._other_names) < _MOST_LABELS and amount_at(each.text):
+                    self._other_names[each.name] = None
                 continue
             if metric is None:
                 if not (is_wanted or self._has_room_for(each)):
@@ -210,7 +221,7 @@ def _without_repeats(text: str) -> list[str]:
     return [
         line
         for number, (line, shape) in enumerate(zip(text.split("\n"), shapes, strict=True))
-        if last[shape] == number or _IN_CONTEXT.match(line) or _BAR.search(line)
+        if last[shape] == number or _PART_OF_OBJECT.match(line) or _BAR.search(line)
     ]
 
 

@@ -7,13 +7,27 @@ from typing import NamedTuple
 from trimtab_parsers.amounts import LONGEST, is_meant_as_number
 from trimtab_parsers.units import Unit, unit_of
 
-METRIC_NAME = r"[^\W\d][\w./@-]{0,99}+"
+# The four kinds of token in a line. The first is the key of a JSON or Python object: `"loss": `.
+_KEY = r"""(?P<quote>["'])(?P<key>[^"'\\]{1,100}+)\\?(?P=quote) *+: *+(?P<opens>[\[{])?"""
+# What follows a wanted name: perhaps ` (ms)`, perhaps ` on the test set`, and a sign such as
+# `=`, `:`, `->`, a table's rule, ` is` or only a space.
+_AFTER_LABEL = (
+    r"(?: ?[(\[](?P<unit>[^()\[\]]{1,20}+)[)\]])?"
+    r"(?P<phrase> (?:on|at|after|over|of the) [\w ,-]{1,60}+(?=:))?"
+    r"(?P<sign>[ \t]*+(?:[-=]>|:?=(?!=)|\.*+:(?!:)|\.{3,}+|[│|≈→\uff1a])|['\"],"
+    r"|(?: is| was| of)?[ \t])[ \t]*+~?"
+)
+# Any other name needs `=` or `: `.
+_OTHER_NAME = r"(?<![\w./@-])(?P<name>[^\W\d][\w./@-]{0,99}+)(?P<mark> *+=(?!=)|: )[ \t]*+"
+_BRACKET = r"(?P<bracket>[\[\](){}])"
 
+# A program's echo of its options, such as `config: {...}` or `Namespace(...)`.
 _SETTINGS = r"(?i:args|arguments|cfg|config|configuration|flags|h?params|options|opts|settings)"
 _OPENS_SETTINGS = re.compile(
     rf"(?:\b{_SETTINGS} ?[:=]? ?|Namespace|[a-z](?:Args|Arguments|Config))$"
 )
 _AFTER_A_NUMBER = re.compile(r"[=:] *+[-+]?[0-9.]++(?:[eE][-+]?[0-9]++)?%?$")
+# Up to two words before a name belong to its label, unless they are a level of logging.
 _WORDS_BEFORE = re.compile(r"(?<![^\s\[(|:,])(?:(?:[A-Za-z][A-Za-z-]*+|[pP][0-9]{2,3}) ){1,2}$")
 _LEVELS = ("debug", "info", "warn", "warning", "error", "notice")
 # A bare word and number, as in `loss 0.42`, are a pair only if no sentence or table goes on.
@@ -58,13 +72,7 @@ class Scanner:
         self._wanted = wanted
         labels = "|".join(map(re.escape, sorted(wanted, key=len, reverse=True))) or "(?!)"
         self._tokens = re.compile(
-            r"""(?P<quote>["'])(?P<key>[^"'\\]{1,100}+)\\?(?P=quote) *+: *+(?P<opens>[\[{])?"""
-            rf"|(?P<label>{labels})(?: ?[(\[](?P<unit>[^()\[\]]{{1,20}}+)[)\]])?"
-            r"(?P<phrase> (?:on|at|after|over|of the) [\w ,-]{1,60}+(?=:))?"
-            r"(?P<sign>[ \t]*+(?:[-=]>|:?=(?!=)|\.*+:(?!:)|\.{3,}+|[│|≈→\uff1a])|['\"],"
-            r"|(?: is| was| of)?[ \t])[ \t]*+~?"
-            rf"|(?<![\w./@-])(?P<name>{METRIC_NAME})(?P<mark> *+=(?!=)|: )[ \t]*+"
-            r"|(?P<bracket>[\[\](){}])"
+            f"{_KEY}|(?P<label>{labels}){_AFTER_LABEL}|{_OTHER_NAME}|{_BRACKET}"
         )
         # The key or word before each open bracket. An object may go on over indented lines.
         self._open: list[str] = []
@@ -76,7 +84,9 @@ class Scanner:
             start, text = token.start(), line[token.end() : token.end() + LONGEST]
             before = line[max(0, start - 60) : start]
             if token["bracket"]:
-                self._pass(token["bracket"], "config" if _OPENS_SETTINGS.search(before) else "")
+                self._follow_bracket(
+                    token["bracket"], "config" if _OPENS_SETTINGS.search(before) else ""
+                )
                 continue
             if token["key"]:
                 found = self._keyed(token, text)
@@ -88,9 +98,9 @@ class Scanner:
                 is_setting = any(re.fullmatch(_SETTINGS, key) for key in self._open if key)
                 yield found._replace(is_setting=is_setting, lead=line[: min(start, LONGEST)])
             if token["opens"]:
-                self._pass(token["opens"], token["key"])
+                self._follow_bracket(token["opens"], token["key"])
 
-    def _pass(self, bracket: str, name: str) -> None:
+    def _follow_bracket(self, bracket: str, name: str) -> None:
         if bracket in ")]}":
             del self._open[-1:]
         elif len(self._open) < _DEEPEST:
@@ -107,6 +117,8 @@ class Scanner:
 
 
 def _labelled(token: re.Match[str], before: str, text: str) -> Print | None:
+    """The print of a wanted name, or None if the name only occurs in other text."""
+    # It is the end of a longer word, unless another process's number came just before it.
     if re.search(r"[\w./@-]$", before[-1:]) and not _AFTER_A_NUMBER.search(before):
         return None
     name, sign = token["label"], token["sign"].strip()
@@ -114,7 +126,7 @@ def _labelled(token: re.Match[str], before: str, text: str) -> Print | None:
     after = token["phrase"] or (token["unit"] if token["unit"] and not unit else "")
     if after and not _SAYS_WHEN.search(f"{before[-12:]} {after}"):
         return None
-    # As `mAP@0.5` is in `mAP@0.5:0.95`.
+    # The name is only the start of a longer one, as `mAP@0.5` is of `mAP@0.5:0.95`.
     if token[0] == f"{name}:" and name[-1].isdigit() and _REST_OF_NAME.match(text):
         return None
     if sign == "=":

@@ -63,11 +63,6 @@ class Parser:
             raise NoResultError(f"{self.kind}: {reason}") from error.__cause__
 
 
-def parser_names() -> list[str]:
-    """The built-in parsers and those of installed packages."""
-    return sorted({*BUILT_IN, *entry_points(group=ENTRY_POINT_GROUP).names})
-
-
 def find_parser(name: str, field: str = "parser") -> Parser:
     """Raises `InvalidInputError`, naming `field`, unless the name stands for a usable parser."""
     if name in BUILT_IN:
@@ -78,14 +73,15 @@ def find_parser(name: str, field: str = "parser") -> Parser:
             return Parser(kind, _SPELLED_OUT[kind](argument))
         except InvalidInputError as error:
             raise InvalidInputError(f"{field}: {error}") from None
-    for entry in entry_points(group=ENTRY_POINT_GROUP, name=name):
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    for entry in installed.select(name=name):
         try:
             return Parser(name, _guarded(entry.load()))
         except (Exception, SystemExit) as error:
             raise InvalidInputError(
                 f"{field}: cannot load {name} from {entry.value}: {error!r}; repair its package"
             ) from error
-    names = parser_names()
+    names = sorted({*BUILT_IN, *installed.names})
     close = difflib.get_close_matches(name[:80].lower(), names, n=1)
     raise UnknownParserError(
         f"{field}: there is no parser {name[:80]!r}"

@@ -44,7 +44,7 @@ _LONGEST_REASON = 300
 
 
 def rejection(text: str, so_far: str = "") -> str:
-    """Why the run is invalid, or nothing. A log that comes in pieces passes on its verdict."""
+    """Why the run is invalid, or nothing. For a log in pieces, pass the last answer back."""
     if "Result is" in text or "satisfied" in text:
         for line in _LOADGEN.finditer(text):
             is_ours = so_far.startswith(_LOADGEN_REASON)

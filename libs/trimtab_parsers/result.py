@@ -12,7 +12,7 @@ MAX_KEY_LENGTH = 200
 MAX_TEXT_BYTES = 2**16
 _LONGEST_REASON = 300
 # Sums and squares of results must stay finite too.
-_LARGEST = 1e150
+LARGEST = 1e150
 
 T = TypeVar("T")
 
@@ -81,7 +81,7 @@ def checked(result: Result) -> Result:
 
 
 def _usable(number: float) -> bool:
-    return abs(number) < _LARGEST
+    return abs(number) < LARGEST
 
 
 def _usable_part(value: Any) -> Any:

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 from trimtab.errors import InvalidInputError
-from trimtab_parsers import NoResultError, custom, find_parser, parser_names
+from trimtab_parsers import NoResultError, custom, find_parser
 
 PLUGIN = """
-from trimtab_parsers import Result
+from trimtab_optimizer.parsers import Result
 
 def words(text):
     return Result("words", len(text.split()))
@@ -25,9 +25,10 @@ def test_a_plain_group_is_the_value():
     assert find_parser(r"regex:score (\d+)")(b"score 7").values == {"value": 7}
 
 
-def test_a_pattern_that_would_run_for_ever_is_stopped():
+def test_a_pattern_that_would_run_for_ever_is_stopped(monkeypatch):
+    monkeypatch.setattr(custom, "REGEX_SECONDS", 0.5)
     with pytest.raises(NoResultError, match=r"more than 0\.5 s"):
-        custom.regex(r"(a+)+$", seconds=0.5)("a" * 64 + "b")
+        custom.regex(r"(a+)+$")("a" * 64 + "b")
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,8 @@ def test_parsers_from_an_installed_package(tmp_path, monkeypatch):
     (package / "entry_points.txt").write_text("\n".join(["[trimtab.parsers]", *entries]))
     monkeypatch.syspath_prepend(tmp_path)
 
-    assert "words" in parser_names()
+    with pytest.raises(InvalidInputError, match="did you mean words"):
+        find_parser("word")
     assert find_parser("words")("one two".encode("utf-16")).text() == '{"words":2}'
     with pytest.raises(NoResultError, match="ZeroDivisionError"):
         find_parser("crashes")("log")
@@ -72,6 +74,7 @@ def trimtab_parse(*arguments, log=""):
     return subprocess.run(command, input=log, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_the_command_prints_json_or_a_table(tmp_path):
     (tmp_path / "log").write_text("qps=12.5 p99=3", encoding="utf-16")
     printed = trimtab_parse("--parser", "pairs:qps", tmp_path / "log", "--json").stdout
@@ -85,6 +88,7 @@ def test_the_command_prints_json_or_a_table(tmp_path):
     ("parser", "file", "status", "message"),
     [("fio", "-", 1, "no fio report"), ("fi0", "-", 2, "--parser"), ("fio", "/", 2, "FILE")],
 )
+@pytest.mark.slow
 def test_the_command_fails_plainly(parser, file, status, message):
     done = trimtab_parse("--parser", parser, file, "--json", log="hello")
     assert (done.returncode, done.stdout) == (status, "")

@@ -20,8 +20,8 @@ def parsed(name, log=None):
     return find_parser(name)(SAMPLES[name][0] if log is None else log)
 
 
-def test_all_17_have_a_sample():
-    assert len(BUILT_IN.keys() & SAMPLES.keys()) == len(BUILT_IN) == 17
+def test_every_built_in_parser_has_a_sample():
+    assert len(BUILT_IN.keys() & SAMPLES.keys()) == len(BUILT_IN) >= 17
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -121,6 +121,7 @@ def damaged(draw, log):
     return log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 @seeded
 @given(data=st.data())
@@ -135,6 +136,7 @@ def test_any_log_gives_a_usable_result_or_our_error(name, data):
         assert exposition(parser.kind, result, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @settings(seeded, max_examples=400)
 @given(st.sampled_from(["", "regex:", "pairs:", "jsonl:"]), damaged(r"(?i)(?P<a>[\d.]{1,9})+"))

@@ -10,6 +10,8 @@ import pytest
 from tests.support.tools import require_tool
 from trimtab_parsers import NoResultError, find_parser
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def run(tmp_path):
@@ -117,6 +119,7 @@ def iperf3_port():
 @pytest.mark.parametrize(
     "flags", ["", "-P 2", "-f k", "-f K", "-u", "-R", "--get-server-output", "--json"]
 )
+@pytest.mark.server
 def test_iperf3(run, iperf3_port, flags):
     log = run(f"iperf3 --client 127.0.0.1 --port {iperf3_port} -t 1 -b 20M {flags}")
     result = find_parser("iperf3")(log)
@@ -129,6 +132,7 @@ def test_iperf3(run, iperf3_port, flags):
 
 
 @pytest.mark.parametrize("flags", ["-P 2", "--json"])
+@pytest.mark.server
 def test_iperf3_in_both_directions(run, iperf3_port, flags):
     log = run(f"iperf3 --client 127.0.0.1 --port {iperf3_port} -t 1 -b 20M --bidir {flags}")
     if flags == "--json":

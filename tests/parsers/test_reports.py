@@ -101,6 +101,7 @@ def test_reports_of_no_failure_reject_nothing():
     assert not find_parser("stress")(SAMPLES["stress"][0] + fine).invalid
 
 
+@pytest.mark.slow
 def test_the_command_shows_an_invalid_result_and_fails():
     done = trimtab_parse("--parser", "tpcc", "-", "--json", log=SAMPLES["tpcc"][0])
     result = json.loads(done.stdout)

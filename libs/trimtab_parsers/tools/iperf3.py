@@ -4,14 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from trimtab_parsers.result import NoResultError, Result
-from trimtab_parsers.text import (
-    NUMBER,
-    json_leaves,
-    json_numbers,
-    json_objects,
-    lines,
-    scaled,
-)
+from trimtab_parsers.text import NUMBER, json_leaves, json_numbers, json_objects, lines, scaled
 
 _KEY = "receiver_avg_Mbits_ps"
 _ROW = re.compile(
