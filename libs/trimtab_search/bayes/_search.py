@@ -6,12 +6,11 @@ import numpy as np
 from optuna import Study
 
 from trimtab_search.bayes._axes import Floats
-from trimtab_search.bayes._candidates import Candidates
+from trimtab_search.bayes._candidates import Candidates, Taken
 from trimtab_search.bayes._history import History
 from trimtab_search.bayes._results import Results
 from trimtab_search.bayes._space import Space
 from trimtab_search.bayes._surrogate import Kernels, Surrogate, fit_kernels
-from trimtab_search.bayes._taken import Taken
 
 _SCATTERED_TRIALS = 3
 _CANDIDATES_PER_AXIS = 25

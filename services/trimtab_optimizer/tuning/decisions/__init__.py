@@ -1,1 +1,5 @@
-"""The decisions of a search: its space, its next trial, its metrics and its winner."""
+"""The decisions of a search: its next trial, its metrics and its winner. None uses a driver.
+
+Start at `search_plan`. It gets configurations from `sampling`, results from `metrics`, and the
+winner from `confirmation`.
+"""

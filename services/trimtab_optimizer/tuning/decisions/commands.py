@@ -57,7 +57,7 @@ def shell_line(
 
 
 def check_command(spec: ExperimentSpec) -> list[str]:
-    """Returns notes for the user."""
+    """Refuses a command that cannot run with the spec's values. Returns notes for the user."""
     command, space = spec.command, Space(spec.parameters)
     if command is None or not command.words or not command.words[0]:
         raise InvalidInputError("command: it is empty; give it after --")

@@ -2,7 +2,7 @@
 
 The best of many noisy results is mostly the luckiest. So the runs that chose the winner neither
 give its figures nor test it against the baseline, and its final runs have no say in the choice.
-A round is one such confirmation. It goes by the number of trials, so a resumed search has another.
+A round is one such confirmation. Its number is the count of trials, so a resume starts another.
 """
 
 import statistics
@@ -24,11 +24,11 @@ from trimtab_search.statistics import (
 # leader's, and for what more cores might change.
 _MOST_LEADERS = 5
 _MOST_RIVALS = 12
-# So many more pairs of final runs are made unless the difference is beyond doubt at this level.
+# This many more pairs of final runs are made unless the difference is beyond doubt at this level.
 # It is so strict that looking early adds under 0.1% to the 2.5% of false gains.
 _FURTHER_FINALS = 3
 _BEYOND_DOUBT = 0.999
-# The time of a run is judged by so many trials, with this much to spare and to start it.
+# A run's time is estimated from the latest trials, with a margin and the time to start it.
 _TIMED_TRIALS, _TIME_MARGIN, _START_SECONDS = 20, 1.25, 0.2
 
 
@@ -37,7 +37,7 @@ def has_begun(trials: Sequence[Trial]) -> bool:
 
 
 def is_called_for(spec: ExperimentSpec, trials: Sequence[Trial]) -> bool:
-    """A lone result that had the machine to itself was not chosen, unless a goal chose it."""
+    """Whether the best result may be lucky: it beat others, met a goal or shared the machine."""
     measured = [trial for trial in trials if trial.state == State.SUCCEEDED or trial.stage]
     return len(measured) > 1 or spec.goal is not None or leaders.ran_in_parallel(measured)
 
@@ -118,7 +118,7 @@ def seconds_needed(spec: ExperimentSpec, trials: Sequence[Trial]) -> float:
 
 
 def _due_in_runoff(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Iterator[Trial]:
-    """The most urgent first."""
+    """The trials that need another run in the run-off, the most urgent first."""
     searched = [
         ranking.as_searched(spec, trial) for trial in trials if trial.state == State.SUCCEEDED
     ]

@@ -21,7 +21,7 @@ _SHARE_FOR_MORE_CORES = 0.25
 
 
 def first_leaders(spec: ExperimentSpec, searched: Sequence[Trial]) -> list[Trial]:
-    """`searched` are the trials that succeeded, with the search's figures."""
+    """Who enters the run-off. `searched` are the successful trials, as the search saw them."""
     order = ranking.ranked(spec, searched)
     chosen = order[:LEADERS]
     if len(spec.objectives) > 1:

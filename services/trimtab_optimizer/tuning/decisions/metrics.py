@@ -81,7 +81,7 @@ class MetricReader:
         return None
 
     def metrics(self, saved: Mapping[str, str], usage: Usage) -> dict[str, float]:
-        """With a parser, this blocks."""
+        """The finished run's metrics. With a parser this blocks, so keep it off the event loop."""
         if self._invalid:
             raise TrialFailedError(Reason.RUN_INVALID, self._invalid)
         measured = {"wall_seconds": usage.seconds}

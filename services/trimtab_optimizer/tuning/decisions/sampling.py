@@ -7,8 +7,8 @@ from trimtab_experiments.ranking import as_searched
 from trimtab_experiments.spec import spec_of
 from trimtab_optimizer.tuning.decisions.observations import observation_of
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
-from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Trial, WarmStart
-from trimtab_search.problem import EarlierSearch, Observation, Outcome, Problem
+from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, WarmStart
+from trimtab_search.problem import Observation, Outcome, Problem
 from trimtab_search.search import Search
 from trimtab_search.space import Space
 
@@ -18,17 +18,8 @@ class Sampling:
         self._spec = spec = spec_of(experiment)
         self._space = space
         self._history = history
-        earlier = [
-            EarlierSearch(
-                each.name,
-                _directions(each.spec),
-                [observation_of(each.spec, t) for t in each.trials],
-            )
-            for each in history
-        ]
-        problem = Problem(
-            space, _directions(spec), spec.seed, earlier, as_morphling=experiment.kind != TUNE
-        )
+        maximize = [objective.maximize for objective in spec.objectives]
+        problem = Problem(space, maximize, spec.seed, history, as_morphling=experiment.kind != TUNE)
         self._search = Search(spec.algorithm, problem)
         self._observed: list[Observation] = []
 
@@ -54,7 +45,3 @@ class Sampling:
         if not self._space.holds(trial.values):
             return Observation(trial.values, Outcome.IGNORED)
         return observation_of(self._spec, as_searched(self._spec, trial))
-
-
-def _directions(spec: ExperimentSpec) -> list[bool]:
-    return [objective.maximize for objective in spec.objectives]

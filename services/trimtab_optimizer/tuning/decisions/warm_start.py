@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
+from trimtab_optimizer.tuning.decisions.observations import observation_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Trial
+from trimtab_search.problem import EarlierSearch
 from trimtab_search.space import Dimension, Space, extremes, magnitude
 
 # How many of the latest experiments with a parameter in common are looked at.
@@ -17,12 +19,8 @@ _LEAST_OVERLAP = 0.5
 
 
 @dataclass(frozen=True)
-class Earlier:
-    name: str
+class Earlier(EarlierSearch):
     uid: str
-    # Says how its trials are to be judged.
-    spec: ExperimentSpec
-    trials: Sequence[Trial]
 
 
 def choose(experiment: Experiment, candidates: Sequence[Experiment]) -> list[Experiment]:
@@ -53,7 +51,8 @@ def as_history(spec: ExperimentSpec, other: Experiment, trials: Sequence[Trial])
     if all(objective.metric in known for objective in spec.objectives):
         limits = [limit for limit in spec.limits if limit.metric in known]
         judged_by = replace(judged_by, objectives=spec.objectives, limits=limits)
-    return Earlier(other.name, other.uid, judged_by, trials)
+    maximize = [objective.maximize for objective in judged_by.objectives]
+    return Earlier(other.name, maximize, [observation_of(judged_by, t) for t in trials], other.uid)
 
 
 def _varying(spec: ExperimentSpec) -> dict[str, Dimension]:
