@@ -9,7 +9,10 @@ from trimtab_search.statistics import (
     FALSE_ALARM_RATE,
     Verdict,
     compare,
+    difference_interval,
     parse_threshold,
+    pooled_difference_interval,
+    ratio_interval,
     summarize,
 )
 
@@ -23,6 +26,16 @@ def test_intervals_agree_with_scipy():
     assert summarize(a).interval == pytest.approx(stats.ttest_1samp(a, 0).confidence_interval())
     welch = stats.ttest_ind(b, a, equal_var=False).confidence_interval(1 - FALSE_ALARM_RATE / 3)
     assert compare([(a, b)] * 3, minimize=True)[0].interval == pytest.approx(welch)
+
+
+def test_the_intervals_of_a_difference_are_scipys():
+    first, second = [103.0, 111.5, 98.2, 120.0], [90.1, 92.0, 88.7]
+    for ours, equal in ((difference_interval, False), (pooled_difference_interval, True)):
+        expected = stats.ttest_ind(first, second, equal_var=equal).confidence_interval()
+        assert ours(first, second) == pytest.approx(tuple(expected))
+    shifted = [value - difference_interval(first, second)[0] for value in first]
+    assert ratio_interval(shifted, second)[0] == pytest.approx(1)
+    assert ratio_interval(first, [-1.0, 0.5, 1.0]) is None
 
 
 @pytest.mark.parametrize(
@@ -70,6 +83,7 @@ def test_equal_results_rule_out_any_slowdown():
 
 
 @pytest.mark.parametrize("minimize", [True, False])
+@pytest.mark.slow
 def test_simulated_gates(minimize):
     """The runs that are advised for an unchanged build pass it, and never one that is 5% slower."""
     random, rounds = np.random.default_rng(minimize), 400
@@ -99,6 +113,7 @@ def test_bad_results(values):
 
 @pytest.mark.parametrize("minimize", [True, False])
 @pytest.mark.parametrize("cells", [1, 12])
+@pytest.mark.slow
 def test_simulated_builds(cells, minimize):
     """3% noise and 10 repetitions. Only one cell of the matrix slows, but any may cry wolf."""
     random, rounds = np.random.default_rng(cells + minimize), 500

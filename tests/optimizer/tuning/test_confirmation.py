@@ -10,11 +10,6 @@ from scipy import stats
 from benchmarks.winners import figures_of
 from tests.support.searching import experiment_of, search
 from trimtab_protos.trimtab.optimizer import v1 as api
-from trimtab_search.statistics import (
-    difference_interval,
-    pooled_difference_interval,
-    ratio_interval,
-)
 
 
 def noisy(truth, noise, seed=0):
@@ -26,6 +21,7 @@ def runs_of(trial, stage):
     return [run.metrics["y"] for run in trial.runs if run.stage == stage]
 
 
+@pytest.mark.slow
 async def test_pure_noise_seldom_shows_a_gain_and_its_best_is_not_flattered():
     figures = await figures_of("pure noise", range(100), "grid")
     assert figures["gain claimed"] <= 0.05
@@ -34,6 +30,7 @@ async def test_pure_noise_seldom_shows_a_gain_and_its_best_is_not_flattered():
     assert figures["tie reported"] >= 0.95
 
 
+@pytest.mark.slow
 async def test_a_true_gain_is_found_in_that_noise():
     figures = await figures_of("one is 30% better", range(40), "grid")
     assert figures["gain claimed"] >= 0.8
@@ -55,16 +52,6 @@ async def test_the_figures_come_from_final_runs_alone(maximize):
     low, high = experiment.gain.interval
     assert 0 < low < (4 if maximize else 0.5) < high
     assert (experiment.gain.verdict, experiment.confirmation.tied) == ("gain", [])
-
-
-def test_the_intervals_of_a_difference_are_scipys():
-    first, second = [103.0, 111.5, 98.2, 120.0], [90.1, 92.0, 88.7]
-    for ours, equal in ((difference_interval, False), (pooled_difference_interval, True)):
-        expected = stats.ttest_ind(first, second, equal_var=equal).confidence_interval()
-        assert ours(first, second) == pytest.approx(tuple(expected))
-    shifted = [value - difference_interval(first, second)[0] for value in first]
-    assert ratio_interval(shifted, second)[0] == pytest.approx(1)
-    assert ratio_interval(first, [-1.0, 0.5, 1.0]) is None
 
 
 async def test_equal_leaders_are_said_to_be_tied():

@@ -65,6 +65,7 @@ def test_numeric_choices_are_ordered_however_they_are_listed():
 
 
 @pytest.mark.parametrize("failure", [TrialState.FAIL, TrialState.PRUNED, math.inf, -math.inf])
+@pytest.mark.slow
 def test_avoids_the_region_where_trials_come_to_nothing(failure):
     def objective(x, y):
         return failure if x > 0.4 else (x - 0.2) ** 2 + (y - 0.5) ** 2

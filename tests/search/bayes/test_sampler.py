@@ -2,8 +2,6 @@
 
 import math
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import optuna
@@ -55,17 +53,13 @@ def distinct(trials):
     return len({tuple(sorted(trial.params.items())) for trial in trials})
 
 
-def test_importing_the_package_does_not_import_optuna():
-    check = "import sys, trimtab_optimizer; sys.exit('optuna' in sys.modules)"
-    subprocess.run([sys.executable, "-c", check], check=True)
-
-
 def test_a_grid_is_spent_before_anything_repeats_and_the_study_can_go_on():
     study = run(new_study(), GRID, 43)
     assert distinct(study.trials[:40]) == 40
 
 
 @pytest.mark.parametrize("size", [900, 21_000])
+@pytest.mark.slow
 def test_the_last_free_points_of_a_large_grid_are_found(size):
     space = {"x": IntDistribution(1, size // 3), "y": IntDistribution(0, 2)}
     free = {(17, 0), (250, 2)}

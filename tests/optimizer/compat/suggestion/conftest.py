@@ -6,14 +6,9 @@ import pytest
 from tests.optimizer.compat.suggestion import wire
 
 
-def dial(stack, port):
-    address = stack.address("optimizer-service", port)
-    return grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-
-
 @pytest.fixture
 def channel(stack):
-    with dial(stack, "grpc") as opened:
+    with wire.dial(stack, "grpc") as opened:
         yield opened
 
 
@@ -24,7 +19,7 @@ def morphling(channel):
 
 @pytest.fixture
 def katib(stack):
-    with dial(stack, "katib") as opened:
+    with wire.dial(stack, "katib") as opened:
         yield wire.Katib(opened)
 
 

@@ -93,8 +93,8 @@ def test_trials_that_katib_leaves_out_are_not_repeated(katib, algorithm):
 
 
 def test_a_restart_changes_no_sequence(stack, katib):
-    def following(algorithm):
-        return katib.suggest(algorithm, PLANE, 3, history[algorithm], settings=SEEDED)
+    def following(api):
+        return [api.suggest(name, PLANE, 3, history[name], settings=SEEDED) for name in history]
 
     history = {
         algorithm: [
@@ -103,9 +103,10 @@ def test_a_restart_changes_no_sequence(stack, katib):
         ]
         for algorithm in ("sobol", "cmaes")
     }
-    before = list(map(following, history))
+    before = following(katib)
     stack.kill("optimizer-service")
-    assert list(map(following, history)) == before
+    with wire.dial(stack, "katib") as channel:
+        assert following(wire.Katib(channel)) == before
 
 
 def test_sobol_stays_even_across_calls(katib):

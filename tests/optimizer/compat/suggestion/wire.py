@@ -3,6 +3,8 @@
 import itertools
 import struct
 
+import grpc
+
 DOUBLE, INT, DISCRETE, CATEGORICAL = 1, 2, 3, 4
 UNIFORM, LOG_UNIFORM, NORMAL, LOG_NORMAL = 1, 2, 3, 4
 MINIMIZE, MAXIMIZE = 1, 2
@@ -61,6 +63,12 @@ def points(reply):
         {b"".join(parts(p, 1)).decode(): b"".join(parts(p, 2)).decode() for p in parts(point, 1)}
         for point in parts(reply, 1)
     ]
+
+
+def dial(stack, port):
+    """A channel with a connection of its own, and never one that a killed service left behind."""
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.insecure_channel(stack.address("optimizer-service", port), options)
 
 
 def is_serving(channel, name):
