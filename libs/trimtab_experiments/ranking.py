@@ -9,8 +9,6 @@ from trimtab_core.terms import format_limit
 from trimtab_experiments.states import Stage, State
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Measurement, Trial
 
-RUNOFF, FINAL = Stage
-
 _HOLDS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 
 

@@ -206,10 +206,3 @@ def _replace(subject: Experiment | Trial, condition: Condition) -> None:
     condition.changed_at = datetime.now(UTC)
     others = [other for other in subject.conditions if other.type != condition.type]
     subject.conditions = [*others, condition]
-
-
-# To be removed once nothing uses them.
-PENDING, RUNNING, PAUSED, STOPPING = State.PENDING, State.RUNNING, State.PAUSED, State.STOPPING
-SUCCEEDED, FAILED, KILLED, STOPPED = State.SUCCEEDED, State.FAILED, State.KILLED, State.STOPPED
-INTERRUPTED = Reason.INTERRUPTED
-is_kept = is_retained

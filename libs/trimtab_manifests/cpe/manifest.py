@@ -18,6 +18,7 @@ from trimtab_manifests.reading.fields import Field, read_labels
 from trimtab_parsers import find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Objective, Parameter
 from trimtab_search.algorithms import GRID
+from trimtab_search.statistics import parse_threshold
 
 API_VERSION = "cpe.cogadvisor.io/v1"
 BUILD_CONFIG = "BuildConfig"
@@ -138,12 +139,7 @@ def _reference(field: Field) -> str:
 
 
 def _share(field: Field) -> float:
-    if not field:
-        return 0
-    # It brings SciPy, which would make every `trimtab plan` wait.
-    from trimtab_search.statistics import parse_threshold
-
-    return parse_threshold(field.text()[:60], field.path)
+    return parse_threshold(field.text()[:60], field.path) if field else 0
 
 
 def _plain_spec(spec: Field) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from trimtab_core.names import full_name
 from trimtab_experiments.spec import spec_of
 from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.records import TAGS
+from trimtab_optimizer.tuning.decisions.importance import importance_of
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _REMEMBERED_ANSWERS = 100
@@ -38,13 +39,8 @@ class ExperimentViewsApi(api.ExperimentViewsBase):
         key = experiment.uid, (experiment.counts or api.TrialCounts()).succeeded, experiment.state
         if key not in self._importances:
             trials = await self._trials.of(experiment.uid)
-            self._importances[key] = await asyncio.to_thread(_importance, experiment, trials)
+            spec = spec_of(experiment)
+            self._importances[key] = await asyncio.to_thread(importance_of, spec, trials)
             if len(self._importances) > _REMEMBERED_ANSWERS:
                 self._importances.popitem(last=False)
         return self._importances[key]
-
-
-def _importance(experiment: api.Experiment, trials: list[api.Trial]) -> api.Importance:
-    from trimtab_optimizer.tuning.decisions.importance import importance_of
-
-    return importance_of(spec_of(experiment), trials)

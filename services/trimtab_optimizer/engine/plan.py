@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import betterproto2
 
-from trimtab_experiments.states import Ending as Ending
+from trimtab_experiments.states import Ending
 from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.runner import Usage
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
