@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from trimtab_cli import kinds
+from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.home import Home
 from trimtab_core.names import DEFAULT_NAMESPACE
@@ -26,7 +26,7 @@ def job_names(incomplete: str) -> list[str]:
 
 
 def experiment_names(incomplete: str) -> list[str]:
-    """Of benchmarks too."""
+    """The names of experiments, benchmarks included."""
     return _names(lambda client: client.experiments(), incomplete)
 
 
@@ -40,12 +40,12 @@ def any_names(incomplete: str) -> list[str]:
 
 def names_of_kind(ctx: typer.Context, incomplete: str) -> list[str]:
     try:
-        kind = kinds.parse_kind(ctx.params.get("kind") or next(iter(ctx.args), ""))
+        kind = parse_kind(ctx.params.get("kind") or next(iter(ctx.args), ""))
     except InvalidInputError:
         return []
-    if kind == kinds.BENCHMARK_OPERATOR:
+    if kind == Kind.BENCHMARK_OPERATOR:
         return _names(lambda client: client.benchmark_operators(), incomplete)
-    lookups = {kinds.JOB: job_names, kinds.BENCHMARK: benchmark_names}
+    lookups = {Kind.JOB: job_names, Kind.BENCHMARK: benchmark_names}
     return lookups.get(kind, experiment_names)(incomplete)
 
 

@@ -97,7 +97,7 @@ def _write_page(
 
 
 def _examples(command: Any) -> list[str]:
-    """From its epilog. A group that has none shows those of its commands."""
+    """The examples in a command's epilog. A group that has none shows those of its commands."""
     own: list[str] = (command.epilog or "").split("Example: ")[1:]
     members = getattr(command, "commands", {}).values()
     return own or [example for member in members for example in _examples(member)]

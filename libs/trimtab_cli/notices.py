@@ -4,7 +4,7 @@ import re
 import sys
 from contextlib import suppress
 
-# With the marks that turn the rest of a line around.
+# Control codes, and the bidirectional marks that would reverse the rest of a line.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -14,7 +14,7 @@ def visible(text: str) -> str:
 
 
 def tell(*lines: str) -> None:
-    """One write, since the job may be writing too. A full or closed stream only loses the lines."""
+    """Writes all at once, as the job may be writing too. A full or closed stream loses them."""
     if sys.stderr is not None:
         with suppress(OSError):
             sys.stderr.write("".join(f"trimtab: {visible(line)}\n" for line in lines))

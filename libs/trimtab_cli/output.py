@@ -64,7 +64,7 @@ def print_json(result: object, *, one_line: bool = False) -> None:
 
 
 def check_output_file(file: Path) -> None:
-    """Before the work is done, which may take long."""
+    """Refuses a bad --output before the work, which may take long."""
     if file.is_dir() or not file.parent.is_dir():
         raise InvalidInputError(f"--output: {file} must be a file in a folder that exists")
 

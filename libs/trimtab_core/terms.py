@@ -35,7 +35,7 @@ _LONGEST_RANGE = 200
 
 
 def parse_parameter(name: str, text: str) -> Parameter:
-    """`16,32,64`, `1..8`, `0..1:0.25`, `0.1..0.9` (continuous) or `1e-5..1e-1:log`."""
+    """Reads `16,32,64`, `1..8`, `0..1:0.25`, `0.1..0.9` (continuous) or `1e-5..1e-1:log`."""
     field = f"param {name}: {text[:100]!r}"
     if "..." not in text and (match := _RANGE.fullmatch(text.strip())):
         low, high, how = match.groups()
@@ -55,7 +55,7 @@ def parse_parameter(name: str, text: str) -> Parameter:
 
 
 def split_list(text: str, field: str) -> list[str]:
-    r"""At each comma that is not within brackets or quotes, and is not written `\,`."""
+    r"""Splits at each comma that is not within brackets or quotes, and is not written `\,`."""
     parts, start, depth, is_guarding = [], 0, 0, False
     for token in _LIST_TOKEN.finditer(text):
         if token[0] in ("(", "[", "{"):
@@ -76,7 +76,7 @@ def split_list(text: str, field: str) -> list[str]:
 
 
 def switches(parameters: Iterable[Parameter]) -> set[str]:
-    """Those whose values are options or nothing. The empty value stands for no argument at all."""
+    """Names the on/off parameters: each value is an option, or empty for no argument at all."""
     return {
         each.name
         for each in parameters
@@ -112,18 +112,31 @@ def parse_limit(text: str, field: str) -> Limit:
     return Limit(metric=match[1].rstrip(), comparison=match[2], bound=float(match[3]))
 
 
+def parse_assignments(texts: Iterable[str], field: str, example: str) -> dict[str, str]:
+    """Reads texts of the form NAME=VALUE."""
+    found: dict[str, str] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise InvalidInputError(f"{field}: {text[:100]!r} must be like {example}")
+        if name.strip() in found:
+            raise InvalidInputError(f"{field}: {name.strip()} is given twice; keep one")
+        found[name.strip()] = value
+    return found
+
+
 def format_limit(limit: Limit) -> str:
     return f"{limit.metric}{limit.comparison}{limit.bound:.15g}"
 
 
 def watched_metrics(spec: ExperimentSpec) -> list[str]:
-    """Those of the objectives and then of the limits, each once."""
+    """The metrics of the objectives and then of the limits, each once."""
     names = [each.metric for each in spec.objectives] + [each.metric for each in spec.limits]
     return list(dict.fromkeys(names))
 
 
 def typed_values(kind: str, values: Mapping[str, str]) -> dict[str, str | int | float]:
-    """Values for JSON. Those of `tune` were typed as numbers; a manifest's are always text."""
+    """A trial's values for JSON: numbers where `tune` was given them, and a manifest's as text."""
     return {name: _natural(text) if kind == TUNE else text for name, text in values.items()}
 
 

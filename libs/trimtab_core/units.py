@@ -80,7 +80,7 @@ def format_seconds(seconds: float) -> str:
 
 
 def format_ranks(ranks: Sequence[int]) -> str:
-    """Such as "rank 3" or "ranks 0-2, 7"."""
+    """Writes sorted ranks as "rank 3" or "ranks 0-2, 7"."""
     runs: list[list[int]] = []
     for rank in ranks:
         if runs and runs[-1][-1] == rank - 1:

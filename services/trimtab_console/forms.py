@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 import yaml
 
 from trimtab_core.errors import AlreadyExistsError, InvalidInputError
-from trimtab_core.terms import parse_limit, parse_parameter
+from trimtab_core.terms import parse_assignments, parse_limit, parse_parameter
 from trimtab_core.units import parse_seconds
 from trimtab_present.pages.render import Query
 from trimtab_protos.trimtab.optimizer import v1 as api
 
-# By the first word of a service's message, which names the field in its own terms.
+# The form's field for the first word of a service's message, which is the service's name for it.
 _FIELD_FOR = {
     **dict.fromkeys(("param", "parameters"), "parameters"),
     **dict.fromkeys(("objectives", "metric"), "maximize"),
@@ -110,15 +110,8 @@ def _caller(form: Query) -> api.Caller:
 
 
 def _assignments(form: Query, field: str, example: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for line in filter(str.strip, form.get(field, "").splitlines()):
-        name, equals, value = (part.strip() for part in line.partition("="))
-        if not (name and equals):
-            raise InvalidInputError(f"{field}: {line[:100]!r} must be like {example}")
-        if name in found:
-            raise InvalidInputError(f"{field}: {name} is given twice; keep one")
-        found[name] = value
-    return found
+    found = parse_assignments(filter(str.strip, form.get(field, "").splitlines()), field, example)
+    return {name: value.strip() for name, value in found.items()}
 
 
 def _line_of(manifests: str, message: str) -> int | None:

@@ -86,7 +86,7 @@ class Guard:
             await self._sessions.use_link(sign_in.id_of(code))
         elif not _same(token.strip(), self._secret):
             raise UnauthenticatedError("That is not the admin token.")
-        # Or a page that was opened in the browser's former session would outlast a sign-out.
+        # End the browser's former session, or a page opened in it would outlast a sign-out.
         await self._end_session(request)
         session = sign_in.issue(self._secret, sign_in.SESSION, sign_in.SESSION_SECONDS)
         self._sessions.begin(sign_in.id_of(session))
@@ -113,7 +113,7 @@ class Guard:
             await self._sessions.end(sign_in.id_of(session))
 
     def _session_of(self, request: web.Request) -> str:
-        """Empty unless the cookie is ours and has not expired."""
+        """The session in the request's cookie, or empty if that is not ours or has expired."""
         session = request.cookies.get(self._cookie, "")
         return session if sign_in.is_valid(self._secret, sign_in.SESSION, session) else ""
 

@@ -12,11 +12,11 @@ from trimtab_core.errors import UnauthenticatedError, UnavailableError
 from trimtab_runtime.tasks import Tasks
 
 # After a failure, known sessions do not wait for the record for this long.
-_REST_SECONDS = 5.0
+_BACKOFF_SECONDS = 5.0
 
 
 class Sessions:
-    """Passes are named by their ids, and have been found valid."""
+    """Takes the ids of links and sessions whose signatures the guard has checked."""
 
     def __init__(self, backend: Backend, patience_seconds: float) -> None:
         self._backend = backend
@@ -24,7 +24,7 @@ class Sessions:
         self._tasks = Tasks()
         # Whether each has ended, and when this replica learned so.
         self._known: dict[str, tuple[bool, float]] = {}
-        self._resting_until = 0.0
+        self._backoff_until = 0.0
 
     async def use_link(self, link: str) -> None:
         try:
@@ -48,11 +48,11 @@ class Sessions:
 
     async def has_ended(self, session: str) -> bool:
         is_known = session in self._known
-        if not (is_known and (self._known[session][0] or time.monotonic() < self._resting_until)):
+        if not (is_known and (self._known[session][0] or time.monotonic() < self._backoff_until)):
             try:
                 spent = await self._backend.was_spent(session, self._patience_seconds)
             except UnavailableError as error:
-                self._resting_until = time.monotonic() + _REST_SECONDS
+                self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
                 if not is_known:
                     raise UnauthenticatedError(f"the session cannot be checked: {error}") from None
             else:

@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -12,7 +11,6 @@ from pathlib import Path
 from trimtab_cli.backup import archive, database
 from trimtab_cli.local import programs
 from trimtab_cli.local.child import Child
-from trimtab_cli.local.health import accepts_connections
 from trimtab_cli.local.suite import MONGODB, NATS, mongodb, socket_url
 from trimtab_cli.local.supervisor import START_SECONDS, stop_children, taken_over
 from trimtab_core.access import credentials
@@ -28,7 +26,6 @@ from trimtab_core.rpc.discovery import is_configured
 
 # The database last: a restore that is cut short among these leaves none, and can be repeated.
 _RESTORED = (*archive.FOLDERS, MONGODB)
-_POLL_SECONDS = 0.05
 
 
 def back_up(home: Home, file: Path, *, replace: bool) -> archive.Contents:
@@ -93,7 +90,7 @@ def _own_folders(home: Home) -> tuple[str, ...]:
 
 
 def _carry_over_private(home: Home, draft: Home, uids: set[str]) -> None:
-    """No archive has experiments' secrets, but the home that it was made from may still."""
+    """Keeps the secrets that this home has for restored experiments, since no archive has any."""
     for file in home.private.glob("*"):
         if file.name in uids:
             shutil.copy2(file, credentials.private_folder(draft.private))
@@ -126,7 +123,7 @@ def _holds_something(folder: Path) -> bool:
 
 @contextmanager
 def _draft_of(home: Home) -> Iterator[Home]:
-    """Inside the home, so that its folders can move into place without being copied."""
+    """A scratch home inside `home`, so that its folders move into place without being copied."""
     draft = Home(home.root / "restoring")
     shutil.rmtree(draft.root, ignore_errors=True)  # What a restore that was killed has left.
     try:
@@ -138,7 +135,7 @@ def _draft_of(home: Home) -> Iterator[Home]:
 
 
 def _set_aside(home: Home) -> Path:
-    """The folder is a home itself. NATS's store goes too: its events are those of the old data."""
+    """Moves the data, with NATS's events about it, to a new folder that is a home itself."""
     prefix = f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}-"
     aside = Path(tempfile.mkdtemp(prefix=prefix, dir=home.root))
     for name in reversed(_own_folders(home)):
@@ -154,11 +151,8 @@ def _mongod(home: Home, logs: Path, held: int) -> Iterator[str]:
         server = Child(program, logs, held)
         server.start()
         cleanup.callback(stop_children, [server])
-        deadline = time.monotonic() + START_SECONDS
-        while not accepts_connections(program.addresses["address"]):
-            if server.pid is None or time.monotonic() > deadline:
-                raise UnavailableError(
-                    f"MongoDB did not start. From {server.log_file}:\n{server.last_words()}"
-                )
-            time.sleep(_POLL_SECONDS)
+        if not server.wait_until_listening(program.addresses["address"], START_SECONDS):
+            raise UnavailableError(
+                f"MongoDB did not start. From {server.log_file}:\n{server.log_tail()}"
+            )
         yield url

@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 import trimtab
-from trimtab_cli import completion, kinds
+from trimtab_cli import completion
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.connect import connect
+from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_cli.output import JsonOption, print_json, say
 from trimtab_core.errors import InvalidInputError, NotFoundError
 from trimtab_core.names import full_name
@@ -21,7 +22,7 @@ def delete(
         str,
         typer.Argument(
             help="job, or any kind that `get` takes.",
-            autocompletion=completion.one_of(*kinds.KINDS),
+            autocompletion=completion.one_of(*Kind),
         ),
     ],
     name: Annotated[
@@ -33,14 +34,14 @@ def delete(
     as_json: JsonOption = False,
 ) -> None:
     """Delete something, with all that is stored about it."""
-    kind, name = kinds.parse_kind(kind), full_name(name, "NAME")
+    kind, name = parse_kind(kind), full_name(name, "NAME")
     with connect() as client:
-        if kind == kinds.JOB:
+        if kind == Kind.JOB:
             identifier = client.job(name).id
             client.delete_job(name)
-        elif kind == kinds.BENCHMARK_OPERATOR:
+        elif kind == Kind.BENCHMARK_OPERATOR:
             identifier = client.delete_benchmark_operator(name).name
-        elif kind == kinds.BENCHMARK:
+        elif kind == Kind.BENCHMARK:
             identifier = client.delete_experiment(find_benchmark(client, name).name).uid
         else:
             _check_kind(client, kind, name)
@@ -55,11 +56,11 @@ def _check_kind(client: "trimtab.Client", kind: str, name: str) -> None:
     try:
         actual = client.experiment(name).kind
     except NotFoundError:
-        if kind != kinds.TRIAL:
+        if kind != Kind.TRIAL:
             raise
         raise InvalidInputError(
             f"NAME: this trial is part of the record of {client.trial(name).experiment}; "
             "delete that experiment instead"
         ) from None
-    if kind not in (kinds.EXPERIMENT, actual.lower()):
+    if kind not in (Kind.EXPERIMENT, actual.lower()):
         raise NotFoundError(f"no such {kind}: {name}; there is an experiment of that name")

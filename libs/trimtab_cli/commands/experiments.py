@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from trimtab_cli import completion, kinds
+from trimtab_cli import completion
 from trimtab_cli.connect import connect
+from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_cli.output import JsonOption, check_output_file, print_json, say
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import parse_seconds
@@ -130,6 +131,6 @@ def export(
 
 
 def _name(first: str, second: str | None) -> str:
-    if second is not None and kinds.parse_kind(first) in (kinds.JOB, kinds.BENCHMARK_OPERATOR):
+    if second is not None and parse_kind(first) in (Kind.JOB, Kind.BENCHMARK_OPERATOR):
         raise InvalidInputError(f"KIND: name an experiment or a benchmark, not a {first[:60]}")
     return second or first

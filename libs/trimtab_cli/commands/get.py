@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import trimtab
-from trimtab_cli import completion, kinds
+from trimtab_cli import completion
 from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
+from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_cli.notices import visible
 from trimtab_cli.output import JsonOption, console, print_json, say
 from trimtab_core.errors import InvalidInputError, NotFoundError
@@ -29,7 +30,7 @@ def get(
         typer.Argument(
             help="job, experiment (or pe), trial, llmserviceversion, benchmark or "
             "benchmarkoperator.",
-            autocompletion=completion.one_of(*kinds.KINDS),
+            autocompletion=completion.one_of(*Kind),
         ),
     ],
     name: Annotated[
@@ -52,16 +53,16 @@ def get(
     as_json: JsonOption = False,
 ) -> None:
     """List experiments, benchmarks or trials, or show one."""
-    kind, output = kinds.parse_kind(kind), output.lower()
+    kind, output = parse_kind(kind), output.lower()
     if output not in ("", "yaml", "json"):
         raise InvalidInputError(f"--output: {output[:60]!r} must be yaml or json")
-    if kind == kinds.JOB:
+    if kind == Kind.JOB:
         jobs(name, as_json or bool(output))
         return
     with connect() as client:
-        if kind == kinds.TRIAL:
+        if kind == Kind.TRIAL:
             _get_trials(client, name, output, as_json)
-        elif kind == kinds.BENCHMARK_OPERATOR:
+        elif kind == Kind.BENCHMARK_OPERATOR:
             _get_operators(client, name, output, as_json)
         else:
             _get_experiments(client, kind, name, output, as_json)
@@ -87,7 +88,7 @@ def logs(
 ) -> None:
     """Show what trials printed."""
     if name_after_kind is not None:
-        kinds.parse_kind(name)
+        parse_kind(name)
     with connect() as client:
         name = name_after_kind or name
         trials = [each for _, each in _trials(client, name)]
@@ -124,7 +125,7 @@ def _get_experiments(
     from trimtab_cli.show import experiments as show
 
     if name is not None:
-        if kind == kinds.BENCHMARK:
+        if kind == Kind.BENCHMARK:
             name = find_benchmark(client, name).name
         if output:
             _print_resource(client.resource(client.experiment(name).name), output)
@@ -133,13 +134,12 @@ def _get_experiments(
         else:
             show.print_result(client.experiment(name), every_trial=True)
         return
-    found = [each for each in client.experiments() if each.kind != "Trial"]
-    found = [each for each in found if _is_of(kind, each)]
+    found = [each for each in client.experiments() if each.kind != "Trial" and _is_of(kind, each)]
     if output:
-        _print_resources(client, [each.name for each in found], output)
+        _print_list([client.resource(each.name) for each in found], output)
     elif as_json:
         print_json([show.experiment_json(client.experiment(each.name)) for each in found])
-    elif found and kind == kinds.BENCHMARK:
+    elif found and kind == Kind.BENCHMARK:
         from trimtab_cli.show.benchmarks import print_benchmarks
 
         print_benchmarks(found)
@@ -151,18 +151,18 @@ def _get_experiments(
 
 def _is_of(kind: str, experiment: "Experiment") -> bool:
     if experiment.benchmark:
-        return kind == kinds.BENCHMARK
-    return kind in (kinds.EXPERIMENT, experiment.kind.lower())
+        return kind == Kind.BENCHMARK
+    return kind in (Kind.EXPERIMENT, experiment.kind.lower())
 
 
 def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
     from trimtab_cli.show.benchmarks import print_operators
 
     found = [client.benchmark_operator(name)] if name else client.benchmark_operators()
-    if output:
-        items = [json.loads(each.manifest) for each in found]
-        listing = {"apiVersion": "v1", "kind": "List", "items": items}
-        _print_resource(items[0] if name else listing, output)
+    if output and name:
+        _print_resource(json.loads(found[0].manifest), output)
+    elif output:
+        _print_list([json.loads(each.manifest) for each in found], output)
     elif as_json:
         print_json(found[0] if name else found)
     elif found:
@@ -179,7 +179,7 @@ def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json
     if output and is_one:
         _print_resource(client.resource(found[0][1].name), output)
     elif output:
-        _print_resources(client, [trial.name for _, trial in found], output)
+        _print_list([client.resource(trial.name) for _, trial in found], output)
     elif as_json:
         plain = [show.trial_json(trial, experiment.kind) for experiment, trial in found]
         print_json(plain[0] if is_one else plain)
@@ -192,7 +192,7 @@ def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json
 
 
 def _trials(client: "trimtab.Client", name: str | None) -> list[tuple["Experiment", "Trial"]]:
-    """All of them, those of one experiment, or one."""
+    """Every trial, those of the experiment `name`, or the trial `name`."""
     if name is None:
         experiments = [client.experiment(each.name) for each in client.experiments()]
     else:
@@ -207,8 +207,7 @@ def _trials(client: "trimtab.Client", name: str | None) -> list[tuple["Experimen
     return [(experiment, trial) for experiment in experiments for trial in experiment.trials]
 
 
-def _print_resources(client: "trimtab.Client", names: list[str], output: str) -> None:
-    items = [client.resource(name) for name in names]
+def _print_list(items: list[object], output: str) -> None:
     _print_resource({"apiVersion": "v1", "kind": "List", "items": items}, output)
 
 

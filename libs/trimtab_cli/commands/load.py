@@ -124,7 +124,7 @@ def _check_range(option: str, value: float, low: float, high: float) -> None:
 
 
 def _latency_limit(text: str) -> float:
-    """In seconds; 0 if there is none."""
+    """The limit in seconds, or 0 if none is given."""
     # Elsewhere a bare number is seconds, but whoever writes `--limit 50` means milliseconds.
     if text.strip()[-1:].isdigit():
         raise InvalidInputError(f"--limit: {text!r} must be a time with its unit, like 50ms or 2s")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from trimtab_cli import completion
-from trimtab_cli.commands.tune import assignments
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say
 from trimtab_core.files import MAX_MANIFEST_BYTES, exact_text, read_bytes
@@ -56,10 +55,11 @@ def apply(
 ) -> None:
     """Start the experiments and benchmarks in a file of Morphling's or CPE's manifests."""
     from trimtab_cli.show.progress import follow_to_the_end, print_results
+    from trimtab_core.terms import parse_assignments
     from trimtab_manifests.bundle import Bundle
 
     content = _read(file)
-    images = assignments(image or (), "--image", "'team/model=python serve.py'")
+    images = parse_assignments(image or (), "--image", "'team/model=python serve.py'")
     # A mistake in the file is no reason to start the services.
     operators = Bundle.read(content).operators
     with connect() as client:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from trimtab_cli import completion, kinds
+from trimtab_cli import completion
 from trimtab_cli.connect import ensure_services
+from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_cli.output import JsonOption, check_output_file, note, print_json, say
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_core.names import full_name
@@ -39,14 +40,14 @@ def report(
     """Write the console's page about something as one HTML file, to share."""
     import asyncio
 
-    name, kind = full_name(name, "NAME"), kind and kinds.parse_kind(kind)
-    if kind not in ("", kinds.JOB, kinds.EXPERIMENT, kinds.BENCHMARK):
+    name, kind = full_name(name, "NAME"), kind and parse_kind(kind)
+    if kind not in ("", Kind.JOB, Kind.EXPERIMENT, Kind.BENCHMARK):
         raise InvalidInputError(f"--kind: must be job, experiment or benchmark, not {kind}")
-    if run_id and kind not in ("", kinds.JOB):
+    if run_id and kind not in ("", Kind.JOB):
         raise InvalidInputError("--run: only a job has runs; leave it out")
     check_output_file(output)
     ensure_services()
-    made = asyncio.run(_make(name, kinds.JOB if run_id else kind, run_id))
+    made = asyncio.run(_make(name, Kind.JOB if run_id else kind, run_id))
     output.write_text(made.html, encoding="utf-8")
     for problem in made.gaps.values():
         note(f"parts of the report are missing: {problem}")
@@ -62,7 +63,7 @@ async def _make(name: str, kind: str, run_id: str) -> "Report":
 
     problems: list[NotFoundError | UnavailableError] = []
     async with PageClient() as client:
-        for of_job in [kind == kinds.JOB] if kind else [True, False]:
+        for of_job in [kind == Kind.JOB] if kind else [True, False]:
             try:
                 return await make_report(client, name, of_job=of_job, run_id=run_id)
             except (NotFoundError, UnavailableError) as error:

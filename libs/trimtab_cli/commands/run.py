@@ -155,7 +155,7 @@ def _sized(spec: "Launch") -> "Launch":
 
 
 def _default_name(command: list[str]) -> str:
-    """The script's or module's, past whatever starts it; failing that, the program's."""
+    """Names a job after the script or module in its command, or else after the program."""
     scripts = [Path(word).stem for word in command if word.endswith((".py", ".sh"))]
     modules = [name for flag, name in itertools.pairwise(command) if flag in ("-m", "--module")]
     name = next(iter([*scripts[:1], *modules[-1:], Path(command[0]).name]))

@@ -83,7 +83,7 @@ def _follow(client: "trimtab.Client", use: "Use") -> None:
 
 
 def _screen(use: "Use", status: Text) -> Group:
-    """Fits the terminal. If lines are short, the nodes get a third of them."""
+    """Cuts the tables to the terminal's height. If both are long, the nodes get a third of it."""
     shown: list[RenderableType] = [status] if use.jobs else [status, Text(_NOTHING)]
     # Each table also takes a blank line, its header, and a line to say what was left out.
     room = max(2, stdout.height - len(shown) - 7)

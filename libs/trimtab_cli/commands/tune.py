@@ -1,7 +1,6 @@
 """`trimtab tune`."""
 
 import re
-from collections.abc import Iterable
 from typing import Annotated, Any
 
 import typer
@@ -112,8 +111,9 @@ def tune(
 ) -> None:
     """Find the configuration with which a command does best."""
     from trimtab_cli.show.progress import follow_to_the_end, print_results
+    from trimtab_core.terms import parse_assignments
 
-    params = assignments(param, "--param", "batch=16,32,64")
+    params = parse_assignments(param, "--param", "batch=16,32,64")
     parts = [part for text in baseline or () for part in _baseline_parts(text)]
     if not (maximize or minimize):
         raise InvalidInputError("give --maximize METRIC or --minimize METRIC")
@@ -130,7 +130,7 @@ def tune(
             job=job,
             algorithm=algorithm,
             seed=seed,
-            baseline=assignments(parts, "--baseline", "batch=16,threads=1"),
+            baseline=parse_assignments(parts, "--baseline", "batch=16,threads=1"),
             goal=goal,
             repeats=repeats,
             warmups=warmups,
@@ -167,15 +167,3 @@ def _baseline_parts(text: str) -> list[str]:
         else:
             parts.append(piece)
     return [part.replace("\\,", ",") for part in parts]
-
-
-def assignments(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for text in texts:
-        name, equals, value = text.partition("=")
-        if not (name.strip() and equals):
-            raise InvalidInputError(f"{flag}: {text[:100]!r} must be like {example}")
-        if name.strip() in found:
-            raise InvalidInputError(f"{flag}: {name} is given twice; keep one")
-        found[name.strip()] = value
-    return found

@@ -23,7 +23,7 @@ class Histogram:
         self.largest = max(self.largest, seconds)
 
     def percentile(self, percent: float) -> float:
-        """By nearest rank; 0 if there are no values."""
+        """The percentile by nearest rank, or 0 if there are no values."""
         remaining = rank(percent, self.count)
         for bucket in sorted(self._counts):
             remaining -= self._counts[bucket]

@@ -32,7 +32,7 @@ class Plan:
     wait: float
     connections: int
     max_rate: float
-    # None searches.
+    # The rate to hold, or None to search for the highest.
     rate: float | None = None
 
 

@@ -33,7 +33,7 @@ class RateSearch:
         return min((rate for rate in self._failures if rate > self.best), default=math.inf)
 
     def next_rate(self) -> float | None:
-        """None when the search is over."""
+        """The rate to try next, or None when the search is over."""
         if not self.best and not self._failures:
             return self._probe
         if self.best >= self._highest:

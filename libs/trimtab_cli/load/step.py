@@ -21,7 +21,7 @@ class Step:
     planned: int
     sent: int = 0
     succeeded: int = 0
-    # Fell due, but the client never got to them.
+    # Requests that fell due, but that the client never got to.
     unsent: int = 0
     errors: Counter[str] = field(default_factory=Counter)
     # From the due time, for successes and for requests that timed out.

@@ -24,7 +24,7 @@ class Target:
     body: bytes | None = None
 
     def __str__(self) -> str:
-        """Without the login and the query, which may hold secrets."""
+        """The method and the URL, without the login and the query, which may hold secrets."""
         parts = urlsplit(self.url)
         address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         return f"{self.method} {mask_text(address)}"

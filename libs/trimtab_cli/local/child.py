@@ -7,12 +7,14 @@ import subprocess
 import time
 from pathlib import Path
 
+from trimtab_cli.local.health import accepts_connections
 from trimtab_cli.local.suite import Program
 from trimtab_core import linux
 
 log = logging.getLogger(__name__)
 
 _MAX_LOG_BYTES = 20 * 2**20
+_POLL_SECONDS = 0.05
 _MAX_DELAY_SECONDS = 5.0
 # A process that lived this long was not failing at its start, so it is restarted at once.
 _STABLE_SECONDS = 10.0
@@ -54,6 +56,15 @@ class Child:
             )
         self._started_at = time.monotonic()
 
+    def wait_until_listening(self, address: str, seconds: float) -> bool:
+        """Returns False if the process ends first, or the time runs out."""
+        deadline = time.monotonic() + seconds
+        while not accepts_connections(address):
+            if self.pid is None or time.monotonic() > deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
+
     def keep_running(self) -> None:
         now = time.monotonic()
         if self.pid is not None:
@@ -79,7 +90,7 @@ class Child:
         status = self._process.returncode if self._process else 0
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         with self.log_file.open("rb") as output:
             output.seek(self._log_start)
             lines = output.read().decode(errors="replace").splitlines()

@@ -12,7 +12,13 @@ from trimtab_core.access import credentials, nats_logins
 from trimtab_core.access.sign_in import CONSOLE
 from trimtab_core.errors import TrimtabError
 from trimtab_core.home import Home
-from trimtab_core.rpc.discovery import SERVICES, ServiceInfo, configured_address, split_address
+from trimtab_core.rpc.discovery import (
+    SERVICES,
+    ServiceInfo,
+    configured_address,
+    find_token,
+    split_address,
+)
 from trimtab_core.tls import Tls, client_context, from_variables
 
 _TIMEOUT_SECONDS = 3.0
@@ -82,17 +88,10 @@ def remote_status() -> dict[str, Any]:
     import asyncio
 
     from betterproto2.grpclib import ServiceStub
+    from grpclib.health.v1.health_grpc import HealthStub
     from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
-    from trimtab_core.rpc.discovery import find_token
     from trimtab_core.rpc.link import Link
-
-    class HealthStub(ServiceStub):
-        async def is_serving(self) -> bool:
-            request: Any = HealthCheckRequest()
-            reply_type: Any = HealthCheckResponse
-            reply = await self._unary_unary("/grpc.health.v1.Health/Check", request, reply_type)
-            return bool(reply.status == HealthCheckResponse.SERVING)
 
     async def check(service: ServiceInfo) -> dict[str, Any]:
         address = configured_address(service)
@@ -101,9 +100,12 @@ def remote_status() -> dict[str, Any]:
         try:
             with (
                 closing(Link(service, lambda: find_token("admin"))) as link,
-                link.call(HealthStub, timeout=_TIMEOUT_SECONDS) as health,
+                link.call(ServiceStub) as stub,
             ):
-                return {**found, "healthy": await health.is_serving()}
+                reply = await HealthStub(stub.channel).Check(
+                    HealthCheckRequest(), timeout=_TIMEOUT_SECONDS, metadata=stub.metadata
+                )
+                return {**found, "healthy": reply.status == HealthCheckResponse.SERVING}
         except TrimtabError as error:
             return {**found, "healthy": False, "problem": str(error)}
 

@@ -17,7 +17,7 @@ class PortChoice(enum.StrEnum):
 class Ports:
     """Holds each port bound but not listening.
 
-    That lets a server listen on it, and stops the kernel from lending it to anyone else.
+    That lets a server listen on it, and stops the kernel from giving it to anyone else.
     """
 
     def __init__(self, choice: PortChoice) -> None:

@@ -22,7 +22,7 @@ def is_given(url_variable: str) -> bool:
 
 
 def fetch_missing() -> None:
-    """Do the slow part where the user can watch it."""
+    """Fetches the servers before the supervisor detaches, so that the user sees the progress."""
     if not is_given("TRIMTAB_MONGO_URL"):
         mongod()
     if not is_given("TRIMTAB_NATS_URL"):

@@ -43,12 +43,12 @@ class Program:
 class Suite:
     servers: list[Program]
     services: list[Program]
-    # What the services call each other with, and the home's clients call them with.
+    # The TLS files with which the services and the home's clients make their calls.
     tls: tls.Tls | None
 
 
 def inherited_variables() -> dict[str, str]:
-    """The services run in the root folder, where a relative path would lead elsewhere."""
+    """Our variables for the services, with absolute paths, since those run in the root folder."""
     return {
         name: str(Path(value).absolute()) if _names_a_file(name, value) else value
         for name, value in os.environ.items()
@@ -57,7 +57,7 @@ def inherited_variables() -> dict[str, str]:
 
 
 def check_tls() -> None:
-    """Or the start would wait in vain for services that cannot be called."""
+    """Refuses TLS settings with which the services could not call each other, before any starts."""
     own = tls.from_variables(os.environ) or tls.Tls()
     tls.Listening(own, os.environ.get(tls.CLIENT_CA_FILE)).check_among_peers(HOST)
 

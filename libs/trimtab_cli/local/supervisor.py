@@ -23,7 +23,7 @@ from trimtab_core.home import Home
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0
 _POLL_SECONDS = 0.1
-# Each waking takes a core from the jobs for a moment.
+# Slower while all is well, since each poll takes a core from the jobs for a moment.
 _RESTING_POLL_SECONDS = 0.5
 
 
@@ -48,7 +48,7 @@ def take_lock(file: Path, seconds: float) -> IO[str] | None:
 @contextmanager
 def taken_over(home: Home) -> Iterator[int]:
     """Keeps everyone else from starting processes there. Yields the children's lock."""
-    # Not at once, because a client that asks whether we are up holds it for a moment.
+    # A client that asks whether the services are up holds this lock for a moment, so we wait.
     lock = take_lock(home.lock_file, 0.5)
     if lock is None:
         raise AlreadyExistsError(
@@ -107,25 +107,28 @@ class Supervisor:
             child.start()
         self._publish("starting")
         deadline = time.monotonic() + START_SECONDS
-        while not self._asked_to_stop and (waiting := self._what_is_not_ready()):
-            for child in self._children:
-                if child.pid is None:
-                    raise UnavailableError(
-                        f"{child.program.name} {child.ending()} while starting. "
-                        f"From {child.log_file}:\n{child.last_words()}"
-                    )
-            if time.monotonic() > deadline:
-                raise UnavailableError(f"{waiting}; the logs are in {self._home.logs}")
-            time.sleep(_POLL_SECONDS)
+        for service in self._services:
+            while not self._asked_to_stop and (problem := self._why_not_ready(service)):
+                self._require_all_alive()
+                if time.monotonic() > deadline:
+                    raise UnavailableError(f"{problem}; the logs are in {self._home.logs}")
+                time.sleep(_POLL_SECONDS)
 
-    def _what_is_not_ready(self) -> str | None:
-        for child in self._services:
-            checks = health.service_checks(child.program.addresses["http"], self._tls)
-            if not checks.get("serving"):
-                return f"{child.program.name} did not start, or cannot reach MongoDB"
-            for server, title in ((MONGODB, "MongoDB"), (NATS, "NATS")):
-                if not checks.get(server, True):
-                    return f"{child.program.name} cannot reach {title}"
+    def _require_all_alive(self) -> None:
+        for child in self._children:
+            if child.pid is None:
+                raise UnavailableError(
+                    f"{child.program.name} {child.ending()} while starting. "
+                    f"From {child.log_file}:\n{child.log_tail()}"
+                )
+
+    def _why_not_ready(self, service: Child) -> str | None:
+        checks = health.service_checks(service.program.addresses["http"], self._tls)
+        if not checks.get("serving"):
+            return f"{service.program.name} did not start, or cannot reach MongoDB"
+        for server, title in ((MONGODB, "MongoDB"), (NATS, "NATS")):
+            if not checks.get(server, True):
+                return f"{service.program.name} cannot reach {title}"
         return None
 
     def _supervise(self) -> None:

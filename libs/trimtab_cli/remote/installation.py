@@ -28,7 +28,7 @@ class Installation:
     tokens: Mapping[str, str] = field(repr=False)
 
     def save_tokens(self) -> None:
-        """In files and not in variables, so that a trainer is given only the trainer's."""
+        """Writes the tokens to files, since a job would inherit all of them from variables."""
         for role, token in self.tokens.items():
             credentials.write_private(self.home.token_file(role), f"{token.strip()}\n")
 

@@ -4,13 +4,10 @@ import base64
 import json
 import os
 import signal
-import time
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from trimtab_cli.local.child import Child
-from trimtab_cli.local.health import accepts_connections
 from trimtab_cli.local.ports import HOST, PortChoice, Ports
 from trimtab_cli.local.suite import Program
 from trimtab_cli.remote.installation import PORTS, Installation, home_for, output_of
@@ -19,7 +16,6 @@ from trimtab_core.errors import UnavailableError
 
 _SECRET = "trimtab-secrets"
 _START_SECONDS = 90
-_POLL_SECONDS = 0.05
 
 
 class Tunnels:
@@ -40,11 +36,16 @@ class Tunnels:
         for process, port in PORTS.items():
             local = self._ports.reserve(port, process)
             addresses[process] = f"{HOST}:{local}"
-            forward = ["port-forward", f"--address={HOST}", f"service/{process}", f"{local}:{port}"]
-            program = Program(f"forward-to-{process}", [*self._kubectl, *forward], _environment())
+            words = ["port-forward", f"--address={HOST}", f"service/{process}", f"{local}:{port}"]
+            program = Program(f"forward-to-{process}", [*self._kubectl, *words], _environment())
             self._forwards.append(Child(program, self._home.logs))
             self._forwards[-1].start()
-        self._wait_until_open(list(addresses.values()))
+        for forward, address in zip(self._forwards, addresses.values(), strict=True):
+            if not forward.wait_until_listening(address, _START_SECONDS):
+                raise UnavailableError(
+                    f"{forward.program.name} did not open; `kubectl -n {self._namespace} get "
+                    f"pods` shows whether its pods are ready. {forward.log_tail()}"
+                )
         return Installation(self._home, addresses, tokens)
 
     def keep_open(self) -> None:
@@ -68,19 +69,8 @@ class Tunnels:
             )
         return {role: base64.b64decode(data[f"{role}-token"]).decode() for role in ROLES}
 
-    def _wait_until_open(self, addresses: Sequence[str]) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        for forward, address in zip(self._forwards, addresses, strict=True):
-            while not accepts_connections(address):
-                if forward.pid is None or time.monotonic() > deadline:
-                    raise UnavailableError(
-                        f"{forward.program.name} did not open; `kubectl -n {self._namespace} get "
-                        f"pods` shows whether its pods are ready. {forward.last_words()}"
-                    )
-                time.sleep(_POLL_SECONDS)
-
 
 def _environment() -> dict[str, str]:
-    """A child runs in the root folder, where a relative path would lead elsewhere."""
+    """Makes KUBECONFIG absolute: kubectl runs in the root folder, and would not find it."""
     files = filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))
     return {**os.environ, "KUBECONFIG": os.pathsep.join(str(Path(f).absolute()) for f in files)}

@@ -51,7 +51,7 @@ def print_results(experiments: Sequence[Experiment], *, as_json: bool) -> None:
 
 
 def _follow(client: trimtab.Client, name: str) -> Experiment:
-    # With the time of its end, since a trial may run again.
+    # Each trial that has had its line, with the time of its end, since a trial may run again.
     reported: set[tuple[int, datetime | None]] = set()
     said: set[str] = set()
     stderr = console(stderr=True)

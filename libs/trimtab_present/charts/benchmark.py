@@ -17,7 +17,7 @@ _MOST_BUILD_LABELS = 4
 class Row(NamedTuple):
     result: BenchmarkResult
     difference: Difference | None
-    # Whether it opens its scenario, and whether that has other configurations.
+    # Whether the row is its scenario's first, and whether the scenario has other configurations.
     is_first: bool
     has_rivals: bool
     # As shares of the scenario's own scale, which includes 0.

@@ -192,7 +192,7 @@ def _legend(plot: Plot) -> list[tuple[str, str]]:
 def _parameter_axis(
     parameter: Parameter, trials: Sequence[Trial]
 ) -> tuple[Sequence[Tick], list[float]]:
-    """Its ticks, and each trial's height on it."""
+    """The ticks of a parameter's axis, and each trial's height on it."""
     texts = [trial.values[parameter.name] for trial in trials]
     amounts = {text: size for text in texts if (size := amount_in(text)) is not None}
     ordered = len(amounts) == len(set(texts))

@@ -157,6 +157,6 @@ class Plot:
 
 
 def path_of(shares: Sequence[Point]) -> str:
-    """The first point comes twice, so that a lone one shows as a dot."""
+    """An SVG path through the points. The first comes twice, so that a lone one shows as a dot."""
     points = [f"{1000 * x:.1f} {1000 * (1 - y):.0f}" for x, y in shares]
     return f"M{points[0]}L{' '.join(points)}"
