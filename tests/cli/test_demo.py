@@ -5,6 +5,7 @@ import pytest
 from tests.support.stack import Stack
 
 
+@pytest.mark.server
 @pytest.mark.timeout(900)
 def test_the_demo_shows_every_step_and_its_results_outlive_a_restart(tmp_path):
     with Stack(tmp_path) as own:
@@ -13,7 +14,8 @@ def test_the_demo_shows_every_step_and_its_results_outlive_a_restart(tmp_path):
         for shown in ("Applied by ranks 0-1", "Best: batch=", "experiment.finished", "try next"):
             assert shown in demo.stderr
         findings = result["diagnosis"]["findings"]
-        slow = findings[0]
+        # On a busy machine, the workers really do wait for a core.
+        slow = next(each for each in findings if each["cause"] != "host_contention")
         assert (slow["ranks"], slow["where"][0]["function"]) == ([1], "largest_weight")
         assert f"trimtab: largest_weight (train.py:{slow['where'][0]['line']})" in demo.stderr
         assert "job.degraded" in demo.stderr
@@ -22,17 +24,13 @@ def test_the_demo_shows_every_step_and_its_results_outlive_a_restart(tmp_path):
         assert min(progress["steps"], progress["spans"], result["advice"]["memory_bytes"]) > 0
 
         def stored():
-            advice = own.json("advise", "demo/spirals")
-            experiment = own.json("get", "experiment", result["experiment"])
-            return (
-                own.json("jobs"),
-                advice["memory_bytes"],
-                experiment["best"],
-                experiment["trials"],
-            )
+            with own.client() as client:
+                experiment = client.experiment(result["experiment"])
+                memory = client.advise("demo/spirals").memory_bytes
+                return client.jobs(), memory, experiment.best, experiment.trials
 
         before = stored()
-        assert before[2]["metrics"]["accuracy"] >= 0.9
+        assert before[2].metrics["accuracy"] >= 0.9
         own.down()
         own.up()
         assert stored() == before

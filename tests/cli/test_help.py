@@ -4,11 +4,15 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 from tests.support.stack import TRIMTAB
+from tests.support.waiting import PATIENCE_SECONDS
+from trimtab_cli import completion
 from trimtab_cli.__main__ import main, make_app
 from trimtab_core.names import closest_name
 
@@ -107,6 +111,14 @@ def test_the_closest_name(name, meant):
     assert closest_name(name, ["team/train", "team/quad", "lab/train"]) == meant
 
 
+def test_help_loads_no_service_and_no_generated_code():
+    command = [sys.executable, "-X", "importtime", "-m", "trimtab_cli", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "trimtab_cli.output" in imports
+    for heavy in ("trimtab_protos", "trimtab_runtime", "trimtab_optimizer", "grpclib", "numpy"):
+        assert heavy not in imports
+
+
 def offered(line, environment):
     words = {"COMP_WORDS": f"trimtab {line}", "COMP_CWORD": str(line.count(" ") + 1)}
     environment = {**environment, **words, "_TRIMTAB_COMPLETE": "complete_bash"}
@@ -123,8 +135,16 @@ def test_completion_offers_commands_and_kinds_and_starts_nothing(tmp_path):
     assert not (tmp_path / "home").exists()
 
 
-def test_completion_offers_the_names_that_need_no_quotes(stack, job):
+def test_completion_offers_the_names_that_need_no_quotes(stack, job, monkeypatch):
     stack.cli("run", "--name", f"{job} and $more", "--", "true")
-    assert offered(f"trace on {job[:-2]}", stack.environment) == [job]
-    assert offered(f"delete job {job[:-2]}", stack.environment) == [job]
-    assert offered(f"delete experiment {job[:-2]}", stack.environment) == []
+    monkeypatch.setenv("TRIMTAB_HOME", str(stack.home))
+    # The limit is for someone who waits at a shell, and a busy machine can pass it.
+    monkeypatch.setattr(completion, "_SECONDS", PATIENCE_SECONDS)
+
+    def names(words):
+        line = f"trimtab {words} {job[:-2]}"
+        variables = {"COMP_WORDS": line, "COMP_CWORD": "3", "_TRIMTAB_COMPLETE": "complete_bash"}
+        return CliRunner().invoke(make_app(), env=variables, prog_name="trimtab").output.split()
+
+    assert names("trace on") == names("delete job") == [job]
+    assert names("delete experiment") == []

@@ -6,13 +6,16 @@ import signal
 import socket
 import stat
 import subprocess
-import sys
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 
 from tests.support.stack import TRIMTAB, Stack, has_ended
 from tests.support.waiting import wait_for
+from trimtab_cli.local.ports import PortChoice, Ports
+from trimtab_cli.local.suite import plan_suite
+from trimtab_core.access.credentials import prepare_home
+from trimtab_core.home import Home
 
 PROCESSES = {
     *("mongodb", "nats"),
@@ -56,6 +59,7 @@ def test_a_dead_process_shows_as_unhealthy_and_is_restarted(stack):
     assert stack.process("brain-service")["restarts"] >= 1
 
 
+@pytest.mark.server
 def test_ctrl_c_leaves_nothing_running_even_in_a_very_long_home(tmp_path):
     own = Stack(tmp_path / ("a very long näme, " * 8) / ("x" * 200))
     with own.spawn(TRIMTAB, "up", "--free-ports", stderr=subprocess.PIPE) as up:
@@ -68,17 +72,6 @@ def test_ctrl_c_leaves_nothing_running_even_in_a_very_long_home(tmp_path):
     assert own.json("status", status=1)["processes"] == {}
 
 
-def test_after_a_killed_supervisor_a_command_starts_afresh_with_the_data(own):
-    own.up()
-    own.cli("run", "--name", "kept", "--", "true")
-    before = own.json("status")
-    os.kill(before["supervisor_pid"], signal.SIGKILL)
-    wait_for(lambda: has_ended(before["supervisor_pid"]))
-    own.up()
-    assert all(map(has_ended, pids(before)))
-    assert [job["name"] for job in own.json("jobs")] == ["default/kept"]
-
-
 def test_a_stale_state_file_harms_no_bystander(own):
     with own.spawn("sleep", "600") as bystander:
         (own.home / "run").mkdir(parents=True)
@@ -89,7 +82,13 @@ def test_a_stale_state_file_harms_no_bystander(own):
         assert bystander.poll() is None
 
 
-def test_a_taken_port_is_named_and_a_command_starts_the_services_around_it(own):
+@pytest.mark.server
+def test_after_a_killed_supervisor_a_command_starts_afresh_and_around_a_taken_port(own):
+    own.up()
+    own.cli("run", "--name", "kept", "--", "true")
+    before = own.json("status")
+    os.kill(before["supervisor_pid"], signal.SIGKILL)
+    wait_for(lambda: has_ended(before["supervisor_pid"]))
     with socket.socket() as squatter:
         with suppress(OSError):  # Taken already, which serves as well.
             squatter.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -99,32 +98,36 @@ def test_a_taken_port_is_named_and_a_command_starts_the_services_around_it(own):
         assert "port 8900" in refused
         assert "--free-ports" in refused
         listed = own.cli("jobs", "--json")
-    assert (listed.stdout, "starting the local services" in listed.stderr) == ("[]\n", True)
+    assert "starting the local services" in listed.stderr
+    assert [job["name"] for job in json.loads(listed.stdout)] == ["default/kept"]
+    assert all(map(has_ended, pids(before)))
     status = own.json("status")
     own.down()
     assert all(map(has_ended, pids(status)))
 
 
+@pytest.mark.server
 def test_a_bad_setting_stops_the_start_and_is_named(own):
     refused = own.cli("up", "-d", "--free-ports", env={"TRIMTAB_LOG_LEVEL": "loud"}, status=1)
     assert "TRIMTAB_LOG_LEVEL" in refused.stderr
     assert own.json("status", status=1)["processes"] == {}
 
 
-@pytest.mark.parametrize("in_a_file", [False, True])
-def test_servers_of_ones_own_are_used_when_named(stack, own, tmp_path, in_a_file):
+def test_servers_that_are_named_are_left_out_of_the_suite(monkeypatch, tmp_path):
+    urls = {"TRIMTAB_MONGO_URL": "mongodb://127.0.0.1:1", "TRIMTAB_NATS_URL": "nats://127.0.0.1:2"}
+    for variable, url in urls.items():
+        monkeypatch.setenv(variable, url)
+    prepare_home(home := Home(tmp_path))
+    with ExitStack() as cleanup, closing(Ports(PortChoice.FREE)) as ports:
+        suite = plan_suite(home, ports, cleanup)
+    assert suite.servers == []
+    assert all(urls.items() <= service.environment.items() for service in suite.services)
+
+
+def test_a_server_of_ones_own_is_used_when_a_file_names_it(stack, own, tmp_path):
     (tmp_path / "url").write_text(f"{stack.mongo_url}\n")
-    url = {"TRIMTAB_MONGO_URL_FILE": "url"} if in_a_file else {"TRIMTAB_MONGO_URL": stack.mongo_url}
-    settings = {**url, "TRIMTAB_MONGO_DATABASE": "another"}
+    settings = {"TRIMTAB_MONGO_URL_FILE": "url", "TRIMTAB_MONGO_DATABASE": "another"}
     own.cli("up", "--detach", "--free-ports", env=settings, cwd=tmp_path)
     mongodb = own.json("status")["processes"]["mongodb"]
     assert (mongodb["pid"], mongodb["healthy"]) == (None, True)
     assert not (own.home / "mongodb").exists()
-
-
-def test_help_loads_no_service_and_no_generated_code(stack):
-    command = [sys.executable, "-X", "importtime", "-m", "trimtab_cli", "--help"]
-    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "trimtab_cli.output" in imports
-    for heavy in ("trimtab_protos", "trimtab_runtime", "trimtab_optimizer", "grpclib", "numpy"):
-        assert heavy not in imports

@@ -14,9 +14,10 @@ from tests.support.console import CONSOLE
 from tests.support.ranks import finish, ranks
 from tests.support.stack import Stack
 from tests.support.tools import require_tool
-from tests.support.waiting import PATIENCE_SECONDS, wait_for
+from tests.support.waiting import PATIENCE_SECONDS
 from trimtab_core import tls
 
+pytestmark = pytest.mark.server
 SCRIPT = "<script>alert(1)</script>"
 expect.set_options(timeout=1000 * PATIENCE_SECONDS)
 
@@ -124,10 +125,12 @@ def test_a_change_is_made_over_tls(browser, name, tmp_path):
     ):
         secure.cli("run", "--name", name, "--", "true")
         page = context.new_page()
+        page.set_default_timeout(1000 * PATIENCE_SECONDS)
         page.goto(secure.json("console")["console_link"])
         page.goto(urljoin(page.url, at("/job", name=name)))
-        page.get_by_role("switch", name="Forward").click()
-        wait_for(lambda: secure.json("trace", "show", name)["history"])
+        (switch := page.get_by_role("switch", name="Forward")).click()
+        expect(switch).to_be_checked()
+        assert secure.json("trace", "show", name)["history"]
         assert [cookie["secure"] for cookie in context.cookies()] == [True]
         page.goto(urljoin(page.url, at("/events", type="switch")))
         expect(page.locator("#feed li", has_text=name)).to_have_count(1)

@@ -9,10 +9,11 @@ from urllib.parse import quote
 import pytest
 
 from tests.support.console import CONSOLE, Visitor
-from tests.support.stack import TRIMTAB, free_port
+from tests.support.stack import TRIMTAB
 from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError
 from trimtab_cli.local.health import service_checks
+from trimtab_cli.local.ports import HOST, PortChoice, Ports
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core.access import sign_in
 from trimtab_runtime.settings import load_settings
@@ -25,9 +26,18 @@ def stranger(stack):
 
 @contextmanager
 def replica(stack, *flags):
-    address = f"127.0.0.1:{(port := free_port())}"
-    with stack.spawn(Path(TRIMTAB).with_name(CONSOLE), "--http-port", port, *flags):
-        wait_for(lambda: service_checks(address))
+    with closing(Ports(PortChoice.FREE)) as ports:
+        address = f"{HOST}:{(port := ports.reserve(0, CONSOLE))}"
+        with stack.spawn(Path(TRIMTAB).with_name(CONSOLE), "--http-port", port, *flags):
+            wait_for(lambda: service_checks(address))
+            yield address
+
+
+@pytest.fixture(scope="module")
+def second(stack):
+    """The address of a second console, which has names of its own."""
+    flags = ("--console-url=https://Trimtab.test/", "--console-hosts=a.test, b.test")
+    with replica(stack, *flags) as address:
         yield address
 
 
@@ -67,7 +77,7 @@ def test_only_a_fresh_link_of_this_home_signs_in(stack, stranger, link):
     assert stranger.get("/sign-in", code=session).status == 401
 
 
-def test_a_link_works_once_and_a_session_ends_on_every_replica(stack, stranger, name):
+def test_a_link_works_once_and_a_session_ends_on_every_replica(stack, second, stranger, name):
     code = stack.json("console")["console_link"].partition("code=")[2]
     with replica(stack) as address, ThreadPoolExecutor() as pool:
         visitors = [stranger, Visitor(address)] * 3
@@ -82,24 +92,22 @@ def test_a_link_works_once_and_a_session_ends_on_every_replica(stack, stranger, 
             stranger.post("/sign-out", session)
             stack.cli("run", "--name", name, "--", "true")
             assert b"job.started" not in feed.read()
-    with replica(stack) as address:
-        assert "has been used" in Visitor(address).post("/sign-in", code=code).json["error"]
-        assert Visitor(address, session).get("/jobs").status == 401
+    assert "has been used" in Visitor(second).post("/sign-in", code=code).json["error"]
+    assert Visitor(second, session).get("/jobs").status == 401
     assert stranger.get("/jobs", session).status == 401
 
 
-def test_a_preview_gets_no_session_and_leaves_the_link_unused(stack, link):
+def test_a_preview_gets_no_session_and_leaves_the_link_unused(second, link):
     code = link.partition("code=")[2]
-    with replica(stack, "--console-hosts=a.test") as address:
-        visitor = Visitor(address)
-        for headers in (
-            {"User-Agent": "Slackbot-LinkExpanding 1.0"},
-            {"Sec-Purpose": "prefetch;prerender"},
-            {"Host": "a.test", "User-Agent": "Mozilla/5.0"},
-        ):
-            answer = visitor.get("/sign-in", headers, code=code)
-            assert (answer.status, answer.headers["Set-Cookie"]) == (200, None)
-        assert visitor.post("/sign-in", code=code).json["key"]
+    visitor = Visitor(second)
+    for headers in (
+        {"User-Agent": "Slackbot-LinkExpanding 1.0"},
+        {"Sec-Purpose": "prefetch;prerender"},
+        {"Host": "a.test", "User-Agent": "Mozilla/5.0"},
+    ):
+        answer = visitor.get("/sign-in", headers, code=code)
+        assert (answer.status, answer.headers["Set-Cookie"]) == (200, None)
+    assert visitor.post("/sign-in", code=code).json["key"]
 
 
 def test_signing_in_again_ends_the_browsers_former_session(stack, stranger, link):
@@ -108,20 +116,21 @@ def test_signing_in_again_ends_the_browsers_former_session(stack, stranger, link
     assert stranger.get("/jobs").status == 401
 
 
-def test_without_the_record_only_known_sessions_go_on_and_a_sign_out_follows(stack, stranger, link):
+def test_without_the_record_only_known_sessions_go_on_and_a_sign_out_follows(
+    stack, second, stranger, link
+):
     stranger.sign_in(link)
     unused = sign_in.issue(stack.token(), sign_in.LINK, 600)
-    with replica(stack) as address:
-        other = Visitor(address, stranger.headers)
-        with stack.without("switch-service"):
-            assert "switch-service" in stranger.page("/")
-            assert other.get("/").status == 401
-            assert "admin token" in other.post("/sign-in", code=unused).json["error"]
-            stranger.post("/sign-out")
-            assert stranger.get("/").status == 401
-        visitor = Visitor(address)
-        wait_for(lambda: visitor.post("/sign-in", code=unused).status == 200)
-        wait_for(lambda: other.get("/").status == 401)
+    other = Visitor(second, stranger.headers)
+    with stack.without("switch-service"):
+        assert "switch-service" in stranger.page("/")
+        assert other.get("/").status == 401
+        assert "admin token" in other.post("/sign-in", code=unused).json["error"]
+        stranger.post("/sign-out")
+        assert stranger.get("/").status == 401
+    visitor = Visitor(second)
+    wait_for(lambda: visitor.post("/sign-in", code=unused).status == 200)
+    wait_for(lambda: other.get("/").status == 401)
 
 
 def test_a_change_needs_the_key_and_our_own_origin(client, stranger, link, job):
@@ -155,17 +164,17 @@ def test_a_foreign_host_header_is_refused_even_with_the_token(admin):
     assert "unsafe" not in policy
 
 
-def test_a_replica_takes_the_session_and_the_names_that_it_is_given(stack, stranger, link, job):
+def test_a_replica_takes_the_session_and_the_names_that_it_is_given(
+    stack, second, stranger, link, job
+):
     key = {"X-Trimtab-Key": stranger.sign_in(link)}
-    flags = ("--console-url=https://Trimtab.test/", "--console-hosts=a.test, b.test")
-    with replica(stack, *flags) as address:
-        other = Visitor(address, stranger.headers)
-        assert job in other.get("/jobs", {"Host": "b.test:80"}).text
-        assert other.get("/jobs", {"Host": "c.test"}).status == 403
-        proxied = key | {"Origin": "https://trimtab.test"}
-        assert other.post("/switch", proxied, name=job, on="true").status == 200
-        signed = other.post("/sign-in", {"Host": "trimtab.test"}, token=stack.token())
-        assert "Secure" in signed.headers["Set-Cookie"]
+    other = Visitor(second, stranger.headers)
+    assert job in other.get("/jobs", {"Host": "b.test:80"}).text
+    assert other.get("/jobs", {"Host": "c.test"}).status == 403
+    proxied = key | {"Origin": "https://trimtab.test"}
+    assert other.post("/switch", proxied, name=job, on="true").status == 200
+    signed = other.post("/sign-in", {"Host": "trimtab.test"}, token=stack.token())
+    assert "Secure" in signed.headers["Set-Cookie"]
 
 
 def test_a_page_does_not_wait_for_a_frozen_service(stack, admin):

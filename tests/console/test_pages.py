@@ -72,14 +72,15 @@ async def test_a_job_shows_its_slow_rank_and_its_request_beside_the_advice(stack
     wait_for(lambda: "Oversized" in admin.page("/"))
 
 
-def test_a_trace_can_be_downloaded(stack, client, admin, name):
-    with ranks(stack, client, name) as (rank,):
-        assert "no spans" in admin.get("/download/trace", name=name).text
-        assert admin.post("/switch", name=name, switch="FP", on="true").status == 200
-        wait_for_steps(client, name)
+def test_a_trace_can_be_downloaded(stack, client, admin, job):
+    # A Python's run would have sampled stacks to export, from a moment that we cannot choose.
+    assert "no spans" in admin.get("/download/trace", name=job).text
+    with ranks(stack, client, job) as (rank,):
+        assert admin.post("/switch", name=job, switch="FP", on="true").status == 200
+        wait_for_steps(client, job)
         finish(rank)
-    assert "Timeline of all ranks" in admin.page("/job", name=name)
-    events = json.loads(gzip.decompress(admin.get("/download/trace", name=name).body))
+    assert "Timeline of all ranks" in admin.page("/job", name=job)
+    events = json.loads(gzip.decompress(admin.get("/download/trace", name=job).body))
     assert {each["name"] for each in events["traceEvents"] if each["ph"] == "X"} == {"forward"}
 
 

@@ -22,6 +22,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_cli.backup import archive, homes
 from trimtab_core.home import Home
 
+pytestmark = pytest.mark.server
 SAMPLE = max(Path(__file__).with_name("stored").glob("*.zip"))
 
 

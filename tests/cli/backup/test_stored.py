@@ -15,6 +15,7 @@ from trimtab_cli.local import programs
 from trimtab_collector.settings import CollectorSettings
 from trimtab_optimizer.settings import OptimizerSettings
 
+pytestmark = pytest.mark.server
 STORED = Path(__file__).with_name("stored")
 
 

@@ -100,6 +100,7 @@ def test_a_long_stream_is_read_to_its_end_in_bounded_memory(end, expected):
         tracemalloc.stop()
 
 
+@pytest.mark.server
 def test_failed_streams_count_as_errors_even_when_compressed(load, server):
     head = f"HTTP/1.1 200 OK\r\nContent-Type: {SSE}; charset=utf-8\r\nContent-Encoding: gzip\r\n"
     bodies = [events(chunk(), end) for end in ("[DONE]", {"error": "x"}, chunk())]

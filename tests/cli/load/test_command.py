@@ -11,6 +11,7 @@ import pytest
 
 from tests.optimizer.compat.suggestion.wire import parts
 
+pytestmark = pytest.mark.server
 BRIEFLY = ("--rate", 20, "--duration", "0.5s")
 # The warm-up sends at most this many.
 WARM_UP = 10

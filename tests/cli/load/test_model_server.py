@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,9 @@ import pytest
 
 from tests.support import ROOT
 from tests.support.waiting import wait_for
+from trimtab_cli.local.ports import PortChoice, Ports
 
+pytestmark = pytest.mark.server
 COMMAND = [sys.executable, ROOT / "examples/model_server/server.py"]
 
 
@@ -24,10 +25,10 @@ def ask(port, text, method="POST", path="/predict"):
 
 @contextmanager
 def model_server(**variables):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    ports = Ports(PortChoice.FREE)
+    port = ports.reserve(0, "the model server")
     env = {**os.environ, "TRIMTAB_PORT": str(port), "LISTEN_HOST": "127.0.0.1", **variables}
-    with subprocess.Popen(COMMAND, env=env) as process:
+    with closing(ports), subprocess.Popen(COMMAND, env=env) as process:
         try:
             wait_for(lambda: ask(port, None, "GET", "/healthz"), ignoring=OSError)
             yield port, psutil.Process(process.pid)
