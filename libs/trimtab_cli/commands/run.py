@@ -17,7 +17,7 @@ from trimtab_core.names import check_identifier, full_name, split_labels
 from trimtab_core.units import format_bytes, parse_bytes, parse_cores
 
 if TYPE_CHECKING:
-    from trimtab_cli.launch.launcher import Launch
+    from trimtab_cli.launch.spec import Launch
     from trimtab_protos.trimtab.brain.v1 import RoleAdvice
 
 app = typer.Typer()
@@ -86,7 +86,8 @@ def run(
     ] = True,
 ) -> None:
     """Run any program, and say what holds it back. Output, signals and status pass through."""
-    from trimtab_cli.launch.launcher import Launch, launch
+    from trimtab_cli.launch.launcher import launch
+    from trimtab_cli.launch.spec import Launch
 
     memory_bytes = parse_bytes(memory, "--memory") if memory else 0
     spec = Launch(
