@@ -5,7 +5,7 @@ import asyncio
 import importlib
 import inspect
 import json
-import typing
+from unittest.mock import patch
 
 from tests.support.stack import free_port
 from trimtab_console import site
@@ -22,11 +22,13 @@ def http_routes(server):
 
 async def of_service(info):
     main = importlib.import_module(f"trimtab_{info.short_name}.__main__")
-    (settings_type,) = typing.get_args(typing.get_type_hints(main.assemble)["service"])
+    with patch.object(main, "run") as run:
+        main.main()
+    _, settings_type, assemble = run.call_args.args
     ports = {name: free_port() for name in ("grpc_port", "results_port", "katib_port")}
     own = {name: port for name, port in ports.items() if name in settings_type.model_fields}
     service = Service(info, settings_type(**own))
-    main.assemble(service)
+    assemble(service)
     # Health and reflection are added last.
     await service.rpc.start()
     await service.rpc.drain()
