@@ -69,7 +69,7 @@ def auto_trace(state: SwitchState, diagnosis_id: str, steps: int, until: datetim
     if state.diagnosis_id == diagnosis_id:
         return None
     traced = [
-        Switch(s.name, True, expires_at=until, steps=steps, users_setting=_users_setting(s))
+        Switch(s.name, True, expires_at=until, steps=steps, users_setting=s.users_setting or s)
         for s in state.switches
         if not s.on or s.ranks or s.expires_at
     ]
@@ -79,7 +79,7 @@ def auto_trace(state: SwitchState, diagnosis_id: str, steps: int, until: datetim
 def end_of(switches: Sequence[Switch]) -> Change | None:
     """Turn the switches off or, after an automatic trace, back to what the user had set."""
     author = _DIAGNOSIS if all(each.users_setting is not None for each in switches) else _EXPIRY
-    after = [Switch(s.name) if s.users_setting is None else s.users_setting for s in switches]
+    after = [s.users_setting or Switch(s.name) for s in switches]
     return Change(author, after) if after else None
 
 
@@ -89,10 +89,6 @@ def checked_ranks(ranks: Sequence[int]) -> list[int]:
     if not all(0 <= rank <= MAX_RANK for rank in ranks):
         raise InvalidInputError(f"ranks: each must be from 0 to {MAX_RANK}")
     return sorted(set(ranks))
-
-
-def _users_setting(switch: Switch) -> Switch:
-    return switch if switch.users_setting is None else switch.users_setting
 
 
 def next_expiry(state: SwitchState) -> datetime | None:

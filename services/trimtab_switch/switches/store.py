@@ -53,11 +53,6 @@ class SwitchStore:
         )
         return _job(stored) if stored else None
 
-    async def get(self, uid: str) -> Job:
-        if job := await self.find({"_id": uid}):
-            return job
-        raise _deleted()
-
     async def register(self, uid: str, name: str, run_id: str, started_at: datetime) -> Job | None:
         """Note a job's run. Returns None if the job has been deleted."""
 
@@ -96,7 +91,7 @@ class SwitchStore:
 
         async def decide(stored: Document | None) -> Edit | None:
             if stored is None or stored["deleted_at"]:
-                raise _deleted()
+                raise NotFoundError("no such job: it has been deleted")
             state = _job(stored).state
             change = choose(state)
             if change is None:
@@ -174,7 +169,3 @@ def _trimmed(changes: list[bytes]) -> list[bytes]:
     while len(changes) > 1 and sum(map(len, changes)) > _KEPT_CHANGES_BYTES:
         del changes[0]
     return changes
-
-
-def _deleted() -> NotFoundError:
-    return NotFoundError("no such job: it has been deleted")

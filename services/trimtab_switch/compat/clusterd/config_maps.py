@@ -38,26 +38,24 @@ class ConfigMaps:
         await Mirror(self._kubernetes, CONFIG_MAP, self._on_seen, labels=form.LABEL_SELECTOR).run()
 
     async def on_switch_changed(self, event: Event) -> None:
-        if run := await self._latest_run(event.data_as(SwitchState).job):
-            await self._write_for(run)
+        await self._write_for(event.data_as(SwitchState).job)
 
     async def on_job_started(self, event: Event) -> None:
         """Switches last from run to run, and each run has a ConfigMap of its own."""
-        if (started := event.data_as(collector.Run)).owner and (
-            run := await self._latest_run(started.job)
-        ):
-            await self._write_for(run)
+        if (started := event.data_as(collector.Run)).owner:
+            await self._write_for(started.job)
 
-    async def _write_for(self, run: collector.Run) -> None:
-        if run.owner is None:
+    async def _write_for(self, name: str) -> None:
+        run = await self._latest_run(name)
+        if run is None or run.owner is None:
             return
         empty = form.empty_for(run.owner)
         # The job may have been deleted, or its namespace.
         with suppress(NotFoundError):
             while True:
                 found = await self._kubernetes.get(CONFIG_MAP, *key_of(empty))
-                job = await self._switches.get(run.job_uid)
-                if found is None and (run.ended_at or not job.state.revision):
+                job = await self._switches.find({"_id": run.job_uid})
+                if job is None or (found is None and (run.ended_at or not job.state.revision)):
                     return
                 if await self._reconcile(found or empty, job.uid, run.owner):
                     return

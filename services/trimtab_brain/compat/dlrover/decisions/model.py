@@ -1,7 +1,7 @@
 """What the algorithms are given, and what they answer. Memory is in bytes and CPU in cores."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
@@ -196,12 +196,9 @@ def cpu_by_pod(samples: Sequence[Sample], role: str) -> dict[int, list[float]]:
     return series
 
 
-def recent_mean_cpu(samples: Sequence[Sample], role: str) -> dict[int, float]:
-    return {pod: fmean(cores) for pod, cores in cpu_by_pod(samples[-3:], role).items()}
-
-
-def recent_peak_cpu(samples: Sequence[Sample], role: str) -> dict[int, float]:
-    return {pod: max(cores) for pod, cores in cpu_by_pod(samples[-3:], role).items()}
+def recent_cpu(samples: Sequence[Sample], role: str, by: Callable[[list[float]], float]) -> Usage:
+    """Each pod's CPU over the last three samples, summed up by `fmean` or `max`."""
+    return {pod: by(cores) for pod, cores in cpu_by_pod(samples[-3:], role).items()}
 
 
 def speed_per_worker(samples: Sequence[Sample], count: int) -> float:

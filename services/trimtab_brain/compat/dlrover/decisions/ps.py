@@ -13,8 +13,7 @@ from trimtab_brain.compat.dlrover.decisions.model import (
     Usage,
     cpu_by_pod,
     highest,
-    recent_mean_cpu,
-    recent_peak_cpu,
+    recent_cpu,
     speed_per_worker,
 )
 from trimtab_brain.compat.dlrover.decisions.options import Options
@@ -72,7 +71,7 @@ def ps_init_adjust(job: Job, similar: Sequence[Job], options: Options) -> Propos
     if not job.samples or job.recv_op_count is None or not job.samples[-1].cpu_of(PS):
         return None
     last = job.samples[-1]
-    servers, used = len(last.cpu_of(PS)), recent_mean_cpu(job.samples, PS)
+    servers, used = len(last.cpu_of(PS)), recent_cpu(job.samples, PS, fmean)
     busiest = math.ceil(highest(used))
     recv_ops = job.recv_op_count / servers
     for_ops: float = _CORES_FOR_MANY_RECV_OPS
@@ -124,7 +123,7 @@ def hot_ps(job: Job, similar: Sequence[Job], options: Options) -> Proposal | Non
     samples = job.current_samples()
     if len(samples) < 3:
         return None
-    nodes, used = job.nodes_of(PS), recent_mean_cpu(samples, PS)
+    nodes, used = job.nodes_of(PS), recent_cpu(samples, PS, fmean)
     utilisation = job.ps_utilisation(used)
     growth, reasons = 0.0, []
     if hot := [ps for ps, share in utilisation.items() if share > options.ps_hot_cpu]:
@@ -153,7 +152,7 @@ def ps_util(job: Job, similar: Sequence[Job], options: Options) -> Proposal | No
     last, speed = samples[-1], fmean(sample.speed for sample in samples[-3:])
     if not speed or (job.steps - last.global_step) / speed < _WORTH_MOVING_SECONDS:
         return None
-    used, peak = recent_mean_cpu(samples, PS), recent_peak_cpu(samples, PS)
+    used, peak = recent_cpu(samples, PS, fmean), recent_cpu(samples, PS, max)
     is_full = highest(job.ps_utilisation(used)) > options.ps_overload
     at_limit = highest(used) >= _MAX_CORES * options.ps_overload
     if not (at_limit or (is_full and last.workers >= options.target_workers)):

@@ -11,7 +11,7 @@ from typing import Any
 
 from trimtab_brain.advice.names import recurring_name
 from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, ExitReason, parse_pod_name
-from trimtab_brain.compat.dlrover.decisions.samples import pack_pod, pack_sample
+from trimtab_brain.compat.dlrover.decisions.samples import pack_sample
 from trimtab_brain.compat.dlrover.decisions.similarity import ModelShape, model_key, name_from_pods
 from trimtab_core.errors import InvalidInputError, LimitExceededError
 from trimtab_core.names import MAX_NAME_BYTES, check_identifier
@@ -123,7 +123,7 @@ def _runtime(report: JobMetrics, kind: str, change: Change) -> None:
         raise InvalidInputError(f"runtime_info.speed: {runtime.speed} must be finite, from 0")
     if len(runtime.running_pods) > MAX_PODS:
         raise LimitExceededError(f"runtime_info.running_pods: send at most {MAX_PODS}")
-    packed, prefix = [], ""
+    pods, prefix = [], ""
     used: dict[str, tuple[list[float], list[float]]] = {}
     for pod in runtime.running_pods:
         name, cpu, memory = pod.pod_name, pod.cpu_usage, pod.mem_usage
@@ -136,13 +136,13 @@ def _runtime(report: JobMetrics, kind: str, change: Change) -> None:
             )
         if parsed := parse_pod_name(name):
             prefix, role, number = parsed
-            packed.append(pack_pod(role, number, cpu, memory))
+            pods.append((role, number, cpu, memory))
             cpus, memories = used.get(role) or used.setdefault(role, ([], []))
             cpus.append(cpu)
             memories.append(memory)
             if role == PS:
                 change.replace["ps_prefix"] = prefix
-    change.sample = pack_sample(runtime.global_step, runtime.time_stamp, runtime.speed, packed)
+    change.sample = pack_sample(pods, runtime.speed, runtime.global_step, runtime.time_stamp)
     change.at_least["has_usage"] = bool(used)
     for role, (cpus, memories) in used.items():
         change.at_least[f"peaks.{role}.cpu"] = max(cpus)

@@ -1,9 +1,9 @@
 """A usage sample's stored form, which is a quarter the size of its message."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from trimtab_brain.compat.dlrover.decisions.model import ROLES, Sample
+from trimtab_brain.compat.dlrover.decisions.model import ROLES, PodUse, Sample
 
 # The global step, the time stamp and the speed; then each pod's role, id, CPU and memory.
 _HEAD = struct.Struct("<qqf")
@@ -11,12 +11,9 @@ _POD = struct.Struct("<BIdd")
 _ROLE_NUMBER = {role: number for number, role in enumerate(ROLES)}
 
 
-def pack_pod(role: str, pod: int, cpu: float, memory: float) -> bytes:
-    return _POD.pack(_ROLE_NUMBER[role], pod, cpu, memory)
-
-
-def pack_sample(global_step: int, time_stamp: int, speed: float, pods: Sequence[bytes]) -> bytes:
-    return _HEAD.pack(global_step, time_stamp, speed) + b"".join(pods)
+def pack_sample(pods: Iterable[PodUse], speed: float, step: int, time_stamp: int) -> bytes:
+    packed = [_POD.pack(_ROLE_NUMBER[role], pod, cpu, memory) for role, pod, cpu, memory in pods]
+    return _HEAD.pack(step, time_stamp, speed) + b"".join(packed)
 
 
 def unpack_sample(packed: bytes) -> Sample:

@@ -14,8 +14,7 @@ from trimtab_brain.compat.dlrover.decisions.model import (
     Proposal,
     Sample,
     highest,
-    recent_mean_cpu,
-    recent_peak_cpu,
+    recent_cpu,
     speed_per_worker,
 )
 from trimtab_brain.compat.dlrover.decisions.options import Options, Phase
@@ -74,8 +73,8 @@ def worker_running(job: Job, similar: Sequence[Job], options: Options) -> Propos
     if len(samples) < max(1, options.spike_neighbours) or not samples[-1].workers:
         return None
     count, reason = _worker_count(job, samples, options)
-    recent_cpu = recent_peak_cpu if len(samples) < _SAMPLES_FOR_A_MEAN else recent_mean_cpu
-    cores = highest(recent_cpu(samples, WORKER))
+    is_early = len(samples) < _SAMPLES_FOR_A_MEAN
+    cores = highest(recent_cpu(samples, WORKER, max if is_early else fmean))
     peak = max(job.earlier(WORKER).memory, *(highest(s.memory_of(WORKER)) for s in samples))
     group = Allotment(
         count=min(count, options.worker_max_count),
@@ -90,11 +89,11 @@ def worker_running(job: Job, similar: Sequence[Job], options: Options) -> Propos
 
 def _worker_count(job: Job, samples: Sequence[Sample], options: Options) -> tuple[int, str]:
     workers = samples[-1].workers
-    mean_load = highest(job.ps_utilisation(recent_mean_cpu(samples, PS)))
+    mean_load = highest(job.ps_utilisation(recent_cpu(samples, PS, fmean)))
     if len(samples) >= 3 and mean_load > options.ps_exhausted:
         fewer = workers - options.worker_decrease
         return fewer if fewer > 0 else workers, f"a PS is exhausted, at {mean_load:.0%} of its CPU"
-    load = highest(job.ps_utilisation(recent_peak_cpu(samples, PS)))
+    load = highest(job.ps_utilisation(recent_cpu(samples, PS, max)))
     if load >= options.ps_overload:
         return workers, f"a PS is full, at {load:.0%} of its CPU, so no worker is added"
     if _slowed_down(samples, options):
