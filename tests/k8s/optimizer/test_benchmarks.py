@@ -135,14 +135,17 @@ def test_the_adaptors_find_their_operators_results(kubectl, stand_ins):
             resource(CPE, "BenchmarkOperator", adaptor, spec),
             benchmark(adaptor, {"workload": {"name": "iperf3"}}, operator),
         )
-    kubectl.apply(finishing_pod("a-bystander", "", 999))
+    pods, endings = [finishing_pod("a-bystander", "", 999)], []
     for score, (adaptor, ((api_version, kind), pod, status)) in enumerate(cases.items(), 1):
         plural = f"{kind.lower()}s.{api_version.partition('/')[0]}"
         (job,) = kubectl.wait_for(lambda: kubectl.find(plural, f"cpe-benchmark={adaptor}"))  # noqa: B023
         name = job["metadata"]["name"]
-        kubectl.apply(finishing_pod(pod := pod.format(name), name, score))
-        kubectl("wait", f"pod/{pod}", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=180s")
-        set_status(kubectl, plural, name, status)
+        pods.append(finishing_pod(pod.format(name), name, score))
+        endings.append((plural, name, status))
+    kubectl.apply(*pods)
+    kubectl("wait", "pods", "--all", "--for=jsonpath={.status.phase}=Succeeded", "--timeout=180s")
+    for ending in endings:
+        set_status(kubectl, *ending)
 
     for score, adaptor in enumerate(("mpi", "kubeflow", "ripsaw"), 1):
         assert best_values(ended(kubectl, BENCHMARKS, adaptor)) == [("init", f"{score}.000000")]

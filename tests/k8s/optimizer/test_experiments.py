@@ -78,8 +78,10 @@ def test_an_experiment_finds_the_optimum_and_reports_the_oom_kills(kubectl, stac
 def test_results_outlast_their_namespace_and_a_successor_of_their_name(kubectl, client):
     name = f"{kubectl.namespace}/model"
     # The third trial never ends. No other test has batches of these sizes.
-    client_of = shell("((BATCH_SIZE == 13)) && sleep 1000; echo qps=$BATCH_SIZE")
-    document = experiment("model", {"batch_size": ["11", "12", "13"]}, client=client_of)
+    script = shell("((BATCH_SIZE == 13)) && sleep 1000; echo qps=$BATCH_SIZE")
+    # The deletion of a namespace takes longer the more grace its pods have.
+    template = {"spec": pod_template(script, terminationGracePeriodSeconds=1)}
+    document = experiment("model", {"batch_size": ["11", "12", "13"]}, clientTemplate=template)
     kubectl.apply(document)
 
     def states_of(name):
@@ -100,7 +102,9 @@ def test_results_outlast_their_namespace_and_a_successor_of_their_name(kubectl, 
         client.resume_experiment(name)
 
     kubectl("create", "namespace", kubectl.namespace)
-    document = experiment("model", {"batch_size": ["11", "12", "14", "15"]}, client=client_of)
+    document = experiment(
+        "model", {"batch_size": ["11", "12", "14", "15"]}, clientTemplate=template
+    )
     document["spec"] |= {"algorithm": {"algorithmName": "BayesianOpt"}, "maxNumTrials": 1}
     kubectl.apply(document)
     assert ended(kubectl, "pe", "model")["status"]["trialsSucceeded"] == 1
