@@ -199,7 +199,8 @@ def test_events_tell_of_each_trial_and_of_the_best(client, name):
         events = [event for event in events if event["type"] != "trial.usage"]
         return len(events) == 5 and events
 
-    events = wait_for(all_events)
+    # A trial and its experiment have an outbox each, and ids sort in the order of their making.
+    events = sorted(wait_for(all_events), key=lambda event: event["id"])
     assert [(event["type"], event["data"]["state"]) for event in events] == [
         *[("trial.started", "running"), ("trial.finished", "succeeded")] * 2,
         ("experiment.finished", "succeeded"),
