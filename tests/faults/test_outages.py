@@ -29,6 +29,7 @@ from trimtab_runtime.delivery.outbox import Relay
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Store
 
+pytestmark = pytest.mark.server
 OK, UNAVAILABLE = grpc.StatusCode.OK, grpc.StatusCode.UNAVAILABLE
 SERVING, NOT_SERVING = 1, 2
 # Shorter than the driver takes to give up on a server that is frozen.

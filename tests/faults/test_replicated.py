@@ -26,17 +26,7 @@ from trimtab_runtime.delivery.outbox import Relay
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Store
 
-
-@pytest.fixture(scope="module")
-def installation(tmp_path_factory):
-    with Installation(tmp_path_factory.mktemp("replicated"), replicated=True) as running:
-        yield running
-
-
-def test_work_goes_on_through_a_failover_of_each(installation):
-    campaign = Campaign(installation)
-    campaign.run(failovers())
-    assert campaign.lasting_problems() == []
+pytestmark = pytest.mark.server
 
 
 def has_three_copies(installation):
@@ -45,10 +35,6 @@ def has_three_copies(installation):
     ours = [c for c in stream.get("consumer_detail", ()) if c["name"].startswith("trimtab-")]
     groups = [each.get("cluster", {}) for each in (stream, *ours)]
     return ours and all(len(group.get("replicas", ())) == 2 for group in groups)
-
-
-def test_the_stream_and_the_services_consumers_have_three_copies(installation):
-    wait_for(lambda: has_three_copies(installation))
 
 
 async def test_a_stream_with_one_copy_is_raised_with_its_consumers(tmp_path):
@@ -87,6 +73,23 @@ def test_a_service_refuses_a_cluster_of_nats_2_9(tmp_path, stack):
             )
             assert ended.returncode == 2
             assert "TRIMTAB_NATS_URL: a cluster of NATS 2.9" in ended.stderr.splitlines()[-1]
+
+
+@pytest.fixture(scope="module")
+def installation(tmp_path_factory):
+    """Fourteen processes, which last until the file ends. So the tests that need them are last."""
+    with Installation(tmp_path_factory.mktemp("replicated"), replicated=True) as running:
+        yield running
+
+
+def test_work_goes_on_through_a_failover_of_each(installation):
+    campaign = Campaign(installation)
+    campaign.run(failovers())
+    assert campaign.lasting_problems() == []
+
+
+def test_the_stream_and_the_services_consumers_have_three_copies(installation):
+    wait_for(lambda: has_three_copies(installation))
 
 
 async def test_what_a_failover_could_undo_is_not_read_and_frees_no_event(installation):

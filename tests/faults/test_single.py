@@ -13,6 +13,7 @@ from tests.faults.installation import Installation
 from tests.faults.schedule import seeded_rounds
 from tests.faults.workloads.experiments import SCRIPT, Experiments
 
+pytestmark = pytest.mark.server
 _DROPPED = ("job.ended", "switch.changed", "metrics.persisted", "trial.finished")
 
 
