@@ -11,7 +11,7 @@ from typing import SupportsFloat, TypeVar
 
 from trimtab import _lifecycle, signals
 from trimtab.probe import spans
-from trimtab.probe.blocks import OFF, Block, Checkpoint, Mark, is_communicating
+from trimtab.probe.blocks import OFF, Block, Checkpoint, Mark
 from trimtab.probe.placement import check_arguments
 from trimtab.probe.probe import Probe
 from trimtab.probe.recorder import Step
@@ -117,7 +117,8 @@ class Job:
     ) -> Block:
         """A collective such as "all_reduce", traced while CommunicationOperator is on."""
         recorder, name = self._recorder, str(name)
-        if is_communicating(recorder.account):
+        account = recorder.account
+        if phases.COMMUNICATION in account.phase.names and get_ident() == account.thread:
             return OFF
         # Ranks send and receive different numbers of times, so those would spoil a comparison.
         recorder.collectives += not name.endswith(("send", "recv"))

@@ -3,14 +3,18 @@
 import asyncio
 import itertools
 import math
+import os
 import time
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trimtab._client.base import AsyncBase
 from trimtab._client.switches import WAIT_SECONDS, caller
 from trimtab_core.errors import WrongStateError
 from trimtab_core.files import CAPTURE_TOO_LARGE, MAX_CAPTURE_BYTES
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_core.rpc.link import Link
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector import v1 as collector
@@ -36,37 +40,44 @@ class CaptureResult:
     errors: dict[int, str] = field(default_factory=dict)
 
 
-async def take_capture(
-    collector_link: Link,
-    switch_link: Link,
-    job: str,
-    folder: Path,
-    steps: int,
-    ranks: list[int],
-    timeout: float,
-) -> CaptureResult:
-    deadline = time.monotonic() + timeout
-    for attempt in range(_TRIES):
-        first_step = await _step_ahead(collector_link, job, _FIRST_LEAD_SECONDS * 2**attempt)
-        request = switch.StartCaptureRequest(job, ranks, first_step, steps, caller(), WAIT_SECONDS)
-        with switch_link.call(switch.TraceSwitchesStub) as service:
-            status = await service.start_capture(request)
-        if not status.connected_ranks:
-            raise WrongStateError(
-                f"no rank of {job} is connected; a capture needs a running job that uses the SDK "
-                "or `trimtab run`"
+class AsyncCaptures(AsyncBase):
+    async def capture(
+        self,
+        job: str,
+        folder: str | os.PathLike[str],
+        *,
+        steps: int = 3,
+        ranks: Iterable[int] = (),
+        timeout: float = 600,
+    ) -> CaptureResult:
+        """Run torch.profiler over the same steps on these ranks, or all, and save their traces."""
+        link, chosen = self._links[COLLECTOR], sorted(set(ranks))
+        deadline = time.monotonic() + timeout
+        for attempt in range(_TRIES):
+            first_step = await _step_ahead(link, job, _FIRST_LEAD_SECONDS * 2**attempt)
+            request = switch.StartCaptureRequest(
+                job, chosen, first_step, steps, caller(), WAIT_SECONDS
             )
-        assert status.state is not None
-        assert status.state.capture is not None
-        expected = {*status.applied_ranks, *status.unanswered_ranks}
-        absent = expected.difference(status.connected_ranks)
-        result = CaptureResult(first_step, steps, errors=dict.fromkeys(absent, "is not connected"))
-        download = _Download(collector_link, status.state.capture, folder, result)
-        await download.until_complete(expected, deadline)
-        if not download.was_too_late:
-            break
-        await asyncio.sleep(_FIRST_LEAD_SECONDS)  # For a newer report of where the ranks are.
-    return result
+            with self._links[SWITCH].call(switch.TraceSwitchesStub) as service:
+                status = await service.start_capture(request)
+            if not status.connected_ranks:
+                raise WrongStateError(
+                    f"no rank of {job} is connected; a capture needs a running job that uses the "
+                    "SDK or `trimtab run`"
+                )
+            assert status.state is not None
+            assert status.state.capture is not None
+            expected = {*status.applied_ranks, *status.unanswered_ranks}
+            absent = expected.difference(status.connected_ranks)
+            result = CaptureResult(
+                first_step, steps, errors=dict.fromkeys(absent, "is not connected")
+            )
+            download = _Download(link, status.state.capture, Path(folder), result)
+            await download.until_complete(expected, deadline)
+            if not download.was_too_late:
+                break
+            await asyncio.sleep(_FIRST_LEAD_SECONDS)  # For a newer report of the ranks' steps.
+        return result
 
 
 async def _step_ahead(link: Link, job: str, seconds: float) -> int:

@@ -1,20 +1,19 @@
-"""What was traced: steps, spans, a timeline of all ranks, and profiler captures."""
+"""What was traced: steps, spans, and a timeline of all ranks."""
 
 import gzip
 import json
 import os
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab._client.base import AsyncBase
-from trimtab._client.capture import CaptureResult, take_capture
 from trimtab._client.records import StepTime, TracedSpan, spans_in, steps_in
 from trimtab._client.speedscope import for_speedscope
 from trimtab._client.timeline import Timeline
 from trimtab_core.errors import NotFoundError, WrongStateError
 from trimtab_core.files import SPEEDSCOPE_SUFFIX
-from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
+from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -87,21 +86,6 @@ class AsyncTraces(AsyncBase):
             Path(beside).write_text(json.dumps(for_speedscope(found.name, profiles)))
         ranks = sorted({*timeline.ranks, *(each.rank for each in profiles)})
         return ExportResult(str(target), found.id, ranks, timeline.spans, beside)
-
-    async def capture(
-        self,
-        job: str,
-        folder: str | os.PathLike[str],
-        *,
-        steps: int = 3,
-        ranks: Iterable[int] = (),
-        timeout: float = 600,
-    ) -> CaptureResult:
-        """Run torch.profiler over the same steps on these ranks, or all, and save their traces."""
-        links = self._links
-        return await take_capture(
-            links[COLLECTOR], links[SWITCH], job, Path(folder), steps, sorted(set(ranks)), timeout
-        )
 
     async def _find_run(self, job: str, run_id: str | None) -> api.Job:
         with self._links[COLLECTOR].call(api.JobsStub) as collector:

@@ -7,7 +7,6 @@ from typing import Any
 from trimtab.probe.account import Account
 from trimtab.probe.recorder import Recorder
 from trimtab.probe.spans import Span
-from trimtab_core import phases
 
 
 class Block:
@@ -93,7 +92,3 @@ class _Off(Block):
 
 
 OFF = _Off()
-
-
-def is_communicating(account: Account) -> bool:
-    return phases.COMMUNICATION in account.phase.names and get_ident() == account.thread

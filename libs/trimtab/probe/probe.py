@@ -79,9 +79,9 @@ class Probe:
             "environment": {name: os.environ[name] for name in _PASSED_ON if name in os.environ},
         }
         self._outbox.appendleft({"join": join})
-        self._channel = Channel(uplink)
+        channel = self._channel = Channel(uplink)
         watch_collections(self.recorder.account)
-        self._thread = start_thread(self._run, "trimtab")
+        self._thread = start_thread(lambda: self._run(channel), "trimtab")
 
     def stop(self, exit_code: int, seconds: float, *, wait_for_collector: bool) -> None:
         was_active, self.is_active, self.has_finished = self.is_active, False, True
@@ -105,11 +105,10 @@ class Probe:
         if self._channel is not None:
             self._channel.close()
 
-    def _run(self) -> None:
-        assert self._channel is not None
+    def _run(self, channel: Channel) -> None:
         try:
-            self._serve(self._channel)
-            self._leave(self._channel)
+            self._serve(channel)
+            self._leave(channel)
         except OSError:
             log.debug("the uplink has gone")
         except Exception:

@@ -97,14 +97,11 @@ class Reporting:
             wants_verdict=self._gives_verdict,
             seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
         )
+        is_watching = self._spec.verdict and self._spec.probe and not is_disabled()
         if diagnosis is not None:
             tell(*verdict.at_the_end(diagnosis))
-        elif self._uplink.lowest_rank is None and self._is_watching and not command.exit_code:
+        elif self._uplink.lowest_rank is None and is_watching and not command.exit_code:
             tell(*self._pythons.why_no_steps())
-
-    @property
-    def _is_watching(self) -> bool:
-        return self._spec.verdict and self._spec.probe and not is_disabled()
 
     @property
     def _gives_verdict(self) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections import Counter, deque
 from typing import TYPE_CHECKING
 
-from trimtab_core.usage.gpus import has_driver, read_gpus
+from trimtab_core.usage.gpus import read_gpus
 from trimtab_core.usage.tree import ProcessTree, Reading
 
 if TYPE_CHECKING:
@@ -50,7 +50,6 @@ class UsageMeter:
         self._sample_memory = 0
         self._levels = CoreLevels()
         self._unsent: deque[tuple[int, float, int]] = deque(maxlen=_MAX_UNSENT_SAMPLES)
-        self._has_gpus = has_driver()
         self._gpu_peak_bytes = 0
         self.peak_memory_bytes = 0
 
@@ -78,8 +77,11 @@ class UsageMeter:
 
     def fill(self, report: "ReportRequest") -> bool:
         """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""
-        if self._has_gpus:
-            self._fill_gpus(report)
+        # GPUs are not read in `read`: a driver can be slow, and a launcher's signals cannot wait.
+        for gpu in read_gpus(self._tree.pids):
+            report.gpus.add(**gpu._asdict())
+            self._gpu_peak_bytes = max(self._gpu_peak_bytes, gpu.memory_bytes)
+        report.usage.gpu_memory_peak_bytes = self._gpu_peak_bytes
         with self._lock:
             usage, samples = report.usage, report.batch.samples
             usage.seconds = (self._read_ns - self._started_ns) / 1e9
@@ -94,13 +96,6 @@ class UsageMeter:
                 samples.cpu_cores.append(cores)
                 samples.memory_bytes.append(memory)
             return bool(self._unsent)
-
-    def _fill_gpus(self, report: "ReportRequest") -> None:
-        """Not in `read`, since a driver can be slow and a launcher's signals cannot wait."""
-        for gpu in read_gpus(self._tree.pids):
-            report.gpus.add(**gpu._asdict())
-            self._gpu_peak_bytes = max(self._gpu_peak_bytes, gpu.memory_bytes)
-        report.usage.gpu_memory_peak_bytes = self._gpu_peak_bytes
 
     def _add(self, cpu_seconds: float, memory_bytes: int) -> None:
         self._read_ns, self._cpu_seconds = time.perf_counter_ns(), cpu_seconds

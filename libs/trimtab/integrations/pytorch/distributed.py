@@ -100,8 +100,10 @@ def _future_of(result: Any) -> Any:
     return None
 
 
-def _communication(job: Job, name: str, values: Args) -> Any:
+def _communication(job: Job, name: str | None, values: Args) -> Any:
     """Make a block, labelled with the first tensor and process group among the arguments."""
+    if name is None:  # A wait for a collective that was begun earlier.
+        return job.waiting()
     if not job.is_tracing_communication:
         return job.communication(name)
     tensor = next((each for each in values if isinstance(each, torch.Tensor)), None)
@@ -117,7 +119,7 @@ def _communication(job: Job, name: str, values: Args) -> Any:
     )
 
 
-def _beginning(job: Job, name: str) -> Callable[[Args, Kwargs], _OpenCollective | None]:
+def _beginning(job: Job, name: str | None) -> Callable[[Args, Kwargs], _OpenCollective | None]:
     @bookkeeping
     def begin(args: Args, kwargs: Kwargs) -> _OpenCollective | None:
         if threading.get_ident() in _communicating:
@@ -158,21 +160,11 @@ def install(job: Job) -> None:
         hook(name, _beginning(job, name), _OpenCollective.end, dist.distributed_c10d, dist)
     for method, name in _GROUP_METHODS.items():
         replace(method, _virtual(method, _beginning(job, name)), dist.ProcessGroup)
-    _wrap_wait(job)
+    replace("wait", _virtual("wait", _beginning(job, None)), dist.distributed_c10d.Work)
     _GradientExchange(job).install()
     register("torch.distributed._functional_collectives", _wrap_functional_collectives)
     register("torch.distributed.checkpoint", _wrap_checkpoint)
     _watch_debug_level(job)
-
-
-def _wrap_wait(job: Job) -> None:
-    @bookkeeping
-    def begin(args: Args, kwargs: Kwargs) -> _OpenCollective | None:
-        return (
-            None if threading.get_ident() in _communicating else _OpenCollective(job, job.waiting)
-        )
-
-    replace("wait", _virtual("wait", begin), dist.distributed_c10d.Work)
 
 
 def _wrap_functional_collectives(job: Job) -> None:

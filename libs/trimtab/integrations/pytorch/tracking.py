@@ -2,7 +2,7 @@
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -101,16 +101,11 @@ def _is_sharded(parameter: Any) -> bool:
 def largest_tensor(value: Any, depth: int) -> int:
     if isinstance(value, torch.Tensor):
         return int(value.numel())
-    if not depth:
-        return 0
-    items: Iterator[Any]
-    if isinstance(value, (tuple, list)):
-        items = iter(value)
-    elif isinstance(value, (dict, Mapping)):
-        items = iter(value.values())
-    else:
+    if isinstance(value, (dict, Mapping)):
+        value = value.values()
+    elif not isinstance(value, (tuple, list)):
         return 0
     largest = 0
-    for item in islice(items, _MAX_INPUTS):
+    for item in islice(value, _MAX_INPUTS if depth else 0):
         largest = max(largest, largest_tensor(item, depth - 1))
     return largest
