@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -134,7 +135,7 @@ class Tour:
     def _events(self) -> None:
         self._heading("6. All of it was on the bus")
         say("$ trimtab events", "bold")
-        counts: dict[str, int] = {}
+        counts = Counter[str]()
         deadline = time.monotonic() + _PATIENCE_SECONDS
         events: list[dict[str, Any]] = []
         while not any(e.get("type") == "experiment.finished" for e in events):
@@ -143,7 +144,7 @@ class Tour:
             found = self._client.events(since_seconds=time.time() - self._started, follow=False)
             events = [e for e in found if e.get("subject") in (JOB, self._experiment)]
         for event in events:
-            counts[event["type"]] = counts.get(event["type"], 0) + 1
+            counts[event["type"]] += 1
             if counts[event["type"]] <= 2:
                 say(describe_event(event))
         say(f"and {sum(max(0, count - 2) for count in counts.values())} more of the same kinds")

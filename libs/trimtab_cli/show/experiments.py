@@ -114,7 +114,11 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
         "red" if experiment.state == State.FAILED else "",
     )
     if experiment.warm_start:
-        say(f"Started from: {warm_start_text(experiment)}")
+        sources = (
+            f"{each.experiment} ({counted(each.trials, 'trial')}, weight {each.weight:.2f})"
+            for each in experiment.warm_start
+        )
+        say(f"Started from: {', '.join(sources)}")
     for text in experiment.notes:
         say(f"Note: {text}.", "yellow")
     if best := experiment.best:
@@ -130,13 +134,6 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
         say(f"Follow it with: trimtab resume {experiment.name} --wait")
     elif failed := next((t for t in experiment.trials if t.state == State.FAILED), None):
         say(f"See its output with: trimtab logs {failed.name}")
-
-
-def warm_start_text(experiment: Experiment) -> str:
-    return ", ".join(
-        f"{each.experiment} ({counted(each.trials, 'trial')}, weight {each.weight:.2f})"
-        for each in experiment.warm_start
-    )
 
 
 def _leading(experiment: Experiment) -> list[Trial]:

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from trimtab_core.errors import InvalidInputError
 from trimtab_core.terms import format_limit, watched_metrics
-from trimtab_core.units import parse_quantity
 from trimtab_experiments.states import State
 from trimtab_present import wording
 from trimtab_present.addresses import url
@@ -15,6 +13,7 @@ from trimtab_present.charts import plot as marks
 from trimtab_present.charts.plot import Axis, Band, Plot, Point, Rule, Shape, Tick
 from trimtab_present.trials import measurements
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Parameter, Trial
+from trimtab_search.space import magnitude
 
 _MOST_DOTS = 400
 _MOST_LINES = 200
@@ -28,18 +27,6 @@ _MEANINGS = {
     "outside": "Breaks a limit",
     "failed": "Failed",
 }
-
-
-def amount_in(text: str) -> float | None:
-    """The number in `16`, `-1e-3` or `512Mi`."""
-    try:
-        number = float(text)
-    except ValueError:
-        try:
-            number = float(parse_quantity(text, ""))
-        except InvalidInputError:
-            return None
-    return number if math.isfinite(number) else None
 
 
 class Column(NamedTuple):
@@ -194,7 +181,7 @@ def _parameter_axis(
 ) -> tuple[Sequence[Tick], list[float]]:
     """The ticks of a parameter's axis, and each trial's height on it."""
     texts = [trial.values[parameter.name] for trial in trials]
-    amounts = {text: size for text in texts if (size := amount_in(text)) is not None}
+    amounts = {text: size for text in texts if (size := magnitude(text)) is not None}
     ordered = len(amounts) == len(set(texts))
     if ordered and not parameter.choices and len(amounts) > _MOST_LABELS:
         if not (parameter.log and min(amounts.values()) > 0):

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from trimtab_experiments.states import State
-from trimtab_present.charts.experiment import amount_in
 from trimtab_present.pages.render import Query
+from trimtab_present.wording import pairs
 from trimtab_protos.trimtab.optimizer.v1 import Trial
+from trimtab_search.space import magnitude
 
 _Row = TypeVar("_Row")
 
@@ -26,7 +27,7 @@ class Rows(Generic[_Row]):
 def page_of(rows: Iterable[_Row], query: Query, text_of: Callable[[_Row], str]) -> Rows[_Row]:
     """The rows that hold every word of `q`, from `skip` on; `rows=all` asks for a long page."""
     words = query.get("q", "").casefold().split()
-    found = [row for row in rows if not words or _holds(text_of(row).casefold(), words)]
+    found = [row for row in rows if all(word in text_of(row).casefold() for word in words)]
     size = _MOST_ROWS if query.get("rows") == "all" else _PAGE_ROWS
     skip = query.get("skip", "")
     skipped = int(skip) if skip.isdecimal() and len(skip) < 10 and int(skip) < len(found) else 0
@@ -44,7 +45,7 @@ def trial_rows(trials: Sequence[Trial], query: Query) -> Rows[Trial]:
             case "metric":
                 return trial.metrics.get(name) if trial.state == State.SUCCEEDED else None
             case "param" if name in trial.values:
-                amount = amount_in(trial.values[name])
+                amount = magnitude(trial.values[name])
                 return amount is None, amount or 0, trial.values[name]
             case "seconds":
                 return sum(run.seconds for run in trial.runs) if trial.runs else None
@@ -58,10 +59,5 @@ def trial_rows(trials: Sequence[Trial], query: Query) -> Rows[Trial]:
 
 
 def _text_of(trial: Trial) -> str:
-    values = (f"{name}={value}" for name, value in trial.values.items())
     build = trial.benchmark.build if trial.benchmark else ""
-    return " ".join([trial.state, trial.reason, trial.message, build, *values])
-
-
-def _holds(text: str, words: Sequence[str]) -> bool:
-    return all(word in text for word in words)
+    return " ".join([trial.state, trial.reason, trial.message, build, pairs(trial.values)])

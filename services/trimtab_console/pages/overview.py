@@ -3,6 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from operator import attrgetter
 
 from trimtab_console.backend import Backend
 from trimtab_console.pages import attention
@@ -10,7 +11,7 @@ from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SERVICES
 from trimtab_present.pages.client import Fetcher
 from trimtab_present.pages.render import LIVE, Page, Query
 from trimtab_present.pages.tables import page_of
-from trimtab_protos.trimtab.collector.v1 import NodeUse, RunRow, RunRows, Use
+from trimtab_protos.trimtab.collector.v1 import RunRow, RunRows, Use
 
 _OF_A_KIND = 5
 _ROWS = 8
@@ -63,7 +64,7 @@ async def overview(fetcher: Fetcher[Backend], query: Query) -> Page:
         "running": [(each, attention.link_to(each)) for each in use.jobs[:_ROWS]],
         "running_count": len(use.jobs),
         "recent": None if recent is None else recent.rows,
-        "nodes": sorted(use.nodes, key=_load, reverse=True)[:_ROWS],
+        "nodes": sorted(use.nodes, key=attrgetter("gpus", "cpu_cores"), reverse=True)[:_ROWS],
         "node_count": len(use.nodes),
         "services": list(zip(SERVICES, dead_letters, strict=True)),
     }
@@ -86,7 +87,3 @@ async def _failed_jobs(since: datetime, backend: Backend) -> RunRows:
         if len(latest) > _OF_A_KIND or not token:
             break
     return RunRows(latest, token)
-
-
-def _load(node: NodeUse) -> tuple[float, float]:
-    return node.gpus, node.cpu_cores
