@@ -16,6 +16,7 @@ from trimtab_cli.local.ports import PortChoice, Ports
 from trimtab_cli.local.suite import plan_suite
 from trimtab_core.access.credentials import prepare_home
 from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import SERVICES
 
 PROCESSES = {
     *("mongodb", "nats"),
@@ -44,6 +45,12 @@ def test_status_shows_seven_healthy_processes_and_private_secrets(stack):
     assert status["admin_token_file"] == str(stack.home / "secrets/admin-token")
     for path in (*(stack.home / "secrets").iterdir(), stack.home / "run", stack.home / "mongodb"):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+
+
+def test_status_asks_the_services_that_variables_name(stack):
+    variables = {each.address_variable: stack.address(each.name) for each in SERVICES}
+    processes = stack.json("status", env=variables)["processes"]
+    assert [(each["pid"], each["healthy"]) for each in processes.values()] == [(None, True)] * 4
 
 
 def test_a_second_up_says_so_and_changes_nothing(stack):
