@@ -102,7 +102,9 @@ class Reporter:
                 self._unacknowledged = report
             try:
                 with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:
-                    self.alarm = (await collector.report(self._unacknowledged)).alarm or self.alarm
+                    # The stub is typed for betterproto's class, and its codec takes either.
+                    reply = await collector.report(self._unacknowledged)  # type: ignore[arg-type]
+                self.alarm = reply.alarm or self.alarm
             except NotFoundError:
                 self.dismissed = True
             except (InvalidInputError, LimitExceededError):
