@@ -87,11 +87,11 @@ def remote_status() -> dict[str, Any]:
     """The health of the services that the environment names, by gRPC's health check."""
     import asyncio
 
-    from betterproto2.grpclib import ServiceStub
     from grpclib.health.v1.health_grpc import HealthStub
     from grpclib.health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
     from trimtab_core.rpc.link import Link
+    from trimtab_protos.trimtab.operations.v1 import OperationsStub
 
     async def check(service: ServiceInfo) -> dict[str, Any]:
         address = configured_address(service)
@@ -100,7 +100,8 @@ def remote_status() -> dict[str, Any]:
         try:
             with (
                 closing(Link(service, lambda: find_token("admin"))) as link,
-                link.call(ServiceStub) as stub,
+                # Any of our stubs gives the channel and the token.
+                link.call(OperationsStub) as stub,
             ):
                 reply = await HealthStub(stub.channel).Check(
                     HealthCheckRequest(), timeout=_TIMEOUT_SECONDS, metadata=stub.metadata
