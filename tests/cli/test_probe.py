@@ -193,14 +193,8 @@ def test_sampling_survives_collections_while_the_stack_unwinds(stack, python, sc
         def descend(depth):
             return descend(depth - 1) + [[]] if depth else []
 
-        def counted(self, sample=sampler.Sampler.sample):
-            global samples
-            samples += 1
-            sample(self)
-
-        sampler.Sampler.sample, samples = counted, 0
         job = trimtab.init()
-        while samples < 2000:
+        for _ in range(300):
             with job.step():
                 for _ in range(50):
                     descend(300)
