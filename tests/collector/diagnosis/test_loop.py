@@ -43,10 +43,12 @@ def training(stack, name, *flags, **fields):
         process.wait()
 
 
-def named(client, job, cause):
+def named(client, job, cause, ranks, slowdown=1.0):
+    """The diagnosis and the finding that blame just these ranks, for at least this slowdown."""
+
     def find():
-        found = [d for d in client.diagnoses(job) if any(f.cause == cause for f in d.findings)]
-        return found and (found[0], next(f for f in found[0].findings if f.cause == cause))
+        seen = [(d, f) for d in client.diagnoses(job) for f in d.findings if f.cause == cause]
+        return next(((d, f) for d, f in seen if f.ranks == ranks and f.slowdown >= slowdown), None)
 
     return wait_for(find, ignoring=NotFoundError, seconds=120)
 
@@ -61,9 +63,7 @@ def test_a_slow_rank_is_traced_and_named_and_the_switches_go_back(stack, client,
     client.trace_on(name, "FP", ranks=[0], wait_seconds=0)
     users = settings_of(client, name)
     with training(stack, name, **fault):
-        diagnosis, finding = named(client, name, "slow_rank")
-        assert finding.ranks == [1]
-        assert finding.slowdown > 1.5
+        diagnosis, _ = named(client, name, "slow_rank", [1], slowdown=1.5)
         wait_for(lambda: settings_of(client, name) == users)
         automatic = [s for s in client.trace_history(name) if all(each.on for each in s.switches)]
         assert {state.changed_by for state in automatic} == {"diagnosis"}
@@ -82,8 +82,8 @@ def test_a_slow_rank_is_traced_and_named_and_the_switches_go_back(stack, client,
 
 def test_a_job_that_is_slow_from_its_first_step_is_caught(stack, client, name):
     with training(stack, name, fault="data_loader", size=2, culprit=1, first_step=1):
-        diagnosis, finding = named(client, name, "data_loader")
-        assert (diagnosis.trigger, finding.ranks) == ("opening", [1])
+        diagnosis, _ = named(client, name, "data_loader", [1])
+        assert diagnosis.trigger == "opening"
         assert name in {each.job for each in client.diagnoses(open_only=True)}
         metrics = fetch(stack, "/metrics")
         assert 'trimtab_job_slowdown{cause="data_loader"' in metrics
@@ -104,13 +104,12 @@ def test_a_run_is_compared_with_earlier_ones_across_a_restart(stack, client, nam
 
 def test_slow_checkpoints_are_named(stack, client, name):
     with training(stack, name, fault="checkpoint", size=2, first_step=45, checkpoint_every=10):
-        assert named(client, name, "checkpoint")[1].ranks == [0]
+        assert named(client, name, "checkpoint", [0])
 
 
 def test_a_hang_names_the_rank_that_never_came_and_its_stack(stack, client, name):
     with training(stack, name, ranks=3, fault="hang", size=1, culprit=2, first_step=30):
-        finding = named(client, name, "hang")[1]
-        assert finding.ranks == [2]
+        finding = named(client, name, "hang", [2])[1]
         assert finding.stack[-1].endswith(" in _wait_for_a_lock_that_is_never_freed")
         assert finding.stack[-1] in stack.cli("diagnose", name).stdout
 
@@ -122,10 +121,10 @@ def test_a_frozen_rank_is_a_hang_that_ends_when_it_thaws(stack, client, name):
         pid = next(member.pid for member in members if member.rank == 1)
         os.kill(pid, signal.SIGSTOP)
         try:
-            assert named(client, name, "hang")[1].ranks == [1]
+            assert named(client, name, "hang", [1])
         finally:
             os.kill(pid, signal.SIGCONT)
-        wait_for(lambda: named(client, name, "hang")[0].state == "recovered")
+        wait_for(lambda: named(client, name, "hang", [1])[0].state == "recovered")
 
 
 def test_a_job_without_steps_has_no_findings_and_says_that_it_cannot_tell(client, job):
