@@ -20,7 +20,8 @@ demo: install
 	@$(BIN)/trimtab demo
 
 test: install
-	$(BIN)/pytest --numprocesses $(WORKERS)
+	$(BIN)/pytest --numprocesses $(WORKERS) -m "not alone"
+	$(BIN)/pytest -m alone
 
 test-fast: install
 	$(BIN)/pytest --numprocesses 2 -m "not server and not slow"

@@ -145,6 +145,7 @@ def test_a_last_peak_counts_when_a_reading_finds_the_process_a_zombie():
         assert 62 * MIB < running.finish().certain_memory_bytes < 64 * MIB + SLACK
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize(
     "code",
     [
