@@ -16,19 +16,20 @@ NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _RANGE = re.compile(rf"({NUMBER}) *\.\. *({NUMBER})(?: *: *(log|{NUMBER}))?")
 _WHOLE = re.compile(r"[+-]?[0-9]+")
-_LIMIT = re.compile(rf"\s*+([^<>=]++)(<=|>=|<|>)\s*({NUMBER})\s*")
+_LIMIT = re.compile(rf"\s*([^<>=\s][^<>=]*)(<=|>=|<|>)\s*({NUMBER})\s*")
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
-_QUOTED = r"""(?:"[^"]*+"|'[^']*+')"""
+_QUOTED = r"""(?:"[^"]*"|'[^']*')"""
 # A quote opens a text only where a value begins, so that an apostrophe is a plain character.
 _LIST_TOKEN = re.compile(rf"\\,|(?<![^,\s\[({{:=]){_QUOTED}|.", re.DOTALL)
-_AMOUNT = r"[+-]?[0-9.]{1,30}+(?:[eE][+-]?[0-9]{1,3})?+[A-Za-z]{0,3}"
+_AMOUNT = r"[+-]?[0-9.]{1,30}(?:[eE][+-]?[0-9]{1,3}|(?![eE][+-]?[0-9]))[A-Za-z]{0,3}"
 _BROKEN_RANGE = re.compile(rf"[\[({{]?{NUMBER} *\.\.|\.\. *[0-9]|(?:\.\.\.|…)$")
 _RANGE_WITH_UNITS = re.compile(r"[\w=-]*?[0-9][0-9.]{0,20}?[A-Za-z%]{0,8} *\.\. *[\w=-]*?[0-9]")
 # How other tools write several values. As a parameter's only value, each would leave one trial.
 _FOREIGN = re.compile(
-    rf"{_AMOUNT}(?:(?: *(?:[:;|~…\uff0c\u3001\u2013-]|to) *| +){_AMOUNT})++(?::log)?"
+    # The lookahead and its backreference make an atomic group, which Python 3.10 lacks.
+    rf"{_AMOUNT}(?=((?:(?: *(?:[:;|~…\uff0c\u3001\u2013-]|to) *| +){_AMOUNT})+))\1(?::log)?"
     r"|(?i:[\w.]{0,20}(?:range|choice|interval|uniform|space|randint|log))\(.*\)"
-    r"|[\[(][^\[\]()]*+[\])]|\{[^{}:=,]*+,[^{}:=]*+\}"
+    r"|[\[(][^\[\]()]*[\])]|\{[^{}:=,]*,[^{}:=]*\}"
 )
 _FORMS = "a list such as 16,32,64 nor a range such as 1..5, 0..1:0.25 or 1e-5..1e-1:log"
 _LONGEST_RANGE = 200

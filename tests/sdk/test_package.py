@@ -1,5 +1,6 @@
 """What the SDK's own package may rely on."""
 
+import re
 import subprocess
 import sys
 
@@ -25,3 +26,16 @@ def test_the_two_clients_have_the_same_methods():
         return {name for name in dir(client_type) if not name.startswith("_")}
 
     assert public(trimtab.Client) == public(trimtab.AsyncClient)
+
+
+def test_the_sdk_has_no_pattern_that_python_3_10_cannot_compile(capsys):
+    for name in trimtab.__all__:
+        getattr(trimtab, name)
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in ("trimtab", "trimtab_core"):
+            for value in vars(module).values():
+                if isinstance(value, re.Pattern):
+                    re.compile(value.pattern, value.flags | re.DEBUG)
+    parsed = set(capsys.readouterr().out.split())
+    assert "MAX_REPEAT" in parsed
+    assert not parsed & {"POSSESSIVE_REPEAT", "ATOMIC_GROUP"}
