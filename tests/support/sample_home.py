@@ -11,6 +11,7 @@ import json
 from benchmarks.faulty_job import Plan
 from tests.manifests.cpe.manifests import benchmark, items
 from tests.optimizer.benchmarks.servers import request
+from tests.support import ROOT
 from tests.support.brain import GIB, Wire
 from tests.support.waiting import wait_for
 from trimtab.errors import NotFoundError
