@@ -42,18 +42,14 @@ def run_process(
     try:
         settings = load_settings(settings_type, name, sys.argv[1:])
         settings.listening.check()
-        _allow_many_connections()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
         with telemetry(name, settings.log_level, settings.log_format):
             gc.freeze()  # What was imported stays, so no collection need walk it.
             uvloop.run(serve_until_stopped(settings))
     except TrimtabError as error:
         print(f"{name}: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidInputError) else 1)
-
-
-def _allow_many_connections() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def cannot_listen(host: str, port: int, error: OSError) -> WrongStateError:

@@ -133,9 +133,7 @@ class Service(Generic[Settings]):
 
     def _consume(self, name: str, subjects: str, handlers: Mapping[str, EventHandler]) -> None:
         durable = f"trimtab-{self.info.short_name}-{name}"
-        consumer = Consumer(
-            self.bus, self._dead_letters, durable=durable, subjects=subjects, handlers=handlers
-        )
+        consumer = Consumer(self.bus, self._dead_letters, durable, subjects, handlers)
         self.background(f"consumer of {name} events", consumer.run)
 
     def on_every_replica(self, event_type: str, handler: EventHandler) -> None:

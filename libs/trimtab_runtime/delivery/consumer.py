@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 
 from opentelemetry.trace import SpanKind
 
@@ -24,30 +25,22 @@ _MAX_DELAY_SECONDS = 5.0
 _CONCURRENT_EVENTS = 16
 
 
+@dataclass(frozen=True)
 class Consumer:
     """Handles the events that match a NATS filter. A type with no handler is passed over."""
 
-    def __init__(
-        self,
-        bus: Bus,
-        dead_letters: DeadLetters,
-        *,
-        durable: str,
-        subjects: str,
-        handlers: Mapping[str, EventHandler],
-    ) -> None:
-        self._bus = bus
-        self._dead_letters = dead_letters
-        self._durable = durable
-        self._subjects = subjects
-        self._handlers = handlers
+    bus: Bus
+    dead_letters: DeadLetters
+    durable: str
+    subjects: str
+    handlers: Mapping[str, EventHandler]
 
     async def run(self) -> None:
-        await self._bus.ever_connected.wait()
+        await self.bus.ever_connected.wait()
         slots = asyncio.Semaphore(_CONCURRENT_EVENTS)
         try:
             async with asyncio.TaskGroup() as handling:
-                async for delivery in self._bus.deliveries(self._durable, self._subjects):
+                async for delivery in self.bus.deliveries(self.durable, self.subjects):
                     await slots.acquire()
                     task = handling.create_task(self._settle(delivery))
                     task.add_done_callback(lambda _: slots.release())
@@ -77,12 +70,12 @@ class Consumer:
             if not isinstance(error, InvalidInputError) and delivery.count < _MAX_TRIES:
                 raise
             reason = f"{type(error).__name__}: {error}"
-            await self._dead_letters.add(delivery.subject, delivery.payload, reason)
+            await self.dead_letters.add(delivery.subject, delivery.payload, reason)
 
     async def _handle(self, delivery: Delivery) -> None:
         # NATS checks who may publish on a subject, and nobody checks the document's own `type`.
         event_type = type_in(delivery.subject)
-        handler = self._handlers.get(event_type)
+        handler = self.handlers.get(event_type)
         if handler is None:
             return
         with (

@@ -82,14 +82,9 @@ class Relay:
             ):
                 entries = [entry for document in documents for entry in document["outbox"]]
                 ids = [entry.pop("id") for entry in entries]
-                for entry in entries:
-                    entry["about"] = name_in(entry["subject"])
-                await asyncio.gather(
-                    *(
-                        self._log.insert({"_id": event_id, "stream": None, **entry})
-                        for event_id, entry in zip(ids, entries, strict=True)
-                    )
-                )
+                for event_id, entry in zip(ids, entries, strict=True):
+                    entry |= {"_id": event_id, "stream": None, "about": name_in(entry["subject"])}
+                await asyncio.gather(*map(self._log.insert, entries))
                 for entry in entries:
                     # `erase` does this too, but only once NATS has delivered the deletion.
                     if type_in(entry["subject"]) in TOPICS:

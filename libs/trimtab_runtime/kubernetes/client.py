@@ -15,16 +15,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from trimtab_core.errors import (
-    AccessDeniedError,
-    AlreadyExistsError,
-    InvalidInputError,
-    LimitExceededError,
-    NotFoundError,
-    TrimtabError,
-    UnavailableError,
-    WrongStateError,
-)
+from trimtab_core import errors
 from trimtab_runtime.kubernetes.kinds import SERVICE_ACCOUNT, Kind, Object, api_path
 from trimtab_runtime.kubernetes.login import Login, find_login
 from trimtab_runtime.telemetry import Timer
@@ -38,20 +29,20 @@ _WATCH_SECONDS = 240
 _PAGE_SIZE = 500
 
 
-class ExpiredError(WrongStateError):
+class ExpiredError(errors.WrongStateError):
     """410 Gone: the server no longer remembers that version, so list again."""
 
 
-_ERROR_FOR: dict[int, type[TrimtabError]] = {
-    400: InvalidInputError,
-    403: AccessDeniedError,
-    404: NotFoundError,
-    405: InvalidInputError,
-    409: WrongStateError,
+_ERROR_FOR: dict[int, type[errors.TrimtabError]] = {
+    400: errors.InvalidInputError,
+    403: errors.AccessDeniedError,
+    404: errors.NotFoundError,
+    405: errors.InvalidInputError,
+    409: errors.WrongStateError,
     410: ExpiredError,
-    413: LimitExceededError,
-    415: InvalidInputError,
-    422: InvalidInputError,
+    413: errors.LimitExceededError,
+    415: errors.InvalidInputError,
+    422: errors.InvalidInputError,
 }
 
 
@@ -70,15 +61,17 @@ class Kubernetes:
 
     async def kind(self, api_version: str, name: str) -> Kind:
         """Look a kind up in the cluster. Raises `NotFoundError` if it serves no such kind."""
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             for resource in (await self._call("GET", api_path(api_version)))["resources"]:
                 if resource["kind"] == name and "/" not in resource["name"]:
                     return Kind(api_version, name, resource["name"], resource["namespaced"])
-        raise NotFoundError(f"the cluster has no kind {name} in {api_version}; install its CRD")
+        raise errors.NotFoundError(
+            f"the cluster has no kind {name} in {api_version}; install its CRD"
+        )
 
     async def get(self, kind: Kind, namespace: str, name: str) -> Object | None:
         """The object, or None if there is no such object or no such kind."""
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             return await self._call("GET", kind.path(namespace, _required(name)))
         return None
 
@@ -87,7 +80,7 @@ class Kubernetes:
     ) -> list[Object]:
         """The objects that match, and none if the cluster has no such kind."""
         found: list[Object] = []
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             async for objects, _ in self.pages(kind, namespace, labels=labels, fields=fields):
                 found += objects
         return found
@@ -176,7 +169,7 @@ class Kubernetes:
         }
         try:
             await self._call("DELETE", kind.path(namespace, _required(name)), body=options)
-        except (NotFoundError, WrongStateError):
+        except (errors.NotFoundError, errors.WrongStateError):
             return False
         return True
 
@@ -186,16 +179,8 @@ class Kubernetes:
         made = await self._call("POST", path, body={"spec": {"expirationSeconds": seconds}})
         return str(made["status"]["token"])
 
-    async def read(self, path: str, query: Mapping[str, str] | None = None) -> bytes:
-        """Any GET, such as of `POD.path(namespace, pod, "log")`."""
-        with _timer.time("GET"):
-            async with self._request("GET", path, query) as response:
-                return await response.read()
-
-    async def stream(
-        self, path: str, query: Mapping[str, str] | None = None
-    ) -> AsyncGenerator[bytes, None]:
-        """Any GET, in pieces as they come. A silence of some minutes is `UnavailableError`."""
+    async def stream(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
+        """Any GET, such as of a log, in pieces. A silence of some minutes is `UnavailableError`."""
         async with self._request("GET", path, query, endless=True) as response:
             async for chunk in response.content.iter_any():
                 yield chunk
@@ -253,12 +238,12 @@ class Kubernetes:
                 if response.status == 401:
                     # Tokens are rotated, so the next call reads the credentials again.
                     self._login = None
-                    raise UnavailableError("Kubernetes refused the credentials; renew them")
+                    raise errors.UnavailableError("Kubernetes refused the credentials; renew them")
                 if response.status >= 300:
                     raise _error_for(response.status, _status(await response.read()))
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnavailableError(
+            raise errors.UnavailableError(
                 f"Kubernetes cannot be reached ({type(error).__name__}); try again when it is back"
             ) from error
 
@@ -266,7 +251,7 @@ class Kubernetes:
 def _required(name: str) -> str:
     """Refuse an empty name, with which a call would be about the whole collection."""
     if not name:
-        raise InvalidInputError("metadata.name: must not be empty")
+        raise errors.InvalidInputError("metadata.name: must not be empty")
     return name
 
 
@@ -277,8 +262,8 @@ def _status(body: bytes) -> Mapping[str, Any]:
     return {"message": body.decode(errors="replace")}
 
 
-def _error_for(code: int, status: Mapping[str, Any]) -> TrimtabError:
+def _error_for(code: int, status: Mapping[str, Any]) -> errors.TrimtabError:
     message = f"Kubernetes: {str(status.get('message') or code).strip()[:1000]}"
     if status.get("reason") == "AlreadyExists":
-        return AlreadyExistsError(message)
-    return _ERROR_FOR.get(code, UnavailableError)(message)
+        return errors.AlreadyExistsError(message)
+    return _ERROR_FOR.get(code, errors.UnavailableError)(message)

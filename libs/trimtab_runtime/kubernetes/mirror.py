@@ -18,10 +18,6 @@ _ABSENT_KIND_SECONDS = 5.0
 _RECONNECT_SECONDS = 0.2
 
 
-async def _ignore(old: Object | None, new: Object | None) -> None:
-    pass
-
-
 class Mirror:
     """`on_change` hears of one change at a time, with `objects` already changed.
 
@@ -35,7 +31,7 @@ class Mirror:
         self,
         kubernetes: Kubernetes,
         kind: Kind,
-        on_change: OnChange = _ignore,
+        on_change: OnChange,
         *,
         namespace: str = "",
         labels: str = "",

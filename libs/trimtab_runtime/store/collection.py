@@ -4,7 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeGuard
 from weakref import WeakValueDictionary
 
@@ -53,7 +53,7 @@ class Edit:
     """The fields to set in a document, and the events that the change owes."""
 
     fields: Document
-    events: Sequence[Event] = field(default=())
+    events: Sequence[Event] = ()
 
 
 class _Owner(Protocol):
