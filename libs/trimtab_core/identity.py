@@ -63,13 +63,11 @@ def derived_run_id(job: str, key: str) -> str:
     return str(uuid.uuid5(_RUN_NAMESPACE, f"{job} {key}"))
 
 
-def find_number(environment: Mapping[str, str], *variables: str) -> int | None:
-    for variable in variables:
-        if text := environment.get(variable, "").strip():
-            if not text.isdecimal() or len(text) > 7:
-                raise InvalidInputError(f"{variable}: {text!r} must be a whole number from 0")
-            return int(text)
-    return None
+def find_number(environment: Mapping[str, str], variable: str) -> int | None:
+    text = environment.get(variable, "").strip()
+    if text and (not text.isdecimal() or len(text) > 7):
+        raise InvalidInputError(f"{variable}: {text!r} must be a whole number from 0")
+    return int(text) if text else None
 
 
 def find_restarts(environment: Mapping[str, str]) -> int:

@@ -1,10 +1,13 @@
 """A client's connection to one service."""
 
 import asyncio
+import functools
+import random
 import ssl
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from betterproto2.grpclib import ServiceStub
 from grpclib import GRPCError, Status
@@ -14,12 +17,16 @@ from grpclib.exceptions import ProtocolError, StreamTerminatedError
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.rpc import wire
 from trimtab_core.rpc.discovery import ServiceInfo, find_address, find_tls
-from trimtab_core.rpc.shedding import retrying_when_shed
 from trimtab_core.tls import HTTP2, Tls, client_context, explain, last_changes
 
 _Stub = TypeVar("_Stub", bound=ServiceStub)
 
 DEFAULT_TIMEOUT_SECONDS = 30.0
+# The waits before a call that an overloaded service has shed is made again.
+_FIRST_DELAY_SECONDS = 0.1
+_MAX_DELAY_SECONDS = 1.0
+# Our own generator: drawing from the global one would change a trainer's random numbers.
+_jitter = random.Random()
 
 
 class Link:
@@ -58,7 +65,7 @@ class Link:
         channel = self._connect()
         where = f"{self._service.name} at {self._address[0]}:{self._address[1]}"
         try:
-            yield retrying_when_shed(stub_type)(
+            yield _retrying_when_shed(stub_type)(
                 channel, timeout=timeout, metadata={**self._authorization, **self._headers()}
             )
             self._has_answered = True
@@ -106,3 +113,28 @@ class Link:
             self._address, self._tls, self._tls_changes = found
             self._may_have_moved = False
         return self._channel
+
+
+@functools.cache
+def _retrying_when_shed(stub_type: type) -> type:
+    """The same stub, whose unary calls are repeated within their timeout while they are shed."""
+    return type(stub_type.__name__, (stub_type, _Retrying), {})
+
+
+class _Retrying(ServiceStub):
+    """Overrides the method through which every generated stub makes its unary calls."""
+
+    async def _unary_unary(self, *call: Any, timeout: float | None = None, **options: Any) -> Any:
+        timeout = timeout or self.timeout
+        give_up_at = time.monotonic() + (timeout or DEFAULT_TIMEOUT_SECONDS)
+        delay = _FIRST_DELAY_SECONDS
+        while True:
+            try:
+                return await super()._unary_unary(*call, timeout=timeout, **options)
+            except GRPCError as error:
+                # Time is left for the answer, so that the caller hears of the overload.
+                if not wire.was_shed(error) or time.monotonic() + 2 * delay > give_up_at:
+                    raise
+            await asyncio.sleep(delay * _jitter.uniform(0.5, 1))
+            delay = min(2 * delay, _MAX_DELAY_SECONDS)
+            timeout = timeout and give_up_at - time.monotonic()

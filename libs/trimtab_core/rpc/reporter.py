@@ -8,14 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from trimtab_core.errors import (
-    AlreadyExistsError,
-    InvalidInputError,
-    LimitExceededError,
-    NotFoundError,
-    TrimtabError,
-    UnavailableError,
-)
+from trimtab_core import errors
 from trimtab_core.identity import derived_run_id
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_core.rpc.discovery import COLLECTOR, find_token
@@ -82,7 +75,7 @@ class Reporter:
         request.age_seconds = max(0.0, (time.perf_counter_ns() - self._started_ns) / 1e9)
         try:
             await self._send_join()
-        except AlreadyExistsError:
+        except errors.AlreadyExistsError:
             # Another job has this id. Every member of ours will derive the same one in its place.
             request.run_id = derived_run_id(request.job, request.run_id)
             await self._send_join()
@@ -105,9 +98,9 @@ class Reporter:
                     # The stub is typed for betterproto's class, and its codec takes either.
                     reply = await collector.report(self._unacknowledged)  # type: ignore[arg-type]
                 self.alarm = reply.alarm or self.alarm
-            except NotFoundError:
+            except errors.NotFoundError:
                 self.dismissed = True
-            except (InvalidInputError, LimitExceededError):
+            except (errors.InvalidInputError, errors.LimitExceededError):
                 # It would be refused for ever, and block the rest.
                 batch, self._unacknowledged = self._unacknowledged.batch, None
                 self.refused_rows += len(batch.steps.number) + len(batch.spans.label)
@@ -133,14 +126,14 @@ class Reporter:
                 try:
                     await self.join()
                     # A report that is refused must not cost the run its outcome.
-                    with suppress(InvalidInputError, LimitExceededError):
+                    with suppress(errors.InvalidInputError, errors.LimitExceededError):
                         await self.flush()
                     with self.link.call(api.ReportsStub) as collector:
                         return (await collector.leave(request)).verdict
-                except NotFoundError:
+                except errors.NotFoundError:
                     return None
-                except TrimtabError as error:
-                    if not (self.joined and isinstance(error, UnavailableError)):
+                except errors.TrimtabError as error:
+                    if not (self.joined and isinstance(error, errors.UnavailableError)):
                         raise
                 await asyncio.sleep(_RETRY_SECONDS)
             raise asyncio.TimeoutError
@@ -148,7 +141,9 @@ class Reporter:
         try:
             return await asyncio.wait_for(keep_trying(), seconds)
         except asyncio.TimeoutError:
-            raise UnavailableError(f"the collector did not answer within {seconds:g} s") from None
+            raise errors.UnavailableError(
+                f"the collector did not answer within {seconds:g} s"
+            ) from None
 
     async def _send_join(self) -> None:
         with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:

@@ -22,19 +22,8 @@ class GpuReading(NamedTuple):
     busy: float | None
 
 
-@functools.cache
-def has_driver() -> bool:
-    try:
-        ctypes.CDLL(_LIBRARY)
-    except OSError:
-        return False
-    return True
-
-
 def read_gpus(pids: Collection[int]) -> list[GpuReading]:
     """The GPUs that any of these processes has open. Without a driver, this costs nothing."""
-    if not has_driver():
-        return []
     readings = []
     for nvml, uuid, device in _devices():
         with suppress(nvml.NVMLError):
@@ -50,6 +39,7 @@ def read_gpus(pids: Collection[int]) -> list[GpuReading]:
 def _devices() -> list[tuple[Any, str, Any]]:
     """NVML makes no CUDA context, so it takes none of a GPU's memory and does not upset a fork."""
     try:
+        ctypes.CDLL(_LIBRARY)  # Without a driver, the job is spared the import.
         import pynvml as nvml
 
         nvml.nvmlInit()

@@ -60,7 +60,7 @@ class UsageMeter:
     def read(self) -> Reading:
         reading = self._tree.read()
         with self._lock:
-            self._add(reading.cpu_seconds, reading.memory_bytes)
+            self._add(reading)
             if self._read_ns - self._sample_start_ns >= _SAMPLE_SECONDS * 1e9:
                 self._close_sample()
         return reading
@@ -69,7 +69,7 @@ class UsageMeter:
         """Take the last reading. `single_peak_bytes` is the kernel's peak for any one process."""
         reading = self._tree.finish(single_peak_bytes)
         with self._lock:
-            self._add(reading.cpu_seconds, reading.memory_bytes)
+            self._add(reading)
             self._close_sample()
 
     def ran_out_of_memory(self, exit_code: int) -> bool:
@@ -97,10 +97,10 @@ class UsageMeter:
                 samples.memory_bytes.append(memory)
             return bool(self._unsent)
 
-    def _add(self, cpu_seconds: float, memory_bytes: int) -> None:
-        self._read_ns, self._cpu_seconds = time.perf_counter_ns(), cpu_seconds
-        self._sample_memory = max(self._sample_memory, memory_bytes)
-        self.peak_memory_bytes = max(self.peak_memory_bytes, memory_bytes)
+    def _add(self, reading: Reading) -> None:
+        self._read_ns, self._cpu_seconds = time.perf_counter_ns(), reading.cpu_seconds
+        self._sample_memory = max(self._sample_memory, reading.memory_bytes)
+        self.peak_memory_bytes = max(self.peak_memory_bytes, reading.memory_bytes)
 
     def _close_sample(self) -> None:
         seconds = max((self._read_ns - self._sample_start_ns) / 1e9, _SHORTEST_SAMPLE_SECONDS)

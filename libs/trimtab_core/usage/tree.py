@@ -78,38 +78,7 @@ class ProcessTree:
         """As of the last reading."""
         return frozenset(self._now.processes)
 
-    def read(self) -> Reading:
-        return self._read(None)
-
-    def finish(self, single_peak_bytes: int, totals: Activity | None = None) -> Reading:
-        """The last reading. `single_peak_bytes` is the kernel's peak for any one ended process.
-
-        `totals` stand in for what a root that has itself ended can no longer tell.
-        """
-        self._shared_pace = _Pace()
-        last = self._read(totals)
-        unseen = self._spikes.at_the_end(single_peak_bytes)
-        self._peak = max(self._peak, unseen.possible)
-        if single_peak_bytes > self._spikes.highest_mark:
-            self._unseen_mark = single_peak_bytes
-        return Reading(
-            last.cpu_seconds,
-            max(last.memory_bytes, unseen.possible),
-            max(last.certain_memory_bytes, unseen.certain),
-        )
-
-    def ran_out_of_memory(self, exit_code: int) -> bool:
-        """After `finish`: whether the command failed because the kernel killed a process of its."""
-        return self._kills.explain(exit_code, self._peak, self._unseen_mark)
-
-    def _look(self) -> tuple[proc.Machine, list[proc.Process], list[proc.Process]]:
-        """The machine, all the tree's processes, and those of them that are the job's."""
-        machine = proc.read_machine()
-        found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
-        everyone = [process for process in found if process is not None]
-        return machine, everyone, [p for p in everyone if self._include_root or p.pid != self._root]
-
-    def _read(self, totals: Activity | None) -> Reading:
+    def read(self, totals: Activity | None = None) -> Reading:
         machine, everyone, job = self._look()
         if any(map(self._spikes.is_new_spike, job)):
             # It may have come after we read the page faults, which must show what it was made of.
@@ -135,6 +104,34 @@ class ProcessTree:
             self._shared.note_unmapping()
         self._peak = max(self._peak, peak.possible)
         return Reading(self._cpu_seconds, peak.possible, max(held - in_doubt, peak.certain))
+
+    def finish(self, single_peak_bytes: int, totals: Activity | None = None) -> Reading:
+        """The last reading. `single_peak_bytes` is the kernel's peak for any one ended process.
+
+        `totals` stand in for what a root that has itself ended can no longer tell.
+        """
+        self._shared_pace = _Pace()
+        last = self.read(totals)
+        unseen = self._spikes.at_the_end(single_peak_bytes)
+        self._peak = max(self._peak, unseen.possible)
+        if single_peak_bytes > self._spikes.highest_mark:
+            self._unseen_mark = single_peak_bytes
+        return Reading(
+            last.cpu_seconds,
+            max(last.memory_bytes, unseen.possible),
+            max(last.certain_memory_bytes, unseen.certain),
+        )
+
+    def ran_out_of_memory(self, exit_code: int) -> bool:
+        """After `finish`: whether the command failed because the kernel killed a process of its."""
+        return self._kills.explain(exit_code, self._peak, self._unseen_mark)
+
+    def _look(self) -> tuple[proc.Machine, list[proc.Process], list[proc.Process]]:
+        """The machine, all the tree's processes, and those of them that are the job's."""
+        machine = proc.read_machine()
+        found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
+        everyone = [process for process in found if process is not None]
+        return machine, everyone, [p for p in everyone if self._include_root or p.pid != self._root]
 
     def _held(self) -> tuple[int, int]:
         """What the tree holds, and how much of that it may have freed since it was measured.
