@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.reports import MadeUpRank, linked
-from trimtab._client.paging import read_pages
+from trimtab._client.base import read_pages
 from trimtab_protos.trimtab.collector import v1 as api
 
 

@@ -4,7 +4,6 @@ from trimtab._client.advice import AsyncAdvice
 from trimtab._client.benchmarks import AsyncBenchmarks
 from trimtab._client.blocking import BlockingBase, blocking, blocking_iterator
 from trimtab._client.capture import AsyncCaptures
-from trimtab._client.diagnoses import AsyncDiagnoses
 from trimtab._client.events import AsyncEvents
 from trimtab._client.jobs import AsyncJobs
 from trimtab._client.switches import AsyncSwitches
@@ -12,14 +11,7 @@ from trimtab._client.traces import AsyncTraces
 
 
 class AsyncClient(
-    AsyncJobs,
-    AsyncSwitches,
-    AsyncTraces,
-    AsyncCaptures,
-    AsyncDiagnoses,
-    AsyncAdvice,
-    AsyncBenchmarks,
-    AsyncEvents,
+    AsyncJobs, AsyncSwitches, AsyncTraces, AsyncCaptures, AsyncAdvice, AsyncBenchmarks, AsyncEvents
 ):
     """Does what the CLI does, on the caller's event loop.
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from trimtab._client.base import AsyncBase
-from trimtab._client.paging import read_pages
+from trimtab._client.base import AsyncBase, read_pages
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.rpc.discovery import BRAIN
 from trimtab_core.rpc.reporter import recordable_command

@@ -1,7 +1,7 @@
-"""The connections behind a client."""
+"""The connections behind a client, and the reading of a list that comes in pages."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Protocol, TypeVar
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.rpc.discovery import SERVICES, find_token, split_address
@@ -9,6 +9,9 @@ from trimtab_core.rpc.link import Link
 from trimtab_core.tls import Tls
 
 _Async = TypeVar("_Async", bound="AsyncBase")
+_Request = TypeVar("_Request", bound="_PageRequest")
+_Reply = TypeVar("_Reply", bound="_PageReply")
+_Item = TypeVar("_Item")
 
 
 class AsyncBase:
@@ -44,3 +47,27 @@ class AsyncBase:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+class _PageRequest(Protocol):
+    page_token: str
+
+
+class _PageReply(Protocol):
+    next_page_token: str
+
+
+async def read_pages(
+    call: Callable[[_Request], Awaitable[_Reply]],
+    request: _Request,
+    items_of: Callable[[_Reply], list[_Item]],
+    limit: int | None = None,
+) -> list[_Item]:
+    """Every item, or the first `limit`."""
+    found: list[_Item] = []
+    while True:
+        page = await call(request)
+        found += items_of(page)
+        if not page.next_page_token or (limit is not None and len(found) >= limit):
+            return found[:limit]
+        request.page_token = page.next_page_token

@@ -1,7 +1,7 @@
 """What only benchmarks have. The methods of experiments apply, watch, stop and delete them."""
 
+from trimtab._client.base import read_pages
 from trimtab._client.experiments import SLOW_CALL_SECONDS, AsyncExperiments
-from trimtab._client.paging import read_pages
 from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_core.terms import BENCHMARK
 from trimtab_protos.trimtab.optimizer import v1 as api

@@ -92,16 +92,14 @@ async def _step_ahead(link: Link, job: str, seconds: float) -> int:
     return max(ahead)
 
 
+@dataclass
 class _Download:
-    def __init__(
-        self, link: Link, capture: switch.Capture, folder: Path, result: CaptureResult
-    ) -> None:
-        self._link = link
-        self._capture = capture
-        self._folder = folder
-        self._result = result
-        self._files: dict[int, _Unpacking] = {}
-        self.was_too_late = False
+    link: Link
+    capture: switch.Capture
+    folder: Path
+    result: CaptureResult
+    files: dict[int, "_Unpacking"] = field(default_factory=dict)
+    was_too_late: bool = False
 
     async def until_complete(self, expected: set[int], deadline: float) -> None:
         for poll in itertools.count():
@@ -115,42 +113,41 @@ class _Download:
                 return
             if self.was_too_late or has_ended or is_late:
                 reason = "ended first" if has_ended else "has not sent its trace in time"
-                self._result.errors |= dict.fromkeys(waiting, reason)
+                self.result.errors |= dict.fromkeys(waiting, reason)
                 return
             await asyncio.sleep(_POLL_SECONDS)
 
     def _settled(self) -> set[int]:
-        return {*self._result.files, *self._result.errors}
+        return {*self.result.files, *self.result.errors}
 
     async def _run_has_ended(self) -> bool:
-        with self._link.call(collector.JobsStub) as jobs:
-            job = await jobs.get_job(collector.GetJobRequest(run_id=self._capture.run_id))
+        with self.link.call(collector.JobsStub) as jobs:
+            job = await jobs.get_job(collector.GetJobRequest(run_id=self.capture.run_id))
         return job.state != RunState.RUNNING
 
     async def _fetch(self) -> None:
-        request = collector.ReadCaptureRequest(self._capture.id, sorted(self._settled()))
-        with self._link.call(collector.JobsStub, timeout=None) as jobs:
+        request = collector.ReadCaptureRequest(self.capture.id, sorted(self._settled()))
+        with self.link.call(collector.JobsStub, timeout=None) as jobs:
             async for chunk in jobs.read_capture(request):
                 if chunk.error:
-                    self._result.errors[chunk.rank] = chunk.error
+                    self.result.errors[chunk.rank] = chunk.error
                     self.was_too_late |= chunk.too_late
                     continue
                 if chunk.index == 0:
-                    self._folder.mkdir(parents=True, exist_ok=True)
-                    self._files[chunk.rank] = _Unpacking(
-                        self._folder / f"rank-{chunk.rank}.pt.trace.json"
-                    )
-                if chunk.rank not in self._result.errors:
+                    self.folder.mkdir(parents=True, exist_ok=True)
+                    file = self.folder / f"rank-{chunk.rank}.pt.trace.json"
+                    self.files[chunk.rank] = _Unpacking(file)
+                if chunk.rank not in self.result.errors:
                     self._save(chunk)
 
     def _save(self, chunk: collector.CaptureChunk) -> None:
-        if (unpacking := self._files.get(chunk.rank)) is None:
-            self._result.errors[chunk.rank] = "sent its trace without the start"
+        if (unpacking := self.files.get(chunk.rank)) is None:
+            self.result.errors[chunk.rank] = "sent its trace without the start"
         elif problem := unpacking.add(chunk.data, is_last=chunk.last):
             unpacking.file.unlink()
-            self._result.errors[chunk.rank] = problem
+            self.result.errors[chunk.rank] = problem
         elif chunk.last:
-            self._result.files[chunk.rank] = str(unpacking.file)
+            self.result.files[chunk.rank] = str(unpacking.file)
 
 
 class _Unpacking:

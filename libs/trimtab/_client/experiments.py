@@ -9,8 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from trimtab._client.base import AsyncBase
-from trimtab._client.paging import read_pages
+from trimtab._client.base import AsyncBase, read_pages
 from trimtab_core.caller import this_caller
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_core.files import MAX_MANIFEST_BYTES, read_bytes

@@ -1,7 +1,6 @@
-"""Jobs, their runs and their members."""
+"""Jobs, their runs and members, and why they are slow."""
 
-from trimtab._client.base import AsyncBase
-from trimtab._client.paging import read_pages
+from trimtab._client.base import AsyncBase, read_pages
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_protos.trimtab.collector import v1 as api
 
@@ -37,3 +36,16 @@ class AsyncJobs(AsyncBase):
         """Forget a job: its runs, traces, switches and history. A running command runs on."""
         with self._links[COLLECTOR].call(api.JobsStub, timeout=300) as collector:
             await collector.delete_job(api.DeleteJobRequest(name=name))
+
+    async def diagnose(self, job: str) -> api.Diagnosis:
+        """Why the job's latest run is slow, or was. It has no findings if the run is healthy."""
+        with self._links[COLLECTOR].call(api.DiagnosesStub, timeout=60) as collector:
+            return await collector.diagnose(api.DiagnoseRequest(job=job))
+
+    async def diagnoses(
+        self, job: str = "", *, run_id: str = "", open_only: bool = False, limit: int = 100
+    ) -> list[api.Diagnosis]:
+        """The diagnoses of one job, or of all, newest first."""
+        request = api.ListDiagnosesRequest(job, run_id, open_only, limit)
+        with self._links[COLLECTOR].call(api.DiagnosesStub) as collector:
+            return (await collector.list_diagnoses(request)).diagnoses

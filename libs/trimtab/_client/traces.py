@@ -58,7 +58,9 @@ class AsyncTraces(AsyncBase):
         found = await self._find_run(job, run_id)
         assert found.created_at is not None
         origin_ns = (int(found.created_at.timestamp()) - _ORIGIN_MARGIN_SECONDS) * 10**9
-        profiles = await self._profiles(found.id)
+        with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
+            stored = collector.read_profiles(api.ReadProfilesRequest(found.id))
+            profiles = [native.Profile.FromString(bytes(each)) async for each in stored]
         target = Path(file)
         # A failure must not leave half a file in place of a good one. A device has no place.
         in_place = target.exists() and not target.is_file()
@@ -96,11 +98,6 @@ class AsyncTraces(AsyncBase):
         if found.name != latest.name:
             raise NotFoundError(f"run_id: {run_id} is a run of {found.name}, not of {latest.name}")
         return found
-
-    async def _profiles(self, run_id: str) -> list[native.Profile]:
-        with self._links[COLLECTOR].call(api.JobsStub, timeout=None) as collector:
-            found = collector.read_profiles(api.ReadProfilesRequest(run_id))
-            return [native.Profile.FromString(bytes(each)) async for each in found]
 
     async def _batches(
         self, wanted: api.ReadBatchesRequest

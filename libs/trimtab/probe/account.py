@@ -2,13 +2,12 @@
 
 import os
 from collections import defaultdict, deque
-from contextlib import suppress
 from threading import get_ident, get_native_id, main_thread
 from time import perf_counter_ns
 
 from trimtab import signals
 from trimtab.signals import Signal
-from trimtab_core import phases
+from trimtab_core import phases, proc
 
 _SLICE_NS = 400_000_000
 _MAX_UNSENT_SLICES = 10_000
@@ -147,15 +146,8 @@ class Account:
 
     def read_scheduling(self) -> tuple[int, int]:
         """The kernel's totals of the thread's time on a core, and of its wait for one."""
-        with suppress(OSError, ValueError):
-            # Not `open`, whose extra system calls each hand the interpreter over.
-            file = os.open(f"/proc/self/task/{self.native_thread}/schedstat", os.O_RDONLY)
-            try:
-                running, waiting, _ = map(int, os.read(file, 100).split())
-            finally:
-                os.close(file)
-            return running, waiting
-        return 0, 0
+        totals = proc.read(f"/proc/self/task/{self.native_thread}/schedstat").split()
+        return (int(totals[0]), int(totals[1])) if len(totals) == 3 else (0, 0)
 
     def _count_once(self, signal: Signal) -> None:
         if self._counted_in.get(signal) != self._steps:

@@ -5,6 +5,7 @@ import logging
 import os
 import random
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab.probe.capture import Capture
@@ -33,20 +34,15 @@ _ALL_OFF = {"all_off": True}
 _jitter = random.Random()
 
 
+@dataclass
 class SwitchFollower:
-    def __init__(
-        self,
-        link: Link,
-        reporter: Reporter,
-        placement: Placement,
-        file: Path,
-        tell_rank: Callable[[Message], None],
-    ) -> None:
-        self._link = link
-        self._reporter = reporter
-        self._placement = placement
-        self._file = file
-        self._tell_rank = tell_rank
+    link: Link
+    reporter: Reporter
+    placement: Placement
+    file: Path
+    tell_rank: Callable[[Message], None]
+
+    def __post_init__(self) -> None:
         self._progress: tuple[int, list[str]] = (0, [])
         # Set when there is something new to tell the service.
         self._news = asyncio.Event()
@@ -61,18 +57,18 @@ class SwitchFollower:
 
     async def watch(self) -> None:
         delay = _FIRST_DELAY_SECONDS
-        while not self._reporter.dismissed:
+        while not self.reporter.dismissed:
             try:
                 await self._watch_once()
             except TrimtabError as error:
                 log.debug("no connection to the switches: %s", error)
-                if isinstance(error, NotFoundError) and self._reporter.joined:
-                    self._tell_rank(_ALL_OFF)
+                if isinstance(error, NotFoundError) and self.reporter.joined:
+                    self.tell_rank(_ALL_OFF)
             delay = _FIRST_DELAY_SECONDS if self._connected else min(2 * delay, _MAX_DELAY_SECONDS)
             self._connected = False
             self._lost.set()
             await asyncio.sleep(delay * _jitter.uniform(0.5, 1))
-        self._tell_rank(_ALL_OFF)
+        self.tell_rank(_ALL_OFF)
 
     async def acknowledge(self) -> None:
         while True:
@@ -80,9 +76,9 @@ class SwitchFollower:
             self._news.clear()
             if not self._connected:
                 continue
-            request = api.AcknowledgeRequest(self._reporter.member_id, *self._progress)
+            request = api.AcknowledgeRequest(self.reporter.member_id, *self._progress)
             try:
-                with self._link.call(api.TraceSwitchesStub) as service:
+                with self.link.call(api.TraceSwitchesStub) as service:
                     await service.acknowledge(request)
             except TrimtabError:
                 await asyncio.sleep(_MAX_DELAY_SECONDS / 2)
@@ -98,41 +94,36 @@ class SwitchFollower:
             elif values := self._read_file():
                 changed = [name for name in last if last[name] != values[name]]
                 last = values
-                self._tell_rank({"file": values, "changed": changed})
+                self.tell_rank({"file": values, "changed": changed})
             await asyncio.sleep(_FILE_POLL_SECONDS)
 
     def _read_file(self) -> dict[str, bool] | None:
+        """The switches, if there is a good file. A later MindCluster's new ones are skipped."""
+        values = None
         try:
-            values = read_switches(self._file)
+            if os.path.exists(self.file):  # noqa: PTH110  Path.exists() raises in a closed folder.
+                cure = "it must hold only the switches"
+                content = read_bytes(self.file, "profilingSwitch", _MAX_FILE_BYTES, cure)
+                values = dict.fromkeys(SWITCHES, False) | switch_values(content, skip_unknown=True)
         except InvalidInputError as error:
             # It may be bad for a moment while it is rewritten.
             self._bad_readings += 1
             if self._bad_readings == 2:
-                log.warning("trimtab: %s is ignored: %s", self._file, error)
+                log.warning("trimtab: %s is ignored: %s", self.file, error)
             return None
         self._bad_readings = 0
         return values
 
     async def _watch_once(self) -> None:
-        run_id, rank = self._reporter.run_id, self._placement.rank
-        request = api.WatchRequest(
-            run_id, self._reporter.member_id, rank, self._placement.world_size
-        )
-        with self._link.call(api.TraceSwitchesStub, timeout=None) as service:
+        run_id, rank = self.reporter.run_id, self.placement.rank
+        request = api.WatchRequest(run_id, self.reporter.member_id, rank, self.placement.world_size)
+        with self.link.call(api.TraceSwitchesStub, timeout=None) as service:
             async for reply in service.watch(request):
                 self._connected = True
                 if orders := orders_for(reply, run_id, rank):
-                    self._tell_rank({"switches": orders})
+                    self.tell_rank({"switches": orders})
         # The service ends a stream only when the job has been deleted.
-        self._tell_rank(_ALL_OFF)
-
-
-def read_switches(file: Path) -> dict[str, bool] | None:
-    """The switches, or None if there is no file. A later MindCluster's new ones are skipped."""
-    if not os.path.exists(file):  # noqa: PTH110  Path.exists() raises in a closed folder.
-        return None
-    content = read_bytes(file, "profilingSwitch", _MAX_FILE_BYTES, "it must hold only the switches")
-    return dict.fromkeys(SWITCHES, False) | switch_values(content, skip_unknown=True)
+        self.tell_rank(_ALL_OFF)
 
 
 def orders_for(

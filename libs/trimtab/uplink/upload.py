@@ -3,6 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from trimtab.probe.capture import Captured
@@ -16,26 +17,16 @@ _TRIES = 60
 
 
 async def upload(reporter: Reporter, captured: Captured) -> None:
-    def chunk(index: int, data: bytes = b"", *, last: bool = False) -> CaptureChunk:
-        return CaptureChunk(
-            capture_id=captured.capture_id,
-            member_id=reporter.member_id,
-            index=index,
-            data=data,
-            last=last,
-            error=error,
-            too_late=captured.too_late,
-        )
-
+    chunk = partial(CaptureChunk, capture_id=captured.capture_id, member_id=reporter.member_id)
     sent, error = 0, captured.error
     file = Path(captured.file) if captured.file else None
     try:
         if file and file.stat().st_size > MAX_CAPTURE_BYTES:
             error = CAPTURE_TOO_LARGE
         for data in _compressed(file) if file and not error else ():
-            await _send(reporter, chunk(sent, data))
+            await _send(reporter, chunk(index=sent, data=data))
             sent += 1
-        await _send(reporter, chunk(sent, last=True))
+        await _send(reporter, chunk(index=sent, last=True, error=error, too_late=captured.too_late))
     finally:
         if file:
             file.unlink(missing_ok=True)
