@@ -39,14 +39,13 @@ from trimtab_runtime.service import Service, run
 def assemble(service: Service[OptimizerSettings]) -> None:
     settings, store = service.settings, service.store
     backend = BACKENDS[settings.runner](service)
-    tuner, resources = backend.node_tuner(), backend.resources()
-    secret_store, log_store = backend.secret_store(), backend.log_store()
+    secret_store, log_store, resources = backend.secret_store, backend.log_store, backend.resources
     runner = backend.runner()
 
     trials, logs = TrialRecords(store), Logs(store)
     migrations = [SecretsMigration(secret_store, trials, logs, log_store)]
     records = ExperimentRecords(store, secret_store, migrations, as_resources=resources is not None)
-    context = Context(records, trials, logs, runner, tuner)
+    context = Context(records, trials, logs, runner, backend.node_tuner)
     raw_logs, gateway = RawLogs(settings, log_store), Pushgateway(settings.pushgateway_url)
 
     def plan_for(lease: Lease) -> Plan:
@@ -64,14 +63,14 @@ def assemble(service: Service[OptimizerSettings]) -> None:
     benchmarks = BenchmarkLifecycle(lifecycle, admission, raw_logs)
     submissions = Submissions(lifecycle, searches, benchmarks, operators, resources)
 
-    backend.start_controllers(context, submissions, benchmarks, operators)
+    backend.start_controllers(submissions)
     service.background("scheduler", scheduler.run)
     service.on_stop(scheduler.close)
     service.every(heap.CHECK_SECONDS, "heap", heap.Heap().tidy)
     service.consume("build", {"build.completed": benchmarks.on_build_completed})
 
-    service.rpc.add(ExperimentsApi(lifecycle, searches, benchmarks, submissions))
-    service.rpc.add(BenchmarksApi(context, benchmarks, operators, raw_logs, submissions))
+    service.rpc.add(ExperimentsApi(submissions))
+    service.rpc.add(BenchmarksApi(submissions, raw_logs))
     service.rpc.add(ExperimentViewsApi(context))
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)
     service.rpc.add(ResultsApi(context.trials), Access.OPEN)

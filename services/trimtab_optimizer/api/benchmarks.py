@@ -5,11 +5,8 @@ import asyncio
 from trimtab_core.names import full_name
 from trimtab_manifests.cpe.results import results_of
 from trimtab_optimizer.benchmarks.decisions.comparison import compare
-from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
 from trimtab_optimizer.benchmarks.reparsing import reparse
-from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_protos.trimtab.optimizer import v1 as api
 
@@ -17,17 +14,10 @@ _OPERATORS_PER_PAGE = 100
 
 
 class BenchmarksApi(api.BenchmarksBase):
-    def __init__(
-        self,
-        context: Context,
-        benchmarks: BenchmarkLifecycle,
-        operators: OperatorRecords,
-        logs: RawLogs,
-        submissions: Submissions,
-    ) -> None:
-        self._context = context
-        self._benchmarks = benchmarks
-        self._operators = operators
+    def __init__(self, submissions: Submissions, logs: RawLogs) -> None:
+        self._context = submissions.lifecycle.context
+        self._benchmarks = submissions.benchmarks
+        self._operators = submissions.operators
         self._logs = logs
         self._submissions = submissions
 
@@ -38,12 +28,11 @@ class BenchmarksApi(api.BenchmarksBase):
         )
 
     async def get_results(self, message: api.NameRequest) -> api.BenchmarkResults:
-        return api.BenchmarkResults(
-            await asyncio.to_thread(results_of, *await self._whole(message))
-        )
+        experiment, trials = await self._with_trials(message.name)
+        return api.BenchmarkResults(await asyncio.to_thread(results_of, experiment, trials))
 
     async def compare(self, message: api.CompareRequest) -> api.Comparison:
-        return await asyncio.to_thread(compare, *await self._whole(message), message)
+        return await asyncio.to_thread(compare, *await self._with_trials(message.name), message)
 
     async def reparse(self, message: api.ReparseRequest) -> api.ReparseReply:
         experiment = await self._benchmarks.get(full_name(message.name, "name"))
@@ -60,8 +49,6 @@ class BenchmarksApi(api.BenchmarksBase):
     async def delete_operator(self, message: api.NameRequest) -> api.Operator:
         return await self._submissions.delete_operator(full_name(message.name, "name"))
 
-    async def _whole(
-        self, message: api.NameRequest | api.CompareRequest
-    ) -> tuple[api.Experiment, list[api.Trial]]:
-        experiment = await self._benchmarks.get(full_name(message.name, "name"))
+    async def _with_trials(self, name: str) -> tuple[api.Experiment, list[api.Trial]]:
+        experiment = await self._benchmarks.get(full_name(name, "name"))
         return experiment, await self._context.trials.of(experiment.uid)

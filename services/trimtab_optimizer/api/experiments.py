@@ -13,13 +13,10 @@ from trimtab_experiments.states import is_under_way, new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import status as cpe
 from trimtab_manifests.morphling import status
-from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
-from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.secrets.marks import masked_plan, refuse_marks
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
-from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _EXPERIMENTS_PER_PAGE = 100
@@ -28,19 +25,13 @@ _LOG_POLL_SECONDS = 0.3
 
 
 class ExperimentsApi(api.ExperimentsBase):
-    def __init__(
-        self,
-        lifecycle: Lifecycle,
-        searches: SearchLifecycle,
-        benchmarks: BenchmarkLifecycle,
-        submissions: Submissions,
-    ) -> None:
+    def __init__(self, submissions: Submissions) -> None:
+        self._lifecycle = lifecycle = submissions.lifecycle
         self._experiments = lifecycle.context.experiments
         self._trials = lifecycle.context.trials
         self._logs = lifecycle.context.logs
-        self._lifecycle = lifecycle
-        self._searches = searches
-        self._benchmarks = benchmarks
+        self._searches = submissions.searches
+        self._benchmarks = submissions.benchmarks
         self._submissions = submissions
 
     async def tune(self, message: api.TuneRequest) -> api.Experiment:

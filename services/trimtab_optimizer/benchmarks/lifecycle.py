@@ -69,14 +69,18 @@ class BenchmarkLifecycle:
     async def apply(self, wanted: api.Experiment, request: api.ApplyRequest) -> api.Experiment:
         """Start a benchmark that `admit` gave, or edit the one of its name."""
         caller, builds = request.caller or api.Caller(), _checked(request.builds)
-        if await self._lifecycle.create(wanted, caller):
-            return wanted
-        if request.create_only:
-            raise name_taken(wanted.name)
-        trials = await self._trials.of((await self.get(wanted.name)).uid)
-        return await self._lifecycle.change(
-            wanted.name, lambda stored: edit(stored, wanted, builds, trials), caller
-        )
+
+        async def record(masked: api.Experiment) -> api.Experiment:
+            if await self._lifecycle.create(masked, caller):
+                return masked
+            if request.create_only:
+                raise name_taken(masked.name)
+            trials = await self._trials.of((await self.get(masked.name)).uid)
+            return await self._lifecycle.change(
+                masked.name, lambda stored: edit(stored, masked, builds, trials), caller
+            )
+
+        return await self._lifecycle.submit(wanted, caller, record)
 
     async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
         """Announce builds to a benchmark, or to those that track the build configuration `name`."""

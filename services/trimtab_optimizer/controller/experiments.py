@@ -35,11 +35,9 @@ from trimtab_optimizer.controller.kinds import (
 from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
 from trimtab_optimizer.controller.work_queue import WorkQueue
 from trimtab_optimizer.engine import retention
-from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_protos.trimtab.optimizer.v1 import ApplyRequest, Experiment, Trial
 from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
-from trimtab_runtime.tasks import Work
 
 _POLL_SECONDS = 0.5
 _AT_ONCE = 16
@@ -61,9 +59,9 @@ class _Refusal:
 
 
 class ExperimentController:
-    def __init__(self, kubernetes: Kubernetes, context: Context, submissions: Submissions) -> None:
+    def __init__(self, kubernetes: Kubernetes, submissions: Submissions) -> None:
         self._kubernetes = kubernetes
-        self._context = context
+        self._context = context = submissions.lifecycle.context
         self._records = context.experiments
         self._trials = context.trials
         self._submissions = submissions
@@ -71,14 +69,11 @@ class ExperimentController:
         self._mirrors = [
             Mirror(kubernetes, kind, self._on_change, trim=identity_of) for kind in EXPERIMENT_KINDS
         ]
+        self.work = [self._queue.run, self._poll_store, *(each.run for each in self._mirrors)]
         # By the resource's uid.
         self._refusals: dict[str, _Refusal] = {}
         self._trials_shown: dict[str, int] = {}
         self._resting_until: dict[str, float] = {}
-
-    @property
-    def work(self) -> list[Work]:
-        return [self._queue.run, self._poll_store, *(mirror.run for mirror in self._mirrors)]
 
     async def _on_change(self, old: Object | None, new: Object | None) -> None:
         resource = new or old or {}

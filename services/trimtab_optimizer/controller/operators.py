@@ -10,7 +10,6 @@ from trimtab_optimizer.controller.resources import bundle_of
 from trimtab_optimizer.controller.status import condition
 from trimtab_optimizer.controller.work_queue import WorkQueue
 from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
-from trimtab_runtime.tasks import Work
 
 _AT_ONCE = 4
 
@@ -24,10 +23,7 @@ class OperatorController:
         self._installer = installer
         self._queue = WorkQueue("BenchmarkOperator", self._reconcile, _AT_ONCE)
         self._mirror = Mirror(kubernetes, OPERATOR_KIND, self._on_change, trim=identity_of)
-
-    @property
-    def work(self) -> list[Work]:
-        return [self._queue.run, self._mirror.run, self._review_stored]
+        self.work = [self._queue.run, self._mirror.run, self._review_stored]
 
     async def _on_change(self, old: Object | None, new: Object | None) -> None:
         self._queue.add(name_of(new or old or {}))

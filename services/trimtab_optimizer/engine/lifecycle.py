@@ -27,7 +27,7 @@ class Lifecycle:
     def __init__(self, context: Context, scheduler: Scheduler) -> None:
         self.context = context
         self._scheduler = scheduler
-        self._records = context.experiments
+        self.records = context.experiments
         self._secrets = context.experiments.secret_store
 
     async def submit(
@@ -40,7 +40,7 @@ class Lifecycle:
 
         `record` either creates the experiment or changes the one that has its name.
         """
-        stored = await self._records.find(wanted.name)
+        stored = await self.records.find(wanted.name)
         masked, secrets = await self.split(wanted, caller, stored)
         uid = (stored or wanted).uid
         if not secrets.is_empty:
@@ -56,14 +56,14 @@ class Lifecycle:
             await self._secrets.delete(uid)
             await self._secrets.put(recorded.uid, secrets)
         if missing.is_waiting(recorded):
-            return await self._records.change(recorded.name, missing.resume)
+            return await self.records.change(recorded.name, missing.resume)
         return recorded
 
     async def split(
         self, wanted: Experiment, caller: Caller, stored: Experiment | None
     ) -> tuple[Experiment, Secrets]:
         """The masked experiment and its secrets, as `submit` would store them over `stored`."""
-        given = await self._records.find_secrets(stored) if stored else None
+        given = await self.records.find_secrets(stored) if stored else None
         if given is None:
             given = Secrets(caller)
         elif wanted.benchmark and stored and stored.benchmark:
@@ -73,24 +73,24 @@ class Lifecycle:
 
     async def restore_environment(self, experiment: Experiment, caller: Caller | None) -> None:
         """Before a resume: if the experiment's own environment is lost, take that of `caller`."""
-        if await self._records.find_secrets(experiment):
+        if await self.records.find_secrets(experiment):
             return
         if marks_in(spec_of(experiment)) or not (caller and caller.environment):
             raise WrongStateError(f"{experiment.name} cannot go on: {missing.cure(experiment)}")
-        directory = await self._records.directory_of(experiment)
+        directory = await self.records.directory_of(experiment)
         await self._secrets.put(experiment.uid, Secrets(replace(caller, directory=directory)))
 
     async def create(self, experiment: Experiment, caller: Caller) -> bool:
         """Store a new experiment and have it driven. False if its name is taken."""
-        if is_created := await self._records.create(experiment, caller):
+        if is_created := await self.records.create(experiment, caller):
             self._scheduler.notice(experiment.name)
         return is_created
 
     async def change(self, name: str, mutate: Mutation, caller: Caller | None = None) -> Experiment:
         """Change the experiment, and wake its driver."""
         # Only `get` refuses an unknown name with a suggestion.
-        await self._records.get(name)
-        changed = await self._records.change(name, mutate, caller=caller)
+        await self.records.get(name)
+        changed = await self.records.change(name, mutate, caller=caller)
         self._scheduler.notice(name)
         return changed
 
@@ -102,18 +102,16 @@ class Lifecycle:
 
         return await self.change(name, pause)
 
-    async def stop(self, name: str, uid: str = "") -> Experiment:
-        """Returns once nothing runs. With `uid`, a later experiment of that name is not found."""
+    async def stop(self, name: str) -> Experiment:
+        """Returns once nothing runs."""
 
         def stop(experiment: Experiment) -> None:
-            if uid not in ("", experiment.uid):
-                raise NotFoundError(f"no such experiment: {name}; it has been replaced")
             if experiment.state in (State.RUNNING, State.PAUSED):
                 experiment.state = State.STOPPING
 
         experiment = await self.change(name, stop)
         while experiment.state == State.STOPPING:
-            experiment = await self._records.get_changed(name, experiment.revision)
+            experiment = await self.records.get_changed(name, experiment.revision)
         return experiment
 
     async def forget(self, experiment: Experiment) -> None:
@@ -129,8 +127,8 @@ class Lifecycle:
 
         # The deletion of its resource may have had the same effect already.
         with suppress(NotFoundError):
-            await self._records.change(name, announce)
+            await self.records.change(name, announce)
         await self.context.logs.delete(uid)
         await self.context.trials.delete(uid)
         await self.context.runner.forget(uid)
-        await self._records.delete(experiment)
+        await self.records.delete(experiment)

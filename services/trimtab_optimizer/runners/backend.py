@@ -3,11 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
-from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarks.log_stores import FolderLogStore, LogStore
-from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
-from trimtab_optimizer.engine.context import Context
-from trimtab_optimizer.engine.node_tuning import NodeTuner, NoTuning
+from trimtab_optimizer.engine.node_tuning import NodeTuner
 from trimtab_optimizer.engine.runner import Runner
 from trimtab_optimizer.secrets.stores import FolderSecretStore, SecretStore
 from trimtab_optimizer.settings import OptimizerSettings
@@ -20,8 +17,8 @@ _Settings = TypeVar("_Settings", bound=OptimizerSettings)
 class Backend(ABC, Generic[_Settings]):
     """Builds a `Runner`, and the other parts of the service that depend on where trials run.
 
-    Only `runner` is required: the defaults suit a service on one machine. Each method is called
-    once, while the service is assembled.
+    Only `runner` is required, and is called once, while the service is assembled. The other parts
+    suit a service on one machine, unless a subclass replaces them in its constructor.
     """
 
     # The fields of a subclass become flags and variables of the service.
@@ -30,29 +27,15 @@ class Backend(ABC, Generic[_Settings]):
     def __init__(self, service: Service[_Settings]) -> None:
         self.service = service
         self.settings = service.settings
+        self.node_tuner = NodeTuner()
+        self.secret_store: SecretStore = FolderSecretStore(self.settings.private_dir)
+        self.log_store: LogStore = FolderLogStore(self.settings.raw_logs_dir)
+        self.resources: Resources | None = None
 
     @abstractmethod
     def runner(self) -> Runner: ...
 
-    def node_tuner(self) -> NodeTuner:
-        return NoTuning()
-
-    def secret_store(self) -> SecretStore:
-        return FolderSecretStore(self.settings.private_dir)
-
-    def log_store(self) -> LogStore:
-        return FolderLogStore(self.settings.raw_logs_dir)
-
-    def resources(self) -> Resources | None:
-        return None
-
-    def start_controllers(
-        self,
-        context: Context,
-        submissions: Submissions,
-        benchmarks: BenchmarkLifecycle,
-        operators: OperatorRecords,
-    ) -> None:
+    def start_controllers(self, submissions: Submissions) -> None:
         """Start to take in manifests that do not come through the API.
 
         Their authors hold no token, so this is not for a runner that would run their commands

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from trimtab_core.names import full_name
@@ -34,21 +34,13 @@ class Resources(Protocol):
     async def delete_operator(self, name: str) -> None: ...
 
 
+@dataclass(frozen=True)
 class Submissions:
-    def __init__(
-        self,
-        lifecycle: Lifecycle,
-        searches: SearchLifecycle,
-        benchmarks: BenchmarkLifecycle,
-        operators: OperatorRecords,
-        resources: Resources | None,
-    ) -> None:
-        self._records = lifecycle.context.experiments
-        self._searches = searches
-        self._lifecycle = lifecycle
-        self._benchmarks = benchmarks
-        self._operators = operators
-        self._resources = resources
+    lifecycle: Lifecycle
+    searches: SearchLifecycle
+    benchmarks: BenchmarkLifecycle
+    operators: OperatorRecords
+    resources: Resources | None
 
     async def apply(self, request: api.ApplyRequest) -> api.ApplyReply:
         for image, command in request.images.items():
@@ -57,23 +49,23 @@ class Submissions:
         bundle = await asyncio.to_thread(Bundle.read, request.file)
         if request.create_only:
             await self._refuse_taken_names(bundle)
-        if self._resources:
+        if self.resources:
             # No pod gets the caller's environment, so its secrets need not be stored.
             request.caller = None
         admitted = await self._admit(bundle, request)
-        new = [each for each in admitted if not await self._records.find(each.name)]
-        if self._resources:
+        new = [each for each in admitted if not await self.lifecycle.records.find(each.name)]
+        if self.resources:
             for operator in bundle.operators.values():
-                await self._resources.put_operator(operator)
-            await self._resources.create(new)
+                await self.resources.put_operator(operator)
+            await self.resources.create(new)
         for operator in bundle.operators.values():
-            await self._operators.put(operator)
+            await self.operators.put(operator)
         applied = await self._start(admitted, request)
-        if self._resources:
+        if self.resources:
             for experiment in applied:
                 if all(experiment.name != each.name for each in new):
-                    secrets = await self._records.secrets_of(experiment)
-                    await self._resources.update(secrets.revealed(experiment))
+                    secrets = await self.lifecycle.records.secrets_of(experiment)
+                    await self.resources.update(secrets.revealed(experiment))
         return api.ApplyReply(applied, list(map(masked_operator, bundle.operators.values())))
 
     async def take_in(self, bundle: Bundle, request: api.ApplyRequest, uid: str) -> None:
@@ -82,37 +74,36 @@ class Submissions:
         experiment.uid = uid
         await self._start([experiment], request)
 
-    async def delete(self, name: str, uid: str = "") -> api.Experiment:
-        """With `uid`, a later experiment of that name is not found."""
-        stopped = await self._lifecycle.stop(name, uid)
-        if self._resources:
-            await self._resources.delete(stopped)
+    async def delete(self, name: str) -> api.Experiment:
+        stopped = await self.lifecycle.stop(name)
+        if self.resources:
+            await self.resources.delete(stopped)
         if stopped.benchmark:
-            await self._benchmarks.delete_logs(stopped)
-        await self._lifecycle.forget(stopped)
+            await self.benchmarks.delete_logs(stopped)
+        await self.lifecycle.forget(stopped)
         return stopped
 
     async def delete_operator(self, name: str) -> api.Operator:
-        operator = await self._operators.get(name)
-        if self._resources:
-            await self._resources.delete_operator(name)
-        await self._operators.delete(name)
+        operator = await self.operators.get(name)
+        if self.resources:
+            await self.resources.delete_operator(name)
+        await self.operators.delete(name)
         return operator
 
     async def _refuse_taken_names(self, bundle: Bundle) -> None:
         """With `create_only`, a file may add things and may change none."""
         for name in bundle.names:
-            if await self._records.find(name):
+            if await self.lifecycle.records.find(name):
                 raise name_taken(name)
         # A benchmark's file often repeats the operator that others use too, which changes nothing.
         for wanted in map(masked_operator, bundle.operators.values()):
-            stored = await self._operators.find(wanted.name)
+            stored = await self.operators.find(wanted.name)
             if stored and json.loads(stored.manifest) != json.loads(wanted.manifest):
                 raise name_taken(wanted.name)
 
     async def _admit(self, bundle: Bundle, request: api.ApplyRequest) -> list[api.Experiment]:
         for name in bundle.names:
-            await retention.make_room(self._lifecycle.context, name)
+            await retention.make_room(self.lifecycle.context, name)
         experiments = []
         for manifest in bundle.experiments:
             spec = replace(
@@ -120,10 +111,10 @@ class Submissions:
             )
             experiments.append(new_experiment(manifest.name, manifest.kind, request.job, spec))
             experiments[-1].notes = manifest.notes
-        benchmarks = await self._benchmarks.admit(bundle, request)
+        benchmarks = await self.benchmarks.admit(bundle, request)
         for each in (*experiments, *benchmarks):
             refuse_marks(each)
-        await self._searches.admit(experiments, request.caller or api.Caller())
+        await self.searches.admit(experiments, request.caller or api.Caller())
         return experiments + benchmarks
 
     async def _start(
@@ -131,10 +122,8 @@ class Submissions:
     ) -> list[api.Experiment]:
         caller = request.caller or api.Caller()
         return [
-            await self._lifecycle.submit(
-                each, caller, lambda it: self._benchmarks.apply(it, request)
-            )
+            await self.benchmarks.apply(each, request)
             if each.benchmark
-            else await self._searches.apply(each, caller)
+            else await self.searches.apply(each, caller)
             for each in admitted
         ]

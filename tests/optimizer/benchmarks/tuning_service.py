@@ -27,8 +27,9 @@ class FileTuner:
 
 
 class TunedBackend(LocalBackend):
-    def node_tuner(self):
-        return FileTuner()
+    def __init__(self, service):
+        super().__init__(service)
+        self.node_tuner = FileTuner()
 
 
 if __name__ == "__main__":

@@ -1,15 +1,12 @@
 """Builds the Kubernetes runner, and the other parts that the service has in a cluster."""
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
 from trimtab_optimizer.benchmarks.log_stores import MongoLogStore
-from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.controller.builds import follow_builds
 from trimtab_optimizer.controller.experiments import ExperimentController
 from trimtab_optimizer.controller.installs import Installer
 from trimtab_optimizer.controller.operators import OperatorController
 from trimtab_optimizer.controller.resources import ClusterResources
-from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.runners.backend import Backend
 from trimtab_optimizer.runners.kubernetes.inventory import Inventory
 from trimtab_optimizer.runners.kubernetes.runner import KubernetesRunner
@@ -30,38 +27,23 @@ class KubernetesBackend(Backend[ClusterSettings]):
                 "TRIMTAB_RUNNER: kubernetes needs TRIMTAB_KUBERNETES=true as well"
             )
         self._kubernetes = service.kubernetes
-        self._tuner = ClusterTuner(service.store, service.kubernetes, service.settings)
+        self.node_tuner: ClusterTuner = ClusterTuner(service.store, self._kubernetes, self.settings)
+        self.secret_store = ClusterSecretStore(self._kubernetes, self.settings.results_namespace)
+        self.log_store = MongoLogStore(service.store)
+        self.resources = ClusterResources(self._kubernetes)
 
     def runner(self) -> KubernetesRunner:
-        inventory = Inventory(self.service.store, self._kubernetes, self._tuner.restore)
+        inventory = Inventory(self.service.store, self._kubernetes, self.node_tuner.restore)
         return KubernetesRunner(self._kubernetes, inventory, self.settings)
 
-    def node_tuner(self) -> ClusterTuner:
-        return self._tuner
-
-    def secret_store(self) -> ClusterSecretStore:
-        return ClusterSecretStore(self._kubernetes, self.settings.results_namespace)
-
-    def log_store(self) -> MongoLogStore:
-        return MongoLogStore(self.service.store)
-
-    def resources(self) -> ClusterResources:
-        return ClusterResources(self._kubernetes)
-
-    def start_controllers(
-        self,
-        context: Context,
-        submissions: Submissions,
-        benchmarks: BenchmarkLifecycle,
-        operators: OperatorRecords,
-    ) -> None:
+    def start_controllers(self, submissions: Submissions) -> None:
         kubernetes, settings = self._kubernetes, self.settings
         installer = Installer(
             self.service.store, kubernetes, settings.trusted_namespaces, settings.operator_sources
         )
         self.service.as_leader(
             "cluster",
-            *ExperimentController(kubernetes, context, submissions).work,
-            *OperatorController(kubernetes, operators, installer).work,
-            follow_builds(kubernetes, benchmarks).run,
+            *ExperimentController(kubernetes, submissions).work,
+            *OperatorController(kubernetes, submissions.operators, installer).work,
+            follow_builds(kubernetes, submissions.benchmarks).run,
         )

@@ -24,6 +24,7 @@ from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, TUNED_NAMESPACE
 from trimtab_optimizer.engine.context import patiently
+from trimtab_optimizer.engine.node_tuning import NodeTuner
 from trimtab_optimizer.engine.runner import TrialFailedError
 from trimtab_optimizer.runners.kubernetes.pod_status import condition_of
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
@@ -38,7 +39,7 @@ _FORMER = "trimtab/former-profile"
 _POLL_SECONDS = 1.0
 
 
-class ClusterTuner:
+class ClusterTuner(NodeTuner):
     """A profile stays for as long as its job does, until the `Inventory` calls `restore`."""
 
     def __init__(self, store: Store, kubernetes: Kubernetes, settings: ClusterSettings) -> None:
