@@ -32,6 +32,7 @@ class Driver:
         self.lease = lease
         self.wake = asyncio.Event()
         self._context = context
+        self._records = context.experiments
         self._plan = plan
         self._trials: list[Trial] = []
         # Trials that an earlier driver left unfinished.
@@ -65,21 +66,14 @@ class Driver:
     async def _take_over(self) -> None:
         experiment = await self._read()
         self._started -= experiment.seconds
-        self._trials = await patiently(lambda: self._context.trials.take_over(self.lease))
+        self._trials = await patiently(self._context.trials.take_over, self.lease)
         self._left_over = [
             trial
             for trial in self._trials
             if states.is_under_way(trial) or trial.reason == Reason.INTERRUPTED
         ]
         if self.lease.recovered:
-            message = "The service was restarted, and is taking the experiment up again"
-            await patiently(
-                lambda: self._context.experiments.change(
-                    self.lease.name,
-                    lambda stored: states.set_condition(stored, ConditionType.RESTARTING, message),
-                    self.lease,
-                )
-            )
+            await patiently(self._records.change, self.lease.name, _mark_restarting, self.lease)
         await self._keep_only([trial.name for trial in filter(states.is_under_way, self._trials)])
         for index, trial in enumerate(self._left_over):
             if trial.state == State.RUNNING and trial.name not in self._adopted:
@@ -89,7 +83,7 @@ class Driver:
         runner, uid, epoch = self._context.runner, self.lease.uid, self.lease.epoch
         # Raises if the lease has gone, and with it the right to end anything.
         await self._read()
-        self._adopted = dict(await patiently(lambda: runner.keep_only(uid, trials, epoch)))
+        self._adopted = dict(await patiently(runner.keep_only, uid, trials, epoch))
 
     async def _step(self) -> bool:
         experiment = await self._read()
@@ -185,10 +179,10 @@ class Driver:
         self._left_over = [trial for trial in self._trials if trial.reason == Reason.INTERRUPTED]
 
     async def _read(self) -> Experiment:
-        return await patiently(lambda: self._context.experiments.read_under(self.lease))
+        return await patiently(self._records.read_under, self.lease)
 
     async def _store(self, trial: Trial, *events: Event) -> Trial:
-        await patiently(lambda: self._context.trials.save(self.lease, trial, events=events))
+        await patiently(self._context.trials.save, self.lease, trial, events=events)
         self._trials[trial.number - 1 : trial.number] = [trial]
         self._changed = True
         return trial
@@ -218,10 +212,13 @@ class Driver:
 
         self._changed, self._saved_at = False, time.monotonic()
         return await patiently(
-            lambda: self._context.experiments.change(
-                self.lease.name, update, self.lease, idle=not self._running
-            )
+            self._records.change, self.lease.name, update, self.lease, idle=not self._running
         )
+
+
+def _mark_restarting(experiment: Experiment) -> None:
+    message = "The service was restarted, and is taking the experiment up again"
+    states.set_condition(experiment, ConditionType.RESTARTING, message)
 
 
 def _restarted(trial: Trial) -> Trial:

@@ -94,7 +94,7 @@ class Execution:
             announcing.cancel()
         await asyncio.wait([flushing, announcing])
         await self._conclude(ending)
-        await patiently(lambda: self._context.runner.release(self._lease.uid, self._trial.name))
+        await patiently(self._context.runner.release, self._lease.uid, self._trial.name)
 
     async def _conclude(self, ending: Ending) -> None:
         trial = self._trial
@@ -165,8 +165,7 @@ class Execution:
     async def _run_all(self, adopted_run: int | None) -> Ending:
         trial = self._trial
         try:
-            records = self._context.experiments
-            secrets = await patiently(lambda: records.secrets_of(self._experiment))
+            secrets = await patiently(self._context.experiments.secrets_of, self._experiment)
             self._log.masker = secrets.masker()
             workload = self._plan.workload(
                 secrets.revealed(self._experiment), secrets.revealed_trial(trial)
@@ -217,7 +216,7 @@ class Execution:
 
     async def _measure(self, usage: Usage) -> None:
         assert self._reader is not None
-        saved = await patiently(lambda: self._context.trials.saved_result(self._trial.name))
+        saved = await patiently(self._context.trials.saved_result, self._trial.name)
         metrics = await asyncio.to_thread(self._reader.metrics, dict(saved), usage)
         self._trial.runs.append(
             Measurement(
@@ -236,9 +235,7 @@ class Execution:
         trial = deepcopy(self._trial)
         try:
             await patiently(
-                lambda: self._context.trials.save(
-                    self._lease, trial, accepting=accepting, events=events
-                )
+                self._context.trials.save, self._lease, trial, accepting=accepting, events=events
             )
         except LeaseLostError:
             self.leave()

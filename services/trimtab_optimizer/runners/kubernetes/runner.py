@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Collection, Mapping
 from contextlib import aclosing, suppress
-from functools import partial
 
 from trimtab_core.errors import (
     AlreadyExistsError,
@@ -62,7 +61,7 @@ class KubernetesRunner:
             async with aclosing(watch):
                 return await self._run(workload, observer, watch)
         except (TrialFailedError, TrimtabError) as error:
-            if await patiently(lambda: self._is_being_deleted(dict(workload.owner))):
+            if await patiently(self._is_being_deleted, dict(workload.owner)):
                 # The configuration is not at fault, and later searches must not learn that it
                 # was. The experiment is about to be stopped, which interrupts this wait.
                 await asyncio.sleep(_NOTICE_SECONDS)
@@ -84,20 +83,20 @@ class KubernetesRunner:
         await self._inventory.keep_only(experiment_uid, ())
 
     async def _run(self, workload: Workload, observer: Observer, watch: Watch) -> Usage:
-        kinds = [await patiently(partial(self._kind_of, dict(each))) for each in workload.objects]
-        run = await patiently(lambda: self._inventory.open(workload, kinds))
-        owner = await patiently(lambda: self._owner(dict(workload.owner)))
+        kinds = [await patiently(self._kind_of, dict(each)) for each in workload.objects]
+        run = await patiently(self._inventory.open, workload, kinds)
+        owner = await patiently(self._owner, dict(workload.owner))
         *serving, job = objects_for(workload, owner, run, self._result_variables)
-        started = await patiently(lambda: self._ours(kinds[-1], job, workload.adaptor))
+        started = await patiently(self._ours, kinds[-1], job, workload.adaptor)
         if serving:
             service, deployment = [
-                await patiently(partial(self._make, kind, each))
+                await patiently(self._make, kind, each)
                 for kind, each in zip(kinds, serving, strict=False)
             ]
             await watch.until_ready(service, deployment, adopted=started is not None)
         if started is None:
             await observer.running()
-            started = await patiently(lambda: self._make(kinds[-1], job, workload.adaptor))
+            started = await patiently(self._make, kinds[-1], job, workload.adaptor)
         else:
             observer.read_from("")
         return await watch.until_done(kinds[-1], started)

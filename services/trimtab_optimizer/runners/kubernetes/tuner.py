@@ -60,7 +60,7 @@ class ClusterTuner(NodeTuner):
     async def applied(self, profile: NodeProfile) -> AsyncIterator[None]:
         self.check(profile)
         try:
-            await patiently(lambda: self._apply(profile))
+            await patiently(self._apply, profile)
         except TrimtabError as error:
             raise TrialFailedError(Reason.PROFILE_NOT_APPLIED, str(error)) from error
         yield

@@ -232,9 +232,7 @@ class Watch:
         """Why a Job gets no pod, or a pod no container. Only its latest event says so."""
         if time.monotonic() - self._reported[0] > _LAG_SECONDS:
             fields = f"involvedObject.uid={stuck['metadata']['uid']}"
-            events = await patiently(
-                lambda: self._kubernetes.find(_EVENT, self._namespace, fields=fields)
-            )
+            events = await patiently(self._kubernetes.find, _EVENT, self._namespace, fields=fields)
             events.sort(key=lambda event: event.get("lastTimestamp") or "")
             self._reported = time.monotonic(), _trouble_in(events[-1], label) if events else None
         return self._reported[1]
