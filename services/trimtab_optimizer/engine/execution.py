@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from trimtab_core.errors import InvalidInputError, UnavailableError
@@ -36,29 +36,23 @@ MAX_NOTES = 20
 BROKEN = Ending(State.FAILED, Reason.INTERNAL_ERROR, "the service's log has the details")
 
 
+@dataclass
 class Execution:
     """Works on its own copy of the trial, and puts each version in `trials` once it is stored."""
 
-    def __init__(
-        self,
-        context: Context,
-        lease: Lease,
-        plan: Plan,
-        experiment: Experiment,
-        trial: Trial,
-        trials: list[Trial],
-        on_change: Callable[[], None],
-    ) -> None:
-        self._context = context
-        self._lease = lease
-        self._plan = plan
-        self._experiment = experiment
-        self._spec = spec_of(experiment)
+    context: Context
+    lease: Lease
+    plan: Plan
+    experiment: Experiment
+    trial: Trial
+    trials: list[Trial]
+    on_change: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self.trial = deepcopy(self.trial)
+        self._spec = spec_of(self.experiment)
         self._time_limit = self._spec.trial_timeout_seconds
-        self._trial = deepcopy(trial)
-        self._trials = trials
-        self._on_change = on_change
-        self._log = LogWriter(context.logs, trial.name, lease.uid)
+        self._log = LogWriter(self.context.logs, self.trial.name, self.lease.uid)
         self._usage = UsageLog()
         self._has_started = asyncio.Event()
         self._reader: Reader | None = None
@@ -94,11 +88,11 @@ class Execution:
             announcing.cancel()
         await asyncio.wait([flushing, announcing])
         await self._conclude(ending)
-        await patiently(self._context.runner.release, self._lease.uid, self._trial.name)
+        await patiently(self.context.runner.release, self.lease.uid, self.trial.name)
 
     async def _conclude(self, ending: Ending) -> None:
-        trial = self._trial
-        ending, owed = await self._plan.conclude(self._experiment, trial, ending, self._reader)
+        trial = self.trial
+        ending, owed = await self.plan.conclude(self.experiment, trial, ending, self._reader)
         ending = ending._replace(message=self._log.masker.text(ending.message))
         if ending.state != State.SUCCEEDED:
             self._log.heading(f"{ending.reason}: {ending.message}")
@@ -110,8 +104,8 @@ class Execution:
         if trial.state == State.SUCCEEDED:
             ending = ending._replace(message=f"when measured again, {ending.message}")
         states.end(trial, ending)
-        events = [event_of(self._experiment, announcement) for announcement in owed]
-        await self._save(events=[*events, trial_event("trial.finished", self._experiment, trial)])
+        events = [event_of(self.experiment, announcement) for announcement in owed]
+        await self._save(events=[*events, trial_event("trial.finished", self.experiment, trial)])
 
     def placed(self) -> None:
         seconds = self._time_limit
@@ -119,25 +113,25 @@ class Execution:
             self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
 
     async def running(self) -> None:
-        trial, events = self._trial, []
+        trial, events = self.trial, []
         if trial.state == State.PENDING:
             trial.started_at = datetime.now(UTC)
             states.enter(trial, State.RUNNING, "The trial is running")
-            events.append(trial_event("trial.started", self._experiment, trial))
-        self._reader = self._plan.reader(self._experiment, trial, self._trials)
+            events.append(trial_event("trial.started", self.experiment, trial))
+        self._reader = self.plan.reader(self.experiment, trial, self.trials)
         await self._save(accepting=True, events=events)
         self._has_started.set()
 
     def read_from(self, pod: str) -> None:
         self._has_started.set()
-        self._reader = self._plan.reader(self._experiment, self._trial, self._trials)
-        if pod and self._trial.benchmark:
-            self._trial.benchmark.pod = pod
+        self._reader = self.plan.reader(self.experiment, self.trial, self.trials)
+        if pod and self.trial.benchmark:
+            self.trial.benchmark.pod = pod
 
     def read(self, lines: bytes) -> None:
         if self._is_warming_up:
             return
-        if self._experiment.benchmark:
+        if self.experiment.benchmark:
             # A benchmark's reader stores the whole log, so it must see no secrets.
             lines = self._log.masker.output(lines)
         if self._reader and (ending := self._reader.read(lines)):
@@ -156,19 +150,19 @@ class Execution:
 
     def note(self, text: str) -> None:
         text = self._log.masker.text(text)
-        if text not in self._trial.notes and len(self._trial.notes) < MAX_NOTES:
-            self._trial.notes.append(text)
+        if text not in self.trial.notes and len(self.trial.notes) < MAX_NOTES:
+            self.trial.notes.append(text)
 
     def left_files(self, folder: str) -> None:
-        self._trial.folder = folder
+        self.trial.folder = folder
 
     async def _run_all(self, adopted_run: int | None) -> Ending:
-        trial = self._trial
+        trial = self.trial
         try:
-            secrets = await patiently(self._context.experiments.secrets_of, self._experiment)
+            secrets = await patiently(self.context.experiments.secrets_of, self.experiment)
             self._log.masker = secrets.masker()
-            workload = self._plan.workload(
-                secrets.revealed(self._experiment), secrets.revealed_trial(trial)
+            workload = self.plan.workload(
+                secrets.revealed(self.experiment), secrets.revealed_trial(trial)
             )
             workload = replace(workload, caller=secrets.caller)
             self._time_limit = workload.timeout_seconds or self._time_limit
@@ -206,19 +200,19 @@ class Execution:
         if self._cut_short:
             raise TimeoutError
         self._is_warming_up = workload.run_number < 0
-        tuned = self._context.tuner.applied(workload.profile) if workload.profile else nullcontext()
+        tuned = self.context.tuner.applied(workload.profile) if workload.profile else nullcontext()
         try:
             async with asyncio.timeout(None) as self._deadline, tuned:
-                return await self._context.runner.run(workload, self)
+                return await self.context.runner.run(workload, self)
         finally:
             self._deadline = None
             self._usage.clear()
 
     async def _measure(self, usage: Usage) -> None:
         assert self._reader is not None
-        saved = await patiently(self._context.trials.saved_result, self._trial.name)
+        saved = await patiently(self.context.trials.saved_result, self.trial.name)
         metrics = await asyncio.to_thread(self._reader.metrics, dict(saved), usage)
-        self._trial.runs.append(
+        self.trial.runs.append(
             Measurement(
                 metrics,
                 usage.seconds,
@@ -229,19 +223,19 @@ class Execution:
                 port=usage.port,
             )
         )
-        self._plan.assess(self._experiment, self._trial)
+        self.plan.assess(self.experiment, self.trial)
 
     async def _save(self, *, accepting: bool = False, events: Sequence[Event] = ()) -> None:
-        trial = deepcopy(self._trial)
+        trial = deepcopy(self.trial)
         try:
             await patiently(
-                self._context.trials.save, self._lease, trial, accepting=accepting, events=events
+                self.context.trials.save, self.lease, trial, accepting=accepting, events=events
             )
         except LeaseLostError:
             self.leave()
             raise
-        self._trials[trial.number - 1] = trial
-        self._on_change()
+        self.trials[trial.number - 1] = trial
+        self.on_change()
 
     async def _announce_usage_forever(self) -> None:
         await self._has_started.wait()
@@ -249,11 +243,11 @@ class Execution:
         while True:
             event = await self._usage_event(running=True)
             with suppress(UnavailableError):
-                await self._context.trials.announce(self._lease, self._trial.name, event)
+                await self.context.trials.announce(self.lease, self.trial.name, event)
             await asyncio.sleep(EVERY_SECONDS)
 
     async def _usage_event(self, *, running: bool) -> Event:
-        trial, experiment = self._trial, self._experiment.name
+        trial, experiment = self.trial, self.experiment.name
         containers = await self._usage.containers()
         data = TrialUsage(trial.name, experiment, trial.number, running, containers)
         return Event.new("trial.usage", experiment, data)

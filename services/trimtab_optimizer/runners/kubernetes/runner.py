@@ -41,22 +41,20 @@ class KubernetesRunner:
             "DBNamespace": settings.results_namespace,
             "DBPort": str(settings.results_port),
         }
-        self._watches: dict[Watch, str] = {}
+        self._watches: set[Watch] = set()
 
     def check(self, workload: Workload) -> None:
         check_workload(workload, self._settings.job_kinds)
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         def has_company() -> bool:
-            return any(
-                other.holds_room and uid == workload.experiment_uid and other is not watch
-                for other, uid in self._watches.items()
-            )
+            holders = (other.workload for other in self._watches - {watch} if other.holds_room)
+            return any(other.experiment_uid == workload.experiment_uid for other in holders)
 
         self.check(workload)
         patience = self._settings.pending_seconds
         watch = Watch(self._kubernetes, workload, observer, patience, has_company)
-        self._watches[watch] = workload.experiment_uid
+        self._watches.add(watch)
         try:
             async with aclosing(watch):
                 return await self._run(workload, observer, watch)
@@ -69,7 +67,7 @@ class KubernetesRunner:
                 raise
             raise TrialFailedError(Reason.START_ERROR, str(error)) from error
         finally:
-            del self._watches[watch]
+            self._watches.remove(watch)
 
     async def release(self, experiment_uid: str, trial: str) -> None:
         await self._inventory.release(experiment_uid, trial)

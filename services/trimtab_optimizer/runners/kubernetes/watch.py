@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from trimtab_core.units import format_seconds
 from trimtab_experiments.states import Reason
@@ -57,32 +58,28 @@ class _Seen:
         return uid in self.deleted or "deletionTimestamp" in self._by_uid[uid]["metadata"]
 
 
+@dataclass(eq=False)
 class Watch:
     """`has_company` says if another trial of the experiment holds room that it will give back."""
 
-    def __init__(
-        self,
-        kubernetes: Kubernetes,
-        workload: Workload,
-        observer: Observer,
-        pending_seconds: float,
-        has_company: Callable[[], bool],
-    ) -> None:
+    kubernetes: Kubernetes
+    workload: Workload
+    observer: Observer
+    pending_seconds: float
+    has_company: Callable[[], bool]
+
+    def __post_init__(self) -> None:
         self.holds_room = False
-        self._kubernetes = kubernetes
-        self._workload = workload
-        self._namespace = workload.trial.partition("/")[0]
-        self._observer = observer
+        self._namespace = self.workload.trial.partition("/")[0]
         self._patience = {
             Outlook.FINAL: 0,
-            Outlook.MAY_PASS: min(_PASSING_FAULT_SECONDS, pending_seconds),
-            Outlook.MAY_PASS_SLOWLY: pending_seconds,
-            Outlook.NEEDS_ROOM: pending_seconds,
+            Outlook.MAY_PASS: min(_PASSING_FAULT_SECONDS, self.pending_seconds),
+            Outlook.MAY_PASS_SLOWLY: self.pending_seconds,
+            Outlook.NEEDS_ROOM: self.pending_seconds,
         }
-        self._has_company = has_company
         self._tasks = Tasks()
         self._wake = asyncio.Event()
-        self._logs = PodLogs(kubernetes, observer)
+        self._logs = PodLogs(self.kubernetes, self.observer)
         self._is_placed = False
         self._troubled_since: dict[str, float] = {}
         self._service_pods = _Seen(self._wake)
@@ -118,13 +115,13 @@ class Watch:
             obstacle = _obstacle(live, "the service") or _refusal(deployments.latest(deployment))
             if self._note_progress(live, obstacle):
                 started = time.monotonic()
-            if time.monotonic() - started > self._workload.ready_seconds:
+            if time.monotonic() - started > self.workload.ready_seconds:
                 raise await self._failure(obstacle or self._lateness(live))
             await wait_for_signal(self._wake, _TICK_SECONDS)
 
     async def until_done(self, kind: Kind, job: Object) -> Usage:
-        adaptor = self._workload.adaptor or adaptors.DEFAULT
-        label = "the client" if self._workload.service else "the job"
+        adaptor = self.workload.adaptor or adaptors.DEFAULT
+        label = "the client" if self.workload.service else "the job"
         jobs = self._see(kind, fields=_named(job))
         seen = self._see(POD, labels=pod_selector(kind, job))
 
@@ -160,8 +157,8 @@ class Watch:
     async def _result(self, pods: list[Object]) -> Usage:
         await self._logs.finish()
         if (first := next(filter(_has_succeeded, pods), None)) is None:
-            self._observer.note("a job left no pod that had succeeded, so its output was not read")
-            self._observer.read_from("")
+            self.observer.note("a job left no pod that had succeeded, so its output was not read")
+            self.observer.read_from("")
             return Usage(is_metered=False)
         await self._logs.read_result_from(first)
         return Usage(pod_status.seconds_of(first), is_metered=False)
@@ -205,7 +202,7 @@ class Watch:
         self.holds_room = not needs_room and (has_node or self.holds_room)
         if has_node:
             self._place()
-        now, is_queued = time.monotonic(), needs_room and self._has_company()
+        now, is_queued = time.monotonic(), needs_room and self.has_company()
         if obstacle is None or is_queued:
             self._troubled_since.clear()
             return is_queued
@@ -217,12 +214,12 @@ class Watch:
     def _place(self) -> None:
         if not self._is_placed:
             self._is_placed = True
-            self._observer.placed()
+            self.observer.placed()
 
     def _lateness(self, pods: list[Object]) -> Trouble:
         is_running = any(pod["status"].get("phase") == "Running" for pod in pods)
         problem = "its readiness probe fails" if is_running else "its pod has not started"
-        seconds = format_seconds(self._workload.ready_seconds)
+        seconds = format_seconds(self.workload.ready_seconds)
         return Trouble(
             Reason.PROGRESS_DEADLINE_EXCEEDED,
             f"the service was not ready after {seconds}: {problem}",
@@ -232,7 +229,7 @@ class Watch:
         """Why a Job gets no pod, or a pod no container. Only its latest event says so."""
         if time.monotonic() - self._reported[0] > _LAG_SECONDS:
             fields = f"involvedObject.uid={stuck['metadata']['uid']}"
-            events = await patiently(self._kubernetes.find, _EVENT, self._namespace, fields=fields)
+            events = await patiently(self.kubernetes.find, _EVENT, self._namespace, fields=fields)
             events.sort(key=lambda event: event.get("lastTimestamp") or "")
             self._reported = time.monotonic(), _trouble_in(events[-1], label) if events else None
         return self._reported[1]
@@ -248,7 +245,7 @@ class Watch:
             name, lead = pod["metadata"]["name"], self._logs.lead
             if in_turn and lead not in alive and name != lead and not self._logs.has_seen(name):
                 self._logs.lead_with(name)
-            own = "client" if self._workload.service else ""
+            own = "client" if self.workload.service else ""
             self._logs.follow(pod, own if name == self._logs.lead else name)
 
     async def _failure(self, trouble: Trouble, pod: Object | None = None) -> TrialFailedError:
@@ -266,7 +263,7 @@ class Watch:
     def _see(self, kind: Kind, *, labels: str = "", fields: str = "") -> _Seen:
         seen = _Seen(self._wake)
         mirror = Mirror(
-            self._kubernetes,
+            self.kubernetes,
             kind,
             seen.on_change,
             namespace=self._namespace,
@@ -274,7 +271,7 @@ class Watch:
             fields=fields,
         )
         seen.synced = mirror.synced
-        self._tasks.supervise(f"watch of trial {self._workload.trial}", mirror.run)
+        self._tasks.supervise(f"watch of trial {self.workload.trial}", mirror.run)
         return seen
 
 

@@ -34,24 +34,20 @@ _TAKEN_UP = (
 _GAP = "the middle of a trial's long output could not be read again after the optimizer's restart"
 
 
+@dataclass
 class LocalRunner:
     """`given` has the variables that tell every trial how to reach the service."""
 
-    def __init__(
-        self,
-        capacity: Capacity,
-        launcher: Launcher,
-        folder: Path,
-        given: Mapping[str, str],
-        orphan_seconds: float,
-    ) -> None:
-        self._runs = RunFolders(folder / RUNNING_TRIALS)
+    capacity: Capacity
+    launcher: Launcher
+    folder: Path
+    given: Mapping[str, str]
+    orphan_seconds: float
+
+    def __post_init__(self) -> None:
+        self._runs = RunFolders(self.folder / RUNNING_TRIALS)
         self._under_way: set[Path] = set()
-        self._machine = Machine(capacity, lambda: self._runs.placements(but=self._under_way))
-        self._launcher = launcher
-        self._folder = folder
-        self._given = given
-        self._orphan_seconds = orphan_seconds
+        self._machine = Machine(self.capacity, lambda: self._runs.placements(but=self._under_way))
         self._ports = ports.Ports()
 
     def check(self, workload: Workload) -> None:
@@ -59,7 +55,7 @@ class LocalRunner:
         self._machine.check(request_of(workload))
         for pod in pods_of(workload):
             for container in (*pod.init_containers, *pod.containers):
-                self._launcher.check(workload, container)
+                self.launcher.check(workload, container)
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         def report() -> None:
@@ -73,7 +69,7 @@ class LocalRunner:
                     observer.left_files(str(folder))
 
         check_has_containers(workload, "local")
-        folder = self._folder / workload.experiment_uid / _folder_name(workload.trial)
+        folder = self.folder / workload.experiment_uid / _folder_name(workload.trial)
         kept = self._runs.folder_of(workload.experiment_uid, workload.trial)
         held = await _take_up(kept, workload, observer)
         async with AsyncExitStack() as cleanup:
@@ -86,7 +82,7 @@ class LocalRunner:
             observer.placed()
             cleanup.callback(report)
             try:
-                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 folder.mkdir(parents=True, exist_ok=True)
                 if not held:
                     kept.write(HeldRun(workload.trial, workload.run_number, port, placement))
@@ -100,11 +96,9 @@ class LocalRunner:
                 TRIAL_VARIABLE: workload.trial,
                 "TRIMTAB_TRIAL_DIR": str(folder),
                 "TRIMTAB_PORT": str(port),
-                **self._given,
+                **self.given,
             }
-            usage = await _Run(
-                workload, observer, self._launcher, placement, variables, kept, self._orphan_seconds
-            ).run()
+            usage = await _Run(workload, observer, self, placement, variables, kept).run()
             gpus = [gpu for each in placement.gpus for gpu in each]
             return replace(usage, cores=sorted(placement.all_cores), gpus=gpus, port=port)
 
@@ -118,7 +112,7 @@ class LocalRunner:
 
     async def forget(self, experiment_uid: str) -> None:
         await self._runs.forget(experiment_uid)
-        await asyncio.to_thread(shutil.rmtree, self._folder / experiment_uid, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, self.folder / experiment_uid, ignore_errors=True)
 
 
 async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> HeldRun | None:
@@ -135,11 +129,10 @@ async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> H
 
 @dataclass
 class _Run(Run[Process]):
-    launcher: Launcher
+    runner: LocalRunner
     placement: Placement
     variables: dict[str, str]
     kept: RunFolder
-    orphan_seconds: float
 
     def is_leaving(self) -> bool:
         return self.observer.is_leaving() or self.kept.is_taken_over
@@ -156,10 +149,10 @@ class _Run(Run[Process]):
             given["DBPort"] = given["TRIMTAB_RESULT_ADDR"].rpartition(":")[2]
         for wish in container.cluster_only:
             self.observer.note(f"not provided or enforced on the local runner: {wish}")
-        environment = self.launcher.environment(workload, container, given)
+        environment = self.runner.launcher.environment(workload, container, given)
         launch = Launch(
             part.label,
-            self.launcher.words(workload, container, environment),
+            self.runner.launcher.words(workload, container, environment),
             environment,
             os.fsdecode(workload.caller.directory) or given["TRIMTAB_TRIAL_DIR"],
             self.placement.cores[part.slot],
@@ -169,7 +162,7 @@ class _Run(Run[Process]):
             ),
             Recovery(
                 self.kept.socket_of(part.key),
-                self.orphan_seconds,
+                self.runner.orphan_seconds,
                 self.is_leaving,
                 on_gap=lambda: self.observer.note(_GAP),
                 is_server=not part.is_main and container in _servers_of(workload),
