@@ -30,7 +30,6 @@ from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
 
 _T = TypeVar("_T")
-_MAX_BUILDS_AT_ONCE = 100
 
 
 class BenchmarkLifecycle:
@@ -55,7 +54,7 @@ class BenchmarkLifecycle:
             )
         if request.builds and not bundle.benchmarks:
             raise InvalidInputError("builds: only a Benchmark has builds, and the file has none")
-        builds, admitted = _checked(request.builds), []
+        builds, admitted = changes.check_builds(request.builds), []
         for manifest in bundle.benchmarks:
             wanted = await self._admission.admit(manifest, bundle, request)
             changes.add_builds(wanted, builds or [FIRST_BUILD])
@@ -68,7 +67,7 @@ class BenchmarkLifecycle:
 
     async def apply(self, wanted: api.Experiment, request: api.ApplyRequest) -> api.Experiment:
         """Start a benchmark that `admit` gave, or edit the one of its name."""
-        caller, builds = request.caller or api.Caller(), _checked(request.builds)
+        caller, builds = request.caller or api.Caller(), changes.check_builds(request.builds)
 
         async def record(masked: api.Experiment) -> api.Experiment:
             if await self._lifecycle.create(masked, caller):
@@ -84,11 +83,11 @@ class BenchmarkLifecycle:
 
     async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
         """Announce builds to a benchmark, or to those that track the build configuration `name`."""
-        if not (builds := _checked(builds)):
+        if not (builds := changes.check_builds(builds)):
             raise InvalidInputError("builds: name at least one")
         namespace, kind = name.partition("/")[0], kind or BUILD_CONFIG
         # CPE knows the build of a tracked configuration as NAMESPACE-NAME.
-        tracked = changes.check_builds([f"{namespace}-{build}" for build in builds], "builds")
+        tracked = changes.check_builds([f"{namespace}-{build}" for build in builds])
         targets = dict.fromkeys(await self._records.tracking(f"{kind}/{name}"), tracked)
         if not targets or ((own := await self._records.find(name)) and own.kind == BENCHMARK):
             targets.setdefault((await self.get(name)).name, builds)
@@ -103,7 +102,7 @@ class BenchmarkLifecycle:
             is_known = any(each.name == build for each in benchmark_of(benchmark).builds)
             # Kubernetes gives times in whole seconds.
             if not is_known and at >= benchmark.created_at.replace(microsecond=0):
-                await self._add_builds(name, _checked([build]))
+                await self._add_builds(name, changes.check_builds([build]))
 
         await _despite_refusals(map(announce, await self._records.tracking(config)))
 
@@ -164,12 +163,6 @@ def name_taken(name: str) -> AlreadyExistsError:
     return AlreadyExistsError(
         f"metadata.name: {name} exists; choose another name, or edit it with `trimtab apply`"
     )
-
-
-def _checked(builds: Sequence[str]) -> list[str]:
-    if len(builds) > _MAX_BUILDS_AT_ONCE:
-        raise InvalidInputError(f"builds: announce at most {_MAX_BUILDS_AT_ONCE} at once")
-    return changes.check_builds(builds, "builds")
 
 
 def edit(

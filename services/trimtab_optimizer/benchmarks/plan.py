@@ -117,7 +117,7 @@ class BenchmarkPlan:
         return announcements.finished(experiment, trials, threshold)
 
     async def _keep(self, experiment: Experiment, trial: Trial, log: bytes) -> None:
-        job, note = record_of(trial), None
+        job = record_of(trial)
         benchmark, name = (each.partition("/")[2] for each in (experiment.name, trial.name))
         key = log_key(benchmark, self._logs.cluster, name, job.pod)
         try:

@@ -5,8 +5,8 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -44,7 +44,7 @@ def read_chart(helm: Mapping[str, str], namespace: str) -> Chart:
 async def check_free(chart: Chart, owner: str) -> None:
     """A release that someone else made is not ours to upgrade, nor later to uninstall."""
     listing = ["list", "--short", f"--namespace={chart.namespace}"]
-    with _home() as home:
+    with TemporaryDirectory(prefix="helm-") as home:
         every = await _helm(home, *listing)
         ours = await _helm(home, *listing, f"--selector={_mark(owner)}")
     if chart.release in set(every.split()) - set(ours.split()):
@@ -56,8 +56,8 @@ async def check_free(chart: Chart, owner: str) -> None:
 
 async def install(chart: Chart, password: str, owner: str) -> None:
     login = [f"--username={chart.user}", "--password-stdin"] if chart.user else []
-    with _home() as home:
-        (home / "values.yaml").write_text(chart.values)
+    with TemporaryDirectory(prefix="helm-") as home:
+        Path(home, "values.yaml").write_text(chart.values)
         await _helm(home, "repo", "add", "source", chart.url, *login, password=password)
         await _helm(
             home,
@@ -69,7 +69,7 @@ async def install(chart: Chart, password: str, owner: str) -> None:
 
 
 async def uninstall(namespace: str, release: str) -> None:
-    with _home() as home:
+    with TemporaryDirectory(prefix="helm-") as home:
         await _helm(home, "uninstall", release, f"--namespace={namespace}", "--ignore-not-found")
 
 
@@ -77,14 +77,8 @@ def _mark(owner: str) -> str:
     return f"trimtab-operator={hashlib.sha256(owner.encode()).hexdigest()[:32]}"
 
 
-@contextmanager
-def _home() -> Iterator[Path]:
-    """Helm writes the password to a file, which goes with this private folder."""
-    with TemporaryDirectory(prefix="helm-") as folder:
-        yield Path(folder)
-
-
-async def _helm(home: Path, *arguments: str, password: str = "") -> str:
+async def _helm(home: str, *arguments: str, password: str = "") -> str:
+    """`home` must be a private folder that is removed afterwards: Helm writes passwords there."""
     if (program := shutil.which("helm")) is None:
         raise WrongStateError(
             "spec.deploySpec.helm: the optimizer's image has no helm; add it to the image, or "
@@ -95,7 +89,7 @@ async def _helm(home: Path, *arguments: str, password: str = "") -> str:
         for name, value in os.environ.items()
         if name.startswith(_INHERITED) or name.upper().endswith("_PROXY")
     }
-    environment |= {f"HELM_{use}_HOME": str(home / use) for use in ("CACHE", "CONFIG", "DATA")}
+    environment |= {f"HELM_{use}_HOME": f"{home}/{use}" for use in ("CACHE", "CONFIG", "DATA")}
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         program, *arguments, stdin=pipe, stdout=pipe, stderr=pipe, cwd=home, env=environment

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from weakref import WeakValueDictionary
 
 from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
@@ -286,9 +286,6 @@ class ExperimentRecords:
         held = {"_id": lease.name, "uid": lease.uid, "epoch": lease.epoch, "active": True}
         await self._collection.update(held, {"$set": {"until": until}})
 
-    async def surrender(self, lease: Lease) -> None:
-        await self.extend(lease, datetime.now(UTC))
-
     async def read_under(self, lease: Lease) -> Experiment:
         stored = await self._collection.find_one({"_id": lease.name}, fields=_FOR_READERS)
         if stored is None or not _is_held(stored, lease):
@@ -305,20 +302,16 @@ def _is_held(stored: Document, lease: Lease) -> bool:
 
 
 def _fields(experiment: Experiment) -> Document:
-    tracks = (
-        experiment.benchmark.tracks if experiment.benchmark and not is_retained(experiment) else []
-    )
-    return {"data": bytes(experiment), "tracks": tracks, **_listed(experiment)}
-
-
-def _listed(experiment: Experiment) -> Document:
-    builds = experiment.benchmark.builds if experiment.benchmark else []
-    tags = ["benchmark" if experiment.benchmark else "experiment"]
+    benchmark = experiment.benchmark
+    builds = benchmark.builds if benchmark else []
+    tags = ["benchmark" if benchmark else "experiment"]
     if experiment.ended_at is None:
         tags.append("running")
     if experiment.state == State.FAILED or (builds and builds[-1].regressed):
         tags.append("troubled")
-    return listed(experiment.name, experiment.ended_at or experiment.created_at, tags)
+    listing = listed(experiment.name, experiment.ended_at or experiment.created_at, tags)
+    tracks = benchmark.tracks if benchmark and not is_retained(experiment) else []
+    return {"data": bytes(experiment), "tracks": tracks, **listing}
 
 
 def _experiment(stored: Document) -> Experiment:

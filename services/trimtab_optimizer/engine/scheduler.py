@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.engine.context import Context
@@ -57,7 +57,7 @@ class Scheduler:
         await asyncio.gather(*(task for _, task in running), return_exceptions=True)
         with suppress(UnavailableError):
             for driver, _ in running:
-                await self._context.experiments.surrender(driver.lease)
+                await self._context.experiments.extend(driver.lease, until=datetime.now(UTC))
 
     async def _attend_to(self, active: ActiveExperiment, claimant: Claimant) -> None:
         records = self._context.experiments

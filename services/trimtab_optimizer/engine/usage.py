@@ -21,7 +21,9 @@ class UsageLog:
     def add(self, use: ContainerUse) -> None:
         self._latest[use.name] = reading = time.monotonic(), use
         before = self._reported.get(use.name)
-        if before is None or _has_restarted(before[1], use):
+        cpu_before = before[1].cpu_seconds if before else None
+        # Less CPU time than before means that the container has restarted.
+        if cpu_before is None or (use.cpu_seconds or 0) < cpu_before:
             self._reported[use.name] = reading
 
     def clear(self) -> None:
@@ -44,7 +46,3 @@ class UsageLog:
                 container.gpus = [TrialGpu(*gpu) for gpu in gpus]
             containers.append(container)
         return containers
-
-
-def _has_restarted(earlier: ContainerUse, use: ContainerUse) -> bool:
-    return earlier.cpu_seconds is None or (use.cpu_seconds or 0) < earlier.cpu_seconds

@@ -6,7 +6,6 @@ word in YAML and in a shell, and two values that differ stay different.
 
 import itertools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from trimtab_core.caller import environment_of
@@ -83,7 +82,9 @@ def withhold(
     """
     spec, marks = spec_of(experiment), {secret: mark for mark, secret in given.by_mark.items()}
     lost = [m for m in marks_in(spec_of(stored)) if m not in given.by_mark] if stored else []
-    unused = _unused_marks(lost, {*given.by_mark})
+    numbered = (f"__SECRET_{number}__" for number in itertools.count(1))
+    taken = {*given.by_mark, *lost}
+    unused = itertools.chain(lost, (each for each in numbered if each not in taken))
 
     def mark(secret: str) -> str:
         if secret not in marks:
@@ -124,12 +125,6 @@ def masked_operator(operator: Operator) -> Operator:
         crd_urls=list(map(masker.text, operator.crd_urls)),
         yaml_urls=list(map(masker.text, operator.yaml_urls)),
     )
-
-
-def _unused_marks(first: list[str], taken: set[str]) -> Iterator[str]:
-    yield from first
-    numbered = (f"__SECRET_{number}__" for number in itertools.count(1))
-    yield from (mark for mark in numbered if mark not in taken and mark not in first)
 
 
 class _Revealer(Masker):

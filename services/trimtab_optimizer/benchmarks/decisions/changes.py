@@ -25,6 +25,7 @@ from trimtab_protos.trimtab.optimizer.v1 import (
 )
 
 _MAX_BUILD_CHARACTERS = 320
+_MAX_BUILDS_AT_ONCE = 100
 # Release 0.1.0 left this note where it mixed results, and did not record which they were.
 STALE = (
     "benchmarkSpec was edited after some of this build's results were measured; "
@@ -32,9 +33,11 @@ STALE = (
 )
 
 
-def check_builds(names: Sequence[str], field: str) -> list[str]:
+def check_builds(names: Sequence[str]) -> list[str]:
     """A build's name reaches a job's command, and those who announce builds may run nothing."""
-    return [check_name(name, field, _MAX_BUILD_CHARACTERS) for name in dict.fromkeys(names)]
+    if len(names) > _MAX_BUILDS_AT_ONCE:
+        raise InvalidInputError(f"builds: announce at most {_MAX_BUILDS_AT_ONCE} at once")
+    return [check_name(name, "builds", _MAX_BUILD_CHARACTERS) for name in dict.fromkeys(names)]
 
 
 def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) -> bool:
@@ -87,11 +90,8 @@ def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Tr
 def count_jobs(experiment: Experiment, trials: Sequence[Trial]) -> None:
     """Set the benchmark's number of jobs over all its builds, and refuse too many."""
     manifest = manifest_of(experiment)
-    total = (
-        len(current_builds(benchmark_of(experiment)))
-        * manifest.matrix.size
-        * manifest.matrix.repetitions
-    )
+    builds, matrix = current_builds(benchmark_of(experiment)), manifest.matrix
+    total = len(builds) * matrix.size * matrix.repetitions
     if total <= MAX_JOBS:
         total = JobQueue(manifest, experiment, trials).size
     if total > MAX_JOBS:

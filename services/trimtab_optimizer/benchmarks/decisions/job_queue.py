@@ -39,9 +39,6 @@ class JobQueue:
         # The wanted jobs, and the others that are on record.
         self.size = len(trials) + len(self._wanted - self._known.keys())
 
-    def _has_work(self, trials: Sequence[Trial]) -> bool:
-        return bool(self._queue) or self.unfinished_search(trials) is not None
-
     def take(self, trials: Sequence[Trial]) -> Trial | None:
         if not self._queue:
             return None
@@ -53,22 +50,19 @@ class JobQueue:
             self._taken.add(name)
             trial = states.new_trial(Experiment(self._name), len(trials) + 1, dict(job.values), 1)
             trial.name = name
-        trial.benchmark = self._record_for(job, trial.name)
-        return trial
-
-    def _record_for(self, job: Job, trial_name: str) -> BenchmarkJob:
         matrix = self._manifest.matrix
         scenarios, configurations = matrix.split(job.values)
-        return BenchmarkJob(
+        trial.benchmark = BenchmarkJob(
             build=job.build,
             run=job.run,
-            pod=names.pod_name(trial_name.partition("/")[2], self._uid),
+            pod=names.pod_name(trial.name.partition("/")[2], self._uid),
             scenarios=scenarios,
             configurations=configurations,
             generation=self._generation,
             definition=self._definitions.find(job.values),
             search=ProfileSearch() if matrix.profile(job.values) == AUTO_TUNED else None,
         )
+        return trial
 
     def unfinished_search(self, trials: Sequence[Trial]) -> Trial | None:
         """A job that is between two rounds of its search for a profile."""
@@ -78,7 +72,7 @@ class JobQueue:
     def seconds_to_wait(self, trials: Sequence[Trial], now: datetime) -> float:
         """`interval` follows a job's end, but holds back no job of a round that has begun."""
         interval, last = self._manifest.interval_seconds, self._last_started
-        if not (interval and self._has_work(trials)):
+        if not (interval and (self._queue or self.unfinished_search(trials))):
             return 0
         following = self._queue[0] if self._queue and self._manifest.parallel > 1 else None
         if last and following and (last.build, last.run) == (following.build, following.run):

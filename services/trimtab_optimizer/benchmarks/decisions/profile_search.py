@@ -14,11 +14,19 @@ def choose_next(
 ) -> None:
     """Set the next run's settings. Slow: keep it off the event loop."""
     # An edit may have changed the space in mid-search.
-    rounds = [each for each in search.rounds if _lies_in(space, each)]
+    same_knobs = (each for each in search.rounds if each.settings.keys() == space.knobs.keys())
+    rounds = [each for each in same_knobs if space.space.holds(each.settings)]
     measured = [each for each in rounds if each.value is not None]
     settings = None
     if len(search.rounds) < most_rounds:
-        settings = _suggestion(rounds, space, minimize, seed)
+        trials = [
+            Observation(each.settings, Outcome.FAILED)
+            if each.value is None
+            else Observation(each.settings, Outcome.MEASURED, (each.value,))
+            for each in rounds
+        ]
+        problem = Problem(space.space, [not minimize], seed, startup_trials=RANDOM_ROUNDS)
+        settings = next(iter(Search(BAYESIAN, problem).suggest(trials)), None)
     if settings is None:
         best = (min if minimize else max)(measured, key=lambda x: x.value or 0, default=None)
         settings = best.settings if best else space.space.largest()
@@ -36,20 +44,3 @@ def record_run(job: BenchmarkJob, reading: Reading | None) -> None:
     has_value = any(each.value is not None for each in search.rounds)
     is_hopeless = not has_value and len(search.rounds) >= RANDOM_ROUNDS
     search.is_over = search.is_last_run or is_hopeless
-
-
-def _lies_in(space: SearchSpace, each: ProfileRound) -> bool:
-    return each.settings.keys() == space.knobs.keys() and space.space.holds(each.settings)
-
-
-def _suggestion(
-    rounds: list[ProfileRound], space: SearchSpace, minimize: bool, seed: int
-) -> dict[str, str] | None:
-    trials = [
-        Observation(each.settings, Outcome.FAILED)
-        if each.value is None
-        else Observation(each.settings, Outcome.MEASURED, (each.value,))
-        for each in rounds
-    ]
-    problem = Problem(space.space, [not minimize], seed, startup_trials=RANDOM_ROUNDS)
-    return next(iter(Search(BAYESIAN, problem).suggest(trials)), None)

@@ -63,8 +63,9 @@ class StartedContainer:
             self._use = replace(self._use, host=host, runtime_id=details.get("Id", ""))
             on_use(self._use)
             async for reading in self._engine.readings(self.name):
+                cpu = reading.get("cpu_stats", {}).get("cpu_usage", {})
                 # The readings of a container that has ended are all zero.
-                cpu_seconds = max(self.usage.cpu_seconds, _cpu_seconds(reading))
+                cpu_seconds = max(self.usage.cpu_seconds, cpu.get("total_usage", 0) / 1e9)
                 memory = unreclaimable_bytes(reading)
                 peak = max(self.usage.memory_peak_bytes, memory)
                 self.usage = replace(self.usage, cpu_seconds=cpu_seconds, memory_peak_bytes=peak)
@@ -84,10 +85,6 @@ class StartedContainer:
             self._failure = TrialFailedError(
                 Reason.ERROR, f"{self.label} exited with status {status}{last_words}"
             )
-
-
-def _cpu_seconds(reading: Details) -> float:
-    return float(reading.get("cpu_stats", {}).get("cpu_usage", {}).get("total_usage", 0) / 1e9)
 
 
 def unreclaimable_bytes(reading: Details) -> int:

@@ -50,10 +50,6 @@ def check_workload(workload: Workload, job_kinds: Sequence[str]) -> None:
         )
 
 
-def is_job(found: Mapping[str, Any]) -> bool:
-    return is_plain_job(found["apiVersion"], found["kind"])
-
-
 def run_of(found: Mapping[str, Any]) -> str:
     """The mark of the run that made this object. Empty if no run did."""
     return str(found["metadata"].get("annotations", {}).get(RUN_ANNOTATION, ""))
@@ -69,7 +65,7 @@ def objects_for(
         _annotate(each, {TRIAL_ANNOTATION: workload.trial, RUN_ANNOTATION: run})
         if workload.service and each["kind"] == "Deployment":
             _complete_service(each["spec"]["template"], workload)
-        elif is_job(each):
+        elif is_plain_job(each["apiVersion"], each["kind"]):
             _complete_job(each["spec"], workload, results)
     return objects
 

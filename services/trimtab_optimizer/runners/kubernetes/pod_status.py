@@ -1,6 +1,6 @@
 """What a pod's status says has gone wrong."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from enum import Enum, auto
@@ -63,11 +63,11 @@ def failure_of(pod: Object, label: str) -> Trouble | None:
         return Trouble(status["reason"], f"{label} was ended by its node{_detail(status)}")
     if (disruption := condition_of(pod, "DisruptionTarget")).get("status") == "True":
         return Trouble(Reason.EVICTED, f"{label} was evicted{_detail(disruption)}")
-    failures = [
-        _ending(pod, container["name"], ended, label)
-        for container, ended in _endings(pod)
-        if ended["exitCode"]
-    ]
+    failures = []
+    for container in container_statuses(pod):
+        state, last_state = container.get("state", {}), container.get("lastState", {})
+        if (ended := state.get("terminated") or last_state.get("terminated")) and ended["exitCode"]:
+            failures.append(_ending(pod, container["name"], ended, label))
     return min(failures, key=lambda each: each.reason != Reason.OOM_KILLED, default=None)
 
 
@@ -123,13 +123,6 @@ def _is_backing_off_again(pod: Object) -> bool:
         and each["state"].get("waiting", {}).get("reason") == "CrashLoopBackOff"
         for each in container_statuses(pod)
     )
-
-
-def _endings(pod: Object) -> Iterator[tuple[Object, Object]]:
-    for container in container_statuses(pod):
-        states = container.get("state", {}), container.get("lastState", {})
-        if ended := states[0].get("terminated") or states[1].get("terminated"):
-            yield container, ended
 
 
 def _ending(pod: Object, name: str, ended: Object, label: str) -> Trouble:

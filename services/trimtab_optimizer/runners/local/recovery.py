@@ -30,16 +30,20 @@ class HeldRun:
     placement: Placement
 
 
+@dataclass(frozen=True)
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    path: Path
+
+    @property
+    def epoch(self) -> int:
+        return int(self.path.suffix[1:])
 
     @property
     def is_taken_over(self) -> bool:
         if self.path.exists():
             return False
         others = self.path.parent.glob(f"{self.path.stem}.[0-9]*")
-        return any(_epoch_of(RunFolder(other)) > _epoch_of(self) for other in others)
+        return any(RunFolder(other).epoch > self.epoch for other in others)
 
     def socket_of(self, part_key: str) -> Path:
         return self.path / f"{part_key}{SOCKET_SUFFIX}"
@@ -92,8 +96,8 @@ class RunFolders:
         self._epochs[experiment_uid] = epoch
         kept = {}
         # The latest first: a holder that thawed may have left another of the same trial.
-        for found in sorted(self._folders(experiment_uid), key=_epoch_of, reverse=True):
-            if _epoch_of(found) > epoch:
+        for found in sorted(self._folders(experiment_uid), key=lambda each: -each.epoch):
+            if found.epoch > epoch:
                 continue
             ours = RunFolder(found.path.with_suffix(f".{epoch}"))
             try:
@@ -115,7 +119,3 @@ class RunFolders:
         with suppress(OSError):
             return [RunFolder(path) for path in self._folder.glob(f"{experiment_uid}.*.[0-9]*")]
         return []
-
-
-def _epoch_of(folder: RunFolder) -> int:
-    return int(folder.path.suffix[1:])

@@ -11,7 +11,7 @@ from pathlib import Path
 from trimtab_core.running_trials import RUNNING_TRIALS
 from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_experiments.states import Reason
-from trimtab_experiments.workload import Container, Pod, Workload
+from trimtab_experiments.workload import Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.local.process import Launch, Process, Recovery, started
 from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolder, RunFolders
@@ -150,6 +150,7 @@ class _Run(Run[Process]):
         for wish in container.cluster_only:
             self.observer.note(f"not provided or enforced on the local runner: {wish}")
         environment = self.runner.launcher.environment(workload, container, given)
+        servers = workload.service.containers if workload.service else ()
         launch = Launch(
             part.label,
             self.runner.launcher.words(workload, container, environment),
@@ -165,7 +166,7 @@ class _Run(Run[Process]):
                 self.runner.orphan_seconds,
                 self.is_leaving,
                 on_gap=lambda: self.observer.note(_GAP),
-                is_server=not part.is_main and container in _servers_of(workload),
+                is_server=not part.is_main and container in servers,
                 # A client saves its result by a call, and Morphling's tries only once.
                 needs_service=part.is_main and workload.service is not None,
             ),
@@ -218,10 +219,6 @@ class _Run(Run[Process]):
                 if check.failure():
                     return False
         return True
-
-
-def _servers_of(workload: Workload) -> Sequence[Container]:
-    return workload.service.containers if workload.service else ()
 
 
 def _folder_name(trial: str) -> str:

@@ -22,11 +22,9 @@ _RETRY_SECONDS = 0.2
 class Running(Protocol):
     """A container that has been started."""
 
+    label: str
     ended: asyncio.Event
     usage: Usage
-
-    @property
-    def label(self) -> str: ...
 
     def failure(self) -> TrialFailedError | None:
         """Why it failed. None while it runs, if it succeeded, and if it was asked to end."""
