@@ -7,12 +7,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import TypeVar
 
-from trimtab_core.errors import (
-    AlreadyExistsError,
-    InvalidInputError,
-    NotFoundError,
-    WrongStateError,
-)
+from trimtab_core import errors
 from trimtab_core.names import full_name
 from trimtab_core.terms import BENCHMARK
 from trimtab_experiments.states import State
@@ -43,17 +38,21 @@ class BenchmarkLifecycle:
     async def get(self, name: str) -> api.Experiment:
         experiment = await self._records.get(name, "benchmark")
         if experiment.kind != BENCHMARK:
-            raise NotFoundError(f"no such benchmark: {name}; there is an experiment of that name")
+            raise errors.NotFoundError(
+                f"no such benchmark: {name}; there is an experiment of that name"
+            )
         return experiment
 
     async def admit(self, bundle: Bundle, request: api.ApplyRequest) -> list[api.Experiment]:
         """Check all that `apply` would do with the file's benchmarks, and change nothing."""
         if bundle.search_space and not bundle.benchmarks:
-            raise InvalidInputError(
+            raise errors.InvalidInputError(
                 "kind: a ConfigMap is the search space of the Benchmarks in its file; put it there"
             )
         if request.builds and not bundle.benchmarks:
-            raise InvalidInputError("builds: only a Benchmark has builds, and the file has none")
+            raise errors.InvalidInputError(
+                "builds: only a Benchmark has builds, and the file has none"
+            )
         builds, admitted = changes.check_builds(request.builds), []
         for manifest in bundle.benchmarks:
             wanted = await self._admission.admit(manifest, bundle, request)
@@ -84,7 +83,7 @@ class BenchmarkLifecycle:
     async def announce(self, name: str, kind: str, builds: Sequence[str]) -> list[api.Experiment]:
         """Announce builds to a benchmark, or to those that track the build configuration `name`."""
         if not (builds := changes.check_builds(builds)):
-            raise InvalidInputError("builds: name at least one")
+            raise errors.InvalidInputError("builds: name at least one")
         namespace, kind = name.partition("/")[0], kind or BUILD_CONFIG
         # CPE knows the build of a tracked configuration as NAMESPACE-NAME.
         tracked = changes.check_builds([f"{namespace}-{build}" for build in builds])
@@ -110,22 +109,24 @@ class BenchmarkLifecycle:
         data = event.data_as(api.BuildCompleted)
         try:
             await self.announce(full_name(event.subject, "subject"), data.kind, [data.build])
-        except NotFoundError as error:
-            raise InvalidInputError(f"subject: {error}") from None
+        except errors.NotFoundError as error:
+            raise errors.InvalidInputError(f"subject: {error}") from None
 
     async def resume(self, request: api.ResumeExperimentRequest, name: str) -> api.Experiment:
         """A benchmark that has failed runs its failed jobs again."""
 
         def resume(experiment: api.Experiment) -> None:
             if experiment.state == State.SUCCEEDED:
-                raise WrongStateError(
+                raise errors.WrongStateError(
                     f"benchmark {name} has run every job; edit it, or announce a build"
                 )
             benchmark_of(experiment).generation += experiment.state == State.FAILED
             changes.go_on(experiment, "The benchmark was resumed")
 
         if any(value is not None for key, value in asdict(request).items() if key != "name"):
-            raise InvalidInputError("budgets: a benchmark has none; edit it, and apply it again")
+            raise errors.InvalidInputError(
+                "budgets: a benchmark has none; edit it, and apply it again"
+            )
         return await self._lifecycle.change(name, resume)
 
     async def delete_logs(self, stopped: api.Experiment) -> None:
@@ -152,15 +153,15 @@ async def _despite_refusals(steps: Iterable[Awaitable[_T]]) -> list[_T]:
     for step in steps:
         try:
             results.append(await step)
-        except (InvalidInputError, NotFoundError) as error:
+        except (errors.InvalidInputError, errors.NotFoundError) as error:
             refusals.append(error)
     if refusals:
         raise refusals[0]
     return results
 
 
-def name_taken(name: str) -> AlreadyExistsError:
-    return AlreadyExistsError(
+def name_taken(name: str) -> errors.AlreadyExistsError:
+    return errors.AlreadyExistsError(
         f"metadata.name: {name} exists; choose another name, or edit it with `trimtab apply`"
     )
 
@@ -173,7 +174,7 @@ def edit(
 ) -> list[Event]:
     """Apply a manifest and its builds to a stored benchmark. Returns the events owed."""
     if stored.kind != BENCHMARK:
-        raise AlreadyExistsError(
+        raise errors.AlreadyExistsError(
             f"metadata.name: {stored.name} is an experiment's; choose another name, or run "
             f"`trimtab delete experiment {stored.name}`"
         )

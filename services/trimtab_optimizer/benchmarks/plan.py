@@ -8,13 +8,7 @@ from trimtab_core.errors import TrimtabError
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_experiments.workload import Workload
-from trimtab_manifests.cpe.jobs import (
-    benchmark_of,
-    current_builds,
-    is_searching,
-    record_of,
-    workload_of,
-)
+from trimtab_manifests.cpe import jobs
 from trimtab_manifests.cpe.manifest import Manifest, manifest_of
 from trimtab_manifests.cpe.profiles import SearchSpace
 from trimtab_manifests.cpe.results import best_trial
@@ -46,11 +40,11 @@ class BenchmarkPlan:
         queue, manifest = self._queue(experiment, trials), manifest_of(experiment)
         searching = queue.unfinished_search(trials)
         trial = started_again(searching) if searching else queue.take(trials)
-        if trial and (search := record_of(trial).search) is not None:
+        if trial and (search := jobs.record_of(trial).search) is not None:
             await asyncio.to_thread(
                 profile_search.choose_next,
                 search,
-                SearchSpace(benchmark_of(experiment).search_space),
+                SearchSpace(jobs.benchmark_of(experiment).search_space),
                 minimize=manifest.minimize,
                 most_rounds=manifest.tuning_rounds,
                 seed=(spec_of(experiment).seed or 0) + trial.number,
@@ -59,11 +53,14 @@ class BenchmarkPlan:
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
         # A job that waited through an edit would run the new spec under the old definition.
-        if trial.state == State.PENDING and trial.number in benchmark_of(experiment).outdated_jobs:
+        if (
+            trial.state == State.PENDING
+            and trial.number in jobs.benchmark_of(experiment).outdated_jobs
+        ):
             raise TrialFailedError(
                 Reason.OUTDATED, "the benchmark was edited before this job could run"
             )
-        return workload_of(manifest_of(experiment), experiment, trial, self._caller)
+        return jobs.workload_of(manifest_of(experiment), experiment, trial, self._caller)
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
         return _Capture()
@@ -74,7 +71,7 @@ class BenchmarkPlan:
     async def conclude(
         self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
     ) -> tuple[Ending, list[Announcement]]:
-        job, manifest, reading = record_of(trial), manifest_of(experiment), None
+        job, manifest, reading = jobs.record_of(trial), manifest_of(experiment), None
         if isinstance(reader, _Capture):
             log = reader.log()
             _note(trial, reader.note())
@@ -100,7 +97,7 @@ class BenchmarkPlan:
                 ending = Ending(
                     State.SUCCEEDED, Reason.COMPLETED, "its search for a profile is over"
                 )
-        is_measured = job.reading is not None and not is_searching(trial)
+        is_measured = job.reading is not None and not jobs.is_searching(trial)
         return ending, [announcements.measured(experiment, trial)] if is_measured else []
 
     def summarize(self, experiment: Experiment, trials: Sequence[Trial]) -> None:
@@ -117,7 +114,7 @@ class BenchmarkPlan:
         return announcements.finished(experiment, trials, threshold)
 
     async def _keep(self, experiment: Experiment, trial: Trial, log: bytes) -> None:
-        job = record_of(trial)
+        job = jobs.record_of(trial)
         benchmark, name = (each.partition("/")[2] for each in (experiment.name, trial.name))
         key = log_key(benchmark, self._logs.cluster, name, job.pod)
         try:
@@ -149,8 +146,8 @@ class BenchmarkPlan:
         return await asyncio.to_thread(announcements.reading_from, result)
 
     def _queue(self, experiment: Experiment, trials: Sequence[Trial]) -> JobQueue:
-        benchmark = benchmark_of(experiment)
-        basis = source_of(experiment), current_builds(benchmark), benchmark.generation
+        benchmark = jobs.benchmark_of(experiment)
+        basis = source_of(experiment), jobs.current_builds(benchmark), benchmark.generation
         if self._known_queue is None or self._known_queue[0] != basis:
             self._known_queue = basis, JobQueue(manifest_of(experiment), experiment, trials)
         return self._known_queue[1]
@@ -158,7 +155,7 @@ class BenchmarkPlan:
 
 def summarize(experiment: Experiment, trials: Sequence[Trial], queue: JobQueue) -> None:
     spec = spec_of(experiment)
-    benchmark_of(experiment).outdated_jobs = sorted(queue.outdated)
+    jobs.benchmark_of(experiment).outdated_jobs = sorted(queue.outdated)
     spec.max_trials, experiment.best = queue.size, best_trial(experiment, trials)
     if experiment.best:
         spec.objectives[0].metric = next(iter(experiment.best.metrics))

@@ -12,12 +12,7 @@ from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_manifests.cpe.jobs import benchmark_of, is_searching, job_of, record_of
 from trimtab_manifests.cpe.manifest import manifest_of, stored_manifest
-from trimtab_optimizer.benchmarks.decisions import announcements
-from trimtab_optimizer.benchmarks.decisions.definitions import (
-    definitions_of,
-    note_edit,
-    outdated_jobs,
-)
+from trimtab_optimizer.benchmarks.decisions import announcements, definitions
 from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue
 from trimtab_optimizer.benchmarks.plan import summarize
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs
@@ -68,7 +63,7 @@ async def reparse(
 def _name_parser(parser_name: str, trials: list[Trial], experiment: Experiment) -> None:
     spec = spec_of(experiment)
     if stored_manifest(spec.manifest).parser != parser_name:
-        note_edit(experiment, trials)
+        definitions.note_edit(experiment, trials)
         document = json.loads(spec.manifest)
         document["spec"]["parserKey"] = parser_name
         spec.manifest = json.dumps(document)
@@ -76,8 +71,8 @@ def _name_parser(parser_name: str, trials: list[Trial], experiment: Experiment) 
 
 def _worth_parsing(experiment: Experiment, trials: list[Trial]) -> list[Trial]:
     """The current jobs, and those outdated only by a change of parser and not yet run again."""
-    useless = set(outdated_jobs(experiment, trials, whatever_the_parser=True))
-    outdated = set(outdated_jobs(experiment, trials))
+    useless = set(definitions.outdated_jobs(experiment, trials, whatever_the_parser=True))
+    outdated = set(definitions.outdated_jobs(experiment, trials))
     ranked = sorted(trials, key=lambda trial: trial.number not in outdated)
     chosen = {job_of(trial).key: trial for trial in ranked if trial.number not in useless}
     return list(filter(_ran_to_its_end, chosen.values()))
@@ -90,7 +85,7 @@ def _ran_to_its_end(trial: Trial) -> bool:
 
 
 def _record(experiment: Experiment, result: Result, trial: Trial) -> list[Event]:
-    job, wanted = record_of(trial), definitions_of(experiment).find(trial.values)
+    job, wanted = record_of(trial), definitions.definitions_of(experiment).find(trial.values)
     assert wanted is not None
     first = (
         each for each in benchmark_of(experiment).first_definitions if each.work == wanted.work

@@ -12,26 +12,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from trimtab_core.errors import (
-    AlreadyExistsError,
-    NotFoundError,
-    TrimtabError,
-    UnavailableError,
-    WrongStateError,
-)
+from trimtab_core import errors
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.morphling.manifest import EXPERIMENT, LLM_VERSION, TRIAL
 from trimtab_manifests.reading.owners import controller_of
+from trimtab_optimizer.controller import kinds
 from trimtab_optimizer.controller import status as statuses
-from trimtab_optimizer.controller.kinds import (
-    EXPERIMENT_KINDS,
-    OPERATOR_KIND,
-    identity_of,
-    is_live,
-    kind_of,
-    name_of,
-)
 from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
 from trimtab_optimizer.controller.work_queue import WorkQueue
 from trimtab_optimizer.engine import retention
@@ -67,7 +54,8 @@ class ExperimentController:
         self._submissions = submissions
         self._queue = WorkQueue("experiment", self._reconcile, _AT_ONCE)
         self._mirrors = [
-            Mirror(kubernetes, kind, self._on_change, trim=identity_of) for kind in EXPERIMENT_KINDS
+            Mirror(kubernetes, kind, self._on_change, trim=kinds.identity_of)
+            for kind in kinds.EXPERIMENT_KINDS
         ]
         self.work = [self._queue.run, self._poll_store, *(each.run for each in self._mirrors)]
         # By the resource's uid.
@@ -81,7 +69,7 @@ class ExperimentController:
             self._refusals.pop(resource["metadata"]["uid"], None)
             self._trials_shown.pop(resource["metadata"]["uid"], None)
         if not (owner := _experiment_that_owns(resource)):
-            self._queue.add(name_of(resource))
+            self._queue.add(kinds.name_of(resource))
         elif old is None:
             name = f"{resource['metadata']['namespace']}/{owner}"
             self._queue.add(name, max(0, self._resting_until.get(name, 0) - time.monotonic()))
@@ -104,24 +92,28 @@ class ExperimentController:
 
     async def _reconcile(self, name: str) -> None:
         key = namespace, short_name = tuple(name.split("/"))
-        kinds = {mirror.kind for mirror in self._mirrors if key in mirror.objects}
+        candidates = {mirror.kind for mirror in self._mirrors if key in mirror.objects}
         stored = await self._records.find_with_resource(name)
         if stored:
-            kinds.add(kind_of(json.loads(spec_of(stored).manifest)))
+            candidates.add(kinds.kind_of(json.loads(spec_of(stored).manifest)))
         # Read afresh, since stopping for good must never rest on a copy that lags.
-        found = [await self._kubernetes.get(kind, namespace, short_name) for kind in kinds]
-        resources = [r for r in found if r and is_live(r) and not _experiment_that_owns(r)]
+        found = [await self._kubernetes.get(kind, namespace, short_name) for kind in candidates]
+        resources = [r for r in found if r and kinds.is_live(r) and not _experiment_that_owns(r)]
         if stored and all(each["metadata"]["uid"] != stored.uid for each in resources):
             await retention.retain(self._context, stored)
         for resource in sorted(resources, key=lambda each: each["metadata"]["creationTimestamp"]):
             try:
                 await self._attend_to(resource)
-            except WrongStateError:
+            except errors.WrongStateError:
                 # It has changed since it was read.
                 self._queue.add(name, _POLL_SECONDS)
 
     async def _attend_to(self, resource: Object) -> None:
-        name, metadata, shown = name_of(resource), resource["metadata"], resource.get("status", {})
+        name, metadata, shown = (
+            kinds.name_of(resource),
+            resource["metadata"],
+            resource.get("status", {}),
+        )
         experiment = await self._records.find(name)
         is_known = experiment is not None and experiment.uid == metadata["uid"]
         observed = shown.get("observedGeneration", 0)
@@ -164,9 +156,9 @@ class ExperimentController:
         if refusal is None or refusal.retry_at <= time.monotonic():
             try:
                 await self._apply(resource, existing)
-            except UnavailableError:
+            except errors.UnavailableError:
                 raise
-            except TrimtabError as error:
+            except errors.TrimtabError as error:
                 wait = 2 * refusal.retry_seconds if refusal else _FIRST_RETRY_SECONDS
                 wait = min(wait, _LONGEST_RETRY_SECONDS)
                 refusal = _Refusal(generation, str(error), wait, time.monotonic() + wait)
@@ -174,7 +166,7 @@ class ExperimentController:
                 self._refusals.pop(uid, None)
                 return ""
         self._refusals[uid] = refusal
-        self._queue.add(name_of(resource), refusal.retry_at - time.monotonic())
+        self._queue.add(kinds.name_of(resource), refusal.retry_at - time.monotonic())
         return refusal.message
 
     async def _apply(self, resource: Object, existing: Experiment | None) -> None:
@@ -183,14 +175,14 @@ class ExperimentController:
             # Taking the resource in renames the retained experiment.
             existing = None
         if existing and existing.uid != uid:
-            raise AlreadyExistsError(
+            raise errors.AlreadyExistsError(
                 f"metadata.name: the {existing.kind} {existing.name} has that name; choose another"
             )
         bundle, request = await asyncio.to_thread(bundle_of, resource), ApplyRequest()
         for benchmark in bundle.benchmarks:
             # An operator that came in the same file may not be stored yet.
             if operator := await self._kubernetes.get(
-                OPERATOR_KIND, *benchmark.operator.split("/")
+                kinds.OPERATOR_KIND, *benchmark.operator.split("/")
             ):
                 bundle.operators = bundle_of(operator).operators
         if existing:
@@ -204,7 +196,7 @@ class ExperimentController:
     ) -> None:
         if experiment.kind not in (EXPERIMENT, LLM_VERSION):
             return
-        kind = kind_of({**resource, "kind": TRIAL})
+        kind = kinds.kind_of({**resource, "kind": TRIAL})
         mirror = next(each for each in self._mirrors if each.kind == kind)
         for trial in trials:
             namespace, name = trial.name.split("/")
@@ -219,9 +211,9 @@ class ExperimentController:
 
     async def _show(self, resource: Object, status: Object) -> None:
         if resource.get("status") != status:
-            with suppress(NotFoundError):
+            with suppress(errors.NotFoundError):
                 body = {**resource, "status": status}
-                await self._kubernetes.replace(kind_of(resource), body, "status")
+                await self._kubernetes.replace(kinds.kind_of(resource), body, "status")
 
 
 def _experiment_that_owns(resource: Object) -> str:

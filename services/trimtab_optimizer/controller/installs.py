@@ -10,12 +10,7 @@ from dataclasses import asdict
 import aiohttp
 from yarl import URL
 
-from trimtab_core.errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    NotFoundError,
-    UnavailableError,
-)
+from trimtab_core import errors
 from trimtab_manifests.cpe.operators import without_password
 from trimtab_optimizer.controller import helm
 from trimtab_optimizer.controller.sources import check_source, read_objects
@@ -92,7 +87,7 @@ class Installer:
     def _check(self, operator: Operator, urls: Sequence[str]) -> None:
         namespace = operator.name.partition("/")[0]
         if namespace not in self._trusted_namespaces:
-            raise AccessDeniedError(
+            raise errors.AccessDeniedError(
                 "an install reaches beyond its namespace; an administrator can install the "
                 f"operator, or add {namespace} to TRIMTAB_TRUSTED_NAMESPACES"
             )
@@ -108,13 +103,15 @@ class Installer:
                         if response.status == 200:
                             return await _body(response, url)
                         if not (300 <= response.status < 400 and "Location" in response.headers):
-                            raise NotFoundError(f"{url} gives status {response.status}")
+                            raise errors.NotFoundError(f"{url} gives status {response.status}")
                         url = str(response.url.join(URL(response.headers["Location"])))
                     # A signed download has a query, which says nothing about whose file it is.
                     check_source(url.partition("?")[0], self._sources)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise UnavailableError(f"{url} cannot be fetched ({type(error).__name__})") from None
-        raise NotFoundError(f"{url} is redirected too often")
+            raise errors.UnavailableError(
+                f"{url} cannot be fetched ({type(error).__name__})"
+            ) from None
+        raise errors.NotFoundError(f"{url} is redirected too often")
 
     async def _put(self, name: str, wanted: Object, namespace: str) -> Document:
         """An object that is there already stays as it is, unless we made it."""
@@ -147,7 +144,7 @@ class Installer:
             return str(chart.get("password", ""))
         secret = await self._kubernetes.get(_SECRET, operator.name.partition("/")[0], name) or {}
         if "password" not in secret.get("data", {}):
-            raise NotFoundError(
+            raise errors.NotFoundError(
                 f"spec.deploySpec.helm.passwordSecret: make a Secret {name} with a key `password`"
             )
         return base64.b64decode(secret["data"]["password"]).decode(errors="replace")
@@ -161,7 +158,7 @@ async def _body(response: aiohttp.ClientResponse, url: str) -> bytes:
         await response.content.readexactly(_MAX_FILE_BYTES + 1)
     except asyncio.IncompleteReadError as whole:
         return whole.partial
-    raise InvalidInputError(f"{url} is over 16 MiB; split it")
+    raise errors.InvalidInputError(f"{url} is over 16 MiB; split it")
 
 
 def _installed_for(found: Object) -> str:

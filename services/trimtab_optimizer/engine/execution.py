@@ -19,12 +19,7 @@ from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import LogWriter
 from trimtab_optimizer.engine.plan import Plan, Reader
 from trimtab_optimizer.engine.records import Lease
-from trimtab_optimizer.engine.runner import (
-    ContainerUse,
-    LeaseLostError,
-    TrialFailedError,
-    Usage,
-)
+from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
 from trimtab_optimizer.engine.usage import EVERY_SECONDS, FIRST_SECONDS, UsageLog
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Measurement, Trial, TrialUsage
 from trimtab_runtime.events import Event

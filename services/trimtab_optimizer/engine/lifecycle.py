@@ -14,12 +14,7 @@ from trimtab_optimizer.engine.records import Mutation
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.secrets import missing
 from trimtab_optimizer.secrets.marks import Secrets, marks_in, withhold
-from trimtab_protos.trimtab.optimizer.v1 import (
-    BenchmarkDeleted,
-    Caller,
-    Experiment,
-    ExperimentDeleted,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
 
 
@@ -32,10 +27,10 @@ class Lifecycle:
 
     async def submit(
         self,
-        wanted: Experiment,
-        caller: Caller,
-        record: Callable[[Experiment], Awaitable[Experiment]],
-    ) -> Experiment:
+        wanted: api.Experiment,
+        caller: api.Caller,
+        record: Callable[[api.Experiment], Awaitable[api.Experiment]],
+    ) -> api.Experiment:
         """Store the experiment's secrets, and then let `record` store the masked rest.
 
         `record` either creates the experiment or changes the one that has its name.
@@ -60,8 +55,8 @@ class Lifecycle:
         return recorded
 
     async def split(
-        self, wanted: Experiment, caller: Caller, stored: Experiment | None
-    ) -> tuple[Experiment, Secrets]:
+        self, wanted: api.Experiment, caller: api.Caller, stored: api.Experiment | None
+    ) -> tuple[api.Experiment, Secrets]:
         """The masked experiment and its secrets, as `submit` would store them over `stored`."""
         given = await self.records.find_secrets(stored) if stored else None
         if given is None:
@@ -71,7 +66,9 @@ class Lifecycle:
             given = replace(given, caller=caller)
         return await asyncio.to_thread(withhold, wanted, given, stored)
 
-    async def restore_environment(self, experiment: Experiment, caller: Caller | None) -> None:
+    async def restore_environment(
+        self, experiment: api.Experiment, caller: api.Caller | None
+    ) -> None:
         """Before a resume: if the experiment's own environment is lost, take that of `caller`."""
         if await self.records.find_secrets(experiment):
             return
@@ -80,13 +77,15 @@ class Lifecycle:
         directory = await self.records.directory_of(experiment)
         await self._secrets.put(experiment.uid, Secrets(replace(caller, directory=directory)))
 
-    async def create(self, experiment: Experiment, caller: Caller) -> bool:
+    async def create(self, experiment: api.Experiment, caller: api.Caller) -> bool:
         """Store a new experiment and have it driven. False if its name is taken."""
         if is_created := await self.records.create(experiment, caller):
             self._scheduler.notice(experiment.name)
         return is_created
 
-    async def change(self, name: str, mutate: Mutation, caller: Caller | None = None) -> Experiment:
+    async def change(
+        self, name: str, mutate: Mutation, caller: api.Caller | None = None
+    ) -> api.Experiment:
         """Change the experiment, and wake its driver."""
         # Only `get` refuses an unknown name with a suggestion.
         await self.records.get(name)
@@ -94,18 +93,18 @@ class Lifecycle:
         self._scheduler.notice(name)
         return changed
 
-    async def pause(self, name: str) -> Experiment:
-        def pause(experiment: Experiment) -> None:
+    async def pause(self, name: str) -> api.Experiment:
+        def pause(experiment: api.Experiment) -> None:
             if experiment.state not in (State.RUNNING, State.PAUSED):
                 raise WrongStateError(f"experiment {name} is {experiment.state}, not running")
             states.enter(experiment, State.PAUSED, "Running trials finish, and no more start")
 
         return await self.change(name, pause)
 
-    async def stop(self, name: str) -> Experiment:
+    async def stop(self, name: str) -> api.Experiment:
         """Returns once nothing runs."""
 
-        def stop(experiment: Experiment) -> None:
+        def stop(experiment: api.Experiment) -> None:
             if experiment.state in (State.RUNNING, State.PAUSED):
                 experiment.state = State.STOPPING
 
@@ -114,16 +113,16 @@ class Lifecycle:
             experiment = await self.records.get_changed(name, experiment.revision)
         return experiment
 
-    async def forget(self, experiment: Experiment) -> None:
+    async def forget(self, experiment: api.Experiment) -> None:
         """Delete a stopped experiment. Its own document goes last, so this can be repeated."""
         name, uid = experiment.name, experiment.uid
 
-        def announce(stored: Experiment) -> list[Event]:
+        def announce(stored: api.Experiment) -> list[Event]:
             if stored.uid != uid:
                 return []
             if stored.benchmark:
-                return [Event.new("benchmark.deleted", name, BenchmarkDeleted(name, uid))]
-            return [Event.new("experiment.deleted", name, ExperimentDeleted(name, uid))]
+                return [Event.new("benchmark.deleted", name, api.BenchmarkDeleted(name, uid))]
+            return [Event.new("experiment.deleted", name, api.ExperimentDeleted(name, uid))]
 
         # The deletion of its resource may have had the same effect already.
         with suppress(NotFoundError):

@@ -13,22 +13,14 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.cpe.operators import without_password
-from trimtab_protos.trimtab.optimizer.v1 import (
-    Caller,
-    Expansion,
-    Experiment,
-    ExperimentSpec,
-    Operator,
-    Parameter,
-    Trial,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MARK = re.compile(r"__SECRET_[0-9]{1,6}__")
 
 
 @dataclass(frozen=True)
 class Secrets:
-    caller: Caller = field(default_factory=Caller, repr=False)
+    caller: api.Caller = field(default_factory=api.Caller, repr=False)
     by_mark: dict[str, str] = field(default_factory=dict, repr=False)
 
     @property
@@ -39,12 +31,12 @@ class Secrets:
         """Masks these secrets in what a trial prints, and in messages about it."""
         return Masker(self.known())
 
-    def revealed(self, experiment: Experiment) -> Experiment:
+    def revealed(self, experiment: api.Experiment) -> api.Experiment:
         if not self.by_mark:
             return experiment
         return replace(experiment, spec=_rewritten(spec_of(experiment), _Revealer(self.by_mark)))
 
-    def revealed_trial(self, trial: Trial) -> Trial:
+    def revealed_trial(self, trial: api.Trial) -> api.Trial:
         return replace(trial, values=_values(trial.values, _Revealer(self.by_mark)))
 
     def marked_values(self, values: dict[str, str]) -> dict[str, str]:
@@ -56,14 +48,14 @@ class Secrets:
         return {*self.by_mark.values(), *secrets_in((), environment_of(self.caller))}
 
 
-def marks_in(spec: ExperimentSpec) -> list[str]:
+def marks_in(spec: api.ExperimentSpec) -> list[str]:
     """The marks in a spec, in the order in which `withhold` meets them."""
     finder = _Revealer({})
     _rewritten(spec, finder)
     return list(finder.met)
 
 
-def refuse_marks(experiment: Experiment) -> None:
+def refuse_marks(experiment: api.Experiment) -> None:
     spec = spec_of(experiment)
     if marks := marks_in(spec):
         raise InvalidInputError(
@@ -73,8 +65,8 @@ def refuse_marks(experiment: Experiment) -> None:
 
 
 def withhold(
-    experiment: Experiment, given: Secrets, stored: Experiment | None = None
-) -> tuple[Experiment, Secrets]:
+    experiment: api.Experiment, given: Secrets, stored: api.Experiment | None = None
+) -> tuple[api.Experiment, Secrets]:
     """The experiment as it may be recorded, and `given` plus the secrets taken out of it.
 
     Secrets that `given` has already keep their marks. If those of a `stored` version of the
@@ -105,7 +97,7 @@ def withhold(
     return replace(experiment, spec=marked, notes=notes), secrets
 
 
-def masked_plan(plan: Expansion) -> Expansion:
+def masked_plan(plan: api.Expansion) -> api.Expansion:
     """Nothing is run from a plan, so its secrets become asterisks and need no marks."""
     masker = Masker()
     plan.notes = list(map(masker.text, plan.notes))
@@ -116,7 +108,7 @@ def masked_plan(plan: Expansion) -> Expansion:
     return plan
 
 
-def masked_operator(operator: Operator) -> Operator:
+def masked_operator(operator: api.Operator) -> api.Operator:
     """An install reads the operator's resource, so the stored copy needs no secret."""
     masker = Masker()
     return replace(
@@ -143,7 +135,7 @@ class _Revealer(Masker):
         return self.text(value)
 
 
-def _rewritten(spec: ExperimentSpec, masker: Masker) -> ExperimentSpec:
+def _rewritten(spec: api.ExperimentSpec, masker: Masker) -> api.ExperimentSpec:
     command = spec.command
     return replace(
         spec,
@@ -155,7 +147,7 @@ def _rewritten(spec: ExperimentSpec, masker: Masker) -> ExperimentSpec:
     )
 
 
-def _parameters(parameters: list[Parameter], masker: Masker) -> list[Parameter]:
+def _parameters(parameters: list[api.Parameter], masker: Masker) -> list[api.Parameter]:
     return [
         replace(each, choices=[masker.named(each.name, choice) for choice in each.choices])
         for each in parameters

@@ -12,17 +12,9 @@ from trimtab_manifests.cpe.jobs import benchmark_of, current_builds, current_job
 from trimtab_manifests.cpe.manifest import manifest_of
 from trimtab_manifests.cpe.matrix import MAX_JOBS
 from trimtab_manifests.cpe.names import check_name
-from trimtab_optimizer.benchmarks.decisions.definitions import (
-    definitions_of,
-    note_edit,
-    outdated_jobs,
-)
+from trimtab_optimizer.benchmarks.decisions import definitions
 from trimtab_optimizer.benchmarks.decisions.job_queue import JobQueue
-from trimtab_protos.trimtab.optimizer.v1 import (
-    Build,
-    Experiment,
-    Trial,
-)
+from trimtab_protos.trimtab.optimizer.v1 import Build, Experiment, Trial
 
 _MAX_BUILD_CHARACTERS = 320
 _MAX_BUILDS_AT_ONCE = 100
@@ -46,7 +38,7 @@ def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) ->
         return False
     old, new, benchmark = spec_of(experiment), spec_of(wanted), benchmark_of(experiment)
     before, after = (json.loads(spec.manifest)["spec"] for spec in (old, new))
-    note_edit(experiment, () if STALE in experiment.notes else trials)
+    definitions.note_edit(experiment, () if STALE in experiment.notes else trials)
     experiment.notes = wanted.notes
     # A new generation runs failed jobs again. A mere change to the lists of values does not.
     if (old.images, old.oversubscribe) != (new.images, new.oversubscribe) or any(
@@ -57,7 +49,7 @@ def edit(experiment: Experiment, wanted: Experiment, trials: Sequence[Trial]) ->
     experiment.spec, experiment.job = new, wanted.job
     for field in ("job_api_version", "job_kind", "adaptor", "tracks", "search_space"):
         setattr(benchmark, field, getattr(benchmark_of(wanted), field))
-    outdated = outdated_jobs(experiment, trials)
+    outdated = definitions.outdated_jobs(experiment, trials)
     # A job that the edit brings back may have failed only for being outdated.
     benchmark.generation += not set(benchmark.outdated_jobs) <= set(outdated)
     benchmark.outdated_jobs = outdated
@@ -75,8 +67,11 @@ def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Tr
         return False
     if experiment.state in (State.SUCCEEDED, State.FAILED):
         # What is installed now is the new build, so an old one can no longer be measured.
-        definitions, current = definitions_of(experiment), current_builds(benchmark_of(experiment))
-        found = (definitions.find(job.values) for job in trials if record_of(job).build in current)
+        defined, current = (
+            definitions.definitions_of(experiment),
+            current_builds(benchmark_of(experiment)),
+        )
+        found = (defined.find(job.values) for job in trials if record_of(job).build in current)
         programs = sorted({definition.program for definition in found if definition})
         for build in builds:
             if not build.superseded:

@@ -9,22 +9,17 @@ from trimtab_manifests.cpe.jobs import benchmark_of, current_jobs, record_of
 from trimtab_manifests.cpe.names import pairs_id
 from trimtab_manifests.cpe.results import BUILD, CONFIGURATION, minimizes, reading_of, results_of
 from trimtab_optimizer.benchmarks.decisions import gaps
-from trimtab_protos.trimtab.optimizer.v1 import (
-    BenchmarkResult,
-    CompareRequest,
-    Comparison,
-    Difference,
-    Experiment,
-    Trial,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_search import statistics
 
 _MOST_LISTED = 10
 
-Pairs = list[tuple[BenchmarkResult, BenchmarkResult]]
+Pairs = list[tuple[api.BenchmarkResult, api.BenchmarkResult]]
 
 
-def compare(experiment: Experiment, trials: Sequence[Trial], request: CompareRequest) -> Comparison:
+def compare(
+    experiment: api.Experiment, trials: Sequence[api.Trial], request: api.CompareRequest
+) -> api.Comparison:
     builds = [build.name for build in benchmark_of(experiment).builds]
     by = request.by or (BUILD if len(builds) > 1 else CONFIGURATION)
     if by not in (BUILD, CONFIGURATION):
@@ -61,10 +56,10 @@ def compare(experiment: Experiment, trials: Sequence[Trial], request: CompareReq
         over = {each.name for each in benchmark_of(experiment).builds if each.superseded}
         differences = judge(pairs, minimizes(experiment), threshold, over)
         found += gaps.undecided(experiment, differences, threshold)
-    return Comparison(experiment.name, by, build, differences, list(dict.fromkeys(found)))
+    return api.Comparison(experiment.name, by, build, differences, list(dict.fromkeys(found)))
 
 
-def build_before(build: str, builds: Sequence[str], jobs: Sequence[Trial]) -> str:
+def build_before(build: str, builds: Sequence[str], jobs: Sequence[api.Trial]) -> str:
     """The last earlier build with results, or nothing. One in which no job failed comes first."""
     measured = {record_of(job).build for job in jobs if reading_of(job) is not None}
     broken = {record_of(job).build for job in jobs if job.state == State.FAILED}
@@ -72,7 +67,7 @@ def build_before(build: str, builds: Sequence[str], jobs: Sequence[Trial]) -> st
     return min(earlier, key=broken.__contains__, default="")
 
 
-def by_build(results: Sequence[BenchmarkResult], baseline: str, candidate: str) -> Pairs:
+def by_build(results: Sequence[api.BenchmarkResult], baseline: str, candidate: str) -> Pairs:
     earlier = {(r.scenario_id, r.config_id, r.key): r for r in results if r.build == baseline}
     return [
         (earlier[cell], r)
@@ -83,12 +78,12 @@ def by_build(results: Sequence[BenchmarkResult], baseline: str, candidate: str) 
 
 def judge(
     pairs: Pairs, minimize: bool, threshold: float, superseded: Container[str] | None = None
-) -> list[Difference]:
+) -> list[api.Difference]:
     """Compare each pair. With `superseded`, also count the runs that an undecided pair needs."""
     verdicts = statistics.compare([(a.values, b.values) for a, b in pairs], minimize=minimize)
     differences = []
     for (baseline, candidate), found in zip(pairs, verdicts, strict=True):
-        difference = Difference(baseline, candidate, str(found.verdict), found.change)
+        difference = api.Difference(baseline, candidate, str(found.verdict), found.change)
         difference.regression = found.is_regression(threshold)
         difference.ruled_out = found.rules_out(threshold)
         if found.interval and found.change is not None:
@@ -109,11 +104,11 @@ def judge(
     return differences
 
 
-def _by_configuration(results: Sequence[BenchmarkResult], baseline: str) -> Pairs:
+def _by_configuration(results: Sequence[api.BenchmarkResult], baseline: str) -> Pairs:
     if baseline and results:
         baseline = pairs_id(dict(part.partition("=")[::2] for part in _parts(baseline, results)))
         _one_of(list(dict.fromkeys(result.config_id for result in results)), baseline, "baseline")
-    firsts: dict[tuple[str, str], BenchmarkResult] = {}
+    firsts: dict[tuple[str, str], api.BenchmarkResult] = {}
     for result in results:
         if baseline in ("", result.config_id):
             firsts.setdefault((result.scenario_id, result.key), result)
@@ -124,7 +119,7 @@ def _by_configuration(results: Sequence[BenchmarkResult], baseline: str) -> Pair
     ]
 
 
-def _parts(config_id: str, results: Sequence[BenchmarkResult]) -> list[str]:
+def _parts(config_id: str, results: Sequence[api.BenchmarkResult]) -> list[str]:
     """The `name=value` pairs of a configID, in which a value may hold a `;` of its own."""
     names, parts = {name for each in results for name in each.configurations}, list[str]()
     for piece in config_id.split(";"):

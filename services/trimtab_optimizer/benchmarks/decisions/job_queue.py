@@ -13,12 +13,7 @@ from trimtab_manifests.cpe.manifest import Manifest
 from trimtab_manifests.cpe.matrix import Job
 from trimtab_manifests.cpe.profiles import AUTO_TUNED
 from trimtab_optimizer.benchmarks.decisions.definitions import definitions_of, outdated_jobs
-from trimtab_protos.trimtab.optimizer.v1 import (
-    BenchmarkJob,
-    Experiment,
-    ProfileSearch,
-    Trial,
-)
+from trimtab_protos.trimtab.optimizer.v1 import BenchmarkJob, Experiment, ProfileSearch, Trial
 
 
 class JobQueue:

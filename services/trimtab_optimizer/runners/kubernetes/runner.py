@@ -5,12 +5,7 @@ import time
 from collections.abc import Collection, Mapping
 from contextlib import aclosing, suppress
 
-from trimtab_core.errors import (
-    AlreadyExistsError,
-    InvalidInputError,
-    NotFoundError,
-    TrimtabError,
-)
+from trimtab_core.errors import AlreadyExistsError, InvalidInputError, NotFoundError, TrimtabError
 from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.reading.owners import controller_of, reference_to

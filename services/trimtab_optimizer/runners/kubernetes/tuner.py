@@ -12,13 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from trimtab_core.errors import (
-    AlreadyExistsError,
-    InvalidInputError,
-    NotFoundError,
-    TrimtabError,
-    WrongStateError,
-)
+from trimtab_core import errors
 from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.cpe.matrix import PROFILE
@@ -50,7 +44,7 @@ class ClusterTuner(NodeTuner):
 
     def check(self, profile: NodeProfile) -> None:
         if profile.namespace not in self._settings.trusted_namespaces:
-            raise InvalidInputError(
+            raise errors.InvalidInputError(
                 f"spec.iterationSpec.nodeSelection: the profile {profile.name[:60]!r} would change "
                 f"nodes that others use; an administrator can add {profile.namespace} to "
                 "TRIMTAB_TRUSTED_NAMESPACES"
@@ -61,7 +55,7 @@ class ClusterTuner(NodeTuner):
         self.check(profile)
         try:
             await patiently(self._apply, profile)
-        except TrimtabError as error:
+        except errors.TrimtabError as error:
             raise TrialFailedError(Reason.PROFILE_NOT_APPLIED, str(error)) from error
         yield
 
@@ -71,7 +65,7 @@ class ClusterTuner(NodeTuner):
         for node in await self._kubernetes.find(NODE, labels=f"{_HOLDER}={experiment_uid}"):
             former = json.loads(node["metadata"].get("annotations", {}).get(_FORMER, "null"))
             marks = {"labels": {PROFILE: former, _HOLDER: None}, "annotations": {_FORMER: None}}
-            with suppress(NotFoundError):
+            with suppress(errors.NotFoundError):
                 await self._kubernetes.patch(NODE, "", _name(node), {"metadata": marks})
         tuned = await self._kubernetes.get(_TUNED, TUNED_NAMESPACE, AUTO_TUNED)
         if tuned and _holder(tuned) == experiment_uid:
@@ -83,7 +77,7 @@ class ClusterTuner(NodeTuner):
         await self._kubernetes.kind(_NODE_STATE.api_version, _NODE_STATE.name)
         selected = await self._kubernetes.find(NODE, labels=selector_text(profile.selector))
         if not (nodes := sorted(map(_name, selected))):
-            raise NotFoundError("nodeSelection.selector matches no node")
+            raise errors.NotFoundError("nodeSelection.selector matches no node")
         await self._holders.insert({"_id": profile.experiment_uid})
         # Always in this order, so that no two benchmarks wait for each other.
         if profile.tuned:
@@ -101,7 +95,7 @@ class ClusterTuner(NodeTuner):
         """Whether the experiment now holds the Tuned object, of which a cluster has only one."""
         if found := await self._kubernetes.get(_TUNED, TUNED_NAMESPACE, AUTO_TUNED):
             if not _holder(found):
-                raise AlreadyExistsError(
+                raise errors.AlreadyExistsError(
                     f"the Tuned {TUNED_NAMESPACE}/{AUTO_TUNED} is not ours; delete it"
                 )
             return _holder(found) == profile.experiment_uid
@@ -113,13 +107,13 @@ class ClusterTuner(NodeTuner):
         # All rounds' profiles share a name, so only its absence shows that the last round is over.
         await self._until_none(problem)
         metadata = {**tuned["metadata"], "labels": {_HOLDER: profile.experiment_uid}}
-        with suppress(AlreadyExistsError):
+        with suppress(errors.AlreadyExistsError):
             return bool(await self._kubernetes.create(_TUNED, {**tuned, "metadata": metadata}))
         return False
 
     async def _take_node(self, profile: NodeProfile, name: str) -> bool:
         if (node := await self._kubernetes.get(NODE, "", name)) is None:
-            raise NotFoundError(f"node {name} has gone")
+            raise errors.NotFoundError(f"node {name} has gone")
         if _holder(node):
             return _holder(node) == profile.experiment_uid
         marks = {
@@ -127,7 +121,7 @@ class ClusterTuner(NodeTuner):
             "labels": {PROFILE: profile.name, _HOLDER: profile.experiment_uid},
             "annotations": {_FORMER: json.dumps(node["metadata"].get("labels", {}).get(PROFILE))},
         }
-        with suppress(WrongStateError):
+        with suppress(errors.WrongStateError):
             return bool(await self._kubernetes.patch(NODE, "", name, {"metadata": marks}))
         return False
 
@@ -138,7 +132,7 @@ class ClusterTuner(NodeTuner):
         give_up = time.monotonic() + self._settings.pending_seconds
         while problem := await find_problem():
             if time.monotonic() > give_up:
-                raise WrongStateError(problem)
+                raise errors.WrongStateError(problem)
             await asyncio.sleep(_POLL_SECONDS)
 
 

@@ -15,17 +15,9 @@ from trimtab_experiments.workload import Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.local.process import Launch, Process, Recovery, started
 from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolder, RunFolders
-from trimtab_optimizer.runners.machine import ports
+from trimtab_optimizer.runners.machine import ports, sequence
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement
 from trimtab_optimizer.runners.machine.launches import Launcher, expand
-from trimtab_optimizer.runners.machine.sequence import (
-    Part,
-    Run,
-    check_has_containers,
-    parts_of_main,
-    pods_of,
-    request_of,
-)
 
 _TAKEN_UP = (
     "the optimizer was restarted while a trial ran, so its memory peak may be too low, "
@@ -51,9 +43,9 @@ class LocalRunner:
         self._ports = ports.Ports()
 
     def check(self, workload: Workload) -> None:
-        check_has_containers(workload, "local")
-        self._machine.check(request_of(workload))
-        for pod in pods_of(workload):
+        sequence.check_has_containers(workload, "local")
+        self._machine.check(sequence.request_of(workload))
+        for pod in sequence.pods_of(workload):
             for container in (*pod.init_containers, *pod.containers):
                 self.launcher.check(workload, container)
 
@@ -68,7 +60,7 @@ class LocalRunner:
                 if folder.exists():
                     observer.left_files(str(folder))
 
-        check_has_containers(workload, "local")
+        sequence.check_has_containers(workload, "local")
         folder = self.folder / workload.experiment_uid / _folder_name(workload.trial)
         kept = self._runs.folder_of(workload.experiment_uid, workload.trial)
         held = await _take_up(kept, workload, observer)
@@ -76,7 +68,7 @@ class LocalRunner:
             self._under_way.add(kept.path)
             cleanup.callback(self._under_way.discard, kept.path)
             placement = await cleanup.enter_async_context(
-                self._machine.place(request_of(workload), held.placement if held else None)
+                self._machine.place(sequence.request_of(workload), held.placement if held else None)
             )
             port = cleanup.enter_context(self._ports.reserve(held.port if held else 0))
             observer.placed()
@@ -123,12 +115,12 @@ async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> H
         return None
     observer.note(_TAKEN_UP)
     # Between two of its commands a run holds nothing, and another may have been given its room.
-    last = parts_of_main(workload, workload.main.retries)[-1]
+    last = sequence.parts_of_main(workload, workload.main.retries)[-1]
     return held if kept.is_running() or kept.socket_of(last.key).exists() else None
 
 
 @dataclass
-class _Run(Run[Process]):
+class _Run(sequence.Run[Process]):
     runner: LocalRunner
     placement: Placement
     variables: dict[str, str]
@@ -137,10 +129,12 @@ class _Run(Run[Process]):
     def is_leaving(self) -> bool:
         return self.observer.is_leaving() or self.kept.is_taken_over
 
-    async def has_begun(self, part: Part) -> bool:
+    async def has_begun(self, part: sequence.Part) -> bool:
         return self.kept.socket_of(part.key).exists()
 
-    def start(self, part: Part, beside: Sequence[Process]) -> AbstractAsyncContextManager[Process]:
+    def start(
+        self, part: sequence.Part, beside: Sequence[Process]
+    ) -> AbstractAsyncContextManager[Process]:
         workload, container, given = self.workload, part.container, dict(self.variables)
         if container.resources.gpus is not None:
             given["CUDA_VISIBLE_DEVICES"] = ",".join(self.placement.gpus[part.slot])
@@ -177,7 +171,7 @@ class _Run(Run[Process]):
 
     async def why_not_ready(self, pod: Pod, servers: Sequence[Process]) -> str | None:
         port = await self._port(servers)
-        if await self.has_begun(parts_of_main(self.workload, 0)[0]):
+        if await self.has_begun(sequence.parts_of_main(self.workload, 0)[0]):
             return None
         if any(server.was_asked_before for server in servers):
             raise TrialFailedError(

@@ -7,27 +7,8 @@ import signal
 import socket
 import time
 
-from trimtab_optimizer.runners.local.shim.command import (
-    Command,
-    kill_the_rest,
-    reap,
-    send_signal,
-    start,
-)
+from trimtab_optimizer.runners.local.shim import command, protocol
 from trimtab_optimizer.runners.local.shim.output import Output, Transcript
-from trimtab_optimizer.runners.local.shim.protocol import (
-    ATTACH,
-    CHUNK_BYTES,
-    ENDED,
-    GIVE_UP,
-    GIVE_UP_IF_ALONE,
-    GRACE_SECONDS,
-    KILL,
-    STARTED,
-    TERMINATE,
-    frame_of,
-    read_some,
-)
 
 _NEVER = float("inf")
 
@@ -79,24 +60,24 @@ class Shim:
         for number in (signal.SIGCHLD, signal.SIGTERM):
             signal.signal(number, lambda *_: None)
 
-    def run(self, command: Command) -> None:
+    def run(self, launch: command.Command) -> None:
         started = time.monotonic()
-        self._pid, self._problem = start(command, self._output)
+        self._pid, self._problem = command.start(launch, self._output)
         os.set_blocking(0, False)
         self._unsent += self._greeting()
-        while (status := reap(self._pid)) is None:
+        while (status := command.reap(self._pid)) is None:
             self._serve()
         seconds = time.monotonic() - started
-        send_signal(-self._pid, signal.SIGKILL)
-        kill_the_rest()
+        command.send_signal(-self._pid, signal.SIGKILL)
+        command.kill_the_rest()
         while self._relay():
             pass
         # At a shutdown the command may get its SIGTERM just before we get ours.
-        if self._given_up or signal.SIGTERM in (read_some(self._signals) or b""):
+        if self._given_up or signal.SIGTERM in (protocol.read_some(self._signals) or b""):
             self._given_up, status = True, status or -signal.SIGTERM
         used = resource.getrusage(resource.RUSAGE_CHILDREN)
         paging = used.ru_maxrss, used.ru_minflt, used.ru_oublock
-        self._emit(ENDED, _words(status, seconds, used.ru_utime + used.ru_stime, *paging))
+        self._emit(protocol.ENDED, _words(status, seconds, used.ru_utime + used.ru_stime, *paging))
         self._finish(is_void=self._given_up or (status != 0 and self._needs_service))
 
     def _finish(self, *, is_void: bool) -> None:
@@ -111,13 +92,15 @@ class Shim:
             self._send()
 
     def _greeting(self) -> bytes:
-        return frame_of(STARTED, _words(self._pid, int(self._asked_to_end), self._problem))
+        return protocol.frame_of(
+            protocol.STARTED, _words(self._pid, int(self._asked_to_end), self._problem)
+        )
 
     def _serve(self) -> None:
         service = [] if self._service is None else [self._service]
         listener = [self._endpoint.listener.fileno()] if self._endpoint else []
         # A service that falls behind holds the command up, and so misses none of its output.
-        pipes = list(self._output.pipes) if len(self._unsent) < CHUNK_BYTES else []
+        pipes = list(self._output.pipes) if len(self._unsent) < protocol.CHUNK_BYTES else []
         readable, writable, _ = select.select(
             [self._signals, self._output.signals, *pipes, *service, *self._callers, *listener],
             service if self._unsent else [],
@@ -130,7 +113,7 @@ class Shim:
             self._attend_to(source)
         if time.monotonic() >= self._kill_at:
             self._given_up, self._kill_at = True, _NEVER
-            send_signal(-self._pid, signal.SIGKILL)
+            command.send_signal(-self._pid, signal.SIGKILL)
 
     def _attend_to(self, source: int) -> None:
         if source in self._output.pipes:
@@ -138,24 +121,24 @@ class Shim:
         elif source == self._output.signals:
             self._output.note_writes()
         elif source == self._service:
-            self._obey(read_some(source))
+            self._obey(protocol.read_some(source))
         elif source in self._callers:
             self._answer(source)
         elif source == self._signals:
-            if signal.SIGTERM in (read_some(source) or b""):
+            if signal.SIGTERM in (protocol.read_some(source) or b""):
                 self._give_up()
         elif self._endpoint and source == self._endpoint.listener.fileno():
             self._callers.append(self._endpoint.listener.accept()[0].detach())
             os.set_blocking(self._callers[-1], False)
 
     def _answer(self, caller: int) -> None:
-        said = read_some(caller, 1)
-        if said == b"" or (said == GIVE_UP_IF_ALONE and self._service is not None):
+        said = protocol.read_some(caller, 1)
+        if said == b"" or (said == protocol.GIVE_UP_IF_ALONE and self._service is not None):
             self._callers.remove(caller)
             os.close(caller)
-        elif said in (GIVE_UP, GIVE_UP_IF_ALONE):
+        elif said in (protocol.GIVE_UP, protocol.GIVE_UP_IF_ALONE):
             self._give_up()
-        elif said == ATTACH and not self._given_up:
+        elif said == protocol.ATTACH and not self._given_up:
             self._detach()
             self._callers.remove(caller)
             self._service, self._kill_at = caller, _NEVER
@@ -165,13 +148,15 @@ class Shim:
         if said == b"":
             self._detach()
         elif said:
-            self._asked_to_end |= TERMINATE in said
-            send_signal(-self._pid, signal.SIGKILL if KILL in said else signal.SIGTERM)
+            self._asked_to_end |= protocol.TERMINATE in said
+            command.send_signal(
+                -self._pid, signal.SIGKILL if protocol.KILL in said else signal.SIGTERM
+            )
 
     def _give_up(self) -> None:
         if not self._given_up:
-            self._given_up, self._kill_at = True, time.monotonic() + GRACE_SECONDS
-            send_signal(-self._pid, signal.SIGTERM)
+            self._given_up, self._kill_at = True, time.monotonic() + protocol.GRACE_SECONDS
+            command.send_signal(-self._pid, signal.SIGTERM)
 
     def _detach(self) -> None:
         if self._service is not None:
@@ -187,7 +172,7 @@ class Shim:
         return bool(pieces)
 
     def _emit(self, kind: bytes, data: bytes) -> None:
-        self._transcript.add(frame := frame_of(kind, data))
+        self._transcript.add(frame := protocol.frame_of(kind, data))
         if self._service is not None:
             self._unsent += frame
 
