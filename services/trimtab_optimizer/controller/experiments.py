@@ -17,12 +17,12 @@ from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.morphling.manifest import EXPERIMENT, LLM_VERSION, TRIAL
 from trimtab_manifests.reading.owners import controller_of
-from trimtab_optimizer.controller import kinds
 from trimtab_optimizer.controller import status as statuses
-from trimtab_optimizer.controller.resources import SUBMITTED, bundle_of
 from trimtab_optimizer.controller.work_queue import WorkQueue
 from trimtab_optimizer.engine import retention
+from trimtab_optimizer.submissions import kinds
 from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_optimizer.submissions.resources import SUBMITTED, bundle_of
 from trimtab_protos.trimtab.optimizer.v1 import ApplyRequest, Experiment, Trial
 from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from trimtab_core.errors import AccessDeniedError, InvalidInputError, NotFoundError, TrimtabError
 from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.controller.installs import Installer
-from trimtab_optimizer.controller.kinds import OPERATOR_KIND, identity_of, is_live, name_of
-from trimtab_optimizer.controller.resources import bundle_of
 from trimtab_optimizer.controller.status import condition
 from trimtab_optimizer.controller.work_queue import WorkQueue
+from trimtab_optimizer.submissions.kinds import OPERATOR_KIND, identity_of, is_live, name_of
+from trimtab_optimizer.submissions.resources import bundle_of
 from trimtab_runtime.kubernetes import Kubernetes, Mirror, Object
 
 _AT_ONCE = 4

@@ -18,13 +18,10 @@ _MAX_MESSAGE_CHARACTERS = 2000
 _NESTED = "associatedExperimentStatus"
 
 
-def resource_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
-    return (benchmark_resource if experiment.benchmark else experiment_resource)(experiment, trials)
-
-
 def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
     if experiment.kind == TRIAL and trials:
         return trial_status(experiment, trials[0])
+    resource_of = benchmark_resource if experiment.benchmark else experiment_resource
     status = resource_of(experiment, trials)["status"]
     if _NESTED in status:
         status["conditions"] = bounded(status[_NESTED])["conditions"]

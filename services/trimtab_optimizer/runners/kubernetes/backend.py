@@ -6,7 +6,6 @@ from trimtab_optimizer.controller.builds import follow_builds
 from trimtab_optimizer.controller.experiments import ExperimentController
 from trimtab_optimizer.controller.installs import Installer
 from trimtab_optimizer.controller.operators import OperatorController
-from trimtab_optimizer.controller.resources import ClusterResources
 from trimtab_optimizer.runners.backend import Backend
 from trimtab_optimizer.runners.kubernetes.inventory import Inventory
 from trimtab_optimizer.runners.kubernetes.runner import KubernetesRunner
@@ -14,6 +13,7 @@ from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_optimizer.runners.kubernetes.tuner import ClusterTuner
 from trimtab_optimizer.secrets.stores import ClusterSecretStore
 from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_optimizer.submissions.resources import ClusterResources
 from trimtab_runtime.service import Service
 
 

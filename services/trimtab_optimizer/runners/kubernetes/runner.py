@@ -9,13 +9,13 @@ from trimtab_core.errors import AlreadyExistsError, InvalidInputError, NotFoundE
 from trimtab_experiments.states import Reason
 from trimtab_experiments.workload import Workload
 from trimtab_manifests.reading.owners import controller_of, reference_to
-from trimtab_optimizer.controller.kinds import is_live, kind_of
 from trimtab_optimizer.engine.context import patiently
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.kubernetes.inventory import Inventory
 from trimtab_optimizer.runners.kubernetes.objects import check_workload, objects_for, run_of
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_optimizer.runners.kubernetes.watch import Watch
+from trimtab_optimizer.submissions.kinds import is_live, kind_of
 from trimtab_runtime.kubernetes import DEPLOYMENT, JOB, NAMESPACE, SERVICE, Kind, Kubernetes, Object
 
 _BUILT_IN = {(kind.api_version, kind.name): kind for kind in (DEPLOYMENT, JOB, SERVICE)}

@@ -7,8 +7,9 @@ from contextlib import suppress
 from trimtab_core.errors import AlreadyExistsError, NotFoundError, TrimtabError, WrongStateError
 from trimtab_experiments.spec import spec_of
 from trimtab_manifests.bundle import Bundle
-from trimtab_optimizer.controller.kinds import OPERATOR_KIND, kind_of
-from trimtab_optimizer.controller.status import resource_of
+from trimtab_manifests.cpe.status import benchmark_resource
+from trimtab_manifests.morphling.status import experiment_resource
+from trimtab_optimizer.submissions.kinds import OPERATOR_KIND, kind_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Operator
 from trimtab_runtime.kubernetes import Kubernetes, Object
 
@@ -91,7 +92,7 @@ def bundle_of(resource: Object) -> Bundle:
 
 
 def _manifest(experiment: Experiment) -> Object:
-    document = resource_of(experiment, ())
+    document = (benchmark_resource if experiment.benchmark else experiment_resource)(experiment, ())
     del document["status"]
     for key in ("uid", "creationTimestamp"):
         document["metadata"].pop(key, None)
