@@ -8,9 +8,8 @@ from typing import ParamSpec, TypeVar
 
 from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.engine.logs import Logs
-from trimtab_optimizer.engine.node_tuning import NodeTuner
 from trimtab_optimizer.engine.records import ExperimentRecords
-from trimtab_optimizer.engine.runner import Runner
+from trimtab_optimizer.engine.runner import NodeTuner, Runner
 from trimtab_optimizer.engine.trials import TrialRecords
 
 _P = ParamSpec("_P")

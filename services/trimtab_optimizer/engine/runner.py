@@ -1,10 +1,12 @@
 """The contract between the engine and a runner. `runners.backend` says how to add one."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from trimtab_experiments.workload import Resources, Workload
+from trimtab_core.errors import InvalidInputError
+from trimtab_experiments.workload import NodeProfile, Resources, Workload
 
 
 @dataclass(frozen=True)
@@ -115,3 +117,26 @@ class Runner(Protocol):
 
     async def forget(self, experiment_uid: str) -> None:
         """Remove whatever is kept of a deleted experiment."""
+
+
+class NodeTuner:
+    """Gives a job's nodes a profile of kernel settings. Only the subclass for a cluster can."""
+
+    def check(self, profile: NodeProfile) -> None:
+        """Raise `InvalidInputError` if this profile could never be applied here."""
+        raise InvalidInputError(
+            f"spec.iterationSpec.nodeSelection: the profile {profile.name[:60]!r} would change "
+            "this machine's kernel settings, which only the Kubernetes runner does; remove "
+            "nodeSelection, or list only `default`"
+        )
+
+    @asynccontextmanager
+    async def applied(self, profile: NodeProfile) -> AsyncIterator[None]:
+        """Enter once the selected nodes have the profile, and restore them however the block ends.
+
+        Raises `TrialFailedError` if it does not take effect, so that no job runs without it. Two
+        benchmarks may ask at once, and then one must wait if they share a node. If the job may
+        outlive the service, so must its profile: the runner restores the nodes on release.
+        """
+        self.check(profile)
+        yield

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from typing import Generic, TypeVar
 
 from trimtab_optimizer.benchmarks.log_stores import FolderLogStore, LogStore
-from trimtab_optimizer.engine.node_tuning import NodeTuner
-from trimtab_optimizer.engine.runner import Runner
+from trimtab_optimizer.engine.runner import NodeTuner, Runner
 from trimtab_optimizer.secrets.stores import FolderSecretStore, SecretStore
 from trimtab_optimizer.settings import OptimizerSettings
-from trimtab_optimizer.submissions.applying import Resources, Submissions
+from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_optimizer.submissions.resources import ClusterResources
 from trimtab_runtime.service import Service
 
 _Settings = TypeVar("_Settings", bound=OptimizerSettings)
@@ -30,7 +30,7 @@ class Backend(ABC, Generic[_Settings]):
         self.node_tuner = NodeTuner()
         self.secret_store: SecretStore = FolderSecretStore(self.settings.private_dir)
         self.log_store: LogStore = FolderLogStore(self.settings.raw_logs_dir)
-        self.resources: Resources | None = None
+        self.resources: ClusterResources | None = None
 
     @abstractmethod
     def runner(self) -> Runner: ...

@@ -4,7 +4,6 @@ import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from trimtab_core.names import full_name
 from trimtab_experiments.states import new_experiment
@@ -15,23 +14,9 @@ from trimtab_optimizer.benchmarks.operator_records import OperatorRecords
 from trimtab_optimizer.engine import retention
 from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.secrets.marks import masked_operator, refuse_marks
+from trimtab_optimizer.submissions.resources import ClusterResources
 from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
-
-
-class Resources(Protocol):
-    """The cluster's copies of a client's manifests, which kubectl shows and which own pods."""
-
-    async def create(self, experiments: Sequence[api.Experiment]) -> None:
-        """Create all the resources or none. Each experiment takes the uid of its resource."""
-
-    async def update(self, experiment: api.Experiment) -> None: ...
-
-    async def delete(self, experiment: api.Experiment) -> None: ...
-
-    async def put_operator(self, operator: api.Operator) -> None: ...
-
-    async def delete_operator(self, name: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +25,7 @@ class Submissions:
     searches: SearchLifecycle
     benchmarks: BenchmarkLifecycle
     operators: OperatorRecords
-    resources: Resources | None
+    resources: ClusterResources | None
 
     async def apply(self, request: api.ApplyRequest) -> api.ApplyReply:
         for image, command in request.images.items():

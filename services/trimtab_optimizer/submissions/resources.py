@@ -19,10 +19,13 @@ _NOT_THE_USERS = (SUBMITTED, "kubectl.kubernetes.io/last-applied-configuration")
 
 
 class ClusterResources:
+    """The cluster's copies of a client's manifests, which kubectl shows and which own pods."""
+
     def __init__(self, kubernetes: Kubernetes) -> None:
         self._kubernetes = kubernetes
 
     async def create(self, experiments: Sequence[Experiment]) -> None:
+        """Create all the resources or none. Each experiment takes the uid of its resource."""
         for count, experiment in enumerate(experiments):
             try:
                 await self._create(experiment)

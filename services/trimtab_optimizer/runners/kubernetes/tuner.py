@@ -18,8 +18,7 @@ from trimtab_experiments.workload import NodeProfile
 from trimtab_manifests.cpe.matrix import PROFILE
 from trimtab_manifests.cpe.profiles import AUTO_TUNED, TUNED_NAMESPACE
 from trimtab_optimizer.engine.context import patiently
-from trimtab_optimizer.engine.node_tuning import NodeTuner
-from trimtab_optimizer.engine.runner import TrialFailedError
+from trimtab_optimizer.engine.runner import NodeTuner, TrialFailedError
 from trimtab_optimizer.runners.kubernetes.pod_status import condition_of
 from trimtab_optimizer.runners.kubernetes.settings import ClusterSettings
 from trimtab_runtime.kubernetes import NODE, Kind, Kubernetes, Object

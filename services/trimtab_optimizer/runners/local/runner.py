@@ -115,7 +115,7 @@ async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> H
         return None
     observer.note(_TAKEN_UP)
     # Between two of its commands a run holds nothing, and another may have been given its room.
-    last = sequence.parts_of_main(workload, workload.main.retries)[-1]
+    last = sequence.parts_of(workload, workload.main, workload.main.retries)[-1]
     return held if kept.is_running() or kept.socket_of(last.key).exists() else None
 
 
@@ -171,7 +171,7 @@ class _Run(sequence.Run[Process]):
 
     async def why_not_ready(self, pod: Pod, servers: Sequence[Process]) -> str | None:
         port = await self._port(servers)
-        if await self.has_begun(sequence.parts_of_main(self.workload, 0)[0]):
+        if await self.has_begun(sequence.parts_of(self.workload, self.workload.main, 0)[0]):
             return None
         if any(server.was_asked_before for server in servers):
             raise TrialFailedError(

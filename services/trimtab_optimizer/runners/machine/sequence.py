@@ -98,7 +98,7 @@ class Run(ABC, Generic[_Running]):
         return await self._try_main(retries)
 
     async def _try_main(self, attempt: int) -> Usage:
-        if await self.has_begun(parts_of_main(self.workload, attempt)[0]):
+        if await self.has_begun(parts_of(self.workload, self.workload.main, attempt)[0]):
             self.observer.read_from("")
         else:
             await self.observer.running()
@@ -113,7 +113,7 @@ class Run(ABC, Generic[_Running]):
         return _total(started)
 
     async def _start_pod(self, pod: Pod, attempt: int, cleanup: AsyncExitStack) -> list[_Running]:
-        parts, count = _parts(self.workload, pod, attempt), len(pod.init_containers)
+        parts, count = parts_of(self.workload, pod, attempt), len(pod.init_containers)
         for part in parts[:count]:
             async with self.start(part, ()) as running:
                 await running.ended.wait()
@@ -179,11 +179,7 @@ def check_has_containers(workload: Workload, runner: str) -> None:
         )
 
 
-def parts_of_main(workload: Workload, attempt: int) -> list[Part]:
-    return _parts(workload, workload.main, attempt)
-
-
-def _parts(workload: Workload, pod: Pod, attempt: int) -> list[Part]:
+def parts_of(workload: Workload, pod: Pod, attempt: int) -> list[Part]:
     """The pod's containers in the order of their starts, with init containers first."""
     is_main, containers = pod is workload.main, [*pod.init_containers, *pod.containers]
     role = "service" if not is_main else "client" if workload.service else "command"
