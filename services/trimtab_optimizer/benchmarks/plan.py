@@ -52,11 +52,9 @@ class BenchmarkPlan:
         return trial
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
+        outdated = jobs.benchmark_of(experiment).outdated_jobs
         # A job that waited through an edit would run the new spec under the old definition.
-        if (
-            trial.state == State.PENDING
-            and trial.number in jobs.benchmark_of(experiment).outdated_jobs
-        ):
+        if trial.state == State.PENDING and trial.number in outdated:
             raise TrialFailedError(
                 Reason.OUTDATED, "the benchmark was edited before this job could run"
             )

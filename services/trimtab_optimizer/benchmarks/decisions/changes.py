@@ -67,10 +67,8 @@ def add_builds(experiment: Experiment, names: Sequence[str], trials: Sequence[Tr
         return False
     if experiment.state in (State.SUCCEEDED, State.FAILED):
         # What is installed now is the new build, so an old one can no longer be measured.
-        defined, current = (
-            definitions.definitions_of(experiment),
-            current_builds(benchmark_of(experiment)),
-        )
+        defined = definitions.definitions_of(experiment)
+        current = current_builds(benchmark_of(experiment))
         found = (defined.find(job.values) for job in trials if record_of(job).build in current)
         programs = sorted({definition.program for definition in found if definition})
         for build in builds:

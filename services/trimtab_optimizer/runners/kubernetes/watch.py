@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trimtab_core.units import format_seconds
 from trimtab_experiments.states import Reason
@@ -63,7 +63,7 @@ class Watch:
     """`has_company` says if another trial of the experiment holds room that it will give back."""
 
     kubernetes: Kubernetes
-    workload: Workload
+    workload: Workload = field(repr=False)
     observer: Observer
     pending_seconds: float
     has_company: Callable[[], bool]
@@ -189,9 +189,8 @@ class Watch:
         if self._server is None:
             return None
         pod = self._service_pods.latest(self._server)
-        if self._service_pods.is_going(pod) and not pod_status.condition_of(
-            pod, "DisruptionTarget"
-        ):
+        is_evicted = pod_status.condition_of(pod, "DisruptionTarget")
+        if self._service_pods.is_going(pod) and not is_evicted:
             return Trouble(Reason.SERVICE_CRASHED, "the service's pod was deleted")
         return pod_status.crash_of(pod, pod_status.restarts_of(self._server))
 

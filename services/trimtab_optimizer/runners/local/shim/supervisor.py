@@ -92,9 +92,8 @@ class Shim:
             self._send()
 
     def _greeting(self) -> bytes:
-        return protocol.frame_of(
-            protocol.STARTED, _words(self._pid, int(self._asked_to_end), self._problem)
-        )
+        words = _words(self._pid, int(self._asked_to_end), self._problem)
+        return protocol.frame_of(protocol.STARTED, words)
 
     def _serve(self) -> None:
         service = [] if self._service is None else [self._service]
@@ -149,9 +148,8 @@ class Shim:
             self._detach()
         elif said:
             self._asked_to_end |= protocol.TERMINATE in said
-            command.send_signal(
-                -self._pid, signal.SIGKILL if protocol.KILL in said else signal.SIGTERM
-            )
+            number = signal.SIGKILL if protocol.KILL in said else signal.SIGTERM
+            command.send_signal(-self._pid, number)
 
     def _give_up(self) -> None:
         if not self._given_up:
