@@ -71,20 +71,27 @@ def test_a_matrix_gives_upstreams_status_with_means_and_intervals(cli, client, n
     ]
 
 
-def test_a_hanging_job_ends_at_its_time_limit_and_stalls_nothing(client, name):
-    # Only jobs that never end get a short limit, so a busy machine changes nothing.
+def test_a_hanging_job_stalls_nothing_and_runs_again_on_a_resume(client, name, tmp_path):
     client.apply(benchmark(f"{name}-alone", "sleep 600", trimtab={"jobTimeout": "1s"}))
+    # The job keeps its limit on a resume, so the limit leaves a busy machine time for an `echo`.
     spec = job_spec(
-        "echo score={{len .c}}; test {{.c}} = working || sleep 600",
-        activeDeadlineSeconds='{{if eq .c "hang"}}1{{else}}600{{end}}',
+        f"echo score={{{{len .c}}}}; test {{{{.c}}}} = working -o -e {tmp_path}/fixed || sleep 600",
+        activeDeadlineSeconds='{{if eq .c "hang"}}10{{else}}600{{end}}',
     )
     iteration = {"configurations": items(c=["hang", "working"])}
     iteration |= {"sequential": True, "minimize": True}
     ended = run(client, benchmark(name, benchmarkSpec=spec, iteration=iteration))
+    assert (ended.state, ended.reason) == ("failed", "JobsFailed")
     assert [trial.reason for trial in ended.trials] == ["DeadlineExceeded", "Completed"]
     assert [(r.config_id, r.best) for r in client.benchmark_results(name)] == [("c=working", True)]
     (alone,) = client.wait_for_experiment(f"{name}-alone").trials
     assert (alone.reason, "jobTimeout" in alone.message) == ("DeadlineExceeded", True)
+
+    (tmp_path / "fixed").touch()
+    client.resume_experiment(name)
+    again = client.wait_for_experiment(name)
+    assert (again.state, again.best.values) == ("succeeded", {"c": "hang"})
+    assert again.trials[1] == ended.trials[1]
 
 
 def test_failing_and_silent_jobs_never_win_and_run_again_on_a_resume(client, name, tmp_path):
