@@ -267,6 +267,13 @@ def its_folder_stays_while_it_waits_for_the_next_optimizer(scene):
     assert (trial.state, Path(trial.folder, "checkpoint").exists()) == ("succeeded", True)
 
 
+def no_run_at_all_is_kept_afterwards(scene):
+    """Comes last, so that its last step follows the end of every other scenario."""
+    yield
+    yield
+    assert not list((scene.stack.home / "trials" / RUNNING_TRIALS).glob("*"))
+
+
 SCENARIOS = {
     signal.SIGKILL: [
         at_trial_8_of_20_it_ends_with_20,
@@ -281,10 +288,12 @@ SCENARIOS = {
         a_service_and_its_client_both_go_on,
         a_client_that_could_not_save_its_result_runs_again,
         the_fork_server_ends_with_its_optimizer,
+        no_run_at_all_is_kept_afterwards,
     ],
     signal.SIGTERM: [
         a_trial_goes_on_and_what_it_printed_before_still_counts,
         its_folder_stays_while_it_waits_for_the_next_optimizer,
+        no_run_at_all_is_kept_afterwards,
     ],
 }
 
@@ -384,11 +393,32 @@ def test_parallel_trials_are_given_different_gpus(client, tmp_path):
     name = grid(client, command, 3, parallel=3, gpus=1, wait=False).name
     gate.pids(2)
     # Each trial reads the store before it asks for room, so any of them may be the one to wait.
-    wait_for(lambda: sorted(states(client.experiment(name))) == ["pending", "running", "running"])
     first = gate.starts()
+    expected = ["running" if x in first else "pending" for x in (1, 2, 3)]
+    wait_for(lambda: states(client.experiment(name)) == expected)
     gate.open()
     trials = client.wait_for_experiment(name).trials
     assert sorted(trials[x - 1].metrics["gpu"] for x in first) == [4, 7]
+
+
+def test_gpus_are_given_out_in_their_order_and_a_freed_one_goes_to_the_next(client, tmp_path):
+    def start(folder):
+        folder.mkdir()
+        gate = Gate(folder)
+        command = ["sh", "-c", f"echo gpu=$CUDA_VISIBLE_DEVICES; {gate.command[2]}"]
+        return gate, grid(client, command, 1, gpus=1, wait=False).name
+
+    def gpu_of(gate, name):
+        gate.open()
+        return client.wait_for_experiment(name).trials[0].metrics["gpu"]
+
+    held = []
+    for each in "ab":
+        gate, name = start(tmp_path / each)
+        gate.pids(1)
+        held.append((gate, name))
+    waiting = start(tmp_path / "c")
+    assert [gpu_of(*each) for each in (held[1], waiting, held[0])] == [7, 7, 4]
 
 
 def test_a_trial_is_not_lost_while_mongodb_is_down(stack, client, tmp_path):

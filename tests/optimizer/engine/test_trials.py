@@ -205,6 +205,7 @@ def test_events_tell_of_each_trial_and_of_the_best(client, name):
         *[("trial.started", "running"), ("trial.finished", "succeeded")] * 2,
         ("experiment.finished", "succeeded"),
     ]
+    assert [event["data"]["number"] for event in events[:4]] == [1, 1, 2, 2]
     data = events[-1]["data"]
     assert (data["name"], data["job"]) == (name, "team/train")
     assert json.dumps([data["best"]["values"], data["best"]["metrics"]]) == '[{"x": 2}, {"y": 2.0}]'
