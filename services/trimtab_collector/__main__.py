@@ -6,7 +6,6 @@ import prometheus_client
 
 from trimtab_collector.attribution.api import AttributionApi
 from trimtab_collector.attribution.claims import Claims
-from trimtab_collector.attribution.discovery import Ports
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_collector.compat.determined import add_routes
@@ -22,7 +21,7 @@ from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
-from trimtab_collector.jobs.watchdog import Watchdog
+from trimtab_collector.jobs.watchdog import watch_runs
 from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
@@ -48,14 +47,10 @@ def assemble(service: _Collector) -> None:
     history = max(series.retention, timedelta(days=settings.history_retention_days))
     catalog, profiles = Catalog(store, members), Profiles(store, history)
     registry = Registry(catalog, members, series)
-    service.rpc.add(JobsApi(registry, members, series, profiles))
-    watchdog = Watchdog(
-        registry,
-        members,
-        lost_after=timedelta(seconds=settings.lost_after_seconds),
-        usage_every=timedelta(seconds=settings.usage_event_seconds),
-    )
-    service.background("watchdog", watchdog.run)
+    service.rpc.add(JobsApi(registry, profiles))
+    lost_after = timedelta(seconds=settings.lost_after_seconds)
+    usage_every = timedelta(seconds=settings.usage_event_seconds)
+    service.background("watchdog", lambda: watch_runs(registry, members, lost_after, usage_every))
 
     rollups = Rollups(store, members, series, history)
     service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
@@ -69,7 +64,7 @@ def assemble(service: _Collector) -> None:
     states = DiagnosisStore(store, history)
     statuses = RankStatuses(store, members, series.retention)
     detector = SlowdownDetector(states, statuses, profiles, catalog, series, policy)
-    diagnoses = DiagnosesApi(detector, states, catalog)
+    diagnoses = DiagnosesApi(detector)
     service.rpc.add(diagnoses)
     service.background("diagnosis", detector.run)
     service.http.add_metrics(diagnoses.slowdown_gauge)
@@ -77,19 +72,17 @@ def assemble(service: _Collector) -> None:
     registry.on_delete += [rollups.delete, states.delete, statuses.delete, profiles.delete]
     reports = ReportsApi(registry, members, series, rollups, detector, settings.lost_after_seconds)
     service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
-    _add_benchmark_results(service)
-    trials, nodes = _add_usage(service, catalog, members)
-    _add_cluster(service, registry, members, reports, trials, nodes)
 
-
-def _add_benchmark_results(service: _Collector) -> None:
-    results = BenchmarkResults(service.store, timedelta(days=service.settings.event_retention_days))
+    results = BenchmarkResults(store, timedelta(days=settings.event_retention_days))
     service.consume("benchmark", results.event_handlers)
     service.every(1, "benchmark results", results.refresh)
     prometheus_client.REGISTRY.register(results)
 
+    trials, nodes = _add_usage(service, registry)
+    _add_cluster(service, reports, trials, nodes)
 
-def _add_usage(service: _Collector, catalog: Catalog, members: Members) -> tuple[Trials, Nodes]:
+
+def _add_usage(service: _Collector, registry: Registry) -> tuple[Trials, Nodes]:
     settings, store = service.settings, service.store
     retention = timedelta(days=settings.event_retention_days)
     claims, nodes, trials = Claims(store, retention), Nodes(store, retention), Trials(store)
@@ -103,22 +96,14 @@ def _add_usage(service: _Collector, catalog: Catalog, members: Members) -> tuple
     service.consume("experiment", dict.fromkeys(endings, trials.on_experiment_finished))
     service.on_every_replica("benchmark.deleted", trials.on_experiment_finished)
     idle_after = timedelta(seconds=settings.idle_after_seconds)
-    live = LiveApi(catalog, members, trials, claims, nodes, idle_after=idle_after)
+    live = LiveApi(registry, trials, claims, nodes, idle_after)
     service.background("live use", live.open)
     service.rpc.add(live)
-    ports = Ports(settings.dcgm_port, settings.cadvisor_port)
-    add_routes(service.http, live, ports, discover_hosts=settings.discover_job_hosts)
+    add_routes(service.http, live, settings)
     return trials, nodes
 
 
-def _add_cluster(
-    service: _Collector,
-    registry: Registry,
-    members: Members,
-    reports: ReportsApi,
-    trials: Trials,
-    nodes: Nodes,
-) -> None:
+def _add_cluster(service: _Collector, reports: ReportsApi, trials: Trials, nodes: Nodes) -> None:
     """Every replica watches, since a rank may join at any of them. Only the leader measures."""
     if (kubernetes := service.kubernetes) is None:
         return
@@ -126,7 +111,7 @@ def _add_cluster(
     for mirror in inventory.mirrors:
         service.background(f"watch of {mirror.kind.api_version} {mirror.kind.plural}", mirror.run)
     service.every(_SWEEP_SECONDS, "sweep of deleted objects", inventory.sweep)
-    enrolment = Enrolment(inventory, registry, members, reports)
+    enrolment = Enrolment(inventory, reports)
     reports.before_join.append(enrolment.adopt)
     kubelets = KubeletClient(kubernetes, service.settings)
 
@@ -134,7 +119,7 @@ def _add_cluster(
         # A round takes up to three times this, and is the pods' heartbeat.
         seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)
         try:
-            await Reconciler(kubelets, inventory, enrolment, trials, nodes).run(seconds)
+            await Reconciler(kubelets, enrolment, trials, nodes).run(seconds)
         finally:
             await kubelets.close()
 

@@ -6,22 +6,25 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client.core import GaugeMetricFamily
 
-from trimtab_collector.attribution.discovery import Ports, target_groups
+from trimtab_collector.attribution.nodes import target_groups
+from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.usage.api import LiveApi
 from trimtab_collector.usage.gauges import mapping_gauges, use_gauges
+from trimtab_protos.trimtab.collector.v1 import GetUseRequest
 from trimtab_runtime.servers.http import HttpServer, metrics_response
 from trimtab_runtime.servers.tokens import Access
 
 
-def add_routes(http: HttpServer, live: LiveApi, ports: Ports, *, discover_hosts: bool) -> None:
+def add_routes(http: HttpServer, live: LiveApi, settings: CollectorSettings) -> None:
     async def job_metrics() -> list[GaugeMetricFamily]:
-        return use_gauges(await live.use())
+        return use_gauges(await live.get_use(GetUseRequest()))
 
     async def mappings(request: web.Request) -> web.Response:
         return metrics_response(mapping_gauges(await live.links()))
 
     async def discovery(request: web.Request) -> web.Response:
-        groups = target_groups(await live.nodes(with_hosts=discover_hosts), ports)
+        nodes = await live.nodes(with_hosts=settings.discover_job_hosts)
+        groups = target_groups(nodes, settings.dcgm_port, settings.cadvisor_port)
         return web.Response(body=json.dumps(groups).encode(), content_type="application/json")
 
     async def process_metrics(request: web.Request) -> web.Response:

@@ -6,8 +6,6 @@ from prometheus_client.core import GaugeMetricFamily
 
 from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
 from trimtab_collector.diagnosis.detector import SlowdownDetector
-from trimtab_collector.diagnosis.store import DiagnosisStore
-from trimtab_collector.jobs.catalog import Catalog
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api
@@ -18,12 +16,9 @@ _MAX_JOBS_IN_GAUGE = 1000
 
 
 class DiagnosesApi(api.DiagnosesBase):
-    def __init__(
-        self, detector: SlowdownDetector, states: DiagnosisStore, catalog: Catalog
-    ) -> None:
+    def __init__(self, detector: SlowdownDetector) -> None:
         self._detector = detector
-        self._states = states
-        self._catalog = catalog
+        self._states, self._catalog = detector.states, detector.catalog
 
     async def diagnose(self, message: api.DiagnoseRequest) -> api.Diagnosis:
         job = await self._catalog.find_job(full_name(message.job))
@@ -38,11 +33,7 @@ class DiagnosesApi(api.DiagnosesBase):
         states = await self._states.newest(
             job=job, run_id=message.run_id, alarmed=message.open_only, limit=limit
         )
-        found = [
-            d
-            for state in states
-            for d in (state.alarms if message.open_only else state.diagnoses())
-        ]
+        found = [d for s in states for d in (s.alarms if message.open_only else s.diagnoses())]
         found.sort(key=lambda each: each.noticed_at or datetime.now(UTC), reverse=True)
         if message.run_id and not message.without_splits:
             for diagnosis in found[:limit]:
@@ -52,9 +43,7 @@ class DiagnosesApi(api.DiagnosesBase):
     async def slowdown_gauge(self) -> list[GaugeMetricFamily]:
         """The findings of running jobs, as series that end with them."""
         slowdowns: dict[tuple[str, ...], float] = {}
-        for state in await self._states.newest(
-            job="", run_id="", alarmed=True, limit=_MAX_JOBS_IN_GAUGE
-        ):
+        for state in await self._states.newest(alarmed=True, limit=_MAX_JOBS_IN_GAUGE):
             answer = what_is_wrong(state)
             for finding in answer.findings if answer else ():
                 labels = (*state.job.split("/", 1), state.run_id, finding.cause)

@@ -9,18 +9,18 @@ import asyncio
 import dataclasses
 import logging
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from trimtab_analysis import Analysis, Verdict, analyse
+from trimtab_analysis import Analysis, Verdict, analyse, trace_from_batches
 from trimtab_collector.diagnosis.decisions import conclusions, triggers
 from trimtab_collector.diagnosis.decisions.answer import from_trace, in_the_light_of, what_is_wrong
 from trimtab_collector.diagnosis.decisions.hang import is_silent
 from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_collector.diagnosis.decisions.state import ActiveDiagnosis, RunDiagnoses
 from trimtab_collector.diagnosis.decisions.window import Window, choose_window
-from trimtab_collector.diagnosis.recording import WindowBatches
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore, key_of
 from trimtab_collector.jobs.catalog import Catalog
@@ -49,22 +49,16 @@ _BACK_FOR_SECONDS = 15.0
 _OPENING_STEPS = 12
 
 
+@dataclasses.dataclass
 class SlowdownDetector:
-    def __init__(
-        self,
-        states: DiagnosisStore,
-        statuses: RankStatuses,
-        profiles: Profiles,
-        catalog: Catalog,
-        series: Series,
-        policy: triggers.Policy,
-    ) -> None:
-        self._states = states
-        self._statuses = statuses
-        self._profiles = profiles
-        self._catalog = catalog
-        self._series = series
-        self._policy = policy
+    states: DiagnosisStore
+    statuses: RankStatuses
+    profiles: Profiles
+    catalog: Catalog
+    series: Series
+    policy: triggers.Policy
+
+    def __post_init__(self) -> None:
         # Each run's followed member, and until when to trust that. Spares other ranks a store read.
         self._followed: dict[str, tuple[str, float]] = {}
         # An open page asks about the same trace again and again.
@@ -77,9 +71,9 @@ class SlowdownDetector:
         if member.rank is None:
             return
         key = key_of(member.run_id, member.attempt)
-        await self._statuses.record(member, report)
+        await self.statuses.record(member, report)
         if report.profile.slices:
-            await self._profiles.record(member, report)
+            await self.profiles.record(member, report)
         followed, until = self._followed.get(key, ("", 0.0))
         if report.batch.steps.number and (followed == member.member_id or until < time.monotonic()):
             with _contained(f"cannot follow the steps of {member.job}"):
@@ -94,25 +88,25 @@ class SlowdownDetector:
             about = (run.job, run.job_uid, run.id, run.attempt)
             return Diagnosis("", *about, Trigger.REQUEST, DiagnosisState.UNKNOWN)
         answer = what_is_wrong(state)
-        splits = await self._states.splits(answer.id) if answer else []
+        splits = await self.states.splits(answer.id) if answer else []
         if answer is None or all(each.cause == CauseName.UNEXPLAINED for each in answer.findings):
             # No diagnosis has named a cause, though a trace that the user took since may.
             ends = filter(None, (each.ended_at for each in state.diagnoses() if not each.findings))
             latest = await self._analyse_latest(state, max(ends, default=state.started_at))
             answer = from_trace(state, answer, latest)
-        answer.splits = answer.splits or splits or await self._states.splits(state.opening_id)
-        verdict = await self._verdict(state, await self._profiles.listing(run.id, run.attempt))
+        answer.splits = answer.splits or splits or await self.states.splits(state.opening_id)
+        verdict = await self._verdict(state, await self.profiles.listing(run.id, run.attempt))
         return in_the_light_of(verdict, answer, state)
 
     async def final_diagnosis(self, member: Membership) -> Diagnosis | None:
         """The answer for a launcher that is leaving. A fault here must not keep it from leaving."""
         with _contained(f"cannot give a verdict on {member.job}"):
-            answer = await self.diagnose(await self._catalog.get_run(member.run_id))
+            answer = await self.diagnose(await self.catalog.get_run(member.run_id))
             return dataclasses.replace(answer, splits=[])
         return None
 
     async def alarm(self, member: Membership) -> Diagnosis | None:
-        state = await self._states.get(key_of(member.run_id, member.attempt))
+        state = await self.states.get(key_of(member.run_id, member.attempt))
         answer = what_is_wrong(state) if state and not state.is_closed else None
         return answer if answer and answer.state == DiagnosisState.SLOW else None
 
@@ -145,7 +139,7 @@ class SlowdownDetector:
                 await wait_for_signal(self._has_work, 1)
                 await asyncio.sleep(_GATHER_SECONDS)
                 busy = set(under_way)
-                due = set(await self._states.due()) - busy
+                due = set(await self.states.due()) - busy
                 if time.monotonic() - waiting_since > _BACK_FOR_SECONDS / 3:
                     self._listening_since = time.monotonic()
                 for key in (self._to_review | due) - under_way.keys():
@@ -157,16 +151,16 @@ class SlowdownDetector:
 
     async def review(self, key: str) -> RunDiagnoses | None:
         """Does the slow work before the edit, so that reports do not wait for it."""
-        seen = await self._states.get(key)
+        seen = await self.states.get(key)
         if seen is None or seen.is_closed:
             return seen
         try:
-            run = await self._catalog.get_run(seen.run_id)
+            run = await self.catalog.get_run(seen.run_id)
         except NotFoundError:  # A report that was under way outlived the job's deletion.
-            await self._states.discard(key)
+            await self.states.discard(key)
             return None
         is_over = run.state != RunState.RUNNING or run.attempt != seen.attempt
-        ranks = await self._statuses.ranks(seen.run_id, seen.attempt)
+        ranks = await self.statuses.ranks(seen.run_id, seen.attempt)
         now = datetime.now(UTC)
         can_hear = time.monotonic() - self._listening_since > _BACK_FOR_SECONDS
         readings = [
@@ -174,42 +168,41 @@ class SlowdownDetector:
             for active in seen.active.values()
             if conclusions.wants_a_trace(active)
         ]
-        listing = await self._profiles.listing(seen.run_id, seen.attempt)
+        listing = await self.profiles.listing(seen.run_id, seen.attempt)
         is_new = listing.version != seen.profiles_judged
         is_needed = is_new or is_over or conclusions.awaits_a_verdict(seen)
         verdict = await self._verdict(seen, listing) if is_needed else Verdict()
         earlier = None
         if triggers.is_ready_for_earlier_runs(seen):
-            earlier = await self._states.earlier_than(seen, len({rank.rank for rank in ranks}))
+            earlier = await self.states.earlier_than(seen, len({rank.rank for rank in ranks}))
 
         async def decide(state: RunDiagnoses | None) -> RunDiagnoses | None:
             if state is None or state.is_closed:
                 return None
-            triggers.after_ranks(state, ranks, self._policy, now)
+            triggers.after_ranks(state, ranks, self.policy, now)
             for reading in readings:
                 conclusions.after_reading(state, reading, verdict, datetime.now(UTC))
             if is_needed:
                 conclusions.after_verdict(state, verdict, listing.version, datetime.now(UTC))
             if earlier is not None and not state.has_met_earlier_runs:
-                triggers.compare_with(state, earlier, self._policy, now)
+                triggers.compare_with(state, earlier, self.policy, now)
             if is_over:
-                conclusions.end(
-                    state, now, succeeded=run.state == RunState.SUCCEEDED, verdict=verdict
-                )
+                succeeded = run.state == RunState.SUCCEEDED
+                conclusions.end(state, now, succeeded=succeeded, verdict=verdict)
             elif can_hear or not any(is_silent(rank, now) for rank in ranks):
-                triggers.look_for_hang(state, ranks, self._policy, now)
+                triggers.look_for_hang(state, ranks, self.policy, now)
             return state
 
-        return await self._states.change(key, decide, is_review=True)
+        return await self.states.change(key, decide, is_review=True)
 
     async def _verdict(self, state: RunDiagnoses, listing: Listing) -> Verdict:
         with _contained(f"cannot judge the profiles of {state.job}"):
-            return await self._profiles.verdict(listing)
+            return await self.profiles.verdict(listing)
         return Verdict()
 
     async def _analyse_latest(self, state: RunDiagnoses, after: datetime) -> Analysis:
         """Analyses whatever has been traced since `after`, whoever asked for it."""
-        ranks = await self._statuses.ranks(state.run_id, state.attempt)
+        ranks = await self.statuses.ranks(state.run_id, state.attempt)
         window = choose_window(ranks, after, datetime.now(UTC), wanted_steps=0, patient=False)
         if window is None:
             return Analysis()
@@ -235,10 +228,10 @@ class SlowdownDetector:
             # A run that was marked as lost may report again.
             state.sequence, state.is_closed = report.sequence, False
             state.pace.add(steps.number[-1], steps.start_ns, steps.work)
-            triggers.after_steps(state, self._policy, now)
+            triggers.after_steps(state, self.policy, now)
             return state
 
-        state = await self._states.change(key, decide, is_review=False)
+        state = await self.states.change(key, decide, is_review=False)
         if len(self._followed) >= _MAX_KNOWN_RUNS:
             self._followed.clear()
         if state is not None and state.followed_member:
@@ -251,7 +244,7 @@ class SlowdownDetector:
     async def _new_state(
         self, member: Membership, report: native.ReportRequest, now: datetime
     ) -> RunDiagnoses:
-        run = await self._catalog.get_run(member.run_id)
+        run = await self.catalog.get_run(member.run_id)
         state = RunDiagnoses(
             job=member.job,
             job_uid=run.job_uid,
@@ -278,28 +271,47 @@ class SlowdownDetector:
         )
         if window is None:
             return reading
-        usual = await self._states.splits(active.usual_id)
+        usual = await self.states.splits(active.usual_id)
         expected = conclusions.expected_slowdown(state, diagnosis)
         found = await self._analyse(state, window, usual, expected)
         if found.steps:
-            await self._states.save_splits(diagnosis, found.splits)
+            await self.states.save_splits(diagnosis, found.splits)
         return dataclasses.replace(reading, until=window.ended_at, analysis=found)
 
     async def _analyse(
         self, state: RunDiagnoses, window: Window, usual: list[TimeSplit], expected: float | None
     ) -> Analysis:
-        batches = WindowBatches(window)
+        # Encoded, a large job's batches take a fraction of the memory.
+        encoded: deque[bytes] = deque()
+        spans_per_step: dict[str, float] = {}
         for since, until in window.periods:
-            async for found in self._series.batches(state.run_id, since=since, until=until):
+            async for found in self.series.batches(state.run_id, since=since, until=until):
                 if found.attempt == state.attempt and found.HasField("rank"):
-                    batches.add(found)
+                    encoded.append(found.SerializeToString())
+                    if steps := found.batch.spans.step:
+                        step_count = abs(steps[-1] - steps[0]) + 1
+                        spans_per_step[found.member_id] = len(steps) / step_count
 
         def work() -> Analysis:
-            return analyse(batches.trace(), usual=usual, expected_slowdown=expected)
+            first = window.first_affordable(sum(spans_per_step.values()))
+            batches = _decoded(encoded, window.shifts)
+            trace = trace_from_batches(batches, first_step=first, last_step=window.last)
+            return analyse(trace, usual=usual, expected_slowdown=expected)
 
         with _contained(f"cannot analyse a trace of {state.job}"):
             return await asyncio.to_thread(work)
         return Analysis()
+
+
+def _decoded(encoded: deque[bytes], shifts: dict[str, int]) -> Iterator[native.MemberBatch]:
+    """Uses the batches up, and renumbers the steps of each member that has a shift."""
+    while encoded:
+        found = native.MemberBatch.FromString(encoded.popleft())
+        if shift := shifts.get(found.member_id):
+            batch = found.batch
+            for column in (batch.steps.number, batch.spans.step, batch.checkpoints.number):
+                column[:] = [step + shift for step in column]
+        yield found
 
 
 @contextmanager

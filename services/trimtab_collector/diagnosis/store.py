@@ -65,14 +65,13 @@ class DiagnosisStore:
             if review_at and not is_review and stored and stored["review_at"]:
                 review_at = min(review_at, stored["review_at"])
             noticed = [each.diagnosis.noticed_at for each in state.active.values()]
+            noticed.append(stored.get("noticed_at") if stored else None)
             fields = {
                 **state.model_dump(by_alias=True),
                 "changed_at": now,
                 "review_at": review_at,
                 "has_alarm": bool(state.alarms),
-                "noticed_at": max(
-                    filter(None, [*noticed, (stored or {}).get("noticed_at")]), default=None
-                ),
+                "noticed_at": max(filter(None, noticed), default=None),
             }
             return Edit(fields, [Event.new(kind, state.job, d) for kind, d in state.owed_events])
 
@@ -98,7 +97,7 @@ class DiagnosisStore:
         return await self._find(query, _NEWEST_FIRST, _EARLIER_RUNS)
 
     async def newest(
-        self, *, job: str, run_id: str, alarmed: bool, limit: int
+        self, *, job: str = "", run_id: str = "", alarmed: bool, limit: int
     ) -> list[RunDiagnoses]:
         query: Document = {"has_alarm": True} if alarmed else {}
         query |= {name: value for name, value in (("job", job), ("run_id", run_id)) if value}

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 
 from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
-from trimtab_collector.jobs.summary import state_after_exit
 from trimtab_collector.jobs.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
@@ -15,58 +15,50 @@ from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
+_JoinHook = Callable[[api.JoinRequest, api.Member], Awaitable[None]]
 
+
+@dataclass
 class ReportsApi(api.ReportsBase):
-    def __init__(
-        self,
-        registry: Registry,
-        members: Members,
-        series: Series,
-        rollups: Rollups,
-        detector: SlowdownDetector,
-        lost_after_seconds: float,
-    ) -> None:
-        # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
-        self.before_join: list[Callable[[api.JoinRequest, api.Member], Awaitable[None]]] = []
-        self._registry = registry
-        self._members = members
-        self._series = series
-        self._rollups = rollups
-        self._detector = detector
-        self._report_seconds = lost_after_seconds / 4
+    registry: Registry
+    members: Members
+    series: Series
+    rollups: Rollups
+    detector: SlowdownDetector
+    lost_after_seconds: float
+    # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
+    before_join: list[_JoinHook] = field(default_factory=list)
 
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
         for revise in self.before_join:
             await revise(message, member)
-        attempt = await self._registry.join(message, member)
-        return api.JoinReply(attempt, message.job, message.run_id, self._report_seconds)
+        attempt = await self.registry.join(message, member)
+        return api.JoinReply(attempt, message.job, message.run_id, self.lost_after_seconds / 4)
 
     async def report(self, message: native.ReportRequest) -> api.ReportReply:  # type: ignore[override]
         check_report(message)
-        member = await self._members.get(message.member_id)
+        member = await self.members.get(message.member_id)
         # The batch goes first, so that whatever the totals count can be read.
         batch = message.batch
-        has_rows = (
-            getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()
-        )
-        if any(has_rows):
-            await self._series.add_batch(member, message.sequence, batch)
-        await self._detector.on_report(member, message)
-        await self._members.record(message)
-        self._rollups.note_report(member.job, member.run_id, member.attempt)
+        if any(getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()):
+            await self.series.add_batch(member, message.sequence, batch)
+        await self.detector.on_report(member, message)
+        await self.members.record(message)
+        self.rollups.note_report(member.job, member.run_id, member.attempt)
         if member.state == RunState.LOST:
-            await self._registry.revive(member)
-        return api.ReportReply(await self._detector.alarm(member) if message.wants_alarm else None)
+            await self.registry.revive(member)
+        return api.ReportReply(await self.detector.alarm(member) if message.wants_alarm else None)
 
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
-        member = await self._members.get(message.member_id)
-        state = state_after_exit(message.exit_code, message.oom_killed)
-        await self._members.end(member.member_id, state, message.exit_code)
-        await self._registry.settle_with_peers(member.run_id)
+        member = await self.members.get(message.member_id)
+        exited = RunState.FAILED if message.exit_code else RunState.SUCCEEDED
+        state = RunState.OOM_KILLED if message.oom_killed else exited
+        await self.members.end(member.member_id, state, message.exit_code)
+        await self.registry.settle_with_peers(member.run_id)
         if message.wants_verdict:
-            return api.LeaveReply(await self._detector.final_diagnosis(member))
-        self._detector.review_soon(member)
+            return api.LeaveReply(await self.detector.final_diagnosis(member))
+        self.detector.review_soon(member)
         return api.LeaveReply()
 
     async def get_time(self, message: api.GetTimeRequest) -> api.GetTimeReply:
@@ -74,8 +66,8 @@ class ReportsApi(api.ReportsBase):
 
     async def upload_capture(self, message: api.CaptureChunk) -> api.UploadCaptureReply:
         check_chunk(message)
-        member = await self._members.get(message.member_id)
+        member = await self.members.get(message.member_id)
         if member.rank is None:
             raise InvalidInputError("member_id: only a rank can upload a capture")
-        await self._series.add_chunk(member, message)
+        await self.series.add_chunk(member, message)
         return api.UploadCaptureReply()

@@ -2,10 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
-from trimtab_collector.jobs.series import Series
 from trimtab_core.names import full_name
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
@@ -14,13 +12,9 @@ from trimtab_runtime.store.listing import at_most
 
 
 class JobsApi(api.JobsBase):
-    def __init__(
-        self, registry: Registry, members: Members, series: Series, profiles: Profiles
-    ) -> None:
+    def __init__(self, registry: Registry, profiles: Profiles) -> None:
         self._registry = registry
         self._catalog = registry.catalog
-        self._members = members
-        self._series = series
         self._profiles = profiles
 
     async def list_jobs(self, message: api.ListJobsRequest) -> api.ListJobsReply:
@@ -52,7 +46,7 @@ class JobsApi(api.JobsBase):
 
     async def list_members(self, message: api.ListMembersRequest) -> api.ListMembersReply:
         run = await self._catalog.get_run(message.run_id)
-        members = await self._members.of_attempt(run.id, message.attempt or run.attempt)
+        members = await self._registry.members.of_attempt(run.id, message.attempt or run.attempt)
         if run.state != RunState.RUNNING:
             # A rank that is killed cannot say so; it ended with its launcher.
             for member in members:
@@ -64,7 +58,7 @@ class JobsApi(api.JobsBase):
         self, message: api.ReadBatchesRequest
     ) -> AsyncIterator[native.MemberBatch]:
         await self._catalog.get_run(message.run_id)
-        async for batch in self._series.batches(
+        async for batch in self._registry.series.batches(
             message.run_id,
             since=message.since,
             samples_only=message.samples_only,
@@ -82,7 +76,9 @@ class JobsApi(api.JobsBase):
     async def read_capture(
         self, message: api.ReadCaptureRequest
     ) -> AsyncIterator[api.CaptureChunk]:
-        async for chunk in self._series.capture(message.capture_id, set(message.skip_ranks)):
+        async for chunk in self._registry.series.capture(
+            message.capture_id, set(message.skip_ranks)
+        ):
             yield chunk
 
     async def delete_job(self, message: api.DeleteJobRequest) -> api.DeleteJobReply:

@@ -16,13 +16,7 @@ from trimtab_collector.jobs.summary import outcome_of, progress_of, usage_of
 from trimtab_core.errors import AlreadyExistsError
 from trimtab_core.messages import to_plain
 from trimtab_core.states import RunState
-from trimtab_protos.trimtab.collector.v1 import (
-    JobDeleted,
-    JoinRequest,
-    KubernetesOwner,
-    Member,
-    Run,
-)
+from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit
 from trimtab_runtime.store.group_commit import GroupCommit
@@ -33,20 +27,22 @@ _SILENCE_BEFORE_A_RESTART = timedelta(seconds=10)
 
 class Registry:
     def __init__(self, catalog: Catalog, members: Members, series: Series) -> None:
-        self.catalog = catalog
+        self.catalog, self.members, self.series = catalog, members, series
         self._jobs, self._runs = catalog.jobs, catalog.runs
-        self._members = members
-        self._series = series
         self._listening_since = datetime.now(UTC)
         self._settling: WeakValueDictionary[str, GroupCommit[None, None]] = WeakValueDictionary()
         # Each removes what is kept elsewhere of the job whose name it is given.
         self.on_delete: list[Callable[[str], Awaitable[None]]] = []
 
     async def join(
-        self, request: JoinRequest, member: Member, *, owner: KubernetesOwner | None = None
+        self,
+        request: api.JoinRequest,
+        member: api.Member,
+        *,
+        owner: api.KubernetesOwner | None = None,
     ) -> int:
         """Register the job, the run and the member, as far as each is new. Returns the attempt."""
-        if known := await self._members.find(member.id):
+        if known := await self.members.find(member.id):
             await self.settle_with_peers(known.run_id)
             return known.attempt
         earlier = await self._runs.find_one({"_id": request.run_id})
@@ -61,7 +57,7 @@ class Registry:
             if stored is not None and not _is_restart(stored, request, member):
                 is_first_rank = request.rendezvous and not stored.get("rendezvous")
                 return Edit({"rendezvous": request.rendezvous}) if is_first_rank else None
-            run = Run(
+            run = api.Run(
                 id=request.run_id,
                 job=request.job,
                 job_uid=job_uid,
@@ -80,9 +76,9 @@ class Registry:
         stored = await self._runs.edit(request.run_id, begin_attempt)
         assert stored is not None
         attempt: int = stored["attempt"]
-        await self._members.add(member, job=request.job, run_id=request.run_id, attempt=attempt)
+        await self.members.add(member, job=request.job, run_id=request.run_id, attempt=attempt)
         if attempt > 1:
-            await self._members.carry_over(request.run_id, attempt)
+            await self.members.carry_over(request.run_id, attempt)
         # Another member may have ended the run between our two writes.
         await self.settle_with_peers(request.run_id)
         return attempt
@@ -101,7 +97,7 @@ class Registry:
                 return None
             run = run_from(stored)
             was = run.state
-            members = await self._members.of_attempt(run_id, run.attempt)
+            members = await self.members.of_attempt(run_id, run.attempt)
             if not (members or lost_if_empty):
                 return None
             outcome = outcome_of(members)
@@ -134,15 +130,14 @@ class Registry:
 
     async def revive(self, member: Membership) -> None:
         """Takes back a member that was marked as lost, and has reported again."""
-        await self._members.revive(member.member_id)
-        await self._members.carry_over(
-            member.run_id, (await self.catalog.get_run(member.run_id)).attempt
-        )
+        await self.members.revive(member.member_id)
+        run = await self.catalog.get_run(member.run_id)
+        await self.members.carry_over(run.id, run.attempt)
         await self.settle_with_peers(member.run_id)
 
     async def running(self) -> AsyncIterator[tuple[str, datetime, bool]]:
         """Each running run's id, when it last changed, and whether an owner of it still runs."""
-        owned = await self._members.attempts_with_a_running_owner()
+        owned = await self.members.attempts_with_a_running_owner()
         wanted = {"attempt": 1, "changed_at": 1}
         async for run in self._runs.scan({"state": RunState.RUNNING}, fields=wanted):
             yield run["_id"], run["changed_at"], (run["_id"], run["attempt"]) in owned
@@ -150,8 +145,8 @@ class Registry:
     async def delete_job(self, name: str) -> None:
         """The job's own document goes last, so that a delete that was cut short can be repeated."""
         job = await self.catalog.find_job(name)
-        await self._members.delete(name)
-        await self._series.delete(name)
+        await self.members.delete(name)
+        await self.series.delete(name)
         for delete in self.on_delete:
             await delete(name)
         await self._runs.delete({"job": name})
@@ -159,7 +154,7 @@ class Registry:
         async def mark_deleted(stored: Document | None) -> Edit | None:
             if stored is None or stored["deleted_at"] or stored["uid"] != job.uid:
                 return None
-            event = Event.new("job.deleted", name, JobDeleted(job=name, job_uid=job.uid))
+            event = Event.new("job.deleted", name, api.JobDeleted(job=name, job_uid=job.uid))
             # `last_deleted_at` stays when a new job takes this name.
             times = dict.fromkeys(("deleted_at", "last_deleted_at"), datetime.now(UTC))
             return Edit({**times, **UNLISTED}, [event])
@@ -168,7 +163,7 @@ class Registry:
 
     async def _is_plainly_settled(self, stored: Document) -> bool:
         """A cheap check that spares a read of every rank each time that one joins or leaves."""
-        run_id, attempt, members = stored["_id"], stored["attempt"], self._members
+        run_id, attempt, members = stored["_id"], stored["attempt"], self.members
         if await members.has_running(run_id, attempt):
             return bool(stored["state"] == RunState.RUNNING)
         if owners := await members.of_attempt(run_id, attempt, owners_only=True):
@@ -178,7 +173,7 @@ class Registry:
 
     async def _end_if_killed(self, stored: Document, silent_since: datetime) -> None:
         """A newcomer to a run whose owners have all gone silent is its restart, not their peer."""
-        run_id, attempt, members = stored["_id"], stored["attempt"], self._members
+        run_id, attempt, members = stored["_id"], stored["attempt"], self.members
         if (
             stored["state"] == RunState.RUNNING
             and silent_since > self._listening_since
@@ -189,20 +184,14 @@ class Registry:
             # Also if another newcomer has just marked them, or this one would join the old attempt.
             await self.settle_with_peers(run_id)
 
-    async def _register_job(self, request: JoinRequest, started_at: datetime) -> str:
+    async def _register_job(self, request: api.JoinRequest, started_at: datetime) -> str:
         latest = {"run_id": request.run_id, "run_started_at": started_at}
         latest |= listed(request.job, started_at)
 
         async def decide(stored: Document | None) -> Edit | None:
             if stored is None or stored["deleted_at"]:
-                return Edit(
-                    {
-                        "uid": str(uuid.uuid4()),
-                        "created_at": started_at,
-                        "deleted_at": None,
-                        **latest,
-                    }
-                )
+                new = {"uid": str(uuid.uuid4()), "created_at": started_at, "deleted_at": None}
+                return Edit(new | latest)
             # A run whose first report an outage delayed must not displace a later one.
             is_later = stored["run_id"] != request.run_id and started_at >= stored["run_started_at"]
             return Edit(latest) if is_later else None
@@ -212,7 +201,7 @@ class Registry:
         return str(stored["uid"])
 
 
-def _check_same_job(stored: Document | None, request: JoinRequest) -> None:
+def _check_same_job(stored: Document | None, request: api.JoinRequest) -> None:
     if stored is not None and stored["job"] != request.job:
         raise AlreadyExistsError(
             f"run_id: {request.run_id} is a run of {stored['job']}; "
@@ -220,7 +209,7 @@ def _check_same_job(stored: Document | None, request: JoinRequest) -> None:
         )
 
 
-def _is_restart(stored: Document, request: JoinRequest, member: Member) -> bool:
+def _is_restart(stored: Document, request: api.JoinRequest, member: api.Member) -> bool:
     has_ended = stored["state"] != RunState.RUNNING
     # torchrun does not count a change in the number of nodes as a restart.
     before = stored.get("rendezvous")
@@ -228,7 +217,7 @@ def _is_restart(stored: Document, request: JoinRequest, member: Member) -> bool:
     return is_resized or (has_ended and member.owner) or request.restarts > int(stored["restarts"])
 
 
-def _edit(stored: Document | None, run: Run, event_types: Sequence[str]) -> Edit:
+def _edit(stored: Document | None, run: api.Run, event_types: Sequence[str]) -> Edit:
     run.revision = stored["revision"] + 1 if stored else 1
     fields = {
         **to_plain(run),
@@ -240,7 +229,7 @@ def _edit(stored: Document | None, run: Run, event_types: Sequence[str]) -> Edit
     return Edit(fields, [Event.new(event_type, run.job, run) for event_type in event_types])
 
 
-def _listed_run(run: Run) -> Document:
+def _listed_run(run: api.Run) -> Document:
     if run.state == RunState.SUCCEEDED:
         return UNLISTED
     tag = RunState.RUNNING if run.state == RunState.RUNNING else TROUBLED

@@ -28,18 +28,11 @@ class Outcome(NamedTuple):
     exit_code: int | None = None
 
 
-def state_after_exit(exit_code: int, oom_killed: bool) -> RunState:
-    return (
-        RunState.OOM_KILLED if oom_killed else RunState.FAILED if exit_code else RunState.SUCCEEDED
-    )
-
-
 def outcome_of(members: Sequence[Member]) -> Outcome:
     """The owners decide. Ranks whose launcher never reached us decide in its place."""
-    if controller := next(
-        (member for member in members if member.kind == MemberKind.CONTROLLER), None
-    ):
-        return _outcome_in_cluster(controller, [m for m in members if m.kind == MemberKind.POD])
+    for member in members:
+        if member.kind == MemberKind.CONTROLLER:
+            return _outcome_in_cluster(member, [m for m in members if m.kind == MemberKind.POD])
     deciding = _not_replaced([member for member in members if member.owner]) or members
     if any(member.state == RunState.RUNNING for member in deciding):
         return Outcome(RunState.RUNNING)
@@ -72,9 +65,8 @@ def progress_of(members: Sequence[Member]) -> Progress:
 def _outcome_in_cluster(controller: Member, pods: Sequence[Member]) -> Outcome:
     """A pod may fail and be replaced, so only the controller knows. The pods tell why it failed."""
     if controller.state != RunState.FAILED:
-        return Outcome(
-            RunState(controller.state), 0 if controller.state == RunState.SUCCEEDED else None
-        )
+        exit_code = 0 if controller.state == RunState.SUCCEEDED else None
+        return Outcome(RunState(controller.state), exit_code)
     if any(pod.oom_killed for pod in pods):
         return Outcome(RunState.OOM_KILLED, _KILLED)
     return Outcome(RunState.FAILED, max((pod.exit_code or 0 for pod in pods), default=0) or None)
@@ -111,11 +103,10 @@ def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]
     ]
     usages = [member.usage for member in members if member.usage is not None]
     requests = [member.requested or Resources() for member in members]
+    has_pods = any(member.kind == MemberKind.POD for member in members)
     return RoleUsage(
         role=role,
-        count=_most_at_once(members)
-        if any(m.kind == MemberKind.POD for m in members)
-        else len(members),
+        count=_most_at_once(members) if has_pods else len(members),
         requested=Resources(
             cpu_cores=max(request.cpu_cores for request in requests),
             memory_bytes=max(request.memory_bytes for request in requests),
@@ -127,7 +118,5 @@ def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]
         cpu_peak_cores=max(usage.cpu_peak_cores for usage in usages),
         memory_peak_bytes=max(usage.memory_peak_bytes for usage in usages),
         gpu_memory_peak_bytes=max(on_gpus),
-        oom_killed=any(
-            member.state == RunState.OOM_KILLED or member.oom_killed for member in members
-        ),
+        oom_killed=any(m.state == RunState.OOM_KILLED or m.oom_killed for m in members),
     )

@@ -9,40 +9,33 @@ from trimtab_collector.jobs.registry import Registry
 _LONGEST_PAUSE = timedelta(seconds=5)
 
 
-class Watchdog:
-    def __init__(
-        self, registry: Registry, members: Members, *, lost_after: timedelta, usage_every: timedelta
-    ) -> None:
-        self._registry = registry
-        self._members = members
-        self._lost_after = lost_after
-        self._usage_every = usage_every
-        self._pause = min(lost_after / 4, usage_every / 2, _LONGEST_PAUSE)
+async def watch_runs(
+    registry: Registry, members: Members, lost_after: timedelta, usage_every: timedelta
+) -> None:
+    pause = min(lost_after / 4, usage_every / 2, _LONGEST_PAUSE)
+    # Members cannot report while we or the store are down, and that is no fault of theirs.
+    # An outage of the store raises and restarts this function; a freeze shows as a long gap.
+    listening_since = awake_at = datetime.now(UTC)
 
-    async def run(self) -> None:
-        # Members cannot report while we or the store are down, and that is no fault of theirs.
-        # An outage of the store raises and restarts this method; a freeze shows as a long gap.
-        listening_since = awake_at = datetime.now(UTC)
+    def look_at_the_clock() -> datetime:
+        nonlocal listening_since, awake_at
+        before, awake_at = awake_at, datetime.now(UTC)
+        if awake_at - before > pause + lost_after / 2:
+            listening_since = awake_at
+        return awake_at
 
-        def look_at_the_clock() -> datetime:
-            nonlocal listening_since, awake_at
-            before, awake_at = awake_at, datetime.now(UTC)
-            if awake_at - before > self._pause + self._lost_after / 2:
-                listening_since = awake_at
-            return awake_at
-
-        while True:
+    while True:
+        now = look_at_the_clock()
+        if now - listening_since > lost_after:
+            await members.mark_lost(now - lost_after)
+        async for run_id, changed_at, is_owned in registry.running():
+            # Read for each run, or a round of thousands would look like a freeze.
             now = look_at_the_clock()
-            if now - listening_since > self._lost_after:
-                await self._members.mark_lost(now - self._lost_after)
-            async for run_id, changed_at, is_owned in self._registry.running():
-                # Read for each run, or a round of thousands would look like a freeze.
-                now = look_at_the_clock()
-                owes_usage = now - changed_at > self._usage_every
-                if owes_usage or not is_owned:
-                    await self._registry.settle(
-                        run_id,
-                        publish_usage=owes_usage,
-                        lost_if_empty=now - max(changed_at, listening_since) > self._lost_after,
-                    )
-            await asyncio.sleep(self._pause.total_seconds())
+            owes_usage = now - changed_at > usage_every
+            if owes_usage or not is_owned:
+                await registry.settle(
+                    run_id,
+                    publish_usage=owes_usage,
+                    lost_if_empty=now - max(changed_at, listening_since) > lost_after,
+                )
+        await asyncio.sleep(pause.total_seconds())

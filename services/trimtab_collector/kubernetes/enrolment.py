@@ -7,15 +7,14 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.ingest.api import ReportsApi
-from trimtab_collector.jobs.members import Members, Membership
-from trimtab_collector.jobs.registry import Registry
+from trimtab_collector.jobs.members import Membership
 from trimtab_collector.jobs.summary import MemberKind
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.objects import Controller, Pod
 from trimtab_core.errors import AlreadyExistsError, UnavailableError
 from trimtab_core.rpc.reporter import recordable_command
 from trimtab_core.states import RunState
-from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Site
+from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
 
 # A job that ended before this was never measured, and is left out.
 _OLDEST_ENDING = timedelta(days=1)
@@ -24,14 +23,9 @@ _PATIENCE_SECONDS = 30.0
 
 
 class Enrolment:
-    def __init__(
-        self, inventory: Inventory, registry: Registry, members: Members, reports: ReportsApi
-    ) -> None:
-        self._inventory = inventory
-        self.registry = registry
-        self.members = members
-        # A pod's report goes as a launcher's does: into the series, the totals and the heartbeat.
-        self.report = reports.report
+    def __init__(self, inventory: Inventory, reports: ReportsApi) -> None:
+        self.inventory, self.reports = inventory, reports
+        self.registry, self.members = reports.registry, reports.members
         self._patient_until = time.monotonic() + _PATIENCE_SECONDS
 
     async def open_run(self, controller: Controller, first: Pod) -> Membership | None:
@@ -50,17 +44,16 @@ class Enrolment:
             return None
         if known is not None or not await self._is_wanted(controller):
             return known
+        now = datetime.now(UTC)
         request = JoinRequest(
             job=controller.job,
             run_id=controller.uid,
             command=recordable_command(first.command),
             labels=list(controller.labels),
-            age_seconds=_age_seconds(first),
+            age_seconds=max(0.0, (now - (first.started_at or now)).total_seconds()),
         )
-        member = Member(
-            id=controller.uid, owner=True, role=MemberKind.CONTROLLER, kind=MemberKind.CONTROLLER
-        )
-        member.host = controller.reference.name
+        kind, host = MemberKind.CONTROLLER, controller.reference.name
+        member = Member(id=controller.uid, owner=True, role=kind, host=host, kind=kind)
         try:
             await self.registry.join(request, member, owner=controller.reference)
         except AlreadyExistsError:
@@ -75,7 +68,7 @@ class Enrolment:
             role=pod.role,
             host=pod.name,
             requested=pod.requested,
-            site=site_of(pod),
+            site=pod.site,
             kind=MemberKind.POD,
             joined_at=pod.started_at,
         )
@@ -90,11 +83,11 @@ class Enrolment:
         if not (member.site and member.site.pod_uid):
             return
         has_just_started = time.monotonic() < self._patient_until
-        if has_just_started and not self._inventory.is_synced:
+        if has_just_started and not self.inventory.is_synced:
             raise UnavailableError("the collector is still reading the cluster's pods")
-        if (pod := self._inventory.pods.views.get(member.site.pod_uid)) is None:
+        if (pod := self.inventory.pods.views.get(member.site.pod_uid)) is None:
             return
-        controller, trial, is_pending = self._inventory.ownership(pod)
+        controller, trial, is_pending = self.inventory.ownership(pod)
         if is_pending and (has_just_started or request.age_seconds < _PATIENCE_SECONDS):
             raise UnavailableError("the collector has not yet seen the job that owns this pod")
         member.site.node, member.site.container_runtime_ids = pod.node, list(pod.runtime_ids)
@@ -112,12 +105,3 @@ class Enrolment:
         return not await self.registry.catalog.was_deleted_after(
             controller.job, controller.created_at
         )
-
-
-def site_of(pod: Pod) -> Site:
-    return Site(container_runtime_ids=list(pod.runtime_ids), pod_uid=pod.uid, node=pod.node)
-
-
-def _age_seconds(pod: Pod) -> float:
-    now = datetime.now(UTC)
-    return max(0.0, (now - (pod.started_at or now)).total_seconds())

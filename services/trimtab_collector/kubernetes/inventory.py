@@ -6,15 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
-from trimtab_collector.kubernetes.objects import (
-    Controller,
-    Owned,
-    Pod,
-    read_controller,
-    read_kubelet,
-    read_node,
-    read_pod,
-)
+from trimtab_collector.kubernetes import objects
 from trimtab_core.errors import InvalidInputError
 from trimtab_runtime.kubernetes import JOB, NODE, POD, Kind, Kubernetes, Mirror, Object, key_of
 
@@ -41,7 +33,7 @@ _KEEP_DELETED_SECONDS = 60.0
 class Ownership(NamedTuple):
     """Whose a pod is: a job's, a trial's, or with neither, nobody's that we track."""
 
-    controller: Controller | None = None
+    controller: objects.Controller | None = None
     trial: str = ""
     # It has an owner that we watch for and have not seen, so the answer may yet change.
     is_pending: bool = False
@@ -90,9 +82,11 @@ class ObjectCache(Generic[_View]):
 class Inventory:
     def __init__(self, kubernetes: Kubernetes) -> None:
         self.changed = asyncio.Event()
-        self.controllers = ObjectCache(read_controller, self.changed)
-        self.pods = ObjectCache(read_pod, self.changed)
-        self.nodes = ObjectCache(lambda node: (read_node(node), read_kubelet(node)), self.changed)
+        self.controllers = ObjectCache(objects.read_controller, self.changed)
+        self.pods = ObjectCache(objects.read_pod, self.changed)
+        self.nodes = ObjectCache(
+            lambda node: (objects.read_node(node), objects.read_kubelet(node)), self.changed
+        )
         self.mirrors = [
             self.pods.mirror(kubernetes, POD),
             self.nodes.mirror(kubernetes, NODE),
@@ -108,7 +102,7 @@ class Inventory:
         for cache in (self.controllers, self.pods, self.nodes):
             cache.sweep()
 
-    def ownership(self, pod: Pod) -> Ownership:
+    def ownership(self, pod: objects.Pod) -> Ownership:
         line = list(self._lineage(pod))
         if any(each.ignored for each in line):
             return Ownership()
@@ -117,10 +111,10 @@ class Inventory:
         top = line[-1]
         if top.parent and (top.parent.group, top.parent.kind) in _PARENT_KINDS:
             return Ownership(is_pending=True)
-        return Ownership(top if isinstance(top, Controller) else None)
+        return Ownership(top if isinstance(top, objects.Controller) else None)
 
-    def _lineage(self, pod: Pod) -> Iterator[Owned]:
-        found: Owned | None = pod
+    def _lineage(self, pod: objects.Pod) -> Iterator[objects.Owned]:
+        found: objects.Owned | None = pod
         for _ in range(_MAX_ANCESTORS):
             if found is None:
                 return

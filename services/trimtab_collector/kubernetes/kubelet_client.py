@@ -12,7 +12,6 @@ import time
 import aiohttp
 from yarl import URL
 
-from trimtab_collector.kubernetes.objects import Kubelet
 from trimtab_collector.settings import CollectorSettings
 from trimtab_core.errors import AccessDeniedError, InvalidInputError, UnavailableError
 from trimtab_runtime.kubernetes import Kubernetes
@@ -37,9 +36,9 @@ class KubeletClient:
         self._token = ""
         self._renew_at = 0.0
 
-    async def summary(self, kubelet: Kubelet) -> bytes:
+    async def summary(self, host: str, port: int) -> bytes:
         self._session = self._session or aiohttp.ClientSession()
-        url = URL.build(scheme="https", host=kubelet.host, port=kubelet.port, path="/stats/summary")
+        url = URL.build(scheme="https", host=host, port=port, path="/stats/summary")
         try:
             async with self._session.get(
                 url,

@@ -10,9 +10,11 @@ from trimtab_core.identity import JOB_VARIABLE, LABELS_VARIABLE
 from trimtab_core.names import full_name, split_labels
 from trimtab_core.states import RunState
 from trimtab_core.units import parse_quantity
-from trimtab_protos.trimtab.collector.v1 import Capacity, KubernetesOwner, Node, Resources
+from trimtab_protos.trimtab.collector.v1 import Capacity, KubernetesOwner, Node, Resources, Site
 
 Object = Mapping[str, Any]
+# A host and a port.
+Kubelet = tuple[str, int]
 
 _IGNORE = "trimtab/ignore"
 _JOB = "trimtab/job"
@@ -81,6 +83,10 @@ class Pod(Owned):
     # Set if a container was killed for memory: its limit, or 0 if it had none.
     killed_at_bytes: int | None
 
+    @property
+    def site(self) -> Site:
+        return Site(container_runtime_ids=list(self.runtime_ids), pod_uid=self.uid, node=self.node)
+
 
 def read_controller(found: Object) -> Controller:
     metadata, owned = found["metadata"], _owned(found)
@@ -134,17 +140,11 @@ def read_pod(found: Object) -> Pod:
     )
 
 
-@dataclass(frozen=True)
-class Kubelet:
-    host: str
-    port: int
-
-
 def read_kubelet(found: Object) -> Kubelet | None:
     """None for a node that has not said where it is."""
     port = found.get("status", {}).get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port")
     addresses = read_node(found).addresses
-    return Kubelet(addresses[0], port) if addresses and port else None
+    return (addresses[0], port) if addresses and port else None
 
 
 def read_node(found: Object) -> Node:

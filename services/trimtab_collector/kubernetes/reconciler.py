@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.kubernetes.enrolment import Enrolment
-from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading, read_summary
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
 from trimtab_collector.kubernetes.objects import Kubelet, Pod
@@ -22,6 +21,9 @@ from trimtab_runtime.tasks import in_waves, wait_for_signal
 
 log = logging.getLogger(__name__)
 
+# By pod uid.
+_Readings = dict[str, PodReading]
+
 _SOURCE = "kubernetes"
 _SHORTEST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 1.0
@@ -32,15 +34,10 @@ class Reconciler:
     """Made anew for each term as leader, and after each failure: it then starts from the store."""
 
     def __init__(
-        self,
-        kubelets: KubeletClient,
-        inventory: Inventory,
-        enrolment: Enrolment,
-        trials: Trials,
-        nodes: Nodes,
+        self, kubelets: KubeletClient, enrolment: Enrolment, trials: Trials, nodes: Nodes
     ) -> None:
         self._kubelets = kubelets
-        self._inventory = inventory
+        self._inventory = enrolment.inventory
         self._enrolment = enrolment
         self._trials = trials
         self._nodes = nodes
@@ -68,7 +65,7 @@ class Reconciler:
         finally:
             asking.cancel()
 
-    async def _record(self, readings: Mapping[str, PodReading] | None) -> None:
+    async def _record(self, readings: _Readings | None) -> None:
         inventory = self._inventory
         deleted = {*inventory.pods.deleted, *inventory.controllers.deleted}
         by_run: defaultdict[str, list[Pod]] = defaultdict(list)
@@ -97,11 +94,7 @@ class Reconciler:
         await self._record_nodes()
 
     async def _record_run(
-        self,
-        uid: str,
-        pods: Sequence[Pod],
-        deleted: set[str],
-        readings: Mapping[str, PodReading] | None,
+        self, uid: str, pods: Sequence[Pod], deleted: set[str], readings: _Readings | None
     ) -> None:
         run, controller = self._runs[uid], self._inventory.controllers.views.get(uid)
         if controller is None:
@@ -118,7 +111,7 @@ class Reconciler:
             run.is_over = True
 
     async def _record_trials(
-        self, pods: Mapping[str, tuple[str, Pod]], readings: Mapping[str, PodReading] | None
+        self, pods: Mapping[str, tuple[str, Pod]], readings: _Readings | None
     ) -> None:
         for uid in self._trial_pods.keys() - pods.keys():
             await self._trials.forget_pod(uid)
@@ -150,9 +143,9 @@ class Reconciler:
                 log.warning("cannot record node %s: %s", name, error)
         self._stored_nodes = present
 
-    async def _ask_kubelets(self, seconds: float) -> dict[str, PodReading]:
+    async def _ask_kubelets(self, seconds: float) -> _Readings:
         await asyncio.sleep(seconds)
-        readings: dict[str, PodReading] = {}
+        readings: _Readings = {}
         slots = asyncio.Semaphore(_KUBELETS_AT_ONCE)
 
         async def ask(node: str) -> None:
@@ -161,7 +154,7 @@ class Reconciler:
             try:
                 # The deadline is the round's, so that dead nodes cannot delay the heartbeats.
                 async with asyncio.timeout(2 * seconds), slots:
-                    body = await self._kubelets.summary(kubelet)
+                    body = await self._kubelets.summary(*kubelet)
                 readings.update(read_summary(body))
                 self._silent_nodes.discard(node)
             except (TrimtabError, TimeoutError, ValueError) as error:

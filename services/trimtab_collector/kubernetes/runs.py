@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from trimtab_collector.jobs.members import Membership
-from trimtab_collector.kubernetes.enrolment import Enrolment, site_of
+from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading
 from trimtab_collector.kubernetes.objects import Controller, Pod
 from trimtab_core.states import RunState
@@ -94,7 +94,7 @@ class TrackedRun:
                 written.meter.note_kill(pod.killed_at_bytes)
                 await self._report(pod.uid, written)
             await self._members.revise_pod(
-                pod.uid, site_of(pod), pod.requested, oom_killed=pod.killed_at_bytes is not None
+                pod.uid, pod.site, pod.requested, oom_killed=pod.killed_at_bytes is not None
             )
             written.pod = pod
         if pod.state != RunState.RUNNING or is_deleted:
@@ -119,4 +119,5 @@ class TrackedRun:
         written.sequence += 1
         report = native.ReportRequest(member_id=uid, sequence=written.sequence)
         written.meter.fill(report, sampled_ns)
-        await self._enrolment.report(report)
+        # A pod's report goes as a launcher's does: into the series, the totals and the heartbeat.
+        await self._enrolment.reports.report(report)

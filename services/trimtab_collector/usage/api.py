@@ -8,11 +8,9 @@ from datetime import UTC, datetime, timedelta
 from typing import Generic, TypeVar
 
 from trimtab_collector.attribution.claims import Claims
-from trimtab_collector.attribution.discovery import is_address
 from trimtab_collector.attribution.mappings import Link
-from trimtab_collector.attribution.nodes import Nodes
-from trimtab_collector.jobs.catalog import Catalog
-from trimtab_collector.jobs.members import Members
+from trimtab_collector.attribution.nodes import Nodes, is_address
+from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.usage.runs import running_runs
 from trimtab_collector.usage.trials import Trials
 from trimtab_collector.usage.use import use_of
@@ -36,16 +34,13 @@ class LiveApi(api.LiveBase):
 
     def __init__(
         self,
-        catalog: Catalog,
-        members: Members,
+        registry: Registry,
         trials: Trials,
         claims: Claims,
         nodes: Nodes,
-        *,
         idle_after: timedelta,
     ) -> None:
-        self._catalog = catalog
-        self._members = members
+        self._registry = registry
         self._trials = trials
         self._nodes = nodes
         self._idle_after = idle_after
@@ -58,9 +53,6 @@ class LiveApi(api.LiveBase):
         self._is_open = True
 
     async def get_use(self, message: api.GetUseRequest) -> api.Use:
-        return await self.use()
-
-    async def use(self) -> api.Use:
         return (await self._now()).use
 
     async def links(self) -> list[Link]:
@@ -70,14 +62,12 @@ class LiveApi(api.LiveBase):
         """`with_hosts` adds the hosts of running jobs that nobody has added as nodes."""
         present = await self._now()
         known = {node.id for node in present.nodes}
-        return [
-            *present.nodes,
-            *(
-                api.Node(host.name, [host.name], capacity=host.capacity)
-                for host in present.use.nodes
-                if with_hosts and host.name not in known and is_address(host.name)
-            ),
+        hosts = [
+            api.Node(host.name, [host.name], capacity=host.capacity)
+            for host in present.use.nodes
+            if with_hosts and host.name not in known and is_address(host.name)
         ]
+        return [*present.nodes, *hosts]
 
     async def _now(self) -> _Present:
         if not self._is_open:
@@ -87,9 +77,7 @@ class LiveApi(api.LiveBase):
     async def _read(self) -> _Present:
         now = datetime.now(UTC)
         runs, trials, nodes = await asyncio.gather(
-            running_runs(self._catalog, self._members),
-            self._trials.running(now),
-            self._nodes.present(),
+            running_runs(self._registry), self._trials.running(now), self._nodes.present()
         )
         workloads = [*runs, *trials]
         return _Present(workloads, nodes, use_of(workloads, nodes, now, self._idle_after))

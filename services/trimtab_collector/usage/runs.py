@@ -2,19 +2,18 @@
 
 from collections import defaultdict
 
-from trimtab_collector.jobs.catalog import Catalog
 from trimtab_collector.jobs.heartbeat import STALE_AFTER
-from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.summary import MemberKind
 from trimtab_collector.usage.workloads import Part, Throughput, Workload
 from trimtab_protos.trimtab.collector.v1 import Capacity, GpuUse, Resources
 from trimtab_runtime.store import Document
 
 
-async def running_runs(catalog: Catalog, members: Members) -> list[Workload]:
-    runs = await catalog.running("job", "attempt", "started_at", "labels")
+async def running_runs(registry: Registry) -> list[Workload]:
+    runs = await registry.catalog.running("job", "attempt", "started_at", "labels")
     parts = defaultdict(list)
-    async for stored in members.running():
+    async for stored in registry.members.running():
         if stored.get("kind") != MemberKind.CONTROLLER:
             parts[stored["run_id"], stored["attempt"]].append(_part(stored))
     return [

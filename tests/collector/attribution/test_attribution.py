@@ -17,7 +17,7 @@ from tests.support.attribution import DISCOVERY, STATE, Scheduler, fetch, mappin
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import InvalidInputError
-from trimtab_collector.attribution.discovery import Ports, target_groups
+from trimtab_collector.attribution.nodes import target_groups
 from trimtab_protos.trimtab.collector import v1 as api
 
 
@@ -192,7 +192,7 @@ async def test_discovery_lists_each_exporter_that_a_node_has(stack, scheduler, k
 
 
 def test_discovery_of_no_nodes_is_an_empty_list():
-    assert json.dumps(target_groups([], Ports(9400, 8080))) == "[]"
+    assert json.dumps(target_groups([], 9400, 8080)) == "[]"
 
 
 def test_discovery_is_unavailable_until_the_state_is_loaded(stack):

@@ -3,7 +3,7 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.jobs.watchdog import Watchdog
+from trimtab_collector.jobs.watchdog import watch_runs
 
 LOST_AFTER = timedelta(seconds=0.2)
 
@@ -27,8 +27,7 @@ class ManyRuns:
 
 async def test_a_long_round_is_not_taken_for_a_freeze():
     runs = ManyRuns()
-    watchdog = Watchdog(runs, runs, lost_after=LOST_AFTER, usage_every=timedelta(minutes=1))
-    watching = asyncio.create_task(watchdog.run())
+    watching = asyncio.create_task(watch_runs(runs, runs, LOST_AFTER, timedelta(minutes=1)))
     try:
         assert await asyncio.wait_for(runs.has_marked.wait(), 60)
     finally:
