@@ -8,8 +8,7 @@ from trimtab_switch.compat.clusterd.config_maps import ConfigMaps
 from trimtab_switch.settings import SwitchSettings
 from trimtab_switch.sign_ins import PassesApi
 from trimtab_switch.switches.api import SwitchesApi
-from trimtab_switch.switches.auto_trace import AutoTracing
-from trimtab_switch.switches.expiry import Expiry
+from trimtab_switch.switches.automatic import AutomaticChanges
 from trimtab_switch.switches.lookup import JobLookup
 from trimtab_switch.switches.ranks import HEARTBEAT_SECONDS, Ranks
 from trimtab_switch.switches.store import SwitchStore
@@ -19,8 +18,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
     switches = SwitchStore(service.store)
     jobs = JobLookup(switches, service.link(COLLECTOR))
     ranks = Ranks(service.store, service.tasks)
-    expiry = Expiry(switches, ranks)
-    auto_tracing = AutoTracing(switches)
+    automatic = AutomaticChanges(switches, ranks)
     service.rpc.add(
         SwitchesApi(jobs, switches, ranks),
         except_for={"Watch": Access.TRAINER, "Acknowledge": Access.TRAINER},
@@ -30,18 +28,18 @@ def assemble(service: Service[SwitchSettings]) -> None:
         "job",
         {
             "job.started": jobs.on_job_started,
-            "job.ended": expiry.on_job_ended,
+            "job.ended": automatic.on_job_ended,
             "job.deleted": jobs.on_job_deleted,
-            "job.profiling": auto_tracing.on_trace_wanted,
-            "job.degraded": auto_tracing.on_trace_wanted,
-            "job.diagnosed": auto_tracing.on_trace_done,
-            "job.recovered": auto_tracing.on_trace_done,
+            "job.profiling": automatic.on_trace_wanted,
+            "job.degraded": automatic.on_trace_wanted,
+            "job.diagnosed": automatic.on_trace_done,
+            "job.recovered": automatic.on_trace_done,
         },
     )
     # Another replica's change arrives as an event, or by the poll if the bus is down.
     service.on_every_replica("switch.changed", switches.on_switch_changed)
     service.every(1, "catching up with other replicas", switches.catch_up)
-    service.every(1, "expiry", expiry.sweep)
+    service.every(1, "expiry", automatic.expire)
     service.every(HEARTBEAT_SECONDS, "heartbeat of ranks", ranks.heartbeat)
 
     # The rest is ClusterD's protocol.

@@ -89,7 +89,3 @@ def checked_ranks(ranks: Sequence[int]) -> list[int]:
     if not all(0 <= rank <= MAX_RANK for rank in ranks):
         raise InvalidInputError(f"ranks: each must be from 0 to {MAX_RANK}")
     return sorted(set(ranks))
-
-
-def next_expiry(state: SwitchState) -> datetime | None:
-    return min((s.expires_at for s in state.switches if s.expires_at is not None), default=None)

@@ -47,8 +47,7 @@ class SwitchesApi(api.TraceSwitchesBase):
 
     async def get_switches(self, message: api.GetSwitchesRequest) -> api.SwitchStatus:
         job = await self._jobs.by_name(full_name(message.job))
-        followers = await self._ranks.followers(job.uid, job.latest_run_id)
-        return status_of(job.state, followers)
+        return status_of(job.state, await self._ranks.followers(job.uid, job.latest_run_id))
 
     async def list_changes(self, message: api.ListChangesRequest) -> api.ListChangesReply:
         job = await self._jobs.by_name(full_name(message.job))

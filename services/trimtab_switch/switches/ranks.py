@@ -23,14 +23,9 @@ class Ranks:
     def __init__(self, store: Store, tasks: Tasks) -> None:
         self._tasks = tasks
         self._connections: dict[str, str] = {}
-        self._ranks = store.collection(
-            "ranks",
-            indexes=[
-                Index([("job_uid", 1), ("run_id", 1)]),
-                Index([("seen_at", 1)], expire_seconds=_FORGOTTEN.total_seconds()),
-            ],
-            has_outbox=True,
-        )
+        forget = Index([("seen_at", 1)], expire_seconds=_FORGOTTEN.total_seconds())
+        by_run = Index([("job_uid", 1), ("run_id", 1)])
+        self._ranks = store.collection("ranks", indexes=[by_run, forget], has_outbox=True)
 
     @asynccontextmanager
     async def connected(self, job: Job, request: WatchRequest) -> AsyncIterator[None]:

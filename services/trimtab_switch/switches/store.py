@@ -10,7 +10,7 @@ from trimtab_core.errors import NotFoundError
 from trimtab_protos.trimtab.switch.v1 import SwitchState
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
-from trimtab_switch.decisions.changes import Change, initial_state, next_expiry, next_state
+from trimtab_switch.decisions.changes import Change, initial_state, next_state
 from trimtab_switch.switches.fanout import Fanout, Subscription
 
 _KEPT_CHANGES = 200
@@ -99,10 +99,11 @@ class SwitchStore:
             now = datetime.now(UTC)
             state = next_state(state, change, now)
             counts_steps = any(switch.steps for switch in state.switches)
+            expiries = [switch.expires_at for switch in state.switches if switch.expires_at]
             fields = {
                 "changes": _trimmed([*stored["changes"], bytes(state)]),
                 "state_revision": state.revision,
-                "check_at": now if counts_steps else next_expiry(state),
+                "check_at": now if counts_steps else min(expiries, default=None),
             }
             return Edit(fields, [Event.new("switch.changed", state.job, state)])
 

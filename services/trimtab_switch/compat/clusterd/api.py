@@ -41,7 +41,8 @@ class ClusterdApi(api.TrainingDataTraceBase):
     async def modify_training_data_trace_switch(self, message: api.DataTypeReq) -> api.DataTypeRes:
         with _failing_with(Code.BAD_REQUEST):
             _check_job_name(message.job_ns_name)
-            values = _requested_values(message.profiling_switch)
+            given = message.profiling_switch or api.ProfilingSwitch()
+            values = {name: names.is_on(getattr(given, f), name) for name, f in _FIELD_OF.items()}
         with _failing_with(Code.CANNOT_CHANGE, if_unavailable=Code.CANNOT_READ):
             job = await self._jobs.by_name(message.job_ns_name)
         with _failing_with(Code.CANNOT_CHANGE):
@@ -86,11 +87,6 @@ def _check_job_name(name: str) -> None:
     """ClusterD asks only for one slash. A name that no job can have is just an unknown job."""
     if name.count("/") != 1:
         raise InvalidInputError(f"jobNsName: {name[:300]!r} must be NAMESPACE/NAME")
-
-
-def _requested_values(message: api.ProfilingSwitch | None) -> dict[str, bool]:
-    given = message or api.ProfilingSwitch()
-    return {name: names.is_on(getattr(given, field), name) for name, field in _FIELD_OF.items()}
 
 
 def _status_reply(state: SwitchState, message: str) -> api.DataStatusRes:

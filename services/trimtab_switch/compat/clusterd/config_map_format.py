@@ -69,8 +69,5 @@ def brought_up_to(
         reference = {"apiVersion": owner.api_version, "kind": owner.kind, "name": owner.name}
         metadata["ownerReferences"] = [{**reference, "uid": owner.uid, "controller": True}]
     values = json.dumps({switch.name: "on" if switch.on else "off" for switch in state.switches})
-    return {
-        **config_map,
-        "metadata": metadata,
-        "data": {**config_map.get("data", {}), _KEY: values},
-    }
+    data = {**config_map.get("data", {}), _KEY: values}
+    return {**config_map, "metadata": metadata, "data": data}

@@ -7,13 +7,7 @@ ConfigMap is made only for a change or a new run, so one deleted with its job st
 import logging
 from contextlib import suppress
 
-from trimtab_core.errors import (
-    AccessDeniedError,
-    AlreadyExistsError,
-    InvalidInputError,
-    NotFoundError,
-    WrongStateError,
-)
+from trimtab_core import errors
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.switch.v1 import SwitchState
@@ -51,7 +45,7 @@ class ConfigMaps:
             return
         empty = form.empty_for(run.owner)
         # The job may have been deleted, or its namespace.
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             while True:
                 found = await self._kubernetes.get(CONFIG_MAP, *key_of(empty))
                 job = await self._switches.find({"_id": run.job_uid})
@@ -73,7 +67,7 @@ class ConfigMaps:
         elif not await self._is_in(namespace, uid):
             return
         # If the ConfigMap has changed meanwhile, the watch reports that next.
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             await self._reconcile(new, uid, owner, was_just_written=True)
 
     async def _is_in(self, namespace: str, job_uid: str) -> bool:
@@ -97,7 +91,7 @@ class ConfigMaps:
             nonlocal problem
             try:
                 edits = form.edits_in(found, state, was_just_written=was_just_written)
-            except InvalidInputError as error:
+            except errors.InvalidInputError as error:
                 problem, edits = str(error), {}
             return Change(_AUTHOR, plain_switches(edits)) if edits else None
 
@@ -108,16 +102,16 @@ class ConfigMaps:
                 await self._kubernetes.create(CONFIG_MAP, wanted)
             elif wanted != found:
                 await self._kubernetes.replace(CONFIG_MAP, wanted)
-        except (AlreadyExistsError, WrongStateError):
+        except (errors.AlreadyExistsError, errors.WrongStateError):
             return False
-        except (AccessDeniedError, InvalidInputError) as error:
+        except (errors.AccessDeniedError, errors.InvalidInputError) as error:
             # A quota, say, or a namespace that is being deleted. The switches work regardless.
             log.warning("the ConfigMap %s/%s was not written: %s", *key_of(found), error)
         return True
 
     async def _latest_run(self, job: str) -> collector.Run | None:
         with (
-            suppress(NotFoundError, InvalidInputError),
+            suppress(errors.NotFoundError, errors.InvalidInputError),
             self._link.call(collector.JobsStub) as jobs,
         ):
             return (await jobs.get_job(collector.GetJobRequest(name=job))).run
