@@ -8,12 +8,10 @@ from trimtab_analysis.files import diagnose_files, read_trace
 from trimtab_analysis.pricing import Analysis, analyse
 from trimtab_analysis.profiles.checking import check_profile
 from trimtab_analysis.traces.batches import trace_from_batches
-from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import Verdict, judge
 
 __all__ = [
     "Analysis",
-    "Trace",
     "Verdict",
     "analyse",
     "check_profile",

@@ -57,6 +57,11 @@ def ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.ones(above.shape), where=below > 0)
 
 
+def most_of(excess: Floats) -> Mask:
+    """The rows whose excess is at least a third of the largest."""
+    return excess >= float(excess.max()) / 3
+
+
 def covered(points: Floats, starts: Floats, ends: Floats) -> Mask:
     """Whether each point lies in any of the intervals."""
     begun = np.searchsorted(np.sort(starts), points, "right")

@@ -1,7 +1,5 @@
 """Prices each suspicion by a replay without it, and keeps those that cost enough."""
 
-import functools
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -170,8 +168,9 @@ class _Pricing:
     def _seconds(self, mended: Iterable[int]) -> Floats:
         key = frozenset(mended)
         if key not in self._replayed:
-            remedies = (self._suspicions[number].remedy for number in sorted(key))
-            remedy = functools.reduce(operator.and_, remedies, Remedy())
+            remedy = Remedy()
+            for each in (self._suspicions[number].remedy for number in sorted(key)):
+                remedy = Remedy(remedy.entries * each.entries, remedy.transfers * each.transfers)
             self._replayed[key] = self._replay.step_seconds(remedy)
         return self._replayed[key]
 

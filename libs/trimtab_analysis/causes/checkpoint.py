@@ -12,7 +12,7 @@ from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stretches import Cost, highest_stretch, share_in, whole
 from trimtab_analysis.profiles.timeline import Part, Timeline
 from trimtab_analysis.traces.replay import Remedy
-from trimtab_analysis.traces.suspicion import NOTABLE_STALL, Basis, Suspicion, Usual, most_of
+from trimtab_analysis.traces.suspicion import NOTABLE_STALL, Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import every, seconds
 from trimtab_core.units import format_ranks
@@ -53,7 +53,7 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     fair = np.zeros(len(level)) if usual is None else usual.checkpoint
     if (level - fair).max() <= 0:
         return
-    chosen = most_of(level - fair)
+    chosen = arrays.most_of(level - fair)
     ranks = trace.ranks[chosen].tolist()
     longest = times.max(axis=0)
     saves = longest[longest > 0]

@@ -131,9 +131,8 @@ def _slow_routes(trace: Trace) -> Iterator[Suspicion]:
     for each, rank in np.unique(route_and_rank[is_slow[route]], axis=0).tolist():
         members[each].append(rank)
     ranks = _singled_out({frozenset(each) for each in members.values()})
-    where = f" to and from {format_ranks(ranks)}" if len(ranks) == 1 else " between some ranks"
-    if len(ranks) > 1:
-        where = f" between {format_ranks(ranks)}"
+    who = format_ranks(ranks) if ranks else "some ranks"
+    where = f" to and from {who}" if len(ranks) == 1 else f" between {who}"
     yield Suspicion(
         CAUSE.name,
         Basis.PEERS,

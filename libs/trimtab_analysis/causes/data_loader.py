@@ -7,7 +7,6 @@ import numpy as np
 
 from trimtab import signals
 from trimtab_analysis import arrays
-from trimtab_analysis.arrays import Floats
 from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.profiles.found import Found, shared
 from trimtab_analysis.profiles.run import Run
@@ -15,14 +14,7 @@ from trimtab_analysis.profiles.stacks import Location, beneath, locate, own_fram
 from trimtab_analysis.profiles.stretches import Cost, cost_on_host, share_in
 from trimtab_analysis.profiles.timeline import Part, Row, Timeline
 from trimtab_analysis.traces.replay import Remedy
-from trimtab_analysis.traces.suspicion import (
-    NOTABLE,
-    NOTABLE_STALL,
-    Basis,
-    Suspicion,
-    Usual,
-    most_of,
-)
+from trimtab_analysis.traces.suspicion import NOTABLE, NOTABLE_STALL, Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import Kind, Trace
 from trimtab_analysis.words import seconds, subject
 from trimtab_core.states import CauseName
@@ -98,7 +90,9 @@ def _in_workers(cost: Cost) -> Location:
 
 def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     times = trace.total(Kind.LOADER)
-    level, step = _typical(times), trace.total(*Kind).mean()
+    # Each rank's mean without its worst step, which may be the start of an epoch.
+    level = np.sort(times, axis=1)[:, : max(2, times.shape[1] - 1)].mean(axis=1)
+    step = trace.total(*Kind).mean()
     if usual is not None:
         fair, basis, against = usual.loader, Basis.USUAL, "when the job was healthy"
     else:
@@ -109,7 +103,7 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
             fair, basis = np.zeros(len(level)), Basis.NOTHING
     if (level - fair).max() <= 0:
         return
-    chosen = most_of(level - fair)
+    chosen = arrays.most_of(level - fair)
     ranks = trace.ranks[chosen].tolist()
     waits = times[chosen].mean(axis=1)
     sentence = (
@@ -133,12 +127,6 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         notable=NOTABLE_STALL if basis is Basis.NOTHING else NOTABLE,
         is_sporadic=True,
     )
-
-
-def _typical(times: Floats) -> Floats:
-    """Each rank's mean without its worst step, which may be the start of an epoch."""
-    kept: Floats = np.sort(times, axis=1)[:, : max(2, times.shape[1] - 1)].mean(axis=1)
-    return kept
 
 
 CAUSE = Cause(

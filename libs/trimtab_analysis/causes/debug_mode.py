@@ -12,8 +12,9 @@ from trimtab_analysis.profiles.found import Found, found_in, since
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location, beneath, own_frames
 from trimtab_analysis.profiles.stretches import Cost, Stretch, share_in
-from trimtab_analysis.profiles.timeline import Mode, Timeline
+from trimtab_analysis.profiles.timeline import Timeline
 from trimtab_core.units import format_ranks
+from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding
 
 
@@ -27,7 +28,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
         mode, worst = max(costs.values(), key=lambda each: each[1].share)
         ranks = [each.rank for each in costs]
         is_everywhere = len(ranks) == len(run.ranks)
-        location = Location(own_frames(mode.stack)[::-1])
+        location = Location(own_frames(worst.timeline.stacks[mode.stack])[::-1])
         sentence = (
             f"{name} is left on{'' if is_everywhere else f' on {format_ranks(ranks)}'}"
             f"{since(worst.timeline, worst.stretch)}."
@@ -49,11 +50,11 @@ def in_profiles(run: Run) -> Iterator[Found]:
         yield replace(found, slows_everything=True)
 
 
-def _cost(timeline: Timeline, name: str) -> tuple[Mode, Cost] | None:
+def _cost(timeline: Timeline, name: str) -> tuple[native.DebugMode, Cost] | None:
     mode = next((each for each in timeline.modes if each.name == name), None)
     if mode is None:
         return None
-    last = math.inf if mode.last_step is None else mode.last_step
+    last = mode.last_step if mode.HasField("last_step") else math.inf
     is_on = (np.array(timeline.last_steps) >= mode.first_step) & (
         np.array(timeline.first_steps) <= last
     )
@@ -61,9 +62,8 @@ def _cost(timeline: Timeline, name: str) -> tuple[Mode, Cost] | None:
     on_for = share_in(timeline.lengths * is_on, timeline.lengths, timeline.training)
     if stretch.inside.sum() < 2 or not (stretch.lasts or on_for > 0.5):
         return None
-    rows = timeline.select(
-        lambda row: any(f.name.startswith(mode.modules) for f in beneath(row.stack))
-    )
+    modules = tuple(mode.modules)
+    rows = timeline.select(lambda row: any(f.name.startswith(modules) for f in beneath(row.stack)))
     rows &= timeline.own
     share = share_in(timeline.total(rows), timeline.stepping, stretch.inside)
     if stretch.before.any():

@@ -17,7 +17,7 @@ from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_of
 from trimtab_analysis.profiles.timeline import Timeline
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.stragglers import Stragglers
-from trimtab_analysis.traces.suspicion import NOTABLE, Basis, Suspicion, Usual, most_of
+from trimtab_analysis.traces.suspicion import NOTABLE, Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds, subject
 from trimtab_core.states import CauseName
@@ -145,7 +145,7 @@ def _crowding(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         "The job has fewer free cores than it needs.",
         [f"A rank is ready to run with no core free for {seconds(queued)} a step{against}."],
         _ADVICE,
-        trace.ranks[most_of(queued)].tolist(),
+        trace.ranks[arrays.most_of(queued)].tolist(),
         notable=_NOTABLE_CROWDING if usual is None else NOTABLE,
     )
 

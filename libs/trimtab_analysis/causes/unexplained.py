@@ -27,9 +27,8 @@ def in_profiles(run: Run) -> Iterator[Found | Note]:
         return
     difference = max(grown, key=lambda each: each.slowdown)
     timeline, stretch = difference.slow.timeline, difference.stretch
-    ranks = (
-        sorted(run.hosts) if len(grown) == len(run.ranks) else [d.slow.timeline.rank for d in grown]
-    )
+    slow_ranks = [each.slow.timeline.rank for each in grown]
+    ranks = sorted(run.hosts) if len(grown) == len(run.ranks) else slow_ranks
     ratios, work = difference.part_ratios(), difference.work_ratio
     before, now = difference.usual.seconds, difference.slow.seconds
     first_step = timeline.first_steps[stretch.first]

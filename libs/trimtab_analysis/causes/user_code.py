@@ -9,22 +9,14 @@ import numpy as np
 
 from trimtab_analysis.arrays import Mask
 from trimtab_analysis.causes.cause import Cause
+from trimtab_analysis.profiles import suspects
 from trimtab_analysis.profiles.comparing import Difference, Steps
 from trimtab_analysis.profiles.found import Found, Shared, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Function, function_of, own_frames
 from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_on_host, share_in
-from trimtab_analysis.profiles.suspects import (
-    FEWEST_SAMPLES,
-    SYNCHRONISING,
-    Suspect,
-    is_inference,
-    suspects_in,
-)
 from trimtab_analysis.profiles.timeline import Part, Row, Timeline
-from trimtab_core.frames import (
-    DEVICE_BUSY,
-)
+from trimtab_core.frames import DEVICE_BUSY
 from trimtab_core.states import CauseName
 
 _WAITS = ("wait", "sleep", "select", "get", "acquire", "join", "readinto", "recv", "_recv")
@@ -37,13 +29,13 @@ _LEAST_IN_A_THREAD = 0.25
 
 
 def in_profiles(run: Run) -> Iterator[Found]:
-    suspects = {timeline: suspects_in(run, timeline) for timeline in run.ranks}
-    totals: defaultdict[Suspect, float] = defaultdict(float)
-    for timeline, found in suspects.items():
+    rows_of = {timeline: suspects.suspects_in(run, timeline) for timeline in run.ranks}
+    totals: defaultdict[suspects.Suspect, float] = defaultdict(float)
+    for timeline, found in rows_of.items():
         for suspect, rows in found.items():
             totals[suspect] += float(timeline.total(rows) @ timeline.training)
     for suspect in sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_SUSPECTS]:
-        cost = functools.partial(_cost, run, suspects, suspect)
+        cost = functools.partial(_cost, run, rows_of, suspect)
         yield from (_found(run, each) for each in shared(run, cost))
     for function in sorted({each for timeline in run.ranks for each in _newcomers(run, timeline)}):
         cost = functools.partial(_cost_since_it_came, function)
@@ -72,16 +64,16 @@ def _found(run: Run, each: Shared) -> Found:
 
 def _cost(
     run: Run,
-    suspects: dict[Timeline, dict[Suspect, Mask]],
-    suspect: Suspect,
+    rows_of: dict[Timeline, dict[suspects.Suspect, Mask]],
+    suspect: suspects.Suspect,
     timeline: Timeline,
     part: float,
 ) -> Cost | None:
-    rows = suspects[timeline].get(suspect)
+    rows = rows_of[timeline].get(suspect)
     if rows is None or not (rows := rows & ~timeline.blamed).any():
         return None
     least = _LEAST_INLINE if suspect[0] in run.loop and not suspect[1] else A_TENTH
-    inferring = timeline.total(rows & timeline.select(is_inference))
+    inferring = timeline.total(rows & timeline.select(suspects.is_inference))
     if share_in(inferring, timeline.total(rows), timeline.training) > 0.3:
         least = _LEAST_IN_INFERENCE
     spoken_for = 0.0
@@ -92,13 +84,14 @@ def _cost(
     if cost is None or not cost.stretch.outside.any():
         return cost
     # A few samples may fall close together by chance.
-    return (
-        cost if timeline.counts[rows].sum(axis=0) @ cost.stretch.inside >= FEWEST_SAMPLES else None
-    )
+    samples = timeline.counts[rows].sum(axis=0) @ cost.stretch.inside
+    return cost if samples >= suspects.FEWEST_SAMPLES else None
 
 
 def _synchronises(timeline: Timeline, rows: Mask) -> bool:
-    waits = timeline.select(lambda row: row.stack and row.stack[-1].function in SYNCHRONISING)
+    waits = timeline.select(
+        lambda row: row.stack and row.stack[-1].function in suspects.SYNCHRONISING
+    )
     return share_in(timeline.total(rows & waits), timeline.total(rows), timeline.training) > 0.5
 
 
@@ -132,7 +125,7 @@ def _cost_since_it_came(function: Function, timeline: Timeline, part: float) -> 
     )
     # The other steps must have enough samples that its absence from them is no chance.
     expected = now * (timeline.counts[timeline.own].sum(axis=0) @ cost.stretch.outside)
-    return cost if usual < now / 6 and expected >= FEWEST_SAMPLES else None
+    return cost if usual < now / 6 and expected >= suspects.FEWEST_SAMPLES else None
 
 
 def _busy_threads(run: Run) -> Iterator[Found]:

@@ -1,12 +1,13 @@
-"""Opens text that may be gzipped, and measures it before any of it is kept."""
+"""Opens text that may be gzipped, measures it before any is kept, and checks its records."""
 
 import gzip
 import io
+import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import encoding_of
@@ -14,6 +15,8 @@ from trimtab_core.units import format_bytes
 
 _HEAD_CHARACTERS = 4096
 _PIECE_BYTES = 2**20
+# The errors that code raises when it is given JSON of the wrong shape.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class Limits(NamedTuple):
@@ -67,3 +70,23 @@ def _unpacked(file: Path) -> Iterator[gzip.GzipFile | io.BufferedReader]:
         raise InvalidInputError(f"{file}: is cut short or damaged; fetch it again") from None
     except OSError as error:
         raise InvalidInputError(f"{file}: cannot be read: {error.strerror}") from None
+
+
+def fault_in(record: Any, *, texts: Iterable[str] = (), numbers: Iterable[str] = ()) -> str:
+    """Says what is wrong with a record. Empty if nothing is."""
+    if not isinstance(record, dict):
+        return f"{record!r:.40} must be an object"
+    for name in numbers:
+        value = record.get(name)
+        if not isinstance(value, int | float) or not -math.inf < value < math.inf:
+            return _wanted(record, name, "a finite number")
+    for name in texts:
+        if not isinstance(record.get(name), str):
+            return _wanted(record, name, "text")
+    return ""
+
+
+def _wanted(record: dict[str, Any], name: str, kind: str) -> str:
+    if record.get(name) is None:
+        return f"{name} is missing"
+    return f"{name} is {record[name]!r:.40}, and must be {kind}"

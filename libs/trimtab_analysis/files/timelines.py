@@ -11,9 +11,8 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from trimtab_analysis.files import profiler
-from trimtab_analysis.files.opening import Limits, measure, open_text
+from trimtab_analysis.files.opening import MALFORMED, Limits, fault_in, measure, open_text
 from trimtab_analysis.files.recording import Recording, Span
-from trimtab_analysis.files.shapes import MALFORMED, fault_in
 from trimtab_analysis.profiles.checking import check_profile
 from trimtab_analysis.traces.batches import sdk_label
 from trimtab_analysis.traces.spans import STEP

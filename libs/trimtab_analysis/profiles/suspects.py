@@ -103,11 +103,8 @@ class _Model:
         self._libraries -= {PYTHON, *_METRICS}
         if not self.has_framework:
             self._libraries |= _NUMERIC_WITHOUT_A_FRAMEWORK
-
-    @property
-    def may_hide_other_work(self) -> bool:
-        """A script that marks its own passes, and has no framework, is taken at its word."""
-        return self.has_framework or not self._marks_passes
+        # A script that marks its own passes, and has no framework, is taken at its word.
+        self.may_hide_other_work = self.has_framework or not self._marks_passes
 
     def holds(self, row: Row) -> bool:
         if not self._marks_passes:

@@ -60,15 +60,6 @@ class Row(NamedTuple):
     stack: Stack
 
 
-class Mode(NamedTuple):
-    name: str
-    cure: str
-    modules: tuple[str, ...]
-    stack: Stack
-    first_step: int
-    last_step: int | None
-
-
 class Timeline:
     def __init__(self, profile: native.Profile) -> None:
         self.rank = profile.rank
@@ -82,16 +73,10 @@ class Timeline:
         self.last_steps = [each.last_step for each in slices]
         self._signals = _signals(profile)
         frames = [Frame(f.function, f.file, f.line, f.library, f.name) for f in profile.frames]
-        stacks = unfold_stacks(profile.stack_parent, profile.stack_frame, frames)
-        self.modes = [
-            Mode(
-                *(each.name, each.cure, tuple(each.modules), stacks[each.stack], each.first_step),
-                each.last_step if each.HasField("last_step") else None,
-            )
-            for each in profile.modes
-        ]
+        self.stacks = unfold_stacks(profile.stack_parent, profile.stack_frame, frames)
+        self.modes = profile.modes
         # Seconds and counts of samples are by row and slice.
-        self.rows, self.seconds, self.counts = _table(profile, stacks)
+        self.rows, self.seconds, self.counts = _table(profile, self.stacks)
         self._parts = [row.part.value for row in self.rows]
         # The rows that some finding has accounted for.
         self.blamed: Mask = np.zeros(len(self.rows), np.bool_)

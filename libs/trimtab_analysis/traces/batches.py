@@ -1,8 +1,8 @@
 """Builds a trace from the batches that ranks have reported."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from math import inf
 
 import numpy as np
 
@@ -52,17 +52,12 @@ class _Table:
 
 
 def trace_from_batches(
-    batches: Iterable[native.MemberBatch],
-    *,
-    first_step: int | None = None,
-    last_step: int | None = None,
+    batches: Iterable[native.MemberBatch], *, first_step: float = -inf, last_step: float = inf
 ) -> Trace:
     """The traced steps in one attempt's `MemberBatch` messages. Both limits are included."""
     labels = {Label(STEP): 0, Label(CHECKPOINT): 1}
-    low = -math.inf if first_step is None else first_step
-    high = math.inf if last_step is None else last_step
     # With a step to spare at each end, which shows whether tracing began or ended there.
-    traced, always = _Table(low - 1, high + 1), _Table(low - 1, high + 1)
+    traced, always = _Table(first_step - 1, last_step + 1), _Table(first_step - 1, last_step + 1)
     samples: dict[int, list[tuple[int, int]]] = defaultdict(list)
     for member in batches:
         if not member.HasField("rank"):
@@ -80,7 +75,7 @@ def trace_from_batches(
         samples[rank] += zip(batch.scheduling.time_ns, batch.scheduling.waiting_ns, strict=False)
 
     table = _completed(traced.take(), always.take())
-    table = table[:, (low <= table[2]) & (table[2] <= high)]
+    table = table[:, (first_step <= table[2]) & (table[2] <= last_step)]
     label, ranks, step, start, duration, thread = table
     run_queue = {}
     for rank, pairs in samples.items():

@@ -16,9 +16,6 @@ class Remedy:
     entries: Floats | float = 1.0
     transfers: Floats | float = 1.0
 
-    def __and__(self, other: "Remedy") -> "Remedy":
-        return Remedy(self.entries * other.entries, self.transfers * other.transfers)
-
 
 class Replay:
     """Ranks start a step together, and an exchange ends its transfer time after the last arrival.

@@ -6,7 +6,6 @@ from enum import Enum, auto
 
 import numpy as np
 
-from trimtab_analysis.arrays import Floats, Mask
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.trace import Trace
 from trimtab_protos.trimtab.collector.v1 import TimeSplit
@@ -44,11 +43,6 @@ class Suspicion:
     is_sporadic: bool = False
     # False if it may well be normal or chance, so that any other explanation is preferred.
     is_telling: bool = True
-
-
-def most_of(excess: Floats) -> Mask:
-    """The ranks whose excess is at least a third of the largest."""
-    return excess >= float(excess.max()) / 3
 
 
 class Usual:
