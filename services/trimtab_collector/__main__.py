@@ -10,7 +10,6 @@ from trimtab_collector.attribution.nodes import Nodes
 from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_collector.compat.determined import add_routes
 from trimtab_collector.diagnosis.api import DiagnosesApi
-from trimtab_collector.diagnosis.decisions.triggers import Policy
 from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore
@@ -57,13 +56,11 @@ def assemble(service: _Collector) -> None:
     service.consume("job", {"job.ended": rollups.on_job_ended})
     service.rpc.add(JobViewsApi(catalog, rollups))
 
-    policy = Policy(
-        cool_down=timedelta(seconds=settings.trace_cool_down_seconds),
-        hang_after=timedelta(seconds=settings.hang_after_seconds),
-    )
+    cool_down = timedelta(seconds=settings.trace_cool_down_seconds)
+    hang_after = timedelta(seconds=settings.hang_after_seconds)
     states = DiagnosisStore(store, history)
     statuses = RankStatuses(store, members, series.retention)
-    detector = SlowdownDetector(states, statuses, profiles, catalog, series, policy)
+    detector = SlowdownDetector(states, statuses, profiles, catalog, series, cool_down, hang_after)
     diagnoses = DiagnosesApi(detector)
     service.rpc.add(diagnoses)
     service.background("diagnosis", detector.run)
@@ -114,16 +111,11 @@ def _add_cluster(service: _Collector, reports: ReportsApi, trials: Trials, nodes
     enrolment = Enrolment(inventory, reports)
     reports.before_join.append(enrolment.adopt)
     kubelets = KubeletClient(kubernetes, service.settings)
-
-    async def reconcile() -> None:
-        # A round takes up to three times this, and is the pods' heartbeat.
-        seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)
-        try:
-            await Reconciler(kubelets, enrolment, trials, nodes).run(seconds)
-        finally:
-            await kubelets.close()
-
-    service.as_leader("cluster", reconcile)
+    # A round takes up to three times this, and is the pods' heartbeat.
+    seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)
+    service.as_leader(
+        "cluster", lambda: Reconciler(kubelets, enrolment, trials, nodes).run(seconds)
+    )
 
 
 def main() -> None:

@@ -45,11 +45,10 @@ class AttributionApi(api.AttributionBase):
         self._offer("remove_node", api.Node, nodes.remove)
 
     def _map(self, decide: Callable[[_Request], Change], request_type: type[_Request]) -> None:
-        self._offer(
-            decide.__name__,
-            request_type,
-            lambda request, time: self._claims.apply(decide(request), time),
-        )
+        async def apply(request: _Request, time: datetime | None) -> None:
+            await self._claims.apply(decide(request), time)
+
+        self._offer(decide.__name__, request_type, apply)
 
     def _offer(self, name: str, request_type: type[_Request], operation: _Operation) -> None:
         """Fill in the generated base's method of this name, and add its event."""

@@ -1,7 +1,7 @@
 """Stored claims. Of a claim and an ending, the later wins, in whichever order they arrive."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.attribution.mappings import Change, Claim, Gauge, Link
@@ -15,10 +15,8 @@ class Claims:
             "claims", indexes=[Index([("scopes", 1)]), Index([("at", 1)])]
         )
         # An ending is remembered for as long as an earlier event could still come.
-        self._endings = store.collection(
-            "claim_endings",
-            indexes=[Index([("saved_at", 1)], expire_seconds=2 * event_retention.total_seconds())],
-        )
+        forget = Index([("saved_at", 1)], expire_seconds=2 * event_retention.total_seconds())
+        self._endings = store.collection("claim_endings", indexes=[forget])
 
     async def apply(self, change: Change, time: datetime | None = None) -> None:
         """Without a `time` the change is the latest, whatever the clocks of earlier ones said."""
@@ -54,18 +52,13 @@ class Claims:
         await self._claims.delete({"scopes": {"$in": list(scopes)}, "at": {"$lte": at}})
 
     async def _make(self, claims: Sequence[Claim], at: int) -> None:
-        def store(claim: Claim) -> Document:
+        def store(claim: Claim) -> Awaitable[bool]:
             gauge, values = claim.link
-            return {
-                "$set": {"gauge": gauge.value, "values": values, "scopes": claim.scopes, "at": at}
-            }
+            fields = {"gauge": gauge.value, "values": values, "scopes": claim.scopes, "at": at}
+            older = {"_id": claim.scopes[0], "at": {"$lt": at}}
+            return self._claims.update(older, {"$set": fields}, upsert=True)
 
-        await asyncio.gather(
-            *(
-                self._claims.update({"_id": c.scopes[0], "at": {"$lt": at}}, store(c), upsert=True)
-                for c in claims
-            )
-        )
+        await asyncio.gather(*map(store, claims))
         # Checked after the write, so that an ending that is handled meanwhile misses nothing.
         for ending in await self._endings_of(claims):
             if ending["at"] >= at:

@@ -88,8 +88,9 @@ def disassociate_allocation_container(request: api.AllocationContainer) -> Chang
 
 def associate_allocation_task(request: api.AllocationTask) -> Change:
     ids = _required(request, "allocation_id", "task_id")
-    link = Link(Gauge.ALLOCATION_TASK, (*ids, *_optional(request, "name", "job_id")))
-    return Change([Claim(link, [_scope("task", *ids)])])
+    name = request.name and check_identifier(request.name, "name")
+    job = request.job_id and check_identifier(request.job_id, "job_id")
+    return Change([Claim(Link(Gauge.ALLOCATION_TASK, (*ids, name, job)), [_scope("task", *ids)])])
 
 
 def disassociate_allocation_task(request: api.AllocationTask) -> Change:
@@ -145,11 +146,8 @@ def add_allocation_resources(request: api.AllocationResources) -> Change:
 
 
 def remove_allocation_resources(request: api.AllocationResources) -> Change:
-    if not request.container_id:
-        return Change()
-    return disassociate_allocation_container(
-        api.AllocationContainer(request.allocation_id, request.container_id)
-    )
+    placed = api.AllocationContainer(request.allocation_id, request.container_id)
+    return disassociate_allocation_container(placed) if request.container_id else Change()
 
 
 def _gpu_claims(container: str, devices: Sequence[api.Device], field: str) -> list[Claim]:
@@ -189,7 +187,3 @@ def _scope(*parts: str) -> str:
 
 def _required(request: object, *fields: str) -> tuple[str, ...]:
     return tuple(check_identifier(getattr(request, field), field) for field in fields)
-
-
-def _optional(request: object, *fields: str) -> tuple[str, ...]:
-    return tuple(getattr(request, field) and _required(request, field)[0] for field in fields)

@@ -23,10 +23,8 @@ class Nodes:
 
     def __init__(self, store: Store, event_retention: timedelta) -> None:
         # A node that has gone is remembered for as long as an earlier event could still come.
-        self._nodes = store.collection(
-            "nodes",
-            indexes=[Index([("gone_at", 1)], expire_seconds=2 * event_retention.total_seconds())],
-        )
+        forget = Index([("gone_at", 1)], expire_seconds=2 * event_retention.total_seconds())
+        self._nodes = store.collection("nodes", indexes=[forget])
 
     async def add(self, node: Node, time: datetime | None = None, *, source: str = "") -> None:
         _check_node(node)

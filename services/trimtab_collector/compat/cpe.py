@@ -12,11 +12,7 @@ from trimtab_collector.migrations import scrub_result
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import check_identifier, full_name
 from trimtab_core.result_rows import result_rows
-from trimtab_protos.trimtab.optimizer.v1 import (
-    BenchmarkDeleted,
-    BenchmarkMeasured,
-    BenchmarkOutdated,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
 
@@ -34,12 +30,8 @@ class BenchmarkResults(Collector):
             "benchmark_results", indexes=[Index([("uid", 1)])], migrations=[scrub_result]
         )
         # A deleted benchmark is remembered for as long as a late event of its could come.
-        self._benchmarks = store.collection(
-            "benchmarks",
-            indexes=[
-                Index([("deleted_at", 1)], expire_seconds=2 * event_retention.total_seconds())
-            ],
-        )
+        forget = Index([("deleted_at", 1)], expire_seconds=2 * event_retention.total_seconds())
+        self._benchmarks = store.collection("benchmarks", indexes=[forget])
         self.event_handlers = {
             "benchmark.measured": self.on_measured,
             "benchmark.outdated": self.on_outdated,
@@ -50,7 +42,7 @@ class BenchmarkResults(Collector):
         self._series: dict[str, dict[str, tuple[int, _Series]]] = {}
 
     async def on_measured(self, event: Event) -> None:
-        data = event.data_as(BenchmarkMeasured)
+        data = event.data_as(api.BenchmarkMeasured)
         uid, job = check_identifier(data.uid, "data.uid"), check_identifier(data.job, "data.job")
         full_name(data.name, "data.name")
         if data.reading is None or data.reading.parsed_at is None:
@@ -68,7 +60,7 @@ class BenchmarkResults(Collector):
             await self._results.delete({"uid": uid})
 
     async def on_outdated(self, event: Event) -> None:
-        data = event.data_as(BenchmarkOutdated)
+        data = event.data_as(api.BenchmarkOutdated)
         uid = check_identifier(data.uid, "data.uid")
         await self._benchmarks.update({"_id": uid}, {"$inc": {"revision": 0}}, upsert=True)
         await self._benchmarks.update(
@@ -80,7 +72,7 @@ class BenchmarkResults(Collector):
         )
 
     async def on_deleted(self, event: Event) -> None:
-        uid = check_identifier(event.data_as(BenchmarkDeleted).uid, "data.uid")
+        uid = check_identifier(event.data_as(api.BenchmarkDeleted).uid, "data.uid")
         change = {"$set": {"deleted_at": datetime.now(UTC)}}
         await self._benchmarks.update({"_id": uid}, change, upsert=True)
         await self._results.delete({"uid": uid})
@@ -120,7 +112,7 @@ class BenchmarkResults(Collector):
 
 
 def _series_of(stored: Document) -> _Series:
-    data = BenchmarkMeasured.parse(stored["data"])
+    data = api.BenchmarkMeasured.parse(stored["data"])
     assert data.reading is not None
     name = data.name.rpartition("/")[2]
     shared = [name, data.build, data.config_id, data.scenario_id, data.job, data.pod]

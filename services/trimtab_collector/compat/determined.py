@@ -6,10 +6,11 @@ import prometheus_client
 from aiohttp import web
 from prometheus_client.core import GaugeMetricFamily
 
+from trimtab_collector.attribution.mappings import LABELS
 from trimtab_collector.attribution.nodes import target_groups
 from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.usage.api import LiveApi
-from trimtab_collector.usage.gauges import mapping_gauges, use_gauges
+from trimtab_collector.usage.gauges import use_gauges
 from trimtab_protos.trimtab.collector.v1 import GetUseRequest
 from trimtab_runtime.servers.http import HttpServer, metrics_response
 from trimtab_runtime.servers.tokens import Access
@@ -20,7 +21,13 @@ def add_routes(http: HttpServer, live: LiveApi, settings: CollectorSettings) -> 
         return use_gauges(await live.get_use(GetUseRequest()))
 
     async def mappings(request: web.Request) -> web.Response:
-        return metrics_response(mapping_gauges(await live.links()))
+        gauges = {
+            gauge: GaugeMetricFamily(gauge.value, "1 while this mapping holds.", labels=labels)
+            for gauge, labels in LABELS.items()
+        }
+        for link in await live.links():
+            gauges[link.gauge].add_metric(link.values, 1)
+        return metrics_response(list(gauges.values()))
 
     async def discovery(request: web.Request) -> web.Response:
         nodes = await live.nodes(with_hosts=settings.discover_job_hosts)

@@ -12,7 +12,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from trimtab_analysis import Analysis, Verdict, analyse, trace_from_batches
 from trimtab_collector.diagnosis.decisions import conclusions, triggers
@@ -56,7 +56,8 @@ class SlowdownDetector:
     profiles: Profiles
     catalog: Catalog
     series: Series
-    policy: triggers.Policy
+    cool_down: timedelta
+    hang_after: timedelta
 
     def __post_init__(self) -> None:
         # Each run's followed member, and until when to trust that. Spares other ranks a store read.
@@ -179,18 +180,18 @@ class SlowdownDetector:
         async def decide(state: RunDiagnoses | None) -> RunDiagnoses | None:
             if state is None or state.is_closed:
                 return None
-            triggers.after_ranks(state, ranks, self.policy, now)
+            triggers.after_ranks(state, ranks, self.cool_down, now)
             for reading in readings:
                 conclusions.after_reading(state, reading, verdict, datetime.now(UTC))
             if is_needed:
                 conclusions.after_verdict(state, verdict, listing.version, datetime.now(UTC))
             if earlier is not None and not state.has_met_earlier_runs:
-                triggers.compare_with(state, earlier, self.policy, now)
+                triggers.compare_with(state, earlier, self.cool_down, now)
             if is_over:
                 succeeded = run.state == RunState.SUCCEEDED
                 conclusions.end(state, now, succeeded=succeeded, verdict=verdict)
             elif can_hear or not any(is_silent(rank, now) for rank in ranks):
-                triggers.look_for_hang(state, ranks, self.policy, now)
+                triggers.look_for_hang(state, ranks, self.hang_after, now)
             return state
 
         return await self.states.change(key, decide, is_review=True)
@@ -228,7 +229,7 @@ class SlowdownDetector:
             # A run that was marked as lost may report again.
             state.sequence, state.is_closed = report.sequence, False
             state.pace.add(steps.number[-1], steps.start_ns, steps.work)
-            triggers.after_steps(state, self.policy, now)
+            triggers.after_steps(state, self.cool_down, now)
             return state
 
         state = await self.states.change(key, decide, is_review=False)

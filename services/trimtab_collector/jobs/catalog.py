@@ -30,14 +30,8 @@ _NAMES_TO_SUGGEST_FROM = 1000
 class Catalog:
     def __init__(self, store: Store, members: Members) -> None:
         self._members = members
-        self.jobs = store.collection(
-            "jobs",
-            indexes=[
-                Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds()),
-                LISTING_INDEX,
-            ],
-            has_outbox=True,
-        )
+        forget = Index([("deleted_at", 1)], expire_seconds=_TOMBSTONE.total_seconds())
+        self.jobs = store.collection("jobs", indexes=[forget, LISTING_INDEX], has_outbox=True)
         self.runs = store.collection(
             "runs",
             indexes=[
@@ -56,7 +50,12 @@ class Catalog:
     async def find_job(self, name: str) -> Job:
         stored = await self.jobs.find_one({"_id": name, **_LIVE})
         if stored is None:
-            raise await self._no_such_job(name)
+            known = await self.jobs.find(
+                _LIVE, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
+            )
+            close = closest_name(name, [job["_id"] for job in known])
+            cure = f"did you mean {close}?" if close else "`trimtab jobs` lists them"
+            raise NotFoundError(f"no such job: {name}; {cure}")
         return _job(stored)
 
     async def was_deleted_after(self, name: str, time: datetime) -> bool:
@@ -124,14 +123,6 @@ class Catalog:
         jobs = await self.jobs.find({"_id": {"$in": names}}, fields={"run_id": 1})
         latest = {job["run_id"] for job in jobs}
         return [run | {"latest": run["_id"] in latest} for run in runs]
-
-    async def _no_such_job(self, name: str) -> NotFoundError:
-        known = await self.jobs.find(
-            _LIVE, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
-        )
-        close = closest_name(name, [job["_id"] for job in known])
-        cure = f"did you mean {close}?" if close else "`trimtab jobs` lists them"
-        return NotFoundError(f"no such job: {name}; {cure}")
 
 
 def run_from(stored: Document) -> Run:

@@ -24,12 +24,10 @@ def is_busy(cpu_cores: float, gpus_busy: Iterable[float | None]) -> bool:
     return max(known) >= _BUSY_GPU if known else cpu_cores >= _BUSY_CORES
 
 
-def heartbeat_of(
-    report: native.ReportRequest, now: datetime
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The `$set` and the `$push` of an update of the member's document."""
-    fields: dict[str, Any] = {}
-    pushed: dict[str, Any] = {}
+def heartbeat_of(report: native.ReportRequest, now: datetime) -> dict[str, dict[str, Any]]:
+    """An update of the member's document."""
+    fields: dict[str, Any] = {"seen_at": now, "sequence": report.sequence}
+    update = {"$set": fields}
     samples, durations = report.batch.samples, report.batch.steps.duration_ns
     fields["gpus"] = [
         (gpu.uuid, gpu.memory_bytes, gpu.busy if gpu.HasField("busy") else None)
@@ -44,7 +42,7 @@ def heartbeat_of(
         fields["step_seconds"] = median(durations[-_LATEST_STEPS:]) / 1e9
         fields["stepped_at"] = now
         mark = (report.counters.steps, report.counters.stepping_seconds)
-        pushed["marks"] = {"$each": [mark], "$slice": -_MARKS}
+        update["$push"] = {"marks": {"$each": [mark], "$slice": -_MARKS}}
     if durations or is_busy(cores, (busy for _, _, busy in fields["gpus"])):
         fields["busy_at"] = now
-    return fields, pushed
+    return update

@@ -14,8 +14,9 @@ from trimtab_protos.trimtab.collector.v1 import Counters, Member, Resources, Sit
 from trimtab_runtime.store import Document, Index, Store
 
 _STORED_AS_GIVEN = ("rank", "owner", "role", "host", "pid", "kind")
+_RUNNING = {"state": RunState.RUNNING}
 # The condition on `seen_at` is always true, and makes MongoDB use its index.
-_ALL_RUNNING = {"state": RunState.RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
+_ALL_RUNNING = {**_RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,12 +41,10 @@ class Members:
             indexes=[
                 Index([("run_id", 1), ("attempt", 1), ("state", 1), ("owner", 1)]),
                 Index([("job", 1)]),
-                Index([("seen_at", 1)], where={"state": RunState.RUNNING}),
+                Index([("seen_at", 1)], where=_RUNNING),
                 # For the queries that each join or leave makes, which must not read every member.
-                Index(
-                    [("run_id", 1), ("rank", 1), ("attempt", 1)], where={"state": RunState.RUNNING}
-                ),
-                Index([("site.pod_uid", 1)], where={"state": RunState.RUNNING}),
+                Index([("run_id", 1), ("rank", 1), ("attempt", 1)], where=_RUNNING),
+                Index([("site.pod_uid", 1)], where=_RUNNING),
             ],
         )
 
@@ -69,7 +68,8 @@ class Members:
 
     async def find(self, member_id: str) -> Membership | None:
         document = await self._members.find_one({"_id": member_id})
-        return _membership(document) if document else None
+        names = [field.name for field in dataclasses.fields(Membership)[1:]]
+        return Membership(member_id, *(document[name] for name in names)) if document else None
 
     async def get(self, member_id: str) -> Membership:
         if found := await self.find(member_id):
@@ -78,17 +78,14 @@ class Members:
 
     async def record(self, report: native.ReportRequest) -> None:
         """Keep a report's totals, unless a later report's are here already."""
-        now = datetime.now(UTC)
-        fields, pushed = heartbeat_of(report, now)
-        fields |= {"seen_at": now, "sequence": report.sequence}
+        update = heartbeat_of(report, datetime.now(UTC))
+        fields = update["$set"]
         for name, totals in (("usage", Usage), ("counters", Counters)):
             if report.HasField(name):
                 sent = getattr(report, name)
                 fields[name] = {f.name: getattr(sent, f.name) for f in dataclasses.fields(totals)}
-        await self._members.update(
-            {"_id": report.member_id, "sequence": {"$lte": report.sequence}},
-            {"$set": fields, "$push": pushed} if pushed else {"$set": fields},
-        )
+        older = {"_id": report.member_id, "sequence": {"$lte": report.sequence}}
+        await self._members.update(older, update)
 
     async def end(
         self, member_id: str, state: RunState, exit_code: int | None, at: datetime | None = None
@@ -108,7 +105,7 @@ class Members:
         self, run_id: str, uid: str, state: RunState, exit_code: int | None, at: datetime | None
     ) -> None:
         """Ends a pod, and the processes in it that were killed before they could leave."""
-        inside = {"run_id": run_id, "state": RunState.RUNNING, "site.pod_uid": uid, "owner": False}
+        inside = {**_RUNNING, "run_id": run_id, "site.pod_uid": uid, "owner": False}
         await self._members.update_many(inside, {"$set": {"state": state}})
         await self.end(uid, state, exit_code, at)
 
@@ -120,30 +117,18 @@ class Members:
 
     async def carry_over(self, run_id: str, attempt: int) -> None:
         """Move the launchers that outlive a restart of their ranks into the new attempt."""
-        await self._members.update_many(
-            {
-                "run_id": run_id,
-                "attempt": {"$lt": attempt},
-                "state": RunState.RUNNING,
-                "rank": None,
-            },
-            {"$set": {"attempt": attempt}},
-        )
+        launchers = {**_RUNNING, "run_id": run_id, "attempt": {"$lt": attempt}, "rank": None}
+        await self._members.update_many(launchers, {"$set": {"attempt": attempt}})
 
     async def mark_lost(self, silent_since: datetime, **only: str | int) -> None:
         """`only` narrows it down, as to one `run_id` and `attempt`."""
-        silent = {**only, "state": RunState.RUNNING, "seen_at": {"$lt": silent_since}}
+        silent = {**only, **_RUNNING, "seen_at": {"$lt": silent_since}}
         await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
 
     async def has_running(
         self, run_id: str, attempt: int, *, owner: bool = True, seen_since: datetime | None = None
     ) -> bool:
-        query: Document = {
-            "run_id": run_id,
-            "attempt": attempt,
-            "state": RunState.RUNNING,
-            "owner": owner,
-        }
+        query: Document = {**_RUNNING, "run_id": run_id, "attempt": attempt, "owner": owner}
         if seen_since is not None:
             query["seen_at"] = {"$gte": seen_since}
         return await self._members.find_one(query, fields={"_id": 1}) is not None
@@ -196,11 +181,6 @@ class Members:
 
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
-
-
-def _membership(document: Document) -> Membership:
-    names = [field.name for field in dataclasses.fields(Membership)[1:]]
-    return Membership(document["_id"], *(document[name] for name in names))
 
 
 def _member(document: Document) -> Member:

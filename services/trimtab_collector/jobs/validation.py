@@ -10,14 +10,7 @@ from trimtab_core.identity import MAX_RANK
 from trimtab_core.masking import Masker
 from trimtab_core.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import (
-    Capacity,
-    CaptureChunk,
-    JoinRequest,
-    Member,
-    Resources,
-    Site,
-)
+from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_protos.trimtab.optimizer.v1 import TrialGpu
 
 _MAX_AGE_SECONDS = 366 * 86400
@@ -42,7 +35,7 @@ COLUMNS = {
 }
 
 
-def check_join(request: JoinRequest) -> Member:
+def check_join(request: api.JoinRequest) -> api.Member:
     """Returns the member, and leaves the job's full name in the request."""
     request.job = full_name(request.job)
     check_identifier(request.run_id, "run_id")
@@ -52,19 +45,19 @@ def check_join(request: JoinRequest) -> Member:
     # Any program may call, and not each masks what it sends.
     request.command = Masker().command(request.command)
     check_range(len(request.rendezvous), "rendezvous's length", MAX_NAME_BYTES)
-    member = request.member or Member()
+    member = request.member or api.Member()
     check_identifier(member.id, "member.id")
     if member.role:
         check_identifier(member.role, "member.role")
     if len(member.host) > MAX_NAME_BYTES:
         raise InvalidInputError(f"member.host: use at most {MAX_NAME_BYTES} characters")
     check_range(member.rank or 0, "member.rank", MAX_RANK)
-    requested = member.requested or Resources()
+    requested = member.requested or api.Resources()
     check_range(requested.cpu_cores, "member.requested.cpu_cores")
     check_range(requested.memory_bytes, "member.requested.memory_bytes")
     check_range(requested.gpus, "member.requested.gpus")
     request.labels = check_labels(request.labels)
-    site = member.site or Site()
+    site = member.site or api.Site()
     check_capacity(site.capacity, "member.site.capacity")
     check_labels(site.container_runtime_ids, "member.site.container_runtime_ids")
     check_labels([each for each in (site.pod_uid, site.node) if each], "member.site")
@@ -72,7 +65,7 @@ def check_join(request: JoinRequest) -> Member:
     return member
 
 
-def check_capacity(capacity: Capacity | None, field: str) -> None:
+def check_capacity(capacity: api.Capacity | None, field: str) -> None:
     for name in ("cpu_cores", "memory_bytes", "gpus") if capacity else ():
         check_range(getattr(capacity, name), f"{field}.{name}")
 
@@ -114,7 +107,7 @@ def check_report(report: native.ReportRequest) -> None:
         check_profile(report.profile)
 
 
-def check_chunk(chunk: CaptureChunk) -> None:
+def check_chunk(chunk: api.CaptureChunk) -> None:
     check_identifier(chunk.capture_id, "capture_id")
     check_range(chunk.index, "index", _MAX_CHUNK_INDEX)
     check_range(len(chunk.data), "data's length", _MAX_CHUNK_BYTES)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 from trimtab_collector.kubernetes import objects
@@ -103,7 +103,12 @@ class Inventory:
             cache.sweep()
 
     def ownership(self, pod: objects.Pod) -> Ownership:
-        line = list(self._lineage(pod))
+        line: list[objects.Owned] = [pod]
+        while len(line) < _MAX_ANCESTORS and (parent := line[-1].parent):
+            found = self.controllers.views.get(parent.uid) or self.pods.views.get(parent.uid)
+            if found is None:
+                break
+            line.append(found)
         if any(each.ignored for each in line):
             return Ownership()
         if trial := next((each.trial for each in line if each.trial), ""):
@@ -112,12 +117,3 @@ class Inventory:
         if top.parent and (top.parent.group, top.parent.kind) in _PARENT_KINDS:
             return Ownership(is_pending=True)
         return Ownership(top if isinstance(top, objects.Controller) else None)
-
-    def _lineage(self, pod: objects.Pod) -> Iterator[objects.Owned]:
-        found: objects.Owned | None = pod
-        for _ in range(_MAX_ANCESTORS):
-            if found is None:
-                return
-            yield found
-            uid = found.parent.uid if found.parent else ""
-            found = self.controllers.views.get(uid) or self.pods.views.get(uid)

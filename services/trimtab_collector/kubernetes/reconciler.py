@@ -64,6 +64,7 @@ class Reconciler:
                 await wait_for_signal(self._inventory.changed, _LONGEST_PAUSE_SECONDS)
         finally:
             asking.cancel()
+            await self._kubelets.close()
 
     async def _record(self, readings: _Readings | None) -> None:
         inventory = self._inventory

@@ -1,11 +1,10 @@
-"""Live use and mappings as Prometheus series. Made anew at each scrape, so that they end."""
+"""Live use as Prometheus series. Made anew at each scrape, so that they end."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from prometheus_client.core import GaugeMetricFamily
 
-from trimtab_collector.attribution.mappings import LABELS, Link
 from trimtab_protos.trimtab.collector.v1 import Capacity, JobUse, NodeUse, Resources, Use
 
 _Row = TypeVar("_Row")
@@ -56,16 +55,6 @@ def use_gauges(use: Use) -> list[GaugeMetricFamily]:
         *_gauges("trimtab_job", _JOB_LABELS, _OF_JOBS, jobs),
         *_gauges("trimtab_node", ("node",), _OF_NODES, [([n.name], n) for n in use.nodes]),
     ]
-
-
-def mapping_gauges(links: Iterable[Link]) -> list[GaugeMetricFamily]:
-    gauges = {
-        gauge: GaugeMetricFamily(gauge.value, "1 while this mapping holds.", labels=labels)
-        for gauge, labels in LABELS.items()
-    }
-    for link in links:
-        gauges[link.gauge].add_metric(link.values, 1)
-    return list(gauges.values())
 
 
 def _gauges(

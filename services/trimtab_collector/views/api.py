@@ -41,8 +41,12 @@ class JobViewsApi(api.JobViewsBase):
 
     async def _rows(self, runs: Sequence[Document], token: str) -> native.RunRows:
         """Builds the rows in protobuf's C runtime, since betterproto would be most of the call."""
+        # Runs that have not yet published a job.usage get the sums of their members' figures.
         young = [run for run in runs if run["state"] == RunState.RUNNING and not run["progress"]]
-        await self._add_figures(young)
+        summed = [api.Run(id=r["id"], attempt=r["attempt"], state=r["state"]) for r in young]
+        await self._catalog.refresh(summed)
+        for stored, sums in zip(young, summed, strict=True):
+            stored.update(progress=to_plain(sums.progress), usage=to_plain(sums.usage))
         reply = native.RunRows(next_page_token=token)
         for run in runs:
             progress = run["progress"] or {}
@@ -53,13 +57,3 @@ class JobViewsApi(api.JobViewsBase):
                 memory_peak_bytes=max((r["memory_peak_bytes"] for r in run["usage"]), default=0),
             )
         return reply
-
-    async def _add_figures(self, young: Sequence[Document]) -> None:
-        """Sums the members' figures for runs that have not yet published a job.usage."""
-        runs = [
-            api.Run(id=each["id"], attempt=each["attempt"], state=RunState.RUNNING)
-            for each in young
-        ]
-        await self._catalog.refresh(runs)
-        for stored, run in zip(young, runs, strict=True):
-            stored.update(progress=to_plain(run.progress), usage=to_plain(run.usage))

@@ -29,14 +29,10 @@ class Rollups:
         self._members = members
         self._series = series
         self._behind: dict[tuple[str, int], str] = {}
+        expiring = Index([("changed_at", 1)], expire_seconds=retention.total_seconds())
+        # Not journaled, since what a crash loses is worked out again.
         self._rollups = store.collection(
-            "rollups",
-            indexes=[
-                Index([("job", 1)]),
-                Index([("changed_at", 1)], expire_seconds=retention.total_seconds()),
-            ],
-            # What a crash loses is worked out again.
-            journaled=False,
+            "rollups", indexes=[Index([("job", 1)]), expiring], journaled=False
         )
 
     def note_report(self, job: str, run_id: str, attempt: int) -> None:
@@ -65,8 +61,10 @@ class Rollups:
             rollup = Rollup(stored)
             cursors = rollup.cursors
             if new := reported.keys() - cursors.keys():
-                passed = await self._sequences_added(run_id, attempt - 1) if attempt > 1 else {}
-                cursors |= {member: Cursor(passed.get(member, -1)) for member in new}
+                # A launcher that stayed is read on from its cursor of the attempt before.
+                key = {"_id": f"{run_id}/{attempt - 1}"}
+                passed = Rollup(await self._rollups.find_one(key)).cursors if attempt > 1 else {}
+                cursors |= {m: Cursor(passed.get(m, Cursor()).sequence) for m in new}
             missing = {
                 member: (cursors[member].sequence, sequence)
                 for member, sequence in reported.items()
@@ -83,11 +81,6 @@ class Rollups:
 
     async def delete(self, job: str) -> None:
         await self._rollups.delete({"job": job})
-
-    async def _sequences_added(self, run_id: str, attempt: int) -> dict[str, int]:
-        """An attempt's cursors, from which the next one reads on for a launcher that stayed."""
-        stored = await self._rollups.find_one({"_id": f"{run_id}/{attempt}"})
-        return {member: cursor.sequence for member, cursor in Rollup(stored).cursors.items()}
 
     async def _add(self, rollup: Rollup, missing: dict[str, tuple[int, int]], attempt: int) -> None:
         pending: list[native.MemberBatch] = []

@@ -17,7 +17,7 @@ from trimtab_collector.diagnosis.decisions.window import choose_window
 from trimtab_protos.trimtab.collector.v1 import Finding, Stall
 
 START = datetime(2001, 1, 1, tzinfo=UTC)
-POLICY = triggers.Policy(cool_down=timedelta(seconds=30), hang_after=timedelta(seconds=30))
+COOL_DOWN = HANG_AFTER = timedelta(seconds=30)
 SLOW_RANK = Finding("slow_rank", [1], 2.0)
 
 
@@ -157,7 +157,7 @@ class Run:
         for _ in range(count):
             self.seconds += seconds
             self.state.pace.add(self.state.pace.last_step + 1, [round(self.seconds * 1e9)], [work])
-            triggers.after_steps(self.state, POLICY, at(self.seconds))
+            triggers.after_steps(self.state, COOL_DOWN, at(self.seconds))
             self.save()
 
     def trace(self, subject, seconds, *findings):
@@ -215,7 +215,7 @@ def test_a_trace_that_never_came_is_asked_for_again(healthy):
 
 @pytest.mark.parametrize(("succeeded", "causes"), [(True, []), (False, ["hang"])])
 def test_a_run_that_succeeds_did_not_hang(healthy, succeeded, causes):
-    triggers.look_for_hang(healthy.state, [stalled(0)], POLICY, START)
+    triggers.look_for_hang(healthy.state, [stalled(0)], HANG_AFTER, START)
     assert healthy.causes() == ["hang"]
     conclusions.end(healthy.state, START, succeeded=succeeded, verdict=Verdict())
     assert healthy.causes() == causes
@@ -228,7 +228,7 @@ def test_the_followed_rank_changes_only_when_it_is_gone_and_others_are_not(healt
         ([rank(0, silent_for=60), rank(1, silent_for=60)], "m0"),
         ([rank(0, state="failed"), rank(1)], ""),
     ):
-        triggers.after_ranks(healthy.state, ranks, POLICY, START)
+        triggers.after_ranks(healthy.state, ranks, COOL_DOWN, START)
         assert healthy.state.followed_member == followed
 
 

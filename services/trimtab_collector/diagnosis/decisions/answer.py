@@ -37,24 +37,18 @@ def from_trace(state: RunDiagnoses, so_far: Diagnosis | None, traced: Analysis) 
     answer = state.new_diagnosis(Trigger.REQUEST, datetime.now(UTC))
     answer.findings, answer.splits = findings, traced.splits
     answer.step_seconds = traced.step_seconds or answer.step_seconds
-    answer.state = (
-        (DiagnosisState.ENDED if state.is_closed else DiagnosisState.SLOW)
-        if findings
-        else DiagnosisState.HEALTHY
-    )
+    with_findings = DiagnosisState.ENDED if state.is_closed else DiagnosisState.SLOW
+    answer.state = with_findings if findings else DiagnosisState.HEALTHY
     return answer
 
 
 def in_the_light_of(verdict: Verdict, answer: Diagnosis, state: RunDiagnoses) -> Diagnosis:
     """Weigh what the diagnoses found against the profiles, which have seen the whole run."""
     answer.findings = verdict.weigh(answer.findings)
-    changed = [each for each in state.diagnoses() if each.state == DiagnosisState.CHANGED]
-    # Where there are profiles, their own notes say whether steps have grown.
-    noted = [
-        each
-        for each in changed
-        if not verdict.watched_seconds or each.trigger == Trigger.EARLIER_RUNS
-    ]
+    noted = [each for each in state.diagnoses() if each.state == DiagnosisState.CHANGED]
+    if verdict.watched_seconds:
+        # Where there are profiles, their own notes say whether steps have grown.
+        noted = [each for each in noted if each.trigger == Trigger.EARLIER_RUNS]
     answer.notes = [] if answer.findings else [note for each in noted[:1] for note in each.notes]
     verdict.describe(answer)
     own = next((each for each in verdict.found if [each.finding] == answer.findings[:1]), None)

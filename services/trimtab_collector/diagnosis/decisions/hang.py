@@ -13,15 +13,14 @@ from trimtab_protos.trimtab.collector.v1 import Finding
 _SILENT_SECONDS = 15.0
 # How much longer a job may take while something in it is seen to work, as in an evaluation.
 _PATIENCE_WHILE_BUSY = 10
+_NOT_EXITED = (RunState.RUNNING, RunState.LOST)
 
 
 def find_hang(
     ranks: Sequence[Rank], now: datetime, *, patience: float, step_seconds: float
 ) -> Finding | None:
     """`patience` is for how many seconds the job may stand still."""
-    alive = [
-        rank for rank in ranks if rank.state in (RunState.RUNNING, RunState.LOST) and rank.steps
-    ]
+    alive = [rank for rank in ranks if rank.state in _NOT_EXITED and rank.steps]
     silent = [rank for rank in alive if is_silent(rank, now)]
     stalled = [(rank, rank.stall) for rank in alive if rank.stall and not is_silent(rank, now)]
     is_stepping = len(silent) + len(stalled) < len(alive)
@@ -31,12 +30,8 @@ def find_hang(
         return None
     seconds = min([*(stall.seconds for _, stall in stalled), *(_silence(r, now) for r in silent)])
     is_awaited = any(stall.in_collective for _, stall in stalled)
-    gone = [
-        rank
-        for rank in ranks
-        if rank.state not in (RunState.RUNNING, RunState.LOST)
-        and (is_awaited or rank.state != RunState.SUCCEEDED)
-    ]
+    exited = [rank for rank in ranks if rank.state not in _NOT_EXITED]
+    gone = [rank for rank in exited if is_awaited or rank.state != RunState.SUCCEEDED]
     is_busy = (
         is_stepping
         # After its peers have finished, a rank may well be writing out the results.
@@ -57,7 +52,7 @@ def find_hang(
 
 
 def is_silent(rank: Rank, now: datetime) -> bool:
-    return rank.state in (RunState.RUNNING, RunState.LOST) and _silence(rank, now) > _SILENT_SECONDS
+    return rank.state in _NOT_EXITED and _silence(rank, now) > _SILENT_SECONDS
 
 
 def _among_absent(gone: Sequence[Rank], silent: Sequence[Rank]) -> Finding:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, PlainSerializer, PlainValidator, PrivateAttr
+from pydantic import BaseModel, Field, PlainSerializer, PlainValidator
 
 from trimtab_collector.diagnosis.decisions.checkpoints import Checkpoints
 from trimtab_collector.diagnosis.decisions.lag import Lag
@@ -25,15 +25,17 @@ _TRACE_SECONDS = 0.5
 _TIME_TO_START_A_TRACE = timedelta(seconds=30)
 _LONG_AGO = datetime.fromtimestamp(0, UTC)
 
+_Encoded = Annotated[
+    Diagnosis,
+    PlainValidator(lambda given: Diagnosis.parse(given) if isinstance(given, bytes) else given),
+    PlainSerializer(bytes),
+]
+
 
 class ActiveDiagnosis(BaseModel):
     """A diagnosis that has not been closed, with the evidence that it has gathered."""
 
-    diagnosis: Annotated[
-        Diagnosis,
-        PlainValidator(lambda given: Diagnosis.parse(given) if isinstance(given, bytes) else given),
-        PlainSerializer(bytes),
-    ]
+    diagnosis: _Encoded
     # Only steps traced after this time count.
     trace_after: datetime = _LONG_AGO
     was_traced: bool = False
@@ -80,12 +82,8 @@ class RunDiagnoses(BaseModel):
     cool_until: datetime = _LONG_AGO
     cool_downs: int = 0
 
-    _owed: list[tuple[str, Diagnosis]] = PrivateAttr(default_factory=list)
-
-    @property
-    def owed_events(self) -> Sequence[tuple[str, Diagnosis]]:
-        """The type and data of each event that the changes since loading owe."""
-        return self._owed
+    # The type and data of each event that the changes since loading owe. It is not stored.
+    owed_events: list[tuple[str, _Encoded]] = Field(default=[], exclude=True)
 
     @property
     def alarms(self) -> list[Diagnosis]:
@@ -120,11 +118,9 @@ class RunDiagnoses(BaseModel):
     def open(self, subject: Subject, trigger: Trigger, now: datetime) -> ActiveDiagnosis:
         if subject in self.active:
             self.close(subject, DiagnosisState.ENDED, now)
-        active = ActiveDiagnosis(
-            diagnosis=self.new_diagnosis(trigger, now), usual_id=self.opening_id
-        )
-        self.active[subject] = active
-        return active
+        diagnosis = self.new_diagnosis(trigger, now)
+        self.active[subject] = ActiveDiagnosis(diagnosis=diagnosis, usual_id=self.opening_id)
+        return self.active[subject]
 
     def ask_for_trace(self, active: ActiveDiagnosis, event_type: str, now: datetime) -> None:
         diagnosis = active.diagnosis
@@ -165,4 +161,4 @@ class RunDiagnoses(BaseModel):
 
     def announce(self, event_type: str, diagnosis: Diagnosis) -> None:
         diagnosis.revision += 1
-        self._owed.append((event_type, dataclasses.replace(diagnosis)))
+        self.owed_events.append((event_type, dataclasses.replace(diagnosis)))

@@ -1,7 +1,6 @@
 """When a diagnosis opens, and when its run has recovered. See docs/diagnosis.md."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from trimtab_analysis import Verdict
@@ -19,19 +18,13 @@ _BLOCKS_BEFORE_EARLIER_RUNS = 3
 _STEPS_BEFORE_A_HANG = 10
 
 
-@dataclass(frozen=True)
-class Policy:
-    cool_down: timedelta
-    hang_after: timedelta
-
-
 def begin(state: RunDiagnoses, now: datetime) -> None:
     """Opens the diagnosis of a run's first steps, which ranks trace without being asked."""
     if state.auto_trace:
         state.open("standing", Trigger.OPENING, now)
 
 
-def after_steps(state: RunDiagnoses, policy: Policy, now: datetime) -> None:
+def after_steps(state: RunDiagnoses, cool_down: timedelta, now: datetime) -> None:
     pace = state.pace
     subjects: tuple[Subject, ...] = ("standing", "change")
     for subject in subjects:
@@ -54,10 +47,12 @@ def after_steps(state: RunDiagnoses, policy: Policy, now: datetime) -> None:
         active = state.open("change", trigger, now)
         active.diagnosis.first_step = slowdown.first_step
         active.diagnosis.step_seconds = slowdown.level
-        _look_into(state, "change", policy, now)
+        _look_into(state, "change", cool_down, now)
 
 
-def after_ranks(state: RunDiagnoses, ranks: Sequence[Rank], policy: Policy, now: datetime) -> None:
+def after_ranks(
+    state: RunDiagnoses, ranks: Sequence[Rank], cool_down: timedelta, now: datetime
+) -> None:
     state.rank_count = len({rank.rank for rank in ranks})
     heard = [rank for rank in ranks if rank.state == RunState.RUNNING and not is_silent(rank, now)]
     if heard and all(rank.member_id != state.followed_member for rank in heard):
@@ -69,7 +64,7 @@ def after_ranks(state: RunDiagnoses, ranks: Sequence[Rank], policy: Policy, now:
         active.diagnosis.first_step = state.pace.last_step
         active.diagnosis.usual_step_seconds = state.lag.peers
         active.diagnosis.step_seconds = state.lag.slowest
-        _look_into(state, "change", policy, now)
+        _look_into(state, "change", cool_down, now)
     reported = min((rank.last_step for rank in heard or ranks if rank.steps), default=0)
     state.checkpoints.add(ranks, reported)
     finding = state.checkpoints.finding(state.pace.usual, state.earlier_checkpoint_seconds)
@@ -84,13 +79,13 @@ def after_ranks(state: RunDiagnoses, ranks: Sequence[Rank], policy: Policy, now:
 
 
 def look_for_hang(
-    state: RunDiagnoses, ranks: Sequence[Rank], policy: Policy, now: datetime
+    state: RunDiagnoses, ranks: Sequence[Rank], hang_after: timedelta, now: datetime
 ) -> None:
     step_seconds = state.pace.current or max(
         (rank.stepping_seconds / rank.steps for rank in ranks if rank.steps), default=0.0
     )
     patience = max(
-        policy.hang_after.total_seconds(),
+        hang_after.total_seconds(),
         _STEPS_BEFORE_A_HANG * step_seconds,
         2 * state.pace.longest_pause,
     )
@@ -114,7 +109,7 @@ def is_ready_for_earlier_runs(state: RunDiagnoses) -> bool:
 
 
 def compare_with(
-    state: RunDiagnoses, earlier: Sequence[RunDiagnoses], policy: Policy, now: datetime
+    state: RunDiagnoses, earlier: Sequence[RunDiagnoses], cool_down: timedelta, now: datetime
 ) -> None:
     """`earlier` are runs of the same job with as many ranks, newest first."""
     state.has_met_earlier_runs = True
@@ -129,7 +124,7 @@ def compare_with(
     active = state.open("standing", Trigger.EARLIER_RUNS, now)
     active.diagnosis.usual_step_seconds = usual
     active.usual_id = min(earlier, key=lambda each: abs(each.pace.usual - usual)).opening_id
-    _look_into(state, "standing", policy, now)
+    _look_into(state, "standing", cool_down, now)
 
 
 def _is_news(state: RunDiagnoses, level: float, now: datetime) -> bool:
@@ -142,13 +137,13 @@ def _is_news(state: RunDiagnoses, level: float, now: datetime) -> bool:
     return state.auto_trace and not known.was_traced
 
 
-def _look_into(state: RunDiagnoses, subject: Subject, policy: Policy, now: datetime) -> None:
+def _look_into(state: RunDiagnoses, subject: Subject, cool_down: timedelta, now: datetime) -> None:
     """Announces the slowdown, asks for a trace, and starts the cool-down."""
     active = state.active[subject]
     state.ask_for_trace(active, "job.degraded", now)
     if now > state.cool_until + _LONGEST_COOL_DOWN:
         state.cool_downs = 0
-    wait = min(policy.cool_down * 2 ** min(state.cool_downs, 16), _LONGEST_COOL_DOWN)
+    wait = min(cool_down * 2 ** min(state.cool_downs, 16), _LONGEST_COOL_DOWN)
     diagnosis = active.diagnosis
     tracing = timedelta(seconds=diagnosis.trace_steps * diagnosis.step_seconds)
     state.cool_until, state.cool_downs = now + tracing + wait, state.cool_downs + 1

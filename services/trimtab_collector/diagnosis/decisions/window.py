@@ -1,7 +1,7 @@
 """Chooses the steps to analyse, from what each rank says that it has traced."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
@@ -103,6 +103,4 @@ def _part_after(traced: Traced, after: datetime) -> Traced | None:
         return None
     share = (after - traced.started_at) / (traced.ended_at - traced.started_at)
     first = traced.first + int(share * _count(traced)) + 1
-    if first > traced.last:
-        return None
-    return Traced(first, traced.last, after, traced.ended_at, traced.received_at, traced.finished)
+    return replace(traced, first=first, started_at=after) if first <= traced.last else None
