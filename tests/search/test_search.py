@@ -90,6 +90,16 @@ def test_cma_es_replays_a_long_search_to_where_it_was():
     assert search.suggest(trials, 3) == search_of("cmaes", PLANE).suggest(trials, 3)
 
 
+def test_a_parameter_with_one_value_does_not_change_what_cma_es_tries():
+    def tried(dimensions):
+        search, trials = search_of("cmaes", dimensions), []
+        for _ in range(20):
+            trials += [measured(values, float(values["x"])) for values in search.suggest(trials)]
+        return [(trial.values["x"], trial.values["y"]) for trial in trials]
+
+    assert tried({"fixed": Choices(("a",)), **PLANE}) == tried(PLANE)
+
+
 def test_a_search_that_runs_out_of_time_still_answers_in_full():
     search = search_of(BAYESIAN, {"x": Choices(tuple(map(str, range(50))))})
     clock = iter(range(1000))

@@ -12,9 +12,11 @@ from cmaes import CMA
 
 from trimtab_search.problem import Observation, Outcome, Problem
 from trimtab_search.samplers import Progress, Sampler
+from trimtab_search.space import Space
 from trimtab_search.threads import single_threaded
 
-_FIRST_SIGMA = 0.25
+# As Optuna starts. Wider first steps do worse within a few dozen trials where many fail.
+_FIRST_SIGMA = 1 / 6
 # A replay covers between one and two times this many generations. Its start moves in whole
 # strides, so that most calls only add to what the last one replayed.
 _STRIDE = 100
@@ -23,17 +25,21 @@ _STRIDE = 100
 class CmaEs(Sampler):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._centre = [0.5] * len(self.space.dimensions)
+        # A parameter with one value would only make generations larger and shrink the steps.
+        varying = {name: each for name, each in self.space.dimensions.items() if each.size > 1}
+        self._varying = Space.of(varying) if varying else self.space
+        self._centre = [0.5] * len(self._varying.dimensions)
         self._strategy = _start(self._centre)
         self._replayed: list[Observation] = []
 
     def proposals(self, progress: Progress) -> Iterator[dict[str, str]]:
         self._replay(progress.trials)
         self._strategy.reseed_rng(progress.rng.getrandbits(31))
+        fixed = self.space.at(0.5 for _ in self.space.dimensions)
         while True:
             with single_threaded():
                 positions = self._strategy.ask().tolist()
-            yield self.space.at(positions)
+            yield fixed | self._varying.at(positions)
 
     def _replay(self, trials: Sequence[Observation]) -> None:
         finished = [t for t in trials if t.outcome not in (Outcome.PENDING, Outcome.IGNORED)]
@@ -47,7 +53,7 @@ class CmaEs(Sampler):
             # Only the order matters to CMA-ES, and a failure has no number.
             ranked = sorted(members[start : start + size], key=self.problem.loss)
             if math.isfinite(self.problem.loss(ranked[0])):
-                self._tell([self.space.positions(trial.values) for trial in ranked])
+                self._tell([self._varying.positions(trial.values) for trial in ranked])
         self._replayed = members
 
     def _tell(self, ranked: Sequence[Sequence[float]]) -> None:
