@@ -103,10 +103,17 @@ def test_fio_that_fails_to_verify_is_invalid(run, form):
 
 
 @pytest.fixture
-def iperf3_port():
+def port():
+    """Stays bound, so no other test is given it. A server that reuses addresses can take it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+@pytest.fixture
+def iperf3_port(port):
     require_tool("iperf3")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = f"iperf3 --server --bind 127.0.0.1 --port {port} --one-off --forceflush".split()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:

@@ -152,10 +152,16 @@ def test_init_containers_a_readiness_probe_and_retries(client, manifest):
     assert log.startswith("[fetch] fetched\n[server] serving\n[client] try again\n")
 
 
-def test_a_service_may_listen_on_the_port_that_it_declares(client, manifest):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+@pytest.fixture
+def port():
+    """Stays bound, so no other test is given it. A server that reuses addresses can take it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_a_service_may_listen_on_the_port_that_it_declares(client, manifest, port):
     changes = {
         f"{SERVER}.env": variables(FIXED_PORT=port),
         f"{SERVER}.ports": [{"containerPort": port}],
