@@ -286,10 +286,6 @@ class Space:
     def positions(self, values: Values) -> list[float]:
         return [each.position(values[name]) for name, each in self.dimensions.items()]
 
-    def quantiles(self, shares: Iterable[float]) -> dict[str, str]:
-        pairs = zip(self.dimensions.items(), shares, strict=True)
-        return {name: each.quantile(share) for (name, each), share in pairs}
-
     def grid(self, *, as_morphling: bool) -> Iterator[dict[str, str]]:
         """The last parameter changes fastest. Morphling sorts names and values as text first."""
         columns = {

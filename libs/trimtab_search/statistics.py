@@ -51,7 +51,9 @@ class Summary:
     @property
     def interval(self) -> Interval | None:
         """The 95% interval of the mean, or None for one run."""
-        return None if self.deviation is None else _mean_interval(self)
+        if self.deviation is None:
+            return None
+        return _around(self.mean, _margin(self.error, self.count - 1))
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,8 @@ def summarize(values: Sample) -> Summary:
 
 
 def mean_interval(sample: Sample) -> Interval:
-    return _mean_interval(_summary(sample))
+    summary = _summary(sample)
+    return summary.interval or (summary.mean, summary.mean)
 
 
 def difference_interval(first: Sample, second: Sample, confidence: float = CONFIDENCE) -> Interval:
@@ -195,10 +198,6 @@ def _verdict_margin(a: Summary, b: Summary, rate: float) -> float | None:
 def _summary(values: Sample) -> Summary:
     deviation = statistics.stdev(values) if len(values) > 1 else None
     return Summary(len(values), float(statistics.mean(values)), deviation)
-
-
-def _mean_interval(summary: Summary) -> Interval:
-    return _around(summary.mean, _margin(summary.error, summary.count - 1))
 
 
 def _welch(a: Summary, b: Summary) -> tuple[float, float]:

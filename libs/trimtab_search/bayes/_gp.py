@@ -1,7 +1,7 @@
 """Gaussian process regression: a Matérn kernel plus a linear model over given features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,8 +101,7 @@ class Kernel:
         return self._shifted(best.x)
 
     def _shifted(self, deviations: Floats) -> "Kernel":
-        logs = self.logs + deviations * self.log_spreads
-        return Kernel(self.scale_of_column, self.variance_of_feature, logs, self.log_spreads)
+        return replace(self, logs=self.logs + deviations * self.log_spreads)
 
     def _scaled(self, inputs: Inputs) -> Floats:
         return inputs.coordinates * (math.sqrt(5) * np.exp(-self.logs[self.scale_of_column]))

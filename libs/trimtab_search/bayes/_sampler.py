@@ -14,12 +14,17 @@ from optuna.samplers import BaseSampler, RandomSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from trimtab_search.bayes._axes import Floats
+from trimtab_search.bayes._candidates import Candidates, Taken
+from trimtab_search.bayes._history import History
 from trimtab_search.bayes._results import Result, Results, read_result
-from trimtab_search.bayes._search import Search
 from trimtab_search.bayes._space import Space
+from trimtab_search.bayes._surrogate import Kernels, Surrogate, fit_kernels
 from trimtab_search.threads import single_threaded
 
 _UNFINISHED = (TrialState.RUNNING, TrialState.WAITING)
+_SCATTERED_TRIALS = 3
+_CANDIDATES_PER_AXIS = 25
+_MOST_CANDIDATES = 175
 
 
 class TransferSampler(BaseSampler):
@@ -46,11 +51,16 @@ class TransferSampler(BaseSampler):
         self._distributions = _checked_search_space(search_space)
         self._entropy = _checked_seed(seed)
         self._space = Space(self._distributions)
-        self._search = Search(self._space, _checked_history(history))
+        self._history = History(_checked_history(history), self._space)
+        self._batch = min(_CANDIDATES_PER_AXIS * len(self._space.axes), _MOST_CANDIDATES)
+        if self._history and not self._space.is_listed:
+            # Each candidate then costs a prediction from every earlier study.
+            self._batch //= 2
         self._lock = threading.Lock()
         # Optuna stores a suggestion one parameter at a time, so for a while only we know all of it.
         self._promised: dict[tuple[str, int], Floats] = {}
         self._read: dict[int, tuple[FrozenTrial, Result]] = {}
+        self._fitted: tuple[tuple[bytes, ...], Kernels] | None = None
 
     def history_weights(self, study: Study) -> dict[str, float]:
         """The earlier studies in use, by name, and how far the search now follows each.
@@ -61,9 +71,15 @@ class TransferSampler(BaseSampler):
         """
         if not isinstance(study, Study):
             raise TypeError(f"study: got {type(study).__name__}; pass the Study being searched")
+        if not self._history:
+            return {}
         with self._lock, single_threaded():
             results = self._results(study, study.get_trials(deepcopy=False))
-            return self._search.history_weights(results)
+            each = self._surrogate(results, results.points[:0], None).history_weights()
+        weights = dict.fromkeys(self._history.names, 0.0)
+        for name, weight in zip(self._history.names, each, strict=True):
+            weights[name] += float(weight)
+        return weights
 
     def infer_relative_search_space(
         self, study: Study, trial: FrozenTrial
@@ -75,13 +91,14 @@ class TransferSampler(BaseSampler):
     ) -> dict[str, Any]:
         if not search_space:
             return {}
+        # Each trial has a random stream of its own, so there is nothing for Optuna to reseed.
         rng = np.random.default_rng([self._entropy, trial.number])
         with self._lock, single_threaded():
             # HyperbandPruner passes a subclass whose own method hides the other brackets.
             trials = Study.get_trials(study, deepcopy=False)
             fixed = np.array(self._space.encode(_settled_params(trial)))
             pending = self._pending(study, trials, trial.number)
-            point = self._search.propose(self._results(study, trials), pending, fixed, rng)
+            point = self._propose(self._results(study, trials), pending, fixed, rng)
             self._promised[study.study_name, trial.number] = point
         params = self._space.decode(self._space.nearest(point[None], rng)[0])
         return {name: value for name, value in params.items() if name in search_space}
@@ -102,14 +119,31 @@ class TransferSampler(BaseSampler):
     ) -> None:
         self._promised.pop((study.study_name, trial.number), None)
 
-    def reseed_rng(self) -> None:
-        """Does nothing: each trial already has a random stream of its own."""
-
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_lock": None, "_promised": dict(self._promised), "_read": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _lock=threading.Lock())
+
+    def _propose(
+        self, results: Results, pending: Floats, fixed: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """The next point. `fixed` is a point with NaN for each parameter that is free."""
+        candidates = Candidates(self._space, Taken(results, pending), fixed, self._batch, rng)
+        if not self._history and len(results) < _SCATTERED_TRIALS:
+            return candidates.scattered(np.vstack([results.points, pending]))
+        # Each trial aims at another part of the Pareto front.
+        objectives = results.gains.shape[1]
+        preference = rng.dirichlet(np.ones(objectives)) if objectives > 1 else None
+        surrogate = self._surrogate(results, pending, preference)
+        return candidates.best(surrogate.promise, [surrogate.leaders, self._history.leaders])
+
+    def _surrogate(self, results: Results, pending: Floats, preference: Floats | None) -> Surrogate:
+        basis = results[: _last_refit(len(results))]
+        key = (basis.points.tobytes(), basis.gains.tobytes(), basis.constraints.tobytes())
+        if self._fitted is None or self._fitted[0] != key:
+            self._fitted = key, fit_kernels(self._space, self._history, basis)
+        return Surrogate(self._space, self._history, self._fitted[1], results, pending, preference)
 
     def _results(self, study: Study, trials: Sequence[FrozenTrial]) -> Results:
         directions, rows = study.directions, []
@@ -133,6 +167,18 @@ class TransferSampler(BaseSampler):
                 if not np.isnan(point).all():
                     points.append(point)
         return np.array(points).reshape(-1, len(self._space.axes))
+
+
+def _last_refit(count: int) -> int:
+    """How many of the first `count` results the kernels are fitted to.
+
+    Fitting is the costly part, so it is repeated only when a study has grown by about a sixth. The
+    schedule is fixed, so that a new sampler arrives at the same kernels as one that saw it grow.
+    """
+    refit = 0
+    while (following := refit + 1 + refit // 6) <= count:
+        refit = following
+    return refit
 
 
 def _settled_params(trial: FrozenTrial) -> dict[str, Any]:

@@ -49,12 +49,10 @@ class _Evidence:
             # A warm search tries only good points. Stretched to unit variance, their small
             # differences would seem to contradict the guides.
             self.scores *= math.sqrt(self.for_scores.prior_mean.var() + _UNEXPLAINED_VARIANCE)
-        self.limits = [
-            (self.for_outcomes.take(known), margins(column[known]))
-            for column, known in zip(
-                results.constraints.T, np.isfinite(results.constraints.T), strict=True
-            )
-        ]
+        self.limits = []
+        for column in results.constraints.T:
+            known = np.isfinite(column)
+            self.limits.append((self.for_outcomes.take(known), margins(column[known])))
 
     def outcomes(self, kernel: Kernel) -> tuple[Inputs, Floats, Floats]:
         return self.for_outcomes, *as_observations(kernel, self.for_outcomes, self.results.usable)

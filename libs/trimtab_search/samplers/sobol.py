@@ -15,4 +15,5 @@ class Sobol(Sampler):
         if progress.issued:
             sequence.fast_forward(progress.issued)
         while True:
-            yield self.space.quantiles(sequence.random(1)[0].tolist())
+            pairs = zip(self.space.dimensions.items(), sequence.random(1)[0].tolist(), strict=True)
+            yield {name: dimension.quantile(share) for (name, dimension), share in pairs}
