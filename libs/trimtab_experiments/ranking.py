@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trimtab_core.terms import format_limit
-from trimtab_experiments.states import Stage, State
+from trimtab_experiments.states import Reason, Stage, State
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Limit, Measurement, Trial
+from trimtab_search.problem import Observation, Outcome
 
 _HOLDS = {"<=": operator.le, "<": operator.lt, ">=": operator.ge, ">": operator.gt}
 
@@ -37,6 +38,25 @@ def as_searched(spec: ExperimentSpec, trial: Trial) -> Trial:
         return trial
     runs = [run for run in trial.runs if not run.stage]
     return judged_by(spec, replace(trial, state=State.SUCCEEDED), runs)
+
+
+def searched(spec: ExperimentSpec, trials: Sequence[Trial]) -> list[Trial]:
+    """The successful trials, as the search saw them."""
+    return [as_searched(spec, trial) for trial in trials if trial.state == State.SUCCEEDED]
+
+
+def observation_of(spec: ExperimentSpec, trial: Trial) -> Observation:
+    """The trial in the search library's terms."""
+    if trial.state == State.SUCCEEDED:
+        results = tuple(trial.metrics[objective.metric] for objective in spec.objectives)
+        excesses = {format_limit(limit): excess(limit, trial.metrics) for limit in spec.limits}
+        return Observation(trial.values, Outcome.MEASURED, results, excesses)
+    if trial.reason == Reason.EARLY_STOPPED:
+        return Observation(trial.values, Outcome.PRUNED)
+    # A trial that was killed for any other reason may run again.
+    return Observation(
+        trial.values, Outcome.FAILED if trial.state == State.FAILED else Outcome.PENDING
+    )
 
 
 def counted_runs(trial: Trial) -> Sequence[Measurement]:

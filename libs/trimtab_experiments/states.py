@@ -12,13 +12,7 @@ from datetime import UTC, datetime
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from trimtab_protos.trimtab.optimizer.v1 import (
-    Condition,
-    Experiment,
-    ExperimentSpec,
-    Trial,
-    TrialCounts,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 
 
 class State(StrEnum):
@@ -107,25 +101,25 @@ class Ending(NamedTuple):
 _LASTING = (ConditionType.CREATED, ConditionType.RESOURCE_DELETED)
 
 
-def new_experiment(name: str, kind: str, job: str, spec: ExperimentSpec) -> Experiment:
+def new_experiment(name: str, kind: str, job: str, spec: api.ExperimentSpec) -> api.Experiment:
     if spec.seed is None:
         # Every stored experiment has a seed, so that it can be run again.
         spec.seed = secrets.randbelow(2**31)
-    experiment = Experiment(
+    experiment = api.Experiment(
         name=name,
         uid=str(uuid.uuid4()),
         kind=kind,
         job=job,
         spec=spec,
         created_at=datetime.now(UTC),
-        counts=TrialCounts(),
+        counts=api.TrialCounts(),
     )
     set_condition(experiment, ConditionType.CREATED, "The experiment is created")
     enter(experiment, State.RUNNING, "The experiment is running")
     return experiment
 
 
-def trial_name(experiment: Experiment, number: int) -> str:
+def trial_name(experiment: api.Experiment, number: int) -> str:
     """Every replica derives the same name, so only one of them can store a given trial."""
     if experiment.kind == "Trial":
         return experiment.name
@@ -133,8 +127,10 @@ def trial_name(experiment: Experiment, number: int) -> str:
     return f"{experiment.name}-{digest[:8]}"
 
 
-def new_trial(experiment: Experiment, number: int, values: dict[str, str], runs: int) -> Trial:
-    trial = Trial(
+def new_trial(
+    experiment: api.Experiment, number: int, values: dict[str, str], runs: int
+) -> api.Trial:
+    trial = api.Trial(
         name=trial_name(experiment, number),
         experiment=experiment.name,
         number=number,
@@ -147,62 +143,62 @@ def new_trial(experiment: Experiment, number: int, values: dict[str, str], runs:
     return trial
 
 
-def is_under_way(trial: Trial) -> bool:
+def is_under_way(trial: api.Trial) -> bool:
     """True also for a trial that has succeeded and is being measured again."""
     if trial.state == State.SUCCEEDED:
         return len(trial.runs) < trial.planned_runs
     return trial.state in (State.PENDING, State.RUNNING)
 
 
-def counts_of(trials: Sequence[Trial]) -> TrialCounts:
-    return TrialCounts(**Counter(trial.state for trial in trials))
+def counts_of(trials: Sequence[api.Trial]) -> api.TrialCounts:
+    return api.TrialCounts(**Counter(trial.state for trial in trials))
 
 
-def typical_failure(failed: Sequence[Trial]) -> Trial:
+def typical_failure(failed: Sequence[api.Trial]) -> api.Trial:
     """The first trial that failed for the commonest reason."""
     reason = Counter(trial.reason for trial in failed).most_common(1)[0][0]
     return next(trial for trial in failed if trial.reason == reason)
 
 
-def enter(subject: Experiment | Trial, state: State, message: str) -> None:
+def enter(subject: api.Experiment | api.Trial, state: State, message: str) -> None:
     """Move to a state that is not an ending."""
     subject.state, subject.reason, subject.message, subject.ended_at = state, "", "", None
     _clear_conditions(subject)
     set_condition(subject, ConditionType[state.name], message)
 
 
-def end(subject: Experiment | Trial, ending: Ending) -> None:
+def end(subject: api.Experiment | api.Trial, ending: Ending) -> None:
     subject.state, subject.reason, subject.message = ending
     subject.ended_at = datetime.now(UTC)
     _clear_conditions(subject)
-    if isinstance(subject, Experiment):
+    if isinstance(subject, api.Experiment):
         set_condition(subject, ConditionType.COMPLETED, ending.message, ending.reason)
     state = State.KILLED if ending.state == State.STOPPED else ending.state
     set_condition(subject, ConditionType(state.capitalize()), ending.message, ending.reason)
 
 
 def set_condition(
-    subject: Experiment | Trial, kind: ConditionType, message: str, reason: str = ""
+    subject: api.Experiment | api.Trial, kind: ConditionType, message: str, reason: str = ""
 ) -> None:
-    _replace(subject, Condition(type=kind, status=True, reason=reason, message=message))
+    _replace(subject, api.Condition(type=kind, status=True, reason=reason, message=message))
 
 
-def holds(subject: Experiment | Trial, kind: ConditionType) -> bool:
+def holds(subject: api.Experiment | api.Trial, kind: ConditionType) -> bool:
     return any(condition.type == kind and condition.status for condition in subject.conditions)
 
 
-def is_retained(experiment: Experiment) -> bool:
+def is_retained(experiment: api.Experiment) -> bool:
     """Whether its resource has been deleted from the cluster, and only its results remain."""
     return holds(experiment, ConditionType.RESOURCE_DELETED)
 
 
-def _clear_conditions(subject: Experiment | Trial) -> None:
+def _clear_conditions(subject: api.Experiment | api.Trial) -> None:
     for condition in subject.conditions:
         if condition.status and condition.type not in _LASTING:
-            _replace(subject, Condition(type=condition.type, message=condition.message))
+            _replace(subject, api.Condition(type=condition.type, message=condition.message))
 
 
-def _replace(subject: Experiment | Trial, condition: Condition) -> None:
+def _replace(subject: api.Experiment | api.Trial, condition: api.Condition) -> None:
     condition.changed_at = datetime.now(UTC)
     others = [other for other in subject.conditions if other.type != condition.type]
     subject.conditions = [*others, condition]

@@ -11,7 +11,8 @@ QPS = Objective("qps", maximize=True)
 
 
 def metrics_of(output, saved=None, objective=QPS):
-    reader = MetricReader(ExperimentSpec(objectives=[objective]))
+    spec = ExperimentSpec(objectives=[objective])
+    reader = MetricReader(spec, Trial(), SearchUnits(spec, []))
     reader.read(output)
     return reader.metrics(saved or {}, Usage(seconds=3))
 
@@ -89,7 +90,8 @@ def test_a_long_curve_stays_short():
 
 
 def test_what_job_log_gave_counts_before_anything_that_is_printed():
-    reader = MetricReader(ExperimentSpec(objectives=[QPS]))
+    spec = ExperimentSpec(objectives=[QPS])
+    reader = MetricReader(spec, Trial(), SearchUnits(spec, []))
     reader.read(b'qps=1 loss=3\ntrimtab-metrics: {"qps": 12.5, "p99_ms": 1e-05}\nqps=2\n')
     reader.read(b"qps=4 loss=5\n")
     found = reader.metrics({}, Usage(seconds=3))
@@ -98,7 +100,7 @@ def test_what_job_log_gave_counts_before_anything_that_is_printed():
 
 def measure(spec, output, units=None):
     trial = Trial()
-    reader = MetricReader(spec, None, trial, units)
+    reader = MetricReader(spec, trial, units or SearchUnits(spec, []))
     reader.read(output.encode())
     trial.metrics = reader.metrics({}, Usage(seconds=3))
     return trial

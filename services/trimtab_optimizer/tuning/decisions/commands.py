@@ -1,21 +1,41 @@
-"""A `tune` command with a configuration's values in it."""
+"""What a trial runs: a `tune` command, or a manifest, with a configuration's values in it."""
 
 import re
 import shlex
 from collections.abc import Collection
+from dataclasses import replace
 
+from trimtab_core import terms
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_core.units import parse_bytes, parse_cores
-from trimtab_experiments.workload import Container, Resources
+from trimtab_experiments.spec import most_at_once, spec_of
+from trimtab_experiments.workload import Container, Pod, Resources, Workload
+from trimtab_manifests.morphling.objects import workload_of
 from trimtab_optimizer.tuning.decisions.placeholders import check_placeholders
 from trimtab_parsers import find_parser
-from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Trial
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Command, Experiment, ExperimentSpec, Trial
 from trimtab_search.space import Space, Values, extremes
 
 # `${name}` is a shell's own syntax, and reads the variable.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def workload_for(experiment: Experiment, trial: str, values: Values, caller: Caller) -> Workload:
+    spec = spec_of(experiment)
+    if spec.command is None:
+        workload = workload_of(experiment, trial, values)
+    else:
+        container = container_for(spec.command, values, terms.switches(spec.parameters))
+        workload = Workload(trial, experiment.uid, Pod([container]))
+    return replace(
+        workload,
+        parallel=most_at_once(spec),
+        oversubscribe=spec.oversubscribe,
+        caller=caller,
+        images=spec.images,
+    )
 
 
 def fill(text: str, values: Values) -> str:

@@ -13,12 +13,9 @@ from trimtab_core.terms import watched_metrics
 from trimtab_experiments import ranking
 from trimtab_experiments.states import Stage, State
 from trimtab_optimizer.tuning.decisions import leaders
-from trimtab_optimizer.tuning.decisions.leaders import LEADERS
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Measurement, Trial
 from trimtab_search.space import Space
-from trimtab_search.statistics import (
-    difference_interval,
-)
+from trimtab_search.statistics import difference_interval
 
 # While a leader stands, a run-off takes no more trials than these: for a figure that beats the
 # leader's, and for what more cores might change.
@@ -86,7 +83,8 @@ def is_confirmed(spec: ExperimentSpec, winner: Trial, trials: Sequence[Trial]) -
     scores = [final_scores(spec, trial, trials) for trial in finalists]
     count, least = min(map(len, scores)), _least_finals(spec)
     # A metric with few values repeats itself by chance, but hardly in all of these at once.
-    checked = [*finalists, *(trials[t.number - 1] for t in standing(spec, trials)[:LEADERS])]
+    firsts = standing(spec, trials)[: leaders.LEADERS]
+    checked = [*finalists, *(trials[t.number - 1] for t in firsts)]
     if count and all(_is_steady(spec, trial.runs) for trial in checked):
         return True
     if count < least or not baseline:
@@ -119,9 +117,7 @@ def seconds_needed(spec: ExperimentSpec, trials: Sequence[Trial]) -> float:
 
 def _due_in_runoff(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Iterator[Trial]:
     """The trials that need another run in the run-off, the most urgent first."""
-    searched = [
-        ranking.as_searched(spec, trial) for trial in trials if trial.state == State.SUCCEEDED
-    ]
+    searched = ranking.searched(spec, trials)
     contenders, order = _contenders(spec, trials), standing(spec, trials)
     entered = {trial.number for trial in contenders}
     entries = sum(trial.round == len(trials) and trial.number in entered for trial in trials)
@@ -133,7 +129,7 @@ def _due_in_runoff(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) 
         rivals = leaders.rivals_with_more_cores(spec, space, order[0], searched)
         yield from (trial for trial in rivals if trial.number not in entered)
     # After a search in parallel there are many leaders, and one run alone sorts most of them out.
-    going_on = order[:LEADERS] if leaders.ran_in_parallel(searched) else contenders
+    going_on = order[: leaders.LEADERS] if leaders.ran_in_parallel(searched) else contenders
     made = {trial.number: sum(bool(run.stage) for run in trial.runs) for trial in going_on}
     for trial in sorted(going_on, key=lambda each: made[each.number]):
         is_steady = _is_steady(spec, trials[trial.number - 1].runs)

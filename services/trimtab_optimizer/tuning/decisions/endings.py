@@ -53,9 +53,8 @@ def reason_to_stop_searching(
     if len(trials) - outside >= space.size:
         return Ending(State.SUCCEEDED, Reason.SPACE_SPENT, "every configuration has been tried")
     if len(trials) >= spec.max_trials:
-        return Ending(
-            State.SUCCEEDED, Reason.BUDGET_SPENT, f"its budget of {spec.max_trials} is spent"
-        )
+        message = f"its budget of {spec.max_trials} is spent"
+        return Ending(State.SUCCEEDED, Reason.BUDGET_SPENT, message)
     if limit := spec.timeout_seconds:
         reserve = min(confirmation.seconds_needed(spec, trials), _MOST_TO_CONFIRM * limit)
         if reserve and seconds >= limit - reserve:
@@ -68,9 +67,8 @@ def ending_of(
     spec: ExperimentSpec, space: Space, trials: Sequence[Trial], seconds: float
 ) -> Ending:
     if confirmation.best_of(spec, trials):
-        spent = Ending(
-            State.SUCCEEDED, Reason.SPACE_SPENT, "no untried configuration could be found"
-        )
+        message = "no untried configuration could be found"
+        spent = Ending(State.SUCCEEDED, Reason.SPACE_SPENT, message)
         return reason_to_stop_searching(spec, space, trials, seconds) or spent
     if measured := [trial for trial in trials if trial.state == State.SUCCEEDED]:
         closest = min(measured, key=lambda trial: ranking.relative_excess(spec, trial))

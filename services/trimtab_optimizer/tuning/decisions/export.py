@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from trimtab_core.messages import format_time
 from trimtab_core.terms import NUMBER
+from trimtab_experiments.ranking import observation_of
 from trimtab_experiments.spec import spec_of
-from trimtab_optimizer.tuning.decisions.observations import observation_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 from trimtab_search.space import Choices, Space
 

@@ -20,7 +20,6 @@ def importance_of(spec: ExperimentSpec, trials: Sequence[Trial]) -> Importance:
     from trimtab_search.bayes.importance import variance_shares
 
     names = [parameter.name for parameter in spec.parameters]
-    shares = variance_shares(
-        [[trial.values[name] for trial in measured] for name in names], results
-    )
+    values = [[trial.values[name] for trial in measured] for name in names]
+    shares = variance_shares(values, results)
     return Importance(dict(zip(names, shares, strict=True)) if any(shares) else {}, len(measured))

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Sequence
 
 from trimtab_experiments import ranking
 from trimtab_experiments.spec import most_at_once, most_trials
-from trimtab_experiments.states import State
 from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Trial
 from trimtab_search.algorithms import GRID
 from trimtab_search.space import Choices, Space, Values, magnitude
@@ -77,11 +76,8 @@ def worth_trying_for_more_cores(
         or spec.max_trials >= most_trials(spec)
     ):
         return None
-    searched = [
-        ranking.as_searched(spec, trial) for trial in trials if trial.state == State.SUCCEEDED
-    ]
     taken = {space.key(trial.values) for trial in trials}
-    for leader in ranking.ranked(spec, searched)[:1]:
+    for leader in ranking.ranked(spec, ranking.searched(spec, trials))[:1]:
         for values in _raised(spec, space, leader.values):
             if space.holds(values) and space.key(values) not in taken:
                 return values

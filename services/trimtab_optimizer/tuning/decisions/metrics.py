@@ -24,7 +24,7 @@ _EARLIER_TRIALS_NEEDED = 3
 class SearchUnits:
     """Keeps a search's figures comparable: each metric stays in the first unit that it came in."""
 
-    def __init__(self, spec: ExperimentSpec, trials: Sequence[Trial] = ()) -> None:
+    def __init__(self, spec: ExperimentSpec, trials: Sequence[Trial]) -> None:
         self._bounded = {limit.metric for limit in spec.limits}
         if spec.goal is not None:
             self._bounded.add(spec.objectives[0].metric)
@@ -55,14 +55,14 @@ class MetricReader:
     def __init__(
         self,
         spec: ExperimentSpec,
+        trial: Trial,
+        units: SearchUnits,
         stopper: "MedianStopper | None" = None,
-        trial: Trial | None = None,
-        units: SearchUnits | None = None,
     ) -> None:
         self._needed = watched_metrics(spec)
         self._stopper = stopper
-        self._trial = Trial() if trial is None else trial
-        self._units = units or SearchUnits(spec)
+        self._trial = trial
+        self._units = units
         self._parser = spec.command.parser if spec.command else ""
         self._capture = Capture()
         self._printed = PrintedMetrics(self._needed, _MAX_METRICS)

@@ -11,12 +11,11 @@ from trimtab_experiments.spec import most_at_once, spec_of
 from trimtab_experiments.states import Ending
 from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.plan import Announcement, Reader
-from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, leaders, verdicts
+from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, verdicts
 from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
 from trimtab_optimizer.tuning.decisions.sampling import Sampling
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
-from trimtab_optimizer.tuning.decisions.workloads import workload_for
-from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial, WarmStart
+from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, Trial
 from trimtab_search.algorithms import BAYESIAN
 from trimtab_search.space import Space
 
@@ -33,8 +32,6 @@ class SearchPlan:
         self._known_space: Space | None = None
         self._units: SearchUnits | None = None
         self._sampling: Sampling | None = None
-        self._history: list[Earlier] | None = None
-        self._warm_start: list[WarmStart] | None = None
 
     def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
         return 0
@@ -60,17 +57,17 @@ class SearchPlan:
         return confirmation.next_run(spec, space, known)
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
-        workload = workload_for(experiment, trial.name, trial.values, self._caller)
+        workload = commands.workload_for(experiment, trial.name, trial.values, self._caller)
         return replace(workload, parallel=1) if trial.stage else workload
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
         spec = spec_of(experiment)
         self._units = self._units or SearchUnits(spec, trials)
         if not spec.early_stopping or trial.runs:
-            return MetricReader(spec, None, trial, self._units)
+            return MetricReader(spec, trial, self._units)
         is_baseline = bool(spec.baseline) and trial.number == 1
         stopper = MedianStopper(spec.objectives[0], trial, () if is_baseline else trials)
-        return MetricReader(spec, stopper, trial, self._units)
+        return MetricReader(spec, trial, self._units, stopper)
 
     def assess(self, experiment: Experiment, trial: Trial) -> None:
         spec, run = spec_of(experiment), trial.runs[-1]
@@ -97,8 +94,8 @@ class SearchPlan:
         if len(spec.objectives) > 1:
             front = [*([best] if best else []), *ranking.pareto_front(spec, trials)]
             experiment.pareto_front = list(dict.fromkeys(trial.name for trial in front))
-        if self._warm_start is not None:
-            experiment.warm_start = self._warm_start
+        if self._sampling and self._sampling.warm_start is not None:
+            experiment.warm_start = self._sampling.warm_start
 
     def reason_to_abort(self, experiment: Experiment, trials: Sequence[Trial]) -> Ending | None:
         return endings.reason_to_abort(spec_of(experiment), trials)
@@ -120,18 +117,9 @@ class SearchPlan:
         spec = spec_of(experiment)
         if spec.baseline and not trials:
             return spec.baseline
-        if self._history is None:
+        if self._sampling is None:
             is_warm = spec.algorithm == BAYESIAN and not spec.cold_start
-            self._history = await self._history_for(experiment) if is_warm else []
+            history = await self._history_for(experiment) if is_warm else []
+            self._sampling = Sampling(experiment, self._space(experiment), history)
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(_SEARCH_THREAD, self._choose, experiment, trials)
-
-    def _choose(self, experiment: Experiment, trials: list[Trial]) -> dict[str, str] | None:
-        spec, space = spec_of(experiment), self._space(experiment)
-        if values := leaders.worth_trying_for_more_cores(spec, space, trials):
-            return values
-        self._sampling = self._sampling or Sampling(experiment, space, self._history or [])
-        values = self._sampling.suggest(trials)
-        if self._history:
-            self._warm_start = self._sampling.warm_start()
-        return values
+        return await loop.run_in_executor(_SEARCH_THREAD, self._sampling.suggest, trials)

@@ -7,12 +7,7 @@ from trimtab_experiments import ranking
 from trimtab_experiments.states import State
 from trimtab_optimizer.tuning.decisions import confirmation, leaders
 from trimtab_protos.trimtab.optimizer.v1 import Confirmation, ExperimentSpec, Gain, Trial
-from trimtab_search.statistics import (
-    difference_interval,
-    mean_interval,
-    pooled_difference_interval,
-    ratio_interval,
-)
+from trimtab_search import statistics
 
 
 def confirmation_of(
@@ -23,7 +18,7 @@ def confirmation_of(
     if not confirmation.is_confirmed(spec, best, trials):
         return Confirmation(message=f"it is not confirmed: {_doubt(best, trials)}")
     metric, runs = spec.objectives[0].metric, ranking.final_runs(best, len(trials))
-    low, high = mean_interval([run.metrics[metric] for run in runs])
+    low, high = statistics.mean_interval([run.metrics[metric] for run in runs])
     where = " alone" if leaders.ran_in_parallel(trials) else ""
     if where and (cores := len(runs[-1].cores)):
         where += f" on {cores} core{'s' * (cores > 1)}"
@@ -62,9 +57,9 @@ def gain_of(spec: ExperimentSpec, best: Trial, trials: Sequence[Trial]) -> Gain 
         gain.message = f"the difference from the baseline has not been tested ({figures})"
     else:
         own, other = (confirmation.final_scores(spec, trial, trials) for trial in (best, baseline))
-        ratios = ratio_interval(own, other) or ()
+        ratios = statistics.ratio_interval(own, other) or ()
         gain.interval = _finite((ratio - 1) * math.copysign(1, score) for ratio in ratios)
-        low, high = difference_interval(own, other)
+        low, high = statistics.difference_interval(own, other)
         if low != high and gain.interval:
             figures += "; from {:+.1%} to {:+.1%} with 95% confidence".format(*gain.interval)
         if low > 0:
@@ -88,11 +83,11 @@ def _tied(spec: ExperimentSpec, best: Trial, trials: Sequence[Trial]) -> list[Tr
     own, tied = confirmation.final_scores(spec, best, trials), []
     for other in confirmation.standing(spec, trials):
         if finals := confirmation.final_scores(spec, trials[other.number - 1], trials):
-            low, _ = difference_interval(own, finals)
+            low, _ = statistics.difference_interval(own, finals)
         else:
             # The run that made it a leader is a lucky one.
             later = confirmation.scores_of(spec, [run for run in other.runs if run.stage])
-            low, _ = pooled_difference_interval(own, later)
+            low, _ = statistics.pooled_difference_interval(own, later)
         if other.number != best.number and not low > 0:
             tied.append(other)
     return sorted(tied, key=lambda trial: trial.number)

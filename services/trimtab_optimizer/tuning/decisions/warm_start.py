@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from trimtab_experiments.ranking import observation_of
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
-from trimtab_optimizer.tuning.decisions.observations import observation_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, ExperimentSpec, Trial
 from trimtab_search.problem import EarlierSearch
 from trimtab_search.space import Dimension, Space, extremes, magnitude
