@@ -8,12 +8,7 @@ from functools import partial
 
 from aiohttp import web
 
-from trimtab_core.errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    TrimtabError,
-    UnauthenticatedError,
-)
+from trimtab_core import errors
 from trimtab_manifests.reading.fields import Field
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs, log_key
@@ -42,7 +37,7 @@ class ParserRoutes:
             server.add("POST", path, partial(_answer, route), Access.READER)
 
     async def _raw_parse(self, request: web.Request, body: Field) -> Reply:
-        parser = _parser(body)
+        parser = find_parser(body["parser"].text())
         if parser.kind == "regex":
             # A pattern runs in a process of its own, and no open route may start one.
             self._tokens.check(request.headers.get("Authorization"), Access.READER)
@@ -53,14 +48,15 @@ class ParserRoutes:
         return _parsed(await self._run(parser, log))
 
     async def _parse(self, request: web.Request, body: Field) -> Reply:
-        return _parsed(await self._run(_parser(body), await self._stored(body)))
+        parser = find_parser(body["parser"].text())
+        return _parsed(await self._run(parser, await self._stored(body)))
 
     async def _log(self, request: web.Request, body: Field) -> Reply:
         log = (await self._stored(body)).decode(errors="replace")
         return {"status": "OK", "msg": log, "pkey": "", "pval": -1}
 
     async def _push(self, request: web.Request, body: Field) -> Reply:
-        parser = _parser(body)
+        parser = find_parser(body["parser"].text())
         result = await self._run(parser, await self._stored(body))
         if result.invalid:
             return _parsed(result)
@@ -89,9 +85,9 @@ class ParserRoutes:
 async def _answer(route: _Route, request: web.Request) -> web.Response:
     try:
         return web.json_response(await route(request, await _body(request)))
-    except (UnauthenticatedError, AccessDeniedError):
+    except (errors.UnauthenticatedError, errors.AccessDeniedError):
         raise
-    except TrimtabError as error:
+    except errors.TrimtabError as error:
         message = "ParserKeyNotFound" if isinstance(error, UnknownParserError) else str(error)
         return web.json_response({"status": "ERROR", "msg": message, "pkey": "", "pval": -1})
 
@@ -99,7 +95,7 @@ async def _answer(route: _Route, request: web.Request) -> web.Response:
 async def _body(request: web.Request) -> Field:
     content = await read_body(request)
     if sum(map(content.count, b",[{")) > _MAX_VALUES:
-        raise InvalidInputError(f"the request has over {_MAX_VALUES:,} values; send fewer")
+        raise errors.InvalidInputError(f"the request has over {_MAX_VALUES:,} values; send fewer")
     try:
         body = json.loads(content)
         # JSON can spell half of a character, which nothing after this could take.
@@ -107,13 +103,9 @@ async def _body(request: web.Request) -> Field:
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
-        raise InvalidInputError("the request must be a JSON object")
+        raise errors.InvalidInputError("the request must be a JSON object")
     # Go's decoder takes a field's name in any case.
     return Field({key.lower(): value for key, value in body.items()})
-
-
-def _parser(body: Field) -> Parser:
-    return find_parser(body["parser"].text())
 
 
 def _parsed(result: Result) -> Reply:

@@ -1,12 +1,16 @@
 """The two gRPC services. Requests and replies are the C runtime's messages, as they can be long."""
 
+import asyncio
+import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
+from trimtab_core.errors import OverloadedError
 from trimtab_optimizer.compat.suggestion import katib, morphling
 from trimtab_optimizer.compat.suggestion.problem import Request
-from trimtab_optimizer.compat.suggestion.workers import Worker
 from trimtab_protos.api import suggestion as morphling_api
 from trimtab_protos.api.v1 import beta1 as katib_api
 from trimtab_protos.native import katib as katib_native
@@ -31,6 +35,31 @@ def serve(service: Service[Any]) -> None:
         (_KatibApi(suggester), "manager.v1beta1.Suggestion"),
     ):
         service.rpc.add(api, Access.OPEN, native_requests=_METHODS, health_names=[health_name])
+
+
+class Worker:
+    """Keeps the event loop free, on one thread: more would only compete for the interpreter."""
+
+    def __init__(self, name: str, *, queue_length: int, seconds: float) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix=name)
+        self._places = threading.BoundedSemaphore(queue_length)
+        self._seconds = seconds
+
+    async def run(self, work: Callable[[Callable[[], bool]], _Reply]) -> _Reply:
+        """`work` gets a function that says when to hurry: time is up, or the caller has left."""
+        if not self._places.acquire(blocking=False):
+            raise OverloadedError("too many requests for suggestions are waiting; try again")
+        abandoned = threading.Event()
+        deadline = time.monotonic() + self._seconds
+        task = self._thread.submit(work, lambda: abandoned.is_set() or time.monotonic() > deadline)
+        task.add_done_callback(lambda _: self._places.release())
+        try:
+            return await asyncio.wrap_future(task)
+        finally:
+            abandoned.set()
+
+    async def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
 
 
 class _Suggester:

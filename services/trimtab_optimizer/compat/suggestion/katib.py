@@ -4,15 +4,8 @@ import math
 from decimal import Decimal
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_optimizer.compat.suggestion import problem
+from trimtab_optimizer.compat.suggestion import problem, settings
 from trimtab_optimizer.compat.suggestion.problem import Request, as_number, check_count, listed
-from trimtab_optimizer.compat.suggestion.settings import (
-    Settings,
-    quoted,
-    read_algorithm,
-    read_settings,
-    refuse_unknown_settings,
-)
 from trimtab_protos.native import katib as native
 from trimtab_search.problem import Observation, Outcome
 from trimtab_search.space import Dimension, Range, Space, Values
@@ -29,7 +22,7 @@ def validate(request: native.ValidateAlgorithmSettingsRequest) -> None:
     """Also refuses what would only go wrong later, as this is when Katib tells the user."""
     spec = request.experiment.spec
     space, _ = _read_experiment(spec)
-    refuse_unknown_settings(_given_settings(spec), _SETTINGS)
+    settings.refuse_unknown_settings(_given_settings(spec), _SETTINGS)
     check_count(f"{_SPEC}.max_trial_count", spec.max_trial_count, problem.MAX_TRIALS, "trials")
     parallel = spec.parallel_trial_count
     check_count(f"{_SPEC}.parallel_trial_count", parallel, problem.MAX_POINTS, "trials")
@@ -46,7 +39,7 @@ def read_request(request: native.GetSuggestionsRequest) -> Request:
     check_count("total_request_number", request.total_request_number, problem.MAX_TRIALS, "points")
     check_count("trials", shown, problem.MAX_TRIALS, "trials")
     spec = request.experiment.spec
-    space, settings = _read_experiment(spec)
+    space, chosen = _read_experiment(spec)
     trials = []
     # CMA-ES replays them, so those that finished earlier must keep their places.
     for trial in sorted(request.trials, key=lambda trial: trial.status.completion_time or "~"):
@@ -56,7 +49,7 @@ def read_request(request: native.GetSuggestionsRequest) -> Request:
     # Katib leaves out trials without metrics, and points that it has not yet made trials of.
     hidden = max(request.total_request_number - count - shown, 0)
     maximize = spec.objective.type == native.MAXIMIZE
-    read = Request(space, settings, maximize, trials, count, issued=shown + hidden, hidden=hidden)
+    read = Request(space, chosen, maximize, trials, count, issued=shown + hidden, hidden=hidden)
     read.check_room("current_request_number")
     return read
 
@@ -66,9 +59,10 @@ def reply(points: list[dict[str, str]]) -> native.GetSuggestionsReply:
     return native.GetSuggestionsReply(parameter_assignments=sets)
 
 
-def _read_experiment(spec: native.ExperimentSpec) -> tuple[Space, Settings]:
-    algorithm = read_algorithm(spec.algorithm.algorithm_name, f"{_SPEC}.algorithm.algorithm_name")
-    settings = read_settings(algorithm, _given_settings(spec), _SETTINGS)
+def _read_experiment(spec: native.ExperimentSpec) -> tuple[Space, settings.Settings]:
+    name = spec.algorithm.algorithm_name
+    algorithm = settings.read_algorithm(name, f"{_SPEC}.algorithm.algorithm_name")
+    chosen = settings.read_settings(algorithm, _given_settings(spec), _SETTINGS)
     if algorithm.learns:
         if spec.objective.type not in (native.MINIMIZE, native.MAXIMIZE):
             raise InvalidInputError(f"{_SPEC}.objective.type: give MINIMIZE or MAXIMIZE")
@@ -81,7 +75,7 @@ def _read_experiment(spec: native.ExperimentSpec) -> tuple[Space, Settings]:
     parameters = (
         (each.name, _read_parameter(each, f"{_PARAMETERS}[{i}]")) for i, each in enumerate(specs)
     )
-    return problem.checked_space(parameters, algorithm, _PARAMETERS), settings
+    return problem.checked_space(parameters, algorithm, _PARAMETERS), chosen
 
 
 def _given_settings(spec: native.ExperimentSpec) -> dict[str, str]:
@@ -106,7 +100,7 @@ def _read_range(space: native.FeasibleSpace, field: str, *, whole: bool) -> Rang
         value = as_number(text)
         if value is None or (whole and value != value.to_integral_value()):
             example = "a whole number such as 8" if whole else "a number such as 0.01"
-            raise InvalidInputError(f"{field}.{key}: got {quoted(text)}; give {example}")
+            raise InvalidInputError(f"{field}.{key}: got {settings.quoted(text)}; give {example}")
         return value
 
     low, high = number("min"), number("max")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.waiting import PATIENCE_SECONDS, wait_for
 from trimtab.errors import OverloadedError
-from trimtab_optimizer.compat.suggestion.workers import Worker
+from trimtab_optimizer.compat.suggestion.api import Worker
 
 
 async def test_a_worker_refuses_a_long_queue_and_hurries_when_its_caller_leaves():
