@@ -16,6 +16,7 @@ from trimtab_manifests.morphling.expansion import expand_experiment
 from trimtab_manifests.reading.documents import read_documents
 from trimtab_manifests.reading.fields import Field
 from trimtab_protos.trimtab.optimizer.v1 import Expansion, Operator
+from trimtab_search.algorithms import BAYESIAN
 
 
 @dataclass
@@ -58,7 +59,8 @@ class Bundle:
         elif kind == OPERATOR:
             operator = read_operator(root)
             self.operators[operator.name] = operator
-            self._expanders.append(partial(expansion.expand_operator, operator))
+            namespace, _, name = operator.name.partition("/")
+            self._expanders.append(lambda: Expansion(kind=OPERATOR, name=name, namespace=namespace))
         elif kind == BENCHMARK:
             self.benchmarks.append(read_benchmark(root))
             self._expanders.append(partial(self._expand_benchmark, self.benchmarks[-1]))
@@ -74,11 +76,17 @@ class Bundle:
             root["kind"].refuse("a file has one search space at most; merge the two")
         self.search_space = {key: text.text() for key, text in root["data"].required().entries()}
         try:
-            SearchSpace(self.search_space)
+            found = SearchSpace(self.search_space)
         except InvalidInputError as error:
             root["data"].refuse(str(error))
-        name = root["metadata"]["name"].text()
-        self._expanders.append(partial(expansion.expand_search_space, name, self.search_space))
+        expanded = Expansion(
+            kind=CONFIG_MAP,
+            name=root["metadata"]["name"].text(),
+            algorithm=BAYESIAN,
+            space_size=int(found.space.size) if found.space.size < 2**63 else None,
+            parameters=found.parameters,
+        )
+        self._expanders.append(lambda: expanded)
 
     def _expand_benchmark(self, manifest: Manifest) -> Expansion:
         is_built_in = manifest.operator.partition("/")[2] == BUILT_IN.name

@@ -1,16 +1,12 @@
-"""What CPE's manifests would run. Needs no service."""
+"""What a benchmark would run. Needs no service."""
 
-from collections.abc import Mapping
 from itertools import cycle
 
 from trimtab_core.terms import BENCHMARK
 from trimtab_manifests.cpe import names
 from trimtab_manifests.cpe.jobs import render_all
 from trimtab_manifests.cpe.manifest import Manifest, spec_for
-from trimtab_manifests.cpe.operators import OPERATOR
-from trimtab_manifests.cpe.profiles import CONFIG_MAP, SearchSpace
-from trimtab_protos.trimtab.optimizer.v1 import Expansion, Operator, PlannedRun
-from trimtab_search.algorithms import BAYESIAN
+from trimtab_protos.trimtab.optimizer.v1 import Expansion, PlannedRun
 
 
 def expand_benchmark(manifest: Manifest, *, plain_jobs: bool) -> Expansion:
@@ -34,20 +30,4 @@ def expand_benchmark(manifest: Manifest, *, plain_jobs: bool) -> Expansion:
         space_size=matrix.size,
         parameters=stored.parameters,
         notes=[*manifest.notes, *problems[:1]],
-    )
-
-
-def expand_operator(operator: Operator) -> Expansion:
-    namespace, _, name = operator.name.partition("/")
-    return Expansion(kind=OPERATOR, name=name, namespace=namespace)
-
-
-def expand_search_space(name: str, files: Mapping[str, str]) -> Expansion:
-    found = SearchSpace(files)
-    return Expansion(
-        kind=CONFIG_MAP,
-        name=name,
-        algorithm=BAYESIAN,
-        space_size=int(found.space.size) if found.space.size < 2**63 else None,
-        parameters=found.parameters,
     )

@@ -114,6 +114,7 @@ def _read(root: Field) -> Manifest:
     if len(tracked := spec["trackBuildConfigs"].items()) > _MAX_TRACKS:
         spec["trackBuildConfigs"].refuse(f"give at most {_MAX_TRACKS}")
     sequential = iteration["sequential"].truth() or matrix.nodes is not None
+    share = ours["regressionThreshold"]
     return Manifest(
         name=name,
         operator=operator,
@@ -126,7 +127,7 @@ def _read(root: Field) -> Manifest:
         tracks=[f"{each['kind'].text() or BUILD_CONFIG}/{_reference(each)}" for each in tracked],
         job_seconds=parse_seconds(ours["jobTimeout"].text()[:60] or "1h", ours["jobTimeout"].path),
         tuning_rounds=rounds,
-        regression_threshold=_share(ours["regressionThreshold"]),
+        regression_threshold=parse_threshold(share.text()[:60], share.path) if share else 0,
         text=json.dumps({**head, "spec": _plain_spec(spec)}),
         notes=[*_misspellings(spec, _SPEC_FIELDS), *_misspellings(iteration, _ITERATION_FIELDS)],
     )
@@ -136,10 +137,6 @@ def _reference(field: Field) -> str:
     name, namespace = field["name"].required(), field["namespace"]
     check_name(name.text(), name.path, _MAX_NAME_CHARACTERS)
     return f"{check_name(namespace.text() or DEFAULT_NAMESPACE, namespace.path)}/{name.text()}"
-
-
-def _share(field: Field) -> float:
-    return parse_threshold(field.text()[:60], field.path) if field else 0
 
 
 def _plain_spec(spec: Field) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from trimtab_manifests.cpe.matrix import SPEC_FIELD, Matrix
 from trimtab_manifests.gotemplate import Template
@@ -17,19 +16,15 @@ def unfilled_placeholder(matrix: Matrix, asked: set[str]) -> str:
     """The problem with its cure, or nothing. `asked` has each name that a rendering looked up."""
     names = [item.name for item in matrix.items]
     if not isinstance(matrix.source, Template):
-        return _in_plain_spec(dict(matrix.source), names)
+        # A plain spec may hold another tool's template, as {{.Id}}, so only a near miss counts.
+        mentioned = dict.fromkeys(_ACTION.findall(json.dumps(dict(matrix.source))))
+        return next((_no_such_item(name, names) for name in mentioned if _closest(name, names)), "")
     if unknown := sorted(asked.difference(names)):
         return _no_such_item(unknown[0], names)
     for name in _IN_BRACES.findall(matrix.source.source):
         if name in names and name not in asked:
             return f"{SPEC_FIELD}: {{{name}}} is left as it is; write {_action(name)}"
     return ""
-
-
-def _in_plain_spec(spec: dict[str, Any], names: Sequence[str]) -> str:
-    """A plain spec may hold another tool's template, as {{.Id}}, so only a near miss counts."""
-    mentioned = dict.fromkeys(_ACTION.findall(json.dumps(spec)))
-    return next((_no_such_item(name, names) for name in mentioned if _closest(name, names)), "")
 
 
 def _no_such_item(name: str, names: Sequence[str]) -> str:

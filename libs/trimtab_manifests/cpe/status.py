@@ -6,15 +6,7 @@ from typing import Any
 
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
-from trimtab_manifests.cpe.jobs import (
-    benchmark_of,
-    current_builds,
-    current_jobs,
-    is_searching,
-    job_of,
-    record_of,
-    workload_of,
-)
+from trimtab_manifests.cpe import jobs
 from trimtab_manifests.cpe.manifest import manifest_of
 from trimtab_manifests.cpe.names import FIRST_BUILD, job_hash
 from trimtab_manifests.cpe.results import results_of
@@ -34,24 +26,24 @@ def benchmark_resource(experiment: Experiment, trials: Sequence[Trial]) -> Objec
 
 def job_resource(experiment: Experiment, trial: Trial) -> Object:
     """A job as a resource. An outdated job has no spec, as only the current one is known."""
-    benchmark, (namespace, _, name) = benchmark_of(experiment), trial.name.partition("/")
+    benchmark, (namespace, _, name) = jobs.benchmark_of(experiment), trial.name.partition("/")
     if trial.number in benchmark.outdated_jobs:
         head = {"apiVersion": benchmark.job_api_version, "kind": benchmark.job_kind}
         document: Mapping[str, Any] = {**head, "metadata": {"name": name, "namespace": namespace}}
     else:
-        (document,) = workload_of(manifest_of(experiment), experiment, trial, Caller()).objects
+        (document,) = jobs.workload_of(manifest_of(experiment), experiment, trial, Caller()).objects
     return {**document, "status": {"conditions": list(map(plain_condition, trial.conditions))}}
 
 
 def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
-    benchmark, matrix = benchmark_of(experiment), manifest_of(experiment).matrix
-    wanted = [job for jobs in matrix.rounds(current_builds(benchmark)) for job in jobs]
+    benchmark, matrix = jobs.benchmark_of(experiment), manifest_of(experiment).matrix
+    wanted = [job for each in matrix.rounds(jobs.current_builds(benchmark)) for job in each]
     succeeded = [
         trial
-        for trial in current_jobs(experiment, trials)
-        if trial.state == State.SUCCEEDED and not is_searching(trial)
+        for trial in jobs.current_jobs(experiment, trials)
+        if trial.state == State.SUCCEEDED and not jobs.is_searching(trial)
     ]
-    jobs = {job.key: job for job in (*wanted, *map(job_of, succeeded))}.values()
+    every = {job.key: job for job in (*wanted, *map(jobs.job_of, succeeded))}.values()
     results, by_name = results_of(experiment, trials), {trial.name: trial for trial in trials}
     return {
         "hash": [
@@ -61,7 +53,7 @@ def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
                 "iterations": dict(job.values),
                 "run": str(job.run),
             }
-            for job in jobs
+            for job in every
         ],
         "results": [
             {
@@ -74,7 +66,7 @@ def status_of(experiment: Experiment, trials: Sequence[Trial]) -> Object:
         ],
         "bestResults": [_summary(result) for result in results if result.best],
         "builds": [build.name for build in benchmark.builds if build.name != FIRST_BUILD],
-        "jobCompleted": f"{len(succeeded)}/{len(jobs)}",
+        "jobCompleted": f"{len(succeeded)}/{len(every)}",
     }
 
 
@@ -91,7 +83,7 @@ def _summary(result: BenchmarkResult) -> Object:
 
 
 def _repetition(trial: Trial) -> Object:
-    job = record_of(trial)
+    job = jobs.record_of(trial)
     assert job.reading is not None
     return {
         "run": str(job.run),

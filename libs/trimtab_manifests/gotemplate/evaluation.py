@@ -5,18 +5,12 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 from trimtab_manifests.gotemplate import syntax
+from trimtab_manifests.gotemplate import values as go
 from trimtab_manifests.gotemplate.functions import FUNCTIONS, NO_VALUE
 from trimtab_manifests.gotemplate.parser import Parser
 from trimtab_manifests.gotemplate.printing import show
 from trimtab_manifests.gotemplate.tokens import TemplateError
-from trimtab_manifests.gotemplate.values import (
-    MAX_TEXT,
-    Value,
-    check_length,
-    size_of,
-    to_bytes,
-    type_name,
-)
+from trimtab_manifests.gotemplate.values import Value
 
 _STEPS_PER_RENDERING = 100_000
 _CHARACTERS_PER_STEP = 16
@@ -42,7 +36,7 @@ class Template:
     def render(self, data: Mapping[str, Value], budget: Budget | None = None) -> str:
         rendering = _Rendering(self, budget or Budget())
         rendering.run(self.nodes, data, [{"$": data}])
-        return to_bytes("".join(rendering.output)).decode(errors="replace")
+        return go.to_bytes("".join(rendering.output)).decode(errors="replace")
 
 
 # The variables of each enclosing action, innermost last.
@@ -107,7 +101,7 @@ class _Rendering:
             entries = enumerate(range(value))
         elif value is not None:
             cure = "; a value is a list only if it holds a ;" if isinstance(value, str) else ""
-            self._refuse(node.at, f"cannot range over {type_name(value)}{cure}")
+            self._refuse(node.at, f"cannot range over {go.type_name(value)}{cure}")
         for entry in entries:
             has_run = True
             self._spend(node.at, 1)
@@ -142,7 +136,7 @@ class _Rendering:
                 break
             if not isinstance(value, Mapping):
                 cure = f"inside range and with, an item is $.{field[:60]}"
-                self._refuse(operand.at, f"{type_name(value)} has no field {field[:60]}; {cure}")
+                self._refuse(operand.at, f"{go.type_name(value)} has no field {field[:60]}; {cure}")
             value = value.get(field)
         return value
 
@@ -153,12 +147,12 @@ class _Rendering:
         values = []
         for operand in operands:
             values.append(self._value(operand, dot, scopes))
-            self._spend(call.at, size_of(values[-1]) // _CHARACTERS_PER_STEP)
+            self._spend(call.at, go.size_of(values[-1]) // _CHARACTERS_PER_STEP)
             if name == ("or" if values[-1] else "and"):
                 break
         try:
             result = function.call(*values)
-            check_length(size := size_of(result))
+            go.check_length(size := go.size_of(result))
         except ValueError as error:
             self._refuse(call.at, f"{name}: {error}")
         self._spend(call.at, size // _CHARACTERS_PER_STEP)
@@ -173,8 +167,8 @@ class _Rendering:
 
     def _write(self, at: int, text: str) -> None:
         self._length += len(text)
-        if self._length > MAX_TEXT:
-            self._refuse(at, f"the template expands to more than {MAX_TEXT:,} characters")
+        if self._length > go.MAX_TEXT:
+            self._refuse(at, f"the template expands to more than {go.MAX_TEXT:,} characters")
         self._spend(at, len(text) // _CHARACTERS_PER_STEP)
         self.output.append(text)
 

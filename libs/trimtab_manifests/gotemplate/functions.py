@@ -4,15 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
+from trimtab_manifests.gotemplate import values as go
 from trimtab_manifests.gotemplate.printing import sprint, sprintf, sprintln
-from trimtab_manifests.gotemplate.values import (
-    Byte,
-    Value,
-    from_bytes,
-    is_integer,
-    to_bytes,
-    type_name,
-)
+from trimtab_manifests.gotemplate.values import Value
 
 NO_VALUE = "<no value>"
 _HTML = str.maketrans(
@@ -27,13 +21,13 @@ class Function(NamedTuple):
 
 
 def _kind(value: Value) -> str:
-    return "int" if is_integer(value) else type_name(value)
+    return "int" if go.is_integer(value) else go.type_name(value)
 
 
 def _incomparable(left: Value, right: Value) -> ValueError:
     kinds = {_kind(left), _kind(right)}
     cure = '; an item\'s value is a string, so write "1" for 1' * (kinds == {"string", "int"})
-    return ValueError(f"cannot compare {type_name(left)} with {type_name(right)}{cure}")
+    return ValueError(f"cannot compare {go.type_name(left)} with {go.type_name(right)}{cure}")
 
 
 def _equal(first: Value, *others: Value) -> bool:
@@ -49,18 +43,18 @@ def _equal(first: Value, *others: Value) -> bool:
 def _less(left: Any, right: Any) -> bool:
     if _kind(left) != _kind(right) or _kind(left) not in ("int", "float64", "string"):
         raise _incomparable(left, right)
-    return bool(to_bytes(left) < to_bytes(right) if isinstance(left, str) else left < right)
+    return bool(go.to_bytes(left) < go.to_bytes(right) if isinstance(left, str) else left < right)
 
 
 def _length(value: Value) -> int:
     if not isinstance(value, Sequence | Mapping):
-        raise ValueError(f"{type_name(value)} has no length")
-    return len(to_bytes(value) if isinstance(value, str) else value)
+        raise ValueError(f"{go.type_name(value)} has no length")
+    return len(go.to_bytes(value) if isinstance(value, str) else value)
 
 
 def _position(index: Value, end: int) -> int:
     if not isinstance(index, int) or isinstance(index, bool):
-        raise ValueError(f"an index must be a whole number, not {type_name(index)}")
+        raise ValueError(f"an index must be a whole number, not {go.type_name(index)}")
     if not 0 <= index < end:
         raise ValueError(f"index {index} is out of range")
     return index
@@ -71,24 +65,24 @@ def _index(value: Value, *indexes: Value) -> Value:
         raise ValueError("the value is missing; is there an item of that name?")
     for index in indexes:
         if isinstance(value, str):
-            value = Byte(to_bytes(value)[_position(index, _length(value))])
+            value = go.Byte(go.to_bytes(value)[_position(index, _length(value))])
         elif isinstance(value, Sequence):
             value = value[_position(index, len(value))]
         elif isinstance(value, Mapping) and isinstance(index, str):
             value = value.get(index)
         else:
-            raise ValueError(f"cannot index {type_name(value)} with {type_name(index)}")
+            raise ValueError(f"cannot index {go.type_name(value)} with {go.type_name(index)}")
     return value
 
 
 def _slice(value: Value, *indexes: Value) -> Value:
     if not isinstance(value, Sequence) or (isinstance(value, str) and len(indexes) > 2):
-        raise ValueError(f"cannot slice {type_name(value)} with {len(indexes)} indexes")
+        raise ValueError(f"cannot slice {go.type_name(value)} with {len(indexes)} indexes")
     bounds = [_position(index, _length(value) + 1) for index in indexes]
     if bounds != sorted(bounds):
         raise ValueError("the indexes must not fall")
     part = slice(*[*bounds, None, None][:2])
-    return from_bytes(to_bytes(value)[part]) if isinstance(value, str) else value[part]
+    return go.from_bytes(go.to_bytes(value)[part]) if isinstance(value, str) else value[part]
 
 
 def _text_of(values: Sequence[Value]) -> str:
@@ -124,5 +118,5 @@ FUNCTIONS = {
     "printf": Function(sprintf, 1),
     "html": Function(lambda *values: _text_of(values).translate(_HTML), 0),
     "js": Function(_javascript, 0),
-    "urlquery": Function(lambda *values: quote_plus(to_bytes(_text_of(values))), 0),
+    "urlquery": Function(lambda *values: quote_plus(go.to_bytes(_text_of(values))), 0),
 }

@@ -6,28 +6,22 @@ from itertools import islice
 
 from trimtab_experiments.states import trial_name
 from trimtab_manifests.morphling.manifest import Manifest
-from trimtab_protos.trimtab.optimizer.v1 import (
-    Expansion,
-    Experiment,
-    ExperimentSpec,
-    Parameter,
-    PlannedRun,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_search.algorithms import GRID
 from trimtab_search.space import Space
 
 _MOST_LISTED_VALUES = 1000
 
 
-def expand_experiment(manifest: Manifest) -> Expansion:
+def expand_experiment(manifest: Manifest) -> api.Expansion:
     spec, space = manifest.spec, Space(manifest.spec.parameters)
-    experiment = Experiment(name=manifest.name, kind=manifest.kind)
+    experiment = api.Experiment(name=manifest.name, kind=manifest.kind)
     runs = [
-        PlannedRun(trial_name(experiment, number).partition("/")[2], values)
+        api.PlannedRun(trial_name(experiment, number).partition("/")[2], values)
         for number, values in enumerate(islice(_configurations(spec, space), spec.max_trials), 1)
     ]
     namespace, _, name = manifest.name.partition("/")
-    return Expansion(
+    return api.Expansion(
         kind=manifest.kind,
         name=name,
         namespace=namespace,
@@ -40,7 +34,7 @@ def expand_experiment(manifest: Manifest) -> Expansion:
     )
 
 
-def _configurations(spec: ExperimentSpec, space: Space) -> Iterator[dict[str, str]]:
+def _configurations(spec: api.ExperimentSpec, space: Space) -> Iterator[dict[str, str]]:
     taken = set()
     if spec.baseline:
         taken.add(space.key(spec.baseline))
@@ -53,9 +47,9 @@ def _configurations(spec: ExperimentSpec, space: Space) -> Iterator[dict[str, st
         yield values
 
 
-def _listed(parameter: Parameter, space: Space) -> Parameter:
+def _listed(parameter: api.Parameter, space: Space) -> api.Parameter:
     dimension = space.dimensions[parameter.name]
     if dimension.size > _MOST_LISTED_VALUES:
         return parameter
     choices = [dimension.at(index) for index in range(int(dimension.size))]
-    return Parameter(parameter.name, choices, category=parameter.category)
+    return api.Parameter(parameter.name, choices, category=parameter.category)

@@ -32,9 +32,8 @@ def read_space(field: Field) -> list[Parameter]:
             values = extremes(dimension_of(parameter, space.path))
             if category == RESOURCE:
                 listed = [(item.text(), item.path) for item in space["list"].items()]
-                for text, path in (
-                    listed if parameter.choices else [(v, space.path) for v in values]
-                ):
+                ranged = [(value, space.path) for value in values]
+                for text, path in listed if parameter.choices else ranged:
                     pods.resource_amount(parameter.name, text, path)
             found.append(parameter)
     return found

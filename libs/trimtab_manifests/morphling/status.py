@@ -13,7 +13,6 @@ from trimtab_manifests.morphling.parameters import point_as_plain
 from trimtab_manifests.reading.conditions import plain_condition, plain_time
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
 
-_OUR_API_VERSION = "trimtab/v1"
 _TRIAL_STATES = (State.PENDING, State.RUNNING, State.SUCCEEDED, State.FAILED, State.KILLED)
 
 
@@ -86,12 +85,7 @@ def _result(experiment: Experiment, trial: Trial) -> Object:
 def _our_object(kind: str, full_name: str, spec: Object) -> Object:
     namespace, _, name = full_name.partition("/")
     metadata = {"name": name, "namespace": namespace}
-    return {
-        "apiVersion": _OUR_API_VERSION,
-        "kind": kind,
-        "metadata": metadata,
-        "spec": _stated(spec),
-    }
+    return {"apiVersion": "trimtab/v1", "kind": kind, "metadata": metadata, "spec": _stated(spec)}
 
 
 def _stated(fields: Object) -> Object:

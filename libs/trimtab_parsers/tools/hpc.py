@@ -57,13 +57,11 @@ def linpack(text: str) -> Result:
     columns: list[str] = []
     rows: list[tuple[dict[str, str], dict[str, float]]] = []
     for line in lines(text):
-        cells = line.split()
+        cells, width = line.split(), len(_HPL_SETTINGS) + len(columns)
         if line.startswith("T/V N NB P Q "):
             # NVIDIA's build adds "( per GPU)" to the header and "( 1.2e+04)" to each row.
             columns = line.partition("(")[0].split()[5:]
-        elif line[:1].isalpha() and len(row := numbers(cells[1 : 5 + len(columns)])) == 4 + len(
-            columns
-        ):
+        elif line[:1].isalpha() and len(row := numbers(cells[1:width])) == width - 1:
             settings = dict(zip(_HPL_SETTINGS, cells, strict=False))
             rows.append((settings, dict(zip(columns, row[4:], strict=True))))
     key = next((name for name in columns if "flops" in name.lower()), "")
