@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import datetime
 from typing import Any
@@ -10,16 +10,16 @@ from typing import Any
 from aiohttp import web
 
 from trimtab_console.assets import TEMPLATES
-from trimtab_console.backend import Backend
-from trimtab_core.errors import TrimtabError, UnauthenticatedError
+from trimtab_core.errors import TrimtabError, UnauthenticatedError, UnavailableError
 from trimtab_core.names import full_name
+from trimtab_core.rpc.discovery import SERVICES
 from trimtab_present import wording
 from trimtab_present.addresses import url
 from trimtab_present.events import event_details
-from trimtab_present.pages.client import Fetcher
+from trimtab_present.pages.client import Fetcher, PageClient
 from trimtab_present.pages.render import Page, Query
 from trimtab_present.states import Tone, tone
-from trimtab_protos.trimtab.operations.v1 import FollowEventsRequest
+from trimtab_protos.trimtab.operations.v1 import FollowEventsRequest, OperationsStub
 
 _TOPICS = ("job", "switch", "experiment", "trial", "benchmark", "build", "plan", "metrics")
 _PAGE_OF_TOPIC = {
@@ -36,14 +36,14 @@ _MOST_SHOWN_CHARACTERS = 4000
 _HEARTBEAT_SECONDS = 10
 
 
-async def events(fetcher: Fetcher[Backend], query: Query) -> Page:
+async def events(fetcher: Fetcher, query: Query) -> Page:
     return Page(
         "events", "Events", "events", content={"topics": _TOPICS, "earlier": _EARLIER_EVENTS}
     )
 
 
 async def stream(
-    backend: Backend,
+    client: PageClient,
     request: web.Request,
     response: web.StreamResponse,
     check_user: Callable[[web.Request], Awaitable[None]],
@@ -68,7 +68,7 @@ async def stream(
                 subject=name and full_name(name, "name"),
                 last=_EARLIER_EVENTS,
             )
-            async with aclosing(backend.feed(wanted)) as documents:
+            async with aclosing(_follow(client, wanted)) as documents:
                 async for document in documents:
                     if row := _row(document, wanted.type):
                         await check_user(request)
@@ -86,6 +86,19 @@ async def stream(
             await relaying
     finally:
         relaying.cancel()
+
+
+async def _follow(client: PageClient, request: FollowEventsRequest) -> AsyncGenerator[str, None]:
+    """Follows events through whichever service answers. They may repeat if that changes."""
+    for service in SERVICES:
+        try:
+            with client.links[service].call(OperationsStub, timeout=None) as stub:
+                async for event in stub.follow_events(request):
+                    yield event.json
+            return
+        except UnavailableError:
+            if service is SERVICES[-1]:
+                raise
 
 
 def _row(document: str, asked_type: str) -> str:

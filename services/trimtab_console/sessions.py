@@ -6,9 +6,11 @@ knew of a session, and admits none that it does not know.
 
 import time
 
-from trimtab_console.backend import Backend
 from trimtab_core.access.sign_in import SESSION_SECONDS
 from trimtab_core.errors import UnauthenticatedError, UnavailableError
+from trimtab_core.rpc.discovery import SWITCH
+from trimtab_present.pages.client import PageClient
+from trimtab_protos.trimtab.switch.v1 import Pass, PassesStub
 from trimtab_runtime.tasks import Tasks
 
 # After a failure, known sessions do not wait for the record for this long.
@@ -18,8 +20,8 @@ _BACKOFF_SECONDS = 5.0
 class Sessions:
     """Takes the ids of links and sessions whose signatures the guard has checked."""
 
-    def __init__(self, backend: Backend, patience_seconds: float) -> None:
-        self._backend = backend
+    def __init__(self, client: PageClient, patience_seconds: float) -> None:
+        self._link = client.links[SWITCH]
         self._patience_seconds = patience_seconds
         self._tasks = Tasks()
         # Whether each has ended, and when this replica learned so.
@@ -50,7 +52,8 @@ class Sessions:
         is_known = session in self._known
         if not (is_known and (self._known[session][0] or time.monotonic() < self._backoff_until)):
             try:
-                spent = await self._backend.was_spent(session, self._patience_seconds)
+                with self._link.call(PassesStub, timeout=self._patience_seconds) as stub:
+                    spent = (await stub.get_pass(Pass(session))).spent
             except UnavailableError as error:
                 self._backoff_until = time.monotonic() + _BACKOFF_SECONDS
                 if not is_known:
@@ -64,7 +67,9 @@ class Sessions:
         await self._tasks.close()
 
     async def _spend(self, pass_id: str) -> bool:
-        return await self._backend.was_spent(pass_id, self._patience_seconds, spend=True)
+        """Returns whether it had been spent before."""
+        with self._link.call(PassesStub, timeout=self._patience_seconds) as stub:
+            return (await stub.spend_pass(Pass(pass_id))).spent
 
     def _note(self, session: str, *, has_ended: bool) -> None:
         now = time.monotonic()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -14,21 +15,14 @@ from aiohttp import web
 
 from trimtab_console import actions, downloads, feed
 from trimtab_console.assets import STATIC_FILES, TEMPLATES
-from trimtab_console.backend import Backend
 from trimtab_console.forms import FieldError
 from trimtab_console.guard import HEADERS, Guard, may_be_a_preview
 from trimtab_console.pages import lists, overview, trial
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
-from trimtab_core.errors import (
-    InvalidInputError,
-    NotFoundError,
-    TrimtabError,
-    UnauthenticatedError,
-    UnavailableError,
-)
+from trimtab_core import errors
 from trimtab_present.pages import experiment, job
-from trimtab_present.pages.client import Fetcher
+from trimtab_present.pages.client import Fetcher, PageClient
 from trimtab_present.pages.render import LIVE, Page, Query, render
 from trimtab_present.wording import sentence
 from trimtab_runtime.servers.http import read_body, status_for
@@ -40,12 +34,12 @@ _Response = TypeVar("_Response", bound=web.StreamResponse)
 _timer = Timer("console", "Pages of the console")
 
 
-async def _new(fetcher: Fetcher[Backend], query: Query) -> Page:
+async def _new(fetcher: Fetcher, query: Query) -> Page:
     kind = "benchmark" if query.get("from") == "benchmark" else "experiment"
     return Page("new", f"New {kind}", f"{kind}s", content={"algorithms": NAMES})
 
 
-_PAGES: dict[str, Callable[[Fetcher[Backend], Query], Awaitable[Page]]] = {
+_PAGES: dict[str, Callable[[Fetcher, Query], Awaitable[Page]]] = {
     "/": overview.overview,
     "/nodes": overview.nodes,
     "/jobs": lists.jobs,
@@ -58,14 +52,15 @@ _PAGES: dict[str, Callable[[Fetcher[Backend], Query], Awaitable[Page]]] = {
     "/new": _new,
     "/events": feed.events,
 }
-_DOWNLOADS: dict[str, Callable[[Backend, Query, Path], Awaitable[Path]]] = {
-    "/download/trace": downloads.trace,
-    "/download/capture": downloads.capture,
-    "/download/log": downloads.log,
-    "/download/trials": downloads.trials,
-    "/download/report": downloads.report,
+# What writes each file, and how the file's name ends.
+_DOWNLOADS = {
+    "/download/trace": (downloads.trace, ".trace.json.gz"),
+    "/download/capture": (downloads.capture, ".capture.zip"),
+    "/download/log": (downloads.log, ".log"),
+    "/download/trials": (downloads.trials, ".csv"),
+    "/download/report": (downloads.report, ".html"),
 }
-_ACTIONS: dict[str, Callable[[Backend, Query], Awaitable[str]]] = {
+_ACTIONS: dict[str, Callable[[PageClient, Query], Awaitable[str]]] = {
     "/switch": actions.switch,
     "/tune": actions.tune,
     "/apply": actions.apply,
@@ -80,9 +75,9 @@ _PIECE_BYTES = 2**18
 
 class Site:
     def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
-        self._backend = Backend(token=tokens.of(Access.ADMIN), tls=settings.tls)
+        self._client = PageClient(token=tokens.of(Access.ADMIN), tls=settings.tls)
         self._patience_seconds = settings.console_patience_seconds
-        self._sessions = Sessions(self._backend, self._patience_seconds)
+        self._sessions = Sessions(self._client, self._patience_seconds)
         self._guard = Guard(settings, tokens, self._sessions)
         self._assets = {file.name: file.read_bytes() for file in STATIC_FILES}
         # In the assets' addresses, so that a browser may keep them until an upgrade.
@@ -108,12 +103,12 @@ class Site:
             if request.method not in ("GET", "HEAD"):
                 raise web.HTTPMethodNotAllowed(request.method, ("GET", "HEAD", "POST"))
             return await self._show(request)
-        except TrimtabError as error:
+        except errors.TrimtabError as error:
             return self._refuse(request, error, signed_in)
 
     async def close(self) -> None:
         await self._sessions.close()
-        await self._backend.close()
+        await self._client.close()
 
     async def _show(self, request: web.Request) -> web.StreamResponse:
         path = request.path
@@ -121,19 +116,19 @@ class Site:
             return await self._download(request)
         if path == "/events/stream":
             response = _response(web.StreamResponse())
-            await feed.stream(self._backend, request, response, self._guard.check_user)
+            await feed.stream(self._client, request, response, self._guard.check_user)
             return response
         if path not in _PAGES:
-            raise NotFoundError("the console has no page at this address")
+            raise errors.NotFoundError("the console has no page at this address")
         with _timer.time(path):
-            fetcher = Fetcher(self._backend, self._patience_seconds)
+            fetcher = Fetcher(self._client, self._patience_seconds)
             page = await _PAGES[path](fetcher, request.query)
             return self._html(request, page, gaps=fetcher.gaps)
 
     async def _act(self, request: web.Request) -> web.Response:
         if request.path not in _ACTIONS:
-            raise NotFoundError("the console has no action at this address")
-        following = await _ACTIONS[request.path](self._backend, await _form(request))
+            raise errors.NotFoundError("the console has no action at this address")
+        following = await _ACTIONS[request.path](self._client, await _form(request))
         return _response(web.json_response({"next": following}))
 
     async def _sign_in(self, request: web.Request) -> web.Response:
@@ -154,8 +149,11 @@ class Site:
         return response
 
     async def _download(self, request: web.Request) -> web.StreamResponse:
+        write, suffix = _DOWNLOADS[request.path]
+        stem = "-".join(re.findall(r"[A-Za-z0-9_]+", request.query.get("name", "")))[:100]
         with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
-            file = await _DOWNLOADS[request.path](self._backend, request.query, Path(folder))
+            file = Path(folder) / f"{stem or 'trimtab'}{suffix}"
+            await write(self._client, request.query, file)
             response = _response(web.StreamResponse())
             response.content_type = "application/octet-stream"
             response.content_length = file.stat().st_size
@@ -175,7 +173,9 @@ class Site:
             headers=headers,
         )
 
-    def _refuse(self, request: web.Request, error: TrimtabError, signed_in: bool) -> web.Response:
+    def _refuse(
+        self, request: web.Request, error: errors.TrimtabError, signed_in: bool
+    ) -> web.Response:
         status = status_for(error)
         if request.method == "POST":
             where = vars(error) if isinstance(error, FieldError) else {}
@@ -183,12 +183,12 @@ class Site:
             return _response(
                 web.json_response({"error": sentence(str(error)), **where}, status=status)
             )
-        if isinstance(error, UnauthenticatedError) and not signed_in:
+        if isinstance(error, errors.UnauthenticatedError) and not signed_in:
             return self._sign_in_page(request, str(error) * (request.path == "/sign-in"), status)
         if not signed_in:
             return _response(web.Response(status=status, text=f"{error}\n"))
-        title = "Not found" if isinstance(error, NotFoundError) else "This cannot be shown"
-        if is_passing := isinstance(error, UnavailableError):
+        title = "Not found" if isinstance(error, errors.NotFoundError) else "This cannot be shown"
+        if is_passing := isinstance(error, errors.UnavailableError):
             title = "A service is not answering"
         page = Page("problem", title, refresh=LIVE * is_passing, content={"problem": str(error)})
         return self._html(request, page, status)
@@ -202,15 +202,8 @@ class Site:
     def _html(
         self, request: web.Request, page: Page, status: int = HTTPStatus.OK, **context: object
     ) -> web.Response:
-        html = render(
-            TEMPLATES,
-            page,
-            path=request.path,
-            query=dict(request.query),
-            version=self._version,
-            **context,
-        )
-        body = html.encode(errors="replace")
+        context |= {"path": request.path, "query": dict(request.query), "version": self._version}
+        body = render(TEMPLATES, page, **context).encode(errors="replace")
         return _response(
             web.Response(status=status, body=body, content_type="text/html", charset="utf-8")
         )
@@ -226,7 +219,7 @@ async def _form(request: web.Request) -> dict[str, str]:
     try:
         posted = await request.post()
     except (ValueError, LookupError) as error:
-        raise InvalidInputError(f"the form cannot be read: {error}") from None
+        raise errors.InvalidInputError(f"the form cannot be read: {error}") from None
     except web.HTTPRequestEntityTooLarge:
-        raise InvalidInputError("the form has too many fields") from None
+        raise errors.InvalidInputError("the form has too many fields") from None
     return {name: value for name, value in posted.items() if isinstance(value, str)}

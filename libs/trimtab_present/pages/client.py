@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Coroutine, Hashable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from trimtab import AsyncClient, Tls
 from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError, UnavailableError
@@ -14,7 +14,6 @@ from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
 
 _T = TypeVar("_T")
-_Client_co = TypeVar("_Client_co", bound="PageClient", covariant=True)
 
 _MOST_DIAGNOSES = 20
 _RUNNING_ANSWER_SECONDS = 15.0
@@ -22,7 +21,7 @@ _ENDED_ANSWER_SECONDS = 120.0
 
 
 class PageClient(AsyncClient):
-    """The public client, with links of its own for the calls that only pages make."""
+    """The public client, with `links` for the calls that only pages and the console make."""
 
     def __init__(self, *, token: str | None = None, tls: Tls | None = None) -> None:
         super().__init__(token=token, tls=tls)
@@ -86,10 +85,10 @@ class PageClient(AsyncClient):
             return await stub.get_importance(optimizer.NameRequest(name))
 
 
-class Fetcher(Generic[_Client_co]):
+class Fetcher:
     """Makes the calls for one page. A service that fails leaves a gap in the page, and no more."""
 
-    def __init__(self, client: _Client_co, patience_seconds: float) -> None:
+    def __init__(self, client: PageClient, patience_seconds: float) -> None:
         self._client = client
         self._patience_seconds = patience_seconds
         # What went wrong, by the service's name.
@@ -98,7 +97,7 @@ class Fetcher(Generic[_Client_co]):
     async def ask(
         self,
         service: ServiceInfo,
-        call: Callable[[_Client_co], Coroutine[Any, Any, _T]],
+        call: Callable[[PageClient], Coroutine[Any, Any, _T]],
         *,
         optional: bool = True,
     ) -> _T | None:
@@ -118,7 +117,7 @@ class Fetcher(Generic[_Client_co]):
         return None
 
     async def require(
-        self, service: ServiceInfo, call: Callable[[_Client_co], Coroutine[Any, Any, _T]]
+        self, service: ServiceInfo, call: Callable[[PageClient], Coroutine[Any, Any, _T]]
     ) -> _T:
         """Asks for something that the page cannot do without, and raises if there is no answer."""
         answer = await self.ask(service, call, optional=False)

@@ -11,29 +11,23 @@ from trimtab_present.charts.experiment import Search
 from trimtab_present.pages.client import Fetcher, PageClient
 from trimtab_present.pages.render import CALM, LIVE, Page, Query
 from trimtab_present.pages.tables import trial_rows
-from trimtab_protos.trimtab.optimizer.v1 import (
-    Comparison,
-    Experiment,
-    ExperimentSpec,
-    Importance,
-    Trial,
-)
+from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MOST_TRENDS = 12
 _MOST_MATRIX_ROWS = 500
 
 
-async def experiment(fetcher: Fetcher[PageClient], query: Query) -> Page:
+async def experiment(fetcher: Fetcher, query: Query) -> Page:
     name = full_name(query.get("name", ""), "name")
     found = await fetcher.require(OPTIMIZER, lambda c: c.experiment(name))
     return await (_benchmark if found.benchmark else _search)(fetcher, query, found)
 
 
-async def _search(fetcher: Fetcher[PageClient], query: Query, found: Experiment) -> Page:
-    spec = found.spec or ExperimentSpec()
+async def _search(fetcher: Fetcher, query: Query, found: api.Experiment) -> Page:
+    spec = found.spec or api.ExperimentSpec()
     objective = spec.objectives[0]
 
-    def standing(trial: Trial) -> tuple[int, float]:
+    def standing(trial: api.Trial) -> tuple[int, float]:
         """Sorts trials under way first, then the best, the leaders, the rest and the losers."""
         if trial.state != State.SUCCEEDED:
             return 5 if trial.ended_at else 0, 0
@@ -55,13 +49,13 @@ async def _search(fetcher: Fetcher[PageClient], query: Query, found: Experiment)
         content |= {
             "progress": search.progress(),
             "trade_off": search.trade_off(),
-            "importance": importance or Importance(),
+            "importance": importance or api.Importance(),
             "parallel": search.parallel(importance.shares if importance else {}),
         }
     return Page("experiment", found.name, "experiments", refresh_of(fetcher, found), content)
 
 
-async def _benchmark(fetcher: Fetcher[PageClient], query: Query, found: Experiment) -> Page:
+async def _benchmark(fetcher: Fetcher, query: Query, found: api.Experiment) -> Page:
     assert found.benchmark is not None
     results = await fetcher.ask(OPTIMIZER, lambda c: c.benchmark_results(found.name)) or []
     builds = list(dict.fromkeys(result.build for result in results))
@@ -70,7 +64,7 @@ async def _benchmark(fetcher: Fetcher[PageClient], query: Query, found: Experime
     if build in builds[1:]:
         compare = partial(PageClient.compare, name=found.name, by="build", build=build)
         comparison = await fetcher.ask(OPTIMIZER, compare)
-    differences = (comparison or Comparison()).differences
+    differences = (comparison or api.Comparison()).differences
     matrix = benchmark_charts.matrix([r for r in results if r.build == build], differences)
     slower = sorted(
         (each for each in differences if each.regression), key=lambda each: -abs(each.change or 0)
@@ -100,5 +94,5 @@ async def _benchmark(fetcher: Fetcher[PageClient], query: Query, found: Experime
     return Page("benchmark", found.name, "benchmarks", refresh_of(fetcher, found), content)
 
 
-def refresh_of(fetcher: Fetcher[PageClient], found: Experiment | Trial) -> int:
+def refresh_of(fetcher: Fetcher, found: api.Experiment | api.Trial) -> int:
     return CALM if found.ended_at and not fetcher.gaps else LIVE

@@ -13,18 +13,10 @@ from trimtab_core.states import RunState
 from trimtab_present import verdicts
 from trimtab_present.charts import job as charts
 from trimtab_present.charts.plot import Plot
-from trimtab_present.pages.client import Fetcher, PageClient
+from trimtab_present.pages.client import Fetcher
 from trimtab_present.pages.render import CALM, LIVE, Page, Query
 from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
-from trimtab_protos.trimtab.collector.v1 import (
-    Charts,
-    Diagnosis,
-    Progress,
-    Resources,
-    RoleUsage,
-    Run,
-    RunRow,
-)
+from trimtab_protos.trimtab.collector import v1 as api
 
 _FEW_RUNS = 10
 _ALL_RUNS = 499
@@ -40,12 +32,12 @@ _SWITCH_MEANINGS = {
 
 class RoleCharts(NamedTuple):
     role: str
-    usage: RoleUsage | None
+    usage: api.RoleUsage | None
     cpu: Plot
     memory: Plot
 
 
-async def job(fetcher: Fetcher[PageClient], query: Query) -> Page:
+async def job(fetcher: Fetcher, query: Query) -> Page:
     name, ask = full_name(query.get("name", ""), "name"), fetcher.ask
     listed = _ALL_RUNS if query.get("rows") == "all" else _FEW_RUNS
     of_run, advice, status, changes = await asyncio.gather(
@@ -68,9 +60,7 @@ async def job(fetcher: Fetcher[PageClient], query: Query) -> Page:
     return Page("job", name, "jobs", CALM if is_over else LIVE, content)
 
 
-async def _of_run(
-    fetcher: Fetcher[PageClient], name: str, query: Query, listed: int
-) -> dict[str, Any]:
+async def _of_run(fetcher: Fetcher, name: str, query: Query, listed: int) -> dict[str, Any]:
     """The part of the page's content that comes from the collector."""
     ask = fetcher.ask
     found, runs = await asyncio.gather(
@@ -91,7 +81,7 @@ async def _of_run(
     if is_latest:
         present = await ask(COLLECTOR, lambda c: c.recent_diagnosis(run, diagnoses))
     slowdowns = [each for each in diagnoses if each.findings]
-    diagnosis = present or next(iter(slowdowns or diagnoses), Diagnosis())
+    diagnosis = present or next(iter(slowdowns or diagnoses), api.Diagnosis())
     return {
         "run": run,
         "is_latest": is_latest,
@@ -99,18 +89,20 @@ async def _of_run(
         "ending": verdicts.how_it_ended(row),
         "runs": [row if each.id == run.id else each for each in (runs or [])[:listed]],
         "has_more_runs": listed == _FEW_RUNS < len(runs or []),
-        "series": series or Charts(),
+        "series": series or api.Charts(),
         "diagnosis": diagnosis,
         "about_the_run": [*diagnosis.notes, *verdicts.whole_run(diagnosis)],
         "earlier_slowdowns": [each for each in slowdowns if each.findings != diagnosis.findings],
-        **_step_charts(series or Charts(), diagnosis, slowdowns, query.get("steps") == "latest"),
+        **_step_charts(
+            series or api.Charts(), diagnosis, slowdowns, query.get("steps") == "latest"
+        ),
     }
 
 
-def _row_of(run: Run, *, latest: bool) -> RunRow:
+def _row_of(run: api.Run, *, latest: bool) -> api.RunRow:
     """The list's own row for a running run may be a minute old."""
-    progress = run.progress or Progress()
-    return RunRow(
+    progress = run.progress or api.Progress()
+    return api.RunRow(
         *(run.job, run.id, latest, run.state, run.started_at, run.ended_at, run.exit_code),
         steps=progress.steps,
         steps_per_second=progress.steps_per_second,
@@ -119,7 +111,10 @@ def _row_of(run: Run, *, latest: bool) -> RunRow:
 
 
 def _step_charts(
-    series: Charts, diagnosis: Diagnosis, slowdowns: Sequence[Diagnosis], only_latest: bool
+    series: api.Charts,
+    diagnosis: api.Diagnosis,
+    slowdowns: Sequence[api.Diagnosis],
+    only_latest: bool,
 ) -> dict[str, Any]:
     at_fault = {rank for finding in diagnosis.findings for rank in finding.ranks}
     splits = charts.step_splits(diagnosis.splits, at_fault)
@@ -138,13 +133,13 @@ def _step_charts(
     }
 
 
-def _role_charts(series: Charts, run: Run, advice: Advice | None) -> list[RoleCharts]:
+def _role_charts(series: api.Charts, run: api.Run, advice: Advice | None) -> list[RoleCharts]:
     usages = {each.role: each for each in run.usage}
     advised = {each.role: each for each in (advice.roles if advice else ())}
     drawn = []
     for each in series.roles:
         usage, wanted = usages.get(each.role), advised.get(each.role, RoleAdvice())
-        asked = (usage.requested if usage else None) or Resources()
+        asked = (usage.requested if usage else None) or api.Resources()
         if each.cpu_cores and each.memory_bytes:
             cpu = charts.cpu(each.cpu_cores, asked.cpu_cores, wanted.cpu_cores or 0)
             memory = charts.memory(each.memory_bytes, asked.memory_bytes, wanted.memory_bytes or 0)

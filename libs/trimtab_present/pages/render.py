@@ -34,13 +34,7 @@ class Page:
 
 
 def render(environment: jinja2.Environment, page: Page, **context: Any) -> str:
-    defaults: dict[str, Any] = {
-        "gaps": {},
-        "report": None,
-        "signed_in": True,
-        "query": {},
-        "path": "",
-    }
+    defaults: dict[str, Any] = {"gaps": {}, "report": None, "signed_in": True, "path": ""}
     template = environment.get_template(f"{page.template}.html")
     return template.render({**defaults, **context, "page": page, **page.content})
 

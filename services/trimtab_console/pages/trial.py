@@ -5,10 +5,9 @@ import re
 from contextlib import aclosing
 from functools import partial
 
-from trimtab_console.backend import Backend
 from trimtab_core.names import full_name
 from trimtab_core.rpc.discovery import OPTIMIZER
-from trimtab_present.pages.client import Fetcher
+from trimtab_present.pages.client import Fetcher, PageClient
 from trimtab_present.pages.experiment import refresh_of
 from trimtab_present.pages.render import Page, Query
 
@@ -16,7 +15,7 @@ _LOG_TAIL_BYTES = 2**17
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 
 
-async def trial(fetcher: Fetcher[Backend], query: Query) -> Page:
+async def trial(fetcher: Fetcher, query: Query) -> Page:
     name = full_name(query.get("name", ""), "name")
     found, log = await asyncio.gather(
         fetcher.require(OPTIMIZER, lambda c: c.trial(name)),
@@ -33,10 +32,10 @@ async def trial(fetcher: Fetcher[Backend], query: Query) -> Page:
     return Page("trial", title, section, refresh_of(fetcher, found), content)
 
 
-async def _log_tail(name: str, backend: Backend) -> bytes:
+async def _log_tail(name: str, client: PageClient) -> bytes:
     """Returns one byte more than is shown, by which the caller knows that the log is longer."""
     tail = b""
-    async with aclosing(backend.trial_log(name)) as pieces:
+    async with aclosing(client.trial_log(name)) as pieces:
         async for piece in pieces:
             tail = (tail + piece)[-_LOG_TAIL_BYTES - 1 :]
     return tail
