@@ -1,5 +1,3 @@
-"""brain-service."""
-
 from trimtab_brain.api import AdvisorApi
 from trimtab_brain.compat.dlrover.assembly import SettingsWithDlrover, add_dlrover
 from trimtab_brain.histories import Histories

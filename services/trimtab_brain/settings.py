@@ -1,5 +1,3 @@
-"""brain-service's settings."""
-
 from datetime import timedelta
 
 from pydantic import Field, field_validator

@@ -1,5 +1,3 @@
-"""trimtab-console."""
-
 import asyncio
 import logging
 from contextlib import AsyncExitStack

@@ -1,5 +1,3 @@
-"""trimtab-console's settings."""
-
 from urllib.parse import urlsplit
 
 from pydantic import Field, field_validator

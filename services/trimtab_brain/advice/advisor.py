@@ -47,7 +47,8 @@ def advise(
         amounts = [getattr(role, figure) for role in advice.roles]
         setattr(advice, figure, max(filter(None, amounts), default=None))
     advice.capped = any(role.memory_capped or role.cpu_capped for role in advice.roles)
-    if shortage and runs and _held_back(runs[-1], shortage):
+    last_run = (runs[-1].run_id, runs[-1].attempt) if runs else None
+    if shortage and not shortage.is_over and (shortage.run_id, shortage.attempt) == last_run:
         advice.reasons.append(
             f"The last run waited for {CURED_BY_CPU[shortage.cause]}, which made it "
             f"{shortage.slowdown:.2f} times slower, so it may need more CPU than it used."
@@ -141,10 +142,6 @@ def _fill_cpu(role: api.RoleAdvice, weighed: Weighed, cap: float, subject: str) 
         "that it should have; the run may be slower."
     )
     return [_sentence(subject, size), *[capped] * role.cpu_capped]
-
-
-def _held_back(run: Observation, shortage: Shortage) -> bool:
-    return (run.run_id, run.attempt) == (shortage.run_id, shortage.attempt) and not shortage.is_over
 
 
 def _evidence(of: Use, command: str) -> api.Evidence:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
 from trimtab_brain.compat.dlrover.decisions.record import Record
@@ -19,46 +20,39 @@ from trimtab_protos.native.dlrover import JobMetrics
 from trimtab_protos.trimtab.brain.v1 import Allotment, Plan
 
 
+@dataclass(eq=False)
 class BrainApi(brain.BrainBase):
-    def __init__(
-        self,
-        records: Records,
-        planner: Planner,
-        collector: Link,
-        options: Options,
-        on_exit: Callable[[str], Awaitable[None]],
-    ) -> None:
-        self._records = records
-        self._planner = planner
-        self._collector = collector
-        self._options = options
-        self._on_exit = on_exit
+    records: Records
+    planner: Planner
+    collector: Link
+    options: Options
+    on_exit: Callable[[str], Awaitable[None]]
 
     async def persist_metrics(self, message: JobMetrics) -> bytes:  # type: ignore[override]
         run_id, change = read_report(message)
-        await self._records.apply(run_id, change)
+        await self.records.apply(run_id, change)
         if message.HasField("job_exit_reason"):
-            await self._on_exit(run_id)
+            await self.on_exit(run_id)
         return b""
 
     async def get_job_metrics(self, message: brain.JobMetricsRequest) -> brain.JobMetricsResponse:
         run_id = check_identifier(message.job_uuid, "job_uuid")
-        found = await self._records.get(run_id)
+        found = await self.records.get(run_id)
         record = found or Record({"_id": run_id})
         if not (samples := record.samples):
-            live = await live_run(self._collector, run_id, with_samples=True)
+            live = await live_run(self.collector, run_id, with_samples=True)
             if not (found or live.run):
                 raise NotFoundError(f"job_uuid: nothing has been reported for {run_id}")
             record, samples = record.seen_as(live.run), list(live.samples)
-        shown = render(record, samples, await self._records.optimizations(run_id))
+        shown = render(record, samples, await self.records.optimizations(run_id))
         return brain.JobMetricsResponse(brain.Response(success=True), shown)
 
     async def optimize(self, message: brain.OptimizeRequest) -> brain.OptimizeResponse:
         check_request(message)
         settings = message.config.customized_config if message.config else {}
-        options = self._options.overridden(settings)
+        options = self.options.overridden(settings)
         plans = await asyncio.gather(
-            *(self._planner.plan(message.type, job, options) for job in message.jobs)
+            *(self.planner.plan(message.type, job, options) for job in message.jobs)
         )
         reasons = [reason for plan in plans if plan for reason in plan.reasons]
         reasons = reasons or ["nothing to change"]

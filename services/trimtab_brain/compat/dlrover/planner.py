@@ -6,18 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from trimtab_brain.compat.dlrover.decisions import similarity, stages
+from trimtab_brain.compat.dlrover.decisions import requests, similarity, stages
 from trimtab_brain.compat.dlrover.decisions.model import PS, Allotment, ExitReason, Job, Node
 from trimtab_brain.compat.dlrover.decisions.options import Options
 from trimtab_brain.compat.dlrover.decisions.record import NAME_SOURCES, Record
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES
-from trimtab_brain.compat.dlrover.decisions.requests import (
-    merge_nodes,
-    stated_nodes,
-    stated_samples,
-    with_requests,
-)
-from trimtab_brain.compat.dlrover.decisions.similarity import ModelShape
 from trimtab_brain.compat.dlrover.decisions.stages import Stage
 from trimtab_brain.compat.dlrover.live_runs import live_run
 from trimtab_brain.compat.dlrover.records import Records
@@ -45,9 +38,9 @@ class Planner:
         record = await self._records.get(subject.uid) or Record({"_id": subject.uid})
         live = await live_run(self._collector, subject.uid, with_samples=not record.samples)
         record = record.seen_as(live.run)
-        stated = stated_nodes(state, asked)
-        job = record.as_job(live.samples or stated_samples(state))
-        job = replace(job, nodes=merge_nodes(job.nodes, live.nodes, stated))
+        stated = requests.stated_nodes(state, asked)
+        job = record.as_job(live.samples or requests.stated_samples(state))
+        job = replace(job, nodes=requests.merge_nodes(job.nodes, live.nodes, stated))
         stage = Stage(asked or (Stage.ANY_RUNNING if job.samples else Stage.CREATE))
         # In the stages in which the master reports an OOM, a repeat gets the first answer again.
         # In the others, a dead pod that is still listed must not keep the job from being tuned.
@@ -58,7 +51,7 @@ class Planner:
         if any(node.role != PS for node in killed) if killed else stage is Stage.CREATE:
             similar = await self._similar(record, options)
         if killed:
-            known = with_requests(killed, job.nodes)
+            known = requests.with_requests(killed, job.nodes)
             decision = stages.recover(known, job, similar, options, record.planned_memory(PS))
         else:
             decision = stages.decide(stage, job, similar, options)
@@ -101,9 +94,7 @@ class Planner:
         if not _any_completed(relations):
             relations += [await related(NAME_SOURCES, record.possible_names), workflow]
         if "model" in record.kin and not _any_completed(relations):
-            near = await related(
-                ["model"], similarity.neighbouring_keys(ModelShape.of(record.model))
-            )
+            near = await related(["model"], similarity.neighbouring_keys(record.shape))
             relations.append([other for other in near if _does_the_same_work(record, other)])
         chosen = max(relations, key=lambda found: (_any_completed([found]), bool(found)))
         return similarity.without_old_outliers([other.as_job() for other in chosen])
@@ -114,9 +105,7 @@ def _workflow_step(record: Record) -> str:
 
 
 def _does_the_same_work(first: Record, second: Record) -> bool:
-    same_model = similarity.models_are_close(
-        ModelShape.of(first.model), ModelShape.of(second.model)
-    )
+    same_model = similarity.models_are_close(first.shape, second.shape)
     return same_model and similarity.datasets_agree(first.dataset, second.dataset)
 
 

@@ -1,6 +1,7 @@
 """Keeps the records in step with the collector's events, and tells the rest of Trimtab of them."""
 
 import asyncio
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from trimtab_brain.compat.dlrover.decisions.record import Record
@@ -14,20 +15,18 @@ from trimtab_runtime.events import Event
 _PAGE = 500
 
 
+@dataclass(eq=False)
 class Upkeep:
-    def __init__(
-        self, histories: Histories, records: Records, plans: Plans, coalesce: timedelta
-    ) -> None:
-        self._histories = histories
-        self._records = records
-        self._plans = plans
-        self._coalesce = coalesce
+    histories: Histories
+    records: Records
+    plans: Plans
+    coalesce: timedelta
 
     async def on_run(self, event: Event) -> None:
         run = run_in(event)
-        await self._records.note_run(run)
+        await self.records.note_run(run)
         # Checked after the write, so that a deletion that is handled meanwhile misses nothing.
-        if await self._histories.was_deleted(run.job, run.job_uid):
+        if await self.histories.was_deleted(run.job, run.job_uid):
             await self._delete_runs(run.job_uid)
 
     async def on_job_deleted(self, event: Event) -> None:
@@ -36,23 +35,23 @@ class Upkeep:
 
     async def add_to_history(self, run_id: str) -> None:
         """Add a DLRover run that has ended to its job's history."""
-        record = await self._records.get(run_id)
+        record = await self.records.get(run_id)
         if record and (seen := record.as_observation()):
-            await self._histories.change(record.name, lambda known: known.with_runs([seen]))
+            await self.histories.change(record.name, lambda known: known.with_runs([seen]))
 
     async def announce_reports(self) -> None:
         """Publish one metrics.persisted for each run whose oldest unannounced report is due."""
-        due = datetime.now(UTC) - self._coalesce
-        while records := await self._records.unannounced(due, _PAGE):
+        due = datetime.now(UTC) - self.coalesce
+        while records := await self.records.unannounced(due, _PAGE):
             await asyncio.gather(*map(self._announce, records))
 
     async def _announce(self, record: Record) -> None:
         # The exit report did this too, but a crash may have cut it short, or more reports come.
         if "ended_at" in record.stored:
             await self.add_to_history(record.id)
-        await self._records.announce(record)
+        await self.records.announce(record)
 
     async def _delete_runs(self, job_uid: str) -> None:
-        while run_ids := await self._records.runs_of(job_uid, _PAGE):
-            await self._plans.delete(run_ids)
-            await self._records.delete(run_ids)
+        while run_ids := await self.records.runs_of(job_uid, _PAGE):
+            await self.plans.delete(run_ids)
+            await self.records.delete(run_ids)

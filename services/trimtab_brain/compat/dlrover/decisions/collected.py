@@ -6,14 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from trimtab_brain.compat.dlrover.decisions.model import (
-    KEPT_SAMPLES,
-    ROLES,
-    WORKER,
-    Node,
-    Sample,
-    parse_pod_name,
-)
+from trimtab_brain.compat.dlrover.decisions import model
+from trimtab_brain.compat.dlrover.decisions.model import ROLES, WORKER, Node, Sample
 from trimtab_core.states import RunState
 from trimtab_protos.native.collector import MemberBatch
 from trimtab_protos.trimtab.collector.v1 import Member, Resources
@@ -34,7 +28,7 @@ def nodes_of(members: Sequence[Member], job: str) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     for role in ROLES:
         peers = [member for member in owners if (member.role or WORKER) == role]
-        parsed = [parse_pod_name(member.host) for member in peers]
+        parsed = [model.parse_pod_name(member.host) for member in peers]
         are_pods = len({pod.id for pod in parsed if pod and pod.role == role}) == len(peers)
         for number, member in enumerate(peers):
             request = member.requested or Resources()
@@ -70,7 +64,7 @@ def samples_of(batches: Iterable[MemberBatch], nodes: Mapping[str, Node]) -> lis
     step_ends = {member: sorted(series) for member, series in step_ends.items()}
     first = min(series[0].time for series in readings.values())
     last = max(series[-1].time for series in readings.values())
-    count = min(KEPT_SAMPLES, round(last - first) + 1)
+    count = min(model.KEPT_SAMPLES, round(last - first) + 1)
     width = max(1.0, (last - first) / count)
     samples = []
     for end in (last - width * before for before in reversed(range(count))):

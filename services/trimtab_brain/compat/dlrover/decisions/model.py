@@ -1,6 +1,7 @@
 """What the algorithms are given, and what they answer. Memory is in bytes and CPU in cores."""
 
 import re
+import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -17,6 +18,10 @@ KEPT_SAMPLES = 60
 GIB = 2**30
 
 _POD_NAME = re.compile(rf"-({'|'.join(ROLES)})-([0-9]{{1,9}})\Z")
+# A stored sample: its global step, time stamp and speed; then each pod's role, id, CPU and memory.
+_HEAD = struct.Struct("<qqf")
+_POD = struct.Struct("<BIdd")
+_ROLE_NUMBER = {role: number for number, role in enumerate(ROLES)}
 # A job with no more than this to do is not worth many workers.
 _SHORT_JOB_SECONDS = 1800
 
@@ -67,6 +72,13 @@ class Sample:
             memory.setdefault(role, {})[pod] = size
         return cls(cpu, memory, speed, step, time_stamp)
 
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Sample":
+        global_step, time_stamp, speed = _HEAD.unpack_from(packed)
+        pods = _POD.iter_unpack(packed[_HEAD.size :])
+        named = ((ROLES[role], pod, cpu, memory) for role, pod, cpu, memory in pods)
+        return cls.of(named, round(speed, 2), global_step, time_stamp)
+
     @property
     def workers(self) -> int:
         return len(self.cpu_of(WORKER))
@@ -76,6 +88,12 @@ class Sample:
 
     def memory_of(self, role: str) -> Usage:
         return self.memory.get(role, {})
+
+
+def pack_sample(pods: Iterable[PodUse], speed: float, step: int, time_stamp: int) -> bytes:
+    """A sample's stored form, which is a quarter the size of its message."""
+    packed = [_POD.pack(_ROLE_NUMBER[role], pod, cpu, memory) for role, pod, cpu, memory in pods]
+    return _HEAD.pack(step, time_stamp, speed) + b"".join(packed)
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trimtab_brain.compat.dlrover.decisions.model import (
-    GIB,
-    PS,
-    Allotment,
-    Job,
-    Proposal,
-    Usage,
-    cpu_by_pod,
-    highest,
-    recent_cpu,
-    speed_per_worker,
-)
+from trimtab_brain.compat.dlrover.decisions import model
+from trimtab_brain.compat.dlrover.decisions.model import GIB, PS, Allotment, Job, Proposal, highest
 from trimtab_brain.compat.dlrover.decisions.options import Options
 from trimtab_brain.compat.dlrover.decisions.workers import SHORT_JOB_WORKERS
 from trimtab_core.units import format_bytes
@@ -46,7 +36,7 @@ def ps_create(job: Job, similar: Sequence[Job], options: Options) -> Proposal | 
     usual_total = _robust_mean(
         [_robust_mean([sum(s.cpu_of(PS).values()) for s in p.samples]) for p in past]
     )
-    means = [fmean(cores) for p in past for cores in cpu_by_pod(p.samples, PS).values()]
+    means = [fmean(cores) for p in past for cores in model.cpu_by_pod(p.samples, PS).values()]
     peaks = [other.peaks(PS) for other in past]
     busiest, peak = max(means, default=0.0), max(each.memory for each in peaks)
     if not (usual_total and busiest and peak):
@@ -71,7 +61,7 @@ def ps_init_adjust(job: Job, similar: Sequence[Job], options: Options) -> Propos
     if not job.samples or job.recv_op_count is None or not job.samples[-1].cpu_of(PS):
         return None
     last = job.samples[-1]
-    servers, used = len(last.cpu_of(PS)), recent_cpu(job.samples, PS, fmean)
+    servers, used = len(last.cpu_of(PS)), model.recent_cpu(job.samples, PS, fmean)
     busiest = math.ceil(highest(used))
     recv_ops = job.recv_op_count / servers
     for_ops: float = _CORES_FOR_MANY_RECV_OPS
@@ -79,7 +69,7 @@ def ps_init_adjust(job: Job, similar: Sequence[Job], options: Options) -> Propos
         for_ops = math.ceil(_CORES_PER_RECV_OP * recv_ops) + options.ps_cpu_margin
     cpu = max(busiest + options.ps_cpu_margin, for_ops)
 
-    speed, target, count = speed_per_worker(job.samples, options.step_count), 0, 0
+    speed, target, count = model.speed_per_worker(job.samples, options.step_count), 0, 0
     if speed and job.steps is not None and busiest and last.workers:
         target = SHORT_JOB_WORKERS if job.is_short(speed) else options.ps_init_target_workers
         headroom = min(cpu / (busiest * servers / _MAX_COUNT), _skew_headroom(used, cpu))
@@ -123,7 +113,7 @@ def hot_ps(job: Job, similar: Sequence[Job], options: Options) -> Proposal | Non
     samples = job.current_samples()
     if len(samples) < 3:
         return None
-    nodes, used = job.nodes_of(PS), recent_cpu(samples, PS, fmean)
+    nodes, used = job.nodes_of(PS), model.recent_cpu(samples, PS, fmean)
     utilisation = job.ps_utilisation(used)
     growth, reasons = 0.0, []
     if hot := [ps for ps, share in utilisation.items() if share > options.ps_hot_cpu]:
@@ -152,7 +142,7 @@ def ps_util(job: Job, similar: Sequence[Job], options: Options) -> Proposal | No
     last, speed = samples[-1], fmean(sample.speed for sample in samples[-3:])
     if not speed or (job.steps - last.global_step) / speed < _WORTH_MOVING_SECONDS:
         return None
-    used, peak = recent_cpu(samples, PS, fmean), recent_cpu(samples, PS, max)
+    used, peak = model.recent_cpu(samples, PS, fmean), model.recent_cpu(samples, PS, max)
     is_full = highest(job.ps_utilisation(used)) > options.ps_overload
     at_limit = highest(used) >= _MAX_CORES * options.ps_overload
     if not (at_limit or (is_full and last.workers >= options.target_workers)):
@@ -182,7 +172,7 @@ def _robust_mean(values: Sequence[float]) -> float:
     return fmean(ordered[low : high + 1])
 
 
-def _skew_headroom(used: Usage, cpu: float) -> float:
+def _skew_headroom(used: model.Usage, cpu: float) -> float:
     """How far the load can grow before the part that only the busiest PS carries fills it."""
     busiest, *others = sorted(used.values(), reverse=True)
     excess = busiest - fmean(others) if any(others) else 0.0

@@ -10,22 +10,10 @@ from typing import Any
 from trimtab_brain.advice.history import Observation, RoleUse, load_observation, observe
 from trimtab_brain.advice.names import recurring_name
 from trimtab_brain.advice.sizing import quantile
-from trimtab_brain.compat.dlrover.decisions.model import (
-    PS,
-    ROLES,
-    WORKER,
-    Allotment,
-    ExitReason,
-    Job,
-    Node,
-    Peaks,
-    Sample,
-    cpu_by_pod,
-    parse_pod_name,
-)
+from trimtab_brain.compat.dlrover.decisions import model
+from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, ExitReason, Peaks, Sample
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES
-from trimtab_brain.compat.dlrover.decisions.samples import unpack_sample
-from trimtab_brain.compat.dlrover.decisions.similarity import Dataset
+from trimtab_brain.compat.dlrover.decisions.similarity import Dataset, ModelShape
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.states import RunState
 from trimtab_protos.native.dlrover import JobMeta, ModelFeature
@@ -66,8 +54,12 @@ class Record:
         return sorted(names or {recurring_name(meta.namespace, meta.name)} - {""})
 
     @property
-    def model(self) -> ModelFeature:
+    def model_feature(self) -> ModelFeature:
         return ModelFeature.FromString(self.stored.get("model_feature", b""))
+
+    @property
+    def shape(self) -> ModelShape:
+        return ModelShape.of(self.model_feature)
 
     @property
     def dataset(self) -> Dataset:
@@ -86,7 +78,7 @@ class Record:
 
     @cached_property
     def samples(self) -> list[Sample]:
-        return [unpack_sample(packed) for packed in self.stored.get("samples", ())]
+        return [Sample.unpack(packed) for packed in self.stored.get("samples", ())]
 
     @cached_property
     def collected(self) -> Observation | None:
@@ -94,11 +86,11 @@ class Record:
         return load_observation(stored) if stored else None
 
     @cached_property
-    def requests(self) -> dict[str, Allotment]:
+    def requests(self) -> dict[str, model.Allotment]:
         """Each role's request, from the `resource` report, which may hold any text at all."""
         try:
             groups = json.loads(self.stored.get("resource", ""))["node_group_resources"]
-            return {role: _request(groups[role]) for role in ROLES if role in groups}
+            return {role: _request(groups[role]) for role in model.ROLES if role in groups}
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             return {}
 
@@ -116,7 +108,7 @@ class Record:
     def peaks(self) -> dict[str, Peaks]:
         return {role: Peaks(**peaks) for role, peaks in self.stored.get("peaks", {}).items()}
 
-    def as_job(self, collected_samples: Sequence[Sample] = ()) -> Job:
+    def as_job(self, collected_samples: Sequence[Sample] = ()) -> model.Job:
         """The algorithms' input: from reports, else the collector's samples, else its summary."""
         samples, earlier = self.samples, {}
         if self.stored.get("sample_count", 0) > len(samples):
@@ -129,8 +121,8 @@ class Record:
             samples = [_summary(uses)]
         samples = self.samples or list(collected_samples) or samples
         hyper = self.stored.get("training_hyper_params", {})
-        recv_ops = max(0, self.model.recv_op_count)
-        return Job(
+        recv_ops = max(0, self.model_feature.recv_op_count)
+        return model.Job(
             id=self.id,
             samples=samples,
             earlier_peaks=earlier,
@@ -168,9 +160,9 @@ class Record:
         )
 
     def _use(self, role: str, peaks: Peaks, seconds: float) -> RoleUse:
-        series = list(map(sorted, cpu_by_pod(self.samples, role).values())) or [[peaks.cpu]]
-        request = self.requests.get(role, Allotment())
-        killed = {parsed.role for name in self.oom_pods if (parsed := parse_pod_name(name))}
+        series = list(map(sorted, model.cpu_by_pod(self.samples, role).values())) or [[peaks.cpu]]
+        request = self.requests.get(role, model.Allotment())
+        killed = {parsed.role for name in self.oom_pods if (parsed := model.parse_pod_name(name))}
         return RoleUse(
             role=role,
             count=max(1, *(len(sample.cpu_of(role)) for sample in self.samples)),
@@ -185,16 +177,16 @@ class Record:
             or (role in killed and peaks.memory <= request.memory),
         )
 
-    def _nodes(self, samples: Sequence[Sample]) -> list[Node]:
+    def _nodes(self, samples: Sequence[Sample]) -> list[model.Node]:
         prefix = self.stored.get("ps_prefix") or self.subject.partition("/")[2]
-        killed = {parsed[1:] for name in self.oom_pods if (parsed := parse_pod_name(name))}
+        killed = {parsed[1:] for name in self.oom_pods if (parsed := model.parse_pod_name(name))}
         nodes = []
         for role in (WORKER, PS):
-            request = self.requests.get(role, Allotment())
+            request = self.requests.get(role, model.Allotment())
             sampled = {pod for sample in samples for pod in sample.memory_of(role)}
             for pod in sorted(sampled or range(request.count)):
                 nodes.append(
-                    Node(
+                    model.Node(
                         name=f"{prefix}-{role}-{pod}",
                         role=role,
                         cpu=request.cpu,
@@ -218,10 +210,10 @@ def collected_fields(run: Run) -> dict[str, Any]:
     }
 
 
-def _request(group: Any) -> Allotment:
+def _request(group: Any) -> model.Allotment:
     resource = group.get("node_resource") or {}
     cpu, memory = float(resource.get("cpu") or 0), float(resource.get("memory") or 0) * 2**20
-    return Allotment(
+    return model.Allotment(
         count=min(int(group.get("count") or 0), _MAX_GROUP),
         cpu=cpu if 0.001 <= cpu < MAX_CORES else 0,
         memory=memory if 1 <= memory < MAX_BYTES else 0,

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trimtab_brain.advice.names import recurring_name
+from trimtab_brain.compat.dlrover.decisions import model
 from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, ExitReason, parse_pod_name
-from trimtab_brain.compat.dlrover.decisions.samples import pack_sample
 from trimtab_brain.compat.dlrover.decisions.similarity import ModelShape, model_key, name_from_pods
 from trimtab_core.errors import InvalidInputError, LimitExceededError
 from trimtab_core.names import MAX_NAME_BYTES, check_identifier
@@ -142,7 +142,7 @@ def _runtime(report: JobMetrics, kind: str, change: Change) -> None:
             memories.append(memory)
             if role == PS:
                 change.replace["ps_prefix"] = prefix
-    change.sample = pack_sample(pods, runtime.speed, runtime.global_step, runtime.time_stamp)
+    change.sample = model.pack_sample(pods, runtime.speed, runtime.global_step, runtime.time_stamp)
     change.at_least["has_usage"] = bool(used)
     for role, (cpus, memories) in used.items():
         change.at_least[f"peaks.{role}.cpu"] = max(cpus)

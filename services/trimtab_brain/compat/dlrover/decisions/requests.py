@@ -3,14 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from trimtab_brain.compat.dlrover.decisions.model import (
-    PS,
-    ROLES,
-    WORKER,
-    Node,
-    Sample,
-    parse_pod_name,
-)
+from trimtab_brain.compat.dlrover.decisions import model
+from trimtab_brain.compat.dlrover.decisions.model import PS, ROLES, WORKER, Node, Sample
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_BYTES, MAX_CORES, check_data_store
 from trimtab_brain.compat.dlrover.decisions.stages import Stage
 from trimtab_core.errors import InvalidInputError, LimitExceededError
@@ -55,7 +49,7 @@ def stated_nodes(state: brain.JobState, stage: str) -> list[Node]:
     nodes = []
     for key, pod in state.pods.items():
         name, request = pod.name or key, pod.resource or brain.PodResource()
-        parsed = parse_pod_name(name)
+        parsed = model.parse_pod_name(name)
         # The master reports a PS's OOM in one stage, and any other pod's in another.
         role = parsed.role if parsed else PS if stage == Stage.PS_INITIAL else WORKER
         role = pod.type.lower() if pod.type.lower() in ROLES else role
@@ -68,7 +62,7 @@ def stated_samples(state: brain.JobState) -> list[Sample]:
     pods = [
         (parsed.role, parsed.id, used.cpu, float(used.memory))
         for key, pod in state.pods.items()
-        if (used := pod.used_resource) and (parsed := parse_pod_name(pod.name or key))
+        if (used := pod.used_resource) and (parsed := model.parse_pod_name(pod.name or key))
     ]
     speed = state.speed if 0 < state.speed < MAX_BYTES else 0.0
     return [Sample.of(pods, speed, 0, state.timestamp)] if pods else []

@@ -4,22 +4,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from trimtab_brain.compat.dlrover.decisions import ps, workers
-from trimtab_brain.compat.dlrover.decisions.model import (
-    PS,
-    WORKER,
-    Allotment,
-    Job,
-    Node,
-    Proposal,
-    highest,
-)
+from trimtab_brain.compat.dlrover.decisions import model, ps, workers
+from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, Allotment, Job, Node
 from trimtab_brain.compat.dlrover.decisions.options import Options, Phase
 from trimtab_core.units import format_bytes
 
 # An algorithm takes the job, the jobs similar to it (newest first) and the settings, and changes
 # none of them. Its function's name is recorded in each plan.
-Algorithm = Callable[[Job, Sequence[Job], Options], Proposal | None]
+Algorithm = Callable[[Job, Sequence[Job], Options], model.Proposal | None]
 
 
 class Stage(StrEnum):
@@ -52,7 +44,7 @@ class Decision:
     pods: dict[str, Allotment] = field(default_factory=dict)
     reasons: list[str] = field(default_factory=list)
 
-    def add(self, algorithm: Algorithm, proposal: Proposal) -> None:
+    def add(self, algorithm: Algorithm, proposal: model.Proposal) -> None:
         self.algorithms.append(algorithm.__name__)
         self.groups.update(proposal.groups)
         self.pods.update(proposal.pods)
@@ -101,13 +93,13 @@ def recover(
     if others := [node for node in killed if node.role != PS]:
         had = max(
             job.last_planned_worker_memory,
-            *(max(node.memory, highest(last.get(node.role, {}))) for node in others),
+            *(max(node.memory, model.highest(last.get(node.role, {}))) for node in others),
         )
         job = replace(job, last_planned_worker_memory=had or options.worker_cold_memory)
         if proposal := workers.worker_create_oom(job, similar, options):
             decision.add(workers.worker_create_oom, proposal)
     if servers := [node for node in killed if node.role == PS]:
-        proposal = ps.ps_oom(job, similar, options) or Proposal([])
+        proposal = ps.ps_oom(job, similar, options) or model.Proposal([])
         group, pods, reasons = proposal.groups.get(PS, Allotment()), {}, list(proposal.reasons)
         for node in servers:
             used = last.get(PS, {}).get(-1 if node.id is None else node.id, 0.0)
@@ -117,5 +109,5 @@ def recover(
             is_cure = not group.count and group.memory > had
             pods[node.name] = Allotment(memory=group.memory if is_cure else had * factor)
             reasons.append(f"{node.name} ran out of memory with {format_bytes(had)}")
-        decision.add(ps.ps_oom, Proposal(reasons, {PS: group} if group.count else {}, pods))
+        decision.add(ps.ps_oom, model.Proposal(reasons, {PS: group} if group.count else {}, pods))
     return decision

@@ -4,26 +4,15 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from trimtab_brain.compat.dlrover.decisions.model import (
-    CHIEF,
-    GIB,
-    PS,
-    WORKER,
-    Allotment,
-    Job,
-    Proposal,
-    Sample,
-    highest,
-    recent_cpu,
-    speed_per_worker,
-)
+from trimtab_brain.compat.dlrover.decisions import model
+from trimtab_brain.compat.dlrover.decisions.model import PS, WORKER, Allotment, Job, Proposal
 from trimtab_brain.compat.dlrover.decisions.options import Options, Phase
 from trimtab_core.units import format_bytes
 
 SHORT_JOB_WORKERS = 10
 _COLD_CORES = 12
-_LEAST_MEMORY = GIB / 4
-_MAX_MEMORY_MARGIN = 8 * GIB
+_LEAST_MEMORY = model.GIB / 4
+_MAX_MEMORY_MARGIN = 8 * model.GIB
 # With fewer samples, a worker's peak CPU is a safer guide than its mean.
 _SAMPLES_FOR_A_MEAN = 6
 
@@ -32,7 +21,7 @@ def worker_create(job: Job, similar: Sequence[Job], options: Options) -> Proposa
     """Size a new job's first worker from the similar jobs that completed."""
     # DLRover makes the chief from the workers' group.
     completed = [other for other in similar if other.completed]
-    peaks = [other.peaks(role) for other in completed for role in (WORKER, CHIEF)]
+    peaks = [other.peaks(role) for other in completed for role in (WORKER, model.CHIEF)]
     cores = max((peak.cpu for peak in peaks), default=0.0)
     used = max((peak.memory for peak in peaks), default=0.0)
     cpu = max(math.ceil(cores), options.worker_min_cpu or (1 if cores else _COLD_CORES))
@@ -55,7 +44,7 @@ def worker_create_oom(job: Job, similar: Sequence[Job], options: Options) -> Pro
             elsewhere = max(elsewhere, last_used.get(worker, 0.0) * (1 + margin))
     had = job.last_planned_worker_memory
     if not had and job.samples:
-        had = highest(job.samples[-1].memory_of(WORKER))
+        had = model.highest(job.samples[-1].memory_of(WORKER))
     memory = max(elsewhere, had + options.worker_oom_step if had else 0)
     if not memory:
         return None
@@ -74,8 +63,8 @@ def worker_running(job: Job, similar: Sequence[Job], options: Options) -> Propos
         return None
     count, reason = _worker_count(job, samples, options)
     is_early = len(samples) < _SAMPLES_FOR_A_MEAN
-    cores = highest(recent_cpu(samples, WORKER, max if is_early else fmean))
-    peak = max(job.earlier(WORKER).memory, *(highest(s.memory_of(WORKER)) for s in samples))
+    cores = model.highest(model.recent_cpu(samples, WORKER, max if is_early else fmean))
+    peak = max(job.earlier(WORKER).memory, *(model.highest(s.memory_of(WORKER)) for s in samples))
     group = Allotment(
         count=min(count, options.worker_max_count),
         cpu=math.ceil(cores + options.worker_cpu_margin) if cores else 0,
@@ -87,13 +76,13 @@ def worker_running(job: Job, similar: Sequence[Job], options: Options) -> Propos
     return Proposal(reasons, {WORKER: group})
 
 
-def _worker_count(job: Job, samples: Sequence[Sample], options: Options) -> tuple[int, str]:
+def _worker_count(job: Job, samples: Sequence[model.Sample], options: Options) -> tuple[int, str]:
     workers = samples[-1].workers
-    mean_load = highest(job.ps_utilisation(recent_cpu(samples, PS, fmean)))
+    mean_load = model.highest(job.ps_utilisation(model.recent_cpu(samples, PS, fmean)))
     if len(samples) >= 3 and mean_load > options.ps_exhausted:
         fewer = workers - options.worker_decrease
         return fewer if fewer > 0 else workers, f"a PS is exhausted, at {mean_load:.0%} of its CPU"
-    load = highest(job.ps_utilisation(recent_cpu(samples, PS, max)))
+    load = model.highest(job.ps_utilisation(model.recent_cpu(samples, PS, max)))
     if load >= options.ps_overload:
         return workers, f"a PS is full, at {load:.0%} of its CPU, so no worker is added"
     if _slowed_down(samples, options):
@@ -104,7 +93,7 @@ def _worker_count(job: Job, samples: Sequence[Sample], options: Options) -> tupl
     if load:
         count = math.ceil(min(options.ps_overload / load * workers, options.worker_max_count + 1))
         reason = f"the busiest PS is at {load:.0%} of its CPU"
-    speed = speed_per_worker(samples, options.step_count)
+    speed = model.speed_per_worker(samples, options.step_count)
     is_starting = options.phase in (Phase.INITIAL, Phase.SAMPLE)
     if options.phase == Phase.STABLE or (is_starting and not speed):
         return min(count, one_step), f"{reason}; at most {options.worker_step} workers are added"
@@ -115,9 +104,9 @@ def _worker_count(job: Job, samples: Sequence[Sample], options: Options) -> tupl
     return count, reason
 
 
-def _without_spikes(job: Job, options: Options) -> list[Sample]:
+def _without_spikes(job: Job, options: Options) -> list[model.Sample]:
     """The current samples, less those in which a PS was overloaded for only a moment."""
-    loads = [highest(job.ps_utilisation(sample.cpu_of(PS))) for sample in job.samples]
+    loads = [model.highest(job.ps_utilisation(sample.cpu_of(PS))) for sample in job.samples]
     current = [index for index, sample in enumerate(job.samples) if job.is_current(sample)]
 
     def is_spike(index: int) -> bool:
@@ -131,7 +120,7 @@ def _without_spikes(job: Job, options: Options) -> list[Sample]:
     return [job.samples[index] for index in current if index in ends or not is_spike(index)]
 
 
-def _slowed_down(samples: Sequence[Sample], options: Options) -> bool:
+def _slowed_down(samples: Sequence[model.Sample], options: Options) -> bool:
     """Whether the latest change in the worker count cost speed, as far as can be told yet."""
     changes = [i for i in range(1, len(samples)) if samples[i].workers != samples[i - 1].workers]
     span = options.step_count
