@@ -3,10 +3,11 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from trimtab_cli.connect import ask_within
 from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.home import Home
@@ -59,17 +60,16 @@ def one_of(*words: str) -> Callable[[str], list[str]]:
 def _names(ask: Callable[["AsyncClient"], Awaitable[Sequence[Any]]], incomplete: str) -> list[str]:
     if not (is_configured() or Home.find().is_up()):
         return []
-    import asyncio
-
-    import trimtab
-
-    async def fetch() -> Sequence[Any]:
-        async with trimtab.AsyncClient() as client:
-            return await asyncio.wait_for(ask(client), _SECONDS)
-
     names: list[str] = []
     with suppress(TrimtabError, OSError):
-        names = [each.name for each in asyncio.run(fetch())]
+        names = [each.name for each in ask_within(_SECONDS, ask)]
     if not incomplete.startswith(f"{DEFAULT_NAMESPACE}/"):
         names = [name.removeprefix(f"{DEFAULT_NAMESPACE}/") for name in names]
     return [n for n in names if n.startswith(incomplete) and _NEEDS_NO_QUOTES.fullmatch(n)]
+
+
+# The --job of `tune` and `apply`.
+JobOption = Annotated[
+    str,
+    typer.Option(help="The job that this is for; `advise` then knows.", autocompletion=job_names),
+]

@@ -1,9 +1,14 @@
 """Gets a command to the services, starting the local ones if there are no others."""
 
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
 import trimtab
 from trimtab_cli.notices import tell
 from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import is_configured
+
+_T = TypeVar("_T")
 
 
 def ensure_services(seconds: float | None = None) -> None:
@@ -21,3 +26,14 @@ def ensure_services(seconds: float | None = None) -> None:
 def connect() -> "trimtab.Client":
     ensure_services()
     return trimtab.Client()
+
+
+def ask_within(seconds: float, ask: Callable[["trimtab.AsyncClient"], Awaitable[_T]]) -> _T:
+    """Makes one call, and starts no service. Raises `TimeoutError` after `seconds`."""
+    import asyncio
+
+    async def call() -> _T:
+        async with trimtab.AsyncClient() as client:
+            return await asyncio.wait_for(ask(client), seconds)
+
+    return asyncio.run(call())

@@ -1,5 +1,3 @@
-"""`trimtab advise`."""
-
 import re
 from typing import TYPE_CHECKING, Annotated
 

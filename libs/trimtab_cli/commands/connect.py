@@ -1,20 +1,17 @@
-"""`trimtab connect`."""
-
 import os
 import shlex
 import signal
 import subprocess
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from trimtab_cli.output import note
+from trimtab_cli.remote.compose import find
+from trimtab_cli.remote.installation import OVERRIDING_VARIABLES, Installation
 from trimtab_core.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from trimtab_cli.remote.installation import Installation
 
 app = typer.Typer()
 connect = typer.Typer(no_args_is_help=True)
@@ -46,9 +43,6 @@ def compose(
     ] = False,
 ) -> None:
     """Run a shell or a command that uses the services of `docker compose up`."""
-    from trimtab_cli.remote.compose import find
-    from trimtab_cli.remote.installation import OVERRIDING_VARIABLES
-
     if export and command:
         raise InvalidInputError("--export: runs no command; leave out one or the other")
     installation = find(project)
@@ -80,13 +74,11 @@ def kubernetes(
 
 
 def _run(
-    installation: "Installation",
+    installation: Installation,
     command: list[str] | None,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> int:
     """Returns the exit status, as a shell would give it."""
-    from trimtab_cli.remote.installation import OVERRIDING_VARIABLES
-
     installation.save_tokens()
     inherited = {name: v for name, v in os.environ.items() if name not in OVERRIDING_VARIABLES}
     if not command:

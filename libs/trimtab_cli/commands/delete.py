@@ -1,5 +1,3 @@
-"""`trimtab delete`."""
-
 from typing import Annotated
 
 import typer

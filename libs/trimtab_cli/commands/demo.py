@@ -1,5 +1,3 @@
-"""`trimtab demo`."""
-
 import sys
 from contextlib import redirect_stdout
 

@@ -1,5 +1,3 @@
-"""`trimtab diagnose`."""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`trimtab events`."""
-
 from contextlib import suppress
 from typing import Annotated
 

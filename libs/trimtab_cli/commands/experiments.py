@@ -62,8 +62,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Go on with a paused or ended experiment, or raise its budget. Failed benchmark jobs rerun."""
-    from trimtab_cli.show.experiments import experiment_json
-    from trimtab_cli.show.progress import follow_to_the_end
+    from trimtab_cli.show.progress import follow_to_the_end, print_results
 
     with connect() as client:
         name = client.resume_experiment(
@@ -76,7 +75,7 @@ def resume(
         if wait:
             follow_to_the_end(client, [name], as_json=as_json, stop_on_interrupt=False)
         elif as_json:
-            print_json(experiment_json(client.experiment(name)))
+            print_results([client.experiment(name)], as_json=True)
         else:
             say(f"Resumed {name}. `trimtab get experiment {name}` shows how it goes.")
 

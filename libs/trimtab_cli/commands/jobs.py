@@ -1,5 +1,3 @@
-"""`trimtab jobs`."""
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer

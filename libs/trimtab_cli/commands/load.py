@@ -3,16 +3,15 @@
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from trimtab_cli.load.report import Report, describe_errors
+from trimtab_cli.load.step import Limit
 from trimtab_cli.output import JsonOption, complain, note, print_json, say
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import parse_seconds
-
-if TYPE_CHECKING:
-    from trimtab_cli.load.report import Report
 
 app = typer.Typer()
 
@@ -77,7 +76,6 @@ def load(
 
     Requests leave on schedule, answered or not, and latency counts from the time each was due.
     """
-    from trimtab_cli.load.step import Limit
     from trimtab_cli.load.target import read_target
     from trimtab_cli.load.trial import Trial
 
@@ -92,17 +90,14 @@ def load(
     if rate is not None:
         _check_range("--rate", rate, 0.01, max_rate)
     latency = _latency_limit(limit)
+    default_latency = _SEARCH_LIMIT_SECONDS if rate is None else math.inf
 
     import uvloop
 
     from trimtab_cli.load.run import Plan, run_load
 
     plan = Plan(
-        Limit(
-            latency or (_SEARCH_LIMIT_SECONDS if rate is None else math.inf),
-            percentile,
-            max_error_rate,
-        ),
+        Limit(latency or default_latency, percentile, max_error_rate),
         seconds=parse_seconds(duration, "--duration"),
         timeout=parse_seconds(timeout, "--timeout") if timeout else max(5, 2 * latency),
         wait=0 if wait in ("0", "0s") else parse_seconds(wait, "--wait"),
@@ -111,7 +106,7 @@ def load(
         rate=rate,
     )
     note(f"loading {target}")
-    report = uvloop.run(run_load(target, plan, note))
+    report = uvloop.run(run_load(target, plan))
     _show(report, as_json)
     if trial:
         uvloop.run(trial.save(report.metrics()))
@@ -131,9 +126,7 @@ def _latency_limit(text: str) -> float:
     return parse_seconds(text, "--limit") if text else 0
 
 
-def _show(report: "Report", as_json: bool) -> None:
-    from trimtab_cli.load.report import describe_errors
-
+def _show(report: Report, as_json: bool) -> None:
     if as_json:
         print_json(report.to_plain())
     else:

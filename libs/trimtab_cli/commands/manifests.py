@@ -40,13 +40,7 @@ def apply(
     oversubscribe: Annotated[
         bool, typer.Option("--oversubscribe", help="Run even what the machine is too small for.")
     ] = False,
-    job: Annotated[
-        str,
-        typer.Option(
-            help="The job that this is for; `advise` then knows.",
-            autocompletion=completion.job_names,
-        ),
-    ] = "",
+    job: completion.JobOption = "",
     build: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="The build that a benchmark is to measure."),

@@ -1,5 +1,3 @@
-"""`trimtab parse`."""
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer

@@ -1,5 +1,3 @@
-"""`trimtab report`."""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 

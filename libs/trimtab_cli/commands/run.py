@@ -1,24 +1,19 @@
-"""`trimtab run`."""
-
 import dataclasses
 import itertools
 import os
 import signal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from trimtab_cli import completion
-from trimtab_cli.connect import ensure_services
+from trimtab_cli.connect import ask_within, ensure_services
+from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core.errors import NotFoundError, TrimtabError
 from trimtab_core.names import check_identifier, full_name, split_labels
 from trimtab_core.units import format_bytes, parse_bytes, parse_cores
-
-if TYPE_CHECKING:
-    from trimtab_cli.launch.spec import Launch
-    from trimtab_protos.trimtab.brain.v1 import RoleAdvice
 
 app = typer.Typer()
 # The longest that a command waits for services that are starting.
@@ -87,7 +82,6 @@ def run(
 ) -> None:
     """Run any program, and say what holds it back. Output, signals and status pass through."""
     from trimtab_cli.launch.launcher import launch
-    from trimtab_cli.launch.spec import Launch
 
     memory_bytes = parse_bytes(memory, "--memory") if memory else 0
     spec = Launch(
@@ -116,19 +110,12 @@ def run(
     os._exit(ending.exit_code)
 
 
-def _sized(spec: "Launch") -> "Launch":
+def _sized(spec: Launch) -> Launch:
     """Fill in the request from the advice. It is no limit, since earlier runs may be smaller."""
-    import asyncio
-
-    import trimtab
-
-    async def ask() -> "list[RoleAdvice]":
-        async with trimtab.AsyncClient() as client:
-            asking = client.advise(spec.job, command=spec.command)
-            return (await asyncio.wait_for(asking, _ADVICE_SECONDS)).roles
-
     try:
-        roles = asyncio.run(ask())
+        roles = ask_within(
+            _ADVICE_SECONDS, lambda c: c.advise(spec.job, command=spec.command)
+        ).roles
     except NotFoundError:
         roles = []
     except (TrimtabError, TimeoutError) as error:

@@ -5,9 +5,13 @@ from typing import Annotated, Any
 
 import typer
 
+from trimtab_cli.connect import ensure_services
+from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say, state_cell
+from trimtab_core.access.sign_in import CONSOLE, console_url, sign_in_link, web_url
 from trimtab_core.errors import UnauthenticatedError, UnavailableError
 from trimtab_core.home import Home
+from trimtab_core.rpc.discovery import find_token, is_configured
 
 app = typer.Typer()
 _PANEL = "The local services"
@@ -26,8 +30,6 @@ def up(
 ) -> None:
     """Start MongoDB, NATS, the four services and the console on this machine."""
     from trimtab_cli.local import control, health
-    from trimtab_cli.local.ports import PortChoice
-    from trimtab_core.access.sign_in import CONSOLE, sign_in_link, web_url
 
     home = Home.find()
     ports = PortChoice.FREE if free_ports else PortChoice.DEFAULT
@@ -72,7 +74,6 @@ def down(as_json: JsonOption = False) -> None:
 def status(as_json: JsonOption = False) -> None:
     """Show each process and its health. Exits with 1 unless all are healthy."""
     from trimtab_cli.local import health
-    from trimtab_core.rpc.discovery import is_configured
 
     found = health.remote_status() if is_configured() else health.local_status(Home.find())
     _show(found, as_json)
@@ -83,10 +84,6 @@ def status(as_json: JsonOption = False) -> None:
 @app.command(rich_help_panel=_PANEL, epilog='Example: xdg-open "$(trimtab console)"')
 def console(as_json: JsonOption = False) -> None:
     """Print a link that signs a browser in to the web console. It works once, within an hour."""
-    from trimtab_cli.connect import ensure_services
-    from trimtab_core.access.sign_in import console_url, sign_in_link
-    from trimtab_core.rpc.discovery import find_token
-
     if console_url() is None:
         ensure_services()
     url, token = console_url(), find_token("admin")

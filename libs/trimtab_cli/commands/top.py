@@ -1,5 +1,3 @@
-"""`trimtab top`."""
-
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,19 +6,10 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
+from trimtab_cli import output
 from trimtab_cli.connect import connect
 from trimtab_cli.notices import visible
-from trimtab_cli.output import (
-    JsonOption,
-    Row,
-    Styled,
-    console,
-    make_table,
-    print_json,
-    print_table,
-    say,
-    state_cell,
-)
+from trimtab_cli.output import JsonOption, Row, Styled, print_json, print_table, say
 from trimtab_core.errors import UnavailableError
 from trimtab_core.states import RunState
 from trimtab_core.units import format_bytes, format_seconds
@@ -31,7 +20,7 @@ if TYPE_CHECKING:
     from trimtab_protos.trimtab.collector.v1 import JobUse, NodeUse, Use
 
 app = typer.Typer()
-stdout = console()
+stdout = output.console()
 _Table = tuple[list[str], list[Row]]
 
 _REFRESH_SECONDS = 2.0
@@ -90,7 +79,7 @@ def _screen(use: "Use", status: Text) -> Group:
     for_nodes = min(len(use.nodes), max(1, room // 3, room - len(use.jobs)))
     for headers, rows in _tables(use):
         limit = for_nodes if headers[0] == _NODE_COLUMNS[0] else room - for_nodes
-        shown += [Text(), make_table(headers, rows[:limit])]
+        shown += [Text(), output.make_table(headers, rows[:limit])]
         if len(rows) > limit:
             shown.append(Text(f"{len(rows) - limit} more; --once shows all", "dim"))
     return Group(*shown)
@@ -114,7 +103,7 @@ def _tables(use: "Use") -> list[_Table]:
 
 
 def _job_cells(job: "JobUse") -> Row:
-    asked, state = job.requested, state_cell(RunState.RUNNING)
+    asked, state = job.requested, output.state_cell(RunState.RUNNING)
     if job.silent:
         state = Styled("silent", "red")
     elif job.idle:

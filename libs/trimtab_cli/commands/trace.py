@@ -1,5 +1,3 @@
-"""`trimtab trace`."""
-
 import re
 from datetime import datetime
 from pathlib import Path

@@ -1,5 +1,3 @@
-"""`trimtab tune`."""
-
 import re
 from typing import Annotated, Any
 
@@ -58,10 +56,7 @@ def tune(
         list[str] | None,
         _option(_SEARCH, "Today's configuration, to show the gain over it.", "NAME=VALUE,..."),
     ] = None,
-    algorithm: Annotated[
-        str,
-        _option(_SEARCH, _ALGORITHMS, "NAME"),
-    ] = "",
+    algorithm: Annotated[str, _option(_SEARCH, _ALGORITHMS, "NAME")] = "",
     seed: Annotated[int | None, _option(_SEARCH, "Makes the choices repeatable.", "N")] = None,
     cold: Annotated[
         bool, _option(_SEARCH, "Learn nothing from earlier experiments.", None, "--cold")
@@ -99,13 +94,7 @@ def tune(
         _option(_RESOURCES, "Run even what the machine is too small for.", None, "--oversubscribe"),
     ] = False,
     name: Annotated[str, typer.Option(help="The experiment's NAMESPACE/NAME.")] = "",
-    job: Annotated[
-        str,
-        typer.Option(
-            help="The job that this is for; `advise` then knows.",
-            autocompletion=completion.job_names,
-        ),
-    ] = "",
+    job: completion.JobOption = "",
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Start it and return.")] = False,
     as_json: JsonOption = False,
 ) -> None:

@@ -7,10 +7,11 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from trimtab_cli.launch.group_signals import GroupSignals
+from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core import linux, proc
 from trimtab_core.units import format_bytes
@@ -44,14 +45,8 @@ class Command:
     The caller has blocked `HANDLED_SIGNALS`, and `mask` is the mask from before that.
     """
 
-    def __init__(
-        self,
-        words: Sequence[str],
-        environment: Mapping[str, str],
-        memory_limit: int,
-        mask: Iterable[int],
-    ) -> None:
-        self._limit = memory_limit
+    def __init__(self, spec: Launch, environment: Mapping[str, str], mask: Iterable[int]) -> None:
+        self._limit = spec.memory_limit_bytes
         self._process: subprocess.Popen[bytes] | None = None
         self.meter = UsageMeter(
             ProcessTree(os.getpid(), include_root=False), time.perf_counter_ns()
@@ -79,9 +74,9 @@ class Command:
 
         self._group_signals = GroupSignals()
         try:
-            self._process = start(*words)
+            self._process = start(*spec.command)
         except OSError as error:
-            tell(f"cannot run {words[0]}: {error.strerror}")
+            tell(f"cannot run {spec.command[0]}: {error.strerror}")
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
     def wait(self) -> None:

@@ -17,6 +17,7 @@ from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core.errors import TrimtabError
+from trimtab_core.identity import find_restarts
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
 from trimtab_core.switches import is_disabled
@@ -32,13 +33,7 @@ _LEAVE_SECONDS = 10.0
 
 class Reporting:
     def __init__(
-        self,
-        spec: Launch,
-        command: Command,
-        member_id: str,
-        run_id: str,
-        restarts: int,
-        started_ns: int,
+        self, spec: Launch, command: Command, member_id: str, run_id: str, started_ns: int
     ) -> None:
         member = Member(
             id=member_id,
@@ -52,7 +47,7 @@ class Reporting:
             run_id=run_id,
             member=member,
             command=list(spec.command),
-            restarts=restarts,
+            restarts=find_restarts(os.environ),
             labels=list(spec.labels),
         )
         self._spec = spec

@@ -4,7 +4,6 @@ import asyncio
 import math
 import resource
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from trimtab_cli.load.report import Report, describe_errors, describe_step
@@ -12,6 +11,7 @@ from trimtab_cli.load.search import RateSearch
 from trimtab_cli.load.sender import CANNOT_CONNECT, Sender, open_sender
 from trimtab_cli.load.step import Limit, Step
 from trimtab_cli.load.target import Target
+from trimtab_cli.output import note
 from trimtab_core.errors import UnavailableError
 from trimtab_core.units import format_seconds
 
@@ -36,12 +36,12 @@ class Plan:
     rate: float | None = None
 
 
-async def run_load(target: Target, plan: Plan, progress: Callable[[str], None]) -> Report:
+async def run_load(target: Target, plan: Plan) -> Report:
     """Raises `UnavailableError` if the server never answers well, or dies on the way."""
     async with open_sender(target, _allowed_connections(plan.connections)) as sender:
         idle_latency = await _warm_up(sender, target, plan)
         if plan.rate is None:
-            report = await _search(sender, plan, idle_latency, progress)
+            report = await _search(sender, plan, idle_latency)
         else:
             report = await _hold(sender, plan, plan.rate)
         if not report.step.succeeded:
@@ -93,9 +93,7 @@ async def _hold(sender: Sender, plan: Plan, rate: float) -> Report:
     return Report(plan.limit, step, [step], step.qps, summary, plan.limit.client_bottleneck(step))
 
 
-async def _search(
-    sender: Sender, plan: Plan, idle_latency: float, progress: Callable[[str], None]
-) -> Report:
+async def _search(sender: Sender, plan: Plan, idle_latency: float) -> Report:
     end = time.monotonic() + plan.seconds
     # A step much shorter than a request would end before any queue could form.
     length = min(max(plan.seconds / _STEPS_IN_A_SEARCH, 5 * idle_latency), plan.seconds / 2)
@@ -114,7 +112,7 @@ async def _search(
             seconds = max(length / _PROBES_IN_A_STEP, min(length, 2 * idle_latency))
         # The lowest rate runs to its end, as its figures are the result if no rate passes.
         step = await sender.step(rate, seconds, plan.timeout, plan.limit if rate > lowest else None)
-        progress(describe_step(step, plan.limit))
+        note(describe_step(step, plan.limit))
         steps.append(step)
         latest[rate] = step
         search.record(rate, passed=not plan.limit.breach(step), throughput=step.qps)

@@ -10,16 +10,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from trimtab_cli.local import programs
+from trimtab_cli.local import programs, supervisor
 from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.local.suite import check_tls, inherited_variables
-from trimtab_cli.local.supervisor import (
-    START_SECONDS,
-    STOP_SECONDS,
-    Supervisor,
-    children_lock_file,
-    take_lock,
-)
+from trimtab_cli.local.supervisor import children_lock_file, take_lock
 from trimtab_cli.local.trials import end_orphaned_trials
 from trimtab_core.access import credentials
 from trimtab_core.errors import UnavailableError
@@ -33,7 +27,7 @@ def run_in_foreground(home: Home, ports: PortChoice, on_ready: Callable[[], None
     credentials.prepare_home(home)
     programs.fetch_missing()
     logging.basicConfig(format="trimtab: %(message)s")
-    Supervisor(home).run(ports, on_ready)
+    supervisor.Supervisor(home).run(ports, on_ready)
 
 
 def start_detached(home: Home, ports: PortChoice, seconds: float | None = None) -> None:
@@ -41,7 +35,7 @@ def start_detached(home: Home, ports: PortChoice, seconds: float | None = None) 
 
     After `seconds` it raises, and leaves them starting.
     """
-    seconds = seconds or 2 * START_SECONDS
+    seconds = seconds or 2 * supervisor.START_SECONDS
     deadline = time.monotonic() + seconds
     while (home.state() or {}).get("phase") != "ready":
         if not home.is_up():
@@ -56,7 +50,7 @@ def start_detached(home: Home, ports: PortChoice, seconds: float | None = None) 
 def stop(home: Home) -> bool:
     """Return once nothing is running. False if nothing was."""
     was_up = home.is_up()
-    deadline = time.monotonic() + 3 * STOP_SECONDS
+    deadline = time.monotonic() + 3 * supervisor.STOP_SECONDS
     while home.is_up():
         if time.monotonic() > deadline:
             raise UnavailableError(f"the services did not stop; the logs are in {home.logs}")
@@ -66,7 +60,7 @@ def stop(home: Home) -> bool:
                 os.kill(state["pid"], signal.SIGCONT)
         time.sleep(_POLL_SECONDS)
     if children_lock_file(home).exists() and (
-        lock := take_lock(children_lock_file(home), STOP_SECONDS)
+        lock := take_lock(children_lock_file(home), supervisor.STOP_SECONDS)
     ):
         lock.close()
     # A supervisor that was killed has not ended them.
@@ -90,9 +84,7 @@ def _start_daemon(home: Home, ports: PortChoice, seconds: float) -> None:
             timeout=seconds,
             check=False,
         ).stdout
-    if (
-        error := json.loads(report)["error"]
-        if report
-        else f"the start was cut short; see {log_file}"
-    ):
+    if not report:
+        raise UnavailableError(f"the start was cut short; see {log_file}")
+    if error := json.loads(report)["error"]:
         raise UnavailableError(error)

@@ -12,13 +12,8 @@ from trimtab_core.access import credentials, nats_logins
 from trimtab_core.access.sign_in import CONSOLE
 from trimtab_core.errors import TrimtabError
 from trimtab_core.home import Home
-from trimtab_core.rpc.discovery import (
-    SERVICES,
-    ServiceInfo,
-    configured_address,
-    find_token,
-    split_address,
-)
+from trimtab_core.rpc import discovery
+from trimtab_core.rpc.discovery import SERVICES, configured_address, split_address
 from trimtab_core.tls import Tls, client_context, from_variables
 
 _TIMEOUT_SECONDS = 3.0
@@ -93,13 +88,13 @@ def remote_status() -> dict[str, Any]:
     from trimtab_core.rpc.link import Link
     from trimtab_protos.trimtab.operations.v1 import OperationsStub
 
-    async def check(service: ServiceInfo) -> dict[str, Any]:
+    async def check(service: discovery.ServiceInfo) -> dict[str, Any]:
         address = configured_address(service)
         assert address is not None
         found = {**_NOT_OURS, "grpc": f"{address[0]}:{address[1]}"}
         try:
             with (
-                closing(Link(service, lambda: find_token("admin"))) as link,
+                closing(Link(service, lambda: discovery.find_token("admin"))) as link,
                 # Any of our stubs gives the channel and the token.
                 link.call(OperationsStub) as stub,
             ):

@@ -49,11 +49,11 @@ class Suite:
 
 def inherited_variables() -> dict[str, str]:
     """Our variables for the services, with absolute paths, since those run in the root folder."""
-    return {
-        name: str(Path(value).absolute()) if _names_a_file(name, value) else value
-        for name, value in os.environ.items()
-        if name not in _CALLER_VARIABLES
-    }
+    variables = {name: v for name, v in os.environ.items() if name not in _CALLER_VARIABLES}
+    for name, value in variables.items():
+        if value and name.startswith("TRIMTAB_") and name.endswith("_FILE"):
+            variables[name] = str(Path(value).absolute())
+    return variables
 
 
 def check_tls() -> None:
@@ -76,7 +76,11 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
         command += [f"--listen-host={HOST}", *(f"--{use}-port={n}" for use, n in chosen.items())]
         addresses = {use: f"{HOST}:{port}" for use, port in chosen.items()}
         services.append(Program(service.name, command, environment, addresses))
-    services.append(_console(ports, environment))
+    # No client looks for the console at its default port, which Prometheus's Pushgateway has too.
+    port = ports.reserve(CONSOLE_PORT, CONSOLE, any_will_do=True)
+    command = [sys.executable, "-P", "-m", "trimtab_console"]
+    command += [f"--listen-host={HOST}", f"--http-port={port}"]
+    services.append(Program(CONSOLE, command, environment, {"http": f"{HOST}:{port}"}))
     servers = []
     if not programs.is_given("TRIMTAB_MONGO_URL"):
         server, environment["TRIMTAB_MONGO_URL"] = mongodb(home, cleanup)
@@ -85,18 +89,6 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
         server, environment["TRIMTAB_NATS_URL"] = _nats(home, ports)
         servers.append(server)
     return Suite(servers, services, tls.from_variables(environment))
-
-
-def _names_a_file(variable: str, value: str) -> bool:
-    return bool(value) and variable.startswith("TRIMTAB_") and variable.endswith("_FILE")
-
-
-def _console(ports: Ports, environment: dict[str, str]) -> Program:
-    # No client looks for it at its default port, and Prometheus's Pushgateway has the same one.
-    port = ports.reserve(CONSOLE_PORT, CONSOLE, any_will_do=True)
-    command = [sys.executable, "-P", "-m", "trimtab_console"]
-    command += [f"--listen-host={HOST}", f"--http-port={port}"]
-    return Program(CONSOLE, command, environment, {"http": f"{HOST}:{port}"})
 
 
 def mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:

@@ -49,18 +49,12 @@ def _print_amounts(advice: Advice) -> None:
     rows = []
     for role in advice.roles:
         who = f"{role.role or 'job'} x {role.count}" if role.count > 1 else role.role or "job"
-        rows.append(
-            (
-                *(who, "memory", _bytes(role.memory_bytes) + " (capped)" * role.memory_capped),
-                *(_bytes(role.requested_memory_bytes), _bytes(role.saved_memory_bytes)),
-            )
-        )
-        rows.append(
-            (
-                *("", "cores", _cores(role.cpu_cores) + " (capped)" * role.cpu_capped),
-                *(_cores(role.requested_cpu_cores), _cores(role.saved_cpu_cores)),
-            )
-        )
+        memory = _bytes(role.memory_bytes) + " (capped)" * role.memory_capped
+        asked, saved = _bytes(role.requested_memory_bytes), _bytes(role.saved_memory_bytes)
+        rows.append((who, "memory", memory, asked, saved))
+        cores = _cores(role.cpu_cores) + " (capped)" * role.cpu_capped
+        asked, saved = _cores(role.requested_cpu_cores), _cores(role.saved_cpu_cores)
+        rows.append(("", "cores", cores, asked, saved))
         if role.gpu_memory_bytes:
             rows.append(("", "GPU memory", _bytes(role.gpu_memory_bytes), "-", "-"))
     print_table(("FOR", "RESOURCE", ">ADVICE", ">REQUESTED", ">SAVING"), rows)

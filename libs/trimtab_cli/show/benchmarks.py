@@ -43,7 +43,9 @@ def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
     jobs, outdated = current_jobs(experiment, experiment.trials), len(benchmark.outdated_jobs)
     failed = [t for t in jobs if t.state == State.FAILED and record_of(t).build in builds]
     for trial in failed[:_MOST_SHOWN_FAILURES]:
-        say(f"{trial.name} ({describe_job(trial)}): {trial.reason}: {trial.message}", "red")
+        job = record_of(trial)
+        which = f"{pairs(trial.values)}{', ' * bool(trial.values)}build {job.build}, run {job.run}"
+        say(f"{trial.name} ({which}): {trial.reason}: {trial.message}", "red")
     if len(failed) > _MOST_SHOWN_FAILURES:
         say(f"and {len(failed) - _MOST_SHOWN_FAILURES:,} more failed jobs", "red")
     done = sum(trial.state == State.SUCCEEDED for trial in jobs)
@@ -64,11 +66,6 @@ def print_benchmark(experiment: api.Experiment, *, every_build: bool) -> None:
         say(f"See why with `trimtab logs {failed[0].name}`; `trimtab resume {name}` tries again.")
     elif results and (len(benchmark.builds) > 1 or not all(each.best for each in results)):
         say(f"Tell real differences from noise with: trimtab compare {name}")
-
-
-def describe_job(trial: api.Trial) -> str:
-    job = record_of(trial)
-    return f"{pairs(trial.values)}{', ' * bool(trial.values)}build {job.build}, run {job.run}"
 
 
 def print_comparison(comparison: api.Comparison) -> None:

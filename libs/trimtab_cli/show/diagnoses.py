@@ -78,12 +78,10 @@ def print_history(diagnoses: list[Diagnosis]) -> None:
         ("NOTICED", "TRIGGER", "STATE", "WHEN", ">STEP TIME", "FINDINGS"),
         (
             (
-                *(
-                    ago(each.noticed_at),
-                    each.trigger,
-                    state_cell(each.state),
-                    verdicts.slow_steps(each),
-                ),
+                ago(each.noticed_at),
+                each.trigger,
+                state_cell(each.state),
+                verdicts.slow_steps(each),
                 format_seconds(each.step_seconds) if each.step_seconds else "-",
                 "; ".join(map(verdicts.title, each.findings)) or "-",
             )
