@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from trimtab_cli.output import note
-from trimtab_cli.remote.compose import find
-from trimtab_cli.remote.installation import OVERRIDING_VARIABLES, Installation
+from trimtab_cli.remote.compose import variables_of
+from trimtab_cli.remote.installation import OVERRIDING_VARIABLES
 from trimtab_core.errors import InvalidInputError
 
 app = typer.Typer()
@@ -45,12 +45,11 @@ def compose(
     """Run a shell or a command that uses the services of `docker compose up`."""
     if export and command:
         raise InvalidInputError("--export: runs no command; leave out one or the other")
-    installation = find(project)
+    variables = variables_of(project)
     if not export:
-        raise typer.Exit(_run(installation, command))
-    installation.save_tokens()
+        raise typer.Exit(_run(variables, command))
     print("unset", *OVERRIDING_VARIABLES)
-    for name, value in installation.variables().items():
+    for name, value in variables.items():
         print(f"export {name}={shlex.quote(value)}")
 
 
@@ -74,12 +73,11 @@ def kubernetes(
 
 
 def _run(
-    installation: Installation,
+    variables: dict[str, str],
     command: list[str] | None,
     meanwhile: Callable[[], None] = lambda: None,
 ) -> int:
     """Returns the exit status, as a shell would give it."""
-    installation.save_tokens()
     inherited = {name: v for name, v in os.environ.items() if name not in OVERRIDING_VARIABLES}
     if not command:
         note("in this shell, the CLI and the SDK use those services; `exit` leaves it")
@@ -87,7 +85,7 @@ def _run(
     # The terminal sends Ctrl-C to the command too, which decides what comes of it.
     signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        process = subprocess.Popen(command, env=inherited | installation.variables())
+        process = subprocess.Popen(command, env=inherited | variables)
     except OSError as error:
         raise InvalidInputError(f"command: cannot run {command[0]!r}: {error.strerror}") from None
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -128,7 +128,7 @@ def _get_experiments(
         if kind == Kind.BENCHMARK:
             name = find_benchmark(client, name).name
         if output:
-            _print_resource(client.resource(client.experiment(name).name), output)
+            _print_resources([client.resource(client.experiment(name).name)], output, is_one=True)
         elif as_json:
             print_json(show.experiment_json(client.experiment(name)))
         else:
@@ -136,7 +136,7 @@ def _get_experiments(
         return
     found = [each for each in client.experiments() if each.kind != "Trial" and _is_of(kind, each)]
     if output:
-        _print_list([client.resource(each.name) for each in found], output)
+        _print_resources([client.resource(each.name) for each in found], output, is_one=False)
     elif as_json:
         print_json([show.experiment_json(client.experiment(each.name)) for each in found])
     elif found and kind == Kind.BENCHMARK:
@@ -159,10 +159,8 @@ def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_j
     from trimtab_cli.show.benchmarks import print_operators
 
     found = [client.benchmark_operator(name)] if name else client.benchmark_operators()
-    if output and name:
-        _print_resource(json.loads(found[0].manifest), output)
-    elif output:
-        _print_list([json.loads(each.manifest) for each in found], output)
+    if output:
+        _print_resources([json.loads(each.manifest) for each in found], output, is_one=bool(name))
     elif as_json:
         print_json(found[0] if name else found)
     elif found:
@@ -176,10 +174,8 @@ def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json
 
     found = _trials(client, name)
     is_one = name is not None and [each.name for _, each in found] == [full_name(name)]
-    if output and is_one:
-        _print_resource(client.resource(found[0][1].name), output)
-    elif output:
-        _print_list([client.resource(trial.name) for _, trial in found], output)
+    if output:
+        _print_resources([client.resource(each.name) for _, each in found], output, is_one=is_one)
     elif as_json:
         plain = [show.trial_json(trial, experiment.kind) for experiment, trial in found]
         print_json(plain[0] if is_one else plain)
@@ -207,11 +203,8 @@ def _trials(client: "trimtab.Client", name: str | None) -> list[tuple["Experimen
     return [(experiment, trial) for experiment in experiments for trial in experiment.trials]
 
 
-def _print_list(items: list[object], output: str) -> None:
-    _print_resource({"apiVersion": "v1", "kind": "List", "items": items}, output)
-
-
-def _print_resource(resource: object, output: str) -> None:
+def _print_resources(items: list[object], output: str, *, is_one: bool) -> None:
+    resource = items[0] if is_one else {"apiVersion": "v1", "kind": "List", "items": items}
     if output == "json":
         print_json(resource)
         return

@@ -166,12 +166,8 @@ class Tour:
         say(f"\n{text}", "bold cyan")
 
     def _command(self, *arguments: str) -> None:
-        with self._start(*arguments) as command:
-            pass
-        if command.returncode:
-            raise WrongStateError(
-                f"`trimtab {arguments[0]}` ended with status {command.returncode}"
-            )
+        if status := self._start(*arguments).wait():
+            raise WrongStateError(f"`trimtab {arguments[0]}` ended with status {status}")
 
     def _start(self, *arguments: str, background: bool = False) -> "subprocess.Popen[bytes]":
         shown = ["python" if word == sys.executable else word for word in arguments]

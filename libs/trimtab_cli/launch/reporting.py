@@ -5,30 +5,34 @@ It runs in a thread, so that a slow collector delays no signal and no reading.
 
 import asyncio
 import os
+import shlex
 import socket
 import threading
 import time
 from contextlib import suppress
 
 from trimtab.uplink.server import Uplink
-from trimtab_cli.launch import verdict
 from trimtab_cli.launch.command import Command
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core.errors import TrimtabError
 from trimtab_core.identity import find_restarts
+from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
+from trimtab_core.states import DiagnosisState
 from trimtab_core.switches import is_disabled
+from trimtab_present import verdicts
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member, Resources
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, JoinRequest, Member, Resources
 
 # The collector may share the job's cores, so reports come less often as the job goes on.
 _REPORT_SECONDS = (1.0, 6.0)
 _ALARM_SECONDS = 5.0
 _JOIN_SECONDS = 2.0
 _LEAVE_SECONDS = 10.0
+_FINDINGS_SHOWN = 3
 
 
 class Reporting:
@@ -94,7 +98,8 @@ class Reporting:
         )
         is_watching = self._spec.verdict and self._spec.probe and not is_disabled()
         if diagnosis is not None:
-            tell(*verdict.at_the_end(diagnosis))
+            healthy = ["No slowdown found."] * (diagnosis.state == DiagnosisState.HEALTHY)
+            _tell_verdict(diagnosis, *healthy, *diagnosis.notes, *verdicts.whole_run(diagnosis))
         elif self._uplink.lowest_rank is None and is_watching and not command.exit_code:
             tell(*self._pythons.why_no_steps())
 
@@ -120,4 +125,12 @@ class Reporting:
                 await self._reporter.flush()
             if self._reporter.alarm is not None and not has_told:
                 has_told = True
-                tell(*verdict.while_running(self._reporter.alarm))
+                _tell_verdict(self._reporter.alarm)
+
+
+def _tell_verdict(diagnosis: Diagnosis, *further_lines: str) -> None:
+    shown = diagnosis.findings[:_FINDINGS_SHOWN]
+    findings = (" ".join(filter(None, (each.summary, verdicts.gain(each)))) for each in shown)
+    name = diagnosis.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
+    more = f"For more: trimtab diagnose {shlex.quote(diagnosis.job if name[0] == '-' else name)}"
+    tell(*findings, *further_lines, more)

@@ -39,14 +39,6 @@ class Program:
     addresses: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Suite:
-    servers: list[Program]
-    services: list[Program]
-    # The TLS files with which the services and the home's clients make their calls.
-    tls: tls.Tls | None
-
-
 def inherited_variables() -> dict[str, str]:
     """Our variables for the services, with absolute paths, since those run in the root folder."""
     variables = {name: v for name, v in os.environ.items() if name not in _CALLER_VARIABLES}
@@ -62,7 +54,8 @@ def check_tls() -> None:
     tls.Listening(own, os.environ.get(tls.CLIENT_CA_FILE)).check_among_peers(HOST)
 
 
-def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
+def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> tuple[list[Program], list[Program]]:
+    """Returns the servers, and the services that use them."""
     credentials.ensure_tokens(home)
     environment = inherited_variables()
     environment |= {"TRIMTAB_HOME": str(home.root), "TRIMTAB_SECRETS_DIR": str(home.secrets)}
@@ -88,7 +81,7 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> Suite:
     if not programs.is_given("TRIMTAB_NATS_URL"):
         server, environment["TRIMTAB_NATS_URL"] = _nats(home, ports)
         servers.append(server)
-    return Suite(servers, services, tls.from_variables(environment))
+    return servers, services
 
 
 def mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:

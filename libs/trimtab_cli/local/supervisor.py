@@ -13,7 +13,7 @@ from typing import IO
 from trimtab_cli.local import health
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.ports import PortChoice, Ports
-from trimtab_cli.local.suite import MONGODB, NATS, plan_suite
+from trimtab_cli.local.suite import MONGODB, NATS, inherited_variables, plan_suite
 from trimtab_cli.local.trials import end_orphaned_trials
 from trimtab_core import linux, proc, tls
 from trimtab_core.access import credentials
@@ -71,7 +71,8 @@ class Supervisor:
         self._home = home
         self._servers: list[Child] = []
         self._services: list[Child] = []
-        self._tls: tls.Tls | None = None
+        # The TLS files with which the services and the home's clients make their calls.
+        self._tls = tls.from_variables(inherited_variables())
         self._asked_to_stop = False
         self._published = ""
 
@@ -84,10 +85,9 @@ class Supervisor:
         with ExitStack() as cleanup:
             held = cleanup.enter_context(taken_over(self._home))
             ports = cleanup.enter_context(closing(Ports(port_choice)))
-            suite = plan_suite(self._home, ports, cleanup)
-            self._tls = suite.tls
-            self._servers = [Child(p, self._home.logs, held) for p in suite.servers]
-            self._services = [Child(p, self._home.logs, held) for p in suite.services]
+            servers, services = plan_suite(self._home, ports, cleanup)
+            self._servers = [Child(p, self._home.logs, held) for p in servers]
+            self._services = [Child(p, self._home.logs, held) for p in services]
             cleanup.callback(self._stop_all)
             self._start_all()
             if not self._asked_to_stop:

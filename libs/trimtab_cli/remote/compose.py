@@ -2,7 +2,7 @@
 
 import json
 
-from trimtab_cli.remote.installation import PORTS, Installation, home_for, output_of
+from trimtab_cli.remote.installation import PORTS, home_for, output_of, variables_for
 from trimtab_core.access.credentials import ROLES
 from trimtab_core.errors import UnavailableError
 from trimtab_core.rpc.discovery import COLLECTOR
@@ -10,7 +10,7 @@ from trimtab_core.rpc.discovery import COLLECTOR
 _LABEL = "com.docker.compose"
 
 
-def find(project: str) -> Installation:
+def variables_of(project: str) -> dict[str, str]:
     ids = output_of(["docker", "ps", "--quiet", f"--filter=label={_LABEL}.project={project}"])
     running = json.loads(output_of(["docker", "inspect", *ids.split()])) if ids.strip() else []
     containers = {each["Config"]["Labels"][f"{_LABEL}.service"]: each for each in running}
@@ -29,4 +29,4 @@ def find(project: str) -> Installation:
         addresses[process] = f"{host}:{published[0]['HostPort']}"
     cat = ["docker", "exec", containers[COLLECTOR.name]["Id"], "cat"]
     tokens = {role: output_of([*cat, f"/run/secrets/trimtab/{role}-token"]) for role in ROLES}
-    return Installation(home_for(f"compose-{project}"), addresses, tokens)
+    return variables_for(home_for(f"compose-{project}"), addresses, tokens)

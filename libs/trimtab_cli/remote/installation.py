@@ -3,7 +3,6 @@
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from trimtab_core.access import credentials
@@ -19,25 +18,20 @@ OVERRIDING_VARIABLES = ("TRIMTAB_TOKEN", "TRIMTAB_TOKEN_FILE")
 _TOOL_SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Installation:
-    home: Home
-    # HOST:PORT, by process.
-    addresses: Mapping[str, str]
-    # By role.
-    tokens: Mapping[str, str] = field(repr=False)
+def variables_for(
+    home: Home, addresses: Mapping[str, str], tokens: Mapping[str, str]
+) -> dict[str, str]:
+    """`addresses` has each process's HOST:PORT, and `tokens` each role's token.
 
-    def save_tokens(self) -> None:
-        """Writes the tokens to files, since a job would inherit all of them from variables."""
-        for role, token in self.tokens.items():
-            credentials.write_private(self.home.token_file(role), f"{token.strip()}\n")
-
-    def variables(self) -> dict[str, str]:
-        return {
-            "TRIMTAB_HOME": str(self.home.root),
-            **{service.address_variable: self.addresses[service.name] for service in SERVICES},
-            "TRIMTAB_CONSOLE_URL": web_url(self.addresses[CONSOLE], os.environ),
-        }
+    The tokens are written to files in `home`, since a job would inherit all of them from variables.
+    """
+    for role, token in tokens.items():
+        credentials.write_private(home.token_file(role), f"{token.strip()}\n")
+    return {
+        "TRIMTAB_HOME": str(home.root),
+        **{service.address_variable: addresses[service.name] for service in SERVICES},
+        "TRIMTAB_CONSOLE_URL": web_url(addresses[CONSOLE], os.environ),
+    }
 
 
 def home_for(name: str) -> Home:

@@ -10,7 +10,7 @@ from pathlib import Path
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.ports import HOST, PortChoice, Ports
 from trimtab_cli.local.suite import Program
-from trimtab_cli.remote.installation import PORTS, Installation, home_for, output_of
+from trimtab_cli.remote.installation import PORTS, home_for, output_of, variables_for
 from trimtab_core.access.credentials import ROLES
 from trimtab_core.errors import UnavailableError
 
@@ -30,7 +30,8 @@ class Tunnels:
         self._ports = Ports(PortChoice.FREE)
         self._forwards: list[Child] = []
 
-    def open(self) -> Installation:
+    def open(self) -> dict[str, str]:
+        """Returns the variables with which a client uses the forwards."""
         tokens = self._tokens()
         addresses = {}
         for process, port in PORTS.items():
@@ -46,7 +47,7 @@ class Tunnels:
                     f"{forward.program.name} did not open; `kubectl -n {self._namespace} get "
                     f"pods` shows whether its pods are ready. {forward.log_tail()}"
                 )
-        return Installation(self._home, addresses, tokens)
+        return variables_for(self._home, addresses, tokens)
 
     def keep_open(self) -> None:
         for forward in self._forwards:

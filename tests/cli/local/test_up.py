@@ -126,9 +126,9 @@ def test_servers_that_are_named_are_left_out_of_the_suite(monkeypatch, tmp_path)
         monkeypatch.setenv(variable, url)
     prepare_home(home := Home(tmp_path))
     with ExitStack() as cleanup, closing(Ports(PortChoice.FREE)) as ports:
-        suite = plan_suite(home, ports, cleanup)
-    assert suite.servers == []
-    assert all(urls.items() <= service.environment.items() for service in suite.services)
+        servers, services = plan_suite(home, ports, cleanup)
+    assert servers == []
+    assert all(urls.items() <= service.environment.items() for service in services)
 
 
 def test_a_server_of_ones_own_is_used_when_a_file_names_it(stack, own, tmp_path):
