@@ -16,6 +16,7 @@ from tests.optimizer.tuning.morphling import stand_ins
 from tests.support.ranks import finish, ranks, wait_for_steps
 from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import wait_for
+from trimtab_brain.advice.advisor import waste_score
 from trimtab_console.pages import attention
 from trimtab_protos.trimtab.collector import v1 as collector
 
@@ -37,6 +38,7 @@ async def test_the_overview_lists_what_went_wrong_until_it_is_run_again(stack, a
     with linked(stack, collector.ReportsStub) as reports:
         rank = await MadeUpRank(reports, name, age_seconds=120).join(memory=2**32)
         await rank.report([1] * 100, memory=2**32)
+        # The overview lists failures by their ends, so this one leads those of other tests.
         await rank.leave(137, oom_killed=True)
         for exit_code in [1] * 12 + [0]:
             await (await MadeUpRank(reports, f"{name}-mended").join()).leave(exit_code)
@@ -60,16 +62,21 @@ def test_the_most_pressing_comes_first_and_the_healthy_not_at_all():
     assert (silent.name, idle.text) == ("silent", "No step, and its 8 GPUs unused, for 10 min 0 s.")
 
 
-async def test_a_job_shows_its_slow_rank_and_its_request_beside_the_advice(stack, admin, name):
+async def test_a_job_shows_its_slow_rank_and_its_request_beside_the_advice(
+    stack, client, admin, name
+):
+    # The overview lists only the most wasteful jobs. Each core that lies idle for these five
+    # minutes counts as a third of a GiB-hour, so this job outdoes any that other tests left.
+    cores = 8 + 4 * max(map(waste_score, client.advise_all(1)), default=0)
     with linked(stack, collector.ReportsStub) as reports:
-        members = await ranks_of(reports, name, 4, age_seconds=600, cpu=8, memory=2**34)
+        members = await ranks_of(reports, name, 4, age_seconds=600, cpu=cores, memory=2**34)
         for rank in members:
             await rank.report([2 if rank.rank == 2 else 1] * 300)
         await asyncio.gather(*(rank.leave() for rank in members))
     page = admin.page("/job", name=name)
     assert "slowest is rank 2, 2 s" in page
     assert re.search(r"Requested 16 GiB Advised [\d.]+ GiB", words(page))
-    wait_for(lambda: "Oversized" in admin.page("/"))
+    wait_for(lambda: f"Oversized {name} " in words(admin.page("/")))
 
 
 def test_a_trace_can_be_downloaded(stack, client, admin, job):
