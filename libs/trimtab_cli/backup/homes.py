@@ -13,8 +13,14 @@ from trimtab_cli.local import programs
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.suite import MONGODB, NATS, mongodb, socket_url
 from trimtab_cli.local.supervisor import START_SECONDS, stop_children, taken_over
-from trimtab_core import errors
 from trimtab_core.access import credentials
+from trimtab_core.errors import (
+    AlreadyExistsError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+    WrongStateError,
+)
 from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import is_configured
 
@@ -26,7 +32,7 @@ def back_up(home: Home, file: Path, *, replace: bool) -> archive.Contents:
     state = home.state()
     _require_own_database(is_elsewhere=state is not None and MONGODB not in state["processes"])
     if not _holds_something(home.root / MONGODB):
-        raise errors.NotFoundError(f"TRIMTAB_HOME: {home.root} has no database to back up")
+        raise NotFoundError(f"TRIMTAB_HOME: {home.root} has no database to back up")
     _check_destination(home, file, replace)
     credentials.prepare_home(home)
     with tempfile.TemporaryDirectory(prefix=".trimtab-backup-", dir=file.parent) as folder:
@@ -52,14 +58,12 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents,
     _require_own_database()
     contents = archive.read_contents(file)
     if home.is_up():
-        raise errors.WrongStateError(
-            f"the services of {home.root} are running; `trimtab down` stops them"
-        )
+        raise WrongStateError(f"the services of {home.root} are running; `trimtab down` stops them")
     credentials.prepare_home(home)
     with taken_over(home) as held:
         has_data = any(_holds_something(home.root / name) for name in _own_folders(home))
         if has_data and not replace:
-            raise errors.AlreadyExistsError(
+            raise AlreadyExistsError(
                 f"{home.root} already holds data; pass --replace to set that aside, or choose "
                 "another TRIMTAB_HOME"
             )
@@ -94,11 +98,11 @@ def _carry_over_private(home: Home, draft: Home, uids: set[str]) -> None:
 
 def _require_own_database(*, is_elsewhere: bool = False) -> None:
     if is_elsewhere or programs.is_given("TRIMTAB_MONGO_URL"):
-        raise errors.InvalidInputError(
+        raise InvalidInputError(
             "TRIMTAB_MONGO_URL: the data is in a MongoDB of your own; use that server's tools"
         )
     if is_configured():
-        raise errors.InvalidInputError(
+        raise InvalidInputError(
             "TRIMTAB_HOST or TRIMTAB_*_ADDR names services elsewhere, and backups are of a home "
             "on this machine; unset it, or use MongoDB's tools there"
         )
@@ -106,13 +110,11 @@ def _require_own_database(*, is_elsewhere: bool = False) -> None:
 
 def _check_destination(home: Home, file: Path, replace: bool) -> None:
     if file.is_dir() or not file.parent.is_dir():
-        raise errors.InvalidInputError(f"FILE: {file} must be a file in a folder that exists")
+        raise InvalidInputError(f"FILE: {file} must be a file in a folder that exists")
     if any(file.resolve().is_relative_to((home.root / name).resolve()) for name in _RESTORED):
-        raise errors.InvalidInputError(
-            f"FILE: {file} is among what is backed up; choose another folder"
-        )
+        raise InvalidInputError(f"FILE: {file} is among what is backed up; choose another folder")
     if os.path.lexists(file) and not (replace and file.is_file()):
-        raise errors.AlreadyExistsError(f"{file} exists; choose another name, or pass --replace")
+        raise AlreadyExistsError(f"{file} exists; choose another name, or pass --replace")
 
 
 def _holds_something(folder: Path) -> bool:
@@ -150,7 +152,7 @@ def _mongod(home: Home, logs: Path, held: int) -> Iterator[str]:
         server.start()
         cleanup.callback(stop_children, [server])
         if not server.wait_until_listening(program.addresses["address"], START_SECONDS):
-            raise errors.UnavailableError(
+            raise UnavailableError(
                 f"MongoDB did not start. From {server.log_file}:\n{server.log_tail()}"
             )
         yield url

@@ -113,9 +113,8 @@ def run(
 def _sized(spec: Launch) -> Launch:
     """Fill in the request from the advice. It is no limit, since earlier runs may be smaller."""
     try:
-        roles = ask_within(
-            _ADVICE_SECONDS, lambda c: c.advise(spec.job, command=spec.command)
-        ).roles
+        reply = ask_within(_ADVICE_SECONDS, lambda c: c.advise(spec.job, command=spec.command))
+        roles = reply.roles
     except NotFoundError:
         roles = []
     except (TrimtabError, TimeoutError) as error:

@@ -13,7 +13,6 @@ from contextlib import suppress
 from trimtab_cli.local import programs, supervisor
 from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.local.suite import check_tls, inherited_variables
-from trimtab_cli.local.supervisor import children_lock_file, take_lock
 from trimtab_cli.local.trials import end_orphaned_trials
 from trimtab_core.access import credentials
 from trimtab_core.errors import UnavailableError
@@ -59,9 +58,8 @@ def stop(home: Home) -> bool:
                 os.kill(state["pid"], signal.SIGTERM)
                 os.kill(state["pid"], signal.SIGCONT)
         time.sleep(_POLL_SECONDS)
-    if children_lock_file(home).exists() and (
-        lock := take_lock(children_lock_file(home), supervisor.STOP_SECONDS)
-    ):
+    lock_file = supervisor.children_lock_file(home)
+    if lock_file.exists() and (lock := supervisor.take_lock(lock_file, supervisor.STOP_SECONDS)):
         lock.close()
     # A supervisor that was killed has not ended them.
     return end_orphaned_trials(home) or was_up
