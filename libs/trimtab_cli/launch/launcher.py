@@ -31,6 +31,7 @@ def launch(spec: Launch) -> Command:
         part=f"{spec.role} {rank}",
         command=spec.command,
     )
+    restarts = identity.find_restarts(os.environ)
     # Blocked before any thread starts, so that only `sigwaitinfo` ever sees them.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
@@ -60,7 +61,7 @@ def launch(spec: Launch) -> Command:
         # Loaded while the command starts, which need not wait for gRPC or for the collector.
         from trimtab_cli.launch.reporting import Reporting
 
-        Reporting(spec, command, member_id, run_id, started_ns).run(listener, has_ended)
+        Reporting(spec, command, member_id, run_id, restarts, started_ns).run(listener, has_ended)
 
     reporting = threading.Thread(target=report, daemon=True)
     reporting.start()

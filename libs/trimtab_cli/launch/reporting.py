@@ -17,7 +17,6 @@ from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core.errors import TrimtabError
-from trimtab_core.identity import find_restarts
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
@@ -37,7 +36,13 @@ _FINDINGS_SHOWN = 3
 
 class Reporting:
     def __init__(
-        self, spec: Launch, command: Command, member_id: str, run_id: str, started_ns: int
+        self,
+        spec: Launch,
+        command: Command,
+        member_id: str,
+        run_id: str,
+        restarts: int,
+        started_ns: int,
     ) -> None:
         member = Member(
             id=member_id,
@@ -51,7 +56,7 @@ class Reporting:
             run_id=run_id,
             member=member,
             command=list(spec.command),
-            restarts=find_restarts(os.environ),
+            restarts=restarts,
             labels=list(spec.labels),
         )
         self._spec = spec
