@@ -4,7 +4,33 @@ Start at `client.py`, which makes the calls. `kinds.py` says what they are about
 the credentials, and `mirror.py` keeps a current copy of a kind's objects.
 """
 
-from trimtab_runtime.kubernetes.client import ExpiredError as ExpiredError
-from trimtab_runtime.kubernetes.client import Kubernetes as Kubernetes
-from trimtab_runtime.kubernetes.kinds import *  # noqa: F403
-from trimtab_runtime.kubernetes.mirror import Mirror as Mirror
+from trimtab_runtime.kubernetes.client import ExpiredError, Kubernetes
+from trimtab_runtime.kubernetes.kinds import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    JOB,
+    NAMESPACE,
+    NODE,
+    POD,
+    SERVICE,
+    Kind,
+    Object,
+    key_of,
+)
+from trimtab_runtime.kubernetes.mirror import Mirror
+
+__all__ = [
+    "CONFIG_MAP",
+    "DEPLOYMENT",
+    "JOB",
+    "NAMESPACE",
+    "NODE",
+    "POD",
+    "SERVICE",
+    "ExpiredError",
+    "Kind",
+    "Kubernetes",
+    "Mirror",
+    "Object",
+    "key_of",
+]
