@@ -114,7 +114,7 @@ def test_a_standard_error_that_takes_nothing_stops_nothing(stack, client, name, 
 def test_a_fault_in_measuring_does_not_end_the_job(stack, name):
     launcher = (
         "from trimtab_core.usage import tree; from trimtab_cli.__main__ import main\n"
-        "tree.ProcessTree._read = lambda *_: 1 / 0; main()"
+        "tree.ProcessTree.read = lambda *_: 1 / 0; main()"
     )
     command = (sys.executable, "-c", launcher, "run", "--name", name, "sh", "-c", "cat; exit 3")
     with stack.spawn(*command, stderr=subprocess.PIPE) as run:

@@ -85,10 +85,10 @@ async def test_a_mirror_waits_for_its_kind_and_outlives_410_gone(kubectl, kubern
         stale = mirror.objects[kubectl.namespace, "c"]["metadata"]["resourceVersion"]
         events = kubernetes.watch(kind, after=first["metadata"]["resourceVersion"])
         await anext(events)
-        witness = asyncio.create_task(to_its_end(events))
+        watcher = asyncio.create_task(to_its_end(events))
         renamed = {"spec": {"names": {"categories": ["changed"]}}}
         await kubernetes.patch(CRD, "", crd["metadata"]["name"], renamed)
-        await asyncio.wait([witness])
+        await asyncio.wait([watcher])
         await eventually(lambda: has_expired(stale), ignoring=(TimeoutError, UnavailableError))
         for name in "ab":
             await kubernetes.delete(kind, kubectl.namespace, name)
