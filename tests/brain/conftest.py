@@ -1,7 +1,7 @@
 import pytest
 
-from tests.input.inline import InlineShell
 from tests.support.brain import Wire
+from tests.support.inline import InlineShell
 
 
 @pytest.fixture

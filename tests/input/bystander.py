@@ -8,11 +8,11 @@ from contextlib import contextmanager
 
 import nats
 
-from tests.input.inline import InlineShell
 from tests.input.odd import CANARY
 from tests.support import attribution
 from tests.support.backlog import is_handled
 from tests.support.console import CONSOLE, Visitor
+from tests.support.inline import InlineShell
 from tests.support.waiting import eventually
 from trimtab_core.rpc.discovery import SERVICES
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.analysis.data_parallel import Job
 from tests.analysis.test_files import export, gpu_profile, markers, verdict
-from tests.input.inline import InlineShell
+from tests.support.inline import InlineShell
 from tests.support.stack import Shell
 from trimtab.errors import InvalidInputError
 from trimtab_cli.load.target import read_target

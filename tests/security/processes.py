@@ -1,4 +1,4 @@
-from tests.input.inline import InlineShell
+from tests.support.inline import InlineShell
 
 
 def processes_of(stack):

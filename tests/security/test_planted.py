@@ -6,8 +6,8 @@ from functools import partial
 
 import pytest
 
-from tests.input.inline import InlineShell
 from tests.support import planted
+from tests.support.inline import InlineShell
 from tests.support.planted import BENCHMARK, JOB, PLAIN_SEARCH, SCORES, SEARCH, SECRETS, found_in
 from tests.support.secured import get
 from tests.support.stack import Stack

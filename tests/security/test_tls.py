@@ -12,10 +12,10 @@ import pytest
 import yaml
 
 import trimtab
-from tests.input.inline import InlineShell
 from tests.security.processes import processes_of
 from tests.support import ROOT, raw_grpc
 from tests.support.certificates import Authority, openssl
+from tests.support.inline import InlineShell
 from tests.support.secured import get
 from tests.support.stack import TRIMTAB, Shell, Stack, free_port
 from tests.support.waiting import wait_for
