@@ -1,8 +1,9 @@
 """Runs `trimtab` commands inside the test's process, which is many times cheaper than a new one."""
 
 import io
+import signal
 import subprocess
-from contextlib import chdir, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
 import pytest
@@ -29,10 +30,13 @@ class InlineShell(Shell):
             chdir(cwd),
             redirect_stdout(streams[0]),
             redirect_stderr(streams[1]),
+            ExitStack() as cleanup,
             pytest.raises(SystemExit) as ended,
         ):
+            # A command that follows an experiment sets a handler of its own.
+            cleanup.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             main()
         printed = (stream.buffer.getvalue().decode() for stream in streams)
-        done = subprocess.CompletedProcess(words, ended.value.code, *printed)
+        done = subprocess.CompletedProcess(words, ended.value.code or 0, *printed)
         assert status in (None, done.returncode), done
         return done

@@ -31,7 +31,7 @@ def verdicts(comparison):
 
 def test_compare_gates_on_a_slower_build_which_is_also_an_event(cli, client, name):
     def shown(*arguments):
-        return json.loads(cli(*arguments, "--json").out)
+        return json.loads(cli(*arguments, "--json").stdout)
 
     client.apply(scored(name), builds=["1000"], wait=True)
     first = shown("compare", name)
@@ -41,30 +41,30 @@ def test_compare_gates_on_a_slower_build_which_is_also_an_event(cli, client, nam
     cli("build", name, "1001", "--wait")
     gate = ("compare", name, "--fail-on-regression")
     assert verdicts(shown(*gate, "5%")) == ["no clear difference"] * 2
-    assert "more runs would tell" in cli(*gate, "0.1%", status=1).err
+    assert "more runs would tell" in cli(*gate, "0.1%", status=1).stderr
     cli("build", name, "900", "--wait")
     failed = cli(*gate, "5%", status=1)
-    assert "slower" in failed.out
-    assert "2 regressions of 5% or more" in failed.err
+    assert "slower" in failed.stdout
+    assert "2 regressions of 5% or more" in failed.stderr
     assert verdicts(shown(*gate, "15%")) == ["slower"] * 2
     reverse = shown(*gate, "5%", "--baseline", "900", "--build", "1000")
     assert reverse["differences"][0]["change"] == pytest.approx(100 / 901)
-    assert "there is no 'v9'" in cli("compare", name, "--baseline", "v9", status=2).err
+    assert "there is no 'v9'" in cli("compare", name, "--baseline", "v9", status=2).stderr
 
     wait_for(lambda: len(events(client, name, "benchmark.finished")) == 3)
     (regression,) = events(client, name, "benchmark.regressed")
     assert (regression["build"], regression["baseline"], regression["count"]) == ("900", "1001", 2)
     assert events(client, name, "benchmark.finished")[-1]["best"][0]["mean"] == 1802
     assert [each["regressed"] for each in shown("builds", name)] == [False, False, True]
-    assert "slower than the build before" in cli("builds", name).out
+    assert "slower than the build before" in cli("builds", name).stdout
 
 
 def test_the_gate_does_not_pass_what_it_could_not_measure(cli, client, name):
     client.apply(scored(name, repetition=1), builds=["10", "5"], wait=True)
     gate = ("compare", name, "--fail-on-regression", "5%")
-    assert "raise spec.repetition" in cli(*gate, status=1).err
+    assert "raise spec.repetition" in cli(*gate, status=1).stderr
     cli("build", name, "1.broken", "--wait", status=1)
-    assert "2 of the jobs of build 1.broken failed" in cli(*gate, status=1).err
+    assert "2 of the jobs of build 1.broken failed" in cli(*gate, status=1).stderr
 
 
 def test_a_superseded_build_is_never_measured_again(client, name):
@@ -101,7 +101,7 @@ async def test_the_builds_login_announces_a_tracked_build_and_may_do_nothing_els
     async def refused(error):
         refusals.append(str(error))
 
-    url = Path(json.loads(cli("status", "--json").out)["builds_url_file"]).read_text().strip()
+    url = Path(json.loads(cli("status", "--json").stdout)["builds_url_file"]).read_text().strip()
     connection = await nats.connect(url, inbox_prefix="_BUILDS", error_cb=refused)
     try:
         event = {"id": "1", "type": "build.completed", "subject": f"ci/{config}"}

@@ -36,16 +36,16 @@ def test_a_matrix_gives_upstreams_status_with_means_and_intervals(cli, client, n
     file.write_bytes(
         benchmark(name, script, iteration={**iteration, "sequential": True}, repetition=3)
     )
-    shown = json.loads(cli("apply", "-f", file, "--wait", "--json").out)
+    shown = json.loads(cli("apply", "-f", file, "--wait", "--json").stdout)
     assert shown["state"] == "succeeded"
     assert shown["best"]["values"] == {"size": "2", "c": "2"}
     assert shown["best"]["metrics"] == {"score": 10}
-    planned = json.loads(cli("plan", "-f", file, "--json").out)[0]["runs"]
+    planned = json.loads(cli("plan", "-f", file, "--json").stdout)[0]["runs"]
     assert {t["name"] for t in shown["trials"]} == {f"test/{each['name']}" for each in planned}
     forwards = ["11", "21", "12", "22"]
     assert (tmp_path / "order").read_text().split() == forwards + forwards[::-1] + forwards
 
-    status = yaml.safe_load(cli("get", "benchmark", name, "-o", "yaml").out)["status"]
+    status = yaml.safe_load(cli("get", "benchmark", name, "-o", "yaml").stdout)["status"]
     assert (status["jobCompleted"], len(status["hash"]), status["builds"]) == ("12/12", 12, [])
     assert shown["bestResults"] == status["bestResults"]
     best = [
@@ -61,11 +61,11 @@ def test_a_matrix_gives_upstreams_status_with_means_and_intervals(cli, client, n
 
     job = client.resource(f"test/{repetition['job']}")
     assert (job["kind"], job["metadata"]["labels"]) == ("Job", planned[0]["labels"])
-    assert cli("logs", f"test/{repetition['job']}").out == "score=9 n=3\n"
-    assert "best" in cli("get", "benchmark", name).out
-    assert name in cli("get", "benchmarks").out
-    assert name not in cli("get", "experiments").out
-    rows = list(csv.DictReader(io.StringIO(cli("export", name).out)))
+    assert cli("logs", f"test/{repetition['job']}").stdout == "score=9 n=3\n"
+    assert "best" in cli("get", "benchmark", name).stdout
+    assert name in cli("get", "benchmarks").stdout
+    assert name not in cli("get", "experiments").stdout
+    rows = list(csv.DictReader(io.StringIO(cli("export", name).stdout)))
     assert [(row["build"], row["param_c"], row["metric_score"]) for row in rows[:1]] == [
         ("init", "1", "9.0")
     ]
@@ -180,10 +180,10 @@ def test_an_edit_runs_only_the_jobs_that_are_new_or_changed(cli, client, name, t
     assert ran("cd", 1, f"{script}0") == ["c0", "d0"]
     assert [each.values for each in client.benchmark_results(name)] == [[10], [10]]
     assert client.resource(name)["status"]["jobCompleted"] == "2/2"
-    assert "with 2 of 2 jobs done.\nLeft out: 6 jobs" in cli("get", "benchmark", name).out
-    rows = csv.DictReader(io.StringIO(cli("export", name).out))
+    assert "with 2 of 2 jobs done.\nLeft out: 6 jobs" in cli("get", "benchmark", name).stdout
+    rows = csv.DictReader(io.StringIO(cli("export", name).stdout))
     assert "".join(row["outdated"] for row in rows) == "11111100"
-    assert cli("get", "trials", name).out.count("outdated") == 6
+    assert cli("get", "trials", name).stdout.count("outdated") == 6
     first = client.experiment(name).trials[0]
     assert (first.metrics, "spec" in client.resource(first.name)) == ({"score": 1}, False)
 
@@ -284,9 +284,9 @@ def test_an_operator_is_stored_and_its_password_is_not(stack, cli, client, name,
         operator(name, adaptor="mpi", deploySpec={"helm": helm})
     )
     outputs = [
-        cli("apply", "-f", file, "--json", "--wait").out,
-        cli("get", "benchmarkoperator", name, "-o", "yaml").out,
-        cli("get", "benchmarkoperators").out,
+        cli("apply", "-f", file, "--json", "--wait").stdout,
+        cli("get", "benchmarkoperator", name, "-o", "yaml").stdout,
+        cli("get", "benchmarkoperators").stdout,
     ]
     assert all("MPIJob" in text and "hunter2" not in text for text in outputs)
     with pymongo.MongoClient(stack.mongo_url) as mongo:
