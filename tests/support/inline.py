@@ -3,7 +3,7 @@
 import io
 import signal
 import subprocess
-from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from unittest.mock import patch
 
 import pytest
@@ -30,13 +30,21 @@ class InlineShell(Shell):
             chdir(cwd),
             redirect_stdout(streams[0]),
             redirect_stderr(streams[1]),
-            ExitStack() as cleanup,
+            _keeping_the_handler_of(signal.SIGTERM),
             pytest.raises(SystemExit) as ended,
         ):
-            # A command that follows an experiment sets a handler of its own.
-            cleanup.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             main()
         printed = (stream.buffer.getvalue().decode() for stream in streams)
         done = subprocess.CompletedProcess(words, ended.value.code or 0, *printed)
         assert status in (None, done.returncode), done
         return done
+
+
+@contextmanager
+def _keeping_the_handler_of(number):
+    """A command that follows an experiment sets a handler of its own."""
+    handler = signal.getsignal(number)
+    try:
+        yield
+    finally:
+        signal.signal(number, handler)
