@@ -55,6 +55,18 @@ def test_a_function_that_adds_15_percent_is_named_with_its_line_and_call(seed):
     assert found.slowdown == pytest.approx(1.15, abs=0.03)
 
 
+def test_each_slowdown_is_that_of_the_whole_job_with_its_evaluation():
+    def step(number):
+        evaluation = [Doing(10, "evaluation", "<module>:90 main:50 validate:70")]
+        return [*passes(), Doing(0.4, "", LOGGING), *(evaluation if number % 20 == 0 else ())]
+
+    # Twenty steps have 2 s of passes, 8 s of logging and 10 s of evaluation.
+    evaluation, logging = findings(profile(step))
+    assert (evaluation.cause, evaluation.slowdown) == ("evaluation", pytest.approx(2, abs=0.1))
+    assert (logging.cause, logging.slowdown) == ("user_code", pytest.approx(20 / 12, abs=0.1))
+    assert logging.summary.endswith("% of the steps' time.")
+
+
 def test_a_cost_counts_however_rarely_it_comes_and_a_small_one_does_not():
     def stall(seconds):
         waiting = Doing(seconds, "loading", f"{LOOP} torch.utils.data.__iter__ shuffle_shards:8")

@@ -14,7 +14,13 @@ from trimtab_analysis.profiles.comparing import Difference, Steps
 from trimtab_analysis.profiles.found import Found, Shared, shared
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Function, function_of, own_frames
-from trimtab_analysis.profiles.stretches import A_TENTH, Cost, cost_on_host, share_in
+from trimtab_analysis.profiles.stretches import (
+    A_TENTH,
+    Cost,
+    cost_on_host,
+    share_in,
+    slowdown_of_job,
+)
 from trimtab_analysis.profiles.timeline import Part, Row, Timeline
 from trimtab_core.frames import DEVICE_BUSY
 from trimtab_core.states import CauseName
@@ -145,7 +151,7 @@ def _busy_threads(run: Run) -> Iterator[Found]:
         slowdown = 1 + worst.share
         if found.usual_step_seconds:
             slowdown = max(slowdown, found.step_seconds / found.usual_step_seconds)
-        found.finding.slowdown = round(slowdown, 3)
+        found.finding.slowdown = slowdown_of_job(worst.timeline, worst.stretch, slowdown)
         worst.timeline.drag = worst.stretch.inside * (1 - 1 / slowdown)
         yield replace(found, slows_everything=True)
 

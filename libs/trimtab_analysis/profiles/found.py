@@ -7,7 +7,7 @@ from operator import attrgetter
 
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import Location
-from trimtab_analysis.profiles.stretches import Cost, Stretch, share_in
+from trimtab_analysis.profiles.stretches import Cost, Stretch, share_in, slowdown_of_job
 from trimtab_analysis.profiles.timeline import Timeline
 from trimtab_core import phases
 from trimtab_core.units import format_ranks, format_seconds
@@ -15,6 +15,7 @@ from trimtab_protos.trimtab.collector.v1 import Cure, Finding, Place
 
 # Beside the rank that pays most, one that pays this part of it has the same fault.
 _ALIKE = 0.6
+_NEARLY_ALL = 0.9
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,10 @@ class Shared:
     @property
     def share_of_time(self) -> str:
         """The end of a summary, such as "32% of the time on rank 1, since step 60"."""
-        return f"{self.worst.share:.0%} of the time{self.on_ranks}{self.since}"
+        worst = self.worst
+        counted = share_in(worst.step_seconds, worst.timeline.lengths, worst.stretch.inside)
+        time = "time" if counted > _NEARLY_ALL else "steps' time"
+        return f"{worst.share:.0%} of the {time}{self.on_ranks}{self.since}"
 
     def found(
         self,
@@ -75,6 +79,8 @@ class Shared:
         finding = Finding(cause, self.ranks, worst.slowdown, evidence, advice, summary)
         finding.cures = list(cures)
         found = found_in(worst.timeline, worst.stretch, finding, location, weight)
+        if worst.is_a_pause:
+            finding.slowdown = round(worst.slowdown, 3)
         step_seconds = worst.timeline.per_step(worst.step_seconds, worst.stretch.inside)
         return replace(found, step_seconds=step_seconds)
 
@@ -122,10 +128,10 @@ def since(timeline: Timeline, stretch: Stretch) -> str:
 def found_in(
     timeline: Timeline, stretch: Stretch, finding: Finding, location: Location, weight: float = 1.0
 ) -> Found:
-    """Fills in where and when the finding holds."""
+    """Fills in where and when the finding holds, and turns the steps' slowdown into the job's."""
     finding.where = [Place(each.function, each.file, each.line) for each in location.frames]
     finding.library_call = location.library_call
-    finding.slowdown = round(float(finding.slowdown), 3)
+    finding.slowdown = slowdown_of_job(timeline, stretch, finding.slowdown)
     if stretch.before.any():
         finding.first_step = timeline.first_steps[stretch.first]
     last_step = None if stretch.lasts else timeline.last_steps[stretch.last]

@@ -58,11 +58,13 @@ class Cost:
         return self.timeline.per_step(self.timeline.total(self.rows), self.stretch.inside)
 
     @property
+    def is_a_pause(self) -> bool:
+        return bool((self.rows & self.timeline.of(Part.EVALUATION, Part.CHECKPOINT)).any())
+
+    @property
     def step_seconds(self) -> Floats:
         """By slice. Evaluation and saves count toward a step only where they are the cost."""
-        timeline = self.timeline
-        is_a_pause = (self.rows & timeline.of(Part.EVALUATION, Part.CHECKPOINT)).any()
-        return timeline.lengths if is_a_pause else timeline.stepping
+        return self.timeline.lengths if self.is_a_pause else self.timeline.stepping
 
     @property
     def slowdown(self) -> float:
@@ -105,6 +107,12 @@ def highest_stretch(timeline: Timeline, amounts: Floats, sizes: Floats) -> Stret
 def share_in(amounts: Floats, sizes: Floats, slices: Floats) -> float:
     size = float(sizes @ slices)
     return min(1.0, float(amounts @ slices) / size) if size else 0.0
+
+
+def slowdown_of_job(timeline: Timeline, stretch: Stretch, of_steps: float) -> float:
+    """Evaluation and saves gain nothing from faster steps, so the job gains less than they do."""
+    stepping = share_in(timeline.stepping, timeline.lengths, stretch.inside)
+    return round(float(of_steps / (stepping + (1 - stepping) * of_steps)), 3)
 
 
 def cost_of(
