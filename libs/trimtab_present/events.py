@@ -38,7 +38,8 @@ def _of_a_job(kind: str, data: dict[str, Any]) -> str:
         case "job.profiling":
             return f"tracing {data['trace_steps']} steps"
         case "job.degraded":
-            return f"slower from step {data['first_step']}"
+            step = data["first_step"]
+            return f"slower from step {step}" if step else "slow from the start"
         case "job.diagnosed":
             summaries = [each["summary"] for each in data["findings"]]
             return " ".join(summaries or data.get("notes", ())) or "healthy"

@@ -120,7 +120,7 @@ def test_a_metric_stays_in_its_first_unit_after_a_restart_too():
 def test_figures_whose_units_leave_a_doubt_are_refused(later, limits):
     spec = ExperimentSpec(objectives=[Objective("wait")], limits=limits)
     units = SearchUnits(spec, [measure(spec, "wait=640 ms\n")])
-    with pytest.raises(TrialFailedError, match="after in ms") as raised:
+    with pytest.raises(TrialFailedError, match="but earlier in ms") as raised:
         measure(spec, f"wait={later}\n", units)
     assert raised.value.reason == "UnitsDiffer"
 

@@ -45,7 +45,7 @@ class SearchUnits:
             return converted(amount.value, amount.unit, first)
         now, before = (f"in {u.text}" if u.text else "with no unit" for u in (amount.unit, first))
         raise TrialFailedError(
-            Reason.UNITS_DIFFER, f"it gave {name} {now}, after {before}, and {problem}"
+            Reason.UNITS_DIFFER, f"it gave {name} {now}, but earlier {before}, and {problem}"
         )
 
 
