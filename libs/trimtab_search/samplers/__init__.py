@@ -41,7 +41,8 @@ class Sampler(ABC):
     def proposals(self, progress: Progress) -> Iterator[dict[str, str]]:
         """Configurations of the space that are worth trying next, for as long as it is asked.
 
-        They may be taken already, as `Search` passes over those. To end is to end the search.
+        After three that are taken, `Search` tries points near the last, so a sampler with a fixed
+        order skips `progress.taken` itself. To end is to end the search.
         """
 
     def history_weights(self) -> dict[str, float]:

@@ -1286,7 +1286,7 @@ class ExperimentSpec(betterproto2.Message):
 
     algorithm: "str" = betterproto2.field(4, betterproto2.TYPE_STRING)
     """
-    "BayesianOpt" (the default), "grid", "random", "tpe", "independent-tpe", "cmaes" or "sobol".
+    "BayesianOpt" (the default), or another of those that `trimtab tune --help` lists.
     """
 
     seed: "int | None" = betterproto2.field(5, betterproto2.TYPE_INT64, optional=True)
