@@ -121,8 +121,15 @@ def test_a_deleted_job_is_forgotten_whatever_arrives_late(stack, wire, client, n
         client.advise(name)
     wait_for(lambda: not client.plans(old.id))
     publish(stack, late)
-    with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
-        old.metrics()
+
+    def refusal():
+        """The collector's own events may be late too, and each leaves a record for a moment."""
+        try:
+            old.metrics()
+        except grpc.RpcError as error:
+            return error.code()
+
+    assert wait_for(refusal) == grpc.StatusCode.NOT_FOUND
     assert name not in [advice.job for advice in client.advise_all()]
     wire.run(name, GIB)
     assert client.advise(name).memory_bytes < 2 * GIB

@@ -154,12 +154,16 @@ def publish(stack, *events):
     async def send():
         connection = await nats.connect(stack.nats_url)
         stream = connection.jetstream()
+        last = {"job": 0, "experiment": 0}
         for event in events:
-            await stream.publish(event.nats_subject, event.to_json("test"))
-        for topic in ("job", "experiment"):
+            stored = await stream.publish(event.nats_subject, event.to_json("test"))
+            last[event.type.partition(".")[0]] = stored.seq
+        for topic, sequence in last.items():
             while True:
                 state = await stream.consumer_info("TRIMTAB", f"trimtab-brain-{topic}")
-                if not (state.num_pending or state.num_ack_pending):
+                # A consumer counts a message as pending only a moment after it is stored.
+                is_delivered = state.delivered.stream_seq >= sequence
+                if is_delivered and not (state.num_pending or state.num_ack_pending):
                     break
                 await asyncio.sleep(0.05)
         await connection.close()

@@ -57,7 +57,10 @@ async def left_behind(folder, **options):
 async def test_a_command_that_nobody_takes_up_is_killed_and_not_kept(tmp_path):
     gate = await left_behind(tmp_path, orphan_seconds=0.1)
     await asyncio.to_thread(wait_for, lambda: not gate.left_running())
-    assert await Holder(tmp_path, 2).take_over() == {}
+    later = Holder(tmp_path, 2)
+    # The shim ends a moment after its command.
+    await asyncio.to_thread(wait_for, lambda: not later.runs.placements(but=()))
+    assert await later.take_over() == {}
 
 
 async def test_what_it_holds_is_taken_until_it_is_given_up(tmp_path):
