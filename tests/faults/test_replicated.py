@@ -39,15 +39,24 @@ def has_three_copies(installation):
 
 async def test_a_stream_with_one_copy_is_raised_with_its_consumers(tmp_path):
     with Installation(tmp_path, replicated=True, roles=[NATS]) as cluster:
-        old, new = (Bus(cluster.nats_url, "test", timedelta(days=1), replicas=n) for n in (1, 3))
-        await asyncio.gather(old.connect(), new.connect())
+        old, new, greedy = (
+            Bus(cluster.nats_url, "test", timedelta(days=1), replicas=n) for n in (1, 3, 5)
+        )
+        await asyncio.gather(old.connect(), new.connect(), greedy.connect())
+
+        async def says_why():
+            with pytest.raises(UnavailableError) as refused:
+                await greedy.ensure_stream()
+            return "no suitable peers" in str(refused.value)
+
+        await eventually(says_why)
         await eventually(old.ensure_stream, ignoring=UnavailableError)
         await old.publish("trimtab.a.b.c.d", b"{}", {})
         async with aclosing(old.deliveries("trimtab-test", "trimtab.>")) as deliveries:
             await anext(deliveries)
         assert not has_three_copies(cluster)
         await eventually(new.ensure_stream, ignoring=UnavailableError)
-        await asyncio.gather(old.close(), new.close())
+        await asyncio.gather(old.close(), new.close(), greedy.close())
         wait_for(lambda: has_three_copies(cluster))
 
 

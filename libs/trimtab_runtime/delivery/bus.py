@@ -34,6 +34,8 @@ _HEADER_ALLOWANCE_BYTES = 1024
 # An older server that is sent repeated ids during a failover can skip or misplace messages.
 _FIRST_VERSION_FOR_CLUSTERS = (2, 10)
 _ID_HEADER = "Nats-Msg-Id"
+# JetStream's codes for a name or subjects in use: another service has just made the stream.
+_ALREADY_MADE = (10058, 10065)
 # JetStream's codes for a message that cannot be found or deleted.
 _ALREADY_REMOVED = (10043, 10057)
 
@@ -143,7 +145,9 @@ class Bus:
                 )
                 try:
                     found = await jetstream.add_stream(config)
-                except BadRequestError:  # Another service has just made it.
+                except BadRequestError as error:
+                    if error.err_code not in _ALREADY_MADE:
+                        raise
                     found = await jetstream.stream_info(STREAM)
             if found.cluster and found.cluster.name:
                 self._refuse_old_cluster()
