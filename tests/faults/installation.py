@@ -8,8 +8,9 @@ import subprocess
 import sys
 import threading
 import urllib.request
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
+import nats
 import pymongo
 
 import trimtab
@@ -30,6 +31,7 @@ SERVICE_ROLES = [service.name for service in SERVICES]
 ROLES = [*SERVICE_ROLES, MONGODB, NATS]
 LEASE_SECONDS = 9
 _START_SECONDS = 120
+_CLUSTER_STARTS = 4
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -127,9 +129,15 @@ class Installation(Shell):
             self._plan_nats()
             self._plan_services()
             self.nodes = {role: self.nodes[role] for role in self._roles}
-            for node in self.all_nodes:
+            for node in self.nodes.get(NATS, ()):
                 node.start()
                 cleanup.callback(node.end)
+            if self.replicated and NATS in self.nodes:
+                self._form_nats_cluster()
+            for node in self.all_nodes:
+                if node.role != NATS:
+                    node.start()
+                    cleanup.callback(node.end)
             if self.replicated and MONGODB in self.nodes:
                 self._initiate_replica_set()
             self.wait_until_healthy()
@@ -213,6 +221,26 @@ class Installation(Shell):
                 node.command += [f"--cluster=nats://{node.address('cluster')}"]
         self.nats_url = ",".join(f"nats://{node.address('client')}" for node in nodes)
 
+    def _form_nats_cluster(self):
+        """About one new cluster in twenty leaves a server out of its metadata group for good."""
+        for _ in range(_CLUSTER_STARTS):
+            for node in self.nodes[NATS]:
+                wait_for(node.is_ready, seconds=_START_SECONDS)
+            with suppress(AssertionError):
+                wait_for(
+                    lambda: self.in_background(_place_three_copies(self.nats_url)).result(),
+                    ignoring=(nats.errors.Error, TimeoutError),
+                    seconds=15,
+                    pause=0.5,
+                )
+                return
+            for node in self.nodes[NATS]:
+                node.end()
+                node.erase()
+            for node in self.nodes[NATS]:
+                node.start()
+        raise AssertionError(f"NATS forms no cluster; see the logs in {self.home}")
+
     def _plan_services(self):
         for service in SERVICES:
             nodes = self._add(service.name, 2, "grpc", "http")
@@ -243,3 +271,9 @@ class Installation(Shell):
         self._loop.call_soon_threadsafe(self._loop.stop)
         thread.join()
         self._loop.close()
+
+
+async def _place_three_copies(url):
+    async with await nats.connect(url.split(",")) as connection:
+        await connection.jetstream().add_stream(name="probe", num_replicas=3)
+        return await connection.jetstream().delete_stream("probe")
