@@ -1,5 +1,7 @@
 """What the probe and the analysis both know of a sampled stack."""
 
+from typing import NamedTuple
+
 # A frame's library, where it is no installed package. The user's own frames have none.
 PYTHON = "python"
 NATIVE = "native"
@@ -14,3 +16,13 @@ AFTER_FORWARD = 4
 AFTER_BACKWARD = 8
 # It was in a loop of the user's, making calls that last only microseconds.
 LOOPING = 16
+
+
+class Frame(NamedTuple):
+    """The fields of the message `Frame`, in a form that can be hashed."""
+
+    function: str
+    file: str
+    line: int
+    library: str
+    name: str

@@ -9,7 +9,7 @@ import pytest
 
 from trimtab.probe.frames import FrameTable
 from trimtab_analysis.profiles.stacks import own_frames
-from trimtab_analysis.profiles.timeline import Frame
+from trimtab_core.frames import Frame
 
 
 def stack_here():

@@ -4,11 +4,10 @@ import os
 import re
 import sys
 from types import CodeType, FrameType
-from typing import NamedTuple
 
 from trimtab.probe.bytecode import Bytecode
 from trimtab.probe.threads import frames_from
-from trimtab_core.frames import NATIVE, PYTHON
+from trimtab_core.frames import NATIVE, PYTHON, Frame
 
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
 OUR_FOLDERS = (f"{_OUR_PACKAGE}/", f"{_OUR_PACKAGE}_core/", f"{_OUR_PACKAGE}_protos/")
@@ -23,16 +22,6 @@ _MAX_DEPTH = 250
 _MAX_FRAMES = 20_000
 _MAX_TEXT = 500
 _HIDDEN = -1
-
-
-class Frame(NamedTuple):
-    """Has the fields of the message Frame."""
-
-    function: str
-    file: str
-    line: int
-    library: str
-    name: str
 
 
 class FrameTable:

@@ -8,9 +8,9 @@ from typing import Any
 
 from trimtab.probe.account import combined
 from trimtab.probe.channel import Message
-from trimtab.probe.frames import Frame
 from trimtab.signals import Signal
 from trimtab_core import phases
+from trimtab_core.frames import Frame
 from trimtab_protos.native import collector as native
 
 Stack = tuple[int, ...]

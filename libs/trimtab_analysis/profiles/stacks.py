@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from trimtab_analysis.profiles.timeline import Frame, Stack
-from trimtab_core.frames import NATIVE
+from trimtab_analysis.profiles.timeline import Stack
+from trimtab_core.frames import NATIVE, Frame
 
 # A function, whichever of its lines is meant.
 Function = tuple[str, str]

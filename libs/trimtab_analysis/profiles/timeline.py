@@ -11,20 +11,9 @@ from trimtab import signals
 from trimtab.signals import Signal
 from trimtab_analysis.arrays import Floats, Mask
 from trimtab_core import phases
-from trimtab_core.frames import DEVICE_BUSY
+from trimtab_core.frames import DEVICE_BUSY, Frame
 from trimtab_core.stack_tree import unfold_stacks
 from trimtab_protos.native import collector as native
-
-
-class Frame(NamedTuple):
-    """The fields of the message `Frame`, in a form that can be hashed."""
-
-    function: str
-    file: str
-    line: int
-    library: str
-    name: str
-
 
 Stack = tuple[Frame, ...]
 
