@@ -1,0 +1,146 @@
+"""What `trimtab speedup` gains on real, unedited jobs, beside a cure by hand and a plain grid.
+
+Every figure but the claim itself comes from the scripts' own stopwatch, on whole runs in
+alternating order. A gain is a speedup less 1, and each job counts alike in the mean.
+"""
+
+import argparse
+import json
+import os
+import re
+import statistics
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from benchmarks.harness.cases import ENVIRONMENT
+from benchmarks.harness.curable import JOBS, Job
+from tests.support.stack import Stack
+
+# A point of the grid runs for this share of the job's steps.
+_GRID_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    claim: float
+    interval: tuple[float, float]
+    changes: list[str]
+    seconds: float
+    grid_choice: str
+    grid_seconds: float
+    # The baseline's time over that of "tuned", "hand" and "grid", in each round.
+    ratios: dict[str, list[float]]
+
+    def speedup(self, way: str) -> float:
+        return statistics.geometric_mean(self.ratios.get(way, [1.0]))
+
+    def share_of_hand_gain(self, way: str) -> float:
+        """At most 1, so that luck in one job cannot hide a miss in another."""
+        return min(1.0, (self.speedup(way) - 1) / (self.speedup("hand") - 1))
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether every round was faster, and the rounds' range meets the claimed interval."""
+        rounds, (low, high) = self.ratios["tuned"], self.interval
+        return 1 < min(rounds) <= high and max(rounds) >= low
+
+    def __str__(self) -> str:
+        claim = "nothing helps"
+        if self.changes:
+            claim = (
+                f"claims {self.claim:.2f} ({self.interval[0]:.2f} to {self.interval[1]:.2f}) "
+                f"for {', '.join(self.changes)}, {'' if self.is_confirmed else 'NOT '}confirmed"
+            )
+        timed = ", ".join(f"{way} {self.speedup(way):.2f}" for way in self.ratios)
+        grid = f"; grid in {self.grid_seconds:.0f} s: {self.grid_choice}" * bool(self.grid_choice)
+        return f"{self.name}: in {self.seconds:.0f} s {claim}; stopwatch: {timed or 'none'}{grid}"
+
+
+class Bench:
+    def __init__(self, stack: Stack, options: argparse.Namespace) -> None:
+        self._stack, self._options = stack, options
+
+    def measure(self, name: str, job: Job) -> Outcome:
+        python, began = self._options.python, time.monotonic()
+        command = job.command(python)
+        result = self._stack.json("speedup", "--name", name, "--", *command)
+        seconds, began = time.monotonic() - began, time.monotonic()
+        choice = self._search_grid(job) if job.cure and self._options.grid else ""
+        grid_seconds = time.monotonic() - began
+        ways = {
+            "tuned": ["--name", name, "--tuned", "--", *command] if result["changes"] else None,
+            "hand": ["--", *job.command(python, job.cure)] if job.cure else None,
+            "grid": ["--", *job.command(python, choice)] if choice else None,
+        }
+        ratios = self._ratios(["--", *command], {k: v for k, v in ways.items() if v})
+        changes = [f"{change['setting']}={change['to']}" for change in result["changes"]]
+        claim, interval = result["speedup"], result["interval"]
+        return Outcome(name, claim, interval, changes, seconds, choice, grid_seconds, ratios)
+
+    def _search_grid(self, job: Job) -> str:
+        def time_of(point: str) -> float:
+            steps = round(job.steps * _GRID_SHARE)
+            return self._stopwatch(["--", *job.command(self._options.python, point, steps)])
+
+        return min(job.grid(), key=time_of)
+
+    def _ratios(self, baseline: list[str], ways: dict[str, list[str]]) -> dict[str, list[float]]:
+        ratios: dict[str, list[float]] = {way: [] for way in ways}
+        order = [("baseline", baseline), *ways.items()]
+        for _ in range(self._options.rounds if ways else 0):
+            seconds = {way: self._stopwatch(arguments) for way, arguments in order}
+            for way in ways:
+                ratios[way].append(seconds["baseline"] / seconds[way])
+            order.reverse()
+        return ratios
+
+    def _stopwatch(self, arguments: list[str]) -> float:
+        output = self._stack.cli("run", *arguments).stdout
+        return float(re.findall(r'"training_seconds": ([\d.]+)', output)[0])
+
+
+def summarise(outcomes: list[Outcome]) -> str:
+    curable = [each for each in outcomes if JOBS[each.name].cure]
+    claims = [each for each in outcomes if each.changes]
+    lines = []
+    for way in ("tuned", "grid"):
+        if any(way in each.ratios for each in curable):
+            share = statistics.fmean(each.share_of_hand_gain(way) for each in curable)
+            lines.append(f"{way}: {share:.0%} of the gain of the cure by hand")
+    lines.append(f"claims confirmed: {sum(each.is_confirmed for each in claims)} of {len(claims)}")
+    lines.append(f"the longest search took {max(each.seconds for each in outcomes):.0f} s")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    # Not resolved: a virtual environment's Python is a link.
+    add("--python", type=os.path.abspath, default=".venv-frameworks/bin/python")
+    add("--only", type=re.compile, default="", metavar="PATTERN", help="a regex for jobs' names")
+    add("--rounds", type=int, default=3, help="whole runs of each kind")
+    add("--grid", action=argparse.BooleanOptionalAction, default=True)
+    add("--json", action="store_true")
+    options = parser.parse_args()
+    if not (jobs := {name: job for name, job in JOBS.items() if options.only.search(name)}):
+        parser.error(f"no job is chosen; their names are like {next(iter(JOBS))}")
+    # The jobs' thread counts and cures are those for two cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    outcomes = []
+    with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
+        work = Path(folder, "work")
+        work.mkdir()
+        os.chdir(work)
+        with Stack(Path(folder, "home"), **ENVIRONMENT) as stack:
+            for name, job in jobs.items():
+                outcomes.append(outcome := Bench(stack, options).measure(name, job))
+                print(json.dumps(asdict(outcome)) if options.json else outcome, flush=True)
+    if not options.json:
+        print(summarise(outcomes))
+
+
+if __name__ == "__main__":
+    main()
