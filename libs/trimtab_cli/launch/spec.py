@@ -1,7 +1,7 @@
 """What `trimtab run` has been asked to do."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -18,3 +18,5 @@ class Launch:
     probe: bool = True
     auto_trace: bool = True
     verdict: bool = True
+    # What `--tuned` applies: a value for each setting.
+    settings: Mapping[str, str] = field(default_factory=dict)
