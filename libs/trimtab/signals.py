@@ -23,6 +23,11 @@ GPU_BUSY = Signal("gpu_busy", "s")
 GPU_WATCHED = Signal("gpu_watched", "s")
 # The thread that makes the steps was ready to run, and had no core.
 RUN_QUEUE = Signal("run_queue", "s")
+# The same thread was on a core.
+ON_CORE = Signal("on_core", "s")
+# How long that thread took over a fixed sum, which gauges the machine's speed, and how many it did.
+GAUGE = Signal("gauge", "s")
+GAUGES = Signal("gauges", "readings")
 # The whole process stood still, as after Ctrl-Z.
 SUSPENDED = Signal("suspended", "s")
 # Each is counted once in a step, however many files or graphs it takes.
