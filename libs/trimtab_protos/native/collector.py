@@ -91,6 +91,16 @@ Use = _class(_file.message_types_by_name["Use"])
 JobUse = _class(_file.message_types_by_name["JobUse"])
 NodeUse = _class(_file.message_types_by_name["NodeUse"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_POST_MORTEM_PROTO_DESCRIPTOR
+Failure = _class(_file.message_types_by_name["Failure"])
+MemoryAtEnd = _class(_file.message_types_by_name["MemoryAtEnd"])
+PostMortem = _class(_file.message_types_by_name["PostMortem"])
+Death = _class(_file.message_types_by_name["Death"])
+Raised = _class(_file.message_types_by_name["Raised"])
+Stop = _class(_file.message_types_by_name["Stop"])
+ErrorOutput = _class(_file.message_types_by_name["ErrorOutput"])
+ReadErrorOutputRequest = _class(_file.message_types_by_name["ReadErrorOutputRequest"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR
 SearchJobsRequest = _class(_file.message_types_by_name["SearchJobsRequest"])
 RunRows = _class(_file.message_types_by_name["RunRows"])

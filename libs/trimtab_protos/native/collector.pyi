@@ -4,6 +4,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 import datetime
 
@@ -1005,6 +1006,124 @@ class NodeUse(_message.Message):
     gpu_memory_bytes: int
     jobs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ..., gpus_busy: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("cause", "brief", "memory")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    brief: str
+    memory: MemoryAtEnd
+    def __init__(self, cause: _Optional[str] = ..., brief: _Optional[str] = ..., memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ...) -> None: ...
+
+class MemoryAtEnd(_message.Message):
+    __slots__ = ("on_gpu", "peak_bytes", "limit_bytes")
+    ON_GPU_FIELD_NUMBER: _ClassVar[int]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    on_gpu: bool
+    peak_bytes: int
+    limit_bytes: int
+    def __init__(self, on_gpu: _Optional[bool] = ..., peak_bytes: _Optional[int] = ..., limit_bytes: _Optional[int] = ...) -> None: ...
+
+class PostMortem(_message.Message):
+    __slots__ = ("deaths", "stop", "host_memory", "over_limit", "outputs")
+    DEATHS_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    OVER_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    deaths: _containers.RepeatedCompositeFieldContainer[Death]
+    stop: Stop
+    host_memory: MemoryAtEnd
+    over_limit: bool
+    outputs: _containers.RepeatedCompositeFieldContainer[ErrorOutput]
+    def __init__(self, deaths: _Optional[_Iterable[_Union[Death, _Mapping]]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., host_memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ..., over_limit: _Optional[bool] = ..., outputs: _Optional[_Iterable[_Union[ErrorOutput, _Mapping]]] = ...) -> None: ...
+
+class Death(_message.Message):
+    __slots__ = ("part", "rank", "is_worker", "time_ns", "exit_code", "signal", "raised", "earlier", "where", "last_words", "gpu_memory", "oom_killed", "host")
+    class Part(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PART_FAULT: _ClassVar[Death.Part]
+        PART_REPLACED: _ClassVar[Death.Part]
+        PART_FINISHED: _ClassVar[Death.Part]
+        PART_STOPPED: _ClassVar[Death.Part]
+        PART_VICTIM: _ClassVar[Death.Part]
+    PART_FAULT: Death.Part
+    PART_REPLACED: Death.Part
+    PART_FINISHED: Death.Part
+    PART_STOPPED: Death.Part
+    PART_VICTIM: Death.Part
+    PART_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    IS_WORKER_FIELD_NUMBER: _ClassVar[int]
+    TIME_NS_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    RAISED_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    LAST_WORDS_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    OOM_KILLED_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    part: Death.Part
+    rank: int
+    is_worker: bool
+    time_ns: int
+    exit_code: int
+    signal: int
+    raised: _containers.RepeatedCompositeFieldContainer[Raised]
+    earlier: Raised
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    last_words: str
+    gpu_memory: MemoryAtEnd
+    oom_killed: bool
+    host: str
+    def __init__(self, part: _Optional[_Union[Death.Part, str]] = ..., rank: _Optional[int] = ..., is_worker: _Optional[bool] = ..., time_ns: _Optional[int] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., raised: _Optional[_Iterable[_Union[Raised, _Mapping]]] = ..., earlier: _Optional[_Union[Raised, _Mapping]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., last_words: _Optional[str] = ..., gpu_memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ..., oom_killed: _Optional[bool] = ..., host: _Optional[str] = ...) -> None: ...
+
+class Raised(_message.Message):
+    __slots__ = ("type", "message", "where")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    message: str
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
+
+class Stop(_message.Message):
+    __slots__ = ("signal", "time_ns", "sender", "preempted", "notice")
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    TIME_NS_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTED_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    signal: int
+    time_ns: int
+    sender: str
+    preempted: bool
+    notice: str
+    def __init__(self, signal: _Optional[int] = ..., time_ns: _Optional[int] = ..., sender: _Optional[str] = ..., preempted: _Optional[bool] = ..., notice: _Optional[str] = ...) -> None: ...
+
+class ErrorOutput(_message.Message):
+    __slots__ = ("rank", "text", "host")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    text: str
+    host: str
+    def __init__(self, rank: _Optional[int] = ..., text: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
+
+class ReadErrorOutputRequest(_message.Message):
+    __slots__ = ("job", "rank")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    rank: int
+    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
 
 class SearchJobsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")
