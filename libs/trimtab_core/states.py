@@ -58,9 +58,21 @@ class CauseName(_TextEnum):
     A finding may name others: a cause in `trimtab_analysis.causes` needs no entry here.
     """
 
-    # The job has stopped, so the finding's slowdown is no ratio of speeds.
+    CRASH = "crash"
+    OUT_OF_MEMORY = "out_of_memory"
+    PREEMPTED = "preempted"
+    INTERRUPTED = "interrupted"
     HANG = "hang"
+    MEMORY_GROWTH = "memory_growth"
     UNEXPLAINED = "unexplained"
     USER_CODE = "user_code"
     DATA_LOADER = "data_loader"
     HOST_CONTENTION = "host_contention"
+
+
+# The causes that say what ended a run.
+ENDINGS = frozenset(
+    {CauseName.CRASH, CauseName.OUT_OF_MEMORY, CauseName.PREEMPTED, CauseName.INTERRUPTED}
+)
+# The causes whose findings' `slowdown` is no ratio of speeds, and so is never shown.
+NOT_SLOWDOWNS = ENDINGS | {CauseName.HANG, CauseName.MEMORY_GROWTH}

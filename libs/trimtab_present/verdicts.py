@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from trimtab_core.states import CauseName, DiagnosisState, RunState
+from trimtab_core.states import NOT_SLOWDOWNS, CauseName, DiagnosisState, RunState
 from trimtab_core.units import format_bytes, format_ranks, format_seconds
 from trimtab_present.wording import counted, elapsed
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunRow
@@ -15,6 +15,18 @@ STEP_PARTS = {
     "data_loader": "Loader",
     "checkpoint": "Checkpoint",
     "host_contention": "Host contention",
+}
+# What a headline says of a job whose first finding is no slowdown.
+_PREDICATES: dict[str, str] = {
+    CauseName.CRASH: "has failed",
+    CauseName.OUT_OF_MEMORY: "ran out of memory",
+    CauseName.PREEMPTED: "was preempted",
+    CauseName.INTERRUPTED: "was interrupted",
+    CauseName.MEMORY_GROWTH: "leaks memory",
+}
+_HANG_PREDICATES: dict[str, str] = {
+    DiagnosisState.ENDED: "hung, and its run has ended",
+    DiagnosisState.RECOVERED: "stood still for a while, and then went on",
 }
 _RUN_PARTS = {"start_up": "start-up", "steps": "useful steps", "data": "waits for data"}
 _LEAST_SHARE_SHOWN = 0.01
@@ -42,8 +54,10 @@ def headline(diagnosis: Diagnosis) -> str:
                 "loop, put `with trimtab.init().step():` around each step."
             )
         return f"{subject} shows no fault{pace}.{untraced}"
-    if diagnosis.findings[0].cause == CauseName.HANG and diagnosis.state == DiagnosisState.SLOW:
-        return f"{subject} has stopped making steps."
+    if predicate := _PREDICATES.get(diagnosis.findings[0].cause):
+        return f"{subject} {predicate}."
+    if diagnosis.findings[0].cause == CauseName.HANG:
+        return f"{subject} {_HANG_PREDICATES.get(diagnosis.state, 'hangs')}."
     if not diagnosis.job:
         return f"{subject} is slow in {slow_steps(diagnosis)}{pace}."
     if diagnosis.state == DiagnosisState.SLOW:
@@ -69,11 +83,11 @@ def title(finding: Finding) -> str:
 
 
 def cost(finding: Finding) -> str:
-    return "" if finding.cause == CauseName.HANG else f"{finding.slowdown:.2f}x slower"
+    return "" if finding.cause in NOT_SLOWDOWNS else f"{finding.slowdown:.2f}x slower"
 
 
 def gain(finding: Finding) -> str:
-    if finding.cause == CauseName.HANG or finding.slowdown < 1.05:
+    if finding.cause in NOT_SLOWDOWNS or finding.slowdown < 1.05:
         return ""
     return f"Without this, it would run {finding.slowdown:.2f} times as fast."
 

@@ -4,6 +4,27 @@ from google.protobuf.message_factory import GetMessageClass as _class
 
 import trimtab_protos.trimtab.collector.v1 as _source
 
+_file = _source.TRIMTAB_COLLECTOR_V1_DIAGNOSIS_PROTO_DESCRIPTOR
+Finding = _class(_file.message_types_by_name["Finding"])
+Place = _class(_file.message_types_by_name["Place"])
+Cure = _class(_file.message_types_by_name["Cure"])
+RunTime = _class(_file.message_types_by_name["RunTime"])
+TimeSplit = _class(_file.message_types_by_name["TimeSplit"])
+Diagnosis = _class(_file.message_types_by_name["Diagnosis"])
+DiagnoseRequest = _class(_file.message_types_by_name["DiagnoseRequest"])
+ListDiagnosesRequest = _class(_file.message_types_by_name["ListDiagnosesRequest"])
+ListDiagnosesReply = _class(_file.message_types_by_name["ListDiagnosesReply"])
+
+_file = _source.TRIMTAB_COLLECTOR_V1_POST_MORTEM_PROTO_DESCRIPTOR
+Failure = _class(_file.message_types_by_name["Failure"])
+MemoryAtEnd = _class(_file.message_types_by_name["MemoryAtEnd"])
+PostMortem = _class(_file.message_types_by_name["PostMortem"])
+Death = _class(_file.message_types_by_name["Death"])
+Raised = _class(_file.message_types_by_name["Raised"])
+Stop = _class(_file.message_types_by_name["Stop"])
+ErrorOutput = _class(_file.message_types_by_name["ErrorOutput"])
+ReadErrorOutputRequest = _class(_file.message_types_by_name["ReadErrorOutputRequest"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_JOBS_PROTO_DESCRIPTOR
 Job = _class(_file.message_types_by_name["Job"])
 Run = _class(_file.message_types_by_name["Run"])
@@ -30,17 +51,6 @@ ExperimentLabels = _class(_file.message_types_by_name["ExperimentLabels"])
 JobExperiment = _class(_file.message_types_by_name["JobExperiment"])
 AllocationResources = _class(_file.message_types_by_name["AllocationResources"])
 Node = _class(_file.message_types_by_name["Node"])
-
-_file = _source.TRIMTAB_COLLECTOR_V1_DIAGNOSIS_PROTO_DESCRIPTOR
-Finding = _class(_file.message_types_by_name["Finding"])
-Place = _class(_file.message_types_by_name["Place"])
-Cure = _class(_file.message_types_by_name["Cure"])
-RunTime = _class(_file.message_types_by_name["RunTime"])
-TimeSplit = _class(_file.message_types_by_name["TimeSplit"])
-Diagnosis = _class(_file.message_types_by_name["Diagnosis"])
-DiagnoseRequest = _class(_file.message_types_by_name["DiagnoseRequest"])
-ListDiagnosesRequest = _class(_file.message_types_by_name["ListDiagnosesRequest"])
-ListDiagnosesReply = _class(_file.message_types_by_name["ListDiagnosesReply"])
 
 _file = _source.TRIMTAB_COLLECTOR_V1_PROFILE_PROTO_DESCRIPTOR
 Profile = _class(_file.message_types_by_name["Profile"])
@@ -90,16 +100,6 @@ GetUseRequest = _class(_file.message_types_by_name["GetUseRequest"])
 Use = _class(_file.message_types_by_name["Use"])
 JobUse = _class(_file.message_types_by_name["JobUse"])
 NodeUse = _class(_file.message_types_by_name["NodeUse"])
-
-_file = _source.TRIMTAB_COLLECTOR_V1_POST_MORTEM_PROTO_DESCRIPTOR
-Failure = _class(_file.message_types_by_name["Failure"])
-MemoryAtEnd = _class(_file.message_types_by_name["MemoryAtEnd"])
-PostMortem = _class(_file.message_types_by_name["PostMortem"])
-Death = _class(_file.message_types_by_name["Death"])
-Raised = _class(_file.message_types_by_name["Raised"])
-Stop = _class(_file.message_types_by_name["Stop"])
-ErrorOutput = _class(_file.message_types_by_name["ErrorOutput"])
-ReadErrorOutputRequest = _class(_file.message_types_by_name["ReadErrorOutputRequest"])
 
 _file = _source.TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR
 SearchJobsRequest = _class(_file.message_types_by_name["SearchJobsRequest"])

@@ -8,6 +8,295 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 import datetime
 
+class Finding(_message.Message):
+    __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    LIBRARY_CALL_FIELD_NUMBER: _ClassVar[int]
+    CURES_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    slowdown: float
+    evidence: _containers.RepeatedScalarFieldContainer[str]
+    advice: str
+    summary: str
+    stage: int
+    stack: _containers.RepeatedScalarFieldContainer[str]
+    id: str
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    library_call: str
+    cures: _containers.RepeatedCompositeFieldContainer[Cure]
+    first_step: int
+    def __init__(self, cause: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., slowdown: _Optional[float] = ..., evidence: _Optional[_Iterable[str]] = ..., advice: _Optional[str] = ..., summary: _Optional[str] = ..., stage: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., cures: _Optional[_Iterable[_Union[Cure, _Mapping]]] = ..., first_step: _Optional[int] = ...) -> None: ...
+
+class Place(_message.Message):
+    __slots__ = ("function", "file", "line")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    file: str
+    line: int
+    def __init__(self, function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
+
+class Cure(_message.Message):
+    __slots__ = ("setting", "to")
+    SETTING_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    setting: str
+    to: str
+    def __init__(self, setting: _Optional[str] = ..., to: _Optional[str] = ...) -> None: ...
+
+class RunTime(_message.Message):
+    __slots__ = ("start_up", "compilation", "steps", "data", "evaluation", "saves", "restarts", "other")
+    START_UP_FIELD_NUMBER: _ClassVar[int]
+    COMPILATION_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    EVALUATION_FIELD_NUMBER: _ClassVar[int]
+    SAVES_FIELD_NUMBER: _ClassVar[int]
+    RESTARTS_FIELD_NUMBER: _ClassVar[int]
+    OTHER_FIELD_NUMBER: _ClassVar[int]
+    start_up: float
+    compilation: float
+    steps: float
+    data: float
+    evaluation: float
+    saves: float
+    restarts: float
+    other: float
+    def __init__(self, start_up: _Optional[float] = ..., compilation: _Optional[float] = ..., steps: _Optional[float] = ..., data: _Optional[float] = ..., evaluation: _Optional[float] = ..., saves: _Optional[float] = ..., restarts: _Optional[float] = ..., other: _Optional[float] = ...) -> None: ...
+
+class TimeSplit(_message.Message):
+    __slots__ = ("rank", "compute", "communication", "waiting", "data_loader", "checkpoint", "host_contention")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    DATA_LOADER_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    HOST_CONTENTION_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    compute: float
+    communication: float
+    waiting: float
+    data_loader: float
+    checkpoint: float
+    host_contention: float
+    def __init__(self, rank: _Optional[int] = ..., compute: _Optional[float] = ..., communication: _Optional[float] = ..., waiting: _Optional[float] = ..., data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., host_contention: _Optional[float] = ...) -> None: ...
+
+class Diagnosis(_message.Message):
+    __slots__ = ("id", "job", "job_uid", "run_id", "attempt", "trigger", "state", "findings", "first_step", "last_step", "usual_step_seconds", "step_seconds", "trace_steps", "splits", "noticed_at", "diagnosed_at", "ended_at", "revision", "trace_until", "notes", "time", "goodput", "metrics")
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    JOB_UID_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    TRIGGER_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    USUAL_STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TRACE_STEPS_FIELD_NUMBER: _ClassVar[int]
+    SPLITS_FIELD_NUMBER: _ClassVar[int]
+    NOTICED_AT_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSED_AT_FIELD_NUMBER: _ClassVar[int]
+    ENDED_AT_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    TRACE_UNTIL_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    GOODPUT_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    job: str
+    job_uid: str
+    run_id: str
+    attempt: int
+    trigger: str
+    state: str
+    findings: _containers.RepeatedCompositeFieldContainer[Finding]
+    first_step: int
+    last_step: int
+    usual_step_seconds: float
+    step_seconds: float
+    trace_steps: int
+    splits: _containers.RepeatedCompositeFieldContainer[TimeSplit]
+    noticed_at: _timestamp_pb2.Timestamp
+    diagnosed_at: _timestamp_pb2.Timestamp
+    ended_at: _timestamp_pb2.Timestamp
+    revision: int
+    trace_until: _timestamp_pb2.Timestamp
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    time: RunTime
+    goodput: float
+    metrics: _containers.ScalarMap[str, float]
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trigger: _Optional[str] = ..., state: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., usual_step_seconds: _Optional[float] = ..., step_seconds: _Optional[float] = ..., trace_steps: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[TimeSplit, _Mapping]]] = ..., noticed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., diagnosed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[int] = ..., trace_until: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., time: _Optional[_Union[RunTime, _Mapping]] = ..., goodput: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class DiagnoseRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class ListDiagnosesRequest(_message.Message):
+    __slots__ = ("job", "run_id", "open_only", "limit", "without_splits")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    OPEN_ONLY_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_SPLITS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    run_id: str
+    open_only: bool
+    limit: int
+    without_splits: bool
+    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., open_only: _Optional[bool] = ..., limit: _Optional[int] = ..., without_splits: _Optional[bool] = ...) -> None: ...
+
+class ListDiagnosesReply(_message.Message):
+    __slots__ = ("diagnoses",)
+    DIAGNOSES_FIELD_NUMBER: _ClassVar[int]
+    diagnoses: _containers.RepeatedCompositeFieldContainer[Diagnosis]
+    def __init__(self, diagnoses: _Optional[_Iterable[_Union[Diagnosis, _Mapping]]] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("cause", "brief", "memory")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    brief: str
+    memory: MemoryAtEnd
+    def __init__(self, cause: _Optional[str] = ..., brief: _Optional[str] = ..., memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ...) -> None: ...
+
+class MemoryAtEnd(_message.Message):
+    __slots__ = ("on_gpu", "peak_bytes", "limit_bytes")
+    ON_GPU_FIELD_NUMBER: _ClassVar[int]
+    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    on_gpu: bool
+    peak_bytes: int
+    limit_bytes: int
+    def __init__(self, on_gpu: _Optional[bool] = ..., peak_bytes: _Optional[int] = ..., limit_bytes: _Optional[int] = ...) -> None: ...
+
+class PostMortem(_message.Message):
+    __slots__ = ("deaths", "stop", "host_memory", "over_limit", "outputs")
+    DEATHS_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    OVER_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    deaths: _containers.RepeatedCompositeFieldContainer[Death]
+    stop: Stop
+    host_memory: MemoryAtEnd
+    over_limit: bool
+    outputs: _containers.RepeatedCompositeFieldContainer[ErrorOutput]
+    def __init__(self, deaths: _Optional[_Iterable[_Union[Death, _Mapping]]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., host_memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ..., over_limit: _Optional[bool] = ..., outputs: _Optional[_Iterable[_Union[ErrorOutput, _Mapping]]] = ...) -> None: ...
+
+class Death(_message.Message):
+    __slots__ = ("part", "rank", "is_worker", "time_ns", "exit_code", "signal", "raised", "earlier", "where", "last_words", "gpu_memory", "oom_killed", "host")
+    class Part(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        PART_FAULT: _ClassVar[Death.Part]
+        PART_REPLACED: _ClassVar[Death.Part]
+        PART_FINISHED: _ClassVar[Death.Part]
+        PART_STOPPED: _ClassVar[Death.Part]
+        PART_VICTIM: _ClassVar[Death.Part]
+    PART_FAULT: Death.Part
+    PART_REPLACED: Death.Part
+    PART_FINISHED: Death.Part
+    PART_STOPPED: Death.Part
+    PART_VICTIM: Death.Part
+    PART_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    IS_WORKER_FIELD_NUMBER: _ClassVar[int]
+    TIME_NS_FIELD_NUMBER: _ClassVar[int]
+    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    RAISED_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    LAST_WORDS_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    OOM_KILLED_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    part: Death.Part
+    rank: int
+    is_worker: bool
+    time_ns: int
+    exit_code: int
+    signal: int
+    raised: _containers.RepeatedCompositeFieldContainer[Raised]
+    earlier: Raised
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    last_words: str
+    gpu_memory: MemoryAtEnd
+    oom_killed: bool
+    host: str
+    def __init__(self, part: _Optional[_Union[Death.Part, str]] = ..., rank: _Optional[int] = ..., is_worker: _Optional[bool] = ..., time_ns: _Optional[int] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., raised: _Optional[_Iterable[_Union[Raised, _Mapping]]] = ..., earlier: _Optional[_Union[Raised, _Mapping]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., last_words: _Optional[str] = ..., gpu_memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ..., oom_killed: _Optional[bool] = ..., host: _Optional[str] = ...) -> None: ...
+
+class Raised(_message.Message):
+    __slots__ = ("type", "message", "where")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    message: str
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
+
+class Stop(_message.Message):
+    __slots__ = ("signal", "time_ns", "sender", "preempted", "notice")
+    SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    TIME_NS_FIELD_NUMBER: _ClassVar[int]
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    PREEMPTED_FIELD_NUMBER: _ClassVar[int]
+    NOTICE_FIELD_NUMBER: _ClassVar[int]
+    signal: int
+    time_ns: int
+    sender: str
+    preempted: bool
+    notice: str
+    def __init__(self, signal: _Optional[int] = ..., time_ns: _Optional[int] = ..., sender: _Optional[str] = ..., preempted: _Optional[bool] = ..., notice: _Optional[str] = ...) -> None: ...
+
+class ErrorOutput(_message.Message):
+    __slots__ = ("rank", "text", "host")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    text: str
+    host: str
+    def __init__(self, rank: _Optional[int] = ..., text: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
+
+class ReadErrorOutputRequest(_message.Message):
+    __slots__ = ("job", "rank")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    rank: int
+    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
+
 class Job(_message.Message):
     __slots__ = ("name", "id", "state", "uid", "created_at", "run")
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -25,7 +314,7 @@ class Job(_message.Message):
     def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., state: _Optional[str] = ..., uid: _Optional[str] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("id", "job", "job_uid", "attempt", "state", "started_at", "ended_at", "exit_code", "command", "usage", "progress", "revision", "owner", "labels")
+    __slots__ = ("id", "job", "job_uid", "attempt", "state", "started_at", "ended_at", "exit_code", "command", "usage", "progress", "revision", "owner", "labels", "failure")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     JOB_UID_FIELD_NUMBER: _ClassVar[int]
@@ -40,6 +329,7 @@ class Run(_message.Message):
     REVISION_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     id: str
     job: str
     job_uid: str
@@ -54,7 +344,8 @@ class Run(_message.Message):
     revision: int
     owner: KubernetesOwner
     labels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., exit_code: _Optional[int] = ..., command: _Optional[_Iterable[str]] = ..., usage: _Optional[_Iterable[_Union[RoleUsage, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., revision: _Optional[int] = ..., owner: _Optional[_Union[KubernetesOwner, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ...) -> None: ...
+    failure: Failure
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., exit_code: _Optional[int] = ..., command: _Optional[_Iterable[str]] = ..., usage: _Optional[_Iterable[_Union[RoleUsage, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., revision: _Optional[int] = ..., owner: _Optional[_Union[KubernetesOwner, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
 
 class KubernetesOwner(_message.Message):
     __slots__ = ("api_version", "kind", "namespace", "name", "uid")
@@ -321,177 +612,6 @@ class Node(_message.Message):
     cadvisor_port: int
     keep_seconds: float
     def __init__(self, id: _Optional[str] = ..., addresses: _Optional[_Iterable[str]] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., dcgm_port: _Optional[int] = ..., cadvisor_port: _Optional[int] = ..., keep_seconds: _Optional[float] = ...) -> None: ...
-
-class Finding(_message.Message):
-    __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step")
-    CAUSE_FIELD_NUMBER: _ClassVar[int]
-    RANKS_FIELD_NUMBER: _ClassVar[int]
-    SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
-    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
-    ADVICE_FIELD_NUMBER: _ClassVar[int]
-    SUMMARY_FIELD_NUMBER: _ClassVar[int]
-    STAGE_FIELD_NUMBER: _ClassVar[int]
-    STACK_FIELD_NUMBER: _ClassVar[int]
-    ID_FIELD_NUMBER: _ClassVar[int]
-    HOSTS_FIELD_NUMBER: _ClassVar[int]
-    WHERE_FIELD_NUMBER: _ClassVar[int]
-    LIBRARY_CALL_FIELD_NUMBER: _ClassVar[int]
-    CURES_FIELD_NUMBER: _ClassVar[int]
-    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
-    cause: str
-    ranks: _containers.RepeatedScalarFieldContainer[int]
-    slowdown: float
-    evidence: _containers.RepeatedScalarFieldContainer[str]
-    advice: str
-    summary: str
-    stage: int
-    stack: _containers.RepeatedScalarFieldContainer[str]
-    id: str
-    hosts: _containers.RepeatedScalarFieldContainer[str]
-    where: _containers.RepeatedCompositeFieldContainer[Place]
-    library_call: str
-    cures: _containers.RepeatedCompositeFieldContainer[Cure]
-    first_step: int
-    def __init__(self, cause: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., slowdown: _Optional[float] = ..., evidence: _Optional[_Iterable[str]] = ..., advice: _Optional[str] = ..., summary: _Optional[str] = ..., stage: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., cures: _Optional[_Iterable[_Union[Cure, _Mapping]]] = ..., first_step: _Optional[int] = ...) -> None: ...
-
-class Place(_message.Message):
-    __slots__ = ("function", "file", "line")
-    FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    FILE_FIELD_NUMBER: _ClassVar[int]
-    LINE_FIELD_NUMBER: _ClassVar[int]
-    function: str
-    file: str
-    line: int
-    def __init__(self, function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
-
-class Cure(_message.Message):
-    __slots__ = ("setting", "to")
-    SETTING_FIELD_NUMBER: _ClassVar[int]
-    TO_FIELD_NUMBER: _ClassVar[int]
-    setting: str
-    to: str
-    def __init__(self, setting: _Optional[str] = ..., to: _Optional[str] = ...) -> None: ...
-
-class RunTime(_message.Message):
-    __slots__ = ("start_up", "compilation", "steps", "data", "evaluation", "saves", "restarts", "other")
-    START_UP_FIELD_NUMBER: _ClassVar[int]
-    COMPILATION_FIELD_NUMBER: _ClassVar[int]
-    STEPS_FIELD_NUMBER: _ClassVar[int]
-    DATA_FIELD_NUMBER: _ClassVar[int]
-    EVALUATION_FIELD_NUMBER: _ClassVar[int]
-    SAVES_FIELD_NUMBER: _ClassVar[int]
-    RESTARTS_FIELD_NUMBER: _ClassVar[int]
-    OTHER_FIELD_NUMBER: _ClassVar[int]
-    start_up: float
-    compilation: float
-    steps: float
-    data: float
-    evaluation: float
-    saves: float
-    restarts: float
-    other: float
-    def __init__(self, start_up: _Optional[float] = ..., compilation: _Optional[float] = ..., steps: _Optional[float] = ..., data: _Optional[float] = ..., evaluation: _Optional[float] = ..., saves: _Optional[float] = ..., restarts: _Optional[float] = ..., other: _Optional[float] = ...) -> None: ...
-
-class TimeSplit(_message.Message):
-    __slots__ = ("rank", "compute", "communication", "waiting", "data_loader", "checkpoint", "host_contention")
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    COMPUTE_FIELD_NUMBER: _ClassVar[int]
-    COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
-    WAITING_FIELD_NUMBER: _ClassVar[int]
-    DATA_LOADER_FIELD_NUMBER: _ClassVar[int]
-    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
-    HOST_CONTENTION_FIELD_NUMBER: _ClassVar[int]
-    rank: int
-    compute: float
-    communication: float
-    waiting: float
-    data_loader: float
-    checkpoint: float
-    host_contention: float
-    def __init__(self, rank: _Optional[int] = ..., compute: _Optional[float] = ..., communication: _Optional[float] = ..., waiting: _Optional[float] = ..., data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., host_contention: _Optional[float] = ...) -> None: ...
-
-class Diagnosis(_message.Message):
-    __slots__ = ("id", "job", "job_uid", "run_id", "attempt", "trigger", "state", "findings", "first_step", "last_step", "usual_step_seconds", "step_seconds", "trace_steps", "splits", "noticed_at", "diagnosed_at", "ended_at", "revision", "trace_until", "notes", "time", "goodput", "metrics")
-    class MetricsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: float
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
-    ID_FIELD_NUMBER: _ClassVar[int]
-    JOB_FIELD_NUMBER: _ClassVar[int]
-    JOB_UID_FIELD_NUMBER: _ClassVar[int]
-    RUN_ID_FIELD_NUMBER: _ClassVar[int]
-    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
-    TRIGGER_FIELD_NUMBER: _ClassVar[int]
-    STATE_FIELD_NUMBER: _ClassVar[int]
-    FINDINGS_FIELD_NUMBER: _ClassVar[int]
-    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
-    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
-    USUAL_STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    TRACE_STEPS_FIELD_NUMBER: _ClassVar[int]
-    SPLITS_FIELD_NUMBER: _ClassVar[int]
-    NOTICED_AT_FIELD_NUMBER: _ClassVar[int]
-    DIAGNOSED_AT_FIELD_NUMBER: _ClassVar[int]
-    ENDED_AT_FIELD_NUMBER: _ClassVar[int]
-    REVISION_FIELD_NUMBER: _ClassVar[int]
-    TRACE_UNTIL_FIELD_NUMBER: _ClassVar[int]
-    NOTES_FIELD_NUMBER: _ClassVar[int]
-    TIME_FIELD_NUMBER: _ClassVar[int]
-    GOODPUT_FIELD_NUMBER: _ClassVar[int]
-    METRICS_FIELD_NUMBER: _ClassVar[int]
-    id: str
-    job: str
-    job_uid: str
-    run_id: str
-    attempt: int
-    trigger: str
-    state: str
-    findings: _containers.RepeatedCompositeFieldContainer[Finding]
-    first_step: int
-    last_step: int
-    usual_step_seconds: float
-    step_seconds: float
-    trace_steps: int
-    splits: _containers.RepeatedCompositeFieldContainer[TimeSplit]
-    noticed_at: _timestamp_pb2.Timestamp
-    diagnosed_at: _timestamp_pb2.Timestamp
-    ended_at: _timestamp_pb2.Timestamp
-    revision: int
-    trace_until: _timestamp_pb2.Timestamp
-    notes: _containers.RepeatedScalarFieldContainer[str]
-    time: RunTime
-    goodput: float
-    metrics: _containers.ScalarMap[str, float]
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trigger: _Optional[str] = ..., state: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., usual_step_seconds: _Optional[float] = ..., step_seconds: _Optional[float] = ..., trace_steps: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[TimeSplit, _Mapping]]] = ..., noticed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., diagnosed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[int] = ..., trace_until: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., time: _Optional[_Union[RunTime, _Mapping]] = ..., goodput: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
-
-class DiagnoseRequest(_message.Message):
-    __slots__ = ("job",)
-    JOB_FIELD_NUMBER: _ClassVar[int]
-    job: str
-    def __init__(self, job: _Optional[str] = ...) -> None: ...
-
-class ListDiagnosesRequest(_message.Message):
-    __slots__ = ("job", "run_id", "open_only", "limit", "without_splits")
-    JOB_FIELD_NUMBER: _ClassVar[int]
-    RUN_ID_FIELD_NUMBER: _ClassVar[int]
-    OPEN_ONLY_FIELD_NUMBER: _ClassVar[int]
-    LIMIT_FIELD_NUMBER: _ClassVar[int]
-    WITHOUT_SPLITS_FIELD_NUMBER: _ClassVar[int]
-    job: str
-    run_id: str
-    open_only: bool
-    limit: int
-    without_splits: bool
-    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., open_only: _Optional[bool] = ..., limit: _Optional[int] = ..., without_splits: _Optional[bool] = ...) -> None: ...
-
-class ListDiagnosesReply(_message.Message):
-    __slots__ = ("diagnoses",)
-    DIAGNOSES_FIELD_NUMBER: _ClassVar[int]
-    diagnoses: _containers.RepeatedCompositeFieldContainer[Diagnosis]
-    def __init__(self, diagnoses: _Optional[_Iterable[_Union[Diagnosis, _Mapping]]] = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("launched_ns", "slices", "phases", "signals", "frames", "stack_parent", "stack_frame", "modes", "rank", "attempt", "host", "role")
@@ -776,16 +896,18 @@ class ReportReply(_message.Message):
     def __init__(self, alarm: _Optional[_Union[Diagnosis, _Mapping]] = ...) -> None: ...
 
 class LeaveRequest(_message.Message):
-    __slots__ = ("member_id", "exit_code", "oom_killed", "wants_verdict")
+    __slots__ = ("member_id", "exit_code", "oom_killed", "wants_verdict", "post_mortem")
     MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
     EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
     OOM_KILLED_FIELD_NUMBER: _ClassVar[int]
     WANTS_VERDICT_FIELD_NUMBER: _ClassVar[int]
+    POST_MORTEM_FIELD_NUMBER: _ClassVar[int]
     member_id: str
     exit_code: int
     oom_killed: bool
     wants_verdict: bool
-    def __init__(self, member_id: _Optional[str] = ..., exit_code: _Optional[int] = ..., oom_killed: _Optional[bool] = ..., wants_verdict: _Optional[bool] = ...) -> None: ...
+    post_mortem: PostMortem
+    def __init__(self, member_id: _Optional[str] = ..., exit_code: _Optional[int] = ..., oom_killed: _Optional[bool] = ..., wants_verdict: _Optional[bool] = ..., post_mortem: _Optional[_Union[PostMortem, _Mapping]] = ...) -> None: ...
 
 class LeaveReply(_message.Message):
     __slots__ = ("verdict",)
@@ -1006,124 +1128,6 @@ class NodeUse(_message.Message):
     gpu_memory_bytes: int
     jobs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ..., gpus_busy: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class Failure(_message.Message):
-    __slots__ = ("cause", "brief", "memory")
-    CAUSE_FIELD_NUMBER: _ClassVar[int]
-    BRIEF_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_FIELD_NUMBER: _ClassVar[int]
-    cause: str
-    brief: str
-    memory: MemoryAtEnd
-    def __init__(self, cause: _Optional[str] = ..., brief: _Optional[str] = ..., memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ...) -> None: ...
-
-class MemoryAtEnd(_message.Message):
-    __slots__ = ("on_gpu", "peak_bytes", "limit_bytes")
-    ON_GPU_FIELD_NUMBER: _ClassVar[int]
-    PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
-    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
-    on_gpu: bool
-    peak_bytes: int
-    limit_bytes: int
-    def __init__(self, on_gpu: _Optional[bool] = ..., peak_bytes: _Optional[int] = ..., limit_bytes: _Optional[int] = ...) -> None: ...
-
-class PostMortem(_message.Message):
-    __slots__ = ("deaths", "stop", "host_memory", "over_limit", "outputs")
-    DEATHS_FIELD_NUMBER: _ClassVar[int]
-    STOP_FIELD_NUMBER: _ClassVar[int]
-    HOST_MEMORY_FIELD_NUMBER: _ClassVar[int]
-    OVER_LIMIT_FIELD_NUMBER: _ClassVar[int]
-    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
-    deaths: _containers.RepeatedCompositeFieldContainer[Death]
-    stop: Stop
-    host_memory: MemoryAtEnd
-    over_limit: bool
-    outputs: _containers.RepeatedCompositeFieldContainer[ErrorOutput]
-    def __init__(self, deaths: _Optional[_Iterable[_Union[Death, _Mapping]]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ..., host_memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ..., over_limit: _Optional[bool] = ..., outputs: _Optional[_Iterable[_Union[ErrorOutput, _Mapping]]] = ...) -> None: ...
-
-class Death(_message.Message):
-    __slots__ = ("part", "rank", "is_worker", "time_ns", "exit_code", "signal", "raised", "earlier", "where", "last_words", "gpu_memory", "oom_killed", "host")
-    class Part(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-        __slots__ = ()
-        PART_FAULT: _ClassVar[Death.Part]
-        PART_REPLACED: _ClassVar[Death.Part]
-        PART_FINISHED: _ClassVar[Death.Part]
-        PART_STOPPED: _ClassVar[Death.Part]
-        PART_VICTIM: _ClassVar[Death.Part]
-    PART_FAULT: Death.Part
-    PART_REPLACED: Death.Part
-    PART_FINISHED: Death.Part
-    PART_STOPPED: Death.Part
-    PART_VICTIM: Death.Part
-    PART_FIELD_NUMBER: _ClassVar[int]
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    IS_WORKER_FIELD_NUMBER: _ClassVar[int]
-    TIME_NS_FIELD_NUMBER: _ClassVar[int]
-    EXIT_CODE_FIELD_NUMBER: _ClassVar[int]
-    SIGNAL_FIELD_NUMBER: _ClassVar[int]
-    RAISED_FIELD_NUMBER: _ClassVar[int]
-    EARLIER_FIELD_NUMBER: _ClassVar[int]
-    WHERE_FIELD_NUMBER: _ClassVar[int]
-    LAST_WORDS_FIELD_NUMBER: _ClassVar[int]
-    GPU_MEMORY_FIELD_NUMBER: _ClassVar[int]
-    OOM_KILLED_FIELD_NUMBER: _ClassVar[int]
-    HOST_FIELD_NUMBER: _ClassVar[int]
-    part: Death.Part
-    rank: int
-    is_worker: bool
-    time_ns: int
-    exit_code: int
-    signal: int
-    raised: _containers.RepeatedCompositeFieldContainer[Raised]
-    earlier: Raised
-    where: _containers.RepeatedCompositeFieldContainer[Place]
-    last_words: str
-    gpu_memory: MemoryAtEnd
-    oom_killed: bool
-    host: str
-    def __init__(self, part: _Optional[_Union[Death.Part, str]] = ..., rank: _Optional[int] = ..., is_worker: _Optional[bool] = ..., time_ns: _Optional[int] = ..., exit_code: _Optional[int] = ..., signal: _Optional[int] = ..., raised: _Optional[_Iterable[_Union[Raised, _Mapping]]] = ..., earlier: _Optional[_Union[Raised, _Mapping]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., last_words: _Optional[str] = ..., gpu_memory: _Optional[_Union[MemoryAtEnd, _Mapping]] = ..., oom_killed: _Optional[bool] = ..., host: _Optional[str] = ...) -> None: ...
-
-class Raised(_message.Message):
-    __slots__ = ("type", "message", "where")
-    TYPE_FIELD_NUMBER: _ClassVar[int]
-    MESSAGE_FIELD_NUMBER: _ClassVar[int]
-    WHERE_FIELD_NUMBER: _ClassVar[int]
-    type: str
-    message: str
-    where: _containers.RepeatedCompositeFieldContainer[Place]
-    def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
-
-class Stop(_message.Message):
-    __slots__ = ("signal", "time_ns", "sender", "preempted", "notice")
-    SIGNAL_FIELD_NUMBER: _ClassVar[int]
-    TIME_NS_FIELD_NUMBER: _ClassVar[int]
-    SENDER_FIELD_NUMBER: _ClassVar[int]
-    PREEMPTED_FIELD_NUMBER: _ClassVar[int]
-    NOTICE_FIELD_NUMBER: _ClassVar[int]
-    signal: int
-    time_ns: int
-    sender: str
-    preempted: bool
-    notice: str
-    def __init__(self, signal: _Optional[int] = ..., time_ns: _Optional[int] = ..., sender: _Optional[str] = ..., preempted: _Optional[bool] = ..., notice: _Optional[str] = ...) -> None: ...
-
-class ErrorOutput(_message.Message):
-    __slots__ = ("rank", "text", "host")
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    TEXT_FIELD_NUMBER: _ClassVar[int]
-    HOST_FIELD_NUMBER: _ClassVar[int]
-    rank: int
-    text: str
-    host: str
-    def __init__(self, rank: _Optional[int] = ..., text: _Optional[str] = ..., host: _Optional[str] = ...) -> None: ...
-
-class ReadErrorOutputRequest(_message.Message):
-    __slots__ = ("job", "rank")
-    JOB_FIELD_NUMBER: _ClassVar[int]
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    job: str
-    rank: int
-    def __init__(self, job: _Optional[str] = ..., rank: _Optional[int] = ...) -> None: ...
 
 class SearchJobsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")
