@@ -95,6 +95,11 @@ ReadCaptureRequest = _class(_file.message_types_by_name["ReadCaptureRequest"])
 DeleteJobRequest = _class(_file.message_types_by_name["DeleteJobRequest"])
 DeleteJobReply = _class(_file.message_types_by_name["DeleteJobReply"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_GPU_TIME_PROTO_DESCRIPTOR
+GpuTime = _class(_file.message_types_by_name["GpuTime"])
+IdleReasons = _class(_file.message_types_by_name["IdleReasons"])
+NamedTime = _class(_file.message_types_by_name["NamedTime"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_LIVE_PROTO_DESCRIPTOR
 GetUseRequest = _class(_file.message_types_by_name["GetUseRequest"])
 Use = _class(_file.message_types_by_name["Use"])

@@ -1053,6 +1053,64 @@ class DeleteJobReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class GpuTime(_message.Message):
+    __slots__ = ("rank", "device", "steps", "step", "compute", "exposed_communication", "idle", "idle_reasons", "idle_before_launch", "overlapped_communication", "exposed_copies", "top_kernels", "host_operations", "host_functions")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    IDLE_REASONS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_BEFORE_LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    OVERLAPPED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_COPIES_FIELD_NUMBER: _ClassVar[int]
+    TOP_KERNELS_FIELD_NUMBER: _ClassVar[int]
+    HOST_OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    HOST_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    device: str
+    steps: int
+    step: float
+    compute: float
+    exposed_communication: float
+    idle: float
+    idle_reasons: IdleReasons
+    idle_before_launch: float
+    overlapped_communication: float
+    exposed_copies: float
+    top_kernels: _containers.RepeatedCompositeFieldContainer[NamedTime]
+    host_operations: _containers.RepeatedCompositeFieldContainer[NamedTime]
+    host_functions: _containers.RepeatedCompositeFieldContainer[NamedTime]
+    def __init__(self, rank: _Optional[int] = ..., device: _Optional[str] = ..., steps: _Optional[int] = ..., step: _Optional[float] = ..., compute: _Optional[float] = ..., exposed_communication: _Optional[float] = ..., idle: _Optional[float] = ..., idle_reasons: _Optional[_Union[IdleReasons, _Mapping]] = ..., idle_before_launch: _Optional[float] = ..., overlapped_communication: _Optional[float] = ..., exposed_copies: _Optional[float] = ..., top_kernels: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ..., host_operations: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ..., host_functions: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ...) -> None: ...
+
+class IdleReasons(_message.Message):
+    __slots__ = ("data_loader", "checkpoint", "launches", "copies", "synchronization", "queued", "unknown")
+    DATA_LOADER_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    SYNCHRONIZATION_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    data_loader: float
+    checkpoint: float
+    launches: float
+    copies: float
+    synchronization: float
+    queued: float
+    unknown: float
+    def __init__(self, data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., launches: _Optional[float] = ..., copies: _Optional[float] = ..., synchronization: _Optional[float] = ..., queued: _Optional[float] = ..., unknown: _Optional[float] = ...) -> None: ...
+
+class NamedTime(_message.Message):
+    __slots__ = ("name", "seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    seconds: float
+    def __init__(self, name: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
+
 class GetUseRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
