@@ -4,6 +4,11 @@ from google.protobuf.message_factory import GetMessageClass as _class
 
 import trimtab_protos.trimtab.collector.v1 as _source
 
+_file = _source.TRIMTAB_COLLECTOR_V1_GPU_TIME_PROTO_DESCRIPTOR
+GpuTime = _class(_file.message_types_by_name["GpuTime"])
+IdleReasons = _class(_file.message_types_by_name["IdleReasons"])
+NamedTime = _class(_file.message_types_by_name["NamedTime"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_DIAGNOSIS_PROTO_DESCRIPTOR
 Finding = _class(_file.message_types_by_name["Finding"])
 Place = _class(_file.message_types_by_name["Place"])
@@ -94,11 +99,6 @@ ReadProfilesRequest = _class(_file.message_types_by_name["ReadProfilesRequest"])
 ReadCaptureRequest = _class(_file.message_types_by_name["ReadCaptureRequest"])
 DeleteJobRequest = _class(_file.message_types_by_name["DeleteJobRequest"])
 DeleteJobReply = _class(_file.message_types_by_name["DeleteJobReply"])
-
-_file = _source.TRIMTAB_COLLECTOR_V1_GPU_TIME_PROTO_DESCRIPTOR
-GpuTime = _class(_file.message_types_by_name["GpuTime"])
-IdleReasons = _class(_file.message_types_by_name["IdleReasons"])
-NamedTime = _class(_file.message_types_by_name["NamedTime"])
 
 _file = _source.TRIMTAB_COLLECTOR_V1_LIVE_PROTO_DESCRIPTOR
 GetUseRequest = _class(_file.message_types_by_name["GetUseRequest"])

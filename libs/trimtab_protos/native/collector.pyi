@@ -8,6 +8,64 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 import datetime
 
+class GpuTime(_message.Message):
+    __slots__ = ("rank", "device", "steps", "step", "compute", "exposed_communication", "idle", "idle_reasons", "idle_before_launch", "overlapped_communication", "exposed_copies", "top_kernels", "host_operations", "host_functions")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    IDLE_REASONS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_BEFORE_LAUNCH_FIELD_NUMBER: _ClassVar[int]
+    OVERLAPPED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
+    EXPOSED_COPIES_FIELD_NUMBER: _ClassVar[int]
+    TOP_KERNELS_FIELD_NUMBER: _ClassVar[int]
+    HOST_OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    HOST_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    device: str
+    steps: int
+    step: float
+    compute: float
+    exposed_communication: float
+    idle: float
+    idle_reasons: IdleReasons
+    idle_before_launch: float
+    overlapped_communication: float
+    exposed_copies: float
+    top_kernels: _containers.RepeatedCompositeFieldContainer[NamedTime]
+    host_operations: _containers.RepeatedCompositeFieldContainer[NamedTime]
+    host_functions: _containers.RepeatedCompositeFieldContainer[NamedTime]
+    def __init__(self, rank: _Optional[int] = ..., device: _Optional[str] = ..., steps: _Optional[int] = ..., step: _Optional[float] = ..., compute: _Optional[float] = ..., exposed_communication: _Optional[float] = ..., idle: _Optional[float] = ..., idle_reasons: _Optional[_Union[IdleReasons, _Mapping]] = ..., idle_before_launch: _Optional[float] = ..., overlapped_communication: _Optional[float] = ..., exposed_copies: _Optional[float] = ..., top_kernels: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ..., host_operations: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ..., host_functions: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ...) -> None: ...
+
+class IdleReasons(_message.Message):
+    __slots__ = ("data_loader", "checkpoint", "launches", "copies", "synchronization", "queued", "unknown")
+    DATA_LOADER_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
+    COPIES_FIELD_NUMBER: _ClassVar[int]
+    SYNCHRONIZATION_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    data_loader: float
+    checkpoint: float
+    launches: float
+    copies: float
+    synchronization: float
+    queued: float
+    unknown: float
+    def __init__(self, data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., launches: _Optional[float] = ..., copies: _Optional[float] = ..., synchronization: _Optional[float] = ..., queued: _Optional[float] = ..., unknown: _Optional[float] = ...) -> None: ...
+
+class NamedTime(_message.Message):
+    __slots__ = ("name", "seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    seconds: float
+    def __init__(self, name: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
+
 class Finding(_message.Message):
     __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
@@ -79,7 +137,7 @@ class RunTime(_message.Message):
     def __init__(self, start_up: _Optional[float] = ..., compilation: _Optional[float] = ..., steps: _Optional[float] = ..., data: _Optional[float] = ..., evaluation: _Optional[float] = ..., saves: _Optional[float] = ..., restarts: _Optional[float] = ..., other: _Optional[float] = ...) -> None: ...
 
 class TimeSplit(_message.Message):
-    __slots__ = ("rank", "compute", "communication", "waiting", "data_loader", "checkpoint", "host_contention")
+    __slots__ = ("rank", "compute", "communication", "waiting", "data_loader", "checkpoint", "host_contention", "gpu_idle")
     RANK_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_FIELD_NUMBER: _ClassVar[int]
     COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +145,7 @@ class TimeSplit(_message.Message):
     DATA_LOADER_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     HOST_CONTENTION_FIELD_NUMBER: _ClassVar[int]
+    GPU_IDLE_FIELD_NUMBER: _ClassVar[int]
     rank: int
     compute: float
     communication: float
@@ -94,10 +153,11 @@ class TimeSplit(_message.Message):
     data_loader: float
     checkpoint: float
     host_contention: float
-    def __init__(self, rank: _Optional[int] = ..., compute: _Optional[float] = ..., communication: _Optional[float] = ..., waiting: _Optional[float] = ..., data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., host_contention: _Optional[float] = ...) -> None: ...
+    gpu_idle: float
+    def __init__(self, rank: _Optional[int] = ..., compute: _Optional[float] = ..., communication: _Optional[float] = ..., waiting: _Optional[float] = ..., data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., host_contention: _Optional[float] = ..., gpu_idle: _Optional[float] = ...) -> None: ...
 
 class Diagnosis(_message.Message):
-    __slots__ = ("id", "job", "job_uid", "run_id", "attempt", "trigger", "state", "findings", "first_step", "last_step", "usual_step_seconds", "step_seconds", "trace_steps", "splits", "noticed_at", "diagnosed_at", "ended_at", "revision", "trace_until", "notes", "time", "goodput", "metrics")
+    __slots__ = ("id", "job", "job_uid", "run_id", "attempt", "trigger", "state", "findings", "first_step", "last_step", "usual_step_seconds", "step_seconds", "trace_steps", "splits", "noticed_at", "diagnosed_at", "ended_at", "revision", "trace_until", "notes", "time", "goodput", "metrics", "gpu_time", "world_size")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -128,6 +188,8 @@ class Diagnosis(_message.Message):
     TIME_FIELD_NUMBER: _ClassVar[int]
     GOODPUT_FIELD_NUMBER: _ClassVar[int]
     METRICS_FIELD_NUMBER: _ClassVar[int]
+    GPU_TIME_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     id: str
     job: str
     job_uid: str
@@ -151,7 +213,9 @@ class Diagnosis(_message.Message):
     time: RunTime
     goodput: float
     metrics: _containers.ScalarMap[str, float]
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trigger: _Optional[str] = ..., state: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., usual_step_seconds: _Optional[float] = ..., step_seconds: _Optional[float] = ..., trace_steps: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[TimeSplit, _Mapping]]] = ..., noticed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., diagnosed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[int] = ..., trace_until: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., time: _Optional[_Union[RunTime, _Mapping]] = ..., goodput: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ...) -> None: ...
+    gpu_time: _containers.RepeatedCompositeFieldContainer[GpuTime]
+    world_size: int
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., trigger: _Optional[str] = ..., state: _Optional[str] = ..., findings: _Optional[_Iterable[_Union[Finding, _Mapping]]] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., usual_step_seconds: _Optional[float] = ..., step_seconds: _Optional[float] = ..., trace_steps: _Optional[int] = ..., splits: _Optional[_Iterable[_Union[TimeSplit, _Mapping]]] = ..., noticed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., diagnosed_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., revision: _Optional[int] = ..., trace_until: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., time: _Optional[_Union[RunTime, _Mapping]] = ..., goodput: _Optional[float] = ..., metrics: _Optional[_Mapping[str, float]] = ..., gpu_time: _Optional[_Iterable[_Union[GpuTime, _Mapping]]] = ..., world_size: _Optional[int] = ...) -> None: ...
 
 class DiagnoseRequest(_message.Message):
     __slots__ = ("job",)
@@ -1052,64 +1116,6 @@ class DeleteJobRequest(_message.Message):
 class DeleteJobReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
-
-class GpuTime(_message.Message):
-    __slots__ = ("rank", "device", "steps", "step", "compute", "exposed_communication", "idle", "idle_reasons", "idle_before_launch", "overlapped_communication", "exposed_copies", "top_kernels", "host_operations", "host_functions")
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    DEVICE_FIELD_NUMBER: _ClassVar[int]
-    STEPS_FIELD_NUMBER: _ClassVar[int]
-    STEP_FIELD_NUMBER: _ClassVar[int]
-    COMPUTE_FIELD_NUMBER: _ClassVar[int]
-    EXPOSED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
-    IDLE_FIELD_NUMBER: _ClassVar[int]
-    IDLE_REASONS_FIELD_NUMBER: _ClassVar[int]
-    IDLE_BEFORE_LAUNCH_FIELD_NUMBER: _ClassVar[int]
-    OVERLAPPED_COMMUNICATION_FIELD_NUMBER: _ClassVar[int]
-    EXPOSED_COPIES_FIELD_NUMBER: _ClassVar[int]
-    TOP_KERNELS_FIELD_NUMBER: _ClassVar[int]
-    HOST_OPERATIONS_FIELD_NUMBER: _ClassVar[int]
-    HOST_FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
-    rank: int
-    device: str
-    steps: int
-    step: float
-    compute: float
-    exposed_communication: float
-    idle: float
-    idle_reasons: IdleReasons
-    idle_before_launch: float
-    overlapped_communication: float
-    exposed_copies: float
-    top_kernels: _containers.RepeatedCompositeFieldContainer[NamedTime]
-    host_operations: _containers.RepeatedCompositeFieldContainer[NamedTime]
-    host_functions: _containers.RepeatedCompositeFieldContainer[NamedTime]
-    def __init__(self, rank: _Optional[int] = ..., device: _Optional[str] = ..., steps: _Optional[int] = ..., step: _Optional[float] = ..., compute: _Optional[float] = ..., exposed_communication: _Optional[float] = ..., idle: _Optional[float] = ..., idle_reasons: _Optional[_Union[IdleReasons, _Mapping]] = ..., idle_before_launch: _Optional[float] = ..., overlapped_communication: _Optional[float] = ..., exposed_copies: _Optional[float] = ..., top_kernels: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ..., host_operations: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ..., host_functions: _Optional[_Iterable[_Union[NamedTime, _Mapping]]] = ...) -> None: ...
-
-class IdleReasons(_message.Message):
-    __slots__ = ("data_loader", "checkpoint", "launches", "copies", "synchronization", "queued", "unknown")
-    DATA_LOADER_FIELD_NUMBER: _ClassVar[int]
-    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
-    LAUNCHES_FIELD_NUMBER: _ClassVar[int]
-    COPIES_FIELD_NUMBER: _ClassVar[int]
-    SYNCHRONIZATION_FIELD_NUMBER: _ClassVar[int]
-    QUEUED_FIELD_NUMBER: _ClassVar[int]
-    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
-    data_loader: float
-    checkpoint: float
-    launches: float
-    copies: float
-    synchronization: float
-    queued: float
-    unknown: float
-    def __init__(self, data_loader: _Optional[float] = ..., checkpoint: _Optional[float] = ..., launches: _Optional[float] = ..., copies: _Optional[float] = ..., synchronization: _Optional[float] = ..., queued: _Optional[float] = ..., unknown: _Optional[float] = ...) -> None: ...
-
-class NamedTime(_message.Message):
-    __slots__ = ("name", "seconds")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    SECONDS_FIELD_NUMBER: _ClassVar[int]
-    name: str
-    seconds: float
-    def __init__(self, name: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class GetUseRequest(_message.Message):
     __slots__ = ()
