@@ -135,7 +135,7 @@ class Command:
             return _READ_SECONDS[1]
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
-            _kill_descendants()
+            kill_descendants()
             tell(
                 f"the job used {format_bytes(held)}, over its --memory of "
                 f"{format_bytes(self._limit)}, and was killed"
@@ -164,7 +164,7 @@ def _suspend() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
 
 
-def _kill_descendants() -> None:
+def kill_descendants() -> None:
     killed: set[int] = set()
     # Again and again, because a process may fork between the listing and the signal.
     while fresh := set(proc.descendants(os.getpid())) - killed:
