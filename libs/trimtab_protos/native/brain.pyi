@@ -26,7 +26,7 @@ class AdviseRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ..., caps: _Optional[_Union[Caps, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Advice(_message.Message):
-    __slots__ = ("job", "memory_bytes", "cpu_cores", "gpu_memory_bytes", "reasons", "runs", "capped", "roles", "waste", "scaling", "best_configuration")
+    __slots__ = ("job", "memory_bytes", "cpu_cores", "gpu_memory_bytes", "reasons", "runs", "capped", "roles", "waste", "scaling", "best_configuration", "leaks")
     JOB_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     CPU_CORES_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +38,7 @@ class Advice(_message.Message):
     WASTE_FIELD_NUMBER: _ClassVar[int]
     SCALING_FIELD_NUMBER: _ClassVar[int]
     BEST_CONFIGURATION_FIELD_NUMBER: _ClassVar[int]
+    LEAKS_FIELD_NUMBER: _ClassVar[int]
     job: str
     memory_bytes: int
     cpu_cores: float
@@ -49,10 +50,11 @@ class Advice(_message.Message):
     waste: Waste
     scaling: Scaling
     best_configuration: BestConfiguration
-    def __init__(self, job: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., cpu_cores: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., reasons: _Optional[_Iterable[str]] = ..., runs: _Optional[int] = ..., capped: _Optional[bool] = ..., roles: _Optional[_Iterable[_Union[RoleAdvice, _Mapping]]] = ..., waste: _Optional[_Union[Waste, _Mapping]] = ..., scaling: _Optional[_Union[Scaling, _Mapping]] = ..., best_configuration: _Optional[_Union[BestConfiguration, _Mapping]] = ...) -> None: ...
+    leaks: bool
+    def __init__(self, job: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., cpu_cores: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., reasons: _Optional[_Iterable[str]] = ..., runs: _Optional[int] = ..., capped: _Optional[bool] = ..., roles: _Optional[_Iterable[_Union[RoleAdvice, _Mapping]]] = ..., waste: _Optional[_Union[Waste, _Mapping]] = ..., scaling: _Optional[_Union[Scaling, _Mapping]] = ..., best_configuration: _Optional[_Union[BestConfiguration, _Mapping]] = ..., leaks: _Optional[bool] = ...) -> None: ...
 
 class RoleAdvice(_message.Message):
-    __slots__ = ("role", "count", "memory_bytes", "cpu_cores", "gpu_memory_bytes", "memory_capped", "cpu_capped", "requested_memory_bytes", "requested_cpu_cores", "saved_memory_bytes", "saved_cpu_cores", "evidence", "from_other_commands")
+    __slots__ = ("role", "count", "memory_bytes", "cpu_cores", "gpu_memory_bytes", "memory_capped", "cpu_capped", "requested_memory_bytes", "requested_cpu_cores", "saved_memory_bytes", "saved_cpu_cores", "evidence", "from_other_commands", "memory_leak_bytes_per_hour", "gpu_memory_leak_bytes_per_hour")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +68,8 @@ class RoleAdvice(_message.Message):
     SAVED_CPU_CORES_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     FROM_OTHER_COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LEAK_BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_LEAK_BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
     role: str
     count: int
     memory_bytes: int
@@ -79,10 +83,12 @@ class RoleAdvice(_message.Message):
     saved_cpu_cores: float
     evidence: _containers.RepeatedCompositeFieldContainer[Evidence]
     from_other_commands: bool
-    def __init__(self, role: _Optional[str] = ..., count: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., cpu_cores: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., memory_capped: _Optional[bool] = ..., cpu_capped: _Optional[bool] = ..., requested_memory_bytes: _Optional[int] = ..., requested_cpu_cores: _Optional[float] = ..., saved_memory_bytes: _Optional[int] = ..., saved_cpu_cores: _Optional[float] = ..., evidence: _Optional[_Iterable[_Union[Evidence, _Mapping]]] = ..., from_other_commands: _Optional[bool] = ...) -> None: ...
+    memory_leak_bytes_per_hour: float
+    gpu_memory_leak_bytes_per_hour: float
+    def __init__(self, role: _Optional[str] = ..., count: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., cpu_cores: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., memory_capped: _Optional[bool] = ..., cpu_capped: _Optional[bool] = ..., requested_memory_bytes: _Optional[int] = ..., requested_cpu_cores: _Optional[float] = ..., saved_memory_bytes: _Optional[int] = ..., saved_cpu_cores: _Optional[float] = ..., evidence: _Optional[_Iterable[_Union[Evidence, _Mapping]]] = ..., from_other_commands: _Optional[bool] = ..., memory_leak_bytes_per_hour: _Optional[float] = ..., gpu_memory_leak_bytes_per_hour: _Optional[float] = ...) -> None: ...
 
 class Evidence(_message.Message):
-    __slots__ = ("run_id", "attempt", "state", "started_at", "seconds", "memory_peak_bytes", "cpu_mean_cores", "cpu_p95_cores", "gpu_memory_peak_bytes", "oom_killed", "requested_memory_bytes", "requested_cpu_cores", "other_command")
+    __slots__ = ("run_id", "attempt", "state", "started_at", "seconds", "memory_peak_bytes", "cpu_mean_cores", "cpu_p95_cores", "gpu_memory_peak_bytes", "oom_killed", "requested_memory_bytes", "requested_cpu_cores", "other_command", "leaked")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +102,7 @@ class Evidence(_message.Message):
     REQUESTED_MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     REQUESTED_CPU_CORES_FIELD_NUMBER: _ClassVar[int]
     OTHER_COMMAND_FIELD_NUMBER: _ClassVar[int]
+    LEAKED_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     attempt: int
     state: str
@@ -109,7 +116,8 @@ class Evidence(_message.Message):
     requested_memory_bytes: int
     requested_cpu_cores: float
     other_command: bool
-    def __init__(self, run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., cpu_mean_cores: _Optional[float] = ..., cpu_p95_cores: _Optional[float] = ..., gpu_memory_peak_bytes: _Optional[int] = ..., oom_killed: _Optional[bool] = ..., requested_memory_bytes: _Optional[int] = ..., requested_cpu_cores: _Optional[float] = ..., other_command: _Optional[bool] = ...) -> None: ...
+    leaked: bool
+    def __init__(self, run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., cpu_mean_cores: _Optional[float] = ..., cpu_p95_cores: _Optional[float] = ..., gpu_memory_peak_bytes: _Optional[int] = ..., oom_killed: _Optional[bool] = ..., requested_memory_bytes: _Optional[int] = ..., requested_cpu_cores: _Optional[float] = ..., other_command: _Optional[bool] = ..., leaked: _Optional[bool] = ...) -> None: ...
 
 class Waste(_message.Message):
     __slots__ = ("memory_gib_hours", "cpu_core_hours")

@@ -106,6 +106,11 @@ Use = _class(_file.message_types_by_name["Use"])
 JobUse = _class(_file.message_types_by_name["JobUse"])
 NodeUse = _class(_file.message_types_by_name["NodeUse"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_MEMORY_PROTO_DESCRIPTOR
+MemoryReport = _class(_file.message_types_by_name["MemoryReport"])
+MemoryGrowth = _class(_file.message_types_by_name["MemoryGrowth"])
+MemoryHolder = _class(_file.message_types_by_name["MemoryHolder"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR
 SearchJobsRequest = _class(_file.message_types_by_name["SearchJobsRequest"])
 RunRows = _class(_file.message_types_by_name["RunRows"])

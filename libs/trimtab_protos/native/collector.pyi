@@ -1193,6 +1193,62 @@ class NodeUse(_message.Message):
     jobs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ..., gpus_busy: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
 
+class MemoryReport(_message.Message):
+    __slots__ = ("growths",)
+    GROWTHS_FIELD_NUMBER: _ClassVar[int]
+    growths: _containers.RepeatedCompositeFieldContainer[MemoryGrowth]
+    def __init__(self, growths: _Optional[_Iterable[_Union[MemoryGrowth, _Mapping]]] = ...) -> None: ...
+
+class MemoryGrowth(_message.Message):
+    __slots__ = ("on_gpu", "ranks", "in_workers", "bytes_per_hour", "bytes_per_step", "seconds", "first_step", "last_step", "from_bytes", "to_bytes", "limit", "limit_bytes", "seconds_to_limit", "holder")
+    ON_GPU_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    IN_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    FROM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TO_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_TO_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    on_gpu: bool
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    in_workers: bool
+    bytes_per_hour: float
+    bytes_per_step: float
+    seconds: float
+    first_step: int
+    last_step: int
+    from_bytes: int
+    to_bytes: int
+    limit: str
+    limit_bytes: int
+    seconds_to_limit: float
+    holder: MemoryHolder
+    def __init__(self, on_gpu: _Optional[bool] = ..., ranks: _Optional[_Iterable[int]] = ..., in_workers: _Optional[bool] = ..., bytes_per_hour: _Optional[float] = ..., bytes_per_step: _Optional[float] = ..., seconds: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., from_bytes: _Optional[int] = ..., to_bytes: _Optional[int] = ..., limit: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., seconds_to_limit: _Optional[float] = ..., holder: _Optional[_Union[MemoryHolder, _Mapping]] = ...) -> None: ...
+
+class MemoryHolder(_message.Message):
+    __slots__ = ("name", "kind", "items", "keeps_graphs", "function", "file", "line")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    items: int
+    keeps_graphs: bool
+    function: str
+    file: str
+    line: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., items: _Optional[int] = ..., keeps_graphs: _Optional[bool] = ..., function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
+
 class SearchJobsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")
     TEXT_FIELD_NUMBER: _ClassVar[int]
