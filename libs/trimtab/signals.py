@@ -34,6 +34,8 @@ SUSPENDED = Signal("suspended", "s")
 EVALUATIONS = Signal("evaluations", "steps")
 SAVES = Signal("saves", "steps")
 COMPILATIONS = Signal("compilations", "steps")
+# A pass over a loader of training data has begun.
+EPOCHS = Signal("epochs", "passes")
 
 # The unit of the signals that `job.log` makes.
 METRIC = "metric"

@@ -48,6 +48,7 @@ class Trigger(_TextEnum):
     CHECKPOINTS = "checkpoints"
     HANG = "hang"
     PROFILE = "profile"
+    MEMORY = "memory"
     # Somebody asked, and the answer was worked out for them.
     REQUEST = "request"
 
@@ -63,6 +64,8 @@ class CauseName(_TextEnum):
     PREEMPTED = "preempted"
     INTERRUPTED = "interrupted"
     HANG = "hang"
+    MEMORY_GROWTH = "memory_growth"
+    # It has no slowdown.
     MEMORY_GROWTH = "memory_growth"
     UNEXPLAINED = "unexplained"
     USER_CODE = "user_code"

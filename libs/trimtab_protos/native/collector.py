@@ -4,6 +4,11 @@ from google.protobuf.message_factory import GetMessageClass as _class
 
 import trimtab_protos.trimtab.collector.v1 as _source
 
+_file = _source.TRIMTAB_COLLECTOR_V1_MEMORY_PROTO_DESCRIPTOR
+MemoryReport = _class(_file.message_types_by_name["MemoryReport"])
+MemoryGrowth = _class(_file.message_types_by_name["MemoryGrowth"])
+MemoryHolder = _class(_file.message_types_by_name["MemoryHolder"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_GPU_TIME_PROTO_DESCRIPTOR
 GpuTime = _class(_file.message_types_by_name["GpuTime"])
 IdleReasons = _class(_file.message_types_by_name["IdleReasons"])
@@ -105,11 +110,6 @@ GetUseRequest = _class(_file.message_types_by_name["GetUseRequest"])
 Use = _class(_file.message_types_by_name["Use"])
 JobUse = _class(_file.message_types_by_name["JobUse"])
 NodeUse = _class(_file.message_types_by_name["NodeUse"])
-
-_file = _source.TRIMTAB_COLLECTOR_V1_MEMORY_PROTO_DESCRIPTOR
-MemoryReport = _class(_file.message_types_by_name["MemoryReport"])
-MemoryGrowth = _class(_file.message_types_by_name["MemoryGrowth"])
-MemoryHolder = _class(_file.message_types_by_name["MemoryHolder"])
 
 _file = _source.TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR
 SearchJobsRequest = _class(_file.message_types_by_name["SearchJobsRequest"])

@@ -8,6 +8,62 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 import datetime
 
+class MemoryReport(_message.Message):
+    __slots__ = ("growths",)
+    GROWTHS_FIELD_NUMBER: _ClassVar[int]
+    growths: _containers.RepeatedCompositeFieldContainer[MemoryGrowth]
+    def __init__(self, growths: _Optional[_Iterable[_Union[MemoryGrowth, _Mapping]]] = ...) -> None: ...
+
+class MemoryGrowth(_message.Message):
+    __slots__ = ("on_gpu", "ranks", "in_workers", "bytes_per_hour", "bytes_per_step", "seconds", "first_step", "last_step", "from_bytes", "to_bytes", "limit", "limit_bytes", "seconds_to_limit", "holder")
+    ON_GPU_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    IN_WORKERS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
+    FROM_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TO_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_TO_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    on_gpu: bool
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    in_workers: bool
+    bytes_per_hour: float
+    bytes_per_step: float
+    seconds: float
+    first_step: int
+    last_step: int
+    from_bytes: int
+    to_bytes: int
+    limit: str
+    limit_bytes: int
+    seconds_to_limit: float
+    holder: MemoryHolder
+    def __init__(self, on_gpu: _Optional[bool] = ..., ranks: _Optional[_Iterable[int]] = ..., in_workers: _Optional[bool] = ..., bytes_per_hour: _Optional[float] = ..., bytes_per_step: _Optional[float] = ..., seconds: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., from_bytes: _Optional[int] = ..., to_bytes: _Optional[int] = ..., limit: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., seconds_to_limit: _Optional[float] = ..., holder: _Optional[_Union[MemoryHolder, _Mapping]] = ...) -> None: ...
+
+class MemoryHolder(_message.Message):
+    __slots__ = ("name", "kind", "items", "keeps_graphs", "function", "file", "line")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_GRAPHS_FIELD_NUMBER: _ClassVar[int]
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    items: int
+    keeps_graphs: bool
+    function: str
+    file: str
+    line: int
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., items: _Optional[int] = ..., keeps_graphs: _Optional[bool] = ..., function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
+
 class GpuTime(_message.Message):
     __slots__ = ("rank", "device", "steps", "step", "compute", "exposed_communication", "idle", "idle_reasons", "idle_before_launch", "overlapped_communication", "exposed_copies", "top_kernels", "host_operations", "host_functions")
     RANK_FIELD_NUMBER: _ClassVar[int]
@@ -67,7 +123,7 @@ class NamedTime(_message.Message):
     def __init__(self, name: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step")
+    __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step", "growth")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +138,7 @@ class Finding(_message.Message):
     LIBRARY_CALL_FIELD_NUMBER: _ClassVar[int]
     CURES_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    GROWTH_FIELD_NUMBER: _ClassVar[int]
     cause: str
     ranks: _containers.RepeatedScalarFieldContainer[int]
     slowdown: float
@@ -96,7 +153,8 @@ class Finding(_message.Message):
     library_call: str
     cures: _containers.RepeatedCompositeFieldContainer[Cure]
     first_step: int
-    def __init__(self, cause: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., slowdown: _Optional[float] = ..., evidence: _Optional[_Iterable[str]] = ..., advice: _Optional[str] = ..., summary: _Optional[str] = ..., stage: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., cures: _Optional[_Iterable[_Union[Cure, _Mapping]]] = ..., first_step: _Optional[int] = ...) -> None: ...
+    growth: MemoryGrowth
+    def __init__(self, cause: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., slowdown: _Optional[float] = ..., evidence: _Optional[_Iterable[str]] = ..., advice: _Optional[str] = ..., summary: _Optional[str] = ..., stage: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., cures: _Optional[_Iterable[_Union[Cure, _Mapping]]] = ..., first_step: _Optional[int] = ..., growth: _Optional[_Union[MemoryGrowth, _Mapping]] = ...) -> None: ...
 
 class Place(_message.Message):
     __slots__ = ("function", "file", "line")
@@ -450,23 +508,27 @@ class Resources(_message.Message):
     def __init__(self, cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ...) -> None: ...
 
 class Usage(_message.Message):
-    __slots__ = ("seconds", "cpu_seconds", "cpu_p95_cores", "cpu_peak_cores", "memory_peak_bytes", "gpu_memory_peak_bytes")
+    __slots__ = ("seconds", "cpu_seconds", "cpu_p95_cores", "cpu_peak_cores", "memory_peak_bytes", "gpu_memory_peak_bytes", "memory_leak_bytes_per_hour", "gpu_memory_leak_bytes_per_hour")
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
     CPU_P95_CORES_FIELD_NUMBER: _ClassVar[int]
     CPU_PEAK_CORES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPU_MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LEAK_BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_LEAK_BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
     seconds: float
     cpu_seconds: float
     cpu_p95_cores: float
     cpu_peak_cores: float
     memory_peak_bytes: int
     gpu_memory_peak_bytes: int
-    def __init__(self, seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., cpu_p95_cores: _Optional[float] = ..., cpu_peak_cores: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., gpu_memory_peak_bytes: _Optional[int] = ...) -> None: ...
+    memory_leak_bytes_per_hour: float
+    gpu_memory_leak_bytes_per_hour: float
+    def __init__(self, seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., cpu_p95_cores: _Optional[float] = ..., cpu_peak_cores: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., gpu_memory_peak_bytes: _Optional[int] = ..., memory_leak_bytes_per_hour: _Optional[float] = ..., gpu_memory_leak_bytes_per_hour: _Optional[float] = ...) -> None: ...
 
 class RoleUsage(_message.Message):
-    __slots__ = ("role", "count", "requested", "seconds", "cpu_mean_cores", "cpu_p95_cores", "cpu_peak_cores", "memory_peak_bytes", "gpu_memory_peak_bytes", "oom_killed")
+    __slots__ = ("role", "count", "requested", "seconds", "cpu_mean_cores", "cpu_p95_cores", "cpu_peak_cores", "memory_peak_bytes", "gpu_memory_peak_bytes", "oom_killed", "memory_leak_bytes_per_hour", "gpu_memory_leak_bytes_per_hour")
     ROLE_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     REQUESTED_FIELD_NUMBER: _ClassVar[int]
@@ -477,6 +539,8 @@ class RoleUsage(_message.Message):
     MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPU_MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     OOM_KILLED_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LEAK_BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_LEAK_BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
     role: str
     count: int
     requested: Resources
@@ -487,7 +551,9 @@ class RoleUsage(_message.Message):
     memory_peak_bytes: int
     gpu_memory_peak_bytes: int
     oom_killed: bool
-    def __init__(self, role: _Optional[str] = ..., count: _Optional[int] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., seconds: _Optional[float] = ..., cpu_mean_cores: _Optional[float] = ..., cpu_p95_cores: _Optional[float] = ..., cpu_peak_cores: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., gpu_memory_peak_bytes: _Optional[int] = ..., oom_killed: _Optional[bool] = ...) -> None: ...
+    memory_leak_bytes_per_hour: float
+    gpu_memory_leak_bytes_per_hour: float
+    def __init__(self, role: _Optional[str] = ..., count: _Optional[int] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., seconds: _Optional[float] = ..., cpu_mean_cores: _Optional[float] = ..., cpu_p95_cores: _Optional[float] = ..., cpu_peak_cores: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., gpu_memory_peak_bytes: _Optional[int] = ..., oom_killed: _Optional[bool] = ..., memory_leak_bytes_per_hour: _Optional[float] = ..., gpu_memory_leak_bytes_per_hour: _Optional[float] = ...) -> None: ...
 
 class Member(_message.Message):
     __slots__ = ("id", "rank", "owner", "role", "host", "pid", "requested", "site", "attempt", "state", "exit_code", "seen_at", "usage", "counters", "joined_at", "kind", "oom_killed")
@@ -932,7 +998,7 @@ class JoinReply(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., job: _Optional[str] = ..., run_id: _Optional[str] = ..., report_seconds: _Optional[float] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm")
+    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm", "memory")
     MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -942,6 +1008,7 @@ class ReportRequest(_message.Message):
     GPUS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     WANTS_ALARM_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
     member_id: str
     sequence: int
     batch: Batch
@@ -951,13 +1018,16 @@ class ReportRequest(_message.Message):
     gpus: _containers.RepeatedCompositeFieldContainer[GpuUse]
     profile: Profile
     wants_alarm: bool
-    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ...) -> None: ...
+    memory: MemoryReport
+    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ..., memory: _Optional[_Union[MemoryReport, _Mapping]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
-    __slots__ = ("alarm",)
+    __slots__ = ("alarm", "growth")
     ALARM_FIELD_NUMBER: _ClassVar[int]
+    GROWTH_FIELD_NUMBER: _ClassVar[int]
     alarm: Diagnosis
-    def __init__(self, alarm: _Optional[_Union[Diagnosis, _Mapping]] = ...) -> None: ...
+    growth: Diagnosis
+    def __init__(self, alarm: _Optional[_Union[Diagnosis, _Mapping]] = ..., growth: _Optional[_Union[Diagnosis, _Mapping]] = ...) -> None: ...
 
 class LeaveRequest(_message.Message):
     __slots__ = ("member_id", "exit_code", "oom_killed", "wants_verdict", "post_mortem")
@@ -1192,62 +1262,6 @@ class NodeUse(_message.Message):
     gpu_memory_bytes: int
     jobs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ..., gpus_busy: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class MemoryReport(_message.Message):
-    __slots__ = ("growths",)
-    GROWTHS_FIELD_NUMBER: _ClassVar[int]
-    growths: _containers.RepeatedCompositeFieldContainer[MemoryGrowth]
-    def __init__(self, growths: _Optional[_Iterable[_Union[MemoryGrowth, _Mapping]]] = ...) -> None: ...
-
-class MemoryGrowth(_message.Message):
-    __slots__ = ("on_gpu", "ranks", "in_workers", "bytes_per_hour", "bytes_per_step", "seconds", "first_step", "last_step", "from_bytes", "to_bytes", "limit", "limit_bytes", "seconds_to_limit", "holder")
-    ON_GPU_FIELD_NUMBER: _ClassVar[int]
-    RANKS_FIELD_NUMBER: _ClassVar[int]
-    IN_WORKERS_FIELD_NUMBER: _ClassVar[int]
-    BYTES_PER_HOUR_FIELD_NUMBER: _ClassVar[int]
-    BYTES_PER_STEP_FIELD_NUMBER: _ClassVar[int]
-    SECONDS_FIELD_NUMBER: _ClassVar[int]
-    FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
-    LAST_STEP_FIELD_NUMBER: _ClassVar[int]
-    FROM_BYTES_FIELD_NUMBER: _ClassVar[int]
-    TO_BYTES_FIELD_NUMBER: _ClassVar[int]
-    LIMIT_FIELD_NUMBER: _ClassVar[int]
-    LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
-    SECONDS_TO_LIMIT_FIELD_NUMBER: _ClassVar[int]
-    HOLDER_FIELD_NUMBER: _ClassVar[int]
-    on_gpu: bool
-    ranks: _containers.RepeatedScalarFieldContainer[int]
-    in_workers: bool
-    bytes_per_hour: float
-    bytes_per_step: float
-    seconds: float
-    first_step: int
-    last_step: int
-    from_bytes: int
-    to_bytes: int
-    limit: str
-    limit_bytes: int
-    seconds_to_limit: float
-    holder: MemoryHolder
-    def __init__(self, on_gpu: _Optional[bool] = ..., ranks: _Optional[_Iterable[int]] = ..., in_workers: _Optional[bool] = ..., bytes_per_hour: _Optional[float] = ..., bytes_per_step: _Optional[float] = ..., seconds: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., from_bytes: _Optional[int] = ..., to_bytes: _Optional[int] = ..., limit: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., seconds_to_limit: _Optional[float] = ..., holder: _Optional[_Union[MemoryHolder, _Mapping]] = ...) -> None: ...
-
-class MemoryHolder(_message.Message):
-    __slots__ = ("name", "kind", "items", "keeps_graphs", "function", "file", "line")
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    KIND_FIELD_NUMBER: _ClassVar[int]
-    ITEMS_FIELD_NUMBER: _ClassVar[int]
-    KEEPS_GRAPHS_FIELD_NUMBER: _ClassVar[int]
-    FUNCTION_FIELD_NUMBER: _ClassVar[int]
-    FILE_FIELD_NUMBER: _ClassVar[int]
-    LINE_FIELD_NUMBER: _ClassVar[int]
-    name: str
-    kind: str
-    items: int
-    keeps_graphs: bool
-    function: str
-    file: str
-    line: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., items: _Optional[int] = ..., keeps_graphs: _Optional[bool] = ..., function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
 
 class SearchJobsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")
