@@ -65,8 +65,6 @@ class CauseName(_TextEnum):
     INTERRUPTED = "interrupted"
     HANG = "hang"
     MEMORY_GROWTH = "memory_growth"
-    # It has no slowdown.
-    MEMORY_GROWTH = "memory_growth"
     UNEXPLAINED = "unexplained"
     USER_CODE = "user_code"
     DATA_LOADER = "data_loader"

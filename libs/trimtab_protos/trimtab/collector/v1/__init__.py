@@ -1077,7 +1077,7 @@ class Finding(betterproto2.Message):
         50, betterproto2.TYPE_MESSAGE, optional=True
     )
     """
-    Of memory_growth, whose slowdown is 0: its figures, on the host nearest to its limit.
+    Of memory_growth, whose slowdown is 1: its figures, on the host nearest to its limit.
     """
 
 
