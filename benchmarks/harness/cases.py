@@ -16,6 +16,7 @@ SCRIPTS = {
     "lightning": "train_lightning.py",
     "jax": "train_jax.py",
     "infer": "infer.py",
+    "numpy": "train_numpy.py",
 }
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo",

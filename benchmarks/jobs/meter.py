@@ -36,6 +36,7 @@ def parse_options() -> argparse.Namespace:
     add("--inputs", choices=("fixed", "variable", "longer", "larger", "ramp"), default="fixed")
     add("--parallel", choices=("ddp", "fsdp"))
     add("--pin", action="store_true", help="give each rank a core of its own")
+    add("--preloaded", action="store_true", help="in train_numpy.py, run the model alone")
     add("--fault", default="")
     add("--size", type=float, default=0.0, help="time added to a step; 0 is one call a step")
     add("--onset", type=float, default=0.0, help="the share of the run before the fault")

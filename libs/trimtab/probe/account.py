@@ -65,11 +65,11 @@ class Account:
         self.closed: deque[Slice] = deque(maxlen=_MAX_UNSENT_SLICES)
         self._steps = 0
         self._counted_in: dict[Signal, int] = {}
-        self._run_queue_ns = self.read_scheduling()[1]
+        self._on_core_ns, self._run_queue_ns = self.read_scheduling()
 
     def follow_this_thread(self) -> None:
         self.thread, self.native_thread = get_ident(), get_native_id()
-        self._run_queue_ns = self.read_scheduling()[1]
+        self._on_core_ns, self._run_queue_ns = self.read_scheduling()
 
     def enter(self, name: str) -> bool:
         """Opens a phase. Returns False if one of this name is open already."""
@@ -125,9 +125,12 @@ class Account:
             self.cut()
 
     def cut(self) -> None:
-        waited = self.read_scheduling()[1]
+        ran, waited = self.read_scheduling()
+        self.count(signals.ON_CORE, max(0, ran - self._on_core_ns) / 1e9)
         self.count(signals.RUN_QUEUE, max(0, waited - self._run_queue_ns) / 1e9)
-        self._run_queue_ns = waited
+        self._on_core_ns, self._run_queue_ns = ran, waited
+        self.count(signals.GAUGE, min(_gauge_ns(), _gauge_ns(), _gauge_ns()) / 1e9)
+        self.count(signals.GAUGES, 1)
         now = perf_counter_ns()
         done, since = self.open, self._since
         self.open, self._since, self._cut_at = Slice(now), now, now + _SLICE_NS
@@ -153,6 +156,17 @@ class Account:
         if self._counted_in.get(signal) != self._steps:
             self._counted_in[signal] = self._steps
             self.count(signal, 1)
+
+
+def _gauge_ns() -> int:
+    """Times about 10 microseconds of work that no tracer slows, on the core that makes the steps.
+
+    The least of a few readings leaves out cold caches and preemption. Saved runs are compared by
+    it, so the work must stay the same from release to release.
+    """
+    began = perf_counter_ns()
+    sum(range(1000))
+    return perf_counter_ns() - began
 
 
 def combined(how: str, earlier: float | None, later: float) -> float:

@@ -82,18 +82,23 @@ def locate(weighed: Iterable[tuple[Stack, float]], loop: Collection[Function] = 
         chain.append(lines.most_common(1)[0][0])
         paths = [path for path in paths if path[0][depth : depth + 1] and path[0][depth] in lines]
     on_the_line = [(s, w) for own, s, w in paths if own[-1:] == tuple(chain[-1:])]
-    return Location(tuple(reversed(chain)), _library_call(on_the_line, loop))
+    return Location(tuple(reversed(chain)), _main_call(on_the_line, loop))
 
 
-def _library_call(weighed: list[tuple[Stack, float]], loop: Collection[Function]) -> str:
+def library_call(stack: Stack, loop: Collection[Function]) -> str:
+    """What the innermost of the user's frames calls, past wrappers and a trainer's own loop."""
+    telling = (
+        frame.name
+        for frame in beneath(stack)
+        if frame.library == NATIVE
+        or not (function_of(frame) in loop or _PLUMBING.fullmatch(frame.function))
+    )
+    return _PRIVATE_MODULES.sub(r"\1.", next(telling, ""))
+
+
+def _main_call(weighed: list[tuple[Stack, float]], loop: Collection[Function]) -> str:
     calls: Counter[str] = Counter()
     for stack, weight in weighed:
-        telling = (
-            frame
-            for frame in beneath(stack)
-            if frame.library == NATIVE
-            or not (function_of(frame) in loop or _PLUMBING.fullmatch(frame.function))
-        )
-        calls[next((frame.name for frame in telling), "")] += weight  # type: ignore[assignment]
+        calls[library_call(stack, loop)] += weight  # type: ignore[assignment]
     name, weight = calls.most_common(1)[0] if calls else ("", 0)
-    return _PRIVATE_MODULES.sub(r"\1.", name) if weight >= _NOTABLE_CALL * calls.total() else ""
+    return name if weight >= _NOTABLE_CALL * calls.total() else ""
