@@ -111,6 +111,24 @@ Use = _class(_file.message_types_by_name["Use"])
 JobUse = _class(_file.message_types_by_name["JobUse"])
 NodeUse = _class(_file.message_types_by_name["NodeUse"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_STANDSTILL_PROTO_DESCRIPTOR
+PeerWait = _Enum(_file.enum_types_by_name["PeerWait"])
+PEER_WAIT_NONE = 0
+PEER_WAIT_RENDEZVOUS = 1
+PEER_WAIT_COLLECTIVE = 2
+ThreadState = _Enum(_file.enum_types_by_name["ThreadState"])
+THREAD_STATE_UNKNOWN = 0
+THREAD_STATE_BLOCKED = 1
+THREAD_STATE_AWAITING = 2
+THREAD_STATE_SLEEPING = 3
+THREAD_STATE_POLLING = 4
+THREAD_STATE_SPINNING = 5
+THREAD_STATE_RUNNING = 6
+THREAD_STATE_COMPUTING = 7
+THREAD_STATE_STOPPED = 8
+Standstill = _class(_file.message_types_by_name["Standstill"])
+StillRank = _class(_file.message_types_by_name["StillRank"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR
 SearchJobsRequest = _class(_file.message_types_by_name["SearchJobsRequest"])
 RunRows = _class(_file.message_types_by_name["RunRows"])

@@ -884,7 +884,7 @@ class TracedSteps(_message.Message):
     def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., start_ns: _Optional[int] = ..., end_ns: _Optional[int] = ..., finished: _Optional[bool] = ...) -> None: ...
 
 class Stall(_message.Message):
-    __slots__ = ("seconds", "still_seconds", "step", "collectives", "in_collective", "in_checkpoint", "stack")
+    __slots__ = ("seconds", "still_seconds", "step", "collectives", "in_collective", "in_checkpoint", "stack", "inactive_seconds", "dumps")
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STILL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -892,6 +892,8 @@ class Stall(_message.Message):
     IN_COLLECTIVE_FIELD_NUMBER: _ClassVar[int]
     IN_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
+    INACTIVE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    DUMPS_FIELD_NUMBER: _ClassVar[int]
     seconds: float
     still_seconds: float
     step: int
@@ -899,7 +901,9 @@ class Stall(_message.Message):
     in_collective: bool
     in_checkpoint: bool
     stack: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, seconds: _Optional[float] = ..., still_seconds: _Optional[float] = ..., step: _Optional[int] = ..., collectives: _Optional[int] = ..., in_collective: _Optional[bool] = ..., in_checkpoint: _Optional[bool] = ..., stack: _Optional[_Iterable[str]] = ...) -> None: ...
+    inactive_seconds: float
+    dumps: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, seconds: _Optional[float] = ..., still_seconds: _Optional[float] = ..., step: _Optional[int] = ..., collectives: _Optional[int] = ..., in_collective: _Optional[bool] = ..., in_checkpoint: _Optional[bool] = ..., stack: _Optional[_Iterable[str]] = ..., inactive_seconds: _Optional[float] = ..., dumps: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Scheduling(_message.Message):
     __slots__ = ("time_ns", "running_ns", "waiting_ns")
@@ -1262,6 +1266,72 @@ class NodeUse(_message.Message):
     gpu_memory_bytes: int
     jobs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ..., gpus_busy: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PeerWait(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PEER_WAIT_NONE: _ClassVar[PeerWait]
+    PEER_WAIT_RENDEZVOUS: _ClassVar[PeerWait]
+    PEER_WAIT_COLLECTIVE: _ClassVar[PeerWait]
+
+class ThreadState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    THREAD_STATE_UNKNOWN: _ClassVar[ThreadState]
+    THREAD_STATE_BLOCKED: _ClassVar[ThreadState]
+    THREAD_STATE_AWAITING: _ClassVar[ThreadState]
+    THREAD_STATE_SLEEPING: _ClassVar[ThreadState]
+    THREAD_STATE_POLLING: _ClassVar[ThreadState]
+    THREAD_STATE_SPINNING: _ClassVar[ThreadState]
+    THREAD_STATE_RUNNING: _ClassVar[ThreadState]
+    THREAD_STATE_COMPUTING: _ClassVar[ThreadState]
+    THREAD_STATE_STOPPED: _ClassVar[ThreadState]
+PEER_WAIT_NONE: PeerWait
+PEER_WAIT_RENDEZVOUS: PeerWait
+PEER_WAIT_COLLECTIVE: PeerWait
+THREAD_STATE_UNKNOWN: ThreadState
+THREAD_STATE_BLOCKED: ThreadState
+THREAD_STATE_AWAITING: ThreadState
+THREAD_STATE_SLEEPING: ThreadState
+THREAD_STATE_POLLING: ThreadState
+THREAD_STATE_SPINNING: ThreadState
+THREAD_STATE_RUNNING: ThreadState
+THREAD_STATE_COMPUTING: ThreadState
+THREAD_STATE_STOPPED: ThreadState
+
+class Standstill(_message.Message):
+    __slots__ = ("seconds", "ranks")
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    seconds: float
+    ranks: _containers.RepeatedCompositeFieldContainer[StillRank]
+    def __init__(self, seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[StillRank, _Mapping]]] = ...) -> None: ...
+
+class StillRank(_message.Message):
+    __slots__ = ("rank", "world_size", "peer_wait", "pid", "state", "stack", "thread", "holds_gil", "wait_channel", "wakes_in_seconds", "other_threads", "unseen")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PEER_WAIT_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    THREAD_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_GIL_FIELD_NUMBER: _ClassVar[int]
+    WAIT_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    WAKES_IN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    OTHER_THREADS_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    world_size: int
+    peer_wait: PeerWait
+    pid: int
+    state: ThreadState
+    stack: _containers.RepeatedCompositeFieldContainer[Frame]
+    thread: str
+    holds_gil: bool
+    wait_channel: str
+    wakes_in_seconds: float
+    other_threads: _containers.RepeatedCompositeFieldContainer[Frame]
+    unseen: str
+    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ...) -> None: ...
 
 class SearchJobsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")
