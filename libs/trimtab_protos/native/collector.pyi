@@ -123,7 +123,7 @@ class NamedTime(_message.Message):
     def __init__(self, name: _Optional[str] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step", "growth")
+    __slots__ = ("cause", "ranks", "slowdown", "evidence", "advice", "summary", "stage", "stack", "id", "hosts", "where", "library_call", "cures", "first_step", "is_conclusive", "growth")
     CAUSE_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +138,7 @@ class Finding(_message.Message):
     LIBRARY_CALL_FIELD_NUMBER: _ClassVar[int]
     CURES_FIELD_NUMBER: _ClassVar[int]
     FIRST_STEP_FIELD_NUMBER: _ClassVar[int]
+    IS_CONCLUSIVE_FIELD_NUMBER: _ClassVar[int]
     GROWTH_FIELD_NUMBER: _ClassVar[int]
     cause: str
     ranks: _containers.RepeatedScalarFieldContainer[int]
@@ -153,8 +154,9 @@ class Finding(_message.Message):
     library_call: str
     cures: _containers.RepeatedCompositeFieldContainer[Cure]
     first_step: int
+    is_conclusive: bool
     growth: MemoryGrowth
-    def __init__(self, cause: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., slowdown: _Optional[float] = ..., evidence: _Optional[_Iterable[str]] = ..., advice: _Optional[str] = ..., summary: _Optional[str] = ..., stage: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., cures: _Optional[_Iterable[_Union[Cure, _Mapping]]] = ..., first_step: _Optional[int] = ..., growth: _Optional[_Union[MemoryGrowth, _Mapping]] = ...) -> None: ...
+    def __init__(self, cause: _Optional[str] = ..., ranks: _Optional[_Iterable[int]] = ..., slowdown: _Optional[float] = ..., evidence: _Optional[_Iterable[str]] = ..., advice: _Optional[str] = ..., summary: _Optional[str] = ..., stage: _Optional[int] = ..., stack: _Optional[_Iterable[str]] = ..., id: _Optional[str] = ..., hosts: _Optional[_Iterable[str]] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., cures: _Optional[_Iterable[_Union[Cure, _Mapping]]] = ..., first_step: _Optional[int] = ..., is_conclusive: _Optional[bool] = ..., growth: _Optional[_Union[MemoryGrowth, _Mapping]] = ...) -> None: ...
 
 class Place(_message.Message):
     __slots__ = ("function", "file", "line")
@@ -969,6 +971,72 @@ class Samples(_message.Message):
     memory_bytes: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, time_ns: _Optional[_Iterable[int]] = ..., cpu_cores: _Optional[_Iterable[float]] = ..., memory_bytes: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class PeerWait(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PEER_WAIT_NONE: _ClassVar[PeerWait]
+    PEER_WAIT_RENDEZVOUS: _ClassVar[PeerWait]
+    PEER_WAIT_COLLECTIVE: _ClassVar[PeerWait]
+
+class ThreadState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    THREAD_STATE_UNKNOWN: _ClassVar[ThreadState]
+    THREAD_STATE_BLOCKED: _ClassVar[ThreadState]
+    THREAD_STATE_AWAITING: _ClassVar[ThreadState]
+    THREAD_STATE_SLEEPING: _ClassVar[ThreadState]
+    THREAD_STATE_POLLING: _ClassVar[ThreadState]
+    THREAD_STATE_SPINNING: _ClassVar[ThreadState]
+    THREAD_STATE_RUNNING: _ClassVar[ThreadState]
+    THREAD_STATE_COMPUTING: _ClassVar[ThreadState]
+    THREAD_STATE_STOPPED: _ClassVar[ThreadState]
+PEER_WAIT_NONE: PeerWait
+PEER_WAIT_RENDEZVOUS: PeerWait
+PEER_WAIT_COLLECTIVE: PeerWait
+THREAD_STATE_UNKNOWN: ThreadState
+THREAD_STATE_BLOCKED: ThreadState
+THREAD_STATE_AWAITING: ThreadState
+THREAD_STATE_SLEEPING: ThreadState
+THREAD_STATE_POLLING: ThreadState
+THREAD_STATE_SPINNING: ThreadState
+THREAD_STATE_RUNNING: ThreadState
+THREAD_STATE_COMPUTING: ThreadState
+THREAD_STATE_STOPPED: ThreadState
+
+class Standstill(_message.Message):
+    __slots__ = ("seconds", "ranks")
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    seconds: float
+    ranks: _containers.RepeatedCompositeFieldContainer[StillRank]
+    def __init__(self, seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[StillRank, _Mapping]]] = ...) -> None: ...
+
+class StillRank(_message.Message):
+    __slots__ = ("rank", "world_size", "peer_wait", "pid", "state", "stack", "thread", "holds_gil", "wait_channel", "wakes_in_seconds", "other_threads", "unseen")
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
+    PEER_WAIT_FIELD_NUMBER: _ClassVar[int]
+    PID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    STACK_FIELD_NUMBER: _ClassVar[int]
+    THREAD_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_GIL_FIELD_NUMBER: _ClassVar[int]
+    WAIT_CHANNEL_FIELD_NUMBER: _ClassVar[int]
+    WAKES_IN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    OTHER_THREADS_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    rank: int
+    world_size: int
+    peer_wait: PeerWait
+    pid: int
+    state: ThreadState
+    stack: _containers.RepeatedCompositeFieldContainer[Frame]
+    thread: str
+    holds_gil: bool
+    wait_channel: str
+    wakes_in_seconds: float
+    other_threads: _containers.RepeatedCompositeFieldContainer[Frame]
+    unseen: str
+    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ...) -> None: ...
+
 class JoinRequest(_message.Message):
     __slots__ = ("job", "run_id", "member", "command", "restarts", "age_seconds", "labels", "rendezvous")
     JOB_FIELD_NUMBER: _ClassVar[int]
@@ -1002,7 +1070,7 @@ class JoinReply(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., job: _Optional[str] = ..., run_id: _Optional[str] = ..., report_seconds: _Optional[float] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm", "memory")
+    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm", "standstill", "memory")
     MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -1012,6 +1080,7 @@ class ReportRequest(_message.Message):
     GPUS_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     WANTS_ALARM_FIELD_NUMBER: _ClassVar[int]
+    STANDSTILL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     member_id: str
     sequence: int
@@ -1022,8 +1091,9 @@ class ReportRequest(_message.Message):
     gpus: _containers.RepeatedCompositeFieldContainer[GpuUse]
     profile: Profile
     wants_alarm: bool
+    standstill: Standstill
     memory: MemoryReport
-    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ..., memory: _Optional[_Union[MemoryReport, _Mapping]] = ...) -> None: ...
+    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ..., standstill: _Optional[_Union[Standstill, _Mapping]] = ..., memory: _Optional[_Union[MemoryReport, _Mapping]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
     __slots__ = ("alarm", "growth")
@@ -1266,72 +1336,6 @@ class NodeUse(_message.Message):
     gpu_memory_bytes: int
     jobs: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, name: _Optional[str] = ..., pools: _Optional[_Iterable[str]] = ..., capacity: _Optional[_Union[Capacity, _Mapping]] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., cpu_cores: _Optional[float] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[float] = ..., gpus_busy: _Optional[float] = ..., gpu_memory_bytes: _Optional[int] = ..., jobs: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class PeerWait(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-    __slots__ = ()
-    PEER_WAIT_NONE: _ClassVar[PeerWait]
-    PEER_WAIT_RENDEZVOUS: _ClassVar[PeerWait]
-    PEER_WAIT_COLLECTIVE: _ClassVar[PeerWait]
-
-class ThreadState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-    __slots__ = ()
-    THREAD_STATE_UNKNOWN: _ClassVar[ThreadState]
-    THREAD_STATE_BLOCKED: _ClassVar[ThreadState]
-    THREAD_STATE_AWAITING: _ClassVar[ThreadState]
-    THREAD_STATE_SLEEPING: _ClassVar[ThreadState]
-    THREAD_STATE_POLLING: _ClassVar[ThreadState]
-    THREAD_STATE_SPINNING: _ClassVar[ThreadState]
-    THREAD_STATE_RUNNING: _ClassVar[ThreadState]
-    THREAD_STATE_COMPUTING: _ClassVar[ThreadState]
-    THREAD_STATE_STOPPED: _ClassVar[ThreadState]
-PEER_WAIT_NONE: PeerWait
-PEER_WAIT_RENDEZVOUS: PeerWait
-PEER_WAIT_COLLECTIVE: PeerWait
-THREAD_STATE_UNKNOWN: ThreadState
-THREAD_STATE_BLOCKED: ThreadState
-THREAD_STATE_AWAITING: ThreadState
-THREAD_STATE_SLEEPING: ThreadState
-THREAD_STATE_POLLING: ThreadState
-THREAD_STATE_SPINNING: ThreadState
-THREAD_STATE_RUNNING: ThreadState
-THREAD_STATE_COMPUTING: ThreadState
-THREAD_STATE_STOPPED: ThreadState
-
-class Standstill(_message.Message):
-    __slots__ = ("seconds", "ranks")
-    SECONDS_FIELD_NUMBER: _ClassVar[int]
-    RANKS_FIELD_NUMBER: _ClassVar[int]
-    seconds: float
-    ranks: _containers.RepeatedCompositeFieldContainer[StillRank]
-    def __init__(self, seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[StillRank, _Mapping]]] = ...) -> None: ...
-
-class StillRank(_message.Message):
-    __slots__ = ("rank", "world_size", "peer_wait", "pid", "state", "stack", "thread", "holds_gil", "wait_channel", "wakes_in_seconds", "other_threads", "unseen")
-    RANK_FIELD_NUMBER: _ClassVar[int]
-    WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
-    PEER_WAIT_FIELD_NUMBER: _ClassVar[int]
-    PID_FIELD_NUMBER: _ClassVar[int]
-    STATE_FIELD_NUMBER: _ClassVar[int]
-    STACK_FIELD_NUMBER: _ClassVar[int]
-    THREAD_FIELD_NUMBER: _ClassVar[int]
-    HOLDS_GIL_FIELD_NUMBER: _ClassVar[int]
-    WAIT_CHANNEL_FIELD_NUMBER: _ClassVar[int]
-    WAKES_IN_SECONDS_FIELD_NUMBER: _ClassVar[int]
-    OTHER_THREADS_FIELD_NUMBER: _ClassVar[int]
-    UNSEEN_FIELD_NUMBER: _ClassVar[int]
-    rank: int
-    world_size: int
-    peer_wait: PeerWait
-    pid: int
-    state: ThreadState
-    stack: _containers.RepeatedCompositeFieldContainer[Frame]
-    thread: str
-    holds_gil: bool
-    wait_channel: str
-    wakes_in_seconds: float
-    other_threads: _containers.RepeatedCompositeFieldContainer[Frame]
-    unseen: str
-    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ...) -> None: ...
 
 class SearchJobsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")
