@@ -8,6 +8,7 @@ from typing import Any
 
 from trimtab.probe.account import Account
 from trimtab.probe.cuda import CudaTimer
+from trimtab.probe.memory import GpuMemory
 from trimtab.probe.spans import MAX_UNDRAINED, STEP, Label, Span, SpanBuffer
 from trimtab_core import phases, switches
 
@@ -25,6 +26,7 @@ class Recorder(SpanBuffer):
         self.data_loader_on = self.checkpoint_on = False
         self.steps: deque[StepRecord] = deque()
         self.cuda: CudaTimer | None = None
+        self.gpu_memory = GpuMemory()
         # Set only while something waits for the start (False) or the end (True) of a step.
         self.at_boundary: Callable[[bool], None] | None = None
         self.open_step: Step | None = None
@@ -122,3 +124,4 @@ class Step:
         recorder.step_number += 1
         if recorder.cuda is not None:
             recorder.cuda.collect()
+            recorder.gpu_memory.read_if_due(now)

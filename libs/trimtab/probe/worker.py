@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from trimtab.probe import channel
 from trimtab.probe.account import Account
+from trimtab.probe.memory import HolderSearch
 from trimtab.probe.probe import own_threads, start_thread, take_all
 from trimtab.probe.sampler import Sampler
 
@@ -21,6 +22,7 @@ class WorkerSampler:
         account = Account()
         account.follow_this_thread()
         self._sampler = Sampler(account, own_threads)
+        self._thread, self._holders = account.thread, HolderSearch()
         self._channel: channel.Channel | None = None
         self._sending = threading.Lock()
         start_thread(self._run, "trimtab")
@@ -35,6 +37,7 @@ class WorkerSampler:
             sampler.before_sleep()
             time.sleep(sampler.seconds_to_next(quickly=False))
             sampler.sample()
+            self._holders.look_if_due(self._thread)
             if time.monotonic() >= send_at:
                 send_at = time.monotonic() + _SEND_SECONDS
                 self._send()
@@ -51,5 +54,10 @@ class WorkerSampler:
                 self._channel = channel.Channel(peer) if peer else None
             if self._channel is not None:
                 frames = self._sampler.frames.take_new()
-                self._channel.send({"worker": self._rank_pid, "samples": samples, "frames": frames})
+                sent = {
+                    "samples": samples,
+                    "frames": frames,
+                    "holders": take_all(self._holders.found),
+                }
+                self._channel.send({"worker": self._rank_pid, **sent})
         self._sending.release()

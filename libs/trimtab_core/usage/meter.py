@@ -6,6 +6,7 @@ import time
 from collections import Counter, deque
 from typing import TYPE_CHECKING
 
+from trimtab_core.growth.watch import GrowthWatch
 from trimtab_core.usage.gpus import read_gpus
 from trimtab_core.usage.tree import ProcessTree, Reading
 
@@ -52,6 +53,7 @@ class UsageMeter:
         self._unsent: deque[tuple[int, float, int]] = deque(maxlen=_MAX_UNSENT_SAMPLES)
         self._gpu_peak_bytes = 0
         self.peak_memory_bytes = 0
+        self.growth = GrowthWatch()
 
     @property
     def pids(self) -> frozenset[int]:
@@ -71,6 +73,7 @@ class UsageMeter:
         with self._lock:
             self._add(reading)
             self._close_sample()
+        self.growth.has_ended = True
 
     def ran_out_of_memory(self, exit_code: int) -> bool:
         return self._tree.ran_out_of_memory(exit_code)
@@ -79,9 +82,10 @@ class UsageMeter:
         """Put the totals and the unsent samples in a ReportRequest. True if more are waiting."""
         # GPUs are not read in `read`: a driver can be slow, and a launcher's signals cannot wait.
         for gpu in read_gpus(self._tree.pids):
-            report.gpus.add(**gpu._asdict())
+            report.gpus.add(uuid=gpu.uuid, memory_bytes=gpu.memory_bytes, busy=gpu.busy)
             self._gpu_peak_bytes = max(self._gpu_peak_bytes, gpu.memory_bytes)
         report.usage.gpu_memory_peak_bytes = self._gpu_peak_bytes
+        self.growth.fill(report)
         with self._lock:
             usage, samples = report.usage, report.batch.samples
             usage.seconds = (self._read_ns - self._started_ns) / 1e9
@@ -101,6 +105,9 @@ class UsageMeter:
         self._read_ns, self._cpu_seconds = time.perf_counter_ns(), reading.cpu_seconds
         self._sample_memory = max(self._sample_memory, reading.memory_bytes)
         self.peak_memory_bytes = max(self.peak_memory_bytes, reading.memory_bytes)
+        self.growth.add_reading(
+            self._read_ns / 1e9, reading.held_bytes, reading.memory_bytes, self._tree.processes
+        )
 
     def _close_sample(self) -> None:
         seconds = max((self._read_ns - self._sample_start_ns) / 1e9, _SHORTEST_SAMPLE_SECONDS)

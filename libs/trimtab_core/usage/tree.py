@@ -5,7 +5,7 @@ tables and locked pages. Mapped files are left out, since the kernel drops them 
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trimtab_core import proc
@@ -33,6 +33,8 @@ class Reading:
     memory_bytes: int
     # What it certainly has held. Right for enforcing a limit.
     certain_memory_bytes: int
+    # What it holds now.
+    held_bytes: int = 0
 
 
 class _Pace:
@@ -78,6 +80,11 @@ class ProcessTree:
         """As of the last reading."""
         return frozenset(self._now.processes)
 
+    @property
+    def processes(self) -> Mapping[int, proc.Process]:
+        """As of the last reading, parents before their children."""
+        return self._now.processes
+
     def read(self, totals: Activity | None = None) -> Reading:
         machine, everyone, job = self._look()
         if any(map(self._spikes.is_new_spike, job)):
@@ -103,7 +110,7 @@ class ProcessTree:
         if self._spikes.released_bytes > NOTABLE_BYTES < self._shared.may_have_grown:
             self._shared.note_unmapping()
         self._peak = max(self._peak, peak.possible)
-        return Reading(self._cpu_seconds, peak.possible, max(held - in_doubt, peak.certain))
+        return Reading(self._cpu_seconds, peak.possible, max(held - in_doubt, peak.certain), held)
 
     def finish(self, single_peak_bytes: int, totals: Activity | None = None) -> Reading:
         """The last reading. `single_peak_bytes` is the kernel's peak for any one ended process.
@@ -120,6 +127,7 @@ class ProcessTree:
             last.cpu_seconds,
             max(last.memory_bytes, unseen.possible),
             max(last.certain_memory_bytes, unseen.certain),
+            last.held_bytes,
         )
 
     def ran_out_of_memory(self, exit_code: int) -> bool:

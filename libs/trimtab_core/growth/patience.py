@@ -1,0 +1,48 @@
+"""How long a steady rise must have lasted to be reported.
+
+A cache that is filling looks just like a leak, and only time tells them apart. So the wait is long
+where there is reason to expect a cache, and short where the job has little time left.
+"""
+
+from dataclasses import dataclass
+
+_USUAL_SECONDS = 20.0
+_IF_IT_MAY_STOP_SECONDS = 3600.0
+# Near its limit, and at the end of a run, there is no more time to wait. A job whose steps are not
+# seen must show more, since its start-up cannot be left out.
+_LEAST_SECONDS = 1.0
+_LEAST_SECONDS_WITHOUT_STEPS = 5.0
+_LEAST_SECONDS_OF_A_WHOLE_RUN = 5.0
+_MOST_OF_THE_RUN = 0.6
+# What may stop by itself is reported once it has taken three quarters of the room that it had.
+_ROOM_LEFT_IF_IT_MAY_STOP = 1 / 3
+_OUT_OF_SIGHT_SECONDS = 90 * 86400
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    has_steps: bool
+    # The rise may be a start-up, a cache or a buffer that will be emptied.
+    may_stop: bool
+    has_ended: bool
+    watched_seconds: float
+    # Infinite if no limit is known.
+    seconds_left: float
+
+
+def is_due(seconds: float, given: Circumstances) -> bool:
+    """`seconds` is how long the rise has lasted."""
+    if seconds < (_LEAST_SECONDS if given.has_steps else _LEAST_SECONDS_WITHOUT_STEPS):
+        return False
+    if _OUT_OF_SIGHT_SECONDS < given.seconds_left < float("inf"):
+        return False
+    if given.has_ended:
+        most_of_the_run = max(
+            _LEAST_SECONDS_OF_A_WHOLE_RUN, _MOST_OF_THE_RUN * given.watched_seconds
+        )
+        return seconds >= min(_USUAL_SECONDS, most_of_the_run, given.seconds_left)
+    if given.may_stop:
+        return seconds >= min(
+            _IF_IT_MAY_STOP_SECONDS, given.seconds_left / _ROOM_LEFT_IF_IT_MAY_STOP
+        )
+    return seconds >= min(_USUAL_SECONDS, given.seconds_left)

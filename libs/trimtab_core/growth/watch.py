@@ -1,0 +1,227 @@
+"""Follows the memory of one launcher's job, on the host and on each GPU, and reports its growth."""
+
+import math
+import re
+import time
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from trimtab_core import proc
+from trimtab_core.growth.curve import Curve, Part, Point, value_at
+from trimtab_core.growth.holder import Holder
+from trimtab_core.growth.limits import Limit, LimitKind, host_limit
+from trimtab_core.growth.patience import Circumstances, is_due
+from trimtab_core.growth.rise import Rise, find_rise
+from trimtab_core.growth.uses import Uses, uses_of
+
+if TYPE_CHECKING:
+    # The launcher starts its command before it loads protobuf.
+    from trimtab_protos.native.collector import ReportRequest
+
+# The fields of a MemoryGrowth message.
+Growth = dict[str, Any]
+
+_HOST = "host"
+_MARKS_PER_RECORD = 8
+_REPEAT_SECONDS = 15.0
+# A program frees its memory as it exits, which is no end of a leak.
+_EXIT_SECONDS = 3.0
+# Growth has outlived the first epoch once this share of it has come later.
+_AFTER_THE_FIRST_EPOCH = 0.25
+_FRAMEWORKS = re.compile(rb"/libtorch|/jaxlib/")
+
+
+@dataclass
+class _Gpu:
+    capacity_bytes: int
+    curve: Curve = field(default_factory=Curve)
+
+
+@dataclass
+class _Training:
+    """The progress of the one rank that is followed."""
+
+    pid: int
+    rank: int
+    steps: Curve = field(default_factory=Curve)
+    epochs: float = 0
+    second_epoch_at: float = math.inf
+
+
+class GrowthWatch:
+    """One thread may call `add_reading`, and another the rest. Times are `perf_counter`'s."""
+
+    def __init__(self) -> None:
+        # The launcher's own limit, if it has one.
+        self.limit_bytes = 0
+        self.has_ended = False
+        self.growths: dict[str, Growth] = {}
+        self._host = Curve()
+        self._pids: Collection[int] = ()
+        self._ranks: Mapping[int, int] = {}
+        # What each rank's allocator holds in tensors is a better guide than the driver's figure,
+        # which includes the allocator's cache.
+        self._allocators: dict[str, _Gpu] = {}
+        self._devices: dict[str, _Gpu] = {}
+        self._holders: dict[tuple[Part, bool], Holder] = {}
+        self._training: _Training | None = None
+        # The growth of ranks that have since been restarted.
+        self._earlier: dict[str, Growth] = {}
+        self._sent_at = -math.inf
+
+    def add_reading(
+        self, now: float, held: int, peak: int, processes: Mapping[int, proc.Process]
+    ) -> None:
+        """`processes` come with parents before their children."""
+        sizes: Counter[Part] = Counter()
+        ranks, part_of = self._ranks, dict[int, Part]()
+        for pid, process in processes.items():
+            if pid in ranks:
+                part_of[pid] = Part(ranks[pid])
+            elif process.parent in part_of:
+                part_of[pid] = part_of[process.parent]._replace(is_workers=True)
+            else:
+                continue
+            sizes[part_of[pid]] += process.private_bytes + process.shared_bytes
+        self._pids = processes.keys()
+        self._host.add(Point(now, held, max(held, peak), sizes))
+
+    def add_device(self, now: float, uuid: str, capacity: int, by_pid: Mapping[int, int]) -> None:
+        """What the driver says that the job's processes hold on one GPU."""
+        parts = {Part(self._ranks[pid]): size for pid, size in by_pid.items() if pid in self._ranks}
+        held = sum(by_pid.values())
+        self._devices.setdefault(uuid, _Gpu(capacity)).curve.add(Point(now, held, held, parts))
+
+    def add_allocator(self, now: float, rank: int, capacity: int, held: int, peak: int) -> None:
+        gpu = self._allocators.setdefault(f"rank {rank}", _Gpu(capacity))
+        gpu.curve.add(Point(now, held, peak, {Part(rank): held}))
+
+    def add_steps(self, pid: int, rank: int, ends: Sequence[tuple[float, int]]) -> None:
+        """`ends` has the time at which each of a rank's latest steps ended, and its number."""
+        if self._ranks.get(pid) != rank:
+            self._ranks = {p: r for p, r in self._ranks.items() if r != rank} | {pid: rank}
+        if not ends:
+            return
+        training = self._training
+        if training is None or (training.rank == rank and training.pid != pid):
+            self._earlier |= self._judge(has_ended=True) if training else {}
+            training = self._training = _Training(pid, rank)
+        if training.pid == pid:
+            for end, number in ends[:: -math.ceil(len(ends) / _MARKS_PER_RECORD)][::-1]:
+                training.steps.add(Point(end, number))
+
+    def add_epochs(self, now: float, pid: int, begun: float) -> None:
+        if (training := self._training) and training.pid == pid:
+            training.epochs += begun
+            if training.epochs > 1:
+                training.second_epoch_at = min(training.second_epoch_at, now)
+
+    def add_holder(self, part: Part, holder: Holder) -> None:
+        self._holders[part, holder.on_gpu] = holder
+
+    def fill(self, report: "ReportRequest") -> None:
+        before, now = self.growths, time.perf_counter()
+        self.growths = self._earlier | self._judge(has_ended=self.has_ended)
+        growths = list(self.growths.values())
+        report.usage.memory_leak_bytes_per_hour = _fastest(g for g in growths if not g["on_gpu"])
+        report.usage.gpu_memory_leak_bytes_per_hour = _fastest(g for g in growths if g["on_gpu"])
+        is_stale = self.has_ended or now - self._sent_at > _REPEAT_SECONDS
+        if self.growths.keys() != before.keys() or (growths and is_stale):
+            self._sent_at = now
+            report.memory.SetInParent()
+            for growth in growths:
+                report.memory.growths.add(**growth)
+
+    def _judge(self, *, has_ended: bool) -> dict[str, Growth]:
+        found = {_HOST: self._growth(_HOST, self._host, None, has_ended=has_ended)}
+        for name, gpu in (self._allocators or self._devices).items():
+            found[name] = self._growth(name, gpu.curve, gpu, has_ended=has_ended)
+        return {name: growth for name, growth in found.items() if growth}
+
+    def _growth(
+        self, name: str, curve: Curve, gpu: _Gpu | None, *, has_ended: bool
+    ) -> Growth | None:
+        steps = self._training.steps.points if self._training else []
+        everything = curve.points
+        points, progress = _at_work(everything, steps)
+        is_known = name in self.growths and name not in self._earlier
+        rise = find_rise(points, progress, is_known=is_known)
+        if rise is None:
+            return None
+        parts = rise.parts()
+        holders = (self._holders.get((part, gpu is not None)) for part in parts)
+        holder = next(filter(None, holders), None)
+        if gpu is None:
+            limit = host_limit(self.limit_bytes, everything[-1].low)
+        else:
+            limit = Limit(gpu.capacity_bytes, LimitKind.GPU)
+        room = max(0, limit.bytes - rise.latest_peak) if limit.bytes else math.inf
+        circumstances = Circumstances(
+            has_steps=bool(steps),
+            may_stop=self._may_stop(rise, holder),
+            has_ended=has_ended,
+            watched_seconds=points[-1].time - points[0].time,
+            seconds_left=room / rise.bytes_per_second,
+        )
+        if not (is_known or is_due(rise.seconds, circumstances)):
+            return None
+        growth: Growth = {
+            "on_gpu": gpu is not None,
+            "ranks": sorted({part.rank for part in parts}),
+            "in_workers": bool(parts) and all(part.is_workers for part in parts),
+            "bytes_per_hour": rise.bytes_per_second * 3600,
+            "seconds": rise.seconds,
+            "from_bytes": rise.from_bytes,
+            "to_bytes": rise.to_bytes,
+            "holder": _described(holder) if holder else None,
+        }
+        if steps:
+            growth["bytes_per_step"] = rise.bytes_per_unit
+            growth |= {"first_step": round(rise.first), "last_step": round(rise.last)}
+        if limit.bytes:
+            growth |= {"limit": limit.kind.value, "limit_bytes": limit.bytes}
+            growth["seconds_to_limit"] = circumstances.seconds_left
+        return growth
+
+    def _may_stop(self, rise: Rise, holder: Holder | None) -> bool:
+        training = self._training
+        if training is None:
+            # A program that has loaded a framework, and made no step yet, is starting up.
+            return any(_FRAMEWORKS.search(proc.read(f"/proc/{pid}/maps")) for pid in self._pids)
+        if holder and (holder.is_bounded or _uses(holder).is_emptied):
+            return True
+        if holder and not _uses(holder).is_looked_up:
+            return False
+        if training.epochs:
+            later = rise.points[-1].time - training.second_epoch_at
+            return later < _AFTER_THE_FIRST_EPOCH * rise.seconds
+        return holder is not None
+
+
+def _at_work(points: list[Point], steps: Sequence[Point]) -> tuple[list[Point], list[float]]:
+    """The points between the job's start-up and its exit, and how far it had come at each."""
+    if steps:
+        points = [each for each in points if steps[0].time <= each.time <= steps[-1].time]
+        return points, [value_at(steps, each.time) for each in points]
+    latest = [each for each in points if each.time >= points[-1].time - _EXIT_SECONDS]
+    highest = max(reversed(latest), key=lambda each: each.low, default=None)
+    points = [each for each in points if highest and each.time <= highest.time]
+    return points, [each.time for each in points]
+
+
+def _uses(holder: Holder) -> Uses:
+    return uses_of(holder.name.rpartition(".")[2], tuple(holder.files))
+
+
+def _described(holder: Holder) -> dict[str, object]:
+    """The fields of a MemoryHolder message."""
+    function, file, line = _uses(holder).addition
+    file = file.encode(errors="replace").decode()
+    described = {name: getattr(holder, name) for name in ("name", "kind", "items", "keeps_graphs")}
+    return described | {"function": function, "file": file, "line": line}
+
+
+def _fastest(growths: Iterable[Growth]) -> float:
+    return max((each["bytes_per_hour"] for each in growths), default=0.0)
