@@ -45,7 +45,11 @@ def register(module: str, install: "Callable[[Job], object]", *, level: int | No
     Where two integrations mark steps, the higher level may take them over. A script's own come
     above those that are built in.
     """
-    run = functools.partial(_install, install, _level if level is None else level)
+    after_import(module, functools.partial(_install, install, _level if level is None else level))
+
+
+def after_import(module: str, run: Callable[[], object]) -> None:
+    """Call `run` once `module` has been imported. Its errors go to whoever imports the module."""
     if module in sys.modules:
         run()
         return
