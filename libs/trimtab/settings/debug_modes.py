@@ -110,7 +110,7 @@ class _Modes:
 
 
 class _Switch:
-    """Stands for one of JAX's options, which is both a context manager and the holder of a value."""
+    """Stands for an option of JAX, which makes context managers and also holds a value."""
 
     def __init__(self, option: Any, name: str, enter: Any) -> None:
         self._option, self._name, self._enter = option, name, enter

@@ -182,7 +182,7 @@ def _in_a_child(attempt: Callable[[], Outcome]) -> Outcome:
         finally:
             os._exit(0)
     os.close(writing)
-    with open(reading, "rb", buffering=0) as pipe:
+    with os.fdopen(reading, "rb", buffering=0) as pipe:
         waiting = select.poll()
         waiting.register(pipe, select.POLLIN)
         answer = pipe.read(2**16) if waiting.poll(_SECONDS * 1000) else b""

@@ -34,9 +34,8 @@ class _Threads:
 
     def _on_call(self, original: Any, count: int) -> None:
         # A loader's worker keeps to one thread.
-        if sys._getframe(2).f_globals.get("__name__") == "torch.utils.data._utils.worker":
-            original(count)
-        elif sys.modules["torch"].utils.data.get_worker_info() is not None:
+        is_starting = sys._getframe(2).f_globals.get("__name__") == "torch.utils.data._utils.worker"
+        if is_starting or sys.modules["torch"].utils.data.get_worker_info() is not None:
             original(count)
         else:
             self._had, self._site = str(count), users_line()._replace(via=_CALL)
@@ -58,7 +57,7 @@ def install(handle: Handle) -> None:
 
 def propose(had: str, machine: Machine) -> list[int]:
     cores = machine.cores_per_rank
-    return [cores, max(1, cores // 2), max(1, cores // 4), 1]
+    return [cores, max(1, cores // 2), max(1, cores // 8)]
 
 
 def edit(value: str, seen: Observation) -> str:
