@@ -77,3 +77,21 @@ ENDINGS = frozenset(
 )
 # The causes whose findings' `slowdown` is no ratio of speeds, and so is never shown.
 NOT_SLOWDOWNS = ENDINGS | {CauseName.HANG, CauseName.MEMORY_GROWTH}
+
+
+class Fact(_TextEnum):
+    """The names in a run's setup, in the order in which a diff lists them."""
+
+    COMMIT = "commit"
+    ARGUMENTS = "arguments"
+    TUNED = "tuned settings"
+    DEBUG_MODES = "debug modes"
+    PARAMETERS = "parameters"
+    RANKS = "ranks"
+    HOSTS = "hosts"
+    CPUS = "CPUs"
+    GPUS = "GPUs"
+    PYTHON = "python"
+    # Each of these two is followed by a space and a name.
+    VARIABLE = "variable"
+    PACKAGE = "package"

@@ -18,5 +18,6 @@ class Launch:
     probe: bool = True
     auto_trace: bool = True
     verdict: bool = True
+    commit: str = ""
     # What `--tuned` applies: a value for each setting.
     settings: Mapping[str, str] = field(default_factory=dict)

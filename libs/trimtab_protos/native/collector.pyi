@@ -486,18 +486,20 @@ class KubernetesOwner(_message.Message):
     def __init__(self, api_version: _Optional[str] = ..., kind: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ...) -> None: ...
 
 class Progress(_message.Message):
-    __slots__ = ("ranks", "steps", "steps_per_second", "spans", "dropped")
+    __slots__ = ("ranks", "steps", "steps_per_second", "spans", "dropped", "step_seconds")
     RANKS_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     STEPS_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
     ranks: int
     steps: int
     steps_per_second: float
     spans: int
     dropped: int
-    def __init__(self, ranks: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., spans: _Optional[int] = ..., dropped: _Optional[int] = ...) -> None: ...
+    step_seconds: float
+    def __init__(self, ranks: _Optional[int] = ..., steps: _Optional[int] = ..., steps_per_second: _Optional[float] = ..., spans: _Optional[int] = ..., dropped: _Optional[int] = ..., step_seconds: _Optional[float] = ...) -> None: ...
 
 class Resources(_message.Message):
     __slots__ = ("cpu_cores", "memory_bytes", "gpus")
@@ -628,18 +630,20 @@ class GpuUse(_message.Message):
     def __init__(self, uuid: _Optional[str] = ..., memory_bytes: _Optional[int] = ..., busy: _Optional[float] = ...) -> None: ...
 
 class Counters(_message.Message):
-    __slots__ = ("steps", "spans", "dropped", "last_step", "stepping_seconds")
+    __slots__ = ("steps", "spans", "dropped", "last_step", "stepping_seconds", "later_steps_seconds")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     LAST_STEP_FIELD_NUMBER: _ClassVar[int]
     STEPPING_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LATER_STEPS_SECONDS_FIELD_NUMBER: _ClassVar[int]
     steps: int
     spans: int
     dropped: int
     last_step: int
     stepping_seconds: float
-    def __init__(self, steps: _Optional[int] = ..., spans: _Optional[int] = ..., dropped: _Optional[int] = ..., last_step: _Optional[int] = ..., stepping_seconds: _Optional[float] = ...) -> None: ...
+    later_steps_seconds: float
+    def __init__(self, steps: _Optional[int] = ..., spans: _Optional[int] = ..., dropped: _Optional[int] = ..., last_step: _Optional[int] = ..., stepping_seconds: _Optional[float] = ..., later_steps_seconds: _Optional[float] = ...) -> None: ...
 
 class JobDeleted(_message.Message):
     __slots__ = ("job", "job_uid")
@@ -1038,7 +1042,14 @@ class StillRank(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("job", "run_id", "member", "command", "restarts", "age_seconds", "labels", "rendezvous")
+    __slots__ = ("job", "run_id", "member", "command", "restarts", "age_seconds", "labels", "rendezvous", "setup")
+    class SetupEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     JOB_FIELD_NUMBER: _ClassVar[int]
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     MEMBER_FIELD_NUMBER: _ClassVar[int]
@@ -1047,6 +1058,7 @@ class JoinRequest(_message.Message):
     AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     RENDEZVOUS_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
     job: str
     run_id: str
     member: Member
@@ -1055,7 +1067,8 @@ class JoinRequest(_message.Message):
     age_seconds: float
     labels: _containers.RepeatedScalarFieldContainer[str]
     rendezvous: str
-    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., member: _Optional[_Union[Member, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., restarts: _Optional[int] = ..., age_seconds: _Optional[float] = ..., labels: _Optional[_Iterable[str]] = ..., rendezvous: _Optional[str] = ...) -> None: ...
+    setup: _containers.ScalarMap[str, str]
+    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., member: _Optional[_Union[Member, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., restarts: _Optional[int] = ..., age_seconds: _Optional[float] = ..., labels: _Optional[_Iterable[str]] = ..., rendezvous: _Optional[str] = ..., setup: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("attempt", "job", "run_id", "report_seconds")
