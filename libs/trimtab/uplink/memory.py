@@ -16,9 +16,9 @@ def note_records(watch: GrowthWatch, pid: int, rank: int, records: Message) -> N
                 watch.add_epochs(piece["end_ns"] / 1e9, pid, begun)
     for time_ns, *figures in records["gpu_memory"]:
         watch.add_allocator(time_ns / 1e9, rank, *figures)
-    note_holders(watch, Part(rank), records)
+    note_holders(watch, rank, records, in_worker=False)
 
 
-def note_holders(watch: GrowthWatch, part: Part, message: Message) -> None:
+def note_holders(watch: GrowthWatch, rank: int, message: Message, *, in_worker: bool) -> None:
     for holder in message["holders"]:
-        watch.add_holder(part, Holder(*holder))
+        watch.add_holder(Part(rank, in_worker), Holder(*holder))

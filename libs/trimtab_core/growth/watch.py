@@ -57,7 +57,7 @@ class GrowthWatch:
         # The launcher's own limit, if it has one.
         self.limit_bytes = 0
         self.has_ended = False
-        self.growths: dict[str, Growth] = {}
+        self._growths: dict[str, Growth] = {}
         self._host = Curve()
         self._pids: Collection[int] = ()
         self._ranks: Mapping[int, int] = {}
@@ -121,14 +121,17 @@ class GrowthWatch:
     def add_holder(self, part: Part, holder: Holder) -> None:
         self._holders[part, holder.on_gpu] = holder
 
+    def has_growth(self) -> bool:
+        return bool(self._earlier or self._judge(has_ended=self.has_ended))
+
     def fill(self, report: "ReportRequest") -> None:
-        before, now = self.growths, time.perf_counter()
-        self.growths = self._earlier | self._judge(has_ended=self.has_ended)
-        growths = list(self.growths.values())
+        before, now = self._growths, time.perf_counter()
+        self._growths = self._earlier | self._judge(has_ended=self.has_ended)
+        growths = list(self._growths.values())
         report.usage.memory_leak_bytes_per_hour = _fastest(g for g in growths if not g["on_gpu"])
         report.usage.gpu_memory_leak_bytes_per_hour = _fastest(g for g in growths if g["on_gpu"])
         is_stale = self.has_ended or now - self._sent_at > _REPEAT_SECONDS
-        if self.growths.keys() != before.keys() or (growths and is_stale):
+        if self._growths.keys() != before.keys() or (growths and is_stale):
             self._sent_at = now
             report.memory.SetInParent()
             for growth in growths:
@@ -146,7 +149,7 @@ class GrowthWatch:
         steps = self._training.steps.points if self._training else []
         everything = curve.points
         points, progress = _at_work(everything, steps)
-        is_known = name in self.growths and name not in self._earlier
+        is_known = name in self._growths and name not in self._earlier
         rise = find_rise(points, progress, is_known=is_known)
         if rise is None:
             return None
