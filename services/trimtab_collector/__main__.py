@@ -11,6 +11,7 @@ from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_collector.compat.determined import add_routes
 from trimtab_collector.diagnosis.api import DiagnosesApi
 from trimtab_collector.diagnosis.detector import SlowdownDetector
+from trimtab_collector.diagnosis.growth import Growths
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore
 from trimtab_collector.ingest.api import ReportsApi
@@ -60,7 +61,11 @@ def assemble(service: _Collector) -> None:
     hang_after = timedelta(seconds=settings.hang_after_seconds)
     states = DiagnosisStore(store, history)
     statuses = RankStatuses(store, members, series.retention)
-    detector = SlowdownDetector(states, statuses, profiles, catalog, series, cool_down, hang_after)
+    growths = Growths(store, catalog, history)
+    registry.on_delete.append(growths.delete)
+    detector = SlowdownDetector(
+        states, statuses, profiles, catalog, series, cool_down, hang_after, growths
+    )
     diagnoses = DiagnosesApi(detector)
     service.rpc.add(diagnoses)
     service.background("diagnosis", detector.run)

@@ -20,6 +20,7 @@ from trimtab.probe.collections import watch_collections
 from trimtab.probe.control import Control, Order
 from trimtab.probe.cuda import CudaTimer, cuda_in_use
 from trimtab.probe.heartbeat import Heartbeat
+from trimtab.probe.memory import HolderSearch
 from trimtab.probe.modes import Modes
 from trimtab.probe.placement import Placement
 from trimtab.probe.recorder import Recorder
@@ -58,6 +59,7 @@ class Probe:
         self._capturer = Capturer(lambda done: self._outbox.append({"captured": done}))
         self._heartbeat = Heartbeat(self.recorder, auto_trace, self._hurry)
         self._control = Control(self.recorder, self._capturer, self._heartbeat, self._tell_progress)
+        self._holders = HolderSearch()
         self._channel: Channel | None = None
         self._thread: threading.Thread | None = None
 
@@ -134,6 +136,9 @@ class Probe:
             sampler.before_sleep()
             has_orders = channel.wait(seconds)
             sampler.sample()
+            self._holders.look_if_due(
+                self.recorder.account.thread, self.recorder.gpu_memory.held_bytes
+            )
             for message in channel.receive() if has_orders else ():
                 self._handle(message)
                 expires_at = self._refresh_switches()
@@ -193,6 +198,8 @@ class Probe:
             "slices": list(map(_plain, slices)),
             "open_slice": None if is_last else _plain(recorder.account.so_far()),
             "samples": take_all(self.sampler.samples),
+            "gpu_memory": take_all(recorder.gpu_memory.readings),
+            "holders": take_all(self._holders.found),
             "modes": self.modes.all(),
             # Last, so that it has every frame that the rest refers to.
             "frames": self.sampler.frames.take_new(),

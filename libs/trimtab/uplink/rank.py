@@ -19,10 +19,12 @@ from trimtab.probe.spans import Label
 from trimtab.uplink.backlog import Backlog
 from trimtab.uplink.follower import MOUNTED_FILE, SwitchFollower
 from trimtab.uplink.markers import MarkerFiles
+from trimtab.uplink.memory import note_records
 from trimtab.uplink.profile import RankProfile
 from trimtab.uplink.upload import upload
 from trimtab_core import proc
 from trimtab_core.errors import InvalidInputError, TrimtabError
+from trimtab_core.growth.watch import GrowthWatch
 from trimtab_core.rpc.link import Link
 from trimtab_core.rpc.reporter import Reporter
 from trimtab_core.usage.gpus import read_gpus
@@ -51,6 +53,7 @@ class Node:
     switches: Link
     started_ns: int
     warn: Callable[[str], None]
+    growth: GrowthWatch
 
 
 class RankLink:
@@ -80,6 +83,7 @@ class RankLink:
         if placement.is_owner and (process := proc.read_process(self.pid)):
             born_ns = started_ns - round(process.age_seconds * 1e9)
             self._meter = UsageMeter(ProcessTree(self.pid), born_ns)
+        self.growth = self._meter.growth if self._meter else node.growth
         self._reporter = Reporter(_request(placement, join), self._fill, started_ns, node.collector)
         environment, folder = join["environment"], Path(join["folder"])
         self._markers = None
@@ -137,6 +141,7 @@ class RankLink:
             self._backlog.add(records["steps"], spans)
         self.has_stepped |= bool(records["steps"])
         self.profile.add(records)
+        note_records(self.growth, self.pid, self.placement.rank, records)
         self._checkpoints += records["checkpoints"]
         self._scheduling += records["scheduling"]
         self._traced = TracedSteps(*records["traced"]) if records["traced"] else None

@@ -9,7 +9,9 @@ from contextlib import suppress
 
 from trimtab.probe import channel
 from trimtab.probe.channel import Message
+from trimtab.uplink.memory import note_holders
 from trimtab.uplink.rank import Node, RankLink
+from trimtab_core.growth.watch import GrowthWatch
 from trimtab_core.rpc.discovery import SWITCH, find_token
 from trimtab_core.rpc.link import Link
 
@@ -21,11 +23,11 @@ _CLOSE_SECONDS = 5.0
 
 
 class Uplink:
-    def __init__(self, collector: Link, started_ns: int) -> None:
+    def __init__(self, collector: Link, started_ns: int, growth: GrowthWatch | None = None) -> None:
         # The lowest rank that has made a step here.
         self.lowest_rank: int | None = None
         switches = Link(SWITCH, lambda: find_token("trainer"))
-        self._node = Node(collector, switches, started_ns, self._warn)
+        self._node = Node(collector, switches, started_ns, self._warn, growth or GrowthWatch())
         self._ranks: dict[int, RankLink] = {}
         self._peers: dict[asyncio.Task[None], socket.socket] = {}
         self._warnings: set[str] = set()
@@ -90,6 +92,7 @@ class Uplink:
                     if served := self._ranks.get(message["worker"]):
                         numbers += served.profile.number(frames[len(numbers) :])
                         served.profile.add_from_worker(message["samples"], numbers)
+                        note_holders(served.growth, served.placement.rank, message, in_worker=True)
         except Exception as error:
             self._warn(f"a process is no longer watched: {error!r}")
         finally:

@@ -13,6 +13,7 @@ from trimtab_analysis.causes import (
     garbage_collection,
     hang,
     host_contention,
+    memory_growth,
     slow_rank,
     stage_imbalance,
     unexplained,
@@ -24,6 +25,7 @@ from trimtab_analysis.causes.cause import Cause
 # In order: each leaves to the later ones the time that it has not accounted for.
 CAUSES = [
     hang.CAUSE,
+    memory_growth.CAUSE,
     debug_mode.CAUSE,
     compilation.CAUSE,
     data_loader.CAUSE,

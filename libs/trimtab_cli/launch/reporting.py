@@ -62,7 +62,8 @@ class Reporting:
         self._spec = spec
         self._command = command
         self._reporter = Reporter(request, self._fill, started_ns)
-        self._uplink = Uplink(self._reporter.link, started_ns)
+        self._uplink = Uplink(self._reporter.link, started_ns, command.meter.growth)
+        command.meter.growth.limit_bytes = spec.memory_limit_bytes
         self._pythons = Pythons(spec.command)
         self._asked_at = time.monotonic()
 
@@ -98,7 +99,8 @@ class Reporting:
         diagnosis = await self._reporter.leave(
             command.exit_code,
             oom_killed=command.oom_killed,
-            wants_verdict=self._gives_verdict,
+            wants_verdict=self._gives_verdict
+            or (self._spec.verdict and command.meter.growth.has_growth()),
             seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
         )
         is_watching = self._spec.verdict and self._spec.probe and not is_disabled()
@@ -128,6 +130,9 @@ class Reporting:
             seconds = min(1.15 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()
+            growth, self._reporter.growth = self._reporter.growth, None
+            if growth is not None and self._spec.verdict:
+                _tell_verdict(growth, *growth.notes)
             if self._reporter.alarm is not None and not has_told:
                 has_told = True
                 _tell_verdict(self._reporter.alarm)

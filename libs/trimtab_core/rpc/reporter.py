@@ -49,6 +49,8 @@ class Reporter:
         self.report_seconds = math.inf
         # The collector's latest answer to a report that wanted one.
         self.alarm: api.Diagnosis | None = None
+        # Its word that this member's memory grows, or has levelled off. The reader clears it.
+        self.growth: api.Diagnosis | None = None
         # Set once the job has been deleted. Reporting on would bring it back.
         self.dismissed = False
         # Added to `time.perf_counter_ns()`, this gives Unix time on the collector's clock.
@@ -98,6 +100,7 @@ class Reporter:
                     # The stub is typed for betterproto's class, and its codec takes either.
                     reply = await collector.report(self._unacknowledged)  # type: ignore[arg-type]
                 self.alarm = reply.alarm or self.alarm
+                self.growth = reply.growth or self.growth
             except errors.NotFoundError:
                 self.dismissed = True
             except (errors.InvalidInputError, errors.LimitExceededError):

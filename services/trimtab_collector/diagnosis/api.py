@@ -34,6 +34,9 @@ class DiagnosesApi(api.DiagnosesBase):
             job=job, run_id=message.run_id, alarmed=message.open_only, limit=limit
         )
         found = [d for s in states for d in (s.alarms if message.open_only else s.diagnoses())]
+        found += await self._detector.growths.newest(
+            job=job, run_id=message.run_id, open_only=message.open_only, limit=limit
+        )
         found.sort(key=lambda each: each.noticed_at or datetime.now(UTC), reverse=True)
         if message.run_id and not message.without_splits:
             for diagnosis in found[:limit]:

@@ -21,6 +21,7 @@ from trimtab_collector.diagnosis.decisions.hang import is_silent
 from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_collector.diagnosis.decisions.state import ActiveDiagnosis, RunDiagnoses
 from trimtab_collector.diagnosis.decisions.window import Window, choose_window
+from trimtab_collector.diagnosis.growth import Growths
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore, key_of
 from trimtab_collector.jobs.catalog import Catalog
@@ -58,6 +59,7 @@ class SlowdownDetector:
     series: Series
     cool_down: timedelta
     hang_after: timedelta
+    growths: Growths
 
     def __post_init__(self) -> None:
         # Each run's followed member, and until when to trust that. Spares other ranks a store read.
@@ -84,6 +86,9 @@ class SlowdownDetector:
 
     async def diagnose(self, run: Run) -> Diagnosis:
         """The present answer for a run's latest attempt."""
+        return await self.growths.added_to(await self._diagnose_steps(run), run)
+
+    async def _diagnose_steps(self, run: Run) -> Diagnosis:
         state = await self.review(key_of(run.id, run.attempt))
         if state is None:
             about = (run.job, run.job_uid, run.id, run.attempt)

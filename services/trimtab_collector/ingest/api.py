@@ -48,7 +48,10 @@ class ReportsApi(api.ReportsBase):
         self.rollups.note_report(member.job, member.run_id, member.attempt)
         if member.state == RunState.LOST:
             await self.registry.revive(member)
-        return api.ReportReply(await self.detector.alarm(member) if message.wants_alarm else None)
+        reply = api.ReportReply(await self.detector.alarm(member) if message.wants_alarm else None)
+        if message.HasField("memory"):
+            reply.growth = await self.detector.growths.record(member, message)
+        return reply
 
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
         member = await self.members.get(message.member_id)
