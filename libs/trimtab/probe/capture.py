@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
+from trimtab.probe.cuda import cuda_in_use, graphs_in_capture
+
 _OWN_PROFILER = "the program is running a profiler of its own"
 
 
@@ -44,6 +46,8 @@ class Capturer:
         self._requested = capture
 
     def at_boundary(self, step: int, step_ended: bool) -> None:
+        if graphs_in_capture:
+            return  # The profiler waits for the device to start or stop, which would break it.
         capture = self._running or self._requested
         try:
             if step_ended:
@@ -79,7 +83,10 @@ class Capturer:
             self._fail(capture, _OWN_PROFILER)
             return
         self._handled_id, self._running = capture.id, capture
-        self._profiler = torch.profiler.profile(record_shapes=True)
+        activities = set(torch.profiler.supported_activities())
+        if cuda_in_use() is None:  # The profiler would take a GPU that the job does not use.
+            activities.discard(torch.profiler.ProfilerActivity.CUDA)
+        self._profiler = torch.profiler.profile(activities=activities, record_shapes=True)
         self._profiler.start()
         self._give_way_to_the_next_profiler(torch.autograd.profiler.profile, capture)
 
