@@ -42,6 +42,9 @@ class Reason(StrEnum):
     STOPPED = "Stopped"
     SECRETS_MISSING = "SecretsMissing"
     INTERNAL_ERROR = "InternalError"
+    SPEEDUP_PROVED = "SpeedupProved"
+    NOTHING_PROVED = "NothingProved"
+    BASELINE_FAILED = "BaselineFailed"
     # Why a trial ended. An interrupted one ended with its experiment, and runs again on a resume.
     COMPLETED = "Completed"
     INTERRUPTED = "Interrupted"
@@ -68,6 +71,7 @@ class Reason(StrEnum):
     DELETED = "Deleted"
     ENGINE_ERROR = "EngineError"
     PROFILE_NOT_APPLIED = "ProfileNotApplied"
+    CALLER_LOST = "CallerLost"
 
 
 class ConditionType(StrEnum):

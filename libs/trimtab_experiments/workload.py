@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trimtab_core.errors import InvalidInputError
-from trimtab_protos.trimtab.optimizer.v1 import Caller
+from trimtab_protos.trimtab.optimizer.v1 import Caller, RunOrder
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,8 @@ class Workload:
     # A time limit in place of the experiment's. The engine enforces it.
     timeout_seconds: float = 0
     profile: NodeProfile | None = None
+    # For a run at the caller, who has the command: all that it is told.
+    order: RunOrder | None = None
 
 
 def split_command(text: str, field: str) -> list[str]:

@@ -1,12 +1,16 @@
-"""optimizer-service: puts the engine, the two kinds of experiment and the APIs on one runner."""
+"""optimizer-service: puts the engine, the kinds of experiment and the APIs on their runners."""
 
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 from trimtab_core.rpc.discovery import OPTIMIZER
 from trimtab_core.terms import BENCHMARK
+from trimtab_experiments.speedups import SPEEDUP
 from trimtab_optimizer.api.benchmarks import BenchmarksApi
+from trimtab_optimizer.api.callers import CallersApi
 from trimtab_optimizer.api.experiments import ExperimentsApi
+from trimtab_optimizer.api.speedups import SpeedupsApi
 from trimtab_optimizer.api.views import ExperimentViewsApi
 from trimtab_optimizer.benchmarks.admission import Admission
 from trimtab_optimizer.benchmarks.lifecycle import BenchmarkLifecycle
@@ -18,15 +22,18 @@ from trimtab_optimizer.compat import suggestion
 from trimtab_optimizer.compat.cpe_parser import ParserRoutes
 from trimtab_optimizer.compat.morphling_storage import ResultsApi
 from trimtab_optimizer.engine.context import Context
+from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.engine.logs import Logs
-from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import ExperimentRecords, Lease
 from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_optimizer.migrations.format_1 import SecretsMigration
+from trimtab_optimizer.runners.caller import CallerRunner
 from trimtab_optimizer.runners.registry import BACKENDS, all_settings
 from trimtab_optimizer.settings import OptimizerSettings
+from trimtab_optimizer.speedup.lifecycle import SpeedupLifecycle
+from trimtab_optimizer.speedup.plan import SpeedupPlan
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning import heap
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
@@ -48,19 +55,24 @@ def assemble(service: Service[OptimizerSettings]) -> None:
     context = Context(records, trials, logs, runner, backend.node_tuner)
     raw_logs, gateway = RawLogs(settings, log_store), Pushgateway(settings.pushgateway_url)
 
-    def plan_for(lease: Lease) -> Plan:
+    at_caller = CallerRunner(store)
+
+    def driver_for(lease: Lease) -> Driver:
+        if lease.kind == SPEEDUP:
+            return Driver(replace(context, runner=at_caller), lease, SpeedupPlan())
         if lease.kind == BENCHMARK:
-            return BenchmarkPlan(lease.caller, raw_logs, gateway)
-        return SearchPlan(lease.caller, partial(history_for, context))
+            return Driver(context, lease, BenchmarkPlan(lease.caller, raw_logs, gateway))
+        return Driver(context, lease, SearchPlan(lease.caller, partial(history_for, context)))
 
     scheduler = Scheduler(
-        context, service.tasks, plan_for, timedelta(seconds=settings.lease_seconds)
+        context, service.tasks, driver_for, timedelta(seconds=settings.lease_seconds)
     )
     operators = OperatorRecords(store)
     lifecycle = Lifecycle(context, scheduler)
     searches = SearchLifecycle(lifecycle)
     admission = Admission(context, operators, settings.search_space_dir)
     benchmarks = BenchmarkLifecycle(lifecycle, admission, raw_logs)
+    speedups = SpeedupLifecycle(lifecycle)
     submissions = Submissions(lifecycle, searches, benchmarks, operators, resources)
 
     backend.start_controllers(submissions)
@@ -68,9 +80,12 @@ def assemble(service: Service[OptimizerSettings]) -> None:
     service.on_stop(scheduler.close)
     service.every(heap.CHECK_SECONDS, "heap", heap.Heap().tidy)
     service.consume("build", {"build.completed": benchmarks.on_build_completed})
+    service.consume("job", {"job.deleted": speedups.on_job_deleted})
 
     service.rpc.add(ExperimentsApi(submissions))
     service.rpc.add(BenchmarksApi(submissions, raw_logs))
+    service.rpc.add(SpeedupsApi(speedups), except_for={"ListSpeedups": Access.TRAINER})
+    service.rpc.add(CallersApi(records, at_caller))
     service.rpc.add(ExperimentViewsApi(context))
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)
     service.rpc.add(ResultsApi(context.trials), Access.OPEN)

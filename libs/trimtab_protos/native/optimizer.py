@@ -22,6 +22,23 @@ BenchmarkRegressed = _class(_file.message_types_by_name["BenchmarkRegressed"])
 BenchmarkOutdated = _class(_file.message_types_by_name["BenchmarkOutdated"])
 BenchmarkDeleted = _class(_file.message_types_by_name["BenchmarkDeleted"])
 
+_file = _source.TRIMTAB_OPTIMIZER_V1_CALLERS_PROTO_DESCRIPTOR
+AttendRequest = _class(_file.message_types_by_name["AttendRequest"])
+AttendReply = _class(_file.message_types_by_name["AttendReply"])
+RunOrder = _class(_file.message_types_by_name["RunOrder"])
+RunOutcome = _class(_file.message_types_by_name["RunOutcome"])
+Observations = _class(_file.message_types_by_name["Observations"])
+SettingSeen = _class(_file.message_types_by_name["SettingSeen"])
+
+_file = _source.TRIMTAB_OPTIMIZER_V1_SPEEDUPS_PROTO_DESCRIPTOR
+Speedup = _class(_file.message_types_by_name["Speedup"])
+Site = _class(_file.message_types_by_name["Site"])
+Lesson = _class(_file.message_types_by_name["Lesson"])
+SpeedupResult = _class(_file.message_types_by_name["SpeedupResult"])
+Change = _class(_file.message_types_by_name["Change"])
+Performance = _class(_file.message_types_by_name["Performance"])
+Rejection = _class(_file.message_types_by_name["Rejection"])
+
 _file = _source.TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR
 Experiment = _class(_file.message_types_by_name["Experiment"])
 ExperimentSpec = _class(_file.message_types_by_name["ExperimentSpec"])
@@ -76,6 +93,11 @@ TrialRequest = _class(_file.message_types_by_name["TrialRequest"])
 TrialGpu = _class(_file.message_types_by_name["TrialGpu"])
 ExperimentFinished = _class(_file.message_types_by_name["ExperimentFinished"])
 ExperimentDeleted = _class(_file.message_types_by_name["ExperimentDeleted"])
+
+_file = _source.TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR
+StartSpeedupRequest = _class(_file.message_types_by_name["StartSpeedupRequest"])
+ListSpeedupsRequest = _class(_file.message_types_by_name["ListSpeedupsRequest"])
+ListSpeedupsReply = _class(_file.message_types_by_name["ListSpeedupsReply"])
 
 _file = _source.TRIMTAB_OPTIMIZER_V1_VIEWS_PROTO_DESCRIPTOR
 SearchExperimentsRequest = _class(_file.message_types_by_name["SearchExperimentsRequest"])

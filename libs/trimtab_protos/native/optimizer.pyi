@@ -321,8 +321,229 @@ class BenchmarkDeleted(_message.Message):
     uid: str
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ...) -> None: ...
 
+class AttendRequest(_message.Message):
+    __slots__ = ("experiment", "caller_id", "order_id", "outcome")
+    EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
+    CALLER_ID_FIELD_NUMBER: _ClassVar[int]
+    ORDER_ID_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    experiment: str
+    caller_id: str
+    order_id: str
+    outcome: RunOutcome
+    def __init__(self, experiment: _Optional[str] = ..., caller_id: _Optional[str] = ..., order_id: _Optional[str] = ..., outcome: _Optional[_Union[RunOutcome, _Mapping]] = ...) -> None: ...
+
+class AttendReply(_message.Message):
+    __slots__ = ("order", "has_ended")
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    HAS_ENDED_FIELD_NUMBER: _ClassVar[int]
+    order: RunOrder
+    has_ended: bool
+    def __init__(self, order: _Optional[_Union[RunOrder, _Mapping]] = ..., has_ended: _Optional[bool] = ...) -> None: ...
+
+class RunOrder(_message.Message):
+    __slots__ = ("id", "trial", "stage", "values", "timeout_seconds", "measure_seconds", "measure_steps", "give_up_below", "diagnose")
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TRIAL_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_STEPS_FIELD_NUMBER: _ClassVar[int]
+    GIVE_UP_BELOW_FIELD_NUMBER: _ClassVar[int]
+    DIAGNOSE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    trial: int
+    stage: str
+    values: _containers.ScalarMap[str, str]
+    timeout_seconds: float
+    measure_seconds: float
+    measure_steps: int
+    give_up_below: float
+    diagnose: bool
+    def __init__(self, id: _Optional[str] = ..., trial: _Optional[int] = ..., stage: _Optional[str] = ..., values: _Optional[_Mapping[str, str]] = ..., timeout_seconds: _Optional[float] = ..., measure_seconds: _Optional[float] = ..., measure_steps: _Optional[int] = ..., give_up_below: _Optional[float] = ..., diagnose: _Optional[bool] = ...) -> None: ...
+
+class RunOutcome(_message.Message):
+    __slots__ = ("reason", "message", "output", "seconds", "cpu_seconds", "memory_peak_bytes", "metrics", "observations")
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
+    reason: str
+    message: str
+    output: bytes
+    seconds: float
+    cpu_seconds: float
+    memory_peak_bytes: int
+    metrics: _containers.ScalarMap[str, float]
+    observations: Observations
+    def __init__(self, reason: _Optional[str] = ..., message: _Optional[str] = ..., output: _Optional[bytes] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ...) -> None: ...
+
+class Observations(_message.Message):
+    __slots__ = ("settings", "findings", "unit", "notes")
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    settings: _containers.RepeatedCompositeFieldContainer[SettingSeen]
+    findings: _containers.RepeatedCompositeFieldContainer[_diagnosis_pb2.Finding]
+    unit: str
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, settings: _Optional[_Iterable[_Union[SettingSeen, _Mapping]]] = ..., findings: _Optional[_Iterable[_Union[_diagnosis_pb2.Finding, _Mapping]]] = ..., unit: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SettingSeen(_message.Message):
+    __slots__ = ("name", "value", "place", "candidates", "causes", "refusal", "risk", "effect", "edit")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    CAUSES_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    RISK_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    EDIT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value: str
+    place: _diagnosis_pb2.Place
+    candidates: _containers.RepeatedScalarFieldContainer[str]
+    causes: _containers.RepeatedScalarFieldContainer[str]
+    refusal: str
+    risk: str
+    effect: str
+    edit: str
+    def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ..., place: _Optional[_Union[_diagnosis_pb2.Place, _Mapping]] = ..., candidates: _Optional[_Iterable[str]] = ..., causes: _Optional[_Iterable[str]] = ..., refusal: _Optional[str] = ..., risk: _Optional[str] = ..., effect: _Optional[str] = ..., edit: _Optional[str] = ...) -> None: ...
+
+class Speedup(_message.Message):
+    __slots__ = ("site", "memory_limit_bytes", "timeout_seconds", "lessons", "result")
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    LESSONS_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    site: Site
+    memory_limit_bytes: int
+    timeout_seconds: float
+    lessons: _containers.RepeatedCompositeFieldContainer[Lesson]
+    result: SpeedupResult
+    def __init__(self, site: _Optional[_Union[Site, _Mapping]] = ..., memory_limit_bytes: _Optional[int] = ..., timeout_seconds: _Optional[float] = ..., lessons: _Optional[_Iterable[_Union[Lesson, _Mapping]]] = ..., result: _Optional[_Union[SpeedupResult, _Mapping]] = ...) -> None: ...
+
+class Site(_message.Message):
+    __slots__ = ("directory", "script_digest", "processor", "cores", "gpus")
+    DIRECTORY_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PROCESSOR_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    directory: str
+    script_digest: str
+    processor: str
+    cores: int
+    gpus: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, directory: _Optional[str] = ..., script_digest: _Optional[str] = ..., processor: _Optional[str] = ..., cores: _Optional[int] = ..., gpus: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Lesson(_message.Message):
+    __slots__ = ("experiment", "job", "causes", "changes")
+    class ChangesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    CAUSES_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    experiment: str
+    job: str
+    causes: _containers.RepeatedScalarFieldContainer[str]
+    changes: _containers.ScalarMap[str, str]
+    def __init__(self, experiment: _Optional[str] = ..., job: _Optional[str] = ..., causes: _Optional[_Iterable[str]] = ..., changes: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class SpeedupResult(_message.Message):
+    __slots__ = ("speedup", "interval", "changes", "pairs", "baseline", "winner", "unit", "causes", "findings", "rejections", "notes", "started_from")
+    SPEEDUP_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    PAIRS_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    WINNER_FIELD_NUMBER: _ClassVar[int]
+    UNIT_FIELD_NUMBER: _ClassVar[int]
+    CAUSES_FIELD_NUMBER: _ClassVar[int]
+    FINDINGS_FIELD_NUMBER: _ClassVar[int]
+    REJECTIONS_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FROM_FIELD_NUMBER: _ClassVar[int]
+    speedup: float
+    interval: _containers.RepeatedScalarFieldContainer[float]
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    pairs: int
+    baseline: Performance
+    winner: Performance
+    unit: str
+    causes: _containers.RepeatedScalarFieldContainer[str]
+    findings: _containers.RepeatedCompositeFieldContainer[_diagnosis_pb2.Finding]
+    rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    started_from: str
+    def __init__(self, speedup: _Optional[float] = ..., interval: _Optional[_Iterable[float]] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., pairs: _Optional[int] = ..., baseline: _Optional[_Union[Performance, _Mapping]] = ..., winner: _Optional[_Union[Performance, _Mapping]] = ..., unit: _Optional[str] = ..., causes: _Optional[_Iterable[str]] = ..., findings: _Optional[_Iterable[_Union[_diagnosis_pb2.Finding, _Mapping]]] = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., started_from: _Optional[str] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("setting", "before", "to", "place", "effect", "risk", "edit")
+    SETTING_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_FIELD_NUMBER: _ClassVar[int]
+    RISK_FIELD_NUMBER: _ClassVar[int]
+    EDIT_FIELD_NUMBER: _ClassVar[int]
+    setting: str
+    before: str
+    to: str
+    place: _diagnosis_pb2.Place
+    effect: str
+    risk: str
+    edit: str
+    def __init__(self, setting: _Optional[str] = ..., before: _Optional[str] = ..., to: _Optional[str] = ..., place: _Optional[_Union[_diagnosis_pb2.Place, _Mapping]] = ..., effect: _Optional[str] = ..., risk: _Optional[str] = ..., edit: _Optional[str] = ...) -> None: ...
+
+class Performance(_message.Message):
+    __slots__ = ("throughput", "loss", "memory_peak_bytes")
+    THROUGHPUT_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    throughput: float
+    loss: float
+    memory_peak_bytes: int
+    def __init__(self, throughput: _Optional[float] = ..., loss: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ...) -> None: ...
+
+class Rejection(_message.Message):
+    __slots__ = ("changes", "reason")
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    changes: str
+    reason: str
+    def __init__(self, changes: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
 class Experiment(_message.Message):
-    __slots__ = ("name", "uid", "kind", "state", "reason", "message", "job", "spec", "created_at", "ended_at", "seconds", "revision", "conditions", "counts", "best", "pareto_front", "gain", "reproduce", "warm_start", "notes", "trials", "benchmark", "confirmation")
+    __slots__ = ("name", "uid", "kind", "state", "reason", "message", "job", "spec", "created_at", "ended_at", "seconds", "revision", "conditions", "counts", "best", "pareto_front", "gain", "reproduce", "warm_start", "notes", "trials", "benchmark", "confirmation", "speedup")
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -346,6 +567,7 @@ class Experiment(_message.Message):
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     BENCHMARK_FIELD_NUMBER: _ClassVar[int]
     CONFIRMATION_FIELD_NUMBER: _ClassVar[int]
+    SPEEDUP_FIELD_NUMBER: _ClassVar[int]
     name: str
     uid: str
     kind: str
@@ -369,7 +591,8 @@ class Experiment(_message.Message):
     trials: _containers.RepeatedCompositeFieldContainer[Trial]
     benchmark: Benchmark
     confirmation: Confirmation
-    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., revision: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., counts: _Optional[_Union[TrialCounts, _Mapping]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., pareto_front: _Optional[_Iterable[str]] = ..., gain: _Optional[_Union[Gain, _Mapping]] = ..., reproduce: _Optional[str] = ..., warm_start: _Optional[_Iterable[_Union[WarmStart, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ...) -> None: ...
+    speedup: Speedup
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., revision: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., counts: _Optional[_Union[TrialCounts, _Mapping]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., pareto_front: _Optional[_Iterable[str]] = ..., gain: _Optional[_Union[Gain, _Mapping]] = ..., reproduce: _Optional[str] = ..., warm_start: _Optional[_Iterable[_Union[WarmStart, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., speedup: _Optional[_Union[Speedup, _Mapping]] = ...) -> None: ...
 
 class ExperimentSpec(_message.Message):
     __slots__ = ("parameters", "objectives", "limits", "algorithm", "seed", "max_trials", "parallel", "repeats", "warmups", "confirmations", "baseline", "goal", "early_stopping", "trial_timeout_seconds", "timeout_seconds", "max_failures", "cold_start", "oversubscribe", "command", "manifest", "images")
@@ -482,7 +705,7 @@ class Command(_message.Message):
     def __init__(self, words: _Optional[_Iterable[str]] = ..., cpu: _Optional[str] = ..., memory: _Optional[str] = ..., gpus: _Optional[str] = ..., parser: _Optional[str] = ...) -> None: ...
 
 class Trial(_message.Message):
-    __slots__ = ("name", "experiment", "number", "state", "reason", "message", "values", "metrics", "spread", "broken_limits", "runs", "planned_runs", "restarts", "created_at", "started_at", "ended_at", "conditions", "notes", "curve", "folder", "benchmark", "stage", "round", "chosen_without", "units")
+    __slots__ = ("name", "experiment", "number", "state", "reason", "message", "values", "metrics", "spread", "broken_limits", "runs", "planned_runs", "restarts", "created_at", "started_at", "ended_at", "conditions", "notes", "curve", "folder", "benchmark", "stage", "round", "chosen_without", "units", "order", "observations")
     class ValuesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -536,6 +759,8 @@ class Trial(_message.Message):
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CHOSEN_WITHOUT_FIELD_NUMBER: _ClassVar[int]
     UNITS_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     experiment: str
     number: int
@@ -561,7 +786,9 @@ class Trial(_message.Message):
     round: int
     chosen_without: _containers.RepeatedScalarFieldContainer[int]
     units: _containers.ScalarMap[str, str]
-    def __init__(self, name: _Optional[str] = ..., experiment: _Optional[str] = ..., number: _Optional[int] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., values: _Optional[_Mapping[str, str]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., spread: _Optional[_Mapping[str, float]] = ..., broken_limits: _Optional[_Iterable[str]] = ..., runs: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., planned_runs: _Optional[int] = ..., restarts: _Optional[int] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., curve: _Optional[_Iterable[float]] = ..., folder: _Optional[str] = ..., benchmark: _Optional[_Union[BenchmarkJob, _Mapping]] = ..., stage: _Optional[str] = ..., round: _Optional[int] = ..., chosen_without: _Optional[_Iterable[int]] = ..., units: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    order: RunOrder
+    observations: Observations
+    def __init__(self, name: _Optional[str] = ..., experiment: _Optional[str] = ..., number: _Optional[int] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., values: _Optional[_Mapping[str, str]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., spread: _Optional[_Mapping[str, float]] = ..., broken_limits: _Optional[_Iterable[str]] = ..., runs: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., planned_runs: _Optional[int] = ..., restarts: _Optional[int] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., curve: _Optional[_Iterable[float]] = ..., folder: _Optional[str] = ..., benchmark: _Optional[_Union[BenchmarkJob, _Mapping]] = ..., stage: _Optional[str] = ..., round: _Optional[int] = ..., chosen_without: _Optional[_Iterable[int]] = ..., units: _Optional[_Mapping[str, str]] = ..., order: _Optional[_Union[RunOrder, _Mapping]] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ...) -> None: ...
 
 class Measurement(_message.Message):
     __slots__ = ("metrics", "seconds", "cpu_seconds", "memory_peak_bytes", "stage", "round", "in_parallel", "cores", "gpus", "port")
@@ -1055,6 +1282,32 @@ class ExperimentDeleted(_message.Message):
     name: str
     uid: str
     def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ...) -> None: ...
+
+class StartSpeedupRequest(_message.Message):
+    __slots__ = ("job", "command", "site", "memory_limit_bytes", "timeout_seconds")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    command: _containers.RepeatedScalarFieldContainer[str]
+    site: Site
+    memory_limit_bytes: int
+    timeout_seconds: float
+    def __init__(self, job: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., site: _Optional[_Union[Site, _Mapping]] = ..., memory_limit_bytes: _Optional[int] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
+
+class ListSpeedupsRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class ListSpeedupsReply(_message.Message):
+    __slots__ = ("experiments",)
+    EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
+    experiments: _containers.RepeatedCompositeFieldContainer[Experiment]
+    def __init__(self, experiments: _Optional[_Iterable[_Union[Experiment, _Mapping]]] = ...) -> None: ...
 
 class SearchExperimentsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")

@@ -14,6 +14,7 @@ from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import status as cpe
 from trimtab_manifests.morphling import status
 from trimtab_optimizer.secrets.marks import masked_plan, refuse_marks
+from trimtab_optimizer.speedup import lifecycle as speedups
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
@@ -112,6 +113,8 @@ class ExperimentsApi(api.ExperimentsBase):
 
     async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get(name := _name(message.name))
+        if experiment.speedup:
+            return await self._lifecycle.change(name, speedups.resume)
         await self._lifecycle.restore_environment(experiment, message.caller)
         message.caller = None
         if experiment.benchmark:

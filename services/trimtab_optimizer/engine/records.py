@@ -82,6 +82,7 @@ class ExperimentRecords:
                 Index([("parameters", 1), ("created_at", -1)]),
                 Index([("tracks", 1)]),
                 Index([("resource", 1)], where={"resource": {"$exists": True}}),
+                Index([("speedup_of", 1)], where={"speedup_of": {"$exists": True}}),
                 LISTING_INDEX,
             ],
             migrations=migrations,
@@ -92,8 +93,8 @@ class ExperimentRecords:
     async def create(self, experiment: Experiment, caller: Caller) -> bool:
         """Store a new experiment. False if its name is taken."""
         spec = spec_of(experiment)
-        # No search starts from a benchmark, so none is found by its parameters.
-        searched = [] if experiment.benchmark else spec.parameters
+        # No search starts from a benchmark or a speedup, so none is found by its parameters.
+        searched = [] if experiment.benchmark or experiment.speedup else spec.parameters
         experiment.revision = 1
         has_resource = self._as_resources and spec.manifest
         return await self._collection.insert(
@@ -105,6 +106,7 @@ class ExperimentRecords:
                 "parameters": [parameter.name for parameter in searched],
                 **_fields(experiment),
                 **({"resource": _STALE} if has_resource else {}),
+                **({"speedup_of": experiment.job} if experiment.speedup else {}),
                 **caller_fields(caller),
                 "trace": dict(trace_headers()),
                 "active": True,
@@ -178,6 +180,20 @@ class ExperimentRecords:
     async def latest_with(self, parameters: Sequence[str], limit: int) -> list[Experiment]:
         """The latest experiments that have any of these parameters."""
         query, order = {"parameters": {"$in": list(parameters)}}, [("created_at", -1)]
+        found = await self._collection.find(query, fields=_FOR_READERS, sort=order, limit=limit)
+        return [_experiment(stored) for stored in found]
+
+    async def speedups_of(self, job: str) -> list[Experiment]:
+        """The latest first."""
+        return await self._speedups({"$eq": job}, 0)
+
+    async def speedups_in(self, namespace: str, limit: int) -> list[Experiment]:
+        """The latest first."""
+        # "0" is the character after "/".
+        return await self._speedups({"$gt": f"{namespace}/", "$lt": f"{namespace}0"}, limit)
+
+    async def _speedups(self, jobs: Document, limit: int) -> list[Experiment]:
+        query, order = {"speedup_of": {"$exists": True, **jobs}}, [("created_at", -1)]
         found = await self._collection.find(query, fields=_FOR_READERS, sort=order, limit=limit)
         return [_experiment(stored) for stored in found]
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_experiments.workload import NodeProfile, Resources, Workload
+from trimtab_protos.trimtab.optimizer.v1 import Observations
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Usage:
     cores: Sequence[int] = ()
     gpus: Sequence[str] = ()
     port: int = 0
+    # What the probe measured and saw, if it ran at the caller.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    observations: Observations | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from trimtab_core.errors import UnavailableError
 from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.driver import Driver
 from trimtab_optimizer.engine.execution import BROKEN
-from trimtab_optimizer.engine.plan import Plan
 from trimtab_optimizer.engine.records import ActiveExperiment, Lease
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_runtime.store.leases import Claimant
@@ -24,11 +23,15 @@ _POLL_SECONDS = 1.0
 
 class Scheduler:
     def __init__(
-        self, context: Context, tasks: Tasks, plan_for: Callable[[Lease], Plan], lease: timedelta
+        self,
+        context: Context,
+        tasks: Tasks,
+        driver_for: Callable[[Lease], Driver],
+        lease: timedelta,
     ) -> None:
         self._context = context
         self._tasks = tasks
-        self._plan_for = plan_for
+        self._driver_for = driver_for
         self._lease = lease
         self._drivers: dict[str, tuple[Driver, asyncio.Task[None]]] = {}
         self._wake = asyncio.Event()
@@ -69,7 +72,7 @@ class Scheduler:
             return
         lease = await records.claim(active, claimant.holder, claimant.next_until())
         if lease and not self._closed:
-            driver = Driver(self._context, lease, self._plan_for(lease))
+            driver = self._driver_for(lease)
             task = self._tasks.spawn(f"experiment {lease.name}", self._drive(driver))
             self._drivers[lease.name] = driver, task
 

@@ -1,0 +1,111 @@
+"""Puts what a search has learned into its result."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trimtab_core.states import CauseName
+from trimtab_core.units import format_seconds
+from trimtab_experiments.speedups import describe
+from trimtab_experiments.states import Ending, Reason, State
+from trimtab_optimizer.speedup.decisions.candidates import causes_in
+from trimtab_optimizer.speedup.decisions.proof import FEWEST_PAIRS, Proof
+from trimtab_optimizer.speedup.decisions.runs import Changes, Conclusion, Run
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+
+@dataclass
+class Record:
+    """What the search has done so far."""
+
+    runs: Sequence[Run]
+    rejections: list[api.Rejection] = field(default_factory=list)
+    # What there was no time for.
+    untried: list[Changes] = field(default_factory=list)
+    # The experiment whose lesson was tried first.
+    started_from: str = ""
+
+    def failure_of(self, changes: Changes) -> Ending | None:
+        """One failure counts against a change. The baseline has run before, and is spared one."""
+        failures = [run.failure for run in self.runs if run.changes == changes and run.failure]
+        return failures[-1] if len(failures) > (0 if changes else 1) else None
+
+    def reject(self, changes: Changes, reason: str) -> None:
+        self.rejections.append(api.Rejection(describe(changes), reason))
+
+    def reject_as_no_gain(self, changes: Changes, gain: float) -> None:
+        self.reject(changes, f"no clear gain ({math.exp(gain):.2f}x)")
+
+
+def baseline_failed(failure: Ending) -> Conclusion:
+    message = f"the unchanged job could not be measured: {failure.message}"
+    return Conclusion(Ending(State.FAILED, Reason.BASELINE_FAILED, message))
+
+
+def conclude(record: Record, winner: Changes, proof: Proof, least_seconds: float) -> Conclusion:
+    """`least_seconds` is the time limit to advise if this one was too short."""
+    survey, failure = record.runs[0], record.failure_of(winner) if winner else None
+    if not proof.holds and (broken := record.failure_of({})):
+        return baseline_failed(broken._replace(message=f"when run again, {broken.message}"))
+    result = api.SpeedupResult(1.0, [1.0, 1.0], baseline=_performance([survey]))
+    if proof.holds and not failure:
+        last = proof.winner[0]
+        result = api.SpeedupResult(
+            proof.speedup,
+            list(proof.interval()),
+            [_change(name, to, survey, last) for name, to in winner.items()],
+            proof.pairs,
+            _performance(proof.baseline),
+            _performance(proof.winner),
+        )
+        reason, message = Reason.SPEEDUP_PROVED, f"it runs {_figures(proof)}"
+    else:
+        last = survey
+        if winner:
+            record.reject(winner, failure.message if failure else _why_unproved(proof))
+        reason, message = Reason.NOTHING_PROVED, "nothing that was tried helps"
+        if record.untried or (winner and not failure and not proof.is_settled):
+            advice = format_seconds(math.ceil(max(least_seconds, 2 * record.runs[-1].ended_at)))
+            reason = Reason.TIME_LIMIT
+            message = f"nothing was proved in the time; give a --timeout of {advice} or more"
+        elif not record.rejections:
+            message = "no setting applies to this job"
+    result.unit, result.notes = survey.seen.unit, last.seen.notes
+    result.causes, result.started_from = causes_in(survey.seen), record.started_from
+    result.findings = [f for f in last.seen.findings if f.cause != CauseName.HOST_CONTENTION]
+    result.rejections = [
+        *record.rejections,
+        *(api.Rejection(each.name, each.refusal) for each in survey.seen.settings if each.refusal),
+        *(api.Rejection(describe(each), "there was no time to try it") for each in record.untried),
+    ]
+    return Conclusion(Ending(State.SUCCEEDED, reason, message), result)
+
+
+def _figures(proof: Proof) -> str:
+    low, high = proof.interval()
+    return (
+        f"{proof.speedup:.2f} times as fast (95% interval {low:.2f} to {high:.2f}, "
+        f"from {proof.pairs} pairs of fresh runs)"
+    )
+
+
+def _why_unproved(proof: Proof) -> str:
+    if proof.pairs < FEWEST_PAIRS:
+        return "it seemed to help, and there was no time to prove that"
+    return f"it seemed to help, and then ran {_figures(proof)}"
+
+
+def _change(name: str, to: str, survey: Run, winner: Run) -> api.Change:
+    known = (each for run in (winner, survey) for each in run.seen.settings if each.name == name)
+    seen = next(known, api.SettingSeen())
+    return api.Change(name, seen.value, to, seen.place, seen.effect, seen.risk, seen.edit)
+
+
+def _performance(runs: Sequence[Run]) -> api.Performance:
+    losses = [run.loss for run in runs if run.loss is not None]
+    return api.Performance(
+        statistics.geometric_mean(run.throughput for run in runs),
+        statistics.mean(losses) if losses else None,
+        max(run.memory_bytes for run in runs),
+    )
