@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 SPEEDUP = "Speedup"
 PARAMETER = "settings"
 UNCHANGED = "unchanged"
+# A whole run may need more memory than a short trial did, and two like runs differ a little.
+_HEADROOM, _NOISE = 1.1, 1.03
 
 
 class Metric(StrEnum):
@@ -24,3 +26,8 @@ def describe(changes: Mapping[str, str]) -> str:
 def changes_in(description: str) -> dict[str, str]:
     parts = (word.partition("=") for word in description.split())
     return {name: value for name, equals, value in parts if equals}
+
+
+def fits(peak_bytes: int, baseline_bytes: int, limit_bytes: int) -> bool:
+    """Whether a changed job leaves room below the limit, or needs no more than it did unchanged."""
+    return not limit_bytes or peak_bytes <= max(limit_bytes / _HEADROOM, baseline_bytes * _NOISE)

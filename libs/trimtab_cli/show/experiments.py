@@ -99,6 +99,13 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
 
         print_benchmark(experiment, every_build=every_trial)
         return
+    if experiment.speedup and experiment.speedup.result:
+        from trimtab_cli.show.speedups import print_speedup
+
+        print_trials(experiment, experiment.trials)
+        say()
+        print_speedup(experiment)
+        return
     if trials := experiment.trials if every_trial else _leading(experiment):
         print_trials(experiment, trials)
         say()

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 
 from trimtab_core.messages import to_plain
-from trimtab_core.terms import TUNE
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
 from trimtab_manifests.morphling.manifest import LLM_VERSION, TRIAL, experiment_part
@@ -22,8 +21,8 @@ def experiment_resource(experiment: Experiment, trials: Sequence[Trial]) -> Obje
         if trials:
             return trial_resource(experiment, trials[0])
         return {**json.loads(spec.manifest), "status": {}}
-    if experiment.kind == TUNE:
-        document = _our_object(TUNE, experiment.name, to_plain(spec))
+    if not spec.manifest:
+        document = _our_object(experiment.kind, experiment.name, to_plain(spec))
     else:
         document = json.loads(spec.manifest)
         experiment_part(document).update(maxNumTrials=spec.max_trials, parallelism=spec.parallel)
@@ -38,7 +37,7 @@ def experiment_resource(experiment: Experiment, trials: Sequence[Trial]) -> Obje
 
 
 def trial_resource(experiment: Experiment, trial: Trial) -> Object:
-    if experiment.kind == TUNE:
+    if not spec_of(experiment).manifest:
         point = point_as_plain(spec_of(experiment).parameters, trial.values)
         document = _our_object(TRIAL, trial.name, {"samplingResult": point})
     else:

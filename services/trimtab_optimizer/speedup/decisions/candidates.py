@@ -1,10 +1,11 @@
 """What is worth a trial next: what like jobs have taught, the cures, and then whatever applies."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from trimtab_core.states import CauseName
 from trimtab_optimizer.speedup.decisions.runs import Changes
+from trimtab_protos.trimtab.collector.v1 import Finding
 from trimtab_protos.trimtab.optimizer.v1 import Lesson, Observations, SettingSeen
 
 THREADS, WORKERS = "threads", "num_workers"
@@ -17,6 +18,8 @@ _MINOR = (
     "pin_memory",
     "prefetch_factor",
 )
+# A cure is given up when this many of its values in a row have not helped.
+_MOST_MISSES = 2
 
 
 class Candidate(NamedTuple):
@@ -53,48 +56,42 @@ def candidates(
     seen: Observations, best: Changes, tried: Collection[Changes], ruled_out: Collection[str]
 ) -> Iterator[Candidate]:
     """The most promising first. `seen` is from a run of `best`, and `tried` are earlier answers."""
-    settings = [s for s in seen.settings if s.candidates and s.name not in ruled_out]
-    by_name = {each.name: each for each in settings}
-
-    def is_new(candidate: Candidate) -> bool:
-        return candidate.changes not in tried and not candidate.changes.items() <= best.items()
-
-    def in_order() -> Iterator[Candidate]:
-        called_for = sorted((s for s in settings if _cost(s, seen)), key=lambda s: -_cost(s, seen))
-        for setting in called_for:
-            for value in _values(setting, best):
-                is_first = value == setting.candidates[0]
-                yield Candidate({setting.name: value}, is_first or setting.name in best)
-        rest = [each for each in settings if each not in called_for and each.name not in best]
-        for setting in (each for each in rest if each.name not in _MINOR):
-            # The best count of threads may be any, and one who asks for a setting wants it tried.
-            is_thorough = setting.name == THREADS or setting.risk
-            for value in setting.candidates if is_thorough else setting.candidates[:1]:
-                yield Candidate({setting.name: value})
-        if THREADS in by_name and WORKERS in {each.name for each in called_for} - {*best}:
-            # Workers may find no core free until the model's threads leave them one.
-            fewest = min(by_name[THREADS].candidates, key=lambda count: (len(count), count))
-            yield Candidate({WORKERS: by_name[WORKERS].candidates[0], THREADS: fewest})
-        untried = {s.name: s.candidates[0] for s in rest if s.name in _MINOR}
-        if minor := {n: value for n, value in untried.items() if not any(n in t for t in tried)}:
-            yield Candidate(minor)
-
-    return filter(is_new, in_order())
-
-
-def _values(setting: SettingSeen, best: Changes) -> Sequence[str]:
-    """Once a value has been taken, only those that come after it are left."""
-    values = setting.candidates
+    settings = {s.name: s for s in seen.settings if s.candidates and s.name not in ruled_out}
     return (
-        values[values.index(best[setting.name]) :] if best.get(setting.name) in values else values
+        each
+        for each in _in_order(settings, seen.findings, best, tried)
+        if each.changes not in tried and not each.changes.items() <= best.items()
     )
 
 
-def _cost(setting: SettingSeen, seen: Observations) -> float:
-    """How much the findings that call for a setting slow the job, or 0. A cure comes first."""
-    costs = [0.0]
-    for finding in seen.findings:
-        is_named = any(cure.setting == setting.name for cure in finding.cures)
-        if is_named or finding.cause in setting.causes:
-            costs.append(finding.slowdown * (1 if is_named else 0.5))
-    return max(costs)
+def _in_order(
+    settings: Mapping[str, SettingSeen],
+    findings: Sequence[Finding],
+    best: Changes,
+    tried: Collection[Changes],
+) -> Iterator[Candidate]:
+    cures = [cure.setting for each in findings for cure in each.cures if cure.setting in settings]
+    for name in cures:
+        values = settings[name].candidates
+        # Once a value has been taken, the search goes on from there.
+        start = values.index(best[name]) + 1 if best.get(name) in values else 0
+        for place, value in enumerate(values[start : start + _MOST_MISSES]):
+            yield Candidate({name: value}, is_likely=not place)
+    if THREADS in settings and WORKERS in cures and WORKERS not in best:
+        # Workers may find no core free until the model's threads leave them one.
+        fewest = min(settings[THREADS].candidates, key=lambda count: (len(count), count))
+        yield Candidate({WORKERS: settings[WORKERS].candidates[0], THREADS: fewest})
+    causes = {each.cause for each in findings}
+    rest = [each for each in settings.values() if each.name not in best or each.name == THREADS]
+    rest.sort(key=lambda each: not causes.intersection(each.causes))
+    minor = {}
+    for setting in rest:
+        if setting.name in _MINOR and not causes.intersection(setting.causes):
+            if not any(setting.name in changes for changes in tried):
+                minor[setting.name] = setting.candidates[0]
+            continue
+        # The best count of threads may be any, and whoever asks for a setting wants it tried.
+        is_thorough = setting.name == THREADS or setting.risk
+        for value in setting.candidates if is_thorough else setting.candidates[:1]:
+            yield Candidate({setting.name: value})
+    yield Candidate(minor)

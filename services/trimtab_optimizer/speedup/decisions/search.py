@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from trimtab_core.units import format_bytes
+from trimtab_experiments.speedups import fits
 from trimtab_experiments.states import Ending, Reason, Stage, State
 from trimtab_optimizer.speedup.decisions import candidates, results
 from trimtab_optimizer.speedup.decisions.budget import Budget
@@ -30,9 +31,6 @@ _TO_TAKE, _TO_DROP, _TO_DROP_LIKELY = 2.0, 0.7, 1.7
 _MOST_RUNS_TO_COMPARE = 5
 # A trial stops early at this share of the throughput that it has to beat.
 _HOPELESS = 0.6
-# A whole run may need more memory than a short trial did.
-_MEMORY_HEADROOM = 1.1
-_MEMORY_NOISE = 1.03
 
 
 def decide(job: str, speedup: Speedup, runs: Sequence[Run]) -> RunOrder | Conclusion:
@@ -188,11 +186,7 @@ class _Search:
     def _run(self, order: RunOrder) -> Course[Run]:
         run = yield order
         limit, usual = self._speedup.memory_limit_bytes, self._runs[0].memory_bytes
-        if (
-            run.changes
-            and limit
-            and run.memory_bytes > max(limit / _MEMORY_HEADROOM, usual * _MEMORY_NOISE)
-        ):
+        if run.changes and not fits(run.memory_bytes, usual, limit):
             message = (
                 f"it needs {format_bytes(run.memory_bytes)} of memory, which leaves too little of "
                 f"the job's {format_bytes(limit)}"

@@ -1,0 +1,1 @@
+"""The caller's side of `trimtab speedup`, and `trimtab run --tuned`. Start at `session.py`."""

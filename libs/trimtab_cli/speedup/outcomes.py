@@ -1,0 +1,108 @@
+"""Turns the result of a trial into what the optimizer is told of it."""
+
+import math
+import statistics
+from collections.abc import Collection, Mapping
+
+from trimtab.settings import SETTINGS
+from trimtab.settings.setting import Machine, Observation
+from trimtab_cli.speedup.site import as_text
+from trimtab_cli.trial.plan import Ending, TrialResult
+from trimtab_core.masking import Masker
+from trimtab_core.units import format_bytes
+from trimtab_core.usage.gpus import gpu_models
+from trimtab_experiments.speedups import Metric
+from trimtab_experiments.states import Reason
+from trimtab_protos.trimtab.collector.v1 import Place
+from trimtab_protos.trimtab.optimizer import v1 as api
+
+_REASONS = {
+    Ending.FAILED: Reason.ERROR,
+    Ending.TIMED_OUT: Reason.DEADLINE_EXCEEDED,
+    Ending.OUT_OF_MEMORY: Reason.OOM_KILLED,
+}
+_OUTPUT_BYTES = 256 * 2**10
+_MOST_FINDINGS = 10
+# A whole run may need more of a GPU's memory than a short trial did.
+_GPU_SHARE = 0.95
+
+
+class Outcomes:
+    """The first result must be the baseline's."""
+
+    def __init__(self, allowed: Collection[str], masker: Masker) -> None:
+        self._allowed = allowed
+        self._masker = masker
+        self._baseline: TrialResult | None = None
+
+    @property
+    def counts_work(self) -> bool:
+        """Steps of different batch sizes can be compared only by their work."""
+        measured = self._baseline and self._baseline.throughput
+        return bool("batch_size" in self._allowed and measured and measured.work_per_second)
+
+    def of(self, result: TrialResult, changes: Mapping[str, str]) -> api.RunOutcome:
+        self._baseline = self._baseline or result
+        output = self._masker.text(result.output).encode(errors="replace")
+        outcome = api.RunOutcome(
+            output=output[-_OUTPUT_BYTES:],
+            seconds=result.wall_seconds,
+            memory_peak_bytes=result.peak_memory_bytes,
+        )
+        if (measured := result.throughput) is None:
+            outcome.reason = _REASONS.get(result.ending, Reason.NO_RESULT)
+            outcome.message = self._text(result.problem).removesuffix(".")
+        elif self._fills_the_gpu(result):
+            outcome.reason = Reason.OOM_KILLED
+            size = format_bytes(result.peak_gpu_memory_bytes)
+            outcome.message = f"it needs {size} of a GPU's memory, which leaves too little"
+        else:
+            rate = measured.work_per_second if self.counts_work else measured.steps_per_second
+            outcome.metrics = {Metric.THROUGHPUT: rate, Metric.STEPS: result.steps}
+            outcome.metrics |= _loss(result.losses)
+            outcome.observations = api.Observations(
+                [
+                    self._seen(name, seen, result.machine, changes.get(name))
+                    for name, seen in result.settings.items()
+                    if name in self._allowed
+                ],
+                list(result.findings[:_MOST_FINDINGS]),
+                "samples/s" if self.counts_work else "steps/s",
+                list(measured.notes),
+            )
+        return outcome
+
+    def _seen(
+        self, name: str, seen: Observation, machine: Machine, value: str | None
+    ) -> api.SettingSeen:
+        setting, refusal = SETTINGS[name], seen.reason
+        if name == "batch_size" and not (refusal or self.counts_work):
+            refusal = "the job's batches could not be counted"
+        return api.SettingSeen(
+            name=name,
+            value=self._text(seen.had),
+            place=Place(file=as_text(seen.file), line=seen.line) if seen.file else None,
+            candidates=[] if refusal else setting.values(seen, machine),
+            causes=list(setting.causes),
+            refusal=self._text(refusal),
+            risk=setting.risk,
+            effect=seen.effect.value if value else "",
+            edit=self._text(setting.edit(value, seen)) if value else "",
+        )
+
+    def _fills_the_gpu(self, result: TrialResult) -> bool:
+        assert self._baseline is not None
+        if result.peak_gpu_memory_bytes <= self._baseline.peak_gpu_memory_bytes:
+            return False
+        smallest = min((each.memory_bytes for each in gpu_models().values()), default=math.inf)
+        return result.peak_gpu_memory_bytes > _GPU_SHARE * smallest
+
+    def _text(self, text: str) -> str:
+        return as_text(self._masker.text(text))
+
+
+def _loss(losses: Mapping[int, float]) -> dict[str, float]:
+    """The mean over the last quarter of the steps. A loss that is not finite is left out."""
+    last = max(losses, default=0)
+    latest = [loss for step, loss in losses.items() if step > 0.75 * last]
+    return {Metric.LOSS: statistics.mean(latest)} if latest and math.isfinite(sum(latest)) else {}
