@@ -2,11 +2,9 @@
 
 from pathlib import PurePath
 
-from trimtab.settings import SETTINGS
 from trimtab.settings.setting import Effect
 from trimtab_core.units import format_bytes
 from trimtab_present.wording import figure
-from trimtab_protos.trimtab.collector.v1 import Finding
 from trimtab_protos.trimtab.optimizer.v1 import Change, Experiment, SpeedupResult
 
 _CAVEATS = {
@@ -49,12 +47,3 @@ def before_and_after(result: SpeedupResult) -> list[str]:
     elif any(each.risk for each in result.changes):
         lines.append("The job's loss was not seen, so check that it still learns.")
     return lines
-
-
-def invitation(finding: Finding) -> str:
-    """Points to `trimtab speedup`, for a finding with a cure that it can try."""
-    known = [SETTINGS[cure.setting] for cure in finding.cures if cure.setting in SETTINGS]
-    if not known:
-        return ""
-    flag = "" if any(each.is_default for each in known) else f" --try {known[0].name}"
-    return f"`trimtab speedup{flag} -- COMMAND` tries the cure on the job, and measures the gain."
