@@ -24,7 +24,7 @@ from trimtab_protos.trimtab.optimizer import v1 as api
 _ANSWER_SECONDS = 10.0
 
 
-def tuned(spec: Launch) -> Launch:
+def with_proved_settings(spec: Launch) -> Launch:
     """The launch with its proved settings, or else as it is. Either way it says why."""
     try:
         if not spec.probe or is_disabled():
