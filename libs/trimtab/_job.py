@@ -128,9 +128,10 @@ class Job:
         span = recorder.compute_span(label) if on_device else Span(recorder, label)
         return Block(recorder, phases.COMMUNICATION, span)
 
-    def waiting(self) -> Block:
-        """A wait for a collective that was begun earlier."""
-        return Block(self._recorder, phases.COMMUNICATION)
+    def waiting(self, traced_as: Label | None = None) -> Block:
+        """A wait for a collective that was begun earlier. With a label, it leaves a span."""
+        span = self._recorder.compute_span(traced_as) if traced_as else None
+        return Block(self._recorder, phases.COMMUNICATION, span)
 
     def loading(self, *, traced: bool = True) -> Block:
         """A wait for data, traced while the switch DataLoader is on."""

@@ -20,6 +20,8 @@ PARAMETERS = Signal("parameters", "parameters", "last")
 SHARDED = Signal("sharded", "flag", "last")
 USES_GPU = Signal("uses_gpu", "flag", "last")
 GPU_BUSY = Signal("gpu_busy", "s")
+# The GPU ran kernels of other processes.
+GPU_TAKEN = Signal("gpu_taken", "s")
 GPU_WATCHED = Signal("gpu_watched", "s")
 # The thread that makes the steps was ready to run, and had no core.
 RUN_QUEUE = Signal("run_queue", "s")

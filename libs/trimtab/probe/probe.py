@@ -18,7 +18,7 @@ from trimtab.probe.capture import Capture, Capturer
 from trimtab.probe.channel import Channel, Message
 from trimtab.probe.collections import watch_collections
 from trimtab.probe.control import Control, Order
-from trimtab.probe.cuda import CudaTimer, cuda_in_use
+from trimtab.probe.cuda import CudaTimer, cuda_in_use, open_gpus
 from trimtab.probe.heartbeat import Heartbeat
 from trimtab.probe.memory import HolderSearch
 from trimtab.probe.modes import Modes
@@ -200,6 +200,7 @@ class Probe:
             "samples": take_all(self.sampler.samples),
             "gpu_memory": take_all(recorder.gpu_memory.readings),
             "holders": take_all(self._holders.found),
+            "gpus": open_gpus(),
             "modes": self.modes.all(),
             # Last, so that it has every frame that the rest refers to.
             "frames": self.sampler.frames.take_new(),

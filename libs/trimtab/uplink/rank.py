@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trimtab import signals
 from trimtab.probe.capture import Captured
 from trimtab.probe.channel import Message
 from trimtab.probe.heartbeat import TracedSteps
@@ -18,6 +17,7 @@ from trimtab.probe.placement import Placement
 from trimtab.probe.spans import Label
 from trimtab.uplink.backlog import Backlog
 from trimtab.uplink.follower import MOUNTED_FILE, SwitchFollower
+from trimtab.uplink.gpus import GpuWatch
 from trimtab.uplink.markers import MarkerFiles
 from trimtab.uplink.memory import note_records
 from trimtab.uplink.profile import RankProfile
@@ -27,7 +27,6 @@ from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.growth.watch import GrowthWatch
 from trimtab_core.rpc.link import Link
 from trimtab_core.rpc.reporter import Reporter
-from trimtab_core.usage.gpus import read_gpus
 from trimtab_core.usage.meter import UsageMeter
 from trimtab_core.usage.tree import ProcessTree
 from trimtab_protos.native import collector as native
@@ -74,7 +73,8 @@ class RankLink:
         self._dropped_by_probe = 0
         self._told: Message = {}
         self._reported_at = self._profile_due = 0.0
-        self._calm_since = self._gpus_read_at = time.monotonic()
+        self._calm_since = time.monotonic()
+        self._gpus = GpuWatch(self.pid, self.profile)
         self._has_news = asyncio.Event()
         self._has_tried_to_join = asyncio.Event()
         self._captures: asyncio.Queue[Captured] = asyncio.Queue()
@@ -142,6 +142,7 @@ class RankLink:
         self.has_stepped |= bool(records["steps"])
         self.profile.add(records)
         note_records(self.growth, self.pid, self.placement.rank, records)
+        self._gpus.take(records)
         self._checkpoints += records["checkpoints"]
         self._scheduling += records["scheduling"]
         self._traced = TracedSteps(*records["traced"]) if records["traced"] else None
@@ -224,21 +225,13 @@ class RankLink:
             status.traced.CopyFrom(native.TracedSteps(**traced._asdict()))
         if self._stall is not None:
             status.stall.CopyFrom(native.Stall(**self._stall))
-        self._read_gpus()
+        self._gpus.read()
         if not more and self.has_stepped and (now := time.monotonic()) >= self._profile_due:
             shortest, longest = _PROFILE_SECONDS
             self._profile_due = now + min(max(shortest, (now - self._calm_since) / 4), longest)
             self.profile.fill(report.profile, self._reporter.clock_offset_ns)
         more_samples = self._meter is not None and self._meter.fill(report)
         return more or more_samples
-
-    def _read_gpus(self) -> None:
-        """Counts the GPU's busy time, since host time is lost only while the GPU is idle."""
-        now, before = time.monotonic(), self._gpus_read_at
-        self._gpus_read_at = now
-        if busy := [gpu.busy for gpu in read_gpus({self.pid}) if gpu.busy is not None]:
-            self.profile.count(signals.GPU_WATCHED, now - before)
-            self.profile.count(signals.GPU_BUSY, (now - before) * max(busy))
 
 
 def _request(placement: Placement, join: Message) -> JoinRequest:
