@@ -23,6 +23,7 @@ COMMANDS = {
     "jobs": ("jobs",),
     "top": ("top",),
     "diagnose": ("diagnose",),
+    "speedup": ("speedup",),
     "trace": ("trace",),
     "advise": ("advise",),
     "tune": ("tune",),

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from trimtab.settings import SETTINGS
 from trimtab_core.states import NOT_SLOWDOWNS, CauseName, DiagnosisState, RunState
 from trimtab_core.units import format_bytes, format_ranks, format_seconds
 from trimtab_present.wording import counted, elapsed
@@ -90,6 +91,15 @@ def gain(finding: Finding) -> str:
     if finding.cause in NOT_SLOWDOWNS or finding.slowdown < 1.05:
         return ""
     return f"Without this, it would run {finding.slowdown:.2f} times as fast."
+
+
+def invitation(finding: Finding) -> str:
+    """Points to `trimtab speedup`, for a finding with a cure that it can try."""
+    known = [SETTINGS[cure.setting] for cure in finding.cures if cure.setting in SETTINGS]
+    if not known:
+        return ""
+    flag = "" if any(each.is_default for each in known) else f" --try {known[0].name}"
+    return f"`trimtab speedup{flag} -- COMMAND` tries the cure on the job, and measures the gain."
 
 
 def whole_run(diagnosis: Diagnosis) -> list[str]:

@@ -186,6 +186,7 @@ def experiment(name, value="a"):
         "algorithm": "grid",
     }
     result = {"namespace": "odd", "trial_name": TRIAL}
+    attending = {"experiment": f"odd/{name}", "caller_id": name, "order_id": name}
     return [
         ("Experiments/Tune", named | {"job": f"odd/{name}", "spec": spec}),
         ("?Experiments/GetExperiment", named),
@@ -201,6 +202,9 @@ def experiment(name, value="a"):
         ("Experiments/ResumeExperiment", named | {"max_trials": 2}),
         ("Experiments/PauseExperiment", named),
         ("Experiments/StopExperiment", named),
+        ("Callers/Attend", attending | {"outcome": {"metrics": {"throughput": 1}}}),
+        ("Speedups/StartSpeedup", {"job": f"odd/{name}", "command": ["python", value]}),
+        ("?Speedups/ListSpeedups", {"job": f"odd/{name}"}),
     ]
 
 

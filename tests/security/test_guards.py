@@ -38,6 +38,8 @@ FOR_TRAINERS = (
     "/trimtab.collector.v1.Reports/",
     "/trimtab.switch.v1.TraceSwitches/Watch",
     "/trimtab.switch.v1.TraceSwitches/Acknowledge",
+    # For `trimtab run --tuned`. It shows no other job, and the command's secrets are masked.
+    "/trimtab.optimizer.v1.Speedups/ListSpeedups",
 )
 FOR_READERS = (
     *("/metrics", "/debug/prom/metrics", "/prom/det-state-metrics", "/prom/det-http-sd-config"),

@@ -50,6 +50,10 @@ def run(
         bool,
         typer.Option("--sized", help="Request what `trimtab advise` says, without a limit."),
     ] = False,
+    tuned: Annotated[
+        bool,
+        typer.Option("--tuned", help="Apply the settings that `trimtab speedup` has proved."),
+    ] = False,
     role: Annotated[
         str, typer.Option(help="This launcher's part in the run, such as worker or ps.")
     ] = "",
@@ -85,7 +89,7 @@ def run(
 
     memory_bytes = parse_bytes(memory, "--memory") if memory else 0
     spec = Launch(
-        job=full_name(_default_name(command) if name is None else name, "--name"),
+        job=full_name(default_name(command) if name is None else name, "--name"),
         command=command,
         role=check_identifier(role, "--role") if role else "",
         labels=split_labels(labels, "--labels"),
@@ -100,6 +104,10 @@ def run(
         ensure_services(_SERVICES_SECONDS)
     except (TrimtabError, OSError) as error:
         tell(str(error))
+    if tuned:
+        from trimtab_cli.speedup.tuned import with_proved_settings
+
+        spec = with_proved_settings(spec)
     ending = launch(_sized(spec) if sized else spec)
     if ending.interrupted:
         # A shell stops a loop only if its command really died of the interrupt.
@@ -141,7 +149,7 @@ def _sized(spec: Launch) -> Launch:
     return dataclasses.replace(spec, cpu_cores=cores, memory_bytes=memory)
 
 
-def _default_name(command: list[str]) -> str:
+def default_name(command: list[str]) -> str:
     """Names a job after the script or module in its command, or else after the program."""
     scripts = [Path(word).stem for word in command if word.endswith((".py", ".sh"))]
     modules = [name for flag, name in itertools.pairwise(command) if flag in ("-m", "--module")]

@@ -51,6 +51,10 @@ def launch(spec: Launch) -> Command:
     environment.pop(identity.JOINED_VARIABLE, None)
     if not spec.auto_trace:
         environment[AUTO_TRACE_VARIABLE] = "off"
+    if spec.settings:
+        from trimtab.settings import environment_for
+
+        environment |= environment_for(spec.settings, environment)
     if spec.probe:
         folders = [PROBE_FOLDER, os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

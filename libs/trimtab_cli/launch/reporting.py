@@ -143,4 +143,5 @@ def _tell_verdict(diagnosis: Diagnosis, *further_lines: str) -> None:
     findings = (" ".join(filter(None, (each.summary, verdicts.gain(each)))) for each in shown)
     name = diagnosis.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
     more = f"For more: trimtab diagnose {shlex.quote(diagnosis.job if name[0] == '-' else name)}"
-    tell(*findings, *further_lines, more)
+    invitations = dict.fromkeys(filter(None, map(verdicts.invitation, shown)))
+    tell(*findings, *invitations, *further_lines, more)

@@ -39,7 +39,7 @@ def _print_finding(finding: Finding) -> None:
         say(f"      {place.file}:{place.line} in {place.function}", "dim")
     for frame in finding.stack:
         say(textwrap.indent(frame.rstrip(), "      "), "dim")
-    _say_wrapped(finding.advice, "  To do: ")
+    _say_wrapped(" ".join([finding.advice, verdicts.invitation(finding)]).rstrip(), "  To do: ")
 
 
 def _say_wrapped(text: str, lead: str) -> None:
