@@ -12,7 +12,7 @@ from trimtab_analysis.traces.replay import Remedy, Replay
 from trimtab_analysis.traces.suspicion import Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import COMPUTE, Kind, Trace
 from trimtab_analysis.words import seconds
-from trimtab_protos.trimtab.collector.v1 import Finding, TimeSplit
+from trimtab_protos.trimtab.collector.v1 import Finding, Place, TimeSplit
 
 # The share of a known slowdown that findings must explain.
 _FAIR_PART = 0.35
@@ -43,8 +43,13 @@ def analyse(
         return Analysis()
     before = Usual(trace, usual) if usual else None
     tests = [cause.in_trace for cause in CAUSES if cause.in_trace]
-    pricing = _Pricing(trace, [each for test in tests for each in test(trace, before)])
+    suspicions = (each for test in tests for each in test(trace, before))
+    pricing = _Pricing(trace, [each for each in suspicions if _can_be_shown(trace, each)])
     step_seconds = float(trace.total(*Kind).mean())
+    if trace.gpus:
+        step_seconds = float(
+            np.median([gpu.time.step * bool(gpu.time.steps) for gpu in trace.gpus])
+        )
 
     pricing.accept_notable()
     findings = []
@@ -58,7 +63,21 @@ def analyse(
             findings.append(unexplained.rest_of_slowdown(trace, before, rest))
     findings += pricing.findings()
     findings.sort(key=lambda finding: -finding.slowdown)
-    return Analysis(findings, _splits(trace), step_seconds, len(trace.steps))
+    return Analysis(findings, _gpu_splits(trace) or _splits(trace), step_seconds, len(trace.steps))
+
+
+def _can_be_shown(trace: Trace, suspicion: Suspicion) -> bool:
+    """Where ranks are missing, one that is behind those present may still wait for a slower one.
+
+    So it is blamed only if it waits far less than the others do.
+    """
+    if not trace.missing_ranks or suspicion.basis is not Basis.PEERS:
+        return True
+    is_named = np.isin(trace.ranks, suspicion.ranks)
+    if is_named.all() or not is_named.any():
+        return False
+    waits = trace.total(Kind.TRANSFER, Kind.WAITING, Kind.UNEXPLAINED).mean(axis=1)
+    return bool(np.median(waits[is_named]) <= np.median(waits[~is_named]) / 2)
 
 
 class _Pricing:
@@ -66,6 +85,8 @@ class _Pricing:
 
     def __init__(self, trace: Trace, suspicions: list[Suspicion]) -> None:
         self._replay = Replay(trace)
+        self._period = "the trace" if trace.gpus and not trace.gpus[0].time.steps else "a step"
+        self._assumption = ", if the missing ranks keep up" if trace.missing_ranks else ""
         self._suspicions = suspicions
         self._replayed: dict[frozenset[int], Floats] = {}
         self.accepted: set[int] = set()
@@ -113,8 +134,9 @@ class _Pricing:
             suspicion, others = self._suspicions[number], self.accepted - {number}
             before, after = self._seconds(others).mean(), self._seconds(self.accepted).mean()
             replayed = (
-                f"Replayed without this, a step takes {seconds(after)} instead of {seconds(before)}"
-                f"{', once the other findings are mended' if others else ''}."
+                f"Replayed without this, {self._period} takes {seconds(after)} instead of "
+                f"{seconds(before)}{', once the other findings are mended' if others else ''}"
+                f"{self._assumption}."
             )
             findings.append(
                 Finding(
@@ -125,6 +147,9 @@ class _Pricing:
                     advice=suspicion.advice,
                     summary=suspicion.summary,
                     stage=suspicion.stage,
+                    where=[Place(f.function, f.file, f.line) for f in suspicion.location.frames],
+                    library_call=suspicion.location.library_call,
+                    cures=suspicion.cures,
                 )
             )
         return findings
@@ -186,4 +211,22 @@ def _splits(trace: Trace) -> list[TimeSplit]:
     return [
         TimeSplit(rank, *row)
         for rank, row in zip(trace.ranks.tolist(), parts.T.tolist(), strict=True)
+    ]
+
+
+def _gpu_splits(trace: Trace) -> list[TimeSplit]:
+    """Exposed communication is a transfer's, except for the share in which a peer was seen late."""
+    exposed = trace.total(Kind.TRANSFER, Kind.WAITING).sum(axis=1)
+    waiting = 1 - arrays.ratio(trace.total(Kind.TRANSFER).sum(axis=1), exposed)
+    return [
+        TimeSplit(
+            gpu.time.rank,
+            compute=gpu.time.compute,
+            communication=gpu.time.exposed_communication * (1 - share),
+            waiting=gpu.time.exposed_communication * share,
+            data_loader=gpu.reasons.data_loader,
+            checkpoint=gpu.reasons.checkpoint,
+            gpu_idle=max(gpu.time.idle - gpu.reasons.data_loader - gpu.reasons.checkpoint, 0),
+        )
+        for gpu, share in zip(trace.gpus, waiting.tolist(), strict=False)
     ]

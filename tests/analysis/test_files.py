@@ -138,7 +138,7 @@ def test_gpu_profiles_are_judged_by_their_kernels(tmp_path, job, findings):
         ('{"traceEvents": [{"ph": "X", "ts": "soon"}]}', "event 1: ts is 'soon', and must be a"),
         ('[{"ph": "M"}, {"ph": "X", "name": "a", "ts": 1, "dur": NaN}]', "event 2: dur is nan"),
         ('[{"ph": "X", "name": null, "ts": 1, "dur": 1}]', "event 1: name is missing"),
-        ('[{"ph": "X", "name": "a", "ts": 1, "dur": 1, "cat": 5}]', "an event is malformed"),
+        ('[{"ph": "X", "name": "a", "ts": 1, "dur": 1, "cat": 5}]', "event 1: is malformed"),
         ("[1, 2]", "event 1: 1 must be an object"),
         ('{"Flag": 2, "Timestamp": 1}\n', "line 1: Id is missing"),
         ('{"Flag": "2", "Timestamp": 1, "Id": 1}\n', "line 1: Flag is '2', and must be a finite"),

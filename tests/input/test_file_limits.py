@@ -49,8 +49,8 @@ def capped(tmp_path_factory):
 @pytest.mark.parametrize(
     ("start", "repeated", "mebibytes", "message"),
     [
-        (b'{"traceEvents": [', b" ", 2000, "over 512 MiB of text; trace fewer steps"),
-        (b'{"traceEvents": [', b"{},", 500, "over 50,000,000 values"),
+        (b'{"traceEvents": [', b" ", 2000, "over 256 MiB or 2,000,000 values with no event"),
+        (b'{"traceEvents": [', b"{},", 500, "2,000,000 values with no event"),
         (HEADER, b"\n", 900, "over 5,000,000 lines; keep fewer steps"),
         (HEADER, b"x", 100, "line 2: the row is over 65,536 characters"),
         (HEADER, b"," * 5000 + b'"\n"', 200, "the row is over 65,536 characters"),

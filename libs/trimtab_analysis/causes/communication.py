@@ -103,6 +103,9 @@ def _is_beside_training(row: Row) -> bool:
 
 def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     """Suspects particular links first, and then the network as a whole."""
+    # What looks like a transfer on the ranks that were seen may be a wait for one that was not.
+    if trace.missing_ranks or (usual is None and len(trace.ranks) < 2):
+        return
     if trace.exchanges.transfer.any():
         if usual is None:
             yield from _slow_routes(trace)

@@ -113,12 +113,24 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     if basis is not Basis.NOTHING:
         sentence += f", against {seconds(fair[chosen])} {against}"
     factors = np.where(chosen, np.minimum(arrays.ratio(fair, level), 1), 1)
+    who = subject(ranks, "waits", "wait")
+    if chosen.all() and len(ranks) > 1 and not trace.missing_ranks:
+        who = "Every rank waits"
+    summary, location, cures = f"{who} for data.", Location(), []
+    evidence = [f"{sentence}.", f"The longest wait was {seconds(times.max())}."]
+    if trace.gpus:
+        gpu = trace.gpus[int((level - fair).argmax())]
+        location = gpu.loading_at
+        summary = location.lead(f"{who.lower()} for data, with the GPU idle.")
+        if gpu.loads_without_workers:
+            evidence.append("The DataLoader has no workers, so the training process loads.")
+            cures = [Cure("num_workers", _WORKERS_TO_TRY)]
     yield Suspicion(
         CAUSE.name,
         basis,
         Remedy(trace.scaling(factors[:, None], Kind.LOADER)),
-        f"{'Every rank waits' if chosen.all() else subject(ranks, 'waits', 'wait')} for data.",
-        [f"{sentence}.", f"The longest wait was {seconds(times.max())}."],
+        summary,
+        evidence,
         "Give the loader more workers and more prefetching, or move the data to faster storage."
         if chosen.all()
         else f"Check the storage and the loader's workers of {format_ranks(ranks)}, and whether "
@@ -126,6 +138,8 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
         ranks,
         notable=NOTABLE_STALL if basis is Basis.NOTHING else NOTABLE,
         is_sporadic=True,
+        location=location,
+        cures=cures,
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from trimtab_analysis.files import markers, tables, timelines
+from trimtab_analysis.dumps.files import diagnose_dumps, find_dumps
+from trimtab_analysis.files import markers, tables
 from trimtab_analysis.files.opening import head
 from trimtab_analysis.pricing import analyse
 from trimtab_analysis.traces import table
@@ -18,7 +19,10 @@ from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
 _Format = Literal["tables", "markers", "timelines"]
 
-_KINDS = "a `trimtab trace export` file, a torch.profiler trace, a marker folder or a CSV table"
+_KINDS = (
+    "a `trimtab trace export` file, torch.profiler traces, Flight Recorder dumps, a marker folder "
+    "or a CSV table"
+)
 _SUFFIXES = (".json", ".csv", ".tsv")
 # A marker file is at ROOT/RUN/RANK/TIME.
 _DEEPEST = 3
@@ -27,6 +31,8 @@ _SIGNS = ('"traceEvents"', '"schemaVersion"', '"Timestamp"')
 
 
 def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
+    if dumps := find_dumps(paths):
+        return diagnose_dumps(dumps)
     trace, profiles = _read(paths)
     traced, verdict = analyse(trace), judge(profiles)
     diagnosis = Diagnosis(
@@ -34,6 +40,9 @@ def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
         findings=verdict.weigh(traced.findings),
         step_seconds=verdict.step_seconds or traced.step_seconds,
         splits=traced.splits,
+        gpu_time=[gpu.time for gpu in trace.gpus],
+        world_size=trace.world_size,
+        notes=list(trace.notes),
     )
     steps = [
         n for each in profiles for s in each.slices if s.steps for n in (s.first_step, s.last_step)
@@ -70,9 +79,13 @@ def _read(paths: Sequence[Path]) -> tuple[Trace, list[native.Profile]]:
     profiles: list[native.Profile] = []
     if kind == "tables":
         trace = table.lay_out(tables.read(files))
+    elif kind == "markers":
+        trace = markers.read(files).trace()
     else:
-        recording = (markers.read if kind == "markers" else timelines.read)(files)
-        trace, profiles = recording.trace(), recording.profiles
+        # The services import this package, and have no use for the parser.
+        from trimtab_analysis.files import timelines
+
+        trace, profiles = timelines.read(files)
     if not trace.seconds.any() and not profiles:
         raise InvalidInputError(
             f"{named}: no whole step is there for every rank; trace a few steps on all ranks at "

@@ -1,118 +1,158 @@
-"""Finds steps, passes, waits for data and collectives among one rank's torch.profiler events."""
+"""Reduces one rank's torch.profiler trace to what is needed to judge it beside the others."""
 
-import bisect
-import itertools
 import re
-import statistics
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from trimtab_analysis import arrays
+from trimtab_analysis.files.kineto import Gatherer
 from trimtab_analysis.files.recording import Span
-from trimtab_analysis.traces.spans import CHECKPOINT, LOADER, STEP, Label
+from trimtab_analysis.gpu.activities import Activities, Events, Role
+from trimtab_analysis.gpu.split import Split, split
+from trimtab_analysis.gpu.steps import MARKING, OPTIMIZER, PHASES, Steps, find_steps, with_work
+from trimtab_analysis.traces.spans import STEP, Label
+from trimtab_core.errors import InvalidInputError
 
-_STEP_MARK = "ProfilerStep#"
-_AUTOGRAD = "autograd::engine::evaluate_function"
-_OPTIMIZER = "Optimizer.step#"
-# The names that PyTorch gives, and those that people give with `record_function`.
-_ANNOTATIONS = {
-    LOADER: re.compile(r"enumerate\(DataLoader\)|^\W*data[-_ ]?load", re.IGNORECASE),
-    "forward": re.compile(r"DataParallel\.forward$|^\W*forward\W*$", re.IGNORECASE),
-    CHECKPOINT: re.compile(r"^\W*(save[-_ ]?)?checkpoint([-_ ]?save)?\W*$", re.IGNORECASE),
-}
-
-
-class _Event(NamedTuple):
-    start: float
-    end: float
-    name: str
-    category: str
-    thread: Any
-    about: dict[str, Any]
+_AUTOGRAD = re.compile("^autograd::engine::evaluate_function")
+_COLLECTIVE = re.compile("^(c10d|gloo|mpi|ucc):")
+_KERNEL_LAUNCH = re.compile("LaunchKernel")
+# A few launches have no kernel in any trace, as while a CUDA graph is being recorded.
+_MOST_LOST = 0.1
 
 
-def steps_and_spans(raw: list[dict[str, Any]]) -> tuple[list[tuple[int, Span]], list[Span]]:
-    events = [
-        _Event(
-            event["ts"] / 1e6,
-            (event["ts"] + event["dur"]) / 1e6,
-            event["name"],
-            event.get("cat", "").lower(),
-            event.get("tid"),
-            event.get("args", {}),
+@dataclass(frozen=True)
+class RankTrace:
+    file: Path
+    # As the trace itself or the file's name gives it.
+    rank: int | None
+    world_size: int | None
+    # The GPU's model and the host's name; empty if the trace does not give them.
+    model: str
+    host: str
+    processes: frozenset[str]
+    steps: Steps
+    # When the steps or else the GPU's work began and ended, in seconds by the host's clock.
+    period: tuple[float, float]
+    # One of these two is set: the first if the trace holds the work of a GPU.
+    split: Split | None
+    spans: list[Span]
+    # What is wrong with the trace itself, as a sentence with no subject.
+    flaws: list[str]
+
+    @property
+    def has_collectives(self) -> bool:
+        if self.split is None:
+            return any(span.label.is_collective for span in self.spans)
+        time = self.split.gpu.time
+        return time.exposed_communication + time.overlapped_communication > 0
+
+    @property
+    def step_seconds(self) -> dict[int, float]:
+        """By the step's number, on the GPU if there is one."""
+        timed = self.split if self.split and self.steps else self.steps
+        return dict(zip(timed.numbers.tolist(), np.diff(timed.bounds).tolist(), strict=True))
+
+    @property
+    def marks(self) -> list[tuple[int, Span]]:
+        columns = self.steps.numbers, self.steps.marked_from, self.steps.bounds[1:]
+        rows = zip(*(each.tolist() for each in columns), strict=True)
+        return [(number, Span(Label(STEP), start, end)) for number, start, end in rows]
+
+
+def reduce(file: Path, gathered: Gatherer, about: dict[str, Any]) -> RankTrace:
+    """`about` is what the file holds beside its events."""
+    activities = gathered.finish()
+    steps, flaws = find_steps(activities), []
+    model = ", ".join(sorted({str(each.get("name", "")) for each in _devices(about)}))
+    on_gpu = None
+    is_kernel = activities.device.where(lambda each: each.role in (Role.KERNEL, Role.COLLECTIVE))
+    if is_kernel.any() and ((whole := with_work(activities, steps)) or not steps):
+        if len(whole) < len(steps):
+            flaws.append(f"has the GPU's work for only {len(whole)} of its {len(steps)} steps")
+        if (lost := _lost_share(activities)) > _MOST_LOST:
+            flaws.append(f"lacks the kernels of {lost:.0%} of its launches, so idle time is unsure")
+            activities = replace(activities, launch=np.full_like(activities.launch, -1))
+        steps, on_gpu = whole, split(activities, whole, model)
+    elif not steps:
+        raise InvalidInputError(
+            f"{file}: marks no steps and has no GPU work; call the profiler's step() after each "
+            "training step"
         )
-        for event in raw
-        if event.get("ph") == "X" and event["dur"] >= 0
-    ]
-    events.sort(key=lambda event: event.start)
-    host = [event for event in events if not event.category.startswith(("gpu_", "kernel"))]
-    marked = list(_annotated(host))
-    kernels = [event for event in events if event.category == "kernel"]
-    if not kernels:
-        backward = list(_backward_passes(host, marked))
-        return _steps(host), [*marked, *backward, *_host_collectives(host, backward)]
-    # The host runs ahead of a GPU, so its passes and collectives say little.
-    on_device = [event for event in events if event.category == "gpu_user_annotation"]
-    stalls = [span for span in marked if span.label.name != "forward"]
-    return _steps(on_device) or _steps(host), [*stalls, *map(_kernel, kernels)]
+    elif model:
+        flaws.append("has no GPU work, so its times are the host's; add ProfilerActivity.CUDA")
+    clock = activities.origin + float(about.get("baseTimeNanoseconds", 0)) / 1e9
+    bounds = on_gpu.bounds if on_gpu and not steps else steps.bounds
+    return RankTrace(
+        file,
+        *_rank_and_world_size(file, about),
+        model=model,
+        host=str(about.get("host_name", "")),
+        processes=frozenset(gathered.processes),
+        steps=steps,
+        period=(clock + bounds[0], clock + bounds[-1]),
+        split=on_gpu,
+        spans=[] if on_gpu else _host_spans(activities.host, steps),
+        flaws=flaws,
+    )
 
 
-def _steps(events: list[_Event]) -> list[tuple[int, Span]]:
-    bounds: dict[int, tuple[float, float]] = {}
-    for event in events:
-        if event.name.startswith(_STEP_MARK):
-            number = int(event.name.removeprefix(_STEP_MARK))
-            # A GPU has the mark once for each stream.
-            start, end = bounds.get(number, (event.start, event.end))
-            bounds[number] = start, max(end, event.end)
-    if len(bounds) < 2:
-        optimizers = [event for event in events if event.name.startswith(_OPTIMIZER)]
-        ends = [event.end for event in optimizers if event.name == optimizers[-1].name]
-        bounds = dict(enumerate(itertools.pairwise(ends), 1)) or bounds
-    steps = [(number, Span(Label(STEP), *bounds[number])) for number in sorted(bounds)]
-    lengths = [span.end - span.start for _, span in steps]
-    # The last call of step() opens a step that the end of profiling closes at once.
-    return steps[:-1] if lengths[1:] and lengths[-1] < statistics.median(lengths) / 4 else steps
+def _devices(about: dict[str, Any]) -> list[dict[str, Any]]:
+    return about.get("deviceProperties") or about.get("computeProperties") or []
 
 
-def _annotated(events: list[_Event]) -> Iterator[Span]:
-    stepping = {event.thread for event in events if event.name.startswith((_STEP_MARK, _OPTIMIZER))}
-    for event in events:
-        if event.thread in stepping and not event.name.startswith("aten::"):
-            for name, pattern in _ANNOTATIONS.items():
-                if pattern.search(event.name):
-                    yield Span(Label(name), event.start, event.end)
+def _rank_and_world_size(file: Path, about: dict[str, Any]) -> tuple[int | None, int | None]:
+    given = about.get("distributedInfo") or {}
+    rank, world_size = (int(given.get(key, -1)) for key in ("rank", "world_size"))
+    if max(rank, world_size) >= 2**31:
+        raise InvalidInputError(f"{file}: distributedInfo has a rank or world_size out of range")
+    if rank < 0 and (named := re.search(r"(?:rank|worker)[-_]?(\d{1,9})", file.name.lower())):
+        rank = int(named[1])
+    return rank if rank >= 0 else None, world_size if world_size > 0 else None
 
 
-def _backward_passes(events: list[_Event], marked: list[Span]) -> Iterator[Span]:
-    """Autograd marks each node. A pass is a run of them with no other phase in between."""
-    breaks = [event.start for event in events if event.name.startswith((_STEP_MARK, _OPTIMIZER))]
-    breaks = sorted(breaks + [span.start for span in marked])
-    nodes = (event for event in events if event.name.startswith(_AUTOGRAD))
-    for _, run in itertools.groupby(nodes, lambda node: bisect.bisect(breaks, node.start)):
-        starts, ends, *_ = zip(*run, strict=True)
-        yield Span(Label("backward"), starts[0], max(ends))
+def _lost_share(activities: Activities) -> float:
+    """Of the kernel launches between the first and the last that ran, the share with no kernel."""
+    has_work = np.zeros(len(activities.calls), np.bool_)
+    has_work[activities.launch[activities.launch >= 0]] = True
+    ran = np.trim_zeros(has_work[activities.calls.where(lambda a: _KERNEL_LAUNCH.search(a.name))])
+    return 1 - float(ran.mean()) if len(ran) else 0.0
 
 
-def _host_collectives(events: list[_Event], backward: list[Span]) -> Iterator[Span]:
-    """Each runs from the call that queued it to the end of gloo's work on another thread."""
+def _host_spans(host: Events, steps: Steps) -> list[Span]:
+    """The passes, waits for data, saves and collectives of a job that runs on the CPU."""
+    marked = []
+    for name, pattern in PHASES.items():
+        events = host.named(pattern, *MARKING)
+        events = events.only(events.where(lambda each: each.track in steps.threads))
+        times = zip(events.start.tolist(), events.end.tolist(), strict=True)
+        marked += [Span(Label(name), start, end) for start, end in times]
+    # Autograd marks each node. A pass is a run of them with no other phase in between.
+    breaks = steps.bounds, host.named(OPTIMIZER, *MARKING).start, [span.start for span in marked]
+    nodes = host.named(_AUTOGRAD, Role.OPERATOR)
+    run = arrays.group_ids(np.searchsorted(np.sort(np.concatenate(breaks)), nodes.start, "right"))
+    starts, ends = arrays.smallest(run, nodes.start), arrays.largest(run, nodes.end)
+    backward = [Span(Label("backward"), *times) for times in np.transpose((starts, ends)).tolist()]
+    return [*marked, *backward, *_collectives(host.named(_COLLECTIVE, *MARKING), starts, ends)]
+
+
+def _collectives(events: Events, starts: arrays.Floats, ends: arrays.Floats) -> Iterator[Span]:
+    """Each runs from the call that queued it to the end of gloo's work on another thread.
+
+    `starts` and `ends` are those of the backward passes.
+    """
     queued: dict[str, deque[float]] = defaultdict(deque)
-    starts = [span.start for span in backward]
-    for event in events:
-        backend, _, name = event.name.replace("::", ":").partition(":")
-        key = re.sub(r"_|base|coalesced|intotensor", "", name.replace("_", ""))
+    for whole, begun, end in zip(events.names, events.start, events.end, strict=True):
+        backend, _, name = whole.replace("::", ":").partition(":")
+        key = re.sub(r"base|coalesced|intotensor", "", name.replace("_", ""))
         if backend == "c10d":
-            queued[key].append(event.start)
-        elif backend in ("gloo", "mpi", "ucc"):
-            start = queued[key].popleft() if queued[key] else event.start
-            index = bisect.bisect(starts, start) - 1
-            overlaps = index >= 0 and start < backward[index].end
-            yield Span(Label(name, is_collective=True, overlaps=overlaps), start, event.end)
-
-
-def _kernel(event: _Event) -> Span:
-    if not event.name.lower().startswith(("nccl", "rccl")):
-        return Span(Label("kernel"), event.start, event.end)
-    name = event.about.get("Collective name") or re.sub(r"^.*?Kernel_|[_(].*", "", event.name)
-    label = Label(str(name), True, str(event.about.get("Process Group Name", "")))
-    return Span(label, event.start, event.end)
+            queued[key].append(begun)
+        else:
+            start = queued[key].popleft() if queued[key] else begun
+            index = np.searchsorted(starts, start, "right") - 1
+            overlaps = bool(index >= 0 and start < ends[index])
+            yield Span(Label(name, is_collective=True, overlaps=overlaps), start, end)

@@ -10,16 +10,13 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints
-from trimtab_analysis.traces.spans import LOADER, STEP, Label, Spans, lay_out
+from trimtab_analysis.traces.spans import LOADER, MOST_STEPS, STEP, Label, Spans, lay_out
 from trimtab_analysis.traces.trace import Trace
 from trimtab_core.errors import InvalidInputError
-from trimtab_protos.native import collector as native
 
 # Steps further apart than this were traced on different occasions.
 _LONGEST_BREAK = 3
 _FEWEST_STEPS = 4
-# Enough to judge by, however long tracing was left on.
-_MOST_STEPS = 500
 _SLOWER = 1.12
 _MOST_SPANS = 20_000_000
 
@@ -32,9 +29,9 @@ class Span(NamedTuple):
 
 
 class Recording:
-    def __init__(self) -> None:
+    def __init__(self, *, steps_are_whole: bool = False) -> None:
+        self._steps_are_whole = steps_are_whole
         self.stages: dict[int, int] = {}
-        self.profiles: list[native.Profile] = []
         self._labels = {Label(STEP): 0}
         # A span's label, rank, step and thread; and its start and duration.
         self._rows = array("q")
@@ -74,7 +71,8 @@ class Recording:
         )
         if not (label == 0).any():
             return Trace()
-        return lay_out(spans.only(np.isin(step, _slowest_steps(spans.only(label == 0)))))
+        chosen = spans.only(np.isin(step, _slowest_steps(spans.only(label == 0))))
+        return lay_out(chosen, steps_are_whole=self._steps_are_whole)
 
 
 def _slowest_steps(marks: Spans) -> Ints:
@@ -87,7 +85,7 @@ def _slowest_steps(marks: Spans) -> Ints:
     stretches = np.split(np.arange(len(steps)), np.flatnonzero(np.diff(steps) > _LONGEST_BREAK) + 1)
     usable = [each for each in stretches if len(each) >= _FEWEST_STEPS] or [np.arange(len(steps))]
     chosen = max(usable, key=lambda each: float(np.median(period[each])))
-    slowest: Ints = steps[chosen[_slower_side(period[chosen])]][-_MOST_STEPS:]
+    slowest: Ints = steps[chosen[_slower_side(period[chosen])]][-MOST_STEPS:]
     return slowest
 
 

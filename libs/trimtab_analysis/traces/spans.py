@@ -12,6 +12,8 @@ from trimtab_analysis.arrays import Floats, Ints, Mask
 from trimtab_analysis.traces.trace import COMPUTE, Exchanges, Kind, Trace
 
 STEP, LOADER, CHECKPOINT = "step", "dataloader", "save_checkpoint"
+# Enough to judge by, however long tracing was left on.
+MOST_STEPS = 500
 # Where spans overlap, the later one here has the time.
 _KINDS = {
     "forward": Kind.FORWARD,
@@ -70,15 +72,18 @@ class Spans:
         return replace(self, **{name: getattr(self, name)[rows] for name in columns})
 
 
-def lay_out(spans: Spans) -> Trace:
-    """A step runs from the end of the one before, so that it holds the wait for its batch."""
+def lay_out(spans: Spans, *, steps_are_whole: bool = False) -> Trace:
+    """A step runs from the end of the one before, so that it holds the wait for its batch.
+
+    With `steps_are_whole`, even the first step's mark is known to hold that wait.
+    """
     marks = spans.only(spans.kind == _STEP)
     ranks, steps = whole_steps(marks.rank, marks.step)
     if not len(steps):
         return Trace()
     # Where the step before was not traced, the wait for this one's batch may be missing.
     follows = np.isin(steps - 1, steps)
-    if follows.sum() >= max(3, len(steps) / 2):
+    if not steps_are_whole and follows.sum() >= max(3, len(steps) / 2):
         steps = steps[follows]
     trace, is_ordinary = _lay_out(spans, ranks, steps)
     return trace if is_ordinary.all() else _lay_out(spans, ranks, steps[is_ordinary])[0]

@@ -6,9 +6,10 @@ from enum import Enum, auto
 
 import numpy as np
 
+from trimtab_analysis.profiles.stacks import Location
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.trace import Trace
-from trimtab_protos.trimtab.collector.v1 import TimeSplit
+from trimtab_protos.trimtab.collector.v1 import Cure, TimeSplit
 
 # The least slowdown that is a finding. A fault of 15% must pass it despite measuring error.
 NOTABLE = 1.10
@@ -43,6 +44,8 @@ class Suspicion:
     is_sporadic: bool = False
     # False if it may well be normal or chance, so that any other explanation is preferred.
     is_telling: bool = True
+    location: Location = field(default_factory=Location)
+    cures: list[Cure] = field(default_factory=list)
 
 
 class Usual:

@@ -1,11 +1,14 @@
 """What every kind of recording is turned into: what each rank did in each step, in order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
 import numpy as np
 
 from trimtab_analysis.arrays import Floats, Ints, Mask, sums
+from trimtab_analysis.profiles.stacks import Location
+from trimtab_protos.trimtab.collector.v1 import GpuTime, IdleReasons
 
 
 class Kind(IntEnum):
@@ -23,6 +26,11 @@ class Kind(IntEnum):
     # Instants: the rank begins an exchange, and can go no further without it.
     POST = 8
     AWAIT = 9
+    # Only a profiler's trace of a GPU has these. The GPU has no work because the host is late; it
+    # only copies to or from the host; or it idles or communicates for a reason that was not traced.
+    STARVED = 10
+    COPYING = 11
+    UNEXPLAINED = 12
 
 
 COMPUTE = (Kind.FORWARD, Kind.BACKWARD, Kind.OTHER)
@@ -53,6 +61,22 @@ class Exchanges:
 
 
 @dataclass(frozen=True)
+class Gpu:
+    """What a profiler saw of one rank's GPU."""
+
+    time: GpuTime
+    # Where the host was while the GPU was starved, and while it waited for a batch.
+    starved_at: Location
+    loading_at: Location
+    loads_without_workers: bool
+    has_stacks: bool
+
+    @property
+    def reasons(self) -> IdleReasons:
+        return self.time.idle_reasons or IdleReasons()
+
+
+@dataclass(frozen=True)
 class Trace:
     """Whole steps, each recorded on every rank. The default is a trace of nothing.
 
@@ -76,6 +100,16 @@ class Trace:
     run_queue: Floats = field(default_factory=_no_floats)
     # Each entry's micro-batch, where every pass is one entry; else empty.
     micro_batch: Ints = field(default_factory=_no_ints)
+
+    # These three come only from profiler traces. `gpus` has one for each rank, or none.
+    gpus: Sequence[Gpu] = ()
+    world_size: int | None = None
+    # What the files leave unseen, a sentence each.
+    notes: Sequence[str] = ()
+
+    @property
+    def missing_ranks(self) -> int:
+        return max((self.world_size or 0) - len(self.ranks), 0)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -31,8 +31,8 @@ def diagnose(
             "--file",
             "-f",
             metavar="TRACE...",
-            help="Files or a folder instead: a `trace export`, torch.profiler traces, markers or "
-            "a CSV table. Needs no service.",
+            help="Files or a folder instead: a `trace export`, torch.profiler traces, Flight "
+            "Recorder dumps, markers or a CSV table. Needs no service.",
         ),
     ] = None,
     history: Annotated[

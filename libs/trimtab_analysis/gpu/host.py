@@ -1,0 +1,105 @@
+"""What the host was doing at given moments, as a sampling profiler would have seen it."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+
+from trimtab_analysis.arrays import Floats
+from trimtab_analysis.gpu.activities import Activities, Activity, Events, Role
+from trimtab_analysis.gpu.steps import STEP_MARK
+from trimtab_analysis.profiles.stacks import own_frames
+from trimtab_analysis.profiles.timeline import Stack
+from trimtab_core.frames import NATIVE, Frame
+
+# The line is that on which the function begins.
+_FUNCTION = re.compile(r"^(.+)\((\d{1,9})\): (.+)$")
+_BUILT_IN = re.compile(r"^<built-in (?:function|method) (\w+)(?: of (\w+) object)?")
+# The profiler cuts `site-packages` from its paths, so a library is known only by its name.
+_LIBRARIES = sys.stdlib_module_names | {
+    *("torch", "torchvision", "torchaudio", "torchdata", "torchmetrics", "torchrec", "triton"),
+    *("transformers", "diffusers", "accelerate", "datasets", "tokenizers", "peft", "trl", "timm"),
+    *("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities", "deepspeed"),
+    *("megatron", "apex", "transformer_engine", "flash_attn", "xformers", "vllm", "sglang", "ray"),
+    *("numpy", "scipy", "pandas", "sklearn", "PIL", "cv2", "einops", "tqdm", "wandb", "trimtab"),
+}
+_LAUNCH = re.compile("launch|submit", re.IGNORECASE)
+_AUTOGRAD = "autograd::engine::evaluate_function: "
+# No program nests its calls deeper, so events that do are not nested but overlap.
+_DEEPEST = 1000
+
+
+class Sample(NamedTuple):
+    operation: str
+    # Outermost first. Empty unless the trace was taken with `with_stack=True`.
+    stack: Stack
+
+
+def sample(activities: Activities, moments: Floats, threads: Sequence[set[int]]) -> list[Sample]:
+    """The moments are in order, and each has the threads to look at."""
+    under_way: list[list[Activity]] = [[] for _ in moments]
+    for events in activities.host, activities.calls:
+        _add_enclosing(events, moments, set().union(*threads), under_way)
+    samples = []
+    for enclosing, wanted in zip(under_way, threads, strict=True):
+        own = [each for each in enclosing if each.track in wanted]
+        frames = (_frame(each.name) for each in own if each.role is Role.PYTHON)
+        samples.append(Sample(_operation(own), tuple(filter(None, frames))))
+    return samples
+
+
+def functions(samples: Sequence[Sample]) -> Counter[str]:
+    """Counts the samples by the innermost function that is the user's own."""
+    innermost = (frame for each in samples for frame in own_frames(each.stack)[-1:])
+    return Counter(f"{f.function} ({PurePath(f.file).name}:{f.line})" for f in innermost)
+
+
+def _add_enclosing(
+    events: Events, moments: Floats, threads: set[int], under_way: list[list[Activity]]
+) -> None:
+    """Adds to each moment's list the events that hold it, outermost first."""
+    is_wanted = events.where(lambda a: a.track in threads and a.role is not Role.DEVICE_MARK)
+    # The events are many and the moments few, so it is the moments that are looked up.
+    begun = np.searchsorted(events.start, moments, "right")
+    held = np.empty(0, np.int64)
+    for index, (low, high) in enumerate(zip([0, *begun], begun, strict=False)):
+        held = np.append(held, low + np.flatnonzero(is_wanted[low:high]))
+        held = held[events.start[held] + events.duration[held] > moments[index]][-_DEEPEST:]
+        nested = held[np.lexsort((-events.duration[held], events.start[held]))]
+        under_way[index] += [events.activities[each] for each in events.activity[nested].tolist()]
+
+
+def _operation(enclosing: list[Activity]) -> str:
+    """The operator as the program called it, with any call in it that is more than a launch."""
+    operators, blocks, calls = (
+        [each.name for each in enclosing if each.role is role and not STEP_MARK.match(each.name)]
+        for role in (Role.OPERATOR, Role.ANNOTATION, Role.CALL)
+    )
+    qualified = next((name.removeprefix(_AUTOGRAD) for name in operators if "::" in name), "")
+    if operator := qualified or "".join(operators[-1:]):
+        return f"{operator} ({calls[0]})" if calls and not _LAUNCH.search(calls[0]) else operator
+    if calls:
+        return calls[0]
+    return f"code between operators, in {blocks[-1]}" if blocks else "code between operators"
+
+
+@lru_cache(4096)
+def _frame(name: str) -> Frame | None:
+    if native := _BUILT_IN.match(name):
+        owner = f"{native[2]}." if native[2] not in (None, "type", "PyCapsule") else ""
+        return Frame(native[1], "", 0, NATIVE, owner + native[1])
+    if not (found := _FUNCTION.match(name)):
+        return None
+    file, line, function = found.groups()
+    module = re.split("(?:site|dist)-packages/|/lib/python3[.\\d]*/", file)[-1]
+    package = module.partition("/")[0].removesuffix(".py")
+    # Code that is frozen or generated has a name in angle brackets, or lies in Inductor's cache.
+    if package in _LIBRARIES or module != file or file[0] == "<" or "torchinductor" in file:
+        dotted = module.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        return Frame(function, file, int(line), package or NATIVE, f"{dotted}.{function}")
+    return Frame(function, file, int(line), "", function)
