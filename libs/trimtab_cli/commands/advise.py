@@ -81,6 +81,11 @@ def _print_patch(
     import yaml
 
     chosen = _choose_role(advice, role)
+    if chosen.memory_bytes is None and chosen.memory_leak_bytes_per_hour:
+        raise WrongStateError(
+            f"{advice.job} leaks memory and would outgrow any size, so there is nothing to patch; "
+            "mend the leak, which `trimtab diagnose` shows"
+        )
     if chosen.memory_bytes is None:
         raise WrongStateError(
             f"no run of {advice.job} has shown what it needs, so there is nothing to patch; "
@@ -90,6 +95,8 @@ def _print_patch(
         words = re.findall(r"[a-z0-9]+", (chosen.role or advice.job.partition("/")[2]).lower())
         container = "-".join(words)[:63].rstrip("-") or "main"
         note(f"patching the container {container}; name another with --container")
+    if chosen.memory_leak_bytes_per_hour:
+        note("the job leaks memory, so a longer run will outgrow this; mend the leak")
     if chosen.memory_capped or chosen.cpu_capped:
         note("a cap holds this below what the job should have")
     if chosen.from_other_commands:

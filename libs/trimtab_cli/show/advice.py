@@ -49,14 +49,16 @@ def _print_amounts(advice: Advice) -> None:
     rows = []
     for role in advice.roles:
         who = f"{role.role or 'job'} x {role.count}" if role.count > 1 else role.role or "job"
-        memory = _bytes(role.memory_bytes) + " (capped)" * role.memory_capped
+        memory = _size(role.memory_bytes, role.memory_leak_bytes_per_hour)
+        memory += " (capped)" * role.memory_capped
         asked, saved = _bytes(role.requested_memory_bytes), _bytes(role.saved_memory_bytes)
         rows.append((who, "memory", memory, asked, saved))
         cores = _cores(role.cpu_cores) + " (capped)" * role.cpu_capped
         asked, saved = _cores(role.requested_cpu_cores), _cores(role.saved_cpu_cores)
         rows.append(("", "cores", cores, asked, saved))
-        if role.gpu_memory_bytes:
-            rows.append(("", "GPU memory", _bytes(role.gpu_memory_bytes), "-", "-"))
+        if role.gpu_memory_bytes or role.gpu_memory_leak_bytes_per_hour:
+            on_gpu = _size(role.gpu_memory_bytes, role.gpu_memory_leak_bytes_per_hour)
+            rows.append(("", "GPU memory", on_gpu, "-", "-"))
     print_table(("FOR", "RESOURCE", ">ADVICE", ">REQUESTED", ">SAVING"), rows)
 
 
@@ -68,7 +70,7 @@ def _print_evidence(advice: Advice) -> None:
                 *(role.role or "job", ago(run.started_at), state_cell(run.state)),
                 *(format_seconds(run.seconds), _bytes(run.memory_peak_bytes or None)),
                 *(f"{run.cpu_mean_cores:.2f}", f"{run.cpu_p95_cores:.2f}"),
-                "another command" * run.other_command,
+                ", ".join(["leaked"] * run.leaked + ["another command"] * run.other_command),
             )
             for role in advice.roles
             for run in role.evidence[:_RUNS_SHOWN]
@@ -88,13 +90,19 @@ def print_ranking(ranking: list[Advice]) -> None:
         rows.append(
             (
                 *(advice.job, str(advice.runs)),
-                f"{_bytes(memory or None)} -> {_bytes(advice.memory_bytes)}",
+                f"{_bytes(memory or None)} -> {_size(advice.memory_bytes, advice.leaks)}",
                 f"{_cores(cores or None)} -> {_cores(advice.cpu_cores)}",
                 _hours(advice.waste.memory_gib_hours) if memory and advice.memory_bytes else "-",
                 _hours(advice.waste.cpu_core_hours) if cores and advice.cpu_cores else "-",
             )
         )
     print_table(("JOB", ">RUNS", ">MEMORY", ">CORES", ">WASTED GiB-H", ">WASTED CORE-H"), rows)
+
+
+def _size(size: int | None, leak: float) -> str:
+    if not leak:
+        return _bytes(size)
+    return "mend the leak" if size is None else f"{format_bytes(size)} (leaks)"
 
 
 def _bytes(size: int | None) -> str:

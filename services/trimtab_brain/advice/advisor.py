@@ -3,8 +3,15 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from trimtab_brain.advice.evidence import TELLING_SECONDS, Use, Weighed, likely_command, weigh
-from trimtab_brain.advice.history import CURED_BY_CPU, Best, Observation, Shortage
+from trimtab_brain.advice.evidence import Weighed, likely_command, weigh
+from trimtab_brain.advice.history import (
+    CURED_BY_CPU,
+    TELLING_SECONDS,
+    Best,
+    Observation,
+    Shortage,
+    Use,
+)
 from trimtab_brain.advice.scaling import explain_scaling, scaling_of
 from trimtab_brain.advice.sizing import Size, size_cpu, size_memory
 from trimtab_core.units import format_bytes
@@ -46,6 +53,13 @@ def advise(
     for figure in ("memory_bytes", "cpu_cores", "gpu_memory_bytes"):
         amounts = [getattr(role, figure) for role in advice.roles]
         setattr(advice, figure, max(filter(None, amounts), default=None))
+    # The largest of the other roles' figures must not pass for that of a role which has none.
+    for role in advice.roles:
+        advice.leaks |= bool(role.memory_leak_bytes_per_hour or role.gpu_memory_leak_bytes_per_hour)
+        if role.memory_leak_bytes_per_hour and role.memory_bytes is None:
+            advice.memory_bytes = None
+        if role.gpu_memory_leak_bytes_per_hour and role.gpu_memory_bytes is None:
+            advice.gpu_memory_bytes = None
     advice.capped = any(role.memory_capped or role.cpu_capped for role in advice.roles)
     last_run = (runs[-1].run_id, runs[-1].attempt) if runs else None
     if shortage and not shortage.is_over and (shortage.run_id, shortage.attempt) == last_run:
@@ -93,7 +107,14 @@ def _advise_role(
         from_other_commands=weighed.is_guess,
     )
     whose = f" of {latest.role}" if latest.role else ""
-    reasons = [
+    reasons = []
+    if weighed.leak:
+        role.memory_leak_bytes_per_hour = weighed.leak.bytes_per_hour
+        reasons.append(weighed.leak.explained(f"Memory{whose}"))
+    if weighed.gpu_leak:
+        role.gpu_memory_leak_bytes_per_hour = weighed.gpu_leak.bytes_per_hour
+        reasons.append(weighed.gpu_leak.explained(f"GPU memory{whose}"))
+    reasons += [
         *_fill_memory(role, weighed, caps.memory_bytes, f"Memory{whose}"),
         *_fill_cpu(role, weighed, caps.cpu_cores, f"CPU{whose}"),
     ]
@@ -116,11 +137,11 @@ def _advise_role(
 
 def _fill_memory(role: api.RoleAdvice, weighed: Weighed, cap: int, subject: str) -> list[str]:
     if not weighed.peaks:
-        return [f"{subject}: {_NO_FIGURE}"]
+        return [] if weighed.leak else [f"{subject}: {_NO_FIGURE}"]
     size = size_memory(weighed.peaks, is_guess=weighed.is_guess)
     role.memory_bytes = int(min(size.amount, cap or size.amount))
     role.memory_capped = role.memory_bytes < size.amount
-    if role.requested_memory_bytes:
+    if role.requested_memory_bytes and not weighed.leak:
         role.saved_memory_bytes = role.requested_memory_bytes - role.memory_bytes
     capped = (
         f"{subject} is capped at {format_bytes(cap)}, below the "
@@ -159,6 +180,7 @@ def _evidence(of: Use, command: str) -> api.Evidence:
         oom_killed=use.oom_killed,
         requested_memory_bytes=use.requested_memory_bytes,
         requested_cpu_cores=use.requested_cpu_cores,
+        leaked=use.leaked,
         other_command=run.ran_other_than(command),
     )
 

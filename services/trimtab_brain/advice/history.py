@@ -18,6 +18,9 @@ CURED_BY_CPU: Mapping[str, str] = {
     CauseName.HOST_CONTENTION: "a free core",
 }
 
+# A run that has not succeeded is taken to have reached its real work after this long.
+TELLING_SECONDS = 600
+
 _MAX_ROLES = 32
 _REMEMBERED_DELETIONS = 100
 
@@ -36,6 +39,12 @@ class RoleUse:
     requested_memory_bytes: int = 0
     requested_cpu_cores: float = 0.0
     oom_killed: bool = False
+    memory_leak_bytes_per_hour: float = 0.0
+    gpu_memory_leak_bytes_per_hour: float = 0.0
+
+    @property
+    def leaked(self) -> bool:
+        return bool(self.memory_leak_bytes_per_hour or self.gpu_memory_leak_bytes_per_hour)
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,10 @@ class Observation:
     def ended(self) -> float:
         return self.started + self.seconds
 
+    @property
+    def is_long(self) -> bool:
+        return self.seconds >= TELLING_SECONDS
+
     def ran_other_than(self, command: str) -> bool:
         """Compares digests. If either command is not known, they are taken to be the same."""
         return bool(command and self.command) and command != self.command
@@ -76,6 +89,9 @@ class Observation:
         # The collector's live figures for a running run move on without a new revision.
         ours, theirs = ((run.revision, run.seconds, run.command) for run in (self, other))
         return ours > theirs
+
+
+Use = tuple[Observation, RoleUse]
 
 
 @dataclass(frozen=True)
@@ -172,6 +188,8 @@ def observe(run: Run) -> Observation | None:
             requested_memory_bytes=(usage.requested or Resources()).memory_bytes,
             requested_cpu_cores=(usage.requested or Resources()).cpu_cores,
             oom_killed=usage.oom_killed,
+            memory_leak_bytes_per_hour=usage.memory_leak_bytes_per_hour,
+            gpu_memory_leak_bytes_per_hour=usage.gpu_memory_leak_bytes_per_hour,
         )
         for usage in run.usage[:_MAX_ROLES]
     )
