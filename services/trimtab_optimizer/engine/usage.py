@@ -43,6 +43,6 @@ class UsageLog:
                 container.cpu_cores = (use.cpu_seconds - earlier.cpu_seconds) / (now - then)
             if use.pids:
                 gpus = await asyncio.to_thread(read_gpus, use.pids)
-                container.gpus = [TrialGpu(*gpu) for gpu in gpus]
+                container.gpus = [TrialGpu(g.uuid, g.memory_bytes, g.busy) for g in gpus]
             containers.append(container)
         return containers
