@@ -2,6 +2,7 @@
 
 from pathlib import PurePath
 
+from trimtab.settings import SETTINGS
 from trimtab.settings.setting import Effect
 from trimtab_core.units import format_bytes
 from trimtab_present.wording import figure
@@ -26,7 +27,8 @@ def title(change: Change) -> str:
 
 def caveat(change: Change) -> str:
     """What it changes besides the speed, if anything."""
-    return f"Risk: {change.risk}" if change.risk else _CAVEATS.get(change.effect, "")
+    risk = SETTINGS[change.setting].risk if change.setting in SETTINGS else change.risk
+    return f"Risk: {risk}" if risk else _CAVEATS.get(change.effect, "")
 
 
 def before_and_after(result: SpeedupResult) -> list[str]:

@@ -84,7 +84,7 @@ def assemble(service: Service[OptimizerSettings]) -> None:
 
     service.rpc.add(ExperimentsApi(submissions))
     service.rpc.add(BenchmarksApi(submissions, raw_logs))
-    service.rpc.add(SpeedupsApi(speedups), except_for={"ListSpeedups": Access.TRAINER})
+    service.rpc.add(SpeedupsApi(speedups), except_for={"FindSettings": Access.TRAINER})
     service.rpc.add(CallersApi(records, at_caller))
     service.rpc.add(ExperimentViewsApi(context))
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)

@@ -1,4 +1,4 @@
-"""Describes a command and the machine that it runs on, and says how two of them differ."""
+"""Describes a command and the machine that it runs on, as they may be stored."""
 
 import hashlib
 import os
@@ -11,7 +11,6 @@ from pathlib import Path
 from trimtab_core import proc
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_core.usage.gpus import gpu_models
-from trimtab_present.wording import cores
 from trimtab_protos.trimtab.optimizer.v1 import Site
 
 _MODEL_NAME = re.compile(rb"^model name\s*: (.*)", re.MULTILINE)
@@ -40,17 +39,6 @@ def this_site(command: Sequence[str]) -> Site:
         cores=len(os.sched_getaffinity(0)),
         gpus=sorted(each.name for each in gpu_models().values()),
     )
-
-
-def is_same_program(then: Site, now: Site) -> bool:
-    """`python train.py` in another folder is another program, unless the script is the same."""
-    return then.directory == now.directory or then.script_digest == now.script_digest != ""
-
-
-def machine_of(site: Site) -> str:
-    """Two machines are alike if this text is."""
-    gpus = (f"{site.gpus.count(name)} {name}" for name in dict.fromkeys(site.gpus))
-    return " and ".join([f"{cores(site.cores)} of {site.processor}", *gpus])
 
 
 def _digest_of_scripts(command: Sequence[str]) -> str:

@@ -96,8 +96,8 @@ ExperimentDeleted = _class(_file.message_types_by_name["ExperimentDeleted"])
 
 _file = _source.TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR
 StartSpeedupRequest = _class(_file.message_types_by_name["StartSpeedupRequest"])
-ListSpeedupsRequest = _class(_file.message_types_by_name["ListSpeedupsRequest"])
-ListSpeedupsReply = _class(_file.message_types_by_name["ListSpeedupsReply"])
+FindSettingsRequest = _class(_file.message_types_by_name["FindSettingsRequest"])
+ProvedSettings = _class(_file.message_types_by_name["ProvedSettings"])
 
 _file = _source.TRIMTAB_OPTIMIZER_V1_VIEWS_PROTO_DESCRIPTOR
 SearchExperimentsRequest = _class(_file.message_types_by_name["SearchExperimentsRequest"])

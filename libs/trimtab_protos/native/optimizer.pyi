@@ -1297,17 +1297,31 @@ class StartSpeedupRequest(_message.Message):
     timeout_seconds: float
     def __init__(self, job: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., site: _Optional[_Union[Site, _Mapping]] = ..., memory_limit_bytes: _Optional[int] = ..., timeout_seconds: _Optional[float] = ...) -> None: ...
 
-class ListSpeedupsRequest(_message.Message):
-    __slots__ = ("job",)
+class FindSettingsRequest(_message.Message):
+    __slots__ = ("job", "command", "site")
     JOB_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
     job: str
-    def __init__(self, job: _Optional[str] = ...) -> None: ...
+    command: _containers.RepeatedScalarFieldContainer[str]
+    site: Site
+    def __init__(self, job: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., site: _Optional[_Union[Site, _Mapping]] = ...) -> None: ...
 
-class ListSpeedupsReply(_message.Message):
-    __slots__ = ("experiments",)
-    EXPERIMENTS_FIELD_NUMBER: _ClassVar[int]
-    experiments: _containers.RepeatedCompositeFieldContainer[Experiment]
-    def __init__(self, experiments: _Optional[_Iterable[_Union[Experiment, _Mapping]]] = ...) -> None: ...
+class ProvedSettings(_message.Message):
+    __slots__ = ("experiment", "speedup", "changes", "memory_peak_bytes", "baseline_memory_peak_bytes", "is_edited")
+    EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
+    SPEEDUP_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    IS_EDITED_FIELD_NUMBER: _ClassVar[int]
+    experiment: str
+    speedup: float
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    memory_peak_bytes: int
+    baseline_memory_peak_bytes: int
+    is_edited: bool
+    def __init__(self, experiment: _Optional[str] = ..., speedup: _Optional[float] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., memory_peak_bytes: _Optional[int] = ..., baseline_memory_peak_bytes: _Optional[int] = ..., is_edited: _Optional[bool] = ...) -> None: ...
 
 class SearchExperimentsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")

@@ -1,6 +1,5 @@
 """The Speedups API: start a search for a job's settings, and read what earlier ones proved."""
 
-from trimtab_core.names import full_name
 from trimtab_optimizer.speedup.lifecycle import SpeedupLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
 
@@ -12,5 +11,5 @@ class SpeedupsApi(api.SpeedupsBase):
     async def start_speedup(self, message: api.StartSpeedupRequest) -> api.Experiment:
         return await self._speedups.start(message)
 
-    async def list_speedups(self, message: api.ListSpeedupsRequest) -> api.ListSpeedupsReply:
-        return api.ListSpeedupsReply(await self._speedups.concluded(full_name(message.job)))
+    async def find_settings(self, message: api.FindSettingsRequest) -> api.ProvedSettings:
+        return await self._speedups.find_settings(message)

@@ -12,6 +12,7 @@ from trimtab_experiments.speedups import PARAMETER, SPEEDUP, UNCHANGED, Metric
 from trimtab_experiments.states import State
 from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.secrets.marks import refuse_marks
+from trimtab_optimizer.speedup.decisions.reuse import proved_for
 from trimtab_protos.trimtab.collector.v1 import JobDeleted
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.events import Event
@@ -58,13 +59,11 @@ class SpeedupLifecycle:
             if await self._lifecycle.create(experiment, api.Caller()):
                 return experiment
 
-    async def concluded(self, job: str) -> list[api.Experiment]:
-        """The latest first."""
-        found = [e for e in await self._records.speedups_of(job) if e.state == State.SUCCEEDED]
-        for speedup in filter(None, (each.speedup for each in found)):
-            # They tell of other jobs, and a trainer's token is enough to read this.
-            speedup.lessons = []
-        return found
+    async def find_settings(self, request: api.FindSettingsRequest) -> api.ProvedSettings:
+        _check_command(request)
+        job, command = full_name(request.job), Masker().command(request.command)
+        earlier = await self._records.speedups_of(job)
+        return proved_for(job, command, request.site or api.Site(), earlier)
 
     async def on_job_deleted(self, event: Event) -> None:
         job = full_name(event.data_as(JobDeleted).job, "data.job")
@@ -87,11 +86,15 @@ def resume(experiment: api.Experiment) -> None:
     states.enter(experiment, State.RUNNING, "The experiment was resumed")
 
 
-def _check(request: api.StartSpeedupRequest) -> None:
+def _check_command(request: api.StartSpeedupRequest | api.FindSettingsRequest) -> None:
     if not request.command:
         raise InvalidInputError("command: give the words of the job's command")
     if len(bytes(request)) > _MAX_REQUEST_BYTES:
         raise InvalidInputError("command: it is too long; use at most 256 KiB")
+
+
+def _check(request: api.StartSpeedupRequest) -> None:
+    _check_command(request)
     if not 0 <= request.timeout_seconds <= _MAX_SECONDS:
         raise InvalidInputError(f"timeout_seconds: it must be from 0 to {_MAX_SECONDS}")
     if request.memory_limit_bytes < 0:

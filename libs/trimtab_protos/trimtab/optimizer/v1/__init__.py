@@ -44,6 +44,7 @@ __all__ = (
     "ExperimentsStub",
     "Export",
     "ExportExperimentRequest",
+    "FindSettingsRequest",
     "Gain",
     "GetExperimentRequest",
     "Importance",
@@ -54,8 +55,6 @@ __all__ = (
     "ListExperimentsRequest",
     "ListOperatorsReply",
     "ListOperatorsRequest",
-    "ListSpeedupsReply",
-    "ListSpeedupsRequest",
     "LogChunk",
     "Measurement",
     "NameRequest",
@@ -69,6 +68,7 @@ __all__ = (
     "PlannedRun",
     "ProfileRound",
     "ProfileSearch",
+    "ProvedSettings",
     "ReadLogRequest",
     "Reading",
     "Rejection",
@@ -1549,6 +1549,34 @@ default_message_pool.register_message(
 
 
 @dataclass(eq=False, repr=False)
+class FindSettingsRequest(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR.message_types_by_name[
+            "FindSettingsRequest"
+        ]
+
+    job: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    command: "list[str]" = betterproto2.field(
+        2, betterproto2.TYPE_STRING, repeated=True
+    )
+    """
+    With its secrets masked.
+    """
+
+    site: "Site | None" = betterproto2.field(
+        3, betterproto2.TYPE_MESSAGE, optional=True
+    )
+
+
+default_message_pool.register_message(
+    "trimtab.optimizer.v1", "FindSettingsRequest", FindSettingsRequest
+)
+
+
+@dataclass(eq=False, repr=False)
 class Gain(betterproto2.Message):
     """
     The best trial beside the baseline, by the first objective.
@@ -1818,42 +1846,6 @@ class ListOperatorsRequest(betterproto2.Message):
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "ListOperatorsRequest", ListOperatorsRequest
-)
-
-
-@dataclass(eq=False, repr=False)
-class ListSpeedupsReply(betterproto2.Message):
-    @betterproto2.staticproperty
-    @staticmethod
-    def DESCRIPTOR() -> Descriptor:
-        return TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR.message_types_by_name[
-            "ListSpeedupsReply"
-        ]
-
-    experiments: "list[Experiment]" = betterproto2.field(
-        1, betterproto2.TYPE_MESSAGE, repeated=True
-    )
-
-
-default_message_pool.register_message(
-    "trimtab.optimizer.v1", "ListSpeedupsReply", ListSpeedupsReply
-)
-
-
-@dataclass(eq=False, repr=False)
-class ListSpeedupsRequest(betterproto2.Message):
-    @betterproto2.staticproperty
-    @staticmethod
-    def DESCRIPTOR() -> Descriptor:
-        return TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR.message_types_by_name[
-            "ListSpeedupsRequest"
-        ]
-
-    job: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
-
-
-default_message_pool.register_message(
-    "trimtab.optimizer.v1", "ListSpeedupsRequest", ListSpeedupsRequest
 )
 
 
@@ -2267,6 +2259,41 @@ class ProfileSearch(betterproto2.Message):
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "ProfileSearch", ProfileSearch
+)
+
+
+@dataclass(eq=False, repr=False)
+class ProvedSettings(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR.message_types_by_name[
+            "ProvedSettings"
+        ]
+
+    experiment: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    speedup: "float" = betterproto2.field(2, betterproto2.TYPE_DOUBLE)
+
+    changes: "list[Change]" = betterproto2.field(
+        3, betterproto2.TYPE_MESSAGE, repeated=True
+    )
+    """
+    Only their `setting`, `to` and `effect`.
+    """
+
+    memory_peak_bytes: "int" = betterproto2.field(4, betterproto2.TYPE_INT64)
+
+    baseline_memory_peak_bytes: "int" = betterproto2.field(5, betterproto2.TYPE_INT64)
+
+    is_edited: "bool" = betterproto2.field(6, betterproto2.TYPE_BOOL)
+    """
+    Whether the script has changed since.
+    """
+
+
+default_message_pool.register_message(
+    "trimtab.optimizer.v1", "ProvedSettings", ProvedSettings
 )
 
 
@@ -3803,23 +3830,23 @@ class SpeedupsStub(betterproto2_grpclib.ServiceStub):
             metadata=metadata,
         )
 
-    async def list_speedups(
+    async def find_settings(
         self,
-        message: "ListSpeedupsRequest",
+        message: "FindSettingsRequest",
         *,
         timeout: "float | None" = None,
         deadline: "Deadline | None" = None,
         metadata: "MetadataLike | None" = None,
-    ) -> "ListSpeedupsReply":
+    ) -> "ProvedSettings":
         """
-        A job's speedups that have come to a conclusion, the latest first, without their trials.
-        It takes the trainer token too, since `trimtab run --tuned` calls it.
+        What the latest speedup of a like command on a like machine has proved. NOT_FOUND says why
+        there is nothing. It takes the trainer token too, so it shows no command, path or finding.
         """
 
         return await self._unary_unary(
-            "/trimtab.optimizer.v1.Speedups/ListSpeedups",
+            "/trimtab.optimizer.v1.Speedups/FindSettings",
             message,
-            ListSpeedupsReply,
+            ProvedSettings,
             timeout=timeout,
             deadline=deadline,
             metadata=metadata,
@@ -3851,7 +3878,7 @@ TRIMTAB_OPTIMIZER_V1_EVENTS_PROTO_DESCRIPTOR = default_google_proto_descriptor_p
     b'\n!trimtab/optimizer/v1/events.proto\x12\x14trimtab.optimizer.v1\x1a\x1cgoogle/protobuf/struct.proto"\xb6\x03\n\nTrialEvent\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x10\n\x03job\x18\x03 \x01(\tR\x03job\x12\x16\n\x06number\x18\x04 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12D\n\x06values\x18\x07 \x03(\x0b2,.trimtab.optimizer.v1.TrialEvent.ValuesEntryR\x06values\x12G\n\x07metrics\x18\x08 \x03(\x0b2-.trimtab.optimizer.v1.TrialEvent.MetricsEntryR\x07metrics\x1aQ\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12,\n\x05value\x18\x02 \x01(\x0b2\x16.google.protobuf.ValueR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"\xb8\x01\n\nTrialUsage\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x18\n\x07running\x18\x04 \x01(\x08R\x07running\x12D\n\ncontainers\x18\x05 \x03(\x0b2$.trimtab.optimizer.v1.TrialContainerR\ncontainers"\xb6\x02\n\x0eTrialContainer\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04host\x18\x02 \x01(\tR\x04host\x12\x1d\n\nruntime_id\x18\x03 \x01(\tR\truntimeId\x12 \n\tcpu_cores\x18\x04 \x01(\x01H\x00R\x08cpuCores\x88\x01\x01\x12&\n\x0cmemory_bytes\x18\x05 \x01(\x03H\x01R\x0bmemoryBytes\x88\x01\x01\x122\n\x04gpus\x18\x06 \x03(\x0b2\x1e.trimtab.optimizer.v1.TrialGpuR\x04gpus\x12@\n\trequested\x18\x07 \x01(\x0b2".trimtab.optimizer.v1.TrialRequestR\trequestedB\x0c\n\n_cpu_coresB\x0f\n\r_memory_bytes"b\n\x0cTrialRequest\x12\x1b\n\tcpu_cores\x18\x01 \x01(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x12\n\x04gpus\x18\x03 \x01(\x01R\x04gpus"c\n\x08TrialGpu\x12\x12\n\x04uuid\x18\x01 \x01(\tR\x04uuid\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x17\n\x04busy\x18\x03 \x01(\x01H\x00R\x04busy\x88\x01\x01B\x07\n\x05_busy"\x80\x02\n\x12ExperimentFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x124\n\x04best\x18\x07 \x01(\x0b2 .trimtab.optimizer.v1.TrialEventR\x04best\x12\x1a\n\x08revision\x18\x08 \x01(\x03R\x08revision\x12\x1e\n\nassessment\x18\t \x01(\tR\nassessment"9\n\x11ExperimentDeleted\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uidb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b"\n'trimtab/optimizer/v1/speedups_api.proto\x12\x14trimtab.optimizer.v1\x1a&trimtab/optimizer/v1/experiments.proto\x1a#trimtab/optimizer/v1/speedups.proto\"\xc8\x01\n\x13StartSpeedupRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site\x12,\n\x12memory_limit_bytes\x18\x04 \x01(\x03R\x10memoryLimitBytes\x12'\n\x0ftimeout_seconds\x18\x05 \x01(\x01R\x0etimeoutSeconds\"'\n\x13ListSpeedupsRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\"W\n\x11ListSpeedupsReply\x12B\n\x0bexperiments\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\x0bexperiments2\xcb\x01\n\x08Speedups\x12[\n\x0cStartSpeedup\x12).trimtab.optimizer.v1.StartSpeedupRequest\x1a .trimtab.optimizer.v1.Experiment\x12b\n\x0cListSpeedups\x12).trimtab.optimizer.v1.ListSpeedupsRequest\x1a'.trimtab.optimizer.v1.ListSpeedupsReplyb\x06proto3"
+    b'\n\'trimtab/optimizer/v1/speedups_api.proto\x12\x14trimtab.optimizer.v1\x1a&trimtab/optimizer/v1/experiments.proto\x1a#trimtab/optimizer/v1/speedups.proto"\xc8\x01\n\x13StartSpeedupRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site\x12,\n\x12memory_limit_bytes\x18\x04 \x01(\x03R\x10memoryLimitBytes\x12\'\n\x0ftimeout_seconds\x18\x05 \x01(\x01R\x0etimeoutSeconds"q\n\x13FindSettingsRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site"\x88\x02\n\x0eProvedSettings\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x18\n\x07speedup\x18\x02 \x01(\x01R\x07speedup\x126\n\x07changes\x18\x03 \x03(\x0b2\x1c.trimtab.optimizer.v1.ChangeR\x07changes\x12*\n\x11memory_peak_bytes\x18\x04 \x01(\x03R\x0fmemoryPeakBytes\x12;\n\x1abaseline_memory_peak_bytes\x18\x05 \x01(\x03R\x17baselineMemoryPeakBytes\x12\x1b\n\tis_edited\x18\x06 \x01(\x08R\x08isEdited2\xc8\x01\n\x08Speedups\x12[\n\x0cStartSpeedup\x12).trimtab.optimizer.v1.StartSpeedupRequest\x1a .trimtab.optimizer.v1.Experiment\x12_\n\x0cFindSettings\x12).trimtab.optimizer.v1.FindSettingsRequest\x1a$.trimtab.optimizer.v1.ProvedSettingsb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_VIEWS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
     b'\n trimtab/optimizer/v1/views.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$trimtab/optimizer/v1/optimizer.proto"\xb0\x01\n\x18SearchExperimentsRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x12\n\x04only\x18\x02 \x03(\tR\x04only\x120\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n\tpage_size\x18\x04 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken"\xa5\x01\n\nImportance\x12D\n\x06shares\x18\x01 \x03(\x0b2,.trimtab.optimizer.v1.Importance.SharesEntryR\x06shares\x12\x16\n\x06trials\x18\x02 \x01(\x05R\x06trials\x1a9\n\x0bSharesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x012\xd8\x01\n\x0fExperimentViews\x12o\n\x11SearchExperiments\x12..trimtab.optimizer.v1.SearchExperimentsRequest\x1a*.trimtab.optimizer.v1.ListExperimentsReply\x12T\n\rGetImportance\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Importanceb\x06proto3'
@@ -4386,12 +4413,10 @@ class SpeedupsBase(betterproto2_grpclib.ServiceBase):
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
 
-    async def list_speedups(
-        self, message: "ListSpeedupsRequest"
-    ) -> "ListSpeedupsReply":
+    async def find_settings(self, message: "FindSettingsRequest") -> "ProvedSettings":
         """
-        A job's speedups that have come to a conclusion, the latest first, without their trials.
-        It takes the trainer token too, since `trimtab run --tuned` calls it.
+        What the latest speedup of a like command on a like machine has proved. NOT_FOUND says why
+        there is nothing. It takes the trainer token too, so it shows no command, path or finding.
         """
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
@@ -4404,12 +4429,12 @@ class SpeedupsBase(betterproto2_grpclib.ServiceBase):
         response = await self.start_speedup(request)
         await stream.send_message(response)
 
-    async def __rpc_list_speedups(
-        self, stream: "grpclib.server.Stream[ListSpeedupsRequest, ListSpeedupsReply]"
+    async def __rpc_find_settings(
+        self, stream: "grpclib.server.Stream[FindSettingsRequest, ProvedSettings]"
     ) -> None:
         request = await stream.recv_message()
         assert request is not None
-        response = await self.list_speedups(request)
+        response = await self.find_settings(request)
         await stream.send_message(response)
 
     def __mapping__(self) -> "dict[str, grpclib.const.Handler]":
@@ -4420,10 +4445,10 @@ class SpeedupsBase(betterproto2_grpclib.ServiceBase):
                 StartSpeedupRequest,
                 Experiment,
             ),
-            "/trimtab.optimizer.v1.Speedups/ListSpeedups": grpclib.const.Handler(
-                self.__rpc_list_speedups,
+            "/trimtab.optimizer.v1.Speedups/FindSettings": grpclib.const.Handler(
+                self.__rpc_find_settings,
                 grpclib.const.Cardinality.UNARY_UNARY,
-                ListSpeedupsRequest,
-                ListSpeedupsReply,
+                FindSettingsRequest,
+                ProvedSettings,
             ),
         }
