@@ -133,6 +133,9 @@ def _sized(spec: Launch) -> Launch:
         whose = f"the role {spec.role} of {spec.job}" if spec.role else spec.job
         tell(f"--sized: {whose} has no history yet. This run is measured for the next.")
         return spec
+    if advice.memory_leak_bytes_per_hour:
+        tell(f"--sized: {spec.job} leaked memory, and no size is safe until the leak is mended.")
+        return spec
     if advice.memory_bytes is None:
         tell(
             f"--sized: no run of {spec.job} shows what it needs. This one is measured for the next."
