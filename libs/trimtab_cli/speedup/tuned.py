@@ -27,6 +27,8 @@ def with_proved_settings(spec: Launch) -> Launch:
         if not spec.probe or is_disabled():
             raise WrongStateError("the probe is off, and it is what applies the settings")
         proved = asyncio.run(_ask(spec))
+        if not proved.changes:
+            raise WrongStateError(proved.why_none)
         settings = {each.setting: each.to for each in proved.changes}
         check_settings(settings, proved.experiment)
         limit = host_limit(spec.memory_limit_bytes, 0).bytes

@@ -1308,20 +1308,22 @@ class FindSettingsRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., site: _Optional[_Union[Site, _Mapping]] = ...) -> None: ...
 
 class ProvedSettings(_message.Message):
-    __slots__ = ("experiment", "speedup", "changes", "memory_peak_bytes", "baseline_memory_peak_bytes", "is_edited")
+    __slots__ = ("experiment", "speedup", "changes", "memory_peak_bytes", "baseline_memory_peak_bytes", "is_edited", "why_none")
     EXPERIMENT_FIELD_NUMBER: _ClassVar[int]
     SPEEDUP_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     BASELINE_MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
     IS_EDITED_FIELD_NUMBER: _ClassVar[int]
+    WHY_NONE_FIELD_NUMBER: _ClassVar[int]
     experiment: str
     speedup: float
     changes: _containers.RepeatedCompositeFieldContainer[Change]
     memory_peak_bytes: int
     baseline_memory_peak_bytes: int
     is_edited: bool
-    def __init__(self, experiment: _Optional[str] = ..., speedup: _Optional[float] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., memory_peak_bytes: _Optional[int] = ..., baseline_memory_peak_bytes: _Optional[int] = ..., is_edited: _Optional[bool] = ...) -> None: ...
+    why_none: str
+    def __init__(self, experiment: _Optional[str] = ..., speedup: _Optional[float] = ..., changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., memory_peak_bytes: _Optional[int] = ..., baseline_memory_peak_bytes: _Optional[int] = ..., is_edited: _Optional[bool] = ..., why_none: _Optional[str] = ...) -> None: ...
 
 class SearchExperimentsRequest(_message.Message):
     __slots__ = ("text", "only", "since", "page_size", "page_token")

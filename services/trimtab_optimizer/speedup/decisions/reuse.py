@@ -5,7 +5,6 @@ A trainer's token is enough to ask, so the answers show nothing of a command, a 
 
 from collections.abc import Sequence
 
-from trimtab_core.errors import NotFoundError
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import Reason
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -16,21 +15,21 @@ _CURE = "`trimtab speedup` searches for settings"
 def proved_for(
     job: str, command: Sequence[str], here: api.Site, experiments: Sequence[api.Experiment]
 ) -> api.ProvedSettings:
-    """`experiments` are the job's, the latest first. `NotFoundError` says why none holds."""
+    """`experiments` are the job's, the latest first."""
     left = [each for each in experiments if _speedup(each).result]
     if not left:
-        raise NotFoundError(f"nothing has been proved for {job}; {_CURE}")
+        return _none(f"nothing has been proved for {job}; {_CURE}")
     for likeness in range(len(_differences(left[0], command, here))):
         alike = [each for each in left if not _differences(each, command, here)[likeness]]
         if not alike:
             difference = _differences(left[0], command, here)[likeness]
-            raise NotFoundError(f"{job} was measured {difference}, in {left[0].name}; {_CURE}")
+            return _none(f"{job} was measured {difference}, in {left[0].name}; {_CURE}")
         left = alike
     # A search that ran out of time does not undo what an earlier one proved.
     latest = next((each for each in left if each.reason != Reason.TIME_LIMIT), left[0])
     result, site = _speedup(latest).result, _speedup(latest).site or api.Site()
     if not (result and result.changes and result.baseline and result.winner):
-        raise NotFoundError(f"nothing has been proved for {job}: {latest.name} found no gain")
+        return _none(f"nothing has been proved for {job}: {latest.name} found no gain")
     return api.ProvedSettings(
         experiment=latest.name,
         speedup=result.speedup,
@@ -54,6 +53,10 @@ def _differences(experiment: api.Experiment, command: Sequence[str], here: api.S
         "on a machine with another processor" * (then.processor != here.processor),
         "on a machine with another number of cores" * (then.cores != here.cores),
     ]
+
+
+def _none(why: str) -> api.ProvedSettings:
+    return api.ProvedSettings(why_none=why)
 
 
 def _speedup(experiment: api.Experiment) -> api.Speedup:

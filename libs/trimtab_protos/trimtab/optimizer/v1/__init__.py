@@ -2291,6 +2291,11 @@ class ProvedSettings(betterproto2.Message):
     Whether the script has changed since.
     """
 
+    why_none: "str" = betterproto2.field(7, betterproto2.TYPE_STRING)
+    """
+    If nothing has been proved, only this is set.
+    """
+
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "ProvedSettings", ProvedSettings
@@ -3839,8 +3844,8 @@ class SpeedupsStub(betterproto2_grpclib.ServiceStub):
         metadata: "MetadataLike | None" = None,
     ) -> "ProvedSettings":
         """
-        What the latest speedup of a like command on a like machine has proved. NOT_FOUND says why
-        there is nothing. It takes the trainer token too, so it shows no command, path or finding.
+        What the latest speedup of a like command on a like machine has proved. It takes the trainer
+        token too, so it shows no command, path or finding.
         """
 
         return await self._unary_unary(
@@ -3878,7 +3883,7 @@ TRIMTAB_OPTIMIZER_V1_EVENTS_PROTO_DESCRIPTOR = default_google_proto_descriptor_p
     b'\n!trimtab/optimizer/v1/events.proto\x12\x14trimtab.optimizer.v1\x1a\x1cgoogle/protobuf/struct.proto"\xb6\x03\n\nTrialEvent\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x10\n\x03job\x18\x03 \x01(\tR\x03job\x12\x16\n\x06number\x18\x04 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x05 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x06 \x01(\tR\x06reason\x12D\n\x06values\x18\x07 \x03(\x0b2,.trimtab.optimizer.v1.TrialEvent.ValuesEntryR\x06values\x12G\n\x07metrics\x18\x08 \x03(\x0b2-.trimtab.optimizer.v1.TrialEvent.MetricsEntryR\x07metrics\x1aQ\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12,\n\x05value\x18\x02 \x01(\x0b2\x16.google.protobuf.ValueR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"\xb8\x01\n\nTrialUsage\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x18\n\x07running\x18\x04 \x01(\x08R\x07running\x12D\n\ncontainers\x18\x05 \x03(\x0b2$.trimtab.optimizer.v1.TrialContainerR\ncontainers"\xb6\x02\n\x0eTrialContainer\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04host\x18\x02 \x01(\tR\x04host\x12\x1d\n\nruntime_id\x18\x03 \x01(\tR\truntimeId\x12 \n\tcpu_cores\x18\x04 \x01(\x01H\x00R\x08cpuCores\x88\x01\x01\x12&\n\x0cmemory_bytes\x18\x05 \x01(\x03H\x01R\x0bmemoryBytes\x88\x01\x01\x122\n\x04gpus\x18\x06 \x03(\x0b2\x1e.trimtab.optimizer.v1.TrialGpuR\x04gpus\x12@\n\trequested\x18\x07 \x01(\x0b2".trimtab.optimizer.v1.TrialRequestR\trequestedB\x0c\n\n_cpu_coresB\x0f\n\r_memory_bytes"b\n\x0cTrialRequest\x12\x1b\n\tcpu_cores\x18\x01 \x01(\x01R\x08cpuCores\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x12\n\x04gpus\x18\x03 \x01(\x01R\x04gpus"c\n\x08TrialGpu\x12\x12\n\x04uuid\x18\x01 \x01(\tR\x04uuid\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\x12\x17\n\x04busy\x18\x03 \x01(\x01H\x00R\x04busy\x88\x01\x01B\x07\n\x05_busy"\x80\x02\n\x12ExperimentFinished\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x10\n\x03job\x18\x06 \x01(\tR\x03job\x124\n\x04best\x18\x07 \x01(\x0b2 .trimtab.optimizer.v1.TrialEventR\x04best\x12\x1a\n\x08revision\x18\x08 \x01(\x03R\x08revision\x12\x1e\n\nassessment\x18\t \x01(\tR\nassessment"9\n\x11ExperimentDeleted\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uidb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_SPEEDUPS_API_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n\'trimtab/optimizer/v1/speedups_api.proto\x12\x14trimtab.optimizer.v1\x1a&trimtab/optimizer/v1/experiments.proto\x1a#trimtab/optimizer/v1/speedups.proto"\xc8\x01\n\x13StartSpeedupRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site\x12,\n\x12memory_limit_bytes\x18\x04 \x01(\x03R\x10memoryLimitBytes\x12\'\n\x0ftimeout_seconds\x18\x05 \x01(\x01R\x0etimeoutSeconds"q\n\x13FindSettingsRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site"\x88\x02\n\x0eProvedSettings\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x18\n\x07speedup\x18\x02 \x01(\x01R\x07speedup\x126\n\x07changes\x18\x03 \x03(\x0b2\x1c.trimtab.optimizer.v1.ChangeR\x07changes\x12*\n\x11memory_peak_bytes\x18\x04 \x01(\x03R\x0fmemoryPeakBytes\x12;\n\x1abaseline_memory_peak_bytes\x18\x05 \x01(\x03R\x17baselineMemoryPeakBytes\x12\x1b\n\tis_edited\x18\x06 \x01(\x08R\x08isEdited2\xc8\x01\n\x08Speedups\x12[\n\x0cStartSpeedup\x12).trimtab.optimizer.v1.StartSpeedupRequest\x1a .trimtab.optimizer.v1.Experiment\x12_\n\x0cFindSettings\x12).trimtab.optimizer.v1.FindSettingsRequest\x1a$.trimtab.optimizer.v1.ProvedSettingsb\x06proto3'
+    b'\n\'trimtab/optimizer/v1/speedups_api.proto\x12\x14trimtab.optimizer.v1\x1a&trimtab/optimizer/v1/experiments.proto\x1a#trimtab/optimizer/v1/speedups.proto"\xc8\x01\n\x13StartSpeedupRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site\x12,\n\x12memory_limit_bytes\x18\x04 \x01(\x03R\x10memoryLimitBytes\x12\'\n\x0ftimeout_seconds\x18\x05 \x01(\x01R\x0etimeoutSeconds"q\n\x13FindSettingsRequest\x12\x10\n\x03job\x18\x01 \x01(\tR\x03job\x12\x18\n\x07command\x18\x02 \x03(\tR\x07command\x12.\n\x04site\x18\x03 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site"\xa3\x02\n\x0eProvedSettings\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x18\n\x07speedup\x18\x02 \x01(\x01R\x07speedup\x126\n\x07changes\x18\x03 \x03(\x0b2\x1c.trimtab.optimizer.v1.ChangeR\x07changes\x12*\n\x11memory_peak_bytes\x18\x04 \x01(\x03R\x0fmemoryPeakBytes\x12;\n\x1abaseline_memory_peak_bytes\x18\x05 \x01(\x03R\x17baselineMemoryPeakBytes\x12\x1b\n\tis_edited\x18\x06 \x01(\x08R\x08isEdited\x12\x19\n\x08why_none\x18\x07 \x01(\tR\x07whyNone2\xc8\x01\n\x08Speedups\x12[\n\x0cStartSpeedup\x12).trimtab.optimizer.v1.StartSpeedupRequest\x1a .trimtab.optimizer.v1.Experiment\x12_\n\x0cFindSettings\x12).trimtab.optimizer.v1.FindSettingsRequest\x1a$.trimtab.optimizer.v1.ProvedSettingsb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_VIEWS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
     b'\n trimtab/optimizer/v1/views.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a$trimtab/optimizer/v1/optimizer.proto"\xb0\x01\n\x18SearchExperimentsRequest\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x12\n\x04only\x18\x02 \x03(\tR\x04only\x120\n\x05since\x18\x03 \x01(\x0b2\x1a.google.protobuf.TimestampR\x05since\x12\x1b\n\tpage_size\x18\x04 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken"\xa5\x01\n\nImportance\x12D\n\x06shares\x18\x01 \x03(\x0b2,.trimtab.optimizer.v1.Importance.SharesEntryR\x06shares\x12\x16\n\x06trials\x18\x02 \x01(\x05R\x06trials\x1a9\n\x0bSharesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x012\xd8\x01\n\x0fExperimentViews\x12o\n\x11SearchExperiments\x12..trimtab.optimizer.v1.SearchExperimentsRequest\x1a*.trimtab.optimizer.v1.ListExperimentsReply\x12T\n\rGetImportance\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Importanceb\x06proto3'
@@ -4415,8 +4420,8 @@ class SpeedupsBase(betterproto2_grpclib.ServiceBase):
 
     async def find_settings(self, message: "FindSettingsRequest") -> "ProvedSettings":
         """
-        What the latest speedup of a like command on a like machine has proved. NOT_FOUND says why
-        there is nothing. It takes the trainer token too, so it shows no command, path or finding.
+        What the latest speedup of a like command on a like machine has proved. It takes the trainer
+        token too, so it shows no command, path or finding.
         """
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
