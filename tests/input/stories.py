@@ -204,7 +204,7 @@ def experiment(name, value="a"):
         ("Experiments/StopExperiment", named),
         ("Callers/Attend", attending | {"outcome": {"metrics": {"throughput": 1}}}),
         ("Speedups/StartSpeedup", {"job": f"odd/{name}", "command": ["python", value]}),
-        ("?Speedups/ListSpeedups", {"job": f"odd/{name}"}),
+        ("?Speedups/FindSettings", {"job": f"odd/{name}", "command": ["python", value]}),
     ]
 
 

@@ -38,8 +38,8 @@ FOR_TRAINERS = (
     "/trimtab.collector.v1.Reports/",
     "/trimtab.switch.v1.TraceSwitches/Watch",
     "/trimtab.switch.v1.TraceSwitches/Acknowledge",
-    # For `trimtab run --tuned`. It shows no other job, and the command's secrets are masked.
-    "/trimtab.optimizer.v1.Speedups/ListSpeedups",
+    # For `trimtab run --tuned`. It shows settings, and no command, path or finding.
+    "/trimtab.optimizer.v1.Speedups/FindSettings",
 )
 FOR_READERS = (
     *("/metrics", "/debug/prom/metrics", "/prom/det-state-metrics", "/prom/det-http-sd-config"),
