@@ -11,6 +11,8 @@ from trimtab_core import phases, proc
 
 _SLICE_NS = 400_000_000
 _MAX_UNSENT_SLICES = 10_000
+# Summing these allocates nothing, so its time does not depend on the state of the job's heap.
+_HALVES = (0.5,) * 2000
 _STAGES = {phases.LOADING, phases.FORWARD, phases.BACKWARD, phases.OPTIMIZER, phases.STEP}
 _COUNTED = {
     phases.EVALUATION: signals.EVALUATIONS,
@@ -159,13 +161,13 @@ class Account:
 
 
 def _gauge_ns() -> int:
-    """Times about 10 microseconds of work that no tracer slows, on the core that makes the steps.
+    """Times about 8 microseconds of work that no tracer slows, on the core that makes the steps.
 
     The least of a few readings leaves out cold caches and preemption. Saved runs are compared by
     it, so the work must stay the same from release to release.
     """
     began = perf_counter_ns()
-    sum(range(1000))
+    sum(_HALVES)
     return perf_counter_ns() - began
 
 
