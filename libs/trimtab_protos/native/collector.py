@@ -123,6 +123,18 @@ ReadCaptureRequest = _class(_file.message_types_by_name["ReadCaptureRequest"])
 DeleteJobRequest = _class(_file.message_types_by_name["DeleteJobRequest"])
 DeleteJobReply = _class(_file.message_types_by_name["DeleteJobReply"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_DIFF_PROTO_DESCRIPTOR
+DiffRunsRequest = _class(_file.message_types_by_name["DiffRunsRequest"])
+SummarizeRunRequest = _class(_file.message_types_by_name["SummarizeRunRequest"])
+RunSummary = _class(_file.message_types_by_name["RunSummary"])
+RunTotals = _class(_file.message_types_by_name["RunTotals"])
+PhaseTime = _class(_file.message_types_by_name["PhaseTime"])
+StackTime = _class(_file.message_types_by_name["StackTime"])
+Diff = _class(_file.message_types_by_name["Diff"])
+FunctionChange = _class(_file.message_types_by_name["FunctionChange"])
+SetupDifference = _class(_file.message_types_by_name["SetupDifference"])
+Gate = _class(_file.message_types_by_name["Gate"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_LIVE_PROTO_DESCRIPTOR
 GetUseRequest = _class(_file.message_types_by_name["GetUseRequest"])
 Use = _class(_file.message_types_by_name["Use"])

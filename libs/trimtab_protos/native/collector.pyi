@@ -1274,6 +1274,189 @@ class DeleteJobReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class DiffRunsRequest(_message.Message):
+    __slots__ = ("job", "old_run", "new_run", "baseline", "fail_on_slowdown")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    OLD_RUN_FIELD_NUMBER: _ClassVar[int]
+    NEW_RUN_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    FAIL_ON_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    old_run: str
+    new_run: str
+    baseline: RunSummary
+    fail_on_slowdown: float
+    def __init__(self, job: _Optional[str] = ..., old_run: _Optional[str] = ..., new_run: _Optional[str] = ..., baseline: _Optional[_Union[RunSummary, _Mapping]] = ..., fail_on_slowdown: _Optional[float] = ...) -> None: ...
+
+class SummarizeRunRequest(_message.Message):
+    __slots__ = ("job", "run")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    run: str
+    def __init__(self, job: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+
+class RunSummary(_message.Message):
+    __slots__ = ("trimtab_run_summary", "totals", "setup", "blocks", "phases", "stacks", "gauge_seconds", "on_core_share", "queued_share", "on_gpu")
+    class SetupEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TRIMTAB_RUN_SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    TOTALS_FIELD_NUMBER: _ClassVar[int]
+    SETUP_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    PHASES_FIELD_NUMBER: _ClassVar[int]
+    STACKS_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ON_CORE_SHARE_FIELD_NUMBER: _ClassVar[int]
+    QUEUED_SHARE_FIELD_NUMBER: _ClassVar[int]
+    ON_GPU_FIELD_NUMBER: _ClassVar[int]
+    trimtab_run_summary: int
+    totals: RunTotals
+    setup: _containers.ScalarMap[str, str]
+    blocks: _containers.RepeatedScalarFieldContainer[float]
+    phases: _containers.RepeatedCompositeFieldContainer[PhaseTime]
+    stacks: _containers.RepeatedCompositeFieldContainer[StackTime]
+    gauge_seconds: float
+    on_core_share: float
+    queued_share: float
+    on_gpu: bool
+    def __init__(self, trimtab_run_summary: _Optional[int] = ..., totals: _Optional[_Union[RunTotals, _Mapping]] = ..., setup: _Optional[_Mapping[str, str]] = ..., blocks: _Optional[_Iterable[float]] = ..., phases: _Optional[_Iterable[_Union[PhaseTime, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[StackTime, _Mapping]]] = ..., gauge_seconds: _Optional[float] = ..., on_core_share: _Optional[float] = ..., queued_share: _Optional[float] = ..., on_gpu: _Optional[bool] = ...) -> None: ...
+
+class RunTotals(_message.Message):
+    __slots__ = ("job", "run_id", "state", "started_at", "seconds", "steps", "step_seconds", "work_per_step", "ranks", "rank", "goodput", "memory_peak_bytes", "gpu_memory_peak_bytes")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    STARTED_AT_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEP_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WORK_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    GOODPUT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GPU_MEMORY_PEAK_BYTES_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    run_id: str
+    state: str
+    started_at: _timestamp_pb2.Timestamp
+    seconds: float
+    steps: int
+    step_seconds: float
+    work_per_step: float
+    ranks: int
+    rank: int
+    goodput: float
+    memory_peak_bytes: int
+    gpu_memory_peak_bytes: int
+    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., steps: _Optional[int] = ..., step_seconds: _Optional[float] = ..., work_per_step: _Optional[float] = ..., ranks: _Optional[int] = ..., rank: _Optional[int] = ..., goodput: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., gpu_memory_peak_bytes: _Optional[int] = ...) -> None: ...
+
+class PhaseTime(_message.Message):
+    __slots__ = ("name", "seconds_per_step", "error", "count")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    seconds_per_step: float
+    error: float
+    count: int
+    def __init__(self, name: _Optional[str] = ..., seconds_per_step: _Optional[float] = ..., error: _Optional[float] = ..., count: _Optional[int] = ...) -> None: ...
+
+class StackTime(_message.Message):
+    __slots__ = ("phase", "where", "library_call", "seconds_per_step", "samples", "is_waiting", "interpreting_samples")
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    LIBRARY_CALL_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    IS_WAITING_FIELD_NUMBER: _ClassVar[int]
+    INTERPRETING_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    phase: str
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    library_call: str
+    seconds_per_step: float
+    samples: float
+    is_waiting: bool
+    interpreting_samples: float
+    def __init__(self, phase: _Optional[str] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., library_call: _Optional[str] = ..., seconds_per_step: _Optional[float] = ..., samples: _Optional[float] = ..., is_waiting: _Optional[bool] = ..., interpreting_samples: _Optional[float] = ...) -> None: ...
+
+class Diff(_message.Message):
+    __slots__ = ("slowdown", "interval", "changes", "shared_slowdown", "rest_slowdown", "rest_interval", "machine_slowdown", "old", "new", "differences", "notes", "gate")
+    SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    SHARED_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    REST_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    REST_INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_SLOWDOWN_FIELD_NUMBER: _ClassVar[int]
+    OLD_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    DIFFERENCES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    GATE_FIELD_NUMBER: _ClassVar[int]
+    slowdown: float
+    interval: _containers.RepeatedScalarFieldContainer[float]
+    changes: _containers.RepeatedCompositeFieldContainer[FunctionChange]
+    shared_slowdown: float
+    rest_slowdown: float
+    rest_interval: _containers.RepeatedScalarFieldContainer[float]
+    machine_slowdown: float
+    old: RunTotals
+    new: RunTotals
+    differences: _containers.RepeatedCompositeFieldContainer[SetupDifference]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    gate: Gate
+    def __init__(self, slowdown: _Optional[float] = ..., interval: _Optional[_Iterable[float]] = ..., changes: _Optional[_Iterable[_Union[FunctionChange, _Mapping]]] = ..., shared_slowdown: _Optional[float] = ..., rest_slowdown: _Optional[float] = ..., rest_interval: _Optional[_Iterable[float]] = ..., machine_slowdown: _Optional[float] = ..., old: _Optional[_Union[RunTotals, _Mapping]] = ..., new: _Optional[_Union[RunTotals, _Mapping]] = ..., differences: _Optional[_Iterable[_Union[SetupDifference, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., gate: _Optional[_Union[Gate, _Mapping]] = ...) -> None: ...
+
+class FunctionChange(_message.Message):
+    __slots__ = ("function", "file", "line", "seconds_per_step", "old_seconds_per_step", "new_seconds_per_step", "library_call", "where", "phase")
+    FUNCTION_FIELD_NUMBER: _ClassVar[int]
+    FILE_FIELD_NUMBER: _ClassVar[int]
+    LINE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    OLD_SECONDS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    NEW_SECONDS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
+    LIBRARY_CALL_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    function: str
+    file: str
+    line: int
+    seconds_per_step: float
+    old_seconds_per_step: float
+    new_seconds_per_step: float
+    library_call: str
+    where: _containers.RepeatedCompositeFieldContainer[Place]
+    phase: str
+    def __init__(self, function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., seconds_per_step: _Optional[float] = ..., old_seconds_per_step: _Optional[float] = ..., new_seconds_per_step: _Optional[float] = ..., library_call: _Optional[str] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., phase: _Optional[str] = ...) -> None: ...
+
+class SetupDifference(_message.Message):
+    __slots__ = ("name", "old", "new")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OLD_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    old: str
+    new: str
+    def __init__(self, name: _Optional[str] = ..., old: _Optional[str] = ..., new: _Optional[str] = ...) -> None: ...
+
+class Gate(_message.Message):
+    __slots__ = ("threshold", "passed", "reason")
+    THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    PASSED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    threshold: float
+    passed: bool
+    reason: str
+    def __init__(self, threshold: _Optional[float] = ..., passed: _Optional[bool] = ..., reason: _Optional[str] = ...) -> None: ...
+
 class GetUseRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

@@ -1,0 +1,128 @@
+"""Compares two runs' summaries, and decides the gate."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+
+import numpy as np
+
+from trimtab_analysis.diff.changes import changes
+from trimtab_analysis.diff.drift import split
+from trimtab_analysis.diff.ledger import PAUSES, Ledger
+from trimtab_analysis.diff.machine import UNMOVED, read_machine
+from trimtab_analysis.diff.setups import differences, unknowns
+from trimtab_core import phases
+from trimtab_core.states import RunState
+from trimtab_protos.trimtab.collector.v1 import Diff, Gate, RunSummary, RunTotals
+from trimtab_search.statistics import ratio_interval
+
+# However even its steps are, no run repeats more closely than this.
+_LEAST_ERROR = 0.02
+# An interval that the steps cannot bound reaches this many times the ratio, either way.
+_UNBOUNDED = 10.0
+_OTHER_WORK = 1.05
+_PAUSE_NAMES = {phases.EVALUATION: "evaluation", phases.CHECKPOINT: "save"}
+_ENDINGS = {
+    RunState.RUNNING: "is still running",
+    RunState.FAILED: "failed",
+    RunState.OOM_KILLED: "ran out of memory",
+    RunState.LOST: "was lost",
+}
+
+
+def diff_runs(old: RunSummary, new: RunSummary, fail_on_slowdown: float | None = None) -> Diff:
+    """Summaries from outside must have passed `check_summary`."""
+    diff = Diff(old=old.totals, new=new.totals, differences=differences(old.setup, new.setup))
+    diff.notes = [*_about_run("old", old), *_about_run("new", new)]
+    if old.blocks and new.blocks:
+        ledger = Ledger(old, new)
+        if machine := read_machine(old, new):
+            diff.machine_slowdown = math.exp(machine.log)
+        found = split(ledger, UNMOVED if old.on_gpu and new.on_gpu else machine)
+        diff.slowdown, diff.interval = ledger.slowdown, _interval(old, new, ledger)
+        diff.shared_slowdown = ledger.slowdown / found.rest
+        diff.rest_slowdown, diff.rest_interval = found.rest, list(found.interval)
+        diff.changes = changes(ledger, found)
+        diff.notes += _about_steps(old, new, ledger)
+    diff.notes += unknowns(old.setup, new.setup)
+    if fail_on_slowdown is not None:
+        diff.gate = _gate(diff, fail_on_slowdown)
+    return diff
+
+
+def _gate(diff: Diff, threshold: float) -> Gate:
+    limit = f"{100 * threshold:g}%"
+    if diff.rest_slowdown is None or diff.shared_slowdown is None:
+        return Gate(threshold, False, "The gate fails, since the runs' speeds cannot be compared.")
+    rest, shared = diff.rest_slowdown - 1, diff.shared_slowdown - 1
+    beyond = f"beyond what all functions share, the time for the same work changed by {rest:+.1%}"
+    if rest > threshold:
+        return Gate(threshold, False, f"The gate fails: {beyond}, and {limit} is allowed.")
+    reason = f"The gate passes: {beyond}, and {limit} is allowed."
+    if shared > threshold:
+        reason += f" It does not count the {shared:+.1%} that they share."
+    if (most := diff.rest_interval[1] - 1) > threshold:
+        reason += f" These runs cannot rule out {most:+.0%}; longer ones would tell."
+    return Gate(threshold, True, reason)
+
+
+def _interval(old: RunSummary, new: RunSummary, ledger: Ledger) -> list[float]:
+    bounds = None
+    if min(len(old.blocks), len(new.blocks)) > 1:
+        bounds = ratio_interval(
+            *([b / fmean(run.blocks) for b in run.blocks] for run in (new, old))
+        )
+    low, high = np.clip(bounds or (0, math.inf), 1 / _UNBOUNDED, _UNBOUNDED).tolist()
+    pauses = np.array([entry.phase in PAUSES for entry in ledger.entries])
+    in_pauses = sum(
+        (pauses @ side.covariance @ pauses) / side.seconds.sum() ** 2
+        for side in (ledger.old, ledger.new)
+    )
+    further = math.hypot(_LEAST_ERROR, 2 * math.sqrt(max(0.0, in_pauses)))
+    below, above = (min(math.hypot(math.log(each), further), 10) for each in (low, high))
+    return [ledger.slowdown / math.exp(below), ledger.slowdown * math.exp(above)]
+
+
+def _about_run(which: str, run: RunSummary) -> Iterator[str]:
+    totals = run.totals or RunTotals()
+    if ending := _ENDINGS.get(totals.state):  # type: ignore[call-overload]
+        compared = ", and the steps that it made are compared" if run.blocks else ""
+        yield f"The {which} run {ending}{compared}."
+    if not run.blocks and totals.steps:
+        yield (
+            f"The {which} run made too few steps to time: it takes four, and over a second of "
+            "them after the first."
+        )
+    elif not run.blocks:
+        yield (
+            f"No steps were seen in the {which} run. `trimtab run` finds those of PyTorch and JAX; "
+            "in any other loop, put `with trimtab.init().step():` around each."
+        )
+
+
+def _about_steps(old: RunSummary, new: RunSummary, ledger: Ledger) -> Iterator[str]:
+    before, after = old.totals or RunTotals(), new.totals or RunTotals()
+    if not (before.work_per_step and after.work_per_step):
+        yield (
+            "The work in a step is not known for both runs, so steps count as equal. "
+            "`job.step(work=N)` gives it."
+        )
+    elif not 1 / _OTHER_WORK < ledger.work_ratio < _OTHER_WORK:
+        yield (
+            f"A new step does {ledger.work_ratio:.3g} times the work of an old one, and times are "
+            "compared for the same work."
+        )
+    counted = {entry.phase for entry in ledger.entries}
+    for phase in (*old.phases, *new.phases):
+        if phase.name not in counted and phase.name in _PAUSE_NAMES:
+            yield (
+                f"One {_PAUSE_NAMES[phase.name]} or more, in one run, is left out: the other may "
+                "have ended before its first."
+            )
+    if max(before.ranks, after.ranks) > 1:
+        yield (
+            f"The times are those of the rank that the others wait for: rank {before.rank} in the "
+            f"old run, and rank {after.rank} in the new."
+        )
+    if new.on_gpu:
+        yield "On a GPU, time shows in the function that waits for the device."

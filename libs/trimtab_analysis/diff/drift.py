@@ -1,0 +1,197 @@
+"""Tells the slowdown that all functions share from that of a few.
+
+Many accounts fit two runs: the machine was slower by some factor, and some functions changed by
+themselves. Each account is weighed by how well it fits the ledger, given the noise of timers and
+samples, and by how likely it was beforehand. It is likely that few functions changed, that they
+gained time, and that the machine changed as the probe's gauge says, or not at all.
+
+So the time of one function says little of the machine, however large it is: the small phases and
+the gauge can outvote it. A sleep is expected to take as long on any machine.
+"""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from trimtab_analysis.arrays import Floats, Mask
+from trimtab_analysis.diff.ledger import Ledger
+from trimtab_analysis.diff.machine import UNMOVED, Reading
+from trimtab_core import phases
+
+# How far a phase, or a function within it, strays from the machine's factor, as a share of its
+# time: at the least, and for each unit of that factor's logarithm. Python and matrix code differ.
+_UNEVEN = 0.025
+_UNEVEN_WITH_DRIFT = 0.15
+_UNEVEN_WITH_WORK = 0.4
+# What runs in the interpreter strays together, and by more.
+_UNEVEN_IN_PYTHON = 0.5
+# No entry repeats to within less than this share of a step.
+_GRAIN = 0.003
+# How far the logarithm of the machine's factor strays from 0 if there is no reading.
+_UNGAUGED_ERROR = 0.12
+# The chances, beforehand: that the job does not follow the gauge, as on a GPU; that something
+# slowed even its sleeps; that one more function changed; and that such a function gained time.
+_IGNORES_GAUGE = 0.15
+_SLOWS_SLEEPS = 0.05
+_ONE_MORE = 0.4
+_GAINS = 0.75
+# The usual size of a change, as a share of a step.
+_CHANGE = 0.3
+_MOST_CULPRITS = 8
+_FACTORS = 140
+_DRAWS = 4000
+_SIGNIFICANT = 3.0
+
+
+@dataclass(frozen=True)
+class Split:
+    """The slowdown that is left once the shared one is set apart, and the entries that hold it."""
+
+    rest: float
+    interval: tuple[float, float]
+    # By entry: the seconds that it gained beyond the shared slowdown, and their covariance.
+    gained: Floats
+    covariance: Floats
+    # The entries that changed by themselves, in the likeliest account.
+    culprits: Mask
+
+    def stands_out(self, entries: Mask) -> bool:
+        error = math.sqrt(max(0.0, self.covariance[entries][:, entries].sum()))
+        is_significant = abs(self.gained[entries].sum()) > _SIGNIFICANT * error
+        return bool(is_significant or (entries & self.culprits).any())
+
+
+@dataclass(frozen=True)
+class _Account:
+    """Some groups of entries changed. The arrays are by the machine's factor."""
+
+    groups: tuple[int, ...]
+    log_weights: Floats
+    # What the groups gained together, as a share of the new step, and its standard error.
+    gains: Floats
+    errors: Floats
+
+    @property
+    def log_weight(self) -> float:
+        return float(np.logaddexp.reduce(self.log_weights))
+
+
+def split(ledger: Ledger, machine: Reading | None) -> Split:
+    model = _Model(ledger, machine)
+    accounts = [best := model.account(())]
+    # Each round adds one group to the likeliest account, for as long as that is likelier still.
+    for _ in range(min(_MOST_CULPRITS, len(model.groups))):
+        others = [n for n in range(len(model.groups)) if n not in best.groups]
+        longer = [model.account((*best.groups, number)) for number in others]
+        accounts += longer
+        if np.logaddexp.reduce([each.log_weight for each in longer]) < best.log_weight:
+            break
+        best = max(longer, key=lambda each: each.log_weight)
+    low, rest, high = _quantiles_of_rest(accounts)
+    likeliest = int(best.log_weights.argmax())
+    step = ledger.new.seconds.sum()
+    return Split(
+        rest,
+        (low, high),
+        model.residuals[likeliest] * step,
+        model.covariances[likeliest] * step**2,
+        model.groups[list(best.groups)].sum(axis=0) > 0,
+    )
+
+
+class _Model:
+    """Generalised least squares at each factor on a grid. Times are shares of the new step."""
+
+    def __init__(self, ledger: Ledger, machine: Reading | None) -> None:
+        step = ledger.new.seconds.sum()
+        old, new = ledger.old.seconds / step, ledger.new.seconds / step
+        logs, self._log_priors = _factors(ledger.slowdown, machine)
+        # The grid comes twice: with sleeps that keep their length, and with all slowed alike.
+        computes = np.array([not entry.is_waiting for entry in ledger.entries])
+        drifts = np.concatenate([np.outer(logs, computes), np.outer(logs, np.ones(len(old)))])
+        factors = np.exp(drifts)
+        self.residuals: Floats = new - old * factors
+        uneven = np.hypot(_UNEVEN, _UNEVEN_WITH_DRIFT * drifts)
+        # Some functions' time goes with the steps, and that of others with the work in them.
+        uneven = np.hypot(uneven, min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio))))
+        sizes = np.minimum(old * factors, new + old * factors / 2)
+        alike = (ledger.phase_of[:, None] == ledger.phase_of) + np.eye(len(old))
+        self.covariances: Floats = (
+            (ledger.new.covariance + ledger.old.covariance * _outer(factors)) / step**2
+            + _outer(uneven * sizes) * alike
+            + _outer(_UNEVEN_IN_PYTHON * drifts * sizes * ledger.interpreted)
+            + np.eye(len(old)) * _GRAIN**2
+        )
+        self.groups = _groups(ledger)
+        directions = self.groups * (old * ledger.slowdown + new + 1e-9)
+        directions /= directions.sum(axis=1, keepdims=True)
+        precisions = np.linalg.pinv(self.covariances, hermitian=True)
+        weighed = np.einsum("fij,fj->fi", precisions, self.residuals)
+        misfit = (weighed * self.residuals).sum(axis=1) + np.linalg.slogdet(self.covariances)[1]
+        self._log_priors -= misfit / 2
+        self._pulls: Floats = weighed @ directions.T
+        self._overlaps: Floats = directions @ precisions @ directions.T
+        self._size = _CHANGE * max(1.0, 1 / ledger.slowdown)
+
+    def account(self, groups: tuple[int, ...]) -> _Account:
+        chosen = np.array(groups, np.int64)
+        overlaps, pulls = self._overlaps[:, chosen][:, :, chosen], self._pulls[:, chosen]
+        covariances = np.linalg.inv(overlaps + np.eye(len(chosen)) / self._size**2)
+        gains = np.einsum("fij,fj->fi", covariances, pulls)
+        fit = (gains * pulls).sum(axis=1) + np.linalg.slogdet(covariances / self._size**2)[1]
+        chances = np.where(gains > 0, _GAINS, 1 - _GAINS) * 2 * _ONE_MORE / len(self.groups)
+        return _Account(
+            groups,
+            self._log_priors + fit / 2 + np.log(chances).sum(axis=1),
+            gains.sum(axis=1),
+            np.sqrt(np.maximum(covariances.sum(axis=(1, 2)), 0)),
+        )
+
+
+def _factors(slowdown: float, machine: Reading | None) -> tuple[Floats, Floats]:
+    """The logarithms of the factors to try, and of their chances in each half of the grid."""
+    known = (0, machine.log if machine else 0, math.log(slowdown))
+    logs = np.linspace(min(known) - 0.6, max(known) + 0.6, _FACTORS)
+    drift = _density(logs, Reading(0, _UNGAUGED_ERROR))
+    if machine is not None:
+        drift = (1 - _IGNORES_GAUGE) * _density(logs, machine)
+        drift += _IGNORES_GAUGE * _density(logs, UNMOVED)
+    chances = (1 - _SLOWS_SLEEPS) * drift, _SLOWS_SLEEPS * _density(logs, Reading(0, _CHANGE))
+    return logs, np.log(np.concatenate(chances))
+
+
+def _density(logs: Floats, around: Reading) -> Floats:
+    """Student's t with four degrees of freedom, less its constant. Its tails rule nothing out."""
+    return (1 + ((logs - around.log) / around.error) ** 2 / 4) ** -2.5 / around.error
+
+
+def _outer(rows: Floats) -> Floats:
+    return rows[:, :, None] * rows[:, None, :]
+
+
+def _groups(ledger: Ledger) -> Mask:
+    """The sets of entries that one edit could change: a function, a phase, or the model."""
+    members: defaultdict[object, set[int]] = defaultdict(set)
+    for number, entry in enumerate(ledger.entries):
+        members[entry].add(number)
+        members["phase", entry.phase].add(number)
+        for function in filter(None, (entry.function, entry.helper)):
+            members["function", function].add(number)
+        if phases.FORWARD in entry.phase or phases.BACKWARD in entry.phase:
+            members["model"].add(number)
+    numbers = np.arange(len(ledger.entries))
+    return np.unique([np.isin(numbers, list(each)) for each in members.values()], axis=0)
+
+
+def _quantiles_of_rest(accounts: list[_Account]) -> list[float]:
+    """The middle and the 95% interval over all accounts. The seed keeps a gate repeatable."""
+    log_weights, gains, errors = (
+        np.concatenate([getattr(each, name) for each in accounts])
+        for name in ("log_weights", "gains", "errors")
+    )
+    weights, chance = np.exp(log_weights - log_weights.max()), np.random.default_rng(0)
+    drawn = chance.choice(len(weights), _DRAWS, p=weights / weights.sum())
+    gained = np.quantile(chance.normal(gains[drawn], errors[drawn]), (0.025, 0.5, 0.975))
+    return [1 / (1 - min(float(each), 0.999)) for each in gained]

@@ -1,0 +1,1 @@
+"""What each run ran with, its summary, and what changed between two runs."""
