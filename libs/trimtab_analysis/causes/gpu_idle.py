@@ -6,6 +6,9 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.causes.cause import Cause
+from trimtab_analysis.profiles.found import Found, Note
+from trimtab_analysis.profiles.run import Run
+from trimtab_analysis.profiles.starvation import starved_gpus
 from trimtab_analysis.traces.replay import Remedy
 from trimtab_analysis.traces.suspicion import NOTABLE_STALL, Basis, Suspicion, Usual
 from trimtab_analysis.traces.trace import Gpu, Kind, Trace
@@ -114,4 +117,9 @@ def _listed(times: list[NamedTime], whole: float) -> str:
     return "; ".join(f"{each.name}, {seconds(each.seconds)}" for each in shown or times[:1])
 
 
-CAUSE = Cause("gpu_idle", in_trace=in_trace)
+def in_profiles(run: Run) -> Iterator[Found | Note]:
+    yield from starved_gpus(run, CAUSE.name)
+
+
+# NVML's samples are coarse, so their silence does not overrule a trace.
+CAUSE = Cause("gpu_idle", in_profiles, in_trace, profiles_decide=lambda run: False)

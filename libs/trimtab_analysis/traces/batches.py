@@ -6,6 +6,7 @@ from math import inf
 
 import numpy as np
 
+from trimtab.probe.cuda import OVERLAPPED
 from trimtab_analysis import arrays
 from trimtab_analysis.traces.spans import CHECKPOINT, STEP, Label, Spans, lay_out
 from trimtab_analysis.traces.trace import Trace
@@ -17,6 +18,8 @@ _UNKNOWN_THREAD = -1
 
 
 def sdk_label(name: str, is_collective: bool, group: str = "") -> Label:
+    # A collective on a stream of its own is hidden by design, so it takes none of a step's time.
+    is_collective &= not name.endswith(OVERLAPPED)
     return Label(name, is_collective, group, overlaps=name == "ddp_all_reduce")
 
 
