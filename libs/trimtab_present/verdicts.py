@@ -35,6 +35,8 @@ _LEAST_SHARE_SHOWN = 0.01
 
 def headline(diagnosis: Diagnosis) -> str:
     ranks = f" of {counted(len(diagnosis.splits), 'rank')}" if diagnosis.splits else ""
+    if diagnosis.splits and (diagnosis.world_size or 0) > len(diagnosis.splits):
+        ranks = f" of {len(diagnosis.splits):,} of {diagnosis.world_size:,} ranks"
     subject = diagnosis.job or f"The trace{ranks}"
     pace = ""
     if diagnosis.step_seconds:
@@ -60,7 +62,8 @@ def headline(diagnosis: Diagnosis) -> str:
     if diagnosis.findings[0].cause == CauseName.HANG:
         return f"{subject} {_HANG_PREDICATES.get(diagnosis.state, 'hangs')}."
     if not diagnosis.job:
-        return f"{subject} is slow in {slow_steps(diagnosis)}{pace}."
+        # A profiler's trace may mark no steps.
+        return f"{subject} is slow{f' in {slow_steps(diagnosis)}{pace}' if pace else ''}."
     if diagnosis.state == DiagnosisState.SLOW:
         since = f"since step {diagnosis.first_step:,}" if diagnosis.first_step else "from the start"
         return f"{subject} has been slow {since}{pace}."

@@ -11,6 +11,7 @@ from trimtab_analysis.causes import (
     debug_mode,
     evaluation,
     garbage_collection,
+    gpu_idle,
     hang,
     host_contention,
     memory_growth,
@@ -38,6 +39,7 @@ CAUSES = [
     workload_imbalance.CAUSE,
     stage_imbalance.CAUSE,
     communication.CAUSE,
+    gpu_idle.CAUSE,
     unexplained.CAUSE,
 ]
 

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from trimtab_cli.output import console, print_table, say, state_cell
+from trimtab_cli.show.gpu_time import print_gpu_time
 from trimtab_core.units import format_seconds
 from trimtab_present import verdicts
 from trimtab_present.wording import ago, counted
@@ -22,11 +23,14 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
         say()
         for sentence in about_the_run:
             _say_wrapped(sentence, "")
+    blamed = {rank for finding in diagnosis.findings for rank in finding.ranks}
+    if diagnosis.gpu_time:
+        say()
+        print_gpu_time(diagnosis.gpu_time, blamed)
     # A few traced steps are no guide to a finding that took the whole run to show.
-    if diagnosis.splits and (diagnosis.time is None or len(diagnosis.splits) > 1):
+    elif diagnosis.splits and (diagnosis.time is None or len(diagnosis.splits) > 1):
         say()
         say("In the traced steps:", "dim")
-        blamed = {rank for finding in diagnosis.findings for rank in finding.ranks}
         _print_splits(diagnosis.splits, blamed)
 
 
