@@ -43,7 +43,7 @@ class Backlog:
         self._label_numbers: dict[Label, int] = {}
         self._step_count = self._span_count = self._last_step = 0
         self._first_start_ns: int | None = None
-        self._stepping_ns = 0
+        self._stepping_ns = self._first_duration_ns = 0
         self.dropped = 0
 
     def add(self, steps: Sequence[StepRecord], spans: Sequence[SpanRecord]) -> None:
@@ -52,7 +52,7 @@ class Backlog:
             self.dropped += self._steps.extend([*times, (min(math.ceil(w), 2**62) for w in work)])
             self._step_count += len(steps)
             if self._first_start_ns is None:
-                self._first_start_ns = steps[0][1]
+                _, self._first_start_ns, self._first_duration_ns, _ = steps[0]
             self._last_step, start, duration, _ = steps[-1]
             self._stepping_ns = max(self._stepping_ns, start + duration - self._first_start_ns)
         if spans:
@@ -82,6 +82,7 @@ class Backlog:
         counters.dropped = self.dropped + dropped_elsewhere
         counters.last_step = self._last_step
         counters.stepping_seconds = self._stepping_ns / 1e9
+        counters.later_steps_seconds = max(0, self._stepping_ns - self._first_duration_ns) / 1e9
         return bool(self._steps or self._spans)
 
     def _number_of(self, label: Label) -> int:
