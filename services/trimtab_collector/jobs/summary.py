@@ -95,12 +95,8 @@ def _not_replaced(owners: Sequence[Member]) -> list[Member]:
 
 
 def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]) -> RoleUsage:
-    # The kubelet knows nothing of GPUs, but a process in a pod does.
-    on_gpus = [
-        each.usage.gpu_memory_peak_bytes
-        for each in everyone
-        if each.usage is not None and each.role == role
-    ]
+    # The kubelet knows nothing of GPUs or leaks, but a process in a pod does.
+    in_role = [each.usage for each in everyone if each.usage is not None and each.role == role]
     usages = [member.usage for member in members if member.usage is not None]
     requests = [member.requested or Resources() for member in members]
     has_pods = any(member.kind == MemberKind.POD for member in members)
@@ -117,6 +113,8 @@ def _role_usage(role: str, members: Sequence[Member], everyone: Sequence[Member]
         cpu_p95_cores=max(usage.cpu_p95_cores for usage in usages),
         cpu_peak_cores=max(usage.cpu_peak_cores for usage in usages),
         memory_peak_bytes=max(usage.memory_peak_bytes for usage in usages),
-        gpu_memory_peak_bytes=max(on_gpus),
+        gpu_memory_peak_bytes=max(usage.gpu_memory_peak_bytes for usage in in_role),
+        memory_leak_bytes_per_hour=max(usage.memory_leak_bytes_per_hour for usage in in_role),
+        gpu_memory_leak_bytes_per_hour=max(u.gpu_memory_leak_bytes_per_hour for u in in_role),
         oom_killed=any(m.state == RunState.OOM_KILLED or m.oom_killed for m in members),
     )
