@@ -48,11 +48,13 @@ def finding_of(hang: Hang) -> Finding:
     for fault in dict.fromkeys(blame.fault for blame in hang.blames):
         ranks = sorted({r for blame in hang.blames if blame.fault is fault for r in blame.ranks})
         clauses.append(_SUMMARIES[fault].format(who=format_ranks(ranks)))
+    # An operation that every member is in looks the same whether it is stuck or under way.
+    doubt = ", unless it was dumped as it ran" if first.fault is Fault.INSIDE else ""
     finding = Finding(
         cause=CauseName.HANG,
         ranks=list(hang.culprits),
         slowdown=1.0,
-        summary=f"The job hangs: {'; '.join(clauses)}.",
+        summary=f"The job hangs{doubt}: {'; '.join(clauses)}.",
         evidence=[_evidence(blame, job) for blame in hang.blames[:_MOST_BLAMES]],
         advice=_ADVICE[first.fault],
     )

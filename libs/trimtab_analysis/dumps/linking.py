@@ -46,10 +46,13 @@ def shared_groups(dumps: Sequence[Dump]) -> list[SharedGroup]:
                 groups[key] = SharedGroup(entry.group, entry.description, ranks)
             groups[key].entries.setdefault(dump.rank, []).append(entry)
     names: set[str] = set()
+    everyone = range(max(known, default=-1) + 1)
+    unheard = set(everyone) - {dump.rank for dump in dumps}
     for group in groups.values():
+        # Where no dump lists the members, a rank that left no dump may be one.
         if not group.ranks:
             is_everyone = group.name == _DEFAULT_GROUP
-            group.ranks = range(max(known) + 1) if is_everyone else sorted(group.entries)
+            group.ranks = everyone if is_everyone else sorted({*group.entries, *unheard})
         if group.name in names:
             group.name += f" of rank {group.ranks[0]}"
         names.add(group.name)

@@ -17,14 +17,16 @@ from trimtab_analysis.dumps.progress import Operation, Progress
 
 
 class Fault(Enum):
+    """The most telling first."""
+
+    # They have enqueued something other than their peers have.
+    MISMATCH = auto()
     # They have not enqueued what others wait in, and are held up by no other rank.
     ABSENT = auto()
     # They do not report as completed what their peers have completed.
     STOPPED = auto()
     # They have enqueued it, but their devices have not begun it, as their peers' have.
     NOT_STARTED = auto()
-    # They have enqueued something other than their peers have.
-    MISMATCH = auto()
     # Everyone else has arrived, and nothing is known of them.
     UNHEARD = auto()
     # They wait for each other, in different operations.
@@ -83,12 +85,12 @@ def _most_telling(blames: list[Blame], job: Job) -> tuple[Blame, ...]:
 
     def order(blame: Blame) -> tuple[int, bool, int, int]:
         heads = [job.pending[peer][0] for peer in blame.peers if job.pending.get(peer)]
-        is_first = any(head.group == blame.operation.group for head in heads)
-        return blame.fault.value, not is_first, -len(blame.ranks), -len(blame.peers)
+        is_first = all(head.group == blame.operation.group for head in heads)
+        return blame.fault.value, not is_first, -len(blame.ranks), len(blame.peers)
 
     kept: list[Blame] = []
     told: set[int] = set()
-    for blame in sorted(blames, key=lambda each: (each.fault is not Fault.MISMATCH, order(each))):
+    for blame in sorted(blames, key=order):
         if not told.issuperset(blame.ranks):
             kept.append(blame)
             told.update(blame.ranks)
@@ -160,26 +162,20 @@ def _not_started(job: Job) -> Iterator[Blame]:
 
 def _unheard(job: Job) -> list[Blame]:
     """A send or receive counts only where no collective does, as a whole stage may be behind it."""
+    in_collectives = [
+        (job.is_at_head(holders), _blame(Fault.UNHEARD, unheard, holders))
+        for group, holders in job.oldest()
+        if (unheard := job.missing.intersection(group.ranks))
+        and len(holders) + len(unheard) == len(group.ranks)
+    ]
+    in_transfers = [
+        Blame(Fault.UNHEARD, (pending[0].peer,), pending[0], (rank,))
+        for rank, pending in job.pending.items()
+        if pending and pending[0].peer is not None and pending[0].peer in job.missing
+    ]
+    behind_other_work = [] if any(_inside(job)) else [blame for _, blame in in_collectives]
     return (
-        [
-            _blame(Fault.UNHEARD, unheard, holders)
-            for group, holders in job.oldest()
-            if (unheard := job.missing.intersection(group.ranks))
-            and len(holders) + len(unheard) == len(group.ranks)
-            and job.is_at_head(holders)
-        ]
-        or [
-            Blame(Fault.UNHEARD, (pending[0].peer,), pending[0], (rank,))
-            for rank, pending in job.pending.items()
-            if pending and pending[0].peer is not None and pending[0].peer in job.missing
-        ]
-        or [
-            _blame(Fault.UNHEARD, unheard, holders)
-            for group, holders in job.oldest()
-            if (unheard := job.missing.intersection(group.ranks))
-            and len(holders) + len(unheard) == len(group.ranks)
-            and not any(_inside(job))
-        ]
+        [blame for at_head, blame in in_collectives if at_head] or in_transfers or behind_other_work
     )
 
 
