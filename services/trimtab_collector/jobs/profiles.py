@@ -64,26 +64,29 @@ class Profiles:
         return Listing(run_id, attempt, await self._profiles.find(query, fields={"packed": 0}))
 
     async def verdict(self, listing: Listing) -> Verdict:
-        by_place: dict[tuple[int, int], list[Document]] = {}
-        for entry in sorted(listing.entries, key=lambda each: -each["seconds"]):
-            by_place.setdefault((entry["attempt"], entry["rank"]), []).append(entry)
-        latest = {rank: found[0] for (n, rank), found in by_place.items() if n == listing.attempt}
-        if not latest:
+        hosts = {e["rank"]: e["host"] for e in listing.entries if e["attempt"] == listing.attempt}
+        if not hosts:
             return Verdict()
         key = (listing.run_id, listing.attempt, listing.version)
         if (verdict := self._verdicts.get(key)) is None:
-            ranks = choose_ranks({rank: each["busy_share"] for rank, each in latest.items()})
-            earlier = dict(sorted((p for p in by_place if p[0] < listing.attempt), reverse=True))
-            places = list(earlier.items())[:_MOST_EARLIER_ATTEMPTS]
-            places += [(listing.attempt, rank) for rank in ranks]
-            ids = [each["_id"] for p in places for each in by_place[p][:_MOST_PROCESSES_OF_A_RANK]]
-            profiles = list(map(_profile, await self._profiles.find({"_id": {"$in": ids}})))
-            hosts = {rank: each["host"] for rank, each in latest.items()}
-            verdict = await asyncio.to_thread(judge, profiles, hosts)
+            verdict = await asyncio.to_thread(judge, await self.chosen(listing), hosts)
             if len(self._verdicts) >= _KEPT_VERDICTS:
                 self._verdicts.clear()
             self._verdicts[key] = verdict
         return verdict
+
+    async def chosen(self, listing: Listing) -> list[native.Profile]:
+        """The profiles of as many ranks as are judged, and of one rank in each earlier attempt."""
+        by_place: dict[tuple[int, int], list[Document]] = {}
+        for entry in sorted(listing.entries, key=lambda each: -each["seconds"]):
+            by_place.setdefault((entry["attempt"], entry["rank"]), []).append(entry)
+        latest = {rank: found[0] for (n, rank), found in by_place.items() if n == listing.attempt}
+        ranks = choose_ranks({rank: each["busy_share"] for rank, each in latest.items()})
+        earlier = dict(sorted((p for p in by_place if p[0] < listing.attempt), reverse=True))
+        places = list(earlier.items())[:_MOST_EARLIER_ATTEMPTS]
+        places += [(listing.attempt, rank) for rank in ranks]
+        ids = [each["_id"] for p in places for each in by_place[p][:_MOST_PROCESSES_OF_A_RANK]]
+        return list(map(_profile, await self._profiles.find({"_id": {"$in": ids}})))
 
     async def of_run(self, run_id: str) -> AsyncIterator[native.Profile]:
         async for stored in self._profiles.scan({"run_id": run_id}):

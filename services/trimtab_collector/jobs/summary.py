@@ -53,12 +53,14 @@ def usage_of(members: Sequence[Member]) -> list[RoleUsage]:
 def progress_of(members: Sequence[Member]) -> Progress:
     counters = [member.counters for member in members if member.counters is not None]
     speeds = [each.steps / each.stepping_seconds for each in counters if each.stepping_seconds > 0]
+    later = [each.later_steps_seconds / (each.steps - 1) for each in counters if each.steps > 1]
     return Progress(
         ranks=len({member.rank for member in members if member.rank is not None}),
         steps=max((each.steps for each in counters), default=0),
         steps_per_second=min(speeds, default=0.0),
         spans=sum(each.spans for each in counters),
         dropped=sum(each.dropped for each in counters),
+        step_seconds=max(later, default=0.0),
     )
 
 
