@@ -3,3 +3,7 @@
 TRIAL_VARIABLE = "TRIMTAB_TRIAL"
 # Begins a line of a trial's output that `job.log` wrote. The rest is a JSON object of metrics.
 LOGGED_PREFIX = "trimtab-metrics: "
+# Set in a trial that Trimtab guards and measures, to a JSON object that `trimtab.trial` reads.
+MEASURED_VARIABLE = "TRIMTAB_MEASURED"
+# The metric that such a trial reports: work a second, or steps where the work is not seen.
+STEADY_THROUGHPUT = "steady_throughput"

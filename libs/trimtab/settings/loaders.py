@@ -32,6 +32,7 @@ class Loader:
     workers: int = 0
     # The batches that its workers load ahead.
     prefetched: int = 0
+    is_persistent: bool = False
     epochs: int = 0
     # The batches given in all, and in this epoch.
     batches: int = 0
@@ -110,7 +111,7 @@ class _Watcher:
         known.epochs, known.position = known.epochs + 1, 0
         for check in known.before_epoch:
             check(loader)
-        known.workers = loader.num_workers
+        known.workers, known.is_persistent = loader.num_workers, loader.persistent_workers
         known.prefetched = loader.num_workers * (loader.prefetch_factor or 0)
         return known
 

@@ -94,6 +94,9 @@ class Loop:
         self._in_call = True
         return True
 
+    def is_step(self, function: Function) -> bool:
+        return function is self._leader
+
     def abandon_call(self) -> None:
         self._in_call = False
         self._forward.leave()

@@ -1,0 +1,76 @@
+"""The supervisor's process. `tune` runs it as each trial's command, and reads what it prints."""
+
+import argparse
+import json
+import os
+import pickle
+import signal
+import statistics
+import sys
+from contextlib import suppress
+
+from trimtab.settings import check_settings
+from trimtab_cli.trial.plan import StoppingRule, TrialPlan, TrialResult
+from trimtab_cli.trial.supervisor import supervise
+from trimtab_core import linux
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import LOGGED_PREFIX, STEADY_THROUGHPUT
+
+# The loss is the mean of this last share of the steps, since one batch's says little.
+_LOSS_SHARE = 0.2
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m trimtab_cli.trial")
+    parser.add_argument("--steps", type=int, default=0)
+    parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("--unguarded", action="store_true")
+    parser.add_argument("--piped-from", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("command", nargs="*")
+    options = parser.parse_args()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    linux.signal_when_parent_ends(signal.SIGTERM)
+    if options.piped_from:
+        if os.getppid() != options.piped_from:
+            return 1
+        result = supervise(pickle.load(sys.stdin.buffer), lambda piece: _write(2, piece))
+        _write(1, pickle.dumps(result))
+        return 0
+    values = {name: value for name, _, value in (each.partition("=") for each in options.set)}
+    try:
+        check_settings(values, "--set")
+    except InvalidInputError as error:
+        parser.error(str(error))
+    if not options.command:
+        parser.error("give the command after --")
+    rule = StoppingRule(steps=options.steps)
+    plan = TrialPlan(options.command, values, rule, guard_files=not options.unguarded)
+    return _print(supervise(plan, lambda piece: _write(1, piece)))
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    with suppress(BrokenPipeError):
+        while data:
+            data = data[os.write(descriptor, data) :]
+
+
+def _print(result: TrialResult) -> int:
+    if (found := result.throughput) is None:
+        print(f"\ntrimtab: {result.problem}", file=sys.stderr, flush=True)
+        return result.exit_code or 1
+    metrics = {
+        STEADY_THROUGHPUT: found.work_per_second or found.steps_per_second,
+        "steady_steps_per_second": found.steps_per_second,
+    }
+    if losses := list(result.losses.values()):
+        last = losses[-max(1, round(_LOSS_SHARE * len(losses))) :]
+        metrics["training_loss"] = statistics.mean(last)
+    notes = "".join(f"trimtab: {note}\n" for note in found.notes)
+    print(f"\n{notes}{LOGGED_PREFIX}{json.dumps(metrics)}", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    # Nothing is left to tidy, and Python's own exit would add to every trial.
+    os._exit(main())
