@@ -128,6 +128,7 @@ class Loop:
         source, self._batch_source = self._batch_source, None
         if source is not None and not source.trains:
             source.trains = True
+            self.job.count(signals.EPOCHS, 1)
             self._training_data.put(source.dataset(), True)
         self.job.add_work(max(largest_tensor(each, 3) for each in inputs))
         self.job.count(signals.PARAMETERS, model.size)
@@ -245,6 +246,8 @@ class Loop:
             with suppress(TypeError):
                 loader.dataset = weakref.ref(dataset)
             self._loaders.put(args[0], loader)
+        if loader.trains:
+            self.job.count(signals.EPOCHS, 1)
         return self._begin_loading(loader, None)
 
     @bookkeeping
