@@ -7,12 +7,12 @@ from types import CodeType, FrameType
 
 from trimtab.probe.bytecode import Bytecode
 from trimtab.probe.threads import frames_from
+from trimtab_core.frame_text import INSTALLED
 from trimtab_core.frames import NATIVE, PYTHON, Frame
 
 _OUR_PACKAGE = os.path.dirname(os.path.dirname(__file__))  # noqa: PTH120
 OUR_FOLDERS = (f"{_OUR_PACKAGE}/", f"{_OUR_PACKAGE}_core/", f"{_OUR_PACKAGE}_protos/")
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"  # noqa: PTH120
-_INSTALLED = re.compile(r"/(site|dist)-packages/|/\.cache/|/torchinductor_")
 # Every layer of a PyTorch model is called through these.
 _PLUMBING = ("_call_impl", "_wrapped_call_impl")
 _ANONYMOUS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "<lambda>")
@@ -94,7 +94,7 @@ class FrameTable:
         package = module.partition(".")[0]
         if module in ("__main__", "__mp_main__") or package == (self._main_package or None):
             return ""
-        if _INSTALLED.search(file):
+        if INSTALLED.search(file):
             return package or PYTHON
         if file.startswith((_STANDARD_LIBRARY, "<frozen")):
             return PYTHON

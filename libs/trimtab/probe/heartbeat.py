@@ -15,6 +15,7 @@ _SLOW_STEPS = 8
 _SLOW_NS = 10**9
 _STEPS_TO_GO_BY = 32
 _OVERDUE_NS = 10**9
+_SURELY_OVERDUE_NS = 15 * 10**9
 _OVERDUE_STEPS = 3
 _MAX_UNSENT_READINGS = 100
 
@@ -79,7 +80,8 @@ class Heartbeat:
             return None
         _, start, duration, _ = self._latest_steps[-1]
         now, ended = perf_counter_ns(), start + duration
-        is_overdue = now - ended > max(_OVERDUE_NS, _OVERDUE_STEPS * self._usual_ns)
+        allowed = min(max(_OVERDUE_NS, _OVERDUE_STEPS * self._usual_ns), _SURELY_OVERDUE_NS)
+        is_overdue = now - ended > allowed
         return self._stall.describe(ended, now) if is_overdue else None
 
     def _on_slow_step(self) -> None:

@@ -1,14 +1,22 @@
-"""The traced steps, stalls and checkpoints that ranks report, a document for each rank."""
+"""The traced steps, stalls and checkpoints that ranks report, and the standstills that launchers
+do. Each member has one document."""
 
 from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
+from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank, Traced
 from trimtab_collector.jobs.members import Members, Membership
+from trimtab_collector.jobs.validation import check_range
 from trimtab_collector.migrations import scrub_status
+from trimtab_core.identity import MAX_RANK
 from trimtab_protos.native import collector as native
+from trimtab_protos.trimtab.collector.v1 import Standstill
 from trimtab_runtime.store import Document, Index, Store
 
 _KEPT_CHECKPOINTS = 64
+_MAX_SECONDS = 10**9
+_MAX_STANDSTILL_BYTES = 2**21
+_MAX_STILL_RANK_BYTES = 2**17
+_MAX_STALL_BYTES = 2**19
 
 
 class RankStatuses:
@@ -26,10 +34,13 @@ class RankStatuses:
 
     async def record(self, member: Membership, report: native.ReportRequest) -> None:
         """Most reports hold no trace, stall or checkpoint, and cause no write."""
+        _check(report)
         now, status, saves = datetime.now(UTC), report.status, report.batch.checkpoints
         fields: Document = {}
         if status.HasField("stall"):
             fields |= {"stall": status.stall.SerializeToString(), "stalled_in": report.sequence}
+        if report.HasField("standstill"):
+            fields["standstill"] = report.standstill.SerializeToString()
         if status.HasField("traced"):
             traced, offset = status.traced, report.batch.clock_offset_ns
             fields["traced"] = {
@@ -71,8 +82,30 @@ class RankStatuses:
         ]
         return sorted(ranks, key=lambda each: (each.rank, each.member_id))
 
+    async def launchers(self, run_id: str, attempt: int) -> list[Launcher]:
+        members = await self._members.launchers(run_id, attempt)
+        query = {"run_id": run_id, "attempt": attempt, "standstill": {"$gt": b""}}
+        found = await self._statuses.find(query, fields={"standstill": 1}) if members else []
+        standstills = {each["_id"]: Standstill.parse(each["standstill"]) for each in found}
+        return [
+            Launcher(each["host"], each["state"], each["seen_at"], standstills.get(each["_id"]))
+            for each in members
+        ]
+
     async def delete(self, job: str) -> None:
         await self._statuses.delete({"job": job})
+
+
+def _check(report: native.ReportRequest) -> None:
+    standstill = report.standstill
+    check_range(report.status.stall.ByteSize(), "status.stall's size", _MAX_STALL_BYTES)
+    check_range(standstill.ByteSize(), "standstill's size", _MAX_STANDSTILL_BYTES)
+    check_range(standstill.seconds, "standstill.seconds", _MAX_SECONDS)
+    for each in standstill.ranks:
+        check_range(each.ByteSize(), "standstill.ranks' size", _MAX_STILL_RANK_BYTES)
+        check_range(each.rank, "standstill.ranks.rank", MAX_RANK)
+        check_range(each.world_size, "standstill.ranks.world_size", MAX_RANK)
+        check_range(each.wakes_in_seconds, "standstill.ranks.wakes_in_seconds", _MAX_SECONDS)
 
 
 def _rank(member: Document, status: Document) -> Rank:

@@ -1,10 +1,11 @@
-"""What is known of each rank at the moment of a review."""
+"""What is known of each rank and launcher at the moment of a review."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from trimtab_protos.native.collector import Stall
+from trimtab_protos.trimtab.collector.v1 import Standstill
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,12 @@ class Rank:
     stall: Stall | None = None
     # The step and the seconds of its latest checkpoints.
     checkpoints: Sequence[tuple[int, float]] = ()
+
+
+@dataclass(frozen=True)
+class Launcher:
+    host: str
+    state: str
+    seen_at: datetime
+    # Set while its node stands still.
+    standstill: Standstill | None = None

@@ -48,6 +48,8 @@ class ActiveDiagnosis(BaseModel):
     # With any other: the trace's findings, and until when the profiles may add to them.
     traced: list[bytes] = []
     settle_at: datetime | None = None
+    # Of a hang: since when the job has been seen to move again.
+    moving_since: datetime | None = None
 
 
 class RunDiagnoses(BaseModel):

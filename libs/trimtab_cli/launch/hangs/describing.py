@@ -1,0 +1,124 @@
+"""Finds the thread that holds up a rank that stands still, and says what state it is in."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from trimtab_cli.launch.hangs import places
+from trimtab_cli.launch.hangs.movement import Change, changes, waits_for_helpers
+from trimtab_cli.launch.hangs.processes import Process
+from trimtab_cli.launch.hangs.ranks import Rank
+from trimtab_cli.launch.hangs.stacks import OURS
+from trimtab_protos.trimtab.collector.v1 import Frame, PeerWait, StillRank, ThreadState
+
+_MAX_FRAMES = 60
+_MAX_OTHER_THREADS = 4
+_LONGEST_SLEEP_SECONDS = 10**9
+# The kernel's waits for a lock, and for a signal.
+_BLOCKED_IN = ("futex", "pause", "sigsuspend")
+
+
+class _Suspect(NamedTuple):
+    process: Process
+    change: Change
+    label: str = ""
+
+
+def is_idle_by_design(rank: Rank) -> bool:
+    """Whether it waits for a person or for requests, which may rightly take for ever."""
+    process = rank.process
+    threads = [thread for each in (process, *rank.helpers) for thread in each.threads]
+    if any(each.state == "t" or places.is_in_a_debugger(each.stack) for each in threads):
+        return True
+    if process.main.reads_input or places.serves(process.main.stack):
+        return True
+    # A process group listens too, for its peers.
+    is_distributed = any(t.name.startswith(("pt_gloo", "pt_nccl", "pt_tcp")) for t in threads)
+    if rank.has_stepped or is_distributed or places.peer_wait(process.main.stack):
+        return False
+    return any(each.is_listening for each in process.sockets.values()) or any(
+        places.serves(each.stack) for each in process.threads
+    )
+
+
+def is_a_script(rank: Rank) -> bool:
+    """Tells a job from a Python that is part of a shell command, as with `python -c`."""
+    process = rank.process
+    is_one_liner = "-c" in process.command[1:3] and "multiprocessing" not in str(process.command)
+    return rank.has_stepped or bool(places.peer_wait(process.main.stack)) or not is_one_liner
+
+
+def describe(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[StillRank]:
+    main, *others = changes(earlier[rank.process.pid], rank.process)
+    wait = places.peer_wait(main.now.stack)
+    # A thread that wakes now and then is likelier a heartbeat than a part of the hang.
+    others.sort(key=lambda each: each.has_woken and not each.is_on_a_core)
+    others = [each for each in others if each.now.stack.own_frames]
+    awaited = None if wait or main.now.state == "T" else next(_awaited(rank, others, earlier), None)
+    process, change, label = awaited or _Suspect(rank.process, main)
+    thread = change.now
+    beside = [main, *(each for each in others if not each.has_woken)]
+    own = [each.now.stack.own_frames for each in beside if each is not change]
+    frames = [frame for frame in thread.stack.frames if frame.library != OURS]
+    for position in rank.positions:
+        yield StillRank(
+            rank=position.rank,
+            world_size=position.world_size,
+            peer_wait=wait,
+            pid=process.pid,
+            state=_state(change, wait),
+            stack=[Frame(*frame) for frame in frames[-_MAX_FRAMES:]],
+            thread=label,
+            holds_gil=thread.stack.holds_gil and change.before.stack.holds_gil,
+            wait_channel=thread.wait_channel,
+            wakes_in_seconds=min(thread.wakes_in_seconds or 0.0, _LONGEST_SLEEP_SECONDS),
+            other_threads=[Frame(*each[-1]) for each in own if each][:_MAX_OTHER_THREADS],
+            unseen=process.unseen,
+        )
+
+
+def _awaited(
+    rank: Rank, threads: list[Change], earlier: Mapping[int, Process]
+) -> Iterator[_Suspect]:
+    """What the main thread may be waiting for, the likeliest first."""
+    main = rank.process.main
+    helpers = [
+        _Suspect(each, changes(earlier[each.pid], each)[0], _label(each))
+        for each in rank.helpers
+        if each.pid in earlier and waits_for_helpers(main)
+    ]
+    for helper in helpers:
+        stack = helper.change.now.stack
+        is_wanted = places.is_a_loader_worker(stack) == places.waits_for_a_loader(main.stack)
+        if is_wanted and (stack.own_frames or places.fetches_a_batch(stack)):
+            yield helper
+    yield from (each for each in helpers if each.process.main.state == "T")
+    for change in threads:
+        if places.waits_for_threads(main.stack) or change.now.stack.holds_gil:
+            yield _Suspect(rank.process, change, f"thread {change.now.stack.name}".strip())
+
+
+def _label(helper: Process) -> str:
+    return "loader worker" if places.is_a_loader_worker(helper.main.stack) else "child process"
+
+
+def _state(change: Change, wait: PeerWait) -> ThreadState:
+    thread, loop = change.now, change.loop
+    idle = loop if loop is not None and loop.is_idle else None
+    if thread.state == "T":
+        return ThreadState.STOPPED
+    if wait:
+        return ThreadState.BLOCKED
+    if not thread.stack.frames:
+        return ThreadState.UNKNOWN
+    if change.is_on_a_core:
+        if idle and idle.is_endless:
+            return ThreadState.SPINNING
+        return ThreadState.COMPUTING if change.is_computing else ThreadState.RUNNING
+    if thread.wakes_in_seconds is not None:
+        if idle and not idle.is_bounded:
+            return ThreadState.BLOCKED if idle.is_endless else ThreadState.POLLING
+        return ThreadState.SLEEPING
+    # A library's own threads or processes, which it waits for, may be waiting for anything.
+    is_handed_over = places.waits_for_threads(thread.stack) or waits_for_helpers(thread)
+    is_blocked = any(name in thread.wait_channel for name in _BLOCKED_IN)
+    return ThreadState.BLOCKED if is_blocked and not is_handed_over else ThreadState.AWAITING

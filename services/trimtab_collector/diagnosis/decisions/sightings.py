@@ -1,0 +1,110 @@
+"""Puts together what launchers and probes see of a job, if all of it stands still."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank
+from trimtab_core.frame_text import parse_frame
+from trimtab_core.states import RunState
+from trimtab_protos.native.collector import Stall
+from trimtab_protos.trimtab.collector.v1 import Frame, PeerWait, StillRank
+
+# A rank reports every 2 to 8 s, and a launcher every 6.
+_SILENT_SECONDS = 15.0
+_NOT_EXITED = (RunState.RUNNING, RunState.LOST)
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A rank that stands still."""
+
+    view: StillRank
+    host: str
+    # What its probe says, if that still answers.
+    stall: Stall | None = None
+
+    @property
+    def rank(self) -> int:
+        return self.view.rank
+
+    @property
+    def peer_wait(self) -> PeerWait:
+        """DDP waits within the backward pass, where only the probe can tell."""
+        is_marked = self.stall is not None and self.stall.in_collective
+        return self.view.peer_wait or (PeerWait.COLLECTIVE if is_marked else PeerWait.NONE)
+
+
+@dataclass(frozen=True)
+class Scene:
+    # For how long all of this has been so.
+    seconds: float
+    still: Sequence[Sighting]
+    # Ranks that have made steps and are seen no more: they have exited, or nobody hears of them.
+    exited: Sequence[Rank] = ()
+    silent: Sequence[Rank] = ()
+    others_go_on: bool = False
+
+
+def is_silent(member: Rank | Launcher, now: datetime) -> bool:
+    return member.state in _NOT_EXITED and _silence(member, now) > _SILENT_SECONDS
+
+
+def is_out_of_sight(launchers: Sequence[Launcher], now: datetime) -> bool:
+    """Whether the job was suspended with its launchers, as by Ctrl-Z, or is cut off as a whole."""
+    return bool(launchers) and not _heard(launchers, now)
+
+
+def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime) -> Scene | None:
+    """None while the job gets further."""
+    heard = _heard(launchers, now)
+    alive = [rank for rank in ranks if rank.state in _NOT_EXITED and rank.steps]
+    stalls = {(r.host, r.rank): r.stall for r in alive if r.stall and not is_silent(r, now)}
+    from_within = [_from_within(host, rank, stall) for (host, rank), stall in stalls.items()]
+    if any(not (rank.stall or is_silent(rank, now)) for rank in alive):
+        # Ranks that do not depend on each other may hang one by one.
+        longest = max((stall.still_seconds for stall in stalls.values()), default=0.0)
+        stuck = [s for s in from_within if s.stall and s.stall.still_seconds > longest / 2]
+        return Scene(longest, stuck, others_go_on=True) if stuck else None
+    standstills = [(each.host, each.standstill) for each in heard if each.standstill]
+    if len(standstills) < len(heard):
+        return None
+    from_outside = [
+        _completed(Sighting(view, host, stalls.get((host, view.rank))))
+        for host, standstill in standstills
+        for view in standstill.ranks
+    ]
+    seen = {(each.host, each.rank) for each in from_outside}
+    still = from_outside + [each for each in from_within if (each.host, each.rank) not in seen]
+    unseen = [rank for rank in ranks if rank.steps and (rank.host, rank.rank) not in seen]
+    exited = [rank for rank in unseen if rank.state not in _NOT_EXITED]
+    silent = [rank for rank in unseen if is_silent(rank, now)]
+    if not still and (launchers or not silent):
+        return None
+    seconds = [
+        *(standstill.seconds for _, standstill in standstills),
+        *(each.stall.still_seconds for each in still if each.stall and not each.view.state),
+        *(_silence(rank, now) for rank in silent),
+    ]
+    return Scene(min(seconds), sorted(still, key=lambda each: each.rank), exited, silent)
+
+
+def _heard(launchers: Sequence[Launcher], now: datetime) -> list[Launcher]:
+    return [each for each in launchers if each.state in _NOT_EXITED and not is_silent(each, now)]
+
+
+def _from_within(host: str, rank: int, stall: Stall) -> Sighting:
+    return _completed(Sighting(StillRank(rank), host, stall))
+
+
+def _completed(sighting: Sighting) -> Sighting:
+    """The probe's stack stands in where the launcher has none."""
+    if sighting.view.stack or sighting.stall is None:
+        return sighting
+    stack = [Frame(*parse_frame(each)) for each in sighting.stall.stack]
+    return dataclasses.replace(sighting, view=dataclasses.replace(sighting.view, stack=stack))
+
+
+def _silence(member: Rank | Launcher, now: datetime) -> float:
+    return (now - member.seen_at).total_seconds()
