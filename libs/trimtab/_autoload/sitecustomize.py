@@ -25,6 +25,15 @@ if sys.version_info >= (3, 10):
     import trimtab.integrations
 
     trimtab.integrations.load_built_in()
+    # A job that is only watched loads neither of these.
+    if "TRIMTAB_MEASURED" in os.environ:
+        import trimtab.trial
+
+        trimtab.trial.install()
+    elif "TRIMTAB_SETTINGS" in os.environ:
+        import trimtab.settings
+
+        trimtab.settings.install()
 
 # Python loads only the first `sitecustomize` on its path, and the job may have one of its own.
 _ours = sys.modules.pop("sitecustomize")

@@ -13,6 +13,7 @@ from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
 from trimtab_core.errors import NotFoundError, TrimtabError
 from trimtab_core.names import check_identifier, full_name, split_labels
+from trimtab_core.trials import MEASURED_VARIABLE
 from trimtab_core.units import format_bytes, parse_bytes, parse_cores
 
 app = typer.Typer()
@@ -87,6 +88,9 @@ def run(
     """Run any program, and say what holds it back. Output, signals and status pass through."""
     from trimtab_cli.launch.launcher import launch
 
+    if MEASURED_VARIABLE in os.environ:
+        # This is part of a trial's command. The trial watches it, and it must enter no history.
+        os.execvp(command[0], command)
     memory_bytes = parse_bytes(memory, "--memory") if memory else 0
     spec = Launch(
         job=full_name(default_name(command) if name is None else name, "--name"),
