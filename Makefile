@@ -6,7 +6,7 @@ SEED ?= 1
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: install demo test test-fast test-faults test-torch test-frameworks test-dlrover image test-compose test-k8s lint format protos lock bench conformance
+.PHONY: install demo test test-fast test-faults test-torch test-gpu test-frameworks test-dlrover image test-compose test-k8s lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -35,6 +35,12 @@ test-faults: install
 test-torch: install
 	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch==2.13.0
 	$(BIN)/pytest tests/torch
+
+# Needs an NVIDIA GPU, and two for NCCL. With DEVICE=cpu it only tries out its own scripts.
+DEVICE ?= cuda
+test-gpu: install
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock torch==2.13.0
+	TEST_DEVICE=$(DEVICE) $(BIN)/pytest -rs tests/gpu
 
 # The frameworks have an environment of their own, which holds nothing of ours.
 .venv-frameworks/.installed: tests/frameworks/requirements.txt

@@ -3,7 +3,7 @@
 import dataclasses
 
 from trimtab.settings import SETTINGS
-from trimtab_core.states import NOT_SLOWDOWNS, CauseName, DiagnosisState, RunState
+from trimtab_core.states import NOT_SLOWDOWNS, CauseName, DiagnosisState, RunState, Trigger
 from trimtab_core.units import format_bytes, format_ranks, format_seconds
 from trimtab_present.wording import counted, elapsed
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, RunRow
@@ -30,6 +30,11 @@ _HANG_PREDICATES: dict[str, str] = {
     DiagnosisState.RECOVERED: "stood still for a while, and then went on",
 }
 _RUN_PARTS = {"start_up": "start-up", "steps": "useful steps", "data": "waits for data"}
+_DUMP_PREDICATES: dict[str, str] = {
+    DiagnosisState.SLOW: "show a hang",
+    DiagnosisState.HEALTHY: "show no hang",
+    DiagnosisState.UNKNOWN: "do not show whether the job hung",
+}
 _LEAST_SHARE_SHOWN = 0.01
 
 
@@ -45,6 +50,8 @@ def headline(diagnosis: Diagnosis) -> str:
             pace += f", against a usual {format_seconds(diagnosis.usual_step_seconds)}"
     if diagnosis.state == DiagnosisState.TRACING:
         return f"{subject} is being traced{pace}. Ask again in a few steps."
+    if not diagnosis.job and diagnosis.trigger == Trigger.HANG:
+        return f"The Flight Recorder dumps {_DUMP_PREDICATES[diagnosis.state]}."
     if not diagnosis.findings:
         has_evidence = diagnosis.splits or diagnosis.time
         untraced = "" if has_evidence else " Nothing is traced, so this goes by step times."
