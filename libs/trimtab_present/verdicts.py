@@ -39,45 +39,61 @@ _LEAST_SHARE_SHOWN = 0.01
 
 
 def headline(diagnosis: Diagnosis) -> str:
-    ranks = f" of {counted(len(diagnosis.splits), 'rank')}" if diagnosis.splits else ""
-    if diagnosis.splits and (diagnosis.world_size or 0) > len(diagnosis.splits):
-        ranks = f" of {len(diagnosis.splits):,} of {diagnosis.world_size:,} ranks"
-    subject = diagnosis.job or f"The trace{ranks}"
-    pace = ""
-    if diagnosis.step_seconds:
-        pace = f": {format_seconds(diagnosis.step_seconds)} a step"
-        if diagnosis.usual_step_seconds and diagnosis.state != DiagnosisState.HEALTHY:
-            pace += f", against a usual {format_seconds(diagnosis.usual_step_seconds)}"
-    if diagnosis.state == DiagnosisState.TRACING:
-        return f"{subject} is being traced{pace}. Ask again in a few steps."
     if not diagnosis.job and diagnosis.trigger == Trigger.HANG:
         return f"The Flight Recorder dumps {_DUMP_PREDICATES[diagnosis.state]}."
+    subject = _subject(diagnosis)
+    if diagnosis.state == DiagnosisState.TRACING:
+        return f"{subject} is being traced{_pace(diagnosis)}. Ask again in a few steps."
     if not diagnosis.findings:
-        has_evidence = diagnosis.splits or diagnosis.time
-        untraced = "" if has_evidence else " Nothing is traced, so this goes by step times."
-        if diagnosis.state == DiagnosisState.UNKNOWN and diagnosis.time:
-            return f"{subject} cannot be judged."
-        if not diagnosis.step_seconds and not diagnosis.splits:
-            return (
-                f"{subject} has reported no steps to judge. `trimtab run` finds those of PyTorch "
-                "and JAX in Python 3.10 or later, if the command keeps PYTHONPATH. In any other "
-                "loop, put `with trimtab.init().step():` around each step."
-            )
-        return f"{subject} shows no fault{pace}.{untraced}"
-    if predicate := _PREDICATES.get(diagnosis.findings[0].cause):
-        return f"{subject} {predicate}."
+        return f"{subject} {_without_findings(diagnosis)}"
     if diagnosis.findings[0].cause == CauseName.HANG:
         return f"{subject} {_HANG_PREDICATES.get(diagnosis.state, 'hangs')}."
+    return f"{subject} {_PREDICATES.get(diagnosis.findings[0].cause) or _slowness(diagnosis)}."
+
+
+def _subject(diagnosis: Diagnosis) -> str:
+    seen = len(diagnosis.splits)
+    if diagnosis.job or not seen:
+        return diagnosis.job or "The trace"
+    if (diagnosis.world_size or 0) > seen:
+        return f"The trace of {seen:,} of {diagnosis.world_size:,} ranks"
+    return f"The trace of {counted(seen, 'rank')}"
+
+
+def _pace(diagnosis: Diagnosis) -> str:
+    if not diagnosis.step_seconds:
+        return ""
+    pace = f": {format_seconds(diagnosis.step_seconds)} a step"
+    if diagnosis.usual_step_seconds and diagnosis.state != DiagnosisState.HEALTHY:
+        pace += f", against a usual {format_seconds(diagnosis.usual_step_seconds)}"
+    return pace
+
+
+def _without_findings(diagnosis: Diagnosis) -> str:
+    if diagnosis.state == DiagnosisState.UNKNOWN and diagnosis.time:
+        return "cannot be judged."
+    if not diagnosis.step_seconds and not diagnosis.splits:
+        return (
+            "has reported no steps to judge. `trimtab run` finds those of PyTorch and JAX in "
+            "Python 3.10 or later, if the command keeps PYTHONPATH. In any other loop, put "
+            "`with trimtab.init().step():` around each step."
+        )
+    has_evidence = diagnosis.splits or diagnosis.time
+    untraced = "" if has_evidence else " Nothing is traced, so this goes by step times."
+    return f"shows no fault{_pace(diagnosis)}.{untraced}"
+
+
+def _slowness(diagnosis: Diagnosis) -> str:
+    pace = _pace(diagnosis)
     if not diagnosis.job:
         # A profiler's trace may mark no steps.
-        return f"{subject} is slow{f' in {slow_steps(diagnosis)}{pace}' if pace else ''}."
+        return f"is slow in {slow_steps(diagnosis)}{pace}" if pace else "is slow"
     if diagnosis.state == DiagnosisState.SLOW:
         since = f"since step {diagnosis.first_step:,}" if diagnosis.first_step else "from the start"
-        return f"{subject} has been slow {since}{pace}."
-    outcome = (
-        "It has recovered." if diagnosis.state == DiagnosisState.RECOVERED else "The run has ended."
-    )
-    return f"{subject} was slow in {slow_steps(diagnosis)}{pace}. {outcome}"
+        return f"has been slow {since}{pace}"
+    has_recovered = diagnosis.state == DiagnosisState.RECOVERED
+    outcome = "It has recovered" if has_recovered else "The run has ended"
+    return f"was slow in {slow_steps(diagnosis)}{pace}. {outcome}"
 
 
 def slow_steps(diagnosis: Diagnosis) -> str:
