@@ -180,8 +180,9 @@ def _settle(state: RunDiagnoses, active: ActiveDiagnosis, verdict: Verdict, now:
         for each in verdict.weigh(traced, only_current=True)
         if diagnosis.trigger not in _GROWTH or each.id not in standing
     ]
+    explained = state.explained if diagnosis.trigger == Trigger.EARLIER_RUNS else []
     if any(map(_is_named, findings)):
-        diagnosis.notes = []
+        diagnosis.notes = list(explained)
         _revise(state, active, findings, now)
     elif diagnosis.state == DiagnosisState.TRACING and now >= (active.settle_at or now):
         usual, seconds = diagnosis.usual_step_seconds, diagnosis.step_seconds
@@ -189,7 +190,8 @@ def _settle(state: RunDiagnoses, active: ActiveDiagnosis, verdict: Verdict, now:
             diagnosis.notes = [may_be_by_plan(usual, seconds, diagnosis.first_step)]
             findings = []
         elif verdict.watched_seconds:
-            diagnosis.notes = from_step_times(diagnosis, was_traced=active.was_traced).evidence
+            measured = from_step_times(diagnosis, was_traced=active.was_traced).evidence
+            diagnosis.notes = [*measured, *explained]
         else:
             findings = findings or [from_step_times(diagnosis, was_traced=active.was_traced)]
         state.conclude(active, findings, now)

@@ -79,6 +79,9 @@ class RunDiagnoses(BaseModel):
     profiles_judged: str = ""
     in_profiles: list[str] = []
     has_met_earlier_runs: bool = False
+    # If the run is slower than those: a typical one, and how this one was first seen to differ.
+    earlier_run_id: str = ""
+    explained: list[str] = []
     earlier_checkpoint_seconds: float = 0.0
     # No new trace is asked for until then, and each wait is twice the one before.
     cool_until: datetime = _LONG_AGO

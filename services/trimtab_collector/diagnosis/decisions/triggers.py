@@ -123,7 +123,8 @@ def compare_with(
     state.active.pop("standing", None)
     active = state.open("standing", Trigger.EARLIER_RUNS, now)
     active.diagnosis.usual_step_seconds = usual
-    active.usual_id = min(earlier, key=lambda each: abs(each.pace.usual - usual)).opening_id
+    typical = min(earlier, key=lambda each: abs(each.pace.usual - usual))
+    active.usual_id, state.earlier_run_id = typical.opening_id, typical.run_id
     _look_into(state, "standing", cool_down, now)
 
 
