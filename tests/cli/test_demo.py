@@ -23,6 +23,9 @@ def test_the_demo_shows_every_step_and_its_results_outlive_a_restart(tmp_path):
         assert (result["job"]["state"], progress["ranks"]) == ("succeeded", 2)
         assert min(progress["steps"], progress["spans"], result["advice"]["memory_bytes"]) > 0
 
+        assert "gc_freeze" in [each["setting"] for each in result["speedup"]["changes"]]
+        assert result["speedup"]["interval"][0] > 1
+
         def stored():
             with own.client() as client:
                 experiment = client.experiment(result["experiment"])

@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command(epilog="Example: trimtab demo")
 def demo(as_json: JsonOption = False) -> None:
-    """Track, trace, size and tune a small training job."""
+    """Track, trace, size, tune and speed up a small training job."""
     from trimtab_cli.demo.tour import Tour
 
     with connect() as client, redirect_stdout(sys.stderr if as_json else sys.stdout):

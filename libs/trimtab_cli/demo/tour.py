@@ -14,6 +14,7 @@ from typing import Any
 
 import trimtab
 from trimtab_cli.output import say
+from trimtab_cli.show.speedups import speedup_json
 from trimtab_core.errors import NotFoundError, UnavailableError, WrongStateError
 from trimtab_core.switches import AUTO_TRACE_VARIABLE
 from trimtab_present.events import describe_event
@@ -27,10 +28,13 @@ _PATIENCE_SECONDS = 150
 _HEALTHY_STEPS = 50
 _THE_LOOP = ("job.degraded", "switch.changed", "job.diagnosed")
 _TRIALS = 8
+# Far more than it takes on a quiet machine. A short limit makes for short trials.
+_SPEEDUP_TIMEOUT = "60s"
 _NEXT = (
     ("trimtab run -- python train.py", "get the verdict on a script of your own, with no edit"),
+    ("trimtab speedup -- python train.py", "make it faster, and see the proof"),
     (f"trimtab trace export {JOB} -o trace.json", "see the spans in ui.perfetto.dev"),
-    ("trimtab get experiments", "look into the search"),
+    ("trimtab get experiments", "look into the searches"),
     ("trimtab down", "stop the services; the data stays"),
 )
 
@@ -48,6 +52,7 @@ class Tour:
         self._command("advise", JOB)
         self._tune()
         self._events()
+        speedup = self._speed_up()
         self._heading(f"That took {time.time() - self._started:.0f} s. What to try next")
         width = max(len(command) for command, _ in _NEXT)
         for command, purpose in _NEXT:
@@ -57,6 +62,7 @@ class Tour:
             "diagnosis": self._client.diagnose(JOB),
             "advice": self._client.advise(JOB),
             "experiment": self._experiment,
+            "speedup": speedup,
         }
 
     def _train(self, stop_file: Path, slow_file: Path) -> None:
@@ -148,6 +154,13 @@ class Tour:
             if counts[event["type"]] <= 2:
                 say(describe_event(event))
         say(f"and {sum(max(0, count - 2) for count in counts.values())} more of the same kinds")
+
+    def _speed_up(self) -> dict[str, Any]:
+        self._heading("7. A habit slows the job down. Find the cure with no edit, and prove it")
+        train = (*_TRAIN, "--workers=1", "--samples=10000000", "--collect-every=5")
+        self._command("speedup", "--name", JOB, "--timeout", _SPEEDUP_TIMEOUT, "--", *train)
+        own = [each for each in self._client.experiments() if each.speedup and each.job == JOB]
+        return speedup_json(max(own, key=lambda each: str(each.created_at)))
 
     def _progress(self) -> Progress:
         run = self._client.job(JOB).run

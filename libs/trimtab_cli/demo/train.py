@@ -10,6 +10,7 @@ import os
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
+import gc
 import io
 import itertools
 import multiprocessing
@@ -113,6 +114,8 @@ def work(rank: int, options: argparse.Namespace, shared: Any, together: Any, sto
         if rank == 0 and step % STEPS_PER_CHECKPOINT == 0:
             with job.checkpoint():
                 np.save(io.BytesIO(), network.weights)
+        if options.collect_every and step % options.collect_every == 0:
+            gc.collect()
         if is_last:
             break
     if rank == 0:
@@ -132,6 +135,7 @@ def main() -> None:
     parser.add_argument("--until", type=Path, help="then go on until this file exists")
     parser.add_argument("--device-ms", type=float, default=0, help="stands in for an accelerator")
     parser.add_argument("--slow-if", type=Path, help="one worker is slow while this file exists")
+    parser.add_argument("--collect-every", type=int, default=0, help="steps between gc.collect()s")
     options = parser.parse_args()
     if min(options.workers, options.batch) < 1:
         parser.error("--workers and --batch must be at least 1")

@@ -113,7 +113,7 @@ class ExperimentsApi(api.ExperimentsBase):
 
     async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get(name := _name(message.name))
-        if experiment.speedup:
+        if experiment.speedup is not None:
             return await self._lifecycle.change(name, speedups.resume)
         await self._lifecycle.restore_environment(experiment, message.caller)
         message.caller = None

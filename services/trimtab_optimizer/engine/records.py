@@ -94,7 +94,8 @@ class ExperimentRecords:
         """Store a new experiment. False if its name is taken."""
         spec = spec_of(experiment)
         # No search starts from a benchmark or a speedup, so none is found by its parameters.
-        searched = [] if experiment.benchmark or experiment.speedup else spec.parameters
+        is_speedup = experiment.speedup is not None
+        searched = [] if experiment.benchmark or is_speedup else spec.parameters
         experiment.revision = 1
         has_resource = self._as_resources and spec.manifest
         return await self._collection.insert(
@@ -106,7 +107,7 @@ class ExperimentRecords:
                 "parameters": [parameter.name for parameter in searched],
                 **_fields(experiment),
                 **({"resource": _STALE} if has_resource else {}),
-                **({"speedup_of": experiment.job} if experiment.speedup else {}),
+                **({"speedup_of": experiment.job} if is_speedup else {}),
                 **caller_fields(caller),
                 "trace": dict(trace_headers()),
                 "active": True,

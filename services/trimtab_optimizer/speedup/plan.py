@@ -57,7 +57,8 @@ class SpeedupPlan:
         if any(each.ended_at is None or each.state == State.KILLED for each in trials):
             return
         conclusion = _decide(experiment, trials)
-        if isinstance(conclusion, Conclusion) and conclusion.result and experiment.speedup:
+        if isinstance(conclusion, Conclusion) and conclusion.result:
+            assert experiment.speedup is not None
             result = experiment.speedup.result = conclusion.result
             experiment.best = _best(spec, result, trials)
             experiment.gain = _gain(result, conclusion.ending.message)

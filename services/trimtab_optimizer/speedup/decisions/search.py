@@ -113,11 +113,12 @@ class _Search:
 
     def _cut_down(self) -> Course[None]:
         """Drops each change without which the rest do as well."""
+        cures = {cure.setting for run in self._runs for f in run.seen.findings for cure in f.cures}
         for name in list(self._best):
             rest = {other: value for other, value in self._best.items() if other != name}
             if not rest or not (self._succeeded(rest) or self._has_time_for(rest)):
                 continue
-            is_needed = yield from self._beats(self._best, rest, is_likely=True)
+            is_needed = yield from self._beats(self._best, rest, is_likely=name in cures)
             if not is_needed and self._succeeded(rest) and not self._failure_of(rest):
                 self._record.reject({name: self._best[name]}, "the rest do as well without it")
                 self._best = rest
@@ -133,7 +134,7 @@ class _Search:
                     return gain - _TO_TAKE * error > _SOME_GAIN
             due = min((changes, other), key=self._last_run_of)
             if not runs_left or self._failure_of(due) or not self._has_time_for(due):
-                return gain > max(_FAIR_GAIN, error / 2)
+                return gain > max(_FAIR_GAIN, error * (0.5 if is_likely else 1.2))
             runs_left -= 1
             yield from self._search_run(due)
         return False
