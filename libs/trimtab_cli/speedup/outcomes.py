@@ -7,9 +7,9 @@ from collections.abc import Collection, Mapping
 from trimtab.settings import SETTINGS
 from trimtab.settings.setting import Machine, Observation
 from trimtab_cli.speedup.site import as_text
-from trimtab_cli.trial.plan import Ending, TrialResult
+from trimtab_cli.trial.plan import Ending, Throughput, TrialResult
 from trimtab_core.masking import Masker
-from trimtab_core.units import format_bytes
+from trimtab_core.units import format_bytes, format_seconds
 from trimtab_core.usage.gpus import gpu_models
 from trimtab_experiments.speedups import Metric
 from trimtab_experiments.states import Reason
@@ -51,7 +51,14 @@ class Outcomes:
         )
         if (measured := result.throughput) is None:
             outcome.reason = _REASONS.get(result.ending, Reason.NO_RESULT)
-            outcome.message = self._text(result.problem).removesuffix(".")
+            clause = self._text(result.problem).removesuffix(".")
+            outcome.message = clause[:1].lower() + clause[1:]
+        elif result.ending is Ending.TIMED_OUT and (changes or _has_hung(result, measured)):
+            outcome.reason = Reason.DEADLINE_EXCEEDED
+            took = format_seconds(result.wall_seconds)
+            outcome.message = (
+                f"it had made only {result.steps:,} steps after {took}, and was killed"
+            )
         elif self._fills_the_gpu(result):
             outcome.reason = Reason.OOM_KILLED
             size = format_bytes(result.peak_gpu_memory_bytes)
@@ -99,6 +106,12 @@ class Outcomes:
 
     def _text(self, text: str) -> str:
         return as_text(self._masker.text(text))
+
+
+def _has_hung(result: TrialResult, measured: Throughput) -> bool:
+    """Whether its steps account for less than half of its time since the first."""
+    stepping = result.steps / measured.steps_per_second
+    return result.wall_seconds - result.start_up_seconds > 2 * stepping + 1
 
 
 def _loss(losses: Mapping[int, float]) -> dict[str, float]:

@@ -139,11 +139,12 @@ class Session:
         if order.values and limit != self._room_bytes:
             limit = round(_MACHINE_SHARE * self._room_bytes)
         timeout = min(order.timeout_seconds or math.inf, self._seconds_left)
+        seconds = order.measure_seconds or StoppingRule.min_seconds
         rule = StoppingRule(
             steps=order.measure_steps,
             precision=_PRECISION,
-            min_seconds=order.measure_seconds,
-            max_seconds=_LONGEST_MEASUREMENT * order.measure_seconds or StoppingRule.max_seconds,
+            min_seconds=seconds,
+            max_seconds=_LONGEST_MEASUREMENT * seconds,
             give_up_below=0 if self._outcomes.counts_work else order.give_up_below,
             timeout_seconds=timeout if math.isfinite(timeout) else 0,
         )
