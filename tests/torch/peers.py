@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -108,6 +109,25 @@ def asynchronous():
     return total.item()
 
 
+def coalesced():
+    totals = [torch.ones(1), torch.ones(2)]
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for each in totals:
+            dist.all_reduce(each, async_op=True)
+    manager.wait()
+    dist.all_reduce_coalesced(totals, async_op=True).wait()
+    dist.barrier()
+    return [each.tolist() for each in totals]
+
+
+def listed():
+    received = [torch.zeros(3), torch.zeros(3)]
+    # Some versions of gloo lack this form, and the call is labelled before it is refused.
+    with suppress(RuntimeError):
+        dist.all_to_all(received, [torch.ones(3) + rank] * 2)
+    return [each.tolist() for each in received]
+
+
 def replaced_group():
     model = DistributedDataParallel(nn.Linear(1, 1, bias=False))
     alone = [dist.new_group([each]) for each in range(2)][rank]
@@ -141,7 +161,7 @@ torch.optim.SGD(layers().parameters())
 report = {}
 for case in (
     *(ddp, ddp_with_buffers, fsdp, tensor_parallel, point_to_point, asynchronous),
-    *(replaced_group, saves, work_in_python),
+    *(coalesced, listed, replaced_group, saves, work_in_python),
 ):
     dist.barrier()
     if not is_watched:
@@ -155,6 +175,7 @@ for case in (
         "waited": (watched.seconds("communication") - waited) / (STEPS * DELAY_SECONDS),
         "steps": len(watched.works()) - steps,
         "spans": watched.spans(),
+        "elements": {span[0].name: span[0].elements for span in list(watched.recorder.spans)},
         "saves": len(watched.recorder.checkpoints),
         "sharded": watched.counted("SHARDED"),
     }

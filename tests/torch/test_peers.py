@@ -34,6 +34,11 @@ def test_the_wait_for_a_slow_peer_is_communication(watched, case, span, steps):
     assert watched[case]["steps"] == steps
 
 
+def test_lists_of_tensors_and_of_transfers_are_labelled_by_their_tensors(watched):
+    assert watched["listed"]["elements"]["all_to_all"] == 6
+    assert watched["point_to_point"]["elements"]["batch_isend_irecv"] == 2
+
+
 def test_sharding_and_distributed_saves_are_seen(watched):
     assert (watched["ddp"]["sharded"], watched["fsdp"]["sharded"]) == (0, 1)
     assert watched["saves"]["saves"] == 2

@@ -141,9 +141,8 @@ def idle_share(timeline: Timeline, slices: Floats) -> float:
     if not timeline.last(signals.USES_GPU):
         return 1.0
     watched = timeline.signal(signals.GPU_WATCHED)
-    return (
-        1 - share_in(timeline.signal(signals.GPU_BUSY), watched, slices) if watched @ slices else 0
-    )
+    busy = timeline.signal(signals.GPU_BUSY) + timeline.signal(signals.GPU_TAKEN)
+    return 1 - share_in(busy, watched, slices) if watched @ slices else 0
 
 
 def cost_on_host(

@@ -28,6 +28,10 @@ from trimtab.integrations.pytorch.dynamo import (
     transparent,
 )
 from trimtab.integrations.pytorch.hooks import watch_saves
+from trimtab.integrations.pytorch.tracking import Notes
+from trimtab.probe.cuda import cuda_in_use
+from trimtab.probe.spans import Label
+from trimtab_core import switches
 
 _COLLECTIVES = (
     "all_gather",
@@ -63,24 +67,53 @@ _GROUP_METHODS = {"send": "isend", "recv": "irecv", "recv_anysource": "irecv"}
 
 # The threads that are inside a collective. Those that it calls in turn are part of it.
 _communicating: set[int] = set()
+# The calls on a device whose handles the script has yet to wait for.
+_awaited: Notes[Label] = Notes()
 
 
 class _OpenCollective:
-    """A collective's block, which counts as the stepping thread's even in an autograd thread."""
+    """A collective's block, which counts as the stepping thread's even in an autograd thread.
 
-    def __init__(self, job: Job, make_block: Callable[[], Any]) -> None:
+    On the host, the span of an asynchronous call lasts until its future is done. On a device it
+    covers the script's wait, which is the part that nothing hides. A callback on a CUDA future
+    would make one of PyTorch's shared streams wait for the collective, and break a graph's capture.
+    """
+
+    def __init__(self, job: Job, name: str | None, values: Args) -> None:
+        """With no `name`, this is a wait for the handle that is the first of `values`."""
         self._stand_in = OpenBlock()
         if torch._C._current_graph_task_id() != -1:
             self._stand_in.enter(job.as_stepping_thread())
-        self._block = make_block()
+        self._call: Label | None = None
+        if job.is_tracing_communication:
+            self._call = _described(name, values) if name else _awaited.get(values[0])
+        if name is None:
+            self._block = job.waiting(self._call and self._call._replace(device=False))
+        elif call := self._call:
+            self._block = job.communication(
+                name,
+                group=call.group,
+                data_type=call.data_type,
+                elements=call.elements,
+                on_device=call.device,
+            )
+        else:
+            self._block = job.communication(name)
         self._block.__enter__()
-        self._job = job
         _communicating.add(threading.get_ident())
 
     @bookkeeping
-    def end(self, result: Any) -> None:
+    def end(self, result: Any, *, has_future: bool = True) -> None:
         _communicating.discard(threading.get_ident())
-        future = _future_of(result) if self._job.is_tracing_communication else None
+        future = None
+        if self._call and self._call.device:
+            for each in result if type(result) is list else [result]:
+                if issubclass(type(each), dist.Work):
+                    _awaited.put(each, self._call)
+                    self._block.discard()
+        # A barrier has no tensor to tell where it runs.
+        elif self._call and has_future and (self._call.data_type or not cuda_in_use()):
+            future = _future_of(result)
         if future is None:
             self._close()
         else:
@@ -94,29 +127,32 @@ class _OpenCollective:
 
 
 def _future_of(result: Any) -> Any:
-    if isinstance(result, dist.Work):
+    """The coalesced collectives return a future in place of a handle."""
+    if issubclass(type(result), dist.Work):
         with suppress(Exception):  # Not every backend has a future for every collective.
             return result.get_future()
-    return None
+    return result if issubclass(type(result), torch._C.Future) else None
 
 
-def _communication(job: Job, name: str | None, values: Args) -> Any:
-    """Make a block, labelled with the first tensor and process group among the arguments."""
-    if name is None:  # A wait for a collective that was begun earlier.
-        return job.waiting()
-    if not job.is_tracing_communication:
-        return job.communication(name)
-    tensor = next((each for each in values if isinstance(each, torch.Tensor)), None)
-    group = next((each for each in values if isinstance(each, dist.ProcessGroup)), None)
-    if tensor is None:
-        return job.communication(name, group=_name_of(group), on_device=False)
-    return job.communication(
-        name,
-        group=_name_of(group),
-        data_type=str(tensor.dtype).removeprefix("torch."),
-        elements=tensor.numel(),
-        on_device=tensor.is_cuda,
-    )
+def _described(name: str, values: Args) -> Label:
+    """By the first tensor or else list of them, and the first group. `device` is where it runs."""
+    lists = [[each] for each in values if isinstance(each, torch.Tensor)]
+    lists += [list(each) for each in values if isinstance(each, (list, tuple))]
+    tensors: list[Any] = []
+    groups = [each for each in values if isinstance(each, dist.ProcessGroup)]
+    # The object collectives take anything, even tensors, and pickle it on the host.
+    for items in lists if "object" not in name else ():
+        transfers = [each for each in items if isinstance(each, dist.P2POp)]
+        groups += [each.group for each in transfers]
+        found = [each.tensor for each in transfers] or items
+        if tensors := [each for each in found if isinstance(each, torch.Tensor)]:
+            break
+    group = _name_of(groups[0] if groups else None)
+    if not tensors:
+        return Label(switches.COMMUNICATION, name, False, group)
+    data_type = str(tensors[0].dtype).removeprefix("torch.")
+    elements = sum(each.numel() for each in tensors)
+    return Label(switches.COMMUNICATION, name, tensors[0].is_cuda, group, data_type, elements)
 
 
 def _beginning(job: Job, name: str | None) -> Callable[[Args, Kwargs], _OpenCollective | None]:
@@ -124,7 +160,7 @@ def _beginning(job: Job, name: str | None) -> Callable[[Args, Kwargs], _OpenColl
     def begin(args: Args, kwargs: Kwargs) -> _OpenCollective | None:
         if threading.get_ident() in _communicating:
             return None
-        return _OpenCollective(job, lambda: _communication(job, name, (*args, *kwargs.values())))
+        return _OpenCollective(job, name, (*args, *kwargs.values()))
 
     return begin
 
@@ -141,11 +177,13 @@ def _virtual(
     def wrap(original: Any) -> Any:
         def method(self: Any, *args: Any, **kwargs: Any) -> Any:
             held = None if is_compiling() else begin((self, *args), kwargs)
+            result = None
             try:
-                return original(self, *args, **kwargs)
+                result = original(self, *args, **kwargs)
+                return result
             finally:
                 if held is not None:
-                    held.end(None)
+                    held.end(result, has_future=False)
 
         method.__code__ = method.__code__.replace(co_name=name)
         return functools.wraps(original)(transparent(method))
