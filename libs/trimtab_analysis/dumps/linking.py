@@ -48,8 +48,10 @@ def shared_groups(dumps: Sequence[Dump]) -> list[SharedGroup]:
     names: set[str] = set()
     everyone = range(max(known, default=-1) + 1)
     unheard = set(everyone) - {dump.rank for dump in dumps}
+    if len(unheard) > len(dumps):
+        unheard = set()
     for group in groups.values():
-        # Where no dump lists the members, a rank that left no dump may be one.
+        # Where no dump lists the members, the few ranks that left none may be among them.
         if not group.ranks:
             is_everyone = group.name == _DEFAULT_GROUP
             group.ranks = everyone if is_everyone else sorted({*group.entries, *unheard})
