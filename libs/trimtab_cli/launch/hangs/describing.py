@@ -1,5 +1,6 @@
 """Finds the thread that holds up a rank that stands still, and says what state it is in."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from trimtab_cli.launch.hangs.movement import Change, changes, waits_for_helpers
 from trimtab_cli.launch.hangs.processes import Process
 from trimtab_cli.launch.hangs.ranks import Rank
 from trimtab_cli.launch.hangs.stacks import OURS
+from trimtab_core.frames import PYTHON
 from trimtab_protos.trimtab.collector.v1 import Frame, PeerWait, StillRank, ThreadState
 
 _MAX_FRAMES = 60
@@ -59,6 +61,8 @@ def describe(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[StillRank]:
     beside = [main, *(each for each in others if not each.has_woken)]
     own = [each.now.stack.own_frames for each in beside if each is not change]
     frames = [frame for frame in thread.stack.frames if frame.library != OURS]
+    # The frames with which Python starts a thread or a process say nothing.
+    frames = list(itertools.dropwhile(lambda each: each.library == PYTHON, frames)) or frames
     for position in rank.positions:
         yield StillRank(
             rank=position.rank,

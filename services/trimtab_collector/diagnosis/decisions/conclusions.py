@@ -139,6 +139,7 @@ def without_trace(state: RunDiagnoses, subject: Subject, now: datetime, verdict:
 def end(state: RunDiagnoses, now: datetime, *, succeeded: bool, verdict: Verdict) -> None:
     if succeeded and "hang" in state.active:
         state.close("hang", DiagnosisState.RECOVERED, now)
+    has_hung = "hang" in state.active
     for subject, active in list(state.active.items()):
         if active.diagnosis.state == DiagnosisState.TRACING:
             without_trace(state, subject, now, verdict)
@@ -146,7 +147,8 @@ def end(state: RunDiagnoses, now: datetime, *, succeeded: bool, verdict: Verdict
             state.close(subject, DiagnosisState.ENDED, now)
     # A short run may end before its profiles have raised the alarm.
     named = {finding.id for each in state.diagnoses() for finding in each.findings}
-    if unnamed := [each for each in verdict.current if each.id not in named]:
+    unnamed = [each for each in verdict.current if each.id not in named]
+    if unnamed and not has_hung:
         _raise_from_profiles(state, unnamed, verdict, now)
         state.close("profile", DiagnosisState.ENDED, now)
     state.is_closed = True

@@ -60,6 +60,8 @@ class Look:
 
     finding: Finding | None = None
     is_moving: bool = False
+    # Profiles are not judged meanwhile, as they would show the standstill as a slowdown.
+    is_still: bool = False
 
 
 def look_for_hang(
@@ -80,7 +82,7 @@ def look_for_hang(
     )
     patience = Patience(hang_after.total_seconds(), step_seconds, state.pace.longest_pause)
     last_step = max((rank.last_step for rank in ranks if rank.steps), default=None)
-    return Look(find_hang(scene, patience, last_step))
+    return Look(find_hang(scene, patience, last_step), is_still=not scene.others_go_on)
 
 
 def find_hang(scene: Scene, patience: Patience, last_step: int | None) -> Finding | None:
