@@ -38,9 +38,15 @@ class AsyncJobs(AsyncBase):
             await collector.delete_job(api.DeleteJobRequest(name=name))
 
     async def diagnose(self, job: str) -> api.Diagnosis:
-        """Why the job's latest run is slow, or was. It has no findings if the run is healthy."""
+        """Why the job's latest run failed or is slow. It has no findings if the run is healthy."""
         with self._links[COLLECTOR].call(api.DiagnosesStub, timeout=60) as collector:
             return await collector.diagnose(api.DiagnoseRequest(job=job))
+
+    async def error_output(self, job: str, *, rank: int | None = None) -> list[api.ErrorOutput]:
+        """The end of each rank's error output in the job's latest run, and of each command's."""
+        request = api.ReadErrorOutputRequest(job, rank)
+        with self._links[COLLECTOR].call(api.ErrorOutputsStub, timeout=60) as collector:
+            return [each async for each in collector.read_error_output(request)]
 
     async def diagnoses(
         self, job: str = "", *, run_id: str = "", open_only: bool = False, limit: int = 100

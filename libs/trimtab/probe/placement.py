@@ -45,7 +45,7 @@ def find_placement(name: str | None, rank: int | None, world_size: int | None) -
     if is_launched or name is None:
         name = environment.get(identity.JOB_VARIABLE) or name or _script_name()
     job = full_name(name, identity.JOB_VARIABLE)
-    found_rank, found_size = _from_framework() or rank_from_variables(environment)
+    found_rank, found_size = rank_from_framework() or rank_from_variables(environment)
     rank = found_rank if rank is None else rank
     world_size = found_size if world_size is None else world_size
     has_peers = (rank is not None and world_size is None) or (world_size or 1) > 1
@@ -65,7 +65,7 @@ def find_placement(name: str | None, rank: int | None, world_size: int | None) -
     )
 
 
-def _from_framework() -> tuple[int, int] | None:
+def rank_from_framework() -> tuple[int, int] | None:
     """The framework's rank and size. RANK may number the nodes, or be a spawning parent's."""
     torch = sys.modules.get("torch.distributed")
     if torch is not None and torch.is_available() and torch.is_initialized():

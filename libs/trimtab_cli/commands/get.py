@@ -1,7 +1,6 @@
-"""`trimtab get` and `trimtab logs`."""
+"""`trimtab get`."""
 
 import json
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,8 +11,7 @@ from trimtab_cli.commands.benchmarks import find_benchmark
 from trimtab_cli.commands.jobs import jobs
 from trimtab_cli.connect import connect
 from trimtab_cli.kinds import Kind, parse_kind
-from trimtab_cli.notices import visible
-from trimtab_cli.output import JsonOption, console, print_json, say
+from trimtab_cli.output import JsonOption, print_json, say
 from trimtab_core.errors import InvalidInputError, NotFoundError
 from trimtab_core.names import full_name
 
@@ -66,57 +64,6 @@ def get(
             _get_operators(client, name, output, as_json)
         else:
             _get_experiments(client, kind, name, output, as_json)
-
-
-@app.command(rich_help_panel="Experiments", epilog="Example: trimtab logs team/resnet --trial 3")
-def logs(
-    name: Annotated[
-        str,
-        typer.Argument(
-            help="A trial, or an experiment for all its trials.",
-            autocompletion=completion.experiment_names,
-        ),
-    ],
-    name_after_kind: Annotated[str | None, typer.Argument(hidden=True, metavar="")] = None,
-    trial: Annotated[
-        int | None, typer.Option(metavar="N", help="Only the experiment's trial of this number.")
-    ] = None,
-    follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the trials have ended.")
-    ] = False,
-    as_json: JsonOption = False,
-) -> None:
-    """Show what trials printed."""
-    if name_after_kind is not None:
-        parse_kind(name)
-    with connect() as client:
-        name = name_after_kind or name
-        trials = [each for _, each in _trials(client, name)]
-        names = [each.name for each in trials if trial in (None, each.number)]
-        if trial is not None and not names:
-            raise NotFoundError(
-                f"--trial: {name} has no trial {trial}; it has {len(trials)}, from 1"
-            )
-        if as_json:
-            texts = (b"".join(client.trial_log(each, follow=follow)) for each in names)
-            decoded = (text.decode(errors="replace") for text in texts)
-            print_json([{"name": n, "log": log} for n, log in zip(names, decoded, strict=True)])
-            return
-        for each in names:
-            if len(names) > 1:
-                say(f"==> {each} <==", "bold")
-            for data in client.trial_log(each, follow=follow):
-                _write_log(data)
-
-
-def _write_log(data: bytes) -> None:
-    if console().is_terminal:
-        from rich.text import Text
-
-        lines = data.decode(errors="replace").replace("\r\n", "\n").split("\n")
-        data = "\n".join(visible(Text.from_ansi(line).plain) for line in lines).encode()
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
 
 
 def _get_experiments(
@@ -172,7 +119,7 @@ def _get_operators(client: "trimtab.Client", name: str | None, output: str, as_j
 def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json: bool) -> None:
     from trimtab_cli.show import experiments as show
 
-    found = _trials(client, name)
+    found = find_trials(client, name)
     is_one = name is not None and [each.name for _, each in found] == [full_name(name)]
     if output:
         _print_resources([client.resource(each.name) for _, each in found], output, is_one=is_one)
@@ -187,7 +134,7 @@ def _get_trials(client: "trimtab.Client", name: str | None, output: str, as_json
         say("No trials yet.")
 
 
-def _trials(client: "trimtab.Client", name: str | None) -> list[tuple["Experiment", "Trial"]]:
+def find_trials(client: "trimtab.Client", name: str | None) -> list[tuple["Experiment", "Trial"]]:
     """Every trial, those of the experiment `name`, or the trial `name`."""
     if name is None:
         experiments = [client.experiment(each.name) for each in client.experiments()]

@@ -7,8 +7,10 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import Any, NamedTuple
 
 from trimtab_cli.launch.group_signals import GroupSignals
 from trimtab_cli.launch.spec import Launch
@@ -37,6 +39,19 @@ _NEW_HEIGHT = 1.02
 # Reading the tree may take this share of one core; a large tree is read less often.
 _READING_BUDGET = 0.01
 _OOM_EXIT_CODE = 128 + signal.SIGKILL
+_KEPT_REQUESTS = 16
+
+# Our children from before the command. In a container's first process, the relay is one.
+_bystanders: set[int] = set()
+
+
+class Request(NamedTuple):
+    """A signal that asked the launcher to end."""
+
+    signal: int
+    time_ns: int
+    # The name of the program that sent it. Empty for the terminal's, or if that is not known.
+    sender: str
 
 
 class Command:
@@ -45,7 +60,13 @@ class Command:
     The caller has blocked `HANDLED_SIGNALS`, and `mask` is the mask from before that.
     """
 
-    def __init__(self, spec: Launch, environment: Mapping[str, str], mask: Iterable[int]) -> None:
+    def __init__(
+        self,
+        spec: Launch,
+        environment: Mapping[str, str],
+        mask: Iterable[int],
+        redirections: Mapping[str, Any] | None = None,
+    ) -> None:
         self._limit = spec.memory_limit_bytes
         self._process: subprocess.Popen[bytes] | None = None
         self.meter = UsageMeter(
@@ -56,6 +77,12 @@ class Command:
         # The status as a shell reports it.
         self.exit_code = 0
         self.interrupted = self.oom_killed = self.was_asked_to_end = False
+        # As `subprocess` gives it: negative after a signal.
+        self.status = 0
+        self.requests: deque[Request] = deque(maxlen=_KEPT_REQUESTS)
+        # The largest of the processes, if they were killed for going over the limit.
+        self.largest_pid: int | None = None
+        self.start_error = ""
 
         def prepare_child() -> None:
             linux.signal_when_parent_ends(signal.SIGKILL)
@@ -64,7 +91,11 @@ class Command:
         def start(*words: str) -> "subprocess.Popen[bytes]":
             try:
                 return subprocess.Popen(
-                    words, env=environment, close_fds=False, preexec_fn=prepare_child
+                    words,
+                    env=environment,
+                    close_fds=False,
+                    preexec_fn=prepare_child,
+                    **(redirections or {}),
                 )
             except OSError as error:
                 if error.errno != errno.ENOEXEC:
@@ -72,11 +103,13 @@ class Command:
             # A script with no shebang goes to the shell, as with `env` and every `execvp`.
             return start("/bin/sh", "--", shutil.which(words[0]) or words[0], *words[1:])
 
+        _bystanders.update(proc.descendants(os.getpid()))
         self._group_signals = GroupSignals()
         try:
             self._process = start(*spec.command)
         except OSError as error:
-            tell(f"cannot run {spec.command[0]}: {error.strerror}")
+            self.start_error = f"cannot run {spec.command[0]}: {error.strerror}"
+            tell(self.start_error)
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
     def wait(self) -> None:
@@ -87,17 +120,18 @@ class Command:
         signal.setitimer(signal.ITIMER_REAL, self._read())
         while (status := self._reap(self._process.pid)) is None:
             received = signal.sigwaitinfo(HANDLED_SIGNALS)
+            if received.si_signo in TERMINATING_SIGNALS:
+                self._note_request(received)
             if self._should_forward(received, self._process.pid):
                 with suppress(PermissionError):  # As for a command that runs under sudo.
                     os.kill(self._process.pid, received.si_signo)
-            self.was_asked_to_end |= received.si_signo in TERMINATING_SIGNALS
             if received.si_signo == signal.SIGTSTP:
                 _suspend()
             if received.si_signo == signal.SIGALRM:
                 signal.setitimer(signal.ITIMER_REAL, self._read())
         signal.setitimer(signal.ITIMER_REAL, 0)
         self._group_signals.close()
-        self._process.returncode = status
+        self._process.returncode = self.status = status
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
         # Until its exec the child was a copy of us, and the kernel counts that in its peak.
         # Ours is not taken from `getrusage`, which likewise counts whatever started us.
@@ -112,6 +146,11 @@ class Command:
             if not self.oom_killed and self.meter.ran_out_of_memory(self.exit_code):
                 self.oom_killed = True
                 tell("the kernel killed the job for lack of memory")
+
+    def _note_request(self, received: signal.struct_siginfo) -> None:
+        self.was_asked_to_end, now = True, time.perf_counter_ns()
+        sender = os.fsdecode(proc.read(f"/proc/{received.si_pid}/comm")).strip()
+        self.requests.append(Request(received.si_signo, now, sender))
 
     def _should_forward(self, received: signal.struct_siginfo, command_pid: int) -> bool:
         number = received.si_signo
@@ -135,6 +174,7 @@ class Command:
             return _READ_SECONDS[1]
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
+            self.largest_pid = max(proc.descendants(os.getpid()), key=_held_by, default=0)
             kill_descendants()
             tell(
                 f"the job used {format_bytes(held)}, over its --memory of "
@@ -157,6 +197,11 @@ class Command:
         return status
 
 
+def _held_by(pid: int) -> int:
+    process = proc.read_process(pid)
+    return process.private_bytes + process.shared_bytes if process else 0
+
+
 def _suspend() -> None:
     """Stop as SIGTSTP does by default, so that the shell sees Ctrl-Z work."""
     signal.raise_signal(signal.SIGTSTP)
@@ -165,7 +210,7 @@ def _suspend() -> None:
 
 
 def kill_descendants() -> None:
-    killed: set[int] = set()
+    killed = set(_bystanders)
     # Again and again, because a process may fork between the listing and the signal.
     while fresh := set(proc.descendants(os.getpid())) - killed:
         killed |= fresh

@@ -83,7 +83,7 @@ class OomKills:
         # The command itself chose its status, so the victim can only have been a worker.
         has_workers = any(process.parent != self._root for process in lost) or not lost
         grew_unseen = unseen_mark > 2 * max((each.peak_resident_bytes for each in lost), default=0)
-        return (has_workers or grew_unseen) and peak_bytes > _LIONS_SHARE * _memory_limit()
+        return (has_workers or grew_unseen) and peak_bytes > _LIONS_SHARE * memory_limit()
 
 
 def cgroup_files(v1_name: str, v2_name: str) -> list[Path]:
@@ -110,7 +110,8 @@ def _cgroup_kills() -> int | None:
     return int(match[1]) if match else None
 
 
-def _memory_limit() -> int:
+def memory_limit() -> int:
+    """The lowest limit of our cgroups, or else the machine's memory."""
     limits = (
         proc.read(str(f)).strip() for f in cgroup_files("memory.limit_in_bytes", "memory.max")
     )

@@ -24,6 +24,8 @@ from trimtab_runtime.store.listing import UNLISTED, listed
 
 _SILENCE_BEFORE_A_RESTART = timedelta(seconds=10)
 
+_FindFailure = Callable[[api.Run, Sequence[api.Member]], Awaitable[api.Failure]]
+
 
 class Registry:
     def __init__(self, catalog: Catalog, members: Members, series: Series) -> None:
@@ -33,6 +35,8 @@ class Registry:
         self._settling: WeakValueDictionary[str, GroupCommit[None, None]] = WeakValueDictionary()
         # Each removes what is kept elsewhere of the job whose name it is given.
         self.on_delete: list[Callable[[str], Awaitable[None]]] = []
+        # Says what ended a run that has not succeeded, given its members.
+        self.find_failure: _FindFailure | None = None
 
     async def join(
         self,
@@ -105,6 +109,9 @@ class Registry:
                 return None
             run.state, run.exit_code = outcome.state, outcome.exit_code
             run.usage, run.progress = usage_of(members), progress_of(members)
+            has_failed = run.state not in (RunState.RUNNING, RunState.SUCCEEDED)
+            find = self.find_failure if has_failed else None
+            run.failure = await find(run, members) if find else None
             owed = ["job.usage"] if run.usage else []
             if run.state == RunState.RUNNING:
                 run.ended_at = None

@@ -33,7 +33,7 @@ def outcome_of(members: Sequence[Member]) -> Outcome:
     for member in members:
         if member.kind == MemberKind.CONTROLLER:
             return _outcome_in_cluster(member, [m for m in members if m.kind == MemberKind.POD])
-    deciding = _not_replaced([member for member in members if member.owner]) or members
+    deciding = not_replaced([member for member in members if member.owner]) or members
     if any(member.state == RunState.RUNNING for member in deciding):
         return Outcome(RunState.RUNNING)
     if not deciding:
@@ -81,7 +81,7 @@ def _most_at_once(pods: Sequence[Member]) -> int:
     return max(1, *accumulate((change for _, change in sorted([*starts, *ends])), initial=0))
 
 
-def _not_replaced(owners: Sequence[Member]) -> list[Member]:
+def not_replaced(owners: Sequence[Member]) -> list[Member]:
     """Leaves out a lost owner whose place another took before the loss was noticed."""
     place_of = attrgetter("role", "rank", "host")
     last_joined: dict[object, datetime] = {}

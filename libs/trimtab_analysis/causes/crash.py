@@ -1,0 +1,183 @@
+"""An exception, a signal or a failing exit ended the run. It takes what no other ending has."""
+
+import re
+import signal
+
+from trimtab_analysis.causes.cause import Cause
+from trimtab_analysis.ending import Ending, Explanation, at, quoted, signal_name, who
+from trimtab_core.states import CauseName
+from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, Stop
+
+_LOGS = "`trimtab logs` has the end of each rank's error output."
+_IN_NATIVE_CODE = (
+    "Native code failed. Check what that line hands to it, and that the job's compiled packages "
+    "were built for each other."
+)
+_FROM_OUTSIDE = "Find what sent the signal: a person, a scheduler, or a guard of the host's memory."
+_ADVICE_BY_SIGNAL: dict[int, str] = {
+    signal.SIGSEGV: _IN_NATIVE_CODE,
+    signal.SIGABRT: _IN_NATIVE_CODE,
+    signal.SIGFPE: _IN_NATIVE_CODE,
+    signal.SIGILL: "A compiled package uses instructions that this processor lacks.",
+    signal.SIGBUS: "A mapped file was cut short, or /dev/shm is full. In a container, give it "
+    "more with --shm-size.",
+    signal.SIGPIPE: "Whatever was reading its output has gone.",
+    signal.SIGXCPU: "It used up its CPU time; see `ulimit -t`.",
+}
+# An exception that a framework raises in the name of another process's says nothing by itself.
+_WRAPPER = re.compile(r"Caught \w+ in |-- Process \d+ terminated")
+
+
+def at_the_end(ending: Ending) -> Explanation:
+    if ending.stop is not None:
+        return _stopped(ending, ending.stop)
+    if ending.first is not None:
+        return _raised(ending, ending.first) if ending.first.raised else _died(ending, ending.first)
+    if ending.absent is not None:
+        return _absent(ending, ending.absent)
+    if ending.lost_hosts or not ending.victims:
+        return _lost(ending)
+    return _without_a_culprit(ending, ending.victims[0])
+
+
+def _raised(ending: Ending, death: Death) -> Explanation:
+    *outer, origin = death.raised
+    own = [each for each in outer if not _only_passes_on(each, origin)]
+    evidence = [f"That led to {quoted(each)}{at(each.where)}." for each in reversed(own)]
+    if len(own) < len(outer):
+        evidence.append("It was raised in a worker, which passed it on.")
+    led_to = f" That led to {quoted(own[0])}." if own else ""
+    return ending.explained(
+        CauseName.CRASH,
+        death,
+        summary=f"{who(death)} crashed{at(death.where)} with {quoted(origin)}.{led_to}",
+        brief=origin.type,
+        evidence=[*evidence, _earlier(death), _restarted(death)],
+        advice=f"Mend {'that line' if death.where else 'what the error names'}. {_LOGS}",
+    )
+
+
+def _only_passes_on(raised: Raised, origin: Raised) -> bool:
+    return quoted(raised) == quoted(origin) or bool(_WRAPPER.match(raised.message))
+
+
+def _died(ending: Ending, death: Death) -> Explanation:
+    evidence = [_earlier(death), _restarted(death)]
+    if death.last_words:
+        evidence.insert(0, f"Its last words: {death.last_words}")
+    # A shell gives this status when a signal has killed the program that it ran.
+    by_shell = (death.exit_code or 0) - 128 if death.rank is None else 0
+    if number := death.signal or (by_shell if 0 < by_shell < signal.SIGRTMIN else 0):
+        brief = signal_name(number)
+        fate = f"was killed by {brief} ({(signal.strsignal(number) or 'unknown').lower()})"
+        fate = fate.removesuffix(" (killed)").removesuffix(" (terminated)")
+        advice = _ADVICE_BY_SIGNAL.get(number, _FROM_OUTSIDE)
+        if number == signal.SIGKILL:
+            evidence.append("Nothing showed that the kernel did it for lack of memory.")
+    elif death.exit_code is not None:
+        fate, brief, advice = f"exited with status {death.exit_code}", "", "See why it gave up."
+    else:
+        fate, brief, advice = "ended without a word, as after SIGKILL", "killed", _FROM_OUTSIDE
+    return ending.explained(
+        CauseName.CRASH,
+        death,
+        summary=f"{who(death)} {fate}{at(death.where)}.",
+        brief=brief or ("exit" if death.rank is not None and ending.only_rank is None else ""),
+        evidence=evidence,
+        advice=f"{advice} {_LOGS}",
+    )
+
+
+def _stopped(ending: Ending, stop: Stop) -> Explanation:
+    name = signal_name(stop.signal) if stop.signal else "a signal"
+    if stop.notice:
+        why = f": {stop.notice}"
+    else:
+        why = ", as at a preemption or a time limit" * (stop.signal == signal.SIGTERM)
+        why += ", as when its terminal closes" * (stop.signal == signal.SIGHUP)
+    found = ending.explained(
+        CauseName.CRASH,
+        ending.only_rank,
+        summary=f"The job was stopped from outside by {name}{why}.",
+        brief=name,
+        evidence=[f"The signal came from {stop.sender}." if stop.sender else ""],
+        advice="The code is not at fault. Restart from the last checkpoint.",
+    )
+    found.finding.where = []
+    found.finding.hosts = found.finding.hosts or ending.hosts_of(stop)
+    return found
+
+
+def _absent(ending: Ending, death: Death) -> Explanation:
+    victim = ending.victims[0]
+    if death.part == DeathPart.FINISHED:
+        fate, brief = "exited with status 0 while its peers still needed it", "early exit"
+        advice = "Have every rank make the same collectives: give each as many batches."
+    elif ending.has_timed_out:
+        fate, brief = "never reached a collective, and its peers timed out", "timeout"
+        advice = "Find what kept that rank, or raise the process group's timeout."
+    else:
+        fate, brief = "dropped out of a collective, and was then stopped", "broken collective"
+        advice = _LOGS
+    return ending.explained(
+        CauseName.CRASH,
+        death,
+        summary=f"{who(death)} {fate}.",
+        brief=brief,
+        evidence=[_waited(victim)],
+        advice=advice,
+    )
+
+
+def _lost(ending: Ending) -> Explanation:
+    hosts = list(ending.lost_hosts)
+    on = f" on {', '.join(hosts[:3])}{' and more' * (len(hosts) > 3)}" if hosts else ""
+    found = ending.explained(
+        CauseName.CRASH,
+        None,
+        summary=f"The job stopped reporting{on}, and never said how it ended.",
+        brief="",
+        evidence=[
+            "That is so after SIGKILL of the launcher, or the loss of a host or of its network.",
+            *map(_waited, ending.victims[:1]),
+        ],
+        advice="Ask the scheduler, or read that host's kernel log. If the job is only cut off, "
+        "its run goes on when it reports again.",
+    )
+    found.finding.hosts, found.finding.ranks = hosts, list(ending.lost_ranks)
+    return found
+
+
+def _without_a_culprit(ending: Ending, victim: Death) -> Explanation:
+    what = "timed out" if ending.has_timed_out else "broke"
+    unseen = "Some nodes have not ended yet" if ending.is_incomplete else "No rank had a fault"
+    is_shared = ending.is_incomplete or bool(ending.having(DeathPart.STOPPED))
+    return ending.explained(
+        CauseName.CRASH,
+        None if is_shared else victim,
+        summary=f"A collective {what} for {who(victim)}{at(victim.where)}. {unseen}, so the cause "
+        "was not seen.",
+        brief=f"a collective {what}",
+        evidence=[_waited(victim)],
+        advice="Ask again once every node has ended."
+        if ending.is_incomplete
+        else "Look at the network, and at any node that does not run under `trimtab run`.",
+    )
+
+
+def _waited(victim: Death) -> str:
+    said = quoted(victim.raised[-1]) if victim.raised else victim.last_words
+    return f"The first to notice was {who(victim)}{at(victim.where)}: {said}."
+
+
+def _earlier(death: Death) -> str:
+    earlier = death.earlier
+    return f"Before that, it had met {quoted(earlier)}{at(earlier.where)}." if earlier else ""
+
+
+def _restarted(death: Death) -> str:
+    is_replaced = death.part == DeathPart.REPLACED
+    return "The command went on after that, and did not recover." * is_replaced
+
+
+CAUSE = Cause(CauseName.CRASH, is_failure=True)
