@@ -6,7 +6,7 @@ import signal
 from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.ending import Ending, Explanation, at, quoted, signal_name, who
 from trimtab_core.states import CauseName
-from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, Stop
+from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, Raised, Stop
 
 _LOGS = "`trimtab logs` has the end of each rank's error output."
 _IN_NATIVE_CODE = (
