@@ -175,6 +175,11 @@ class Members:
         query = {"run_id": run_id, "attempt": attempt, "rank": {"$ne": None}}
         return await self._members.find(query, fields={"usage": 0, "requested": 0})
 
+    async def launchers(self, run_id: str, attempt: int) -> list[Document]:
+        """The host, state and last report of each `trimtab run`."""
+        query = {"run_id": run_id, "attempt": attempt, "rank": None, "kind": {"$in": ["", None]}}
+        return await self._members.find(query, fields={"host": 1, "state": 1, "seen_at": 1})
+
     def running(self) -> AsyncIterator[Document]:
         """The documents of all running members, without their totals."""
         return self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0})
