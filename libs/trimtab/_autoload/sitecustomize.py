@@ -34,6 +34,10 @@ if sys.version_info >= (3, 10):
         import trimtab.settings
 
         trimtab.settings.install()
+    if "TRIMTAB_PTRACER" in os.environ:
+        import trimtab.probe.ptracer
+
+        trimtab.probe.ptracer.admit_launcher()
 
 # Python loads only the first `sitecustomize` on its path, and the job may have one of its own.
 _ours = sys.modules.pop("sitecustomize")

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from trimtab import signals
@@ -218,6 +219,9 @@ def start_thread(work: Callable[[], None], name: str) -> threading.Thread:
         # A signal that landed here would not wake a main thread that is asleep in a system call.
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         own_threads.add(threading.get_ident())
+        # By the kernel's name for it, a launcher tells this thread's work from the job's.
+        with suppress(OSError), open("/proc/thread-self/comm", "w") as comm:  # noqa: PTH123
+            comm.write("trimtab")
         try:
             work()
         finally:

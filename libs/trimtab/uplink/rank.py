@@ -21,6 +21,7 @@ from trimtab.uplink.gpus import GpuWatch
 from trimtab.uplink.markers import MarkerFiles
 from trimtab.uplink.memory import note_records
 from trimtab.uplink.profile import RankProfile
+from trimtab.uplink.stalls import Stalls
 from trimtab.uplink.upload import upload
 from trimtab_core import proc
 from trimtab_core.errors import InvalidInputError, TrimtabError
@@ -61,6 +62,7 @@ class RankLink:
         self.pid: int = join["pid"]
         self.profile = RankProfile(node.started_ns)
         self.has_stepped = False
+        self.stalls = Stalls()
         self._node = node
         self._tell_rank = tell_rank
         self._auto_trace: bool = join["auto_trace"]
@@ -69,7 +71,6 @@ class RankLink:
         self._scheduling: deque[list[int]] = deque(maxlen=_MAX_UNSENT_ROWS)
         self._traced: TracedSteps | None = None
         self._traced_sent: TracedSteps | None = None
-        self._stall: Message | None = None
         self._dropped_by_probe = 0
         self._told: Message = {}
         self._reported_at = self._profile_due = 0.0
@@ -146,7 +147,8 @@ class RankLink:
         self._checkpoints += records["checkpoints"]
         self._scheduling += records["scheduling"]
         self._traced = TracedSteps(*records["traced"]) if records["traced"] else None
-        self._stall, self._dropped_by_probe = records["stall"], records["dropped"]
+        self._dropped_by_probe = records["dropped"]
+        self.stalls.take(records)
         if spans and self._markers is not None:
             try:
                 self._markers.write(self._reporter.run_id, spans, self._reporter.clock_offset_ns)
@@ -156,7 +158,7 @@ class RankLink:
         # A few slow steps are only reported early. It takes a trace to end the calm.
         if records["is_hurried"] and self._traced != self._traced_sent:
             self._calm_since, self._profile_due = now, 0.0
-        calm_for = 0.0 if spans or self._stall else now - self._calm_since
+        calm_for = 0.0 if spans or self.stalls.is_stalled else now - self._calm_since
         longest = min(_CALM_REPORT_SECONDS, self._reporter.report_seconds)
         seconds = min(max(_REPORT_SECONDS, calm_for / 6), longest)
         if records["is_hurried"] or now - self._reported_at > seconds:
@@ -223,8 +225,7 @@ class RankLink:
         if traced and not more and traced != self._traced_sent and traced.first <= traced.last:
             self._traced_sent = traced
             status.traced.CopyFrom(native.TracedSteps(**traced._asdict()))
-        if self._stall is not None:
-            status.stall.CopyFrom(native.Stall(**self._stall))
+        self.stalls.fill(status)
         self._gpus.read()
         if not more and self.has_stepped and (now := time.monotonic()) >= self._profile_due:
             shortest, longest = _PROFILE_SECONDS

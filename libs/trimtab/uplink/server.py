@@ -33,6 +33,9 @@ class Uplink:
         self._warnings: set[str] = set()
         self._listener: socket.socket | None = None
 
+    def ranks(self) -> list[RankLink]:
+        return list(self._ranks.values())
+
     def listen(self, listener: socket.socket) -> None:
         self._listener = listener
         listener.setblocking(False)

@@ -9,7 +9,7 @@ import typer
 
 from trimtab_cli import completion
 from trimtab_cli.connect import ask_within, ensure_services
-from trimtab_cli.launch.spec import Launch
+from trimtab_cli.launch.spec import Launch, OnHang
 from trimtab_cli.notices import tell
 from trimtab_core.errors import NotFoundError, TrimtabError
 from trimtab_core.names import check_identifier, full_name, split_labels
@@ -81,6 +81,13 @@ def run(
             envvar="TRIMTAB_VERDICT", help="Say on standard error what holds the job back."
         ),
     ] = True,
+    on_hang: Annotated[
+        OnHang,
+        typer.Option(
+            envvar="TRIMTAB_ON_HANG",
+            help="With kill, end a job that hangs beyond doubt, so that it can be restarted.",
+        ),
+    ] = OnHang.REPORT,
     auto_trace: Annotated[
         bool, typer.Option(help="Let Trimtab trace a few steps at the start and when it is slow.")
     ] = True,
@@ -103,6 +110,7 @@ def run(
         probe=probe,
         auto_trace=auto_trace,
         verdict=verdict,
+        on_hang=on_hang,
     )
     try:
         ensure_services(_SERVICES_SECONDS)

@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 
-from trimtab.probe import channel
+from trimtab.probe import channel, ptracer
 from trimtab.probe.placement import rank_from_variables
 from trimtab_cli.launch.command import HANDLED_SIGNALS, TERMINATING_SIGNALS, Command
 from trimtab_cli.launch.pythons import PROBE_FOLDER
@@ -58,6 +58,7 @@ def launch(spec: Launch) -> Command:
     if spec.probe:
         folders = [PROBE_FOLDER, os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        environment |= ptracer.variables_for_job()
     command = Command(spec, environment, mask)
     has_ended = threading.Event()
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from trimtab.uplink.server import Uplink
 from trimtab_cli.launch.command import Command
+from trimtab_cli.launch.hangs.watch import HangWatch
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
@@ -20,7 +21,7 @@ from trimtab_core.errors import TrimtabError
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
-from trimtab_core.states import DiagnosisState
+from trimtab_core.states import DiagnosisState, Trigger
 from trimtab_core.switches import is_disabled
 from trimtab_present import verdicts
 from trimtab_protos.native import collector as native
@@ -65,7 +66,9 @@ class Reporting:
         self._uplink = Uplink(self._reporter.link, started_ns, command.meter.growth)
         command.meter.growth.limit_bytes = spec.memory_limit_bytes
         self._pythons = Pythons(spec.command)
+        self._hangs = HangWatch(spec, self._uplink.ranks)
         self._asked_at = time.monotonic()
+        self._has_told = False
 
     def run(self, listener: socket.socket, has_ended: threading.Event) -> None:
         """Report until the command has ended, then record its end and give the verdict."""
@@ -75,9 +78,11 @@ class Reporting:
         await self._join()
         self._uplink.listen(listener)
         reports = asyncio.create_task(self._report_until(has_ended))
+        looks = asyncio.create_task(self._hangs.run())
         await asyncio.to_thread(has_ended.wait)
         reports.cancel()
-        await asyncio.wait([reports])
+        looks.cancel()
+        await asyncio.wait([reports, looks])
         await self._uplink.close()
         try:
             await self._leave()
@@ -117,25 +122,33 @@ class Reporting:
 
     def _fill(self, report: native.ReportRequest) -> bool:
         is_due = time.monotonic() - self._asked_at > _ALARM_SECONDS
-        if self._gives_verdict and is_due and self._reporter.alarm is None:
+        if self._gives_verdict and is_due and not self._has_told:
             report.wants_alarm, self._asked_at = True, time.monotonic()
         if self._uplink.lowest_rank is None:
             self._pythons.look(self._command.meter.pids)
+        self._hangs.fill(report)
         return self._command.meter.fill(report)
 
     async def _report_until(self, has_ended: threading.Event) -> None:
-        has_told, (seconds, longest) = False, _REPORT_SECONDS
+        seconds, longest = _REPORT_SECONDS
         while not (has_ended.is_set() or self._reporter.dismissed):
             await asyncio.sleep(min(seconds, self._reporter.report_seconds))
             seconds = min(1.15 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()
+                self._hear_alarm()
             growth, self._reporter.growth = self._reporter.growth, None
             if growth is not None and self._spec.verdict:
                 _tell_verdict(growth, *growth.notes)
-            if self._reporter.alarm is not None and not has_told:
-                has_told = True
-                _tell_verdict(self._reporter.alarm)
+
+    def _hear_alarm(self) -> None:
+        """Every hang is told, and only the first slowdown."""
+        alarm, self._reporter.alarm = self._reporter.alarm, None
+        is_hang = alarm is not None and alarm.trigger == Trigger.HANG
+        self._hangs.hear(alarm if is_hang else None)
+        if alarm is not None and not is_hang and self._gives_verdict and not self._has_told:
+            self._has_told = True
+            _tell_verdict(alarm)
 
 
 def _tell_verdict(diagnosis: Diagnosis, *further_lines: str) -> None:

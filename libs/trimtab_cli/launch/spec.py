@@ -2,6 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class OnHang(StrEnum):
+    REPORT = "report"
+    KILL = "kill"
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Launch:
     probe: bool = True
     auto_trace: bool = True
     verdict: bool = True
+    on_hang: OnHang = OnHang.REPORT
     commit: str = ""
     # What `--tuned` applies: a value for each setting.
     settings: Mapping[str, str] = field(default_factory=dict)

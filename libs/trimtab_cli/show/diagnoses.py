@@ -39,7 +39,7 @@ def _print_finding(finding: Finding) -> None:
     _say_wrapped(finding.summary, "  ")
     for sentence in finding.evidence:
         _say_wrapped(sentence, "  - ")
-    for place in finding.where:
+    for place in () if finding.stack else finding.where:
         say(f"      {place.file}:{place.line} in {place.function}", "dim")
     for frame in finding.stack:
         say(textwrap.indent(frame.rstrip(), "      "), "dim")

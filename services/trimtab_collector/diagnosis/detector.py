@@ -15,10 +15,10 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 from trimtab_analysis import Analysis, Verdict, analyse, trace_from_batches
-from trimtab_collector.diagnosis.decisions import conclusions, triggers
+from trimtab_collector.diagnosis.decisions import conclusions, hang_rules, triggers
 from trimtab_collector.diagnosis.decisions.answer import from_trace, in_the_light_of, what_is_wrong
-from trimtab_collector.diagnosis.decisions.hang import is_silent
-from trimtab_collector.diagnosis.decisions.ranks import Rank
+from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank
+from trimtab_collector.diagnosis.decisions.sightings import is_silent
 from trimtab_collector.diagnosis.decisions.state import ActiveDiagnosis, RunDiagnoses
 from trimtab_collector.diagnosis.decisions.window import Window, choose_window
 from trimtab_collector.diagnosis.growth import Growths
@@ -72,6 +72,8 @@ class SlowdownDetector:
 
     async def on_report(self, member: Membership, report: native.ReportRequest) -> None:
         if member.rank is None:
+            if report.HasField("standstill"):
+                await self._on_standstill(member, report)
             return
         key = key_of(member.run_id, member.attempt)
         await self.statuses.record(member, report)
@@ -113,6 +115,8 @@ class SlowdownDetector:
 
     async def alarm(self, member: Membership) -> Diagnosis | None:
         state = await self.states.get(key_of(member.run_id, member.attempt))
+        if state and "hang" in state.active:
+            return state.active["hang"].diagnosis
         answer = what_is_wrong(state) if state and not state.is_closed else None
         return answer if answer and answer.state == DiagnosisState.SLOW else None
 
@@ -168,7 +172,14 @@ class SlowdownDetector:
         is_over = run.state != RunState.RUNNING or run.attempt != seen.attempt
         ranks = await self.statuses.ranks(seen.run_id, seen.attempt)
         now = datetime.now(UTC)
+        launchers = await self.statuses.launchers(seen.run_id, seen.attempt)
         can_hear = time.monotonic() - self._listening_since > _BACK_FOR_SECONDS
+        look = hang_rules.Look()
+        members: list[Rank | Launcher] = [*ranks, *launchers]
+        if not is_over and (can_hear or not any(is_silent(each, now) for each in members)):
+            with _contained(f"cannot look for a hang of {seen.job}"):
+                given = (seen, ranks, launchers, self.hang_after, now)
+                look = await asyncio.to_thread(hang_rules.look_for_hang, *given)
         readings = [
             await self._read_trace(seen, active, ranks, is_over=is_over)
             for active in seen.active.values()
@@ -176,7 +187,7 @@ class SlowdownDetector:
         ]
         listing = await self.profiles.listing(seen.run_id, seen.attempt)
         is_new = listing.version != seen.profiles_judged
-        is_needed = is_new or is_over or conclusions.awaits_a_verdict(seen)
+        is_needed = (is_new and not look.is_still) or is_over or conclusions.awaits_a_verdict(seen)
         verdict = await self._verdict(seen, listing) if is_needed else Verdict()
         earlier = None
         if triggers.is_ready_for_earlier_runs(seen):
@@ -195,11 +206,28 @@ class SlowdownDetector:
             if is_over:
                 succeeded = run.state == RunState.SUCCEEDED
                 conclusions.end(state, now, succeeded=succeeded, verdict=verdict)
-            elif can_hear or not any(is_silent(rank, now) for rank in ranks):
-                triggers.look_for_hang(state, ranks, self.hang_after, now)
+            elif state.pace.last_step == seen.pace.last_step or not look.finding:
+                hang_rules.after_look(state, look, launchers, now)
             return state
 
         return await self.states.change(key, decide, is_review=True)
+
+    async def _on_standstill(self, member: Membership, report: native.ReportRequest) -> None:
+        await self.statuses.record(member, report)
+        if (
+            not report.standstill.ranks
+            or report.standstill.seconds < self.hang_after.total_seconds()
+        ):
+            return
+
+        async def begin(state: RunDiagnoses | None) -> RunDiagnoses | None:
+            """A run has no state until its first step, and may hang before that."""
+            if state is None:
+                return await self._new_state(member, datetime.now(UTC))
+            return state.model_copy(update={"is_closed": False}) if state.is_closed else None
+
+        await self.states.change(key_of(member.run_id, member.attempt), begin, is_review=False)
+        self.review_soon(member)
 
     async def _verdict(self, state: RunDiagnoses, listing: Listing) -> Verdict:
         with _contained(f"cannot judge the profiles of {state.job}"):
@@ -226,7 +254,10 @@ class SlowdownDetector:
 
         async def decide(state: RunDiagnoses | None) -> RunDiagnoses | None:
             now = datetime.now(UTC)
-            state = state or await self._new_state(member, report, now)
+            state = state or await self._new_state(member, now)
+            if state.sequence < 0:
+                state.auto_trace = not report.status.no_auto_trace
+                triggers.begin(state, now)
             if not state.followed_member:
                 state.followed_member, state.pace.last_start_ns = member.member_id, None
             elif state.followed_member != member.member_id or report.sequence <= state.sequence:
@@ -247,20 +278,15 @@ class SlowdownDetector:
             ):
                 self.review_soon(member)
 
-    async def _new_state(
-        self, member: Membership, report: native.ReportRequest, now: datetime
-    ) -> RunDiagnoses:
+    async def _new_state(self, member: Membership, now: datetime) -> RunDiagnoses:
         run = await self.catalog.get_run(member.run_id)
-        state = RunDiagnoses(
+        return RunDiagnoses(
             job=member.job,
             job_uid=run.job_uid,
             run_id=run.id,
             attempt=member.attempt,
             started_at=run.started_at or now,
-            auto_trace=not report.status.no_auto_trace,
         )
-        triggers.begin(state, now)
-        return state
 
     async def _read_trace(
         self, state: RunDiagnoses, active: ActiveDiagnosis, ranks: list[Rank], *, is_over: bool

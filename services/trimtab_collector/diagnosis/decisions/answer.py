@@ -21,10 +21,8 @@ def what_is_wrong(state: RunDiagnoses) -> Diagnosis | None:
     findings: dict[tuple[str, tuple[int, ...]], Finding] = {}
     for diagnosis in sorted(chosen, key=lambda each: each.first_step):
         findings |= {(each.cause, tuple(each.ranks)): each for each in diagnosis.findings}
-    worst = max(chosen, key=lambda each: each.findings[0].slowdown if each.findings else 0.0)
-    return dataclasses.replace(
-        worst, findings=sorted(findings.values(), key=lambda each: -each.slowdown)
-    )
+    worst = max(chosen, key=lambda each: _weight(each.findings[0]) if each.findings else ())
+    return dataclasses.replace(worst, findings=sorted(findings.values(), key=_weight, reverse=True))
 
 
 def from_trace(state: RunDiagnoses, so_far: Diagnosis | None, traced: Analysis) -> Diagnosis:
@@ -44,6 +42,9 @@ def from_trace(state: RunDiagnoses, so_far: Diagnosis | None, traced: Analysis) 
 
 def in_the_light_of(verdict: Verdict, answer: Diagnosis, state: RunDiagnoses) -> Diagnosis:
     """Weigh what the diagnoses found against the profiles, which have seen the whole run."""
+    if answer.trigger == Trigger.HANG:
+        # The profiles hold the standstill too, and would give it again as a slowdown.
+        return dataclasses.replace(answer, metrics=dict(verdict.metrics))
     answer.findings = verdict.weigh(answer.findings)
     noted = [each for each in state.diagnoses() if each.state == DiagnosisState.CHANGED]
     if verdict.watched_seconds:
@@ -69,8 +70,14 @@ def in_the_light_of(verdict: Verdict, answer: Diagnosis, state: RunDiagnoses) ->
     return answer
 
 
+def _weight(finding: Finding) -> tuple[bool, float]:
+    return finding.cause == CauseName.HANG, finding.slowdown
+
+
 def _of_finished_run(state: RunDiagnoses) -> list[Diagnosis]:
     def is_memorable(diagnosis: Diagnosis) -> bool:
+        if diagnosis.trigger == Trigger.HANG:
+            return diagnosis.state == DiagnosisState.ENDED
         last_step = diagnosis.last_step or 0
         held_to_the_end = (
             diagnosis.state == DiagnosisState.ENDED and last_step == state.pace.last_step
