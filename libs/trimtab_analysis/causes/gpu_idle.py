@@ -101,6 +101,8 @@ def _evidence(gpu: Gpu, copies: float, on_rank: str) -> Iterator[str]:
         if amount > _WORTH_NAMING * time.idle
     ]:
         yield f"The GPU idles for {', and for '.join(listed)}."
+    if gpu.waits_in and reasons.synchronization > _WORTH_NAMING * time.idle:
+        yield f"The host waits for the device in {gpu.waits_in}."
     if copies:
         yield f"For {seconds(copies)} of the compute, it only copies to or from the host."
     if operations := _listed(time.host_operations, time.idle):

@@ -59,6 +59,15 @@ def functions(samples: Sequence[Sample]) -> Counter[str]:
     return Counter(f"{f.function} ({PurePath(f.file).name}:{f.line})" for f in innermost)
 
 
+def most_common(samples: Sequence[Sample]) -> str:
+    """Such as "aten::item (cudaStreamSynchronize), in log (train.py:12)"; empty for no samples."""
+    if not samples:
+        return ""
+    ((operation, _),) = Counter(each.operation for each in samples).most_common(1)
+    within = functions([each for each in samples if each.operation == operation]).most_common(1)
+    return ", in ".join([operation, *(name for name, _ in within)])
+
+
 def _add_enclosing(
     events: Events, moments: Floats, threads: set[int], under_way: list[list[Activity]]
 ) -> None:

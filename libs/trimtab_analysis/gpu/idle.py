@@ -15,6 +15,8 @@ from trimtab_analysis.traces.spans import CHECKPOINT, LOADER
 _COPYING = re.compile("memcpy", re.IGNORECASE)
 # A copy to or from pageable memory waits for the work before it, and so does freeing memory.
 _BLOCKING = re.compile(r"synchronize|memcpy|free(host)?(_v\d)?$", re.IGNORECASE)
+# By the two clocks, a wait may end this many seconds before the work that it waits for.
+_CLOCK_ERROR = 5e-6
 
 
 class Reason(StrEnum):
@@ -65,6 +67,11 @@ class Idleness:
         launch = self._activities.launch
         return np.where(following < len(launch), launch[np.minimum(following, len(launch) - 1)], -1)
 
+    def waits_behind(self, moments: Floats) -> Floats:
+        """For moments that are put down to synchronization, when the host was still waiting."""
+        begun = np.searchsorted(self._drained.starts, moments, "right") - 1
+        return self._drained.starts[begun] - 2 * _CLOCK_ERROR
+
     def reasons(self, gaps: Intervals, late: Intervals) -> Iterator[tuple[Reason, Intervals]]:
         """Divides the gaps, of which `late` is the part before launch. The first to apply holds."""
         is_launched = self.next_launch(gaps.ends) >= 0
@@ -87,7 +94,7 @@ def _drained(busy: Intervals, waits: Intervals) -> Intervals:
     Had the host not waited, it would have been that far ahead. So a wait explains the gap that
     begins within it, up to its own length, and the rest of that gap is the host's own slowness.
     """
-    last = np.searchsorted(busy.ends, waits.ends, "right") - 1
+    last = np.searchsorted(busy.ends, waits.ends + _CLOCK_ERROR, "right") - 1
     emptied = busy.ends[np.maximum(last, 0)]
     refilled = np.append(busy.starts, np.inf)[last + 1]
     waited = busy.seconds_before(emptied) - busy.seconds_before(waits.starts)

@@ -82,6 +82,7 @@ def split(activities: Activities, steps: Steps, model: str) -> Split:
     gpu = Gpu(
         time,
         *(locate((each.stack, 1.0) for each in samples) for samples in (starved, loading)),
+        waits_in=host.most_common(idle.waits()),
         loads_without_workers=any(_WITHOUT_WORKERS.search(a.name) for a in device.activities),
         has_stacks=any(each.role is Role.PYTHON for each in device.activities),
     )
@@ -106,7 +107,7 @@ def _extent(activities: Activities, steps: Steps) -> tuple[Ints, Floats, Floats,
         nothing = device.only(np.zeros(len(device), np.bool_))
         return np.zeros(1, np.int64), whole, whole, nothing, np.empty(0, np.int64)
     launched = launch_times(activities)
-    bounds, ends = on_device(device, launched, steps.bounds)
+    bounds, ends = on_device(activities, launched, steps.bounds)
     kept = slice(-MOST_STEPS - 1, None)
     on_host = steps.bounds[kept]
     rows = device.where(lambda each: each.role is Role.COLLECTIVE)
@@ -144,8 +145,16 @@ class _Idle:
         return total
 
     def samples(self, *reasons: Reason) -> list[host.Sample]:
-        """Looks at the main thread, and at the one that launched the work that ended the gap."""
-        moments = np.sort(np.concatenate([m for each in reasons for m in self._moments[each]]))
+        return self._sample(np.concatenate([m for each in reasons for m in self._moments[each]]))
+
+    def waits(self) -> list[host.Sample]:
+        """Where the host waited for the device, in proportion to the idle time that followed."""
+        moments = np.concatenate(self._moments[Reason.SYNCHRONIZATION])
+        return self._sample(self._idleness.waits_behind(moments))
+
+    def _sample(self, moments: Floats) -> list[host.Sample]:
+        """Looks at the main thread, and at the one that launched the next work."""
+        moments = np.sort(moments)
         calls = self._activities.calls
         threads = [
             self._main_threads | ({calls.activities[calls.activity[n]].track} if n >= 0 else set())

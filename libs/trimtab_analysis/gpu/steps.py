@@ -62,15 +62,22 @@ def find_steps(activities: Activities) -> Steps:
     if len(ends) > 1 and np.median(starts[1:] - ends[:-1]) > _NEGLIGIBLE * np.median(np.diff(ends)):
         # Part of each step lies before its mark, and for the first one that was not traced.
         return Steps(numbers[1:], ends, np.append(ends[0], starts[2:]), threads)
-    return Steps(numbers, np.append(starts[:1], ends), starts, threads)
+    # A mark may end a little after the next begins, where the clock is coarse.
+    bounds = np.append(starts[:1], np.minimum(ends, np.append(starts[1:], np.inf)))
+    return Steps(numbers, np.maximum.accumulate(bounds), starts, threads)
 
 
 def _marked(marks: Events) -> tuple[Ints, Floats, Floats]:
     """Each step's number, start and end. A GPU has the mark once for each stream."""
     given = np.array([name.partition("#")[2] for name in marks.names], np.int64)
     numbers, step = np.unique(given, return_inverse=True)
-    ends = np.maximum.accumulate(arrays.largest(step, marks.end))
+    ends = np.maximum.accumulate(arrays.largest(step, marks.end - _slack(marks)))
     return numbers, arrays.smallest(step, marks.start), ends
+
+
+def _slack(events: Events) -> Floats:
+    """A duration keeps seven digits, and work that starts as a step ends is the next one's."""
+    return events.duration.astype(np.float64) * 2e-7 + 2e-9
 
 
 def _updates(optimizers: Events) -> Floats:
@@ -78,7 +85,7 @@ def _updates(optimizers: Events) -> Floats:
     if not len(optimizers):
         return np.empty(0)
     last = optimizers.activities[optimizers.activity[optimizers.end.argmax()]].name
-    ends = optimizers.covering(lambda each: each.name == last).ends
+    ends = optimizers.covering(lambda each: each.name == last).ends - _slack(optimizers).max()
     pause = np.diff(ends, append=np.inf)
     return ends[pause > _FRAGMENT * np.ptp(ends) / len(ends)]
 
@@ -116,18 +123,20 @@ def launch_times(activities: Activities) -> Floats:
     return np.where(is_known, times, np.minimum.accumulate(times[::-1])[::-1])
 
 
-def on_device(device: Events, launched: Floats, on_host: Floats) -> tuple[Floats, Floats]:
+def on_device(activities: Activities, launched: Floats, on_host: Floats) -> tuple[Floats, Floats]:
     """The bounds of the steps on the GPU, and the start and end of the time to measure.
 
     A step ends on the GPU once the work that it launched is done. The time to measure is the
     host's, unless its lead over the GPU changes so much that its steps would mislead.
     """
-    step = np.searchsorted(on_host, launched, "right")
+    device, step = activities.device, np.searchsorted(on_host, launched, "right")
     done = np.maximum.accumulate(arrays.largest(step, device.end, len(on_host) + 1))[:-1]
     bounds = np.maximum(on_host, done)
     # If the first work had to queue, the GPU was busy with an earlier step, traced or not.
     first = int((step == 1).argmax())
-    bounds[0] = np.clip(on_host[0] + device.start[first] - launched[first], *bounds[:2])
+    if (call := activities.launch[first]) >= 0:
+        queued = device.start[first] - launched[first] - activities.calls.duration[call]
+        bounds[0] = np.clip(on_host[0] + queued, *bounds[:2])
     if abs(np.ptp(bounds) / max(np.ptp(on_host), 1e-9) - 1) <= _NEGLIGIBLE:
         return bounds, on_host[[0, -1]]
     if len(bounds) > 2:

@@ -68,6 +68,8 @@ class Gpu:
     # Where the host was while the GPU was starved, and while it waited for a batch.
     starved_at: Location
     loading_at: Location
+    # The operation in which the host waits for the device, if that leaves the GPU idle.
+    waits_in: str
     loads_without_workers: bool
     has_stacks: bool
 
