@@ -24,6 +24,7 @@ COMMANDS = {
     "top": ("top",),
     "diagnose": ("diagnose",),
     "speedup": ("speedup",),
+    "diff": ("diff",),
     "trace": ("trace",),
     "advise": ("advise",),
     "tune": ("tune",),

@@ -14,6 +14,9 @@ from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.diagnosis.growth import Growths
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore
+from trimtab_collector.diff.api import DiffsApi
+from trimtab_collector.diff.setups import Setups
+from trimtab_collector.diff.summaries import Summaries
 from trimtab_collector.ingest.api import ReportsApi
 from trimtab_collector.jobs.api import JobsApi
 from trimtab_collector.jobs.catalog import Catalog
@@ -57,6 +60,11 @@ def assemble(service: _Collector) -> None:
     service.consume("job", {"job.ended": rollups.on_job_ended})
     service.rpc.add(JobViewsApi(catalog, rollups))
 
+    setups = Setups(store, history)
+    registry.on_delete.append(setups.delete)
+    summaries = Summaries(catalog, members, profiles, setups)
+    service.rpc.add(DiffsApi(summaries))
+
     cool_down = timedelta(seconds=settings.trace_cool_down_seconds)
     hang_after = timedelta(seconds=settings.hang_after_seconds)
     states = DiagnosisStore(store, history)
@@ -64,7 +72,7 @@ def assemble(service: _Collector) -> None:
     growths = Growths(store, catalog, history)
     registry.on_delete.append(growths.delete)
     detector = SlowdownDetector(
-        states, statuses, profiles, catalog, series, cool_down, hang_after, growths
+        states, statuses, profiles, catalog, series, summaries, cool_down, hang_after, growths
     )
     diagnoses = DiagnosesApi(detector)
     service.rpc.add(diagnoses)
@@ -82,6 +90,8 @@ def assemble(service: _Collector) -> None:
 
     trials, nodes = _add_usage(service, registry)
     _add_cluster(service, reports, trials, nodes)
+    # After the cluster's hook, which may send a member to another run.
+    reports.before_join.append(setups.record)
 
 
 def _add_usage(service: _Collector, registry: Registry) -> tuple[Trials, Nodes]:

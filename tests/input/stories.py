@@ -14,6 +14,13 @@ from tests.manifests.cpe import manifests
 SECOND = 10**9
 # Stands for the name that the first trial turns out to have.
 TRIAL = "the-first-trial"
+_SUMMARY = {
+    "trimtab_run_summary": 1,
+    "totals": {"steps": 50, "step_seconds": 0.1, "work_per_step": 8},
+    "blocks": [0.1, 0.11],
+    "phases": [{"name": "step", "seconds_per_step": 0.1, "error": 0.001}],
+    "stacks": [{"phase": "step", "where": [{"function": "f"}], "seconds_per_step": 0.1}],
+}
 
 
 def _encoded(data):
@@ -70,9 +77,10 @@ def _report(member, sequence):
 def job(name):
     full = f"odd/{name}"
     member = {"id": name, "rank": 0, "owner": True, "requested": {"memory_bytes": 2**33}}
+    join = {"job": full, "run_id": name, "member": member}
     chunk = {"capture_id": name, "member_id": name, "data": _encoded(gzip.compress(b"{}"))}
     return [
-        ("Reports/Join", {"job": full, "run_id": name, "member": member, "age_seconds": 10}),
+        ("Reports/Join", join | {"age_seconds": 10, "setup": {"python": "3.12.1"}}),
         ("?Reports/GetTime", {}),
         ("Reports/Report", _report(name, 1)),
         ("Reports/UploadCapture", chunk | {"last": True}),
@@ -92,6 +100,9 @@ def job(name):
         ("?Passes/GetPass", {"id": name}),
         ("?Diagnoses/Diagnose", {"job": full}),
         ("?Diagnoses/ListDiagnoses", {"job": full}),
+        ("?Diffs/SummarizeRun", {"job": full, "run": name}),
+        ("?Diffs/DiffRuns", {"job": full, "old_run": name, "fail_on_slowdown": 0.1}),
+        ("?Diffs/DiffRuns", {"job": full, "baseline": _SUMMARY}),
         ("?Jobs/GetJob", {"name": full}),
         ("?Jobs/FindJob", {"run_id": name}),
         ("?Jobs/ListRuns", {"job": full}),

@@ -4,6 +4,7 @@ from trimtab._client.advice import AsyncAdvice
 from trimtab._client.benchmarks import AsyncBenchmarks
 from trimtab._client.blocking import BlockingBase, blocking, blocking_iterator
 from trimtab._client.capture import AsyncCaptures
+from trimtab._client.diffs import AsyncDiffs
 from trimtab._client.events import AsyncEvents
 from trimtab._client.jobs import AsyncJobs
 from trimtab._client.switches import AsyncSwitches
@@ -11,7 +12,14 @@ from trimtab._client.traces import AsyncTraces
 
 
 class AsyncClient(
-    AsyncJobs, AsyncSwitches, AsyncTraces, AsyncCaptures, AsyncAdvice, AsyncBenchmarks, AsyncEvents
+    AsyncJobs,
+    AsyncDiffs,
+    AsyncSwitches,
+    AsyncTraces,
+    AsyncCaptures,
+    AsyncAdvice,
+    AsyncBenchmarks,
+    AsyncEvents,
 ):
     """Does what the CLI does, on the caller's event loop.
 
@@ -42,6 +50,8 @@ class Client(BlockingBase):
     capture = blocking(AsyncClient.capture)
     diagnose = blocking(AsyncClient.diagnose)
     diagnoses = blocking(AsyncClient.diagnoses)
+    diff = blocking(AsyncClient.diff)
+    run_summary = blocking(AsyncClient.run_summary)
     advise = blocking(AsyncClient.advise)
     advise_all = blocking(AsyncClient.advise_all)
     plans = blocking(AsyncClient.plans)

@@ -78,6 +78,7 @@ class Probe:
             "pid": os.getpid(),
             "command": sys.orig_argv,
             "auto_trace": self._heartbeat.auto_trace,
+            "python": [sys.version.split()[0], [each for each in sys.path if type(each) is str]],
             "folder": os.getcwd(),  # noqa: PTH109
             "environment": {name: os.environ[name] for name in _PASSED_ON if name in os.environ},
         }

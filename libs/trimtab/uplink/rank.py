@@ -23,7 +23,7 @@ from trimtab.uplink.memory import note_records
 from trimtab.uplink.profile import RankProfile
 from trimtab.uplink.stalls import Stalls
 from trimtab.uplink.upload import upload
-from trimtab_core import proc
+from trimtab_core import proc, setup
 from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.growth.watch import GrowthWatch
 from trimtab_core.rpc.link import Link
@@ -250,6 +250,7 @@ def _request(placement: Placement, join: Message) -> JoinRequest:
         restarts=placement.restarts,
         labels=list(placement.labels),
         rendezvous=placement.rendezvous,
+        setup=setup.of_rank(placement.rank, *join["python"], has_launcher=not placement.is_owner),
     )
 
 

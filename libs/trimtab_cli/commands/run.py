@@ -93,6 +93,7 @@ def run(
     ] = True,
 ) -> None:
     """Run any program, and say what holds it back. Output, signals and status pass through."""
+    from trimtab_cli.launch.checkout import find_commit
     from trimtab_cli.launch.launcher import launch
 
     if MEASURED_VARIABLE in os.environ:
@@ -111,6 +112,7 @@ def run(
         auto_trace=auto_trace,
         verdict=verdict,
         on_hang=on_hang,
+        commit=find_commit(command),
     )
     try:
         ensure_services(_SERVICES_SECONDS)

@@ -17,6 +17,7 @@ from trimtab_cli.launch.hangs.watch import HangWatch
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
+from trimtab_core import setup
 from trimtab_core.errors import TrimtabError
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.rpc.loop import Loop
@@ -59,6 +60,7 @@ class Reporting:
             command=list(spec.command),
             restarts=restarts,
             labels=list(spec.labels),
+            setup=setup.of_launcher(spec.commit, spec.settings),
         )
         self._spec = spec
         self._command = command

@@ -24,14 +24,17 @@ from trimtab_collector.diagnosis.decisions.window import Window, choose_window
 from trimtab_collector.diagnosis.growth import Growths
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore, key_of
+from trimtab_collector.diff.earlier_runs import explain
+from trimtab_collector.diff.summaries import Summaries
 from trimtab_collector.jobs.catalog import Catalog
 from trimtab_collector.jobs.members import Membership
 from trimtab_collector.jobs.profiles import Listing, Profiles
 from trimtab_collector.jobs.series import Series
 from trimtab_core.errors import NotFoundError, UnavailableError
 from trimtab_core.states import CauseName, DiagnosisState, RunState, Trigger
+from trimtab_present.diffs import in_brief
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import Diagnosis, Run, TimeSplit
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Diff, Run, TimeSplit
 from trimtab_runtime.tasks import wait_for_signal
 
 log = logging.getLogger(__name__)
@@ -57,6 +60,7 @@ class SlowdownDetector:
     profiles: Profiles
     catalog: Catalog
     series: Series
+    summaries: Summaries
     cool_down: timedelta
     hang_after: timedelta
     growths: Growths
@@ -104,7 +108,8 @@ class SlowdownDetector:
             answer = from_trace(state, answer, latest)
         answer.splits = answer.splits or splits or await self.states.splits(state.opening_id)
         verdict = await self._verdict(state, await self.profiles.listing(run.id, run.attempt))
-        return in_the_light_of(verdict, answer, state)
+        answer = in_the_light_of(verdict, answer, state)
+        return explain(answer, await self._against_earlier_run(state), state.explained)
 
     async def final_diagnosis(self, member: Membership) -> Diagnosis | None:
         """The answer for a launcher that is leaving. A fault here must not keep it from leaving."""
@@ -189,6 +194,11 @@ class SlowdownDetector:
         is_new = listing.version != seen.profiles_judged
         is_needed = (is_new and not look.is_still) or is_over or conclusions.awaits_a_verdict(seen)
         verdict = await self._verdict(seen, listing) if is_needed else Verdict()
+        is_awaited = any(
+            (each.trigger, each.state) == (Trigger.EARLIER_RUNS, DiagnosisState.TRACING)
+            for each in seen.alarms
+        )
+        explained = in_brief(await self._against_earlier_run(seen)) if is_awaited else []
         earlier = None
         if triggers.is_ready_for_earlier_runs(seen):
             earlier = await self.states.earlier_than(seen, len({rank.rank for rank in ranks}))
@@ -196,6 +206,7 @@ class SlowdownDetector:
         async def decide(state: RunDiagnoses | None) -> RunDiagnoses | None:
             if state is None or state.is_closed:
                 return None
+            state.explained = explained or state.explained
             triggers.after_ranks(state, ranks, self.cool_down, now)
             for reading in readings:
                 conclusions.after_reading(state, reading, verdict, datetime.now(UTC))
@@ -233,6 +244,12 @@ class SlowdownDetector:
         with _contained(f"cannot judge the profiles of {state.job}"):
             return await self.profiles.verdict(listing)
         return Verdict()
+
+    async def _against_earlier_run(self, state: RunDiagnoses) -> Diff:
+        if state.earlier_run_id:
+            with _contained(f"cannot compare the runs of {state.job}"):
+                return await self.summaries.diff(state.earlier_run_id, state.run_id)
+        return Diff()
 
     async def _analyse_latest(self, state: RunDiagnoses, after: datetime) -> Analysis:
         """Analyses whatever has been traced since `after`, whoever asked for it."""
