@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 
-from trimtab.probe import channel
+from trimtab.probe import channel, exit_status, last_words
 from trimtab.probe.collections import watch_collections
 from trimtab.probe.placement import Placement, find_placement
 from trimtab.probe.probe import Probe, own_threads
@@ -47,7 +47,12 @@ def join(name: str | None, rank: int | None, world_size: int | None, auto_trace:
 def finish(probe: Probe, *, failed: bool, seconds: float, wait_for_collector: bool = True) -> None:
     if probe.is_active and probe.placement is not None:
         os.environ.pop(JOINED_VARIABLE, None)
-    probe.stop(int(failed), seconds, wait_for_collector=wait_for_collector)
+    ending = exit_status.how_it_is_ending() if failed and probe.is_active else None
+    if ending and probe.placement is not None and probe.placement.is_owner:
+        probe.tell_ending(ending)
+    probe.stop(
+        ending["status"] if ending else int(failed), seconds, wait_for_collector=wait_for_collector
+    )
 
 
 def _renew() -> Probe:
@@ -90,6 +95,9 @@ def _start(
         probe.go_quiet()
         return
     os.environ[JOINED_VARIABLE] = str(placement.rank)
+    last_words.note_rank(placement.rank)
+    if placement.is_owner:
+        exit_status.watch_exits()
     # A multiprocessing worker leaves without running atexit's functions.
     if util := sys.modules.get("multiprocessing.util"):
         util.Finalize(None, _finish_at_exit, exitpriority=0)
@@ -115,8 +123,7 @@ def _connect(placement: Placement) -> socket.socket:
 @atexit.register
 def _finish_at_exit() -> None:
     if _current is not None and _current.placement is not None:
-        crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-        failed = crashed or isinstance(sys.exc_info()[1], Exception)
+        failed = exit_status.how_it_is_ending() is not None
         # An uplink in a thread ends with the process, and a launcher's does not.
         is_in_thread = "trimtab.uplink.in_thread" in sys.modules
         finish(_current, failed=failed, seconds=FINISH_SECONDS, wait_for_collector=is_in_thread)

@@ -11,6 +11,7 @@ from trimtab_collector.compat.cpe import BenchmarkResults
 from trimtab_collector.compat.determined import add_routes
 from trimtab_collector.diagnosis.api import DiagnosesApi
 from trimtab_collector.diagnosis.detector import SlowdownDetector
+from trimtab_collector.diagnosis.failure import Failures
 from trimtab_collector.diagnosis.growth import Growths
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore
@@ -21,6 +22,7 @@ from trimtab_collector.ingest.api import ReportsApi
 from trimtab_collector.jobs.api import JobsApi
 from trimtab_collector.jobs.catalog import Catalog
 from trimtab_collector.jobs.members import Members
+from trimtab_collector.jobs.post_mortems import PostMortems
 from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
@@ -71,8 +73,22 @@ def assemble(service: _Collector) -> None:
     statuses = RankStatuses(store, members, series.retention)
     growths = Growths(store, catalog, history)
     registry.on_delete.append(growths.delete)
+    post_mortems = PostMortems(store, catalog, history, series.retention)
+    service.rpc.add(post_mortems)
+    registry.on_delete.append(post_mortems.delete)
+    failures = Failures(post_mortems, members, states)
+    registry.find_failure = failures.in_brief
     detector = SlowdownDetector(
-        states, statuses, profiles, catalog, series, summaries, cool_down, hang_after, growths
+        states,
+        statuses,
+        profiles,
+        catalog,
+        series,
+        summaries,
+        cool_down,
+        hang_after,
+        growths,
+        failures,
     )
     diagnoses = DiagnosesApi(detector)
     service.rpc.add(diagnoses)

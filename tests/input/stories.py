@@ -74,6 +74,14 @@ def _report(member, sequence):
     }
 
 
+def _failed():
+    where = [{"function": "decode", "file": "/data.py", "line": 7}]
+    raised = [{"type": "ValueError", "message": "bad row", "where": where}]
+    death = {"rank": 0, "time_ns": time.time_ns(), "exit_code": 1, "raised": raised, "where": where}
+    report = {"deaths": [death], "outputs": [{"rank": 0, "text": "bad row"}]}
+    return {"exit_code": 1, "post_mortem": report}
+
+
 def job(name):
     full = f"odd/{name}"
     member = {"id": name, "rank": 0, "owner": True, "requested": {"memory_bytes": 2**33}}
@@ -115,7 +123,8 @@ def job(name):
         ("?JobViews/ListRunRows", {"job": full}),
         ("?JobViews/GetCharts", {"run_id": name}),
         ("?Live/GetUse", {}),
-        ("Reports/Leave", {"member_id": name, "wants_verdict": True}),
+        ("Reports/Leave", {"member_id": name, "wants_verdict": True} | _failed()),
+        ("?ErrorOutputs/ReadErrorOutput", {"job": full, "rank": 0}),
         ("?Advisor/ListAdvice", {"page_size": 1}),
         ("?Operations/FollowEvents", {"since_seconds": 99, "stop_at_end": True, "subject": full}),
         ("?Operations/ListDeadLetters", {}),

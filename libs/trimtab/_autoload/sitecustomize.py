@@ -23,7 +23,9 @@ if sys.version_info >= (3, 10):
 
     sys.meta_path.insert(0, _OurPackages)
     import trimtab.integrations
+    import trimtab.probe.last_words
 
+    trimtab.probe.last_words.begin()
     trimtab.integrations.load_built_in()
     # A job that is only watched loads neither of these.
     if "TRIMTAB_MEASURED" in os.environ:

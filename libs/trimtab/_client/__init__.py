@@ -49,6 +49,7 @@ class Client(BlockingBase):
     export_trace = blocking(AsyncClient.export_trace)
     capture = blocking(AsyncClient.capture)
     diagnose = blocking(AsyncClient.diagnose)
+    error_output = blocking(AsyncClient.error_output)
     diagnoses = blocking(AsyncClient.diagnoses)
     diff = blocking(AsyncClient.diff)
     run_summary = blocking(AsyncClient.run_summary)

@@ -98,6 +98,9 @@ class Probe:
             self._leaving = {"exit_code": exit_code, "seconds": seconds, "ack": wait_for_collector}
             self._thread.join(seconds + _STOP_GRACE_SECONDS)
 
+    def tell_ending(self, ending: Message) -> None:
+        self._outbox.append({"ending": ending})
+
     def go_quiet(self) -> None:
         """Stops tracing and hangs up. Also for a forked child, which lacks our thread."""
         self.is_active = False

@@ -16,6 +16,7 @@ from trimtab.probe.heartbeat import TracedSteps
 from trimtab.probe.placement import Placement
 from trimtab.probe.spans import Label
 from trimtab.uplink.backlog import Backlog
+from trimtab.uplink.deaths import own_post_mortem
 from trimtab.uplink.follower import MOUNTED_FILE, SwitchFollower
 from trimtab.uplink.gpus import GpuWatch
 from trimtab.uplink.markers import MarkerFiles
@@ -104,6 +105,9 @@ class RankLink:
             self._take_records(message["records"])
         elif "progress" in message:
             self._follower.note_progress(*message["progress"])
+        elif "ending" in message:
+            rank, offset = self.placement.rank, self._reporter.clock_offset_ns
+            self._reporter.post_mortem = own_post_mortem(message["ending"], rank, offset)
         elif "captured" in message:
             self._captures.put_nowait(Captured(*message["captured"]))
 

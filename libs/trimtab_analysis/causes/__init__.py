@@ -7,6 +7,7 @@ from trimtab_analysis.causes import (
     checkpoint,
     communication,
     compilation,
+    crash,
     data_loader,
     debug_mode,
     evaluation,
@@ -14,7 +15,10 @@ from trimtab_analysis.causes import (
     gpu_idle,
     hang,
     host_contention,
+    interrupted,
     memory_growth,
+    out_of_memory,
+    preempted,
     slow_rank,
     stage_imbalance,
     unexplained,
@@ -25,6 +29,10 @@ from trimtab_analysis.causes.cause import Cause
 
 # In order: each leaves to the later ones the time that it has not accounted for.
 CAUSES = [
+    preempted.CAUSE,
+    interrupted.CAUSE,
+    out_of_memory.CAUSE,
+    crash.CAUSE,
     hang.CAUSE,
     memory_growth.CAUSE,
     debug_mode.CAUSE,

@@ -9,6 +9,7 @@ import uuid
 from trimtab.probe import channel, ptracer
 from trimtab.probe.placement import rank_from_variables
 from trimtab_cli.launch.command import HANDLED_SIGNALS, TERMINATING_SIGNALS, Command
+from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.pythons import PROBE_FOLDER
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
@@ -35,12 +36,14 @@ def launch(spec: Launch) -> Command:
     # Blocked before any thread starts, so that only `sigwaitinfo` ever sees them.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED_SIGNALS)
+    evidence = Evidence()
     linux.adopt_orphans()
     # Not the member's id, which is as good as a password, since any user can list these names.
     uplink_name = uuid.uuid4().hex
     listener = channel.listen(uplink_name)
     environment = {
         **os.environ,
+        **evidence.variables,
         identity.JOB_VARIABLE: spec.job,
         identity.RUN_VARIABLE: run_id,
         identity.ROLE_VARIABLE: spec.role,
@@ -59,18 +62,22 @@ def launch(spec: Launch) -> Command:
         folders = [PROBE_FOLDER, os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         environment |= ptracer.variables_for_job()
-    command = Command(spec, environment, mask)
+    command = Command(spec, environment, mask, evidence.stream.redirections)
+    evidence.start()
     has_ended = threading.Event()
 
     def report() -> None:
         # Loaded while the command starts, which need not wait for gRPC or for the collector.
         from trimtab_cli.launch.reporting import Reporting
 
-        Reporting(spec, command, member_id, run_id, restarts, started_ns).run(listener, has_ended)
+        Reporting(spec, command, evidence, member_id, run_id, restarts, started_ns).run(
+            listener, has_ended
+        )
 
     reporting = threading.Thread(target=report, daemon=True)
     reporting.start()
     command.wait()
+    evidence.close(command.exit_code)
     has_ended.set()
     if not _ends_in_time(reporting, is_hurried=command.was_asked_to_end):
         tell("the end of this run was not recorded: the collector did not answer")

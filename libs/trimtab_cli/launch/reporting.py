@@ -4,6 +4,7 @@ It runs in a thread, so that a slow collector delays no signal and no reading.
 """
 
 import asyncio
+import dataclasses
 import os
 import shlex
 import socket
@@ -14,6 +15,8 @@ from contextlib import suppress
 from trimtab.uplink.server import Uplink
 from trimtab_cli.launch.command import Command
 from trimtab_cli.launch.hangs.watch import HangWatch
+from trimtab_cli.launch.post_mortem.evidence import Evidence
+from trimtab_cli.launch.post_mortem.report import has_news, write_post_mortem
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
@@ -22,11 +25,11 @@ from trimtab_core.errors import TrimtabError
 from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
-from trimtab_core.states import DiagnosisState, Trigger
+from trimtab_core.states import NOT_SLOWDOWNS, DiagnosisState, Trigger
 from trimtab_core.switches import is_disabled
 from trimtab_present import verdicts
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import Diagnosis, JoinRequest, Member, Resources
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, JoinRequest, Member, Resources
 
 # The collector may share the job's cores, so reports come less often as the job goes on.
 _REPORT_SECONDS = (1.0, 6.0)
@@ -41,6 +44,7 @@ class Reporting:
         self,
         spec: Launch,
         command: Command,
+        evidence: Evidence,
         member_id: str,
         run_id: str,
         restarts: int,
@@ -63,7 +67,7 @@ class Reporting:
             setup=setup.of_launcher(spec.commit, spec.settings),
         )
         self._spec = spec
-        self._command = command
+        self._command, self._evidence = command, evidence
         self._reporter = Reporter(request, self._fill, started_ns)
         self._uplink = Uplink(self._reporter.link, started_ns, command.meter.growth)
         command.meter.growth.limit_bytes = spec.memory_limit_bytes
@@ -103,15 +107,25 @@ class Reporting:
 
     async def _leave(self) -> None:
         command = self._command
+        try:
+            offset = self._reporter.clock_offset_ns
+            self._reporter.post_mortem = write_post_mortem(
+                self._spec, command, self._evidence, offset
+            )
+        except Exception as error:  # A fault here must not cost the run its outcome.
+            tell(f"cannot say how the job ended: {error!r}")
+        has_failure = has_news(self._reporter.post_mortem)
         diagnosis = await self._reporter.leave(
             command.exit_code,
             oom_killed=command.oom_killed,
             wants_verdict=self._gives_verdict
-            or (self._spec.verdict and command.meter.growth.has_growth()),
+            or (self._spec.verdict and (has_failure or command.meter.growth.has_growth())),
             seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
         )
         is_watching = self._spec.verdict and self._spec.probe and not is_disabled()
-        if diagnosis is not None:
+        if diagnosis is not None and command.exit_code:
+            _tell_verdict(dataclasses.replace(diagnosis, findings=_failures(diagnosis)))
+        elif diagnosis is not None:
             healthy = ["No slowdown found."] * (diagnosis.state == DiagnosisState.HEALTHY)
             _tell_verdict(diagnosis, *healthy, *diagnosis.notes, *verdicts.whole_run(diagnosis))
         elif self._uplink.lowest_rank is None and is_watching and not command.exit_code:
@@ -151,6 +165,11 @@ class Reporting:
         if alarm is not None and not is_hang and self._gives_verdict and not self._has_told:
             self._has_told = True
             _tell_verdict(alarm)
+
+
+def _failures(diagnosis: Diagnosis) -> list[Finding]:
+    """Under a traceback, how the job could have run faster is beside the point."""
+    return [each for each in diagnosis.findings if each.cause in NOT_SLOWDOWNS]
 
 
 def _tell_verdict(diagnosis: Diagnosis, *further_lines: str) -> None:

@@ -22,6 +22,7 @@ _RETRY_SECONDS = 0.2
 _CLOCK_PROBES = 5
 _CLOCK_VALID_SECONDS = 300.0
 _MAX_COMMAND_CHARACTERS = 8000
+_REFUSALS = (errors.InvalidInputError, errors.LimitExceededError)
 
 
 class Reporter:
@@ -51,6 +52,8 @@ class Reporter:
         self.alarm: api.Diagnosis | None = None
         # Its word that this member's memory grows, or has levelled off. The reader clears it.
         self.growth: api.Diagnosis | None = None
+        # Its owner sets this before it leaves.
+        self.post_mortem: api.PostMortem | None = None
         # Set once the job has been deleted. Reporting on would bring it back.
         self.dismissed = False
         # Added to `time.perf_counter_ns()`, this gives Unix time on the collector's clock.
@@ -103,7 +106,7 @@ class Reporter:
                 self.growth = reply.growth or self.growth
             except errors.NotFoundError:
                 self.dismissed = True
-            except (errors.InvalidInputError, errors.LimitExceededError):
+            except _REFUSALS:
                 # It would be refused for ever, and block the rest.
                 batch, self._unacknowledged = self._unacknowledged.batch, None
                 self.refused_rows += len(batch.steps.number) + len(batch.spans.label)
@@ -122,6 +125,7 @@ class Reporter:
 
         async def keep_trying() -> api.Diagnosis | None:
             request = api.LeaveRequest(self.member_id, exit_code, oom_killed, wants_verdict)
+            request.post_mortem = self.post_mortem
             # grpclib swallows a cancellation that meets a call's own deadline, so that of
             # `wait_for` may not end this loop.
             give_up_at = time.monotonic() + seconds
@@ -129,14 +133,16 @@ class Reporter:
                 try:
                     await self.join()
                     # A report that is refused must not cost the run its outcome.
-                    with suppress(errors.InvalidInputError, errors.LimitExceededError):
+                    with suppress(*_REFUSALS):
                         await self.flush()
                     with self.link.call(api.ReportsStub) as collector:
                         return (await collector.leave(request)).verdict
                 except errors.NotFoundError:
                     return None
                 except errors.TrimtabError as error:
-                    if not (self.joined and isinstance(error, errors.UnavailableError)):
+                    if isinstance(error, _REFUSALS) and request.post_mortem is not None:
+                        request.post_mortem = None
+                    elif not (self.joined and isinstance(error, errors.UnavailableError)):
                         raise
                 await asyncio.sleep(_RETRY_SECONDS)
             raise asyncio.TimeoutError

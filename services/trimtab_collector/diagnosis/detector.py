@@ -21,6 +21,7 @@ from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank
 from trimtab_collector.diagnosis.decisions.sightings import is_silent
 from trimtab_collector.diagnosis.decisions.state import ActiveDiagnosis, RunDiagnoses
 from trimtab_collector.diagnosis.decisions.window import Window, choose_window
+from trimtab_collector.diagnosis.failure import Failures
 from trimtab_collector.diagnosis.growth import Growths
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore, key_of
@@ -64,6 +65,7 @@ class SlowdownDetector:
     cool_down: timedelta
     hang_after: timedelta
     growths: Growths
+    failures: Failures
 
     def __post_init__(self) -> None:
         # Each run's followed member, and until when to trust that. Spares other ranks a store read.
@@ -90,9 +92,10 @@ class SlowdownDetector:
         if report.status.traced.finished:
             self.review_soon(member)
 
-    async def diagnose(self, run: Run) -> Diagnosis:
+    async def diagnose(self, run: Run, *, has_failed: bool = False) -> Diagnosis:
         """The present answer for a run's latest attempt."""
-        return await self.growths.added_to(await self._diagnose_steps(run), run)
+        answer = await self.growths.added_to(await self._diagnose_steps(run), run)
+        return await self.failures.added_to(answer, run, has_failed=has_failed)
 
     async def _diagnose_steps(self, run: Run) -> Diagnosis:
         state = await self.review(key_of(run.id, run.attempt))
@@ -111,10 +114,13 @@ class SlowdownDetector:
         answer = in_the_light_of(verdict, answer, state)
         return explain(answer, await self._against_earlier_run(state), state.explained)
 
-    async def final_diagnosis(self, member: Membership) -> Diagnosis | None:
+    async def final_diagnosis(self, member: Membership, *, has_failed: bool) -> Diagnosis | None:
         """The answer for a launcher that is leaving. A fault here must not keep it from leaving."""
         with _contained(f"cannot give a verdict on {member.job}"):
-            answer = await self.diagnose(await self.catalog.get_run(member.run_id))
+            if has_failed:
+                await self.failures.wait_for_peers(member)
+            run = await self.catalog.get_run(member.run_id)
+            answer = await self.diagnose(run, has_failed=has_failed)
             return dataclasses.replace(answer, splits=[])
         return None
 

@@ -55,12 +55,17 @@ class ReportsApi(api.ReportsBase):
 
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
         member = await self.members.get(message.member_id)
+        if message.post_mortem is not None:
+            await self.detector.failures.post_mortems.record(member, message.post_mortem)
         exited = RunState.FAILED if message.exit_code else RunState.SUCCEEDED
         state = RunState.OOM_KILLED if message.oom_killed else exited
         await self.members.end(member.member_id, state, message.exit_code)
         await self.registry.settle_with_peers(member.run_id)
         if message.wants_verdict:
-            return api.LeaveReply(await self.detector.final_diagnosis(member))
+            has_failed = state != RunState.SUCCEEDED
+            return api.LeaveReply(
+                await self.detector.final_diagnosis(member, has_failed=has_failed)
+            )
         self.detector.review_soon(member)
         return api.LeaveReply()
 
