@@ -1,4 +1,4 @@
-"""No step ends. Only the collector can see that, in `diagnosis/decisions/hang.py`."""
+"""The job gets no further. The collector decides that, in `diagnosis/decisions/hang_rules.py`."""
 
 from trimtab_analysis.causes.cause import Cause
 from trimtab_core.states import CauseName

@@ -1,4 +1,4 @@
-"""Hangs, checkpoints, lagging ranks and the life of a diagnosis, on a controlled clock."""
+"""Checkpoints, lagging ranks and the life of a diagnosis, on a controlled clock."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -6,10 +6,9 @@ import pytest
 
 from trimtab_analysis import Analysis, Verdict
 from trimtab_analysis.profiles.found import Found
-from trimtab_collector.diagnosis.decisions import conclusions, triggers
+from trimtab_collector.diagnosis.decisions import conclusions, hang_rules, triggers
 from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
 from trimtab_collector.diagnosis.decisions.checkpoints import Checkpoints
-from trimtab_collector.diagnosis.decisions.hang import find_hang
 from trimtab_collector.diagnosis.decisions.lag import Lag
 from trimtab_collector.diagnosis.decisions.ranks import Rank, Traced
 from trimtab_collector.diagnosis.decisions.state import RunDiagnoses
@@ -32,41 +31,6 @@ def rank(number, *, state="running", silent_for=0, steps=100, **fields):
 def stalled(number, seconds=40, **fields):
     fields = {"still_seconds": seconds, "collectives": 101, "stack": ["wait"], **fields}
     return rank(number, stall=Stall(seconds=seconds, step=101, **fields))
-
-
-def hang(*ranks):
-    return find_hang(ranks, START, patience=30, step_seconds=0.5)
-
-
-def test_the_rank_with_the_fewest_collectives_is_named_with_its_stack():
-    found = hang(stalled(0), stalled(1, collectives=100, stack=["main", "read"]))
-    assert (found.ranks, found.stack, found.slowdown) == ([1], ["main", "read"], 80)
-
-
-def test_a_rank_that_waits_in_a_collective_is_not_blamed_for_having_made_fewer():
-    assert hang(stalled(0, collectives=50, in_collective=True), stalled(1)).ranks == [1]
-
-
-def test_with_no_collectives_marked_the_odd_stack_out_is_named():
-    assert hang(stalled(0), stalled(1), stalled(2, stack=["elsewhere"])).ranks == [2]
-    assert hang(stalled(0), stalled(1)).ranks == [0, 1]
-
-
-def test_a_frozen_or_failed_rank_is_named():
-    assert hang(stalled(0), rank(1, silent_for=40)).ranks == [1]
-    assert hang(stalled(0), rank(1, state="failed")).ranks == [1]
-
-
-@pytest.mark.parametrize("busy", [{"still_seconds": 2}, {"in_checkpoint": True}])
-def test_evaluation_and_saving_get_ten_times_the_patience(busy):
-    assert hang(stalled(0, 200, **busy), stalled(1, 200)) is None
-    assert hang(stalled(0, 400, **busy), stalled(1, 400)).cause == "hang"
-
-
-def test_a_short_stall_or_work_after_the_peers_have_finished_is_no_hang():
-    assert hang(stalled(0, 20), stalled(1, 20)) is None
-    assert hang(rank(0), rank(1, state="lost", silent_for=1000)) is None
-    assert hang(stalled(0), rank(1, state="succeeded")) is None
 
 
 def saved(*seconds):
@@ -215,7 +179,8 @@ def test_a_trace_that_never_came_is_asked_for_again(healthy):
 
 @pytest.mark.parametrize(("succeeded", "causes"), [(True, []), (False, ["hang"])])
 def test_a_run_that_succeeds_did_not_hang(healthy, succeeded, causes):
-    triggers.look_for_hang(healthy.state, [stalled(0)], HANG_AFTER, START)
+    look = hang_rules.look_for_hang(healthy.state, [stalled(0)], [], HANG_AFTER, START)
+    hang_rules.after_look(healthy.state, look, [], START)
     assert healthy.causes() == ["hang"]
     conclusions.end(healthy.state, START, succeeded=succeeded, verdict=Verdict())
     assert healthy.causes() == causes

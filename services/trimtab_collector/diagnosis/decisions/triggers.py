@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from trimtab_analysis import Verdict
 from trimtab_collector.diagnosis.decisions import conclusions
-from trimtab_collector.diagnosis.decisions.hang import find_hang, is_silent
 from trimtab_collector.diagnosis.decisions.pace import LEAST_SLOWDOWN
 from trimtab_collector.diagnosis.decisions.ranks import Rank
+from trimtab_collector.diagnosis.decisions.sightings import is_silent
 from trimtab_collector.diagnosis.decisions.state import RunDiagnoses, Subject
 from trimtab_core.states import DiagnosisState, RunState, Trigger
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
@@ -15,7 +15,6 @@ from trimtab_protos.trimtab.collector.v1 import Diagnosis
 _LONGEST_COOL_DOWN = timedelta(hours=1)
 _BLOCKS_BEFORE_A_SECOND_OPENING = 2
 _BLOCKS_BEFORE_EARLIER_RUNS = 3
-_STEPS_BEFORE_A_HANG = 10
 
 
 def begin(state: RunDiagnoses, now: datetime) -> None:
@@ -76,31 +75,6 @@ def after_ranks(
         active.diagnosis.first_step = state.checkpoints.first_slow_step
         active.diagnosis.step_seconds = state.pace.usual * finding.slowdown
         state.raise_alarm(active, [finding], now)
-
-
-def look_for_hang(
-    state: RunDiagnoses, ranks: Sequence[Rank], hang_after: timedelta, now: datetime
-) -> None:
-    step_seconds = state.pace.current or max(
-        (rank.stepping_seconds / rank.steps for rank in ranks if rank.steps), default=0.0
-    )
-    patience = max(
-        hang_after.total_seconds(),
-        _STEPS_BEFORE_A_HANG * step_seconds,
-        2 * state.pace.longest_pause,
-    )
-    finding = find_hang(ranks, now, patience=patience, step_seconds=step_seconds)
-    active = state.active.get("hang")
-    if active is None:
-        if finding is not None:
-            active = state.open("hang", Trigger.HANG, now)
-            active.diagnosis.first_step = state.pace.last_step + 1
-            state.raise_alarm(active, [finding], now)
-    elif finding is None:
-        if state.pace.last_step >= active.diagnosis.first_step:
-            state.close("hang", DiagnosisState.RECOVERED, now)
-    elif finding.ranks == active.diagnosis.findings[0].ranks:
-        active.diagnosis.findings = [finding]
 
 
 def is_ready_for_earlier_runs(state: RunDiagnoses) -> bool:
