@@ -10,16 +10,18 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from types import FrameType, ModuleType
+from contextlib import suppress
+from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from trimtab.probe.frames import OUR_FOLDERS
 from trimtab.probe.threads import frames_from, top_frames
 from trimtab_core.growth.holder import Holder
 
-_CONTAINERS = (list, dict, set, deque)
-_MAX_OBJECTS = 5000
-_MAX_DEPTH = 5
+_CONTAINERS = (list, dict, set, deque, tuple)
+_ATOMS = (bool, bytes, float, int, str, type(None))
+_MAX_OBJECTS = 3000
+_MAX_DETOURS = 2
 _MAX_FRAMES = 100
 _MAX_FILES = 300
 # A container is searched for others only if it is this small, and this many items show its size.
@@ -47,26 +49,47 @@ class _Container(NamedTuple):
     is_bounded: bool
 
 
+class _Lead(NamedTuple):
+    """An object that is yet to be looked at."""
+
+    value: Any
+    # What the user's code calls it. An object within a library's has no name.
+    name: str = ""
+    # How many objects of libraries lie between it and the last of the user's.
+    detours: int = 0
+
+
 class Census:
     """The containers that the user's modules and the running functions can reach, by their ids."""
 
     def __init__(self, thread: int) -> None:
         self._containers: dict[int, _Container] = {}
-        frames = frames_from(top_frames().get(thread), _MAX_FRAMES)
-        frames = [each for each in frames if _is_users(each.f_code.co_filename)]
         modules = [_attributes(each) for each in list(sys.modules.values())]
         modules = [each for each in modules if _is_users(each.get("__file__"))]
         self._files = list(dict.fromkeys(each["__file__"] for each in modules))[:_MAX_FILES]
         self._modules = {each.get("__name__") for each in modules}
-        roots = [*map(_locals, reversed(frames)), *modules]
-        waiting = deque((name, value, 0) for each in roots for name, value in list(each.items()))
+        leads: list[_Lead] = []
+        for frame in reversed(frames_from(top_frames().get(thread), _MAX_FRAMES)):
+            variables = {} if frame.f_code.co_filename.startswith(OUR_FOLDERS) else _locals(frame)
+            is_users = _is_users(frame.f_code.co_filename)
+            leads += _named(variables) if is_users else _within_library(variables.values(), 0)
+        for module in modules:
+            leads += _named(module)
+        self._search(leads)
+
+    def _search(self, leads: Iterable[_Lead]) -> None:
+        """Goes breadth first, and through libraries' objects only when the user's have run out."""
+        named, unnamed = deque[_Lead](), deque[_Lead]()
         seen: set[int] = set()
-        while waiting and len(seen) < _MAX_OBJECTS:
-            name, value, depth = waiting.popleft()
-            if id(value) not in seen and not name.startswith("__"):
-                seen.add(id(value))
-                within = self._visit(name, value)
-                waiting += ((*each, depth + 1) for each in within if depth < _MAX_DEPTH)
+        while len(seen) < _MAX_OBJECTS:
+            for lead in leads:
+                if type(lead.value) not in _ATOMS:
+                    (named if lead.name else unnamed).append(lead)
+            if not (named or unnamed):
+                return
+            lead = (named or unnamed).popleft()
+            leads = () if id(lead.value) in seen else self._visit(lead)
+            seen.add(id(lead.value))
 
     def holder_of(self, risen_bytes: int, earlier: "Census") -> Holder | None:
         """The container whose new items account for a rise in memory since an earlier census."""
@@ -86,32 +109,47 @@ class Census:
         name = name[:_MAX_NAME].encode(errors="replace").decode()
         return Holder(name, kind, items, item.has_graph, item.on_gpu, is_bounded, self._files)
 
-    def _visit(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
-        """Notes a container. Returns what is to be searched next, with a name for each."""
+    def _visit(self, lead: _Lead) -> Iterable[_Lead]:
+        """Notes a container that has a name. Returns the objects to which this one leads."""
+        value, name, detours = lead
         if kind := _kind_of(value):
-            items = kind.__len__(value)
-            newest = _newest(value, kind, _FEW_ITEMS)
-            if items:
+            items, newest = kind.__len__(value), _newest(value, kind, _FEW_ITEMS)
+            if name and items and kind is not tuple:
                 sizes = [_size(each, _ITEM_DEPTH) for each in newest[:_SAMPLED_ITEMS]]
-                item = _total(sizes, 1 / len(sizes))
                 is_bounded = kind is deque and value.maxlen is not None
-                self._containers[id(value)] = _Container(
-                    name, kind.__name__, items, item, is_bounded
-                )
-            return ((name, each) for each in newest if items <= _FEW_ITEMS)
+                item = _total(sizes, 1 / len(sizes))
+                found = _Container(name, kind.__name__, items, item, is_bounded)
+                self._containers[id(value)] = found
+            return [_Lead(each, name, detours) for each in newest if items <= _FEW_ITEMS]
+        if type(value) is FunctionType:
+            return _named(_kept_by(value)) if _is_users(value.__code__.co_filename) else ()
         owner = value if issubclass(type(value), type) else type(value)
         if owner.__module__ in self._modules:
-            attributes = list(_attributes(value).items())
-            return ((f"{owner.__name__}.{key}", v) for key, v in attributes if key[:2] != "__")
-        # A library's object, such as a trainer or a loader, may lead to one of the user's.
-        if issubclass(type(value), ModuleType | type):
+            return _named(_attributes(value), f"{owner.__name__}.")
+        if detours >= _MAX_DETOURS or issubclass(type(value), ModuleType | type):
             return ()
-        return [
-            (name, each)
-            for attribute in list(_attributes(value).values())
-            for each in _few(attribute)
-            if type(each).__module__ in self._modules
-        ]
+        # A library's object, such as a trainer or a loader, may lead to one of the user's.
+        return _within_library(_attributes(value).values(), detours + 1)
+
+
+def _named(variables: Mapping[str, Any], prefix: str = "") -> list[_Lead]:
+    pairs = list(variables.items())
+    return [_Lead(value, prefix + name) for name, value in pairs if not name.startswith("__")]
+
+
+def _within_library(values: Iterable[Any], detours: int) -> list[_Lead]:
+    return [_Lead(each, "", detours) for each in list(values)]
+
+
+def _kept_by(function: FunctionType) -> dict[str, Any]:
+    """What a function keeps between calls: its closure, and its arguments' defaults."""
+    code = function.__code__
+    arguments = reversed(code.co_varnames[: code.co_argcount])
+    kept = dict(zip(arguments, reversed(function.__defaults__ or ()), strict=False))
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            kept[name] = cell.cell_contents
+    return kept
 
 
 def _is_users(file: object) -> bool:
@@ -151,12 +189,8 @@ def _newest(container: Any, kind: Any, count: int) -> list[Any]:
     if kind is dict:
         items = reversed(dict.values(container))
     else:
-        items = set.__iter__(container) if kind is set else kind.__reversed__(container)
+        items = kind.__iter__(container) if kind in (set, tuple) else kind.__reversed__(container)
     return list(itertools.islice(items, count))
-
-
-def _few(value: Any) -> Collection[Any]:
-    return value[:_FEW_ITEMS] if type(value) is list else [value]
 
 
 def _size(value: Any, depth: int) -> _Size:
@@ -171,11 +205,9 @@ def _size(value: Any, depth: int) -> _Size:
         return _Size(sys.getsizeof(value))
     if not depth:
         return _Size()
-    if container := _kind_of(value):
-        items, sampled = container.__len__(value), _newest(value, container, _SAMPLED_ITEMS)
-    else:
-        parts = value if kind is tuple else list(_attributes(value).values())
-        items, sampled = len(parts), list(parts[:_SAMPLED_ITEMS])
+    if (container := _kind_of(value)) is None:
+        container, value = list, list(_attributes(value).values())
+    items, sampled = container.__len__(value), _newest(value, container, _SAMPLED_ITEMS)
     return _total([_size(each, depth - 1) for each in sampled], items / max(1, len(sampled)))
 
 

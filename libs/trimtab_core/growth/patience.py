@@ -16,7 +16,9 @@ _LEAST_SECONDS_OF_A_WHOLE_RUN = 5.0
 _MOST_OF_THE_RUN = 0.6
 # What may stop by itself is reported once it has taken three quarters of the room that it had.
 _ROOM_LEFT_IF_IT_MAY_STOP = 1 / 3
+# A rise that would take this long to do harm is passed over, until it is this share of the whole.
 _OUT_OF_SIGHT_SECONDS = 90 * 86400
+_LARGE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Circumstances:
     may_stop: bool
     has_ended: bool
     watched_seconds: float
+    risen_share: float
     # Infinite if no limit is known.
     seconds_left: float
 
@@ -34,7 +37,7 @@ def is_due(seconds: float, given: Circumstances) -> bool:
     """`seconds` is how long the rise has lasted."""
     if seconds < (_LEAST_SECONDS if given.has_steps else _LEAST_SECONDS_WITHOUT_STEPS):
         return False
-    if _OUT_OF_SIGHT_SECONDS < given.seconds_left < float("inf"):
+    if given.seconds_left > _OUT_OF_SIGHT_SECONDS and given.risen_share < _LARGE_SHARE:
         return False
     if given.has_ended:
         most_of_the_run = max(

@@ -59,7 +59,7 @@ class Growths:
                 owed = ["job.degraded", "job.diagnosed"]
             else:
                 owed = ["job.diagnosed"] * (len(after.findings) > len(before.findings))
-            fields = {"job": member.job, "run_id": member.run_id, "launchers": launchers}
+            fields: Document = {"job": member.job, "run_id": member.run_id, "launchers": launchers}
             fields |= {"diagnosis": bytes(after), "changed_at": datetime.now(UTC)}
             return Edit(fields, [Event.new(kind, member.job, after) for kind in owed])
 
