@@ -44,6 +44,8 @@ class Process:
     swapped_bytes: int
     page_table_bytes: int
     locked_bytes: int
+    # The first 15 bytes of its program's name.
+    name: bytes = b""
 
     @property
     def age_seconds(self) -> float:
@@ -103,6 +105,7 @@ def read_process(pid: int) -> Process | None:
         swapped_bytes=sizes[b"VmSwap"],
         page_table_bytes=sizes[b"VmPTE"],
         locked_bytes=sizes[b"VmLck"],
+        name=status.partition(b"\n")[0].removeprefix(b"Name:\t"),
     )
 
 

@@ -17,6 +17,8 @@ from trimtab_core.usage.spikes import Spikes
 
 # Between vfork and exec a child shows its parent's whole memory as its own.
 _NEWBORN_SECONDS = 0.03
+# A launcher runs this to see whether its job stands still.
+_STACK_READER = b"py-spy"
 _NEW_HEIGHT = 1.02
 # After a close look, the next waits this many times as long as it took. The wait grows from the
 # first to the last of these, and starts anew each time that the job's memory rises by a tenth.
@@ -139,7 +141,11 @@ class ProcessTree:
         machine = proc.read_machine()
         found = map(proc.read_process, [self._root, *proc.descendants(self._root)])
         everyone = [process for process in found if process is not None]
-        return machine, everyone, [p for p in everyone if self._include_root or p.pid != self._root]
+        return machine, everyone, [p for p in everyone if not self._is_the_launchers(p)]
+
+    def _is_the_launchers(self, process: proc.Process) -> bool:
+        is_its_tool = process.parent == self._root and process.name == _STACK_READER
+        return not self._include_root and (process.pid == self._root or is_its_tool)
 
     def _held(self) -> tuple[int, int]:
         """What the tree holds, and how much of that it may have freed since it was measured.
