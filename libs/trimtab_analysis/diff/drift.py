@@ -20,22 +20,24 @@ from trimtab_analysis.diff.ledger import Ledger
 from trimtab_analysis.diff.machine import UNMOVED, Reading
 from trimtab_core import phases
 
-# How far a phase, or a function within it, strays from the machine's factor, as a share of its
-# time: at the least, and for each unit of that factor's logarithm. Python and matrix code differ.
-_UNEVEN = 0.025
-_UNEVEN_WITH_DRIFT = 0.15
-_UNEVEN_WITH_WORK = 0.4
+# How far an entry strays from the machine's factor, as a share of its time: at the least, and for
+# each unit in the logarithm of the processor's speed, of the wait for a core, and of a step's work.
+_UNEVEN = 0.03
+_UNEVEN_WITH_SPEED = 0.2
+_UNEVEN_WITH_QUEUEING = 0.08
+_UNEVEN_IN_SLEEPS = 0.3
+_UNEVEN_WITH_WORK = 0.5
 # What runs in the interpreter strays together, and by more.
 _UNEVEN_IN_PYTHON = 0.5
 # No entry repeats to within less than this share of a step.
 _GRAIN = 0.003
 # How far the logarithm of the machine's factor strays from 0 if there is no reading.
 _UNGAUGED_ERROR = 0.12
-# The chances, beforehand: that the job does not follow the gauge, as on a GPU; that something
-# slowed even its sleeps; that one more function changed; and that such a function gained time.
-_IGNORES_GAUGE = 0.15
+# The chances, beforehand: that the job does not follow the gauge; that something slowed even its
+# sleeps; that one more function changed, as odds; and that such a function gained time.
+_IGNORES_GAUGE = 0.08
 _SLOWS_SLEEPS = 0.05
-_ONE_MORE = 0.4
+_ONE_MORE = 1.0
 _GAINS = 0.75
 # The usual size of a change, as a share of a step.
 _CHANGE = 0.3
@@ -111,22 +113,16 @@ class _Model:
         # The grid comes twice: with sleeps that keep their length, and with all slowed alike.
         computes = np.array([not entry.is_waiting for entry in ledger.entries])
         drifts = np.concatenate([np.outer(logs, computes), np.outer(logs, np.ones(len(old)))])
-        factors = np.exp(drifts)
-        self.residuals: Floats = new - old * factors
-        uneven = np.hypot(_UNEVEN, _UNEVEN_WITH_DRIFT * drifts)
-        # Some functions' time goes with the steps, and that of others with the work in them.
-        uneven = np.hypot(uneven, min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio))))
-        sizes = np.minimum(old * factors, new + old * factors / 2)
-        alike = (ledger.phase_of[:, None] == ledger.phase_of) + np.eye(len(old))
-        self.covariances: Floats = (
-            (ledger.new.covariance + ledger.old.covariance * _outer(factors)) / step**2
-            + _outer(uneven * sizes) * alike
-            + _outer(_UNEVEN_IN_PYTHON * drifts * sizes * ledger.interpreted)
-            + np.eye(len(old)) * _GRAIN**2
+        self.residuals: Floats = new - old * np.exp(drifts)
+        self.covariances = (
+            _covariances(ledger, drifts, machine.queueing if machine else 0) / step**2
         )
         self.groups = _groups(ledger)
         directions = self.groups * (old * ledger.slowdown + new + 1e-9)
-        directions /= directions.sum(axis=1, keepdims=True)
+        sizes = directions.sum(axis=1)
+        directions /= sizes[:, None]
+        # A change is likelier in what takes more time, so a crowd of tiny entries hides none.
+        self._odds: Floats = _ONE_MORE * np.sqrt(sizes) / np.sqrt(sizes).sum()
         precisions = np.linalg.pinv(self.covariances, hermitian=True)
         weighed = np.einsum("fij,fj->fi", precisions, self.residuals)
         misfit = (weighed * self.residuals).sum(axis=1) + np.linalg.slogdet(self.covariances)[1]
@@ -141,13 +137,34 @@ class _Model:
         covariances = np.linalg.inv(overlaps + np.eye(len(chosen)) / self._size**2)
         gains = np.einsum("fij,fj->fi", covariances, pulls)
         fit = (gains * pulls).sum(axis=1) + np.linalg.slogdet(covariances / self._size**2)[1]
-        chances = np.where(gains > 0, _GAINS, 1 - _GAINS) * 2 * _ONE_MORE / len(self.groups)
+        chances = np.where(gains > 0, _GAINS, 1 - _GAINS) * 2 * self._odds[chosen]
         return _Account(
             groups,
             self._log_priors + fit / 2 + np.log(chances).sum(axis=1),
             gains.sum(axis=1),
             np.sqrt(np.maximum(covariances.sum(axis=(1, 2)), 0)),
         )
+
+
+def _covariances(ledger: Ledger, drifts: Floats, queueing: float) -> Floats:
+    """By factor: how far the new run's entries may stray from the old ones times that factor."""
+    old, new, factors = ledger.old, ledger.new, np.exp(drifts)
+    sizes = np.minimum(old.seconds * factors, new.seconds + old.seconds * factors / 2)
+    waits = np.array([entry.is_waiting for entry in ledger.entries])
+    speeds = np.where(waits, 0, drifts - queueing)
+    # A sleeper that wakes must wait for a core too, though not in proportion to its sleep.
+    crowding = queueing * np.where(waits, _UNEVEN_IN_SLEEPS, _UNEVEN_WITH_QUEUEING)
+    # Some functions' time goes with the steps, and that of others with the work in them.
+    work = min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio)))
+    uneven = np.sqrt(_UNEVEN**2 + (_UNEVEN_WITH_SPEED * speeds) ** 2 + crowding**2 + work**2)
+    alone = np.eye(len(waits))
+    return (
+        new.covariance
+        + old.covariance * _outer(factors)
+        + _outer(uneven * sizes) * (alone + (ledger.phase_of[:, None] == ledger.phase_of)) / 2
+        + _outer(_UNEVEN_IN_PYTHON * speeds * sizes * ledger.interpreted)
+        + alone * (_GRAIN * new.seconds.sum()) ** 2
+    )
 
 
 def _factors(slowdown: float, machine: Reading | None) -> tuple[Floats, Floats]:

@@ -10,7 +10,7 @@ from trimtab_protos.trimtab.collector.v1 import RunSummary
 # unit of the gauge's change. Python slows by more than the gauge does, and matrix code by less.
 _LEAST_ERROR = 0.035
 _GAUGE_ERROR = 0.4
-_QUEUE_ERROR = 0.15
+_QUEUE_ERROR = 0.04
 _WIDEST = 5.0
 
 
@@ -19,6 +19,8 @@ class Reading(NamedTuple):
 
     log: float
     error: float
+    # The part of `log` that comes from waits for a core, which slow all kinds of code alike.
+    queueing: float = 0.0
 
 
 # A GPU hardly drifts, and the host's speed says nothing of it.
@@ -31,15 +33,22 @@ def read_machine(old: RunSummary, new: RunSummary) -> Reading | None:
     if not (old.gauge_seconds and new.gauge_seconds) or len(pythons - {""}) > 1:
         return None
     gauge = math.log(new.gauge_seconds / old.gauge_seconds)
-    own, others = (
-        after - before for before, after in zip(_queueing(old), _queueing(new), strict=True)
-    )
-    queue = (own + others) / 2
-    error = math.hypot(_LEAST_ERROR, _GAUGE_ERROR * gauge, _QUEUE_ERROR * queue, own - queue)
-    return Reading(max(-_WIDEST, min(gauge + queue, _WIDEST)), error)
+    (before, doubt_before), (after, doubt_after) = _queueing(old), _queueing(new)
+    queueing = after - before
+    doubts = _GAUGE_ERROR * gauge, _QUEUE_ERROR * queueing, doubt_before, doubt_after
+    log = max(-_WIDEST, min(gauge + queueing, _WIDEST))
+    return Reading(log, math.hypot(_LEAST_ERROR, *doubts), queueing)
 
 
 def _queueing(run: RunSummary) -> tuple[float, float]:
-    """What waits for a core cost: if only the stepping thread had them, and if all threads did."""
-    own = -math.log(max(1 - run.queued_share, 0.01))
-    return own, math.log1p(run.queued_share / max(run.on_core_share, 0.01))
+    """The logarithm of the slowdown from waits for a core, and its standard error.
+
+    It is exact for the stepping thread's own work. The threads and processes that it waits for, as
+    in JAX, may have waited as much as it did, or not at all.
+    """
+    on_core, queued = max(run.on_core_share, 0.01), run.queued_share
+    seconds = sum(each.seconds_per_step for each in run.stacks) or 1.0
+    asleep = sum(each.seconds_per_step for each in run.stacks if each.is_waiting) / seconds
+    if_all_did = math.log1p(queued / on_core)
+    doubt = (if_all_did - math.log1p(queued / max(on_core, 1 - queued - asleep))) / 2
+    return if_all_did - doubt, doubt
