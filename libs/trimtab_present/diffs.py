@@ -1,5 +1,7 @@
 """The sentences of a diff, which `trimtab diff` and a diagnosis against earlier runs share."""
 
+import itertools
+import operator
 from pathlib import PurePath
 
 from trimtab_core.states import Fact
@@ -61,6 +63,8 @@ def gain(each: FunctionChange) -> str:
 
 def difference(each: SetupDifference) -> str:
     old, new = (_value(each.name, value) for value in (each.old, each.new))
+    if each.name == Fact.ARGUMENTS:
+        old, new = _without_common_ends(old.split(" "), new.split(" "))
     return f"{each.name}: {old} -> {new}"
 
 
@@ -88,3 +92,20 @@ def _value(name: str, value: str) -> str:
         commit, space, state = value.partition(" ")
         return f"{commit[:_COMMIT_CHARACTERS]}{space}{state}"
     return value or "none"
+
+
+def _without_common_ends(old: list[str], new: list[str]) -> tuple[str, str]:
+    """Keeps the word before the first that differs, which is often its flag."""
+    start = _alike(old, new)
+    end = _alike(old[start:][::-1], new[start:][::-1])
+    start = max(0, start - 1)
+    before, after = (
+        " ".join(["..."] * bool(start) + words[start : len(words) - end] + ["..."] * bool(end))
+        for words in (old, new)
+    )
+    return before, after
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    """How many words the two begin with in common."""
+    return sum(itertools.takewhile(bool, map(operator.eq, old, new)))

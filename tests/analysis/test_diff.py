@@ -8,10 +8,11 @@ import pytest
 from tests.analysis.sampled import LOOP, Doing, in_lockstep, passes, profile
 from trimtab import signals
 from trimtab_analysis.diff import check_summary, diff_runs, read_summary, summarize, write_summary
+from trimtab_collector.diff.step_times import as_profile
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.frames import INTERPRETING
 from trimtab_present import diffs
-from trimtab_protos.trimtab.collector.v1 import RunTotals
+from trimtab_protos.trimtab.collector.v1 import Curve, RunTotals
 
 
 def summary_of(*profiles, state="succeeded", **setup):
@@ -156,6 +157,18 @@ def test_more_or_longer_evaluation_is_a_slowdown(step):
     assert named(diff)[0] == "evaluate"
 
 
+def test_one_new_evaluation_counts_if_the_other_run_lasted_until_then():
+    assert named(gated(run(passes(), 100), run(evaluating(60), 100))) == ["evaluate"]
+
+
+def test_a_run_with_no_samples_compares_by_its_steps_alone():
+    old = summary_of(as_profile(Curve(0, 4, [2.0, float("nan"), *[0.08] * 20])))
+    diff = gated(old, run(passes()))
+    assert diff.rest_slowdown == diff.slowdown == pytest.approx(1.25, abs=0.02)
+    assert (diff.changes, diff.gate.passed) == ([], False)
+    assert "only the times of steps" in diff.notes[0]
+
+
 def test_a_function_is_the_same_in_another_checkout_and_on_other_lines():
     old, new = run(passes()), run([*passes(), norms(0.02)], seed=1)
     for stack in new.stacks:
@@ -220,10 +233,13 @@ def test_a_gate_with_too_few_steps_fails_and_says_why(new):
 
 def test_what_differs_is_listed_and_what_is_unknown_is_no_difference():
     known = {"commit": "a1", "python": "3.12.1", "CPUs": "2 x EPYC", "package torch": "2.8"}
-    later = known | {"commit": "a1 (dirty)", "package timm": "1.0", "tuned settings": "threads=2"}
+    known |= {"arguments": "python train.py --lr 0.1 --epochs 3"}
+    later = known | {"arguments": "python train.py --lr 0.2 --epochs 3"}
+    later |= {"commit": "a1 (dirty)", "package timm": "1.0", "tuned settings": "threads=2"}
     diff = diff_runs(summary_of(**known), summary_of(**later, state="failed"))
     assert list(map(diffs.difference, diff.differences)) == [
         "commit: a1 -> a1 (dirty)",
+        "arguments: ... --lr 0.1 ... -> ... --lr 0.2 ...",
         "tuned settings: none -> threads=2",
         "package timm: none -> 1.0",
     ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -13,7 +14,7 @@ from trimtab_analysis.diff.machine import UNMOVED, read_machine
 from trimtab_analysis.diff.setups import differences, unknowns
 from trimtab_core import phases
 from trimtab_core.states import RunState
-from trimtab_protos.trimtab.collector.v1 import Diff, Gate, RunSummary, RunTotals
+from trimtab_protos.trimtab.collector.v1 import Diff, Gate, PhaseTime, RunSummary, RunTotals
 from trimtab_search.statistics import ratio_interval
 
 # However even its steps are, no run repeats more closely than this.
@@ -21,7 +22,7 @@ _LEAST_ERROR = 0.02
 # An interval that the steps cannot bound reaches this many times the ratio, either way.
 _UNBOUNDED = 10.0
 _OTHER_WORK = 1.05
-_PAUSE_NAMES = {phases.EVALUATION: "evaluation", phases.CHECKPOINT: "save"}
+_PAUSE_NAMES = {phases.EVALUATION: "Evaluation is", phases.CHECKPOINT: "Saves are"}
 _ENDINGS = {
     RunState.RUNNING: "is still running",
     RunState.FAILED: "failed",
@@ -35,19 +36,32 @@ def diff_runs(old: RunSummary, new: RunSummary, fail_on_slowdown: float | None =
     diff = Diff(old=old.totals, new=new.totals, differences=differences(old.setup, new.setup))
     diff.notes = [*_about_run("old", old), *_about_run("new", new)]
     if old.blocks and new.blocks:
-        ledger = Ledger(old, new)
         if machine := read_machine(old, new):
             diff.machine_slowdown = math.exp(machine.log)
-        found = split(ledger, UNMOVED if old.on_gpu and new.on_gpu else machine)
+        are_sampled = _is_sampled(old) and _is_sampled(new)
+        ledger = Ledger(old, new) if are_sampled else Ledger(_whole_steps(old), _whole_steps(new))
         diff.slowdown, diff.interval = ledger.slowdown, _interval(old, new, ledger)
-        diff.shared_slowdown = ledger.slowdown / found.rest
-        diff.rest_slowdown, diff.rest_interval = found.rest, list(found.interval)
-        diff.changes = changes(ledger, found)
+        diff.rest_slowdown, diff.rest_interval = diff.slowdown, diff.interval
+        if are_sampled:
+            found = split(ledger, UNMOVED if old.on_gpu and new.on_gpu else machine)
+            diff.rest_slowdown, diff.rest_interval = found.rest, list(found.interval)
+            diff.changes = changes(ledger, found)
+            diff.notes += _about_pauses(old, new, ledger)
+        diff.shared_slowdown = diff.slowdown / diff.rest_slowdown
         diff.notes += _about_steps(old, new, ledger)
     diff.notes += unknowns(old.setup, new.setup)
     if fail_on_slowdown is not None:
         diff.gate = _gate(diff, fail_on_slowdown)
     return diff
+
+
+def _is_sampled(run: RunSummary) -> bool:
+    return any(each.samples for each in run.stacks)
+
+
+def _whole_steps(run: RunSummary) -> RunSummary:
+    seconds = sum(each.seconds_per_step for each in run.phases)
+    return replace(run, phases=[PhaseTime("", seconds)], stacks=[])
 
 
 def _gate(diff: Diff, threshold: float) -> Gate:
@@ -57,7 +71,10 @@ def _gate(diff: Diff, threshold: float) -> Gate:
     rest, shared = diff.rest_slowdown - 1, diff.shared_slowdown - 1
     beyond = f"beyond what all functions share, the time for the same work changed by {rest:+.1%}"
     if rest > threshold:
-        return Gate(threshold, False, f"The gate fails: {beyond}, and {limit} is allowed.")
+        reason = f"The gate fails: {beyond}, and {limit} is allowed."
+        if diff.rest_interval[0] - 1 < threshold / 2:
+            reason += " These runs cannot rule out noise; longer ones would tell."
+        return Gate(threshold, False, reason)
     reason = f"The gate passes: {beyond}, and {limit} is allowed."
     if shared > threshold:
         reason += f" It does not count the {shared:+.1%} that they share."
@@ -98,6 +115,11 @@ def _about_run(which: str, run: RunSummary) -> Iterator[str]:
             f"No steps were seen in the {which} run. `trimtab run` finds those of PyTorch and JAX; "
             "in any other loop, put `with trimtab.init().step():` around each."
         )
+    elif not _is_sampled(run):
+        yield (
+            f"Of the {which} run only the times of steps are known, so no function can be named, "
+            "and no drift of the machine is set apart."
+        )
 
 
 def _about_steps(old: RunSummary, new: RunSummary, ledger: Ledger) -> Iterator[str]:
@@ -112,17 +134,18 @@ def _about_steps(old: RunSummary, new: RunSummary, ledger: Ledger) -> Iterator[s
             f"A new step does {ledger.work_ratio:.3g} times the work of an old one, and times are "
             "compared for the same work."
         )
-    counted = {entry.phase for entry in ledger.entries}
-    for phase in (*old.phases, *new.phases):
-        if phase.name not in counted and phase.name in _PAUSE_NAMES:
-            yield (
-                f"One {_PAUSE_NAMES[phase.name]} or more, in one run, is left out: the other may "
-                "have ended before its first."
-            )
-    if max(before.ranks, after.ranks) > 1:
+    if max(before.ranks, after.ranks) > 1 and _is_sampled(old) and _is_sampled(new):
         yield (
             f"The times are those of the rank that the others wait for: rank {before.rank} in the "
             f"old run, and rank {after.rank} in the new."
         )
     if new.on_gpu:
         yield "On a GPU, time shows in the function that waits for the device."
+
+
+def _about_pauses(old: RunSummary, new: RunSummary, ledger: Ledger) -> Iterator[str]:
+    counted = {entry.phase for entry in ledger.entries}
+    for other, run in (("new", old), ("old", new)):
+        for name in (each.name for each in run.phases if each.name not in counted):
+            what = _PAUSE_NAMES[name]
+            yield f"{what} left out, since the {other} run ended before its first was due."

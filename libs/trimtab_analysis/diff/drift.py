@@ -24,7 +24,7 @@ from trimtab_core import phases
 # each unit in the logarithm of the processor's speed, of the wait for a core, and of a step's work.
 _UNEVEN = 0.03
 _UNEVEN_WITH_SPEED = 0.2
-_UNEVEN_WITH_QUEUEING = 0.08
+_UNEVEN_WITH_QUEUEING = 0.13
 _UNEVEN_IN_SLEEPS = 0.3
 _UNEVEN_WITH_WORK = 0.5
 # What runs in the interpreter strays together, and by more.
@@ -37,7 +37,7 @@ _UNGAUGED_ERROR = 0.12
 # sleeps; that one more function changed, as odds; and that such a function gained time.
 _IGNORES_GAUGE = 0.08
 _SLOWS_SLEEPS = 0.05
-_ONE_MORE = 1.0
+_ONE_MORE = 0.8
 _GAINS = 0.75
 # The usual size of a change, as a share of a step.
 _CHANGE = 0.3
@@ -45,6 +45,7 @@ _MOST_CULPRITS = 8
 _FACTORS = 140
 _DRAWS = 4000
 _SIGNIFICANT = 3.0
+_NOTABLE = 0.05
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Split:
     # By entry: the seconds that it gained beyond the shared slowdown, and their covariance.
     gained: Floats
     covariance: Floats
-    # The entries that changed by themselves, in the likeliest account.
+    # The entries that changed by themselves, in the likeliest account, if the rest is notable.
     culprits: Mask
 
     def stands_out(self, entries: Mask) -> bool:
@@ -99,7 +100,7 @@ def split(ledger: Ledger, machine: Reading | None) -> Split:
         (low, high),
         model.residuals[likeliest] * step,
         model.covariances[likeliest] * step**2,
-        model.groups[list(best.groups)].sum(axis=0) > 0,
+        (model.groups[list(best.groups)].sum(axis=0) > 0) & (abs(rest - 1) > _NOTABLE),
     )
 
 

@@ -107,25 +107,31 @@ def _with_fair_pauses(
     """Each run's phases, for a step of the new size.
 
     A run of 100 steps that evaluates every 60 does so once, and one of 130 twice. Where one period
-    could give both runs' counts, both are charged at the same rate.
+    could give both runs' counts, both are charged at the same rate. If one run ended before its
+    first was due, neither is charged.
     """
-    before = {each.name: _scaled(each, work_ratio) for each in old.phases}
-    after = {each.name: each for each in new.phases}
-    lengths = (old.totals or RunTotals()).steps / work_ratio, (new.totals or RunTotals()).steps
+    sides = (
+        {each.name: _scaled(each, work_ratio) for each in old.phases},
+        {each.name: each for each in new.phases},
+    )
+    # A run's steps, and its length in steps of the new size.
+    steps = [(each.totals or RunTotals()).steps for each in (old, new)]
+    lengths = steps[0] / work_ratio, steps[1]
     for name in PAUSES:
-        runs = [(side, side.get(name), n) for side, n in zip((before, after), lengths, strict=True)]
-        counts = [max(1, pause.count) if pause else 0 for _, pause, _ in runs]
-        # The steady steps are cut from a longer run, so a count may be one off either way.
-        least = max((count - 1) / length for count, length in zip(counts, lengths, strict=True))
-        most = min((count + 1) / length for count, length in zip(counts, lengths, strict=True))
-        if least >= most * (_SAME_RATE if min(counts) else 1):
-            continue
-        for (side, pause, length), count in zip(runs, counts, strict=True):
-            if pause and not min(counts):
-                del side[name]
-            elif pause:
-                side[name] = _scaled(pause, sum(counts) / sum(lengths) * length / count)
-    return before, after
+        having = [n for n, side in enumerate(sides) if name in side]
+        if len(having) == 1:
+            (n,) = having
+            first = sides[n][name].steps_to_first * lengths[n] / steps[n]
+            if lengths[1 - n] < _SAME_RATE * first:
+                del sides[n][name]
+        elif having:
+            counts = np.array([max(1, side[name].count) for side in sides], float)
+            # The steady steps are cut from a longer run, so a count may be one off either way.
+            if ((counts - 1) / lengths).max() < _SAME_RATE * ((counts + 1) / lengths).min():
+                factors = counts.sum() / sum(lengths) * np.array(lengths) / counts
+                for side, factor in zip(sides, factors.tolist(), strict=True):
+                    side[name] = _scaled(side[name], factor)
+    return sides
 
 
 def _scaled(phase: PhaseTime, factor: float) -> PhaseTime:

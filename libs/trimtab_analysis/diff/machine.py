@@ -10,7 +10,7 @@ from trimtab_protos.trimtab.collector.v1 import RunSummary
 # unit of the gauge's change. Python slows by more than the gauge does, and matrix code by less.
 _LEAST_ERROR = 0.035
 _GAUGE_ERROR = 0.4
-_QUEUE_ERROR = 0.04
+_QUEUE_ERROR = 0.08
 _WIDEST = 5.0
 
 

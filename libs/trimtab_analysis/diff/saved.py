@@ -73,7 +73,7 @@ def check_summary(summary: RunSummary, field: str) -> None:
     need(len(names) == len(summary.phases), "phases", "must have names that differ")
     for phase in summary.phases:
         need_sizes("phases' seconds", phase.seconds_per_step, phase.error)
-        need_sizes("phases' counts", phase.count, most=LARGEST)
+        need_sizes("phases' counts", phase.count, phase.steps_to_first, most=LARGEST)
     texts = [totals.job, totals.run_id, totals.state, *names]
     for stack in summary.stacks:
         need(stack.phase in names, "stacks", "must each name one of the phases")

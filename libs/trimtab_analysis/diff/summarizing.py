@@ -137,10 +137,14 @@ def _phases(steps: Steps, counted: Mask) -> list[PhaseTime]:
             continue
         if name in counts:
             count = int(np.clip(counts[name], 1, saved.LARGEST))
-            found.append(PhaseTime(name, mean, _PAUSE_SPREAD * mean / count**0.5, count))
+            made = np.cumsum(timeline.steps * steps.slices)[(seconds * steps.slices > 0).argmax()]
+            error = _PAUSE_SPREAD * mean / count**0.5
+            found.append(PhaseTime(name, mean, error, count, min(int(made), saved.LARGEST)))
         else:
             apart = (seconds - stepping * mean / steps.of(stepping))[used]
-            error = apart.std(ddof=1) * np.sqrt(len(apart)) / (timeline.steps @ steps.slices)
+            # The spread of a few slices may understate, as Student's t allows for.
+            spread = apart.std(ddof=1) * (1 + 2 / len(apart))
+            error = spread * np.sqrt(len(apart)) / (timeline.steps @ steps.slices)
             found.append(PhaseTime(name, mean, float(error)))
     return found
 

@@ -35,7 +35,7 @@ def print_diff(diff: Diff) -> None:
         say()
         _print_changes(diff)
     elif diff.slowdown is not None:
-        say("No function gained or lost time by itself, beyond the noise.")
+        say("No function was seen to gain or lose time by itself.")
     say()
     runs = diff.old or RunTotals(), diff.new or RunTotals()
     rows = ((title, [cell(run) for run in runs]) for title, cell in _ROWS.items())

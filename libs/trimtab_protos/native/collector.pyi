@@ -1358,16 +1358,18 @@ class RunTotals(_message.Message):
     def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., steps: _Optional[int] = ..., step_seconds: _Optional[float] = ..., work_per_step: _Optional[float] = ..., ranks: _Optional[int] = ..., rank: _Optional[int] = ..., goodput: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., gpu_memory_peak_bytes: _Optional[int] = ...) -> None: ...
 
 class PhaseTime(_message.Message):
-    __slots__ = ("name", "seconds_per_step", "error", "count")
+    __slots__ = ("name", "seconds_per_step", "error", "count", "steps_to_first")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SECONDS_PER_STEP_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
+    STEPS_TO_FIRST_FIELD_NUMBER: _ClassVar[int]
     name: str
     seconds_per_step: float
     error: float
     count: int
-    def __init__(self, name: _Optional[str] = ..., seconds_per_step: _Optional[float] = ..., error: _Optional[float] = ..., count: _Optional[int] = ...) -> None: ...
+    steps_to_first: int
+    def __init__(self, name: _Optional[str] = ..., seconds_per_step: _Optional[float] = ..., error: _Optional[float] = ..., count: _Optional[int] = ..., steps_to_first: _Optional[int] = ...) -> None: ...
 
 class StackTime(_message.Message):
     __slots__ = ("phase", "where", "library_call", "seconds_per_step", "samples", "is_waiting", "interpreting_samples")

@@ -7,12 +7,14 @@ from datetime import UTC, datetime
 
 from trimtab_analysis.diff import diff_runs, summarize
 from trimtab_collector.diff.setups import Setups
+from trimtab_collector.diff.step_times import as_profile
 from trimtab_collector.jobs.catalog import Catalog
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.profiles import Profiles
+from trimtab_collector.views.rollups import Rollups
 from trimtab_core.setup import recordable
 from trimtab_core.states import Fact
-from trimtab_protos.trimtab.collector.v1 import Diff, Progress, Run, RunSummary, RunTotals
+from trimtab_protos.trimtab.collector.v1 import Curve, Diff, Progress, Run, RunSummary, RunTotals
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Summaries:
     members: Members
     profiles: Profiles
     setups: Setups
+    rollups: Rollups | None = None
 
     async def of_run(self, run: Run) -> RunSummary:
         await self.catalog.refresh([run])
@@ -48,6 +51,9 @@ class Summaries:
         profiles = [
             each for each in await self.profiles.chosen(listing) if each.attempt == run.attempt
         ]
+        if not profiles and progress.steps and self.rollups:
+            charts = (await self.rollups.current(run.job, run.id, run.attempt)).charts()
+            profiles = [as_profile(charts.step_seconds or Curve())]
         summary = await asyncio.to_thread(summarize, profiles, totals, setup)
         summary.setup = recordable(summary.setup)
         return summary
