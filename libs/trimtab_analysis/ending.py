@@ -19,6 +19,8 @@ from trimtab_protos.trimtab.collector.v1 import (
     Stop,
 )
 
+# A job that goes on for this long after it was told to end has survived that.
+_SURVIVED_AFTER_NS = 600 * 10**9
 # A death is seen a moment after its peers may have felt it.
 _SLACK_NS = 10**9
 _SUMMARY_CHARACTERS = 240
@@ -76,17 +78,14 @@ class Ending:
     @cached_property
     def stop(self) -> Stop | None:
         """The request from outside that ended the run, unless a process had failed before it."""
-        stops = [report.stop for report in self.reports if report.stop is not None]
+        latest_ns = max((each.time_ns for each in self.having(DeathPart.FAULT)), default=0)
+        stops = [
+            report.stop
+            for report in self.reports
+            if report.stop is not None and report.stop.time_ns > latest_ns - _SURVIVED_AFTER_NS
+        ]
         stop = min(stops, key=lambda each: (not each.preempted, each.time_ns), default=None)
-        if stop is None or (first := self.first) is None:
-            is_late = stop and self.victims and self.victims[0].time_ns < stop.time_ns - _SLACK_NS
-            return None if is_late and stop and not stop.preempted else stop
-        if first.oom_killed or first.signal not in (0, stop.signal, signal.SIGTERM, signal.SIGKILL):
-            return None
-        # A signal to the whole group reaches a rank as early as it does the launcher.
-        is_its_doing = stop.signal in (0, first.signal) or not first.raised or is_interrupt(first)
-        is_earlier = first.time_ns < stop.time_ns - _SLACK_NS * is_its_doing
-        return None if is_earlier and first.part == DeathPart.FAULT and stop.signal else stop
+        return stop if stop is not None and self._came_first(stop) else None
 
     @property
     def time_ns(self) -> int:
@@ -110,9 +109,24 @@ class Ending:
     def report_of(self, death: Death) -> PostMortem:
         return next(each for each in self.reports if any(d is death for d in each.deaths))
 
-    def hosts_of(self, stop: Stop) -> list[str]:
-        deaths = (death for each in self.reports if each.stop is stop for death in each.deaths)
-        return sorted({death.host for death in deaths if death.host})
+    def stopped(
+        self,
+        cause: CauseName,
+        *,
+        summary: str,
+        brief: str,
+        advice: str,
+        evidence: Sequence[str] = (),
+    ) -> Explanation:
+        """No process is at fault. A rank is named only if the request reached no other."""
+        reached = [death for each in self.reports if each.stop for death in each.deaths]
+        ranks = {each.rank for each in reached if each.rank is not None}
+        found = self.explained(
+            cause, None, summary=summary, brief=brief, advice=advice, evidence=evidence
+        )
+        found.finding.ranks = list(ranks) if len(ranks) == 1 else []
+        found.finding.hosts = sorted({each.host for each in reached if each.host})
+        return found
 
     def explained(
         self,
@@ -139,19 +153,33 @@ class Ending:
         on = f" on rank {finding.ranks[0]}" if has_rank and self.only_rank is None else ""
         return Explanation(finding, Failure(cause, brief and brief + on))
 
+    def _came_first(self, stop: Stop) -> bool:
+        """A scheduler also stops a job's other nodes when one of them has failed."""
+        first = self.first
+        if first is None:
+            return not self.victims or self.victims[0].time_ns > stop.time_ns - _SLACK_NS
+        if first.oom_killed or first.signal not in (0, stop.signal, signal.SIGTERM, signal.SIGKILL):
+            return False
+        # A signal to the whole group reaches a rank as early as it does the launcher.
+        has_handled_it = not (first.raised or first.signal) and self.report_of(first).stop is stop
+        is_its_doing = stop.signal in (0, first.signal) or has_handled_it or is_interrupt(first)
+        is_later = first.time_ns > stop.time_ns - _SLACK_NS * is_its_doing
+        return is_later or first.part == DeathPart.REPLACED
+
     def _of_the_rest(self, named: Death | None) -> Iterable[str]:
         if self.steps:
             yield f"The run had made {self.steps:,} step{'s' * (self.steps > 1)}."
         fates = {
             DeathPart.FAULT: "failed as well, later",
             DeathPart.VICTIM: "failed only because a collective broke",
-            DeathPart.STOPPED: "had no fault, and ended when told to",
+            DeathPart.STOPPED: "showed no fault before being stopped",
         }
-        told = {None, named.rank if named else None}
+        told = {named.rank if named else None}
         for part, fate in fates.items() if self.stop is None else ():
-            if ranks := sorted({each.rank for each in self.having(part) if each.rank not in told}):  # type: ignore[type-var]
-                told |= set(ranks)
-                yield f"{format_ranks(ranks).capitalize()} {fate}."  # type: ignore[arg-type]
+            ranks = {each.rank for each in self.having(part) if each.rank is not None} - told
+            if ranks:
+                told |= ranks
+                yield f"{format_ranks(sorted(ranks)).capitalize()} {fate}."
 
 
 def who(death: Death) -> str:

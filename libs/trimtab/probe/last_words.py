@@ -122,7 +122,9 @@ class _Recorder:
         handled = sys.exc_info()[1]
         # An id is used again once its object has gone, so it stands for one only briefly.
         mark = hash((id(handled), time.monotonic() // 1))
-        if handled is not None and mark != self._printed and not self._uncaught:
+        if handled is None or mark == self._printed or self._uncaught:
+            return
+        if _tells_of(str(data, errors="replace"), handled):
             self._printed = mark
             kind = "thread" if exits.has_ended_a_thread(handled) else "printed"
             self.send({kind: exits.chain_of(handled)} | _circumstances(handled))
@@ -201,6 +203,11 @@ def _place(descriptor: int, number: int) -> int:
         return os.dup2(descriptor, number, inheritable=False)
     lowest = next((each for each in _HIGH_DESCRIPTORS if each + 20 < os.sysconf("SC_OPEN_MAX")), 3)
     return fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, lowest)
+
+
+def _tells_of(text: str, error: BaseException) -> bool:
+    """A program may well write of other things while it handles an exception."""
+    return type(error).__name__ in text or bool(str(error) and str(error)[:40] in text)
 
 
 def _circumstances(error: BaseException | None) -> Note:

@@ -95,17 +95,13 @@ def _stopped(ending: Ending, stop: Stop) -> Explanation:
     else:
         why = ", as at a preemption or a time limit" * (stop.signal == signal.SIGTERM)
         why += ", as when its terminal closes" * (stop.signal == signal.SIGHUP)
-    found = ending.explained(
+    return ending.stopped(
         CauseName.CRASH,
-        ending.only_rank,
         summary=f"The job was stopped from outside by {name}{why}.",
         brief=name,
         evidence=[f"The signal came from {stop.sender}." if stop.sender else ""],
         advice="The code is not at fault. Restart from the last checkpoint.",
     )
-    found.finding.where = []
-    found.finding.hosts = found.finding.hosts or ending.hosts_of(stop)
-    return found
 
 
 def _absent(ending: Ending, death: Death) -> Explanation:

@@ -11,18 +11,14 @@ def at_the_end(ending: Ending) -> Explanation | None:
     if (stop := ending.stop) is None or not stop.preempted:
         return None
     how = f" with {signal_name(stop.signal)}" if stop.signal else ""
-    found = ending.explained(
+    return ending.stopped(
         CauseName.PREEMPTED,
-        ending.only_rank,
         summary=f"The job was preempted: {stop.sender} stopped it{how}.",
         brief="preempted",
         evidence=[f"{stop.sender} said: {stop.notice.rstrip('.')}." if stop.notice else _UNSURE],
         advice="The code is not at fault. Restart from the last checkpoint, and save one on "
         "SIGTERM so that less is lost.",
     )
-    found.finding.where, found.failure.brief = [], "preempted"
-    found.finding.hosts = found.finding.hosts or ending.hosts_of(stop)
-    return found
 
 
 CAUSE = Cause(CauseName.PREEMPTED, is_failure=True)

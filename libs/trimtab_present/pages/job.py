@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from trimtab_core import switches
 from trimtab_core.names import full_name
 from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, SWITCH
-from trimtab_core.states import RunState
+from trimtab_core.states import ENDINGS, CauseName, RunState
 from trimtab_present import verdicts
 from trimtab_present.charts import job as charts
 from trimtab_present.charts.plot import Plot
@@ -86,7 +86,8 @@ async def _of_run(fetcher: Fetcher, name: str, query: Query, listed: int) -> dic
         "run": run,
         "is_latest": is_latest,
         "command": shlex.join(run.command),
-        "ending": verdicts.how_it_ended(row),
+        "ending": verdicts.how_it_ended(row) + ("" if present else _cause_in_brief(run)),
+        "failures": {*ENDINGS, CauseName.HANG},
         "runs": [row if each.id == run.id else each for each in (runs or [])[:listed]],
         "has_more_runs": listed == _FEW_RUNS < len(runs or []),
         "series": series or api.Charts(),
@@ -97,6 +98,11 @@ async def _of_run(fetcher: Fetcher, name: str, query: Query, listed: int) -> dic
             series or api.Charts(), diagnosis, slowdowns, query.get("steps") == "latest"
         ),
     }
+
+
+def _cause_in_brief(run: api.Run) -> str:
+    """Only a job's latest run has the whole finding."""
+    return f" What ended it: {run.failure.brief}." if run.failure and run.failure.brief else ""
 
 
 def _row_of(run: api.Run, *, latest: bool) -> api.RunRow:

@@ -10,7 +10,14 @@ from trimtab_core.identity import JOB_VARIABLE, LABELS_VARIABLE
 from trimtab_core.names import full_name, split_labels
 from trimtab_core.states import RunState
 from trimtab_core.units import parse_quantity
-from trimtab_protos.trimtab.collector.v1 import Capacity, KubernetesOwner, Node, Resources, Site
+from trimtab_protos.trimtab.collector.v1 import (
+    Capacity,
+    KubernetesOwner,
+    Node,
+    Resources,
+    Site,
+    Stop,
+)
 
 Object = Mapping[str, Any]
 # A host and a port.
@@ -32,6 +39,7 @@ _ROLE_KEYS = (
 )
 _NVIDIA_GPU = "nvidia.com/gpu"
 _GPUS = (_NVIDIA_GPU, "amd.com/gpu", "huawei.com/Ascend910", "huawei.com/Ascend310P")
+_EVICTIONS = ("Evicted", "Preempting", "Shutdown", "NodeShutdown", "Terminated")
 # As a condition's type or as a phase. Volcano's Aborted is not here, since such a job can resume.
 _ENDINGS = {
     **dict.fromkeys(("Complete", "Completed", "Succeeded"), RunState.SUCCEEDED),
@@ -82,6 +90,8 @@ class Pod(Owned):
     ended_at: datetime | None
     # Set if a container was killed for memory: its limit, or 0 if it had none.
     killed_at_bytes: int | None
+    # Set if the cluster has taken the pod away.
+    eviction: Stop | None
 
     @property
     def site(self) -> Site:
@@ -137,6 +147,7 @@ def read_pod(found: Object) -> Pod:
         exit_code=max((end["exitCode"] for end in ends), default=None),
         ended_at=max(filter(None, (_time(end.get("finishedAt")) for end in ends)), default=None),
         killed_at_bytes=_killed_at_bytes(spec, statuses),
+        eviction=_eviction(status),
     )
 
 
@@ -222,6 +233,23 @@ def _requested(spec: Object) -> Resources:
         for name in ("cpu", "memory")
     )
     return Resources(round(cores, 6), round(memory), sum(_amount(each, *_GPUS) for each in asked))
+
+
+def _eviction(status: Object) -> Stop | None:
+    """Kubernetes marks a pod with this condition since 1.26, and gave only the reason before."""
+    marks = [
+        each
+        for each in status.get("conditions") or ()
+        if (each.get("type"), each.get("status")) == ("DisruptionTarget", "True")
+    ]
+    if not marks and status.get("reason") not in _EVICTIONS:
+        return None
+    mark = marks[0] if marks else status
+    at = _time(mark.get("lastTransitionTime"))
+    notice = ": ".join(filter(None, (mark.get("reason"), mark.get("message"))))[:500]
+    return Stop(
+        0, round(at.timestamp() * 1e9) if at else 0, "Kubernetes", True, notice or "Evicted"
+    )
 
 
 def _killed_at_bytes(spec: Object, statuses: Sequence[Object]) -> int | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from trimtab_collector.jobs.members import Membership
 from trimtab_collector.kubernetes.enrolment import Enrolment
@@ -10,6 +10,7 @@ from trimtab_collector.kubernetes.kubelet import PodMeter, PodReading
 from trimtab_collector.kubernetes.objects import Controller, Pod
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
+from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, PostMortem, Stop
 from trimtab_runtime.tasks import in_waves
 
 # How long an ended job waits for its pods' ends, which say why, and come by another watch.
@@ -99,6 +100,8 @@ class TrackedRun:
             written.pod = pod
         if pod.state != RunState.RUNNING or is_deleted:
             state = RunState.FAILED if pod.state == RunState.RUNNING else pod.state
+            if pod.eviction is not None and state == RunState.FAILED:
+                await self._record_eviction(pod, pod.eviction)
             await self._members.end_pod(run.run_id, pod.uid, state, pod.exit_code, pod.ended_at)
             written.is_open = False
 
@@ -108,12 +111,22 @@ class TrackedRun:
         if left and time.monotonic() - self._ending_since < _WAIT_FOR_PODS_SECONDS:
             return
         state = RunState.FAILED if controller.state == RunState.RUNNING else controller.state
+        for pod in filter(None, (self._written[uid].pod for uid in left)):
+            if pod.eviction is not None:
+                await self._record_eviction(pod, pod.eviction)
         await in_waves(
             self._members.end_pod(run.run_id, uid, state, None, controller.ended_at) for uid in left
         )
         await self._members.end(run.member_id, state, None, controller.ended_at)
         await self._enrolment.registry.settle(run.run_id)
         self.is_over, self._written = True, {}
+
+    async def _record_eviction(self, pod: Pod, stop: Stop) -> None:
+        ended_ns = round(pod.ended_at.timestamp() * 1e9) if pod.ended_at else time.time_ns()
+        death = Death(DeathPart.STOPPED, time_ns=ended_ns, exit_code=pod.exit_code)
+        report = PostMortem([death], replace(stop, time_ns=stop.time_ns or ended_ns))
+        post_mortems = self._enrolment.reports.detector.failures.post_mortems
+        await post_mortems.record(await self._members.get(pod.uid), report)
 
     async def _report(self, uid: str, written: _Written, sampled_ns: int | None = None) -> None:
         written.sequence += 1

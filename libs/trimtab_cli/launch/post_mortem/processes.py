@@ -43,13 +43,18 @@ class Python:
     notes: Note = field(default_factory=dict)
     output: bytes = b""
     is_cut: bool = False
+    started_ns: int = 0
     ended_ns: int | None = None
     # As `subprocess` gives it: negative after a signal. None if the kernel did not tell.
     status: int | None = None
     # Whether it ran on as another program, or closed our socket.
     has_moved_on: bool = False
-    # Whether it had ended when its parent started another process in its place.
-    is_replaced: bool = False
+
+    @property
+    def left_ns(self) -> int | None:
+        """When it began to end. Its own word is better than ours, since we may look late."""
+        notes = (self.notes[key] for key in ("uncaught", "finalizing", "exit") if key in self.notes)
+        return max((note["time_ns"] for note in notes), default=self.ended_ns)
 
 
 class Processes:
@@ -131,9 +136,7 @@ class Processes:
         if "parent" in note:
             python.parent = self._ancestor(note["parent"])
             python.variables = {n: environment[n] for n in _RANK_VARIABLES if n in environment}
-            for earlier in self._ended:
-                if (earlier.parent, earlier.variables) == (python.parent, python.variables):
-                    earlier.is_replaced |= (earlier.ended_ns or 0) < note["time_ns"]
+            python.started_ns = note["time_ns"]
         python.notes |= note | {key: note for key in _ENDINGS if key in note}
 
     def _ancestor(self, pid: int) -> Python | None:

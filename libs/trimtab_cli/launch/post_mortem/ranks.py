@@ -29,6 +29,15 @@ class Ranks:
             return own is not None
         return own != self.of(parent)
 
+    def is_replaced(self, python: Python) -> bool:
+        """Whether its parent has started another in its place since it ended."""
+        if python.ended_ns is None or python.left_ns is None:
+            return False
+        return any(
+            each.started_ns > python.left_ns and self.of(each) == self.of(python)
+            for each in self.children[python.parent]
+        )
+
     def _own(self, python: Python) -> int | None:
         notes = python.notes
         for key in ("stepping", "framework_rank", "index"):
@@ -45,14 +54,13 @@ class Ranks:
 
     def _launches(self, python: Python) -> bool:
         """Lightning's first rank starts the others, and gives them no RANK."""
-        return any(
-            ("RANK" in child.variables and child.variables != python.variables)
-            or "stepping" in child.notes
-            or "index" in child.notes
-            or child.pid in self._spawned
-            for child in self.children[python]
-            if "RANK" in child.variables or child.variables == python.variables
-        )
+        for child in self.children[python]:
+            if child.variables != python.variables:
+                if "RANK" in child.variables:
+                    return True
+            elif child.notes.keys() & {"stepping", "index"} or child.pid in self._spawned:
+                return True
+        return False
 
 
 def _from_variables(variables: Mapping[str, str]) -> int | None:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from trimtab.uplink.deaths import Reader, last_traceback
 from trimtab_cli.launch.command import Command
-from trimtab_cli.launch.post_mortem.blame import Blame, last_line
+from trimtab_cli.launch.post_mortem.blame import Blame
+from trimtab_cli.launch.post_mortem.death import last_line
 from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.post_mortem.processes import Python
 from trimtab_cli.launch.post_mortem.ranks import Ranks
@@ -27,6 +28,8 @@ from trimtab_protos.trimtab.collector.v1 import (
 _OUTPUT_BYTES = 2**16
 _ALL_OUTPUT_BYTES = 2**20
 _MAX_DEATHS = 64
+# Colours may split a secret, and mean nothing outside the terminal.
+_CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\0")
 _FIRST_WORD = re.compile(r"\A[^\n]{0,4000}\n|\A\S*")
 # The last lines of a command that gave up, as a shell or a launcher may add some.
 _ENDING_CHARACTERS = 6000
@@ -58,7 +61,8 @@ def write_post_mortem(
                 _of_command(command, "" if pythons else said, said, masker, now_ns)
             )
         if command.oom_killed:
-            _mark_oom_kill(report, found, command.largest_pid)
+            largest = [blame.ranks.of(p) for p in pythons if p.pid == command.largest_pid]
+            _mark_oom_kill(report, largest)
         report.stop = find_stop(command.requests, said, os.environ, now_ns)
     report.deaths = sorted(report.deaths, key=lambda d: (d.part, d.time_ns))[:_MAX_DEATHS]
     for each in filter(None, (*report.deaths, report.stop)):
@@ -92,15 +96,15 @@ def _of_command(command: Command, unread: str, said: str, masker: Masker, now_ns
     return death
 
 
-def _mark_oom_kill(report: PostMortem, found: dict[Python, Death], largest_pid: int | None) -> None:
+def _mark_oom_kill(report: PostMortem, largest_ranks: list[int | None]) -> None:
     """The launcher kills every process at once, and then the largest is the one at fault."""
-    largest = [death for python, death in found.items() if python.pid == largest_pid]
     killed = [each for each in report.deaths if each.signal == signal.SIGKILL]
+    largest = [each for each in killed if each.rank in largest_ranks]
     death = min(largest or killed or report.deaths, key=lambda each: (each.part, each.time_ns))
+    for other in report.deaths:
+        if other.part == DeathPart.FAULT and (report.over_limit or other.time_ns < death.time_ns):
+            other.part = DeathPart.STOPPED
     death.oom_killed, death.part = True, DeathPart.FAULT
-    if largest_pid is not None:
-        for other in killed:
-            other.part = DeathPart.FAULT if other is death else DeathPart.STOPPED
 
 
 def _outputs(
@@ -125,7 +129,8 @@ def _outputs(
 
 def _readable(output: bytes, is_cut: bool, masker: Masker) -> str:
     """Of a progress bar, only its last state is kept."""
-    text = output.decode(errors="replace").replace("\0", "")
+    text = output.decode(errors="replace")
+    text = _CONTROL_SEQUENCE.sub("", text)
     # Half of a secret cannot be recognised, so what the cut went through is dropped.
     text = _FIRST_WORD.sub("", text) if is_cut else text
     return masker.text("\n".join(map(_as_last_shown, text.split("\n"))))

@@ -22,7 +22,8 @@ def find_stop(
 ) -> Stop | None:
     """`stream` is the end of the command's error output, where Slurm gives its reason."""
     recent = [each for each in requests if now_ns - each.time_ns < _GRACE_NS]
-    notices = _SLURM_NOTICE.findall(stream)
+    # An `srun` within the command also cancels its step, with no reason, when a task has failed.
+    notices = [each for each in _SLURM_NOTICE.findall(stream) if recent or "DUE TO" in each]
     if not recent and not notices:
         return None
     stop = Stop(*recent[0]) if recent else Stop(time_ns=now_ns)
