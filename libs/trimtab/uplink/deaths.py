@@ -45,7 +45,8 @@ _OF_COLLECTIVES = re.compile(
 _PEER_IS_GONE = re.compile(
     r"(closed|reset) by (remote )?peer|Connection (closed|reset|was likely closed|refused)"
     r"|Broken pipe|Socket (unexpectedly )?closed|remote process exited|ncclRemoteError"
-    r"|communicator was aborted|timed? ?out|failed to recv|RendezvousC(onnection|losed)Error"
+    r"|communicator was aborted|timed out|(operation|socket|wait) timeout"
+    r"|failed to recv|RendezvousC(onnection|losed)Error"
     r"|heartbeat|another task died|failed to pass",
     re.IGNORECASE,
 )

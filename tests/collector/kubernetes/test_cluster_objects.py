@@ -169,3 +169,12 @@ def test_a_pod_that_was_replaced_neither_fails_its_job_nor_counts_as_a_second_wo
         assert (
             outcome_of([*members, member("controller", decided, 0, 9, owner=True)]).state == state
         )
+
+
+def test_a_pod_that_the_cluster_took_away_was_preempted():
+    mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+    assert pod(status={"conditions": [mark]}).eviction.notice == "PreemptionByScheduler"
+    assert pod(status={"reason": "Evicted", "message": "low"}).eviction.notice == "Evicted: low"
+    assert (
+        pod(status={"phase": "Failed", "conditions": [mark | {"status": "False"}]}).eviction is None
+    )
