@@ -64,7 +64,7 @@ def assemble(service: _Collector) -> None:
 
     setups = Setups(store, history)
     registry.on_delete.append(setups.delete)
-    summaries = Summaries(catalog, members, profiles, setups)
+    summaries = Summaries(catalog, members, profiles, setups, rollups)
     service.rpc.add(DiffsApi(summaries))
 
     cool_down = timedelta(seconds=settings.trace_cool_down_seconds)
