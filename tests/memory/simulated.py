@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 from trimtab_core.growth.watch import GrowthWatch
+from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 
 MIB = 2**20
@@ -36,6 +37,7 @@ def play(
     seed=0,
     watch=None,
     processes=None,
+    is_cut_short=False,
 ):
     """`shape` gives the MiB above the job's first 300 at a step. Past `limit` the job is killed."""
     watch, played, noise = watch or GrowthWatch(), Played(), random.Random(seed)
@@ -58,7 +60,7 @@ def play(
             report_at = now + max(2, steps * step_seconds / 100)
             played.live += [(step, each) for each in growths_of(watch)]
     watch.add_reading(now + 0.5, 0, 0, {})
-    watch.has_ended = True
+    watch.state = RunState.FAILED if is_cut_short or step < steps else RunState.SUCCEEDED
     played.final = growths_of(watch)
     return played
 

@@ -112,6 +112,7 @@ def test_growth_that_levels_off_is_withdrawn(shape):
 def test_the_first_epoch_may_fill_a_cache():
     assert not play(lambda step: 2 * min(step, 1000), 1500, epoch=1000).live
     assert 1000 < play(lambda step: 2 * step, 1500, epoch=1000).live[0][0] < 1400
+    assert not play(lambda step: 2 * step, 800, epoch=1000, is_cut_short=True).final
     # It is told all the same if it will not fit.
     assert play(lambda step: 2 * step, 1500, epoch=1000, limit=2 * GIB).live[0][0] < 800
 
@@ -150,10 +151,11 @@ def test_the_rank_and_its_workers_are_told_apart():
     assert (growth.ranks, growth.in_workers) == ([1], True)
 
 
-def test_a_restart_of_the_ranks_keeps_what_was_found():
+@pytest.mark.parametrize("pid", [PID, PID + 1])
+def test_a_restart_of_the_steps_keeps_what_was_found(pid):
     watch = GrowthWatch()
     play(lambda step: 2 * step, 400, watch=watch)
-    watch.add_steps(PID + 1, 0, [(100.0, 1)])
+    watch.add_steps(pid, 0, [(100.0, 1)])
     assert len(growths_of(watch)) == 1
 
 

@@ -72,6 +72,10 @@ SCRIPTS = {
 }
 
 
+def uses_of_x(*files):
+    return uses_of(Holder("x", "list", 1, False, False, False, list(map(str, files))))
+
+
 def holder_in(tmp_path, source):
     (script := tmp_path / "train.py").write_text(_DRIVER + textwrap.dedent(source))
     found = json.loads(subprocess.check_output([sys.executable, script]))
@@ -82,7 +86,7 @@ def holder_in(tmp_path, source):
 def test_the_holder_and_what_adds_to_it(tmp_path, name):
     holder = holder_in(tmp_path, SCRIPTS[name])
     assert (holder.name, holder.items) == (name, 41)
-    function, file, line = uses_of(name.rpartition(".")[2], tuple(holder.files)).addition
+    function, file, line = uses_of(holder).addition
     assert (function, file) == ("keep", str(tmp_path / "train.py"))
     assert "block()" in (tmp_path / "train.py").read_text().splitlines()[line - 1]
 
@@ -94,7 +98,7 @@ def test_a_list_of_figures_is_not_blamed_for_a_leak_elsewhere(tmp_path):
 
 def test_where_two_functions_add_neither_is_named(tmp_path):
     (script := tmp_path / "a.py").write_text("def f(): x.append(1)\ndef g(): x.append(2)")
-    assert uses_of("x", (str(script), str(tmp_path / "gone.py"))).addition == ("", "", 0)
+    assert uses_of_x(script, tmp_path / "gone.py").addition == ("", "", 0)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +116,7 @@ def test_where_two_functions_add_neither_is_named(tmp_path):
 )
 def test_caches_and_buffers_show_in_the_source(tmp_path, source, is_looked_up, is_emptied):
     (script := tmp_path / "a.py").write_text(source)
-    uses = uses_of("x", (str(script),))
+    uses = uses_of_x(script)
     assert (uses.is_looked_up, uses.is_emptied) == (is_looked_up, is_emptied)
 
 

@@ -6,11 +6,13 @@ where there is reason to expect a cache, and short where the job has little time
 
 from dataclasses import dataclass
 
+from trimtab_core.states import RunState
+
 _USUAL_SECONDS = 20.0
 _IF_IT_MAY_STOP_SECONDS = 3600.0
 # Near its limit, and at the end of a run, there is no more time to wait. A job whose steps are not
 # seen must show more, since its start-up cannot be left out.
-_LEAST_SECONDS = 1.0
+_LEAST_SECONDS = 0.5
 _LEAST_SECONDS_WITHOUT_STEPS = 5.0
 _LEAST_SECONDS_OF_A_WHOLE_RUN = 5.0
 _MOST_OF_THE_RUN = 0.6
@@ -26,7 +28,7 @@ class Circumstances:
     has_steps: bool
     # The rise may be a start-up, a cache or a buffer that will be emptied.
     may_stop: bool
-    has_ended: bool
+    state: RunState
     watched_seconds: float
     risen_share: float
     # Infinite if no limit is known.
@@ -39,7 +41,10 @@ def is_due(seconds: float, given: Circumstances) -> bool:
         return False
     if given.seconds_left > _OUT_OF_SIGHT_SECONDS and given.risen_share < _LARGE_SHARE:
         return False
-    if given.has_ended:
+    # A run that was cut short has had no chance to show that its rise would stop.
+    if given.state == RunState.SUCCEEDED or (
+        given.state != RunState.RUNNING and not given.may_stop
+    ):
         most_of_the_run = max(
             _LEAST_SECONDS_OF_A_WHOLE_RUN, _MOST_OF_THE_RUN * given.watched_seconds
         )

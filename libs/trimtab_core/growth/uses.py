@@ -11,6 +11,7 @@ from pathlib import Path
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import read_bytes
+from trimtab_core.growth.holder import Holder
 
 _MAX_SOURCE_BYTES = 2**18
 _MAX_FILES_PARSED = 5
@@ -29,9 +30,13 @@ class Uses:
     is_emptied: bool = False
 
 
+def uses_of(holder: Holder) -> Uses:
+    """It goes by the holder's name. If several functions add to it, none is named."""
+    return _uses_of(holder.name.rpartition(".")[2], tuple(holder.files))
+
+
 @functools.lru_cache(maxsize=32)
-def uses_of(name: str, files: tuple[str, ...]) -> Uses:
-    """`name` is a variable's or an attribute's. If several functions add to it, none is named."""
+def _uses_of(name: str, files: tuple[str, ...]) -> Uses:
     uses, additions = Uses(), dict[tuple[str, str], int]()
     for file, nodes in itertools.islice(_files_with(name, files), _MAX_FILES_PARSED):
         parameters = _parameters_given(name, nodes)
@@ -57,7 +62,7 @@ def uses_of(name: str, files: tuple[str, ...]) -> Uses:
 
 def _files_with(name: str, files: Sequence[str]) -> Iterator[tuple[str, list[_Placed]]]:
     for file in files:
-        with suppress(InvalidInputError, SyntaxError, ValueError, RecursionError):
+        with suppress(InvalidInputError, SyntaxError, ValueError, RecursionError, MemoryError):
             source = read_bytes(Path(file), "source", _MAX_SOURCE_BYTES, "it is passed over")
             if name.encode() in source:
                 # The job's own Python has already warned of whatever is amiss in its source.

@@ -6,23 +6,22 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from trimtab_core import proc
 from trimtab_core.growth.curve import Curve, Part, Point, value_at
 from trimtab_core.growth.holder import Holder
 from trimtab_core.growth.limits import Limit, LimitKind, host_limit
+from trimtab_core.growth.message import Growth, describe
 from trimtab_core.growth.patience import Circumstances, is_due
 from trimtab_core.growth.rise import Rise, find_rise
-from trimtab_core.growth.uses import Uses, uses_of
+from trimtab_core.growth.uses import uses_of
+from trimtab_core.states import RunState
 from trimtab_core.usage.gpus import GpuReading
 
 if TYPE_CHECKING:
     # The launcher starts its command before it loads protobuf.
     from trimtab_protos.native.collector import ReportRequest
-
-# The fields of a MemoryGrowth message.
-Growth = dict[str, Any]
 
 _HOST = "host"
 _MARKS_PER_RECORD = 8
@@ -47,6 +46,7 @@ class _Training:
     pid: int
     rank: int
     steps: Curve = field(default_factory=Curve)
+    last_step: int = 0
     epochs: float = 0
     second_epoch_at: float = math.inf
 
@@ -57,7 +57,8 @@ class GrowthWatch:
     def __init__(self) -> None:
         # The launcher's own limit, if it has one.
         self.limit_bytes = 0
-        self.has_ended = False
+        self.state = RunState.RUNNING
+        self._has_framework = False
         self._growths: dict[str, Growth] = {}
         self._host = Curve()
         self._pids: Collection[int] = ()
@@ -102,16 +103,22 @@ class GrowthWatch:
     def add_steps(self, pid: int, rank: int, ends: Sequence[tuple[float, int]]) -> None:
         """`ends` has the time at which each of a rank's latest steps ended, and its number."""
         if self._ranks.get(pid) != rank:
-            self._ranks = {p: r for p, r in self._ranks.items() if r != rank} | {pid: rank}
+            self._ranks = {p: r for p, r in self._ranks.items() if p in self._pids} | {pid: rank}
         if not ends:
             return
         training = self._training
-        if training is None or (training.rank == rank and training.pid != pid):
-            self._earlier |= self._judge(has_ended=True) if training else {}
+        if training is None or self._has_begun_again(training, pid, rank, ends[0][1]):
+            self._earlier |= self._judge(RunState.FAILED) if training else {}
             training = self._training = _Training(pid, rank)
         if training.pid == pid:
             for end, number in ends[:: -math.ceil(len(ends) / _MARKS_PER_RECORD)][::-1]:
                 training.steps.add(Point(end, number))
+            training.last_step = ends[-1][1]
+
+    def _has_begun_again(self, training: _Training, pid: int, rank: int, step: int) -> bool:
+        if pid == training.pid:
+            return step <= training.last_step
+        return rank == training.rank and training.pid not in self._pids
 
     def add_epochs(self, now: float, pid: int, begun: float) -> None:
         if (training := self._training) and training.pid == pid:
@@ -123,30 +130,28 @@ class GrowthWatch:
         self._holders[part, holder.on_gpu] = holder
 
     def has_growth(self) -> bool:
-        return bool(self._earlier or self._judge(has_ended=self.has_ended))
+        return bool(self._earlier or self._judge(self.state))
 
     def fill(self, report: "ReportRequest") -> None:
         before, now = self._growths, time.perf_counter()
-        self._growths = self._earlier | self._judge(has_ended=self.has_ended)
+        self._growths = self._earlier | self._judge(self.state)
         growths = list(self._growths.values())
         report.usage.memory_leak_bytes_per_hour = _fastest(g for g in growths if not g["on_gpu"])
         report.usage.gpu_memory_leak_bytes_per_hour = _fastest(g for g in growths if g["on_gpu"])
-        is_stale = self.has_ended or now - self._sent_at > _REPEAT_SECONDS
+        is_stale = self.state != RunState.RUNNING or now - self._sent_at > _REPEAT_SECONDS
         if self._growths.keys() != before.keys() or (growths and is_stale):
             self._sent_at = now
             report.memory.SetInParent()
             for growth in growths:
                 report.memory.growths.add(**growth)
 
-    def _judge(self, *, has_ended: bool) -> dict[str, Growth]:
-        found = {_HOST: self._growth(_HOST, self._host, None, has_ended=has_ended)}
+    def _judge(self, state: RunState) -> dict[str, Growth]:
+        found = {_HOST: self._growth(_HOST, self._host, None, state)}
         for name, gpu in (self._allocators or self._devices).items():
-            found[name] = self._growth(name, gpu.curve, gpu, has_ended=has_ended)
+            found[name] = self._growth(name, gpu.curve, gpu, state)
         return {name: growth for name, growth in found.items() if growth}
 
-    def _growth(
-        self, name: str, curve: Curve, gpu: _Gpu | None, *, has_ended: bool
-    ) -> Growth | None:
+    def _growth(self, name: str, curve: Curve, gpu: _Gpu | None, state: RunState) -> Growth | None:
         steps = self._training.steps.points if self._training else []
         everything = curve.points
         points, progress = _at_work(everything, steps)
@@ -165,39 +170,25 @@ class GrowthWatch:
         circumstances = Circumstances(
             has_steps=bool(steps),
             may_stop=self._may_stop(rise, holder),
-            has_ended=has_ended,
+            state=state,
             watched_seconds=points[-1].time - points[0].time,
             risen_share=1 - rise.from_bytes / rise.to_bytes,
             seconds_left=room / rise.bytes_per_second,
         )
         if not (is_known or is_due(rise.seconds, circumstances)):
             return None
-        growth: Growth = {
-            "on_gpu": gpu is not None,
-            "ranks": sorted({part.rank for part in parts}),
-            "in_workers": bool(parts) and all(part.is_workers for part in parts),
-            "bytes_per_hour": rise.bytes_per_second * 3600,
-            "seconds": rise.seconds,
-            "from_bytes": rise.from_bytes,
-            "to_bytes": rise.to_bytes,
-            "holder": _described(holder) if holder else None,
-        }
-        if steps:
-            growth["bytes_per_step"] = rise.bytes_per_unit
-            growth |= {"first_step": round(rise.first), "last_step": round(rise.last)}
-        if limit.bytes:
-            growth |= {"limit": limit.kind.value, "limit_bytes": limit.bytes}
-            growth["seconds_to_limit"] = circumstances.seconds_left
-        return growth
+        return describe(rise, parts, holder, limit, circumstances)
 
     def _may_stop(self, rise: Rise, holder: Holder | None) -> bool:
         training = self._training
         if training is None:
             # A program that has loaded a framework, and made no step yet, is starting up.
-            return any(_FRAMEWORKS.search(proc.read(f"/proc/{pid}/maps")) for pid in self._pids)
-        if holder and (holder.is_bounded or _uses(holder).is_emptied):
+            maps = (proc.read(f"/proc/{pid}/maps") for pid in self._pids)
+            self._has_framework = self._has_framework or any(map(_FRAMEWORKS.search, maps))
+            return self._has_framework
+        if holder and (holder.is_bounded or uses_of(holder).is_emptied):
             return True
-        if holder and not _uses(holder).is_looked_up:
+        if holder and not uses_of(holder).is_looked_up:
             return False
         if training.epochs:
             later = rise.points[-1].time - training.second_epoch_at
@@ -214,18 +205,6 @@ def _at_work(points: list[Point], steps: Sequence[Point]) -> tuple[list[Point], 
     highest = max(reversed(latest), key=lambda each: each.low, default=None)
     points = [each for each in points if highest and each.time <= highest.time]
     return points, [each.time for each in points]
-
-
-def _uses(holder: Holder) -> Uses:
-    return uses_of(holder.name.rpartition(".")[2], tuple(holder.files))
-
-
-def _described(holder: Holder) -> dict[str, object]:
-    """The fields of a MemoryHolder message."""
-    function, file, line = _uses(holder).addition
-    file = file.encode(errors="replace").decode()
-    described = {name: getattr(holder, name) for name in ("name", "kind", "items", "keeps_graphs")}
-    return described | {"function": function, "file": file, "line": line}
 
 
 def _fastest(growths: Iterable[Growth]) -> float:

@@ -7,6 +7,7 @@ from collections import Counter, deque
 from typing import TYPE_CHECKING
 
 from trimtab_core.growth.watch import GrowthWatch
+from trimtab_core.states import RunState
 from trimtab_core.usage.gpus import read_gpus
 from trimtab_core.usage.tree import ProcessTree, Reading
 
@@ -67,13 +68,13 @@ class UsageMeter:
                 self._close_sample()
         return reading
 
-    def finish(self, single_peak_bytes: int = 0) -> None:
+    def finish(self, single_peak_bytes: int = 0, *, has_failed: bool = False) -> None:
         """Take the last reading. `single_peak_bytes` is the kernel's peak for any one process."""
         reading = self._tree.finish(single_peak_bytes)
         with self._lock:
             self._add(reading)
             self._close_sample()
-        self.growth.has_ended = True
+        self.growth.state = RunState.FAILED if has_failed else RunState.SUCCEEDED
 
     def ran_out_of_memory(self, exit_code: int) -> bool:
         return self._tree.ran_out_of_memory(exit_code)

@@ -1,0 +1,42 @@
+"""Puts a rise, and what is known of it, into the fields of a MemoryGrowth message."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from trimtab_core.growth.curve import Part
+from trimtab_core.growth.holder import Holder
+from trimtab_core.growth.limits import Limit, LimitKind
+from trimtab_core.growth.patience import Circumstances
+from trimtab_core.growth.rise import Rise
+from trimtab_core.growth.uses import uses_of
+
+Growth = dict[str, Any]
+
+
+def describe(
+    rise: Rise, parts: Sequence[Part], holder: Holder | None, limit: Limit, given: Circumstances
+) -> Growth:
+    growth: Growth = {
+        "on_gpu": limit.kind == LimitKind.GPU,
+        "ranks": sorted({part.rank for part in parts}),
+        "in_workers": bool(parts) and all(part.is_workers for part in parts),
+        "bytes_per_hour": rise.bytes_per_second * 3600,
+        "seconds": rise.seconds,
+        "from_bytes": rise.from_bytes,
+        "to_bytes": rise.to_bytes,
+    }
+    if given.has_steps:
+        growth["bytes_per_step"] = rise.bytes_per_unit
+        growth |= {"first_step": max(0, round(rise.first)), "last_step": max(0, round(rise.last))}
+    if limit.bytes:
+        growth |= {"limit": limit.kind.value, "limit_bytes": limit.bytes}
+        growth["seconds_to_limit"] = given.seconds_left
+    if holder:
+        function, file, line = uses_of(holder).addition
+        growth["holder"] = {
+            **{name: getattr(holder, name) for name in ("name", "kind", "items", "keeps_graphs")},
+            "function": function,
+            "file": file.encode(errors="replace").decode(),
+            "line": line,
+        }
+    return growth
