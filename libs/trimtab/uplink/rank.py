@@ -115,7 +115,7 @@ class RankLink:
         """Sends what is left. With no `exit_code`, the rank died and ends with its launcher."""
         await _cancel(self._tasks)
         if self._meter is not None:
-            self._meter.finish()
+            self._meter.finish(has_failed=exit_code != 0)
         self._profile_due = 0.0
         # Wait less only after a failure: a short job may end before its first answer.
         has_failed_to_join = self._has_tried_to_join.is_set() and not self._reporter.joined
