@@ -98,6 +98,14 @@ class Ending:
         return any(_TIMED_OUT.search(said_by(each)) for each in self.victims[:1])
 
     @property
+    def may_follow_a_hang(self) -> bool:
+        """A kill or a timeout may. A job that ran into an error of its own was moving again."""
+        first = self.first
+        if self.stop is not None or first is None or not first.raised:
+            return True
+        return is_interrupt(first) or bool(_TIMED_OUT.search(said_by(first)))
+
+    @property
     def only_rank(self) -> Death | None:
         """What befalls the whole job befalls a rank only if there is no other."""
         ranked = [each for each in self.deaths if each.rank is not None]

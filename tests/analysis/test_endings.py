@@ -134,3 +134,18 @@ def test_a_printed_traceback_gives_the_users_frames():
         ("forward", "/src/net.py", 4),
         ("fit", "/src/train.py", 9),
     ]
+
+
+def test_of_a_chain_the_exception_at_the_users_line_is_named():
+    def link(kind, *lines):
+        stack = [("load", "/src/data.py", line, "") for line in lines]
+        return {"type": kind, "message": "no", "stack": stack, "is_cause": True}
+
+    found = Death(rank=0)
+    chain = [link("RuntimeError", 8, 20), link("OSError", 3, 6, 20), link("gaierror", 3, 6, 20)]
+    Reader(Masker()).add_exceptions(found, chain)
+    finding = finding_of(found)
+    assert finding.summary == (
+        "Rank 0 crashed in load (data.py:3) with OSError: no. That led to RuntimeError: no."
+    )
+    assert [each.line for each in finding.where] == [3, 6, 8, 20]

@@ -53,6 +53,11 @@ def first_finding(client, name):
             *("crash", "KeyError", "parse"),
         ),
         ("multiprocessing.Pool(1).map(parse, [1])", "crash", "KeyError", "parse"),
+        (
+            "def rank():\n  try: parse()\n  except KeyError: sys.exit(1)\n"
+            "p = multiprocessing.Process(target=rank); p.start(); p.join(); sys.exit(p.exitcode)",
+            *("crash", "KeyError", "parse"),
+        ),
         ("decode()", "crash", "SIGSEGV", "decode"),
         ("bytearray(1 << 60)", "out_of_memory", "at a peak of", "main"),
         ("signal.default_int_handler(2, None)", "interrupted", "SIGINT", "main"),

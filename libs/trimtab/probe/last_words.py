@@ -44,7 +44,7 @@ class _Recorder:
     def __init__(self, address: str) -> None:
         self._address = address
         self._ring = self._line = self._ring_id = -1
-        self._written = self._printed = self._uncaught = 0
+        self._written = self._printed = self._uncaught = self._status = 0
         self._holds_faults = False
         self._enable_faults = faulthandler.enable
         self._connect()
@@ -74,6 +74,7 @@ class _Recorder:
         try:
             self._ring = _place(opened[0], self._ring)
             self._ring_id, self._written = os.fstat(self._ring).st_ino, 0
+            self._status = 0
             self._line = _place(line.fileno(), self._line)
             line.connect(self._address)
             credentials = line.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
@@ -137,9 +138,15 @@ class _Recorder:
     def _note_exit(self, code: object = None, *_: object) -> None:
         with suppress(Exception):
             note: Note = {"exit": exits.status_of(code)}
+            # `multiprocessing` catches its process's SystemExit, and exits again with that status.
+            stack = exits.stack_from(sys._getframe())
+            caller = "".join(module for *_, module in stack[2:3])
+            if note["exit"] == self._status != 0 and caller.startswith("multiprocessing."):
+                return
+            self._status = note["exit"]
             if note["exit"]:
                 handled = sys.exc_info()[1]
-                note["stack"] = exits.stack_from(sys._getframe())
+                note["stack"] = stack
                 note["handling"] = exits.chain_of(handled) if handled else []
                 note |= _circumstances(handled)
             self.send(note)

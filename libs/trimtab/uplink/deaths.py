@@ -82,7 +82,10 @@ class Reader:
         """An exception, and the original if its message holds another process's traceback."""
         own, _, quoted = link["message"].partition(_TRACEBACK)
         own = own.removesuffix("Original ").strip().strip('"')
-        found = Raised(self.text(link["type"]), self.text(own), self.places(link["stack"]))
+        # torch.compile does not run the user's line, and so can only quote it.
+        own, _, compiled = own.partition("from user code:")
+        stack = [*printed_frames(compiled)[::-1], *link["stack"]]
+        found = Raised(self.text(link["type"]), self.text(own), self.places(stack))
         if not (quoted and (original := last_traceback(link["message"]))):
             return [found]
         # A pool wraps its worker's traceback in an exception that has nothing else.
@@ -90,6 +93,8 @@ class Reader:
 
     def places(self, stack: Stack) -> list[Place]:
         """The user's frames. A comprehension or a lambda counts as the function around it."""
+        if any(file.endswith("/multiprocessing/spawn.py") for _, file, _, _ in stack):
+            stack = [frame for frame in stack if frame[1] != "<string>"]
         own = [frame for frame in stack if self._is_users(frame[1], frame[3])]
         places, name = [], ("", "")
         for function, file, line, _ in reversed(own):

@@ -6,7 +6,7 @@ import signal
 from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.ending import Ending, Explanation, at, quoted, signal_name, who
 from trimtab_core.states import CauseName
-from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, Raised, Stop
+from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, Stop
 
 _LOGS = "`trimtab logs` has the end of each rank's error output."
 _IN_NATIVE_CODE = (
@@ -24,8 +24,10 @@ _ADVICE_BY_SIGNAL: dict[int, str] = {
     signal.SIGPIPE: "Whatever was reading its output has gone.",
     signal.SIGXCPU: "It used up its CPU time; see `ulimit -t`.",
 }
-# An exception that a framework raises in the name of another process's says nothing by itself.
-_WRAPPER = re.compile(r"Caught \w+ in |-- Process \d+ terminated")
+_BRIEF_CHARACTERS = 60
+_FROM_A_WORKER = re.compile(r"Caught \w+ in |-- Process \d+ terminated")
+# These say nothing by themselves: they carry a worker's exception, or one of JAX's stacks.
+_WRAPPER = re.compile(rf"\A(\w+: ({_FROM_A_WORKER.pattern})|\w*StackTrace)")
 
 
 def at_the_end(ending: Ending) -> Explanation:
@@ -35,30 +37,38 @@ def at_the_end(ending: Ending) -> Explanation:
         return _raised(ending, ending.first) if ending.first.raised else _died(ending, ending.first)
     if ending.absent is not None:
         return _absent(ending, ending.absent)
-    if ending.lost_hosts or not ending.victims:
+    if ending.lost_hosts:
         return _lost(ending)
-    return _without_a_culprit(ending, ending.victims[0])
+    if ending.victims:
+        return _without_a_culprit(ending, ending.victims[0])
+    return ending.explained(
+        CauseName.CRASH,
+        None,
+        summary="The run ended, and none of its processes said how.",
+        brief="",
+        advice="Ask its scheduler, which may have cancelled or deleted it.",
+    )
 
 
 def _raised(ending: Ending, death: Death) -> Explanation:
-    *outer, origin = death.raised
-    own = [each for each in outer if not _only_passes_on(each, origin)]
-    evidence = [f"That led to {quoted(each)}{at(each.where)}." for each in reversed(own)]
-    if len(own) < len(outer):
+    """Of a chain, the exception nearest to the user's line is named, as a library last put it."""
+    chain = [each for each in death.raised if not _WRAPPER.search(quoted(each))] or death.raised
+    origin = next((each for each in chain if each.where[:1] == death.where[:1]), chain[-1])
+    position = chain.index(origin)
+    outer = [each for each in chain[:position] if quoted(each) != quoted(origin)]
+    evidence = [f"Behind it was {quoted(each)}." for each in chain[position + 1 :][-1:]]
+    evidence += [f"It led to {quoted(each)}{at(each.where)}." for each in reversed(outer)]
+    if any(_FROM_A_WORKER.search(each.message) for each in death.raised):
         evidence.append("It was raised in a worker, which passed it on.")
-    led_to = f" That led to {quoted(own[0])}." if own else ""
+    led_to = f" That led to {quoted(outer[0])}." if outer else ""
     return ending.explained(
         CauseName.CRASH,
         death,
         summary=f"{who(death)} crashed{at(death.where)} with {quoted(origin)}.{led_to}",
-        brief=origin.type,
+        brief=origin.type[:_BRIEF_CHARACTERS],
         evidence=[*evidence, _earlier(death), _restarted(death)],
         advice=f"Mend {'that line' if death.where else 'what the error names'}. {_LOGS}",
     )
-
-
-def _only_passes_on(raised: Raised, origin: Raised) -> bool:
-    return quoted(raised) == quoted(origin) or bool(_WRAPPER.match(raised.message))
 
 
 def _died(ending: Ending, death: Death) -> Explanation:
@@ -127,7 +137,7 @@ def _absent(ending: Ending, death: Death) -> Explanation:
 
 def _lost(ending: Ending) -> Explanation:
     hosts = list(ending.lost_hosts)
-    on = f" on {', '.join(hosts[:3])}{' and more' * (len(hosts) > 3)}" if hosts else ""
+    on = f" on {', '.join(hosts[:3])}{' and more' * (len(hosts) > 3)}"
     found = ending.explained(
         CauseName.CRASH,
         None,

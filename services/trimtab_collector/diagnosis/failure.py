@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from trimtab_collector.jobs.post_mortems import PostMortems
 from trimtab_collector.jobs.summary import MemberKind, not_replaced
 from trimtab_core.states import CauseName, DiagnosisState, RunState, Trigger
 from trimtab_protos.trimtab.collector import v1 as api
+
+log = logging.getLogger(__name__)
 
 _FAILED = (RunState.FAILED, RunState.OOM_KILLED)
 # A launcher whose ranks were only victims waits this long for the culprit's launcher to leave.
@@ -32,7 +35,11 @@ class Failures:
     async def in_brief(self, run: api.Run, members: Sequence[api.Member]) -> api.Failure:
         """For a run that has just ended, and not well."""
         ending = await self._ending(run, members)
-        failure = explain(ending).failure
+        try:
+            failure = explain(ending).failure
+        except Exception:  # A fault of ours must not keep the run from ending.
+            log.exception("cannot say what ended %s", run.job)
+            return api.Failure(CauseName.CRASH)
         if failure.cause != CauseName.OUT_OF_MEMORY and await self._had_hung(run, ending):
             return api.Failure(CauseName.HANG, "hang")
         return failure
@@ -73,7 +80,7 @@ class Failures:
     async def _had_hung(self, run: api.Run, ending: Ending) -> bool:
         """Whether the job was hanging before anything failed, so that its end only followed."""
         state = await self.states.get(key_of(run.id, run.attempt))
-        return any(
+        return ending.may_follow_a_hang and any(
             each.trigger == Trigger.HANG
             and each.state in (DiagnosisState.SLOW, DiagnosisState.ENDED)
             and _ns(each.noticed_at) <= ending.time_ns
@@ -112,6 +119,8 @@ class Failures:
 def _from_member(member: api.Member, *, is_stopped: bool) -> api.PostMortem:
     """All that is known of a pod, or of a program that leaves with only its status."""
     ran_out = member.state == RunState.OOM_KILLED or member.oom_killed
+    # A pod that has no status was ended along with its job.
+    is_stopped |= member.exit_code is None
     death = api.Death(
         part=api.DeathPart.STOPPED if is_stopped and not ran_out else api.DeathPart.FAULT,
         rank=member.rank,

@@ -81,8 +81,12 @@ class Blame:
         death, is_rank = self._failed[python], self.ranks.is_rank(python)
         failed = list(self._failed_below(python))
         said = " ".join(f"{each.type}: {each.message}" for each in death.raised)
-        passes_on = _OF_A_CHILD.search(said) or not (death.raised or death.signal or is_rank)
+        is_a_plain_exit = not (death.raised or death.signal or "stepping" in python.notes)
+        passes_on = _OF_A_CHILD.search(said) or is_a_plain_exit
         recent = [c for c in failed if self._failed[c].time_ns > death.time_ns - _AFTERMATH]
+        if is_a_plain_exit:
+            # The children that it ended as it left are no reason for its leaving.
+            recent = [c for c in recent if c.status != -signal.SIGTERM or _left_before(c, death)]
         children = recent if passes_on else []
         if is_rank:
             # A rank's workers are ended as it exits, and the first to go is the one that counts.
@@ -106,6 +110,10 @@ class Blame:
                 yield child
             elif child.ended_ns is None or child.ended_ns > self._failed[python].time_ns:
                 yield from filter(self._failed.__contains__, self.ranks.children[child])
+
+
+def _left_before(child: Python, death: Death) -> bool:
+    return child.left_ns is not None and child.left_ns < death.time_ns
 
 
 def _was_stopped(death: Death) -> bool:

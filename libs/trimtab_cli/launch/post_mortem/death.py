@@ -54,7 +54,9 @@ class DeathReader:
         elif death.signal:
             self._add_native_end(python, death, reader)
         elif status is not None:
-            death.last_words = reader.text(last_line(_text_of(python)))
+            # The stream has native code's words too, but under a launcher ends with the launcher's.
+            said = self._stream if python.parent is None and not python.variables else ""
+            death.last_words = reader.text(last_line(said or _text_of(python)))
         if "thread" in notes and (found is None or found[0] is not notes["thread"]):
             death.earlier = reader.exceptions(notes["thread"]["thread"][0])[-1]
         return death

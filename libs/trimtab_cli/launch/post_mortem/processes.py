@@ -167,11 +167,12 @@ def _interest(python: Python) -> tuple[bool, bool, bool]:
 def _read_status(python: Python, descriptors: list[int]) -> None:
     """It is not our child. /proc has its status until it is reaped, and Linux 6.15 afterwards."""
     fields = proc.read(f"/proc/{python.pid}/stat").rpartition(b")")[2].split()
-    if fields and not int(fields[6]) & _PF_EXITING:
+    # A sandbox such as gVisor leaves the flags and the status at 0.
+    if fields and int(fields[6]) & _PF_EXITING:
+        python.status = os.waitstatus_to_exitcode(int(fields[49]))
+    elif fields and fields[0] != b"Z":
         python.has_moved_on = True
         return
-    if len(fields) > 49:
-        python.status = os.waitstatus_to_exitcode(int(fields[49]))
     with suppress(OSError, IndexError):
         mask, status = _INFO.unpack(
             fcntl.ioctl(descriptors[1], _GET_INFO, _INFO.pack(_INFO_EXIT, 0))

@@ -25,11 +25,13 @@ class ErrorStream:
         self.redirections: dict[str, int] = {}
         self._relay: socket.socket | None = None
         self._file_start: int | None = None
+        if sys.stderr is None:  # It was closed, and its number may be another file's by now.
+            return
         with suppress(OSError):
             ours = os.fstat(_STDERR)
             if stat.S_ISREG(ours.st_mode):
                 self._file_start = ours.st_size
-            elif stat.S_ISFIFO(ours.st_mode) and may_relay and sys.stderr is not None:
+            elif stat.S_ISFIFO(ours.st_mode) and may_relay:
                 # Where both streams share a pipe they share the relay, which keeps their order.
                 is_shared = sys.stdout is not None and os.path.sameopenfile(_STDOUT, _STDERR)
                 self._start_relay(("stdout", "stderr") if is_shared else ("stderr",))
