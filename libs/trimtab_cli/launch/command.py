@@ -142,7 +142,8 @@ class Command:
         if self.oom_killed:
             self.exit_code = _OOM_EXIT_CODE
         with suppress(Exception):  # A fault in the measuring must not change the exit status.
-            self.meter.finish(peak if peak > max(our_peak, earlier_peak) else 0)
+            single_peak = peak if peak > max(our_peak, earlier_peak) else 0
+            self.meter.finish(single_peak, has_failed=bool(self.exit_code))
             if not self.oom_killed and self.meter.ran_out_of_memory(self.exit_code):
                 self.oom_killed = True
                 tell("the kernel killed the job for lack of memory")
