@@ -1,6 +1,7 @@
 """Finds the thread that holds up a rank that stands still, and says what state it is in."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,12 +10,16 @@ from trimtab_cli.launch.hangs.movement import Change, changes, waits_for_helpers
 from trimtab_cli.launch.hangs.processes import Process
 from trimtab_cli.launch.hangs.ranks import Rank
 from trimtab_cli.launch.hangs.stacks import OURS
+from trimtab_core import proc
 from trimtab_core.frames import PYTHON
+from trimtab_core.usage.gpus import read_gpus
 from trimtab_protos.trimtab.collector.v1 import Frame, PeerWait, StillRank, ThreadState
 
 _MAX_FRAMES = 60
 _MAX_OTHER_THREADS = 4
 _LONGEST_SLEEP_SECONDS = 10**9
+_BUSY_GPU = 0.5
+_FRAMEWORKS = re.compile(rb"/(torch|jaxlib|tensorflow)/")
 # The kernel's waits for a lock, and for a signal.
 _BLOCKED_IN = ("futex", "pause", "sigsuspend")
 
@@ -45,8 +50,12 @@ def is_idle_by_design(rank: Rank) -> bool:
 def is_a_script(rank: Rank) -> bool:
     """Tells a job from a Python that is part of a shell command, as with `python -c`."""
     process = rank.process
-    is_one_liner = "-c" in process.command[1:3] and "multiprocessing" not in str(process.command)
-    return rank.has_stepped or bool(places.peer_wait(process.main.stack)) or not is_one_liner
+    flags = itertools.takewhile(lambda word: word.startswith("-"), process.command[1:])
+    is_spawned = "--multiprocessing-fork" in process.command
+    is_one_liner = any(re.fullmatch(r"-[A-Za-z]*c", flag) for flag in flags) and not is_spawned
+    if rank.has_stepped or not is_one_liner:
+        return True
+    return bool(_FRAMEWORKS.search(proc.read(f"/proc/{process.pid}/maps")))
 
 
 def describe(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[StillRank]:
@@ -63,13 +72,18 @@ def describe(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[StillRank]:
     frames = [frame for frame in thread.stack.frames if frame.library != OURS]
     # The frames with which Python starts a thread or a process say nothing.
     frames = list(itertools.dropwhile(lambda each: each.library == PYTHON, frames)) or frames
+    state = _state(change, wait)
+    if state in (ThreadState.BLOCKED, ThreadState.RUNNING) and not (wait or label):
+        # It may only be waiting for its device, which is at work.
+        is_busy = any((gpu.busy or 0) > _BUSY_GPU for gpu in read_gpus({process.pid}))
+        state = ThreadState.COMPUTING if is_busy and not thread.stack.holds_gil else state
     for position in rank.positions:
         yield StillRank(
             rank=position.rank,
             world_size=position.world_size,
             peer_wait=wait,
             pid=process.pid,
-            state=_state(change, wait),
+            state=state,
             stack=[Frame(*frame) for frame in frames[-_MAX_FRAMES:]],
             thread=label,
             holds_gil=thread.stack.holds_gil and change.before.stack.holds_gil,

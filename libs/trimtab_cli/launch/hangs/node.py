@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 
+from trimtab_cli.launch.hangs import places
 from trimtab_cli.launch.hangs.describing import describe, is_a_script, is_idle_by_design
 from trimtab_cli.launch.hangs.movement import find_mover, is_at_work
 from trimtab_cli.launch.hangs.processes import Process, read_process
@@ -11,6 +12,11 @@ from trimtab_cli.launch.hangs.ranks import Position, Rank, find_ranks
 from trimtab_cli.launch.hangs.tcp import read_sockets
 from trimtab_core import proc
 from trimtab_protos.trimtab.collector.v1 import Standstill
+
+# After so many looks at one rank alone, the processes are sorted anew.
+_SHORT_LOOKS = 4
+# More than this between two looks is time for which we were suspended with the job.
+_LONGEST_GAP_SECONDS = 20.0
 
 
 class Node:
@@ -22,6 +28,7 @@ class Node:
         # The rank that moved last, and the process by which it did. It will likely move again,
         # which spares a look at all the others.
         self._mover: tuple[Rank, int] | None = None
+        self._short_looks = 0
 
     @property
     def is_at_work(self) -> bool:
@@ -35,14 +42,14 @@ class Node:
     def look(self, joined: Mapping[int, Position]) -> Standstill | None:
         """None if something has moved since the last look. `joined` is by pid."""
         began, earlier = time.monotonic(), self._earlier
-        since, self._looked_at = began - self._looked_at, began
+        since, self._looked_at = min(began - self._looked_at, _LONGEST_GAP_SECONDS), began
         seconds, self._seconds = self._seconds + since, 0.0
         if self._moves_again():
             return None
         processes = _read(proc.descendants(self._root))
         self._earlier = {each.pid: each for each in processes}
         ranks, strays = find_ranks(processes, joined)
-        self._mover = None
+        self._mover, self._short_looks = None, 0
         if not earlier:
             return None
         for rank in ranks:
@@ -57,14 +64,16 @@ class Node:
         return Standstill(seconds, [each for rank in scripts for each in describe(rank, earlier)])
 
     def _moves_again(self) -> bool:
-        if self._mover is None:
+        if self._mover is None or self._short_looks >= _SHORT_LOOKS:
             return False
+        self._short_looks += 1
         rank, pid = self._mover
         processes = _read(dict.fromkeys([rank.process.pid, pid]))
         if not processes or processes[0].pid != rank.process.pid:
             return False
         again = Rank(processes[0], rank.positions, processes[1:])
-        if _mover_of(again, self._earlier) is None:
+        # Until it has done its imports, torchrun looks like a rank.
+        if places.starts_ranks(again.process.main.stack) or not _mover_of(again, self._earlier):
             return False
         self._earlier |= {each.pid: each for each in processes}
         return True

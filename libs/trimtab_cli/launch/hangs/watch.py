@@ -19,7 +19,7 @@ from trimtab_cli.launch.hangs.ranks import Position
 from trimtab_cli.launch.spec import Launch, OnHang
 from trimtab_cli.notices import tell
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import Diagnosis, Finding, Standstill
+from trimtab_protos.trimtab.collector.v1 import Diagnosis, Standstill
 
 # A rank that has shown no progress for this long is looked at from outside.
 _QUIET_SECONDS = 3.0
@@ -33,6 +33,8 @@ _SUSPENDED_SECONDS = 3.0
 # Whatever the collector says, a node that has moved within this time is not killed.
 _KILL_SECONDS = 10.0
 _FRAMES_TOLD = 12
+
+_tell_once = functools.cache(tell)
 
 
 class HangWatch:
@@ -57,7 +59,7 @@ class HangWatch:
             for rank in ranks:
                 where = rank.placement
                 self._joined[rank.pid] = Position(where.rank, where.world_size, rank.has_stepped)
-            is_progressing = any(each.stalls.quiet_seconds < _QUIET_SECONDS for each in ranks)
+            is_progressing = self._has_progressed(within=max(pause, _QUIET_SECONDS))
             is_unwatched = not (ranks or self._spec.probe)
             if is_progressing or is_unwatched or began - wake_at > _SUSPENDED_SECONDS:
                 self._node.forget()
@@ -71,6 +73,8 @@ class HangWatch:
 
     def fill(self, report: native.ReportRequest) -> None:
         standstill = self._standstill
+        if standstill and self._has_progressed(within=standstill.seconds):
+            standstill = None
         if standstill is not None or self._is_reported:
             report.standstill.ParseFromString(bytes(standstill or Standstill()))
             report.standstill.SetInParent()
@@ -90,9 +94,14 @@ class HangWatch:
         if self._told != (hang.id, finding.ranks):
             self._told = (hang.id, finding.ranks)
             if self._spec.verdict:
-                tell(*_lines(finding), f"For more: trimtab diagnose {shlex.quote(hang.job)}")
+                frames = (f"    {frame}" for frame in finding.stack[-_FRAMES_TOLD:])
+                more = f"For more: trimtab diagnose {shlex.quote(hang.job)}"
+                tell(finding.summary, *frames, more)
         self._save_dumps(hang)
         self._is_kill_due = finding.is_conclusive and self._spec.on_hang == OnHang.KILL
+
+    def _has_progressed(self, *, within: float) -> bool:
+        return any(each.stalls.quiet_seconds < within for each in self._ranks())
 
     async def _look(self) -> None:
         # Only a look that began after the collector's answer can confirm it.
@@ -103,7 +112,7 @@ class HangWatch:
             self._node.forget()
             self._standstill = None
             _tell_once(f"cannot look for a hang: {error!r}")
-        if self._standstill is None:
+        if self._standstill is None or self._has_progressed(within=_KILL_SECONDS):
             self._is_kill_due = False
         elif is_kill_due and self._is_kill_due and self._standstill.seconds >= _KILL_SECONDS:
             tell("--on-hang kill: the evidence is saved, and the job is being killed.")
@@ -115,10 +124,3 @@ class HangWatch:
             saved = [each.stalls.save_dumps(folder, each.placement.rank) for each in self._ranks()]
             for each in {path for paths in saved for path in paths}:
                 tell(f"This node's Flight Recorder dumps are in {each}")
-
-
-def _lines(finding: Finding) -> list[str]:
-    return [finding.summary, *(f"    {frame}" for frame in finding.stack[-_FRAMES_TOLD:])]
-
-
-_tell_once = functools.cache(tell)

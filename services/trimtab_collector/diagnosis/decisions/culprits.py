@@ -39,6 +39,9 @@ class Culprits:
         seen = {each.rank for each in self.still} | {r.rank for r in [*self.exited, *self.silent]}
         return sorted(seen or self.missing)
 
+    def has_unfinished(self, rank: int) -> bool:
+        return bool(self.recorded and self.recorded.job.pending.get(rank))
+
 
 def find_awaited(scene: Scene) -> Culprits:
     recorded = _judge_dumps(scene.still)

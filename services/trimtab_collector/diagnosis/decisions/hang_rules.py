@@ -122,11 +122,10 @@ def after_look(
             state.close("hang", DiagnosisState.RECOVERED, now)
         elif not is_ending:
             known.is_conclusive = False
-    elif finding.ranks == known.ranks:
-        finding.is_conclusive |= known.is_conclusive and is_ending
-        diagnosis.findings = [finding]
     elif is_ending:
         known.is_conclusive |= finding.is_conclusive
+    elif finding.ranks == known.ranks:
+        diagnosis.findings = [finding]
     else:
         state.conclude(active, [finding], now)
 
@@ -147,6 +146,8 @@ def _before_a_report(
             case ThreadState.SLEEPING if scene.seconds + view.wakes_in_seconds <= nap:
                 return in_doubt if culprits.waiting else nap
             case ThreadState.RUNNING if view.holds_gil or culprits.waiting or has_stepped:
+                return in_doubt
+            case ThreadState.COMPUTING if culprits.has_unfinished(view.rank):
                 return in_doubt
             case ThreadState.RUNNING | ThreadState.COMPUTING:
                 return patience.times(_BUSY)
@@ -174,7 +175,7 @@ def _before_a_kill(scene: Scene, culprits: Culprits, patience: Patience) -> floa
         if culprit.peer_wait == PeerWait.RENDEZVOUS and view.state != ThreadState.STOPPED:
             return in_doubt
         if view.state in (*_ON_A_CORE, ThreadState.UNKNOWN):
-            return in_doubt if culprits.waiting else inf
+            return in_doubt if culprits.waiting or culprits.has_unfinished(view.rank) else inf
         if view.state == ThreadState.STOPPED:
             # Whoever has stopped the whole job means to continue it.
             return 0.0 if view.thread or len(culprits.still) < len(scene.still) else inf

@@ -76,8 +76,8 @@ def finding_of(scene: Scene, culprits: Culprits, last_step: int | None) -> Findi
     if culprits.recorded is not None:
         recorded = of_dumps.finding_of(culprits.recorded)
         finding.evidence += [f"Flight Recorder: {each}" for each in recorded.evidence]
-        is_waiting_too = culprits.recorded.job.pending.get(finding.ranks[0])
-        finding.advice = recorded.advice if is_waiting_too else finding.advice
+        if culprits.has_unfinished(finding.ranks[0]):
+            finding.advice = recorded.advice
     finding.id = id_of(finding)
     return finding
 

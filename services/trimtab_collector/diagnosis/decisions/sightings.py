@@ -86,6 +86,8 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
         *(standstill.seconds for _, standstill in standstills),
         *(each.stall.still_seconds for each in still if each.stall and not each.view.state),
         *(_silence(rank, now) for rank in silent),
+        # A rank's exit is movement too, which its launcher's last report may not have known.
+        *(_silence(rank, now) for rank in ranks if rank.state not in _NOT_EXITED),
     ]
     return Scene(min(seconds), sorted(still, key=lambda each: each.rank), exited, silent)
 

@@ -282,7 +282,7 @@ class ThreadState(betterproto2.Enum):
 
     COMPUTING = 7
     """
-    Using a core in native code that a loop calls, so that each look may meet another call.
+    Waiting for a GPU that is busy, or using a core in native code that a loop calls.
     """
 
     STOPPED = 8
