@@ -12,6 +12,8 @@ _HEADROOM, _NOISE = 1.1, 1.03
 
 class Metric(StrEnum):
     THROUGHPUT = auto()
+    # Half the width of the throughput's 95% interval within the run, as a share of it.
+    MARGIN = auto()
     # All the steps that the run made.
     STEPS = auto()
     # The mean over the run's last steps, if the job's loss was seen.

@@ -6,6 +6,7 @@ from typing import Any
 from trimtab.settings import SETTINGS
 from trimtab_cli.output import say
 from trimtab_core.messages import to_plain
+from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.terms import TUNE, typed_values
 from trimtab_experiments.spec import spec_of
 from trimtab_present import speedups, verdicts
@@ -47,7 +48,8 @@ def print_speedup(experiment: Experiment) -> None:
         say(f"  {' '.join(filter(None, (finding.summary, verdicts.gain(finding))))}")
         say(f"    {' '.join(filter(None, (finding.advice, _on_request(finding, result))))}")
     if result.changes and (command := spec_of(experiment).command):
-        words = ["trimtab", "run", f"--name={experiment.job}", "--tuned", "--", *command.words]
+        name = experiment.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
+        words = ["trimtab", "run", f"--name={name}", "--tuned", "--", *command.words]
         say(f"\nTo run it so with no edit: {shlex.join(words)}")
 
 

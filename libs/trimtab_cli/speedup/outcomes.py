@@ -66,7 +66,7 @@ class Outcomes:
         else:
             rate = measured.work_per_second if self.counts_work else measured.steps_per_second
             outcome.metrics = {Metric.THROUGHPUT: rate, Metric.STEPS: result.steps}
-            outcome.metrics |= _loss(result.losses)
+            outcome.metrics |= {Metric.MARGIN: measured.margin, **_loss(result.losses)}
             outcome.observations = api.Observations(
                 [
                     self._seen(name, seen, result.machine, changes.get(name))

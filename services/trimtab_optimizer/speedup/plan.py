@@ -123,6 +123,7 @@ def _run(experiment: Experiment, trial: Trial) -> Run:
         ended,
         seconds=measured.seconds,
         throughput=measured.metrics[Metric.THROUGHPUT],
+        margin=measured.metrics.get(Metric.MARGIN, 0),
         steps=round(measured.metrics[Metric.STEPS]),
         loss=measured.metrics.get(Metric.LOSS),
         memory_bytes=measured.memory_peak_bytes,

@@ -101,7 +101,9 @@ class Machine:
         seen = job.seen(changes)
         if not order.diagnose:
             seen.findings = []
-        return Run(changes, self.now, None, seconds, rate, steps, 0.5, job.memory(changes), seen)
+        return Run(
+            changes, self.now, None, seconds, rate, 0.05, steps, 0.5, job.memory(changes), seen
+        )
 
     def _pass(self, seconds):
         self.now += seconds

@@ -165,7 +165,7 @@ def test_it_starts_from_what_the_most_similar_job_has_taught():
     taught = search(SLOW_STORE, unrest=0, lessons=lessons)
     assert tried(taught)[1] == taught.changes == {"num_workers": "8"}
     assert taught.result.started_from == "team/b-1"
-    assert len(taught.orders) < len(search(SLOW_STORE, unrest=0).orders)
+    assert tried(search(SLOW_STORE, unrest=0))[1] == {"num_workers": "2"}
 
 
 def test_a_lesson_that_misleads_costs_only_time():

@@ -38,7 +38,10 @@ def estimate(runs: Sequence[Run], changes: Changes, against: Changes) -> Estimat
     covariance = np.linalg.inv(design.T @ weights @ design)
     levels = covariance @ design.T @ weights @ logs
     residuals = logs - design @ levels
-    squares = residuals @ weights @ residuals + _USUAL_NOISE_WEIGHT * _USUAL_NOISE**2
+    # Where the steps within a run are uneven, two runs differ at least as much.
+    margin = float(np.median([min(abs(runs[place].margin), 1) for place in places]))
+    usual = max(_USUAL_NOISE, margin / 2)
+    squares = residuals @ weights @ residuals + _USUAL_NOISE_WEIGHT * usual**2
     variance = squares / (len(names) - len(columns) + _USUAL_NOISE_WEIGHT)
     contrast = np.zeros(len(columns))
     contrast[columns.index(describe(changes))] += 1

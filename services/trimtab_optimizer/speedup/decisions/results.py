@@ -14,6 +14,8 @@ from trimtab_optimizer.speedup.decisions.proof import FEWEST_PAIRS, Proof
 from trimtab_optimizer.speedup.decisions.runs import Changes, Conclusion, Run
 from trimtab_protos.trimtab.optimizer import v1 as api
 
+_SLOWER = 0.8
+
 
 @dataclass
 class Record:
@@ -35,7 +37,8 @@ class Record:
         self.rejections.append(api.Rejection(describe(changes), reason))
 
     def reject_as_no_gain(self, changes: Changes, gain: float) -> None:
-        self.reject(changes, f"no clear gain ({math.exp(gain):.2f}x)")
+        ratio = math.exp(gain)
+        self.reject(changes, f"{'slower' if ratio < _SLOWER else 'no clear gain'} ({ratio:.2f}x)")
 
 
 def baseline_failed(failure: Ending) -> Conclusion:

@@ -21,6 +21,8 @@ class Run:
     # From the start of the command to its end.
     seconds: float = 0
     throughput: float = 0
+    # See `Metric.MARGIN`.
+    margin: float = 0
     steps: int = 0
     loss: float | None = None
     memory_bytes: int = 0

@@ -29,6 +29,8 @@ _SOME_GAIN, _GOOD_GAIN, _FAIR_GAIN = 0.03, 0.08, 0.05
 # How many standard errors "clearly" is: to take a change, to drop one, and to drop a likely one.
 _TO_TAKE, _TO_DROP, _TO_DROP_LIKELY = 2.0, 0.7, 1.7
 _MOST_RUNS_TO_COMPARE = 5
+# However fast a change makes the job, it is measured for this share of the survey's time.
+_LEAST_WINDOW = 0.4
 # A trial stops early at this share of the throughput that it has to beat.
 _HOPELESS = 0.6
 
@@ -130,8 +132,12 @@ class _Search:
         while not self._failure_of(changes):
             if self._succeeded(changes) and self._succeeded(other):
                 gain, error = estimate(self._runs, changes, other)
-                if gain - _TO_TAKE * error > _SOME_GAIN or gain + to_drop * error < _GOOD_GAIN:
-                    return gain - _TO_TAKE * error > _SOME_GAIN
+                # One good run with no finding behind it is more often luck than a cure.
+                is_repeated = is_likely or len(self._succeeded(changes)) > 1
+                if is_repeated and gain - _TO_TAKE * error > _SOME_GAIN:
+                    return True
+                if gain + to_drop * error < _GOOD_GAIN:
+                    return False
             due = min((changes, other), key=self._last_run_of)
             if not runs_left or self._failure_of(due) or not self._has_time_for(due):
                 return gain > max(_FAIR_GAIN, error * (0.5 if is_likely else 1.2))
@@ -199,7 +205,7 @@ class _Search:
     def _steps_for(self, best: Changes) -> int:
         """The survey's, so that the same evaluations and saves count, unless those are too few."""
         survey, speedup = self._runs[0], math.exp(estimate(self._runs, best, {}).gain)
-        return round(survey.steps * min(max(1, speedup / 2), 100))
+        return round(survey.steps * min(max(1, _LEAST_WINDOW * speedup), 100))
 
     def _has_time_for(self, changes: Changes) -> bool:
         return self._budget.left_for_search(self._best) > self._budget.seconds_for(changes)
