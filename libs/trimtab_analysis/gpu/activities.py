@@ -82,7 +82,9 @@ class Events:
         """The time in which any of the wanted events runs."""
         rows = self.where(wanted)
         starts = self.start[rows]
-        return Intervals.merged(starts, starts + self.duration[rows])
+        ends = starts + self.duration[rows]
+        ends.sort()
+        return Intervals.of_sorted(starts, ends)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Sets of moments, kept as disjoint intervals in order."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +15,11 @@ class Intervals:
     @staticmethod
     def merged(starts: Floats, ends: Floats) -> "Intervals":
         """The union of intervals that may overlap, and come in any order."""
-        starts, ends = np.sort(starts), np.sort(ends)
+        return Intervals.of_sorted(np.sort(starts), np.sort(ends))
+
+    @staticmethod
+    def of_sorted(starts: Floats, ends: Floats) -> "Intervals":
+        """The same, given the starts in order and the ends in an order of their own."""
         # Nothing is open after the nth end if only n intervals have started by then.
         is_break = np.ones(len(starts) + 1, np.bool_)
         is_break[1:-1] = starts[1:] > ends[:-1]
@@ -48,7 +51,8 @@ class Intervals:
             return np.zeros(len(times))
         last = np.maximum(np.searchsorted(self.starts, times) - 1, 0)
         to_come = self.ends[last] - np.clip(times, self.starts[last], self.ends[last])
-        seconds: Floats = np.cumsum(self.ends - self.starts)[last] - to_come
+        lengths = self.ends - self.starts
+        seconds: Floats = np.cumsum(lengths, out=lengths)[last] - to_come
         return seconds
 
     def moments(self, spacing: float) -> Floats:
@@ -58,7 +62,3 @@ class Intervals:
         within = np.minimum(np.searchsorted(passed, offsets), len(passed) - 1)
         moments: Floats = self.ends[within] - (passed[within] - offsets)
         return moments
-
-    def pieces(self, size: int) -> Iterator["Intervals"]:
-        for first in range(0, len(self.starts), size):
-            yield Intervals(self.starts[first : first + size], self.ends[first : first + size])

@@ -1,5 +1,6 @@
 """Splits one rank's steps into compute, exposed communication and idle time."""
 
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -133,7 +134,9 @@ class _Idle:
         idle = np.ptp(ends) - np.ptp(busy.seconds_before(ends))
         self.spacing = max(float(idle) / _SAMPLES, 1e-9)
         measured = Intervals(ends[:1], ends[1:])
-        for gaps in busy.gaps(times[0], times[-1]).pieces(_GAPS_AT_ONCE):
+        edges = np.concatenate((times[[0, -1]], busy.starts[::_GAPS_AT_ONCE]))
+        for start, end in itertools.pairwise(np.unique(np.clip(edges, times[0], times[-1]))):
+            gaps = busy.gaps(start, end)
             late = self._idleness.before_launch(gaps)
             self.before_launch += late.seconds_before(times)
             for reason, part in self._idleness.reasons(gaps, late):

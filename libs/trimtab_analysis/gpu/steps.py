@@ -120,7 +120,8 @@ def launch_times(activities: Activities) -> Floats:
     is_known = activities.launch >= 0
     times = activities.device.start.copy()
     times[is_known] = activities.calls.start[activities.launch[is_known]]
-    return np.where(is_known, times, np.minimum.accumulate(times[::-1])[::-1])
+    np.copyto(times, np.minimum.accumulate(times[::-1])[::-1], where=~is_known)
+    return times
 
 
 def on_device(activities: Activities, launched: Floats, on_host: Floats) -> tuple[Floats, Floats]:
