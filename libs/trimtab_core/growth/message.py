@@ -1,5 +1,6 @@
 """Puts a rise, and what is known of it, into the fields of a MemoryGrowth message."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -36,7 +37,7 @@ def describe(
         growth["holder"] = {
             **{name: getattr(holder, name) for name in ("name", "kind", "items", "keeps_graphs")},
             "function": function,
-            "file": file.encode(errors="replace").decode(),
+            "file": file and os.path.normpath(file).encode(errors="replace").decode(),
             "line": line,
         }
     return growth

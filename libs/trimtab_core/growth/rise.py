@@ -5,6 +5,7 @@ as in a spike or a sawtooth, leaves no mark on that.
 """
 
 import bisect
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -28,9 +29,14 @@ _EVEN = 0.4
 _UNSLOWED = 0.7
 # Both are eased by this factor for growth that is known, so that a finding does not come and go.
 _EASED = 0.75
+# A fine piece is a pause if it rose by less than this share of the usual.
 _FLAT = 0.25
+# The rise must be this many times the readings' usual height above the floor.
 _ABOVE_THE_SCATTER = 2
+# These shares of the rise are the least that must lie above all earlier peaks, and the most by
+# which its lows may fall back on the way.
 _NEW_GROUND = 0.25
+_SETBACKS = 0.05
 # A part has the growth if it rose by this share of the most that any did. Together such parts must
 # have the second share of the whole.
 _LIKE_THE_WORST = 0.4
@@ -107,7 +113,7 @@ def find_rise(
         return None
     if _is_levelling_off(pieces, rises(length, _FINE_PIECES), ease):
         return None
-    if not _stands_out(points, floors, first, risen):
+    if _wanders(points[first:], risen / ease) or not _stands_out(points, floors, first, risen):
         return None
     rate = risen / (length * (1 - _UNSETTLED))
     return Rise(points[first:], progress[first], progress[-1], rate, floors[first], floors[-1])
@@ -118,6 +124,13 @@ def _is_levelling_off(pieces: Sequence[int], fine: Sequence[int], ease: float) -
     has_slowed = (pieces[-2] + pieces[-1]) / 2 < ease * _UNSLOWED * min(pieces[:2])
     flat = _FLAT * median(pieces) * len(pieces) / len(fine)
     return has_slowed or fine[-1] < flat <= min(fine[2:-2])
+
+
+def _wanders(points: Sequence[Point], risen: float) -> bool:
+    """A heap under batches of changing size drifts both ways, and a leak's lows only go up."""
+    width = math.ceil(len(points) / _FINE_PIECES)
+    lows = [min(p.low for p in points[n : n + width]) for n in range(0, len(points) - width, width)]
+    return sum(max(0, before - after) for before, after in pairwise(lows)) > _SETBACKS * risen
 
 
 def _stands_out(points: Sequence[Point], floors: Sequence[int], first: int, risen: float) -> bool:
