@@ -26,6 +26,7 @@ class Failing:
     is_told_live: bool = False
     # What the benchmark sends once the job is under way: to the rank, or else to the launcher.
     sent: signal.Signals | None = None
+    under_slurm: bool = False
 
     @property
     def is_long(self) -> bool:
@@ -57,7 +58,9 @@ def _hang(kind: str, job: str, arguments: str, function: str = "") -> Failing:
 
 def _signalled(cause: str, kind: str, job: str, sent: signal.Signals) -> Failing:
     case = replace(_faulty(cause, kind, job, f"signal {_UNTIL_STOPPED}"), sent=sent)
-    return replace(case, rank=None) if cause == "preempted" else case
+    if kind != "stopped from outside":
+        return case
+    return replace(case, rank=None, under_slurm=cause == "preempted")
 
 
 def _out_of_memory(job: str, arguments: str, function: str = "", memory: str = "") -> Failing:
@@ -97,8 +100,8 @@ CASES = {
     "abort": _crash("native crash", "torch", "abort", "launch_kernel"),
     "sigkill-ddp": _signalled("crash", "killed rank", _DDP, signal.SIGKILL),
     "sigkill-spawn": _signalled("crash", "killed rank", "spawn x2", signal.SIGKILL),
-    "sigterm-ddp": _signalled("preempted", "preemption", _DDP, signal.SIGTERM),
-    "sigterm-trainer": _signalled("preempted", "preemption", "trainer", signal.SIGTERM),
+    "sigterm-ddp": _signalled("preempted", "stopped from outside", _DDP, signal.SIGTERM),
+    "sigterm-trainer": _signalled("crash", "stopped from outside", "trainer", signal.SIGTERM),
     "oom-burst": _out_of_memory("torch", "burst", memory="1Gi"),
     "oom-allocator-ddp": _out_of_memory(_DDP, "allocator", "attend"),
     "oom-numpy": _out_of_memory("numpy", "memory_error", "build_index"),

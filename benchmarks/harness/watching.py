@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -42,9 +43,14 @@ class Watcher:
     def listening(self) -> Iterator[None]:
         """Follows the events, which costs less than asking about each job, and serves downloads."""
         with (
-            self.shell.spawn(TRIMTAB, "events", "--type", "job", "--json") as events,
+            self.shell.spawn(
+                TRIMTAB, "events", "--type", "job", "--json", stderr=subprocess.DEVNULL
+            ) as events,
             http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Trickle) as server,
+            # For what the jobs leave behind, such as the dumps of a hang.
+            tempfile.TemporaryDirectory(prefix="trimtab-") as scratch,
         ):
+            self.environment["TMPDIR"] = scratch
             self.environment["WEIGHTS_URL"] = f"http://127.0.0.1:{server.server_port}"
             threading.Thread(target=server.serve_forever, daemon=True).start()
             threading.Thread(target=self._note, args=[events.stdout], daemon=True).start()
@@ -57,11 +63,12 @@ class Watcher:
         folder.mkdir(parents=True)
         limit = ["--memory", case.memory] if case.memory else []
         command = [TRIMTAB, "run", "--name", name, *limit, "--", *case.command(self.python)]
+        environment = self.environment | ({"SLURM_JOB_ID": "1"} if case.under_slurm else {})
         self._starting.acquire()
         with (
             (folder / "stderr").open("w") as errors,
             self.shell.spawn(
-                *command, env=self.environment, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors
+                *command, env=environment, cwd=folder, stdout=subprocess.DEVNULL, stderr=errors
             ) as job,
         ):
             _wait(job, (folder / "began.json").exists, _START_SECONDS)
