@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from trimtab_core.states import Trigger
 from trimtab_core.units import format_bytes
 from trimtab_present.wording import figure, pairs
 
@@ -37,6 +38,8 @@ def _of_a_job(kind: str, data: dict[str, Any]) -> str:
             )
         case "job.profiling":
             return f"tracing {data['trace_steps']} steps"
+        case "job.degraded" if data.get("trigger") == Trigger.MEMORY:
+            return "its memory grows"
         case "job.degraded":
             step = data["first_step"]
             return f"slower from step {step}" if step else "slow from the start"

@@ -6,29 +6,28 @@ import sys
 import textwrap
 import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
-from trimtab.probe.containers import Census
+from trimtab.probe.containers import Census, of_callers
 from trimtab.probe.memory import GpuMemory
 from trimtab_core.growth.holder import Holder
 from trimtab_core.growth.uses import uses_of
 
 _DRIVER = """
-import json, threading
-from trimtab.probe.containers import Census
+import json, sys
+from trimtab.probe.containers import Census, of_callers
 
 def block():
     return bytearray(2**20)
 
 def twice(step):
     step()
-    earlier = Census(threading.get_ident())
+    earlier = Census(of_callers())
     for _ in range(40):
         step()
-    print(json.dumps(Census(threading.get_ident()).holder_of(40 * 2**20, earlier)))
+    print(json.dumps(Census(of_callers()).holder_of(40 * 2**20, earlier)))
 """
 SCRIPTS = {
     "_seen": """
@@ -123,11 +122,28 @@ def test_caches_and_buffers_show_in_the_source(tmp_path, source, is_looked_up, i
 def test_a_census_keeps_nothing_alive():
     batch = threading.Event()
     reference = weakref.ref(batch)
-    with ThreadPoolExecutor(1) as probe:
-        census = probe.submit(Census, threading.get_ident()).result()
+    census = Census(of_callers())
     del batch
     assert reference() is None
     assert census.holder_of(1, census) is None
+
+
+def test_a_census_leaves_a_profiled_functions_variables_and_its_locals_as_they_were():
+    def profiled(rate):
+        sys.setprofile(lambda *event: Census(of_callers()))
+        try:
+            abs(rate)
+        finally:
+            sys.setprofile(None)
+        return rate
+
+    def recording(rate):
+        settings, model = locals(), object()
+        Census(of_callers())
+        return settings, model
+
+    assert profiled(0.1) == 0.1
+    assert recording(0.1)[0] == {"rate": 0.1}
 
 
 def test_the_gpus_allocator_is_read_now_and_then(monkeypatch):

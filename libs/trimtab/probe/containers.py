@@ -9,13 +9,13 @@ import itertools
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from trimtab.probe.frames import OUR_FOLDERS
-from trimtab.probe.threads import frames_from, top_frames
+from trimtab.probe.threads import frames_from
 from trimtab_core.growth.holder import Holder
 
 _CONTAINERS = (list, dict, set, deque, tuple)
@@ -32,6 +32,7 @@ _MAX_NAME = 200
 _ACCOUNTS_FOR = 0.3
 # `inspect.CO_OPTIMIZED`: any other frame's locals are a module's or a class's own.
 _OF_A_FUNCTION = 1
+_USERS_OF_LOCALS = {"locals", "vars", "exec", "f_locals"}
 _NOT_THE_USERS = (sysconfig.get_path("stdlib") + "/", *OUR_FOLDERS)
 
 
@@ -59,23 +60,36 @@ class _Lead(NamedTuple):
     detours: int = 0
 
 
-class Census:
-    """The containers that the user's modules and the running functions can reach, by their ids."""
+def of_callers() -> list[_Lead]:
+    """The variables of this thread's running functions. No other thread's can be read safely."""
+    leads: list[_Lead] = []
+    # A debugger or a profiler uses the same copy of a frame's variables as we would.
+    if sys.gettrace() is None and sys.getprofile() is None:
+        for frame in reversed(frames_from(sys._getframe(1), _MAX_FRAMES)):
+            file = frame.f_code.co_filename
+            variables = {} if file.startswith(OUR_FOLDERS) else _locals(frame)
+            leads += (
+                _named(variables) if _is_users(file) else _within_library(variables.values(), 0)
+            )
+    return leads
 
-    def __init__(self, thread: int) -> None:
+
+def of_worker() -> list[_Lead]:
+    """The data set that this process serves."""
+    data = sys.modules.get("torch.utils.data")
+    return _within_library([data.get_worker_info()] if data else [], 0)
+
+
+class Census:
+    """The containers that `roots` and the user's modules can reach, by their ids."""
+
+    def __init__(self, roots: Sequence[_Lead]) -> None:
         self._containers: dict[int, _Container] = {}
         modules = [_attributes(each) for each in list(sys.modules.values())]
         modules = [each for each in modules if _is_users(each.get("__file__"))]
         self._files = list(dict.fromkeys(each["__file__"] for each in modules))[:_MAX_FILES]
         self._modules = {each.get("__name__") for each in modules}
-        leads: list[_Lead] = []
-        for frame in reversed(frames_from(top_frames().get(thread), _MAX_FRAMES)):
-            variables = {} if frame.f_code.co_filename.startswith(OUR_FOLDERS) else _locals(frame)
-            is_users = _is_users(frame.f_code.co_filename)
-            leads += _named(variables) if is_users else _within_library(variables.values(), 0)
-        for module in modules:
-            leads += _named(module)
-        self._search(leads)
+        self._search([*roots, *(lead for each in modules for lead in _named(each))])
 
     def _search(self, leads: Iterable[_Lead]) -> None:
         """Goes breadth first, and through libraries' objects only when the user's have run out."""
@@ -159,14 +173,19 @@ def _is_users(file: object) -> bool:
 
 
 def _locals(frame: FrameType) -> dict[str, Any]:
-    """Before Python 3.13 a frame keeps the copy that it makes, and so its objects, alive."""
-    if not frame.f_code.co_flags & _OF_A_FUNCTION or frame.f_trace is not None:
+    """Before Python 3.13 a frame has one copy of its variables, which `locals()` also returns.
+
+    So a function that may use that copy is left alone. Any other's is emptied again, since it
+    would keep the objects alive.
+    """
+    code = frame.f_code
+    if not code.co_flags & _OF_A_FUNCTION or _USERS_OF_LOCALS.intersection(code.co_names):
         return {}
     view = frame.f_locals
     copy = dict(view)
-    # With more references than the frame's, ours and this call's, the job has `locals()` too.
-    if type(view) is dict and sys.getrefcount(view) <= 3:
-        view.clear()
+    if type(view) is dict:
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            view.pop(name, None)
     return copy
 
 

@@ -25,7 +25,8 @@ _SLOWER = 1.02
 # A rise is this much, and this share of all the rises before it, so a lifetime has a few dozen.
 _LEAST_RISE_BYTES = 8 * 2**20
 _LEAST_RISE_SHARE = 0.2
-# Warm-up takes the first few.
+_WARM_UP_STEPS = 5
+# The first evaluation and the first save may each bring one.
 _RISES_BEFORE_A_CENSUS = 3
 
 
@@ -65,35 +66,43 @@ class HolderSearch:
 
     def __init__(self) -> None:
         self.found: deque[Holder] = deque(maxlen=1)
+        # A rise that awaits its census, or 0.
+        self.risen_bytes = 0
         self._pause, self._due = _LOOK_SECONDS[0], 0.0
+        self._first_step: int | None = None
         self._first_bytes = self._last_bytes = self._rises = 0
         self._census: Census | None = None
 
-    def look_if_due(self, thread: int, gpu_bytes: int = 0) -> None:
-        """`thread` is the one that runs the job's loop."""
+    def look_if_due(self, step: int | None, gpu_bytes: int = 0) -> None:
+        """For our own thread. `step` is None in a process that makes no steps."""
         if (now := time.monotonic()) < self._due:
             return
         self._pause = min(self._pause * _SLOWER, _LOOK_SECONDS[1])
         self._due = now + self._pause
+        if self._first_step is None:
+            self._first_step = step
+        if step is not None and step < (self._first_step or 0) + _WARM_UP_STEPS:
+            return
         held = _anonymous_bytes() + gpu_bytes
         if not self._first_bytes:
             self._first_bytes = self._last_bytes = held
         risen, so_far = held - self._last_bytes, self._last_bytes - self._first_bytes
-        if risen < max(_LEAST_RISE_BYTES, _LEAST_RISE_SHARE * so_far):
-            return
-        self._last_bytes, self._rises = held, self._rises + 1
-        if self._rises >= _RISES_BEFORE_A_CENSUS:
-            try:
-                self._compare(thread, risen)
-            except Exception as error:  # The job's objects change while they are being read.
-                log.debug("cannot tell what holds the memory: %r", error)
+        if risen >= max(_LEAST_RISE_BYTES, _LEAST_RISE_SHARE * so_far):
+            self._last_bytes, self._rises = held, self._rises + 1
+            self.risen_bytes += risen * (self._rises >= _RISES_BEFORE_A_CENSUS)
 
-    def _compare(self, thread: int, risen: int) -> None:
-        from trimtab.probe.containers import Census
+    def take_census(self, *, in_worker: bool = False) -> None:
+        """A rank calls this from its own loop, between two steps. A worker may from any thread."""
+        risen, self.risen_bytes = self.risen_bytes, 0
+        try:
+            from trimtab.probe import containers
 
-        earlier, self._census = self._census, Census(thread)
-        if earlier and (holder := self._census.holder_of(risen, earlier)):
-            self.found.append(holder)
+            roots = containers.of_worker() if in_worker else containers.of_callers()
+            earlier, self._census = self._census, containers.Census(roots)
+            if earlier and (holder := self._census.holder_of(risen, earlier)):
+                self.found.append(holder)
+        except Exception as error:  # Other threads change the job's objects meanwhile.
+            log.debug("cannot tell what holds the memory: %r", error)
 
 
 def _anonymous_bytes() -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 from trimtab.probe.account import Account
 from trimtab.probe.cuda import CudaTimer
-from trimtab.probe.memory import GpuMemory
+from trimtab.probe.memory import GpuMemory, HolderSearch
 from trimtab.probe.spans import MAX_UNDRAINED, STEP, Label, Span, SpanBuffer
 from trimtab_core import phases, switches
 
@@ -27,6 +27,7 @@ class Recorder(SpanBuffer):
         self.steps: deque[StepRecord] = deque()
         self.cuda: CudaTimer | None = None
         self.gpu_memory = GpuMemory()
+        self.holders = HolderSearch()
         # Set only while something waits for the start (False) or the end (True) of a step.
         self.at_boundary: Callable[[bool], None] | None = None
         self.open_step: Step | None = None
@@ -122,6 +123,8 @@ class Step:
         if (at_boundary := recorder.at_boundary) is not None:
             at_boundary(True)
         recorder.step_number += 1
+        if recorder.holders.risen_bytes:
+            recorder.holders.take_census()
         if recorder.cuda is not None:
             recorder.cuda.collect()
             recorder.gpu_memory.read_if_due(now)

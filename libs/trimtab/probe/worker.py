@@ -22,7 +22,7 @@ class WorkerSampler:
         account = Account()
         account.follow_this_thread()
         self._sampler = Sampler(account, own_threads)
-        self._thread, self._holders = account.thread, HolderSearch()
+        self._holders = HolderSearch()
         self._channel: channel.Channel | None = None
         self._sending = threading.Lock()
         start_thread(self._run, "trimtab")
@@ -37,7 +37,9 @@ class WorkerSampler:
             sampler.before_sleep()
             time.sleep(sampler.seconds_to_next(quickly=False))
             sampler.sample()
-            self._holders.look_if_due(self._thread)
+            self._holders.look_if_due(None)
+            if self._holders.risen_bytes:
+                self._holders.take_census(in_worker=True)
             if time.monotonic() >= send_at:
                 send_at = time.monotonic() + _SEND_SECONDS
                 self._send()
