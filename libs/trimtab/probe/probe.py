@@ -21,7 +21,6 @@ from trimtab.probe.collections import watch_collections
 from trimtab.probe.control import Control, Order
 from trimtab.probe.cuda import CudaTimer, cuda_in_use, open_gpus
 from trimtab.probe.heartbeat import Heartbeat
-from trimtab.probe.memory import HolderSearch
 from trimtab.probe.modes import Modes
 from trimtab.probe.placement import Placement
 from trimtab.probe.recorder import Recorder
@@ -60,7 +59,6 @@ class Probe:
         self._capturer = Capturer(lambda done: self._outbox.append({"captured": done}))
         self._heartbeat = Heartbeat(self.recorder, auto_trace, self._hurry)
         self._control = Control(self.recorder, self._capturer, self._heartbeat, self._tell_progress)
-        self._holders = HolderSearch()
         self._channel: Channel | None = None
         self._thread: threading.Thread | None = None
 
@@ -141,8 +139,8 @@ class Probe:
             sampler.before_sleep()
             has_orders = channel.wait(seconds)
             sampler.sample()
-            self._holders.look_if_due(
-                self.recorder.account.thread, self.recorder.gpu_memory.held_bytes
+            self.recorder.holders.look_if_due(
+                self.recorder.step_number, self.recorder.gpu_memory.held_bytes
             )
             for message in channel.receive() if has_orders else ():
                 self._handle(message)
@@ -204,7 +202,7 @@ class Probe:
             "open_slice": None if is_last else _plain(recorder.account.so_far()),
             "samples": take_all(self.sampler.samples),
             "gpu_memory": take_all(recorder.gpu_memory.readings),
-            "holders": take_all(self._holders.found),
+            "holders": take_all(recorder.holders.found),
             "gpus": open_gpus(),
             "modes": self.modes.all(),
             # Last, so that it has every frame that the rest refers to.
