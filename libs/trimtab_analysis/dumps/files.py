@@ -20,7 +20,9 @@ from trimtab_protos.trimtab.collector.v1 import Diagnosis
 _HEAD_BYTES = 4096
 # Dumps may be gathered in a folder for each host, or for each rank.
 _DEEPEST = 3
-_SIGNS = re.compile(rb"pg_config|pg_status|collective_seq_id|profiling_name|comm_lib_version")
+_SIGNS = re.compile(
+    rb'pg_config|pg_status|profiling_name|comm_lib_version|"entries"\W+collective_seq_id'
+)
 # A profiler's trace lists its process groups too.
 _SIGNS_OF_A_TRACE = re.compile(rb'"(traceEvents|schemaVersion|distributedInfo)"')
 _NUMBER = re.compile(r"\d+")
@@ -80,16 +82,17 @@ def _unheard(dumps: Sequence[Dump], job: Job) -> list[int]:
 
 def _among(files: Sequence[Path], *, is_named: bool) -> list[Path]:
     """Takes in what is named like a dump, so that a damaged one is not taken for a missing one."""
-    heads = {file: _head(file) for file in files if file.is_file()}
-    kinds = {
-        _NUMBER.sub("0", file.name)
-        for file, head in heads.items()
-        if (is_pickle(head) and (is_named or "dump" in file.name or _SIGNS.search(head)))
-        or (
-            head.lstrip()[:1] == b"{" and _SIGNS.search(head) and not _SIGNS_OF_A_TRACE.search(head)
-        )
-    }
-    return [file for file in heads if _NUMBER.sub("0", file.name) in kinds]
+    plain = [file for file in files if file.is_file()]
+    kinds = {_NUMBER.sub("0", file.name) for file in plain if _is_a_dump(file, is_named=is_named)}
+    return [file for file in plain if _NUMBER.sub("0", file.name) in kinds]
+
+
+def _is_a_dump(file: Path, *, is_named: bool) -> bool:
+    head = _head(file)
+    if is_pickle(head):
+        return is_named or bool(_SIGNS.search(head))
+    is_object = head.lstrip().startswith(b"{")
+    return is_object and bool(_SIGNS.search(head)) and not _SIGNS_OF_A_TRACE.search(head)
 
 
 def _head(file: Path) -> bytes:

@@ -73,11 +73,14 @@ def progress_of(dumps: Sequence[Dump]) -> list[Progress]:
         failed_from = _first_failure(group, counts)
         for rank, (enqueued, completed) in counts.items():
             done = min(completed, failed_from - 1) if failed_from else completed
-            views[rank][group.name] = Group(group.ranks, enqueued, done, group.description)
+            met = 0
             for entry in group.entries.get(rank, ()):
                 operations[id(entry)] = group.operation(rank, entry)
                 if not entry.is_finished or 0 < failed_from <= entry.number:
                     unfinished.add(id(entry))
+                elif entry.number <= done and needs_everyone(operations[id(entry)]):
+                    met = entry.number
+            views[rank][group.name] = Group(group.ranks, enqueued, done, group.description, met)
     return [
         Progress(
             dump.rank,
@@ -111,6 +114,7 @@ def _counts(
             completed = min(completed, status.completed)
         counts[rank] = Status(enqueued, completed)
         reported += [enqueued, completed]
+    # A member with no entry in the group has a status for it, under a number that must be guessed.
     witness, (entry, *_) = next(iter(group.entries.items()))
     possible = range(min(reported), max(reported) + 1)
     for rank in group.ranks if is_plain else ():
@@ -121,9 +125,7 @@ def _counts(
             if entry.group_id in free and _is_laid_out_alike(dump, dumps[witness]):
                 fitting = [entry.group_id]
             if fitting:
-                # With no entry left unfinished, all that it enqueued is done.
-                enqueued = free[min(fitting, key=lambda n: abs(n - entry.group_id))].enqueued
-                counts[rank] = Status(enqueued, enqueued)
+                counts[rank] = free[min(fitting, key=lambda n: abs(n - entry.group_id))]
     return counts
 
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NoReturn
 
-from trimtab_analysis.dumps.collectives import needs_everyone, signature
+from trimtab_analysis.dumps.collectives import signature
 from trimtab_analysis.dumps.linking import SharedGroup, shared_groups
-from trimtab_analysis.dumps.progress import Operation, Progress
+from trimtab_analysis.dumps.progress import Progress
 from trimtab_analysis.dumps.reading import Dump
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_seconds
@@ -17,6 +17,8 @@ _CLOCK_SECONDS = 120.0
 # PyTorch's longest default, which stands in where a dump gives no timeout.
 _USUAL_TIMEOUT_SECONDS = 1800.0
 _LEAST_COMPARED = 4
+# The root of a small broadcast finishes it before the others have come, and may make several.
+_MOST_BROADCASTS = 16
 
 
 def refuse_other_jobs(dumps: Sequence[Dump]) -> None:
@@ -39,23 +41,12 @@ def went_on(ranks: Sequence[Progress]) -> tuple[int, int] | None:
         for name, group in progress.groups.items():
             own = (group.enqueued, progress.rank)
             least[name] = min(least.get(name, own), own)
-    # The root of a broadcast, for one, does finish before the others have come.
-    rooted = {
-        each.group
-        for progress in ranks
-        for each in _known_operations(progress)
-        if each.peer is None and not needs_everyone(each)
-    }
     for progress in ranks:
         for name, group in progress.groups.items():
             enqueued, rank = least[name]
-            if group.completed > enqueued + _LEAST_COMPARED * (name in rooted):
+            if max(group.met, group.completed - _MOST_BROADCASTS) > enqueued:
                 return progress.rank, rank
     return None
-
-
-def _known_operations(progress: Progress) -> list[Operation]:
-    return [*(progress.pending or ()), *filter(None, [progress.last])]
 
 
 def _compare_members(dumps: Sequence[Dump]) -> None:

@@ -40,6 +40,8 @@ class Group:
     completed: int
     # Such as "TENSOR_MODEL_PARALLEL_GROUP".
     description: str = ""
+    # The last completed collective that is known to have needed every member.
+    met: int = 0
 
 
 @dataclass(frozen=True, slots=True)

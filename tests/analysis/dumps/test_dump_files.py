@@ -26,7 +26,7 @@ def gist(*paths):
 def test_dumps_are_found_by_their_content_beside_other_files(tmp_path, name):
     hung().write(tmp_path, name=name)
     (tmp_path / "train.log").write_text("step 1\n")
-    (tmp_path / "config.json").write_text('{"layers": 2}')
+    (tmp_path / "config.json").write_text('{"collective_seq_id": 2}')
     assert gist(tmp_path) == gist(*tmp_path.glob(name.format("?"))) == [("hang", [1])]
 
 
@@ -75,6 +75,19 @@ def test_dumps_of_two_jobs_are_refused(tmp_path, shape, options, reason):
     hung(**shape).write(tmp_path, range(4, 8), **options)
     with pytest.raises(InvalidInputError, match=f"different jobs.*{reason}"):
         diagnose_files([tmp_path])
+
+
+def test_a_root_whose_broadcasts_finished_alone_still_waits_for_the_absent_rank(tmp_path):
+    job = hung()
+    job.write(tmp_path, only_active=True)
+    dump = job.dump(0, only_active=True)
+    group = dump["entries"][0]["pg_id"]
+    for count in dump["pg_status"][str(group)]:
+        dump["pg_status"][str(group)][count] += 3
+    for entry in dump["entries"]:
+        entry["collective_seq_id"] += 3 * (entry["pg_id"] == group)
+    (tmp_path / "nccl_trace_rank_0").write_bytes(pickle.dumps(dump))
+    assert gist(tmp_path) == [("hang", [1])]
 
 
 def test_two_dumps_of_one_rank_are_refused(tmp_path):
