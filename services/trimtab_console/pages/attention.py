@@ -40,6 +40,8 @@ def slow(diagnoses: Sequence[Diagnosis]) -> Iterator[Item]:
             text = each.findings[0].summary
             if each.findings[0].cause == CauseName.HANG:
                 label, tone = "Hung", Tone.BAD
+            elif each.findings[0].cause == CauseName.MEMORY_GROWTH:
+                label = "Leaking"
         yield Item(label, tone, each.job, link, text, each.noticed_at)
 
 
