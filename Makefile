@@ -107,3 +107,4 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
 	$(BIN)/python -m benchmarks.winners
 	$(BIN)/python -m benchmarks.model_server
+	$(BIN)/python -m benchmarks.trace_files $(CASES)/gpu-traces
