@@ -72,7 +72,7 @@ def describe(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[StillRank]:
     frames = [frame for frame in thread.stack.frames if frame.library != OURS]
     # The frames with which Python starts a thread or a process say nothing.
     frames = list(itertools.dropwhile(lambda each: each.library == PYTHON, frames)) or frames
-    state = _state(change, wait)
+    state = _state(process, change, wait)
     if state in (ThreadState.BLOCKED, ThreadState.RUNNING) and not (wait or label):
         # It may only be waiting for its device, which is at work.
         is_busy = any((gpu.busy or 0) > _BUSY_GPU for gpu in read_gpus({process.pid}))
@@ -119,7 +119,7 @@ def _label(helper: Process) -> str:
     return "loader worker" if places.is_a_loader_worker(helper.main.stack) else "child process"
 
 
-def _state(change: Change, wait: PeerWait) -> ThreadState:
+def _state(process: Process, change: Change, wait: PeerWait) -> ThreadState:
     thread, loop = change.now, change.loop
     idle = loop if loop is not None and loop.is_idle else None
     if thread.state == "T":
@@ -137,6 +137,9 @@ def _state(change: Change, wait: PeerWait) -> ThreadState:
             return ThreadState.BLOCKED if idle.is_endless else ThreadState.POLLING
         return ThreadState.SLEEPING
     # A library's own threads or processes, which it waits for, may be waiting for anything.
-    is_handed_over = places.waits_for_threads(thread.stack) or waits_for_helpers(thread)
+    has_company = sum(bool(each.stack.frames) for each in process.threads) > 1
+    is_handed_over = waits_for_helpers(thread) or (
+        has_company and places.waits_for_threads(thread.stack)
+    )
     is_blocked = any(name in thread.wait_channel for name in _BLOCKED_IN)
     return ThreadState.BLOCKED if is_blocked and not is_handed_over else ThreadState.AWAITING

@@ -24,6 +24,7 @@ class Node:
         """The job is the descendants of `root`, which is this process by default."""
         self._root = root or os.getpid()
         self._earlier: dict[int, Process] = {}
+        self._rank_pids: set[int] = set()
         self._looked_at = self._seconds = 0.0
         # The rank that moved last, and the process by which it did. It will likely move again,
         # which spares a look at all the others.
@@ -44,13 +45,14 @@ class Node:
         began, earlier = time.monotonic(), self._earlier
         since, self._looked_at = min(began - self._looked_at, _LONGEST_GAP_SECONDS), began
         seconds, self._seconds = self._seconds + since, 0.0
-        if self._moves_again():
+        if self._moves_again(joined):
             return None
         processes = _read(proc.descendants(self._root))
         self._earlier = {each.pid: each for each in processes}
         ranks, strays = find_ranks(processes, joined)
         self._mover, self._short_looks = None, 0
-        if not earlier:
+        known, self._rank_pids = self._rank_pids, {rank.process.pid for rank in ranks}
+        if not earlier or known - self._earlier.keys():  # A rank has ended.
             return None
         for rank in ranks:
             if mover := _mover_of(rank, earlier):
@@ -63,7 +65,7 @@ class Node:
         scripts = filter(is_a_script, ranks)
         return Standstill(seconds, [each for rank in scripts for each in describe(rank, earlier)])
 
-    def _moves_again(self) -> bool:
+    def _moves_again(self, joined: Mapping[int, Position]) -> bool:
         if self._mover is None or self._short_looks >= _SHORT_LOOKS:
             return False
         self._short_looks += 1
@@ -71,7 +73,8 @@ class Node:
         processes = _read(dict.fromkeys([rank.process.pid, pid]))
         if not processes or processes[0].pid != rank.process.pid:
             return False
-        again = Rank(processes[0], rank.positions, processes[1:])
+        positions = [joined[rank.process.pid]] if rank.process.pid in joined else rank.positions
+        again = Rank(processes[0], positions, processes[1:])
         # Until it has done its imports, torchrun looks like a rank.
         if places.starts_ranks(again.process.main.stack) or not _mover_of(again, self._earlier):
             return False

@@ -27,9 +27,9 @@ _STATES = {
         "Find what should have released it, and give the wait a timeout.",
     ),
     ThreadState.AWAITING: (
-        "gets no answer",
-        "get no answer",
-        "Look at the server, disk or program that this line waits for, and give it a timeout.",
+        "is kept waiting",
+        "are kept waiting",
+        "Look at the thread, program, disk or server that this line waits for, and give it a timeout.",
     ),
     ThreadState.SLEEPING: ("sleeps", "sleep", _STACK_ADVICE),
     ThreadState.POLLING: (
