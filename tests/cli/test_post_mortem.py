@@ -167,7 +167,7 @@ def test_secrets_are_masked_and_go_with_the_job(stack, client, name, script):
     ("ending", "status", "said"),
     [
         ("parse()", 1, "KeyError"),
-        ("sys.exit(3)", 3, "exited with status 3"),
+        ("try: sys.exit(3)\nfinally: print()", 3, "exited with status 3"),
         ("try: sys.exit(3)\nexcept SystemExit: raise SystemExit(0)", 0, ""),
     ],
 )

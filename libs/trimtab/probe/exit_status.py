@@ -1,7 +1,10 @@
 """How a Python with no launcher is ending. Its exit handlers are not told the exit status."""
 
 import functools
+import opcode
 import sys
+import traceback
+from types import FrameType
 from typing import Any, NoReturn
 
 from trimtab.probe import exits
@@ -11,14 +14,20 @@ _fatal_exit: Note | None = None
 
 
 class _Token:
-    """Dies with its SystemExit. If no Python code is running then, none has caught it."""
+    """Dies with its SystemExit. If no Python code is running then, that may have ended Python."""
 
     def __init__(self, note: Note) -> None:
-        self._note, self._frame = note, sys._getframe
+        self._note, self._is_finalizing = note, sys.is_finalizing
+        # Our own frames hold the exception, and would keep it alive in a cycle.
+        callers = traceback.walk_stack(sys._getframe())
+        self._calls = [(each, each.f_lasti) for each, _ in callers if _is_the_jobs(each)]
 
     def __del__(self) -> None:
         global _fatal_exit
-        if self._frame().f_back is None:
+        # One that the job has kept dies while the interpreter is taken apart.
+        if self._is_finalizing() or sys._getframe().f_back is not None:
+            return
+        if all(_has_unwound(*each) for each in self._calls):
             _fatal_exit = self._note
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -40,6 +49,17 @@ def how_it_is_ending() -> Note | None:
     if error is not None:
         return {"status": 1, "chain": exits.chain_of(error), "stack": []}
     return _fatal_exit if _fatal_exit and _fatal_exit["status"] else None
+
+
+def _is_the_jobs(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") != __name__
+
+
+def _has_unwound(frame: FrameType, position: int) -> bool:
+    """Whether the frame let the exit through, and did not put another in its place."""
+    code = frame.f_code
+    has_cleaned_up = opcode.opname[code.co_code[frame.f_lasti]] == "RERAISE"
+    return frame.f_lasti == position or (has_cleaned_up and "SystemExit" not in code.co_names)
 
 
 def _exit(code: Any = None, /) -> NoReturn:

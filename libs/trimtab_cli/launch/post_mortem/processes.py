@@ -5,6 +5,7 @@ import fcntl
 import os
 import resource
 import selectors
+import signal
 import socket
 import struct
 import threading
@@ -88,6 +89,10 @@ class Processes:
             self._changed.wait_for(lambda: not any(map(is_awaited, self._descriptors)), seconds)
             for python, descriptors in self._descriptors.items():
                 _read_output(python, descriptors)
+                # A large process takes a while to die.
+                process = proc.read_process(python.pid)
+                if process is not None and process.is_killed:
+                    python.status, python.ended_ns = -signal.SIGKILL, time.perf_counter_ns()
             found = [*self._ended, *self._descriptors]
             self._most = -1
             return found
