@@ -59,6 +59,8 @@ class Outcomes:
             outcome.message = (
                 f"it had made only {result.steps:,} steps after {took}, and was killed"
             )
+        elif result.losses and _loss(self._baseline.losses) and not _loss(result.losses):
+            outcome.reason, outcome.message = Reason.METRIC_INVALID, "its loss is not finite"
         elif self._fills_the_gpu(result):
             outcome.reason = Reason.OOM_KILLED
             size = format_bytes(result.peak_gpu_memory_bytes)

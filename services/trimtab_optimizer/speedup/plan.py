@@ -54,7 +54,8 @@ class SpeedupPlan:
             return
         spec.parameters[0].choices = list(dict.fromkeys(t.values[PARAMETER] for t in trials))
         spec.max_trials = len(trials)
-        if any(each.ended_at is None or each.state == State.KILLED for each in trials):
+        # A run that was cut off says nothing of its settings.
+        if trials[-1].reason in ("", Reason.INTERRUPTED, Reason.CALLER_LOST):
             return
         conclusion = _decide(experiment, trials)
         if isinstance(conclusion, Conclusion) and conclusion.result:

@@ -14,7 +14,7 @@ _WINDOW_SHARE, _WINDOW_SECONDS = 1 / 60, (1.0, 30.0)
 _PROOF_SHARE, _PROOF_PAIRS = 0.45, 5
 # For the steps between two runs, and for the result to reach the user.
 _OVERHEAD_SECONDS = 0.3
-_CLOSING_SECONDS = 1.0
+_CLOSING_SECONDS = 2.0
 _MARGIN = 1.15
 # A run that takes this many times as long as it should, and these seconds more, has hung.
 _HUNG_TIMES, _HUNG_SECONDS = 3, 10

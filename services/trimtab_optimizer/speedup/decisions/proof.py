@@ -16,8 +16,11 @@ FEWEST_PAIRS = 2
 _MOST_PAIRS = 12
 # Each look at the runs is a chance of a false claim, so the proof ends early only at this level.
 _BEYOND_DOUBT = 0.99
-# It is given up once a gain that is worth the runs is this unlikely.
-_WORTHWHILE, _UNLIKELY = 1.1, 0.7
+# A gain that is beyond doubt gets up to this many pairs while its interval is this wide.
+_PAIRS_FOR_PRECISION, _WIDE = 5, 1.3
+# The proof is given up once the interval at this level lies below a gain that is worth the runs.
+# After only the fewest pairs, it must lie lower.
+_UNLIKELY, _WORTHWHILE, _HOPELESS = 0.7, 1.1, 1.05
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,14 @@ class Proof:
         """Whether further pairs would be wasted."""
         if self.pairs < FEWEST_PAIRS:
             return False
-        if self.pairs >= _MOST_PAIRS or self.interval(_UNLIKELY)[1] < _WORTHWHILE * 0.95:
+        likely_at_most = self.interval(_UNLIKELY)[1]
+        if self.pairs >= _MOST_PAIRS or likely_at_most < _HOPELESS:
             return True
         if self.pairs == FEWEST_PAIRS:
             return False
-        is_futile = self.speedup < LEAST_SPEEDUP or (
-            self.interval(_UNLIKELY)[1] < _WORTHWHILE and not self.holds
-        )
-        return is_futile or self.interval(_BEYOND_DOUBT)[0] > LEAST_SPEEDUP
+        if self.interval(_BEYOND_DOUBT)[0] > LEAST_SPEEDUP:
+            return self.pairs >= _PAIRS_FOR_PRECISION or self.interval()[1] < _WIDE * self.speedup
+        return self.speedup < LEAST_SPEEDUP or (likely_at_most < _WORTHWHILE and not self.holds)
 
     def interval(self, confidence: float = CONFIDENCE) -> Interval:
         """Student's interval over the pairs, which holds whatever drift they share."""

@@ -43,6 +43,8 @@ class Record:
 
 def baseline_failed(failure: Ending) -> Conclusion:
     message = f"the unchanged job could not be measured: {failure.message}"
+    if failure.reason == Reason.DEADLINE_EXCEEDED:
+        message += "; unless it hangs, give a longer --timeout"
     return Conclusion(Ending(State.FAILED, Reason.BASELINE_FAILED, message))
 
 
