@@ -11,7 +11,7 @@ from trimtab_cli.trial.plan import Ending, Throughput, TrialResult
 from trimtab_core.masking import Masker
 from trimtab_core.units import format_bytes, format_seconds
 from trimtab_core.usage.gpus import gpu_models
-from trimtab_experiments.speedups import Metric
+from trimtab_experiments.speedups import Metric, fits
 from trimtab_experiments.states import Reason
 from trimtab_protos.trimtab.collector.v1 import Place
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -23,8 +23,6 @@ _REASONS = {
 }
 _OUTPUT_BYTES = 256 * 2**10
 _MOST_FINDINGS = 10
-# A whole run may need more of a GPU's memory than a short trial did.
-_GPU_SHARE = 0.95
 
 
 class Outcomes:
@@ -101,10 +99,10 @@ class Outcomes:
 
     def _fills_the_gpu(self, result: TrialResult) -> bool:
         assert self._baseline is not None
-        if result.peak_gpu_memory_bytes <= self._baseline.peak_gpu_memory_bytes:
-            return False
-        smallest = min((each.memory_bytes for each in gpu_models().values()), default=math.inf)
-        return result.peak_gpu_memory_bytes > _GPU_SHARE * smallest
+        peak, before = result.peak_gpu_memory_bytes, self._baseline.peak_gpu_memory_bytes
+        sizes = [each.memory_bytes for each in gpu_models().values()] if peak else []
+        # On a machine with GPUs of several sizes, the job's is the smallest that holds it.
+        return not fits(peak, before, min((size for size in sizes if size >= peak), default=0))
 
     def _text(self, text: str) -> str:
         return as_text(self._masker.text(text))
