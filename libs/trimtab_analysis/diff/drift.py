@@ -33,14 +33,16 @@ _UNEVEN_IN_PYTHON = 0.5
 _GRAIN = 0.003
 # How far the logarithm of the machine's factor strays from 0 if there is no reading.
 _UNGAUGED_ERROR = 0.12
-# The chances, beforehand: that the job does not follow the gauge; that something slowed even its
-# sleeps; that one more function changed, as odds; and that such a function gained time.
+# The chances, beforehand: that the job does not follow the gauge; that something else slowed all
+# of it, sleeps too; that one more function changed, as odds; and that it gained time.
 _IGNORES_GAUGE = 0.08
-_SLOWS_SLEEPS = 0.05
+_SLOWS_ALL = 0.25
 _ONE_MORE = 0.8
 _GAINS = 0.75
 # The usual size of a change, as a share of a step.
 _CHANGE = 0.3
+# A phase or a helper that holds this share of the time is everything, and no culprit.
+_NEARLY_ALL = 0.85
 _MOST_CULPRITS = 8
 _FACTORS = 140
 _DRAWS = 4000
@@ -94,14 +96,13 @@ def split(ledger: Ledger, machine: Reading | None) -> Split:
         best = max(longer, key=lambda each: each.log_weight)
     low, rest, high = _quantiles_of_rest(accounts)
     likeliest = int(best.log_weights.argmax())
-    step = ledger.new.seconds.sum()
-    return Split(
-        rest,
-        (low, high),
-        model.residuals[likeliest] * step,
-        model.covariances[likeliest] * step**2,
-        (model.groups[list(best.groups)].sum(axis=0) > 0) & (abs(rest - 1) > _NOTABLE),
-    )
+    step, gained = ledger.new.seconds.sum(), model.residuals[likeliest].copy()
+    culprits = (model.groups[list(best.groups)].sum(axis=0) > 0) & (abs(rest - 1) > _NOTABLE)
+    if culprits.any():
+        # The timers give what the culprits gained together more closely than their samples do.
+        sizes = culprits * (ledger.old.seconds + ledger.new.seconds)
+        gained += (best.gains[likeliest] - gained[culprits].sum()) * sizes / (sizes.sum() or 1)
+    return Split(rest, (low, high), gained * step, model.covariances[likeliest] * step**2, culprits)
 
 
 class _Model:
@@ -176,7 +177,7 @@ def _factors(slowdown: float, machine: Reading | None) -> tuple[Floats, Floats]:
     if machine is not None:
         drift = (1 - _IGNORES_GAUGE) * _density(logs, machine)
         drift += _IGNORES_GAUGE * _density(logs, UNMOVED)
-    chances = (1 - _SLOWS_SLEEPS) * drift, _SLOWS_SLEEPS * _density(logs, Reading(0, _CHANGE))
+    chances = (1 - _SLOWS_ALL) * drift, _SLOWS_ALL * _density(logs, Reading(0, 2 * _CHANGE))
     return logs, np.log(np.concatenate(chances))
 
 
@@ -191,16 +192,19 @@ def _outer(rows: Floats) -> Floats:
 
 def _groups(ledger: Ledger) -> Mask:
     """The sets of entries that one edit could change: a function, a phase, or the model."""
-    members: defaultdict[object, set[int]] = defaultdict(set)
+    members, spanning = defaultdict[object, set[int]](set), defaultdict[object, set[int]](set)
     for number, entry in enumerate(ledger.entries):
         members[entry].add(number)
-        members["phase", entry.phase].add(number)
-        for function in filter(None, (entry.function, entry.helper)):
-            members["function", function].add(number)
+        members["function", entry.function or entry.phase].add(number)
+        spanning["phase", entry.phase].add(number)
+        if entry.helper:
+            spanning["helper", entry.helper].add(number)
         if phases.FORWARD in entry.phase or phases.BACKWARD in entry.phase:
             members["model"].add(number)
-    numbers = np.arange(len(ledger.entries))
-    return np.unique([np.isin(numbers, list(each)) for each in members.values()], axis=0)
+    shares = ledger.old.seconds / ledger.old.seconds.sum()
+    groups = [list(each) for each in spanning.values() if shares[list(each)].sum() < _NEARLY_ALL]
+    groups += map(list, members.values())
+    return np.unique([np.isin(np.arange(len(shares)), each) for each in groups], axis=0)
 
 
 def _quantiles_of_rest(accounts: list[_Account]) -> list[float]:
