@@ -23,7 +23,7 @@ class Summaries:
     members: Members
     profiles: Profiles
     setups: Setups
-    rollups: Rollups | None = None
+    rollups: Rollups
 
     async def of_run(self, run: Run) -> RunSummary:
         await self.catalog.refresh([run])
@@ -51,7 +51,7 @@ class Summaries:
         profiles = [
             each for each in await self.profiles.chosen(listing) if each.attempt == run.attempt
         ]
-        if not profiles and progress.steps and self.rollups:
+        if not profiles and progress.steps:
             charts = (await self.rollups.current(run.job, run.id, run.attempt)).charts()
             profiles = [as_profile(charts.step_seconds or Curve())]
         summary = await asyncio.to_thread(summarize, profiles, totals, setup)
