@@ -158,6 +158,16 @@ def test_marks_that_leave_the_loader_out_give_whole_steps(diagnose):
     assert (found.step_seconds, causes(found)) == (ms(160), [("data_loader", [0])])
 
 
+def test_such_marks_give_whole_steps_on_the_cpu_too(diagnose):
+    rank = Rank(model="")
+    for number in range(3):
+        rank.load(60 if number else 0)
+        with rank.step(number):
+            rank.work(100)
+    found = diagnose(rank)
+    assert (found.step_seconds, causes(found)) == (ms(160), [("data_loader", [0])])
+
+
 def test_a_host_that_runs_ahead_does_not_shorten_the_step(diagnose):
     def step(rank):
         rank.work(5)
@@ -264,6 +274,15 @@ def test_a_missing_straggler_gets_neither_the_network_nor_another_rank_blamed(di
     assert f"{len(present)} of 4 ranks" in found.notes[0]
 
 
+def test_a_gap_in_the_ranks_shows_that_some_are_missing(diagnose):
+    ranks = data_parallel(compute={1: 300})[::2]
+    for rank in ranks:
+        del rank.about["distributedInfo"]["world_size"]
+    found = diagnose(*ranks)
+    assert found.findings == []
+    assert "2 of an unknown number of ranks (ranks 0, 2)" in found.notes[0]
+
+
 def test_a_straggler_that_is_present_is_named_though_others_are_missing(diagnose):
     (finding,) = diagnose(*data_parallel(compute={1: 150})[:2]).findings
     assert (finding.cause, finding.ranks) == ("slow_rank", [1])
@@ -318,7 +337,7 @@ def test_collectives_are_known_by_their_kernels(diagnose, name):
 
     found = diagnose(alone(step))
     assert (found.gpu_time[0].exposed_communication, found.findings) == (ms(90), [])
-    assert "1 rank of a job whose size the trace does not give" in found.notes[0]
+    assert "1 of an unknown number of ranks" in found.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def in_trace(trace: Trace, usual: Usual | None) -> Iterator[Suspicion]:
     )
     share = (reasons.launches + reasons.synchronization + reasons.copies + copies) / time.step
     whose = "the GPU" if chosen.all() else f"the GPU of {format_ranks(ranks)}"
-    sentence = f"{whose} is starved for {share:.0%} of {_period(time)}: {why}."
+    sentence = f"{whose} is starved for {share:.0%} of {_period(time)}, because {why}."
     kept = 1 - chosen[:, None].astype(np.float64)
     yield Suspicion(
         CAUSE.name,

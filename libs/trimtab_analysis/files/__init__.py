@@ -27,7 +27,7 @@ _SUFFIXES = (".json", ".csv", ".tsv")
 # A marker file is at ROOT/RUN/RANK/TIME.
 _DEEPEST = 3
 # JSON that starts with none of these is something else.
-_SIGNS = ('"traceEvents"', '"schemaVersion"', '"Timestamp"')
+_SIGNS = ('"traceEvents"', '"schemaVersion"', '"distributedInfo"', '"Timestamp"')
 
 
 def diagnose_files(paths: Sequence[Path]) -> Diagnosis:

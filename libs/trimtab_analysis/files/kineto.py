@@ -78,12 +78,14 @@ class Gatherer:
 
     def add(self, event: Event) -> None:
         """This runs for every event, so all that can be worked out once is in `_classify`."""
+        key = event["name"], event.get("cat", ""), event.get("pid"), event.get("tid")
+        columns, number = self._known.get(key) or self._classify(key, event)
+        if columns is None:
+            return
         start, duration = float(event["ts"]), float(event["dur"])
         if not math.isfinite(start + duration):
             raise ValueError("a time is not finite")
-        key = event["name"], event.get("cat", ""), event.get("pid"), event.get("tid")
-        columns, number = self._known.get(key) or self._classify(key, event)
-        if columns is not None and 0 <= duration < _DAY_MICROSECONDS:
+        if 0 <= duration < _DAY_MICROSECONDS:
             columns.activity.append(number)
             columns.start.append(start)
             columns.duration.append(duration)

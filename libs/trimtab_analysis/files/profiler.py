@@ -117,9 +117,10 @@ def _rank_and_world_size(file: Path, about: dict[str, Any]) -> tuple[int | None,
 
 def _lost_share(activities: Activities) -> float:
     """Of the kernel launches between the first and the last that ran, the share with no kernel."""
-    has_work = np.zeros(len(activities.calls), np.bool_)
-    has_work[activities.launch[activities.launch >= 0]] = True
-    ran = np.trim_zeros(has_work[activities.calls.where(lambda a: _KERNEL_LAUNCH.search(a.name))])
+    calls = activities.calls
+    launches = calls.correlation[calls.where(lambda each: _KERNEL_LAUNCH.search(each.name))]
+    worked = np.append(np.sort(activities.device.correlation), np.uint32(0))
+    ran = np.trim_zeros(worked[np.searchsorted(worked[:-1], launches)] == launches)
     return 1 - float(ran.mean()) if len(ran) else 0.0
 
 

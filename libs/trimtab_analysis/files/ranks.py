@@ -28,7 +28,11 @@ def join(traces: Sequence[RankTrace]) -> Trace:
             for each in own:
                 recording.add_by_time(rank, each.marks, each.spans)
         trace = recording.trace()
-    trace = replace(trace, world_size=max(each.world_size or 0 for each in traces) or None)
+    world_size = max(each.world_size or 0 for each in traces)
+    # Where no trace gives the job's size, the ranks below the highest still belong to it.
+    size = world_size or (max(ranks) + 1) * any(each.has_collectives for each in traces)
+    missing = max(size - len(trace.ranks), 0)
+    trace = replace(trace, world_size=world_size or None, missing_ranks=missing)
     if not len(trace.ranks):
         return trace
     used = [on_gpu[rank] for rank in trace.ranks.tolist()] if on_gpu else list(traces)
@@ -60,18 +64,19 @@ def _on_ranks(trace: Trace, ranks: dict[int, list[RankTrace]]) -> Iterator[str]:
             "Left out, for lack of the steps or the GPU work that the others have: "
             f"{format_ranks(left_out)}."
         )
-    if trace.missing_ranks:
-        missing = f"{trace.missing_ranks:,} {'is' if trace.missing_ranks == 1 else 'are'} missing"
-        yield (
-            f"Seen: {len(seen):,} of {trace.world_size:,} ranks ({format_ranks(seen)}); {missing}. "
-            "A long collective may be a slow transfer or a wait for a missing rank, so neither is "
-            "judged. Give every rank's file to tell."
-        )
-    elif len(seen) == 1 and trace.world_size is None and ranks[seen[0]][0].has_collectives:
-        yield (
-            "This is 1 rank of a job whose size the trace does not give. A long collective may be "
-            "a slow transfer or a wait for a missing rank, so neither is judged."
-        )
+    if trace.missing_ranks and trace.world_size:
+        extent = f"{len(seen):,} of {trace.world_size:,} ranks"
+    elif trace.missing_ranks or (
+        len(seen) == 1 and not trace.world_size and ranks[seen[0]][0].has_collectives
+    ):
+        extent = f"{len(seen):,} of an unknown number of ranks"
+    else:
+        return
+    yield (
+        f"Seen: {extent} ({format_ranks(seen)}); the rest are missing. A long collective may be a "
+        "slow transfer or a wait for a missing rank, so neither is judged. Give every rank's file "
+        "to tell."
+    )
 
 
 def _on_traces(used: list[RankTrace]) -> Iterator[str]:

@@ -102,7 +102,8 @@ def _frame(name: str) -> Frame | None:
     if native := _BUILT_IN.match(name):
         owner = f"{native[2]}." if native[2] not in (None, "type", "PyCapsule") else ""
         return Frame(native[1], "", 0, NATIVE, owner + native[1])
-    if not (found := _FUNCTION.match(name)):
+    # Comprehensions and lambdas count as the function around them.
+    if not (found := _FUNCTION.match(name)) or name.endswith(("comp>", "<genexpr>", "<lambda>")):
         return None
     file, line, function = found.groups()
     module = re.split("(?:site|dist)-packages/|/lib/python3[.\\d]*/", file)[-1]

@@ -103,15 +103,13 @@ class Trace:
     # Each entry's micro-batch, where every pass is one entry; else empty.
     micro_batch: Ints = field(default_factory=_no_ints)
 
-    # These three come only from profiler traces. `gpus` has one for each rank, or none.
+    # These come only from profiler traces. `gpus` has one for each rank, or none.
     gpus: Sequence[Gpu] = ()
     world_size: int | None = None
+    # How many of the job's ranks are known not to be here.
+    missing_ranks: int = 0
     # What the files leave unseen, a sentence each.
     notes: Sequence[str] = ()
-
-    @property
-    def missing_ranks(self) -> int:
-        return max((self.world_size or 0) - len(self.ranks), 0)
 
     @property
     def shape(self) -> tuple[int, int]:
