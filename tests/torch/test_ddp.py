@@ -148,4 +148,7 @@ def test_a_capture_brings_back_the_same_steps_of_each_chosen_rank(
         assert {each for each in names if each.startswith("ProfilerStep")} == wanted
         assert {"aten::addmm", "gloo:all_reduce"} <= names
         assert trace["distributedInfo"]["rank"] == int(rank)
+    diagnosis = stack.json("diagnose", "--file", tmp_path)
+    assert [split["rank"] for split in diagnosis["splits"]] == [0, 2]
+    assert f"2 of {RANKS} ranks" in diagnosis["notes"][0]
     assert result == without_trimtab([], run.rounds)
