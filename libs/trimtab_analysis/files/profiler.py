@@ -138,7 +138,8 @@ def _host_spans(host: Events, steps: Steps) -> list[Span]:
     run = arrays.group_ids(np.searchsorted(np.sort(np.concatenate(breaks)), nodes.start, "right"))
     starts, ends = arrays.smallest(run, nodes.start), arrays.largest(run, nodes.end)
     backward = [Span(Label("backward"), *times) for times in np.transpose((starts, ends)).tolist()]
-    return [*marked, *backward, *_collectives(host.named(_COLLECTIVE, *MARKING), starts, ends)]
+    spans = *marked, *backward, *_collectives(host.named(_COLLECTIVE, *MARKING), starts, ends)
+    return [span for span in spans if span.start >= steps.bounds[0]]
 
 
 def _collectives(events: Events, starts: arrays.Floats, ends: arrays.Floats) -> Iterator[Span]:

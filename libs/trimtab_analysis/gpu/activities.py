@@ -102,4 +102,5 @@ class Activities:
         """Those that launch kernels, which a thread that only copies batches does not."""
         is_kernel = self.device.where(lambda each: each.role is Role.KERNEL)
         calls = self.calls.activity[self.launch[is_kernel & (self.launch >= 0)]]
-        return {self.calls.activities[each].track for each in np.flatnonzero(np.bincount(calls))}
+        used = np.flatnonzero(np.bincount(calls)).tolist()
+        return {self.calls.activities[each].track for each in used}

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats, Ints, Mask
@@ -40,7 +41,7 @@ def lay_out(by_rank: Mapping[int, Split]) -> Trace:
     own = [_calls(each, n * len(steps), steps, routes) for n, each in enumerate(splits)]
     calls = _Calls(*map(np.concatenate, zip(*own, strict=True)))
     is_matched = _is_matched(calls, len(steps))
-    calls = _Calls(*(column[is_matched] for column in calls))
+    calls = _Calls._make(column[is_matched] for column in calls)
     exchanges = _exchanges(calls, len(steps), [name for name, _ in routes])
     parts = [_entries(each, n, steps, calls, exchanges.transfer) for n, each in enumerate(splits)]
     lane, kind, seconds, exchange = map(np.concatenate, zip(*parts, strict=True))
@@ -132,18 +133,17 @@ def _entries(
     moving = exposed * _share_within(begins, ends, transfers_from, end) * is_replayed
     is_hidden = seconds(Kind.WAITING, start, end) < _HIDDEN * (end - start)
     work = [kind for kind in split.seconds if kind is not Kind.WAITING]
-    parts = [
-        np.broadcast_arrays(*part)
-        for part in (
-            (lane, start, Kind.POST, 0.0, rows),
-            (lane, np.where(is_hidden, np.inf, end), Kind.AWAIT, 0.0, rows),
-            *((lanes, begins, kind, seconds(kind, begins, ends), -1) for kind in work),
-            (lanes, begins, Kind.WAITING, exposed * is_replayed - moving, -1),
-            (lanes, begins, Kind.TRANSFER, moving, -1),
-            (lanes, begins, Kind.UNEXPLAINED, exposed * ~is_replayed, -1),
-        )
+    # Each part has the lane, time, kind, seconds and exchange of some entries.
+    parts: list[tuple[ArrayLike, ...]] = [
+        (lane, start, Kind.POST, 0.0, rows),
+        (lane, np.where(is_hidden, np.inf, end), Kind.AWAIT, 0.0, rows),
+        *((lanes, begins, kind, seconds(kind, begins, ends), -1) for kind in work),
+        (lanes, begins, Kind.WAITING, exposed * is_replayed - moving, -1),
+        (lanes, begins, Kind.TRANSFER, moving, -1),
+        (lanes, begins, Kind.UNEXPLAINED, exposed * ~is_replayed, -1),
     ]
-    lane, time, kind, lengths, exchange = map(np.concatenate, zip(*parts, strict=True))
+    columns = zip(*(np.broadcast_arrays(*part) for part in parts), strict=True)
+    lane, time, kind, lengths, exchange = map(np.concatenate, columns)
     order = np.lexsort((time, lane))
     order = order[((lengths > 0) | (exchange >= 0))[order]]
     return lane[order], kind[order], lengths[order], exchange[order]

@@ -82,7 +82,8 @@ def split(activities: Activities, steps: Steps, model: str) -> Split:
     )
     gpu = Gpu(
         time,
-        *(locate((each.stack, 1.0) for each in samples) for samples in (starved, loading)),
+        starved_at=locate((each.stack, 1.0) for each in starved),
+        loading_at=locate((each.stack, 1.0) for each in loading),
         waits_in=host.most_common(idle.waits()),
         loads_without_workers=any(_WITHOUT_WORKERS.search(a.name) for a in device.activities),
         has_stacks=any(each.role is Role.PYTHON for each in device.activities),
@@ -171,7 +172,7 @@ def _kernels(device: Events, ends: Floats) -> Counter[str]:
     seconds -= np.clip(device.start, *ends)
     totals = np.bincount(device.activity, seconds)
     by_name: Counter[str] = Counter()
-    for index in np.flatnonzero(totals):
+    for index in np.flatnonzero(totals).tolist():
         activity = device.activities[index]
         is_copy = activity.role in (Role.COPY, Role.MEMORY)
         by_name[activity.name if is_copy else _short(activity.name)] += totals[index]
@@ -193,7 +194,7 @@ def _longest(amounts: Counter[str], seconds_each: float) -> list[NamedTime]:
 
 def _busy_shares(device: Events, ends: Floats) -> list[float]:
     """Empty if the process has one GPU."""
-    used = np.flatnonzero(np.bincount(device.activity))
+    used = np.flatnonzero(np.bincount(device.activity)).tolist()
     gpus = sorted({device.activities[each].track for each in used})
 
     def share(gpu: int) -> float:

@@ -87,7 +87,8 @@ def _updates(optimizers: Events) -> Floats:
     last = optimizers.activities[optimizers.activity[optimizers.end.argmax()]].name
     ends = optimizers.covering(lambda each: each.name == last).ends - _slack(optimizers).max()
     pause = np.diff(ends, append=np.inf)
-    return ends[pause > _FRAGMENT * np.ptp(ends) / len(ends)]
+    updates: Floats = ends[pause > _FRAGMENT * np.ptp(ends) / len(ends)]
+    return updates
 
 
 def _ends_in_a_stub(activities: Activities, starts: Floats, ends: Floats) -> bool:
