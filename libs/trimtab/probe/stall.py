@@ -18,11 +18,11 @@ _MAX_LINE_CHARACTERS = 400
 _COLLECTIVES_FILE = "torch/distributed/distributed_c10d.py"
 # A whole dump holds the interpreter lock for some milliseconds, so a short pause gets none.
 _DUMP_AFTER_NS = 8 * 10**9
-# A thread that is in one of these waits for a person or a request, or compiles.
+# A thread that is in one of these waits for a person or a request, compiles or profiles.
 _EXCUSED = re.compile(
     r"/(pdb|bdb|code)\.py:\d+ in (interact|trace_dispatch)|in (_?do_wait_suspend|serve_forever)$"
     r"|/ipykernel/kernelapp\.py:\d+ in start\n(.*/(tornado|asyncio|selectors).*\n?)*\Z"
-    r"|/_inductor/compile_fx\.py|/jax/_src/compiler\.py|/torch/cuda/graphs\.py",
+    r"|/_inductor/compile_fx\.py|/jax/_src/compiler\.py|/torch/(cuda/graphs\.py|profiler/)",
     re.MULTILINE,
 )
 

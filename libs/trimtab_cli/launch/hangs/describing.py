@@ -31,12 +31,13 @@ class _Suspect(NamedTuple):
 
 
 def is_idle_by_design(rank: Rank) -> bool:
-    """Whether it waits for a person or for requests, which may rightly take for ever."""
+    """Whether it waits for a person, for requests or for our own profiler, however long."""
     process = rank.process
     threads = [thread for each in (process, *rank.helpers) for thread in each.threads]
     if any(each.state == "t" or places.is_in_a_debugger(each.stack) for each in threads):
         return True
-    if process.main.reads_input or places.serves(process.main.stack):
+    main = process.main
+    if main.reads_input or places.serves(main.stack) or places.captures_a_trace(main.stack):
         return True
     # A process group listens too, for its peers.
     is_distributed = any(t.name.startswith(("pt_gloo", "pt_nccl", "pt_tcp")) for t in threads)

@@ -94,8 +94,8 @@ def find_mover(rank: Rank, earlier: Mapping[int, Process]) -> int | None:
         has_left = is_read and _place(before.main, False) != _place(process.main, False)
         is_sending = wait == PeerWait.COLLECTIVE and _tcp_rate(before, process) >= _TRICKLE_BYTES
         return process.pid if has_left or is_sending else None
-    # With no stack to go by, the probe's own view of a rank that has stepped decides.
-    has_advanced = main.has_advanced if is_read else main.is_on_a_core and not rank.has_stepped
+    # With no stack to go by, any use of a core may be work.
+    has_advanced = main.has_advanced if is_read else main.is_on_a_core
     if has_advanced or main.io_rate > 0 or (main.is_computing and not rank.has_stepped):
         return process.pid
     for_threads = places.waits_for_threads(stack)

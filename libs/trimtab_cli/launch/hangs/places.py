@@ -40,6 +40,7 @@ is_in_a_debugger = _anywhere(
     r"/debugpy/.*:wait_for_client",
     r"/(ipykernel|_pyrepl|IPython/terminal)/",
 )
+captures_a_trace = _anywhere(r"/trimtab/probe/capture\.py")
 serves = _beneath_the_user(
     r":(serve_forever|handle_request|wait_for_termination)$",
     r"/socket\.py:accept$",

@@ -15,8 +15,8 @@ from trimtab_core.frames import PYTHON, Frame
 
 OURS = "trimtab"
 _SECONDS = 10.0
-# A read fails now and then, when the process changes its frames meanwhile.
-_TRIES = 3
+# A read may fail if the process changes meanwhile, or has a variable that py-spy cannot show.
+_TRIES = (["--locals"], ["--locals"], [], [])
 _MAX_TEXT = 300
 _RANK_VARIABLES = ("rank", "world_size", "i")
 
@@ -48,12 +48,12 @@ def read_stacks(pid: int) -> list[Stack]:
     """The oldest thread comes first."""
     folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     program = shutil.which("py-spy", path=folders) or "py-spy"
-    command = [program, "dump", "--nonblocking", "--json", "--locals", f"--pid={pid}"]
-    for _ in range(_TRIES):
+    command = [program, "dump", "--nonblocking", "--json", f"--pid={pid}"]
+    for flags in _TRIES:
         try:
             # In a session of its own, so that the terminal's signals are for the job alone.
             done = subprocess.run(
-                command,
+                [*command, *flags],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_SECONDS,
