@@ -11,14 +11,8 @@ from trimtab_collector.diagnosis.decisions.answer import what_is_wrong
 from trimtab_collector.diagnosis.decisions.hang_rules import after_look, look_for_hang
 from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank
 from trimtab_collector.diagnosis.decisions.state import RunDiagnoses
-from trimtab_protos.trimtab.collector.v1 import (
-    Frame,
-    PeerWait,
-    Stall,
-    Standstill,
-    StillRank,
-    ThreadState,
-)
+from trimtab_protos.native.collector import Frame, Stall, Standstill, StillRank
+from trimtab_protos.trimtab.collector.v1 import PeerWait, ThreadState
 
 NOW = datetime(2001, 1, 1, tzinfo=UTC)
 HANG_AFTER = timedelta(seconds=30)
@@ -30,8 +24,8 @@ def new_state():
 
 
 def still(rank, state=ThreadState.BLOCKED, function="load", **fields):
-    stack = [Frame(function, "/job/train.py", len(function))]
-    return StillRank(rank, pid=100 + rank, state=state, stack=stack, **fields)
+    stack = [Frame(function=function, file="/job/train.py", line=len(function))]
+    return StillRank(rank=rank, pid=100 + rank, state=state, stack=stack, **fields)
 
 
 def waiting(rank, wait=PeerWait.COLLECTIVE, function="average", **fields):
@@ -39,7 +33,7 @@ def waiting(rank, wait=PeerWait.COLLECTIVE, function="average", **fields):
 
 
 def node(seconds, *ranks, host="a", silent_for=0, state="running"):
-    standstill = Standstill(seconds, list(ranks)) if seconds else None
+    standstill = Standstill(seconds=seconds, ranks=ranks) if seconds else None
     return Launcher(host, state, NOW - timedelta(seconds=silent_for), standstill)
 
 
@@ -77,7 +71,7 @@ def first_times(views, *, stepped):
         (still(0, ThreadState.RUNNING), (60, None), (60, 600)),
         (still(0, ThreadState.COMPUTING), (300, None), (300, 600)),
     ],
-    ids=lambda each: each.state.name if isinstance(each, StillRank) else "",
+    ids=lambda each: ThreadState(each.state).name if isinstance(each, StillRank) else "",
 )
 def test_what_may_yet_end_is_reported_later_and_killed_much_later(culprit, alone, awaited):
     assert first_times([culprit], stepped=True) == alone

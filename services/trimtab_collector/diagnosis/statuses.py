@@ -9,7 +9,6 @@ from trimtab_collector.jobs.validation import check_range
 from trimtab_collector.migrations import scrub_status
 from trimtab_core.identity import MAX_RANK
 from trimtab_protos.native import collector as native
-from trimtab_protos.trimtab.collector.v1 import Standstill
 from trimtab_runtime.store import Document, Index, Store
 
 _KEPT_CHECKPOINTS = 64
@@ -86,7 +85,9 @@ class RankStatuses:
         members = await self._members.launchers(run_id, attempt)
         query = {"run_id": run_id, "attempt": attempt, "standstill": {"$gt": b""}}
         found = await self._statuses.find(query, fields={"standstill": 1}) if members else []
-        standstills = {each["_id"]: Standstill.parse(each["standstill"]) for each in found}
+        standstills = {
+            each["_id"]: native.Standstill.FromString(each["standstill"]) for each in found
+        }
         return [
             Launcher(each["host"], each["state"], each["seen_at"], standstills.get(each["_id"]))
             for each in members

@@ -47,8 +47,8 @@ def find_awaited(scene: Scene) -> Culprits:
     recorded = _judge_dumps(scene.still)
     # With NCCL the host runs ahead, and then waits for its device on some line of the user's.
     pending = {rank for rank, each in recorded.job.pending.items() if each} if recorded else set()
-    stopped = [each for each in scene.still if each.view.state == ThreadState.STOPPED]
-    moving = [each for each in scene.still if each.view.state != ThreadState.STOPPED]
+    stopped = [each for each in scene.still if each.state == ThreadState.STOPPED]
+    moving = [each for each in scene.still if each.state != ThreadState.STOPPED]
     waiting = [each for each in moving if each.peer_wait or each.rank in pending]
     idle = [each for each in moving if not (each.peer_wait or each.rank in pending)]
 
@@ -99,7 +99,7 @@ def _unpacked(data: bytes) -> bytes:
 
 
 def _place(sighting: Sighting) -> Hashable:
-    stack = sighting.view.stack
+    stack = sighting.stack
     return tuple((f.file, f.line) for f in [f for f in stack if not f.library] or stack)
 
 
@@ -122,5 +122,5 @@ def _gone_ahead(waiting: Sequence[Sighting]) -> list[Sighting]:
     return [
         each
         for each in waiting
-        if any(frame.library and frame.function == "barrier" for frame in each.view.stack)
+        if any(frame.library and frame.function == "barrier" for frame in each.stack)
     ]

@@ -142,7 +142,7 @@ def _before_a_report(
     def of(culprit: Sighting) -> float:
         view = culprit.view
         nap = patience.times(_LONGEST_NAP)
-        match view.state:
+        match culprit.state:
             case ThreadState.SLEEPING if scene.seconds + view.wakes_in_seconds <= nap:
                 return in_doubt if culprits.waiting else nap
             case ThreadState.RUNNING if view.holds_gil or culprits.waiting or has_stepped:
@@ -172,15 +172,15 @@ def _before_a_kill(scene: Scene, culprits: Culprits, patience: Patience) -> floa
 
     def of(culprit: Sighting) -> float:
         view = culprit.view
-        if culprit.peer_wait == PeerWait.RENDEZVOUS and view.state != ThreadState.STOPPED:
+        if culprit.peer_wait == PeerWait.RENDEZVOUS and culprit.state != ThreadState.STOPPED:
             return in_doubt
-        if view.state in (*_ON_A_CORE, ThreadState.UNKNOWN):
+        if culprit.state in (*_ON_A_CORE, ThreadState.UNKNOWN):
             return in_doubt if culprits.waiting or culprits.has_unfinished(view.rank) else inf
-        if view.state == ThreadState.STOPPED:
+        if culprit.state == ThreadState.STOPPED:
             # Whoever has stopped the whole job means to continue it.
             return 0.0 if view.thread or len(culprits.still) < len(scene.still) else inf
-        if view.state == ThreadState.SLEEPING:
+        if culprit.state == ThreadState.SLEEPING:
             return 0.0 if view.wakes_in_seconds > _BUSY * patience.hang_after else in_doubt
-        return in_doubt if view.state in (ThreadState.AWAITING, ThreadState.POLLING) else 0.0
+        return in_doubt if culprit.state in (ThreadState.AWAITING, ThreadState.POLLING) else 0.0
 
     return max(map(of, culprits.still), default=in_doubt if culprits.silent else 0.0)

@@ -9,7 +9,8 @@ from trimtab_collector.diagnosis.decisions.culprits import Culprits
 from trimtab_collector.diagnosis.decisions.sightings import Scene, Sighting
 from trimtab_core.states import CauseName
 from trimtab_core.units import format_ranks, format_seconds
-from trimtab_protos.trimtab.collector.v1 import Finding, Frame, PeerWait, Place, ThreadState
+from trimtab_protos.native.collector import Frame
+from trimtab_protos.trimtab.collector.v1 import Finding, PeerWait, Place, ThreadState
 
 _MOST_PLACES = 5
 _MOST_HOSTS_NAMED = 3
@@ -19,7 +20,7 @@ _COMPUTING_ADVICE = (
     "its input, and restart from a checkpoint."
 )
 # For each state: what one rank does, what several do, and the advice.
-_STATES = {
+_STATES: dict[int, tuple[str, str, str]] = {
     ThreadState.UNKNOWN: ("stands still", "stand still", _STACK_ADVICE),
     ThreadState.BLOCKED: (
         "is blocked",
@@ -29,7 +30,7 @@ _STATES = {
     ThreadState.AWAITING: (
         "is kept waiting",
         "are kept waiting",
-        "Look at the thread, program, disk or server that this line waits for, and give it a timeout.",
+        "Look at the thread, program, disk or server that it waits for, and set a timeout.",
     ),
     ThreadState.SLEEPING: ("sleeps", "sleep", _STACK_ADVICE),
     ThreadState.POLLING: (
@@ -46,12 +47,12 @@ _STATES = {
         "Find out who stopped it. `kill -CONT` on that process lets it go on.",
     ),
 }
-_WAITS = {
+_WAITS: dict[int, str] = {
     PeerWait.NONE: "for a collective to finish",
     PeerWait.RENDEZVOUS: "in rendezvous",
     PeerWait.COLLECTIVE: "in a collective",
 }
-_PEER_ADVICE = {
+_PEER_ADVICE: dict[int, str] = {
     PeerWait.RENDEZVOUS: "Check that every node was started, with the same address, port and "
     "world size, and that each can reach that port.",
     PeerWait.COLLECTIVE: "Every rank must make the same collectives in the same order, so look for "
@@ -67,7 +68,7 @@ def finding_of(scene: Scene, culprits: Culprits, last_step: int | None) -> Findi
     if waiting := culprits.waiting:
         who = subject(_numbers(waiting), "waits", "wait").lower()
         meanwhile = f", while {who} {_WAITS.get(waiting[0].peer_wait, '')}"
-        if stack := waiting[0].view.stack:
+        if stack := waiting[0].stack:
             finding.evidence.append(f"Waiting: {_named(waiting)}, at {_text(_innermost(stack))}.")
     finding.summary = f"The job hangs {when}: {finding.summary}{meanwhile}."
     where = " there" if scene.others_go_on else ""
@@ -83,11 +84,11 @@ def finding_of(scene: Scene, culprits: Culprits, last_step: int | None) -> Findi
 
 
 def _of_still(still: Sequence[Sighting]) -> Finding:
-    first = min(still, key=lambda each: not each.view.stack)
+    first = min(still, key=lambda each: not each.stack)
     view, hosts = first.view, sorted({each.host for each in still})
     alike = [each for each in still if _gist(each) == _gist(first)]
-    one, several, advice = _STATES.get(view.state, _STATES[ThreadState.UNKNOWN])
-    if first.peer_wait in _PEER_ADVICE and view.state != ThreadState.STOPPED:
+    one, several, advice = _STATES.get(first.state, _STATES[ThreadState.UNKNOWN])
+    if first.peer_wait in _PEER_ADVICE and first.state != ThreadState.STOPPED:
         one, several = (f"{verb} {_WAITS[first.peer_wait]}" for verb in ("waits", "wait"))
         advice = _PEER_ADVICE[first.peer_wait]
     who = f"{_named(alike)}{_on(each.host for each in alike)}"
@@ -95,20 +96,20 @@ def _of_still(still: Sequence[Sighting]) -> Finding:
         who = f"{view.thread if view.thread.startswith('thread') else f'a {view.thread}'} of {who}"
     summary = f"{who} {one if view.thread or len(_numbers(alike)) == 1 else several}"
     evidence = list(_details(first))
-    if view.stack:
-        place = _innermost(view.stack)
+    if first.stack:
+        place = _innermost(first.stack)
         summary += f" in {place.function} ({place.file.rpartition('/')[2]}:{place.line})"
-    for other in [each for each in still if each not in alike and each.view.stack][:_MOST_PLACES]:
-        evidence.append(f"Rank {other.rank} is at {_text(_innermost(other.view.stack))}.")
-    own = [frame for frame in reversed(view.stack) if not frame.library][:_MOST_PLACES]
+    for other in [each for each in still if each not in alike and each.stack][:_MOST_PLACES]:
+        evidence.append(f"Rank {other.rank} is at {_text(_innermost(other.stack))}.")
+    own = [frame for frame in reversed(first.stack) if not frame.library][:_MOST_PLACES]
     return Finding(
         summary=summary,
         evidence=evidence,
         advice=advice,
         hosts=hosts,
-        stack=list(map(_text, view.stack)),
+        stack=list(map(_text, first.stack)),
         where=[Place(frame.function, frame.file, frame.line) for frame in own],
-        library_call=_library_call(view.stack),
+        library_call=_library_call(first.stack),
     )
 
 
@@ -119,12 +120,12 @@ def _details(sighting: Sighting) -> Iterable[str]:
         yield f"The process is {view.pid}, on {sighting.host}.{channel}"
     if view.holds_gil:
         yield "It holds the interpreter lock, so no other thread of that process can run Python."
-    if view.state == ThreadState.SLEEPING and view.wakes_in_seconds >= 1:
+    if sighting.state == ThreadState.SLEEPING and view.wakes_in_seconds >= 1:
         yield f"It is due to wake in {format_seconds(view.wakes_in_seconds)}."
     for frame in view.other_threads:
         yield f"Another thread of rank {view.rank} stands at {_text(frame)}."
     if view.unseen:
-        what = "Its loader workers and other threads were" if view.stack else "Its stack was"
+        what = "Its loader workers and other threads were" if sighting.stack else "Its stack was"
         yield f"{what} not seen, because {view.unseen}."
     elif not view.pid:
         yield "No launcher sees this rank, so its loader workers and other threads were not seen."
@@ -154,7 +155,7 @@ def _of_absent(culprits: Culprits) -> Finding:
 
 def _gist(sighting: Sighting) -> tuple[object, ...]:
     view = sighting.view
-    return view.state, view.thread, view.stack and _text(_innermost(view.stack))
+    return sighting.state, view.thread, _text(_innermost(sighting.stack)) if sighting.stack else ""
 
 
 def _innermost(stack: Sequence[Frame]) -> Frame:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from trimtab_protos.native.collector import Stall
-from trimtab_protos.trimtab.collector.v1 import Standstill
+from trimtab_protos.native.collector import Stall, Standstill
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,15 @@
 """Puts together what launchers and probes see of a job, if all of it stands still."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank
 from trimtab_core.frame_text import parse_frame
 from trimtab_core.states import RunState
-from trimtab_protos.native.collector import Stall
-from trimtab_protos.trimtab.collector.v1 import Frame, PeerWait, StillRank
+from trimtab_protos.native.collector import Frame, Stall, StillRank
+from trimtab_protos.trimtab.collector.v1 import PeerWait
 
 # A rank reports every 2 to 8 s, and a launcher every 6.
 _SILENT_SECONDS = 15.0
@@ -30,7 +30,18 @@ class Sighting:
         return self.view.rank
 
     @property
-    def peer_wait(self) -> PeerWait:
+    def state(self) -> int:
+        return self.view.state
+
+    @cached_property
+    def stack(self) -> Sequence[Frame]:
+        """The probe's stands in where the launcher has none."""
+        if self.view.stack or self.stall is None:
+            return self.view.stack
+        return [Frame(**parse_frame(each)._asdict()) for each in self.stall.stack]
+
+    @property
+    def peer_wait(self) -> int:
         """DDP waits within the backward pass, where only the probe can tell."""
         is_marked = self.stall is not None and self.stall.in_collective
         return self.view.peer_wait or (PeerWait.COLLECTIVE if is_marked else PeerWait.NONE)
@@ -61,7 +72,7 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
     heard = _heard(launchers, now)
     alive = [rank for rank in ranks if rank.state in _NOT_EXITED and rank.steps]
     stalls = {(r.host, r.rank): r.stall for r in alive if r.stall and not is_silent(r, now)}
-    from_within = [_from_within(host, rank, stall) for (host, rank), stall in stalls.items()]
+    from_within = [Sighting(StillRank(rank=r), host, stall) for (host, r), stall in stalls.items()]
     if any(not (rank.stall or is_silent(rank, now)) for rank in alive):
         # Ranks that do not depend on each other may hang one by one.
         longest = max((stall.still_seconds for stall in stalls.values()), default=0.0)
@@ -71,7 +82,7 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
     if len(standstills) < len(heard):
         return None
     from_outside = [
-        _completed(Sighting(view, host, stalls.get((host, view.rank))))
+        Sighting(view, host, stalls.get((host, view.rank)))
         for host, standstill in standstills
         for view in standstill.ranks
     ]
@@ -84,7 +95,7 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
         return None
     seconds = [
         *(standstill.seconds for _, standstill in standstills),
-        *(each.stall.still_seconds for each in still if each.stall and not each.view.state),
+        *(each.stall.still_seconds for each in still if each.stall and not each.state),
         *(_silence(rank, now) for rank in silent),
         # A rank's exit is movement too, which its launcher's last report may not have known.
         *(_silence(rank, now) for rank in ranks if rank.state not in _NOT_EXITED),
@@ -94,18 +105,6 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
 
 def _heard(launchers: Sequence[Launcher], now: datetime) -> list[Launcher]:
     return [each for each in launchers if each.state in _NOT_EXITED and not is_silent(each, now)]
-
-
-def _from_within(host: str, rank: int, stall: Stall) -> Sighting:
-    return _completed(Sighting(StillRank(rank), host, stall))
-
-
-def _completed(sighting: Sighting) -> Sighting:
-    """The probe's stack stands in where the launcher has none."""
-    if sighting.view.stack or sighting.stall is None:
-        return sighting
-    stack = [Frame(*parse_frame(each)) for each in sighting.stall.stack]
-    return dataclasses.replace(sighting, view=dataclasses.replace(sighting.view, stack=stack))
 
 
 def _silence(member: Rank | Launcher, now: datetime) -> float:
