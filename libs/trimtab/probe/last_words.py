@@ -18,7 +18,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from trimtab.integrations import register
 from trimtab.probe import exits
 from trimtab.probe.exits import Note
 
@@ -27,6 +26,8 @@ ADDRESS_VARIABLE = "TRIMTAB_POST_MORTEM"
 # The copy starts again from the top of its file once it is this long.
 RING_BYTES = 2**16
 MAX_NOTE_BYTES = 200_000
+# Call `watch_loader_workers` once this has been imported.
+LOADER_MODULE = "torch.utils.data._utils.signal_handling"
 
 # A job that closes all its descriptors will not come to use such numbers again.
 _HIGH_DESCRIPTORS = (900, 200)
@@ -54,7 +55,6 @@ class _Recorder:
         exits.Watched(os, "_exit", self._note_exit)
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._note_end)
-        register("torch.utils.data._utils.signal_handling", self._watch_faults_in_workers)
 
     def send(self, note: Note, *descriptors: int) -> None:
         data = ascii(note | {"time_ns": time.perf_counter_ns()}).encode()
@@ -171,9 +171,9 @@ class _Recorder:
         exits.Watched(faulthandler, "disable", give_up)
         faulthandler.is_enabled = lambda: not self._holds_faults and is_enabled()
 
-    def _watch_faults_in_workers(self, _: object) -> None:
+    def watch_faults_in_workers(self) -> None:
         """A loader's worker replaces the fault handler. Ours goes in front, and then calls it."""
-        module: Any = sys.modules["torch.utils.data._utils.signal_handling"]
+        module: Any = sys.modules[LOADER_MODULE]
         set_handlers = module._set_worker_signal_handlers
 
         def set_both() -> None:
@@ -197,6 +197,11 @@ def begin() -> None:
     if name := os.environ.get(ADDRESS_VARIABLE):
         with suppress(Exception):
             _recorder = _Recorder(address_of(name))
+
+
+def watch_loader_workers(_: object) -> None:
+    if _recorder is not None:
+        _recorder.watch_faults_in_workers()
 
 
 def note_rank(rank: int) -> None:
