@@ -23,9 +23,10 @@ if sys.version_info >= (3, 10):
 
     sys.meta_path.insert(0, _OurPackages)
     import trimtab.integrations
-    import trimtab.probe.last_words
+    from trimtab.probe import last_words
 
-    trimtab.probe.last_words.begin()
+    last_words.begin()
+    trimtab.integrations.register(last_words.LOADER_MODULE, last_words.watch_loader_workers)
     trimtab.integrations.load_built_in()
     # A job that is only watched loads neither of these.
     if "TRIMTAB_MEASURED" in os.environ:
