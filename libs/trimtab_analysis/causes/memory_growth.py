@@ -101,6 +101,11 @@ def _evidence(growth: MemoryGrowth, holder: MemoryHolder | None, places: int) ->
             f"The {holder.kind} `{holder.name}` grew with it, and held {holder.items:,} items "
             f"when last counted{graphs}."
         )
+        if holder.is_looked_up:
+            evidence.append(
+                "Your code looks items up in it. If it is a cache, it was not yet full; a run "
+                "that goes on until it is gets no such finding."
+            )
     elif growth.bytes_per_step:
         evidence.append("No list, dict or set in your own code was seen to hold it.")
     if not growth.bytes_per_step:

@@ -39,5 +39,6 @@ def describe(
             "function": function,
             "file": file and os.path.normpath(file).encode(errors="replace").decode(),
             "line": line,
+            "is_looked_up": uses_of(holder).is_looked_up,
         }
     return growth

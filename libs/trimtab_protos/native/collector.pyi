@@ -47,7 +47,7 @@ class MemoryGrowth(_message.Message):
     def __init__(self, on_gpu: _Optional[bool] = ..., ranks: _Optional[_Iterable[int]] = ..., in_workers: _Optional[bool] = ..., bytes_per_hour: _Optional[float] = ..., bytes_per_step: _Optional[float] = ..., seconds: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., from_bytes: _Optional[int] = ..., to_bytes: _Optional[int] = ..., limit: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., seconds_to_limit: _Optional[float] = ..., holder: _Optional[_Union[MemoryHolder, _Mapping]] = ...) -> None: ...
 
 class MemoryHolder(_message.Message):
-    __slots__ = ("name", "kind", "items", "keeps_graphs", "function", "file", "line")
+    __slots__ = ("name", "kind", "items", "keeps_graphs", "function", "file", "line", "is_looked_up")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -55,6 +55,7 @@ class MemoryHolder(_message.Message):
     FUNCTION_FIELD_NUMBER: _ClassVar[int]
     FILE_FIELD_NUMBER: _ClassVar[int]
     LINE_FIELD_NUMBER: _ClassVar[int]
+    IS_LOOKED_UP_FIELD_NUMBER: _ClassVar[int]
     name: str
     kind: str
     items: int
@@ -62,7 +63,8 @@ class MemoryHolder(_message.Message):
     function: str
     file: str
     line: int
-    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., items: _Optional[int] = ..., keeps_graphs: _Optional[bool] = ..., function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ...) -> None: ...
+    is_looked_up: bool
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., items: _Optional[int] = ..., keeps_graphs: _Optional[bool] = ..., function: _Optional[str] = ..., file: _Optional[str] = ..., line: _Optional[int] = ..., is_looked_up: _Optional[bool] = ...) -> None: ...
 
 class GpuTime(_message.Message):
     __slots__ = ("rank", "device", "steps", "step", "compute", "exposed_communication", "idle", "idle_reasons", "idle_before_launch", "overlapped_communication", "exposed_copies", "top_kernels", "host_operations", "host_functions")
