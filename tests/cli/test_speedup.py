@@ -22,7 +22,7 @@ SECRET = "hf_" + "Zq7Lm2Xv9" * 4
 # Its collections take many times as long as its steps, however busy the machine is.
 COLLECTING = """
 import gc, sys, time, trimtab
-job, index = trimtab.init(), [[n] for n in range(600_000)]
+job, index = trimtab.init(), [[n] for n in range(300_000)]
 print(sys.argv)
 with open("checkpoint", "w") as file:
     file.write("new")
