@@ -27,9 +27,7 @@ _TRAIN = (sys.executable, "-m", "trimtab_cli.demo.train")
 _PATIENCE_SECONDS = 150
 _HEALTHY_STEPS = 50
 _THE_LOOP = ("job.degraded", "switch.changed", "job.diagnosed")
-_TRIALS = 8
-# Far more than it takes on a quiet machine. A short limit makes for short trials.
-_SPEEDUP_TIMEOUT = "60s"
+_TRIALS = 6
 _NEXT = (
     ("trimtab run -- python train.py", "get the verdict on a script of your own, with no edit"),
     ("trimtab speedup -- python train.py", "make it faster, and see the proof"),
@@ -134,7 +132,7 @@ class Tour:
             *("--param", "batch=32,64,128,256,512,1024", "--param", "dtype=float32,float64"),
             *("--maximize", "samples_per_s", "--limit", "accuracy>=0.9"),
             *("--baseline", "batch=64,dtype=float64", "--trials", str(_TRIALS)),
-            *("--parallel", "2"),
+            *("--parallel", "2", "--confirm", "0"),
             *("--", *_TRAIN, "--batch={batch}", "--dtype={dtype}"),
         )
 
@@ -157,8 +155,8 @@ class Tour:
 
     def _speed_up(self) -> dict[str, Any]:
         self._heading("7. A habit slows the job down. Find the cure with no edit, and prove it")
-        train = (*_TRAIN, "--workers=1", "--samples=10000000", "--collect-every=5")
-        self._command("speedup", "--name", JOB, "--timeout", _SPEEDUP_TIMEOUT, "--", *train)
+        train = (*_TRAIN, "--workers=1", "--samples=40000", "--collect-every=5")
+        self._command("speedup", "--name", JOB, "--", *train)
         own = [each for each in self._client.experiments() if each.speedup and each.job == JOB]
         return speedup_json(max(own, key=lambda each: str(each.created_at)))
 
