@@ -53,7 +53,7 @@ def _change(ledger: Ledger, split: Split, entries: Mask, *, is_helper: bool) -> 
     entry = ledger.entries[number]
     stack = _telling_stack(ledger, number, np.sign(gained))
     where, call = stack.where if entry.function else [], stack.library_call
-    if entry.helper and not is_helper:
+    if where and entry.helper and not is_helper:
         where, call = where[1:], where[0].function
     place = where[0] if where else Place()
     before, after = (

@@ -24,11 +24,13 @@ from trimtab_core import phases
 # each unit in the logarithm of the processor's speed, of the wait for a core, and of a step's work.
 _UNEVEN = 0.03
 _UNEVEN_WITH_SPEED = 0.2
-_UNEVEN_WITH_QUEUEING = 0.13
-_UNEVEN_IN_SLEEPS = 0.3
+_UNEVEN_WITH_QUEUEING = 0.1
+_UNEVEN_IF_ODD = 0.35
 _UNEVEN_WITH_WORK = 0.5
 # What runs in the interpreter strays together, and by more.
 _UNEVEN_IN_PYTHON = 0.5
+# An entry with less than this share of a step is brief.
+_BRIEF = 0.06
 # No entry repeats to within less than this share of a step.
 _GRAIN = 0.003
 # How far the logarithm of the machine's factor strays from 0 if there is no reading.
@@ -36,8 +38,8 @@ _UNGAUGED_ERROR = 0.12
 # The chances, beforehand: that the job does not follow the gauge; that something else slowed all
 # of it, sleeps too; that one more function changed, as odds; and that it gained time.
 _IGNORES_GAUGE = 0.08
-_SLOWS_ALL = 0.25
-_ONE_MORE = 0.8
+_SLOWS_ALL = 0.2
+_ONE_MORE = 0.9
 _GAINS = 0.75
 # The usual size of a change, as a share of a step.
 _CHANGE = 0.3
@@ -116,9 +118,7 @@ class _Model:
         computes = np.array([not entry.is_waiting for entry in ledger.entries])
         drifts = np.concatenate([np.outer(logs, computes), np.outer(logs, np.ones(len(old)))])
         self.residuals: Floats = new - old * np.exp(drifts)
-        self.covariances = (
-            _covariances(ledger, drifts, machine.queueing if machine else 0) / step**2
-        )
+        self.covariances = _covariances(ledger, drifts, machine or UNMOVED) / step**2
         self.groups = _groups(ledger)
         directions = self.groups * (old * ledger.slowdown + new + 1e-9)
         sizes = directions.sum(axis=1)
@@ -148,14 +148,16 @@ class _Model:
         )
 
 
-def _covariances(ledger: Ledger, drifts: Floats, queueing: float) -> Floats:
+def _covariances(ledger: Ledger, drifts: Floats, machine: Reading) -> Floats:
     """By factor: how far the new run's entries may stray from the old ones times that factor."""
     old, new, factors = ledger.old, ledger.new, np.exp(drifts)
     sizes = np.minimum(old.seconds * factors, new.seconds + old.seconds * factors / 2)
     waits = np.array([entry.is_waiting for entry in ledger.entries])
-    speeds = np.where(waits, 0, drifts - queueing)
-    # A sleeper that wakes must wait for a core too, though not in proportion to its sleep.
-    crowding = queueing * np.where(waits, _UNEVEN_IN_SLEEPS, _UNEVEN_WITH_QUEUEING)
+    speeds = np.where(waits, 0, drifts - machine.queueing)
+    # A sleeper waits for a core on waking, and a brief phase may fit within one turn on a core.
+    is_odd = waits | (old.seconds < _BRIEF * old.seconds.sum())
+    crowding = machine.queueing * np.where(is_odd, _UNEVEN_IF_ODD, _UNEVEN_WITH_QUEUEING)
+    crowding = np.hypot(crowding, machine.doubt / 2)
     # Some functions' time goes with the steps, and that of others with the work in them.
     work = min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio)))
     uneven = np.sqrt(_UNEVEN**2 + (_UNEVEN_WITH_SPEED * speeds) ** 2 + crowding**2 + work**2)

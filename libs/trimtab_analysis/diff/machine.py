@@ -10,7 +10,7 @@ from trimtab_protos.trimtab.collector.v1 import RunSummary
 # unit of the gauge's change. Python slows by more than the gauge does, and matrix code by less.
 _LEAST_ERROR = 0.035
 _GAUGE_ERROR = 0.4
-_QUEUE_ERROR = 0.08
+_QUEUE_ERROR = 0.06
 _WIDEST = 5.0
 
 
@@ -21,6 +21,8 @@ class Reading(NamedTuple):
     error: float
     # The part of `log` that comes from waits for a core, which slow all kinds of code alike.
     queueing: float = 0.0
+    # How far the waits of the job's other threads and processes may be from that.
+    doubt: float = 0.0
 
 
 # A GPU hardly drifts, and the host's speed says nothing of it.
@@ -34,10 +36,10 @@ def read_machine(old: RunSummary, new: RunSummary) -> Reading | None:
         return None
     gauge = math.log(new.gauge_seconds / old.gauge_seconds)
     (before, doubt_before), (after, doubt_after) = _queueing(old), _queueing(new)
-    queueing = after - before
-    doubts = _GAUGE_ERROR * gauge, _QUEUE_ERROR * queueing, doubt_before, doubt_after
+    queueing, doubt = after - before, math.hypot(doubt_before, doubt_after)
+    error = math.hypot(_LEAST_ERROR, _GAUGE_ERROR * gauge, _QUEUE_ERROR * queueing, doubt)
     log = max(-_WIDEST, min(gauge + queueing, _WIDEST))
-    return Reading(log, math.hypot(_LEAST_ERROR, *doubts), queueing)
+    return Reading(log, error, queueing, doubt)
 
 
 def _queueing(run: RunSummary) -> tuple[float, float]:

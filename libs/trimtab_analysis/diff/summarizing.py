@@ -167,10 +167,21 @@ def _stacks(run: Run, steps: Steps, counted: Mask, names: set[str]) -> list[Stac
         # A row with no sample in these steps has only borrowed its stack from the start-up.
         key = _key(phase_of[number], row.stack if count else (), run)
         sums[key] += seconds[number], count, count * bool(row.state & INTERPRETING)
+    _charge_callees(sums)
     heaviest = sorted(sums, key=lambda key: -sums[key][0])
     for key in heaviest[saved.MAX_STACKS - saved.MAX_PHASES :]:
         sums[_Key(key.phase)] = sums.pop(key) + sums[_Key(key.phase)]
     return [_stack_time(key, *each.tolist()) for key, each in sums.items() if key.phase in names]
+
+
+def _charge_callees(sums: dict[_Key, Floats]) -> None:
+    """A line that calls a function of the user's is often sampled just as that returns."""
+    callees: dict[_Key, _Key] = {}
+    for key in sorted((each for each in sums if each.frames), key=lambda each: sums[each][0]):
+        callees[_Key(key.phase, key.frames[1:])] = key
+    for line, callee in callees.items():
+        if line.frames and line in sums and callee in sums and sums[line][0] < 2 * sums[callee][0]:
+            sums[callee] += sums.pop(line)
 
 
 def _waits_for_a_worker(row: Row) -> bool:
