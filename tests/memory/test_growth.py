@@ -10,7 +10,6 @@ from trimtab_core.growth.curve import Curve, Part, Point
 from trimtab_core.growth.holder import Holder
 from trimtab_core.growth.limits import Limit, LimitKind, host_limit, slurm_limit
 from trimtab_core.growth.watch import GrowthWatch
-from trimtab_core.usage.gpus import GpuReading
 
 SEEDS = range(3)
 
@@ -168,7 +167,7 @@ def test_a_gpu_is_judged_by_its_tensors_or_else_by_the_driver(in_tensors, is_gro
     for step in range(1, 60):
         watch.add_steps(PID, 3, [(step, step)])
         reserved = (1000 + 10 * step) * MIB
-        watch.add_device(step, GpuReading("GPU-1", reserved, 1.0, 16 * GIB, {PID: reserved}))
+        watch.add_device(step, "GPU-1", 16 * GIB, {PID: reserved})
         if in_tensors:
             held = in_tensors(step) * MIB
             watch.add_allocator(step, 3, 16 * GIB, held, held + 1000 * MIB)

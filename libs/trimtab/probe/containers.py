@@ -77,7 +77,8 @@ def of_callers() -> list[_Lead]:
 def of_worker() -> list[_Lead]:
     """The data set that this process serves."""
     data = sys.modules.get("torch.utils.data")
-    return _within_library([data.get_worker_info()] if data else [], 0)
+    worker = data.get_worker_info() if data else None
+    return [_Lead(worker.dataset)] if worker else []
 
 
 class Census:

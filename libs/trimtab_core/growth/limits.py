@@ -7,7 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from trimtab_core import proc
-from trimtab_core.usage.oom import cgroup_files
+from trimtab_core.cgroups import cgroup_files
 
 _AVAILABLE = re.compile(rb"^(?:MemAvailable|SwapFree):\s+(\d+) kB", re.MULTILINE)
 

@@ -17,7 +17,6 @@ from trimtab_core.growth.patience import Circumstances, is_due
 from trimtab_core.growth.rise import Rise, find_rise
 from trimtab_core.growth.uses import uses_of
 from trimtab_core.states import RunState
-from trimtab_core.usage.gpus import GpuReading
 
 if TYPE_CHECKING:
     # The launcher starts its command before it loads protobuf.
@@ -90,11 +89,11 @@ class GrowthWatch:
         self._pids = processes.keys()
         self._host.add(Point(now, held, max(held, peak), sizes))
 
-    def add_device(self, now: float, reading: GpuReading) -> None:
-        ranks, held = self._ranks, reading.memory_bytes
-        parts = {Part(ranks[p]): size for p, size in reading.memory_by_pid.items() if p in ranks}
-        gpu = self._devices.setdefault(reading.uuid, _Gpu(reading.capacity_bytes))
-        gpu.curve.add(Point(now, held, held, parts))
+    def add_device(self, now: float, uuid: str, capacity: int, by_pid: Mapping[int, int]) -> None:
+        """What the driver says that the job's processes hold on one GPU."""
+        parts = {Part(self._ranks[pid]): size for pid, size in by_pid.items() if pid in self._ranks}
+        held = sum(by_pid.values())
+        self._devices.setdefault(uuid, _Gpu(capacity)).curve.add(Point(now, held, held, parts))
 
     def add_allocator(self, now: float, rank: int, capacity: int, held: int, peak: int) -> None:
         gpu = self._allocators.setdefault(f"rank {rank}", _Gpu(capacity))

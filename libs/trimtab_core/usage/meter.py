@@ -84,7 +84,9 @@ class UsageMeter:
         # GPUs are not read in `read`: a driver can be slow, and a launcher's signals cannot wait.
         for gpu in read_gpus(self._tree.pids):
             report.gpus.add(uuid=gpu.uuid, memory_bytes=gpu.memory_bytes, busy=gpu.busy)
-            self.growth.add_device(time.perf_counter(), gpu)
+            self.growth.add_device(
+                time.perf_counter(), gpu.uuid, gpu.capacity_bytes, gpu.memory_by_pid
+            )
             self._gpu_peak_bytes = max(self._gpu_peak_bytes, gpu.memory_bytes)
         report.usage.gpu_memory_peak_bytes = self._gpu_peak_bytes
         self.growth.fill(report)
