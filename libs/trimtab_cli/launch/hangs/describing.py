@@ -64,6 +64,7 @@ def describe(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[StillRank]:
     wait = places.peer_wait(main.now.stack)
     # A thread that wakes now and then is likelier a heartbeat than a part of the hang.
     others.sort(key=lambda each: each.has_woken and not each.is_on_a_core)
+    others.sort(key=lambda each: each.now.stack.address != (main.now.stack.joins or -1))
     others = [each for each in others if each.now.stack.own_frames]
     awaited = None if wait or main.now.state == "T" else next(_awaited(rank, others, earlier), None)
     process, change, label = awaited or _Suspect(rank.process, main)
@@ -127,7 +128,7 @@ def _state(process: Process, change: Change, wait: PeerWait) -> ThreadState:
         return ThreadState.STOPPED
     if wait:
         return ThreadState.BLOCKED
-    if not thread.stack.frames:
+    if not (thread.stack.frames and thread.state):
         return ThreadState.UNKNOWN
     if change.is_on_a_core:
         if idle and idle.is_endless:

@@ -38,6 +38,9 @@ class Stack:
     variables: int = 0
     # For each frame, those of its whole numbers that may tell the rank.
     numbers: Sequence[Mapping[str, int]] = field(default=(), compare=False)
+    # The address of its own `Thread` object, and of the one whose end it waits for.
+    address: int | None = None
+    joins: int | None = None
 
     @property
     def own_frames(self) -> list[Frame]:
@@ -75,6 +78,7 @@ def _stack(thread: dict[str, Any]) -> Stack:
     frames: list[Frame] = []
     variables: list[object] = []
     numbers: list[dict[str, int]] = []
+    objects: dict[str, int] = {}
     main_package = None
     for each in reversed(thread["frames"]):
         file, name = each["filename"][-_MAX_TEXT:], each["name"][-_MAX_TEXT:]
@@ -88,6 +92,8 @@ def _stack(thread: dict[str, Any]) -> Stack:
             main_package = library if library != PYTHON else None
         library = "" if library == main_package else library
         values = {one["name"]: one["repr"] or "" for one in each["locals"] or ()}
+        if file.endswith("/threading.py"):
+            objects |= {function: v["addr"] for v in each["locals"] or () if v["name"] == "self"}
         frames.append(Frame(function, file, each["line"], library, name))
         variables.append(None if library else tuple(values.values()))
         numbers.append({n: int(values[n]) for n in _RANK_VARIABLES if _is_rank(values.get(n, ""))})
@@ -98,6 +104,8 @@ def _stack(thread: dict[str, Any]) -> Stack:
         frames,
         hash(tuple(filter(None, variables))),
         numbers,
+        objects.get("_bootstrap"),
+        objects.get("join"),
     )
 
 
