@@ -58,6 +58,10 @@ def first_finding(client, name):
             "p = multiprocessing.Process(target=rank); p.start(); p.join(); sys.exit(p.exitcode)",
             *("crash", "KeyError", "parse"),
         ),
+        (
+            "p = multiprocessing.Process(target=decode); p.start(); p.join(); raise EOFError",
+            *("crash", "A worker of rank 0", "decode"),
+        ),
         ("decode()", "crash", "SIGSEGV", "decode"),
         ("bytearray(1 << 60)", "out_of_memory", "at a peak of", "main"),
         ("signal.default_int_handler(2, None)", "interrupted", "SIGINT", "main"),

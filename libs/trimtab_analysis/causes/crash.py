@@ -66,13 +66,13 @@ def _raised(ending: Ending, death: Death) -> Explanation:
         death,
         summary=f"{who(death)} crashed{at(death.where)} with {quoted(origin)}.{led_to}",
         brief=origin.type[:_BRIEF_CHARACTERS],
-        evidence=[*evidence, _earlier(death), _restarted(death)],
+        evidence=[*evidence, _earlier(death), _restarted(ending, death)],
         advice=f"Mend {'that line' if death.where else 'what the error names'}. {_LOGS}",
     )
 
 
 def _died(ending: Ending, death: Death) -> Explanation:
-    evidence = [_earlier(death), _restarted(death)]
+    evidence = [_earlier(death), _restarted(ending, death)]
     if death.last_words:
         evidence.insert(0, f"Its last words: {death.last_words}")
     # A shell gives this status when a signal has killed the program that it ran.
@@ -181,9 +181,14 @@ def _earlier(death: Death) -> str:
     return f"Before that, it had met {quoted(earlier)}{at(earlier.where)}." if earlier else ""
 
 
-def _restarted(death: Death) -> str:
-    is_replaced = death.part == DeathPart.REPLACED
-    return "The command went on after that, and did not recover." * is_replaced
+def _restarted(ending: Ending, death: Death) -> str:
+    if death.part == DeathPart.REPLACED:
+        return "The command went on after that, and did not recover."
+    if not (replaced := ending.having(DeathPart.REPLACED)):
+        return ""
+    first = replaced[0]
+    how = f" with {quoted(first.raised[0])}" if first.raised else ""
+    return f"Earlier, {who(first)} had failed{at(first.where)}{how}, and the command went on."
 
 
 CAUSE = Cause(CauseName.CRASH, is_failure=True)

@@ -15,12 +15,15 @@ from trimtab_protos.trimtab.collector.v1 import Death, DeathPart
 _SHELLS_OWN_STATUS = 126
 # A launcher may take this long to clear up after a child has failed.
 _AFTERMATH = 60 * 10**9
+_AT_ONCE = 5 * 10**9
 _USED_TO_STOP = (signal.SIGTERM, signal.SIGKILL, signal.SIGINT, signal.SIGHUP)
 # Errors that say only that a child has failed.
 _OF_A_CHILD = re.compile(
     r"ChildFailedError|Process(Raised|Exited)Exception|CalledProcessError|BrokenProcessPool"
     r"|TerminatedWorkerError|SignalException|RuntimeError: DataLoader worker \(pid"
 )
+# A rank may meet these before it learns that the worker whose batch it was fetching has died.
+_OF_A_CONNECTION = re.compile(r"\b(Connection(Reset|Refused)|BrokenPipe|EOF|FileNotFound)Error")
 
 
 class Blame:
@@ -80,14 +83,7 @@ class Blame:
         """The process's death or, if it only passed on its children's, theirs."""
         death, is_rank = self._failed[python], self.ranks.is_rank(python)
         failed = list(self._failed_below(python))
-        said = " ".join(f"{each.type}: {each.message}" for each in death.raised)
-        is_a_plain_exit = not (death.raised or death.signal or "stepping" in python.notes)
-        passes_on = _OF_A_CHILD.search(said) or is_a_plain_exit
-        recent = [c for c in failed if self._failed[c].time_ns > death.time_ns - _AFTERMATH]
-        if is_a_plain_exit:
-            # The children that it ended as it left are no reason for its leaving.
-            recent = [c for c in recent if c.status != -signal.SIGTERM or _left_before(c, death)]
-        children = recent if passes_on else []
+        children = self._reasons_for(python, failed)
         if is_rank:
             # A rank's workers are ended as it exits, and the first to go is the one that counts.
             children.sort(key=lambda c: (c.status == -signal.SIGTERM, self._failed[c].time_ns))
@@ -103,6 +99,22 @@ class Blame:
                     found.where = [*found.where, *outer][:MAX_PLACES]
                 yield culprit, found
 
+    def _reasons_for(self, python: Python, failed: list[Python]) -> list[Python]:
+        """Those of its failed children whose failure a process only passed on."""
+        death = self._failed[python]
+        ago = {child: death.time_ns - self._failed[child].time_ns for child in failed}
+        recent = [child for child in failed if ago[child] < _AFTERMATH]
+        said = " ".join(f"{each.type}: {each.message}" for each in death.raised)
+        if _OF_A_CHILD.search(said):
+            return recent
+        if _OF_A_CONNECTION.search(said):
+            killed = [c for c in failed if self._failed[c].signal not in (0, signal.SIGTERM)]
+            return [child for child in killed if abs(ago[child]) < _AT_ONCE]
+        if death.raised or death.signal or "stepping" in python.notes:
+            return []
+        # The children that it ended as it left are no reason for its leaving.
+        return [child for child in recent if child.status != -signal.SIGTERM or ago[child] > 0]
+
     def _failed_below(self, python: Python) -> Iterator[Python]:
         """A fork server may stand between a process and its workers."""
         for child in self.ranks.children[python]:
@@ -110,10 +122,6 @@ class Blame:
                 yield child
             elif child.ended_ns is None or child.ended_ns > self._failed[python].time_ns:
                 yield from filter(self._failed.__contains__, self.ranks.children[child])
-
-
-def _left_before(child: Python, death: Death) -> bool:
-    return child.left_ns is not None and child.left_ns < death.time_ns
 
 
 def _was_stopped(death: Death) -> bool:
