@@ -363,6 +363,15 @@ def test_files_of_different_jobs_are_refused_with_how_they_differ(diagnose, othe
         diagnose(job(rank=0, world_size=2), job(**other))
 
 
+def test_ranks_whose_marks_jitter_are_still_one_job(diagnose):
+    ranks = [Rank(number, 2, model="") for number in range(2)]
+    for rank, lengths in zip(ranks, [(60, 70, 110), (400, 95, 90)], strict=True):
+        for number, length in enumerate(lengths):
+            with rank.step(number):
+                rank.work(length, "gloo:all_reduce", "user_annotation")
+    assert [each.rank for each in diagnose(*ranks).splits] == [0, 1]
+
+
 def test_two_processes_that_exchange_nothing_are_not_ranks(diagnose):
     with pytest.raises(InvalidInputError, match="give the files of one run"):
         diagnose(alone(busy), alone(busy))

@@ -13,9 +13,8 @@ from trimtab_core.units import format_seconds
 _CLOCK_ERROR_SECONDS = 600
 # The years 2001 to 2286. A clock that reads otherwise does not count from 1970.
 _UNIX_TIMES = 1e9, 1e10
-# Ranks that exchange data in every step keep one pace, apart from the noise in a few steps.
+# The ranks of one job do not differ by this much in every step.
 _OUT_OF_STEP = 1.25
-_FEWEST_STEPS = 3
 
 
 def by_rank(traces: Sequence[RankTrace]) -> dict[int, list[RankTrace]]:
@@ -65,12 +64,15 @@ def _differences(trace: RankTrace, other: RankTrace) -> Iterator[str]:
     if other.model and trace.model and other.model != trace.model:
         signs.append(f"they ran on {other.model} and on {trace.model}")
     common = sorted(trace.step_seconds.keys() & other.step_seconds.keys())
-    if common:
-        paces = [float(np.median([*map(each.step_seconds.get, common)])) for each in pair]
-        if max(paces) > _OUT_OF_STEP * min(paces):
-            is_sure = len(common) >= _FEWEST_STEPS and all(each.has_collectives for each in pair)
-            times = " and ".join(map(format_seconds, paces))
-            (proofs if is_sure else signs).append(f"the same steps take {times}")
+    paces = np.array([[*map(each.step_seconds.get, common)] for each in pair], np.float64)
+    fast, slow = sorted(paces, key=np.sum)
+    if common and (slow > _OUT_OF_STEP * fast).all():
+        # Ranks that exchange data never drift a whole step apart. The first step is left out,
+        # since there one may have waited for the other's profiler to start.
+        drifts = (slow - fast)[1:].sum() > slow.max()
+        is_sure = drifts and all(each.has_collectives for each in pair)
+        times = " and ".join(map(format_seconds, np.median(paces, axis=1)))
+        (proofs if is_sure else signs).append(f"the same steps take {times}")
     starts, ends = zip(other.period, trace.period, strict=True)
     is_dated = all(_UNIX_TIMES[0] < start < _UNIX_TIMES[1] for start in starts)
     # Other steps of one job are traced at other times, and any two ranks only roughly together.

@@ -59,7 +59,8 @@ class RankTrace:
 
     @property
     def marks(self) -> list[tuple[int, Span]]:
-        columns = self.steps.numbers, self.steps.marked_from, self.steps.bounds[1:]
+        ends = self.steps.bounds[1:]
+        columns = self.steps.numbers, np.minimum(self.steps.marked_from, ends), ends
         rows = zip(*(each.tolist() for each in columns), strict=True)
         return [(number, Span(Label(STEP), start, end)) for number, start, end in rows]
 

@@ -144,7 +144,7 @@ def on_device(activities: Activities, launched: Floats, on_host: Floats) -> tupl
     if len(bounds) > 2:
         # The host had no lead in the first step, so a gap before it counts only as far as the
         # other steps have one.
-        begun = arrays.smallest(step, device.start, len(on_host) + 1)[1:-1]
+        begun = np.minimum(arrays.smallest(step, device.start, len(on_host) + 1)[1:-1], bounds[1:])
         usual_gap = np.median(np.maximum(begun[1:] - done[1:-1], 0))
         bounds[0] = np.clip(begun[0] - usual_gap, *bounds[:2])
     return bounds, bounds[[0, -1]]
