@@ -5,5 +5,11 @@ TRIAL_VARIABLE = "TRIMTAB_TRIAL"
 LOGGED_PREFIX = "trimtab-metrics: "
 # Set in a trial that Trimtab guards and measures, to a JSON object that `trimtab.trial` reads.
 MEASURED_VARIABLE = "TRIMTAB_MEASURED"
-# The metric that such a trial reports: work a second, or steps where the work is not seen.
+# The program that runs such a trial, and the metrics that it reports. The first is work a second,
+# or steps where the work is not seen.
+SUPERVISOR_MODULE = "trimtab_cli.trial"
 STEADY_THROUGHPUT = "steady_throughput"
+STEADY_STEPS = "steady_steps_per_second"
+TRAINING_LOSS = "training_loss"
+# Fewer steps leave none to measure after the warm-up.
+LEAST_STEPS = 5

@@ -22,7 +22,9 @@ def script(*parts: str, name: str = "train.py") -> list[str]:
     return [sys.executable, name]
 
 
-def trial(command: list[str], steps: int = 8, guard_files: bool = True, **settings: str) -> TrialResult:
+def trial(
+    command: list[str], steps: int = 8, guard_files: bool = True, **settings: str
+) -> TrialResult:
     plan = TrialPlan(command, settings, StoppingRule(steps=steps), guard_files=guard_files)
     return asyncio.run(run_trial(plan))
 

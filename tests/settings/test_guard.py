@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.settings.jobs import LOOP, script, snapshot, trial
-from tests.support.waiting import wait_until
+from tests.support.waiting import wait_for
 from trimtab_cli.trial import guard
 from trimtab_cli.trial.plan import Ending
 from trimtab_core import proc
@@ -117,11 +117,11 @@ def test_a_trial_that_is_killed_halfway_leaves_nothing(folders, victim):
         _, rank, plan = supervisor.stdout.readline().split(maxsplit=2)
         os.kill(supervisor.pid if victim == "supervisor" else int(rank), signal.SIGKILL)
         supervisor.wait()
-    wait_until(lambda: not proc.is_resident(int(rank)))
+    wait_for(lambda: not proc.is_resident(int(rank)))
     assert snapshot(*folders) == before
     scratch = Path(json.loads(plan)["folder"]).parent
     with guard.scratch_folder():
-        wait_until(lambda: not scratch.exists())
+        wait_for(lambda: not scratch.exists())
 
 
 def test_a_stopped_trial_runs_no_final_save_and_leaves_no_daemon(folders):

@@ -1,4 +1,4 @@
-"""Reads loaders of many kinds for two epochs, and prints what each gave and how many workers it had."""
+"""Reads loaders of many kinds for two epochs, and prints their samples and their workers."""
 
 import functools
 import json

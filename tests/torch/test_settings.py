@@ -43,10 +43,12 @@ with torch.profiler.profile() as profiler:
 """  # noqa: E501
 SHOW = """
 if step == 5 and os.environ.get("RANK", "0") == "0":
+    profiler.stop()
+    profiled = sum(event.name.startswith("Optimizer.step") for event in profiler.events())
     print("has", loader.num_workers, loader.prefetch_factor, loader.persistent_workers, len(batch),
         torch.get_num_threads(), torch.is_anomaly_enabled(), gc.get_freeze_count() > 0,
         gc.get_threshold()[0], optimizer.defaults["fused"], model.bucket_bytes_cap >> 20,
-        model.find_unused_parameters, torch.autograd._profiler_enabled(), flush=True)
+        model.find_unused_parameters, profiled, flush=True)
 """
 
 
@@ -99,7 +101,7 @@ def test_settings_take_effect_in_every_rank_under_torchrun():
     }
     result = trial([*torchrun, script(in_the_loop(SHOW))[1]], 12, **values)
     assert result.throughput, (result.problem, result.output)
-    assert "has 2 3 True 8 1 False True 9000 True 7 False False" in result.output
+    assert "has 2 3 True 8 1 False True 9000 True 7 False 2" in result.output
     assert {result.settings[name].state for name in values} == {State.APPLIED}
     assert result.settings["num_workers"].effect is Effect.NOTHING
     assert result.settings["bucket_cap_mb"].had == "1"

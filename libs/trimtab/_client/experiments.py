@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab._client.base import AsyncBase, read_pages
+from trimtab._client.measured import measure_trials
 from trimtab_core.caller import this_caller
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_core.files import MAX_MANIFEST_BYTES, read_bytes
@@ -56,6 +57,8 @@ class AsyncExperiments(AsyncBase):
         gpus: str | int = "",
         oversubscribe: bool = False,
         cold_start: bool = False,
+        steps: int | None = None,
+        unguarded: bool = False,
         wait: bool = True,
     ) -> api.Experiment:
         """Search for the values of `params` with which `command` does best, as `trimtab tune` does.
@@ -63,6 +66,9 @@ class AsyncExperiments(AsyncBase):
         A parameter is a list of values, or text such as "1..8". Trials run in this process's
         directory and environment. Without `wait`, this returns once the search has been stored.
         `parser` names a reader of the output, as `trimtab parse --parser` does.
+
+        With `steps`, or the metric "steady_throughput", each trial is guarded, measured and
+        stopped, and a parameter that names a setting is applied to the job.
         """
         if isinstance(command, str):
             raise InvalidInputError("command: give a list of words; no shell is involved")
@@ -93,6 +99,7 @@ class AsyncExperiments(AsyncBase):
             oversubscribe=oversubscribe,
             command=api.Command(list(map(str, command)), str(cpu), memory, str(gpus), parser),
         )
+        measure_trials(spec, _whole(steps, "steps"), unguarded=unguarded)
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
             started = await optimizer.tune(api.TuneRequest(name, job, spec, this_caller()))
         return await self.wait_for_experiment(started.name) if wait else started

@@ -116,7 +116,8 @@ class DataState:
             self._queue.append((path, value.__wrapped__, is_users))
         elif isinstance(value, (type, types.ModuleType)):
             for each in filter(_is_the_users, getattr(value, "__mro__", [value])):
-                self._unnamed += ((each.__name__, *item) for item in vars(each).items())
+                owner = f"class {each.__name__}" if isinstance(each, type) else each.__name__
+                self._unnamed += ((owner, *item) for item in vars(each).items())
         elif _is_the_users(type(value)) or type(value).__module__ in _HOLDERS:
             self._queue.append((path, type(value), True))
             self._visit_attributes(path, value)

@@ -2,9 +2,11 @@
 
 import atexit
 import dataclasses
+import fcntl
 import math
 import os
 import signal
+import socket
 import sys
 import threading
 from contextlib import suppress
@@ -50,12 +52,28 @@ class Rhythm(NamedTuple):
     scheduled_steps: float = 0.0
 
 
+def _die_with_supervisor(socket_name: str) -> socket.socket | None:
+    """A trial must not train on once its supervisor has been killed.
+
+    Nothing is ever sent on this socket, and the kernel kills the process when it is hung up on.
+    """
+    lifeline = channel.connect(socket_name)
+    if lifeline is None:
+        os.kill(os.getpid(), signal.SIGKILL)
+    else:
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    return lifeline
+
+
 class Reporter:
     def __init__(self, socket_name: str, last_step: int, losses: Losses) -> None:
         self._socket_name, self._last_step, self._losses = socket_name, last_step, losses
         self._loaders = watch_loaders()
         self._scheduled = 0.0
         self._begin()
+        self._lifeline = _die_with_supervisor(socket_name)
         os.register_at_fork(after_in_child=self._begin)
 
     def _begin(self) -> None:
@@ -90,6 +108,8 @@ class Reporter:
         self._unsent.append(Step(passed / 1e9, work, *parts, self._begins_epoch()))
         self._losses.end_step(count)
         if count == 1:
+            # A rank that was forked holds only its parent's lifeline.
+            self._ranks_lifeline = _die_with_supervisor(self._socket_name)
             atexit.register(self._flush)
             # A process that multiprocessing started leaves without running atexit's functions.
             if util := sys.modules.get("multiprocessing.util"):
@@ -166,7 +186,6 @@ class Reporter:
         os.kill(os.getpid(), signal.SIGKILL)
 
     def _send(self, message: channel.Message) -> None:
-        """A trial whose supervisor has been killed must not go on to train to its end."""
         with self._sending, suppress(OSError):
             if self._channel is None and (peer := channel.connect(self._socket_name)):
                 self._channel = channel.Channel(peer)

@@ -1,5 +1,5 @@
 import re
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -7,8 +7,12 @@ from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note
 from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import STEADY_THROUGHPUT
 from trimtab_core.units import parse_seconds
 from trimtab_search.algorithms import NAMES
+
+if TYPE_CHECKING:
+    from trimtab_protos.trimtab.optimizer.v1 import Experiment
 
 app = typer.Typer()
 
@@ -27,7 +31,9 @@ _ALGORITHMS = f"{NAMES[0]} (the default), {', '.join(NAMES[1:-1])} or {NAMES[-1]
     rich_help_panel="Experiments",
     context_settings={"allow_interspersed_args": False},
     epilog="Example: trimtab tune --param batch=16,32,64 --param threads=1..8 --maximize qps "
-    "--limit 'p99_ms<=50' --trials 20 --parallel 2 -- python bench.py {batch} {threads}",
+    "--limit 'p99_ms<=50' --trials 20 --parallel 2 -- python bench.py {batch} {threads}\n\n"
+    "Example: trimtab tune --param num_workers=0,2,4 --param threads=1,2 --steps 100 "
+    "-- python train.py",
 )
 def tune(
     command: Annotated[
@@ -72,6 +78,19 @@ def tune(
     early_stop: Annotated[
         bool, _option(_BUDGET, "Stop trials whose early values are poor.", None, "--early-stop")
     ] = False,
+    steps: Annotated[
+        int | None,
+        _option(
+            _MEASURING,
+            "Stop each trial of a training job after N steps, and measure steady_throughput. "
+            "Parameters may then name settings, such as num_workers.",
+            "N",
+        ),
+    ] = None,
+    unguarded: Annotated[
+        bool,
+        _option(_MEASURING, "Let such trials write the job's files for real.", None, "--unguarded"),
+    ] = False,
     repeats: Annotated[int, _option(_MEASURING, "Runs of each trial. Default: 1.", "N")] = 1,
     warmups: Annotated[int, _option(_MEASURING, "Unmeasured runs before those.", "N")] = 0,
     confirm: Annotated[
@@ -105,7 +124,9 @@ def tune(
     params = parse_assignments(param, "--param", "batch=16,32,64")
     parts = [part for text in baseline or () for part in _baseline_parts(text)]
     if not (maximize or minimize):
-        raise InvalidInputError("give --maximize METRIC or --minimize METRIC")
+        if steps is None:
+            raise InvalidInputError("give --maximize METRIC or --minimize METRIC")
+        maximize = [STEADY_THROUGHPUT]
     with connect() as client:
         started = client.tune(
             command,
@@ -136,13 +157,33 @@ def tune(
             gpus=gpus,
             oversubscribe=oversubscribe,
             cold_start=cold,
+            steps=steps,
+            unguarded=unguarded,
             wait=False,
         )
+        _tell_of_measuring(started, command)
         if detach:
             print_results([started], as_json=as_json)
             return
         note(f"started experiment {started.name}")
         follow_to_the_end(client, [started.name], as_json=as_json, stop_on_interrupt=True)
+
+
+def _tell_of_measuring(started: "Experiment", command: list[str]) -> None:
+    from trimtab._client.measured import settings_among
+    from trimtab.settings import SETTINGS
+    from trimtab_cli.trial.guard import NOT_HELD_BACK
+    from trimtab_core.trials import SUPERVISOR_MODULE
+
+    assert started.spec is not None
+    assert started.spec.command is not None
+    names = settings_among(started.spec.parameters, command)
+    if SUPERVISOR_MODULE in started.spec.command.words[:4]:
+        note(f"trials cannot hold back {'; '.join(NOT_HELD_BACK)}")
+        for name in (each for each in names if SETTINGS[each].risk):
+            note(f"{name}: {SETTINGS[name].risk}")
+    elif names:
+        note(f"to have Trimtab apply {', '.join(names)} to a training job, add --steps N")
 
 
 def _baseline_parts(text: str) -> list[str]:

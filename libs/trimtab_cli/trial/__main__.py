@@ -5,16 +5,18 @@ import json
 import os
 import pickle
 import signal
+import stat
 import statistics
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from trimtab.settings import check_settings
 from trimtab_cli.trial.plan import StoppingRule, TrialPlan, TrialResult
 from trimtab_cli.trial.supervisor import supervise
 from trimtab_core import linux
 from trimtab_core.errors import InvalidInputError
-from trimtab_core.trials import LOGGED_PREFIX, STEADY_THROUGHPUT
+from trimtab_core.trials import LOGGED_PREFIX, STEADY_STEPS, STEADY_THROUGHPUT, TRAINING_LOSS
 
 # The loss is the mean of this last share of the steps, since one batch's says little.
 _LOSS_SHARE = 0.2
@@ -25,6 +27,7 @@ def main() -> int:
     parser.add_argument("--steps", type=int, default=0)
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("--unguarded", action="store_true")
+    # With the pid of `run_trial`'s process, which sends a pickled plan and gets the result.
     parser.add_argument("--piped-from", type=int, help=argparse.SUPPRESS)
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
@@ -45,8 +48,26 @@ def main() -> int:
     if not options.command:
         parser.error("give the command after --")
     rule = StoppingRule(steps=options.steps)
-    plan = TrialPlan(options.command, values, rule, guard_files=not options.unguarded)
+    plan = TrialPlan(
+        options.command,
+        values,
+        rule,
+        cache_folder=_experiments_cache(),
+        guard_files=not options.unguarded,
+    )
     return _print(supervise(plan, lambda piece: _write(1, piece)))
+
+
+def _experiments_cache() -> str:
+    """A folder beside those of an experiment's trials, which is deleted with them."""
+    if trials_own := os.environ.get("TRIMTAB_TRIAL_DIR"):
+        beside = Path(trials_own).parent
+        # A trial that is run by hand has its folder in /tmp, where anyone could plant code.
+        with suppress(OSError):
+            if not beside.stat().st_mode & stat.S_IWOTH:
+                (beside / "compiled").mkdir(exist_ok=True)
+                return str(beside / "compiled")
+    return ""
 
 
 def _write(descriptor: int, data: bytes) -> None:
@@ -61,11 +82,11 @@ def _print(result: TrialResult) -> int:
         return result.exit_code or 1
     metrics = {
         STEADY_THROUGHPUT: found.work_per_second or found.steps_per_second,
-        "steady_steps_per_second": found.steps_per_second,
+        STEADY_STEPS: found.steps_per_second,
     }
     if losses := list(result.losses.values()):
         last = losses[-max(1, round(_LOSS_SHARE * len(losses))) :]
-        metrics["training_loss"] = statistics.mean(last)
+        metrics[TRAINING_LOSS] = statistics.mean(last)
     notes = "".join(f"trimtab: {note}\n" for note in found.notes)
     print(f"\n{notes}{LOGGED_PREFIX}{json.dumps(metrics)}", flush=True)
     return 0

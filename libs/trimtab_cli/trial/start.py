@@ -10,9 +10,7 @@ from contextlib import suppress
 from trimtab.settings import check_settings
 from trimtab_cli.trial.plan import TrialPlan, TrialResult
 from trimtab_core.errors import InvalidInputError, UnavailableError
-
-# In this mode the supervisor reads a pickled plan, and writes a pickled result.
-PIPED_FLAG = "--piped-from"
+from trimtab_core.trials import SUPERVISOR_MODULE
 
 
 async def run_trial(
@@ -25,7 +23,7 @@ async def run_trial(
     pipe = asyncio.subprocess.PIPE
     # It has a session of its own, so that Ctrl-C never reaches a job that would save on it.
     supervisor = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", __package__, PIPED_FLAG, str(os.getpid())),
+        *(sys.executable, "-P", "-m", SUPERVISOR_MODULE, "--piped-from", str(os.getpid())),
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
