@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab_core import proc
+from trimtab_core.cgroups import cgroup_files
 
 _KILLS = re.compile(rb"^oom_kill (\d+)$", re.MULTILINE)
 _VICTIM = re.compile(
     rb"Killed process (\d+) \(.{0,64}\) total-vm:\d+kB, anon-rss:(\d+)kB, file-rss:(\d+)kB, "
     rb"shmem-rss:(\d+)kB"
 )
-_CGROUPS = Path("/sys/fs/cgroup")
 # The kernel's log has the pids of this namespace, whose number is fixed.
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 _RECORD_BYTES = 8192
@@ -84,24 +84,6 @@ class OomKills:
         has_workers = any(process.parent != self._root for process in lost) or not lost
         grew_unseen = unseen_mark > 2 * max((each.peak_resident_bytes for each in lost), default=0)
         return (has_workers or grew_unseen) and peak_bytes > _LIONS_SHARE * memory_limit()
-
-
-def cgroup_files(v1_name: str, v2_name: str) -> list[Path]:
-    """A file of our memory cgroup and of each of its ancestors, innermost first."""
-    for line in os.fsdecode(proc.read("/proc/self/cgroup")).splitlines():
-        _, controllers, path = line.split(":", 2)
-        if "memory" in controllers.split(","):
-            root, name = _CGROUPS / "memory", v1_name
-        elif not controllers:
-            root, name = _CGROUPS, v2_name
-        else:
-            continue
-        # A container may see its own cgroup at the root, whatever the path says.
-        own = Path(path.lstrip("/"))
-        files = [root / folder / name for folder in (own, *own.parents)]
-        if found := [file for file in files if os.access(file, os.R_OK)]:
-            return found
-    return []
 
 
 def _cgroup_kills() -> int | None:
