@@ -1,6 +1,8 @@
 """What a launcher sees of real processes from outside."""
 
+import os
 import socket
+import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +14,9 @@ from tests.support.waiting import wait_for
 from trimtab_cli.launch.hangs import processes
 from trimtab_cli.launch.hangs.loops import loop_at
 from trimtab_cli.launch.hangs.node import Node
+from trimtab_cli.launch.hangs.ranks import Position
 from trimtab_cli.launch.hangs.stacks import UnreadableError
+from trimtab_core import proc
 from trimtab_protos.trimtab.collector.v1 import ThreadState
 
 STUCK = Path(__file__).with_name("stuck.py")
@@ -92,6 +96,24 @@ def test_a_wait_for_requests_or_for_a_person_is_no_standstill(case):
 
     with watching(case) as node:
         assert wait_for(stays_excused)
+
+
+@pytest.mark.slow
+def test_a_job_that_has_made_steps_may_wait_for_a_terminal_but_not_for_a_pipe():
+    def is_still(stdin):
+        with Shell().spawn("sh", "-c", f"{sys.executable} {STUCK} ask; exit", stdin=stdin) as shell:
+            assert shell.stdout.readline() == "ready\n"
+            (pid,) = proc.descendants(shell.pid)
+            wait_for(lambda: processes.read_process(pid, {}).main.reads_input)
+            node = Node(shell.pid)
+            return any(node.look({pid: Position(0, 1, has_stepped=True)}) for _ in range(4))
+
+    ours, terminal = os.openpty()
+    try:
+        assert (is_still(terminal), is_still(subprocess.PIPE)) == (False, True)
+    finally:
+        os.close(ours)
+        os.close(terminal)
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def line_with(text, launcher):
 
 def test_a_hang_is_told_with_its_line_and_withdrawn_when_it_ends(stack, name, tmp_path):
     with launched(stack, name, "poll_and_ask", tmp_path / "go") as launcher:
-        assert "in poll_and_ask (stuck.py:" in line_with("The job hangs", launcher)
+        assert "The job hangs" in line_with("in poll_and_ask (stuck.py:", launcher)
         (finding,) = stack.json("diagnose", name)["findings"]
         assert (finding["cause"], finding["where"][0]["function"]) == ("hang", "poll_and_ask")
         assert finding["hosts"]

@@ -37,14 +37,16 @@ def is_idle_by_design(rank: Rank) -> bool:
     if any(each.state == "t" or places.is_in_a_debugger(each.stack) for each in threads):
         return True
     main = process.main
-    if main.reads_input or places.serves(main.stack) or places.captures_a_trace(main.stack):
+    if main.reads_a_terminal or places.serves(main.stack) or places.captures_a_trace(main.stack):
         return True
     # A process group listens too, for its peers.
     is_distributed = any(t.name.startswith(("pt_gloo", "pt_nccl", "pt_tcp")) for t in threads)
     if rank.has_stepped or is_distributed or places.peer_wait(process.main.stack):
         return False
-    return any(each.is_listening for each in process.sockets.values()) or any(
-        places.serves(each.stack) for each in process.threads
+    return (
+        main.reads_input
+        or any(each.is_listening for each in process.sockets.values())
+        or any(places.serves(each.stack) for each in process.threads)
     )
 
 

@@ -37,6 +37,7 @@ class Thread:
     io_bytes: int = 0
     wakings: int = 0
     reads_input: bool = False
+    reads_a_terminal: bool = False
     # Set if it does nothing but sleep. 0 if the end of the sleep is not known.
     wakes_in_seconds: float | None = None
     stack: Stack = field(default_factory=Stack)
@@ -114,6 +115,8 @@ def _thread(pid: int, tid: int, stack: Stack) -> Thread | None:
         return None
     wakings = _WAKINGS.search(proc.read(f"{folder}/status"))
     call, arguments = _system_call(folder) if stack.frames else ("", [])
+    descriptor = _being_read(call, arguments)
+    file = "" if descriptor is None else _link(Path(f"/proc/{pid}/fd/{descriptor}"))
     return Thread(
         tid,
         name,
@@ -123,7 +126,8 @@ def _thread(pid: int, tid: int, stack: Stack) -> Thread | None:
         page_faults=int(fields[7]),
         io_bytes=sum(map(int, _MOVED.findall(proc.read(f"{folder}/io")))),
         wakings=int(wakings[1]) if wakings else 0,
-        reads_input=_reads_input(pid, call, arguments),
+        reads_input=descriptor == 0,
+        reads_a_terminal=file.startswith(("/dev/tty", "/dev/pts/")),
         wakes_in_seconds=_wakes_in(pid, call, arguments),
         stack=stack,
     )
@@ -135,12 +139,11 @@ def _system_call(folder: str) -> tuple[str, list[int]]:
     return name, [int(each, 16) for each in arguments]
 
 
-def _reads_input(pid: int, call: str, arguments: Sequence[int]) -> bool:
+def _being_read(call: str, arguments: Sequence[int]) -> int | None:
     if call == "read":
-        file = _link(Path(f"/proc/{pid}/fd/{arguments[0]}"))
-        return arguments[0] == 0 or file.startswith(("/dev/tty", "/dev/pts/"))
+        return arguments[0]
     # GNU readline selects on standard input alone.
-    return call == "select" and arguments[0] == 1
+    return 0 if call == "select" and arguments[0] == 1 else None
 
 
 def _wakes_in(pid: int, call: str, arguments: Sequence[int]) -> float | None:

@@ -16,7 +16,7 @@ from trimtab_core.frames import PYTHON, Frame
 OURS = "trimtab"
 _SECONDS = 10.0
 # A read may fail if the process changes meanwhile, or has a variable that py-spy cannot show.
-_TRIES = (["--locals"], ["--locals"], [], [])
+_TRIES = (("--locals",), ("--locals",), (), ())
 _MAX_TEXT = 300
 _RANK_VARIABLES = ("rank", "world_size", "i")
 
@@ -92,8 +92,8 @@ def _stack(thread: dict[str, Any]) -> Stack:
             main_package = library if library != PYTHON else None
         library = "" if library == main_package else library
         values = {one["name"]: one["repr"] or "" for one in each["locals"] or ()}
-        if file.endswith("/threading.py"):
-            objects |= {function: v["addr"] for v in each["locals"] or () if v["name"] == "self"}
+        if file.endswith("/threading.py") and "self" in values:
+            objects[function] = next(one["addr"] for one in each["locals"] if one["name"] == "self")
         frames.append(Frame(function, file, each["line"], library, name))
         variables.append(None if library else tuple(values.values()))
         numbers.append({n: int(values[n]) for n in _RANK_VARIABLES if _is_rank(values.get(n, ""))})

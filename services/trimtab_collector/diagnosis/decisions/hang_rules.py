@@ -15,6 +15,7 @@ from trimtab_collector.diagnosis.decisions.sightings import (
     Scene,
     Sighting,
     is_out_of_sight,
+    is_silent,
     scene_of,
 )
 from trimtab_collector.diagnosis.decisions.state import RunDiagnoses
@@ -30,6 +31,7 @@ _KILL_IN_DOUBT = 20
 
 _STEPS_BEFORE_A_HANG = 10
 _FEWEST_STEPS_BEFORE_A_HANG = 3
+_NOTICING_SECONDS = 30.0
 # By then each probe has sent its dumps.
 _SECONDS_BEFORE_A_KILL = 12.0
 # A job that is being killed moves too, so movement without a step must last this long.
@@ -76,7 +78,10 @@ def look_for_hang(
         return Look()
     scene = scene_of(ranks, launchers, now)
     if scene is None:
-        return Look(is_moving=True)
+        # The probes notice a standstill some seconds before the launchers do.
+        stalls = [rank.stall for rank in ranks if rank.stall and not is_silent(rank, now)]
+        is_still = all(each.seconds / 2 < each.still_seconds < _NOTICING_SECONDS for each in stalls)
+        return Look(is_moving=True, is_still=bool(stalls) and is_still)
     step_seconds = state.pace.current or max(
         (rank.stepping_seconds / rank.steps for rank in ranks if rank.steps), default=0.0
     )
