@@ -86,6 +86,13 @@ def test_a_change_that_a_later_one_makes_needless_is_dropped():
     assert reasons(searched)["gc_freeze=true"] == "the rest do as well without it"
 
 
+def test_changes_that_there_was_no_time_to_leave_out_are_named():
+    job = Job(collecting=0.02, debugging=3)
+    result = search(job, unrest=0, timeout_seconds=60).result
+    assert len(result.changes) == 2
+    assert result.notes[-1].endswith("does as well without debug_modes.")
+
+
 def test_workers_that_help_only_with_fewer_threads_are_found():
     class Crowded(Job):
         def step_seconds(self, changes):
@@ -104,6 +111,13 @@ def test_time_is_held_back_for_the_proof():
     searched = search(replace(SLOW_STORE, debugging=2), unrest=0.2, timeout_seconds=70)
     assert searched.result.speedup > 1.5
     assert "there was no time to try it" in reasons(searched).values()
+
+
+def test_a_run_that_is_cut_off_for_lack_of_time_is_not_called_a_hang():
+    job = Job(debugging=3, mishap=lambda changes: "num_workers" in changes and "hang")
+    searched = search(job, unrest=0, timeout_seconds=60)
+    assert any("num_workers" in order.values for order in searched.orders)
+    assert reasons(searched)["num_workers=2"] == "there was no time to try it"
 
 
 def test_too_little_time_is_not_called_nothing_helps():

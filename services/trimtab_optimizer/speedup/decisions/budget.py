@@ -37,10 +37,6 @@ class Budget:
         return self.total - _CLOSING_SECONDS - (self.runs[-1].ended_at if self.runs else 0)
 
     @property
-    def is_spent(self) -> bool:
-        return self.left < _OVERHEAD_SECONDS
-
-    @property
     def window(self) -> float:
         """For how many seconds the first run is measured."""
         shortest, longest = _WINDOW_SECONDS
@@ -50,6 +46,9 @@ class Budget:
     def least_total(self) -> float:
         """The time in which a few settings could be tried and one be proved."""
         return _FEWEST_RUNS * self.seconds_for({}) * _MARGIN
+
+    def is_spent_at(self, run: Run) -> bool:
+        return run.ended_at >= self.total - _CLOSING_SECONDS
 
     def at_most(self, seconds: float) -> float:
         """A run's time limit. It is never 0, which would mean none."""

@@ -79,8 +79,10 @@ def _in_order(
             yield Candidate({name: value}, is_likely=not place)
     if THREADS in settings and WORKERS in cures and WORKERS not in best:
         # Workers may find no core free until the model's threads leave them one.
-        fewest = min(settings[THREADS].candidates, key=lambda count: (len(count), count))
-        yield Candidate({WORKERS: settings[WORKERS].candidates[0], THREADS: fewest})
+        threads = settings[THREADS]
+        fewest = min([threads.value, *threads.candidates], key=lambda count: (len(count), count))
+        if fewest != threads.value:
+            yield Candidate({WORKERS: settings[WORKERS].candidates[0], THREADS: fewest})
     causes = {each.cause for each in findings}
     rest = [each for each in settings.values() if each.name not in best or each.name == THREADS]
     rest.sort(key=lambda each: not causes.intersection(each.causes))

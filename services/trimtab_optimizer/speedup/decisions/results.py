@@ -25,12 +25,15 @@ class Record:
     rejections: list[api.Rejection] = field(default_factory=list)
     # What there was no time for.
     untried: list[Changes] = field(default_factory=list)
+    # The winner's settings that there was no time to try leaving out.
+    unchecked: list[str] = field(default_factory=list)
     # The experiment whose lesson was tried first.
     started_from: str = ""
 
     def failure_of(self, changes: Changes) -> Ending | None:
         """One failure counts against a change. The baseline has run before, and is spared one."""
-        failures = [run.failure for run in self.runs if run.changes == changes and run.failure]
+        own = [run for run in self.runs if run.changes == changes and not run.was_cut_off]
+        failures = [run.failure for run in own if run.failure]
         return failures[-1] if len(failures) > (0 if changes else 1) else None
 
     def reject(self, changes: Changes, reason: str) -> None:
@@ -76,15 +79,25 @@ def conclude(record: Record, winner: Changes, proof: Proof, least_seconds: float
             message = f"nothing was proved in the time; give a --timeout of {advice} or more"
         elif not record.rejections:
             message = "no setting applies to this job"
-    result.unit, result.notes = survey.seen.unit, last.seen.notes
+    result.unit, result.notes = survey.seen.unit, list(last.seen.notes)
+    if result.changes and record.unchecked:
+        names = " or ".join(record.unchecked)
+        result.notes.append(f"There was no time to see whether it does as well without {names}.")
     result.causes, result.started_from = causes_in(survey.seen), record.started_from
     result.findings = [f for f in last.seen.findings if f.cause != CauseName.HOST_CONTENTION]
     result.rejections = [
         *record.rejections,
-        *(api.Rejection(each.name, each.refusal) for each in survey.seen.settings if each.refusal),
+        *_refusals(survey.seen),
         *(api.Rejection(describe(each), "there was no time to try it") for each in record.untried),
     ]
     return Conclusion(Ending(State.SUCCEEDED, reason, message), result)
+
+
+def _refusals(seen: api.Observations) -> list[api.Rejection]:
+    """Only of the settings that a finding or the user has asked for."""
+    cures = {cure.setting for finding in seen.findings for cure in finding.cures}
+    wanted = (each for each in seen.settings if each.risk or each.name in cures)
+    return [api.Rejection(each.name, each.refusal) for each in wanted if each.refusal]
 
 
 def _figures(proof: Proof) -> str:

@@ -27,6 +27,8 @@ class Run:
     loss: float | None = None
     memory_bytes: int = 0
     seen: Observations = field(default_factory=Observations)
+    # Whether it failed only for lack of time, which says nothing against its changes.
+    was_cut_off: bool = False
 
 
 class Conclusion(NamedTuple):

@@ -96,6 +96,8 @@ class _Search:
             yield from self._after_failure(added, failure)
         elif self._succeeded(whole):
             self._record.reject_as_no_gain(added, estimate(self._runs, whole, self._best).gain)
+        else:
+            self._record.untried.append(added)
 
     def _after_failure(self, added: Changes, failure: Ending) -> Course[None]:
         """Finds which of several changes is at fault, or a count that needs less memory."""
@@ -116,9 +118,13 @@ class _Search:
     def _cut_down(self) -> Course[None]:
         """Drops each change without which the rest do as well."""
         cures = {cure.setting for run in self._runs for f in run.seen.findings for cure in f.cures}
-        for name in list(self._best):
+        # The latest first, and the cures last, in case the time runs out.
+        for name in reversed(sorted(self._best, key=lambda name: name not in cures)):  # noqa: C413
             rest = {other: value for other, value in self._best.items() if other != name}
-            if not rest or not (self._succeeded(rest) or self._has_time_for(rest)):
+            if not rest:
+                return
+            if not (self._succeeded(rest) or self._has_time_for(rest)):
+                self._record.unchecked.append(name)
                 continue
             is_needed = yield from self._beats(self._best, rest, is_likely=name in cures)
             if not is_needed and self._succeeded(rest) and not self._failure_of(rest):
@@ -161,37 +167,41 @@ class _Search:
                 measure_steps=steps,
                 give_up_below=_HOPELESS * to_beat.throughput if is_new else 0,
                 diagnose=is_new,
-            )
+            ),
+            hung_after=limit,
         )
 
     def _prove(self) -> Course[Proof]:
         proof, winner, budget = Proof(), self._best, self._budget
         steps = min(self._steps_for(winner), 2 * self._runs[0].steps)
-        while winner and not proof.is_settled and budget.allows_pair(winner):
+        if not winner or self._failure_of(winner):
+            return proof
+        while not proof.is_settled and budget.allows_pair(winner):
             # They take turns to go first, so that a machine that drifts favours neither.
             for changes in ({}, winner) if proof.pairs % 2 == 0 else (winner, {}):
+                limit = budget.hung_after(changes, steps)
                 run = yield from self._run(
                     RunOrder(
                         stage=Stage.FINAL,
                         values=dict(changes),
-                        timeout_seconds=budget.at_most(budget.hung_after(changes, steps)),
+                        timeout_seconds=budget.at_most(limit),
                         measure_steps=steps,
                         diagnose=not proof.pairs and bool(changes),
-                    )
+                    ),
+                    hung_after=limit,
                 )
-                if run.failure and budget.is_spent:
-                    # That the time ran out says nothing against the run.
-                    self._runs.pop()
-                    return proof
-                if self._failure_of(changes):
+                if run.was_cut_off or self._failure_of(changes):
                     return proof
             baseline, changed = sorted(self._runs[-2:], key=lambda run: len(run.changes))
             if not baseline.failure:
                 proof = proof.with_pair(baseline, changed)
         return proof
 
-    def _run(self, order: RunOrder) -> Course[Run]:
+    def _run(self, order: RunOrder, *, hung_after: float) -> Course[Run]:
         run = yield order
+        if run.failure and run.failure.reason == Reason.DEADLINE_EXCEEDED:
+            is_hurried = order.timeout_seconds < hung_after or self._budget.is_spent_at(run)
+            run = replace(run, was_cut_off=is_hurried)
         limit, usual = self._speedup.memory_limit_bytes, self._runs[0].memory_bytes
         if run.changes and not fits(run.memory_bytes, usual, limit):
             message = (

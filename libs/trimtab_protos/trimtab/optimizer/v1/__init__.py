@@ -2843,7 +2843,7 @@ class SpeedupResult(betterproto2.Message):
 
     notes: "list[str]" = betterproto2.field(11, betterproto2.TYPE_STRING, repeated=True)
     """
-    What the throughput could not count, a sentence each.
+    What could not be counted or checked, a sentence each.
     """
 
     started_from: "str" = betterproto2.field(12, betterproto2.TYPE_STRING)
