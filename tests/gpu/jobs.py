@@ -12,6 +12,7 @@ from torch.distributed.fsdp import fully_shard
 
 ON_GPU = os.environ.get("TEST_DEVICE") != "cpu"
 RANK = int(os.environ.get("RANK", "0"))
+PARENT = os.getppid()
 DEVICE = torch.device("cuda", RANK) if ON_GPU else torch.device("cpu")
 # Layers of this width keep any GPU busy for far longer than their launch takes.
 WIDE = 4096 if ON_GPU else 128
@@ -33,12 +34,14 @@ def trainer(width=WIDE, layers=4, wrap=lambda model: model):
     return step
 
 
-def forever(step):
+def until_stopped(step):
     step()
     if not RANK:
         print("ready", flush=True)
-    while True:
+    # The script that forks the ranks passes no signal on, so each ends once that has gone.
+    while os.getppid() == PARENT:
         step()
+    os._exit(0)
 
 
 def join():
@@ -48,7 +51,7 @@ def join():
 
 
 def healthy():
-    forever(trainer())
+    until_stopped(trainer())
 
 
 def timed():
@@ -60,11 +63,11 @@ def timed():
         step().item()
         seconds.append(time.perf_counter() - began)
     print(json.dumps(sorted(seconds)[10]), flush=True)
-    forever(lambda: step().item())
+    until_stopped(lambda: step().item())
 
 
 def starved():
-    forever(trainer(width=8, layers=100))
+    until_stopped(trainer(width=8, layers=100))
 
 
 def only_pins_memory():
@@ -76,7 +79,7 @@ def only_pins_memory():
         (model(torch.ones(512, 512)).mean() * pinned[0]).backward()
         optimizer.step()
 
-    forever(step)
+    until_stopped(step)
 
 
 def graphed():
@@ -94,7 +97,7 @@ def graphed():
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    forever(graph.replay)
+    until_stopped(graph.replay)
 
 
 def allocate_too_much():
@@ -114,7 +117,7 @@ def leaking():
         kept.append(torch.ones(2**20, dtype=torch.uint8, device=DEVICE))
         time.sleep(0.1)
 
-    forever(step_and_keep)
+    until_stopped(step_and_keep)
 
 
 def collectives():
@@ -133,7 +136,7 @@ def collectives():
         batch.wait()
         assert parts[0].mean().item() == 1
 
-    forever(step_and_exchange)
+    until_stopped(step_and_exchange)
 
 
 def sharded():
@@ -144,7 +147,7 @@ def sharded():
         return model
 
     join()
-    forever(trainer(wrap=shard))
+    until_stopped(trainer(wrap=shard))
 
 
 def wait_for_a_file():
