@@ -117,7 +117,7 @@ class DataState:
         elif isinstance(value, (type, types.ModuleType)):
             for each in filter(_is_the_users, getattr(value, "__mro__", [value])):
                 owner = f"class {each.__name__}" if isinstance(each, type) else each.__name__
-                self._unnamed += ((owner, *item) for item in vars(each).items())
+                self._unnamed += ((owner, name, item) for name, item in vars(each).items())
         elif _is_the_users(type(value)) or type(value).__module__ in _HOLDERS:
             self._queue.append((path, type(value), True))
             self._visit_attributes(path, value)

@@ -27,7 +27,7 @@ def install(handle: Handle) -> None:
             return
         refusal, reorders = rehearse(loader, 2 if handle.wanted is None else wanted)
         if not had and multiprocessing.get_start_method(allow_none=True) not in (None, _FORKED):
-            known.site = known.site._replace(via=known.site.via.replace("torch", _FORKED))
+            known.site = known.site._replace(via=known.site.via or _FORKED)
         known.report(handle, had, refusal, effect=None if reorders else Effect.NOTHING)
         if not refusal:
             _Watch(handle, loader, known)

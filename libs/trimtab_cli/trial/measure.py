@@ -58,6 +58,8 @@ def throughput(steps: Sequence[Step], rhythm: Rhythm) -> Throughput | None:
 
 
 def is_enough(rule: StoppingRule, steps: Sequence[Step], rhythm: Rhythm) -> bool:
+    if rule.steps and not rule.give_up_below:
+        return False
     found = throughput(steps, rhythm)
     if found is None:
         return False

@@ -84,6 +84,7 @@ class TrialResult:
     settings: Mapping[str, Observation] = field(default_factory=dict)
     # Of the whole process tree.
     peak_memory_bytes: int = 0
+    # Of the fullest GPU.
     peak_gpu_memory_bytes: int = 0
     # The training loss by the count of steps, from 1. It is empty if no loss was seen.
     losses: Mapping[int, float] = field(default_factory=dict)

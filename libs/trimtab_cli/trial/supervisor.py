@@ -146,7 +146,7 @@ class _Supervisor:
         run, rule, leader = self._run, self._plan.stop, self._reports.leader
         reading = self._tree.read()
         run.peak_memory_bytes = max(run.peak_memory_bytes, reading.memory_bytes)
-        on_gpus = sum(gpu.memory_bytes for gpu in read_gpus(self._tree.pids))
+        on_gpus = max((gpu.memory_bytes for gpu in read_gpus(self._tree.pids)), default=0)
         run.peak_gpu_memory_bytes = max(run.peak_gpu_memory_bytes, on_gpus)
         if 0 < self._plan.memory_limit_bytes < reading.certain_memory_bytes:
             return Ending.OUT_OF_MEMORY
