@@ -25,13 +25,24 @@ def install(handle: Handle) -> None:
                 continue
             handle.report(False, site)
             if handle.wanted == "true":
-                # In place, so that the names in the model's checkpoints stay as they are.
-                model.compile()
+                _compile_in_place(model)
         models.clear()
 
     watch_trainers()
     around_models(note, only_at_first=True)
     after_first_step(compile_models)
+
+
+def _compile_in_place(model: Any) -> None:
+    """The script keeps its own object, so the names in its checkpoints stay as they are.
+
+    `model.compile()` would do, but it skips PyTorch's own classes, such as Sequential.
+    """
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return model._call_impl(*args, **kwargs)
+
+    model._compiled_call_impl = sys.modules["torch"].compile(call)
 
 
 def _is_compiled(module: Any) -> bool:
@@ -41,7 +52,7 @@ def _is_compiled(module: Any) -> bool:
 def edit(value: str, seen: Observation) -> str:
     if seen.via == "transformers":
         return "Pass torch_compile=True to TrainingArguments."
-    return "Call model.compile() before training."
+    return "Train torch.compile(model) in place of the model."
 
 
 SETTING = Setting(
