@@ -162,13 +162,14 @@ def _covariances(ledger: Ledger, drifts: Floats, machine: Reading) -> Floats:
     work = min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio)))
     uneven = np.sqrt(_UNEVEN**2 + (_UNEVEN_WITH_SPEED * speeds) ** 2 + crowding**2 + work**2)
     alone = np.eye(len(waits))
-    return (
+    covariances: Floats = (
         new.covariance
         + old.covariance * _outer(factors)
         + _outer(uneven * sizes) * (alone + (ledger.phase_of[:, None] == ledger.phase_of)) / 2
         + _outer(_UNEVEN_IN_PYTHON * speeds * sizes * ledger.interpreted)
         + alone * (_GRAIN * new.seconds.sum()) ** 2
     )
+    return covariances
 
 
 def _factors(slowdown: float, machine: Reading | None) -> tuple[Floats, Floats]:
