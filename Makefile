@@ -97,6 +97,8 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.diff
+	$(BIN)/python -m benchmarks.failures
+	$(BIN)/python -m benchmarks.speedup
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.ingest
 	$(BIN)/python -m benchmarks.brain
