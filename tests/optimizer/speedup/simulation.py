@@ -63,7 +63,7 @@ class Job:
         ]
         loader = Place(file="train.py", line=7)
         settings = [
-            SettingSeen("num_workers", "0", loader, ["2", "4", "8"], ["data_loader"]),
+            SettingSeen("num_workers", "0", loader, ["2", "4", "8", "1"], ["data_loader"]),
             SettingSeen("threads", "2", None, ["1"], ["data_loader"]),
             SettingSeen("gc_freeze", "false", None, ["true"], ["garbage_collection"]),
             SettingSeen("gc_threshold", "700", None, ["50000"], ["garbage_collection"]),

@@ -93,6 +93,12 @@ def test_changes_that_there_was_no_time_to_leave_out_are_named():
     assert result.notes[-1].endswith("does as well without debug_modes.")
 
 
+def test_a_count_that_has_helped_is_only_taken_further():
+    searched = search(Job(loading=0.5), unrest=0)
+    counts = [int(each["num_workers"]) for each in tried(searched) if "num_workers" in each]
+    assert list(dict.fromkeys(counts)) == [2, 4, 8]
+
+
 def test_workers_that_help_only_with_fewer_threads_are_found():
     class Crowded(Job):
         def step_seconds(self, changes):

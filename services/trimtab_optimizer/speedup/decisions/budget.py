@@ -14,7 +14,7 @@ _WINDOW_SHARE, _WINDOW_SECONDS = 1 / 60, (1.0, 30.0)
 _PROOF_SHARE, _PROOF_PAIRS = 0.45, 5
 # For the steps between two runs, and for the result to reach the user.
 _OVERHEAD_SECONDS = 0.3
-_CLOSING_SECONDS = 2.0
+_CLOSING_SECONDS, _CLOSING_SHARE = 2.0, 0.025
 _MARGIN = 1.15
 # A run that takes this many times as long as it should, and these seconds more, has hung.
 _HUNG_TIMES, _HUNG_SECONDS = 3, 10
@@ -34,7 +34,7 @@ class Budget:
 
     @property
     def left(self) -> float:
-        return self.total - _CLOSING_SECONDS - (self.runs[-1].ended_at if self.runs else 0)
+        return self._last_moment - (self.runs[-1].ended_at if self.runs else 0)
 
     @property
     def window(self) -> float:
@@ -47,8 +47,12 @@ class Budget:
         """The time in which a few settings could be tried and one be proved."""
         return _FEWEST_RUNS * self.seconds_for({}) * _MARGIN
 
+    @property
+    def _last_moment(self) -> float:
+        return self.total - max(_CLOSING_SECONDS, _CLOSING_SHARE * self.total)
+
     def is_spent_at(self, run: Run) -> bool:
-        return run.ended_at >= self.total - _CLOSING_SECONDS
+        return run.ended_at >= self._last_moment
 
     def at_most(self, seconds: float) -> float:
         """A run's time limit. It is never 0, which would mean none."""

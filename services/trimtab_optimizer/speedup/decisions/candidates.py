@@ -18,7 +18,7 @@ _MINOR = (
     "pin_memory",
     "prefetch_factor",
 )
-# A cure is given up when this many of its values in a row have not helped.
+# The first cure is given up when this many of its values have not helped, and others after one.
 _MOST_MISSES = 2
 
 
@@ -72,10 +72,9 @@ def _in_order(
 ) -> Iterator[Candidate]:
     cures = [cure.setting for each in findings for cure in each.cures if cure.setting in settings]
     for name in cures:
-        values = settings[name].candidates
-        # Once a value has been taken, the search goes on from there.
-        start = values.index(best[name]) + 1 if best.get(name) in values else 0
-        for place, value in enumerate(values[start : start + _MOST_MISSES]):
+        values = _beyond(settings[name], best.get(name))
+        is_main_hope = name == cures[0] and name not in best
+        for place, value in enumerate(values[: _MOST_MISSES if is_main_hope else 1]):
             yield Candidate({name: value}, is_likely=not place)
     if THREADS in settings and WORKERS in cures and WORKERS not in best:
         # Workers may find no core free until the model's threads leave them one.
@@ -97,3 +96,12 @@ def _in_order(
         for value in setting.candidates if is_thorough else setting.candidates[:1]:
             yield Candidate({setting.name: value})
     yield Candidate(minor)
+
+
+def _beyond(setting: SettingSeen, taken: str | None) -> Sequence[str]:
+    """Once a count has been taken, the search goes on in the same direction."""
+    values = [value for value in setting.candidates if value != taken]
+    if taken is None or not all(each.isdecimal() for each in (taken, setting.value, *values)):
+        return values
+    step = int(taken) - int(setting.value)
+    return [value for value in values if (int(value) - int(taken)) * step > 0]
