@@ -1,16 +1,13 @@
 """A trial leaves the user's files as they were, and no process behind, however it ends."""
 
 import json
-import os
-import signal
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.settings.jobs import LOOP, script, snapshot, trial
+from tests.settings.jobs import LOOP, SUPERVISOR, killed_halfway, script, snapshot, trial
 from tests.support.waiting import wait_for
 from trimtab_cli.trial import guard
 from trimtab_cli.trial.plan import Ending
@@ -47,7 +44,6 @@ NO_NAMESPACES = [
     'echo 0 > /proc/sys/user/max_user_namespaces; echo 0 > /proc/sys/user/max_mnt_namespaces; exec "$@"',  # noqa: E501
     "sh",
 ]
-SUPERVISOR = [sys.executable, "-m", "trimtab_cli.trial"]
 
 
 @pytest.fixture(scope="module")
@@ -87,8 +83,8 @@ def test_a_trial_reads_back_its_writes_and_the_next_one_sees_none(folders):
 
 @pytest.mark.parametrize("limit", [UNPRIVILEGED, NO_NAMESPACES], ids=["unprivileged", "landlock"])
 def test_files_are_guarded_where_the_kernel_allows_less(folders, limit):
-    outside = list(map(str, folders[1:])) if limit is UNPRIVILEGED else []
-    command = [*script(WRITES, ELSEWHERE, LOOP), *outside]
+    absolute = folders if limit is UNPRIVILEGED else folders[:1]
+    command = [*script(WRITES, ELSEWHERE, LOOP), *map(str, absolute)]
     before = snapshot(*folders)
     ran = subprocess.run([*limit, *SUPERVISOR, "--steps=8", "--", *command], capture_output=True)
     if b"Landlock is missing" not in ran.stdout:
@@ -107,21 +103,25 @@ def test_without_namespaces_a_write_outside_the_working_directory_fails(folders)
 
 @pytest.mark.parametrize("victim", ["supervisor", "job"])
 def test_a_trial_that_is_killed_halfway_leaves_nothing(folders, victim):
-    ready = 'import os; print("ready", os.getpid(), os.environ["TRIMTAB_MEASURED"], flush=True)'
+    ready = 'print(os.environ["TRIMTAB_MEASURED"] + "\\nhalfway", os.getpid(), flush=True)'
     job = script(WRITES, ELSEWHERE, ready, LOOP)
     # As under torchrun, the rank is in a session of its own, beneath a launcher.
     command = ["sh", "-c", 'setsid "$@"; exit $?', "sh", *job, *map(str, folders[1:])]
     before = snapshot(*folders)
-    words = [*SUPERVISOR, "--steps=1000000", "--", *command]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as supervisor:
-        _, rank, plan = supervisor.stdout.readline().split(maxsplit=2)
-        os.kill(supervisor.pid if victim == "supervisor" else int(rank), signal.SIGKILL)
-        supervisor.wait()
-    wait_for(lambda: not proc.is_resident(int(rank)))
+    plan = killed_halfway(command, victim)
     assert snapshot(*folders) == before
     scratch = Path(json.loads(plan)["folder"]).parent
     with guard.scratch_folder():
         wait_for(lambda: not scratch.exists())
+
+
+def test_a_job_that_keeps_the_probe_out_is_ended_at_once_and_its_helper_is_not(folders):
+    python, helper = script("import time; time.sleep(10**6)", name="helper.py")
+    result = trial(["sh", "-c", 'PYTHONPATH=src "$@"; exit', "sh", python, helper])
+    assert "the command replaced PYTHONPATH" in result.problem
+    script("import time; time.sleep(1)", name=helper)
+    start = f"import subprocess; subprocess.run({[python, '-I', helper]})"
+    assert trial(script(start, LOOP)).throughput
 
 
 def test_a_stopped_trial_runs_no_final_save_and_leaves_no_daemon(folders):

@@ -74,7 +74,6 @@ SETTING = Setting(
     install=install,
     propose=propose,
     edit=edit,
-    needs_finding=False,
     variables=lambda value, present: {
         _HAD_VARIABLE: _in_use(present),
         **_variables(value, present),

@@ -41,5 +41,4 @@ SETTING = Setting(
     ),
     effect=Effect.RISK,
     risk="Another batch size changes what the model learns, and may need another learning rate.",
-    needs_finding=False,
 )

@@ -35,5 +35,4 @@ SETTING = Setting(
         seen, "DistributedDataParallel", f"bucket_cap_mb={value}", f"ddp_bucket_cap_mb={value}"
     ),
     effect=Effect.ROUNDING,
-    needs_finding=False,
 )

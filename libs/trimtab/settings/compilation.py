@@ -66,5 +66,4 @@ SETTING = Setting(
     effect=Effect.RISK,
     risk="Compiling adds to the start-up, happens again for new shapes, rounds differently, and "
     "draws other random numbers.",
-    needs_finding=False,
 )

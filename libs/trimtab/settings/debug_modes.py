@@ -135,5 +135,4 @@ SETTING = Setting(
     propose=lambda had, machine: ["off"],
     edit=lambda value, seen: f"Remove what turns on {seen.via or 'the debug mode'}.",
     effect=Effect.ROUNDING,
-    needs_finding=False,
 )

@@ -35,5 +35,4 @@ SETTING = Setting(
     effect=Effect.RISK,
     risk="The job fails or hangs in the first step that leaves a parameter unused, which may come "
     "long after a trial's end.",
-    needs_finding=False,
 )

@@ -49,5 +49,4 @@ SETTING = Setting(
     ),
     effect=Effect.RISK,
     risk="A fused update rounds differently, and fails on sparse gradients and complex parameters.",
-    needs_finding=False,
 )

@@ -69,5 +69,4 @@ SETTING = Setting(
     edit=edit,
     effect=Effect.RISK,
     risk="Lower precision can change the loss, and make training unstable later on.",
-    needs_finding=False,
 )

@@ -72,8 +72,10 @@ def _may_shard(dataset: Any, state: DataState) -> bool:
 def _try_batches(loader: Any) -> Outcome:
     indices = iter(loader.sampler if loader.batch_sampler is None else loader.batch_sampler)
     chosen = list(islice(indices, 1))
-    sampling = DataState(*samplers_of(loader), thorough=True)
+    sampling, seeds = DataState(*samplers_of(loader), thorough=True), _global_seeds()
     chosen += islice(indices, _BATCHES - 1)
+    # Workers run the sampler ahead, so its draws would fall elsewhere among the model's.
+    sampler_draws = _global_seeds() != seeds
     if changed := DataState(*samplers_of(loader), thorough=True).changed_since(sampling):
         return Outcome(f"its sampler keeps its place ({changed}), and workers would run it ahead")
     plain = sys.modules["torch"].utils.data.DataLoader(
@@ -85,7 +87,8 @@ def _try_batches(loader: Any) -> Outcome:
             else {"batch_sampler": chosen}
         ),
     )
-    return _try_loading(loader, plain)
+    refusal, loading_draws = _try_loading(loader, plain)
+    return Outcome(refusal, sampler_draws or loading_draws)
 
 
 def _try_loading(loader: Any, plain: Any) -> Outcome:

@@ -116,8 +116,6 @@ class Setting:
     effect: Effect = Effect.NOTHING
     # A sentence, for a setting that is tried only when asked for.
     risk: str = ""
-    # False if it often helps a job that has no finding, and so is worth a trial anyway.
-    needs_finding: bool = True
     # The variables that a process must start with for a value, given those that it would have.
     variables: Callable[[str, Mapping[str, str]], Mapping[str, str]] = lambda value, present: {}
 

@@ -64,7 +64,9 @@ def edit(value: str, seen: Observation) -> str:
     if seen.via == _CALL:
         return f"Call {_CALL}({value})."
     names = _VARIABLES[-1:] if seen.via == "jax" else _VARIABLES[:-1]
-    return f"Set {' '.join(f'{name}={value}' for name in names)} in the job's environment."
+    assignments = " ".join(f"{name}={value}" for name in names)
+    own = ", and remove the script's own value" if seen.file else ""
+    return f"Set {assignments} in the job's environment{own}."
 
 
 SETTING = Setting(
@@ -76,7 +78,6 @@ SETTING = Setting(
     propose=propose,
     edit=edit,
     effect=Effect.ROUNDING,
-    needs_finding=False,
     variables=lambda value, present: {
         _HAD_VARIABLE: present.get(_VARIABLES[0], ""),
         **dict.fromkeys(_VARIABLES, value),

@@ -27,16 +27,38 @@ class Pythons:
     def look(self, pids: Iterable[int]) -> None:
         for pid in pids if self._reason in ("", _NO_LOOP) else ():
             with suppress(OSError):
-                process = Path(f"/proc/{pid}")
-                words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
-                variables = os.fsdecode((process / "environ").read_bytes())
-                if reason := _reason(str((process / "exe").readlink()), words[1:], variables):
+                if reason := _reason(*_read(pid)):
                     self._reason = reason
                     return
 
     def why_no_steps(self) -> list[str]:
         """The reason, or none for a command that ran no Python script and so has no verdict."""
         return [self._reason] if self._reason else []
+
+
+def why_unprobed(pids: Iterable[int]) -> str:
+    """Why these processes run a script without the probe, if they do.
+
+    A Python that has the probe may start helpers that lack it, such as compilers, so those pass.
+    """
+    found = ""
+    for pid in pids:
+        with suppress(OSError):
+            program, arguments, variables = _read(pid)
+            if (reason := _reason(program, arguments, variables)) not in ("", _NO_LOOP):
+                is_a_script = any(word == "-m" or word.endswith(".py") for word in arguments)
+                found = reason if is_a_script else found
+            elif _PYTHON.fullmatch(Path(program).name):
+                return ""
+    return found
+
+
+def _read(pid: int) -> tuple[str, list[str], str]:
+    """A process's program, its arguments, and the variables that it started with."""
+    process = Path(f"/proc/{pid}")
+    words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
+    variables = os.fsdecode((process / "environ").read_bytes())
+    return str((process / "exe").readlink()), words[1:], variables
 
 
 def _reason(program: str, arguments: Sequence[str], variables: str | None) -> str:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -45,7 +46,8 @@ class Guard:
         names = _COMPILER_CACHES if self._cache_folder else ()
         return {name: str(Path(self._cache_folder, name.lower()).absolute()) for name in names}
 
-    def enter(self, environment: dict[str, str]) -> None:
+    def enter(self, environment: dict[str, str]) -> Sequence[str]:
+        """Returns the command to run. In a copy, paths into the working directory lead there."""
         here = Path.cwd()
         shared = [self.folder, *_shared_folders(environment, self._cache_folder)]
         try:
@@ -61,6 +63,10 @@ class Guard:
                     "namespaces, or run in a copy of the job that may be changed, with --unguarded"
                 ) from None
             environment |= {"PWD": str(self.copy), "TMPDIR": str(self.folder)}
+            inside = re.compile(f"(^|=){re.escape(str(here))}(?=/|$)")
+            moved = (inside.sub(lambda m: f"{m[1]}{self.copy}", word) for word in self._command[1:])
+            return [*self._command[:1], *moved]
+        return self._command
 
     @property
     def is_a_copy(self) -> bool:

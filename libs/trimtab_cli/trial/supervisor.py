@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from trimtab import settings
 from trimtab.probe import channel
 from trimtab.trial import trackers
-from trimtab_cli.launch.pythons import PROBE_FOLDER, Pythons
+from trimtab_cli.launch.pythons import PROBE_FOLDER, Pythons, why_unprobed
 from trimtab_cli.trial import measure
 from trimtab_cli.trial.guard import NOT_GUARDED, Guard, scratch_folder
 from trimtab_cli.trial.plan import Ending, TrialPlan, TrialResult
@@ -66,14 +66,19 @@ class _Supervisor:
         name = uuid.uuid4().hex
         listener, (reading, writing) = channel.listen(name), os.pipe()
         environment = self._environment(name)
+        until_exec, closed_by_exec = os.pipe()
         if not (job := os.fork()):
             self._become_the_job(environment, writing)
         os.close(writing)
+        os.close(closed_by_exec)
         self._selector.register(listener, selectors.EVENT_READ, self._accept)
         self._selector.register(reading, selectors.EVENT_READ, self._read_output)
         # These load while the job starts, since later they would take a core from it.
-        for module in ("scipy.special", *["trimtab.uplink.profile"] * self._plan.diagnose):
-            importlib.import_module(module)
+        importlib.import_module("scipy.special")
+        if self._plan.diagnose:
+            importlib.import_module("trimtab.uplink.profile")
+        # Until then the child is a copy of this Python, and would be taken for the job.
+        os.read(until_exec, 1)
         look_at = 0.0
         while self._run.ending is None:
             self._serve(max(0, look_at - time.monotonic()))
@@ -91,7 +96,7 @@ class _Supervisor:
         run = dataclasses.replace(
             self._run,
             output=self._as_the_user_knows(bytes(self._output)).decode(errors="replace"),
-            why_no_steps=" ".join(self._pythons.why_no_steps()),
+            why_no_steps=self._run.why_no_steps or " ".join(self._pythons.why_no_steps()),
             is_in_a_copy=self._guard.is_a_copy,
             held_back_files=self._guard.held_back_files(),
         )
@@ -111,6 +116,7 @@ class _Supervisor:
             **present,
             **settings.environment_for(plan.settings, present),
             **trackers.VARIABLES,
+            "MLFLOW_TRACKING_URI": (self._guard.folder / "mlflow").as_uri(),
             **self._guard.variables(),
             MEASURED_VARIABLE: json.dumps(measured),
             # The probe takes this process for its launcher, and so asks for no service.
@@ -129,7 +135,7 @@ class _Supervisor:
             os.dup2(output, 1)
             os.dup2(output, 2)
             if self._plan.guard_files:
-                self._guard.enter(environment)
+                command = self._guard.enter(environment)
             linux.signal_when_parent_ends(signal.SIGKILL)
             # Python ignores this signal, and a shell's pipelines count on it.
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
@@ -159,6 +165,10 @@ class _Supervisor:
             return Ending.FAILED if status else Ending.FINISHED
         if not leader.steps:
             self._pythons.look(self._tree.pids)
+            # Such a job could be neither measured nor kept from its trackers.
+            if reason := why_unprobed(self._tree.pids):
+                run.why_no_steps = reason
+                return Ending.STOPPED
         is_late = 0 < rule.timeout_seconds < time.monotonic() - run.started_at
         return Ending.TIMED_OUT if is_late else None
 
