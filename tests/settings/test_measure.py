@@ -51,6 +51,17 @@ def test_batches_loaded_during_the_start_up_and_bursts_do_not_flatter():
     assert throughput(steps, Rhythm(0, 16, 8)).steps_per_second == pytest.approx(10)
 
 
+def test_a_few_steps_are_measured_in_whole_bursts():
+    steps = run(17, lambda i: Step(0.01 if i % 8 else 0.73))
+    assert throughput(steps, Rhythm(0, 16, 8)).steps_per_second == pytest.approx(10)
+
+
+def test_steps_that_only_use_up_loaded_batches_are_bounded_and_charge_no_evaluation():
+    steps = run(999, lambda i: Step(5.1, evaluating=5.0) if i == 70 else Step(0.1))
+    assert throughput(steps[:80], NO_RHYTHM, 12).steps_per_second == pytest.approx(10)
+    assert stops_at(StoppingRule(steps=80, compared_steps=12, max_seconds=1.95), steps) == 32
+
+
 def test_the_margin_usually_holds_the_truth():
     noise, held = random.Random(1), 0
     for _ in range(100):

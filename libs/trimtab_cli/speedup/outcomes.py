@@ -39,6 +39,12 @@ class Outcomes:
         measured = self._baseline and self._baseline.throughput
         return bool("batch_size" in self._allowed and measured and measured.work_per_second)
 
+    def batches_ahead(self, changes: Mapping[str, str]) -> int:
+        """How many batches the job's workers load ahead with these changes."""
+        own = self._baseline.settings if self._baseline else {}
+        values = {**{name: seen.had for name, seen in own.items()}, **changes}
+        return int(values.get("num_workers", 0)) * int(values.get("prefetch_factor", 2))
+
     def of(self, result: TrialResult, changes: Mapping[str, str]) -> api.RunOutcome:
         self._baseline = self._baseline or result
         output = self._masker.text(result.output).encode(errors="replace")

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import signal
-import tempfile
 import time
 from collections.abc import Collection, Sequence
 from contextlib import closing, suppress
@@ -15,6 +14,8 @@ from trimtab_cli.output import note
 from trimtab_cli.speedup import site
 from trimtab_cli.speedup.outcomes import Outcomes
 from trimtab_cli.speedup.turns import turn
+from trimtab_cli.trial.guard import scratch_folder
+from trimtab_cli.trial.measure import STEPS_PER_PREFETCHED
 from trimtab_cli.trial.plan import StoppingRule, TrialPlan, TrialResult
 from trimtab_cli.trial.start import run_trial
 from trimtab_core.errors import InvalidInputError, TrimtabError, WrongStateError
@@ -64,8 +65,8 @@ class Session:
 
     async def run(self) -> api.Experiment:
         """The ended experiment, without its trials."""
-        with closing(self._optimizer), tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
-            self._cache_folder = folder
+        with closing(self._optimizer), scratch_folder() as folder:
+            self._cache_folder = str(folder)
             name = (await self._start()).name
             note(f"started experiment {name}")
             attending = asyncio.create_task(attend(self._optimizer, name, self._perform))
@@ -140,8 +141,11 @@ class Session:
             limit = round(_MACHINE_SHARE * self._room_bytes)
         timeout = min(order.timeout_seconds or math.inf, self._seconds_left)
         seconds = order.measure_seconds or StoppingRule.min_seconds
+        # Over a few steps, workers would seem as fast as the batches that they had ready.
+        to_use_up = STEPS_PER_PREFETCHED * self._outcomes.batches_ahead(order.values)
         rule = StoppingRule(
-            steps=order.measure_steps,
+            steps=order.measure_steps and max(order.measure_steps, to_use_up),
+            compared_steps=order.measure_steps,
             precision=_PRECISION,
             min_seconds=seconds,
             max_seconds=_LONGEST_MEASUREMENT * seconds,

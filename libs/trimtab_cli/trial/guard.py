@@ -89,7 +89,7 @@ def check_guard() -> str:
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """A folder for one trial's writes. One that a killed trial left is removed by the next."""
+    """A folder for trials to write in. One whose owner was killed is removed by the next."""
     parent = _scratch_parent()
     for old in parent.glob(f"{_PREFIX}*"):
         with suppress(OSError), (old / "lock").open() as lock:

@@ -20,14 +20,14 @@ _LEAST_STEPS = 3
 # Neighbouring steps are alike, so the noise is judged from the means of this many runs of them.
 _BLOCKS = 8
 # Batches loaded ahead during the start-up are used up slowly if the loader nearly keeps pace.
-_STEPS_PER_PREFETCHED = 5
+STEPS_PER_PREFETCHED = 5
 # A job that still compiles in this share of its later steps will go on doing so.
 _ALWAYS_COMPILING = 0.25
 _PERIODIC = {"evaluating": "evaluation", "saving": "save"}
 
 
-def throughput(steps: Sequence[Step], rhythm: Rhythm) -> Throughput | None:
-    """None if there are too few steps to go by."""
+def throughput(steps: Sequence[Step], rhythm: Rhythm, compared_steps: int = 0) -> Throughput | None:
+    """None if there are too few steps to go by. See `StoppingRule` for `compared_steps`."""
     window, epoch = _window(steps, rhythm)
     if len(window) < _LEAST_STEPS:
         return None
@@ -37,7 +37,8 @@ def throughput(steps: Sequence[Step], rhythm: Rhythm) -> Throughput | None:
         max(0, step.seconds - step.saving - step.evaluating - step.compiling * (not recompiles))
         for step in window
     ]
-    shares = {name: _share(steps, field) for field, name in _PERIODIC.items()}
+    compared = steps[: compared_steps or None]
+    shares = {name: _share(compared, field) for field, name in _PERIODIC.items()}
     each = statistics.fmean(own) + sum(shares.values())
     notes = []
     if not epoch and rhythm.epoch_steps > 1:
@@ -47,7 +48,8 @@ def throughput(steps: Sequence[Step], rhythm: Rhythm) -> Throughput | None:
                 f"The trial ended within the first epoch, of {rhythm.epoch_steps:,} steps."
             )
     if unseen := [name for name, share in shares.items() if not share]:
-        notes.append(f"No {' or '.join(unseen)} came in {len(steps):,} steps, so none is counted.")
+        kinds = " or ".join(unseen)
+        notes.append(f"No {kinds} came in {len(compared):,} steps, so none is counted.")
     if len(steps) - len(window) < rhythm.prefetched_steps and not epoch:
         notes.append("Some of the batches were loaded ahead during the start-up.")
     if each <= 0:
@@ -58,9 +60,11 @@ def throughput(steps: Sequence[Step], rhythm: Rhythm) -> Throughput | None:
 
 
 def is_enough(rule: StoppingRule, steps: Sequence[Step], rhythm: Rhythm) -> bool:
+    if rule.compared_steps and _wall_seconds(steps[rule.compared_steps - 1 :]) >= rule.max_seconds:
+        return True
     if rule.steps and not rule.give_up_below:
         return False
-    found = throughput(steps, rhythm)
+    found = throughput(steps, rhythm, rule.compared_steps)
     if found is None:
         return False
     elapsed = math.fsum(step.seconds - step.compiling for step in steps[1:])
@@ -75,7 +79,7 @@ def is_enough(rule: StoppingRule, steps: Sequence[Step], rhythm: Rhythm) -> bool
     return (
         elapsed >= rule.min_seconds
         and found.margin <= rule.precision
-        and found.steps >= _STEPS_PER_PREFETCHED * rhythm.prefetched_steps
+        and found.steps >= STEPS_PER_PREFETCHED * rhythm.prefetched_steps
         and not any(len(steps) < due <= within_reach for due in _due(steps, rhythm, within_reach))
     )
 
@@ -116,8 +120,8 @@ def _window(steps: Sequence[Step], rhythm: Rhythm) -> tuple[Sequence[Step], int]
         if starts[-1] - first >= _LEAST_STEPS:
             count = starts[-1]
     # Workers hand their batches over in bursts, one from each.
-    burst = rhythm.workers if count - first >= 2 * rhythm.workers > 0 else 1
-    return steps[first + (count - first) % burst : count], 0
+    in_bursts = count - first - (count - first) % max(1, rhythm.workers)
+    return steps[count - in_bursts if in_bursts >= _LEAST_STEPS else first : count], 0
 
 
 def _epoch_starts(steps: Sequence[Step]) -> list[int]:

@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 class StoppingRule:
     """Times count from the end of the first step, so a long start-up uses none of them."""
 
-    # Stop after exactly this many steps. With 0, the three fields below decide.
+    # Stop after exactly this many steps. With 0, the precision and the times decide.
     steps: int = 0
+    # If not 0, only these first steps are compared with another trial's evaluations, saves and
+    # loss. The rest use up what workers have loaded ahead, for at most `max_seconds`.
+    compared_steps: int = 0
     # Stop once the 95% interval of the throughput is within this share of it.
     precision: float = 0.03
     min_seconds: float = 2.0

@@ -31,7 +31,8 @@ class Run:
 def result_of(plan: TrialPlan, run: Run, reports: Reports) -> TrialResult:
     assert run.ending is not None
     leader, ranks, seen = reports.leader, reports.ranks, reports.settings
-    found = measure.throughput(leader.steps, leader.rhythm)
+    compared = plan.stop.compared_steps
+    found = measure.throughput(leader.steps, leader.rhythm, compared)
     problem = _failure(run) or _too_few(run, len(leader.steps), found) or _unapplied(plan, seen)
     has_gpu = leader.has_gpu or bool(run.peak_gpu_memory_bytes)
     return TrialResult(
@@ -48,7 +49,7 @@ def result_of(plan: TrialPlan, run: Run, reports: Reports) -> TrialResult:
         settings=seen,
         peak_memory_bytes=run.peak_memory_bytes,
         peak_gpu_memory_bytes=run.peak_gpu_memory_bytes,
-        losses=leader.losses,
+        losses={n: loss for n, loss in leader.losses.items() if n <= (compared or n)},
         findings=reports.findings() if plan.diagnose else (),
         held_back_files=run.held_back_files,
         held_back_trackers=sorted(reports.trackers),

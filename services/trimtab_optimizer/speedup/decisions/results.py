@@ -115,9 +115,10 @@ def _why_unproved(proof: Proof) -> str:
 
 
 def _change(name: str, to: str, survey: Run, winner: Run) -> api.Change:
-    known = (each for run in (winner, survey) for each in run.seen.settings if each.name == name)
-    seen = next(known, api.SettingSeen())
-    return api.Change(name, seen.value, to, seen.place, seen.effect, seen.risk, seen.edit)
+    """The job's own value is the survey's, since a launcher may choose another once it is set."""
+    known = [each for run in (winner, survey) for each in run.seen.settings if each.name == name]
+    seen, own = (known[0], known[-1]) if known else [api.SettingSeen()] * 2
+    return api.Change(name, own.value, to, seen.place, seen.effect, seen.risk, seen.edit)
 
 
 def _performance(runs: Sequence[Run]) -> api.Performance:
