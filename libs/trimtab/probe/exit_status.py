@@ -1,9 +1,12 @@
 """How a Python with no launcher is ending. Its exit handlers are not told the exit status."""
 
 import functools
+import gc
 import opcode
 import sys
+import threading
 import traceback
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -37,8 +40,47 @@ class _Token:
 
 @functools.cache
 def watch_exits() -> None:
-    """Only calls of `sys.exit` that look the name up after this are seen."""
+    """Sees calls of `sys.exit` that look the name up after this, and a script's own SystemExit."""
     exits.Watched(sys, "exit", _exit)
+    if threading.current_thread() is threading.main_thread():
+        with suppress(AttributeError):
+            _watch_the_last_flush(_outermost_frame())
+
+
+def _watch_the_last_flush(script: FrameType) -> None:
+    """Python flushes standard error as a script ends, while it still holds the SystemExit."""
+    stream: Any = sys.stderr
+    flush_through, main_thread = stream.flush, threading.get_ident()
+    # The frame is let go of afterwards, so that the script's files are closed as they would be.
+    running = [script]
+
+    def flush() -> None:
+        if running and threading.get_ident() == main_thread and _outermost_frame() not in running:
+            with suppress(Exception):
+                _find_the_exit(running.pop())
+        flush_through()
+
+    stream.flush = flush
+
+
+def _find_the_exit(script: FrameType) -> None:
+    global _fatal_exit
+    if opcode.opname[script.f_code.co_code[script.f_lasti]].startswith("RETURN"):
+        return
+    alive = [each for each in gc.get_objects() if issubclass(type(each), SystemExit)]
+    for error in alive:
+        # Only the interpreter holds the one that is on its way out. The job may have kept others.
+        is_kept = any(each is not alive for each in gc.get_referrers(error))
+        if not is_kept and "_trimtab" not in vars(error):
+            stack = exits.chain_of(error)[0]["stack"]
+            _fatal_exit = _note_of(error.code, error.__context__) | {"stack": stack}
+
+
+def _outermost_frame() -> FrameType:
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+    return frame
 
 
 def how_it_is_ending() -> Note | None:
