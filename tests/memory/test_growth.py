@@ -111,9 +111,30 @@ def test_growth_that_levels_off_is_withdrawn(shape):
 def test_the_first_epoch_may_fill_a_cache():
     assert not play(lambda step: 2 * min(step, 1000), 1500, epoch=1000).live
     assert 1000 < play(lambda step: 2 * step, 1500, epoch=1000).live[0][0] < 1400
-    assert not play(lambda step: 2 * step, 800, epoch=1000, is_cut_short=True).final
     # It is told all the same if it will not fit.
     assert play(lambda step: 2 * step, 1500, epoch=1000, limit=2 * GIB).live[0][0] < 800
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+def test_a_run_that_ends_within_its_first_epoch_is_told_of_its_growth(is_cut_short):
+    [growth] = play(lambda step: 2 * step, 300, epoch=1000, is_cut_short=is_cut_short).final
+    assert growth.in_first_epoch
+
+
+def test_a_cache_that_was_cut_short_and_a_bounded_buffer_are_not_accused(tmp_path):
+    (script := tmp_path / "train.py").write_text("def f(x): return kept.get(x)")
+    for is_bounded in (False, True):
+        watch = GrowthWatch()
+        watch.add_holder(Part(0), Holder("kept", "", 9, False, False, is_bounded, [str(script)]))
+        played = play(lambda step: 2 * step, 300, watch=watch, is_cut_short=not is_bounded)
+        assert (played.live, played.final) == ([], [])
+
+
+def test_a_secret_in_a_containers_name_is_masked(monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", "x7Qw91LmZ")
+    watch = GrowthWatch()
+    watch.add_holder(Part(0), Holder("Sessions.x7Qw91LmZ", "list", 9, False, False, False, []))
+    assert play(lambda step: 2 * step, 300, watch=watch).final[0].holder.name == "Sessions.***"
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ _LIMITS = {
     LimitKind.MACHINE.value: "the {} that the machine has for it",
     LimitKind.GPU.value: "the GPU's {}",
 }
-_NO_CURE = "A higher limit would only put off the end."
 _MOMENTS = 3.0
 
 
@@ -48,7 +47,7 @@ def _finding(by_host: Sequence[tuple[str, MemoryGrowth]], *, is_running: bool) -
         slowdown=1.0,
         summary=f"{summary}.{_outlook(growth, is_running=is_running)}",
         evidence=_evidence(growth, holder, len(by_host)),
-        advice=f"Mend the leak: {_cure(growth, holder)} {_NO_CURE}",
+        advice=_advice(growth, holder),
         hosts=sorted({host for host, _ in by_host if host}),
         where=[Place(holder.function, holder.file, holder.line)] if holder and holder.file else [],
         first_step=growth.first_step if growth.bytes_per_step else None,
@@ -108,11 +107,21 @@ def _evidence(growth: MemoryGrowth, holder: MemoryHolder | None, places: int) ->
             )
     elif growth.bytes_per_step:
         evidence.append("No list, dict or set in your own code was seen to hold it.")
+    if growth.in_first_epoch:
+        evidence.append("That was within the first epoch, when a filling cache looks the same.")
     if not growth.bytes_per_step:
         evidence.append("No steps were seen, so a leak cannot be told from data being loaded.")
     if places > 1:
         evidence.append(f"It grows on {places} {'GPUs' if growth.on_gpu else 'hosts'}.")
     return evidence
+
+
+def _advice(growth: MemoryGrowth, holder: MemoryHolder | None) -> str:
+    if growth.in_first_epoch or (holder and holder.is_looked_up and not holder.keeps_graphs):
+        limit = "A higher limit helps only if this is a cache, and all of it then fits."
+    else:
+        limit = "A higher limit would only put off the end."
+    return f"Mend the leak: {_cure(growth, holder)} {limit}"
 
 
 def _cure(growth: MemoryGrowth, holder: MemoryHolder | None) -> str:
@@ -122,6 +131,8 @@ def _cure(growth: MemoryGrowth, holder: MemoryHolder | None) -> str:
         return f"stop keeping every item in `{holder.name}`, or give it a greatest size."
     if growth.in_workers:
         return "look for what the data set or its collate function keeps of each sample."
+    if not (growth.bytes_per_step or growth.on_gpu):
+        return "look for what a loop keeps from each turn; memray shows where it was allocated."
     tool = "`torch.cuda.memory._record_memory_history`" if growth.on_gpu else "memray"
     return (
         "look for what is kept from each step, such as outputs, or a loss that is summed without "

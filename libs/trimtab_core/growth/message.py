@@ -7,9 +7,10 @@ from typing import Any
 from trimtab_core.growth.curve import Part
 from trimtab_core.growth.holder import Holder
 from trimtab_core.growth.limits import Limit, LimitKind
-from trimtab_core.growth.patience import Circumstances
+from trimtab_core.growth.patience import Circumstances, Doubt
 from trimtab_core.growth.rise import Rise
 from trimtab_core.growth.uses import uses_of
+from trimtab_core.masking import Masker, secrets_in
 
 Growth = dict[str, Any]
 
@@ -25,6 +26,7 @@ def describe(
         "seconds": rise.seconds,
         "from_bytes": rise.from_bytes,
         "to_bytes": rise.to_bytes,
+        "in_first_epoch": given.doubt == Doubt.FIRST_EPOCH,
     }
     if given.has_steps:
         growth["bytes_per_step"] = rise.bytes_per_unit
@@ -35,7 +37,9 @@ def describe(
     if holder:
         function, file, line = uses_of(holder).addition
         growth["holder"] = {
-            **{name: getattr(holder, name) for name in ("name", "kind", "items", "keeps_graphs")},
+            **{name: getattr(holder, name) for name in ("kind", "items", "keeps_graphs")},
+            # An attribute can be named after data, with `setattr`.
+            "name": Masker(secrets_in(environment=os.environ)).text(holder.name),
             "function": function,
             "file": file and os.path.normpath(file).encode(errors="replace").decode(),
             "line": line,

@@ -5,6 +5,7 @@ where there is reason to expect a cache, and short where the job has little time
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from trimtab_core.states import RunState
 
@@ -23,11 +24,22 @@ _OUT_OF_SIGHT_SECONDS = 90 * 86400
 _LARGE_SHARE = 1 / 3
 
 
+class Doubt(Enum):
+    """A reason to think that a rise may stop by itself."""
+
+    # Nothing shows a cache, but this is when one would fill.
+    FIRST_EPOCH = auto()
+    START_UP = auto()
+    # The user's code looks things up in the container, or empties it.
+    CACHE = auto()
+    # The container has a greatest length.
+    BOUNDED = auto()
+
+
 @dataclass(frozen=True)
 class Circumstances:
     has_steps: bool
-    # The rise may be a start-up, a cache or a buffer that will be emptied.
-    may_stop: bool
+    doubt: Doubt | None
     state: RunState
     watched_seconds: float
     risen_share: float
@@ -41,16 +53,20 @@ def is_due(seconds: float, given: Circumstances) -> bool:
         return False
     if given.seconds_left > _OUT_OF_SIGHT_SECONDS and given.risen_share < _LARGE_SHARE:
         return False
-    # A run that was cut short has had no chance to show that its rise would stop.
-    if given.state == RunState.SUCCEEDED or (
-        given.state != RunState.RUNNING and not given.may_stop
-    ):
+    if _is_the_last_chance(given):
         most_of_the_run = max(
             _LEAST_SECONDS_OF_A_WHOLE_RUN, _MOST_OF_THE_RUN * given.watched_seconds
         )
         return seconds >= min(_USUAL_SECONDS, most_of_the_run, given.seconds_left)
-    if given.may_stop:
+    if given.doubt:
         return seconds >= min(
             _IF_IT_MAY_STOP_SECONDS, given.seconds_left / _ROOM_LEFT_IF_IT_MAY_STOP
         )
     return seconds >= min(_USUAL_SECONDS, given.seconds_left)
+
+
+def _is_the_last_chance(given: Circumstances) -> bool:
+    if given.state == RunState.RUNNING or given.doubt == Doubt.BOUNDED:
+        return False
+    # A run that was cut short has had no chance to end its start-up or to fill its cache.
+    return given.state == RunState.SUCCEEDED or given.doubt in (None, Doubt.FIRST_EPOCH)

@@ -13,7 +13,7 @@ from trimtab_core.growth.curve import Curve, Part, Point, value_at
 from trimtab_core.growth.holder import Holder
 from trimtab_core.growth.limits import Limit, LimitKind, host_limit
 from trimtab_core.growth.message import Growth, describe
-from trimtab_core.growth.patience import Circumstances, is_due
+from trimtab_core.growth.patience import Circumstances, Doubt, is_due
 from trimtab_core.growth.rise import Rise, find_rise
 from trimtab_core.growth.uses import uses_of
 from trimtab_core.states import RunState
@@ -57,6 +57,8 @@ class GrowthWatch:
         # The launcher's own limit, if it has one.
         self.limit_bytes = 0
         self.state = RunState.RUNNING
+        # Memory rises in a job that has no framework and no steps, and nothing is known to hold it.
+        self.lacks_a_holder = False
         self._has_framework = False
         self._growths: dict[str, Growth] = {}
         self._host = Curve()
@@ -145,6 +147,7 @@ class GrowthWatch:
                 report.memory.growths.add(**growth)
 
     def _judge(self, state: RunState) -> dict[str, Growth]:
+        self.lacks_a_holder = False
         found = {_HOST: self._growth(_HOST, self._host, None, state)}
         for name, gpu in (self._allocators or self._devices).items():
             found[name] = self._growth(name, gpu.curve, gpu, state)
@@ -158,9 +161,12 @@ class GrowthWatch:
         rise = find_rise(points, progress, is_known=is_known)
         if rise is None:
             return None
-        parts = rise.parts()
+        # Without steps no process is known as a rank, except one that has named its holder.
+        parts = rise.parts() or [part for part, _ in self._holders if not (steps or gpu)]
         holders = (self._holders.get((part, gpu is not None)) for part in parts)
         holder = next(filter(None, holders), None)
+        doubt = self._doubt(rise, holder)
+        self.lacks_a_holder |= not (steps or gpu or holder or doubt)
         if gpu is None:
             limit = host_limit(self.limit_bytes, everything[-1].low)
         else:
@@ -168,7 +174,7 @@ class GrowthWatch:
         room = max(0, limit.bytes - rise.latest_peak) if limit.bytes else math.inf
         circumstances = Circumstances(
             has_steps=bool(steps),
-            may_stop=self._may_stop(rise, holder),
+            doubt=doubt,
             state=state,
             watched_seconds=points[-1].time - points[0].time,
             risen_share=1 - rise.from_bytes / rise.to_bytes,
@@ -178,21 +184,22 @@ class GrowthWatch:
             return None
         return describe(rise, parts, holder, limit, circumstances)
 
-    def _may_stop(self, rise: Rise, holder: Holder | None) -> bool:
+    def _doubt(self, rise: Rise, holder: Holder | None) -> Doubt | None:
         training = self._training
         if training is None:
             # A program that has loaded a framework, and made no step yet, is starting up.
             maps = (proc.read(f"/proc/{pid}/maps") for pid in self._pids)
             self._has_framework = self._has_framework or any(map(_FRAMEWORKS.search, maps))
-            return self._has_framework
-        if holder and (holder.is_bounded or uses_of(holder).is_emptied):
-            return True
-        if holder and not uses_of(holder).is_looked_up:
-            return False
-        if training.epochs:
-            later = rise.points[-1].time - training.second_epoch_at
-            return later < _AFTER_THE_FIRST_EPOCH * rise.seconds
-        return holder is not None
+            if self._has_framework:
+                return Doubt.START_UP
+        later = rise.points[-1].time - (training.second_epoch_at if training else math.inf)
+        is_early = later < _AFTER_THE_FIRST_EPOCH * rise.seconds
+        if holder is None:
+            return Doubt.FIRST_EPOCH if training and training.epochs and is_early else None
+        if holder.is_bounded:
+            return Doubt.BOUNDED
+        uses = uses_of(holder)
+        return Doubt.CACHE if uses.is_emptied or (uses.is_looked_up and is_early) else None
 
 
 def _at_work(points: list[Point], steps: Sequence[Point]) -> tuple[list[Point], list[float]]:

@@ -15,7 +15,7 @@ class MemoryReport(_message.Message):
     def __init__(self, growths: _Optional[_Iterable[_Union[MemoryGrowth, _Mapping]]] = ...) -> None: ...
 
 class MemoryGrowth(_message.Message):
-    __slots__ = ("on_gpu", "ranks", "in_workers", "bytes_per_hour", "bytes_per_step", "seconds", "first_step", "last_step", "from_bytes", "to_bytes", "limit", "limit_bytes", "seconds_to_limit", "holder")
+    __slots__ = ("on_gpu", "ranks", "in_workers", "bytes_per_hour", "bytes_per_step", "seconds", "first_step", "last_step", "from_bytes", "to_bytes", "limit", "limit_bytes", "seconds_to_limit", "holder", "in_first_epoch")
     ON_GPU_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
     IN_WORKERS_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,7 @@ class MemoryGrowth(_message.Message):
     LIMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
     SECONDS_TO_LIMIT_FIELD_NUMBER: _ClassVar[int]
     HOLDER_FIELD_NUMBER: _ClassVar[int]
+    IN_FIRST_EPOCH_FIELD_NUMBER: _ClassVar[int]
     on_gpu: bool
     ranks: _containers.RepeatedScalarFieldContainer[int]
     in_workers: bool
@@ -44,7 +45,8 @@ class MemoryGrowth(_message.Message):
     limit_bytes: int
     seconds_to_limit: float
     holder: MemoryHolder
-    def __init__(self, on_gpu: _Optional[bool] = ..., ranks: _Optional[_Iterable[int]] = ..., in_workers: _Optional[bool] = ..., bytes_per_hour: _Optional[float] = ..., bytes_per_step: _Optional[float] = ..., seconds: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., from_bytes: _Optional[int] = ..., to_bytes: _Optional[int] = ..., limit: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., seconds_to_limit: _Optional[float] = ..., holder: _Optional[_Union[MemoryHolder, _Mapping]] = ...) -> None: ...
+    in_first_epoch: bool
+    def __init__(self, on_gpu: _Optional[bool] = ..., ranks: _Optional[_Iterable[int]] = ..., in_workers: _Optional[bool] = ..., bytes_per_hour: _Optional[float] = ..., bytes_per_step: _Optional[float] = ..., seconds: _Optional[float] = ..., first_step: _Optional[int] = ..., last_step: _Optional[int] = ..., from_bytes: _Optional[int] = ..., to_bytes: _Optional[int] = ..., limit: _Optional[str] = ..., limit_bytes: _Optional[int] = ..., seconds_to_limit: _Optional[float] = ..., holder: _Optional[_Union[MemoryHolder, _Mapping]] = ..., in_first_epoch: _Optional[bool] = ...) -> None: ...
 
 class MemoryHolder(_message.Message):
     __slots__ = ("name", "kind", "items", "keeps_graphs", "function", "file", "line", "is_looked_up")
