@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import textwrap
+import venv
 
 import pytest
 
@@ -77,6 +78,65 @@ def test_the_verdict_says_what_ended_a_script(
     assert finding.where[0].function == function
     assert done.stderr.splitlines()[-2] == f"trimtab: {finding.summary}"
     assert client.job(name).run.failure.cause == cause
+
+
+# Before Linux 6.15, a parent may reap its child before the launcher has read the status.
+WITHOUT_STATUSES = """
+import runpy
+from trimtab_cli.launch.post_mortem import processes
+processes._read_status = lambda *_: None
+runpy.run_module("trimtab_cli", run_name="__main__")
+"""
+AS_TORCHRUN = """
+if "RANK" in os.environ:
+    os.kill(os.getpid(), 9)
+rank = subprocess.Popen(sys.orig_argv, env=os.environ | {"RANK": "1"})
+logging.error(f"failed (exitcode: {rank.wait()}) local_rank: 1 (pid: {rank.pid}) of binary: python")
+sys.exit(1)
+"""
+WITH_A_POOL = """
+with multiprocessing.Pool(1) as pool:
+    pool.apply(os.getpid), pool.apply_async(time.sleep, [600])
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "rank", "fate"),
+    [
+        (AS_TORCHRUN, 1, "was killed by SIGKILL"),
+        (WITH_A_POOL, 0, "exited with status 3 in main"),
+        ("raise SystemExit(4)", 0, "exited with status 4"),
+    ],
+    ids=["torchrun", "pool", "command"],
+)
+def test_an_old_kernel_gives_the_same_verdict(stack, client, name, script, body, rank, fate):
+    command = ("run", "--name", name, sys.executable, script(body))
+    with stack.spawn(sys.executable, "-c", WITHOUT_STATUSES, *command) as run:
+        run.wait()
+    summary = first_finding(client, name).summary
+    assert summary.startswith(f"Rank {rank} on {socket.gethostname()} {fate}")
+
+
+def test_a_python_built_for_an_old_c_library_is_followed(stack, client, name, script, tmp_path):
+    # This is what Conda's Python lacks. A `.pth` file is read before the probe is loaded.
+    venv.create(tmp_path / "old", symlinks=True)
+    [packages] = tmp_path.glob("old/lib/*/site-packages")
+    (packages / "old.pth").write_text(
+        "import os; [vars(os).pop(each, None) for each in ('memfd_create', 'pidfd_open')]"
+    )
+    stack.cli("run", "--name", name, tmp_path / "old/bin/python", script("decode()"), status=139)
+    finding = first_finding(client, name)
+    assert (finding.ranks, finding.where[0].function) == ([0], "decode")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("os.kill(os.getpid(), 9)", 137)])
+def test_a_secret_that_the_job_loaded_is_masked_with_no_exception(
+    stack, client, name, script, ending, status
+):
+    body = f"os.environ['STORE_API_KEY'] = key = 'late7Qx91Lm'\nlogging.error(key)\n{ending}"
+    stack.cli("run", "--name", name, sys.executable, script(body), status=status)
+    assert {each.text for each in client.error_output(name)} == {"ERROR:root:***\n"}
 
 
 def test_a_run_that_succeeds_has_not_failed_whatever_it_printed(stack, client, name, script):
@@ -173,6 +233,7 @@ def test_secrets_are_masked_and_go_with_the_job(stack, client, name, script):
         ("parse()", 1, "KeyError"),
         ("try: sys.exit(3)\nfinally: print()", 3, "exited with status 3"),
         ("try: sys.exit(3)\nexcept SystemExit: raise SystemExit(0)", 0, ""),
+        ("raise SystemExit(4)", 4, "exited with status 4"),
     ],
 )
 def test_a_job_with_only_the_sdk_says_how_it_ended(

@@ -41,6 +41,28 @@ def test_a_job_that_dies_of_its_leak_is_told_to_mend_it(stack, client, name, tmp
     assert "mend the leak" in stack.cli("advise", name, "--patch", status=1).stderr
 
 
+_WITHOUT_STEPS = """
+import signal, sys, time
+
+kept = []
+if sys.argv[1] == "handles":
+    signal.signal(signal.SIGURG, lambda *_: sys.exit(9))
+while True:
+    kept.append(b"x" * (2 << 20))
+    time.sleep(0.1)
+"""
+
+
+@pytest.mark.parametrize("signals", ["ignores", "handles"])
+def test_a_job_without_steps_is_asked_for_its_holder_unless_it_uses_the_signal(
+    stack, name, tmp_path, signals
+):
+    (script := tmp_path / "load.py").write_text(_WITHOUT_STEPS)
+    run = ("run", "--name", name, "--memory", "250Mi", "--", sys.executable, script, signals)
+    said = stack.cli(*run, status=137).stderr
+    assert ("(load.py:8) added to `kept`" in said) == (signals == "ignores")
+
+
 def growing(rank, *growths):
     report = rank.next_report([])
     report.memory.SetInParent()

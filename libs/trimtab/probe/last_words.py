@@ -8,6 +8,7 @@ Nothing here waits for the launcher, and there is no thread.
 Every Python under `trimtab run` loads this file as it starts, so it imports little.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import atexit
 import faulthandler
@@ -26,6 +27,8 @@ ADDRESS_VARIABLE = "TRIMTAB_POST_MORTEM"
 # The copy starts again from the top of its file once it is this long.
 RING_BYTES = 2**16
 MAX_NOTE_BYTES = 200_000
+# Asks a Python that makes no steps what holds its memory. By default this signal is ignored.
+CENSUS_SIGNAL: int = _signal.SIGURG
 # Call `watch_loader_workers` once this has been imported.
 LOADER_MODULE = "torch.utils.data._utils.signal_handling"
 
@@ -46,7 +49,9 @@ class _Recorder:
         self._address = address
         self._ring = self._line = self._ring_id = -1
         self._written = self._printed = self._uncaught = self._status = 0
-        self._holds_faults = False
+        self._variable_count = len(os.environ)
+        self._holds_faults = self._takes_census = False
+        self._search: Any = None
         self._enable_faults = faulthandler.enable
         self._connect()
         self._watch_faults()
@@ -55,6 +60,7 @@ class _Recorder:
         exits.Watched(os, "_exit", self._note_exit)
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._note_end)
+        self._offer_a_census()
 
     def send(self, note: Note, *descriptors: int) -> None:
         data = ascii(note | {"time_ns": time.perf_counter_ns()}).encode()
@@ -70,7 +76,7 @@ class _Recorder:
     def _connect(self) -> None:
         """After a fork, the child's descriptors take the numbers of its parent's."""
         line = _socket.socket(_socket.AF_UNIX, _KIND)
-        opened = [os.memfd_create("trimtab-stderr")]
+        opened = [_file_in_memory()]
         try:
             self._ring = _place(opened[0], self._ring)
             self._ring_id, self._written = os.fstat(self._ring).st_ino, 0
@@ -83,7 +89,7 @@ class _Recorder:
             with suppress(OSError, AttributeError):  # Older kernels and builds lack it.
                 opened.append(os.pidfd_open(os.getpid()))
             about = {"parent": os.getppid(), "folder": _folder(), "environment": _environment()}
-            self.send(about, *opened)
+            self.send(about | {"takes_census": self._takes_census}, *opened)
         finally:
             line.close()
             for each in opened:
@@ -118,6 +124,10 @@ class _Recorder:
             self._written = 0
             os.ftruncate(self._ring, os.lseek(self._ring, 0, os.SEEK_CUR))
             os.lseek(self._ring, 0, os.SEEK_SET)
+        # The job may print a secret that it has just loaded, and be killed before it can tell us.
+        if len(os.environ) != self._variable_count:
+            self._variable_count = len(os.environ)
+            self.send({"environment": _environment()})
         self._written += os.write(self._ring, data)
         self._note_uncaught()
         handled = sys.exc_info()[1]
@@ -154,7 +164,31 @@ class _Recorder:
     def _note_end(self) -> None:
         with suppress(Exception):
             self._note_uncaught()
-            self.send({"finalizing": True} | _identity(None))
+            self.send({"finalizing": True, "environment": _environment()} | _identity(None))
+
+    def _offer_a_census(self) -> None:
+        """The offer ends if the job wants the signal itself, as for LSF's warning of its end."""
+        if _signal.getsignal(CENSUS_SIGNAL) != _signal.SIG_DFL:
+            return
+
+        def withdraw(number: int = 0, *_: object) -> None:
+            if number == CENSUS_SIGNAL:
+                self._takes_census = False
+                self.send({"takes_census": False})
+
+        _signal.signal(CENSUS_SIGNAL, self._note_holder)
+        _signal.siginterrupt(CENSUS_SIGNAL, False)
+        self._takes_census = True
+        self.send({"takes_census": True})
+        exits.Watched(_signal, "signal", withdraw)
+
+    def _note_holder(self, *_: object) -> None:
+        with suppress(Exception):
+            from trimtab.probe.memory import HolderSearch
+
+            self._search = self._search or HolderSearch()
+            if holder := self._search.look_now():
+                self.send({"holder": tuple(holder)})
 
     def _watch_faults(self) -> None:
         """There is one fault handler, and it is the job's as soon as the job asks for it."""
@@ -207,7 +241,17 @@ def watch_loader_workers(_: object) -> None:
 def note_rank(rank: int) -> None:
     """This process makes the steps of that rank."""
     if _recorder is not None:
-        _recorder.send({"stepping": rank})
+        _recorder.send({"stepping": rank, "environment": _environment()})
+
+
+def _file_in_memory() -> int:
+    """A Python that was built for an old C library, as Conda's are, has no `memfd_create`."""
+    with suppress(AttributeError, OSError):
+        return os.memfd_create("trimtab-stderr")
+    flags = os.O_TMPFILE | os.O_RDWR
+    with suppress(OSError):
+        return os.open("/dev/shm", flags, 0o600)
+    return os.open(os.environ.get("TMPDIR") or "/tmp", flags, 0o600)
 
 
 def _place(descriptor: int, number: int) -> int:
@@ -239,6 +283,7 @@ def _identity(error: BaseException | None) -> Note:
             note["framework_rank"] = placement.rank_from_framework()[0]
     if type(error).__module__ == _SPAWN and hasattr(error, "error_pid"):
         note["child"] = (error.error_pid, error.error_index)  # type: ignore[union-attr]
+        note["child_status"] = getattr(error, "exit_code", 0)
     frame = error and error.__traceback__ and error.__traceback__.tb_frame
     if frame and frame.f_globals.get("__name__") == _SPAWN and frame.f_code.co_name == "_wrap":
         note["index"] = frame.f_locals.get("i")
@@ -248,7 +293,8 @@ def _identity(error: BaseException | None) -> Note:
 def _environment() -> dict[str, str]:
     """It has the rank's number, and the secrets to mask. Those set last are kept first."""
     kept, room = {}, _MAX_ENVIRONMENT
-    for name, value in reversed(dict(os.environ).items()):
+    for name in reversed(list(os.environ)):
+        value = os.environ.get(name, "")  # Another thread may have deleted it.
         if len(value) <= _MAX_VARIABLE and (room := room - len(name) - len(value)) > 0:
             kept[name] = value
     return kept

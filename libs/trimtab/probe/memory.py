@@ -91,6 +91,14 @@ class HolderSearch:
             self._last_bytes, self._rises = held, self._rises + 1
             self.risen_bytes += risen * (self._rises >= _RISES_BEFORE_A_CENSUS)
 
+    def look_now(self) -> "Holder | None":
+        """For the main thread of a process that makes no steps, when its launcher asks."""
+        held = _anonymous_bytes()
+        if held - self._last_bytes >= _LEAST_RISE_BYTES:
+            self.risen_bytes, self._last_bytes = held - self._last_bytes, held
+            self.take_census()
+        return self.found.pop() if self.found else None
+
     def take_census(self, *, in_worker: bool = False) -> None:
         """A rank calls this from its own loop, between two steps. A worker may from any thread."""
         risen, self.risen_bytes = self.risen_bytes, 0

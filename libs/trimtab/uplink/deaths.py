@@ -24,6 +24,8 @@ from trimtab_protos.trimtab.collector.v1 import (
 
 MAX_PLACES = 12
 MAX_TEXT = 1000
+# Colours may split a secret, and mean nothing outside the terminal.
+CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\0")
 
 _LIBRARY = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python3[.\dt]*/|/\.cache/|/torchinductor_"
@@ -105,7 +107,8 @@ class Reader:
         return _distinct(places[::-1])
 
     def text(self, text: str) -> str:
-        masked = self.masker.text(text.strip()).encode(errors="backslashreplace").decode()
+        masked = self.masker.text(CONTROL_SEQUENCE.sub("", text).strip())
+        masked = masked.encode(errors="backslashreplace").decode()
         return masked if len(masked) <= MAX_TEXT else f"{masked[: MAX_TEXT - 3]}..."
 
     def _is_users(self, file: str, module: str) -> bool:

@@ -112,6 +112,10 @@ class Command:
             tell(self.start_error)
             self.exit_code = 127 if isinstance(error, FileNotFoundError) else 126
 
+    @property
+    def pid(self) -> int | None:
+        return self._process.pid if self._process else None
+
     def wait(self) -> None:
         if self._process is None:
             return
@@ -175,7 +179,7 @@ class Command:
             return _READ_SECONDS[1]
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
-            self.largest_pid = max(proc.descendants(os.getpid()), key=_held_by, default=0)
+            self.largest_pid = max(proc.descendants(os.getpid()), key=held_by, default=0)
             kill_descendants()
             tell(
                 f"the job used {format_bytes(held)}, over its --memory of "
@@ -198,7 +202,7 @@ class Command:
         return status
 
 
-def _held_by(pid: int) -> int:
+def held_by(pid: int) -> int:
     process = proc.read_process(pid)
     return process.private_bytes + process.shared_bytes if process else 0
 

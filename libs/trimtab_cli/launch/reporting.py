@@ -15,6 +15,7 @@ from contextlib import suppress
 from trimtab.uplink.server import Uplink
 from trimtab_cli.launch.command import Command
 from trimtab_cli.launch.hangs.watch import HangWatch
+from trimtab_cli.launch.holders import HolderRequests
 from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.post_mortem.report import has_news, write_post_mortem
 from trimtab_cli.launch.pythons import Pythons
@@ -72,6 +73,7 @@ class Reporting:
         self._uplink = Uplink(self._reporter.link, started_ns, command.meter.growth)
         command.meter.growth.limit_bytes = spec.memory_limit_bytes
         self._pythons = Pythons(spec.command)
+        self._holders = HolderRequests(evidence.processes, command.meter.growth)
         self._hangs = HangWatch(spec, self._uplink.ranks)
         self._asked_at = time.monotonic()
         self._has_told = False
@@ -142,6 +144,7 @@ class Reporting:
             report.wants_alarm, self._asked_at = True, time.monotonic()
         if self._uplink.lowest_rank is None:
             self._pythons.look(self._command.meter.pids)
+            self._holders.look()
         self._hangs.fill(report)
         return self._command.meter.fill(report)
 

@@ -86,7 +86,7 @@ class Blame:
         children = self._reasons_for(python, failed)
         if is_rank:
             # A rank's workers are ended as it exits, and the first to go is the one that counts.
-            children.sort(key=lambda c: (c.status == -signal.SIGTERM, self._failed[c].time_ns))
+            children.sort(key=lambda c: (self._was_dismissed(c), self._failed[c].time_ns))
             del children[1:]
         if not children and (is_rank or death.raised or not any(map(self.ranks.is_rank, failed))):
             yield python, death
@@ -112,8 +112,19 @@ class Blame:
             return [child for child in killed if abs(ago[child]) < _AT_ONCE]
         if death.raised or death.signal or "stepping" in python.notes:
             return []
-        # The children that it ended as it left are no reason for its leaving.
-        return [child for child in recent if child.status != -signal.SIGTERM or ago[child] > 0]
+        # A program ends its own workers, as when it closes a pool, and a launcher ends its ranks
+        # as it leaves. Neither is a reason for leaving.
+        return [
+            child
+            for child in recent
+            if not self._was_dismissed(child)
+            or (ago[child] > 0 and (self.ranks.is_rank(child) or not self.ranks.is_rank(python)))
+        ]
+
+    def _was_dismissed(self, child: Python) -> bool:
+        """A parent that terminates a child reaps it at once, so its status may be unknown."""
+        death = self._failed[child]
+        return death.exit_code is None and death.signal in (0, signal.SIGTERM)
 
     def _failed_below(self, python: Python) -> Iterator[Python]:
         """A fork server may stand between a process and its workers."""

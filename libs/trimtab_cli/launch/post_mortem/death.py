@@ -20,6 +20,10 @@ _FATAL_SIGNALS = {
     "Floating point exception": signal.SIGFPE,
     "Floating-point exception": signal.SIGFPE,
 }
+# How torchrun and a PyTorch loader report a child's end.
+_BY_TORCHRUN = re.compile(r"exitcode *: (-?\d{1,3})\)?(?: local_rank: \d+)? \(pid: (\d+)\)")
+_BY_A_LOADER = re.compile(r"DataLoader worker \(pid (\d+)\) is killed by signal: ([\w ]+)")
+_SIGNALS_BY_TEXT = {signal.strsignal(each): each for each in signal.Signals}
 # What native code prints before it aborts.
 _NATIVE_COMPLAINT = re.compile(
     r"^.*(?:what\(\):|Watchdog caught|Terminating process|Assertion .* failed|Check failed:).*$",
@@ -62,10 +66,12 @@ class DeathReader:
         return death
 
     def _status_of(self, python: Python) -> int | None:
-        """Where the kernel has not told, the process's notes do. None if it just vanished."""
+        """Where the kernel has not told, its parent or its notes do. None if it just vanished."""
         notes = python.notes
         if python.status is not None:
             return python.status
+        if python.parent and (status := _reported_by(python.parent).get(str(python.pid))):
+            return status
         if "uncaught" in notes:
             return 1
         if python.ended_ns is None or python.has_moved_on:
@@ -99,6 +105,16 @@ class DeathReader:
 
 def last_line(text: str) -> str:
     return text.rstrip().rpartition("\n")[2].rpartition("\r")[2]
+
+
+def _reported_by(parent: Python) -> dict[str, int]:
+    """The statuses that a process gave for its children, by their pids."""
+    text = _text_of(parent)
+    statuses = {pid: int(status) for status, pid in _BY_TORCHRUN.findall(text)}
+    statuses |= {pid: -_SIGNALS_BY_TEXT.get(name, 0) for pid, name in _BY_A_LOADER.findall(text)}
+    if "child" in parent.notes:
+        statuses[str(parent.notes["child"][0])] = int(parent.notes.get("child_status", 0))
+    return statuses
 
 
 def _fatal_exception(notes: Note, death: Death) -> tuple[Note, list[Note]] | None:

@@ -34,4 +34,4 @@ class Evidence:
         self.ended_ns = time.perf_counter_ns()
         seconds = _STRAGGLERS_SECONDS if exit_code else 0.0
         self.pythons = self.processes.finish(lambda each: "LOCAL_RANK" in each.variables, seconds)
-        self.output, self.is_cut = self.stream.read_end()
+        self.output, self.is_cut = self.stream.read_end(exit_code)

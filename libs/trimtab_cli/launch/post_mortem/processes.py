@@ -30,6 +30,7 @@ _MAX_VARIABLES = 20_000
 # A process that is followed takes three of our descriptors, and the uplink needs some too.
 _DESCRIPTORS_EACH = 5
 _PF_EXITING = 0x4
+_SO_PEERPIDFD = 77
 # The ioctl PIDFD_GET_INFO, with its flag for the exit status and its structure's two ends.
 _GET_INFO, _INFO_EXIT, _INFO = 0xC040FF0B, 1 << 3, struct.Struct("Q52xi")
 
@@ -97,6 +98,10 @@ class Processes:
             self._most = -1
             return found
 
+    def living(self) -> list[Python]:
+        with self._changed:
+            return list(self._living.values())
+
     def _follow(self) -> None:
         while self._selector.select():
             with self._changed:
@@ -128,6 +133,10 @@ class Processes:
         with suppress(BlockingIOError):
             while (received := socket.recv_fds(line, MAX_NOTE_BYTES, 2))[0]:
                 self._descriptors[python] += received[1]
+                if len(received[1]) == 1:  # Its Python, like Conda's, cannot open a pidfd.
+                    with suppress(OSError):
+                        pidfd = line.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
+                        self._descriptors[python].append(pidfd)
                 with suppress(ValueError, SyntaxError):  # The note was too long.
                     self._take_note(python, ast.literal_eval(received[0].decode()))
             self._selector.unregister(line)

@@ -6,7 +6,7 @@ import signal
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trimtab.uplink.deaths import Reader, last_traceback
+from trimtab.uplink.deaths import CONTROL_SEQUENCE, Reader, last_traceback
 from trimtab_cli.launch.command import Command
 from trimtab_cli.launch.post_mortem.blame import Blame
 from trimtab_cli.launch.post_mortem.death import last_line
@@ -28,8 +28,6 @@ from trimtab_protos.trimtab.collector.v1 import (
 _OUTPUT_BYTES = 2**16
 _ALL_OUTPUT_BYTES = 2**20
 _MAX_DEATHS = 64
-# Colours may split a secret, and mean nothing outside the terminal.
-_CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]|\0")
 _FIRST_WORD = re.compile(r"\A[^\n]{0,4000}\n|\A\S*")
 # The last lines of a command that gave up, as a shell or a launcher may add some.
 _ENDING_CHARACTERS = 6000
@@ -39,6 +37,9 @@ def write_post_mortem(
     spec: Launch, command: Command, evidence: Evidence, clock_offset_ns: int
 ) -> PostMortem:
     pythons, now_ns = evidence.pythons, evidence.ended_ns
+    for python in pythons:
+        if python.pid == command.pid and not python.has_moved_on:
+            python.status = command.status
     secrets = secrets_in(spec.command, os.environ)
     for name, value in evidence.processes.variables - os.environ.items():
         secrets |= secrets_in(environment={name: value})
@@ -129,8 +130,7 @@ def _outputs(
 
 def _readable(output: bytes, is_cut: bool, masker: Masker) -> str:
     """Of a progress bar, only its last state is kept."""
-    text = output.decode(errors="replace")
-    text = _CONTROL_SEQUENCE.sub("", text)
+    text = CONTROL_SEQUENCE.sub("", output.decode(errors="replace"))
     # Half of a secret cannot be recognised, so what the cut went through is dropped.
     text = _FIRST_WORD.sub("", text) if is_cut else text
     return masker.text("\n".join(map(_as_last_shown, text.split("\n"))))

@@ -5,15 +5,19 @@ keys from it, set its modes and control jobs through it, and no stand-in would d
 """
 
 import os
+import select
+import signal
 import socket
 import stat
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+from trimtab_cli.launch.command import TERMINATING_SIGNALS
 from trimtab_cli.launch.post_mortem import relay
 
 _DRAIN_SECONDS = 5.0
+_KILLED = {128 + each for each in (*TERMINATING_SIGNALS, signal.SIGKILL)}
 _STDOUT, _STDERR = 1, 2
 
 
@@ -41,12 +45,13 @@ class ErrorStream:
         for descriptor in set(self.redirections.values()):
             os.close(descriptor)
 
-    def read_end(self) -> tuple[bytes, bool]:
+    def read_end(self, exit_code: int) -> tuple[bytes, bool]:
         """The end, and whether more came before it. Whatever we write next comes after it."""
         data = b""
         with suppress(OSError):
             if self._relay is not None:
                 self._relay.shutdown(socket.SHUT_WR)
+                _wait_for_the_reader(self._relay, exit_code)
                 while piece := self._relay.recv(relay.KEPT_BYTES):
                     data += piece
             elif self._file_start is not None:
@@ -66,3 +71,12 @@ class ErrorStream:
             return
         ours.settimeout(_DRAIN_SECONDS)
         self._relay, self.redirections = ours, dict.fromkeys(streams, entrance)
+
+
+def _wait_for_the_reader(line: socket.socket, exit_code: int) -> None:
+    """A container's end takes the relay with it, so we wait as the job's own write would have."""
+    poll = select.poll()
+    poll.register(line, select.POLLIN)
+    while exit_code not in _KILLED and not signal.sigpending() & TERMINATING_SIGNALS:
+        if poll.poll(100):
+            return
