@@ -4,13 +4,13 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
 
-from trimtab_analysis.arrays import Floats
+from trimtab_analysis.arrays import Floats, Ints
 from trimtab_analysis.gpu.activities import Activities, Activity, Events, Role
 from trimtab_analysis.gpu.steps import STEP_MARK
 from trimtab_analysis.profiles.stacks import own_frames
@@ -32,6 +32,8 @@ _LAUNCH = re.compile("launch|submit", re.IGNORECASE)
 _AUTOGRAD = "autograd::engine::evaluate_function: "
 # No program nests its calls deeper, so events that do are not nested but overlap.
 _DEEPEST = 1000
+# This bounds the memory that looking them up takes.
+_EVENTS_AT_ONCE = 2**18
 
 
 class Sample(NamedTuple):
@@ -42,15 +44,21 @@ class Sample(NamedTuple):
 
 def sample(activities: Activities, moments: Floats, threads: Sequence[set[int]]) -> list[Sample]:
     """The moments are in order, and each has the threads to look at."""
-    under_way: list[list[Activity]] = [[] for _ in moments]
+    under_way: list[list[int]] = [[] for _ in moments]
     for events in activities.host, activities.calls:
         _add_enclosing(events, moments, set().union(*threads), under_way)
-    samples = []
-    for enclosing, wanted in zip(under_way, threads, strict=True):
-        own = [each for each in enclosing if each.track in wanted]
+    known = activities.host.activities
+
+    @cache
+    def described(enclosing: tuple[int, ...]) -> Sample:
+        own = [known[each] for each in enclosing]
         frames = (_frame(each.name) for each in own if each.role is Role.PYTHON)
-        samples.append(Sample(_operation(own), tuple(filter(None, frames))))
-    return samples
+        return Sample(_operation(own), tuple(filter(None, frames)))
+
+    return [
+        described(tuple(each for each in enclosing if known[each].track in wanted))
+        for enclosing, wanted in zip(under_way, threads, strict=True)
+    ]
 
 
 def functions(samples: Sequence[Sample]) -> Counter[str]:
@@ -69,18 +77,29 @@ def most_common(samples: Sequence[Sample]) -> str:
 
 
 def _add_enclosing(
-    events: Events, moments: Floats, threads: set[int], under_way: list[list[Activity]]
+    events: Events, moments: Floats, threads: set[int], under_way: list[list[int]]
 ) -> None:
-    """Adds to each moment's list the events that hold it, outermost first."""
+    """Adds to each moment's list the activities of the events that hold it, outermost first."""
     is_wanted = events.where(lambda a: a.track in threads and a.role is not Role.DEVICE_MARK)
-    # The events are many and the moments few, so it is the moments that are looked up.
-    begun = np.searchsorted(events.start, moments, "right")
-    held = np.empty(0, np.int64)
-    for index, (low, high) in enumerate(zip([0, *begun], begun, strict=False)):
-        held = np.append(held, low + np.flatnonzero(is_wanted[low:high]))
-        held = held[events.start[held] + events.duration[held] > moments[index]][-_DEEPEST:]
-        nested = held[np.lexsort((-events.duration[held], events.start[held]))]
-        under_way[index] += [events.activities[each] for each in events.activity[nested].tolist()]
+
+    def held(rows: Ints) -> tuple[Ints, Ints]:
+        """For each event, the range of the moments that it holds."""
+        start = events.start[rows]
+        first, stop = np.searchsorted(moments, (start, start + events.duration[rows]))
+        return first, stop
+
+    holding = [np.empty(0, np.int64)]
+    for offset in range(0, len(events), _EVENTS_AT_ONCE):
+        rows = offset + np.flatnonzero(is_wanted[offset : offset + _EVENTS_AT_ONCE])
+        holding.append(rows[np.less(*held(rows))])
+    rows = np.concatenate(holding)[: _DEEPEST * len(moments)]
+    rows = rows[np.lexsort((-events.duration[rows], events.start[rows]))]
+    first, stop = held(rows)
+    kept = np.cumsum(stop - first) <= _DEEPEST * len(moments)
+    columns = events.activity[rows[kept]], first[kept], stop[kept]
+    for activity, low, high in np.transpose(columns).tolist():
+        for enclosing in under_way[low:high]:
+            enclosing.append(activity)
 
 
 def _operation(enclosing: list[Activity]) -> str:
