@@ -1,41 +1,22 @@
-"""Finds dumps among files and folders, and diagnoses them."""
+"""Diagnoses a job from its ranks' dump files."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from trimtab_analysis.dumps.findings import finding_of
 from trimtab_analysis.dumps.job import Job
 from trimtab_analysis.dumps.linking import progress_of
+from trimtab_analysis.dumps.locating import NUMBER, content
 from trimtab_analysis.dumps.one_job import refuse_other_jobs, went_on
-from trimtab_analysis.dumps.reading import MOST_BYTES, MOST_RANKS, Dump, is_pickle, read_dump
+from trimtab_analysis.dumps.reading import MOST_BYTES, MOST_RANKS, Dump, read_dump
 from trimtab_analysis.dumps.waits import find_culprits
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.states import DiagnosisState, Trigger
 from trimtab_core.units import format_ranks
 from trimtab_protos.trimtab.collector.v1 import Diagnosis
 
-_HEAD_BYTES = 4096
-# Dumps may be gathered in a folder for each host, or for each rank.
-_DEEPEST = 3
-_SIGNS = re.compile(
-    rb'pg_config|pg_status|profiling_name|comm_lib_version|"entries"\W+collective_seq_id'
-)
-# A profiler's trace lists its process groups too.
-_SIGNS_OF_A_TRACE = re.compile(rb'"(traceEvents|schemaVersion|distributedInfo)"')
-_NUMBER = re.compile(r"\d+")
 _TAGGED_RANK = re.compile(r"(?<!local_)rank[-_=. ]?(\d+)", re.IGNORECASE)
-
-
-def find_dumps(paths: Sequence[Path]) -> list[Path]:
-    """The Flight Recorder dumps that are named, or are in the folders. Empty if there are none."""
-    found = _among([path for path in paths if not path.is_dir()], is_named=True)
-    for folder in filter(Path.is_dir, paths):
-        layers = (sorted(folder.glob("/".join("*" * depth))) for depth in range(1, _DEEPEST + 1))
-        found += next(filter(None, (_among(each, is_named=False) for each in layers)), [])
-    return list({file.resolve(): file for file in found}.values())
 
 
 def diagnose_dumps(files: Sequence[Path]) -> Diagnosis:
@@ -80,61 +61,28 @@ def _unheard(dumps: Sequence[Dump], job: Job) -> list[int]:
     return sorted(job.missing.union(*listed.values()) - job.ranks.keys())
 
 
-def _among(files: Sequence[Path], *, is_named: bool) -> list[Path]:
-    """Takes in what is named like a dump, so that a damaged one is not taken for a missing one."""
-    plain = [file for file in files if file.is_file()]
-    kinds = {_NUMBER.sub("0", file.name) for file in plain if _is_a_dump(file, is_named=is_named)}
-    return [file for file in plain if _NUMBER.sub("0", file.name) in kinds]
-
-
-def _is_a_dump(file: Path, *, is_named: bool) -> bool:
-    head = _head(file)
-    if is_pickle(head):
-        return is_named or bool(_SIGNS.search(head))
-    is_object = head.lstrip().startswith(b"{")
-    return is_object and bool(_SIGNS.search(head)) and not _SIGNS_OF_A_TRACE.search(head)
-
-
-def _head(file: Path) -> bytes:
-    try:
-        return _content(file, _HEAD_BYTES)
-    except InvalidInputError:
-        return b""
-
-
-def _content(file: Path, most: int) -> bytes:
-    try:
-        with file.open("rb") as raw:
-            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
-            return (gzip.GzipFile(fileobj=raw) if is_packed else raw).read(most)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InvalidInputError("is cut short or damaged; fetch it again") from None
-    except OSError as error:
-        raise InvalidInputError(f"cannot be read: {error.strerror}") from None
-
-
 def _by_rank(files: Sequence[Path]) -> dict[int, Path]:
     """A dump does not hold its rank. PyTorch puts that at the end of the file's name."""
     found: dict[int, Path] = {}
     for file in files:
         numbers = (
             _TAGGED_RANK.findall(file.name)
-            or _NUMBER.findall(file.name)
+            or NUMBER.findall(file.name)
             or _TAGGED_RANK.findall(file.parent.name)
         )
         if not numbers or int(numbers[-1]) >= MOST_RANKS:
             raise InvalidInputError(f"{file}: its name gives no rank; name it like dump_rank_3")
         if (other := found.setdefault(int(numbers[-1]), file)) != file:
             raise InvalidInputError(
-                f"{other} and {file}: both are of rank {int(numbers[-1])}, so they are of "
-                "different jobs or moments; give one dump for each rank of one job"
+                f"{other} and {file}: both are of rank {int(numbers[-1])} by their names; give one "
+                "dump for each rank of one job, named like dump_rank_3"
             )
     return found
 
 
 def _read(rank: int, file: Path) -> Dump:
     try:
-        dump = read_dump(rank, _content(file, MOST_BYTES + 1))
+        dump = read_dump(rank, content(file, MOST_BYTES + 1))
     except InvalidInputError as error:
         raise InvalidInputError(f"{file}: {error}") from None
     for name in {entry.group for entry in dump.entries} & dump.configs.keys():

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from trimtab_analysis.dumps.entries import Entry, Status, read_entry, settle
+from trimtab_analysis.dumps.locating import is_pickle
 from trimtab_analysis.dumps.pickles import load_plain
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_bytes
@@ -42,10 +43,6 @@ class Dump:
     statuses: dict[int, Status] = field(default_factory=dict)
     # Oldest first: all that are unfinished, and each group's last finished ones.
     entries: list[Entry] = field(default_factory=list)
-
-
-def is_pickle(start: bytes) -> bool:
-    return re.match(rb"\x80[\x02-\x05]", start) is not None
 
 
 def read_dump(rank: int, data: bytes) -> Dump:

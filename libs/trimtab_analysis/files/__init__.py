@@ -1,14 +1,15 @@
-"""Reads traces from files, with a module for each format. A file's content tells its format."""
+"""Reads traces from files, with a module for each format. A file's content tells its format.
+
+Each reader is imported when it is needed, since imports take most of the time on a small file.
+"""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from trimtab_analysis.dumps.files import diagnose_dumps, find_dumps
-from trimtab_analysis.files import markers, tables
+from trimtab_analysis.dumps.locating import find_dumps
 from trimtab_analysis.files.opening import head
 from trimtab_analysis.pricing import analyse
-from trimtab_analysis.traces import table
 from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge
 from trimtab_core.errors import InvalidInputError
@@ -32,6 +33,8 @@ _SIGNS = ('"traceEvents"', '"schemaVersion"', '"distributedInfo"', '"Timestamp"'
 
 def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
     if dumps := find_dumps(paths):
+        from trimtab_analysis.dumps.files import diagnose_dumps
+
         return diagnose_dumps(dumps)
     trace, profiles = _read(paths)
     traced, verdict = analyse(trace), judge(profiles)
@@ -78,11 +81,15 @@ def _read(paths: Sequence[Path]) -> tuple[Trace, list[native.Profile]]:
     files = list({file.resolve(): file for file in files}.values())
     profiles: list[native.Profile] = []
     if kind == "tables":
+        from trimtab_analysis.files import tables
+        from trimtab_analysis.traces import table
+
         trace = table.lay_out(tables.read(files))
     elif kind == "markers":
+        from trimtab_analysis.files import markers
+
         trace = markers.read(files).trace()
     else:
-        # The services import this package, and have no use for the parser.
         from trimtab_analysis.files import timelines
 
         trace, profiles = timelines.read(files)

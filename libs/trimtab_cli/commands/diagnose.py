@@ -1,3 +1,5 @@
+import gc
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -41,17 +43,15 @@ def diagnose(
     as_json: JsonOption = False,
 ) -> None:
     """Say why a job is slow, on which ranks, and what to do about it."""
-    from trimtab_cli.show.diagnoses import print_diagnosis, print_history
-
     names = names or []
     if files:
         if history:
             raise InvalidInputError("--history: is of a JOB, and a file has none")
-        from trimtab_analysis import diagnose_files
-
         # A shell expands `--file rank-*.json` to one value and then arguments.
-        (print_json if as_json else print_diagnosis)(diagnose_files([*files, *map(Path, names)]))
+        _diagnose_files([*files, *map(Path, names)], as_json=as_json)
         return
+    from trimtab_cli.show.diagnoses import print_diagnosis, print_history
+
     if len(names) != 1:
         raise InvalidInputError("JOB: name one job, or give a trace with --file")
     if names[0].endswith((".json", ".csv", ".gz", "/")) and Path(names[0]).exists():
@@ -63,3 +63,19 @@ def diagnose(
             return
         client.job(job)  # An unknown job is an error, and not an empty history.
         (print_json if as_json else print_history)(client.diagnoses(job))
+
+
+def _diagnose_files(paths: list[Path], *, as_json: bool) -> None:
+    # On a small trace, nearly all of the time goes on imports. Collecting garbage meanwhile finds
+    # none, and NumPy would start a thread for each core, for linear algebra that is not used.
+    gc.set_threshold(200_000)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from trimtab_analysis import diagnose_files
+
+    diagnosis = diagnose_files(paths)
+    if as_json:
+        print_json(diagnosis)
+    else:
+        from trimtab_cli.show.diagnoses import print_diagnosis
+
+        print_diagnosis(diagnosis)

@@ -1,0 +1,65 @@
+"""Tells dumps from other files, without loading the code that reads and judges them."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from trimtab_core.errors import InvalidInputError
+
+_HEAD_BYTES = 4096
+# Dumps may be gathered in a folder for each host, or for each rank.
+_DEEPEST = 3
+_SIGNS = re.compile(
+    rb'pg_config|pg_status|profiling_name|comm_lib_version|"entries"\W+collective_seq_id'
+)
+# A profiler's trace lists its process groups too.
+_SIGNS_OF_A_TRACE = re.compile(rb'"(traceEvents|schemaVersion|distributedInfo)"')
+NUMBER = re.compile(r"\d+")
+
+
+def find_dumps(paths: Sequence[Path]) -> list[Path]:
+    """The Flight Recorder dumps that are named, or are in the folders. Empty if there are none."""
+    found = _among([path for path in paths if not path.is_dir()], is_named=True)
+    for folder in filter(Path.is_dir, paths):
+        layers = (sorted(folder.glob("/".join("*" * depth))) for depth in range(1, _DEEPEST + 1))
+        found += next(filter(None, (_among(each, is_named=False) for each in layers)), [])
+    return list({file.resolve(): file for file in found}.values())
+
+
+def is_pickle(start: bytes) -> bool:
+    return re.match(rb"\x80[\x02-\x05]", start) is not None
+
+
+def _among(files: Sequence[Path], *, is_named: bool) -> list[Path]:
+    """Takes in what is named like a dump, so that a damaged one is not taken for a missing one."""
+    plain = [file for file in files if file.is_file()]
+    kinds = {NUMBER.sub("0", file.name) for file in plain if _is_a_dump(file, is_named=is_named)}
+    return [file for file in plain if NUMBER.sub("0", file.name) in kinds]
+
+
+def _is_a_dump(file: Path, *, is_named: bool) -> bool:
+    head = _head(file)
+    if is_pickle(head):
+        return is_named or bool(_SIGNS.search(head))
+    is_object = head.lstrip().startswith(b"{")
+    return is_object and bool(_SIGNS.search(head)) and not _SIGNS_OF_A_TRACE.search(head)
+
+
+def _head(file: Path) -> bytes:
+    try:
+        return content(file, _HEAD_BYTES)
+    except InvalidInputError:
+        return b""
+
+
+def content(file: Path, most: int) -> bytes:
+    try:
+        with file.open("rb") as raw:
+            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
+            return (gzip.GzipFile(fileobj=raw) if is_packed else raw).read(most)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InvalidInputError("is cut short or damaged; fetch it again") from None
+    except OSError as error:
+        raise InvalidInputError(f"cannot be read: {error.strerror}") from None
