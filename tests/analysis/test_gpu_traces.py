@@ -326,6 +326,7 @@ def test_groups_that_carry_different_things_are_not_compared(diagnose):
         "ncclKernel_SendRecv_RING_SIMPLE_Sum_int8_t(ncclDevComm*, unsigned long, ncclWork*)",
         "void rccl_main_kernel<false>(ncclDevComm*)",
         "mscclKernel_Sum_half_Simple",
+        "void (anonymous namespace)::two_shot_all_reduce_kernel_inplace<float, 16, 2>(float**)",
         "void vllm::cross_device_reduce_1stage<half, 2>(vllm::RankData*)",
     ],
 )

@@ -4,13 +4,13 @@ import gzip
 import re
 import zlib
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
+from trimtab_analysis.folders import layers
 from trimtab_core.errors import InvalidInputError
 
 _HEAD_BYTES = 4096
-# Dumps may be gathered in a folder for each host, or for each rank.
-_DEEPEST = 3
 _SIGNS = re.compile(
     rb'pg_config|pg_status|profiling_name|comm_lib_version|"entries"\W+collective_seq_id'
 )
@@ -23,9 +23,17 @@ def find_dumps(paths: Sequence[Path]) -> list[Path]:
     """The Flight Recorder dumps that are named, or are in the folders. Empty if there are none."""
     found = _among([path for path in paths if not path.is_dir()], is_named=True)
     for folder in filter(Path.is_dir, paths):
-        layers = (sorted(folder.glob("/".join("*" * depth))) for depth in range(1, _DEEPEST + 1))
-        found += next(filter(None, (_among(each, is_named=False) for each in layers)), [])
+        found += next(filter(None, (_among(each, is_named=False) for each in layers(folder))), [])
     return list({file.resolve(): file for file in found}.values())
+
+
+def find_profiler_trace(paths: Sequence[Path]) -> Path | None:
+    """Any one that is named, or is in the folders."""
+    for path in paths:
+        for file in chain.from_iterable(layers(path)) if path.is_dir() else [path]:
+            if ".json" in file.name and file.is_file() and _SIGNS_OF_A_TRACE.search(_head(file)):
+                return file
+    return None
 
 
 def is_pickle(start: bytes) -> bool:

@@ -72,6 +72,11 @@ def _dump(rank: int, whole: dict[str, Any]) -> Dump:
         raise ValueError("no field of a dump")
     configs, statuses = whole.get("pg_config") or {}, whole.get("pg_status") or {}
     records = whole.get("entries") or []
+    if any(isinstance(each, list) for each in configs.values()):
+        raise InvalidInputError(
+            "is in the format of PyTorch 2.3, whose groups have no names to match across ranks; "
+            "dumps are read from PyTorch 2.4 on"
+        )
     for name, size, most in (
         ("pg_config", len(configs), _MOST_GROUPS),
         ("pg_status", len(statuses), _MOST_GROUPS),

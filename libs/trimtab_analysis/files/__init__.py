@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from trimtab_analysis.dumps.locating import find_dumps
+from trimtab_analysis.dumps.locating import find_dumps, find_profiler_trace
 from trimtab_analysis.files.opening import head
+from trimtab_analysis.folders import layers
 from trimtab_analysis.pricing import analyse
 from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge
@@ -25,17 +26,23 @@ _KINDS = (
     "or a CSV table"
 )
 _SUFFIXES = (".json", ".csv", ".tsv")
-# A marker file is at ROOT/RUN/RANK/TIME.
-_DEEPEST = 3
 # JSON that starts with none of these is something else.
 _SIGNS = ('"traceEvents"', '"schemaVersion"', '"distributedInfo"', '"Timestamp"')
 
 
 def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
+    # Among dumps, a mistyped name would pass for a rank that has left none.
+    if absent := next((path for path in paths if not path.exists()), None):
+        raise InvalidInputError(f"{absent}: cannot be read: No such file or directory")
     if dumps := find_dumps(paths):
         from trimtab_analysis.dumps.files import diagnose_dumps
 
-        return diagnose_dumps(dumps)
+        diagnosis = diagnose_dumps(dumps)
+        if beside := find_profiler_trace(paths):
+            diagnosis.notes.append(
+                f"Traces such as {beside} were not read; give them without the dumps."
+            )
+        return diagnosis
     trace, profiles = _read(paths)
     traced, verdict = analyse(trace), judge(profiles)
     diagnosis = Diagnosis(
@@ -109,6 +116,8 @@ def _kind(file: Path) -> _Format:
         raise InvalidInputError(
             f"{file}: is Parquet; save it as CSV, as with pandas.read_parquet(...).to_csv(...)"
         )
+    if start.startswith("PK\x03\x04") or "\0ustar" in start:
+        raise InvalidInputError(f"{file}: is a zip or tar archive; unpack it and give the folder")
     if "\0" in start:
         raise InvalidInputError(f"{file}: is not text; give {_KINDS}")
     if start[0] not in "{[":
@@ -119,9 +128,9 @@ def _kind(file: Path) -> _Format:
 
 def _in_folder(folder: Path) -> Iterator[tuple[_Format, Path]]:
     """The traces nearest the top, passing over the other things that lie beside them."""
-    for depth in range(1, _DEEPEST + 1):
+    for layer in layers(folder):
         found = []
-        for file in sorted(folder.glob("/".join("*" * depth))):
+        for file in layer:
             name = file.name.lower().removesuffix(".gz")
             if (name.endswith(_SUFFIXES) or name.isdecimal()) and file.is_file():
                 start = head(file)

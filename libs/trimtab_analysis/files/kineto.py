@@ -23,10 +23,12 @@ _CATEGORIES = (
     (re.compile(r"^(kernel|mtia_ccp_events)$"), Role.KERNEL),
     (re.compile(r"mem(cpy|set)$"), Role.MEMORY),
 )
-# NCCL's kernels, those of its likes for other devices, and the collectives of vLLM and DeepEP.
+# NCCL's kernels, those of its likes for other devices, and the collectives of vLLM, DeepEP and
+# PyTorch's symmetric memory.
 _COLLECTIVE = re.compile(
     r"^(void )?(\(anonymous namespace\)::|\w+::)*"
-    r"((n|r|ms|h|one)ccl|nvshmem|cross_device_reduce|deep_ep::)",
+    r"((n|r|ms|h|one)ccl|nvshmem|cross_device_reduce|deep_ep::"
+    r"|(one_shot|two_shot|multimem)_all_(reduce|gather))",
     re.IGNORECASE,
 )
 _WITH_HOST = re.compile("HtoD|DtoH|H2D|D2H|M2D|D2M|HostToDevice|DeviceToHost", re.IGNORECASE)

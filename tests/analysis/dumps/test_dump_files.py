@@ -4,10 +4,12 @@ import gzip
 import json
 import os
 import pickle
+import shutil
 
 import pytest
 
 from tests.analysis.dumps.simulated import Job
+from tests.analysis.kineto import Rank
 from trimtab.errors import InvalidInputError
 from trimtab_analysis import diagnose_files
 
@@ -156,3 +158,30 @@ def test_a_name_must_give_a_rank_that_fits_the_dump(tmp_path):
         diagnose_files([file := file.rename(tmp_path / "dump_7")])
     with pytest.raises(InvalidInputError, match="gives no rank"):
         diagnose_files([file.rename(tmp_path / "dump")])
+
+
+def test_a_mistyped_name_is_not_taken_for_a_rank_without_a_dump(tmp_path):
+    files = [*hung().write(tmp_path, range(7)).iterdir(), tmp_path / "nccl_trace_rnak_7"]
+    with pytest.raises(InvalidInputError, match="rnak_7: cannot be read"):
+        diagnose_files(files)
+
+
+def test_traces_beside_dumps_are_said_to_be_unread(tmp_path):
+    trace = Rank().write(tmp_path / "rank0_trace.json")
+    dumps = hung().write(tmp_path / "comm_trace")
+    assert diagnose_files([dumps]).notes == []
+    assert str(trace) in diagnose_files([tmp_path]).notes[-1]
+
+
+@pytest.mark.parametrize("form", ["zip", "gztar"])
+def test_an_archive_is_to_be_unpacked(tmp_path, form):
+    shutil.make_archive(tmp_path / "packed", form, hung().write(tmp_path / "dumps"))
+    with pytest.raises(InvalidInputError, match="unpack it"):
+        diagnose_files(list(tmp_path.glob("packed*")))
+
+
+def test_a_dump_that_is_too_old_is_not_called_damaged(tmp_path):
+    dump = {"entries": [], "version": "1.4", "pg_config": {0: [0, 1]}}
+    (tmp_path / "nccl_trace_rank_0").write_bytes(pickle.dumps(dump))
+    with pytest.raises(InvalidInputError, match=r"from PyTorch 2\.4 on"):
+        diagnose_files([tmp_path])
