@@ -12,6 +12,7 @@ from trimtab_analysis.diff.drift import split
 from trimtab_analysis.diff.ledger import PAUSES, Ledger
 from trimtab_analysis.diff.machine import UNMOVED, read_machine
 from trimtab_analysis.diff.setups import differences, unknowns
+from trimtab_analysis.profiles.comparing import MORE_WORK
 from trimtab_core import phases
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector.v1 import Diff, Gate, PhaseTime, RunSummary, RunTotals
@@ -21,7 +22,6 @@ from trimtab_search.statistics import ratio_interval
 _LEAST_ERROR = 0.02
 # An interval that the steps cannot bound reaches this many times the ratio, either way.
 _UNBOUNDED = 10.0
-_OTHER_WORK = 1.05
 _PAUSE_NAMES = {phases.EVALUATION: "Evaluation is", phases.CHECKPOINT: "Saves are"}
 _ENDINGS = {
     RunState.RUNNING: "is still running",
@@ -129,7 +129,7 @@ def _about_steps(old: RunSummary, new: RunSummary, ledger: Ledger) -> Iterator[s
             "The work in a step is not known for both runs, so steps count as equal. "
             "`job.step(work=N)` gives it."
         )
-    elif not 1 / _OTHER_WORK < ledger.work_ratio < _OTHER_WORK:
+    elif not 1 / MORE_WORK < ledger.work_ratio < MORE_WORK:
         yield (
             f"A new step does {ledger.work_ratio:.3g} times the work of an old one, and times are "
             "compared for the same work."

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from google.protobuf import json_format
 
-from trimtab_core import phases
+from trimtab_analysis.diff.ledger import PAUSES
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import exact_text, read_bytes
 from trimtab_core.messages import to_plain
@@ -86,6 +86,5 @@ def check_summary(summary: RunSummary, field: str) -> None:
         seconds = sum(each.seconds_per_step for each in summary.phases)
         adds_up = abs(seconds - totals.step_seconds) <= seconds / 100
         need(adds_up and totals.steps, "phases", "must add up to the time of the totals' steps")
-        pauses = (phases.EVALUATION, phases.CHECKPOINT)
-        stepping = sum(each.seconds_per_step for each in summary.phases if each.name not in pauses)
+        stepping = sum(each.seconds_per_step for each in summary.phases if each.name not in PAUSES)
         need(min(stepping, *summary.blocks) >= _SHORTEST_STEP, "steps", "must take some time")

@@ -58,7 +58,7 @@ def summarize(
     steps = max(ranks, key=lambda each: _lateness(run, each))
     timeline = steps.timeline
     totals.ranks, totals.rank = max(totals.ranks, len(run.hosts)), timeline.rank
-    totals.steps = min(int(timeline.steps @ steps.slices), saved.LARGEST)
+    totals.steps = min(int(steps.count), saved.LARGEST)
     totals.work_per_step = float(np.mean([each.work for each in ranks])) * totals.ranks
     counted = _counted_rows(steps)
     summary.phases = _phases(steps, counted)
@@ -144,15 +144,14 @@ def _phases(steps: Steps, counted: Mask) -> list[PhaseTime]:
             apart = (seconds - stepping * mean / steps.of(stepping))[used]
             # The spread of a few slices may understate, as Student's t allows for.
             spread = apart.std(ddof=1) * (1 + 2 / len(apart))
-            error = spread * np.sqrt(len(apart)) / (timeline.steps @ steps.slices)
+            error = spread * np.sqrt(len(apart)) / steps.count
             found.append(PhaseTime(name, mean, float(error)))
     return found
 
 
 def _stacks(run: Run, steps: Steps, counted: Mask, names: set[str]) -> list[StackTime]:
     timeline = steps.timeline
-    seconds = timeline.seconds @ steps.slices / (timeline.steps @ steps.slices)
-    samples = timeline.counts @ steps.slices
+    seconds, samples = steps.rows()
     phase_of = np.array([n if n in names else "" for n in map(_phase_of, timeline.rows)], object)
     loading, workers = timeline.of(Part.LOADING), timeline.of(Part.WORKER)
     if seconds[loading].any() and samples[workers].sum() >= _FEWEST_FROM_WORKERS:

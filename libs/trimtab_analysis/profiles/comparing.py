@@ -35,6 +35,10 @@ class Steps:
         return self.timeline.per_step(values, self.slices)
 
     @property
+    def count(self) -> float:
+        return float(self.timeline.steps @ self.slices)
+
+    @property
     def own(self) -> float:
         return self.of(self.timeline.total(self.timeline.own))
 
@@ -53,11 +57,15 @@ class Steps:
     def part(self, part: Part) -> float:
         return self.of(self.timeline.total(self.timeline.of(part) & ~self.timeline.blamed))
 
+    def rows(self) -> tuple[Floats, Floats]:
+        """By row of the timeline: its seconds, and the samples that show them in all the steps."""
+        seconds = self.timeline.seconds @ self.slices / max(self.count, 1e-9)
+        return seconds, self.timeline.counts @ self.slices
+
     def functions(self) -> tuple[Counter[Function], Counter[Function]]:
         """The seconds within each of the user's functions, and the samples that show them."""
         timeline, seconds, counts = self.timeline, Counter[Function](), Counter[Function]()
-        steps = max(float(timeline.steps @ self.slices), 1e-9)
-        weights, samples = timeline.seconds @ self.slices / steps, timeline.counts @ self.slices
+        weights, samples = self.rows()
         for row in np.flatnonzero(timeline.own):
             for function in set(map(function_of, own_frames(timeline.rows[row].stack))):
                 seconds[function] += weights[row]
@@ -148,9 +156,7 @@ def growth(timeline: Timeline) -> Difference | None:
     found = Difference(Steps(timeline, stretch.inside), Steps(timeline, stretch.before), stretch)
     if not found.usual.own or found.slowdown < SLOWER:
         return None
-    lost = (
-        found.excess * (timeline.steps @ stretch.inside) / (timeline.stepping @ timeline.training)
-    )
+    lost = found.excess * found.slow.count / (timeline.stepping @ timeline.training)
     return found if lost >= (A_TENTH / 3 if stretch.lasts else A_TENTH) else None
 
 
