@@ -34,7 +34,8 @@ def shared(diff: Diff) -> list[str]:
     if common is None or rest is None or abs(common - 1) < _NOTABLE:
         return []
     sentences = [
-        f"All functions share {change(common - 1)} of that, and the rest is {change(rest - 1)}."
+        f"A change of {change(common - 1)} is shared by all functions, and the rest is "
+        f"{change(rest - 1)}."
     ]
     if machine is None:
         return [*sentences, "The machine's own speed was not gauged alike in both runs."]

@@ -114,6 +114,27 @@ def test_a_slowdown_that_all_share_passes_and_is_shown_not_to_be_the_machine():
     assert "does not account for it" in diffs.shared(diff)[-1]
 
 
+def test_another_model_of_processor_is_no_regression_and_hides_no_new_function():
+    def on(cpus, step, **options):
+        found = run(step, **options)
+        found.setup["CPUs"] = cpus
+        return found
+
+    old = on("2 x EPYC", marked(multiply=0.1))
+    assert not gated(old, on("4 x EPYC", marked(multiply=0.125))).gate.passed
+    assert gated(old, other := on("2 x Xeon", marked(multiply=0.125))).gate.passed
+    assert "different models of CPU" in gated(old, other).notes[0]
+    diff = gated(on("2 x EPYC", passes()), on("2 x Xeon", [*passes(1.3), norms(0.03)]))
+    assert (diff.gate.passed, named(diff)) == (False, ["log_norms"])
+
+
+def test_a_baseline_that_is_the_same_run_or_of_another_job_is_pointed_out():
+    old, other = run(passes(), 40), run(passes(), 40)
+    old.totals.job, old.totals.run_id, other.totals.job = "a/train", "1", "a/serve"
+    assert "the same run" in gated(old, old).notes[0]
+    assert "of the job a/train" in gated(old, other).notes[0]
+
+
 def test_a_doubled_batch_is_no_slowdown():
     doubled = [
         each if "optimizer" in each.path or not each.path else passes(2)[n]

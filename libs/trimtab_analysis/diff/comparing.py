@@ -10,7 +10,7 @@ import numpy as np
 from trimtab_analysis.diff.changes import changes
 from trimtab_analysis.diff.drift import split
 from trimtab_analysis.diff.ledger import PAUSES, Ledger
-from trimtab_analysis.diff.machine import UNMOVED, read_machine
+from trimtab_analysis.diff.machine import UNMOVED, models_differ, read_machine
 from trimtab_analysis.diff.setups import differences, unknowns
 from trimtab_analysis.profiles.comparing import MORE_WORK
 from trimtab_core import phases
@@ -34,7 +34,7 @@ _ENDINGS = {
 def diff_runs(old: RunSummary, new: RunSummary, fail_on_slowdown: float | None = None) -> Diff:
     """Summaries from outside must have passed `check_summary`."""
     diff = Diff(old=old.totals, new=new.totals, differences=differences(old.setup, new.setup))
-    diff.notes = [*_about_run("old", old), *_about_run("new", new)]
+    diff.notes = [*_about_run("old", old), *_about_run("new", new), *_about_pair(old, new)]
     if old.blocks and new.blocks:
         if machine := read_machine(old, new):
             diff.machine_slowdown = math.exp(machine.log)
@@ -69,13 +69,14 @@ def _gate(diff: Diff, threshold: float) -> Gate:
     if diff.rest_slowdown is None or diff.shared_slowdown is None:
         return Gate(threshold, False, "The gate fails, since the runs' speeds cannot be compared.")
     rest, shared = diff.rest_slowdown - 1, diff.shared_slowdown - 1
-    beyond = f"beyond what all functions share, the time for the same work changed by {rest:+.1%}"
+    beyond = "beyond what all functions share, " if shared else ""
+    found = f"{beyond}the time for the same work changed by {rest:+.1%}, and {limit} is allowed."
     if rest > threshold:
-        reason = f"The gate fails: {beyond}, and {limit} is allowed."
+        reason = f"The gate fails: {found}"
         if diff.rest_interval[0] - 1 < threshold / 2:
             reason += " These runs cannot rule out noise; longer ones would tell."
         return Gate(threshold, False, reason)
-    reason = f"The gate passes: {beyond}, and {limit} is allowed."
+    reason = f"The gate passes: {found}"
     if shared > threshold:
         reason += f" It does not count the {shared:+.1%} that they share."
     if (most := diff.rest_interval[1] - 1) > threshold:
@@ -119,6 +120,19 @@ def _about_run(which: str, run: RunSummary) -> Iterator[str]:
         yield (
             f"Of the {which} run only the times of steps are known, so no function can be named, "
             "and no drift of the machine is set apart."
+        )
+
+
+def _about_pair(old: RunSummary, new: RunSummary) -> Iterator[str]:
+    before, after = old.totals or RunTotals(), new.totals or RunTotals()
+    if before.job != after.job:
+        yield f"The old run is of the job {before.job}, and the new one of {after.job}."
+    elif before.run_id and before.run_id == after.run_id:
+        yield "The old run and the new one are the same run; run the job again to see a change."
+    if models_differ(old, new):
+        yield (
+            "The runs were on different models of CPU, so only a function that stands well apart "
+            "from the others is told from the machine."
         )
 
 

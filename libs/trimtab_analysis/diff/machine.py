@@ -1,6 +1,7 @@
 """How much slower the machine was, by readings that no function of the job can change."""
 
 import math
+import re
 from typing import NamedTuple
 
 from trimtab_core.states import Fact
@@ -11,6 +12,8 @@ from trimtab_protos.trimtab.collector.v1 import RunSummary
 _LEAST_ERROR = 0.035
 _GAUGE_ERROR = 0.4
 _QUEUE_ERROR = 0.06
+# Another model of processor is quicker at some kinds of code, and slower at others.
+_OTHER_MODEL_ERROR = 0.25
 _WIDEST = 5.0
 
 
@@ -21,7 +24,7 @@ class Reading(NamedTuple):
     error: float
     # The part of `log` that comes from waits for a core, which slow all kinds of code alike.
     queueing: float = 0.0
-    # How far the waits of the job's other threads and processes may be from that.
+    # The part of `error` by which functions may also stray from each other.
     doubt: float = 0.0
 
 
@@ -36,10 +39,17 @@ def read_machine(old: RunSummary, new: RunSummary) -> Reading | None:
         return None
     gauge = math.log(new.gauge_seconds / old.gauge_seconds)
     (before, doubt_before), (after, doubt_after) = _queueing(old), _queueing(new)
-    queueing, doubt = after - before, math.hypot(doubt_before, doubt_after)
+    queueing = after - before
+    doubt = math.hypot(doubt_before, doubt_after, _OTHER_MODEL_ERROR * models_differ(old, new))
     error = math.hypot(_LEAST_ERROR, _GAUGE_ERROR * gauge, _QUEUE_ERROR * queueing, doubt)
     log = max(-_WIDEST, min(gauge + queueing, _WIDEST))
     return Reading(log, error, queueing, doubt)
+
+
+def models_differ(old: RunSummary, new: RunSummary) -> bool:
+    """Whether the runs are known to have been on different models of processor."""
+    before, after = (re.sub(r"\b\d+ x ", "", each.setup.get(Fact.CPUS, "")) for each in (old, new))
+    return bool(before and after and set(before.split("; ")) != set(after.split("; ")))
 
 
 def _queueing(run: RunSummary) -> tuple[float, float]:

@@ -83,7 +83,12 @@ def _compare(names: list[str], runs: str | None, threshold: float | None) -> "Di
             return client.diff(job, old=old_run, new=new_run, fail_on_slowdown=threshold)
     from trimtab_analysis.diff import diff_runs, read_summary
 
-    old = read_summary(Path(names[0]))
+    if not _is_a_file(first := names[0]) and first != "-" and not Path(first).exists():
+        raise InvalidInputError(
+            f"OLD.json: there is no file {first}; to compare with another job, save its run with "
+            "`trimtab diff JOB --save FILE`, and for two runs of one job, give --runs OLD,NEW"
+        )
+    old = read_summary(Path(first))
     if _is_a_file(last):
         if runs is not None:
             raise InvalidInputError("--runs: chooses among a job's runs, and a file holds one")
