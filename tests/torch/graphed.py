@@ -38,4 +38,15 @@ optimizer.step()
 during = len(graphs_in_capture)
 step.capture_end()
 captures = [during, len(graphs_in_capture)]
-print(json.dumps({"captures": captures, "step": replayed(step), "forward": replayed(forward)}))
+
+
+def replay_in_backward(gradient):
+    forward.replay()
+
+
+loss = model(torch.ones(2)).sum()
+loss.register_hook(replay_in_backward)
+loss.backward()
+nested = watched.seconds("backward", "forward")
+found = {"captures": captures, "step": replayed(step), "forward": replayed(forward)}
+print(json.dumps(found | {"forward_in_backward": nested}))

@@ -10,6 +10,7 @@ import torch
 
 from trimtab import Job
 from trimtab.integrations.pytorch.dynamo import FAILED, Args, Kwargs, arguments, bookkeeping, hook
+from trimtab.integrations.pytorch.hooks import is_in_a_pass
 from trimtab.integrations.pytorch.tracking import Notes
 from trimtab.probe.cuda import graphs_in_capture
 
@@ -57,6 +58,10 @@ class _Graphs:
     @bookkeeping
     def begin_replay(self, args: Args, kwargs: Kwargs) -> list[Any]:
         blocks: list[Any] = [self._job.forward()]
+        if is_in_a_pass():
+            # It has counted as activity. torch.compile and make_graphed_callables replay within
+            # the backward pass too, which must not turn into a forward one.
+            return []
         if self._is_a_step.get(args[0]):
             blocks.insert(0, self._job.step())
         for block in blocks:

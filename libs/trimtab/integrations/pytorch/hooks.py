@@ -51,6 +51,10 @@ def watch_saves(name: str, *owners: Any) -> None:
     hook(name, _loop.begin_save, _loop.end_busy, *owners)
 
 
+def is_in_a_pass() -> bool:
+    return _loop.in_pass
+
+
 def _wrap_module_call(loop: Loop) -> None:
     # A global forward hook would slow every layer and make torch.compile warn. A hook on the model
     # would be pickled and scripted with it.
