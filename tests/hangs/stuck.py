@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import ctypes
+import hashlib
 import http.server
 import multiprocessing
 import os
@@ -35,6 +36,25 @@ def spin():
 def poll():
     while not Path("/no/such/file").exists():
         time.sleep(0.05)
+
+
+def retry():
+    began = time.monotonic()
+    while not Path("/no/such/file").exists():
+        waited = time.monotonic() - began
+        pause = min(waited, 0.05)
+        time.sleep(pause)
+
+
+def iterate():
+    value = b"seed"
+    while value:
+        value = hashlib.pbkdf2_hmac("sha256", value, b"salt", 20_000)
+
+
+def score_items():
+    for item in range(10**6):
+        time.sleep(0.01 + item % 2 / 100)
 
 
 def stop():

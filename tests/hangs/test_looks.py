@@ -69,6 +69,23 @@ def test_the_thread_at_fault_is_found_with_its_state(case, state, where, thread)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("case", ["retry", "iterate"])
+def test_a_loop_whose_variables_change_stays_on_its_line_but_does_not_stand_still(case):
+    def is_only_on_its_line():
+        standstill = node.look({})
+        return standstill and standstill.line_seconds and not standstill.seconds
+
+    with watching(case) as node:
+        wait_for(is_only_on_its_line, pause=0.2)
+
+
+@pytest.mark.slow
+def test_a_loop_that_takes_new_items_gets_further():
+    with watching("score_items") as node:
+        wait_for(lambda: node.look({}) is None and node.is_at_work, pause=0.2)
+
+
+@pytest.mark.slow
 def test_ranks_that_a_script_starts_are_told_by_their_arguments():
     with watching("start_ranks") as node:
         until(node, lambda ranks: {r.rank: function(r) for r in ranks} == {0: "poll", 1: "sleep"})
@@ -157,6 +174,21 @@ def test_a_loop_that_only_waits_is_told_from_one_that_works(
     (tmp_path / "job.py").write_text(source)
     loop = loop_at(str(tmp_path / "job.py"), 2)
     assert (loop.is_idle, loop.is_bounded, loop.is_endless) == (idle, bounded, endless)
+
+
+@pytest.mark.parametrize(
+    ("source", "takes_items"),
+    [
+        ("for _ in range(9):\n  solve()", False),
+        ("for n in range(9):\n  solve(n)", True),
+        ("for row in rows:\n  solve()", True),
+        ("pass\n[solve(row) for row in rows]", True),
+        ("while error > 0:\n  error = solve()", False),
+    ],
+)
+def test_a_loop_over_items_is_told_from_one_that_repeats(tmp_path, source, takes_items):
+    (tmp_path / "job.py").write_text(source)
+    assert loop_at(str(tmp_path / "job.py"), 2).takes_items == takes_items
 
 
 def test_a_function_is_not_in_the_loop_that_defines_it(tmp_path):

@@ -32,8 +32,8 @@ def waiting(rank, wait=PeerWait.COLLECTIVE, function="average", **fields):
     return still(rank, function=function, peer_wait=wait, **fields)
 
 
-def node(seconds, *ranks, host="a", silent_for=0, state="running"):
-    standstill = Standstill(seconds=seconds, ranks=ranks) if seconds else None
+def node(seconds, *ranks, host="a", silent_for=0, state="running", line_seconds=0):
+    standstill = Standstill(seconds=seconds, line_seconds=line_seconds or seconds, ranks=ranks)
     return Launcher(host, state, NOW - timedelta(seconds=silent_for), standstill)
 
 
@@ -69,13 +69,24 @@ def first_times(views, *, stepped):
         (still(0, ThreadState.AWAITING), (60, 600), (30, 600)),
         (still(0, ThreadState.POLLING), (60, 600), (30, 600)),
         (still(0, ThreadState.RUNNING), (60, None), (60, 600)),
-        (still(0, ThreadState.COMPUTING), (300, None), (300, 600)),
+        (still(0, ThreadState.COMPUTING), (300, None), (60, 600)),
     ],
     ids=lambda each: ThreadState(each.state).name if isinstance(each, StillRank) else "",
 )
 def test_what_may_yet_end_is_reported_later_and_killed_much_later(culprit, alone, awaited):
     assert first_times([culprit], stepped=True) == alone
     assert first_times([culprit, waiting(1)], stepped=True) == awaited
+
+
+def test_a_loop_on_one_line_is_reported_only_if_peers_wait_and_is_never_killed():
+    def after(seconds, *views):
+        return found([node(0, *views, line_seconds=seconds)], [probe(v.rank) for v in views])
+
+    busy = still(0, ThreadState.COMPUTING)
+    assert after(FOR_EVER, busy) is None
+    assert after(50, busy, waiting(1)) is None
+    assert after(60, busy, waiting(1)).ranks == [0]
+    assert not after(FOR_EVER, busy, waiting(1)).is_conclusive
 
 
 def test_a_job_gets_longer_before_its_first_step():
@@ -162,7 +173,20 @@ def test_without_a_launcher_the_probes_view_is_judged_and_its_limits_are_said():
     finding = found(ranks=[probe(0, 40, in_collective=True), probe(1, 40)])
     assert (finding.ranks, finding.stack) == ([1], ["/job/t.py:3 in wait"])
     assert any("were not seen" in each for each in finding.evidence)
-    assert found(ranks=[probe(0, in_collective=True), probe(1, still_seconds=2)]) is None
+
+
+def test_without_a_launcher_a_rank_that_only_calls_functions_gets_ten_times_as_long():
+    def after(seconds, **fields):
+        moving = probe(1, seconds, still_seconds=2, **fields)
+        return found(ranks=[probe(0, seconds, in_collective=True), moving])
+
+    assert after(290) is None
+    assert (after(300).ranks, after(300).is_conclusive) == ([1], False)
+    assert after(FOR_EVER, worked_seconds=FOR_EVER - 100) is None
+
+
+def test_without_dumps_the_rank_that_has_begun_the_fewest_collectives_is_named():
+    assert found(ranks=[probe(0, collectives=8), probe(1, collectives=7)]).ranks == [1]
 
 
 def test_one_rank_of_several_that_go_on_gets_ten_times_as_long_and_is_never_killed():
@@ -191,3 +215,13 @@ def test_the_other_nodes_keep_the_verdict_once_the_culprits_node_has_been_killed
     review(state, 0, victim, node(200, still(1), host="b"))
     (finding,) = review(state, 60, victim, node(0, host="b", state="failed")).findings
     assert (finding.where[0].function, finding.is_conclusive) == ("load", True)
+
+
+def test_the_verdict_stays_when_somebody_kills_the_culprit_alone():
+    state, victim = new_state(), waiting(0, world_size=2)
+    review(state, 0, node(200, victim, still(1)))
+    ranks = [probe(0), probe(1, state="failed", silent_for=100)]
+    for later, launcher in [(10, node(0)), (30, node(0)), (130, node(100, victim))]:
+        look = look_for_hang(state, ranks, [launcher], HANG_AFTER, NOW)
+        after_look(state, look, [launcher], NOW + timedelta(seconds=later))
+        assert "rank 1 on a is blocked in load" in what_is_wrong(state).findings[0].summary

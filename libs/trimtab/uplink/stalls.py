@@ -30,6 +30,10 @@ class Stalls:
         return self._stall is not None
 
     @property
+    def has_unsaved_dumps(self) -> bool:
+        return bool(self._unsaved)
+
+    @property
     def quiet_seconds(self) -> float:
         """Since the rank last showed progress. One that is frozen shows none."""
         return time.monotonic() - self._active_at
@@ -54,10 +58,11 @@ class Stalls:
         folders = []
         for backend, dump, trimmed in zip(_BACKENDS, dumps, self._trimmed, strict=False):
             if trimmed:
-                folder.mkdir(mode=0o700, exist_ok=True)
                 folders.append(folder / backend)
-                folders[-1].mkdir(exist_ok=True)
-                (folders[-1] / f"rank_{rank}.json").write_text(dump)
+                folders[-1].mkdir(mode=0o700, exist_ok=True)
+                file = folders[-1] / f"rank_{rank}.json"
+                file.touch(mode=0o600)
+                file.write_text(dump)
         return folders
 
 

@@ -1010,12 +1010,14 @@ THREAD_STATE_COMPUTING: ThreadState
 THREAD_STATE_STOPPED: ThreadState
 
 class Standstill(_message.Message):
-    __slots__ = ("seconds", "ranks")
+    __slots__ = ("seconds", "ranks", "line_seconds")
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     RANKS_FIELD_NUMBER: _ClassVar[int]
+    LINE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     seconds: float
     ranks: _containers.RepeatedCompositeFieldContainer[StillRank]
-    def __init__(self, seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[StillRank, _Mapping]]] = ...) -> None: ...
+    line_seconds: float
+    def __init__(self, seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[StillRank, _Mapping]]] = ..., line_seconds: _Optional[float] = ...) -> None: ...
 
 class StillRank(_message.Message):
     __slots__ = ("rank", "world_size", "peer_wait", "pid", "state", "stack", "thread", "holds_gil", "wait_channel", "wakes_in_seconds", "other_threads", "unseen")

@@ -231,10 +231,8 @@ class SlowdownDetector:
 
     async def _on_standstill(self, member: Membership, report: native.ReportRequest) -> None:
         await self.statuses.record(member, report)
-        if (
-            not report.standstill.ranks
-            or report.standstill.seconds < self.hang_after.total_seconds()
-        ):
+        seconds = max(report.standstill.seconds, report.standstill.line_seconds)
+        if not report.standstill.ranks or seconds < self.hang_after.total_seconds():
             return
 
         async def begin(state: RunDiagnoses | None) -> RunDiagnoses | None:

@@ -83,7 +83,7 @@ class RankStatuses:
 
     async def launchers(self, run_id: str, attempt: int) -> list[Launcher]:
         members = await self._members.launchers(run_id, attempt)
-        query = {"run_id": run_id, "attempt": attempt, "standstill": {"$gt": b""}}
+        query = {"run_id": run_id, "attempt": attempt, "standstill": {"$exists": True}}
         found = await self._statuses.find(query, fields={"standstill": 1}) if members else []
         standstills = {
             each["_id"]: native.Standstill.FromString(each["standstill"]) for each in found
@@ -102,6 +102,7 @@ def _check(report: native.ReportRequest) -> None:
     check_range(report.status.stall.ByteSize(), "status.stall's size", _MAX_STALL_BYTES)
     check_range(standstill.ByteSize(), "standstill's size", _MAX_STANDSTILL_BYTES)
     check_range(standstill.seconds, "standstill.seconds", _MAX_SECONDS)
+    check_range(standstill.line_seconds, "standstill.line_seconds", _MAX_SECONDS)
     for each in standstill.ranks:
         check_range(each.ByteSize(), "standstill.ranks' size", _MAX_STILL_RANK_BYTES)
         check_range(each.rank, "standstill.ranks.rank", MAX_RANK)

@@ -4,12 +4,15 @@ works from one that only waits. The source never leaves the launcher."""
 import ast
 import functools
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 _MAX_SOURCE_BYTES = 2**20
 _CLOCKS = frozenset({"time", "monotonic", "perf_counter", "process_time", "now"})
+_COUNTERS = frozenset({"range", "count", "int"})
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _EXITS = (ast.Break, ast.Return, ast.Raise)
 
 
@@ -22,29 +25,52 @@ class Loop:
     is_bounded: bool
     # Its test is a constant, and nothing in it leaves it.
     is_endless: bool
+    # Its body works in one statement at most.
+    is_tight: bool
+    # Each turn works on another item of a collection.
+    takes_items: bool = False
 
 
 @functools.lru_cache(maxsize=1024)
 def loop_at(file: str, line: int) -> Loop | None:
     """The innermost loop around the line, within the line's function."""
     found: ast.For | ast.While | None = None
-    node = _parsed(file)
+    node = innermost = _parsed(file)
     while node is not None:
         if isinstance(node, (ast.For, ast.While, *_SCOPES)):
             found = None if isinstance(node, _SCOPES) else node
-        node = next((each for each in _blocks(node) if _holds(each, line)), None)
+        innermost, node = node, next((each for each in _blocks(node) if _holds(each, line)), None)
+    if innermost is not None and (comprehension := _comprehension(innermost, line)):
+        return comprehension
     if found is None:
         return None
+    work = [each for each in found.body if not _is_idle(each)]
+    is_tight = len(work) <= 1 and not any(map(_blocks, work))
     if isinstance(found, ast.For):
-        is_idle = _calls(found.iter) == {"range"} and all(map(_is_idle, found.body))
-        return Loop(found.lineno, is_idle, is_bounded=True, is_endless=False)
+        takes_items = _takes_items(found, work)
+        return Loop(found.lineno, not (work or takes_items), True, False, is_tight, takes_items)
     is_bounded = bool(_calls(found.test) & _CLOCKS)
     first, *rest = found.body
     is_one_sum = not rest and isinstance(first, (ast.Assign, ast.AugAssign)) and not _calls(first)
-    is_idle = all(map(_is_idle, found.body)) or (is_one_sum and not is_bounded)
+    is_idle = not work or (is_one_sum and not is_bounded)
     has_exit = any(isinstance(each, _EXITS) for each in ast.walk(found))
     is_endless = isinstance(found.test, ast.Constant) and not has_exit
-    return Loop(found.lineno, is_idle, is_bounded, is_endless)
+    return Loop(found.lineno, is_idle, is_bounded, is_endless, is_tight)
+
+
+def _comprehension(statement: ast.AST, line: int) -> Loop | None:
+    for node in () if _blocks(statement) else ast.walk(statement):
+        if isinstance(node, _COMPREHENSIONS) and _holds(node, line):
+            work = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+            takes_items = any(_takes_items(each, work) for each in node.generators)
+            return Loop(node.lineno, False, True, False, is_tight=True, takes_items=takes_items)
+    return None
+
+
+def _takes_items(loop: ast.For | ast.comprehension, work: Sequence[ast.AST]) -> bool:
+    """A count is no item, unless the work uses it."""
+    is_counting = bool(_calls(loop.iter)) and _calls(loop.iter) <= _COUNTERS
+    return not is_counting or any(_names(loop.target) & _names(each) for each in work)
 
 
 @functools.lru_cache(maxsize=16)
@@ -64,7 +90,7 @@ def _blocks(node: ast.AST) -> list[ast.stmt | ast.ExceptHandler]:
     return [each for each in children if isinstance(each, (ast.stmt, ast.ExceptHandler))]
 
 
-def _holds(node: ast.stmt | ast.ExceptHandler, line: int) -> bool:
+def _holds(node: ast.stmt | ast.expr | ast.ExceptHandler, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
 
 
@@ -81,6 +107,10 @@ def _is_idle(statement: ast.stmt) -> bool:
 
 def _calls(node: ast.AST) -> set[str]:
     return {_name(each) for each in ast.walk(node) if isinstance(each, ast.Call)}
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _name(call: ast.Call) -> str:

@@ -3,16 +3,20 @@
 What its main thread does always counts. Loggers, monitors and heartbeats go on in a job that
 hangs, so other threads and processes count only if they do much, or if the main thread waits for
 them.
+
+With `by_line`, only leaving the line counts in a loop that takes no new items, whatever its
+variables do. That is enough to report a rank whose peers wait for it, and never enough to kill it.
 """
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trimtab_cli.launch.hangs import places
 from trimtab_cli.launch.hangs.loops import Loop, loop_at
 from trimtab_cli.launch.hangs.processes import Process, Thread
 from trimtab_cli.launch.hangs.ranks import Rank
+from trimtab_core.frames import Frame
 from trimtab_protos.trimtab.collector.v1 import PeerWait
 
 _BUSY_CORES = 0.05
@@ -32,6 +36,7 @@ class Change:
     before: Thread
     now: Thread
     seconds: float
+    by_line: bool = False
 
     @property
     def is_on_a_core(self) -> bool:
@@ -61,33 +66,47 @@ class Change:
         return self.is_on_a_core and is_native and self.loop is not None and not self.loop.is_idle
 
     @property
+    def works_on_items(self) -> bool:
+        """Whether it computes in a loop that may well be turning, though no look can show it."""
+        loop = self.loop
+        return self.is_computing and not (self.by_line and loop and not loop.takes_items)
+
+    @property
     def has_advanced(self) -> bool:
         stack, loop = self.now.stack, self.loop
+        if self.is_on_a_core and (not stack.frames or places.builds(stack)):
+            return True
+        if self.by_line and (line := _repeated_line(self.now)):
+            return line != _repeated_line(self.before)
         if _place(self.before, self.is_on_a_core) != _place(self.now, self.is_on_a_core):
             return True
         if loop is not None and loop.is_idle:
             return False
-        if self.is_on_a_core:
-            faults = (self.now.page_faults - self.before.page_faults) / self.seconds
-            return not stack.frames or places.builds(stack) or faults >= _MANY_PAGE_FAULTS
-        # A script's global variables cannot be read, but each waking is another turn of its loop.
-        return bool(loop and loop.is_bounded and self.is_in_own_code and self.has_woken)
+        if not self.is_on_a_core:
+            # A script's global variables cannot be read, but each waking is another turn.
+            return bool(loop and loop.is_bounded and self.is_in_own_code and self.has_woken)
+        is_consuming = bool(loop and loop.is_tight and loop.takes_items)
+        is_unreadable = is_consuming and stack.own_frames[-1].function == "<module>"
+        if is_unreadable and self.is_computing and not self.by_line:
+            return True
+        faults = (self.now.page_faults - self.before.page_faults) / self.seconds
+        return faults >= _MANY_PAGE_FAULTS and (is_consuming or not self.by_line)
 
 
-def changes(before: Process, now: Process) -> list[Change]:
+def changes(before: Process, now: Process, by_line: bool = False) -> list[Change]:
     """The main thread's comes first. A thread that is new has counted from nothing."""
     earlier = {thread.tid: thread for thread in before.threads}
     seconds = max(now.seen_at - before.seen_at, 0.01)
-    return [Change(earlier.get(t.tid, Thread(t.tid)), t, seconds) for t in now.threads]
+    return [Change(earlier.get(t.tid, Thread(t.tid)), t, seconds, by_line) for t in now.threads]
 
 
-def find_mover(rank: Rank, earlier: Mapping[int, Process]) -> int | None:
+def find_mover(rank: Rank, earlier: Mapping[int, Process], by_line: bool) -> int | None:
     """The pid of a process by which the rank has got further, if there is one."""
     process, stack = rank.process, rank.process.main.stack
     if process.pid not in earlier:
         return process.pid
     before = earlier[process.pid]
-    main, *others = changes(before, process)
+    main, *others = changes(before, process, by_line)
     is_read = bool(before.main.stack.frames and stack.frames)
     if wait := places.peer_wait(stack):
         # The wait itself may spin, or poll a store.
@@ -96,19 +115,21 @@ def find_mover(rank: Rank, earlier: Mapping[int, Process]) -> int | None:
         return process.pid if has_left or is_sending else None
     # With no stack to go by, any use of a core may be work.
     has_advanced = main.has_advanced if is_read else main.is_on_a_core
-    if has_advanced or main.io_rate > 0 or (main.is_computing and not rank.has_stepped):
+    if has_advanced or main.io_rate > 0 or (main.works_on_items and not rank.has_stepped):
         return process.pid
     for_threads = places.waits_for_threads(stack)
     if _is_receiving(before, process) or any(_works(each, for_threads) for each in others):
         return process.pid
-    return next(_working_helpers(rank, earlier), None)
+    return next(_working_helpers(rank, earlier, by_line), None)
 
 
-def is_at_work(process: Process, earlier: Mapping[int, Process], *, is_awaited: bool) -> bool:
+def is_at_work(
+    process: Process, earlier: Mapping[int, Process], *, is_awaited: bool, by_line: bool = False
+) -> bool:
     """For a process that is no rank."""
     if (before := earlier.get(process.pid)) is None:
         return is_awaited
-    main, *others = changes(before, process)
+    main, *others = changes(before, process, by_line)
     return (
         _works(main, is_awaited)
         or any(_works(each, is_awaited=False) for each in others)
@@ -122,13 +143,13 @@ def waits_for_helpers(main: Thread) -> bool:
     return is_in_kernel or places.waits_for_processes(main.stack)
 
 
-def _working_helpers(rank: Rank, earlier: Mapping[int, Process]) -> Iterator[int]:
+def _working_helpers(rank: Rank, earlier: Mapping[int, Process], by_line: bool) -> Iterator[int]:
     main = rank.process.main
     for helper in rank.helpers:
         is_awaited = waits_for_helpers(main)
         if places.waits_for_a_loader(main.stack) and helper.parent == rank.process.pid:
             is_awaited = helper.is_python
-        if is_at_work(helper, earlier, is_awaited=is_awaited):
+        if is_at_work(helper, earlier, is_awaited=is_awaited, by_line=by_line):
             yield helper.pid
 
 
@@ -136,7 +157,7 @@ def _works(change: Change, is_awaited: bool) -> bool:
     if change.io_rate >= (_TRICKLE_BYTES if is_awaited else _STREAM_BYTES):
         return True
     if change.is_on_a_core:
-        has_advanced = change.has_advanced or change.is_computing
+        has_advanced = change.has_advanced or change.works_on_items
         return has_advanced and not _SPINNERS.search(change.now.name)
     return is_awaited and bool(change.now.stack.own_frames) and change.has_advanced
 
@@ -167,6 +188,27 @@ def _tcp_rate(before: Process, now: Process) -> float:
 def _loop(thread: Thread) -> Loop | None:
     own = thread.stack.own_frames
     return loop_at(own[-1].file, own[-1].line) if own else None
+
+
+def _repeated_line(thread: Thread) -> Hashable:
+    """The user's frames, if the innermost loop among them only goes round on the spot."""
+    own = thread.stack.own_frames
+    for depth in reversed(range(len(own))):
+        if (loop := loop_at(own[depth].file, own[depth].line)) is None:
+            continue
+        if loop.takes_items or not _are_adjacent(thread, own[depth:]):
+            return None
+        if loop.is_tight:
+            return *own[:depth], own[depth]._replace(line=loop.line), *own[depth + 1 :]
+        # In a longer loop, a library's frames may show that one long call gets further.
+        return None if thread.stack.frames[-1].library else tuple(own)
+    return None
+
+
+def _are_adjacent(thread: Thread, own: Sequence[Frame]) -> bool:
+    """A library that stands between two of the user's frames may have a loop of its own."""
+    frames = list(thread.stack.frames)
+    return frames[frames.index(own[0]) :][: len(own)] == list(own)
 
 
 def _place(thread: Thread, is_on_a_core: bool) -> Hashable:

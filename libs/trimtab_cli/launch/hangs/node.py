@@ -25,7 +25,7 @@ class Node:
         self._root = root or os.getpid()
         self._earlier: dict[int, Process] = {}
         self._rank_pids: set[int] = set()
-        self._looked_at = self._seconds = 0.0
+        self._looked_at = self._seconds = self._line_seconds = 0.0
         # The rank that moved last, and the process by which it did. It will likely move again,
         # which spares a look at all the others.
         self._mover: tuple[Rank, int] | None = None
@@ -38,13 +38,15 @@ class Node:
 
     def forget(self) -> None:
         """Starts the clock anew."""
-        self._earlier, self._seconds, self._mover = {}, 0.0, None
+        self._earlier, self._mover = {}, None
+        self._seconds = self._line_seconds = 0.0
 
     def look(self, joined: Mapping[int, Position]) -> Standstill | None:
         """None if something has moved since the last look. `joined` is by pid."""
         began, earlier = time.monotonic(), self._earlier
         since, self._looked_at = min(began - self._looked_at, _LONGEST_GAP_SECONDS), began
         seconds, self._seconds = self._seconds + since, 0.0
+        line_seconds, self._line_seconds = self._line_seconds + since, 0.0
         if self._moves_again(joined):
             return None
         processes = _read(proc.descendants(self._root))
@@ -61,9 +63,10 @@ class Node:
         # With no rank running, the command itself is one of these, and all that it does counts.
         if any(is_at_work(each, earlier, is_awaited=not ranks) for each in strays):
             return None
-        self._seconds = seconds
-        scripts = filter(is_a_script, ranks)
-        return Standstill(seconds, [each for rank in scripts for each in describe(rank, earlier)])
+        is_repeating = any(find_mover(rank, earlier, by_line=False) for rank in ranks)
+        self._seconds, self._line_seconds = 0.0 if is_repeating else seconds, line_seconds
+        still = [each for rank in filter(is_a_script, ranks) for each in describe(rank, earlier)]
+        return Standstill(self._seconds, still, line_seconds)
 
     def _moves_again(self, joined: Mapping[int, Position]) -> bool:
         if self._mover is None or self._short_looks >= _SHORT_LOOKS:
@@ -83,7 +86,7 @@ class Node:
 
 
 def _mover_of(rank: Rank, earlier: Mapping[int, Process]) -> int | None:
-    return rank.process.pid if is_idle_by_design(rank) else find_mover(rank, earlier)
+    return rank.process.pid if is_idle_by_design(rank) else find_mover(rank, earlier, by_line=True)
 
 
 def _read(pids: Iterable[int]) -> list[Process]:

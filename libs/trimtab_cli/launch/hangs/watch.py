@@ -6,14 +6,12 @@ While any rank reports progress, this reads nothing.
 import asyncio
 import functools
 import shlex
-import tempfile
 import time
 from collections.abc import Callable, Collection
-from contextlib import suppress
-from pathlib import Path
 
 from trimtab.uplink.rank import RankLink
 from trimtab_cli.launch.command import kill_descendants
+from trimtab_cli.launch.hangs.dump_folders import folder_for
 from trimtab_cli.launch.hangs.node import Node
 from trimtab_cli.launch.hangs.ranks import Position
 from trimtab_cli.launch.spec import Launch, OnHang
@@ -45,7 +43,8 @@ class HangWatch:
         # By pid. A probe leaves before its process ends, and the process may hang after that.
         self._joined: dict[int, Position] = {}
         self._standstill: Standstill | None = None
-        self._is_reported = False
+        # The collector goes by the probes alone until a launcher has said what it sees.
+        self._is_reported = True
         self._told: tuple[str, list[int]] | None = None
         self._is_kill_due = False
 
@@ -73,13 +72,13 @@ class HangWatch:
 
     def fill(self, report: native.ReportRequest) -> None:
         standstill = self._standstill
-        if standstill and self._has_progressed(within=standstill.seconds):
+        if standstill and self._has_progressed(within=standstill.line_seconds):
             standstill = None
-        if standstill is not None or self._is_reported:
+        is_quiet = any(each.stalls.quiet_seconds > _QUIET_SECONDS for each in self._ranks())
+        if standstill is not None or self._is_reported or is_quiet:
             report.standstill.ParseFromString(bytes(standstill or Standstill()))
             report.standstill.SetInParent()
         self._is_reported = standstill is not None
-        is_quiet = any(each.stalls.quiet_seconds > _QUIET_SECONDS for each in self._ranks())
         if is_quiet or self._told or (standstill and standstill.ranks):
             report.wants_alarm = True
 
@@ -119,8 +118,14 @@ class HangWatch:
             kill_descendants()
 
     def _save_dumps(self, hang: Diagnosis) -> None:
-        folder = Path(tempfile.gettempdir(), f"trimtab-hang-{hang.id}")
-        with suppress(OSError):
-            saved = [each.stalls.save_dumps(folder, each.placement.rank) for each in self._ranks()]
-            for each in {path for paths in saved for path in paths}:
-                tell(f"This node's Flight Recorder dumps are in {each}")
+        ranks = [each for each in self._ranks() if each.stalls.has_unsaved_dumps]
+        if not ranks:
+            return
+        try:
+            folder = folder_for(hang.id)
+            saved = [each.stalls.save_dumps(folder, each.placement.rank) for each in ranks]
+        except OSError as error:
+            _tell_once(f"cannot save the Flight Recorder dumps: {error}")
+            return
+        for each in {path for paths in saved for path in paths}:
+            tell(f"This node's Flight Recorder dumps are in {each}")

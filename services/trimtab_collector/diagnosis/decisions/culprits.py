@@ -39,6 +39,10 @@ class Culprits:
         seen = {each.rank for each in self.still} | {r.rank for r in [*self.exited, *self.silent]}
         return sorted(seen or self.missing)
 
+    @property
+    def are_awaited(self) -> bool:
+        return bool(self.still and self.waiting)
+
     def has_unfinished(self, rank: int) -> bool:
         return bool(self.recorded and self.recorded.job.pending.get(rank))
 
@@ -70,13 +74,14 @@ def find_awaited(scene: Scene) -> Culprits:
     if named and not is_everyone:
         return among_still(named)
     if idle:
-        return among_still(idle if waiting else _odd_ones(idle, _place) or idle)
+        return among_still(_behind(idle) or (idle if waiting else _odd_ones(idle, _place) or idle))
     if scene.exited:
         return Culprits(exited=scene.exited, waiting=waiting)
     size = max(each.view.world_size for each in waiting)
     if missing := sorted(set(range(size)) - {each.rank for each in waiting}):
         return Culprits(missing=missing, waiting=waiting)
-    return among_still(_odd_ones(waiting, _place) or _gone_ahead(waiting) or waiting)
+    odd = _odd_ones(waiting, _place) or _gone_ahead(waiting) or _behind(waiting)
+    return among_still(odd or waiting)
 
 
 def _judge_dumps(still: Sequence[Sighting]) -> Hang | None:
@@ -112,6 +117,16 @@ def _odd_ones(still: Sequence[Sighting], key: Callable[[Sighting], Hashable]) ->
     return (
         [each for each in still if key(each) != most] if 2 * len(sides[most]) > len(still) else []
     )
+
+
+def _behind(still: Sequence[Sighting]) -> list[Sighting]:
+    """Those that have begun the fewest collectives. A Flight Recorder knows better, if there is
+    one, since a host may begin collectives that its device never reaches."""
+    counts = [each.stall.collectives for each in still if each.stall and not any(each.stall.dumps)]
+    if len(counts) < len(still) or len(set(counts)) == 1:
+        return []
+    fewest = min(counts)
+    return [each for each, count in zip(still, counts, strict=True) if count == fewest]
 
 
 def _gone_ahead(waiting: Sequence[Sighting]) -> list[Sighting]:

@@ -32,10 +32,14 @@ _KILL_IN_DOUBT = 20
 _STEPS_BEFORE_A_HANG = 10
 _FEWEST_STEPS_BEFORE_A_HANG = 3
 _NOTICING_SECONDS = 30.0
+# A job that has stood still for less than this may only have been seen twice in one place.
+_MOVING_SECONDS = 1.5
 # By then each probe has sent its dumps.
 _SECONDS_BEFORE_A_KILL = 12.0
 # A job that is being killed moves too, so movement without a step must last this long.
 _MOVES_BEFORE_IT_IS_OVER = timedelta(seconds=8)
+# A rank whose step is overdue reports every 2 s.
+_GONE_AFTER = timedelta(seconds=6)
 _ON_A_CORE = (ThreadState.RUNNING, ThreadState.COMPUTING)
 
 
@@ -64,6 +68,8 @@ class Look:
     is_moving: bool = False
     # Profiles are not judged meanwhile, as they would show the standstill as a slowdown.
     is_still: bool = False
+    # The ranks that were blamed have since been ended, which does not undo what was seen of them.
+    has_lost_culprits: bool = False
 
 
 def look_for_hang(
@@ -77,29 +83,39 @@ def look_for_hang(
     if is_out_of_sight(launchers, now):
         return Look()
     scene = scene_of(ranks, launchers, now)
+    is_lost = _has_lost_culprits(state, ranks, scene, now)
     if scene is None:
         # The probes notice a standstill some seconds before the launchers do.
         stalls = [rank.stall for rank in ranks if rank.stall and not is_silent(rank, now)]
         is_still = all(each.seconds / 2 < each.still_seconds < _NOTICING_SECONDS for each in stalls)
-        return Look(is_moving=True, is_still=bool(stalls) and is_still)
+        return Look(is_moving=True, is_still=bool(stalls) and is_still, has_lost_culprits=is_lost)
     step_seconds = state.pace.current or max(
         (rank.stepping_seconds / rank.steps for rank in ranks if rank.steps), default=0.0
     )
     patience = Patience(hang_after.total_seconds(), step_seconds, state.pace.longest_pause)
     last_step = max((rank.last_step for rank in ranks if rank.steps), default=None)
-    return Look(find_hang(scene, patience, last_step), is_still=not scene.others_go_on)
+    finding = find_hang(scene, patience, last_step)
+    is_awaited = any(each.peer_wait for each in scene.still)
+    is_still = scene.seconds >= _MOVING_SECONDS or bool(scene.line_seconds and is_awaited)
+    return Look(finding, not is_still, is_still and not scene.others_go_on, is_lost)
 
 
 def find_hang(scene: Scene, patience: Patience, last_step: int | None) -> Finding | None:
     """`last_step` is None before the job's first."""
-    if scene.seconds < patience.hang_after:
+    if max(scene.seconds, scene.line_seconds, scene.workless_seconds) < patience.hang_after:
         return None
     culprits = find_awaited(scene)
     wait = _before_a_report(scene, culprits, patience, has_stepped=last_step is not None)
-    if scene.seconds < wait:
+    clocks = (
+        (scene.seconds, wait),
+        (scene.line_seconds, patience.times(_IN_DOUBT) if culprits.are_awaited else inf),
+        (scene.workless_seconds, _BUSY * patience.usual),
+    )
+    seconds = next((lasted for lasted, allowed in clocks if lasted >= allowed), None)
+    if seconds is None:
         return None
-    finding = finding_of(scene, culprits, last_step)
-    finding.slowdown = scene.seconds / patience.step_seconds if patience.step_seconds else 1.0
+    finding = finding_of(scene, culprits, last_step, seconds)
+    finding.slowdown = seconds / patience.step_seconds if patience.step_seconds else 1.0
     margin = max(wait, patience.usual) + _KILL_MARGIN * patience.hang_after
     kill_at = max(margin, _before_a_kill(scene, culprits, patience), _SECONDS_BEFORE_A_KILL)
     finding.is_conclusive = scene.seconds >= kill_at
@@ -120,19 +136,32 @@ def after_look(
     diagnosis, known = active.diagnosis, active.diagnosis.findings[0]
     # Once a node has been ended, the rest wait for that one, which is not what went wrong.
     is_ending = any(each.state == RunState.FAILED for each in launchers)
+    is_settled = is_ending or look.has_lost_culprits
     active.moving_since = (active.moving_since or now) if look.is_moving else None
     has_moved_on = now - (active.moving_since or now) >= _MOVES_BEFORE_IT_IS_OVER
     if finding is None:
-        if state.pace.last_step >= diagnosis.first_step or (has_moved_on and not is_ending):
+        if state.pace.last_step >= diagnosis.first_step or (has_moved_on and not is_settled):
             state.close("hang", DiagnosisState.RECOVERED, now)
         elif not is_ending:
             known.is_conclusive = False
-    elif is_ending:
+    elif is_settled:
         known.is_conclusive |= finding.is_conclusive
     elif finding.ranks == known.ranks:
         diagnosis.findings = [finding]
     else:
         state.conclude(active, [finding], now)
+
+
+def _has_lost_culprits(
+    state: RunDiagnoses, ranks: Sequence[Rank], scene: Scene | None, now: datetime
+) -> bool:
+    if "hang" not in state.active:
+        return False
+    gone = {
+        r.rank for r in ranks if r.state != RunState.SUCCEEDED and now - r.seen_at > _GONE_AFTER
+    }
+    in_sight = {each.rank for each in scene.still if each.view.pid} if scene else set()
+    return gone - in_sight >= set(state.active["hang"].diagnosis.findings[0].ranks)
 
 
 def _before_a_report(
@@ -146,18 +175,21 @@ def _before_a_report(
 
     def of(culprit: Sighting) -> float:
         view = culprit.view
-        nap = patience.times(_LONGEST_NAP)
+        # A slow start may sleep and retry until its data or a server is there.
+        nap = patience.times(_LONGEST_NAP if has_stepped else _BUSY)
         match culprit.state:
             case ThreadState.SLEEPING if scene.seconds + view.wakes_in_seconds <= nap:
                 return in_doubt if culprits.waiting else nap
+            case ThreadState.POLLING if not (culprits.waiting or has_stepped):
+                return nap
             case ThreadState.RUNNING if view.holds_gil or culprits.waiting or has_stepped:
                 return in_doubt
-            case ThreadState.COMPUTING if culprits.has_unfinished(view.rank):
+            case ThreadState.COMPUTING if culprits.waiting or culprits.has_unfinished(view.rank):
                 return in_doubt
             case ThreadState.RUNNING | ThreadState.COMPUTING:
                 return patience.times(_BUSY)
             case ThreadState.UNKNOWN if culprit.stall and culprit.stall.in_checkpoint:
-                return in_doubt
+                return in_doubt if culprits.waiting else patience.times(_BUSY)
             case ThreadState.AWAITING | ThreadState.POLLING if not culprits.waiting:
                 return in_doubt
         return plain

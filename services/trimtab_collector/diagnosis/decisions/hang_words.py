@@ -60,8 +60,14 @@ _PEER_ADVICE: dict[int, str] = {
 }
 
 
-def finding_of(scene: Scene, culprits: Culprits, last_step: int | None) -> Finding:
+def finding_of(scene: Scene, culprits: Culprits, last_step: int | None, seconds: float) -> Finding:
+    """`seconds` is the one of the scene's times by which it counts as a hang."""
     finding = _of_still(culprits.still) if culprits.still else _of_absent(culprits)
+    is_in_place = seconds <= max(scene.seconds, scene.line_seconds)
+    unseen = "new line or I/O" if is_in_place else "batch, pass or collective"
+    where = " there" if scene.others_go_on else ""
+    lasted = format_seconds(round(seconds))
+    finding.evidence.insert(0, f"For {lasted}, no step, {unseen} has been seen{where}.")
     finding.cause, finding.ranks = CauseName.HANG, culprits.ranks
     when = "before its first step" if last_step is None else f"after step {last_step:,}"
     meanwhile = ", while other ranks go on" if scene.others_go_on else ""
@@ -71,9 +77,6 @@ def finding_of(scene: Scene, culprits: Culprits, last_step: int | None) -> Findi
         if stack := waiting[0].stack:
             finding.evidence.append(f"Waiting: {_named(waiting)}, at {_text(_innermost(stack))}.")
     finding.summary = f"The job hangs {when}: {finding.summary}{meanwhile}."
-    where = " there" if scene.others_go_on else ""
-    lasted = format_seconds(round(scene.seconds))
-    finding.evidence.insert(0, f"For {lasted}, no step, new line or I/O has been seen{where}.")
     if culprits.recorded is not None:
         recorded = of_dumps.finding_of(culprits.recorded)
         finding.evidence += [f"Flight Recorder: {each}" for each in recorded.evidence]
@@ -107,7 +110,7 @@ def _of_still(still: Sequence[Sighting]) -> Finding:
         evidence=evidence,
         advice=advice,
         hosts=hosts,
-        stack=list(map(_text, first.stack)),
+        stack=list(first.stall.stack if first.stall and not view.stack else map(_text, view.stack)),
         where=[Place(frame.function, frame.file, frame.line) for frame in own],
         library_call=_library_call(first.stack),
     )

@@ -56,6 +56,10 @@ class Scene:
     exited: Sequence[Rank] = ()
     silent: Sequence[Rank] = ()
     others_go_on: bool = False
+    # The same as `seconds`, but a loop that only repeats one line does not count as moving.
+    line_seconds: float = 0.0
+    # If no launcher sees the job: for how long no probe has seen a sign of work.
+    workless_seconds: float = 0.0
 
 
 def is_silent(member: Rank | Launcher, now: datetime) -> bool:
@@ -78,8 +82,8 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
         longest = max((stall.still_seconds for stall in stalls.values()), default=0.0)
         stuck = [s for s in from_within if s.stall and s.stall.still_seconds > longest / 2]
         return Scene(longest, stuck, others_go_on=True) if stuck else None
-    standstills = [(each.host, each.standstill) for each in heard if each.standstill]
-    if len(standstills) < len(heard):
+    standstills = [(each.host, each.standstill) for each in heard if each.standstill is not None]
+    if any(not (each.seconds or each.line_seconds) for _, each in standstills):
         return None
     from_outside = [
         Sighting(view, host, stalls.get((host, view.rank)))
@@ -91,16 +95,24 @@ def scene_of(ranks: Sequence[Rank], launchers: Sequence[Launcher], now: datetime
     unseen = [rank for rank in ranks if rank.steps and (rank.host, rank.rank) not in seen]
     exited = [rank for rank in unseen if rank.state not in _NOT_EXITED]
     silent = [rank for rank in unseen if is_silent(rank, now)]
-    if not still and (launchers or not silent):
+    if not still and (standstills or not silent):
         return None
-    seconds = [
-        *(standstill.seconds for _, standstill in standstills),
-        *(each.stall.still_seconds for each in still if each.stall and not each.state),
+    absences = [
         *(_silence(rank, now) for rank in silent),
         # A rank's exit is movement too, which its launcher's last report may not have known.
         *(_silence(rank, now) for rank in ranks if rank.state not in _NOT_EXITED),
     ]
-    return Scene(min(seconds), sorted(still, key=lambda each: each.rank), exited, silent)
+    probed = [each.stall for each in still if each.stall and not each.state]
+    workless = [each.seconds - each.worked_seconds for each in probed]
+    bounds = [*absences, *(each.still_seconds for each in probed)]
+    return Scene(
+        min([*bounds, *(each.seconds for _, each in standstills)]),
+        sorted(still, key=lambda each: each.rank),
+        exited,
+        silent,
+        line_seconds=min([*bounds, *(each.line_seconds for _, each in standstills)]),
+        workless_seconds=0.0 if standstills else min([*absences, *workless]),
+    )
 
 
 def _heard(launchers: Sequence[Launcher], now: datetime) -> list[Launcher]:
