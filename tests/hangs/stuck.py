@@ -46,6 +46,18 @@ def retry():
         time.sleep(pause)
 
 
+def poll_aloud():
+    while not Path("/no/such/file").exists():
+        print("waiting", file=sys.stderr, flush=True)
+        time.sleep(0.1)
+
+
+def prepare():
+    until = time.monotonic() + 10**6
+    while time.monotonic() < until:
+        hashlib.pbkdf2_hmac("sha256", b"text", b"salt", 10**6)
+
+
 def iterate():
     value = b"seed"
     while value:

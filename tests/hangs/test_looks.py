@@ -23,11 +23,25 @@ STUCK = Path(__file__).with_name("stuck.py")
 
 
 @contextmanager
-def watching(*arguments, program=(sys.executable, STUCK), **variables):
+def started(*arguments, program=(sys.executable, STUCK), **variables):
     """The shell stands for the launcher, whose descendants are the job."""
     with Shell(**variables).spawn("sh", "-c", '"$@"; exit', "sh", *program, *arguments) as shell:
         assert shell.stdout.readline() == "ready\n"
-        yield Node(shell.pid)
+        yield shell.pid
+
+
+@contextmanager
+def watching(*arguments, **options):
+    with started(*arguments, **options) as launcher:
+        yield Node(launcher)
+
+
+@contextmanager
+def watching_after_a_step(case):
+    """Also yields what the launcher would know from the job's probe."""
+    with started(case) as launcher:
+        (pid,) = proc.descendants(launcher)
+        yield Node(launcher), {pid: Position(0, 1, has_stepped=True)}
 
 
 def until(node, holds):
@@ -69,19 +83,26 @@ def test_the_thread_at_fault_is_found_with_its_state(case, state, where, thread)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["retry", "iterate"])
-def test_a_loop_whose_variables_change_stays_on_its_line_but_does_not_stand_still(case):
+@pytest.mark.parametrize("case", ["retry", "iterate", "poll_aloud"])
+def test_a_loop_that_turns_on_the_spot_stays_on_its_line_but_does_not_stand_still(case):
     def is_only_on_its_line():
-        standstill = node.look({})
+        standstill = node.look(stepped)
         return standstill and standstill.line_seconds and not standstill.seconds
 
-    with watching(case) as node:
+    with watching_after_a_step(case) as (node, stepped):
         wait_for(is_only_on_its_line, pause=0.2)
 
 
 @pytest.mark.slow
 def test_a_loop_that_takes_new_items_gets_further():
-    with watching("score_items") as node:
+    with watching_after_a_step("score_items") as (node, stepped):
+        wait_for(lambda: node.look(stepped) is None and node.is_at_work, pause=0.2)
+
+
+@pytest.mark.slow
+def test_a_loop_with_an_end_is_a_slow_start_before_the_first_step_only():
+    with watching_after_a_step("prepare") as (node, stepped):
+        wait_for(lambda: node.look(stepped), pause=0.2)
         wait_for(lambda: node.look({}) is None and node.is_at_work, pause=0.2)
 
 
@@ -161,6 +182,8 @@ def test_a_process_that_may_not_be_read_is_still_timed_and_says_so(monkeypatch):
     [
         ("while True:\n  pass", True, False, True),
         ("while True:\n  if ready(): break\n  time.sleep(1)", True, False, False),
+        ("while not ready():\n  log.info('waiting')\n  sleep(1)", True, False, False),
+        ("while True:\n  print(stats)\n  sleep(1)", False, False, True),
         ("while n != 1:\n  n = n * 3 % 7", True, False, False),
         ("while time.time() < end:\n  n = n * 3 % 7", False, True, False),
         ("for _ in range(9):\n  sleep(1)", True, True, False),

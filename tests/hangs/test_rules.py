@@ -89,6 +89,21 @@ def test_a_loop_on_one_line_is_reported_only_if_peers_wait_and_is_never_killed()
     assert not after(FOR_EVER, busy, waiting(1)).is_conclusive
 
 
+def test_a_loop_that_naps_and_logs_is_reported_late_if_nobody_waits():
+    def after(seconds, *ranks):
+        return found([node(0, still(0, ThreadState.POLLING), line_seconds=seconds)], ranks)
+
+    assert after(290, probe(0)) is None
+    assert after(300, probe(0)).evidence[0].endswith("no step or new line has been seen.")
+    assert after(FOR_EVER) is None
+
+
+def test_without_a_launcher_the_last_rank_gets_long_to_write_its_results():
+    done = probe(0, state="succeeded", silent_for=1000)
+    assert found(ranks=[done, probe(1, 290)]) is None
+    assert found(ranks=[done, probe(1, 300)]).ranks == [1]
+
+
 def test_a_job_gets_longer_before_its_first_step():
     assert first_times([still(0)], stepped=False) == (60, 120)
 

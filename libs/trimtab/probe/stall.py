@@ -19,13 +19,16 @@ _COLLECTIVES_FILE = "torch/distributed/distributed_c10d.py"
 # A whole dump holds the interpreter lock for some milliseconds, so a short pause gets none.
 _DUMP_AFTER_NS = 8 * 10**9
 _MOVED = re.compile(rb"[rw]char: (\d+)")
+# A loop that logs while it waits moves fewer bytes than the first of these for a long time.
+_BYTES_OF_MOVEMENT = 2**15
 _BYTES_OF_WORK = 2**20
 # A thread that is in one of these waits for a person or a request, compiles or profiles.
 _EXCUSED = re.compile(
     r"/(pdb|bdb|code)\.py:\d+ in (interact|trace_dispatch)|in (_?do_wait_suspend|serve_forever)$"
     r"|/ipykernel/kernelapp\.py:\d+ in start\n(.*/(tornado|asyncio|selectors).*\n?)*\Z"
-    r"|/_inductor/compile_fx\.py|/jax/_src/compiler\.py|/torch/(cuda/graphs\.py|profiler/)"
-    r"|/trimtab/probe/capture\.py",
+    r"|/_inductor/compile_fx\.py:\d+ in _?compile|/jax/_src/compiler\.py"
+    r"|/torch/cuda/graphs\.py:\d+ in (capture_|instantiate|make_graphed_callables)"
+    r"|/torch/profiler/|/trimtab/probe/capture\.py",
     re.MULTILINE,
 )
 
@@ -69,7 +72,7 @@ class StallWatch:
         work = (counts, moved // _BYTES_OF_WORK, excused_at)
         # A loop that polls or spins moves between the lines of its innermost function.
         calls = (stack[:-1], [each.rpartition(" in ")[2] for each in stack[-1:]])
-        place = (counts, calls, io, excused_at)
+        place = (counts, calls, moved // _BYTES_OF_MOVEMENT, excused_at)
         is_dump_due = inactive_ns >= _DUMP_AFTER_NS and self._dumped_at != counts
         self._dumped_at = counts if is_dump_due else self._dumped_at
         return {

@@ -11,6 +11,7 @@ from pathlib import Path
 _MAX_SOURCE_BYTES = 2**20
 _CLOCKS = frozenset({"time", "monotonic", "perf_counter", "process_time", "now"})
 _COUNTERS = frozenset({"range", "count", "int"})
+_LOGGERS = frozenset({"print", "debug", "info", "warning", "error", "log"})
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _EXITS = (ast.Break, ast.Return, ast.Raise)
@@ -20,13 +21,13 @@ _EXITS = (ast.Break, ast.Return, ast.Raise)
 class Loop:
     line: int
     # Its body does no work, so all of its lines count as one.
-    is_idle: bool
-    # It runs over a collection, or until a set time.
-    is_bounded: bool
-    # Its test is a constant, and nothing in it leaves it.
-    is_endless: bool
+    is_idle: bool = False
     # Its body works in one statement at most.
-    is_tight: bool
+    is_tight: bool = False
+    # It runs over a collection, or until a set time.
+    is_bounded: bool = False
+    # Its test is a constant, and nothing in it leaves it.
+    is_endless: bool = False
     # Each turn works on another item of a collection.
     takes_items: bool = False
 
@@ -44,18 +45,27 @@ def loop_at(file: str, line: int) -> Loop | None:
         return comprehension
     if found is None:
         return None
-    work = [each for each in found.body if not _is_idle(each)]
-    is_tight = len(work) <= 1 and not any(map(_blocks, work))
-    if isinstance(found, ast.For):
-        takes_items = _takes_items(found, work)
-        return Loop(found.lineno, not (work or takes_items), True, False, is_tight, takes_items)
-    is_bounded = bool(_calls(found.test) & _CLOCKS)
-    first, *rest = found.body
+    return _for(found) if isinstance(found, ast.For) else _while(found)
+
+
+def _for(loop: ast.For) -> Loop:
+    work = [each for each in loop.body if not _is_idle(each)]
+    takes_items = _takes_items(loop, work)
+    is_idle, is_tight = not (work or takes_items), _is_tight(work)
+    return Loop(loop.lineno, is_idle, is_tight, is_bounded=True, takes_items=takes_items)
+
+
+def _while(loop: ast.While) -> Loop:
+    is_bounded = bool(_calls(loop.test) & _CLOCKS)
+    has_exit = any(isinstance(each, _EXITS) for each in ast.walk(loop))
+    is_endless = isinstance(loop.test, ast.Constant) and not has_exit
+    # A loop that waits for a condition may say so. In any other, to report may be the work.
+    harmless = frozenset() if is_bounded or is_endless else _LOGGERS
+    work = [each for each in loop.body if not _is_idle(each, harmless)]
+    first, *rest = loop.body
     is_one_sum = not rest and isinstance(first, (ast.Assign, ast.AugAssign)) and not _calls(first)
     is_idle = not work or (is_one_sum and not is_bounded)
-    has_exit = any(isinstance(each, _EXITS) for each in ast.walk(found))
-    is_endless = isinstance(found.test, ast.Constant) and not has_exit
-    return Loop(found.lineno, is_idle, is_bounded, is_endless, is_tight)
+    return Loop(loop.lineno, is_idle, _is_tight(work), is_bounded, is_endless)
 
 
 def _comprehension(statement: ast.AST, line: int) -> Loop | None:
@@ -63,8 +73,12 @@ def _comprehension(statement: ast.AST, line: int) -> Loop | None:
         if isinstance(node, _COMPREHENSIONS) and _holds(node, line):
             work = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
             takes_items = any(_takes_items(each, work) for each in node.generators)
-            return Loop(node.lineno, False, True, False, is_tight=True, takes_items=takes_items)
+            return Loop(node.lineno, is_tight=True, is_bounded=True, takes_items=takes_items)
     return None
+
+
+def _is_tight(work: Sequence[ast.stmt]) -> bool:
+    return len(work) <= 1 and not any(map(_blocks, work))
 
 
 def _takes_items(loop: ast.For | ast.comprehension, work: Sequence[ast.AST]) -> bool:
@@ -94,14 +108,14 @@ def _holds(node: ast.stmt | ast.expr | ast.ExceptHandler, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
 
 
-def _is_idle(statement: ast.stmt) -> bool:
+def _is_idle(statement: ast.stmt, harmless: frozenset[str] = frozenset()) -> bool:
     match statement:
         case ast.If(body=body, orelse=otherwise):
-            return all(map(_is_idle, [*body, *otherwise]))
+            return all(_is_idle(each, harmless) for each in [*body, *otherwise])
         case ast.AugAssign(value=ast.Constant()) | ast.Pass() | ast.Continue():
             return True
         case ast.Expr(value=ast.Call() as call):
-            return _name(call) == "sleep"
+            return _name(call) in {"sleep", *harmless}
     return isinstance(statement, _EXITS)
 
 

@@ -5,7 +5,8 @@ hangs, so other threads and processes count only if they do much, or if the main
 them.
 
 With `by_line`, only leaving the line counts in a loop that takes no new items, whatever its
-variables do. That is enough to report a rank whose peers wait for it, and never enough to kill it.
+variables do, and a loop that polls may read or log a little. That is enough to report a rank, and
+never enough to kill it.
 """
 
 import re
@@ -69,7 +70,15 @@ class Change:
     def works_on_items(self) -> bool:
         """Whether it computes in a loop that may well be turning, though no look can show it."""
         loop = self.loop
-        return self.is_computing and not (self.by_line and loop and not loop.takes_items)
+        return self.is_computing and not (self.by_line and loop and not loop.is_bounded)
+
+    @property
+    def is_polling(self) -> bool:
+        """Whether it sleeps in a loop that only waits for a condition, and moves few bytes."""
+        loop = self.loop
+        has_slept = any(each.wakes_in_seconds is not None for each in (self.before, self.now))
+        is_waiting = loop is not None and loop.is_idle and not loop.is_bounded
+        return is_waiting and has_slept and self.io_rate < _STREAM_BYTES
 
     @property
     def has_advanced(self) -> bool:
@@ -106,6 +115,9 @@ def find_mover(rank: Rank, earlier: Mapping[int, Process], by_line: bool) -> int
     if process.pid not in earlier:
         return process.pid
     before = earlier[process.pid]
+    _, loop = _innermost_loop(process.main)
+    if loop and loop.is_bounded and not rank.has_stepped:
+        by_line = False  # A loop that has an end is a slow start, on however few lines.
     main, *others = changes(before, process, by_line)
     is_read = bool(before.main.stack.frames and stack.frames)
     if wait := places.peer_wait(stack):
@@ -115,7 +127,8 @@ def find_mover(rank: Rank, earlier: Mapping[int, Process], by_line: bool) -> int
         return process.pid if has_left or is_sending else None
     # With no stack to go by, any use of a core may be work.
     has_advanced = main.has_advanced if is_read else main.is_on_a_core
-    if has_advanced or main.io_rate > 0 or (main.works_on_items and not rank.has_stepped):
+    has_io = main.io_rate > 0 and not (by_line and rank.has_stepped and main.is_polling)
+    if has_advanced or has_io or (main.works_on_items and not rank.has_stepped):
         return process.pid
     for_threads = places.waits_for_threads(stack)
     if _is_receiving(before, process) or any(_works(each, for_threads) for each in others):
@@ -190,19 +203,23 @@ def _loop(thread: Thread) -> Loop | None:
     return loop_at(own[-1].file, own[-1].line) if own else None
 
 
+def _innermost_loop(thread: Thread) -> tuple[int, Loop | None]:
+    """Also in the callers of the user's innermost frame. The number is its frame's among theirs."""
+    for depth, frame in reversed(list(enumerate(thread.stack.own_frames))):
+        if loop := loop_at(frame.file, frame.line):
+            return depth, loop
+    return 0, None
+
+
 def _repeated_line(thread: Thread) -> Hashable:
     """The user's frames, if the innermost loop among them only goes round on the spot."""
-    own = thread.stack.own_frames
-    for depth in reversed(range(len(own))):
-        if (loop := loop_at(own[depth].file, own[depth].line)) is None:
-            continue
-        if loop.takes_items or not _are_adjacent(thread, own[depth:]):
-            return None
-        if loop.is_tight:
-            return *own[:depth], own[depth]._replace(line=loop.line), *own[depth + 1 :]
-        # In a longer loop, a library's frames may show that one long call gets further.
-        return None if thread.stack.frames[-1].library else tuple(own)
-    return None
+    own, (depth, loop) = thread.stack.own_frames, _innermost_loop(thread)
+    if loop is None or loop.takes_items or not _are_adjacent(thread, own[depth:]):
+        return None
+    if loop.is_tight:
+        return *own[:depth], own[depth]._replace(line=loop.line), *own[depth + 1 :]
+    # In a longer loop, a library's frames may show that one long call gets further.
+    return None if thread.stack.frames[-1].library else tuple(own)
 
 
 def _are_adjacent(thread: Thread, own: Sequence[Frame]) -> bool:

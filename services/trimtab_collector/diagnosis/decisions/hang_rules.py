@@ -96,7 +96,8 @@ def look_for_hang(
     last_step = max((rank.last_step for rank in ranks if rank.steps), default=None)
     finding = find_hang(scene, patience, last_step)
     is_awaited = any(each.peer_wait for each in scene.still)
-    is_still = scene.seconds >= _MOVING_SECONDS or bool(scene.line_seconds and is_awaited)
+    is_held = bool(finding or (scene.line_seconds and is_awaited))
+    is_still = is_held or scene.seconds >= _MOVING_SECONDS
     return Look(finding, not is_still, is_still and not scene.others_go_on, is_lost)
 
 
@@ -105,10 +106,11 @@ def find_hang(scene: Scene, patience: Patience, last_step: int | None) -> Findin
     if max(scene.seconds, scene.line_seconds, scene.workless_seconds) < patience.hang_after:
         return None
     culprits = find_awaited(scene)
-    wait = _before_a_report(scene, culprits, patience, has_stepped=last_step is not None)
+    has_stepped = last_step is not None
+    wait = _before_a_report(scene, culprits, patience, has_stepped=has_stepped)
     clocks = (
         (scene.seconds, wait),
-        (scene.line_seconds, patience.times(_IN_DOUBT) if culprits.are_awaited else inf),
+        (scene.line_seconds, _before_a_loops_report(culprits, patience, has_stepped=has_stepped)),
         (scene.workless_seconds, _BUSY * patience.usual),
     )
     seconds = next((lasted for lasted, allowed in clocks if lasted >= allowed), None)
@@ -190,11 +192,22 @@ def _before_a_report(
                 return patience.times(_BUSY)
             case ThreadState.UNKNOWN if culprit.stall and culprit.stall.in_checkpoint:
                 return in_doubt if culprits.waiting else patience.times(_BUSY)
+            case ThreadState.UNKNOWN if scene.exited and not culprits.waiting:
+                # After its peers have finished, a rank may well be writing out the results.
+                return patience.times(_BUSY)
             case ThreadState.AWAITING | ThreadState.POLLING if not culprits.waiting:
                 return in_doubt
         return plain
 
     return min(map(of, culprits.still), default=plain)
+
+
+def _before_a_loops_report(culprits: Culprits, patience: Patience, *, has_stepped: bool) -> float:
+    """For a loop that turns on the spot. If nobody waits for it, only one that naps is suspect."""
+    if culprits.are_awaited:
+        return patience.times(_IN_DOUBT)
+    naps = any(each.state in (ThreadState.SLEEPING, ThreadState.POLLING) for each in culprits.still)
+    return max(patience.times(_BUSY), patience.usual) if naps and has_stepped else inf
 
 
 def _before_a_kill(scene: Scene, culprits: Culprits, patience: Patience) -> float:

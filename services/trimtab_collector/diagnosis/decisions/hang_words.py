@@ -63,11 +63,15 @@ _PEER_ADVICE: dict[int, str] = {
 def finding_of(scene: Scene, culprits: Culprits, last_step: int | None, seconds: float) -> Finding:
     """`seconds` is the one of the scene's times by which it counts as a hang."""
     finding = _of_still(culprits.still) if culprits.still else _of_absent(culprits)
-    is_in_place = seconds <= max(scene.seconds, scene.line_seconds)
-    unseen = "new line or I/O" if is_in_place else "batch, pass or collective"
+    if seconds <= scene.seconds:
+        unseen = "step, new line or I/O"
+    elif seconds <= scene.line_seconds:
+        unseen = "step or new line"
+    else:
+        unseen = "step, batch, pass or collective"
     where = " there" if scene.others_go_on else ""
     lasted = format_seconds(round(seconds))
-    finding.evidence.insert(0, f"For {lasted}, no step, {unseen} has been seen{where}.")
+    finding.evidence.insert(0, f"For {lasted}, no {unseen} has been seen{where}.")
     finding.cause, finding.ranks = CauseName.HANG, culprits.ranks
     when = "before its first step" if last_step is None else f"after step {last_step:,}"
     meanwhile = ", while other ranks go on" if scene.others_go_on else ""
