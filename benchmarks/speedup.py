@@ -9,8 +9,10 @@ import json
 import os
 import re
 import statistics
+import sys
 import tempfile
 import time
+import traceback
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -54,7 +56,10 @@ class Outcome:
                 f"claims {self.claim:.2f} ({self.interval[0]:.2f} to {self.interval[1]:.2f}) "
                 f"for {', '.join(self.changes)}, {'' if self.is_confirmed else 'NOT '}confirmed"
             )
-        timed = ", ".join(f"{way} {self.speedup(way):.2f}" for way in self.ratios)
+        timed = ", ".join(
+            f"{way} {self.speedup(way):.2f} ({min(rounds):.2f} to {max(rounds):.2f})"
+            for way, rounds in self.ratios.items()
+        )
         grid = f"; grid in {self.grid_seconds:.0f} s: {self.grid_choice}" * bool(self.grid_choice)
         return f"{self.name}: in {self.seconds:.0f} s {claim}; stopwatch: {timed or 'none'}{grid}"
 
@@ -66,8 +71,10 @@ class Bench:
     def measure(self, name: str, job: Job) -> Outcome:
         python, began = self._options.python, time.monotonic()
         command = job.command(python)
-        result = self._stack.json("speedup", "--name", name, "--", *command)
+        search = self._stack.cli("speedup", "--name", name, "--json", "--", *command)
         seconds, began = time.monotonic() - began, time.monotonic()
+        result = json.loads(search.stdout)
+        print(search.stderr, result["message"], sep="", file=sys.stderr, flush=True)
         choice = self._search_grid(job) if job.cure and self._options.grid else ""
         grid_seconds = time.monotonic() - began
         ways = {
@@ -98,20 +105,26 @@ class Bench:
         return ratios
 
     def _stopwatch(self, arguments: list[str]) -> float:
-        output = self._stack.cli("run", *arguments).stdout
-        return float(re.findall(r'"training_seconds": ([\d.]+)', output)[0])
+        done = self._stack.cli("run", *arguments)
+        assert "--tuned" not in arguments or "--tuned: applying" in done.stderr, done.stderr
+        return float(re.findall(r'"training_seconds": ([\d.]+)', done.stdout)[0])
 
 
-def summarise(outcomes: list[Outcome]) -> str:
+def summarise(outcomes: list[Outcome], failed: list[str]) -> str:
+    """A curable job that could not be measured counts as no gain."""
     curable = [each for each in outcomes if JOBS[each.name].cure]
     claims = [each for each in outcomes if each.changes]
     lines = []
     for way in ("tuned", "grid"):
         if any(way in each.ratios for each in curable):
-            share = statistics.fmean(each.share_of_hand_gain(way) for each in curable)
+            shares = [each.share_of_hand_gain(way) for each in curable]
+            share = statistics.fmean(shares + [0 for name in failed if JOBS[name].cure])
             lines.append(f"{way}: {share:.0%} of the gain of the cure by hand")
     lines.append(f"claims confirmed: {sum(each.is_confirmed for each in claims)} of {len(claims)}")
-    lines.append(f"the longest search took {max(each.seconds for each in outcomes):.0f} s")
+    longest = max((each.seconds for each in outcomes), default=0)
+    lines.append(f"the longest search took {longest:.0f} s")
+    if failed:
+        lines.append(f"could not be measured: {', '.join(failed)}")
     return "\n".join(lines)
 
 
@@ -129,17 +142,23 @@ def main() -> None:
         parser.error(f"no job is chosen; their names are like {next(iter(JOBS))}")
     # The jobs' thread counts and cures are those for two cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    outcomes = []
+    outcomes, failed = [], []
     with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
         work = Path(folder, "work")
         work.mkdir()
         os.chdir(work)
         with Stack(Path(folder, "home"), **ENVIRONMENT) as stack:
             for name, job in jobs.items():
-                outcomes.append(outcome := Bench(stack, options).measure(name, job))
+                try:
+                    outcomes.append(outcome := Bench(stack, options).measure(name, job))
+                except Exception:
+                    # The whole takes an hour, which one job's failure must not throw away.
+                    traceback.print_exc()
+                    failed.append(name)
+                    continue
                 print(json.dumps(asdict(outcome)) if options.json else outcome, flush=True)
-    if not options.json:
-        print(summarise(outcomes))
+    print(summarise(outcomes, failed), file=sys.stderr if options.json else sys.stdout)
+    sys.exit(bool(failed))
 
 
 if __name__ == "__main__":

@@ -19,31 +19,31 @@ from trimtab_core.rpc.discovery import SERVICES
 from trimtab_protos.trimtab.optimizer.v1 import RunOrder
 
 SECRET = "hf_" + "Zq7Lm2Xv9" * 4
-# Its collections take many times as long as its steps, however busy the machine is.
-COLLECTING = """
+# It sleeps in place of collecting, so that no load on the machine can hide the gain.
+SLOW_UNTIL_FROZEN = """
 import gc, sys, time, trimtab
-job, index = trimtab.init(), [[n] for n in range(300_000)]
+job = trimtab.init()
 print(sys.argv)
 with open("checkpoint", "w") as file:
     file.write("new")
 for step in range(int(sys.argv[1])):
     with job.step():
-        time.sleep(0.001)
-    gc.collect()
+        time.sleep(0.01 if gc.get_freeze_count() else 0.15)
 print("frozen" if gc.get_freeze_count() else "plain")
 """
 STUCK = "import subprocess; subprocess.run(['sleep', '999'], start_new_session=True)"
 
 
 def test_a_gain_is_proved_with_no_harm_and_applied_to_a_like_run(stack, client, name, tmp_path):
-    (tmp_path / "train.py").write_text(COLLECTING)
+    (tmp_path / "train.py").write_text(SLOW_UNTIL_FROZEN)
     (checkpoint := tmp_path / "checkpoint").write_text("old")
-    command = ["--", sys.executable, "train.py", "40", "--token", SECRET]
+    command = ["--", sys.executable, "train.py", "7", "--token", SECRET]
 
-    done = stack.cli("speedup", "--name", name, "--timeout=200s", "--json", *command, cwd=tmp_path)
+    flags = ("--name", name, "--only=gc_freeze", "--timeout=1h", "--json")
+    done = stack.cli("speedup", *flags, *command, cwd=tmp_path)
     result = json.loads(done.stdout)
     changes = {each["setting"]: (each["from"], each["to"]) for each in result["changes"]}
-    assert changes["gc_freeze"] == ("false", "true")
+    assert changes == {"gc_freeze": ("false", "true")}
     assert 1 < result["interval"][0] <= result["speedup"] <= result["interval"][1]
     assert done.stderr.index("several times") < done.stderr.index("run 1, unchanged")
     assert checkpoint.read_text() == "old"

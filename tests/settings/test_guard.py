@@ -1,6 +1,7 @@
 """A trial leaves the user's files as they were, and no process behind, however it ends."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -90,6 +91,29 @@ def test_files_are_guarded_where_the_kernel_allows_less(folders, limit):
     if b"Landlock is missing" not in ran.stdout:
         assert ran.returncode == 0, ran
     assert snapshot(*folders) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests then run as an ordinary user")
+@pytest.mark.usefixtures("_overlay")
+def test_an_ordinary_user_is_guarded_in_a_folder_that_a_group_shares(monkeypatch):
+    as_user = ["setpriv", "--reuid=54321", "--regid=54321", "--groups=54322"]
+    if subprocess.run([*as_user, *SUPERVISOR, "--help"], capture_output=True).returncode:
+        pytest.skip("an ordinary user may not run this Python")
+    # Only root may enter pytest's own folders.
+    with tempfile.TemporaryDirectory() as folder:
+        monkeypatch.chdir(folder)
+        Path("out/step-1").mkdir(parents=True)
+        for name in ("out/step-1/weights", "out/log.txt", "out/last.ckpt"):
+            Path(name).write_text("the user's")
+        command = script(WRITES, LOOP)
+        for path in (Path(folder), *Path(folder).rglob("*")):
+            os.chown(path, 54321, 54322)
+            path.chmod(0o2775 if path.is_dir() else 0o664)
+        before = snapshot(Path(folder))
+        words = [*as_user, *SUPERVISOR, "--steps=8", "--", *command]
+        ran = subprocess.run(words, capture_output=True, text=True)
+        assert ran.returncode == 0, ran
+        assert snapshot(Path(folder)) == before
 
 
 def test_without_namespaces_a_write_outside_the_working_directory_fails(folders):

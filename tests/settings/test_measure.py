@@ -51,6 +51,12 @@ def test_batches_loaded_during_the_start_up_and_bursts_do_not_flatter():
     assert throughput(steps, Rhythm(0, 16, 8)).steps_per_second == pytest.approx(10)
 
 
+def test_the_start_of_workers_is_start_up_in_a_job_of_one_epoch():
+    steps, rhythm = run(80, lambda i: Step(0.01)), Rhythm(100, 4, 2, epoch_start_seconds=1.0)
+    rates = [throughput(steps, rhythm, 0, in_all).steps_per_second for in_all in (0, 100, 300)]
+    assert rates == pytest.approx([50, 100, 50])
+
+
 def test_a_few_steps_are_measured_in_whole_bursts():
     steps = run(17, lambda i: Step(0.01 if i % 8 else 0.73))
     assert throughput(steps, Rhythm(0, 16, 8)).steps_per_second == pytest.approx(10)

@@ -41,7 +41,7 @@ def speedup(
         str | None,
         typer.Option(
             metavar="TIME",
-            help="For all of it, such as 10m. Default: 5m, or 12 trials if those take longer.",
+            help="For all of it, such as 10m. Default: 5m, or 12 trials if one takes over 35s.",
         ),
     ] = None,
     memory: Annotated[
@@ -56,6 +56,10 @@ def speedup(
             help="Also try one that has a risk: compile, precision, fused_optimizer, batch_size, "
             "persistent_workers or find_unused_parameters.",
         ),
+    ] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SETTING", help="Try this one, and none that is not named."),
     ] = None,
     unguarded: Annotated[
         bool,
@@ -76,7 +80,7 @@ def speedup(
     request = Request(
         job=full_name(default_name(command) if name is None else name, "--name"),
         command=command,
-        allowed=_allowed(asked or []),
+        allowed=_allowed(asked or [], only or []),
         deadline=math.inf if timeout is None else began + parse_seconds(timeout, "--timeout"),
         memory_bytes=0 if memory is None else parse_bytes(memory, "--memory"),
         guard_files=not unguarded,
@@ -98,17 +102,24 @@ def speedup(
         print_speedup(experiment)
 
 
-def _allowed(asked: list[str]) -> list[str]:
+def _allowed(asked: list[str], only: list[str]) -> list[str]:
     from trimtab.settings import SETTINGS
 
-    names = [name.strip() for text in asked for name in text.split(",")]
+    usual = [name for name, setting in SETTINGS.items() if setting.is_default]
+    names = {*_settings_in(asked, "--try"), *(_settings_in(only, "--only") or usual)}
+    return [name for name in SETTINGS if name in names]
+
+
+def _settings_in(texts: list[str], option: str) -> list[str]:
+    from trimtab.settings import SETTINGS
+
+    names = [name.strip() for text in texts for name in text.split(",")]
     for name in names:
         if name not in SETTINGS:
             meant = closest(name, SETTINGS)
-            risky = ", ".join(each.name for each in SETTINGS.values() if not each.is_default)
-            cure = f"did you mean {meant}?" if meant else f"give one of {risky}"
-            raise InvalidInputError(f"--try: {name[:60]!r} is not a setting; {cure}")
-    return [name for name, setting in SETTINGS.items() if setting.is_default or name in names]
+            cure = f"did you mean {meant}?" if meant else f"give one of {', '.join(SETTINGS)}"
+            raise InvalidInputError(f"{option}: {name[:60]!r} is not a setting; {cure}")
+    return names
 
 
 def _announce(allowed: Collection[str], *, is_guarded: bool) -> None:

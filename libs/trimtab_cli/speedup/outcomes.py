@@ -39,6 +39,12 @@ class Outcomes:
         measured = self._baseline and self._baseline.throughput
         return bool("batch_size" in self._allowed and measured and measured.work_per_second)
 
+    @property
+    def steps_in_all(self) -> int:
+        """The job's whole length, if the baseline came to its end, and otherwise 0."""
+        first = self._baseline
+        return first.steps if first and first.ending is Ending.FINISHED else 0
+
     def batches_ahead(self, changes: Mapping[str, str]) -> int:
         """How many batches the job's workers load ahead with these changes."""
         own = self._baseline.settings if self._baseline else {}

@@ -160,6 +160,7 @@ class Session:
             memory_limit_bytes=limit,
             cache_folder=self._cache_folder,
             guard_files=request.guard_files,
+            steps_in_all=self._outcomes.steps_in_all,
         )
 
     def _tell_progress(

@@ -26,8 +26,10 @@ _ALWAYS_COMPILING = 0.25
 _PERIODIC = {"evaluating": "evaluation", "saving": "save"}
 
 
-def throughput(steps: Sequence[Step], rhythm: Rhythm, compared_steps: int = 0) -> Throughput | None:
-    """None if there are too few steps to go by. See `StoppingRule` for `compared_steps`."""
+def throughput(
+    steps: Sequence[Step], rhythm: Rhythm, compared_steps: int = 0, steps_in_all: int = 0
+) -> Throughput | None:
+    """None if there are too few steps to go by. `plan` explains the last two arguments."""
     window, epoch = _window(steps, rhythm)
     if len(window) < _LEAST_STEPS:
         return None
@@ -41,7 +43,9 @@ def throughput(steps: Sequence[Step], rhythm: Rhythm, compared_steps: int = 0) -
     shares = {name: _share(compared, field) for field, name in _PERIODIC.items()}
     each = statistics.fmean(own) + sum(shares.values())
     notes = []
-    if not epoch and rhythm.epoch_steps > 1:
+    # In a job of one epoch, the start of the workers is a part of the start-up.
+    is_one_epoch = 0 < steps_in_all <= rhythm.epoch_steps
+    if not (epoch or is_one_epoch) and rhythm.epoch_steps > 1:
         each += rhythm.epoch_start_seconds / rhythm.epoch_steps
         if not _epoch_starts(steps):
             notes.append(

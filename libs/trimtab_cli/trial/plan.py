@@ -43,6 +43,8 @@ class TrialPlan:
     cache_folder: str = ""
     # False lets the job write its files for real. Trackers are held back even then.
     guard_files: bool = True
+    # The steps after which the job ends by itself, if an earlier trial has shown that.
+    steps_in_all: int = 0
 
 
 class Ending(StrEnum):

@@ -32,7 +32,8 @@ def result_of(plan: TrialPlan, run: Run, reports: Reports) -> TrialResult:
     assert run.ending is not None
     leader, ranks, seen = reports.leader, reports.ranks, reports.settings
     compared = plan.stop.compared_steps
-    found = measure.throughput(leader.steps, leader.rhythm, compared)
+    in_all = len(leader.steps) if run.ending is Ending.FINISHED else plan.steps_in_all
+    found = measure.throughput(leader.steps, leader.rhythm, compared, in_all)
     problem = _failure(run) or _too_few(run, len(leader.steps), found) or _unapplied(plan, seen)
     has_gpu = leader.has_gpu or bool(run.peak_gpu_memory_bytes)
     return TrialResult(

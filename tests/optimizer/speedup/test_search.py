@@ -93,10 +93,11 @@ def test_changes_that_there_was_no_time_to_leave_out_are_named():
     assert result.notes[-1].endswith("does as well without debug_modes.")
 
 
-def test_a_count_that_has_helped_is_only_taken_further():
-    searched = search(Job(loading=0.5), unrest=0)
+@pytest.mark.parametrize(("loading", "expected"), [(0.06, [2, 4]), (0.1, [2, 8]), (0.5, [2, 8])])
+def test_workers_that_have_helped_are_raised_at_once_to_what_the_wait_calls_for(loading, expected):
+    searched = search(Job(loading=loading), unrest=0)
     counts = [int(each["num_workers"]) for each in tried(searched) if "num_workers" in each]
-    assert list(dict.fromkeys(counts)) == [2, 4, 8]
+    assert list(dict.fromkeys(counts)) == expected
 
 
 def test_workers_that_help_only_with_fewer_threads_are_found():
@@ -130,6 +131,12 @@ def test_too_little_time_is_not_called_nothing_helps():
     ending = search(SLOW_STORE, timeout_seconds=20).conclusion.ending
     assert (ending.state, ending.reason) == (State.SUCCEEDED, Reason.TIME_LIMIT)
     assert "--timeout" in ending.message
+
+
+@pytest.mark.parametrize("start_up", [15, 20, 25])
+def test_a_job_that_starts_as_slowly_as_a_trainer_is_cured_within_five_minutes(start_up):
+    searched = search(replace(SLOW_STORE, start_up=start_up), unrest=0.2)
+    assert (searched.changes, searched.seconds < 290) == ({"num_workers": "8"}, True)
 
 
 def test_with_no_timeout_a_job_that_starts_slowly_gets_the_time_for_a_proof():

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from trimtab_optimizer.speedup.decisions.proof import FEWEST_PAIRS
 from trimtab_optimizer.speedup.decisions.runs import Changes, Run
 
-# With no limit from the user, all is over within five minutes, unless that is too few runs.
-_USUAL_SECONDS, _FEWEST_RUNS = 285, 12
+# With no limit from the user, all is over within five minutes if the fewest runs fit in them.
+# A job that is slower than that gets the time for the usual runs.
+_USUAL_SECONDS, _FEWEST_RUNS, _USUAL_RUNS = 285, 8, 12
 # The first run is measured for this share of the time, within these bounds.
 _WINDOW_SHARE, _WINDOW_SECONDS = 1 / 60, (1.0, 30.0)
 # The proof gets this share of the time, as long as that is no more than these pairs.
@@ -30,7 +31,8 @@ class Budget:
     @property
     def total(self) -> float:
         first = self.runs[0].seconds if self.runs else 0
-        return self.timeout_seconds or max(_USUAL_SECONDS, _FEWEST_RUNS * first)
+        is_slow = _FEWEST_RUNS * first > _USUAL_SECONDS
+        return self.timeout_seconds or (_USUAL_RUNS * first if is_slow else _USUAL_SECONDS)
 
     @property
     def left(self) -> float:
@@ -45,7 +47,7 @@ class Budget:
     @property
     def least_total(self) -> float:
         """The time in which a few settings could be tried and one be proved."""
-        return _FEWEST_RUNS * self.seconds_for({}) * _MARGIN
+        return _USUAL_RUNS * self.seconds_for({}) * _MARGIN
 
     @property
     def _last_moment(self) -> float:

@@ -20,6 +20,8 @@ _MINOR = (
 )
 # The first cure is given up when this many of its values have not helped, and others after one.
 _MOST_MISSES = 2
+# Workers that only just keep pace make the job wait whenever a batch is slow.
+_SPARE_WORKERS = 1.2
 
 
 class Candidate(NamedTuple):
@@ -70,12 +72,22 @@ def _in_order(
     best: Changes,
     tried: Collection[Changes],
 ) -> Iterator[Candidate]:
-    cures = [cure.setting for each in findings for cure in each.cures if cure.setting in settings]
-    for name in cures:
+    called_for = [
+        (rank, cure.setting, each)
+        for each in findings
+        for rank, cure in enumerate(each.cures)
+        if cure.setting in settings
+    ]
+    # Each finding's first cure comes before any finding's second.
+    called_for.sort(key=lambda each: each[0])
+    cures = [name for _, name, _ in called_for]
+    for rank, name, finding in called_for:
         values = _beyond(settings[name], best.get(name))
+        if name == WORKERS and name in best:
+            values = _enough_workers(values, int(best[name]) * finding.slowdown)
         is_main_hope = name == cures[0] and name not in best
         for place, value in enumerate(values[: _MOST_MISSES if is_main_hope else 1]):
-            yield Candidate({name: value}, is_likely=not place)
+            yield Candidate({name: value}, is_likely=not (place or rank))
     if THREADS in settings and WORKERS in cures and WORKERS not in best:
         # Workers may find no core free until the model's threads leave them one.
         threads = settings[THREADS]
@@ -105,3 +117,9 @@ def _beyond(setting: SettingSeen, taken: str | None) -> Sequence[str]:
         return values
     step = int(taken) - int(setting.value)
     return [value for value in values if (int(value) - int(taken)) * step > 0]
+
+
+def _enough_workers(counts: Sequence[str], needed: float) -> Sequence[str]:
+    """Passes over counts that would still keep the job waiting, since each costs several runs."""
+    enough = [each for each in counts if int(each) >= _SPARE_WORKERS * needed]
+    return enough or sorted(counts, key=int)[-1:]
