@@ -30,11 +30,13 @@ class Device:
 
             def record(self, stream):
                 assert device.has_context
-                assert not (device.capturing or cuda.graphs_in_capture)
+                assert not device.capturing
+                assert not cuda.graphs_in_capture
                 self.at = device.now if stream == "idle" else device.queued_until
 
             def query(self):
-                assert not (device.capturing or cuda.graphs_in_capture)
+                assert not device.capturing
+                assert not cuda.graphs_in_capture
                 return self.at <= device.now
 
             def elapsed_time(self, later):

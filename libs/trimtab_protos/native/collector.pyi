@@ -894,7 +894,7 @@ class TracedSteps(_message.Message):
     def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., start_ns: _Optional[int] = ..., end_ns: _Optional[int] = ..., finished: _Optional[bool] = ...) -> None: ...
 
 class Stall(_message.Message):
-    __slots__ = ("seconds", "still_seconds", "step", "collectives", "in_collective", "in_checkpoint", "stack", "inactive_seconds", "dumps")
+    __slots__ = ("seconds", "still_seconds", "step", "collectives", "in_collective", "in_checkpoint", "stack", "inactive_seconds", "worked_seconds", "dumps")
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STILL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -903,6 +903,7 @@ class Stall(_message.Message):
     IN_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     STACK_FIELD_NUMBER: _ClassVar[int]
     INACTIVE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WORKED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DUMPS_FIELD_NUMBER: _ClassVar[int]
     seconds: float
     still_seconds: float
@@ -912,8 +913,9 @@ class Stall(_message.Message):
     in_checkpoint: bool
     stack: _containers.RepeatedScalarFieldContainer[str]
     inactive_seconds: float
+    worked_seconds: float
     dumps: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, seconds: _Optional[float] = ..., still_seconds: _Optional[float] = ..., step: _Optional[int] = ..., collectives: _Optional[int] = ..., in_collective: _Optional[bool] = ..., in_checkpoint: _Optional[bool] = ..., stack: _Optional[_Iterable[str]] = ..., inactive_seconds: _Optional[float] = ..., dumps: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    def __init__(self, seconds: _Optional[float] = ..., still_seconds: _Optional[float] = ..., step: _Optional[int] = ..., collectives: _Optional[int] = ..., in_collective: _Optional[bool] = ..., in_checkpoint: _Optional[bool] = ..., stack: _Optional[_Iterable[str]] = ..., inactive_seconds: _Optional[float] = ..., worked_seconds: _Optional[float] = ..., dumps: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Scheduling(_message.Message):
     __slots__ = ("time_ns", "running_ns", "waiting_ns")
