@@ -1,7 +1,6 @@
 """Puts a search's command under the supervisor that applies settings and measures throughput."""
 
 import sys
-from collections.abc import Iterable, Sequence
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.trials import LEAST_STEPS, STEADY_STEPS, STEADY_THROUGHPUT, SUPERVISOR_MODULE
@@ -10,7 +9,7 @@ from trimtab_protos.trimtab.optimizer import v1 as api
 
 def measure_trials(spec: api.ExperimentSpec, steps: int | None, *, unguarded: bool) -> None:
     """Leaves the spec as it is, unless `steps` is given or a metric needs the supervisor."""
-    from trimtab.settings import check_settings
+    from trimtab.settings import check_settings, settings_among
 
     assert spec.command is not None
     metrics = {each.metric for each in spec.objectives} | {each.metric for each in spec.limits}
@@ -23,7 +22,7 @@ def measure_trials(spec: api.ExperimentSpec, steps: int | None, *, unguarded: bo
     command = spec.command
     if not command.words or not command.words[0]:
         raise InvalidInputError("command: it is empty; give it after --")
-    names = settings_among(spec.parameters, command.words)
+    names = settings_among((each.name for each in spec.parameters), command.words)
     for each in (each for each in spec.parameters if each.name in names):
         for value in each.choices or (each.low, each.high):
             check_settings({each.name: value}, f"param {each.name}")
@@ -38,11 +37,3 @@ def measure_trials(spec: api.ExperimentSpec, steps: int | None, *, unguarded: bo
         "--",
         *command.words,
     ]
-
-
-def settings_among(parameters: Iterable[api.Parameter], words: Sequence[str]) -> list[str]:
-    """The parameters that name a setting. One that the command mentions is the command's own."""
-    from trimtab.settings import SETTINGS
-
-    names = (each.name for each in parameters if each.name in SETTINGS)
-    return [name for name in names if not any(f"{{{name}}}" in word for word in words)]

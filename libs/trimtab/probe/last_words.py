@@ -8,8 +8,9 @@ Nothing here waits for the launcher, and there is no thread.
 Every Python under `trimtab run` loads this file as it starts, so it imports little.
 """
 
-import _signal  # type: ignore[import-not-found]
-import _socket
+# The public modules would load `enum` and `selectors` too.
+import _signal  # type: ignore[import-not-found]  # noqa: PLC2701, RUF100
+import _socket  # noqa: PLC2701, RUF100
 import atexit
 import faulthandler
 import fcntl

@@ -8,7 +8,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from trimtab.integrations import guarded
 from trimtab.settings import (
@@ -57,6 +57,12 @@ SETTINGS: Mapping[str, Setting] = {
 SETTINGS_VARIABLE = "TRIMTAB_SETTINGS"
 
 _told: set[tuple[str, str]] = set()
+
+
+def settings_among(parameters: Iterable[str], command: Sequence[str]) -> list[str]:
+    """The parameters that name a setting. One that the command mentions is the command's own."""
+    names = (name for name in parameters if name in SETTINGS)
+    return [name for name in names if not any(f"{{{name}}}" in word for word in command)]
 
 
 def check_settings(values: Mapping[str, str], field: str) -> None:

@@ -170,14 +170,13 @@ def tune(
 
 
 def _tell_of_measuring(started: "Experiment", command: list[str]) -> None:
-    from trimtab._client.measured import settings_among
-    from trimtab.settings import SETTINGS
+    from trimtab.settings import SETTINGS, settings_among
     from trimtab_cli.trial.guard import NOT_HELD_BACK
     from trimtab_core.trials import SUPERVISOR_MODULE
 
     assert started.spec is not None
     assert started.spec.command is not None
-    names = settings_among(started.spec.parameters, command)
+    names = settings_among((each.name for each in started.spec.parameters), command)
     if SUPERVISOR_MODULE in started.spec.command.words[:4]:
         note(f"trials cannot hold back {'; '.join(NOT_HELD_BACK)}")
         for name in (each for each in names if SETTINGS[each].risk):
