@@ -414,3 +414,19 @@ def test_intervals_are_sets_of_moments(ours, theirs):
     ):
         before = [sum(unit < time for unit in units) for time in range(40)]
         assert found.seconds_before(np.arange(40.0)).tolist() == before
+
+
+def test_a_folders_traces_are_found_at_any_depth_among_other_files(tmp_path):
+    def step(ranks):
+        for rank in ranks:
+            rank.kernel(10)
+        collective(ranks, 1)
+
+    (tmp_path / "node1" / "logs").mkdir(parents=True)
+    (tmp_path / "node0").mkdir()
+    for folder, rank in zip(("node0", "node1/logs"), together(step, size=2), strict=True):
+        rank.write(tmp_path / folder / "trace.json")
+    (tmp_path / "metrics.csv").write_text("epoch,loss\n1,0.5\n")
+    (tmp_path / "node0" / "labels.json").write_text('["cat", "dog"]')
+    (tmp_path / "node0" / "._trace.json").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X")
+    assert [each.rank for each in diagnose_files([tmp_path]).gpu_time] == [0, 1]

@@ -64,11 +64,12 @@ def _unheard(dumps: Sequence[Dump], job: Job) -> list[int]:
 def _by_rank(files: Sequence[Path]) -> dict[int, Path]:
     """A dump does not hold its rank. PyTorch puts that at the end of the file's name."""
     found: dict[int, Path] = {}
-    for file in files:
+    for file, varying in zip(files, _varying_numbers(files), strict=True):
         numbers = (
             _TAGGED_RANK.findall(file.name)
-            or NUMBER.findall(file.name)
+            or varying
             or _TAGGED_RANK.findall(file.parent.name)
+            or NUMBER.findall(file.name)
         )
         if not numbers or int(numbers[-1]) >= MOST_RANKS:
             raise InvalidInputError(f"{file}: its name gives no rank; name it like dump_rank_3")
@@ -78,6 +79,14 @@ def _by_rank(files: Sequence[Path]) -> dict[int, Path]:
                 "dump for each rank of one job, named like dump_rank_3"
             )
     return found
+
+
+def _varying_numbers(files: Sequence[Path]) -> list[list[str]]:
+    """The numbers in each name, less those that end them all, as a date or the job's id may."""
+    numbers = [NUMBER.findall(file.name) for file in files]
+    while len(files) > 1 and all(numbers) and len({each[-1] for each in numbers}) == 1:
+        numbers = [each[:-1] for each in numbers]
+    return numbers
 
 
 def _read(rank: int, file: Path) -> Dump:

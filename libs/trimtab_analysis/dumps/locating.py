@@ -4,10 +4,9 @@ import gzip
 import re
 import zlib
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
-from trimtab_analysis.folders import layers
+from trimtab_analysis.folders import nearest
 from trimtab_core.errors import InvalidInputError
 
 _HEAD_BYTES = 4096
@@ -21,30 +20,31 @@ NUMBER = re.compile(r"\d+")
 
 def find_dumps(paths: Sequence[Path]) -> list[Path]:
     """The Flight Recorder dumps that are named, or are in the folders. Empty if there are none."""
-    found = _among([path for path in paths if not path.is_dir()], is_named=True)
+    found = _among([path for path in paths if path.is_file()], is_named=True)
     for folder in filter(Path.is_dir, paths):
-        found += next(filter(None, (_among(each, is_named=False) for each in layers(folder))), [])
+        found += nearest(folder, _among)
     return list({file.resolve(): file for file in found}.values())
 
 
 def find_profiler_trace(paths: Sequence[Path]) -> Path | None:
     """Any one that is named, or is in the folders."""
-    for path in paths:
-        for file in chain.from_iterable(layers(path)) if path.is_dir() else [path]:
-            if ".json" in file.name and file.is_file() and _SIGNS_OF_A_TRACE.search(_head(file)):
-                return file
-    return None
+    found = (nearest(path, _traces) if path.is_dir() else _traces([path]) for path in paths)
+    return next((file for files in found for file in files), None)
 
 
 def is_pickle(start: bytes) -> bool:
     return re.match(rb"\x80[\x02-\x05]", start) is not None
 
 
-def _among(files: Sequence[Path], *, is_named: bool) -> list[Path]:
+def _traces(files: Sequence[Path]) -> list[Path]:
+    named = (file for file in files if ".json" in file.name and file.is_file())
+    return [file for file in named if _SIGNS_OF_A_TRACE.search(_head(file))]
+
+
+def _among(files: Sequence[Path], *, is_named: bool = False) -> list[Path]:
     """Takes in what is named like a dump, so that a damaged one is not taken for a missing one."""
-    plain = [file for file in files if file.is_file()]
-    kinds = {NUMBER.sub("0", file.name) for file in plain if _is_a_dump(file, is_named=is_named)}
-    return [file for file in plain if NUMBER.sub("0", file.name) in kinds]
+    kinds = {NUMBER.sub("0", file.name) for file in files if _is_a_dump(file, is_named=is_named)}
+    return [file for file in files if NUMBER.sub("0", file.name) in kinds]
 
 
 def _is_a_dump(file: Path, *, is_named: bool) -> bool:

@@ -3,13 +3,14 @@
 Each reader is imported when it is needed, since imports take most of the time on a small file.
 """
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
 from trimtab_analysis.dumps.locating import find_dumps, find_profiler_trace
 from trimtab_analysis.files.opening import head
-from trimtab_analysis.folders import layers
+from trimtab_analysis.folders import nearest
 from trimtab_analysis.pricing import analyse
 from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge
@@ -26,8 +27,8 @@ _KINDS = (
     "or a CSV table"
 )
 _SUFFIXES = (".json", ".csv", ".tsv")
-# JSON that starts with none of these is something else.
-_SIGNS = ('"traceEvents"', '"schemaVersion"', '"distributedInfo"', '"Timestamp"')
+# A trace of any format has one of these near its start.
+_SIGNS = re.compile(r'"(traceEvents|schemaVersion|distributedInfo|Timestamp|ph)"|(?i:op.?type)')
 
 
 def diagnose_files(paths: Sequence[Path]) -> Diagnosis:
@@ -76,8 +77,8 @@ def _read(paths: Sequence[Path]) -> tuple[Trace, list[native.Profile]]:
     found: dict[_Format, list[Path]] = {}
     # An export's flame graphs lie beside it, and a shell's pattern may take them in.
     for path in [each for each in paths if not each.name.endswith(SPEEDSCOPE_SUFFIX)] or paths:
-        for kind, file in _in_folder(path) if path.is_dir() else [(_kind(path), path)]:
-            found.setdefault(kind, []).append(file)
+        for file in _in_folder(path) if path.is_dir() else [path]:
+            found.setdefault(_kind(file), []).append(file)
     named = ", ".join(map(str, paths[:3])) + ", ..." * (len(paths) > 3)
     if not found:
         raise InvalidInputError(f"{named}: holds no trace; give {_KINDS}")
@@ -126,16 +127,18 @@ def _kind(file: Path) -> _Format:
     return "markers" if '"Flag"' in line and '"Timestamp"' in line else "timelines"
 
 
-def _in_folder(folder: Path) -> Iterator[tuple[_Format, Path]]:
-    """The traces nearest the top, passing over the other things that lie beside them."""
-    for layer in layers(folder):
-        found = []
-        for file in layer:
-            name = file.name.lower().removesuffix(".gz")
-            if (name.endswith(_SUFFIXES) or name.isdecimal()) and file.is_file():
-                start = head(file)
-                if start and (start[0] != "{" or any(word in start for word in _SIGNS)):
-                    found.append((_kind(file), file))
-        if found:
-            yield from found
-            return
+def _in_folder(folder: Path) -> list[Path]:
+    """Passes over what lies beside the traces, such as a table of metrics or a list of labels."""
+
+    def starting(wanted: Callable[[str], object]) -> list[Path]:
+        return nearest(
+            folder, lambda files: [f for f in files if _may_be_a_trace(f) and wanted(head(f))]
+        )
+
+    # If there is no trace, reading the likeliest files tells the user what they lack.
+    return starting(_SIGNS.search) or starting(lambda start: start and start[0] != "{")
+
+
+def _may_be_a_trace(file: Path) -> bool:
+    name = file.name.lower().removesuffix(".gz")
+    return name.endswith(_SUFFIXES) or name.isdecimal()

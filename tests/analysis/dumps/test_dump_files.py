@@ -24,7 +24,9 @@ def gist(*paths):
     return [(each.cause, each.ranks) for each in diagnose_files(paths).findings]
 
 
-@pytest.mark.parametrize("name", ["_dump_{}", "trace_{}.json", "rank{}_of_8.pkl", "job7_{}"])
+@pytest.mark.parametrize(
+    "name", ["_dump_{}", "trace_{}.json", "rank{}_of_8.pkl", "job7_{}", "dump_{}_20260301.pkl"]
+)
 def test_dumps_are_found_by_their_content_beside_other_files(tmp_path, name):
     hung().write(tmp_path, name=name)
     (tmp_path / "train.log").write_text("step 1\n")
@@ -185,3 +187,11 @@ def test_a_dump_that_is_too_old_is_not_called_damaged(tmp_path):
     (tmp_path / "nccl_trace_rank_0").write_bytes(pickle.dumps(dump))
     with pytest.raises(InvalidInputError, match=r"from PyTorch 2\.4 on"):
         diagnose_files([tmp_path])
+
+
+def test_a_host_whose_dumps_lie_deeper_is_not_taken_for_missing(tmp_path):
+    job = hung()
+    (tmp_path / "node0").mkdir()
+    job.write(tmp_path / "node0" / "logs", job.ranks[:4])
+    job.write(tmp_path / "node1", job.ranks[4:])
+    assert gist(tmp_path) == [("hang", [1])]
