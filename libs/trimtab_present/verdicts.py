@@ -99,7 +99,9 @@ def _slowness(diagnosis: Diagnosis) -> str:
 def slow_steps(diagnosis: Diagnosis) -> str:
     if diagnosis.last_step is None:
         return f"steps from {diagnosis.first_step:,}" if diagnosis.first_step else "the first steps"
-    return f"steps {max(1, diagnosis.first_step):,} to {diagnosis.last_step:,}"
+    # A job counts its steps from 1, and a profiler from 0.
+    first, last = max(1 if diagnosis.job else 0, diagnosis.first_step), diagnosis.last_step
+    return f"step {last:,}" if first == last else f"steps {first:,} to {last:,}"
 
 
 def title(finding: Finding) -> str:

@@ -27,9 +27,13 @@ class Rank:
     def event(self, category, name, start, duration, pid=None, tid=MAIN_THREAD, **arguments):
         self.events.append(
             {
-                "ph": "X", "cat": category, "name": name,
-                "pid": self.pid if pid is None else pid, "tid": tid,
-                "ts": round((self.clock + start) * 1e3, 3), "dur": round(duration * 1e3, 3),
+                "ph": "X",
+                "cat": category,
+                "name": name,
+                "pid": self.pid if pid is None else pid,
+                "tid": tid,
+                "ts": round((self.clock + start) * 1e3, 3),
+                "dur": round(duration * 1e3, 3),
                 "args": arguments,
             }
         )

@@ -12,6 +12,7 @@ from trimtab_analysis import diagnose_files
 from trimtab_analysis.gpu import split
 from trimtab_analysis.gpu.intervals import Intervals
 from trimtab_cli.show.diagnoses import print_diagnosis
+from trimtab_present.verdicts import headline
 
 
 def ms(milliseconds):
@@ -430,3 +431,16 @@ def test_a_folders_traces_are_found_at_any_depth_among_other_files(tmp_path):
     (tmp_path / "node0" / "labels.json").write_text('["cat", "dog"]')
     (tmp_path / "node0" / "._trace.json").write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X")
     assert [each.rank for each in diagnose_files([tmp_path]).gpu_time] == [0, 1]
+
+
+def test_a_trace_of_the_gpu_alone_does_not_say_what_the_host_did(diagnose):
+    rank = alone(launch_bound)
+    rank.events = [each for each in rank.events if each["cat"] in ("kernel", "cuda_runtime")]
+    assert "ProfilerActivity.CPU" in diagnose(rank).gpu_time[0].host_operations[0].name
+
+
+def test_a_profilers_first_step_keeps_its_number(diagnose):
+    rank = Rank()
+    with rank.step(0):
+        launch_bound(rank)
+    assert " is slow in step 0: " in headline(diagnose(rank))

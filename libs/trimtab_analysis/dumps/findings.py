@@ -59,8 +59,8 @@ def finding_of(hang: Hang) -> Finding:
         advice=_ADVICE[first.fault],
     )
     finding.evidence += _waiting(hang)
-    if job.missing and first.fault is not Fault.UNHEARD:
-        who = format_ranks(sorted(job.missing))
+    if unnamed := job.missing.difference(*(blame.ranks for blame in hang.blames)):
+        who = format_ranks(sorted(unnamed))
         finding.evidence.append(f"There is no dump of {who}, which may be at fault as well.")
     _locate(finding, first, job)
     finding.id = id_of(finding)

@@ -80,7 +80,8 @@ def _differences(trace: RankTrace, other: RankTrace) -> Iterator[str]:
         shares_a_clock = bool(common and trace.host) and trace.host == other.host
         is_sure = apart > _CLOCK_ERROR_SECONDS or (shares_a_clock and trace.has_collectives)
         times = " and ".join(f"{datetime.fromtimestamp(s, UTC):%Y-%m-%d %H:%M:%S}" for s in starts)
-        (proofs if is_sure else signs).append(f"they were taken at {times} UTC")
+        when = f"they were taken at {times} UTC, with {format_seconds(apart)} between them"
+        (proofs if is_sure else signs).append(when)
     # A job may mix GPUs, or have a host whose clock is a little off. Both together are unlikely.
     if proofs or len(signs) > 1:
         yield from (*proofs, *signs)

@@ -81,8 +81,8 @@ def reduce(file: Path, gathered: Gatherer, about: dict[str, Any]) -> RankTrace:
         steps, on_gpu = whole, split(activities, whole, model)
     elif not steps:
         raise InvalidInputError(
-            f"{file}: marks no steps and has no GPU work; call the profiler's step() after each "
-            "training step"
+            f"{file}: marks no steps and has no GPU work; give the profiler a schedule, and call "
+            "its step() after each batch"
         )
     elif model:
         flaws.append("has no GPU work, so its times are the host's; add ProfilerActivity.CUDA")

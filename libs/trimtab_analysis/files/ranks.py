@@ -89,8 +89,8 @@ def _on_traces(used: list[RankTrace]) -> Iterator[str]:
         if not time.steps:
             yield (
                 f"No steps are marked, so the figures are for all {seconds(time.step)} from the "
-                "GPU's first work to its last, with any warm-up or wait for requests. Call the "
-                "profiler's step() after each batch to judge steps."
+                "GPU's first work to its last, with any warm-up or wait for requests. To judge "
+                "steps, trace the CPU too, with a schedule, and call step() after each batch."
             )
         if shares:
             yield (

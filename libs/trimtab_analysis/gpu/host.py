@@ -30,6 +30,7 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 _LAUNCH = re.compile("launch|submit", re.IGNORECASE)
 _AUTOGRAD = "autograd::engine::evaluate_function: "
+_UNTRACED = "code that only ProfilerActivity.CPU would show"
 # No program nests its calls deeper, so events that do are not nested but overlap.
 _DEEPEST = 1000
 # This bounds the memory that looking them up takes.
@@ -48,12 +49,14 @@ def sample(activities: Activities, moments: Floats, threads: Sequence[set[int]])
     for events in activities.host, activities.calls:
         _add_enclosing(events, moments, set().union(*threads), under_way)
     known = activities.host.activities
+    has_operators = any(each.role is Role.OPERATOR for each in known)
+    otherwise = "code between operators" if has_operators else _UNTRACED
 
     @cache
     def described(enclosing: tuple[int, ...]) -> Sample:
         own = [known[each] for each in enclosing]
         frames = (_frame(each.name) for each in own if each.role is Role.PYTHON)
-        return Sample(_operation(own), tuple(filter(None, frames)))
+        return Sample(_operation(own, otherwise), tuple(filter(None, frames)))
 
     return [
         described(tuple(each for each in enclosing if known[each].track in wanted))
@@ -102,7 +105,7 @@ def _add_enclosing(
             enclosing.append(activity)
 
 
-def _operation(enclosing: list[Activity]) -> str:
+def _operation(enclosing: list[Activity], otherwise: str) -> str:
     """The operator as the program called it, with any call in it that is more than a launch."""
     operators, blocks, calls = (
         [each.name for each in enclosing if each.role is role and not STEP_MARK.match(each.name)]
@@ -113,7 +116,7 @@ def _operation(enclosing: list[Activity]) -> str:
         return f"{operator} ({calls[0]})" if calls and not _LAUNCH.search(calls[0]) else operator
     if calls:
         return calls[0]
-    return f"code between operators, in {blocks[-1]}" if blocks else "code between operators"
+    return f"{otherwise}, in {blocks[-1]}" if blocks else otherwise
 
 
 @lru_cache(4096)

@@ -195,3 +195,9 @@ def test_a_host_whose_dumps_lie_deeper_is_not_taken_for_missing(tmp_path):
     job.write(tmp_path / "node0" / "logs", job.ranks[:4])
     job.write(tmp_path / "node1", job.ranks[4:])
     assert gist(tmp_path) == [("hang", [1])]
+
+
+def test_every_rank_without_a_dump_is_named_as_a_suspect(tmp_path):
+    (finding,) = diagnose_files([hung().write(tmp_path, [0, 2, 3, 4, 5, 7])]).findings
+    assert finding.ranks == [1]
+    assert "There is no dump of rank 6, which may be at fault as well." in finding.evidence
