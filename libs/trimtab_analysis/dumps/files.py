@@ -7,10 +7,11 @@ from pathlib import Path
 from trimtab_analysis.dumps.findings import finding_of
 from trimtab_analysis.dumps.job import Job
 from trimtab_analysis.dumps.linking import progress_of
-from trimtab_analysis.dumps.locating import NUMBER, content
+from trimtab_analysis.dumps.locating import NUMBER
 from trimtab_analysis.dumps.one_job import refuse_other_jobs, went_on
 from trimtab_analysis.dumps.reading import MOST_BYTES, MOST_RANKS, Dump, read_dump
 from trimtab_analysis.dumps.waits import find_culprits
+from trimtab_analysis.opening import content
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.states import DiagnosisState, Trigger
 from trimtab_core.units import format_ranks
@@ -90,8 +91,9 @@ def _varying_numbers(files: Sequence[Path]) -> list[list[str]]:
 
 
 def _read(rank: int, file: Path) -> Dump:
+    data = content(file, MOST_BYTES + 1)
     try:
-        dump = read_dump(rank, content(file, MOST_BYTES + 1))
+        dump = read_dump(rank, data)
     except InvalidInputError as error:
         raise InvalidInputError(f"{file}: {error}") from None
     for name in {entry.group for entry in dump.entries} & dump.configs.keys():

@@ -1,12 +1,11 @@
 """Tells dumps from other files, without loading the code that reads and judges them."""
 
-import gzip
 import re
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from trimtab_analysis.folders import nearest
+from trimtab_analysis.opening import content
 from trimtab_core.errors import InvalidInputError
 
 _HEAD_BYTES = 4096
@@ -60,14 +59,3 @@ def _head(file: Path) -> bytes:
         return content(file, _HEAD_BYTES)
     except InvalidInputError:
         return b""
-
-
-def content(file: Path, most: int) -> bytes:
-    try:
-        with file.open("rb") as raw:
-            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
-            return (gzip.GzipFile(fileobj=raw) if is_packed else raw).read(most)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InvalidInputError("is cut short or damaged; fetch it again") from None
-    except OSError as error:
-        raise InvalidInputError(f"cannot be read: {error.strerror}") from None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from trimtab_analysis.dumps.entries import Entry, Status, read_entry, settle
 from trimtab_analysis.dumps.locating import is_pickle
 from trimtab_analysis.dumps.pickles import load_plain
+from trimtab_analysis.opening import MALFORMED
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_bytes
 
@@ -23,7 +24,6 @@ _MOST_ENTRIES = 100_000
 _MOST_GROUPS = 4096
 # Of each group's finished operations, enough to cover the buckets of one backward pass.
 KEPT_FINISHED = 64
-_DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class Config(NamedTuple):
@@ -53,7 +53,7 @@ def read_dump(rank: int, data: bytes) -> Dump:
         return _dump(rank, _parsed(data))
     except InvalidInputError:
         raise
-    except (*_DAMAGE, struct.error):
+    except (*MALFORMED, struct.error):
         raise InvalidInputError(
             "is cut short, damaged or no Flight Recorder dump; fetch it again, or leave it out"
         ) from None

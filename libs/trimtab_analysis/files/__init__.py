@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from trimtab_analysis.dumps.locating import find_dumps, find_profiler_trace
-from trimtab_analysis.files.opening import head
 from trimtab_analysis.folders import nearest
+from trimtab_analysis.opening import head
 from trimtab_analysis.pricing import analyse
 from trimtab_analysis.traces.trace import Trace
 from trimtab_analysis.verdict import judge

@@ -7,7 +7,7 @@ from typing import IO, Any, TypeVar
 
 import rapidjson
 
-from trimtab_analysis.files.opening import MALFORMED, fault_in, open_text
+from trimtab_analysis.opening import MALFORMED, fault_in, open_text
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.units import format_bytes
 

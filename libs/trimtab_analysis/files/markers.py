@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trimtab_analysis.files.opening import MALFORMED, Limits, fault_in, measure, open_text
 from trimtab_analysis.files.recording import Recording, Span
+from trimtab_analysis.opening import MALFORMED, Limits, fault_in, measure, open_text
 from trimtab_analysis.traces.batches import sdk_label
 from trimtab_analysis.traces.spans import STEP, Label
 from trimtab_core.errors import InvalidInputError

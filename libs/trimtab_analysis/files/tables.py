@@ -12,7 +12,7 @@ import numpy as np
 
 from trimtab_analysis import arrays
 from trimtab_analysis.arrays import Floats
-from trimtab_analysis.files.opening import Limits, measure, open_text
+from trimtab_analysis.opening import Limits, measure, open_text
 from trimtab_analysis.traces.table import Table
 from trimtab_core.errors import InvalidInputError
 

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from trimtab_analysis.files import events, profiler, ranks
 from trimtab_analysis.files.events import Event
 from trimtab_analysis.files.kineto import Gatherer
-from trimtab_analysis.files.opening import MALFORMED
 from trimtab_analysis.files.recording import Recording, Span
+from trimtab_analysis.opening import MALFORMED
 from trimtab_analysis.profiles.checking import check_profile
 from trimtab_analysis.traces.batches import sdk_label
 from trimtab_analysis.traces.spans import STEP

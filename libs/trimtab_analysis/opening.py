@@ -1,4 +1,4 @@
-"""Opens text that may be gzipped, measures it before any is kept, and checks its records."""
+"""Opens a file that may be gzipped, measures it before any is kept, and checks its records."""
 
 import gzip
 import io
@@ -51,6 +51,11 @@ def measure(file: Path, most: Limits) -> int:
 def open_text(file: Path) -> Iterator[IO[str]]:
     with _unpacked(file) as stream:
         yield io.TextIOWrapper(stream, encoding_of(stream.peek(4)), "replace")
+
+
+def content(file: Path, most: int) -> bytes:
+    with _unpacked(file) as stream:
+        return stream.read(most)
 
 
 def head(file: Path) -> str:
