@@ -106,6 +106,46 @@ def test_python_may_drift_further_than_matrix_code():
     assert gated(run(step(1, 1)), run(step(1.9, 1.35), machine=1.5)).gate.passed
 
 
+def scheduled(summary, on_core, queued):
+    summary.on_core_share, summary.queued_share = on_core, queued
+    return summary
+
+
+def test_the_kernel_times_a_sleep_more_closely_than_a_few_samples():
+    old = scheduled(run(marked(fetch=0.008, multiply=0.032), 60), 0.8, 0)
+    for seed in range(5):
+        new = scheduled(run(marked(fetch=0.016, multiply=0.032), 50, seed=seed), 2 / 3, 0)
+        first = gated(old, new).changes[0]
+        assert first.function == "fetch"
+        assert first.new_seconds_per_step == pytest.approx(0.016, rel=0.03)
+
+
+def test_a_crowded_machine_fails_no_job_whose_other_threads_do_the_work():
+    def step(dispatch, wait):
+        return [Doing(dispatch, "step/forward", f"{LOOP} jit()"), Doing(wait, "step", LOOP)]
+
+    old = scheduled(run(step(0.001, 0.03), 200), 0.06, 0.01)
+    crowded = gated(old, scheduled(run(step(0.009, 0.09), 100), 0.02, 0.12))
+    assert crowded.gate.passed
+    assert "cannot rule out" in crowded.gate.reason
+    assert not gated(old, scheduled(run(step(0.001, 0.09), 100), 0.02, 0.0033)).gate.passed
+
+
+def test_accumulating_gradients_is_no_regression_of_the_passes():
+    def step(batches, optimizer):
+        return [
+            *passes(batches)[:5],
+            Doing(optimizer, "step/optimizer", f"{LOOP} torch.optim.step"),
+        ]
+
+    diff = gated(run(step(1, 0.15)), run(step(4, 0.15), 60, work=lambda _: 256))
+    assert diff.slowdown < 0.6
+    assert diff.gate.passed
+    assert diff.rest_interval[1] <= 1
+    slower = [*step(4, 0.15), norms(0.8)]
+    assert not gated(run(step(1, 0.15)), run(slower, 60, work=lambda _: 256)).gate.passed
+
+
 def test_a_slowdown_that_all_share_passes_and_is_shown_not_to_be_the_machine():
     diff = gated(run(passes()), run(passes(1.6), seed=1))
     assert diff.gate.passed

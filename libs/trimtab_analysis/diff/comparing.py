@@ -10,7 +10,7 @@ import numpy as np
 from trimtab_analysis.diff.changes import changes
 from trimtab_analysis.diff.drift import split
 from trimtab_analysis.diff.ledger import PAUSES, Ledger
-from trimtab_analysis.diff.machine import UNMOVED, models_differ, read_machine
+from trimtab_analysis.diff.machine import UNMOVED, Reading, models_differ, read_machine
 from trimtab_analysis.diff.setups import differences, unknowns
 from trimtab_analysis.profiles.comparing import MORE_WORK
 from trimtab_core import phases
@@ -43,8 +43,10 @@ def diff_runs(old: RunSummary, new: RunSummary, fail_on_slowdown: float | None =
         diff.slowdown, diff.interval = ledger.slowdown, _interval(old, new, ledger)
         diff.rest_slowdown, diff.rest_interval = diff.slowdown, diff.interval
         if are_sampled:
-            found = split(ledger, UNMOVED if old.on_gpu and new.on_gpu else machine)
-            diff.rest_slowdown, diff.rest_interval = found.rest, list(found.interval)
+            drift = UNMOVED if old.on_gpu and new.on_gpu else machine
+            found, most = split(ledger, drift), _most_rest(ledger, drift or UNMOVED)
+            diff.rest_slowdown = min(found.rest, most)
+            diff.rest_interval = [min(each, most) for each in found.interval]
             diff.changes = changes(ledger, found)
             diff.notes += _about_pauses(old, new, ledger)
         diff.shared_slowdown = diff.slowdown / diff.rest_slowdown
@@ -53,6 +55,13 @@ def diff_runs(old: RunSummary, new: RunSummary, fail_on_slowdown: float | None =
     if fail_on_slowdown is not None:
         diff.gate = _gate(diff, fail_on_slowdown)
     return diff
+
+
+def _most_rest(ledger: Ledger, machine: Reading) -> float:
+    """Larger steps save on some costs, and the functions that save nothing have not slowed."""
+    if ledger.work_ratio < MORE_WORK:
+        return math.inf
+    return max(1.0, ledger.slowdown / math.exp(machine.log))
 
 
 def _is_sampled(run: RunSummary) -> bool:

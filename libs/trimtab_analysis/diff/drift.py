@@ -97,6 +97,10 @@ def split(ledger: Ledger, machine: Reading | None) -> Split:
             break
         best = max(longer, key=lambda each: each.log_weight)
     low, rest, high = _quantiles_of_rest(accounts)
+    is_in_doubt = machine and abs(math.log(ledger.slowdown) - machine.log) < machine.doubt
+    if is_in_doubt and low <= 1 <= high:
+        # The machine may account for it all, and the middle tells only what was likely beforehand.
+        rest = 1.0
     likeliest = int(best.log_weights.argmax())
     step, gained = ledger.new.seconds.sum(), model.residuals[likeliest].copy()
     culprits = (model.groups[list(best.groups)].sum(axis=0) > 0) & (abs(rest - 1) > _NOTABLE)

@@ -21,6 +21,10 @@ _BORROWED_SAMPLES = 0.3
 _SAMPLES_WORTH = 0.75
 # Evaluation that goes by the clock keeps its rate for each unit of work only roughly.
 _SAME_RATE = 1.1
+# The share of a step that a thread is blocked outside any sleep, as by page faults and the sampler.
+_KERNEL_ERROR = 0.01
+# Two measures agree if they are within this many standard errors.
+_AGREEING = 3.0
 
 
 class Entry(NamedTuple):
@@ -54,10 +58,13 @@ class Ledger:
         stacks = [[each.get(entry, []) for entry in self.entries] for each in held]
         sampled = [self._sampled(each) for each in stacks]
         pooled = self._shares(sum((shares * count for shares, count in sampled), np.zeros(1)))
-        self.old, self.new = (
+        sides = [
             self._side([each.get(name, PhaseTime()) for name in names], *samples, pooled, own)
             for each, samples, own in zip(timed, sampled, stacks, strict=True)
-        )
+        ]
+        waits = np.array([entry.is_waiting for entry in self.entries], float)
+        exact = [_with_exact_waits(*each, waits) for each in zip(sides, (old, new), strict=True)]
+        self.old, self.new = filter(None, exact) if all(exact) else sides
 
     @property
     def slowdown(self) -> float:
@@ -99,6 +106,22 @@ class Ledger:
         dividing = (np.diag(pooled) - np.outer(pooled, pooled)) * np.outer(scale, scale)
         together = self.phase_of[:, None] == self.phase_of
         return Side(seconds * shares, (dividing + np.outer(errors, errors)) * together, stacks)
+
+
+def _with_exact_waits(side: Side, run: RunSummary, waits: Floats) -> Side | None:
+    """The kernel times the thread's sleeps exactly, which corrects their share of the samples.
+
+    None if the two disagree, as when the thread also waits for other threads.
+    """
+    step = side.seconds.sum()
+    missing = max(0.0, 1 - run.on_core_share - run.queued_share) * step - waits @ side.seconds
+    pulls = side.covariance @ waits
+    variance = waits @ pulls + (_KERNEL_ERROR * step) ** 2
+    if not run.on_core_share or missing**2 > _AGREEING**2 * variance:
+        return None
+    seconds = np.maximum(side.seconds + pulls * missing / variance, 0)
+    covariance = side.covariance - np.outer(pulls, pulls) / variance
+    return replace(side, seconds=seconds * step / seconds.sum(), covariance=covariance)
 
 
 def _with_fair_pauses(
