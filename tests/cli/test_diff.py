@@ -130,6 +130,7 @@ def test_a_slowdown_against_earlier_runs_is_explained(stack, client, name, tmp_p
         (["train", "--runs", "abc"], "--runs: give two"),
         (["train", "--fail-on-slowdown", "0.1"], "--fail-on-slowdown: '0.1'"),
         (["absent.json", "train"], "cannot read absent.json"),
+        (["train", "--save", "-"], "must be a file"),
         (["train", "train-v2"], "to compare with another job"),
     ],
 )

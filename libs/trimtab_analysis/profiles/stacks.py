@@ -17,7 +17,7 @@ _MOST_OF_IT = 0.5
 _NOTABLE_CALL = 0.3
 # Users know numpy.lib._function_base_impl.percentile as numpy.percentile.
 _PRIVATE_MODULES = re.compile(r"^(\w+)\.(?:[a-z]\w*\.)*_[a-z]\w*\.(?:[a-z_]\w*\.)*")
-_PLUMBING = re.compile("__call__|__enter__|__exit__|inner|_?wrap.*|.*wrapper|decorate.*")
+_PLUMBING = re.compile("__call__|__enter__|__exit__|inner|_?wrap.*|.*wrapper|decorate.*|_use_grad")
 
 
 @dataclass(frozen=True)

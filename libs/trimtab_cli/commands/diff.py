@@ -101,7 +101,7 @@ def _compare(names: list[str], runs: str | None, threshold: float | None) -> "Di
 def _save(job: str, run: str, file: Path, *, as_json: bool) -> None:
     from trimtab_analysis.diff import write_summary
 
-    if file.is_dir() or not file.parent.is_dir():
+    if str(file) == "-" or file.is_dir() or not file.parent.is_dir():
         raise InvalidInputError(f"--save: {file} must be a file in a folder that exists")
     with connect() as client:
         summary = client.run_summary(job, run)

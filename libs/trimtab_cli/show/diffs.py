@@ -34,6 +34,8 @@ def print_diff(diff: Diff) -> None:
     if diff.changes:
         say()
         _print_changes(diff)
+        if diffs.shared(diff):
+            say("The first column leaves out the shared change. OLD and NEW include it.", "dim")
     elif diff.slowdown is not None:
         say("No function was seen to gain or lose time by itself.")
     say()

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 
 from trimtab_analysis.diff import check_summary, diff_runs
 from trimtab_collector.diff.summaries import Summaries
@@ -59,12 +60,11 @@ class DiffsApi(api.DiffsBase):
             raise InvalidInputError(
                 f"{field}: {len(found)} ids begin with {start}; give more of it"
             )
-        run = await self._catalog.get_run(start)
-        if run.job != runs[0].job:
-            raise NotFoundError(
-                f"{field}: {runs[0].job} has no run {start}; `trimtab jobs JOB` lists them"
-            )
-        return run
+        job = runs[0].job
+        with suppress(NotFoundError):
+            if (run := await self._catalog.get_run(start)).job == job:
+                return run
+        raise NotFoundError(f"no such run of {job}: {start}; `trimtab jobs {job}` lists them")
 
     async def _before(
         self, runs: Sequence[api.Run], new: api.Run, *, needs_steps: bool
