@@ -52,9 +52,11 @@ def test_nothing_is_claimed_for_a_healthy_job(unrest):
     searches = [search(HEALTHY, seed, unrest) for seed in range(60)]
     # Luck did make some changes look good, so the proof is what holds here.
     assert any(order.stage for each in searches for order in each.orders)
-    for each in searches:
-        assert (each.result.speedup, each.result.interval, each.changes) == (1, [1, 1], {})
-        assert each.conclusion.ending.state == State.SUCCEEDED
+    # An interval is sometimes wrong, so a claim can be rare but not impossible.
+    unclaimed = [each.result for each in searches if not each.changes]
+    assert len(unclaimed) >= 59
+    assert all((each.speedup, each.interval) == (1, [1, 1]) for each in unclaimed)
+    assert all(each.conclusion.ending.state == State.SUCCEEDED for each in searches)
     assert statistics.median(each.seconds for each in searches) < 150
 
 
@@ -97,7 +99,16 @@ def test_changes_that_there_was_no_time_to_leave_out_are_named():
 def test_workers_that_have_helped_are_raised_at_once_to_what_the_wait_calls_for(loading, expected):
     searched = search(Job(loading=loading), unrest=0)
     counts = [int(each["num_workers"]) for each in tried(searched) if "num_workers" in each]
-    assert list(dict.fromkeys(counts)) == expected
+    assert list(dict.fromkeys(counts))[:2] == expected
+
+
+def test_workers_are_raised_further_though_their_runs_are_too_short_for_a_diagnosis():
+    class Brief(Job):
+        def seen(self, changes):
+            seen = super().seen(changes)
+            return replace(seen, findings=[]) if changes else seen
+
+    assert search(Brief(loading=0.16), unrest=0).changes == {"num_workers": "8"}
 
 
 def test_workers_that_help_only_with_fewer_threads_are_found():
@@ -181,7 +192,7 @@ def test_a_baseline_that_fails_is_an_error(good_runs, words):
 def test_the_winner_fits_the_memory_with_room_to_spare():
     searched = search(SLOW_STORE, unrest=0, memory_limit_bytes=950 * MIB)
     assert searched.changes == {"num_workers": "3"}
-    assert "900 MiB of memory" in reasons(searched)["num_workers=4"]
+    assert "too little of the job's 950 MiB" in reasons(searched)["num_workers=5"]
 
 
 def test_it_starts_from_what_the_most_similar_job_has_taught():

@@ -95,7 +95,8 @@ def _in_order(
         if fewest != threads.value:
             yield Candidate({WORKERS: settings[WORKERS].candidates[0], THREADS: fewest})
     causes = {each.cause for each in findings}
-    rest = [each for each in settings.values() if each.name not in best or each.name == THREADS]
+    # A run may be too short for a diagnosis, so a count that has helped goes on with no finding.
+    rest = [s for s in settings.values() if s.name not in best or s.name in (THREADS, WORKERS)]
     rest.sort(key=lambda each: not causes.intersection(each.causes))
     minor = {}
     for setting in rest:
@@ -105,7 +106,8 @@ def _in_order(
             continue
         # The best count of threads may be any, and whoever asks for a setting wants it tried.
         is_thorough = setting.name == THREADS or setting.risk
-        for value in setting.candidates if is_thorough else setting.candidates[:1]:
+        values = setting.candidates if is_thorough else _beyond(setting, best.get(setting.name))[:1]
+        for value in values:
             yield Candidate({setting.name: value})
     yield Candidate(minor)
 
