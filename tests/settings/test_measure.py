@@ -51,10 +51,17 @@ def test_batches_loaded_during_the_start_up_and_bursts_do_not_flatter():
     assert throughput(steps, Rhythm(0, 16, 8)).steps_per_second == pytest.approx(10)
 
 
+def test_a_longer_queue_is_no_gain_where_the_workers_cannot_keep_pace():
+    # Two workers give a batch every 0.04 s, so the job uses up a queue of 8 in 16 steps.
+    steps = run(40, lambda i: Step(0.02 if i <= 16 or i % 2 else 0.06))
+    assert throughput(steps, Rhythm(0, 8, 2)).steps_per_second == pytest.approx(25)
+
+
 def test_the_start_of_workers_is_start_up_in_a_job_of_one_epoch():
     steps, rhythm = run(80, lambda i: Step(0.01)), Rhythm(100, 4, 2, epoch_start_seconds=1.0)
     rates = [throughput(steps, rhythm, 0, in_all).steps_per_second for in_all in (0, 100, 300)]
     assert rates == pytest.approx([50, 100, 50])
+    assert throughput(steps, rhythm._replace(is_one_epoch=True)).steps_per_second > 99
 
 
 def test_a_few_steps_are_measured_in_whole_bursts():

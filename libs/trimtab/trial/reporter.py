@@ -50,6 +50,8 @@ class Rhythm(NamedTuple):
     epoch_start_seconds: float = 0.0
     # The steps after which an evaluation or a save is due, whichever comes later.
     scheduled_steps: float = 0.0
+    # Whether the trainer has been told to stop within its first epoch, or at the end of it.
+    is_one_epoch: bool = False
 
 
 def _die_with_supervisor(socket_name: str) -> socket.socket | None:
@@ -71,7 +73,7 @@ class Reporter:
     def __init__(self, socket_name: str, last_step: int, losses: Losses) -> None:
         self._socket_name, self._last_step, self._losses = socket_name, last_step, losses
         self._loaders = watch_loaders()
-        self._scheduled = 0.0
+        self._scheduled, self._is_one_epoch = 0.0, False
         self._begin()
         self._lifeline = _die_with_supervisor(socket_name)
         os.register_at_fork(after_in_child=self._begin)
@@ -156,6 +158,7 @@ class Reporter:
             source.workers,
             source.start_ns / 1e9 if source.workers and not source.is_persistent else 0.0,
             self._scheduled,
+            self._is_one_epoch,
         )
 
     def _flush(self, *, is_last: bool = True) -> None:
@@ -203,6 +206,7 @@ class Reporter:
                 if getattr(options, f"{kind}_strategy", "") == "steps"
             ]
             self._scheduled = max((p for p in periods if p < state.max_steps), default=0)
+            self._is_one_epoch = state.num_train_epochs == 1
 
         before_call(module.CallbackHandler, "on_train_begin", note)
 
@@ -212,5 +216,6 @@ class Reporter:
             saves = [getattr(each, "_every_n_train_steps", 0) for each in trainer.callbacks]
             checks = trainer.val_check_interval
             self._scheduled = max(checks if isinstance(checks, int) else 0, *saves, 0)
+            self._is_one_epoch = trainer.max_epochs == 1
 
         before_call(module.Trainer, "fit", note)

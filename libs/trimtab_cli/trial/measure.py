@@ -44,7 +44,7 @@ def throughput(
     each = statistics.fmean(own) + sum(shares.values())
     notes = []
     # In a job of one epoch, the start of the workers is a part of the start-up.
-    is_one_epoch = 0 < steps_in_all <= rhythm.epoch_steps
+    is_one_epoch = rhythm.is_one_epoch or 0 < steps_in_all <= rhythm.epoch_steps
     if not (epoch or is_one_epoch) and rhythm.epoch_steps > 1:
         each += rhythm.epoch_start_seconds / rhythm.epoch_steps
         if not _epoch_starts(steps):
@@ -123,6 +123,8 @@ def _window(steps: Sequence[Step], rhythm: Rhythm) -> tuple[Sequence[Step], int]
             return steps[count - whole :], epoch
         if starts[-1] - first >= _LEAST_STEPS:
             count = starts[-1]
+    # The queue that filled during the start-up lasts beyond its own length, as workers top it up.
+    first = max(first, min(round(STEPS_PER_PREFETCHED / 2 * rhythm.prefetched_steps), count // 2))
     # Workers hand their batches over in bursts, one from each.
     in_bursts = count - first - (count - first) % max(1, rhythm.workers)
     return steps[count - in_bursts if in_bursts >= _LEAST_STEPS else first : count], 0
