@@ -15,7 +15,8 @@ _arguments_line: list[Site] = []
 @functools.cache
 def watch_trainers() -> None:
     def remember(arguments: dict[str, Any]) -> None:
-        _arguments_line[:] = [users_line()]
+        # The script calls the `__init__` of a dataclass, whose frame names no library.
+        _arguments_line[:] = [users_line()._replace(via=_HUGGING_FACE)]
 
     when_imported(
         "transformers.training_args",
