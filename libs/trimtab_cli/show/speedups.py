@@ -46,18 +46,22 @@ def print_speedup(experiment: Experiment) -> None:
         say("\nWhat only you can mend", "bold")
     for finding in result.findings:
         say(f"  {' '.join(filter(None, (finding.summary, verdicts.gain(finding))))}")
-        say(f"    {' '.join(filter(None, (finding.advice, _on_request(finding, result))))}")
+        say(f"    {' '.join(filter(None, (finding.advice, _on_cures(finding, result))))}")
     if result.changes and (command := spec_of(experiment).command):
         name = experiment.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
         words = ["trimtab", "run", f"--name={name}", "--tuned", "--", *command.words]
         say(f"\nTo run it so with no edit: {shlex.join(words)}")
 
 
-def _on_request(finding: Finding, result: SpeedupResult) -> str:
-    """Offers a cure that has not been tried because nobody asked for it."""
+def _on_cures(finding: Finding, result: SpeedupResult) -> str:
+    """Warns of a cure that was refused, or offers one that is tried only when asked for."""
+    # A refusal names a setting, and the rejection of a trial names its value too.
+    rejected = {each.changes for each in result.rejections}
     tried = {each.setting for each in result.changes}
-    tried |= {each.changes.partition("=")[0] for each in result.rejections}
+    tried |= {each.partition("=")[0] for each in rejected}
     for name in (cure.setting for cure in finding.cures):
+        if name in rejected:
+            return f'Do not change {name} until you have mended what "Not taken" says of it.'
         if name in SETTINGS and name not in tried and not SETTINGS[name].is_default:
             return f"`--try {name}` tries that. Risk: {sentence(SETTINGS[name].risk)}"
     return ""
