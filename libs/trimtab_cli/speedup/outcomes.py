@@ -86,7 +86,7 @@ class Outcomes:
                     if name in self._allowed
                 ],
                 list(result.findings[:_MOST_FINDINGS]),
-                "samples/s" if self.counts_work else "steps/s",
+                "units of work/s" if self.counts_work else "steps/s",
                 list(measured.notes),
             )
         return outcome

@@ -78,7 +78,8 @@ def _write(descriptor: int, data: bytes) -> None:
 
 def _print(result: TrialResult) -> int:
     if (found := result.throughput) is None:
-        print(f"\ntrimtab: {result.problem}", file=sys.stderr, flush=True)
+        # The experiment quotes this line within a sentence of its own.
+        print(f"\ntrimtab: {result.problem.removesuffix('.')}", file=sys.stderr, flush=True)
         return result.exit_code or 1
     metrics = {
         STEADY_THROUGHPUT: found.work_per_second or found.steps_per_second,

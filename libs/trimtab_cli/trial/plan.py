@@ -62,7 +62,7 @@ class Throughput:
     """Start-up and compilation are left out. Evaluation, saves and new epochs are counted."""
 
     steps_per_second: float
-    # Samples or tokens, over all ranks. It is 0 if the job's work was not seen.
+    # Elements of the model's input, or the job's own unit, over all ranks. 0 if none was seen.
     work_per_second: float
     # Half the width of the 95% interval, as a share of either figure. It covers the noise within
     # this run only: two runs also differ by the machine's drift.
