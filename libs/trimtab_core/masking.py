@@ -8,7 +8,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
 from trimtab_core.secret_names import KEYWORDS, is_secret, looks_random
 
@@ -165,9 +165,13 @@ def secrets_in(words: Sequence[str] = (), environment: Mapping[str, str] | None 
 
 
 def _forms_of(secret: str) -> set[str]:
-    """A secret's spellings: plain, in a URL, in JSON, and line by line as output is read."""
-    in_url = quote(secret, safe="", errors="replace")
-    forms = {unquote(secret), in_url, json.dumps(secret)[1:-1], *secret.splitlines()}
+    """A secret's spellings: plain, in a URL, quoted, and line by line as output is read."""
+    data = secret.encode(errors="replace")
+    forms = {unquote(secret), quote(data, safe=""), quote_plus(data), *secret.splitlines()}
+    forms |= {json.dumps(secret, ensure_ascii=each)[1:-1] for each in (True, False)}
+    for shown in (repr(secret)[1:-1], repr(data)[2:-1]):
+        # Python escapes an apostrophe only if the text around it has double quotes too.
+        forms |= {shown, re.sub(r"\\?'", r"\\'", shown)}
     return {form.strip() for form in forms if _GAP not in form}
 
 

@@ -1,7 +1,9 @@
 """What counts as a secret in a command or a text, and what does not."""
 
+import json
 import os
 import shlex
+from urllib.parse import quote_plus
 
 import pytest
 from hypothesis import given
@@ -110,6 +112,21 @@ def test_a_known_secret_is_masked_in_any_place_unless_it_is_a_plain_word():
     masker = Masker(secrets_in(["--token", SECRET], environment))
     printed = f"\xff{SECRET}x p@ss-w0rd p%40ss-w0rd postgres 0.1-fast".encode("latin-1")
     assert masker.output(printed) == b"\xff***x *** *** postgres 0.1-fast"
+
+
+@pytest.mark.parametrize("secret", ["k9\\Zw-41xq", "k9'Zw-41xq", "k9'Z\"w-41xq", 'k9é Z"w-41xq'])
+@pytest.mark.parametrize(
+    "shown",
+    [
+        repr,
+        lambda text: repr(text.encode()),
+        lambda text: repr(f'"{text}"'),
+        lambda text: json.dumps(text, ensure_ascii=False),
+        quote_plus,
+    ],
+)
+def test_a_known_secret_is_masked_as_programs_quote_it(secret, shown):
+    assert Masker([secret]).text(shown(secret)).strip("b'\"") == "***"
 
 
 def test_a_document():
