@@ -52,7 +52,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
             f"{seconds(spent)} of {seconds(total)}."
         )
         evidence = (
-            f"It ran {count:,.0f} times for {seconds(spent / count)}, "
+            f"It ran {count:,.0f} time{'s' * (round(count) != 1)} for {seconds(spent / count)}, "
             f"{every(timeline.steps @ slices / count)}."
         )
         advice = "Evaluate less often or on a sample, in larger batches, and with no gradients."
