@@ -38,6 +38,8 @@ class Ending:
     reports: Sequence[PostMortem]
     # Whether a launcher has yet to say how it ended.
     is_incomplete: bool = False
+    # Whether any error output was kept.
+    has_output: bool = False
     steps: int = 0
     gpu_peak_bytes: int = 0
     # Of the launchers that fell silent: their hosts, their one rank if they had no more, and when

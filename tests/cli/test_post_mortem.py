@@ -168,6 +168,8 @@ def test_the_killed_rank_is_blamed_though_its_peers_ended_first(stack, client, n
     assert "SIGSEGV on rank 1" in stack.cli("jobs", name).stdout
     assert "Segmentation fault" in stack.cli("logs", name, "--rank", "1").stdout
     assert [each["rank"] for each in stack.json("logs", name)] == [None, 0, 1]
+    assert "trimtab logs" in finding.advice
+    assert "leave out --rank" in stack.cli("logs", name, "--rank", "2").stderr
 
 
 def test_the_culprits_launcher_may_leave_after_the_victims(stack, client, name, script):
@@ -246,3 +248,4 @@ def test_a_job_with_only_the_sdk_says_how_it_ended(
     assert client.job(name).run.exit_code == status
     findings = client.diagnose(name).findings
     assert [said in each.summary for each in findings] == [True] * bool(status)
+    assert not any("trimtab logs" in each.advice for each in findings)

@@ -8,7 +8,6 @@ from trimtab_analysis.ending import Ending, Explanation, at, quoted, signal_name
 from trimtab_core.states import CauseName
 from trimtab_protos.trimtab.collector.v1 import Death, DeathPart, Stop
 
-_LOGS = "`trimtab logs` has the end of each rank's error output."
 _IN_NATIVE_CODE = (
     "Native code failed. Check what that line hands to it, and that the job's compiled packages "
     "were built for each other."
@@ -67,7 +66,7 @@ def _raised(ending: Ending, death: Death) -> Explanation:
         summary=f"{who(death)} crashed{at(death.where)} with {quoted(origin)}.{led_to}",
         brief=origin.type[:_BRIEF_CHARACTERS],
         evidence=[*evidence, _earlier(death), _restarted(ending, death)],
-        advice=f"Mend {'that line' if death.where else 'what the error names'}. {_LOGS}",
+        advice=f"Mend {'that line' if death.where else 'what the error names'}.{_logs(ending)}",
     )
 
 
@@ -94,7 +93,7 @@ def _died(ending: Ending, death: Death) -> Explanation:
         summary=f"{who(death)} {fate}{at(death.where)}.",
         brief=brief or ("exit" if death.rank is not None and ending.only_rank is None else ""),
         evidence=evidence,
-        advice=f"{advice} {_LOGS}",
+        advice=advice + _logs(ending),
     )
 
 
@@ -124,7 +123,7 @@ def _absent(ending: Ending, death: Death) -> Explanation:
         advice = "Find what kept that rank, or raise the process group's timeout."
     else:
         fate, brief = "dropped out of a collective, and was then stopped", "broken collective"
-        advice = _LOGS
+        advice = f"See why it dropped out.{_logs(ending)}"
     return ending.explained(
         CauseName.CRASH,
         death,
@@ -169,6 +168,10 @@ def _without_a_culprit(ending: Ending, victim: Death) -> Explanation:
         if ending.is_incomplete
         else "Look at the network, and at any node that does not run under `trimtab run`.",
     )
+
+
+def _logs(ending: Ending) -> str:
+    return " `trimtab logs` has the end of the job's error output." * ending.has_output
 
 
 def _waited(victim: Death) -> str:

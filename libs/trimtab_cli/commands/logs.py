@@ -85,11 +85,8 @@ def _show_job(client: "trimtab.Client", name: str, rank: int | None, as_json: bo
             [{"name": _title(o), "rank": o.rank, "host": o.host, "log": o.text} for o in outputs]
         )
         return
-    whose = name if rank is None else f"rank {rank} of {name}"
-    if not outputs and client.job(name).state == RunState.RUNNING:
-        note(f"The error output of {whose} is kept when the run ends.")
-    elif not outputs:
-        note(f"No error output of {whose} was kept.")
+    if not outputs:
+        note(_why_no_output(client, name, rank))
     # The command's output is worth a section only for what the ranks' own lacks.
     of_ranks = {line for o in outputs if o.rank is not None for line in o.text.splitlines()}
     shown = [o for o in outputs if o.rank is not None or set(o.text.splitlines()) - of_ranks]
@@ -97,6 +94,18 @@ def _show_job(client: "trimtab.Client", name: str, rank: int | None, as_json: bo
         if len(shown) > 1:
             say(f"==> {_title(each)} <==", "bold")
         _write_log(each.text.removesuffix("\n").encode() + b"\n")
+
+
+def _why_no_output(client: "trimtab.Client", name: str, rank: int | None) -> str:
+    whose = name if rank is None else f"rank {rank} of {name}"
+    if client.job(name).state == RunState.RUNNING:
+        return f"The error output of {whose} is kept when the run ends."
+    if rank is not None and client.error_output(name):
+        return (
+            f"No error output of {whose} was kept. Its parent may have printed its traceback: "
+            "leave out --rank to see the rest."
+        )
+    return f"No error output of {whose} was kept: it wrote none, or ran without `trimtab run`."
 
 
 def _title(output: "ErrorOutput") -> str:

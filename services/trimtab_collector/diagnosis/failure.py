@@ -106,6 +106,7 @@ class Failures:
         return Ending(
             reports,
             is_incomplete=any(each.state == RunState.RUNNING for each in owners),
+            has_output=await self.post_mortems.has_output(run.id, run.attempt),
             steps=max((each.counters.steps for each in members if each.counters), default=0),
             gpu_peak_bytes=max(
                 (m.usage.gpu_memory_peak_bytes for m in members if m.usage), default=0

@@ -68,6 +68,10 @@ class PostMortems(api.ErrorOutputsBase):
             found = await self._reports.find(query, fields={"_id": 1})
         return reports, {each["_id"] for each in found}
 
+    async def has_output(self, run_id: str, attempt: int) -> bool:
+        query = {"run_id": run_id, "attempt": attempt}
+        return await self._outputs.find_one(query, fields={"_id": 1}) is not None
+
     async def read_error_output(
         self, message: api.ReadErrorOutputRequest
     ) -> AsyncIterator[api.ErrorOutput]:
