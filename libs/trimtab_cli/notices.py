@@ -1,8 +1,11 @@
 """Trimtab's own lines on a standard error that it shares with a job."""
 
 import re
+import shlex
 import sys
 from contextlib import suppress
+
+from trimtab_core.names import DEFAULT_NAMESPACE
 
 # Control codes, and the bidirectional marks that would reverse the rest of a line.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -19,3 +22,8 @@ def tell(*lines: str) -> None:
         with suppress(OSError):
             sys.stderr.write("".join(f"trimtab: {visible(line)}\n" for line in lines))
             sys.stderr.flush()
+
+
+def for_more(job: str) -> str:
+    name = job.removeprefix(f"{DEFAULT_NAMESPACE}/")
+    return f"For more: trimtab diagnose {shlex.quote(job if name.startswith('-') else name)}"

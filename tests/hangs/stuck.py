@@ -1,5 +1,6 @@
 """A job that does what its first argument names. It prints a line just before."""
 
+import asyncio
 import concurrent.futures
 import ctypes
 import hashlib
@@ -64,9 +65,13 @@ def iterate():
         value = hashlib.pbkdf2_hmac("sha256", value, b"salt", 20_000)
 
 
+def score(_item):
+    time.sleep(0.01)
+
+
 def score_items():
     for item in range(10**6):
-        time.sleep(0.01 + item % 2 / 100)
+        score(item)
 
 
 def stop():
@@ -94,6 +99,24 @@ def join_beside_a_heartbeat():
 
 def leave_a_thread():
     threading.Thread(target=sleep, name="uploader").start()
+
+
+def crash_beside_a_thread():
+    leave_a_thread()
+    raise LookupError
+
+
+def lose_a_worker():
+    multiprocessing.get_context("fork").Pool(1).map(signal.raise_signal, [signal.SIGKILL])
+
+
+async def take_turns():
+    for _ in range(10**6):
+        await asyncio.sleep(0.02)
+
+
+def run_tasks():
+    asyncio.run(take_turns())
 
 
 def wait_for_a_child():
@@ -137,9 +160,13 @@ def ask():
     input()
 
 
-def poll_and_ask():
+def poll_for_a_file():
     while not Path(sys.argv[2]).exists():
         time.sleep(0.05)
+
+
+def poll_and_ask():
+    poll_for_a_file()
     ask()
 
 

@@ -65,6 +65,7 @@ def function(rank):
         ("match", ThreadState.RUNNING, "match", ""),
         ("spin", ThreadState.SPINNING, "spin", ""),
         ("poll", ThreadState.POLLING, "poll", ""),
+        ("run_tasks", ThreadState.SLEEPING, "run_tasks", ""),
         ("stop", ThreadState.STOPPED, "stop", ""),
         ("join_beside_a_heartbeat", ThreadState.BLOCKED, "take", "thread saver"),
         ("leave_a_thread", ThreadState.SLEEPING, "sleep", "thread uploader"),
@@ -79,7 +80,7 @@ def test_the_thread_at_fault_is_found_with_its_state(case, state, where, thread)
         (rank,) = until(node, is_as_expected).ranks
     assert (rank.rank, rank.world_size) == (5, 8)
     assert rank.holds_gil or case not in ("hold_the_gil", "match")
-    assert (rank.wakes_in_seconds > 10**5) == (state == ThreadState.SLEEPING)
+    assert (rank.wakes_in_seconds > 10**5) == (where == "sleep")
 
 
 @pytest.mark.slow

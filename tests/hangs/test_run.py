@@ -32,15 +32,35 @@ def line_with(text, launcher):
 
 def test_a_hang_is_told_with_its_line_and_withdrawn_when_it_ends(stack, name, tmp_path):
     with launched(stack, name, "poll_and_ask", tmp_path / "go") as launcher:
-        assert "The job hangs" in line_with("in poll_and_ask (stuck.py:", launcher)
+        assert "The job hangs" in line_with("in poll_for_a_file (stuck.py:", launcher)
         (finding,) = stack.json("diagnose", name)["findings"]
-        assert (finding["cause"], finding["where"][0]["function"]) == ("hang", "poll_and_ask")
+        assert (finding["cause"], finding["where"][0]["function"]) == ("hang", "poll_for_a_file")
         assert finding["hosts"]
         (tmp_path / "go").touch()
         assert line_with("withdrawn", launcher)
         launcher.communicate("\n")
     assert launcher.returncode == 0
     assert stack.json("diagnose", name)["findings"] == []
+
+
+def test_a_hang_is_withdrawn_if_the_job_then_succeeds_at_once(stack, name, tmp_path):
+    with launched(stack, name, "poll_for_a_file", tmp_path / "go") as launcher:
+        assert line_with("The job hangs", launcher)
+        (tmp_path / "go").touch()
+        assert line_with("withdrawn", launcher)
+        assert launcher.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "said"),
+    [
+        ("crash_beside_a_thread", "Rank 0 has crashed with LookupError, and cannot exit."),
+        ("lose_a_worker", "Rank 0 has lost a child process to SIGKILL."),
+    ],
+)
+def test_a_hang_names_the_failure_that_came_before_it(stack, name, case, said):
+    with launched(stack, name, case) as launcher:
+        assert said in line_with("The job hangs", launcher)
 
 
 def test_every_node_of_a_hung_job_is_killed_and_the_hang_stays_its_verdict(stack, client, name):
@@ -53,5 +73,6 @@ def test_every_node_of_a_hung_job_is_killed_and_the_hang_stays_its_verdict(stack
             assert line_with("--on-hang kill", launcher)
             assert launcher.wait() == 137
     wait_for(lambda: client.job(name).run.state == "failed")
-    assert stack.json("diagnose", name)["findings"][0]["cause"] == "hang"
+    finding = client.diagnose(name).findings[0]
+    assert (finding.cause, "--on-hang kill" in finding.evidence[-1]) == ("hang", True)
     assert "hung, and its run has ended" in stack.cli("diagnose", name).stdout

@@ -46,12 +46,14 @@ _bystanders: set[int] = set()
 
 
 class Request(NamedTuple):
-    """A signal that asked the launcher to end."""
+    """A signal that asked the launcher to end, or by which it ended the job."""
 
     signal: int
     time_ns: int
     # The name of the program that sent it. Empty for the terminal's, or if that is not known.
     sender: str
+    # Why, if the launcher itself ended the job.
+    reason: str = ""
 
 
 class Command:
@@ -152,6 +154,11 @@ class Command:
                 self.oom_killed = True
                 tell("the kernel killed the job for lack of memory")
 
+    def kill(self, reason: str) -> None:
+        """Any thread may call this. The post-mortem then gives the reason."""
+        self.requests.append(Request(signal.SIGKILL, time.perf_counter_ns(), "", reason))
+        _kill_descendants()
+
     def _note_request(self, received: signal.struct_siginfo) -> None:
         self.was_asked_to_end, now = True, time.perf_counter_ns()
         sender = os.fsdecode(proc.read(f"/proc/{received.si_pid}/comm")).strip()
@@ -180,7 +187,7 @@ class Command:
         if self._limit and held > self._limit and not self.oom_killed:
             self.oom_killed = True
             self.largest_pid = max(proc.descendants(os.getpid()), key=held_by, default=0)
-            kill_descendants()
+            _kill_descendants()
             tell(
                 f"the job used {format_bytes(held)}, over its --memory of "
                 f"{format_bytes(self._limit)}, and was killed"
@@ -214,7 +221,7 @@ def _suspend() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
 
 
-def kill_descendants() -> None:
+def _kill_descendants() -> None:
     killed = set(_bystanders)
     # Again and again, because a process may fork between the listing and the signal.
     while fresh := set(proc.descendants(os.getpid())) - killed:

@@ -6,7 +6,6 @@ It runs in a thread, so that a slow collector delays no signal and no reading.
 import asyncio
 import dataclasses
 import os
-import shlex
 import socket
 import threading
 import time
@@ -20,10 +19,9 @@ from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.post_mortem.report import has_news, write_post_mortem
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
-from trimtab_cli.notices import tell
+from trimtab_cli.notices import for_more, tell
 from trimtab_core import setup
 from trimtab_core.errors import TrimtabError
-from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
 from trimtab_core.states import NOT_SLOWDOWNS, DiagnosisState, Trigger
@@ -74,7 +72,7 @@ class Reporting:
         command.meter.growth.limit_bytes = spec.memory_limit_bytes
         self._pythons = Pythons(spec.command)
         self._holders = HolderRequests(evidence.processes, command.meter.growth)
-        self._hangs = HangWatch(spec, self._uplink.ranks)
+        self._hangs = HangWatch(spec, command, evidence.processes, self._uplink.ranks)
         self._asked_at = time.monotonic()
         self._has_told = False
 
@@ -109,6 +107,8 @@ class Reporting:
 
     async def _leave(self) -> None:
         command = self._command
+        if not command.exit_code:
+            self._hangs.hear(None)
         try:
             offset = self._reporter.clock_offset_ns
             self._reporter.post_mortem = write_post_mortem(
@@ -178,7 +178,5 @@ def _failures(diagnosis: Diagnosis) -> list[Finding]:
 def _tell_verdict(diagnosis: Diagnosis, *further_lines: str) -> None:
     shown = diagnosis.findings[:_FINDINGS_SHOWN]
     findings = (" ".join(filter(None, (each.summary, verdicts.gain(each)))) for each in shown)
-    name = diagnosis.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
-    more = f"For more: trimtab diagnose {shlex.quote(diagnosis.job if name[0] == '-' else name)}"
     invitations = dict.fromkeys(filter(None, map(verdicts.invitation, shown)))
-    tell(*findings, *invitations, *further_lines, more)
+    tell(*findings, *invitations, *further_lines, for_more(diagnosis.job))

@@ -1022,7 +1022,7 @@ class Standstill(_message.Message):
     def __init__(self, seconds: _Optional[float] = ..., ranks: _Optional[_Iterable[_Union[StillRank, _Mapping]]] = ..., line_seconds: _Optional[float] = ...) -> None: ...
 
 class StillRank(_message.Message):
-    __slots__ = ("rank", "world_size", "peer_wait", "pid", "state", "stack", "thread", "holds_gil", "wait_channel", "wakes_in_seconds", "other_threads", "unseen")
+    __slots__ = ("rank", "world_size", "peer_wait", "pid", "state", "stack", "thread", "holds_gil", "wait_channel", "wakes_in_seconds", "other_threads", "unseen", "failure")
     RANK_FIELD_NUMBER: _ClassVar[int]
     WORLD_SIZE_FIELD_NUMBER: _ClassVar[int]
     PEER_WAIT_FIELD_NUMBER: _ClassVar[int]
@@ -1035,6 +1035,7 @@ class StillRank(_message.Message):
     WAKES_IN_SECONDS_FIELD_NUMBER: _ClassVar[int]
     OTHER_THREADS_FIELD_NUMBER: _ClassVar[int]
     UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
     rank: int
     world_size: int
     peer_wait: PeerWait
@@ -1047,7 +1048,8 @@ class StillRank(_message.Message):
     wakes_in_seconds: float
     other_threads: _containers.RepeatedCompositeFieldContainer[Frame]
     unseen: str
-    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ...) -> None: ...
+    failure: str
+    def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
     __slots__ = ("job", "run_id", "member", "command", "restarts", "age_seconds", "labels", "rendezvous", "setup")

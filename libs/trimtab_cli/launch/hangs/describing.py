@@ -140,6 +140,8 @@ def _state(process: Process, change: Change, wait: PeerWait) -> ThreadState:
         if idle and not idle.is_bounded:
             return ThreadState.BLOCKED if idle.is_endless else ThreadState.POLLING
         return ThreadState.SLEEPING
+    if change.has_woken and places.runs_an_event_loop(thread.stack):
+        return ThreadState.SLEEPING  # Its tasks take turns, and one that waits has no stack.
     # A library's own threads or processes, which it waits for, may be waiting for anything.
     has_company = sum(bool(each.stack.frames) for each in process.threads) > 1
     is_handed_over = waits_for_helpers(thread) or (

@@ -55,6 +55,7 @@ builds = _anywhere(
     r"/(numba|tensorrt)/",
 )
 uses_the_network = _beneath_the_user(r"/(socket|ssl)\.py:", r"/(http|urllib3?|httpcore|asyncio)/")
+runs_an_event_loop = _beneath_the_user(r"/asyncio/")
 is_a_loader_worker = _anywhere(r"/_utils/worker\.py:_worker_loop")
 fetches_a_batch = _anywhere(r"/_utils/fetch\.py:fetch")
 waits_for_a_loader = _beneath_the_user(r"/torch/utils/data/dataloader\.py")

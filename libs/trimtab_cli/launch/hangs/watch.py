@@ -5,17 +5,18 @@ While any rank reports progress, this reads nothing.
 
 import asyncio
 import functools
-import shlex
 import time
 from collections.abc import Callable, Collection
 
 from trimtab.uplink.rank import RankLink
-from trimtab_cli.launch.command import kill_descendants
+from trimtab_cli.launch.command import Command
 from trimtab_cli.launch.hangs.dump_folders import folder_for
+from trimtab_cli.launch.hangs.failures import add_failures
 from trimtab_cli.launch.hangs.node import Node
 from trimtab_cli.launch.hangs.ranks import Position
+from trimtab_cli.launch.post_mortem.processes import Processes
 from trimtab_cli.launch.spec import Launch, OnHang
-from trimtab_cli.notices import tell
+from trimtab_cli.notices import for_more, tell
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Standstill
 
@@ -36,8 +37,14 @@ _tell_once = functools.cache(tell)
 
 
 class HangWatch:
-    def __init__(self, spec: Launch, ranks: Callable[[], Collection[RankLink]]) -> None:
-        self._spec = spec
+    def __init__(
+        self,
+        spec: Launch,
+        command: Command,
+        processes: Processes,
+        ranks: Callable[[], Collection[RankLink]],
+    ) -> None:
+        self._spec, self._command, self._processes = spec, command, processes
         self._ranks = ranks
         self._node = Node()
         # By pid. A probe leaves before its process ends, and the process may hang after that.
@@ -94,8 +101,7 @@ class HangWatch:
             self._told = (hang.id, finding.ranks)
             if self._spec.verdict:
                 frames = (f"    {frame}" for frame in finding.stack[-_FRAMES_TOLD:])
-                more = f"For more: trimtab diagnose {shlex.quote(hang.job)}"
-                tell(finding.summary, *frames, more)
+                tell(finding.summary, *frames, for_more(hang.job))
         self._save_dumps(hang)
         self._is_kill_due = finding.is_conclusive and self._spec.on_hang == OnHang.KILL
 
@@ -107,6 +113,8 @@ class HangWatch:
         is_kill_due = self._is_kill_due
         try:
             self._standstill = await asyncio.to_thread(self._node.look, self._joined)
+            if self._standstill is not None:
+                add_failures(self._standstill, self._processes.all())
         except Exception as error:  # No claim can rest on a look that failed.
             self._node.forget()
             self._standstill = None
@@ -115,7 +123,7 @@ class HangWatch:
             self._is_kill_due = False
         elif is_kill_due and self._is_kill_due and self._standstill.seconds >= _KILL_SECONDS:
             tell("--on-hang kill: the evidence is saved, and the job is being killed.")
-            kill_descendants()
+            self._command.kill("it ran with --on-hang kill")
 
     def _save_dumps(self, hang: Diagnosis) -> None:
         ranks = [each for each in self._ranks() if each.stalls.has_unsaved_dumps]

@@ -94,9 +94,12 @@ class Processes:
                 process = proc.read_process(python.pid)
                 if process is not None and process.is_killed:
                     python.status, python.ended_ns = -signal.SIGKILL, time.perf_counter_ns()
-            found = [*self._ended, *self._descriptors]
             self._most = -1
-            return found
+            return self.all()
+
+    def all(self) -> list[Python]:
+        with self._changed:
+            return [*self._ended, *self._descriptors]
 
     def living(self) -> list[Python]:
         with self._changed:

@@ -26,7 +26,8 @@ def find_stop(
     notices = [each for each in _SLURM_NOTICE.findall(stream) if recent or "DUE TO" in each]
     if not recent and not notices:
         return None
-    stop = Stop(*recent[0]) if recent else Stop(time_ns=now_ns)
+    first = recent[0] if recent else Request(0, now_ns, "")
+    stop = Stop(first.signal, first.time_ns, first.sender, notice=first.reason)
     is_slurms = "SLURM_JOB_ID" in environment and stop.signal == signal.SIGTERM
     end = environment.get("SLURM_JOB_END_TIME", "")
     if notices:

@@ -15,6 +15,10 @@ from trimtab_protos.trimtab.collector.v1 import Finding, PeerWait, Place, Thread
 _MOST_PLACES = 5
 _MOST_HOSTS_NAMED = 3
 _STACK_ADVICE = "The stack shows what holds it up. Mend that, and restart from a checkpoint."
+_FAILURE_ADVICE = (
+    "Start with that failure. A thread that is no daemon keeps a crashed Python from exiting, and "
+    "a `multiprocessing.Pool` waits for ever for a worker that was killed."
+)
 _COMPUTING_ADVICE = (
     "One long call looks the same from outside. If this line should not take so long, look at "
     "its input, and restart from a checkpoint."
@@ -81,6 +85,9 @@ def finding_of(scene: Scene, culprits: Culprits, last_step: int | None, seconds:
         if stack := waiting[0].stack:
             finding.evidence.append(f"Waiting: {_named(waiting)}, at {_text(_innermost(stack))}.")
     finding.summary = f"The job hangs {when}: {finding.summary}{meanwhile}."
+    if failed := next((each for each in culprits.still if each.view.failure), None):
+        finding.summary += f" Rank {failed.rank} {failed.view.failure}."
+        finding.advice = _FAILURE_ADVICE
     if culprits.recorded is not None:
         recorded = of_dumps.finding_of(culprits.recorded)
         finding.evidence += [f"Flight Recorder: {each}" for each in recorded.evidence]
