@@ -4,7 +4,6 @@ import atexit
 import gc
 import importlib
 import io
-import os
 import sys
 from typing import Annotated
 
@@ -88,24 +87,11 @@ def main() -> None:
         # A name may be in a script that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run("".join(sys.argv[1:2]))
-    except KeyboardInterrupt:
-        sys.exit(130)
-    except BrokenPipeError:
-        os._exit(1)  # The reader has gone, and a usual exit would complain that it cannot flush.
+        make_app("".join(sys.argv[1:2]))(prog_name="trimtab")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
     except (TrimtabError, OSError) as error:
         _fail(str(error), 2 if isinstance(error, InvalidInputError | NotFoundError) else 1)
-
-
-def _run(command: str) -> None:
-    if command == "diagnose":
-        from trimtab_cli.commands.diagnose import run_without_parser
-
-        if run_without_parser(sys.argv[2:]):
-            return
-    make_app(command)(prog_name="trimtab")
 
 
 def _fail(message: str, status: int) -> None:

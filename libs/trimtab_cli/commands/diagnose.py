@@ -65,18 +65,6 @@ def diagnose(
         (print_json if as_json else print_history)(client.diagnoses(job))
 
 
-def run_without_parser(arguments: list[str]) -> bool:
-    """Does `--file PATH... [--json]`, and returns False for any other arguments.
-
-    Typer's parser imports pydantic, which takes a fifth of the time on a small trace.
-    """
-    match [each for each in arguments if each != "--json"]:
-        case ["--file" | "-f", *names] if names and not any(n.startswith("-") for n in names):
-            _diagnose_files(list(map(Path, names)), as_json="--json" in arguments)
-            return True
-    return False
-
-
 def _diagnose_files(paths: list[Path], *, as_json: bool) -> None:
     # On a small trace, nearly all of the time goes on imports. Collecting garbage meanwhile finds
     # none, and NumPy would start a thread for each core, for linear algebra that is not used.
