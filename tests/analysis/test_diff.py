@@ -72,6 +72,12 @@ def test_drift_is_set_apart_and_a_new_function_is_not(machine, is_gauged):
     assert first.old_seconds_per_step == 0
 
 
+def test_an_optimizer_is_named_for_its_step_and_not_for_the_wrapper():
+    tuning = Doing(0.05, "", f"{LOOP} tune:7 torch.optim.optimizer._use_grad torch.optim.SGD.step")
+    first = gated(run(passes()), run([*passes(), tuning])).changes[0]
+    assert first.library_call == "torch.optim.SGD.step"
+
+
 def test_a_removed_function_is_a_gain_in_speed():
     diff = gated(run([*passes(), norms(0.08)]), run(passes(), seed=1))
     assert diff.gate.passed

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pymongo
 import pytest
 
 from tests.support import ROOT
@@ -121,6 +122,14 @@ def test_a_slowdown_against_earlier_runs_is_explained(stack, client, name, tmp_p
         finally:
             launcher.terminate()
             launcher.wait()
+
+
+def test_a_job_answers_with_its_last_run_while_the_next_is_being_stored(stack, client, job):
+    (last,) = client.runs(job)
+    with pymongo.MongoClient(stack.mongo_url) as mongo:
+        edit = mongo.trimtab.collector_jobs.update_one({"_id": job}, {"$set": {"run_id": "next"}})
+    assert edit.modified_count == 1
+    assert client.job(job).run.id == client.diagnose(job).run_id == last.id
 
 
 @pytest.mark.slow

@@ -22,8 +22,7 @@ class DiagnosesApi(api.DiagnosesBase):
 
     async def diagnose(self, message: api.DiagnoseRequest) -> api.Diagnosis:
         job = await self._catalog.find_job(full_name(message.job))
-        run = await self._catalog.get_run(job.id)
-        return await self._detector.diagnose(run)
+        return await self._detector.diagnose(await self._catalog.latest_run(job))
 
     async def list_diagnoses(self, message: api.ListDiagnosesRequest) -> api.ListDiagnosesReply:
         if not 0 <= message.limit <= _MAX_LIMIT:

@@ -34,9 +34,9 @@ class JobsApi(api.JobsBase):
 
     async def get_job(self, message: api.GetJobRequest) -> api.Job:
         job = await self.find_job(message)
-        job.run = await self._catalog.get_run(job.id)
+        job.run = await self._catalog.latest_run(job)
         await self._catalog.refresh([job.run])
-        job.state = job.run.state
+        job.id, job.state = job.run.id, job.run.state
         return job
 
     async def list_runs(self, message: api.ListRunsRequest) -> api.ListRunsReply:

@@ -68,6 +68,15 @@ class Catalog:
             raise NotFoundError(f"no such run: {run_id}; `trimtab jobs --json` lists the ids")
         return run_from(stored)
 
+    async def latest_run(self, job: Job) -> Run:
+        """A job names its new run just before that is stored. Until then, it is the one before."""
+        stored = await self.runs.find_one({"_id": job.id}) or await self.runs.find_one(
+            {"job": job.name}, sort=[("started_at", -1)]
+        )
+        if stored is None:
+            raise NotFoundError(f"{job.name} has no run yet; try again in a moment")
+        return run_from(stored)
+
     async def refresh(self, runs: Iterable[Run]) -> None:
         """Fill in what the members of running runs have reported since those last changed."""
         running = {run.id: run for run in runs if run.state == RunState.RUNNING}
