@@ -55,6 +55,22 @@ def test_a_function_that_adds_15_percent_is_named_with_its_line_and_call(seed):
     assert found.slowdown == pytest.approx(1.15, abs=0.03)
 
 
+@pytest.mark.parametrize(
+    ("path", "frames", "cause", "function"),
+    [
+        ("", "main:46 time.sleep()", "user_code", "main"),
+        ("", "main:46 upload:80 time.sleep()", "user_code", "upload"),
+        ("", "main:46 upload:80 retry:85 torch.save", "user_code", "retry"),
+        ("loading", "main:41 torch.utils.data.__next__ decode:8", "data_loader", "decode"),
+    ],
+)
+def test_a_fault_that_fills_nearly_every_step_is_not_taken_for_the_loop(
+    path, frames, cause, function
+):
+    run = profile(with_extra(Doing(2, path, f"<module>:90 {frames}")))
+    assert gist(run) == [(cause, [0], function)]
+
+
 def test_each_slowdown_is_that_of_the_whole_job_with_its_evaluation():
     def step(number):
         evaluation = [Doing(10, "evaluation", "<module>:90 main:50 validate:70")]

@@ -10,6 +10,7 @@ from trimtab_analysis.arrays import Floats, Mask
 from trimtab_analysis.profiles.stacks import Function, Location, function_of, locate
 from trimtab_analysis.profiles.timeline import PASSES, Part, Stack, Timeline
 from trimtab_core import phases
+from trimtab_core.frames import NATIVE
 from trimtab_protos.native import collector as native
 
 MOST_RANKS = 32
@@ -52,22 +53,28 @@ class Run:
 
     @cached_property
     def loop(self) -> frozenset[Function]:
-        """The training loop's functions: those that call a pass, or are in nearly every sample."""
-        found: set[Function] = set()
+        """The training loop's functions: those that call a pass, or are in nearly every sample.
+
+        A fault may also fill nearly every sample, but it is not on the stack during the passes.
+        """
+        callers: set[Function] = set()
+        in_passes: set[Function] = set()
+        ever_present: set[Function] = set()
         for timeline in self.ranks:
             weights = timeline.seconds @ timeline.training
             shares: dict[Function, float] = {}
             for row, weight in zip(timeline.rows, weights.tolist(), strict=True):
-                functions = [function_of(frame) for frame in row.stack]
+                functions = [function_of(each) for each in row.stack if each.library != NATIVE]
                 if phases.BACKWARD in row.phases or phases.OPTIMIZER in row.phases:
-                    found.update(functions[: _depth_of_pass(row.stack, ("torch",))])
+                    callers.update(functions[: _depth_of_pass(row.stack, ("torch",))])
                 elif phases.FORWARD in row.phases and row.part in PASSES:
-                    found.update(functions[: _depth_of_pass(row.stack, ())])
+                    callers.update(functions[: _depth_of_pass(row.stack, ())])
+                in_passes.update(functions if row.part in PASSES else ())
                 for function in set(functions) if row.part is not Part.WORKER else ():
                     shares[function] = shares.get(function, 0) + weight
             sampled = sum(w for r, w in zip(timeline.rows, weights, strict=True) if r.stack)
-            found.update(function for function, share in shares.items() if share > 0.9 * sampled)
-        return frozenset(found)
+            ever_present.update(each for each, share in shares.items() if share > 0.9 * sampled)
+        return frozenset(callers | (ever_present & (in_passes or ever_present)))
 
     def locate(self, timeline: Timeline, rows: Mask, slices: Floats) -> Location:
         weights = timeline.seconds @ slices
