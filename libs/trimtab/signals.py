@@ -30,6 +30,8 @@ ON_CORE = Signal("on_core", "s")
 # How long that thread took over a fixed sum, which gauges the machine's speed, and how many it did.
 GAUGE = Signal("gauge", "s")
 GAUGES = Signal("gauges", "readings")
+# The speed of the quickest reading, for which the thread most likely had the core to itself.
+TOP_SPEED = Signal("top_speed", "sums a second", "max")
 # The whole process stood still, as after Ctrl-Z.
 SUSPENDED = Signal("suspended", "s")
 # Each is counted once in a step, however many files or graphs it takes.

@@ -72,6 +72,38 @@ def test_drift_is_set_apart_and_a_new_function_is_not(machine, is_gauged):
     assert first.old_seconds_per_step == 0
 
 
+def beside_a_neighbour(step, response, busy_share, seed):
+    """For `busy_share` of the steps, the gauge is 1.4 times as slow. Each step is a slice."""
+
+    def load(number):
+        return 1.4 if number % 10 < 10 * busy_share else 1.0
+
+    def doings(number):
+        factor = load(number) ** response
+        return [dataclasses.replace(each, seconds=each.seconds * factor) for each in step]
+
+    counts = {
+        signals.GAUGE: lambda number: 8e-6 * load(number),
+        signals.GAUGES: 1,
+        signals.TOP_SPEED: lambda number: 1 / (8e-6 * load(number)),
+    }
+    return summary_of(profile(doings, 22, counts=counts, seed=seed))
+
+
+@pytest.mark.parametrize("response", [0.3, 1.0, 2.0])
+def test_a_neighbour_on_the_core_accounts_for_what_the_job_is_seen_to_lose_by_it(response):
+    old = beside_a_neighbour(marked(project=0.5), response, 0.1, seed=0)
+    like = gated(old, beside_a_neighbour(marked(project=0.5), response, 0.6, seed=1))
+    assert like.gate.passed
+    assert like.machine_slowdown == pytest.approx(like.slowdown, rel=0.1)
+
+
+def test_a_neighbour_hides_no_regression_in_code_that_it_hardly_slows():
+    old = beside_a_neighbour(marked(project=0.5), 0.3, 0.1, seed=0)
+    diff = gated(old, beside_a_neighbour(marked(project=0.6), 0.3, 0.6, seed=1))
+    assert (diff.gate.passed, named(diff)) == (False, ["project"])
+
+
 def test_an_optimizer_is_named_for_its_step_and_not_for_the_wrapper():
     tuning = Doing(0.05, "", f"{LOOP} tune:7 torch.optim.optimizer._use_grad torch.optim.SGD.step")
     first = gated(run(passes()), run([*passes(), tuning])).changes[0]

@@ -10,6 +10,8 @@ from trimtab.signals import Signal
 from trimtab_core import phases, proc
 
 _SLICE_NS = 400_000_000
+# A neighbour on the core comes and goes within a slice.
+_GAUGE_NS = 40_000_000
 _MAX_UNSENT_SLICES = 10_000
 # Summing these allocates nothing, so its time does not depend on the state of the job's heap.
 _HALVES = (0.5,) * 2000
@@ -62,7 +64,7 @@ class Account:
         self.mark = ""
         # The latest of `_STAGES` that has ended.
         self.after = ""
-        self._since = self._cut_at = perf_counter_ns()
+        self._since = self._cut_at = self._due_at = perf_counter_ns()
         self.open = Slice(self._since)
         self.closed: deque[Slice] = deque(maxlen=_MAX_UNSENT_SLICES)
         self._steps = 0
@@ -123,16 +125,23 @@ class Account:
         if work:
             self.count(signals.WORK, work)
             self.count(signals.WORK_SQUARED, work * work)
-        if now >= self._cut_at:
-            self.cut()
+        if now >= self._due_at:
+            self._due_at = now + _GAUGE_NS
+            self._gauge()
+            if now >= self._cut_at:
+                self.cut()
+
+    def _gauge(self) -> None:
+        seconds = max(1, min(_gauge_ns(), _gauge_ns(), _gauge_ns())) / 1e9
+        self.count(signals.GAUGE, seconds)
+        self.count(signals.GAUGES, 1)
+        self.count(signals.TOP_SPEED, 1 / seconds)
 
     def cut(self) -> None:
         ran, waited = self.read_scheduling()
         self.count(signals.ON_CORE, max(0, ran - self._on_core_ns) / 1e9)
         self.count(signals.RUN_QUEUE, max(0, waited - self._run_queue_ns) / 1e9)
         self._on_core_ns, self._run_queue_ns = ran, waited
-        self.count(signals.GAUGE, min(_gauge_ns(), _gauge_ns(), _gauge_ns()) / 1e9)
-        self.count(signals.GAUGES, 1)
         now = perf_counter_ns()
         done, since = self.open, self._since
         self.open, self._since, self._cut_at = Slice(now), now, now + _SLICE_NS

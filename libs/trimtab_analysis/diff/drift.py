@@ -165,12 +165,13 @@ def _covariances(ledger: Ledger, drifts: Floats, machine: Reading) -> Floats:
     # Some functions' time goes with the steps, and that of others with the work in them.
     work = min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio)))
     uneven = np.sqrt(_UNEVEN**2 + (_UNEVEN_WITH_SPEED * speeds) ** 2 + crowding**2 + work**2)
+    in_python = np.hypot(_UNEVEN_IN_PYTHON * speeds, machine.neighbour)
     alone = np.eye(len(waits))
     covariances: Floats = (
         new.covariance
         + old.covariance * _outer(factors)
         + _outer(uneven * sizes) * (alone + (ledger.phase_of[:, None] == ledger.phase_of)) / 2
-        + _outer(_UNEVEN_IN_PYTHON * speeds * sizes * ledger.interpreted)
+        + _outer(in_python * sizes * ledger.interpreted)
         + alone * (_GRAIN * new.seconds.sum()) ** 2
     )
     return covariances

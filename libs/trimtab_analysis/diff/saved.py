@@ -66,7 +66,10 @@ def check_summary(summary: RunSummary, field: str) -> None:
     need_sizes("totals' seconds", totals.seconds, totals.step_seconds, totals.goodput or 0)
     memory = totals.memory_peak_bytes, totals.gpu_memory_peak_bytes
     need_sizes("totals", totals.steps, totals.work_per_step, totals.ranks, *memory, most=1e30)
-    need_sizes("gauge_seconds", summary.gauge_seconds)
+    if gauge := summary.gauge:
+        times = gauge.mean_seconds, gauge.quiet_seconds
+        need_sizes("gauge", *times, gauge.response, gauge.response_error)
+        need(all(times), "gauge", "must have times above 0")
     need_sizes("shares", summary.on_core_share, summary.queued_share, most=1)
     need_sizes("blocks", *summary.blocks)
     names = {each.name for each in summary.phases}

@@ -10,6 +10,7 @@ import numpy as np
 from trimtab import signals
 from trimtab_analysis.arrays import Floats, Mask, ratio
 from trimtab_analysis.diff import saved
+from trimtab_analysis.diff.machine import read_gauge
 from trimtab_analysis.profiles.comparing import Steps
 from trimtab_analysis.profiles.run import Run
 from trimtab_analysis.profiles.stacks import library_call, own_frames
@@ -70,8 +71,9 @@ def summarize(
         summary.setup[f"{Fact.PARAMETERS}"] = f"{parameters:,.0f}"
     modes = sorted({mode.name for mode in timeline.modes})
     summary.setup[f"{Fact.DEBUG_MODES}"] = ", ".join(modes)
-    if gauges := steps.of(timeline.signal(signals.GAUGES)):
-        summary.gauge_seconds = steps.of(timeline.signal(signals.GAUGE)) / gauges
+    summary.gauge = read_gauge(
+        timeline, steps.slices, _sizes(timeline, np.flatnonzero(steps.slices))
+    )
     summary.on_core_share, summary.queued_share = (
         share_in(timeline.signal(signal), timeline.lengths, steps.slices)
         for signal in (signals.ON_CORE, signals.RUN_QUEUE)

@@ -127,6 +127,7 @@ _file = _source.TRIMTAB_COLLECTOR_V1_DIFF_PROTO_DESCRIPTOR
 DiffRunsRequest = _class(_file.message_types_by_name["DiffRunsRequest"])
 SummarizeRunRequest = _class(_file.message_types_by_name["SummarizeRunRequest"])
 RunSummary = _class(_file.message_types_by_name["RunSummary"])
+Gauge = _class(_file.message_types_by_name["Gauge"])
 RunTotals = _class(_file.message_types_by_name["RunTotals"])
 PhaseTime = _class(_file.message_types_by_name["PhaseTime"])
 StackTime = _class(_file.message_types_by_name["StackTime"])

@@ -1307,7 +1307,7 @@ class SummarizeRunRequest(_message.Message):
     def __init__(self, job: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
 
 class RunSummary(_message.Message):
-    __slots__ = ("trimtab_run_summary", "totals", "setup", "blocks", "phases", "stacks", "gauge_seconds", "on_core_share", "queued_share", "on_gpu")
+    __slots__ = ("trimtab_run_summary", "totals", "setup", "blocks", "phases", "stacks", "gauge", "on_core_share", "queued_share", "on_gpu")
     class SetupEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1321,7 +1321,7 @@ class RunSummary(_message.Message):
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     PHASES_FIELD_NUMBER: _ClassVar[int]
     STACKS_FIELD_NUMBER: _ClassVar[int]
-    GAUGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GAUGE_FIELD_NUMBER: _ClassVar[int]
     ON_CORE_SHARE_FIELD_NUMBER: _ClassVar[int]
     QUEUED_SHARE_FIELD_NUMBER: _ClassVar[int]
     ON_GPU_FIELD_NUMBER: _ClassVar[int]
@@ -1331,11 +1331,23 @@ class RunSummary(_message.Message):
     blocks: _containers.RepeatedScalarFieldContainer[float]
     phases: _containers.RepeatedCompositeFieldContainer[PhaseTime]
     stacks: _containers.RepeatedCompositeFieldContainer[StackTime]
-    gauge_seconds: float
+    gauge: Gauge
     on_core_share: float
     queued_share: float
     on_gpu: bool
-    def __init__(self, trimtab_run_summary: _Optional[int] = ..., totals: _Optional[_Union[RunTotals, _Mapping]] = ..., setup: _Optional[_Mapping[str, str]] = ..., blocks: _Optional[_Iterable[float]] = ..., phases: _Optional[_Iterable[_Union[PhaseTime, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[StackTime, _Mapping]]] = ..., gauge_seconds: _Optional[float] = ..., on_core_share: _Optional[float] = ..., queued_share: _Optional[float] = ..., on_gpu: _Optional[bool] = ...) -> None: ...
+    def __init__(self, trimtab_run_summary: _Optional[int] = ..., totals: _Optional[_Union[RunTotals, _Mapping]] = ..., setup: _Optional[_Mapping[str, str]] = ..., blocks: _Optional[_Iterable[float]] = ..., phases: _Optional[_Iterable[_Union[PhaseTime, _Mapping]]] = ..., stacks: _Optional[_Iterable[_Union[StackTime, _Mapping]]] = ..., gauge: _Optional[_Union[Gauge, _Mapping]] = ..., on_core_share: _Optional[float] = ..., queued_share: _Optional[float] = ..., on_gpu: _Optional[bool] = ...) -> None: ...
+
+class Gauge(_message.Message):
+    __slots__ = ("mean_seconds", "quiet_seconds", "response", "response_error")
+    MEAN_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    QUIET_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_ERROR_FIELD_NUMBER: _ClassVar[int]
+    mean_seconds: float
+    quiet_seconds: float
+    response: float
+    response_error: float
+    def __init__(self, mean_seconds: _Optional[float] = ..., quiet_seconds: _Optional[float] = ..., response: _Optional[float] = ..., response_error: _Optional[float] = ...) -> None: ...
 
 class RunTotals(_message.Message):
     __slots__ = ("job", "run_id", "state", "started_at", "seconds", "steps", "step_seconds", "work_per_step", "ranks", "rank", "goodput", "memory_peak_bytes", "gpu_memory_peak_bytes")
