@@ -3,12 +3,14 @@
 import json
 import os
 import subprocess
+import sysconfig
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.settings.jobs import LOOP, SUPERVISOR, killed_halfway, script, snapshot, trial
+from tests.support import ROOT
 from tests.support.waiting import wait_for
 from trimtab_cli.trial import guard
 from trimtab_cli.trial.plan import Ending
@@ -97,20 +99,27 @@ def test_files_are_guarded_where_the_kernel_allows_less(folders, limit):
 @pytest.mark.usefixtures("_overlay")
 def test_an_ordinary_user_is_guarded_in_a_folder_that_a_group_shares(monkeypatch):
     as_user = ["setpriv", "--reuid=54321", "--regid=54321", "--groups=54322"]
-    if subprocess.run([*as_user, *SUPERVISOR, "--help"], capture_output=True).returncode:
-        pytest.skip("an ordinary user may not run this Python")
+    # This Python may lie in root's home, so the system's runs our packages.
+    python = [
+        "env",
+        f"PYTHONPATH={ROOT / 'libs'}:{sysconfig.get_path('purelib')}",
+        "/usr/bin/python3",
+    ]
+    supervisor = [*as_user, *python, *SUPERVISOR[1:]]
+    if subprocess.run([*supervisor, "--help"], capture_output=True).returncode:
+        pytest.skip("an ordinary user has no Python that can run these packages")
     # Only root may enter pytest's own folders.
     with tempfile.TemporaryDirectory() as folder:
         monkeypatch.chdir(folder)
         Path("out/step-1").mkdir(parents=True)
         for name in ("out/step-1/weights", "out/log.txt", "out/last.ckpt"):
             Path(name).write_text("the user's")
-        command = script(WRITES, LOOP)
+        command = [python[-1], script(WRITES, LOOP)[1]]
         for path in (Path(folder), *Path(folder).rglob("*")):
             os.chown(path, 54321, 54322)
             path.chmod(0o2775 if path.is_dir() else 0o664)
         before = snapshot(Path(folder))
-        words = [*as_user, *SUPERVISOR, "--steps=8", "--", *command]
+        words = [*supervisor, "--steps=8", "--", *command]
         ran = subprocess.run(words, capture_output=True, text=True)
         assert ran.returncode == 0, ran
         assert snapshot(Path(folder)) == before
