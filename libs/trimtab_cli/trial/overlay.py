@@ -5,11 +5,12 @@ scratch folder. The kernel does this for every writer and every child, and a kil
 """
 
 import ctypes
+import heapq
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -24,7 +25,7 @@ _NOT_STORAGE = ("devpts", "devtmpfs", "mqueue", "hugetlbfs", "nsfs", "proc", "sy
 # A container has single files mounted in these. Their neighbours are not worth a copy.
 _INSTALLED = ("/usr/lib", "/usr/bin", "/usr/sbin", "/usr/share", "/etc", "/lib", "/bin", "/sbin")
 _MOST_COPIED_BYTES = 2**28
-_MOST_PREPARED_FOLDERS = 2000
+_MOST_PREPARED_FOLDERS, _MOST_SEEN_FILES, _MOST_PREPARED_FILES = 2000, 20_000, 500
 
 
 def enter(scratch: Path, likely: Iterable[Path], shared: Sequence[Path]) -> None:
@@ -33,7 +34,7 @@ def enter(scratch: Path, likely: Iterable[Path], shared: Sequence[Path]) -> None
     The job is `likely` to write beneath some folders, and its writes to the `shared` ones are real.
     """
     here, likely = Path.cwd(), list(likely)
-    prepared = _folders_to_prepare(here, likely)
+    prepared = _to_prepare(here, likely)
     is_writable = os.access(here, os.W_OK)
     is_privileged = _unshare()
     root = scratch / "root"
@@ -60,7 +61,14 @@ def changed_files(scratch: Path) -> Iterable[str]:
             covered = (layer / "covers").readlink()
             for folder, _, names in os.walk(layer / "upper"):
                 inside = covered / Path(folder).relative_to(layer / "upper")
-                yield from (str(inside / name) for name in names)
+                changed = (each for each in names if _differs(Path(folder, each), inside / each))
+                yield from (str(inside / name) for name in changed)
+
+
+def _differs(copy: Path, original: Path) -> bool:
+    with suppress(OSError):
+        return copy.lstat().st_mtime_ns != original.lstat().st_mtime_ns
+    return True
 
 
 class _View:
@@ -118,8 +126,8 @@ class _View:
                 _mount("tmpfs", layer, "tmpfs", options=f"size={room}")
             (layer / "covers").symlink_to(path)
             (layer / "work").mkdir()
-            for folder in sorted({path, *filter(lambda p: path in p.parents, self._prepared)}):
-                _make_like(folder, layer / "upper" / folder.relative_to(path))
+            for each in sorted({path, *filter(lambda p: path in p.parents, self._prepared)}):
+                _make_like(each, layer / "upper" / each.relative_to(path))
             # The options have no room for a comma or a colon, so no real path goes in them.
             os.chdir(layer)
             options = f"lowerdir=covers,upperdir=upper,workdir=work{self._options}"
@@ -176,18 +184,37 @@ def _unshare() -> bool:
     return False
 
 
-def _folders_to_prepare(here: Path, likely: Sequence[Path]) -> set[Path]:
-    """In a user namespace, an overlay cannot copy up a folder of another user or group."""
+def _to_prepare(here: Path, likely: Sequence[Path]) -> set[Path]:
+    """In a user namespace, an overlay cannot copy up what belongs to another user or group."""
     folders = {each for path in (here, *likely) for each in (path, *path.parents)}
+    files: set[Path] = set()
     for top in (here, *likely):
         if os.access(top, os.W_OK) and os.geteuid() and top.stat().st_mode & stat.S_ISGID:
-            found = islice(os.walk(top), _MOST_PREPARED_FOLDERS)
-            folders.update(Path(folder) for folder, _, _ in found)
-    return {each for each in folders if os.path.isdir(each)}  # noqa: PTH112
+            for folder, _, names in islice(os.walk(top), _MOST_PREPARED_FOLDERS):
+                folders.add(Path(folder))
+                files.update(Path(folder, name) for name in names[: _MOST_SEEN_FILES - len(files)])
+    return {*filter(os.path.isdir, folders), *_likely_outputs(files)}
+
+
+def _likely_outputs(files: Iterable[Path]) -> Iterator[Path]:
+    """The newest of the files that this user may change, as many as are quick to copy."""
+    found = []
+    for file in files:
+        with suppress(OSError):
+            if stat.S_ISREG((about := file.lstat()).st_mode) and os.access(file, os.R_OK | os.W_OK):
+                found.append((about.st_mtime, about.st_size, file))
+    room = _MOST_COPIED_BYTES
+    for _, size, file in heapq.nlargest(_MOST_PREPARED_FILES, found):
+        if size <= room:
+            room -= size
+            yield file
 
 
 def _make_like(original: Path, copy: Path) -> None:
     about = original.stat()
+    if stat.S_ISREG(about.st_mode):
+        shutil.copy2(original, copy)
+        return
     copy.mkdir()
     with suppress(OSError):
         os.chown(copy, about.st_uid, about.st_gid)
