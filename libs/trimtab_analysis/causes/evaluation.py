@@ -45,7 +45,7 @@ def in_profiles(run: Run) -> Iterator[Found]:
             for n in np.flatnonzero(worst.rows)
         )
         location = locate(stacks, run.loop)
-        count = timeline.signal(signals.EVALUATIONS) @ slices
+        count = float(timeline.signal(signals.EVALUATIONS) @ slices)
         spent, total = weights @ worst.rows, timeline.lengths @ slices
         sentence = (
             f"evaluation takes {worst.share:.0%} of the time{each.on_ranks}, "
