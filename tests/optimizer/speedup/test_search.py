@@ -88,6 +88,12 @@ def test_a_change_that_a_later_one_makes_needless_is_dropped():
     assert reasons(searched)["gc_freeze=true"] == "the rest do as well without it"
 
 
+@pytest.mark.parametrize(("factor", "is_taken"), [(0.94, False), (0.8, True)])
+def test_an_extra_that_no_finding_calls_for_must_gain_clearly(factor, is_taken):
+    searched = search(Job(debugging=3, by_threads={"1": factor}), unrest=0)
+    assert ("debug_modes" in searched.changes, "threads" in searched.changes) == (True, is_taken)
+
+
 def test_changes_that_there_was_no_time_to_leave_out_are_named():
     job = Job(collecting=0.02, debugging=3)
     result = search(job, unrest=0, timeout_seconds=60).result

@@ -29,6 +29,9 @@ _SOME_GAIN, _GOOD_GAIN, _FAIR_GAIN = 0.03, 0.08, 0.05
 # How many standard errors "clearly" is: to take a change, to drop one, and to drop a likely one.
 _TO_TAKE, _TO_DROP, _TO_DROP_LIKELY = 2.0, 0.7, 1.7
 _MOST_RUNS_TO_COMPARE = 5
+# The proof tests the winner as a whole, and cannot weed out an extra that was merely lucky. So one
+# that no finding calls for must gain this much more, and gets fewer runs.
+_FOR_AN_EXTRA, _MOST_RUNS_FOR_AN_EXTRA = 0.04, 3
 # However fast a change makes the job, it is measured for this share of the survey's time.
 _LEAST_WINDOW = 0.4
 # A trial stops early at this share of the throughput that it has to beat.
@@ -134,10 +137,13 @@ class _Search:
     def _beats(self, changes: Changes, other: Changes, *, is_likely: bool) -> Course[bool]:
         """Runs the two in turn until it is clear whether `changes` are faster."""
         to_drop = _TO_DROP_LIKELY if is_likely else _TO_DROP
-        gain, error, runs_left = 0.0, 0.0, _MOST_RUNS_TO_COMPARE
+        is_extra = bool(other) and not is_likely and changes.keys() != other.keys()
+        gain, error = 0.0, 0.0
+        runs_left = _MOST_RUNS_FOR_AN_EXTRA if is_extra else _MOST_RUNS_TO_COMPARE
         while not self._failure_of(changes):
             if self._succeeded(changes) and self._succeeded(other):
                 gain, error = estimate(self._runs, changes, other)
+                gain -= _FOR_AN_EXTRA * is_extra
                 # One good run with no finding behind it is more often luck than a cure.
                 is_repeated = is_likely or len(self._succeeded(changes)) > 1
                 if is_repeated and gain - _TO_TAKE * error > _SOME_GAIN:
