@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import re
 import uuid
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, closing
 
 import bson
 import pymongo
@@ -17,6 +17,7 @@ from grpclib.client import Channel
 
 from tests.analysis.sampled import passes, profile
 from tests.manifests.cpe.manifests import benchmark, items, operator
+from tests.optimizer.speedup.simulation import perform
 from tests.runtime.profiler import profiled
 from tests.support import ROOT
 from tests.support.attribution import DISCOVERY, STATE, fetch
@@ -27,7 +28,9 @@ from tests.support.stack import Stack
 from tests.support.waiting import eventually
 from trimtab import AsyncClient
 from trimtab.errors import NotFoundError
-from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SWITCH
+from trimtab_cli.attending import attend
+from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER, SWITCH, split_address
+from trimtab_core.rpc.link import Link
 from trimtab_protos import (
     DataStatusReq,
     DataTypeReq,
@@ -110,6 +113,7 @@ class Tour(ExitStack):
         await asyncio.gather(client.jobs(), client.runs(job), client.members(run_id), client.use())
         assert await drain(client.steps(job))
         await client.diagnose(job)
+        await client.diff(job, old=await client.run_summary(job))
         for scope in ({}, {"job": job}, {"run_id": run_id}):
             for open_only in (False, True):
                 await client.diagnoses(**scope, open_only=open_only, limit=10)
@@ -118,6 +122,8 @@ class Tour(ExitStack):
         await views.get_charts(collector.GetChartsRequest(run_id))
         await self.show("/job", name=job)
         await asyncio.gather(ranks[0].leave(1), ranks[1].leave())
+        await client.error_output(job)
+        await self.speedup()
 
         async def is_advised():
             return (await client.advise(job)).runs
@@ -149,6 +155,14 @@ class Tour(ExitStack):
         await clusterd.get_training_data_trace_switch(DataStatusReq(self.job))
         await self.client.trace_status(self.job)
         await self.client.trace_history(self.job)
+
+    async def speedup(self):
+        speedups = self.stub(optimizer.SpeedupsStub, OPTIMIZER)
+        started = await speedups.start_speedup(optimizer.StartSpeedupRequest(self.job, ["train"]))
+        address = split_address(self.stack.address(OPTIMIZER.name), "address")
+        with closing(Link(OPTIMIZER, self.stack.token, address=address)) as link:
+            await attend(link, started.name, perform)
+        await speedups.find_settings(optimizer.FindSettingsRequest(self.job, ["train"]))
 
     async def plans(self):
         dlrover, kinds = self.stub(brain.BrainStub, BRAIN), brain.MetricsType

@@ -82,7 +82,10 @@ class ExperimentRecords:
                 Index([("parameters", 1), ("created_at", -1)]),
                 Index([("tracks", 1)]),
                 Index([("resource", 1)], where={"resource": {"$exists": True}}),
-                Index([("speedup_of", 1)], where={"speedup_of": {"$exists": True}}),
+                *(
+                    Index([(key, 1), ("created_at", -1)], where={key: {"$exists": True}})
+                    for key in ("speedup_of", "speedup_in")
+                ),
                 LISTING_INDEX,
             ],
             migrations=migrations,
@@ -94,7 +97,7 @@ class ExperimentRecords:
         """Store a new experiment. False if its name is taken."""
         spec = spec_of(experiment)
         # No search starts from a benchmark or a speedup, so none is found by its parameters.
-        is_speedup = experiment.speedup is not None
+        is_speedup, job = experiment.speedup is not None, experiment.job
         searched = [] if experiment.benchmark or is_speedup else spec.parameters
         experiment.revision = 1
         has_resource = self._as_resources and spec.manifest
@@ -107,7 +110,7 @@ class ExperimentRecords:
                 "parameters": [parameter.name for parameter in searched],
                 **_fields(experiment),
                 **({"resource": _STALE} if has_resource else {}),
-                **({"speedup_of": experiment.job} if is_speedup else {}),
+                **({"speedup_of": job, "speedup_in": job.partition("/")[0]} if is_speedup else {}),
                 **caller_fields(caller),
                 "trace": dict(trace_headers()),
                 "active": True,
@@ -186,15 +189,14 @@ class ExperimentRecords:
 
     async def speedups_of(self, job: str) -> list[Experiment]:
         """The latest first."""
-        return await self._speedups({"$eq": job}, 0)
+        return await self._speedups({"speedup_of": job}, 0)
 
     async def speedups_in(self, namespace: str, limit: int) -> list[Experiment]:
         """The latest first."""
-        # "0" is the character after "/".
-        return await self._speedups({"$gt": f"{namespace}/", "$lt": f"{namespace}0"}, limit)
+        return await self._speedups({"speedup_in": namespace}, limit)
 
-    async def _speedups(self, jobs: Document, limit: int) -> list[Experiment]:
-        query, order = {"speedup_of": {"$exists": True, **jobs}}, [("created_at", -1)]
+    async def _speedups(self, query: Document, limit: int) -> list[Experiment]:
+        order = [("created_at", -1)]
         found = await self._collection.find(query, fields=_FOR_READERS, sort=order, limit=limit)
         return [_experiment(stored) for stored in found]
 

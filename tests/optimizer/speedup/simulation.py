@@ -9,7 +9,7 @@ from trimtab_experiments.states import Ending, Reason, State
 from trimtab_optimizer.speedup.decisions.runs import Conclusion, Run
 from trimtab_optimizer.speedup.decisions.search import decide
 from trimtab_protos.trimtab.collector.v1 import Cure, Finding, Place
-from trimtab_protos.trimtab.optimizer.v1 import Observations, SettingSeen, Speedup
+from trimtab_protos.trimtab.optimizer.v1 import Observations, RunOutcome, SettingSeen, Speedup
 
 JOB = "team/train"
 MIB = 2**20
@@ -74,6 +74,14 @@ class Job:
         if self.debugging > 1:
             settings.append(SettingSeen("debug_modes", "on", None, ["off"], ["debug_mode"]))
         return Observations(settings, sorted(findings, key=lambda f: -f.slowdown), "steps/s")
+
+
+async def perform(order):
+    """A caller's answer for a job with a debug mode on."""
+    job = Job(debugging=3)
+    metrics = {"throughput": 1 / job.step_seconds(order.values), "steps": 50}
+    seen = job.seen(order.values)
+    return RunOutcome(output=b"hello\n", seconds=1, metrics=metrics, observations=seen)
 
 
 class Machine:

@@ -6,15 +6,13 @@ from contextlib import closing
 
 import pytest
 
-from tests.optimizer.speedup.simulation import Job
+from tests.optimizer.speedup.simulation import perform
 from tests.support.waiting import eventually
 from trimtab_cli.attending import attend
 from trimtab_core.errors import InvalidInputError, WrongStateError
 from trimtab_core.rpc.discovery import OPTIMIZER, split_address
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.optimizer import v1 as api
-
-DEBUGGING = Job(debugging=3)
 
 
 @pytest.fixture
@@ -32,12 +30,6 @@ async def start(link, job):
 async def call(link, *fields):
     with link.call(api.CallersStub) as callers:
         return await callers.attend(api.AttendRequest(*fields))
-
-
-async def perform(order):
-    metrics = {"throughput": 1 / DEBUGGING.step_seconds(order.values), "steps": 50}
-    seen = DEBUGGING.seen(order.values)
-    return api.RunOutcome(output=b"hello\n", seconds=1, metrics=metrics, observations=seen)
 
 
 async def test_a_run_goes_on_through_a_restart_and_is_not_repeated(stack, client, link, name):
