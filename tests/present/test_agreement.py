@@ -44,7 +44,7 @@ async def test_a_slow_job(stack, client, pages, name):
             await reports.report(report)
         await asyncio.gather(*(rank.leave() for rank in members))
     assert [finding.ranks for finding in client.diagnose(name).findings] == [[2]]
-    _, state, _, took, steps, _, memory = cells(stack.cli("jobs", name).stdout.splitlines()[1])
+    _, state, _, took, steps, *_, memory = cells(stack.cli("jobs", name).stdout.splitlines()[1])
     verdict, _, title, summary = stack.cli("diagnose", name).stdout.splitlines()[:4]
     cost = re.search(r"[\d.]+x slower", title)[0]
     for page in pages("/job", name):

@@ -71,7 +71,8 @@ def _find_the_exit(script: FrameType) -> None:
     for error in alive:
         # Only the interpreter holds the one that is on its way out. The job may have kept others.
         is_kept = any(each is not alive for each in gc.get_referrers(error))
-        if not is_kept and "_trimtab" not in vars(error):
+        # A sample of this frame keeps the exception alive, so its token cannot be waited for.
+        if not is_kept:
             stack = exits.chain_of(error)[0]["stack"]
             _fatal_exit = _note_of(error.code, error.__context__) | {"stack": stack}
 
