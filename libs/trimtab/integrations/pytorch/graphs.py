@@ -10,7 +10,7 @@ import torch
 
 from trimtab import Job
 from trimtab.integrations.pytorch.dynamo import FAILED, Args, Kwargs, arguments, bookkeeping, hook
-from trimtab.integrations.pytorch.hooks import is_in_a_pass
+from trimtab.integrations.pytorch.hooks import is_in_a_pass, make_way_for_step
 from trimtab.integrations.pytorch.tracking import Notes
 from trimtab.probe.cuda import graphs_in_capture
 
@@ -63,6 +63,7 @@ class _Graphs:
             # the backward pass too, which must not turn into a forward one.
             return []
         if self._is_a_step.get(args[0]):
+            make_way_for_step()
             blocks.insert(0, self._job.step())
         for block in blocks:
             block.__enter__()

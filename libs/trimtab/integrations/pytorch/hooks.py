@@ -55,6 +55,10 @@ def is_in_a_pass() -> bool:
     return _loop.in_pass
 
 
+def make_way_for_step() -> None:
+    _loop.make_way_for_step()
+
+
 def _wrap_module_call(loop: Loop) -> None:
     # A global forward hook would slow every layer and make torch.compile warn. A hook on the model
     # would be pickled and scripted with it.

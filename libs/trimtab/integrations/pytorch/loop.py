@@ -183,6 +183,11 @@ class Loop:
                 self._step.discard()
             self._evaluation.enter(self.job.evaluation())
 
+    def make_way_for_step(self) -> None:
+        """For a step that calls no module or optimizer, and so would close nothing that is open."""
+        self._step.discard()
+        self._evaluation.leave()
+
     def _give_way(self) -> None:
         """Close what we hold open of a kind that a framework or the script now marks."""
         if self._step and self.job.is_taken("step"):
