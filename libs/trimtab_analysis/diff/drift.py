@@ -161,7 +161,8 @@ def _covariances(ledger: Ledger, drifts: Floats, machine: Reading) -> Floats:
     # A sleeper waits for a core on waking, and a brief phase may fit within one turn on a core.
     is_odd = waits | (old.seconds < _BRIEF * old.seconds.sum())
     crowding = machine.queueing * np.where(is_odd, _UNEVEN_IF_ODD, _UNEVEN_WITH_QUEUEING)
-    crowding = np.hypot(crowding, machine.doubt / 2)
+    # The whole step's wait is known, so an entry that is nearly all of the step cannot stray far.
+    crowding = np.hypot(crowding * (1 - old.seconds / old.seconds.sum()), machine.doubt / 2)
     # Some functions' time goes with the steps, and that of others with the work in them.
     work = min(1.0, _UNEVEN_WITH_WORK * abs(math.log(ledger.work_ratio)))
     uneven = np.sqrt(_UNEVEN**2 + (_UNEVEN_WITH_SPEED * speeds) ** 2 + crowding**2 + work**2)
