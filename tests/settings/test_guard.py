@@ -148,6 +148,20 @@ def test_a_trial_that_is_killed_halfway_leaves_nothing(folders, victim):
         wait_for(lambda: not scratch.exists())
 
 
+def test_a_supervisor_ends_though_an_import_swallows_its_exit(folders):
+    swallowing = """
+    import contextlib, importlib, runpy, signal
+    def import_module(name, package=None, real=importlib.import_module):
+        if name == "scipy.special":
+            with contextlib.suppress(SystemExit):
+                signal.raise_signal(signal.SIGTERM)
+        return real(name, package)
+    importlib.import_module = import_module
+    runpy.run_module("trimtab_cli.trial", run_name="__main__")
+    """
+    assert subprocess.run([*script(swallowing), "--", "sleep", "999"]).returncode == 128 + 15
+
+
 def test_a_job_that_keeps_the_probe_out_is_ended_at_once_and_its_helper_is_not(folders):
     python, helper = script("import time; time.sleep(10**6)", name="helper.py")
     result = trial(["sh", "-c", 'PYTHONPATH=src "$@"; exit', "sh", python, helper])

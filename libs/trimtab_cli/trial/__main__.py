@@ -32,7 +32,7 @@ def main() -> int:
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+        signal.signal(number, _leave)
     linux.signal_when_parent_ends(signal.SIGTERM)
     if options.piped_from:
         if os.getppid() != options.piped_from:
@@ -56,6 +56,13 @@ def main() -> int:
         guard_files=not options.unguarded,
     )
     return _print(supervise(plan, lambda piece: _write(1, piece)))
+
+
+def _leave(number: int, frame: object) -> None:
+    """An import or a finaliser may swallow the exit, so it is repeated until the job is ended."""
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit(128 + number))
+    signal.setitimer(signal.ITIMER_REAL, 1, 1)
+    sys.exit(128 + number)
 
 
 def _experiments_cache() -> str:

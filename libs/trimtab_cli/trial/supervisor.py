@@ -46,6 +46,7 @@ def supervise(plan: TrialPlan, on_output: Callable[[bytes], object]) -> TrialRes
             supervisor.watch()
         finally:
             # A second request to end must not leave the job running, or its files lying about.
+            signal.setitimer(signal.ITIMER_REAL, 0)
             signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
             _kill_descendants()
         return supervisor.result()
