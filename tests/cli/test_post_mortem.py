@@ -64,7 +64,7 @@ def first_finding(client, name):
             *("crash", "A worker of rank 0", "decode"),
         ),
         ("decode()", "crash", "SIGSEGV", "decode"),
-        ("bytearray(1 << 60)", "out_of_memory", "at a peak of", "main"),
+        ("bytearray(1 << 60)", "out_of_memory", "ran out of host memory", "main"),
         ("signal.default_int_handler(2, None)", "interrupted", "SIGINT", "main"),
     ],
 )
@@ -213,6 +213,7 @@ def test_over_the_limit_the_largest_rank_is_named_with_the_peak(stack, client, n
     finding, memory = first_finding(client, name), client.job(name).run.failure.memory
     assert (finding.cause, finding.ranks) == ("out_of_memory", [1])
     assert memory.peak_bytes > memory.limit_bytes == 100 * 2**20
+    assert "at a peak of" in finding.summary
 
 
 def test_secrets_are_masked_and_go_with_the_job(stack, client, name, script):
