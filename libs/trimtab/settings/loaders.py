@@ -101,6 +101,7 @@ class _Watcher:
         known = self._loaders.setdefault(loader, Loader())
         if not known.epochs:
             started = perf_counter_ns()
+            # A stream has no length, and says so with either of these.
             with suppress(TypeError, NotImplementedError):
                 known.length = len(loader)
             for adjust in self.adjusters:
