@@ -11,6 +11,7 @@ from trimtab_search.bayes._space import Space, keys_of
 
 _EXHAUSTIVE_SIZE = 600
 _CENTRES = 4
+_SWEPT_POINTS = 20_000
 _SCATTER_CHOICES = 3
 
 
@@ -85,12 +86,14 @@ class Candidates:
 
     def _allowed(self, points: Floats) -> Floats:
         points = np.where(np.isnan(self._fixed), points, self._fixed)
-        return self._taken.others(points)
+        return self._space.allowed(self._taken.others(points))
 
     def _sweep(self) -> Floats:
         """More distinct points than have been tried, or all there are, so one must be free."""
         space = self._space
-        points = space.draw(self._taken.count + self._count, self._rng)
+        if space.is_listed:
+            return self._rng.permutation(space.grid)
+        points = space.draw(self._taken.count + _SWEPT_POINTS, self._rng)
         remaining = np.arange(len(points))
         for i, axis in enumerate(space.axes):
             if np.isnan(self._fixed[i]) and np.isfinite(float(axis.size)):

@@ -17,7 +17,7 @@ from trimtab_search.bayes._axes import Floats
 from trimtab_search.bayes._candidates import Candidates, Taken
 from trimtab_search.bayes._history import History
 from trimtab_search.bayes._results import Result, Results, read_result
-from trimtab_search.bayes._space import Space
+from trimtab_search.bayes._space import Rule, Space
 from trimtab_search.bayes._surrogate import Kernels, Surrogate, fit_kernels
 from trimtab_search.threads import single_threaded
 
@@ -40,6 +40,8 @@ class TransferSampler(BaseSampler):
         history: Earlier studies, read once and never changed. Parameters are matched by name;
             their ranges, the direction and the scale of the values may all differ.
         seed: Makes the suggestions repeatable.
+        allowed: Says whether a configuration may be tried. One that it excludes is suggested
+            only when no other untried one can be found.
     """
 
     def __init__(
@@ -47,10 +49,12 @@ class TransferSampler(BaseSampler):
         search_space: Mapping[str, BaseDistribution],
         history: Iterable[Study] = (),
         seed: int | None = None,
+        *,
+        allowed: Rule | None = None,
     ) -> None:
         self._distributions = _checked_search_space(search_space)
         self._entropy = _checked_seed(seed)
-        self._space = Space(self._distributions)
+        self._space = Space(self._distributions, allowed)
         self._history = History(_checked_history(history), self._space)
         self._batch = min(_CANDIDATES_PER_AXIS * len(self._space.axes), _MOST_CANDIDATES)
         if self._history and not self._space.is_listed:

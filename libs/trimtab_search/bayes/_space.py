@@ -1,7 +1,7 @@
 """A search space. A *point* is a configuration as a row of codes, one for each axis."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +12,14 @@ from trimtab_search.bayes._axes import Floats, Indices, axis_for
 
 _LARGEST_LISTED_GRID = 20_000
 
+Rule = Callable[[dict[str, Any]], bool]
+
 
 class Space:
-    def __init__(self, distributions: Mapping[str, BaseDistribution]) -> None:
+    def __init__(
+        self, distributions: Mapping[str, BaseDistribution], rule: Rule | None = None
+    ) -> None:
+        self._rule = rule
         # Sorted, so that a mapping read back in another order gives the same search.
         axes = {name: axis_for(name, distributions[name]) for name in sorted(distributions)}
         # A parameter with one value gets no axis, unless there is nothing else.
@@ -42,6 +47,12 @@ class Space:
             for name, axis, code in zip(self.names, self.axes, point.tolist(), strict=True)
         }
 
+    def allowed(self, points: Floats) -> Floats:
+        """Those of the points that the rule does not exclude."""
+        if self._rule is None:
+            return points
+        return points[np.array([self._rule(self.decode(point)) for point in points], dtype=bool)]
+
     def embed(self, points: Floats) -> Floats:
         """Coordinates for the models; `axis_of_column` says whose each column is."""
         return np.hstack([axis.embed(points[:, i]) for i, axis in enumerate(self.axes)])
@@ -67,9 +78,11 @@ class Space:
 
     @cached_property
     def grid(self) -> Floats:
-        """Every point. Only for a listed space."""
+        """Every allowed point. Only for a listed space."""
         indices = np.indices([int(axis.size) for axis in self.axes]).reshape(len(self.axes), -1)
-        return np.column_stack([axis.levels(indices[i]) for i, axis in enumerate(self.axes)])
+        return self.allowed(
+            np.column_stack([axis.levels(indices[i]) for i, axis in enumerate(self.axes)])
+        )
 
 
 def keys_of(points: Floats) -> list[bytes]:
