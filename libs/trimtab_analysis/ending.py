@@ -86,8 +86,14 @@ class Ending:
             for report in self.reports
             if report.stop is not None and report.stop.time_ns > latest_ns - _SURVIVED_AFTER_NS
         ]
-        stop = min(stops, key=lambda each: (not each.preempted, each.time_ns), default=None)
+        stop = min(stops, key=lambda each: (not has_reason(each), each.time_ns), default=None)
         return stop if stop is not None and self._came_first(stop) else None
+
+    @property
+    def notice(self) -> str:
+        """What the scheduler said of the stop, as a sentence of evidence."""
+        stop = self.stop
+        return f"{stop.sender} said: {stop.notice.rstrip('.')}." if stop and stop.notice else ""
 
     @property
     def time_ns(self) -> int:
@@ -190,6 +196,10 @@ class Ending:
             if ranks:
                 told |= ranks
                 yield f"{format_ranks(sorted(ranks)).capitalize()} {fate}."
+
+
+def has_reason(stop: Stop) -> bool:
+    return stop.preempted or stop.timed_out or stop.cancelled
 
 
 def who(death: Death) -> str:

@@ -1,6 +1,13 @@
 """Says what ended a run. Each way to end has its file in `causes/`, and they are asked in turn."""
 
-from trimtab_analysis.causes import crash, interrupted, out_of_memory, preempted
+from trimtab_analysis.causes import (
+    cancelled,
+    crash,
+    interrupted,
+    out_of_memory,
+    preempted,
+    timed_out,
+)
 from trimtab_analysis.ending import Ending, Explanation
 from trimtab_analysis.profiles.found import id_of
 
@@ -8,6 +15,8 @@ from trimtab_analysis.profiles.found import id_of
 def explain(ending: Ending) -> Explanation:
     found = (
         preempted.at_the_end(ending)
+        or timed_out.at_the_end(ending)
+        or cancelled.at_the_end(ending)
         or interrupted.at_the_end(ending)
         or out_of_memory.at_the_end(ending)
         or crash.at_the_end(ending)

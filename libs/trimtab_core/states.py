@@ -62,6 +62,8 @@ class CauseName(_TextEnum):
     CRASH = "crash"
     OUT_OF_MEMORY = "out_of_memory"
     PREEMPTED = "preempted"
+    TIMED_OUT = "timed_out"
+    CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
     HANG = "hang"
     MEMORY_GROWTH = "memory_growth"
@@ -73,7 +75,14 @@ class CauseName(_TextEnum):
 
 # The causes that say what ended a run.
 ENDINGS = frozenset(
-    {CauseName.CRASH, CauseName.OUT_OF_MEMORY, CauseName.PREEMPTED, CauseName.INTERRUPTED}
+    {
+        CauseName.CRASH,
+        CauseName.OUT_OF_MEMORY,
+        CauseName.PREEMPTED,
+        CauseName.TIMED_OUT,
+        CauseName.CANCELLED,
+        CauseName.INTERRUPTED,
+    }
 )
 # The causes whose findings' `slowdown` is no ratio of speeds, and so is never shown.
 NOT_SLOWDOWNS = ENDINGS | {CauseName.HANG, CauseName.MEMORY_GROWTH}

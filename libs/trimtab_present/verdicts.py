@@ -22,6 +22,8 @@ _PREDICATES: dict[str, str] = {
     CauseName.CRASH: "has failed",
     CauseName.OUT_OF_MEMORY: "ran out of memory",
     CauseName.PREEMPTED: "was preempted",
+    CauseName.TIMED_OUT: "ran out of time",
+    CauseName.CANCELLED: "was cancelled",
     CauseName.INTERRUPTED: "was interrupted",
     CauseName.MEMORY_GROWTH: "leaks memory",
 }

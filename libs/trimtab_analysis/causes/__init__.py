@@ -4,6 +4,7 @@ Start at `cause.py`, and then `garbage_collection.py`, a short example. A new ca
 """
 
 from trimtab_analysis.causes import (
+    cancelled,
     checkpoint,
     communication,
     compilation,
@@ -21,6 +22,7 @@ from trimtab_analysis.causes import (
     preempted,
     slow_rank,
     stage_imbalance,
+    timed_out,
     unexplained,
     user_code,
     workload_imbalance,
@@ -30,6 +32,8 @@ from trimtab_analysis.causes.cause import Cause
 # In order: each leaves to the later ones the time that it has not accounted for.
 CAUSES = [
     preempted.CAUSE,
+    timed_out.CAUSE,
+    cancelled.CAUSE,
     interrupted.CAUSE,
     out_of_memory.CAUSE,
     crash.CAUSE,

@@ -38,6 +38,7 @@ ReadErrorOutputRequest = _class(_file.message_types_by_name["ReadErrorOutputRequ
 _file = _source.TRIMTAB_COLLECTOR_V1_JOBS_PROTO_DESCRIPTOR
 Job = _class(_file.message_types_by_name["Job"])
 Run = _class(_file.message_types_by_name["Run"])
+Allocation = _class(_file.message_types_by_name["Allocation"])
 KubernetesOwner = _class(_file.message_types_by_name["KubernetesOwner"])
 Progress = _class(_file.message_types_by_name["Progress"])
 Resources = _class(_file.message_types_by_name["Resources"])

@@ -394,18 +394,22 @@ class Raised(_message.Message):
     def __init__(self, type: _Optional[str] = ..., message: _Optional[str] = ..., where: _Optional[_Iterable[_Union[Place, _Mapping]]] = ...) -> None: ...
 
 class Stop(_message.Message):
-    __slots__ = ("signal", "time_ns", "sender", "preempted", "notice")
+    __slots__ = ("signal", "time_ns", "sender", "preempted", "notice", "timed_out", "cancelled")
     SIGNAL_FIELD_NUMBER: _ClassVar[int]
     TIME_NS_FIELD_NUMBER: _ClassVar[int]
     SENDER_FIELD_NUMBER: _ClassVar[int]
     PREEMPTED_FIELD_NUMBER: _ClassVar[int]
     NOTICE_FIELD_NUMBER: _ClassVar[int]
+    TIMED_OUT_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
     signal: int
     time_ns: int
     sender: str
     preempted: bool
     notice: str
-    def __init__(self, signal: _Optional[int] = ..., time_ns: _Optional[int] = ..., sender: _Optional[str] = ..., preempted: _Optional[bool] = ..., notice: _Optional[str] = ...) -> None: ...
+    timed_out: bool
+    cancelled: bool
+    def __init__(self, signal: _Optional[int] = ..., time_ns: _Optional[int] = ..., sender: _Optional[str] = ..., preempted: _Optional[bool] = ..., notice: _Optional[str] = ..., timed_out: _Optional[bool] = ..., cancelled: _Optional[bool] = ...) -> None: ...
 
 class ErrorOutput(_message.Message):
     __slots__ = ("rank", "text", "host")
@@ -442,7 +446,7 @@ class Job(_message.Message):
     def __init__(self, name: _Optional[str] = ..., id: _Optional[str] = ..., state: _Optional[str] = ..., uid: _Optional[str] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., run: _Optional[_Union[Run, _Mapping]] = ...) -> None: ...
 
 class Run(_message.Message):
-    __slots__ = ("id", "job", "job_uid", "attempt", "state", "started_at", "ended_at", "exit_code", "command", "usage", "progress", "revision", "owner", "labels", "failure")
+    __slots__ = ("id", "job", "job_uid", "attempt", "state", "started_at", "ended_at", "exit_code", "command", "usage", "progress", "revision", "owner", "labels", "failure", "allocation")
     ID_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     JOB_UID_FIELD_NUMBER: _ClassVar[int]
@@ -458,6 +462,7 @@ class Run(_message.Message):
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_FIELD_NUMBER: _ClassVar[int]
     id: str
     job: str
     job_uid: str
@@ -473,7 +478,28 @@ class Run(_message.Message):
     owner: KubernetesOwner
     labels: _containers.RepeatedScalarFieldContainer[str]
     failure: Failure
-    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., exit_code: _Optional[int] = ..., command: _Optional[_Iterable[str]] = ..., usage: _Optional[_Iterable[_Union[RoleUsage, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., revision: _Optional[int] = ..., owner: _Optional[_Union[KubernetesOwner, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ...) -> None: ...
+    allocation: Allocation
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., exit_code: _Optional[int] = ..., command: _Optional[_Iterable[str]] = ..., usage: _Optional[_Iterable[_Union[RoleUsage, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., revision: _Optional[int] = ..., owner: _Optional[_Union[KubernetesOwner, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., allocation: _Optional[_Union[Allocation, _Mapping]] = ...) -> None: ...
+
+class Allocation(_message.Message):
+    __slots__ = ("scheduler", "id", "account", "queue", "nodes", "tasks", "time_limit_seconds", "step")
+    SCHEDULER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNT_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    TASKS_FIELD_NUMBER: _ClassVar[int]
+    TIME_LIMIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    scheduler: str
+    id: str
+    account: str
+    queue: str
+    nodes: int
+    tasks: int
+    time_limit_seconds: float
+    step: str
+    def __init__(self, scheduler: _Optional[str] = ..., id: _Optional[str] = ..., account: _Optional[str] = ..., queue: _Optional[str] = ..., nodes: _Optional[int] = ..., tasks: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ..., step: _Optional[str] = ...) -> None: ...
 
 class KubernetesOwner(_message.Message):
     __slots__ = ("api_version", "kind", "namespace", "name", "uid")
@@ -1052,7 +1078,7 @@ class StillRank(_message.Message):
     def __init__(self, rank: _Optional[int] = ..., world_size: _Optional[int] = ..., peer_wait: _Optional[_Union[PeerWait, str]] = ..., pid: _Optional[int] = ..., state: _Optional[_Union[ThreadState, str]] = ..., stack: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., thread: _Optional[str] = ..., holds_gil: _Optional[bool] = ..., wait_channel: _Optional[str] = ..., wakes_in_seconds: _Optional[float] = ..., other_threads: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., unseen: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("job", "run_id", "member", "command", "restarts", "age_seconds", "labels", "rendezvous", "setup")
+    __slots__ = ("job", "run_id", "member", "command", "restarts", "age_seconds", "labels", "rendezvous", "setup", "allocation")
     class SetupEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -1069,6 +1095,7 @@ class JoinRequest(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     RENDEZVOUS_FIELD_NUMBER: _ClassVar[int]
     SETUP_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_FIELD_NUMBER: _ClassVar[int]
     job: str
     run_id: str
     member: Member
@@ -1078,7 +1105,8 @@ class JoinRequest(_message.Message):
     labels: _containers.RepeatedScalarFieldContainer[str]
     rendezvous: str
     setup: _containers.ScalarMap[str, str]
-    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., member: _Optional[_Union[Member, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., restarts: _Optional[int] = ..., age_seconds: _Optional[float] = ..., labels: _Optional[_Iterable[str]] = ..., rendezvous: _Optional[str] = ..., setup: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    allocation: Allocation
+    def __init__(self, job: _Optional[str] = ..., run_id: _Optional[str] = ..., member: _Optional[_Union[Member, _Mapping]] = ..., command: _Optional[_Iterable[str]] = ..., restarts: _Optional[int] = ..., age_seconds: _Optional[float] = ..., labels: _Optional[_Iterable[str]] = ..., rendezvous: _Optional[str] = ..., setup: _Optional[_Mapping[str, str]] = ..., allocation: _Optional[_Union[Allocation, _Mapping]] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("attempt", "job", "run_id", "report_seconds")

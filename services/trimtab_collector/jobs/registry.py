@@ -72,6 +72,7 @@ class Registry:
                 command=stored["command"] if stored and not member.owner else request.command,
                 labels=stored.get("labels", []) if stored and not member.owner else request.labels,
                 owner=owner or (run_from(stored).owner if stored else None),
+                allocation=request.allocation or (run_from(stored).allocation if stored else None),
             )
             edit = _edit(stored, run, ["job.started"])
             begun_by = {"restarts": request.restarts, "rendezvous": request.rendezvous}

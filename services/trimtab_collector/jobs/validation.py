@@ -61,6 +61,11 @@ def check_join(request: api.JoinRequest) -> api.Member:
     check_capacity(site.capacity, "member.site.capacity")
     check_labels(site.container_runtime_ids, "member.site.container_runtime_ids")
     check_labels([each for each in (site.pod_uid, site.node) if each], "member.site")
+    if granted := request.allocation:
+        names = (granted.scheduler, granted.id, granted.account, granted.queue, granted.step)
+        check_labels(list(filter(None, names)), "allocation")
+        for name in ("nodes", "tasks", "time_limit_seconds"):
+            check_range(getattr(granted, name), f"allocation.{name}")
     member.kind, member.joined_at = "", None
     return member
 
