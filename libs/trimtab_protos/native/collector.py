@@ -137,6 +137,15 @@ FunctionChange = _class(_file.message_types_by_name["FunctionChange"])
 SetupDifference = _class(_file.message_types_by_name["SetupDifference"])
 Gate = _class(_file.message_types_by_name["Gate"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_FLEET_PROTO_DESCRIPTOR
+GetFleetRequest = _class(_file.message_types_by_name["GetFleetRequest"])
+FleetReport = _class(_file.message_types_by_name["FleetReport"])
+FleetRow = _class(_file.message_types_by_name["FleetRow"])
+Mend = _class(_file.message_types_by_name["Mend"])
+SuspectHost = _class(_file.message_types_by_name["SuspectHost"])
+HurtJob = _class(_file.message_types_by_name["HurtJob"])
+IdleJob = _class(_file.message_types_by_name["IdleJob"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_LIVE_PROTO_DESCRIPTOR
 GetUseRequest = _class(_file.message_types_by_name["GetUseRequest"])
 Use = _class(_file.message_types_by_name["Use"])

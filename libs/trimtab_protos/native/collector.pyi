@@ -1509,6 +1509,156 @@ class Gate(_message.Message):
     reason: str
     def __init__(self, threshold: _Optional[float] = ..., passed: _Optional[bool] = ..., reason: _Optional[str] = ...) -> None: ...
 
+class GetFleetRequest(_message.Message):
+    __slots__ = ("since_seconds", "by", "namespace", "limit", "gpu_price", "core_price")
+    SINCE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    GPU_PRICE_FIELD_NUMBER: _ClassVar[int]
+    CORE_PRICE_FIELD_NUMBER: _ClassVar[int]
+    since_seconds: float
+    by: str
+    namespace: str
+    limit: int
+    gpu_price: str
+    core_price: str
+    def __init__(self, since_seconds: _Optional[float] = ..., by: _Optional[str] = ..., namespace: _Optional[str] = ..., limit: _Optional[int] = ..., gpu_price: _Optional[str] = ..., core_price: _Optional[str] = ...) -> None: ...
+
+class FleetReport(_message.Message):
+    __slots__ = ("since", "until", "by", "rows", "total", "suspect_hosts", "mends", "currency", "notes")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    BY_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    SUSPECT_HOSTS_FIELD_NUMBER: _ClassVar[int]
+    MENDS_FIELD_NUMBER: _ClassVar[int]
+    CURRENCY_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    since: _timestamp_pb2.Timestamp
+    until: _timestamp_pb2.Timestamp
+    by: str
+    rows: _containers.RepeatedCompositeFieldContainer[FleetRow]
+    total: FleetRow
+    suspect_hosts: _containers.RepeatedCompositeFieldContainer[SuspectHost]
+    mends: _containers.RepeatedCompositeFieldContainer[Mend]
+    currency: str
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, since: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., rows: _Optional[_Iterable[_Union[FleetRow, _Mapping]]] = ..., total: _Optional[_Union[FleetRow, _Mapping]] = ..., suspect_hosts: _Optional[_Iterable[_Union[SuspectHost, _Mapping]]] = ..., mends: _Optional[_Iterable[_Union[Mend, _Mapping]]] = ..., currency: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FleetRow(_message.Message):
+    __slots__ = ("name", "hours", "wasted_hours", "idle_hours", "slow_hours", "hung_hours", "failed_hours", "too_large_hours", "unmeasured_hours", "gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "core_hours", "used_core_hours", "wasted_core_hours", "cost", "wasted_cost")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    HOURS_FIELD_NUMBER: _ClassVar[int]
+    WASTED_HOURS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    SLOW_HOURS_FIELD_NUMBER: _ClassVar[int]
+    HUNG_HOURS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_HOURS_FIELD_NUMBER: _ClassVar[int]
+    TOO_LARGE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    UNMEASURED_HOURS_FIELD_NUMBER: _ClassVar[int]
+    GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    USED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    WASTED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    CORE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    USED_CORE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    WASTED_CORE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
+    WASTED_COST_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    hours: float
+    wasted_hours: float
+    idle_hours: float
+    slow_hours: float
+    hung_hours: float
+    failed_hours: float
+    too_large_hours: float
+    unmeasured_hours: float
+    gpu_hours: float
+    used_gpu_hours: float
+    wasted_gpu_hours: float
+    core_hours: float
+    used_core_hours: float
+    wasted_core_hours: float
+    cost: float
+    wasted_cost: float
+    def __init__(self, name: _Optional[str] = ..., hours: _Optional[float] = ..., wasted_hours: _Optional[float] = ..., idle_hours: _Optional[float] = ..., slow_hours: _Optional[float] = ..., hung_hours: _Optional[float] = ..., failed_hours: _Optional[float] = ..., too_large_hours: _Optional[float] = ..., unmeasured_hours: _Optional[float] = ..., gpu_hours: _Optional[float] = ..., used_gpu_hours: _Optional[float] = ..., wasted_gpu_hours: _Optional[float] = ..., core_hours: _Optional[float] = ..., used_core_hours: _Optional[float] = ..., wasted_core_hours: _Optional[float] = ..., cost: _Optional[float] = ..., wasted_cost: _Optional[float] = ...) -> None: ...
+
+class Mend(_message.Message):
+    __slots__ = ("job", "cause", "wasted_gpu_hours", "wasted_core_hours", "wasted_cost", "runs", "summary", "advice", "run_id")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    WASTED_GPU_HOURS_FIELD_NUMBER: _ClassVar[int]
+    WASTED_CORE_HOURS_FIELD_NUMBER: _ClassVar[int]
+    WASTED_COST_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    cause: str
+    wasted_gpu_hours: float
+    wasted_core_hours: float
+    wasted_cost: float
+    runs: int
+    summary: str
+    advice: str
+    run_id: str
+    def __init__(self, job: _Optional[str] = ..., cause: _Optional[str] = ..., wasted_gpu_hours: _Optional[float] = ..., wasted_core_hours: _Optional[float] = ..., wasted_cost: _Optional[float] = ..., runs: _Optional[int] = ..., summary: _Optional[str] = ..., advice: _Optional[str] = ..., run_id: _Optional[str] = ...) -> None: ...
+
+class SuspectHost(_message.Message):
+    __slots__ = ("id", "host", "since", "summary", "jobs")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    SUMMARY_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    host: str
+    since: _timestamp_pb2.Timestamp
+    summary: str
+    jobs: _containers.RepeatedCompositeFieldContainer[HurtJob]
+    def __init__(self, id: _Optional[str] = ..., host: _Optional[str] = ..., since: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., summary: _Optional[str] = ..., jobs: _Optional[_Iterable[_Union[HurtJob, _Mapping]]] = ...) -> None: ...
+
+class HurtJob(_message.Message):
+    __slots__ = ("job", "runs", "slow", "died", "runs_elsewhere", "troubled_elsewhere")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    SLOW_FIELD_NUMBER: _ClassVar[int]
+    DIED_FIELD_NUMBER: _ClassVar[int]
+    RUNS_ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
+    TROUBLED_ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    runs: int
+    slow: int
+    died: int
+    runs_elsewhere: int
+    troubled_elsewhere: int
+    def __init__(self, job: _Optional[str] = ..., runs: _Optional[int] = ..., slow: _Optional[int] = ..., died: _Optional[int] = ..., runs_elsewhere: _Optional[int] = ..., troubled_elsewhere: _Optional[int] = ...) -> None: ...
+
+class IdleJob(_message.Message):
+    __slots__ = ("id", "job", "job_uid", "run_id", "attempt", "hosts", "gpus", "cpu_cores", "idle_since")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    JOB_UID_FIELD_NUMBER: _ClassVar[int]
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    CPU_CORES_FIELD_NUMBER: _ClassVar[int]
+    IDLE_SINCE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    job: str
+    job_uid: str
+    run_id: str
+    attempt: int
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    gpus: float
+    cpu_cores: float
+    idle_since: _timestamp_pb2.Timestamp
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., run_id: _Optional[str] = ..., attempt: _Optional[int] = ..., hosts: _Optional[_Iterable[str]] = ..., gpus: _Optional[float] = ..., cpu_cores: _Optional[float] = ..., idle_since: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
 class GetUseRequest(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...

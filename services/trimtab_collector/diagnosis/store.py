@@ -103,6 +103,12 @@ class DiagnosisStore:
         query |= {name: value for name, value in (("job", job), ("run_id", run_id)) if value}
         return await self._find(query, _NEWEST_FIRST if job else [("noticed_at", -1)], limit)
 
+    async def of_runs(self, run_ids: list[str]) -> list[Document]:
+        """The diagnoses, last step and latest saves of every attempt of these runs, unparsed."""
+        wanted = ("run_id", "attempt", "is_closed", "past", "inquiries", "pace.last_step")
+        fields = dict.fromkeys((*wanted, "checkpoints.latest.step"), 1)
+        return await self._states.find({"run_id": {"$in": run_ids}}, fields=fields)
+
     async def save_splits(self, diagnosis: Diagnosis, splits: Sequence[TimeSplit]) -> None:
         packed = native.Diagnosis(splits=[_parts(split) for split in splits]).SerializeToString()
         fields = {"job": diagnosis.job, "changed_at": datetime.now(UTC), "packed": packed}

@@ -16,6 +16,8 @@ from trimtab_runtime.store.listing import LISTING_INDEX, search
 
 # The tag under which runs that failed, ran out of memory or were lost are listed.
 TROUBLED = "troubled"
+# Matches the runs that have ended, which have an index by the time of their last change.
+ENDED = {"ended_at": {"$type": "date"}}
 
 # A deleted job's document stays this long, to carry its event.
 _TOMBSTONE = timedelta(days=7)
@@ -37,6 +39,7 @@ class Catalog:
             indexes=[
                 Index([("job", 1), ("started_at", -1)]),
                 Index([("state", 1)], where={"state": RunState.RUNNING}),
+                Index([("changed_at", 1)], where=ENDED),
                 LISTING_INDEX,
             ],
             migrations=[scrub_run],

@@ -164,6 +164,10 @@ class Members:
         if members:
             yield run_id, members
 
+    async def of_runs(self, run_ids: list[str]) -> list[Document]:
+        """The documents of every member of these runs, in every attempt, unparsed."""
+        return await self._members.find({"run_id": {"$in": run_ids}})
+
     async def sequences(self, run_id: str, attempt: int) -> dict[str, int]:
         """The number of each member's latest stored report; -1 before its first."""
         query = {"run_id": run_id, "attempt": attempt}

@@ -33,6 +33,8 @@ class Registry:
         self._jobs, self._runs = catalog.jobs, catalog.runs
         self._listening_since = datetime.now(UTC)
         self._settling: WeakValueDictionary[str, GroupCommit[None, None]] = WeakValueDictionary()
+        # Each is given the name of a job that is about to be deleted, while all of it can be read.
+        self.before_delete: list[Callable[[str], Awaitable[None]]] = []
         # Each removes what is kept elsewhere of the job whose name it is given.
         self.on_delete: list[Callable[[str], Awaitable[None]]] = []
         # Says what ended a run that has not succeeded, given its members.
@@ -153,6 +155,8 @@ class Registry:
     async def delete_job(self, name: str) -> None:
         """The job's own document goes last, so that a delete that was cut short can be repeated."""
         job = await self.catalog.find_job(name)
+        for prepare in self.before_delete:
+            await prepare(name)
         await self.members.delete(name)
         await self.series.delete(name)
         for delete in self.on_delete:
