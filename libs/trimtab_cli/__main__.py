@@ -36,6 +36,7 @@ COMMANDS = {
     "load": ("load",),
     "parse": ("parse",),
     "report": ("report",),
+    "notify": ("notify",),
     "events": ("events",),
     "delete": ("delete",),
 }

@@ -31,11 +31,17 @@ from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
 from trimtab_collector.kubernetes.reconciler import Reconciler
+from trimtab_collector.notifications.api import NotificationsApi
+from trimtab_collector.notifications.incidents import Incidents
+from trimtab_collector.notifications.queue import Queue
+from trimtab_collector.notifications.sender import Sender
+from trimtab_collector.notifications.urls import UrlCipher
 from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.usage.api import LiveApi
 from trimtab_collector.usage.trials import Trials
 from trimtab_collector.views.api import JobViewsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
+from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import COLLECTOR
 from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
@@ -99,6 +105,8 @@ def assemble(service: _Collector) -> None:
     reports = ReportsApi(registry, members, series, rollups, detector, settings.lost_after_seconds)
     service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
 
+    _add_notifications(service, registry, failures)
+
     results = BenchmarkResults(store, timedelta(days=settings.event_retention_days))
     service.consume("benchmark", results.event_handlers)
     service.every(1, "benchmark results", results.refresh)
@@ -108,6 +116,18 @@ def assemble(service: _Collector) -> None:
     _add_cluster(service, reports, trials, nodes)
     # After the cluster's hook, which may send a member to another run.
     reports.before_join.append(setups.record)
+
+
+def _add_notifications(service: _Collector, registry: Registry, failures: Failures) -> None:
+    settings = service.settings
+    queue = Queue(service.store, timedelta(days=settings.event_retention_days))
+    registry.on_delete.append(queue.delete_job)
+    incidents = Incidents(queue, registry.catalog, failures)
+    service.consume("job", incidents.job_handlers)
+    service.consume("host", {"host.suspect": incidents.on_suspect_host})
+    sender = Sender(queue, UrlCipher(settings.secrets_dir, Home.find().private))
+    service.as_leader("notifications", sender.run)
+    service.rpc.add(NotificationsApi(queue, sender))
 
 
 def _add_usage(service: _Collector, registry: Registry) -> tuple[Trials, Nodes]:

@@ -17,6 +17,7 @@ def make_secrets(home: Home, nats_host_for_outsiders: str) -> None:
     """Fill `home.secrets`. Tokens and passwords are kept, and what derives from them is renewed."""
     credentials.private_folder(home.secrets)
     credentials.ensure_tokens(home)
+    credentials.ensure_secret(home.secrets / credentials.NOTIFICATION_KEY)
     _, nats_url = configure_nats(
         home,
         f"nats:{_NATS_PORT}",

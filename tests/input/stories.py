@@ -5,11 +5,13 @@ nothing are marked by a leading `?`.
 """
 
 import base64
+import functools
 import gzip
 import json
 import time
 
 from tests.manifests.cpe import manifests
+from tests.support.receiver import Receiver
 
 SECOND = 10**9
 # Stands for the name that the first trial turns out to have.
@@ -133,6 +135,24 @@ def job(name):
 
 def deleted_job(name):
     return [job(name)[0], ("Jobs/DeleteJob", {"name": f"odd/{name}"})]
+
+
+@functools.cache
+def _receiver():
+    return Receiver()
+
+
+def destination(name):
+    named = {"name": f"told/{name}"}
+    return [
+        ("Notifications/AddDestination", named | {"url": _receiver().url, "kinds": ["hang"]}),
+        ("?Notifications/ListDestinations", {}),
+        ("?Notifications/TestDestination", named),
+    ]
+
+
+def removed_destination(name):
+    return [destination(name)[0], ("Notifications/RemoveDestination", {"name": f"told/{name}"})]
 
 
 def dlrover_job(name):

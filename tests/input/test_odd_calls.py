@@ -16,6 +16,8 @@ from tests.support.waiting import wait_for
 STORIES = {
     stories.job: 4,
     stories.deleted_job: 1,
+    stories.destination: 2,
+    stories.removed_destination: 1,
     stories.dlrover_job: 4,
     stories.attribution: 4,
     stories.experiment: 5,

@@ -23,6 +23,7 @@ from tests.support import ROOT
 from tests.support.attribution import DISCOVERY, STATE, fetch
 from tests.support.backlog import worked_off
 from tests.support.console import Visitor
+from tests.support.receiver import Receiver
 from tests.support.reports import linked, ranks_of
 from tests.support.stack import Stack
 from tests.support.waiting import eventually
@@ -79,6 +80,12 @@ class Tour(ExitStack):
         await asyncio.to_thread(Visitor.admin(self.stack).page, path, **query)
 
     async def everywhere(self):
+        destination = f"tour-{self.key}/hook"
+        receiver = self.enter_context(Receiver())
+        await self.client.add_destination(destination, receiver.url)
+        await self.client.test_destination(destination)
+        await self.client.destinations()
+        await self.client.remove_destination(destination)
         await asyncio.gather(self.jobs(), self.plans(), self.searches(), self.benchmarks())
         await self.attribution()
         sign_ins = self.stub(switch.PassesStub, SWITCH)

@@ -7,6 +7,7 @@ from trimtab._client.capture import AsyncCaptures
 from trimtab._client.diffs import AsyncDiffs
 from trimtab._client.events import AsyncEvents
 from trimtab._client.jobs import AsyncJobs
+from trimtab._client.notifications import AsyncNotifications
 from trimtab._client.switches import AsyncSwitches
 from trimtab._client.traces import AsyncTraces
 
@@ -20,6 +21,7 @@ class AsyncClient(
     AsyncAdvice,
     AsyncBenchmarks,
     AsyncEvents,
+    AsyncNotifications,
 ):
     """Does what the CLI does, on the caller's event loop.
 
@@ -79,5 +81,9 @@ class Client(BlockingBase):
     benchmark_operators = blocking(AsyncClient.benchmark_operators)
     benchmark_operator = blocking(AsyncClient.benchmark_operator)
     delete_benchmark_operator = blocking(AsyncClient.delete_benchmark_operator)
+    add_destination = blocking(AsyncClient.add_destination)
+    destinations = blocking(AsyncClient.destinations)
+    test_destination = blocking(AsyncClient.test_destination)
+    remove_destination = blocking(AsyncClient.remove_destination)
     events = blocking_iterator(AsyncClient.events)
     dead_letters = blocking(AsyncClient.dead_letters)

@@ -8,6 +8,8 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.home import Home
 
 ROLES = ("admin", "trainer", "reader")
+# The file of the key that encrypts the URLs of notifications.
+NOTIFICATION_KEY = "notification-key"
 
 
 def prepare_home(home: Home) -> None:

@@ -152,6 +152,14 @@ Use = _class(_file.message_types_by_name["Use"])
 JobUse = _class(_file.message_types_by_name["JobUse"])
 NodeUse = _class(_file.message_types_by_name["NodeUse"])
 
+_file = _source.TRIMTAB_COLLECTOR_V1_NOTIFICATIONS_PROTO_DESCRIPTOR
+Destination = _class(_file.message_types_by_name["Destination"])
+AddDestinationRequest = _class(_file.message_types_by_name["AddDestinationRequest"])
+ListDestinationsRequest = _class(_file.message_types_by_name["ListDestinationsRequest"])
+ListDestinationsReply = _class(_file.message_types_by_name["ListDestinationsReply"])
+DestinationRequest = _class(_file.message_types_by_name["DestinationRequest"])
+TestDestinationReply = _class(_file.message_types_by_name["TestDestinationReply"])
+
 _file = _source.TRIMTAB_COLLECTOR_V1_VIEWS_PROTO_DESCRIPTOR
 SearchJobsRequest = _class(_file.message_types_by_name["SearchJobsRequest"])
 RunRows = _class(_file.message_types_by_name["RunRows"])

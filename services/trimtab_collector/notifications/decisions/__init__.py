@@ -1,0 +1,1 @@
+"""What counts as one incident, and how it is put into words."""

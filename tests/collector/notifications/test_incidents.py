@@ -1,0 +1,49 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from trimtab_collector.notifications.decisions import incident
+from trimtab_collector.notifications.decisions.message import as_text, message_of
+from trimtab_protos.trimtab.collector import v1 as api
+
+NOW = datetime.now(UTC)
+
+
+def ended(run_id, finding_id="a", state="failed", slurm_id="", job="team/train", **finding):
+    run = api.Run(run_id, job, "uid", 1, state, allocation=api.Allocation("slurm", slurm_id))
+    found = [api.Finding("crash", id=finding_id, **finding)]
+    return incident.of_ending(run, api.Diagnosis("", job, "uid", run_id, 1, findings=found), NOW)
+
+
+def test_an_arrays_tasks_that_fail_alike_are_one_incident():
+    assert ended("r1", slurm_id="7_1").id == ended("r2", slurm_id="7_2").id
+    assert ended("r1", slurm_id="7_1").id != ended("r2", "another", slurm_id="7_2").id
+    assert ended("r1", slurm_id="7_1").id != ended("r2", slurm_id="8_1").id
+    assert ended("r1", slurm_id="7").id != ended("r2", slurm_id="7").id
+
+
+def test_a_failure_is_told_though_the_run_was_once_taken_for_lost():
+    assert ended("r", state="lost").id != ended("r").id == ended("r", state="oom_killed").id
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_told"), [("timed_out", True), ("cancelled", False), ("interrupted", False)]
+)
+def test_an_end_on_purpose_is_not_told(cause, is_told):
+    assert incident.is_worth_telling(api.Run(failure=api.Failure(cause))) == is_told
+
+
+@pytest.mark.parametrize(
+    "markup",
+    ["@everyone", "@**all**", "<!channel>", "<@U1>", "<users/all>", "<at>a</at>", "](b)", "\n# a"],
+)
+def test_users_text_is_no_markup(markup):
+    assert markup not in as_text(f"a{markup}", 100)
+
+
+def test_the_longest_message_fits_a_chat_with_its_link():
+    hosts = [f"{number}{'h' * 200}" for number in range(500)]
+    long = ended("r", job=f"team/{'j' * 253}", summary="s" * 9000, advice="a" * 9000, hosts=hosts)
+    message = message_of(long, "https://trimtab.example.com")
+    assert len(message.text) < 2000
+    assert message.link in message.body
