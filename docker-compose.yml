@@ -30,6 +30,8 @@ x-settings: &settings
   <<: *addresses
   TRIMTAB_MONGO_URL_FILE: /run/secrets/trimtab/mongo-url
   TRIMTAB_NATS_URL_FILE: /run/secrets/trimtab/nats-url
+  TRIMTAB_MAX_BULK_SIZE: ${TRIMTAB_MAX_BULK_SIZE:-}
+  TRIMTAB_MAX_EVENTS_SIZE: ${TRIMTAB_MAX_EVENTS_SIZE:-}
   # Upstream's clients can send no token. The ports are published on loopback only.
   TRIMTAB_OPEN_COMPATIBLE_APIS: "true"
 
@@ -68,6 +70,8 @@ services:
     build: .
     pull_policy: never
     command: [trimtab-setup, volumes, /volumes]
+    environment:
+      TRIMTAB_EVENT_CONSUMERS: ${TRIMTAB_EVENT_CONSUMERS:-}
     network_mode: none
     volumes:
       - secrets:/volumes/secrets

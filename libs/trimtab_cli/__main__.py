@@ -19,6 +19,7 @@ COMMANDS = {
     "services": ("up", "down", "status", "console"),
     "connect": ("connect",),
     "backup": ("backup", "restore"),
+    "disk": ("disk",),
     "run": ("run",),
     "jobs": ("jobs",),
     "top": ("top",),

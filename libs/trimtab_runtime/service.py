@@ -21,12 +21,13 @@ from typing import Generic
 from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_core.rpc.discovery import COLLECTOR, ServiceInfo
 from trimtab_core.rpc.link import Link
-from trimtab_runtime.delivery.bus import Bus
+from trimtab_runtime.delivery.bus import OUR_CONSUMERS, Bus
 from trimtab_runtime.delivery.consumer import Consumer, EventHandler
 from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.delivery.erasure import DELETIONS, TOPICS
 from trimtab_runtime.delivery.operations import Operations
 from trimtab_runtime.delivery.outbox import Relay
+from trimtab_runtime.disk import Disk
 from trimtab_runtime.events import Event, subject_filter
 from trimtab_runtime.kubernetes import Kubernetes
 from trimtab_runtime.process import run_process
@@ -68,6 +69,7 @@ class Service(Generic[Settings]):
             retention,
             settings.nats_tls,
             replicas=settings.event_replicas,
+            max_bytes=settings.max_events_size,
         )
         self.rpc = RpcServer(settings, self.tokens)
         self.http = HttpServer(settings, self.tokens, self._checks)
@@ -78,16 +80,19 @@ class Service(Generic[Settings]):
         self._leaderships: dict[str, Leadership] = {}
         self._dead_letters = DeadLetters(self.store)
         self._relay = Relay(self.store, self.bus, self._dead_letters, retention)
+        disk = Disk(settings, self.store, self.bus, self._relay)
         self._handlers: dict[str, dict[str, EventHandler]] = {}
         self._background: list[tuple[str, Work]] = []
         self._stop_hooks: list[Work] = []
         self._links: list[Link] = []
         self._serving = False
         self._next_idle_ping = 0.0
-        self.rpc.add(Operations(self.bus, self._dead_letters))
+        self.rpc.add(Operations(self.bus, self._dead_letters, disk.uses))
         self.background("bus connection", self.bus.connect)
         self.background("outbox", self._relay.collect_forever)
         self.background("event relay", self._relay.publish_forever)
+        self.as_leader("disk", disk.trim_bulk_forever, disk.trim_events_forever)
+        self.http.add_metrics(disk.gauges)
         self._consume("deleted", DELETIONS, dict.fromkeys(TOPICS, self._relay.erase))
         self.every(_HEALTH_CHECK_SECONDS, "health", self._check_health)
         if self.kubernetes and not settings.allows_open_apis:
@@ -132,7 +137,7 @@ class Service(Generic[Settings]):
             known[kind] = partial(_in_turn, known[kind], handler) if kind in known else handler
 
     def _consume(self, name: str, subjects: str, handlers: Mapping[str, EventHandler]) -> None:
-        durable = f"trimtab-{self.info.short_name}-{name}"
+        durable = f"{OUR_CONSUMERS}{self.info.short_name}-{name}"
         consumer = Consumer(self.bus, self._dead_letters, durable, subjects, handlers)
         self.background(f"consumer of {name} events", consumer.run)
 

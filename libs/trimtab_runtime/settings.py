@@ -16,6 +16,7 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.files import read_secret
 from trimtab_core.home import Home
 from trimtab_core.tls import Listening, Tls
+from trimtab_core.units import parse_bytes
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -105,6 +106,22 @@ class ServiceSettings(ProcessSettings):
     event_retention_days: float = Field(
         7, ge=0.01, le=3650, description="How long published events are kept."
     )
+    max_events_size: int = Field(
+        2 * 2**30, description="The bound on the stream of events, in bytes or like 2Gi."
+    )
+    max_bulk_size: int = Field(
+        10 * 2**30,
+        description="The bound on steps, spans, samples, captures, profiles and logs together, in "
+        "bytes or like 10Gi.",
+    )
+
+    @field_validator("max_events_size", "max_bulk_size", mode="before")
+    @classmethod
+    def _parse_size(cls, size: object) -> int:
+        try:
+            return parse_bytes(str(size), "")
+        except InvalidInputError as error:
+            raise ValueError(str(error).removeprefix(": ")) from None
 
     @field_validator("mongo_url", "nats_url", mode="before")
     @classmethod

@@ -42,6 +42,7 @@ from trimtab_protos import (
 )
 from trimtab_protos.api import storage
 from trimtab_protos.trimtab.collector import v1 as collector
+from trimtab_protos.trimtab.operations.v1 import OperationsStub
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
 from trimtab_protos.trimtab.switch import v1 as switch
 
@@ -92,6 +93,7 @@ class Tour(ExitStack):
         await sign_ins.spend_pass(switch.Pass(self.key))
         await sign_ins.get_pass(switch.Pass(self.key))
         await self.client.dead_letters()
+        await self.stub(OperationsStub).get_disk_use()
         await drain(self.client.events(since_seconds=60, follow=False, subject=self.job))
         for path in ("/", "/jobs", "/nodes", "/experiments", "/benchmarks"):
             await self.show(path)

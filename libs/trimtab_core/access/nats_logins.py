@@ -1,27 +1,30 @@
 """The logins of a NATS server that Trimtab starts, and what each may do."""
 
 import json
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from trimtab_core.access.credentials import ensure_secret, write_private
+from trimtab_core.errors import InvalidInputError
 from trimtab_core.home import Home
-from trimtab_core.rpc.discovery import SERVICES
 
 _OURS = "trimtab"
 _STREAM = "TRIMTAB"
 _CONSUMER_API = "$JS.API.CONSUMER"
 _CONSUMER_VERBS = ("CREATE", "DURABLE.CREATE", "INFO", "DELETE", "MSG.NEXT")
-_TOPICS = (
-    *("job", "switch", "plan", "metrics", "trial", "experiment", "benchmark"),
-    *("build", "attribution"),
-)
-# The durable consumers of the services, which no outside reader may take from or change.
-_OUR_CONSUMERS = [f"trimtab-{each.short_name}-{topic}" for each in SERVICES for topic in _TOPICS]
+_CONSUMERS_VARIABLE = "TRIMTAB_EVENT_CONSUMERS"
 
-# The permissions of other programs, by the name that they log in with.
-OUTSIDERS = {
-    "events": {
+
+def _reader(*consumers: str) -> dict[str, object]:
+    """May read every event, and use the durable consumers of these names and no other.
+
+    It may make no consumer without a name in the subject, since such a request can name any
+    consumer in its body.
+    """
+    about_a_consumer = [f"{_CONSUMER_API}.{verb}" for verb in _CONSUMER_VERBS]
+    return {
         "subscribe": {"allow": ["trimtab.>", "_INBOX.>"]},
         "publish": {
             "allow": [
@@ -29,19 +32,21 @@ OUTSIDERS = {
                 "$JS.API.STREAM.NAMES",
                 f"$JS.API.STREAM.INFO.{_STREAM}",
                 f"$JS.API.STREAM.MSG.GET.{_STREAM}",
-                f"{_CONSUMER_API}.CREATE.{_STREAM}",
-                *(f"{_CONSUMER_API}.{verb}.{_STREAM}.>" for verb in _CONSUMER_VERBS),
-                f"$JS.ACK.{_STREAM}.>",
-                f"$JS.FC.{_STREAM}.>",
-            ],
-            "deny": [
-                f"{prefix}.{_STREAM}.{name}{rest}"
-                for name in _OUR_CONSUMERS
-                for prefix in (f"{_CONSUMER_API}.*", f"{_CONSUMER_API}.*.*", "$JS.ACK")
-                for rest in ("", ".>")
-            ],
+                *(
+                    f"{prefix}.{_STREAM}.{name}{rest}"
+                    for name in consumers
+                    for prefix in (*about_a_consumer, "$JS.ACK", "$JS.FC")
+                    for rest in ("", ".>")
+                ),
+            ]
         },
-    },
+    }
+
+
+# The permissions of other programs, by the name that they log in with.
+OUTSIDERS: dict[str, Mapping[str, object]] = {
+    # `example` is the consumer of examples/consume_events.py.
+    "events": _reader("events", "example"),
     "builds": {
         "publish": {"allow": ["trimtab.build.completed.*.*"]},
         # Not _INBOX, where the readers' events arrive.
@@ -65,11 +70,12 @@ def configure_nats(
 
     `outside_address` is for outsiders who cannot dial `address`. `options` are the server's.
     """
+    outsiders = OUTSIDERS | {f"events-{name}": _reader(name) for name in _named_consumers()}
     passwords = {
-        user: ensure_secret(home.secrets / f"nats-{user}-password") for user in (_OURS, *OUTSIDERS)
+        user: ensure_secret(home.secrets / f"nats-{user}-password") for user in (_OURS, *outsiders)
     }
     users: list[dict[str, object]] = [{"user": _OURS, "password": passwords[_OURS]}]
-    for user, permissions in OUTSIDERS.items():
+    for user, permissions in outsiders.items():
         users.append({"user": user, "password": passwords[user], "permissions": permissions})
         url = f"nats://{user}:{passwords[user]}@{outside_address or address}"
         write_private(url_file(home, user), f"{url}\n")
@@ -77,3 +83,15 @@ def configure_nats(
     settings = {"listen": address, **(options or {}), "authorization": {"users": users}}
     write_private(config, json.dumps(settings, indent=1))
     return config, f"nats://{_OURS}:{passwords[_OURS]}@{address}"
+
+
+def _named_consumers() -> list[str]:
+    """The durable consumers that the operator has asked for, each of which gets its own login."""
+    names = os.environ.get(_CONSUMERS_VARIABLE, "").replace(",", " ").split()
+    for name in names:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) or name.startswith(f"{_OURS}-"):
+            raise InvalidInputError(
+                f"{_CONSUMERS_VARIABLE}: {name[:80]!r} cannot name a consumer; use up to 64 "
+                f"letters, digits, - and _, and do not begin with {_OURS}-"
+            )
+    return names

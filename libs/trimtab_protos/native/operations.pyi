@@ -37,6 +37,37 @@ class ListDeadLettersReply(_message.Message):
     dead_letters: _containers.RepeatedCompositeFieldContainer[DeadLetter]
     def __init__(self, dead_letters: _Optional[_Iterable[_Union[DeadLetter, _Mapping]]] = ...) -> None: ...
 
+class GetDiskUseRequest(_message.Message):
+    __slots__ = ("by_namespace",)
+    BY_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    by_namespace: bool
+    def __init__(self, by_namespace: _Optional[bool] = ...) -> None: ...
+
+class DiskUse(_message.Message):
+    __slots__ = ("uses",)
+    USES_FIELD_NUMBER: _ClassVar[int]
+    uses: _containers.RepeatedCompositeFieldContainer[BoundedUse]
+    def __init__(self, uses: _Optional[_Iterable[_Union[BoundedUse, _Mapping]]] = ...) -> None: ...
+
+class BoundedUse(_message.Message):
+    __slots__ = ("name", "used_bytes", "max_bytes", "bytes_by_namespace")
+    class BytesByNamespaceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    USED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_BY_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    used_bytes: int
+    max_bytes: int
+    bytes_by_namespace: _containers.ScalarMap[str, int]
+    def __init__(self, name: _Optional[str] = ..., used_bytes: _Optional[int] = ..., max_bytes: _Optional[int] = ..., bytes_by_namespace: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
 class DeadLetter(_message.Message):
     __slots__ = ("service", "subject", "payload", "reason", "set_aside_at")
     SERVICE_FIELD_NUMBER: _ClassVar[int]

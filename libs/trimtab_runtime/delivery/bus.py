@@ -18,6 +18,7 @@ from nats.js.errors import APIError, BadRequestError, NotFoundError
 
 from trimtab_core.errors import InvalidInputError, LimitExceededError, UnavailableError
 from trimtab_core.tls import Tls, client_context
+from trimtab_core.units import format_bytes
 from trimtab_runtime.events import SUBJECT_ROOT, Event
 from trimtab_runtime.tasks import is_being_cancelled
 
@@ -33,11 +34,16 @@ _MAX_NOTICES = 1000
 _HEADER_ALLOWANCE_BYTES = 1024
 # An older server that is sent repeated ids during a failover can skip or misplace messages.
 _FIRST_VERSION_FOR_CLUSTERS = (2, 10)
+_SHRINKING_STEPS = 20
 _ID_HEADER = "Nats-Msg-Id"
 # JetStream's codes for a name or subjects in use: another service has just made the stream.
 _ALREADY_MADE = (10058, 10065)
 # JetStream's codes for a message that cannot be found or deleted.
 _ALREADY_REMOVED = (10043, 10057)
+# JetStream's code for a bound that is more than the server or the account can set aside.
+_NO_ROOM = 10047
+# The names of the services' durable consumers begin with this.
+OUR_CONSUMERS = "trimtab-"
 
 
 @dataclass(frozen=True)
@@ -79,12 +85,18 @@ class Bus:
         tls: Tls | None = None,
         *,
         replicas: int = 1,
+        max_bytes: int = 0,
     ) -> None:
         self._servers = url.split(",")
         self._tls = client_context(tls, prefix="TRIMTAB_NATS") if tls else None
         self._name = name
         self._retention = retention
         self._replicas = replicas
+        # With 0, the stream keeps whatever bound it has.
+        self._max_bytes = max_bytes
+        self._bounded_stream = ""
+        # As of the latest `ensure_stream`.
+        self.stream_bytes: int | None = None
         self._client = Client()
         self._jetstream = self._client.jetstream(timeout=2)
         self._last_error = ""
@@ -159,7 +171,45 @@ class Bus:
             )
             if raised != config:
                 await jetstream.update_stream(raised)
-        return config.description or STREAM
+            mark, self.stream_bytes = config.description or STREAM, found.state.bytes
+            # Once for each process, so the last to start decides. A stream that is larger is
+            # trimmed first, since NATS would drop its oldest messages, handled or not.
+            if mark != self._bounded_stream and found.state.bytes < self._max_bytes:
+                await self._bound(jetstream, raised)
+                self._bounded_stream = mark
+        return mark
+
+    async def handled_up_to(self) -> tuple[int, str]:
+        """The sequence up to which the services need no message, and who needs the next one."""
+        with self._jetstream_call() as jetstream:
+            limits = [((await jetstream.stream_info(STREAM)).state.last_seq, "")]
+            for each in await _consumers(jetstream):
+                if each.name.startswith(OUR_CONSUMERS):
+                    # The floor stays behind while nothing matches the consumer's filter.
+                    after = each.ack_floor.stream_seq if each.ack_floor else 0
+                    subjects = each.config.filter_subject
+                    with suppress(NotFoundError):
+                        needed = await jetstream.get_msg(STREAM, after + 1, subjects, next=True)
+                        limits.append(((needed.seq or 1) - 1, each.name))
+        return min(limits)
+
+    async def drop(self, subjects: str, up_to: int) -> None:
+        """Remove the messages that match, up to and including a sequence."""
+        with self._jetstream_call() as jetstream:
+            await jetstream.purge_stream(STREAM, seq=up_to + 1, subject=subjects)
+
+    async def shrink_to(self, size: float) -> None:
+        """Remove the oldest messages, but stop at the first that a service still needs."""
+        handled, waiting = await self.handled_up_to()
+        with self._jetstream_call() as jetstream:
+            while (state := (await jetstream.stream_info(STREAM)).state).bytes > size:
+                if handled < state.first_seq:
+                    raise UnavailableError(
+                        f"the stream is nearly full of events that {waiting or 'the services'} "
+                        "must still handle; start that service, or raise TRIMTAB_MAX_EVENTS_SIZE"
+                    )
+                oldest = state.first_seq + state.messages // _SHRINKING_STEPS
+                await jetstream.purge_stream(STREAM, seq=min(handled, oldest) + 1)
 
     async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> Receipt:
         if len(payload) + _HEADER_ALLOWANCE_BYTES > self._client.max_payload:
@@ -182,9 +232,7 @@ class Bus:
         published and deleted for each.
         """
         with self._jetstream_call() as jetstream:
-            consumers: list[api.ConsumerInfo] = []
-            while page := await jetstream.consumers_info(STREAM, len(consumers)):
-                consumers += page
+            consumers = await _consumers(jetstream)
             furthest = max((c.delivered.stream_seq for c in consumers if c.delivered), default=0)
             end = (await jetstream.stream_info(STREAM)).state.last_seq
             while end < furthest:
@@ -266,6 +314,21 @@ class Bus:
         with _calling():
             yield self._jetstream
 
+    async def _bound(self, jetstream: JetStreamContext, config: api.StreamConfig) -> None:
+        """A full stream refuses new messages, which then wait in MongoDB, and drops no old one."""
+        bounded = config.evolve(max_bytes=self._max_bytes, discard=api.DiscardPolicy.NEW)
+        try:
+            if bounded != config:
+                await jetstream.update_stream(bounded)
+        except APIError as error:
+            if error.err_code != _NO_ROOM:
+                raise
+            log.warning(
+                "NATS has no room for a stream of TRIMTAB_MAX_EVENTS_SIZE, %s, and so could fill "
+                "up before events are trimmed; lower that, or give NATS more storage",
+                format_bytes(self._max_bytes),
+            )
+
     def _refuse_old_cluster(self) -> None:
         server = self._client.connected_server_version
         if (server.major, server.minor) < _FIRST_VERSION_FOR_CLUSTERS:
@@ -294,6 +357,13 @@ def _decoded_login(url: str) -> dict[str, Any]:
     if "%" not in parts.netloc:
         return {}
     return {"user": user, "password": password} if password else {"token": user}
+
+
+async def _consumers(jetstream: JetStreamContext) -> list[api.ConsumerInfo]:
+    consumers: list[api.ConsumerInfo] = []
+    while page := await jetstream.consumers_info(STREAM, len(consumers)):
+        consumers += page
+    return consumers
 
 
 async def _pull(

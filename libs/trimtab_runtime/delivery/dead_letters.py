@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from trimtab_core.masking import mask_text
 from trimtab_protos.trimtab.operations.v1 import DeadLetter
 from trimtab_runtime.delivery.scrubbing import scrubbed_payload
-from trimtab_runtime.store import Document, Index, Store
+from trimtab_runtime.store import Bulk, Document, Index, Store
 from trimtab_runtime.telemetry import meter
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ class DeadLetters:
             "dead_letters",
             indexes=[Index([("set_aside_at", 1)], expire_seconds=_RETENTION.total_seconds())],
             migrations=[_scrubbed],
+            bulk=Bulk(0.005, age="set_aside_at", name="subject", separator=".", part=3),
         )
 
     async def add(self, subject: str, payload: bytes, reason: str) -> None:

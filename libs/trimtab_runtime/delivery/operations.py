@@ -1,6 +1,6 @@
 """The Operations API, which every service serves."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from datetime import timedelta
 
@@ -14,7 +14,13 @@ _LONGER_THAN_ANY_RETENTION = timedelta(days=4000)
 
 
 class Operations(api.OperationsBase):
-    def __init__(self, bus: Bus, dead_letters: DeadLetters) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        dead_letters: DeadLetters,
+        disk_uses: Callable[..., Awaitable[list[api.BoundedUse]]],
+    ) -> None:
+        self._disk_uses = disk_uses
         self._bus = bus
         self._dead_letters = dead_letters
 
@@ -31,6 +37,9 @@ class Operations(api.OperationsBase):
         async with aclosing(payloads):
             async for payload in payloads:
                 yield api.Event(json=payload.decode(errors="replace"))
+
+    async def get_disk_use(self, message: api.GetDiskUseRequest) -> api.DiskUse:
+        return api.DiskUse(await self._disk_uses(by_namespace=message.by_namespace))
 
     async def list_dead_letters(
         self, message: api.ListDeadLettersRequest

@@ -21,8 +21,9 @@ from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.delivery.erasure import TOPICS, Erasure
 from trimtab_runtime.delivery.lost_tail import RECEIPT_INDEX, LostTail
 from trimtab_runtime.delivery.scrubbing import scrubbed_payload
-from trimtab_runtime.events import Event, name_in, type_in
-from trimtab_runtime.store import Document, Index, Store
+from trimtab_runtime.events import SUBJECT_ROOT, Event, name_in, type_in
+from trimtab_runtime.store import Bulk, Document, Index, Store
+from trimtab_runtime.store.bounds import TRIMMED_SHARE, Bound
 from trimtab_runtime.tasks import wait_for_signal
 from trimtab_runtime.telemetry import meter
 
@@ -32,6 +33,8 @@ _published = meter.create_counter("trimtab_events_published", description="Event
 _PAGE = 200
 # How soon the events of a replica that died, or a lost stream, are noticed.
 _SWEEP_SECONDS = 2.0
+# An entry of a log is larger than its message, so four full logs leave a fifth of the stream free.
+_LOG = Bulk(0.2, age="_id", name="about", separator=".")
 
 
 class Relay:
@@ -117,6 +120,35 @@ class Relay:
         await self._forget(erasure)
         for subjects in erasure.filters:
             await self._bus.erase(subjects, erasure.covers)
+
+    def bound(self, stream_bytes: int) -> Bound:
+        return Bound(
+            self._log, _LOG, stream_bytes, self._drop_copies, {"subject": 1, "sequence": 1}
+        )
+
+    async def trim(self, stream_bytes: int) -> None:
+        """Keep the log and the stream within their bounds. An event that is still owed stays.
+
+        The log knows each namespace's bytes and the stream does not, so the log decides what
+        leaves both. Only other programs' messages can then fill the stream.
+        """
+        if self._stream and await (bound := self.bound(stream_bytes)).is_exceeded():
+            handled, _ = await self._bus.handled_up_to()
+            removable = {"stream": self._stream, "sequence": {"$lte": handled}}
+            if await self._log.find_one(removable, fields={"_id": 1}):
+                await bound.trim(removable)
+        if (self._bus.stream_bytes or 0) > TRIMMED_SHARE * stream_bytes:
+            await self._bus.shrink_to(TRIMMED_SHARE * stream_bytes)
+
+    async def _drop_copies(self, entries: Sequence[Document]) -> None:
+        """Each topic has one publisher, so this takes nothing that another service's log holds."""
+        last: defaultdict[str, int] = defaultdict(int)
+        for entry in entries:
+            _, topic, _, namespace, _ = entry["subject"].split(".")
+            subjects = f"{SUBJECT_ROOT}.{topic}.*.{namespace}.*"
+            last[subjects] = max(last[subjects], entry["sequence"])
+        for subjects, sequence in last.items():
+            await self._bus.drop(subjects, sequence)
 
     async def _forget(self, erasure: Erasure) -> None:
         subject, deletion = {"$regex": erasure.subject_pattern}, erasure.deletion

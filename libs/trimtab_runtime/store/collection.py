@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeGuard
 from weakref import WeakValueDictionary
 
 import bson
+import pymongo
 from bson.errors import InvalidDocument
 from bson.raw_bson import RawBSONDocument
 from pymongo import InsertOne, ReturnDocument, UpdateOne, WriteConcern
@@ -36,6 +37,8 @@ _MAX_DOCUMENT_BYTES = 16 * 2**20
 _TOO_LARGE = "a record may hold at most 16 MiB; send less"
 _MAX_SHARED_KEY = 1024
 _OUTBOX_POLL_SECONDS = 0.02
+_SURVEY_SECONDS = 1800
+_NO_SUCH_COLLECTION = 26
 _Write = InsertOne[Any] | UpdateOne
 
 
@@ -126,6 +129,24 @@ class Collection:
     async def count(self, query: Query) -> int:
         with self._calling("count"):
             return int(await self._driver.count_documents(query))
+
+    async def size(self) -> int:
+        """The bytes of all the documents, before compression. The server keeps this count."""
+        with self._calling("size"):
+            try:
+                shards = await self._driver.aggregate(
+                    [{"$collStats": {"storageStats": {}}}, {"$project": {"storageStats.size": 1}}]
+                ).to_list()
+            except driver_errors.OperationFailure as error:
+                if error.code != _NO_SUCH_COLLECTION:
+                    raise
+                return 0
+        return sum(int(shard["storageStats"]["size"]) for shard in shards)
+
+    async def survey(self, pipeline: Sequence[Query]) -> list[Document]:
+        """Run an aggregation that may read the whole collection, and so gets far more time."""
+        with self._calling("survey"), pymongo.timeout(_SURVEY_SECONDS):
+            return list(await self._driver.aggregate(list(pipeline)).to_list())
 
     async def insert(self, document: Document, *, events: Sequence[Event] = ()) -> bool:
         """Add a document with an `_id`, in a shared commit. False if the id is taken."""

@@ -10,6 +10,7 @@ from motor.motor_asyncio import AsyncIOMotorClient
 from pymongo import errors as driver_errors
 
 from trimtab_core.errors import InvalidInputError, UnavailableError, WrongStateError
+from trimtab_runtime.store.bounds import Bulk
 from trimtab_runtime.store.collection import Collection, Document, Index, Migration
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Store:
         self._prefix = prefix
         self.service_name = service_name
         self.collections: list[Collection] = []
+        self.bulk: list[tuple[Collection, Bulk]] = []
         self.healthy = True
         self.events_saved = asyncio.Event()
         self._formats = self.collection("formats")
@@ -58,8 +60,12 @@ class Store:
         migrations: Sequence[Migration] = (),
         has_outbox: bool = False,
         journaled: bool = True,
+        bulk: Bulk | None = None,
     ) -> Collection:
-        """Declare a collection, before `prepare`. Its format is 1 plus its migrations' count."""
+        """Declare a collection, before `prepare`. Its format is 1 plus its migrations' count.
+
+        With `bulk`, it is bounded by a share of TRIMTAB_MAX_BULK_SIZE.
+        """
         if has_outbox:
             indexes = [*indexes, Index([("outbox.id", 1)], where={"outbox.id": {"$gt": ""}})]
         collection = Collection(
@@ -71,6 +77,8 @@ class Store:
             journaled=journaled,
         )
         self.collections.append(collection)
+        if bulk:
+            self.bulk.append((collection, bulk))
         return collection
 
     async def prepare(self) -> None:

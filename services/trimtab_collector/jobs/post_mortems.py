@@ -12,7 +12,7 @@ from trimtab_core.identity import MAX_RANK
 from trimtab_core.masking import mask_text
 from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api
-from trimtab_runtime.store import Document, Index, Store
+from trimtab_runtime.store import Bulk, Document, Index, Store
 
 _MAX_DEATHS = 64
 _MAX_OUTPUTS = 4096
@@ -36,7 +36,9 @@ class PostMortems(api.ErrorOutputsBase):
 
         self._catalog = catalog
         self._reports = store.collection("post_mortems", indexes=indexes("order", history))
-        self._outputs = store.collection("error_outputs", indexes=indexes("rank", output_retention))
+        self._outputs = store.collection(
+            "error_outputs", indexes=indexes("rank", output_retention), bulk=Bulk(0.03)
+        )
 
     async def record(self, member: Membership, report: api.PostMortem) -> None:
         await asyncio.to_thread(_check_and_mask, report)

@@ -9,7 +9,7 @@ from trimtab_analysis import Verdict, judge
 from trimtab_analysis.profiles.run import busy_share, choose_ranks
 from trimtab_collector.jobs.members import Membership
 from trimtab_protos.native import collector as native
-from trimtab_runtime.store import Document, Index, Store
+from trimtab_runtime.store import Bulk, Document, Index, Store
 
 _ORIGIN = ("rank", "attempt", "host", "role")
 _KEPT_VERDICTS = 64
@@ -42,6 +42,7 @@ class Profiles:
                 Index([("job", 1)]),
                 Index([("received_at", 1)], expire_seconds=retention.total_seconds()),
             ],
+            bulk=Bulk(0.15),
         )
         # An open page asks about the same run again and again.
         self._verdicts: dict[tuple[str, int, str], Verdict] = {}

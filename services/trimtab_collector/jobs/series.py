@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from trimtab_collector.jobs.members import Membership
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import CaptureChunk
-from trimtab_runtime.store import Document, Index, Store
+from trimtab_runtime.store import Bulk, Document, Index, Store
 
 _RANGES_PER_QUERY = 128
 _NO_SPANS = {"spans": 0}
@@ -19,7 +19,9 @@ class Series:
         by_job = Index([("job", 1)])
         expiring = Index([("received_at", 1)], expire_seconds=retention.total_seconds())
         self._batches = store.collection(
-            "batches", indexes=[Index([("run_id", 1), ("received_at", 1)]), by_job, expiring]
+            "batches",
+            indexes=[Index([("run_id", 1), ("received_at", 1)]), by_job, expiring],
+            bulk=Bulk(0.5),
         )
         self._chunks = store.collection(
             "capture_chunks",
@@ -29,6 +31,7 @@ class Series:
                 by_job,
                 expiring,
             ],
+            bulk=Bulk(0.15),
         )
 
     async def add_batch(self, member: Membership, sequence: int, batch: native.Batch) -> None:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from trimtab_core.masking import Masker
 from trimtab_core.units import format_bytes
-from trimtab_runtime.store import Index, Store
+from trimtab_runtime.store import Bulk, Index, Store
 
 _HEAD_BYTES = 2**20
 _TAIL_BYTES = 256 * 2**10
@@ -18,8 +18,14 @@ class Logs:
         # Unjournaled, because the journal keeps order: a trial's end is saved after its log.
         self._chunks = store.collection(
             "logs",
-            indexes=[Index([("trial", 1), ("end", 1)]), Index([("experiment_uid", 1)])],
+            indexes=[
+                Index([("trial", 1), ("end", 1)]),
+                Index([("experiment_uid", 1)]),
+                Index([("end", 1)]),
+            ],
             journaled=False,
+            # A position counts on from the time at which its writer began.
+            bulk=Bulk(0.15, age="end", name="trial"),
         )
 
     async def put(self, log: "LogWriter", key: int, end: int, data: bytes) -> None:

@@ -46,7 +46,9 @@ def run_once(stack, job):
 async def test_a_message_is_a_cloudevent_on_the_designs_subject(stack, job):
     reader = await nats.connect((stack.home / "secrets/nats-events-url").read_text().strip())
     subject = f"trimtab.job.ended.test.{escape(job.partition('/')[2])}"
-    message = await (await reader.jetstream().subscribe(subject)).next_msg(timeout=60)
+    message = await (await reader.jetstream().subscribe(subject, durable="events")).next_msg(
+        timeout=60
+    )
     await reader.close()
     event = json.loads(message.data)
     assert (event["specversion"], event["type"], event["subject"]) == ("1.0", "job.ended", job)
@@ -69,6 +71,11 @@ async def test_the_readers_login_can_only_read_and_nobody_else_gets_in(stack):
         "$JS.API.STREAM.DELETE.TRIMTAB",
         "$JS.API.CONSUMER.DELETE.TRIMTAB.trimtab-switch-job",
         "$JS.API.CONSUMER.MSG.NEXT.TRIMTAB.trimtab-switch-job",
+        "$JS.API.CONSUMER.DELETE.TRIMTAB.trimtab-switch-deleted",
+        "$JS.API.CONSUMER.DELETE.TRIMTAB.billing",
+        "$JS.API.CONSUMER.DURABLE.CREATE.TRIMTAB.billing",
+        "$JS.API.CONSUMER.CREATE.TRIMTAB",
+        "$JS.ACK.TRIMTAB.billing.1.1.1.1.1",
     ]
     for subject in forbidden:
         await reader.publish(subject, b"{}")

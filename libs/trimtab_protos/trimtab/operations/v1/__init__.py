@@ -4,9 +4,12 @@
 # This file has been @generated
 
 __all__ = (
+    "BoundedUse",
     "DeadLetter",
+    "DiskUse",
     "Event",
     "FollowEventsRequest",
+    "GetDiskUseRequest",
     "ListDeadLettersReply",
     "ListDeadLettersRequest",
     "OperationsBase",
@@ -33,6 +36,39 @@ if TYPE_CHECKING:
 
 _COMPILER_VERSION = "0.10.1"
 betterproto2.check_compiler_version(_COMPILER_VERSION)
+
+
+@dataclass(eq=False, repr=False)
+class BoundedUse(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR.message_types_by_name[
+            "BoundedUse"
+        ]
+
+    name: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+    """
+    A MongoDB collection, or the NATS stream TRIMTAB.
+    """
+
+    used_bytes: "int" = betterproto2.field(2, betterproto2.TYPE_UINT64)
+    """
+    Before compression, and without indexes.
+    """
+
+    max_bytes: "int" = betterproto2.field(3, betterproto2.TYPE_UINT64)
+
+    bytes_by_namespace: "dict[str, int]" = betterproto2.field(
+        4,
+        betterproto2.TYPE_MAP,
+        map_meta=betterproto2.map_meta(
+            betterproto2.TYPE_STRING, betterproto2.TYPE_UINT64
+        ),
+    )
+
+
+default_message_pool.register_message("trimtab.operations.v1", "BoundedUse", BoundedUse)
 
 
 @dataclass(eq=False, repr=False)
@@ -64,6 +100,23 @@ class DeadLetter(betterproto2.Message):
 
 
 default_message_pool.register_message("trimtab.operations.v1", "DeadLetter", DeadLetter)
+
+
+@dataclass(eq=False, repr=False)
+class DiskUse(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR.message_types_by_name[
+            "DiskUse"
+        ]
+
+    uses: "list[BoundedUse]" = betterproto2.field(
+        1, betterproto2.TYPE_MESSAGE, repeated=True
+    )
+
+
+default_message_pool.register_message("trimtab.operations.v1", "DiskUse", DiskUse)
 
 
 @dataclass(eq=False, repr=False)
@@ -121,6 +174,26 @@ class FollowEventsRequest(betterproto2.Message):
 
 default_message_pool.register_message(
     "trimtab.operations.v1", "FollowEventsRequest", FollowEventsRequest
+)
+
+
+@dataclass(eq=False, repr=False)
+class GetDiskUseRequest(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR.message_types_by_name[
+            "GetDiskUseRequest"
+        ]
+
+    by_namespace: "bool" = betterproto2.field(1, betterproto2.TYPE_BOOL)
+    """
+    Also measure each namespace, which reads all that is stored.
+    """
+
+
+default_message_pool.register_message(
+    "trimtab.operations.v1", "GetDiskUseRequest", GetDiskUseRequest
 )
 
 
@@ -211,11 +284,32 @@ class OperationsStub(betterproto2_grpclib.ServiceStub):
             metadata=metadata,
         )
 
+    async def get_disk_use(
+        self,
+        message: "GetDiskUseRequest",
+        *,
+        timeout: "float | None" = None,
+        deadline: "Deadline | None" = None,
+        metadata: "MetadataLike | None" = None,
+    ) -> "DiskUse":
+        """
+        What this service stores under a bound of size, and the bounds. For admins.
+        """
+
+        return await self._unary_unary(
+            "/trimtab.operations.v1.Operations/GetDiskUse",
+            message,
+            DiskUse,
+            timeout=timeout,
+            deadline=deadline,
+            metadata=metadata,
+        )
+
 
 from ....google import protobuf as ___google__protobuf__
 
 TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n&trimtab/operations/v1/operations.proto\x12\x15trimtab.operations.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\x9c\x01\n\x13FollowEventsRequest\x12#\n\rsince_seconds\x18\x01 \x01(\x01R\x0csinceSeconds\x12\x1e\n\x0bstop_at_end\x18\x02 \x01(\x08R\tstopAtEnd\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n\x07subject\x18\x04 \x01(\tR\x07subject\x12\x12\n\x04last\x18\x05 \x01(\rR\x04last"\x1b\n\x05Event\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json"\x18\n\x16ListDeadLettersRequest"\\\n\x14ListDeadLettersReply\x12D\n\x0cdead_letters\x18\x01 \x03(\x0b2!.trimtab.operations.v1.DeadLetterR\x0bdeadLetters"\xb0\x01\n\nDeadLetter\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x18\n\x07payload\x18\x03 \x01(\x0cR\x07payload\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12<\n\x0cset_aside_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\nsetAsideAt2\xd7\x01\n\nOperations\x12Z\n\x0cFollowEvents\x12*.trimtab.operations.v1.FollowEventsRequest\x1a\x1c.trimtab.operations.v1.Event0\x01\x12m\n\x0fListDeadLetters\x12-.trimtab.operations.v1.ListDeadLettersRequest\x1a+.trimtab.operations.v1.ListDeadLettersReplyb\x06proto3'
+    b'\n&trimtab/operations/v1/operations.proto\x12\x15trimtab.operations.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\x9c\x01\n\x13FollowEventsRequest\x12#\n\rsince_seconds\x18\x01 \x01(\x01R\x0csinceSeconds\x12\x1e\n\x0bstop_at_end\x18\x02 \x01(\x08R\tstopAtEnd\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n\x07subject\x18\x04 \x01(\tR\x07subject\x12\x12\n\x04last\x18\x05 \x01(\rR\x04last"\x1b\n\x05Event\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json"\x18\n\x16ListDeadLettersRequest"\\\n\x14ListDeadLettersReply\x12D\n\x0cdead_letters\x18\x01 \x03(\x0b2!.trimtab.operations.v1.DeadLetterR\x0bdeadLetters"6\n\x11GetDiskUseRequest\x12!\n\x0cby_namespace\x18\x01 \x01(\x08R\x0bbyNamespace"@\n\x07DiskUse\x125\n\x04uses\x18\x01 \x03(\x0b2!.trimtab.operations.v1.BoundedUseR\x04uses"\x88\x02\n\nBoundedUse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\nused_bytes\x18\x02 \x01(\x04R\tusedBytes\x12\x1b\n\tmax_bytes\x18\x03 \x01(\x04R\x08maxBytes\x12e\n\x12bytes_by_namespace\x18\x04 \x03(\x0b27.trimtab.operations.v1.BoundedUse.BytesByNamespaceEntryR\x10bytesByNamespace\x1aC\n\x15BytesByNamespaceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01"\xb0\x01\n\nDeadLetter\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x18\n\x07payload\x18\x03 \x01(\x0cR\x07payload\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12<\n\x0cset_aside_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\nsetAsideAt2\xaf\x02\n\nOperations\x12Z\n\x0cFollowEvents\x12*.trimtab.operations.v1.FollowEventsRequest\x1a\x1c.trimtab.operations.v1.Event0\x01\x12m\n\x0fListDeadLetters\x12-.trimtab.operations.v1.ListDeadLettersRequest\x1a+.trimtab.operations.v1.ListDeadLettersReply\x12V\n\nGetDiskUse\x12(.trimtab.operations.v1.GetDiskUseRequest\x1a\x1e.trimtab.operations.v1.DiskUseb\x06proto3'
 )
 
 
@@ -243,6 +337,13 @@ class OperationsBase(betterproto2_grpclib.ServiceBase):
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
 
+    async def get_disk_use(self, message: "GetDiskUseRequest") -> "DiskUse":
+        """
+        What this service stores under a bound of size, and the bounds. For admins.
+        """
+
+        raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
+
     async def __rpc_follow_events(
         self, stream: "grpclib.server.Stream[FollowEventsRequest, Event]"
     ) -> None:
@@ -263,6 +364,14 @@ class OperationsBase(betterproto2_grpclib.ServiceBase):
         response = await self.list_dead_letters(request)
         await stream.send_message(response)
 
+    async def __rpc_get_disk_use(
+        self, stream: "grpclib.server.Stream[GetDiskUseRequest, DiskUse]"
+    ) -> None:
+        request = await stream.recv_message()
+        assert request is not None
+        response = await self.get_disk_use(request)
+        await stream.send_message(response)
+
     def __mapping__(self) -> "dict[str, grpclib.const.Handler]":
         return {
             "/trimtab.operations.v1.Operations/FollowEvents": grpclib.const.Handler(
@@ -276,5 +385,11 @@ class OperationsBase(betterproto2_grpclib.ServiceBase):
                 grpclib.const.Cardinality.UNARY_UNARY,
                 ListDeadLettersRequest,
                 ListDeadLettersReply,
+            ),
+            "/trimtab.operations.v1.Operations/GetDiskUse": grpclib.const.Handler(
+                self.__rpc_get_disk_use,
+                grpclib.const.Cardinality.UNARY_UNARY,
+                GetDiskUseRequest,
+                DiskUse,
             ),
         }
