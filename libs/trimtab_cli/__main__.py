@@ -20,6 +20,7 @@ COMMANDS = {
     "connect": ("connect",),
     "backup": ("backup", "restore"),
     "disk": ("disk",),
+    "tokens": ("tokens",),
     "run": ("run",),
     "jobs": ("jobs",),
     "top": ("top",),

@@ -1,6 +1,7 @@
 """Names of jobs and experiments, and how they are written into subjects and paths."""
 
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from urllib.parse import quote
 
 from trimtab_core.errors import InvalidInputError
@@ -10,6 +11,9 @@ DEFAULT_NAMESPACE = "default"
 MAX_NAME_BYTES = 253
 _MAX_LABELS = 100
 
+# The namespace of bare names. For whoever holds a token with one namespace, it is that one.
+default_namespace: ContextVar[str] = ContextVar("default_namespace", default=DEFAULT_NAMESPACE)
+
 
 def full_name(text: str, field: str = "job") -> str:
     """Check `NAMESPACE/NAME` or a bare name, and return the first form."""
@@ -18,7 +22,13 @@ def full_name(text: str, field: str = "job") -> str:
         raise InvalidInputError(f"{field}: {text[:300]!r} must be NAME or NAMESPACE/NAME")
     for part in parts:
         check_identifier(part, field)
-    return text if len(parts) == 2 else f"{DEFAULT_NAMESPACE}/{text}"
+    return text if len(parts) == 2 else f"{default_namespace.get()}/{text}"
+
+
+def check_namespace(text: str, field: str) -> str:
+    if "/" in text or text == "*":
+        raise InvalidInputError(f"{field}: {text[:300]!r} must be one namespace, such as vision")
+    return check_identifier(text, field)
 
 
 def check_identifier(text: str, field: str) -> str:

@@ -1,7 +1,8 @@
 """What every service is built from. This package is private to Trimtab.
 
 Start at `service.py`, which joins the parts: `servers/` answers gRPC and HTTP, `store/` is MongoDB,
-`delivery/` carries the events of `events.py` over NATS, and `kubernetes/` calls a cluster.
+`access/` says who may call what, `delivery/` carries the events of `events.py` over NATS, and
+`kubernetes/` calls a cluster.
 """
 
 import gc

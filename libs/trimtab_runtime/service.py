@@ -18,9 +18,15 @@ from datetime import timedelta
 from functools import partial
 from typing import Generic
 
+from trimtab_core.access.roles import Role
 from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_core.rpc.discovery import COLLECTOR, ServiceInfo
 from trimtab_core.rpc.link import Link
+from trimtab_runtime.access.admission import Admission
+from trimtab_runtime.access.api import TokensApi
+from trimtab_runtime.access.audit import Audit
+from trimtab_runtime.access.named_tokens import NamedTokens
+from trimtab_runtime.access.tokens import Tokens
 from trimtab_runtime.delivery.bus import OUR_CONSUMERS, Bus
 from trimtab_runtime.delivery.consumer import Consumer, EventHandler
 from trimtab_runtime.delivery.dead_letters import DeadLetters
@@ -31,10 +37,8 @@ from trimtab_runtime.disk import Disk
 from trimtab_runtime.events import Event, subject_filter
 from trimtab_runtime.kubernetes import Kubernetes
 from trimtab_runtime.process import run_process
-from trimtab_runtime.servers.admission import Admission
 from trimtab_runtime.servers.http import HttpServer
 from trimtab_runtime.servers.rpc import RpcServer
-from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.settings import Settings
 from trimtab_runtime.store import Store
 from trimtab_runtime.store.leases import Leadership
@@ -49,19 +53,23 @@ _IDLE_PING_SECONDS = 2.0
 _SLOW_PING_SECONDS = 0.25
 _STORE_IS_SILENT = "MongoDB does not answer; try again when it is back"
 _LAST_EVENTS_SECONDS = 2.0
+_TOKENS_SECONDS = 1.0
 
 
 class Service(Generic[Settings]):
     def __init__(self, info: ServiceInfo, settings: Settings) -> None:
         self.info = info
         self.settings = settings
-        self.tokens = Tokens(settings.secrets_dir, allow_open=settings.allows_open_apis)
         retention = timedelta(days=settings.event_retention_days)
         self.store = Store(
             settings.mongo_url.get_secret_value(),
             settings.mongo_database,
             prefix=info.short_name,
             service_name=info.name,
+        )
+        self._named_tokens, audit = NamedTokens(self.store), Audit(self.store)
+        self.tokens = Tokens(
+            settings.secrets_dir, allow_open=settings.allows_open_apis, named=self._named_tokens
         )
         self.bus = Bus(
             settings.nats_url.get_secret_value(),
@@ -71,7 +79,7 @@ class Service(Generic[Settings]):
             replicas=settings.event_replicas,
             max_bytes=settings.max_events_size,
         )
-        self.rpc = RpcServer(settings, self.tokens)
+        self.rpc = RpcServer(settings, self.tokens, audit)
         self.http = HttpServer(settings, self.tokens, self._checks)
         self.tasks = Tasks()
         # None unless the settings turn it on.
@@ -88,6 +96,9 @@ class Service(Generic[Settings]):
         self._serving = False
         self._next_idle_ping = 0.0
         self.rpc.add(Operations(self.bus, self._dead_letters, disk.uses))
+        self.rpc.add(TokensApi(self._named_tokens, audit))
+        self.every(_TOKENS_SECONDS, "copy of the tokens", self._named_tokens.refresh)
+        self.every(_TOKENS_SECONDS, "end of revoked streams", self.rpc.end_revoked_streams)
         self.background("bus connection", self.bus.connect)
         self.background("outbox", self._relay.collect_forever)
         self.background("event relay", self._relay.publish_forever)
@@ -159,7 +170,7 @@ class Service(Generic[Settings]):
         """A connection to another service, which carries the current trace."""
         link = Link(
             other,
-            lambda: self.tokens.of(Access.ADMIN),
+            lambda: self.tokens.of(Role.ADMIN),
             tls=self.settings.tls,
             headers=trace_headers,
         )
@@ -200,6 +211,7 @@ class Service(Generic[Settings]):
         while not stop.is_set():
             try:
                 await self.store.prepare()
+                await self._named_tokens.refresh()
             except UnavailableError as error:
                 # Only the driver's own text tells a refused certificate from a server that is down.
                 cause = str(error.__cause__ or error).partition(" (configured timeouts")[0]

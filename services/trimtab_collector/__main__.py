@@ -43,7 +43,6 @@ from trimtab_collector.views.api import JobViewsApi
 from trimtab_collector.views.rollups import CATCH_UP_SECONDS, Rollups
 from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import COLLECTOR
-from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
 
 _Collector = Service[CollectorSettings]
@@ -103,7 +102,7 @@ def assemble(service: _Collector) -> None:
 
     registry.on_delete += [rollups.delete, states.delete, statuses.delete, profiles.delete]
     reports = ReportsApi(registry, members, series, rollups, detector, settings.lost_after_seconds)
-    service.rpc.add(reports, Access.TRAINER, native_requests={"Report"})
+    service.rpc.add(reports, native_requests={"Report"})
 
     _add_notifications(service, registry, failures)
 

@@ -8,9 +8,10 @@ from aiohttp import web
 
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core.access.sign_in import CONSOLE
+from trimtab_runtime.access.rules import HARMLESS
+from trimtab_runtime.access.tokens import Tokens
 from trimtab_runtime.process import run_process
 from trimtab_runtime.servers.http import HttpServer
-from trimtab_runtime.servers.tokens import Access, Tokens
 
 if TYPE_CHECKING:
     from trimtab_console.site import Site
@@ -36,7 +37,7 @@ async def serve(settings: ConsoleSettings, stop: asyncio.Event) -> None:
             return await site().answer(request)
 
         http = HttpServer(settings, tokens, lambda: {"serving": not stop.is_set()})
-        http.add("*", "/{path:.*}", answer, Access.OPEN)
+        http.add("*", "/{path:.*}", answer, HARMLESS)
         cleanup.push_async_callback(http.close)
         await http.start()
         log.info("serving on %s:%d", settings.listen_host, settings.http_port)

@@ -15,8 +15,10 @@ from aiohttp import web
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import LOOPBACK, ConsoleSettings
 from trimtab_core.access import sign_in
+from trimtab_core.access.roles import Role
 from trimtab_core.errors import AccessDeniedError, UnauthenticatedError
-from trimtab_runtime.servers.tokens import Access, Tokens
+from trimtab_runtime.access.rules import ADMINS_ONLY
+from trimtab_runtime.access.tokens import Credentials, Tokens
 
 KEY_HEADER = "X-Trimtab-Key"
 HEADERS = {
@@ -41,7 +43,7 @@ class Guard:
         self._is_secure = self._url.startswith("https:") or settings.tls_cert_file is not None
         self._hosts = settings.allowed_hosts
         self._tokens = tokens
-        self._secret = tokens.of(Access.ADMIN)
+        self._secret = tokens.of(Role.ADMIN)
         # Two homes' consoles on one host must not overwrite each other's cookie.
         self._cookie = f"trimtab-{sign_in.signature(self._secret, 'cookie')[:8]}"
 
@@ -64,7 +66,7 @@ class Guard:
         authorization = request.headers.get("Authorization", "")
         # Any other scheme is that of a proxy in front of us.
         if authorization.lower().startswith("bearer "):
-            self._tokens.check(authorization, Access.ADMIN)
+            self._tokens.check(Credentials(authorization), ADMINS_ONLY)
             return
         session = self._session_of(request)
         if not session or await self._sessions.has_ended(sign_in.id_of(session)):

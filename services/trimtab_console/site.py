@@ -21,12 +21,13 @@ from trimtab_console.pages import lists, overview, trial
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core import errors
+from trimtab_core.access.roles import Role
 from trimtab_present.pages import experiment, job
 from trimtab_present.pages.client import Fetcher, PageClient
 from trimtab_present.pages.render import LIVE, Page, Query, render
 from trimtab_present.wording import sentence
+from trimtab_runtime.access.tokens import Tokens
 from trimtab_runtime.servers.http import read_body, status_for
-from trimtab_runtime.servers.tokens import Access, Tokens
 from trimtab_runtime.telemetry import Timer
 from trimtab_search.algorithms import NAMES
 
@@ -75,7 +76,7 @@ _PIECE_BYTES = 2**18
 
 class Site:
     def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
-        self._client = PageClient(token=tokens.of(Access.ADMIN), tls=settings.tls)
+        self._client = PageClient(token=tokens.of(Role.ADMIN), tls=settings.tls)
         self._patience_seconds = settings.console_patience_seconds
         self._sessions = Sessions(self._client, self._patience_seconds)
         self._guard = Guard(settings, tokens, self._sessions)

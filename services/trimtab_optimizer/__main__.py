@@ -39,7 +39,6 @@ from trimtab_optimizer.tuning import heap
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_optimizer.tuning.history import history_for
 from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
-from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
 
 
@@ -84,11 +83,11 @@ def assemble(service: Service[OptimizerSettings]) -> None:
 
     service.rpc.add(ExperimentsApi(submissions))
     service.rpc.add(BenchmarksApi(submissions, raw_logs))
-    service.rpc.add(SpeedupsApi(speedups), except_for={"FindSettings": Access.TRAINER})
+    service.rpc.add(SpeedupsApi(speedups))
     service.rpc.add(CallersApi(records, at_caller))
     service.rpc.add(ExperimentViewsApi(context))
     ParserRoutes(raw_logs, gateway, service.tokens).add_to(service.http)
-    service.rpc.add(ResultsApi(context.trials), Access.OPEN)
+    service.rpc.add(ResultsApi(context.trials))
     suggestion.serve(service)
     for port in {settings.results_port, settings.katib_port} - {settings.grpc_port}:
         service.rpc.also_listen_on(port)

@@ -1,7 +1,6 @@
 """switch-service."""
 
 from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
-from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service, run
 from trimtab_switch.compat.clusterd.api import ClusterdApi
 from trimtab_switch.compat.clusterd.config_maps import ConfigMaps
@@ -19,10 +18,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
     jobs = JobLookup(switches, service.link(COLLECTOR))
     ranks = Ranks(service.store, service.tasks)
     automatic = AutomaticChanges(switches, ranks)
-    service.rpc.add(
-        SwitchesApi(jobs, switches, ranks),
-        except_for={"Watch": Access.TRAINER, "Acknowledge": Access.TRAINER},
-    )
+    service.rpc.add(SwitchesApi(jobs, switches, ranks))
     service.rpc.add(PassesApi(service.store))
     service.consume(
         "job",
@@ -43,7 +39,7 @@ def assemble(service: Service[SwitchSettings]) -> None:
     service.every(HEARTBEAT_SECONDS, "heartbeat of ranks", ranks.heartbeat)
 
     # The rest is ClusterD's protocol.
-    service.rpc.add(ClusterdApi(jobs, switches), Access.OPEN)
+    service.rpc.add(ClusterdApi(jobs, switches))
     if service.kubernetes:
         config_maps = ConfigMaps(service.kubernetes, switches, service.link(COLLECTOR))
         service.consume("job", {"job.started": config_maps.on_job_started})

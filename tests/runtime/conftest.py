@@ -5,7 +5,7 @@ import pytest
 
 from trimtab_core.access.credentials import ensure_tokens, prepare_home
 from trimtab_core.home import Home
-from trimtab_runtime.servers.tokens import Tokens
+from trimtab_runtime.access.tokens import Tokens
 from trimtab_runtime.store import Store
 
 

@@ -5,7 +5,9 @@ from contextlib import nullcontext
 import pytest
 
 from trimtab.errors import InvalidInputError, UnauthenticatedError
-from trimtab_runtime.servers.tokens import Access
+from trimtab_core.access.roles import Role
+from trimtab_runtime.access.rules import HARMLESS
+from trimtab_runtime.access.tokens import Credentials
 from trimtab_runtime.settings import ServiceSettings, load_settings
 
 REQUIRED = {
@@ -57,11 +59,11 @@ def test_bad_settings_are_all_named_and_never_quoted(variables):
         (["--listen-host", "0.0.0.0", "--open-compatible-apis"], True),
     ],
 )
-def test_upstreams_apis_are_open_on_loopback_or_by_a_setting(
+async def test_upstreams_apis_are_open_on_loopback_or_by_a_setting(
     make_tokens, variables, flags, is_open
 ):
     settings = load_settings(ServiceSettings, "test", flags)
     tokens = make_tokens(allow_open=settings.allows_open_apis)
-    tokens.check(f"Bearer {tokens.of(Access.TRAINER)}", Access.OPEN)
+    tokens.check(Credentials(f"Bearer {tokens.of(Role.TRAINER)}"), HARMLESS)
     with nullcontext() if is_open else pytest.raises(UnauthenticatedError):
-        tokens.check(None, Access.OPEN)
+        await tokens.admit(Credentials(None), HARMLESS, None, "/")

@@ -45,6 +45,7 @@ FOR_READERS = (
     *("/metrics", "/debug/prom/metrics", "/prom/det-state-metrics", "/prom/det-http-sd-config"),
     *("/parse", "/log", "/push"),
 )
+FOR_ANY_TOKEN = "/trimtab.access.v1.Tokens/GetCaller"
 PROBES = ("/livez", "/readyz")
 SIGNING_IN = ("/static/console.css", "/static/console.js", "/sign-in", "/sign-out")
 # No handler gets past reading this, so the walk changes nothing.
@@ -65,6 +66,8 @@ def entitled(process, method, path, *, compatible_are_open):
     if is_among(path, COMPATIBLE):
         readers = {"reader"} if path.startswith(("/grpc.", "/raw-parse")) else set()
         return ANYONE if compatible_are_open else {*readers, "trainer", "admin"}
+    if path == FOR_ANY_TOKEN:
+        return {"reader", "trainer", "admin"}
     if is_among(path, FOR_TRAINERS):
         return {"trainer", "admin"}
     return {"reader", "admin"} if path in FOR_READERS else {"admin"}

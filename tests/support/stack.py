@@ -119,9 +119,15 @@ class Stack(Shell):
         password = (self.home / "secrets/nats-trimtab-password").read_text().strip()
         return f"nats://trimtab:{password}@{self.address('nats', 'address')}"
 
-    def client(self, role="admin", client_type=trimtab.Client):
+    def new_token(self, role, *namespaces, name=None):
+        """The secret of a new named token. With no namespaces, it reaches all."""
+        with self.client() as admin:
+            name = name or f"{role}-{secrets.token_hex(4)}"
+            return admin.create_token(name, role, namespaces).token
+
+    def client(self, role="admin", client_type=trimtab.Client, *, token=None):
         addresses = {service.short_name: self.address(service.name) for service in SERVICES}
-        return client_type(addresses=addresses, token=self.token(role))
+        return client_type(addresses=addresses, token=token or self.token(role))
 
     def log(self, name):
         return (self.home / "logs" / f"{name}.log").read_text()

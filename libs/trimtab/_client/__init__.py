@@ -9,6 +9,7 @@ from trimtab._client.events import AsyncEvents
 from trimtab._client.jobs import AsyncJobs
 from trimtab._client.notifications import AsyncNotifications
 from trimtab._client.switches import AsyncSwitches
+from trimtab._client.tokens import AsyncTokens
 from trimtab._client.traces import AsyncTraces
 
 
@@ -22,6 +23,7 @@ class AsyncClient(
     AsyncBenchmarks,
     AsyncEvents,
     AsyncNotifications,
+    AsyncTokens,
 ):
     """Does what the CLI does, on the caller's event loop.
 
@@ -86,4 +88,10 @@ class Client(BlockingBase):
     test_destination = blocking(AsyncClient.test_destination)
     remove_destination = blocking(AsyncClient.remove_destination)
     events = blocking_iterator(AsyncClient.events)
+    create_token = blocking(AsyncClient.create_token)
+    rotate_token = blocking(AsyncClient.rotate_token)
+    revoke_token = blocking(AsyncClient.revoke_token)
+    tokens = blocking(AsyncClient.tokens)
+    changes = blocking(AsyncClient.changes)
+    whoami = blocking(AsyncClient.whoami)
     dead_letters = blocking(AsyncClient.dead_letters)

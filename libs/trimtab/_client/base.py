@@ -34,9 +34,14 @@ class AsyncBase:
                 lambda: token or find_token("admin"),
                 address=fixed.get(service.short_name),
                 tls=tls,
+                headers=self._headers,
             )
             for service in SERVICES
         }
+
+    def _headers(self) -> Mapping[str, str]:
+        """Further headers for the call that is about to be made."""
+        return {}
 
     async def close(self) -> None:
         for link in self._links.values():

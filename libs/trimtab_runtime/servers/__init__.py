@@ -1,5 +1,5 @@
-"""The gRPC server (`rpc.py`) and the HTTP server (`http.py`), and the checks that they share.
+"""The gRPC server (`rpc.py`) and the HTTP server (`http.py`).
 
-`tokens.py` says who may call what, `admission.py` which pods may call without a token, and
-`intake.py` how much memory requests may take.
+Both ask `trimtab_runtime.access` who may call what, and `intake.py` how much memory requests may
+take.
 """

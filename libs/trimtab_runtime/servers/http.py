@@ -1,5 +1,6 @@
 """The HTTP server: health for probes, the process's metrics, and a service's own routes."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -10,9 +11,13 @@ from aiohttp import web
 from prometheus_client.metrics_core import Metric
 
 from trimtab_core import errors
+from trimtab_core.access import acting
+from trimtab_runtime.access import Access, Identity, Rule, caller
+from trimtab_runtime.access.identity import set_caller
+from trimtab_runtime.access.rules import ADMINS_ONLY
+from trimtab_runtime.access.tokens import Credentials, Tokens, require_certificate
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.servers.intake import Intake, arriving
-from trimtab_runtime.servers.tokens import Access, Tokens, require_certificate
 from trimtab_runtime.settings import ProcessSettings
 from trimtab_runtime.telemetry import Timer
 
@@ -36,6 +41,10 @@ _STATUS_FOR: dict[type[errors.TrimtabError], HTTPStatus] = {
 def status_for(error: errors.TrimtabError) -> HTTPStatus:
     statuses = (status for kind, status in _STATUS_FOR.items() if isinstance(error, kind))
     return next(statuses, HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
+def credentials_of(request: web.Request) -> Credentials:
+    return Credentials(request.headers.get("Authorization"), request.headers.get(acting.HEADER))
 
 
 async def read_body(request: web.Request) -> bytes:
@@ -62,6 +71,7 @@ class HttpServer:
         self._tokens = tokens
         self._intake = Intake(settings.max_message_bytes)
         self._checks = checks
+        self.rules: dict[tuple[str, str], Rule] = {}
         self._metric_sources: list[MetricSource] = []
         self._app = web.Application(client_max_size=settings.max_message_bytes)
         self._runner = web.AppRunner(
@@ -70,18 +80,18 @@ class HttpServer:
         # Unguarded, because a probe has neither a token nor a certificate.
         self._app.router.add_get("/livez", self._live)
         self._app.router.add_get("/readyz", self._ready)
-        self.add("GET", "/metrics", self._metrics, Access.READER)
+        self.add("GET", "/metrics", self._metrics, Rule(Access.READER, scoped=True))
 
-    def add(self, method: str, path: str, handler: HttpHandler, access: Access) -> None:
+    def add(self, method: str, path: str, handler: HttpHandler, rule: Rule = ADMINS_ONLY) -> None:
+        self.rules[method, path] = rule
+
         async def guarded(request: web.Request) -> web.StreamResponse:
             try:
                 with _timer.time(path):
                     if self._settings.tls_client_ca_file:
                         require_certificate(request.get_extra_info("peercert"))
                     peer = request.get_extra_info("peername")
-                    await self._tokens.admit(
-                        request.headers.get("Authorization"), access, peer, path
-                    )
+                    set_caller(await self._tokens.admit(credentials_of(request), rule, peer, path))
                     with ExitStack() as call:
                         if request.body_exists:
                             largest = self._intake.max_message_bytes
@@ -130,10 +140,21 @@ class HttpServer:
 
 
 def metrics_response(metrics: Iterable[Metric]) -> web.Response:
+    """A caller with only some namespaces gets only the series whose `namespace` label is one."""
+    if not (who := caller()).reaches_all:
+        metrics = filter(None, (_part_of(metric, who) for metric in metrics))
     return web.Response(
         body=prometheus_client.generate_latest(_Collected(metrics)),
         headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
     )
+
+
+def _part_of(metric: Metric, who: Identity) -> Metric | None:
+    part = copy.copy(metric)
+    part.samples = [
+        sample for sample in metric.samples if who.reaches(f"{sample.labels.get('namespace', '')}/")
+    ]
+    return part if part.samples else None
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,15 @@ import logging
 import math
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from grpclib import GRPCError, Status
 from grpclib.const import Handler
+from grpclib.events import RecvMessage, listen
 from grpclib.exceptions import StreamTerminatedError
 from grpclib.health.check import ServiceStatus
 from grpclib.health.service import Health
@@ -21,14 +24,25 @@ from grpclib.server import Server, Stream
 from opentelemetry.trace import SpanKind
 
 from trimtab_core import tls
-from trimtab_core.errors import OverloadedError, TrimtabError, UnavailableError
+from trimtab_core.access import acting
+from trimtab_core.errors import (
+    AccessDeniedError,
+    OverloadedError,
+    TrimtabError,
+    UnauthenticatedError,
+    UnavailableError,
+)
 from trimtab_core.masking import mask_text
 from trimtab_core.messages import native_class
 from trimtab_core.rpc import wire
 from trimtab_protos.google_proto_descriptor_pool import default_google_proto_descriptor_pool
+from trimtab_runtime.access import Identity, Rule, caller
+from trimtab_runtime.access.audit import Audit, Change, current_change, is_recorded, subject_of
+from trimtab_runtime.access.identity import set_caller
+from trimtab_runtime.access.rules import HARMLESS, rule_of
+from trimtab_runtime.access.tokens import Credentials, Tokens, require_certificate
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.servers.intake import Intake, RequestCodec, limited
-from trimtab_runtime.servers.tokens import Access, Tokens, require_certificate
 from trimtab_runtime.settings import ServiceSettings
 from trimtab_runtime.telemetry import Timer, meter, span
 
@@ -39,6 +53,9 @@ _shed = meter.create_counter("trimtab_rpc_shed", description="Calls refused for 
 _HEALTH_SERVICE = "grpc.health.v1.Health"
 _STOPPING = "the service is stopping; try again"
 default_google_proto_descriptor_pool.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
+
+# The rule of the current call.
+_rule: ContextVar[Rule] = ContextVar("rule")
 
 
 class Servicer(Protocol):
@@ -56,7 +73,9 @@ class _Routes:
 
 
 class RpcServer:
-    def __init__(self, settings: ServiceSettings, tokens: Tokens) -> None:
+    def __init__(self, settings: ServiceSettings, tokens: Tokens, audit: Audit) -> None:
+        self._audit = audit
+        self.rules: dict[str, Rule] = {}
         self._settings = settings
         self._tokens = tokens
         self._intake = Intake(settings.max_message_bytes)
@@ -68,20 +87,24 @@ class RpcServer:
         self._status = ServiceStatus()
         self._unary_calls: dict[asyncio.Task[Any], Deadline | None] = {}
         self._streams: dict[asyncio.Task[Any], Deadline | None] = {}
-        # The reason for each time that we have cancelled a call.
-        self._why_failed: WeakKeyDictionary[asyncio.Task[Any], list[str]] = WeakKeyDictionary()
+        # On what grounds each open stream was let in.
+        self._admitted: dict[asyncio.Task[Any], tuple[Credentials, str, Identity]] = {}
+        # The error for each time that we have cancelled a call.
+        self._why_failed: WeakKeyDictionary[asyncio.Task[Any], list[TrimtabError]] = (
+            WeakKeyDictionary()
+        )
         self._draining = False
 
     def add(
         self,
         servicer: Servicer,
-        access: Access = Access.ADMIN,
         *,
-        except_for: Mapping[str, Access] | None = None,
         native_requests: Collection[str] = (),
         health_names: Collection[str] = (),
     ) -> None:
         """Serve a generated `...Base` subclass. Methods are named as in the .proto file.
+
+        A method serves only admins, unless its `@allow` says otherwise.
 
         The methods in `native_requests` get their request as a class of `trimtab_protos.native`.
         Any method may reply with such a message, or with encoded bytes.
@@ -93,9 +116,9 @@ class RpcServer:
             self._health_names.add(service)
             if method in native_requests:
                 handler = handler._replace(request_type=native_class(handler.request_type))
-            self._routes[route] = self._guard(
-                route, handler, (except_for or {}).get(method, access)
-            )
+            # The generated `__rpc_NAME` receives the request, and passes it to the method NAME.
+            own = getattr(servicer, handler.func.__name__.removeprefix("__rpc_"))
+            self._routes[route] = self._guard(route, handler, rule_of(own))
 
     def also_listen_on(self, port: int) -> None:
         """Serve the same APIs on one more port."""
@@ -116,7 +139,15 @@ class RpcServer:
         """
         for call, deadline in self._unary_calls.items():
             if (deadline.time_remaining() if deadline else math.inf) <= due_within:
-                self._fail(call, reason)
+                self._fail(call, UnavailableError(reason))
+
+    async def end_revoked_streams(self) -> None:
+        """End the streams that would no longer be let in as they were."""
+        refusals = {each: self._refusal(*each) for each in set(self._admitted.values())}
+        if any(refusals.values()):
+            for stream, grounds in self._admitted.items():
+                if refusal := refusals[grounds]:
+                    self._fail(stream, refusal)
 
     async def start(self) -> None:
         # grpclib takes a service's name from the first of its routes.
@@ -127,12 +158,13 @@ class RpcServer:
         reflection = ServerReflection.extend(described, pool=default_google_proto_descriptor_pool)
         for servicer in (health, *reflection[len(described) :]):
             for route, handler in servicer.__mapping__().items():
-                self._routes[route] = self._guard(route, handler, Access.OPEN, traced=False)
+                self._routes[route] = self._guard(route, handler, HARMLESS, traced=False)
         settings = self._settings
         config = wire.keepalive(settings.keepalive_seconds, settings.keepalive_timeout_seconds)
         context = settings.listening.context(tls.HTTP2)
         for port in self._ports:
             server = Server([_Routes(self._routes)], codec=RequestCodec(), config=config)
+            listen(server, RecvMessage, self._on_request)
             try:
                 await server.start(settings.listen_host, port, backlog=2048, ssl=context)
             except OSError as error:
@@ -147,19 +179,55 @@ class RpcServer:
         while (calls := self._unary_calls | self._streams) and ending.time_remaining():
             # Repeated, because a library may swallow a cancellation.
             for stream in self._streams:
-                self._fail(stream, _STOPPING)
+                self._fail(stream, UnavailableError(_STOPPING))
             await asyncio.wait(calls, timeout=min(1, ending.time_remaining()))
         # Not followed by wait_closed(), which from Python 3.12 waits for idle clients to leave.
         for server in self._servers:
             server.close()
 
-    def _fail(self, call: asyncio.Task[Any], reason: str) -> None:
-        self._why_failed.setdefault(call, []).append(reason)
+    def _fail(self, call: asyncio.Task[Any], error: TrimtabError) -> None:
+        self._why_failed.setdefault(call, []).append(error)
         call.cancel()
 
-    def _guard(
-        self, route: str, handler: Handler, access: Access, *, traced: bool = True
-    ) -> Handler:
+    def _refusal(self, credentials: Credentials, route: str, who: Identity) -> TrimtabError | None:
+        rule = self.rules[route]
+        if who.role is None:
+            # It may be watching a job in a namespace that has just become a team's.
+            is_stale = rule is not HARMLESS and who != self._tokens.stranger(who.own)
+            return UnavailableError("the teams have changed; call again") if is_stale else None
+        try:
+            self._tokens.check(credentials, rule)
+        except (UnauthenticatedError, AccessDeniedError) as error:
+            return error
+        return None
+
+    async def _on_request(self, event: RecvMessage) -> None:
+        """Runs in the call's task, between the arrival of a request and its handler."""
+        rule = _rule.get()
+        if rule.names:
+            rule.check_names(caller(), event.message)
+        if change := current_change.get():
+            change.subject = subject_of(event.message, rule)
+            # In an outage, a compatible API must fail in its own protocol's words.
+            if not rule.open:
+                await self._audit.begin(change)
+
+    async def _recorded(self, method: str, handler: Handler, stream: Stream[Any, Any]) -> None:
+        current_change.set(change := Change(caller(), method))
+        try:
+            await handler.func(stream)
+        except TrimtabError as error:
+            if change.subject is not None:
+                await self._audit.end(change, wire.to_status(error).status.name.lower())
+            raise
+        await self._audit.end(change, "done")
+
+    def _guard(self, route: str, handler: Handler, rule: Rule, *, traced: bool = True) -> Handler:
+        self.rules[route] = rule
+        method = route.rpartition("/")[2]
+        serve = (
+            partial(self._recorded, method, handler) if is_recorded(rule, method) else handler.func
+        )
         streaming = handler.cardinality.server_streaming
         calls = self._streams if streaming else self._unary_calls
         name = route.removeprefix("/")
@@ -183,23 +251,30 @@ class RpcServer:
                             raise UnavailableError(_STOPPING)
                         if is_mutual:
                             require_certificate(stream.peer.cert())
-                        token = metadata.get("authorization")
-                        await self._tokens.admit(token, access, stream.peer.addr(), route)
+                        shown = Credentials(
+                            metadata.get("authorization"), metadata.get(acting.HEADER)
+                        )
+                        who = await self._tokens.admit(shown, rule, stream.peer.addr(), route)
+                        set_caller(who)
+                        _rule.set(rule)
+                        if streaming:
+                            self._admitted[task] = shown, route, who
                         with limited(stream, self._intake, may_be_empty=may_be_empty):
-                            await handler.func(stream)
+                            await serve(stream)
                 except asyncio.CancelledError as error:
                     # grpclib cancels a call whose client has left, and must hear back of that.
                     ours = self._why_failed.get(task)
                     if not ours or task.cancelling() > len(ours):
                         raise
-                    reason = ": ".join([*getattr(error, "__notes__", ()), ours[-1]])
-                    raise GRPCError(Status.UNAVAILABLE, reason) from None
+                    reason = ": ".join([*getattr(error, "__notes__", ()), str(ours[-1])])
+                    raise wire.to_status(type(ours[-1])(reason)) from None
                 except (GRPCError, StreamTerminatedError):
                     raise
                 except Exception as error:
                     raise _status_of(error, name) from error
                 finally:
                     del calls[task]
+                    self._admitted.pop(task, None)
 
         return handler._replace(func=guarded)
 

@@ -61,16 +61,18 @@ class Store:
         has_outbox: bool = False,
         journaled: bool = True,
         bulk: Bulk | None = None,
+        shared: bool = False,
     ) -> Collection:
         """Declare a collection, before `prepare`. Its format is 1 plus its migrations' count.
 
-        With `bulk`, it is bounded by a share of TRIMTAB_MAX_BULK_SIZE.
+        With `bulk`, it is bounded by a share of TRIMTAB_MAX_BULK_SIZE. A `shared` one is the same
+        for all the services.
         """
         if has_outbox:
             indexes = [*indexes, Index([("outbox.id", 1)], where={"outbox.id": {"$gt": ""}})]
         collection = Collection(
             self,
-            self._database[f"{self._prefix}_{name}"],
+            self._database[f"{'shared' if shared else self._prefix}_{name}"],
             indexes,
             migrations,
             has_outbox=has_outbox,

@@ -12,8 +12,8 @@ from trimtab_collector.settings import CollectorSettings
 from trimtab_collector.usage.api import LiveApi
 from trimtab_collector.usage.gauges import use_gauges
 from trimtab_protos.trimtab.collector.v1 import GetUseRequest
+from trimtab_runtime.access import Access, Rule
 from trimtab_runtime.servers.http import HttpServer, metrics_response
-from trimtab_runtime.servers.tokens import Access
 
 
 def add_routes(http: HttpServer, live: LiveApi, settings: CollectorSettings) -> None:
@@ -40,6 +40,6 @@ def add_routes(http: HttpServer, live: LiveApi, settings: CollectorSettings) -> 
         return metrics_response([*prometheus_client.REGISTRY.collect(), healthy])
 
     http.add_metrics(job_metrics)
-    http.add("*", "/prom/det-state-metrics", mappings, Access.READER)
-    http.add("*", "/prom/det-http-sd-config", discovery, Access.READER)
-    http.add("*", "/debug/prom/metrics", process_metrics, Access.READER)
+    http.add("*", "/prom/det-state-metrics", mappings, Rule(Access.READER))
+    http.add("*", "/prom/det-http-sd-config", discovery, Rule(Access.READER))
+    http.add("*", "/debug/prom/metrics", process_metrics, Rule(Access.READER))

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from trimtab_collector.diagnosis.detector import SlowdownDetector
+from trimtab_collector.ingest.access import check_joiner, own
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
@@ -14,6 +15,7 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access import Access, allow, caller
 
 _JoinHook = Callable[[api.JoinRequest, api.Member], Awaitable[None]]
 
@@ -29,16 +31,19 @@ class ReportsApi(api.ReportsBase):
     # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
     before_join: list[_JoinHook] = field(default_factory=list)
 
+    @allow(Access.TRAINER, "job", keeps_runs=True)
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
+        await check_joiner(caller(), message, member, self.registry)
         for revise in self.before_join:
             await revise(message, member)
         attempt = await self.registry.join(message, member)
         return api.JoinReply(attempt, message.job, message.run_id, self.lost_after_seconds / 4)
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def report(self, message: native.ReportRequest) -> api.ReportReply:  # type: ignore[override]
         check_report(message)
-        member = await self.members.get(message.member_id)
+        member = own(await self.members.get(message.member_id))
         # The batch goes first, so that whatever the totals count can be read.
         batch = message.batch
         if any(getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()):
@@ -53,8 +58,9 @@ class ReportsApi(api.ReportsBase):
             reply.growth = await self.detector.growths.record(member, message)
         return reply
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def leave(self, message: api.LeaveRequest) -> api.LeaveReply:
-        member = await self.members.get(message.member_id)
+        member = own(await self.members.get(message.member_id))
         if message.post_mortem is not None:
             await self.detector.failures.post_mortems.record(member, message.post_mortem)
         exited = RunState.FAILED if message.exit_code else RunState.SUCCEEDED
@@ -69,12 +75,14 @@ class ReportsApi(api.ReportsBase):
         self.detector.review_soon(member)
         return api.LeaveReply()
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def get_time(self, message: api.GetTimeRequest) -> api.GetTimeReply:
         return api.GetTimeReply(unix_ns=time.time_ns())
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def upload_capture(self, message: api.CaptureChunk) -> api.UploadCaptureReply:
         check_chunk(message)
-        member = await self.members.get(message.member_id)
+        member = own(await self.members.get(message.member_id))
         if member.rank is None:
             raise InvalidInputError("member_id: only a rank can upload a capture")
         await self.series.add_chunk(member, message)

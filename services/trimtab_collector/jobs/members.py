@@ -13,6 +13,8 @@ from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Counters, Member, Resources, Site, Usage
 from trimtab_runtime.store import Document, Index, Store
 
+UNKNOWN_MEMBER = "member_id: it has not joined a run, or its job has been deleted"
+
 _STORED_AS_GIVEN = ("rank", "owner", "role", "host", "pid", "kind")
 _RUNNING = {"state": RunState.RUNNING}
 # The condition on `seen_at` is always true, and makes MongoDB use its index.
@@ -74,7 +76,7 @@ class Members:
     async def get(self, member_id: str) -> Membership:
         if found := await self.find(member_id):
             return found
-        raise NotFoundError("member_id: it has not joined a run, or its job has been deleted")
+        raise NotFoundError(UNKNOWN_MEMBER)
 
     async def record(self, report: native.ReportRequest) -> None:
         """Keep a report's totals, unless a later report's are here already."""

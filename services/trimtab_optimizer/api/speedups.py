@@ -2,6 +2,7 @@
 
 from trimtab_optimizer.speedup.lifecycle import SpeedupLifecycle
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_runtime.access import Access, allow
 
 
 class SpeedupsApi(api.SpeedupsBase):
@@ -11,5 +12,6 @@ class SpeedupsApi(api.SpeedupsBase):
     async def start_speedup(self, message: api.StartSpeedupRequest) -> api.Experiment:
         return await self._speedups.start(message)
 
+    @allow(Access.TRAINER, "job")
     async def find_settings(self, message: api.FindSettingsRequest) -> api.ProvedSettings:
         return await self._speedups.find_settings(message)

@@ -13,8 +13,10 @@ from trimtab_manifests.reading.fields import Field
 from trimtab_optimizer.benchmarks.pushgateway import Pushgateway
 from trimtab_optimizer.benchmarks.raw_logs import RawLogs, log_key
 from trimtab_parsers import Parser, Result, UnknownParserError, find_parser
-from trimtab_runtime.servers.http import HttpServer, read_body
-from trimtab_runtime.servers.tokens import Access, Tokens
+from trimtab_runtime.access import Access, Rule
+from trimtab_runtime.access.rules import HARMLESS
+from trimtab_runtime.access.tokens import Tokens
+from trimtab_runtime.servers.http import HttpServer, credentials_of, read_body
 
 # Counted by commas and brackets, of which a log in base64 has none.
 _MAX_VALUES = 10_000
@@ -32,15 +34,15 @@ class ParserRoutes:
         self._parsing = asyncio.Semaphore(2)
 
     def add_to(self, server: HttpServer) -> None:
-        server.add("POST", "/raw-parse", partial(_answer, self._raw_parse), Access.OPEN)
+        server.add("POST", "/raw-parse", partial(_answer, self._raw_parse), HARMLESS)
         for path, route in (("/parse", self._parse), ("/log", self._log), ("/push", self._push)):
-            server.add("POST", path, partial(_answer, route), Access.READER)
+            server.add("POST", path, partial(_answer, route), Rule(Access.READER))
 
     async def _raw_parse(self, request: web.Request, body: Field) -> Reply:
         parser = find_parser(body["parser"].text())
         if parser.kind == "regex":
             # A pattern runs in a process of its own, and no open route may start one.
-            self._tokens.check(request.headers.get("Authorization"), Access.READER)
+            self._tokens.check(credentials_of(request), Rule(Access.READER, scoped=True))
         try:
             log = base64.b64decode("".join(body["log"].text().split()), validate=True)
         except ValueError:

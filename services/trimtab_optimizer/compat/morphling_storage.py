@@ -1,10 +1,11 @@
 """Morphling's `api.storage.DB`, where a trial's client saves its result."""
 
 from trimtab_core.errors import InvalidInputError, NotFoundError
-from trimtab_core.names import DEFAULT_NAMESPACE, full_name
+from trimtab_core.names import full_name
 from trimtab_optimizer.engine.trials import TrialRecords
 from trimtab_protos.api import storage as api
-from trimtab_runtime.servers.admission import require_own_trial
+from trimtab_runtime.access import Access, allow, caller
+from trimtab_runtime.access.admission import require_own_trial
 
 _MAX_PAIRS = 64
 _MAX_CHARACTERS = 200
@@ -14,6 +15,7 @@ class ResultsApi(api.DbBase):
     def __init__(self, trials: TrialRecords) -> None:
         self._trials = trials
 
+    @allow(Access.TRAINER, scoped=True, open=True, keeps_runs=True)
     async def save_result(self, message: api.SaveResultRequest) -> api.SaveResultReply:
         pairs = [(pair.key, pair.value) for pair in message.results]
         if not 0 < len(pairs) <= _MAX_PAIRS:
@@ -25,6 +27,7 @@ class ResultsApi(api.DbBase):
         await self._trials.save_result(_trial_name(message), pairs)
         return api.SaveResultReply()
 
+    @allow(Access.VIEWER, scoped=True, open=True)
     async def get_result(self, message: api.GetResultRequest) -> api.GetResultReply:
         name = _trial_name(message)
         # Only what was saved through this API, which needs no token, can be read through it.
@@ -38,6 +41,7 @@ class ResultsApi(api.DbBase):
 
 
 def _trial_name(message: api.SaveResultRequest | api.GetResultRequest) -> str:
-    name = full_name(f"{message.namespace or DEFAULT_NAMESPACE}/{message.trial_name}", "trial_name")
+    namespace = message.namespace or caller().default_namespace
+    name = full_name(f"{namespace}/{message.trial_name}", "trial_name")
     require_own_trial(name)
-    return name
+    return caller().require(name, "trial_name")

@@ -11,6 +11,7 @@ from trimtab_core.identity import MAX_RANK
 from trimtab_core.names import check_identifier, full_name
 from trimtab_core.switches import MAX_CAPTURE_STEPS, SWITCHES
 from trimtab_protos.trimtab.switch import v1 as api
+from trimtab_runtime.access import Access, allow, caller
 from trimtab_switch.decisions import changes
 from trimtab_switch.decisions.delivery import status_of
 from trimtab_switch.switches.lookup import JobLookup
@@ -28,12 +29,14 @@ class SwitchesApi(api.TraceSwitchesBase):
         self._switches = switches
         self._ranks = ranks
 
+    @allow(Access.MEMBER, "job")
     async def set_switches(self, message: api.SetSwitchesRequest) -> api.SwitchStatus:
         wanted = changes.requested_switches(message, datetime.now(UTC))
         job = await self._jobs.by_name(full_name(message.job))
-        change = changes.Change(message.changed_by or _UNNAMED, wanted)
+        change = changes.Change(_author(message.changed_by), wanted)
         return await self._change(job, change, message.ranks, message.wait_seconds)
 
+    @allow(Access.MEMBER, "job")
     async def start_capture(self, message: api.StartCaptureRequest) -> api.SwitchStatus:
         if not 1 <= message.steps <= MAX_CAPTURE_STEPS:
             raise InvalidInputError(f"steps: {message.steps} must be from 1 to {MAX_CAPTURE_STEPS}")
@@ -42,17 +45,20 @@ class SwitchesApi(api.TraceSwitchesBase):
         capture = api.Capture(
             str(uuid.uuid4()), ranks, message.first_step, message.steps, job.latest_run_id
         )
-        change = changes.Change(message.changed_by or _UNNAMED, capture=capture)
+        change = changes.Change(_author(message.changed_by), capture=capture)
         return await self._change(job, change, ranks, message.wait_seconds)
 
+    @allow(Access.GUEST, "job")
     async def get_switches(self, message: api.GetSwitchesRequest) -> api.SwitchStatus:
         job = await self._jobs.by_name(full_name(message.job))
         return status_of(job.state, await self._ranks.followers(job.uid, job.latest_run_id))
 
+    @allow(Access.GUEST, "job")
     async def list_changes(self, message: api.ListChangesRequest) -> api.ListChangesReply:
         job = await self._jobs.by_name(full_name(message.job))
         return api.ListChangesReply(await self._switches.history(job.uid))
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def watch(self, message: api.WatchRequest) -> AsyncIterator[bytes]:  # type: ignore[override]
         check_identifier(message.member_id, "member_id")
         if not (0 <= message.rank <= MAX_RANK and 0 <= message.world_size <= MAX_RANK):
@@ -62,6 +68,7 @@ class SwitchesApi(api.TraceSwitchesBase):
             async for update in updates:
                 yield update.encoded(_watch_reply)
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def acknowledge(self, message: api.AcknowledgeRequest) -> api.AcknowledgeReply:
         message.finished_switches = [name for name in SWITCHES if name in message.finished_switches]
         await self._ranks.acknowledge(message)
@@ -80,6 +87,13 @@ class SwitchesApi(api.TraceSwitchesBase):
             if not status.unanswered_ranks or time.monotonic() >= deadline:
                 return status
             await asyncio.sleep(_POLL_SECONDS)
+
+
+def _author(given: str) -> str:
+    """A client may say anything of itself, so the name of its token comes first."""
+    if (name := caller().name) == "admin-token":
+        return given or _UNNAMED
+    return f"{name} ({given})" if given else name
 
 
 def _watch_reply(state: api.SwitchState) -> bytes:

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector import v1 as collector
+from trimtab_runtime.access import caller
 from trimtab_runtime.events import Event
 from trimtab_switch.switches.store import Job, SwitchStore
 
@@ -21,6 +22,11 @@ class JobLookup:
         """The collector is asked first, since a name passes from run to run and job to job."""
         try:
             return await self._ask(collector.GetJobRequest(name=name))
+        except NotFoundError:
+            if caller().reaches_all:
+                raise
+            # The collector's own words may suggest the name of another team's job.
+            raise NotFoundError(f"no such job: {name}; `trimtab jobs` lists them") from None
         except UnavailableError:
             if job := await self._switches.find({"name": name}):
                 return job
@@ -29,7 +35,10 @@ class JobLookup:
     async def by_run(self, run_id: str) -> Job:
         """The stored copy is tried first, since a thousand ranks may ask at once."""
         known = await self._switches.find({"run_ids": run_id})
-        return known or await self._ask(collector.GetJobRequest(run_id=run_id))
+        job = known or await self._ask(collector.GetJobRequest(run_id=run_id))
+        if not caller().reaches(job.name):
+            raise NotFoundError(f"no such run: {run_id}; `trimtab jobs --json` lists the ids")
+        return job
 
     async def on_job_started(self, event: Event) -> None:
         run = event.data_as(collector.Run)

@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
-from trimtab_core.errors import NotFoundError, UnavailableError
+from trimtab_core.errors import AlreadyExistsError, NotFoundError, UnavailableError
 from trimtab_protos.trimtab.switch.v1 import AcknowledgeRequest, SwitchApplied, WatchRequest
+from trimtab_runtime.access import caller
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Index, Query, Store
 from trimtab_runtime.tasks import Tasks
@@ -41,11 +42,14 @@ class Ranks:
         }
         self._connections[connection] = request.member_id
         try:
-            await self._ranks.update(
-                {"_id": request.member_id},
-                {"$set": fields, "$setOnInsert": {"applied": -1, "finished": []}},
-                upsert=True,
-            )
+            own = {"_id": request.member_id, **caller().query("job")}
+            change = {"$set": fields, "$setOnInsert": {"applied": -1, "finished": []}}
+            # The first try also fails if the rank's former connection makes the document meanwhile.
+            for _ in range(2):
+                if await self._ranks.update(own, change, upsert=True):
+                    break
+            else:
+                raise AlreadyExistsError("member_id: it is taken; give a random one")
             yield
         finally:
             del self._connections[connection]
@@ -54,7 +58,7 @@ class Ranks:
 
     async def acknowledge(self, request: AcknowledgeRequest) -> None:
         rank = await self._ranks.find_one({"_id": request.member_id})
-        if rank is None:
+        if rank is None or not caller().reaches(rank["job"]):
             raise NotFoundError("member_id: this rank is not watching; call Watch first")
         applied = SwitchApplied(rank["job"], rank["run_id"], rank["rank"], request.revision)
         is_news = request.revision > max(rank["applied"], 0)

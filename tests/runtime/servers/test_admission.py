@@ -3,7 +3,7 @@
 import pytest
 
 from trimtab.errors import UnauthenticatedError
-from trimtab_runtime.servers.admission import caller_of, trial_admitted
+from trimtab_runtime.access.admission import caller_of, trial_admitted
 
 SAVE, FLIP = "/api.storage.DB/SaveResult", "/TrainingDataTrace/ModifyTrainingDataTraceSwitch"
 

@@ -8,12 +8,13 @@ import trimtab_protos as clusterd
 from tests.support.stack import free_port
 from trimtab_core.rpc.discovery import SWITCH
 from trimtab_core.rpc.link import Link
+from trimtab_runtime.access import Access, allow
 from trimtab_runtime.servers.rpc import RpcServer
-from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.settings import ServiceSettings
 
 
 class Stubborn(clusterd.TrainingDataTraceBase):
+    @allow(Access.ANY, scoped=True, open=True)
     async def subscribe_data_trace_switch(self, message):
         yield clusterd.DataStatusRes()
         with suppress(asyncio.CancelledError):
@@ -25,6 +26,7 @@ class SlowToEnd(clusterd.TrainingDataTraceBase):
     def __init__(self):
         self.called, self.cancelled = asyncio.Event(), asyncio.Event()
 
+    @allow(Access.ANY, scoped=True, open=True)
     async def get_training_data_trace_switch(self, message):
         try:
             self.called.set()
@@ -39,8 +41,8 @@ async def serving(make_tokens):
     async def start(servicer):
         port, unused = free_port(), {"mongo_url": "mongodb://unused", "nats_url": "nats://unused"}
         settings = ServiceSettings(grpc_port=port, http_port=1, drain_seconds=3600, **unused)
-        server = RpcServer(settings, make_tokens(allow_open=True))
-        server.add(servicer, Access.OPEN)
+        server = RpcServer(settings, make_tokens(allow_open=True), audit=None)
+        server.add(servicer)
         await server.start()
         link = links.enter_context(closing(Link(SWITCH, lambda: None, address=("127.0.0.1", port))))
         return server, link.call(clusterd.TrainingDataTraceStub, timeout=120)

@@ -18,6 +18,7 @@ from trimtab_core.rpc.link import Link
 from trimtab_protos import brain
 from trimtab_protos.native.dlrover import JobMetrics
 from trimtab_protos.trimtab.brain.v1 import Allotment, Plan
+from trimtab_runtime.access import Access, allow
 
 
 @dataclass(eq=False)
@@ -28,6 +29,7 @@ class BrainApi(brain.BrainBase):
     options: Options
     on_exit: Callable[[str], Awaitable[None]]
 
+    @allow(Access.TRAINER, scoped=True, open=True, keeps_runs=True)
     async def persist_metrics(self, message: JobMetrics) -> bytes:  # type: ignore[override]
         run_id, change = read_report(message)
         await self.records.apply(run_id, change)
@@ -35,6 +37,7 @@ class BrainApi(brain.BrainBase):
             await self.on_exit(run_id)
         return b""
 
+    @allow(Access.VIEWER, scoped=True, open=True)
     async def get_job_metrics(self, message: brain.JobMetricsRequest) -> brain.JobMetricsResponse:
         run_id = check_identifier(message.job_uuid, "job_uuid")
         found = await self.records.get(run_id)
@@ -47,6 +50,7 @@ class BrainApi(brain.BrainBase):
         shown = render(record, samples, await self.records.optimizations(run_id))
         return brain.JobMetricsResponse(brain.Response(success=True), shown)
 
+    @allow(Access.TRAINER, scoped=True, open=True, keeps_runs=True)
     async def optimize(self, message: brain.OptimizeRequest) -> brain.OptimizeResponse:
         check_request(message)
         settings = message.config.customized_config if message.config else {}

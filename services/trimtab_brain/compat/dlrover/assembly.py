@@ -14,7 +14,6 @@ from trimtab_brain.learning import RUN_EVENTS
 from trimtab_brain.plans import Plans
 from trimtab_brain.settings import BrainSettings
 from trimtab_core.rpc.link import Link
-from trimtab_runtime.servers.tokens import Access
 from trimtab_runtime.service import Service
 
 
@@ -44,7 +43,7 @@ def add_dlrover(
     planner = Planner(records, plans, collector, settings.caps)
     options = Options().overridden(settings.brain_options)
     api = BrainApi(records, planner, collector, options, on_exit=upkeep.add_to_history)
-    service.rpc.add(api, Access.OPEN, native_requests={"persist_metrics"})
+    service.rpc.add(api, native_requests={"persist_metrics"})
     service.consume("job", dict.fromkeys(RUN_EVENTS, upkeep.on_run))
     service.consume("job", {"job.deleted": upkeep.on_job_deleted})
     service.every(min(1, settings.metrics_event_seconds), "announcer", upkeep.announce_reports)

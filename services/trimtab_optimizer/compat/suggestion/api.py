@@ -15,7 +15,7 @@ from trimtab_protos.api import suggestion as morphling_api
 from trimtab_protos.api.v1 import beta1 as katib_api
 from trimtab_protos.native import katib as katib_native
 from trimtab_protos.native import morphling_suggestion as morphling_native
-from trimtab_runtime.servers.tokens import Access
+from trimtab_runtime.access import Access, allow
 from trimtab_runtime.service import Service
 
 _METHODS = ("GetSuggestions", "ValidateAlgorithmSettings")
@@ -34,7 +34,7 @@ def serve(service: Service[Any]) -> None:
         (_MorphlingApi(suggester), "algorithm.probe"),
         (_KatibApi(suggester), "manager.v1beta1.Suggestion"),
     ):
-        service.rpc.add(api, Access.OPEN, native_requests=_METHODS, health_names=[health_name])
+        service.rpc.add(api, native_requests=_METHODS, health_names=[health_name])
 
 
 class Worker:
@@ -89,12 +89,14 @@ class _MorphlingApi(morphling_api.SuggestionBase):
     def __init__(self, suggester: _Suggester) -> None:
         self._suggester = suggester
 
+    @allow(Access.TRAINER, scoped=True, open=True)
     async def get_suggestions(  # type: ignore[override]
         self, message: morphling_native.SamplingRequest
     ) -> morphling_native.SamplingResponse:
         read = partial(morphling.read_request, message)
         return await self._suggester.answer(read, morphling.reply)
 
+    @allow(Access.TRAINER, scoped=True, open=True)
     async def validate_algorithm_settings(  # type: ignore[override]
         self, message: morphling_native.SamplingValidationRequest
     ) -> morphling_native.SamplingValidationResponse:
@@ -106,11 +108,13 @@ class _KatibApi(katib_api.SuggestionBase):
     def __init__(self, suggester: _Suggester) -> None:
         self._suggester = suggester
 
+    @allow(Access.TRAINER, scoped=True, open=True)
     async def get_suggestions(  # type: ignore[override]
         self, message: katib_native.GetSuggestionsRequest
     ) -> katib_native.GetSuggestionsReply:
         return await self._suggester.answer(partial(katib.read_request, message), katib.reply)
 
+    @allow(Access.TRAINER, scoped=True, open=True)
     async def validate_algorithm_settings(  # type: ignore[override]
         self, message: katib_native.ValidateAlgorithmSettingsRequest
     ) -> katib_native.ValidateAlgorithmSettingsReply:

@@ -8,13 +8,13 @@ from urllib.parse import unquote
 from pydantic import Field
 
 from trimtab_core import tls
+from trimtab_core.access.roles import Role
 from trimtab_core.home import Home
 from trimtab_optimizer.runners.backend import Backend
 from trimtab_optimizer.runners.local.runner import LocalRunner
 from trimtab_optimizer.runners.machine.allocation import Capacity
 from trimtab_optimizer.runners.machine.launches import Launcher
 from trimtab_optimizer.settings import OptimizerSettings
-from trimtab_runtime.servers.tokens import Access
 
 _PASSWORD_IN_URL = re.compile("//[^:@]*:([^@/]+)@")
 
@@ -56,7 +56,7 @@ class LocalBackend(Backend[LocalSettings]):
         urls = [settings.mongo_url.get_secret_value(), settings.nats_url.get_secret_value()]
         secrets = [
             *urls,
-            *(self.service.tokens.of(role) for role in (Access.ADMIN, Access.READER)),
+            *(self.service.tokens.of(role) for role in (Role.ADMIN, Role.READER)),
             *(file.read_text().strip() for file in settings.secrets_dir.glob("*-password")),
             settings.s3_secret_access_key.get_secret_value(),
         ]

@@ -10,6 +10,8 @@ import trimtab_protos as api
 from trimtab_core import switches as names
 from trimtab_core.errors import InvalidInputError, TrimtabError, UnavailableError
 from trimtab_protos.trimtab.switch.v1 import SwitchState
+from trimtab_runtime.access import Access, allow, caller
+from trimtab_runtime.access.audit import record_subject
 from trimtab_switch.decisions.changes import Change, plain_switches
 from trimtab_switch.switches.lookup import JobLookup
 from trimtab_switch.switches.store import SwitchStore
@@ -38,9 +40,11 @@ class ClusterdApi(api.TrainingDataTraceBase):
         self._jobs = jobs
         self._switches = switches
 
+    @allow(Access.MEMBER, scoped=True, open=True)
     async def modify_training_data_trace_switch(self, message: api.DataTypeReq) -> api.DataTypeRes:
         with _failing_with(Code.BAD_REQUEST):
             _check_job_name(message.job_ns_name)
+            record_subject(caller().require(message.job_ns_name, "jobNsName"))
             given = message.profiling_switch or api.ProfilingSwitch()
             values = {name: names.is_on(getattr(given, f), name) for name, f in _FIELD_OF.items()}
         with _failing_with(Code.CANNOT_CHANGE, if_unavailable=Code.CANNOT_READ):
@@ -49,15 +53,18 @@ class ClusterdApi(api.TrainingDataTraceBase):
             await self._switches.change(job.uid, Change(_AUTHOR, plain_switches(values)))
         return api.DataTypeRes(message="switches changed", code=Code.OK)
 
+    @allow(Access.VIEWER, scoped=True, open=True)
     async def get_training_data_trace_switch(self, message: api.DataStatusReq) -> api.DataStatusRes:
         try:
             _check_job_name(message.job_ns_name)
         except InvalidInputError as error:
             return api.DataStatusRes(message=str(error), code=Code.BAD_REQUEST)
         with _failing_with(Code.CANNOT_READ):
+            caller().require(message.job_ns_name, "jobNsName")
             job = await self._jobs.by_name(message.job_ns_name)
         return _status_reply(job.state, "current switches")
 
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True, open=True)
     async def subscribe_data_trace_switch(  # type: ignore[override]
         self, message: api.ProfilingClientInfo
     ) -> AsyncIterator[bytes]:

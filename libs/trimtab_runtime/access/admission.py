@@ -93,9 +93,10 @@ class Admission:
     def work(self) -> list[Work]:
         return [mirror.run for mirror in self._mirrors]
 
-    async def admit(self, address: str, route: str) -> None:
+    async def admit(self, address: str, route: str) -> frozenset[str]:
+        """The namespace of the calling pod, unless that is in doubt. Raises if it is not let in."""
         if route.startswith(_FOR_ANY_POD):
-            return
+            return frozenset()
         give_up = time.monotonic() + _NEW_POD_SECONDS
         while time.monotonic() < give_up:
             if self._is_synced and len(self._by_address.get(address, ())) == 1:
@@ -105,6 +106,8 @@ class Admission:
             raise UnavailableError("Kubernetes cannot say whose pod this is; try again")
         callers = self._by_address.get(address, {}).values()
         _calling_trial.set(trial_admitted(callers, self._marked, route))
+        namespaces = frozenset(caller.namespace for caller in callers)
+        return namespaces if len(namespaces) == 1 else frozenset()
 
     @property
     def _is_synced(self) -> bool:
