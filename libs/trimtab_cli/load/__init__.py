@@ -1,1 +1,1 @@
-"""Open-loop HTTP load: the parts of `trimtab load`. See docs/load.md."""
+"""The parts of `trimtab load`. See docs/load.md."""

@@ -54,7 +54,7 @@ class Body:
         rest = bytes(self._unread)
         if self._framing == _DOCUMENT:
             is_suspect = self._content_type in _VAGUE_TYPES and b"error" in rest
-            return ERROR if is_suspect and _is_error(_parsed(rest)) else ""
+            return ERROR if is_suspect and is_error(_parsed(rest)) else ""
         is_torn = False
         if rest.strip() and not self._is_in_long_line:
             self._read_line(rest)
@@ -128,7 +128,7 @@ class _Stream:
             self.pass_over()
             return
         self._has_message, message = True, _parsed(text)
-        self.has_failed |= _is_error(message) or text.startswith(b"[ERROR]")
+        self.has_failed |= is_error(message) or text.startswith(b"[ERROR]")
         match message:
             case {"choices": list(choices)}:
                 for choice in choices:
@@ -164,7 +164,7 @@ def _framing(content_type: str, start: bytes) -> str:
     return _FRAMING_OF.get(content_type, _DOCUMENT)
 
 
-def _is_error(message: Any) -> bool:
+def is_error(message: Any) -> bool:
     """Only the message's own fields count, and never the text or the figures that it carries."""
     match message:
         case {"error": str() | dict() | True as error} if error:

@@ -1,5 +1,6 @@
 """The result of a run."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,9 +26,12 @@ class Report:
         percentiles = sorted({*_PERCENTILES, self.limit.percentile})
         return {
             "qps": round(self.qps, 2),
-            **{_name(each): _milliseconds(latency.percentile(each)) for each in percentiles},
-            "mean_ms": _milliseconds(latency.total / max(latency.count, 1)),
-            "max_ms": _milliseconds(latency.largest),
+            **{
+                percentile_name(each): milliseconds(latency.percentile(each))
+                for each in percentiles
+            },
+            "mean_ms": milliseconds(latency.total / max(latency.count, 1)),
+            "max_ms": milliseconds(latency.largest),
             "offered_qps": round(step.rate, 2),
             "requests": step.sent,
             "errors": step.errors.total(),
@@ -36,6 +40,15 @@ class Report:
             "within_limit": int(not self.limit.breach(step)),
             "client_bound": int(bool(self.client_bottleneck)),
         }
+
+    def metric_groups(self) -> list[dict[str, float]]:
+        """The metrics, a group for each line of output."""
+        first, *rest = self.metrics().items()
+        latencies = {name: value for name, value in rest if name.endswith("_ms")}
+        return [dict([first]), latencies, dict(rest[len(latencies) :])]
+
+    def remarks(self) -> list[str]:
+        return [f"Errors: {describe_errors(self.step.errors)}."] if self.step.errors else []
 
     def to_plain(self) -> dict[str, Any]:
         return {
@@ -48,7 +61,7 @@ class Report:
                     "offered_qps": round(step.rate, 2),
                     "qps": round(step.qps, 2),
                     "seconds": round(step.seconds, 3),
-                    "latency_ms": _milliseconds(step.latency.percentile(self.limit.percentile)),
+                    "latency_ms": milliseconds(step.latency.percentile(self.limit.percentile)),
                     "errors": dict(step.errors),
                     "client_cpu": round(step.cpu, 2),
                     "breach": self.limit.breach(step),
@@ -60,21 +73,21 @@ class Report:
 
 def describe_step(step: Step, limit: Limit) -> str:
     latency = step.latency.percentile(limit.percentile) * 1000
-    errors = f" ({describe_errors(step)})" if step.errors else ""
+    errors = f" ({describe_errors(step.errors)})" if step.errors else ""
     return (
         f"{step.rate:9,.1f}/s for {step.seconds:4.1f} s: p{limit.percentile:g} {latency:6.1f} ms, "
         f"{limit.breach(step) or 'ok'}{errors}"
     )
 
 
-def describe_errors(step: Step) -> str:
-    return ", ".join(f"{count:,} x {kind}" for kind, count in step.errors.most_common())
+def describe_errors(errors: Counter[str]) -> str:
+    return ", ".join(f"{count:,} x {kind}" for kind, count in errors.most_common())
 
 
-def _name(percentile: float) -> str:
+def percentile_name(percentile: float) -> str:
     """99.9 is `p99_9_ms`."""
     return f"p{percentile:g}_ms".replace(".", "_")
 
 
-def _milliseconds(seconds: float) -> float:
+def milliseconds(seconds: float) -> float:
     return round(seconds * 1000, 2)

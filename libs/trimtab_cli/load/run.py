@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-import resource
 import time
 from dataclasses import dataclass
 
 from trimtab_cli.load.report import Report, describe_errors, describe_step
 from trimtab_cli.load.search import RateSearch
-from trimtab_cli.load.sender import CANNOT_CONNECT, Sender, open_sender
+from trimtab_cli.load.sender import CANNOT_CONNECT, Sender, allowed_connections, open_sender
 from trimtab_cli.load.step import Limit, Step
 from trimtab_cli.load.target import Target
 from trimtab_cli.output import note
@@ -21,7 +20,6 @@ _FEWEST_REQUESTS_IN_A_STEP = 5
 _WARM_UP_REQUESTS = 10
 _WARM_UP_SECONDS = 0.5
 _RETRY_SECONDS = 0.1
-_SPARE_FILES = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +36,7 @@ class Plan:
 
 async def run_load(target: Target, plan: Plan) -> Report:
     """Raises `UnavailableError` if the server never answers well, or dies on the way."""
-    async with open_sender(target, _allowed_connections(plan.connections)) as sender:
+    async with open_sender(target, allowed_connections(plan.connections)) as sender:
         idle_latency = await _warm_up(sender, target, plan)
         if plan.rate is None:
             report = await _search(sender, plan, idle_latency)
@@ -46,7 +44,7 @@ async def run_load(target: Target, plan: Plan) -> Report:
             report = await _hold(sender, plan, plan.rate)
         if not report.step.succeeded:
             raise UnavailableError(
-                f"{target}: no request succeeded: {describe_errors(report.step)}"
+                f"{target}: no request succeeded: {describe_errors(report.step.errors)}"
             )
         # A rate that was measured on the way to a crash must not win a search for settings.
         if any(step.errors for step in report.steps):
@@ -54,14 +52,6 @@ async def run_load(target: Target, plan: Plan) -> Report:
             if error.startswith(CANNOT_CONNECT):
                 raise UnavailableError(f"{target}: the server went away under load: {error}")
         return report
-
-
-def _allowed_connections(wanted: int) -> int:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    files = min(wanted + _SPARE_FILES, hard)
-    if files > soft:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
-    return max(1, files - _SPARE_FILES)
 
 
 async def _warm_up(sender: Sender, target: Target, plan: Plan) -> float:

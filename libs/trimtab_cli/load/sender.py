@@ -2,8 +2,9 @@
 
 import asyncio
 import os
+import resource
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import takewhile
 
@@ -18,18 +19,20 @@ from trimtab_core.masking import mask_text
 
 TIMEOUT = "timeout"
 CANNOT_CONNECT = "cannot connect"
+REQUEST_ERRORS = (OSError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 # How long after a step's end its overdue requests may still go out.
 _GRACE_SECONDS = 0.5
 _CHECK_SECONDS = 0.01
 # A client that is behind must still read replies.
 _BURST = 16
+_SPARE_FILES = 32
 
 
 class Sender:
     def __init__(self, session: aiohttp.ClientSession, target: Target, connections: int) -> None:
         self._session = session
         self._target = target
-        self._url = URL(target.url)
+        self._url = parse_url(target.url)
         self.connections = connections
 
     async def send(self, timeout: float) -> str:
@@ -45,19 +48,8 @@ class Sender:
                 body = Body(reply.content_type if has_body else "")
                 while chunk := await reply.content.readany():
                     body.read(chunk)
-        except TimeoutError:
-            return TIMEOUT
-        except aiohttp.ClientSSLError:
-            return "TLS failure"
-        except aiohttp.ClientConnectorError as error:
-            known = error.errno is not None and error.errno > 0
-            return (
-                f"{CANNOT_CONNECT} ({os.strerror(error.errno or 0) if known else error.strerror})"
-            )
-        except (aiohttp.ClientConnectionError, OSError):
-            return "connection lost"
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-            return "malformed reply"
+        except REQUEST_ERRORS as error:
+            return error_kind(error)
         return body.failure() if 200 <= reply.status < 300 else f"HTTP {reply.status}"
 
     async def step(
@@ -71,17 +63,50 @@ class Sender:
 
 @asynccontextmanager
 async def open_sender(target: Target, connections: int) -> AsyncIterator[Sender]:
-    async with aiohttp.ClientSession(
+    async with open_session(target.headers) as session:
+        yield Sender(session, target, connections)
+
+
+def open_session(
+    headers: Sequence[tuple[str, str]], *traces: aiohttp.TraceConfig
+) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0, ttl_dns_cache=None),
-        headers=target.headers,
+        headers=headers,
         timeout=aiohttp.ClientTimeout(total=None),
         cookie_jar=aiohttp.DummyCookieJar(),
-    ) as session:
-        try:
-            sender = Sender(session, target, connections)
-        except ValueError as error:
-            raise InvalidInputError(f"URL: {mask_text(str(error))}") from None
-        yield sender
+        trace_configs=list(traces),
+    )
+
+
+def parse_url(text: str) -> URL:
+    try:
+        return URL(text)
+    except ValueError as error:
+        raise InvalidInputError(f"URL: {mask_text(str(error))}") from None
+
+
+def error_kind(error: Exception) -> str:
+    """How the results name one of `REQUEST_ERRORS`."""
+    match error:
+        case TimeoutError():
+            return TIMEOUT
+        case aiohttp.ClientSSLError():
+            return "TLS failure"
+        case aiohttp.ClientConnectorError(errno=number, strerror=text):
+            return f"{CANNOT_CONNECT} ({os.strerror(number) if number and number > 0 else text})"
+        case aiohttp.ClientConnectionError() | OSError():
+            return "connection lost"
+    return "malformed reply"
+
+
+def allowed_connections(wanted: int) -> int:
+    """Raise the limit on open files for `wanted` connections, and return how many fit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    files = min(wanted + _SPARE_FILES, hard)
+    if files > soft:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (files, hard))
+    return max(1, files - _SPARE_FILES)
 
 
 class _Schedule:
