@@ -1,0 +1,1 @@
+"""What jobs held, used and wasted, and which hosts are suspect. Start at `bookkeeper.py`."""

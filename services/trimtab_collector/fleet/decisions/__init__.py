@@ -1,0 +1,1 @@
+"""How hours are counted and hosts are judged. Times are Unix seconds throughout."""
