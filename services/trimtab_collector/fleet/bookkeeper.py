@@ -190,8 +190,8 @@ class Bookkeeper:
 
     async def _ending(self, run: Document, attempt: Attempt) -> Ending | None:
         is_last = attempt.number >= run["attempt"]
-        is_well = run["state"] in (RunState.RUNNING, RunState.SUCCEEDED)
-        if is_well if is_last else attempt.has_succeeded:
+        is_well = run["state"] in (RunState.RUNNING, RunState.SUCCEEDED, RunState.SUSPENDED)
+        if is_well if is_last else attempt.has_ended_well:
             return None
         failure = (run.get("failure") or {}) if is_last else {}
         codes = [each["exit_code"] for each in attempt.members if each.get("exit_code")]

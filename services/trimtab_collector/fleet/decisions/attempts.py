@@ -69,9 +69,9 @@ class Attempt:
         return sorted({host_of(each) for each in self.members if not _is_controller(each)})
 
     @property
-    def has_succeeded(self) -> bool:
-        owners = [each for each in self.members if each["owner"]]
-        return bool(owners) and all(each["state"] == RunState.SUCCEEDED for each in owners)
+    def has_ended_well(self) -> bool:
+        states = {each["state"] for each in self.members if each["owner"]}
+        return states == {RunState.SUCCEEDED} or RunState.SUSPENDED in states
 
     def replaced_pods(self) -> Iterator[Stored]:
         """The pods that failed, and whose place another then took."""

@@ -1,6 +1,6 @@
 """Adds accounts up. Every grouping sums the same entries, so all of them give the same totals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -80,15 +80,14 @@ class Totals:
             rows += self._rows([f"({len(rest):,} more)"], folded)
         return rows
 
-    def by_namespace(self, amount: str) -> list[tuple[str, Cause, float]]:
-        """One of `AMOUNTS` or "cost", for each cause in each namespace that has any."""
+    def by_namespace(self, amounts: Sequence[str]) -> Iterator[tuple[str, str, Cause, float]]:
+        """Each of these `AMOUNTS`, or "cost", by cause in each namespace that has any of it."""
         names, group = self._grouped("namespace")
-        sums = self._by_cause(group, len(names))[amount]
-        return [
-            (name, cause, float(of_name[cause]))
-            for name, of_name in zip(names, sums, strict=True)
-            for cause in (Cause if of_name.any() else ())
-        ]
+        sums = self._by_cause(group, len(names))
+        for amount in amounts:
+            for name, of_name in zip(names, sums[amount], strict=True):
+                for cause in Cause if of_name.any() else ():
+                    yield amount, name, cause, float(of_name[cause])
 
     def largest_wastes(self, count: int, leaving_out: str) -> list[Waste]:
         """`leaving_out` is how the names end of the jobs that can no longer be mended."""
