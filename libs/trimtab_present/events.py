@@ -46,6 +46,10 @@ def _of_a_job(kind: str, data: dict[str, Any]) -> str:
         case "job.diagnosed":
             summaries = [each["summary"] for each in data["findings"]]
             return " ".join(summaries or data.get("notes", ())) or "healthy"
+        case "job.idle":
+            return f"{data['gpus']:g} GPUs are idle" if data["gpus"] else "its cores are idle"
+        case "host.suspect":
+            return str(data["summary"])
         case "switch.changed":
             on = [switch["name"] for switch in data["switches"] if switch["on"]]
             summary = "all on" if len(on) == len(data["switches"]) else " ".join(on) or "all off"

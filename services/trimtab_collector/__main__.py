@@ -18,6 +18,12 @@ from trimtab_collector.diagnosis.store import DiagnosisStore
 from trimtab_collector.diff.api import DiffsApi
 from trimtab_collector.diff.setups import Setups
 from trimtab_collector.diff.summaries import Summaries
+from trimtab_collector.fleet.api import FleetApi
+from trimtab_collector.fleet.bookkeeper import Bookkeeper
+from trimtab_collector.fleet.decisions.prices import Price, Prices
+from trimtab_collector.fleet.ledger import Ledger
+from trimtab_collector.fleet.suspects import Suspects
+from trimtab_collector.fleet.watch import Watch
 from trimtab_collector.ingest.api import ReportsApi
 from trimtab_collector.jobs.api import JobsApi
 from trimtab_collector.jobs.catalog import Catalog
@@ -105,6 +111,7 @@ def assemble(service: _Collector) -> None:
     service.rpc.add(reports, native_requests={"Report"})
 
     _add_notifications(service, registry, failures)
+    _add_fleet(service, registry, detector)
 
     results = BenchmarkResults(store, timedelta(days=settings.event_retention_days))
     service.consume("benchmark", results.event_handlers)
@@ -127,6 +134,24 @@ def _add_notifications(service: _Collector, registry: Registry, failures: Failur
     sender = Sender(queue, UrlCipher(settings.secrets_dir, Home.find().private))
     service.as_leader("notifications", sender.run)
     service.rpc.add(NotificationsApi(queue, sender))
+
+
+def _add_fleet(service: _Collector, registry: Registry, detector: SlowdownDetector) -> None:
+    settings, store = service.settings, service.store
+    ledger = Ledger(store)
+    bookkeeper = Bookkeeper(store, ledger, registry.members, detector, settings.idle_after_seconds)
+    suspects = Suspects(store, ledger)
+    registry.before_delete += [bookkeeper.before_delete, suspects.forget]
+    watch = Watch(bookkeeper, settings.idle_event_seconds)
+    service.as_leader("fleet", bookkeeper.run, watch.run, suspects.run)
+    service.background("ledger", ledger.follow)
+    prices = Prices(
+        Price.parse(settings.gpu_price, "TRIMTAB_GPU_PRICE"),
+        Price.parse(settings.core_price, "TRIMTAB_CORE_PRICE"),
+    )
+    fleet = FleetApi(bookkeeper, suspects, prices, settings.currency)
+    service.rpc.add(fleet)
+    service.http.add_metrics(fleet.gauges)
 
 
 def _add_usage(service: _Collector, registry: Registry) -> tuple[Trials, Nodes]:

@@ -40,6 +40,14 @@ class CollectorSettings(ServiceSettings):
     idle_after_seconds: float = Field(
         60, ge=1, description="How long a job may leave what it holds unused before it is idle."
     )
+    idle_event_seconds: float = Field(
+        600, ge=1, description="How long a job may be idle before the event job.idle says so."
+    )
+    gpu_price: str = Field(
+        "", description="What a GPU costs for an hour: 2.5, or by host, h100-*=4,2.5."
+    )
+    core_price: str = Field("", description="What a core costs for an hour, in the same form.")
+    currency: str = Field("USD", min_length=1, max_length=16, description="The prices' unit.")
     dcgm_port: _PortOrNone = Field(
         9400, description="Where a node with GPUs has DCGM's exporter, unless it says. 0: nowhere."
     )

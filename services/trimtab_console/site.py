@@ -17,7 +17,7 @@ from trimtab_console import actions, downloads, feed
 from trimtab_console.assets import STATIC_FILES, TEMPLATES
 from trimtab_console.forms import FieldError
 from trimtab_console.guard import HEADERS, Guard, may_be_a_preview
-from trimtab_console.pages import lists, overview, trial
+from trimtab_console.pages import fleet, lists, overview, trial
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core import errors
@@ -45,6 +45,7 @@ _PAGES: dict[str, Callable[[Fetcher, Query], Awaitable[Page]]] = {
     "/nodes": overview.nodes,
     "/jobs": lists.jobs,
     "/job": job.job,
+    "/fleet": fleet.fleet,
     "/experiments": partial(lists.experiments, "experiment"),
     "/benchmarks": partial(lists.experiments, "benchmark"),
     "/experiment": experiment.experiment,
@@ -59,6 +60,7 @@ _DOWNLOADS = {
     "/download/capture": (downloads.capture, ".capture.zip"),
     "/download/log": (downloads.log, ".log"),
     "/download/trials": (downloads.trials, ".csv"),
+    "/download/fleet": (fleet.as_csv, ".csv"),
     "/download/report": (downloads.report, ".html"),
 }
 _ACTIONS: dict[str, Callable[[PageClient, Query], Awaitable[str]]] = {

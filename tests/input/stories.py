@@ -125,6 +125,8 @@ def job(name):
         ("?JobViews/ListRunRows", {"job": full}),
         ("?JobViews/GetCharts", {"run_id": name}),
         ("?Live/GetUse", {}),
+        ("?Fleet/GetFleet", {"since_seconds": 99, "by": "job", "namespace": "odd", "limit": 2}),
+        ("?Fleet/GetFleet", {"gpu_price": "h100-*=4,2.5", "core_price": "0.05"}),
         ("Reports/Leave", {"member_id": name, "wants_verdict": True} | _failed()),
         ("?ErrorOutputs/ReadErrorOutput", {"job": full, "rank": 0}),
         ("?Advisor/ListAdvice", {"page_size": 1}),

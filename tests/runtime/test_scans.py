@@ -132,6 +132,7 @@ class Tour(ExitStack):
         await self.show("/job", name=job)
         await asyncio.gather(ranks[0].leave(1), ranks[1].leave())
         await client.error_output(job)
+        await client.fleet(since_seconds=30 * 86400)
         await self.speedup()
 
         async def is_advised():

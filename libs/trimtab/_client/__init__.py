@@ -6,6 +6,7 @@ from trimtab._client.blocking import BlockingBase, blocking, blocking_iterator
 from trimtab._client.capture import AsyncCaptures
 from trimtab._client.diffs import AsyncDiffs
 from trimtab._client.events import AsyncEvents
+from trimtab._client.fleet import AsyncFleet
 from trimtab._client.jobs import AsyncJobs
 from trimtab._client.notifications import AsyncNotifications
 from trimtab._client.switches import AsyncSwitches
@@ -16,6 +17,7 @@ from trimtab._client.traces import AsyncTraces
 class AsyncClient(
     AsyncJobs,
     AsyncDiffs,
+    AsyncFleet,
     AsyncSwitches,
     AsyncTraces,
     AsyncCaptures,
@@ -57,6 +59,7 @@ class Client(BlockingBase):
     diagnoses = blocking(AsyncClient.diagnoses)
     diff = blocking(AsyncClient.diff)
     run_summary = blocking(AsyncClient.run_summary)
+    fleet = blocking(AsyncClient.fleet)
     advise = blocking(AsyncClient.advise)
     advise_all = blocking(AsyncClient.advise_all)
     plans = blocking(AsyncClient.plans)

@@ -89,5 +89,7 @@ def _print(report: "FleetReport", since: str) -> None:
     elif report.rows:
         say("\nThere is nothing to mend.")
     for number, mend in enumerate(report.mends, 1):
-        say(f"{number}. {mend.job}, {words.label(mend.cause)}: {words.loss(mend, report.currency)}.")
+        say(
+            f"{number}. {mend.job}, {words.label(mend.cause)}: {words.loss(mend, report.currency)}."
+        )
         say(f"   {mend.summary} {mend.advice}".rstrip())

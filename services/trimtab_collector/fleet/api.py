@@ -50,8 +50,12 @@ class FleetApi(api.FleetBase):
     async def get_fleet(self, message: api.GetFleetRequest) -> native.FleetReport:  # type: ignore[override]
         by, limit, who = message.by or GROUPINGS[0], message.limit or _MOST_ROWS, caller()
         _check(message, by, limit)
-        gpu, core = (Price.parse(getattr(message, name), name) for name in ("gpu_price", "core_price"))
-        prices = Prices(gpu if gpu.rules else self._prices.gpu, core if core.rules else self._prices.core)
+        gpu, core = (
+            Price.parse(getattr(message, name), name) for name in ("gpu_price", "core_price")
+        )
+        prices = Prices(
+            gpu if gpu.rules else self._prices.gpu, core if core.rules else self._prices.core
+        )
 
         def may_see(namespace: str) -> bool:
             return message.namespace in ("", namespace) and who.reaches(f"{namespace}/")
@@ -82,8 +86,13 @@ class FleetApi(api.FleetBase):
         if time.monotonic() >= self._gauges[0]:
             accounts = await self._ledger.since(time.time() - WEEK_SECONDS)
             hours = await asyncio.to_thread(_gauges_of, accounts, self._prices)
-            self._gauges = time.monotonic() + min(60, len(accounts) * _GAUGE_SECONDS_FOR_EACH), hours
-        suspect = GaugeMetricFamily("trimtab_node_suspect", "1 for a suspect host.", labels=["node"])
+            self._gauges = (
+                time.monotonic() + min(60, len(accounts) * _GAUGE_SECONDS_FOR_EACH),
+                hours,
+            )
+        suspect = GaugeMetricFamily(
+            "trimtab_node_suspect", "1 for a suspect host.", labels=["node"]
+        )
         for host in await self._suspects.present(lambda _: True):
             suspect.add_metric([host.host], 1)
         return [*self._gauges[1], suspect]
@@ -111,7 +120,9 @@ def _check(request: api.GetFleetRequest, by: str, limit: int) -> None:
     if by not in GROUPINGS:
         raise InvalidInputError(f"by: {by[:60]!r} must be one of {', '.join(GROUPINGS)}")
     if not 0 <= request.since_seconds < math.inf:
-        raise InvalidInputError(f"since_seconds: {request.since_seconds} must be a time, not below 0")
+        raise InvalidInputError(
+            f"since_seconds: {request.since_seconds} must be a time, not below 0"
+        )
     if not 0 < limit <= _MOST_ROWS:
         raise InvalidInputError(f"limit: {limit} must be from 1 to {_MOST_ROWS}")
     if request.namespace and "/" in check_identifier(request.namespace, "namespace"):

@@ -28,9 +28,19 @@ from trimtab_runtime.store import Document, Store
 
 log = logging.getLogger(__name__)
 
-RUN_FIELDS = ("job", "job_uid", "attempt", "state", "started_at", "exit_code", "failure", "revision")
+RUN_FIELDS = (
+    "job",
+    "job_uid",
+    "attempt",
+    "state",
+    "started_at",
+    "exit_code",
+    "failure",
+    "revision",
+)
 
 _PAGE = 100
+_PAUSE_SECONDS = 5.0
 # A run's change can be read within this long of the time that its replica gave it.
 _SLACK = timedelta(seconds=60)
 _MOST_SPELLS = 2000
@@ -51,6 +61,11 @@ class Bookkeeper:
         self._runs = self.detector.catalog.runs
         self._progress = self.store.collection("accounts_progress")
         self._catching_up = asyncio.Lock()
+
+    async def run(self) -> None:
+        while True:
+            await self.catch_up()
+            await asyncio.sleep(_PAUSE_SECONDS)
 
     async def catch_up(self) -> None:
         """Writes the account of every run that has ended since its account was last written."""
@@ -80,7 +95,9 @@ class Bookkeeper:
 
     async def write_running(self, most: int) -> None:
         """Does nothing if there are more than `most`, and so leaves them to the leader's rounds."""
-        running = await self._runs.find({"state": RunState.RUNNING}, fields={"_id": 1}, limit=most + 1)
+        running = await self._runs.find(
+            {"state": RunState.RUNNING}, fields={"_id": 1}, limit=most + 1
+        )
         if len(running) <= most:
             await self.write_by_id([run["_id"] for run in running])
 
@@ -92,7 +109,9 @@ class Bookkeeper:
 
     async def _close(self, runs: Sequence[Document], done_to: datetime) -> None:
         await self._write_outdated(runs)
-        await self._progress.update({"_id": "ended"}, {"$max": {"changed_at": done_to}}, upsert=True)
+        await self._progress.update(
+            {"_id": "ended"}, {"$max": {"changed_at": done_to}}, upsert=True
+        )
 
     async def _write_outdated(self, runs: Sequence[Document]) -> None:
         read_at = datetime.now(UTC)
@@ -155,7 +174,9 @@ class Bookkeeper:
             attempt.case = cases.get((run["_id"], attempt.number), {})
             is_past, loss = attempt.number < run["attempt"], f"attempt {attempt.number}"
             is_known = is_past and attempt.number in endings
-            attempt.ending = endings[attempt.number] if is_known else await self._ending(run, attempt)
+            attempt.ending = (
+                endings[attempt.number] if is_known else await self._ending(run, attempt)
+            )
             if is_past and attempt.ending:
                 endings[attempt.number] = attempt.ending
             if (attempt.ending and not is_known) or any(attempt.replaced_pods()):
@@ -190,7 +211,7 @@ class Bookkeeper:
 
     async def _ending(self, run: Document, attempt: Attempt) -> Ending | None:
         is_last = attempt.number >= run["attempt"]
-        is_well = run["state"] in (RunState.RUNNING, RunState.SUCCEEDED, RunState.SUSPENDED)
+        is_well = run["state"] in (RunState.RUNNING, RunState.SUCCEEDED, "suspended")
         if is_well if is_last else attempt.has_ended_well:
             return None
         failure = (run.get("failure") or {}) if is_last else {}

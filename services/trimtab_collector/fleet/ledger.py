@@ -64,7 +64,9 @@ class Ledger:
     async def seal(self, job: str) -> None:
         kept = {"job": job.partition("/")[0] + DELETED, "is_sealed": True}
         dropped = dict.fromkeys(("run_id", "words", "spells", "endings", "activity"), "")
-        await self._accounts.update_many({"job": job}, {"$set": kept, "$unset": dropped, **_TOUCHED})
+        await self._accounts.update_many(
+            {"job": job}, {"$set": kept, "$unset": dropped, **_TOUCHED}
+        )
 
     async def since(self, start: float) -> list[Account]:
         """The accounts that reach past `start`, as they are stored now."""
@@ -77,9 +79,12 @@ class Ledger:
                 accounts.setdefault(stored["_id"], _account(stored))
         return list(accounts.values())
 
-    async def refresh(self) -> None:
-        async with self._reading:
-            await self._refresh()
+    async def follow(self) -> None:
+        """Keeps the copy in memory close to the store, so that no caller has much to wait for."""
+        while True:
+            async with self._reading:
+                await self._refresh()
+            await asyncio.sleep(_SETTLE_SECONDS)
 
     async def _refresh(self) -> float:
         """Returns the time after which every account that ends is in memory."""
@@ -97,7 +102,9 @@ class Ledger:
         if is_first:
             # A long first reading may have passed an account that then changed.
             unsettled = time.monotonic() - began + _SETTLE_SECONDS
-            self._read_to = datetime.fromtimestamp(max(0, self._newest.timestamp() - unsettled), UTC)
+            self._read_to = datetime.fromtimestamp(
+                max(0, self._newest.timestamp() - unsettled), UTC
+            )
         if is_first or began - self._marked_at > _SETTLE_SECONDS:
             self._read_to = self._read_to if is_first else self._mark
             self._mark, self._marked_at = self._newest, time.monotonic()

@@ -34,7 +34,9 @@ class Suspects:
             since = time.time() - WEEK_SECONDS
             accounts = await self._ledger.since(since)
             if judged != (version := self._ledger.version):
-                known = [each["_id"] for each in await self._hosts.find(_SUSPECT, fields={"_id": 1})]
+                known = [
+                    each["_id"] for each in await self._hosts.find(_SUSPECT, fields={"_id": 1})
+                ]
                 found = await asyncio.to_thread(find_suspects, accounts, since, known)
                 verdicts = dict.fromkeys(known) | {each.host: each for each in found}
                 for host, evidence in verdicts.items():

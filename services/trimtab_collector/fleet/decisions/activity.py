@@ -65,7 +65,11 @@ class Activity:
         return cls(periods, idle, set(stored["worked"]), stored["looks"])
 
     def dump(self) -> dict[str, Any]:
-        return vars(self) | {"periods": [*self.periods], "idle": [*self.idle], "worked": [*self.worked]}
+        return vars(self) | {
+            "periods": [*self.periods],
+            "idle": [*self.idle],
+            "worked": [*self.worked],
+        }
 
     def see(self, look: Look, idle_after: float, host_count: int = 1) -> None:
         """The look stands for all the time since the one before."""

@@ -107,8 +107,7 @@ def find_suspects(
     while cases := [
         case
         for host in candidates
-        if (case := _case_against(host, on_host[host], tally))
-        and case.weight >= needed * _TO_STAY
+        if (case := _case_against(host, on_host[host], tally)) and case.weight >= needed * _TO_STAY
     ]:
         proven = [each for each in cases if each.weight >= needed or each.host in already]
         if not proven:
@@ -208,7 +207,12 @@ def _records(runs: Sequence[_Run], rates: dict[str, float], elsewhere: _Tally) -
         troubles[run.job][run.outcome.trouble] += 1
     records = [
         Record(
-            job, here.total(), here["slow"], here["died"], elsewhere.runs[job], elsewhere.troubles[job]
+            job,
+            here.total(),
+            here["slow"],
+            here["died"],
+            elsewhere.runs[job],
+            elsewhere.troubles[job],
         )
         for job, here in troubles.items()
         if here["slow"] or here["died"]

@@ -153,11 +153,15 @@ def entries_of(stay: Stay, spells: Sequence[Spell], idle_after: float, most: int
                     each.idle_for,
                 ),
             ):
-                for cause, part, used_part in _shares(each, held, needed, used, idle_for, idle_after):
+                for cause, part, used_part in _shares(
+                    each, held, needed, used, idle_for, idle_after
+                ):
                     row = sums.setdefault(cause, [0.0] * 4)
                     row[column] += part * seconds
                     row[column + 1] += used_part * seconds
-        entries += [Entry(cause, group[0].start, group[-1].end, *row) for cause, row in sums.items()]
+        entries += [
+            Entry(cause, group[0].start, group[-1].end, *row) for cause, row in sums.items()
+        ]
     return entries
 
 

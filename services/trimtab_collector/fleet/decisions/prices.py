@@ -38,7 +38,9 @@ class Price:
         return cls(sorted(rules, key=lambda rule: not rule[0]))
 
     def on(self, host: str) -> float:
-        found = (price for pattern, price in self.rules if not pattern or fnmatchcase(host, pattern))
+        found = (
+            price for pattern, price in self.rules if not pattern or fnmatchcase(host, pattern)
+        )
         return next(found, 0.0)
 
 

@@ -134,7 +134,9 @@ class Totals:
         }
 
     def _rows(self, names: Sequence[str], sums: dict[str, _Floats]) -> list[native.FleetRow]:
-        columns = {f"{each.label}_hours": sums["main"][:, each] for each in (*WASTE, Cause.UNMEASURED)}
+        columns = {
+            f"{each.label}_hours": sums["main"][:, each] for each in (*WASTE, Cause.UNMEASURED)
+        }
         held = {"hours": "main", "gpu_hours": "gpus", "core_hours": "cores"}
         for field, amount in (held | {"cost": "cost"} if self._prices.are_set else held).items():
             columns[field] = sums[amount].sum(axis=1)

@@ -2,11 +2,10 @@
 
 import csv
 import io
-import re
 from collections.abc import Sequence
 
 from trimtab_core.messages import format_time
-from trimtab_core.terms import NUMBER
+from trimtab_core.spreadsheets import not_a_formula
 from trimtab_experiments.ranking import observation_of
 from trimtab_experiments.spec import spec_of
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial
@@ -60,7 +59,7 @@ def as_csv(experiment: Experiment, trials: Sequence[Trial]) -> bytes:
         if not experiment.benchmark:
             confirmed = _confirmation_fields(experiment, trial)
             cells += [confirmed.get(column, "") for column in _CONFIRMATION_COLUMNS]
-        writer.writerow([_not_a_formula(str(cell)) for cell in cells])
+        writer.writerow([not_a_formula(str(cell)) for cell in cells])
     return text.getvalue().encode()
 
 
@@ -109,10 +108,3 @@ def _confirmation_fields(experiment: Experiment, trial: Trial) -> dict[str, floa
         ends = zip(("interval_low", "interval_high"), confirmation.interval, strict=False)
         return {"final_runs": confirmation.runs, **dict(ends)}
     return {"tied_with_best": 1} if trial.name in confirmation.tied else {}
-
-
-def _not_a_formula(cell: str) -> str:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe leads it."""
-    if cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(NUMBER, cell):
-        return f"'{cell}"
-    return cell
