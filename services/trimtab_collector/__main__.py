@@ -1,5 +1,6 @@
 """Puts the collector's parts together, and runs it."""
 
+import gc
 from datetime import timedelta
 
 import prometheus_client
@@ -13,6 +14,7 @@ from trimtab_collector.diagnosis.api import DiagnosesApi
 from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.diagnosis.failure import Failures
 from trimtab_collector.diagnosis.growth import Growths
+from trimtab_collector.diagnosis.schedule import Schedule
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore
 from trimtab_collector.diff.api import DiffsApi
@@ -27,12 +29,13 @@ from trimtab_collector.fleet.watch import Watch
 from trimtab_collector.ingest.api import ReportsApi
 from trimtab_collector.jobs.api import JobsApi
 from trimtab_collector.jobs.catalog import Catalog
+from trimtab_collector.jobs.load import COUNT_SECONDS, Load
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.post_mortems import PostMortems
 from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
-from trimtab_collector.jobs.watchdog import watch_runs
+from trimtab_collector.jobs.watchdog import Watchdog
 from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
@@ -54,11 +57,15 @@ from trimtab_runtime.service import Service, run
 _Collector = Service[CollectorSettings]
 
 _SWEEP_SECONDS = 10
+# At Python's 700, the objects of calls in flight are collected over and over, and soon grow old.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def assemble(service: _Collector) -> None:
     settings, store = service.settings, service.store
     members = Members(store)
+    load = Load(members, settings.reports_per_second, settings.hang_after_seconds)
+    service.every(COUNT_SECONDS, "count of members", load.count_members)
     series = Series(store, timedelta(days=settings.series_retention_days))
     history = max(series.retention, timedelta(days=settings.history_retention_days))
     catalog, profiles = Catalog(store, members), Profiles(store, history)
@@ -66,9 +73,11 @@ def assemble(service: _Collector) -> None:
     service.rpc.add(JobsApi(registry, profiles))
     lost_after = timedelta(seconds=settings.lost_after_seconds)
     usage_every = timedelta(seconds=settings.usage_event_seconds)
-    service.background("watchdog", lambda: watch_runs(registry, members, lost_after, usage_every))
+    watchdog = Watchdog(registry, load, lost_after, usage_every)
+    service.background("watchdog", watchdog.find_lost)
+    service.background("round of runs", watchdog.visit_runs)
 
-    rollups = Rollups(store, members, series, history)
+    rollups = Rollups(store, members, series, load, history)
     service.every(CATCH_UP_SECONDS, "roll-ups", rollups.catch_up)
     service.consume("job", {"job.ended": rollups.on_job_ended})
     service.rpc.add(JobViewsApi(catalog, rollups))
@@ -89,6 +98,7 @@ def assemble(service: _Collector) -> None:
     registry.on_delete.append(post_mortems.delete)
     failures = Failures(post_mortems, members, states)
     registry.find_failure = failures.in_brief
+    schedule = Schedule(states, statuses, load, hang_after)
     detector = SlowdownDetector(
         states,
         statuses,
@@ -100,14 +110,20 @@ def assemble(service: _Collector) -> None:
         hang_after,
         growths,
         failures,
+        schedule,
     )
     diagnoses = DiagnosesApi(detector)
     service.rpc.add(diagnoses)
-    service.background("diagnosis", detector.run)
+    service.background("diagnosis", lambda: schedule.run_promptly(detector.try_to_review))
+    service.background("later reviews", lambda: schedule.run_in_spare_time(detector.try_to_review))
+    service.background("search for silent ranks", schedule.find_silences)
+    service.consume("job", {"job.ended": detector.on_job_ended})
     service.http.add_metrics(diagnoses.slowdown_gauge)
 
     registry.on_delete += [rollups.delete, states.delete, statuses.delete, profiles.delete]
-    reports = ReportsApi(registry, members, series, rollups, detector, settings.lost_after_seconds)
+    reports = ReportsApi(
+        registry, members, series, rollups, detector, load, settings.lost_after_seconds
+    )
     service.rpc.add(reports, native_requests={"Report"})
 
     _add_notifications(service, registry, failures)
@@ -118,7 +134,7 @@ def assemble(service: _Collector) -> None:
     service.every(1, "benchmark results", results.refresh)
     prometheus_client.REGISTRY.register(results)
 
-    trials, nodes = _add_usage(service, registry)
+    trials, nodes = _add_usage(service, registry, load)
     _add_cluster(service, reports, trials, nodes)
     # After the cluster's hook, which may send a member to another run.
     reports.before_join.append(setups.record)
@@ -154,7 +170,7 @@ def _add_fleet(service: _Collector, registry: Registry, detector: SlowdownDetect
     service.http.add_metrics(fleet.gauges)
 
 
-def _add_usage(service: _Collector, registry: Registry) -> tuple[Trials, Nodes]:
+def _add_usage(service: _Collector, registry: Registry, load: Load) -> tuple[Trials, Nodes]:
     settings, store = service.settings, service.store
     retention = timedelta(days=settings.event_retention_days)
     claims, nodes, trials = Claims(store, retention), Nodes(store, retention), Trials(store)
@@ -168,7 +184,7 @@ def _add_usage(service: _Collector, registry: Registry) -> tuple[Trials, Nodes]:
     service.consume("experiment", dict.fromkeys(endings, trials.on_experiment_finished))
     service.on_every_replica("benchmark.deleted", trials.on_experiment_finished)
     idle_after = timedelta(seconds=settings.idle_after_seconds)
-    live = LiveApi(registry, trials, claims, nodes, idle_after)
+    live = LiveApi(registry, trials, claims, nodes, load, idle_after)
     service.background("live use", live.open)
     service.rpc.add(live)
     add_routes(service.http, live, settings)
@@ -194,6 +210,7 @@ def _add_cluster(service: _Collector, reports: ReportsApi, trials: Trials, nodes
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     run(COLLECTOR, CollectorSettings, assemble)
 
 

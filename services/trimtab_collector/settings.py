@@ -37,6 +37,12 @@ class CollectorSettings(ServiceSettings):
     hang_after_seconds: float = Field(
         30, ge=2, le=86400, description="The shortest standstill that counts as a hang."
     )
+    reports_per_second: float = Field(
+        250,
+        gt=0,
+        description="Launchers and ranks that would report more often than this, all together, "
+        "are asked to pause between reports, for 30 s at most.",
+    )
     idle_after_seconds: float = Field(
         60, ge=1, description="How long a job may leave what it holds unused before it is idle."
     )

@@ -27,6 +27,7 @@ from trimtab.uplink.upload import upload
 from trimtab_core import proc, setup
 from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.growth.watch import GrowthWatch
+from trimtab_core.rpc import pacing
 from trimtab_core.rpc.link import Link
 from trimtab_core.rpc.reporter import Reporter
 from trimtab_core.usage.meter import UsageMeter
@@ -38,12 +39,9 @@ _FIRST_JOIN_SECONDS = 2.0
 # A probe sends each second. Every other time that makes a report, and ever fewer while nothing
 # is happening, since the collector may share the job's cores.
 _REPORT_SECONDS = 1.7
-_CALM_REPORT_SECONDS = 7.5
 _METER_SECONDS = 4.0
 _CANCEL_SECONDS = 1.0
 _MAX_UNSENT_ROWS = 1000
-# A profile goes after a quarter of the time for which nothing has happened, within these bounds.
-_PROFILE_SECONDS = (_REPORT_SECONDS, 60.0)
 
 
 @dataclass(frozen=True)
@@ -163,9 +161,11 @@ class RankLink:
         if records["is_hurried"] and self._traced != self._traced_sent:
             self._calm_since, self._profile_due = now, 0.0
         calm_for = 0.0 if spans or self.stalls.is_stalled else now - self._calm_since
-        longest = min(_CALM_REPORT_SECONDS, self._reporter.report_seconds)
+        longest = min(pacing.USUAL_REPORT_SECONDS, self._reporter.report_seconds)
         seconds = min(max(_REPORT_SECONDS, calm_for / 6), longest)
-        if records["is_hurried"] or now - self._reported_at > seconds:
+        has_news = spans or self.stalls.inactive_seconds >= pacing.NEWS_AFTER_SECONDS
+        is_due = now - self._reported_at > seconds and (has_news or not self._reporter.is_pausing)
+        if records["is_hurried"] or is_due:
             self._reported_at = now
             self._has_news.set()
 
@@ -231,9 +231,11 @@ class RankLink:
             status.traced.CopyFrom(native.TracedSteps(**traced._asdict()))
         self.stalls.fill(status)
         self._gpus.read()
+        longest = pacing.seconds_between_profiles(self._reporter.pause_seconds)
         if not more and self.has_stepped and (now := time.monotonic()) >= self._profile_due:
-            shortest, longest = _PROFILE_SECONDS
-            self._profile_due = now + min(max(shortest, (now - self._calm_since) / 4), longest)
+            # The next goes after a quarter of the time for which nothing has happened.
+            seconds = max(_REPORT_SECONDS, (now - self._calm_since) / 4)
+            self._profile_due = now + min(seconds, longest)
             self.profile.fill(report.profile, self._reporter.clock_offset_ns)
         more_samples = self._meter is not None and self._meter.fill(report)
         return more or more_samples

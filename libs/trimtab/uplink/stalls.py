@@ -30,6 +30,11 @@ class Stalls:
         return self._stall is not None
 
     @property
+    def inactive_seconds(self) -> float:
+        """As the probe last said; 0 if no step is overdue."""
+        return self._stall["inactive_seconds"] if self._stall else 0.0
+
+    @property
     def has_unsaved_dumps(self) -> bool:
         return bool(self._unsaved)
 
@@ -42,7 +47,7 @@ class Stalls:
         stall = self._stall = records["stall"]
         self._has_stepped |= bool(records["steps"])
         if self._has_stepped:
-            self._active_at = time.monotonic() - (stall["inactive_seconds"] if stall else 0.0)
+            self._active_at = time.monotonic() - self.inactive_seconds
         dumps = stall.pop("dumps", []) if stall else []
         if dumps is not None:
             self._trimmed = list(map(_trimmed, dumps))

@@ -1,5 +1,6 @@
 """Checks a Profile message, so that whatever passes can be judged in bounded time and memory."""
 
+import math
 from collections.abc import Sequence
 
 from trimtab_core.errors import InvalidInputError
@@ -49,12 +50,13 @@ def check_profile(profile: native.Profile, field: str = "profile") -> None:
             and len(each.signal) == len(each.signal_value)
         )
         need(is_even, "slices", "its columns must be of equal length")
-        need_indexes([*each.phase, *each.sample_phase], len(profile.phases), "slices.phase")
+        # A whole column is copied far faster than its values are read one by one.
+        need_indexes(each.phase[:] + each.sample_phase[:], len(profile.phases), "slices.phase")
         need_indexes(each.signal, len(profile.signals), "slices.signal")
-        need_indexes(each.sample_stack, len(depths), "slices.sample_stack")
-        sizes = (each.steps, *each.phase_seconds, *each.sample_seconds, *each.sample_count)
+        need_indexes(each.sample_stack[:], len(depths), "slices.sample_stack")
+        sizes = [each.steps, *each.phase_seconds[:], *each.sample_seconds[:], *each.sample_count[:]]
         need(
-            all(0 <= size <= _MAX_VALUE for size in sizes),
+            0 <= min(sizes) <= max(sizes) <= _MAX_VALUE and math.isfinite(sum(sizes)),
             "slices",
             f"steps, counts and seconds must be from 0 to {_MAX_VALUE}",
         )

@@ -152,6 +152,8 @@ class Reporting:
         seconds, longest = _REPORT_SECONDS
         while not (has_ended.is_set() or self._reporter.dismissed):
             await asyncio.sleep(min(seconds, self._reporter.report_seconds))
+            if self._reporter.is_pausing and not self._hangs.has_news:
+                continue
             seconds = min(1.15 * seconds, longest)
             with suppress(TrimtabError):
                 await self._reporter.flush()

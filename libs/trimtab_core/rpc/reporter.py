@@ -13,6 +13,7 @@ from trimtab_core.identity import derived_run_id
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_core.rpc.discovery import COLLECTOR, find_token
 from trimtab_core.rpc.link import Link
+from trimtab_core.rpc.pacing import seconds_between_clock_settings
 from trimtab_core.site import find_site
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
@@ -20,7 +21,6 @@ from trimtab_protos.trimtab.collector import v1 as api
 _CALL_SECONDS = 10.0
 _RETRY_SECONDS = 0.2
 _CLOCK_PROBES = 5
-_CLOCK_VALID_SECONDS = 300.0
 _MAX_COMMAND_CHARACTERS = 8000
 _REFUSALS = (errors.InvalidInputError, errors.LimitExceededError)
 
@@ -48,6 +48,8 @@ class Reporter:
         self.refused_rows = 0
         # The longest that the collector lets a member be silent, with a margin.
         self.report_seconds = math.inf
+        # For how long a busy collector would rather not hear from a member that has no news.
+        self.pause_seconds = 0.0
         # The collector's latest answer to a report that wanted one.
         self.alarm: api.Diagnosis | None = None
         # Its word that this member's memory grows, or has levelled off. The reader clears it.
@@ -63,6 +65,7 @@ class Reporter:
         self._started_ns = started_ns
         self._clock_set_at: float | None = None
         self._sequence = 0
+        self._answered_at = 0.0
         self._unacknowledged: native.ReportRequest | None = None
 
     @property
@@ -72,6 +75,10 @@ class Reporter:
     @property
     def run_id(self) -> str:
         return self._request.run_id
+
+    @property
+    def is_pausing(self) -> bool:
+        return time.monotonic() - self._answered_at < self.pause_seconds
 
     async def join(self) -> None:
         if self.joined:
@@ -98,10 +105,13 @@ class Reporter:
                 report.batch.clock_offset_ns = self.clock_offset_ns
                 more = self._fill(report)
                 self._unacknowledged = report
+            # A report that fails is sent again at the usual pace.
+            self.pause_seconds = 0.0
             try:
                 with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:
                     # The stub is typed for betterproto's class, and its codec takes either.
                     reply = await collector.report(self._unacknowledged)  # type: ignore[arg-type]
+                self.pause_seconds, self._answered_at = reply.pause_seconds, time.monotonic()
                 self.alarm = reply.alarm or self.alarm
                 self.growth = reply.growth or self.growth
             except errors.NotFoundError:
@@ -163,7 +173,8 @@ class Reporter:
 
     async def _set_clock(self) -> None:
         """As NTP does: the probe with the shortest round trip has the smallest error."""
-        if self._clock_set_at and time.monotonic() - self._clock_set_at < _CLOCK_VALID_SECONDS:
+        valid_seconds = seconds_between_clock_settings(self.pause_seconds)
+        if self._clock_set_at and time.monotonic() - self._clock_set_at < valid_seconds:
             return
         probes = []
         with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:

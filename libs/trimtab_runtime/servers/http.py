@@ -1,5 +1,6 @@
 """The HTTP server: health for probes, the process's metrics, and a service's own routes."""
 
+import asyncio
 import copy
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
@@ -136,15 +137,20 @@ class HttpServer:
         for source in self._metric_sources:
             with suppress(errors.UnavailableError):
                 metrics += await source()
-        return metrics_response(metrics)
+        return await metrics_response(metrics)
 
 
-def metrics_response(metrics: Iterable[Metric]) -> web.Response:
+async def metrics_response(metrics: Iterable[Metric]) -> web.Response:
     """A caller with only some namespaces gets only the series whose `namespace` label is one."""
     if not (who := caller()).reaches_all:
         metrics = filter(None, (_part_of(metric, who) for metric in metrics))
+    parts = []
+    for metric in metrics:
+        parts.append(prometheus_client.generate_latest(_Collected([metric])))
+        # The series of thousands of jobs take seconds to write, and reports must not wait for all.
+        await asyncio.sleep(0)
     return web.Response(
-        body=prometheus_client.generate_latest(_Collected(metrics)),
+        body=b"".join(parts),
         headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"},
     )
 

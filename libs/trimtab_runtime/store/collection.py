@@ -29,9 +29,10 @@ Sort = Sequence[tuple[str, int]]
 Migration = Callable[[Document], Document | Awaitable[Document]]
 
 _DUPLICATE_KEY = 11000
+_IMMUTABLE_FIELD = 66
 _INDEX_OPTIONS_CONFLICT = 85
 # BadValue, FailedToParse, TypeMismatch and the like: our mistakes, which waiting will not cure.
-_BAD_REQUEST_CODES = frozenset({2, 9, 14, 28, 40, 52, 56, 66})
+_BAD_REQUEST_CODES = frozenset({2, 9, 14, 28, 40, 52, 56})
 _TOO_LARGE_CODES = frozenset({10334, 17419, 17420})
 _MAX_DOCUMENT_BYTES = 16 * 2**20
 _TOO_LARGE = "a record may hold at most 16 MiB; send less"
@@ -53,7 +54,7 @@ class Index:
 
 @dataclass(frozen=True)
 class Edit:
-    """The fields to set in a document, and the events that the change owes."""
+    """The top-level fields to set in a document, and the events that the change owes."""
 
     fields: Document
     events: Sequence[Event] = ()
@@ -199,11 +200,13 @@ class Collection:
                 if edit is None:
                     return current
                 unchanged = {"_id": key, "revision": revision or {"$exists": False}}
-                change = {"$set": {**edit.fields, "revision": (revision or 0) + 1}}
-                if saved := await self.modify(
-                    unchanged, change, upsert=current is None, events=edit.events
-                ):
-                    return saved
+                fields = _encode({**edit.fields, "revision": (revision or 0) + 1})
+                # A shared commit reports each write's errors, and not its matches. So this is an
+                # upsert whose insert must fail, as one that would change the `_id` does.
+                change = {"$set": fields, "$setOnInsert": {"_id": None} if current else {}}
+                if await self.update(unchanged, change, upsert=True, events=edit.events):
+                    saved = bson.decode(fields.raw, self._driver.codec_options)
+                    return {**(current or {"_id": key, "format": self.format}), **saved}
 
     async def update_many(self, query: Query, change: Query) -> int:
         with self._calling("update_many"):
@@ -301,7 +304,8 @@ class Collection:
                     raise
                 for failure in error.details["writeErrors"]:
                     code, reason = failure["code"], failure["errmsg"]
-                    outcomes[failure["index"]] = code != _DUPLICATE_KEY and _error_for(code, reason)
+                    is_unmatched = code in (_DUPLICATE_KEY, _IMMUTABLE_FIELD)
+                    outcomes[failure["index"]] = not is_unmatched and _error_for(code, reason)
         return outcomes
 
     def _require_health(self) -> None:

@@ -27,7 +27,7 @@ def add_routes(http: HttpServer, live: LiveApi, settings: CollectorSettings) -> 
         }
         for link in await live.links():
             gauges[link.gauge].add_metric(link.values, 1)
-        return metrics_response(list(gauges.values()))
+        return await metrics_response(list(gauges.values()))
 
     async def discovery(request: web.Request) -> web.Response:
         nodes = await live.nodes(with_hosts=settings.discover_job_hosts)
@@ -37,7 +37,7 @@ def add_routes(http: HttpServer, live: LiveApi, settings: CollectorSettings) -> 
     async def process_metrics(request: web.Request) -> web.Response:
         """Without the mappings, or a server that scrapes both routes would have each twice."""
         healthy = GaugeMetricFamily("determined_healthy", "1 while ready.", value=http.is_ready())
-        return metrics_response([*prometheus_client.REGISTRY.collect(), healthy])
+        return await metrics_response([*prometheus_client.REGISTRY.collect(), healthy])
 
     http.add_metrics(job_metrics)
     http.add("*", "/prom/det-state-metrics", mappings, Rule(Access.READER))

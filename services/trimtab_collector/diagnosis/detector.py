@@ -23,6 +23,7 @@ from trimtab_collector.diagnosis.decisions.state import ActiveDiagnosis, RunDiag
 from trimtab_collector.diagnosis.decisions.window import Window, choose_window
 from trimtab_collector.diagnosis.failure import Failures
 from trimtab_collector.diagnosis.growth import Growths
+from trimtab_collector.diagnosis.schedule import Schedule
 from trimtab_collector.diagnosis.statuses import RankStatuses
 from trimtab_collector.diagnosis.store import DiagnosisStore, key_of
 from trimtab_collector.diff.earlier_runs import explain
@@ -36,21 +37,13 @@ from trimtab_core.states import CauseName, DiagnosisState, RunState, Trigger
 from trimtab_present.diffs import in_brief
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Diff, Run, TimeSplit
-from trimtab_runtime.tasks import wait_for_signal
+from trimtab_runtime.events import Event
 
 log = logging.getLogger(__name__)
 
 _FOLLOWED_SECONDS = 10.0
-_MAX_KNOWN_RUNS = 10_000
+_MAX_KNOWN_RUNS = 50_000
 _KEPT_ANALYSES = 32
-_REVIEWS_AT_ONCE = 8
-# Lets the reports of a job's other ranks arrive, which would each ask for the same review.
-_GATHER_SECONDS = 0.03
-# A review reads every rank. Without a rest, a thousand that leave one by one would each cause one.
-_REST_FACTOR = 4
-_LONGEST_REST_SECONDS = 0.5
-# Ranks need this long to find us again, and must not be taken for silent meanwhile.
-_BACK_FOR_SECONDS = 15.0
 _OPENING_STEPS = 12
 
 
@@ -66,15 +59,13 @@ class SlowdownDetector:
     hang_after: timedelta
     growths: Growths
     failures: Failures
+    schedule: Schedule
 
     def __post_init__(self) -> None:
         # Each run's followed member, and until when to trust that. Spares other ranks a store read.
         self._followed: dict[str, tuple[str, float]] = {}
         # An open page asks about the same trace again and again.
         self._analysed: dict[tuple[str, int, datetime], Analysis] = {}
-        self._to_review: set[str] = set()
-        self._has_work = asyncio.Event()
-        self._listening_since = time.monotonic()
 
     async def on_report(self, member: Membership, report: native.ReportRequest) -> None:
         if member.rank is None:
@@ -86,11 +77,16 @@ class SlowdownDetector:
         if report.profile.slices:
             await self.profiles.record(member, report)
         followed, until = self._followed.get(key, ("", 0.0))
-        if report.batch.steps.number and (followed == member.member_id or until < time.monotonic()):
+        known_steps = member.stored.get("counters", {}).get("steps", 0)
+        has_stepped = report.batch.steps.number or report.counters.steps > known_steps
+        if has_stepped and (followed == member.member_id or until < time.monotonic()):
             with _contained(f"cannot follow the steps of {member.job}"):
                 await self._follow_steps(key, member, report)
         if report.status.traced.finished:
             self.review_soon(member)
+        stall = report.status.stall
+        workless = stall.seconds - stall.worked_seconds
+        self.schedule.note_standstill(key, max(stall.still_seconds, workless))
 
     async def diagnose(self, run: Run, *, has_failed: bool = False) -> Diagnosis:
         """The present answer for a run's latest attempt."""
@@ -125,50 +121,27 @@ class SlowdownDetector:
         return None
 
     async def alarm(self, member: Membership) -> Diagnosis | None:
-        state = await self.states.get(key_of(member.run_id, member.attempt))
+        key = key_of(member.run_id, member.attempt)
+        state = await self.states.get_alarmed(key)
         if state and "hang" in state.active:
+            # If the job has moved on without a step, no other report would have that noticed.
+            self.schedule.note_standstill(key, self.hang_after.total_seconds())
             return state.active["hang"].diagnosis
         answer = what_is_wrong(state) if state and not state.is_closed else None
         return answer if answer and answer.state == DiagnosisState.SLOW else None
 
     def review_soon(self, member: Membership) -> None:
-        self._to_review.add(key_of(member.run_id, member.attempt))
-        self._has_work.set()
+        self.schedule.soon(key_of(member.run_id, member.attempt))
 
-    async def run(self) -> None:
-        self._listening_since = time.monotonic()
-        slots = asyncio.Semaphore(_REVIEWS_AT_ONCE)
+    async def on_job_ended(self, event: Event) -> None:
+        """Nobody leaves a run that is lost, and its next review may be far off."""
+        run = event.data_as(Run)
+        self.schedule.soon(key_of(run.id, run.attempt))
 
-        # Each in a task of its own, so that a large job's analysis holds up no other job's.
-        under_way: dict[str, asyncio.Task[None]] = {}
-
-        async def review(key: str) -> None:
-            async with slots:
-                started = time.monotonic()
-                # The run stays due, and the outage shows in the loop below.
-                with suppress(UnavailableError), _contained(f"cannot review {key}"):
-                    await self.review(key)
-            took = time.monotonic() - started
-            await asyncio.sleep(min(_REST_FACTOR * took, _LONGEST_REST_SECONDS))
-            del under_way[key]
-            if key in self._to_review:
-                self._has_work.set()
-
-        try:
-            while True:
-                waiting_since = time.monotonic()
-                await wait_for_signal(self._has_work, 1)
-                await asyncio.sleep(_GATHER_SECONDS)
-                busy = set(under_way)
-                due = set(await self.states.due()) - busy
-                if time.monotonic() - waiting_since > _BACK_FOR_SECONDS / 3:
-                    self._listening_since = time.monotonic()
-                for key in (self._to_review | due) - under_way.keys():
-                    self._to_review.discard(key)
-                    under_way[key] = asyncio.create_task(review(key), name="review")
-        finally:
-            for task in under_way.values():
-                task.cancel()
+    async def try_to_review(self, key: str) -> None:
+        """If it fails, the run stays due."""
+        with suppress(UnavailableError), _contained(f"cannot review {key}"):
+            await self.review(key)
 
     async def review(self, key: str) -> RunDiagnoses | None:
         """Does the slow work before the edit, so that reports do not wait for it."""
@@ -184,13 +157,7 @@ class SlowdownDetector:
         ranks = await self.statuses.ranks(seen.run_id, seen.attempt)
         now = datetime.now(UTC)
         launchers = await self.statuses.launchers(seen.run_id, seen.attempt)
-        can_hear = time.monotonic() - self._listening_since > _BACK_FOR_SECONDS
-        look = hang_rules.Look()
-        members: list[Rank | Launcher] = [*ranks, *launchers]
-        if not is_over and (can_hear or not any(is_silent(each, now) for each in members)):
-            with _contained(f"cannot look for a hang of {seen.job}"):
-                given = (seen, ranks, launchers, self.hang_after, now)
-                look = await asyncio.to_thread(hang_rules.look_for_hang, *given)
+        look = hang_rules.Look() if is_over else await self._look(seen, ranks, launchers, now)
         readings = [
             await self._read_trace(seen, active, ranks, is_over=is_over)
             for active in seen.active.values()
@@ -229,6 +196,19 @@ class SlowdownDetector:
 
         return await self.states.change(key, decide, is_review=True)
 
+    async def _look(
+        self, state: RunDiagnoses, ranks: list[Rank], launchers: list[Launcher], now: datetime
+    ) -> hang_rules.Look:
+        members: list[Rank | Launcher] = [*ranks, *launchers]
+        if self.schedule.can_hear or not any(is_silent(each, now) for each in members):
+            with _contained(f"cannot look for a hang of {state.job}"):
+                given = (state, ranks, launchers, self.hang_after, now)
+                # Only dumps take long to read, and a thread costs more than the rest does.
+                if any(rank.stall and rank.stall.dumps for rank in ranks):
+                    return await asyncio.to_thread(hang_rules.look_for_hang, *given)
+                return hang_rules.look_for_hang(*given)
+        return hang_rules.Look()
+
     async def _on_standstill(self, member: Membership, report: native.ReportRequest) -> None:
         await self.statuses.record(member, report)
         seconds = max(report.standstill.seconds, report.standstill.line_seconds)
@@ -241,8 +221,10 @@ class SlowdownDetector:
                 return await self._new_state(member, datetime.now(UTC))
             return state.model_copy(update={"is_closed": False}) if state.is_closed else None
 
-        await self.states.change(key_of(member.run_id, member.attempt), begin, is_review=False)
-        self.review_soon(member)
+        key = key_of(member.run_id, member.attempt)
+        await self.states.change(key, begin, is_review=False)
+        self.schedule.note_standstill(key, seconds)
+        self.schedule.soon(key)
 
     async def _verdict(self, state: RunDiagnoses, listing: Listing) -> Verdict:
         with _contained(f"cannot judge the profiles of {state.job}"):
@@ -277,7 +259,7 @@ class SlowdownDetector:
             now = datetime.now(UTC)
             state = state or await self._new_state(member, now)
             if state.sequence < 0:
-                state.auto_trace = not report.status.no_auto_trace
+                state.auto_trace = bool(steps.number) and not report.status.no_auto_trace
                 triggers.begin(state, now)
             if not state.followed_member:
                 state.followed_member, state.pace.last_start_ns = member.member_id, None
@@ -285,8 +267,11 @@ class SlowdownDetector:
                 return None
             # A run that was marked as lost may report again.
             state.sequence, state.is_closed = report.sequence, False
-            state.pace.add(steps.number[-1], steps.start_ns, steps.work)
-            triggers.after_steps(state, self.cool_down, now)
+            if steps.number:
+                state.pace.add(steps.number[-1], steps.start_ns[:], steps.work[:])
+                triggers.after_steps(state, self.cool_down, now)
+            else:
+                state.pace.last_step = report.counters.last_step
             return state
 
         state = await self.states.change(key, decide, is_review=False)
@@ -294,7 +279,9 @@ class SlowdownDetector:
             self._followed.clear()
         if state is not None and state.followed_member:
             self._followed[key] = state.followed_member, time.monotonic() + _FOLLOWED_SECONDS
-            if state.followed_member == member.member_id and (
+            if "hang" in state.active and state.followed_member == member.member_id:
+                self.schedule.now(key)
+            elif state.followed_member == member.member_id and (
                 report.batch.checkpoints.number or triggers.is_ready_for_earlier_runs(state)
             ):
                 self.review_soon(member)

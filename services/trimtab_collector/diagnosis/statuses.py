@@ -4,6 +4,7 @@ do. Each member has one document."""
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank, Traced
+from trimtab_collector.jobs.heartbeat import excused_until
 from trimtab_collector.jobs.members import Members, Membership
 from trimtab_collector.jobs.validation import check_range
 from trimtab_collector.migrations import scrub_status
@@ -89,9 +90,16 @@ class RankStatuses:
             each["_id"]: native.Standstill.FromString(each["standstill"]) for each in found
         }
         return [
-            Launcher(each["host"], each["state"], each["seen_at"], standstills.get(each["_id"]))
-            for each in members
+            Launcher(
+                m["host"], m["state"], m["seen_at"], standstills.get(m["_id"]), excused_until(m)
+            )
+            for m in members
         ]
+
+    async def silences(self, at_least: timedelta) -> dict[tuple[str, int], float]:
+        """By run and attempt, the seconds for which one of its ranks has not been heard."""
+        found, now = await self._members.silent_ranks(at_least), datetime.now(UTC)
+        return {(m["run_id"], m["attempt"]): (now - m["seen_at"]).total_seconds() for m in found}
 
     async def delete(self, job: str) -> None:
         await self._statuses.delete({"job": job})
@@ -120,4 +128,5 @@ def _rank(member: Document, status: Document) -> Rank:
         traced=Traced(**status["traced"]) if "traced" in status else None,
         stall=native.Stall.FromString(status["stall"]) if is_stalled else None,
         checkpoints=status.get("checkpoints", ()),
+        excused_until=excused_until(member),
     )

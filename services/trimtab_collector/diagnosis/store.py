@@ -34,6 +34,7 @@ class DiagnosisStore:
                 Index([("job", 1), *_NEWEST_FIRST]),
                 Index([("run_id", 1)]),
                 Index([("review_at", 1)]),
+                Index([("is_tracing", 1), ("review_at", 1)], where={"is_tracing": True}),
                 Index([("has_alarm", 1), ("noticed_at", -1)]),
                 Index([("noticed_at", -1)]),
                 expiring,
@@ -47,6 +48,11 @@ class DiagnosisStore:
         stored = await self._states.find_one({"_id": key})
         return RunDiagnoses.model_validate(stored) if stored else None
 
+    async def get_alarmed(self, key: str) -> RunDiagnoses | None:
+        """Spares the parsing of a state that has no alarm, which most have not."""
+        stored = await self._states.find_one({"_id": key})
+        return RunDiagnoses.model_validate(stored) if stored and stored["has_alarm"] else None
+
     async def change(
         self,
         key: str,
@@ -56,7 +62,10 @@ class DiagnosisStore:
     ) -> RunDiagnoses | None:
         """`decide` returns the state to save, or None to save nothing. It may be called again."""
 
+        state: RunDiagnoses | None = None
+
         async def edit(stored: Document | None) -> Edit | None:
+            nonlocal state
             state = await decide(RunDiagnoses.model_validate(stored) if stored else None)
             if state is None:
                 return None
@@ -71,19 +80,21 @@ class DiagnosisStore:
                 "changed_at": now,
                 "review_at": review_at,
                 "has_alarm": bool(state.alarms),
+                "is_tracing": _is_tracing(state),
                 "noticed_at": max(filter(None, noticed), default=None),
             }
             return Edit(fields, [Event.new(kind, state.job, d) for kind, d in state.owed_events])
 
         stored = await self._states.edit(key, edit)
-        return RunDiagnoses.model_validate(stored) if stored else None
+        return state or (RunDiagnoses.model_validate(stored) if stored else None)
 
-    async def due(self) -> list[str]:
+    async def due(self, limit: int | None = None, **only: bool) -> list[str]:
+        """The longest overdue first. `only` narrows it down, as to those with `is_tracing`."""
         found = await self._states.find(
-            {"review_at": {"$lte": datetime.now(UTC)}},
+            {**only, "review_at": {"$lte": datetime.now(UTC)}},
             fields={"_id": 1},
             sort=[("review_at", 1)],
-            limit=_DUE_AT_ONCE,
+            limit=limit or _DUE_AT_ONCE,
         )
         return [each["_id"] for each in found]
 
@@ -133,10 +144,14 @@ class DiagnosisStore:
         return [RunDiagnoses.model_validate(stored) for stored in found]
 
 
+def _is_tracing(state: RunDiagnoses) -> bool:
+    return any(each.state == DiagnosisState.TRACING for each in state.alarms)
+
+
 def _next_review(state: RunDiagnoses, now: datetime) -> datetime | None:
     if state.is_closed:
         return None
-    if any(each.state == DiagnosisState.TRACING for each in state.alarms):
+    if _is_tracing(state):
         return now + _REVIEW_WHILE_TRACING
     is_calm = not (state.alarms or state.lag.behind) and now - state.started_at > _CALM_AFTER
     return now + (_REVIEW_WHILE_CALM if is_calm else _REVIEW_EVERY)

@@ -1,17 +1,22 @@
 """The API that launchers and ranks call."""
 
+import dataclasses
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.ingest.access import check_joiner, own
+from trimtab_collector.ingest.progress import fill_in
+from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
 from trimtab_core.errors import InvalidInputError
+from trimtab_core.rpc.pacing import has_news
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
@@ -27,6 +32,7 @@ class ReportsApi(api.ReportsBase):
     series: Series
     rollups: Rollups
     detector: SlowdownDetector
+    load: Load
     lost_after_seconds: float
     # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
     before_join: list[_JoinHook] = field(default_factory=list)
@@ -34,6 +40,7 @@ class ReportsApi(api.ReportsBase):
     @allow(Access.TRAINER, "job", keeps_runs=True)
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
+        await self.load.next_wave()
         await check_joiner(caller(), message, member, self.registry)
         for revise in self.before_join:
             await revise(message, member)
@@ -42,18 +49,27 @@ class ReportsApi(api.ReportsBase):
 
     @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def report(self, message: native.ReportRequest) -> api.ReportReply:  # type: ignore[override]
+        await self.load.next_wave()
+        return await self.take_report(message)
+
+    async def take_report(self, message: native.ReportRequest) -> api.ReportReply:
         check_report(message)
         member = own(await self.members.get(message.member_id))
+        progress = fill_in(message, member.stored, self.detector.hang_after, datetime.now(UTC))
+        if "rank" in progress:
+            member = dataclasses.replace(member, rank=progress["rank"])
+        pause = 0.0 if has_news(message) else self.load.pause_seconds
         # The batch goes first, so that whatever the totals count can be read.
         batch = message.batch
         if any(getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()):
             await self.series.add_batch(member, message.sequence, batch)
         await self.detector.on_report(member, message)
-        await self.members.record(message)
+        await self.members.record(member, message, pause, progress)
         self.rollups.note_report(member.job, member.run_id, member.attempt)
         if member.state == RunState.LOST:
             await self.registry.revive(member)
-        reply = api.ReportReply(await self.detector.alarm(member) if message.wants_alarm else None)
+        alarm = await self.detector.alarm(member) if message.wants_alarm else None
+        reply = api.ReportReply(alarm, pause_seconds=pause)
         if message.HasField("memory"):
             reply.growth = await self.detector.growths.record(member, message)
         return reply

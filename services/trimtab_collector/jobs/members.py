@@ -3,9 +3,9 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.jobs.heartbeat import heartbeat_of
+from trimtab_collector.jobs.heartbeat import SILENT_AFTER, heartbeat_of
 from trimtab_core.errors import NotFoundError
 from trimtab_core.messages import from_plain, to_plain
 from trimtab_core.states import RunState
@@ -19,6 +19,11 @@ _STORED_AS_GIVEN = ("rank", "owner", "role", "host", "pid", "kind")
 _RUNNING = {"state": RunState.RUNNING}
 # The condition on `seen_at` is always true, and makes MongoDB use its index.
 _ALL_RUNNING = {**_RUNNING, "seen_at": {"$gt": datetime.fromtimestamp(0, UTC)}}
+_TOTALS = {
+    name: [field.name for field in dataclasses.fields(totals)]
+    for name, totals in (("usage", Usage), ("counters", Counters))
+}
+_PLACE = ("job", "run_id", "attempt", "rank", "owner", "role", "host", "state")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +39,8 @@ class Membership:
     role: str
     host: str
     state: str
+    # Its whole document, as it was read.
+    stored: Document
 
 
 class Members:
@@ -70,22 +77,27 @@ class Members:
 
     async def find(self, member_id: str) -> Membership | None:
         document = await self._members.find_one({"_id": member_id})
-        names = [field.name for field in dataclasses.fields(Membership)[1:]]
-        return Membership(member_id, *(document[name] for name in names)) if document else None
+        if document is None:
+            return None
+        return Membership(member_id, **{name: document[name] for name in _PLACE}, stored=document)
 
     async def get(self, member_id: str) -> Membership:
         if found := await self.find(member_id):
             return found
         raise NotFoundError(UNKNOWN_MEMBER)
 
-    async def record(self, report: native.ReportRequest) -> None:
-        """Keep a report's totals, unless a later report's are here already."""
-        update = heartbeat_of(report, datetime.now(UTC))
+    async def record(
+        self, member: Membership, report: native.ReportRequest, pause: float, further: Document
+    ) -> None:
+        """Keep a report's totals and `further` fields, unless a later report's are here already."""
+        now = datetime.now(UTC)
+        update = heartbeat_of(report, member.stored.get("counters", {}), now)
         fields = update["$set"]
-        for name, totals in (("usage", Usage), ("counters", Counters)):
+        fields |= {**further, "excused_until": now + timedelta(seconds=pause)}
+        for name, totals in _TOTALS.items():
             if report.HasField(name):
                 sent = getattr(report, name)
-                fields[name] = {f.name: getattr(sent, f.name) for f in dataclasses.fields(totals)}
+                fields[name] = {total: getattr(sent, total) for total in totals}
         older = {"_id": report.member_id, "sequence": {"$lte": report.sequence}}
         await self._members.update(older, update)
 
@@ -122,17 +134,29 @@ class Members:
         launchers = {**_RUNNING, "run_id": run_id, "attempt": {"$lt": attempt}, "rank": None}
         await self._members.update_many(launchers, {"$set": {"attempt": attempt}})
 
-    async def mark_lost(self, silent_since: datetime, **only: str | int) -> None:
-        """`only` narrows it down, as to one `run_id` and `attempt`."""
-        silent = {**only, **_RUNNING, "seen_at": {"$lt": silent_since}}
-        await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
+    async def mark_lost(self, silent_since: datetime, **only: str | int) -> set[str]:
+        """Returns their runs' ids. `only` narrows it down, as to one `run_id` and `attempt`."""
+        silent = {**only, **_silent(silent_since, silent_since)}
+        if found := await self._members.find(silent, fields={"run_id": 1}):
+            await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
+        return {each["run_id"] for each in found}
+
+    async def silent_ranks(self, unseen_for: timedelta) -> list[Document]:
+        """The run, attempt and last report of each rank that should have reported by now."""
+        now, wanted = datetime.now(UTC), dict.fromkeys(("run_id", "attempt", "rank", "seen_at"), 1)
+        query = _silent(now - max(unseen_for, SILENT_AFTER), now - SILENT_AFTER)
+        found = await self._members.find(query, fields=wanted)
+        return [each for each in found if each["rank"] is not None]
+
+    async def count_running(self) -> int:
+        return await self._members.count(_ALL_RUNNING)
 
     async def has_running(
         self, run_id: str, attempt: int, *, owner: bool = True, seen_since: datetime | None = None
     ) -> bool:
         query: Document = {**_RUNNING, "run_id": run_id, "attempt": attempt, "owner": owner}
         if seen_since is not None:
-            query["seen_at"] = {"$gte": seen_since}
+            query["$or"] = [{time: {"$gte": seen_since}} for time in ("seen_at", "excused_until")]
         return await self._members.find_one(query, fields={"_id": 1}) is not None
 
     async def attempts_with_a_running_owner(self) -> set[tuple[str, int]]:
@@ -184,7 +208,8 @@ class Members:
     async def launchers(self, run_id: str, attempt: int) -> list[Document]:
         """The host, state and last report of each `trimtab run`."""
         query = {"run_id": run_id, "attempt": attempt, "rank": None, "kind": {"$in": ["", None]}}
-        return await self._members.find(query, fields={"host": 1, "state": 1, "seen_at": 1})
+        wanted = dict.fromkeys(("host", "state", "seen_at", "excused_until"), 1)
+        return await self._members.find(query, fields=wanted)
 
     def running(self) -> AsyncIterator[Document]:
         """The documents of all running members, without their totals."""
@@ -192,6 +217,11 @@ class Members:
 
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
+
+
+def _silent(seen_before: datetime, excused_before: datetime) -> Document:
+    not_excused = {"$not": {"$gte": excused_before}}
+    return {**_RUNNING, "seen_at": {"$lt": seen_before}, "excused_until": not_excused}
 
 
 def _member(document: Document) -> Member:

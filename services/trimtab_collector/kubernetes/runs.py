@@ -133,4 +133,4 @@ class TrackedRun:
         report = native.ReportRequest(member_id=uid, sequence=written.sequence)
         written.meter.fill(report, sampled_ns)
         # A pod's report goes as a launcher's does: into the series, the totals and the heartbeat.
-        await self._enrolment.reports.report(report)
+        await self._enrolment.reports.take_report(report)

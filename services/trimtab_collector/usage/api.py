@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from trimtab_collector.attribution.claims import Claims
 from trimtab_collector.attribution.mappings import Link
 from trimtab_collector.attribution.nodes import Nodes, is_address
+from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.usage.runs import running_runs
 from trimtab_collector.usage.trials import Trials
@@ -30,7 +31,7 @@ class _Present:
 
 
 class LiveApi(api.LiveBase):
-    """No replica keeps anything for over a second, so all of them give the same answers."""
+    """A replica keeps what it has read for a second, or for half the pause between reports."""
 
     def __init__(
         self,
@@ -38,14 +39,15 @@ class LiveApi(api.LiveBase):
         trials: Trials,
         claims: Claims,
         nodes: Nodes,
+        load: Load,
         idle_after: timedelta,
     ) -> None:
         self._registry = registry
         self._trials = trials
         self._nodes = nodes
         self._idle_after = idle_after
-        self._present = _Recent(self._read)
-        self._claimed = _Recent(claims.links)
+        self._present = _Recent(self._read, load)
+        self._claimed = _Recent(claims.links, load)
         self._is_open = False
 
     async def open(self) -> None:
@@ -84,16 +86,16 @@ class LiveApi(api.LiveBase):
 
 
 class _Recent(Generic[_T]):
-    """Caches the result of `read` for a second."""
+    """Caches the result of `read`."""
 
-    def __init__(self, read: Callable[[], Awaitable[_T]]) -> None:
-        self._read = read
+    def __init__(self, read: Callable[[], Awaitable[_T]], load: Load) -> None:
+        self._read, self._load = read, load
         self._reading = asyncio.Lock()
         self._latest: tuple[float, _T] | None = None
 
     async def get(self) -> _T:
-        asked_at = time.monotonic()
+        stale_before = time.monotonic() - max(_FRESH_SECONDS, self._load.pause_seconds / 2)
         async with self._reading:
-            if self._latest is None or self._latest[0] < asked_at - _FRESH_SECONDS:
+            if self._latest is None or self._latest[0] < stale_before:
                 self._latest = time.monotonic(), await self._read()
             return self._latest[1]

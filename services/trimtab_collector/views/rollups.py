@@ -8,6 +8,7 @@ next report or its end makes up for it.
 
 from datetime import UTC, datetime, timedelta
 
+from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.members import Members
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.views.rollup import Cursor, Rollup
@@ -24,10 +25,11 @@ _ROWS_AT_ONCE = 10_000
 
 class Rollups:
     def __init__(
-        self, store: Store, members: Members, series: Series, retention: timedelta
+        self, store: Store, members: Members, series: Series, load: Load, retention: timedelta
     ) -> None:
         self._members = members
         self._series = series
+        self._load = load
         self._behind: dict[tuple[str, int], str] = {}
         expiring = Index([("changed_at", 1)], expire_seconds=retention.total_seconds())
         # Not journaled, since what a crash loses is worked out again.
@@ -40,6 +42,7 @@ class Rollups:
 
     async def catch_up(self) -> None:
         for key in list(self._behind):
+            await self._load.spare_time()
             try:
                 if job := self._behind.pop(key, ""):
                     await self.current(job, *key)

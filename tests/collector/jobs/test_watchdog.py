@@ -3,32 +3,38 @@
 import asyncio
 from datetime import UTC, datetime, timedelta
 
-from trimtab_collector.jobs.watchdog import watch_runs
+from trimtab_collector.jobs.watchdog import Watchdog
 
 LOST_AFTER = timedelta(seconds=0.2)
 
 
-class ManyRuns:
-    """A round of them takes far longer than a member may be silent."""
+class EndlessRound:
+    """A registry, its members and a load that never has time to spare."""
+
+    pause_seconds = 30
 
     def __init__(self):
-        self.has_marked = asyncio.Event()
+        self.members = self
+        self.settled = asyncio.Queue()
 
     async def running(self):
-        for number in range(50):
-            yield str(number), datetime.now(UTC), False
+        yield "healthy", datetime.now(UTC) - timedelta(hours=1), True
 
-    async def settle(self, run_id, **options):
-        await asyncio.sleep(LOST_AFTER.total_seconds() / 20)
+    async def spare_time(self):
+        await asyncio.Event().wait()
 
     async def mark_lost(self, silent_since):
-        self.has_marked.set()
+        return {"silent"}
+
+    async def settle(self, run_id, **options):
+        self.settled.put_nowait(run_id)
 
 
-async def test_a_long_round_is_not_taken_for_a_freeze():
-    runs = ManyRuns()
-    watching = asyncio.create_task(watch_runs(runs, runs, LOST_AFTER, timedelta(minutes=1)))
+async def test_a_lost_run_does_not_wait_for_the_round_of_all_runs():
+    runs = EndlessRound()
+    watchdog = Watchdog(runs, runs, LOST_AFTER, timedelta(minutes=1))
+    watching = asyncio.gather(watchdog.visit_runs(), watchdog.find_lost())
     try:
-        assert await asyncio.wait_for(runs.has_marked.wait(), 60)
+        assert await asyncio.wait_for(runs.settled.get(), 60) == "silent"
     finally:
         watching.cancel()

@@ -1,4 +1,5 @@
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
@@ -51,6 +52,29 @@ async def test_concurrent_edits_from_two_replicas_lose_nothing(open_store):
 
     await asyncio.gather(*(things.edit("one", count_up) for things in replicas for _ in range(20)))
     assert (await replicas[0].find_one({"_id": "one"}))["count"] == 40
+
+
+async def test_an_edit_does_not_bring_back_a_document_that_was_deleted_meanwhile(open_store):
+    things, seen = open_store().collection("things"), []
+    await things.insert({"_id": "one", "count": 1})
+
+    async def count_up(stored):
+        seen.append(stored and stored["count"])
+        await things.delete({"_id": "one"})
+        return Edit({"count": 2}) if stored else None
+
+    assert await things.edit("one", count_up) is None
+    assert (seen, await things.count({})) == ([1, None], 0)
+
+
+async def test_an_edit_returns_the_document_as_a_read_does(open_store):
+    things = open_store().collection("things")
+
+    async def stamp(stored):
+        return Edit({"at": datetime.now(UTC), "pair": (1, 2)})
+
+    for _ in range(2):
+        assert await things.edit("one", stamp) == await things.find_one({"_id": "one"})
 
 
 async def test_migrations_run_at_start_and_an_older_version_refuses_the_result(open_store):

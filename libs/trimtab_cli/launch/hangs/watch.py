@@ -17,6 +17,7 @@ from trimtab_cli.launch.hangs.ranks import Position
 from trimtab_cli.launch.post_mortem.processes import Processes
 from trimtab_cli.launch.spec import Launch, OnHang
 from trimtab_cli.notices import for_more, tell
+from trimtab_core.rpc.pacing import NEWS_AFTER_SECONDS
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, Standstill
 
@@ -54,6 +55,13 @@ class HangWatch:
         self._is_reported = True
         self._told: tuple[str, list[int]] | None = None
         self._is_kill_due = False
+
+    @property
+    def has_news(self) -> bool:
+        """Whether the node may hang, which must be reported even to a busy collector."""
+        still = self._standstill or Standstill()
+        is_long = max(still.seconds, still.line_seconds) >= NEWS_AFTER_SECONDS
+        return self._told is not None or (is_long and bool(still.ranks))
 
     async def run(self) -> None:
         """Runs until it is cancelled."""

@@ -177,6 +177,9 @@ def _before_a_report(
 
     def of(culprit: Sighting) -> float:
         view = culprit.view
+        if culprit.shows_only_steps:
+            # Its evaluations look like hangs, so only its own past can tell them apart.
+            return patience.usual
         # A slow start may sleep and retry until its data or a server is there.
         nap = patience.times(_LONGEST_NAP if has_stepped else _BUSY)
         match culprit.state:

@@ -15,6 +15,7 @@ from trimtab_protos.trimtab.collector.v1 import Finding, PeerWait, Place, Thread
 _MOST_PLACES = 5
 _MOST_HOSTS_NAMED = 3
 _STACK_ADVICE = "The stack shows what holds it up. Mend that, and restart from a checkpoint."
+_STEPS_ONLY_ADVICE = "Look at that process and its log, and restart from a checkpoint."
 _FAILURE_ADVICE = (
     "Start with that failure. A thread that is no daemon keeps a crashed Python from exiting, and "
     "a `multiprocessing.Pool` waits for ever for a worker that was killed."
@@ -67,7 +68,9 @@ _PEER_ADVICE: dict[int, str] = {
 def finding_of(scene: Scene, culprits: Culprits, last_step: int | None, seconds: float) -> Finding:
     """`seconds` is the one of the scene's times by which it counts as a hang."""
     finding = _of_still(culprits.still) if culprits.still else _of_absent(culprits)
-    if seconds <= scene.seconds:
+    if culprits.still and all(each.shows_only_steps for each in culprits.still):
+        unseen = "step"
+    elif seconds <= scene.seconds:
         unseen = "step, new line or I/O"
     elif seconds <= scene.line_seconds:
         unseen = "step or new line"
@@ -102,7 +105,9 @@ def _of_still(still: Sequence[Sighting]) -> Finding:
     view, hosts = first.view, sorted({each.host for each in still})
     alike = [each for each in still if _gist(each) == _gist(first)]
     one, several, advice = _STATES.get(first.state, _STATES[ThreadState.UNKNOWN])
-    if first.peer_wait in _PEER_ADVICE and first.state != ThreadState.STOPPED:
+    if first.shows_only_steps:
+        one, several, advice = "makes no more steps", "make no more steps", _STEPS_ONLY_ADVICE
+    elif first.peer_wait in _PEER_ADVICE and first.state != ThreadState.STOPPED:
         one, several = (f"{verb} {_WAITS[first.peer_wait]}" for verb in ("waits", "wait"))
         advice = _PEER_ADVICE[first.peer_wait]
     who = f"{_named(alike)}{_on(each.host for each in alike)}"
@@ -141,6 +146,8 @@ def _details(sighting: Sighting) -> Iterable[str]:
     if view.unseen:
         what = "Its loader workers and other threads were" if sighting.stack else "Its stack was"
         yield f"{what} not seen, because {view.unseen}."
+    elif sighting.shows_only_steps:
+        yield "It still reports, but only its steps, so a long evaluation would look the same."
     elif not view.pid:
         yield "No launcher sees this rank, so its loader workers and other threads were not seen."
 

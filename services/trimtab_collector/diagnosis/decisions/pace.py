@@ -4,17 +4,22 @@ A *period* runs from one step's start to the next one's. A *level* is the mean o
 without their longest eighth, or up to a fifth if those are pauses, which is what keeps evaluation
 and checkpoints out of it. The usual level comes from the first *blocks* of periods and can only
 fall afterwards, so warm-up is forgotten and a creep is not.
+
+The periods are plain lists: at a block's size, a call of NumPy costs more than the work does.
 """
 
+import bisect
 import math
 import statistics
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from pydantic import BaseModel
 
-from trimtab_analysis.arrays import MAD_SCALE, Floats
+from trimtab_analysis.arrays import MAD_SCALE
 from trimtab_analysis.profiles.comparing import slowdown_allowed_for
 
 # The least slowdown that counts, as a share, and how many standard errors it must also exceed.
@@ -80,30 +85,29 @@ class Pace(BaseModel):
         return level(periods[-self._window(periods) :]) if len(periods) else 0.0
 
     def add(self, last_step: int, starts_ns: Sequence[int], work: Sequence[int] = ()) -> None:
-        works = np.concatenate([self._works(), work or np.zeros(len(starts_ns))])
-        self.packed_work = works[-_KEPT_PERIODS[1] :].astype(np.float32).tobytes()
+        new_work = array("f", work).tobytes() or bytes(4 * len(starts_ns))
+        self.packed_work = (self.packed_work + new_work)[-4 * _KEPT_PERIODS[1] :]
         known = [] if self.last_start_ns is None else [self.last_start_ns]
-        new = np.diff(np.array([*known, *starts_ns], np.float64)) / 1e9
-        new = np.maximum(new, 1e-9)
+        new = [(b - a) / 1e9 if b > a else 1e-9 for a, b in pairwise([*known, *starts_ns])]
         self.last_step, self.last_start_ns = last_step, starts_ns[-1]
         warm_up = max(0, _WARM_UP_STEPS - self.seen)
         self.seen += len(new)
         if not len(new := new[warm_up:]):
             return
-        self.longest_pause = max(self.longest_pause, float(new.max()))
-        periods = np.concatenate([self._periods(), new])
+        self.longest_pause = max(self.longest_pause, *new)
+        periods = self._periods() + new
         self.not_in_a_block += len(new)
         self._make_blocks(periods)
         fewest, most = _KEPT_PERIODS
         kept = min(max(fewest, max(_WINDOWS) * self._window(periods)), most)
-        self.packed = periods[-kept:].astype(np.float32).tobytes()
-        self.packed_work = self.packed_work[-4 * (kept + 1) :] if works.any() else b""
+        self.packed = array("f", periods[-kept:]).tobytes()
+        self.packed_work = self.packed_work[-4 * (kept + 1) :] if any(self.packed_work) else b""
         self.not_in_a_block = min(self.not_in_a_block, kept)
 
     def more_work_explains(self, slowdown: Slowdown) -> bool:
         usual = statistics.fmean(block.work for block in self.usual_blocks)
         latest = self._works()[-max(_SHORTEST_WINDOW, self.last_step - slowdown.first_step) :]
-        more = float(latest.mean()) / usual if usual and len(latest) else 1.0
+        more = statistics.fmean(latest) / usual if usual and len(latest) else 1.0
         return more > _MORE_WORK and slowdown.level < slowdown_allowed_for(more) * self.usual
 
     def forget_usual(self) -> None:
@@ -146,43 +150,52 @@ class Pace(BaseModel):
         margin = max(_LEAST_AGAINST_EARLIER_RUNS, self._margin(size), 3 * spread)
         return theirs if min(self.usual, self.current) > theirs * (1 + margin) else None
 
-    def _periods(self) -> Floats:
-        return np.frombuffer(self.packed, np.float32).astype(np.float64)
+    def _periods(self) -> list[float]:
+        return _unpacked(self.packed)
 
-    def _works(self) -> Floats:
-        return np.frombuffer(self.packed_work, np.float32).astype(np.float64)
+    def _works(self) -> list[float]:
+        return _unpacked(self.packed_work)
 
-    def _window(self, periods: Floats) -> int:
+    def _window(self, periods: Sequence[float]) -> int:
         latest = level(periods[-_SHORTEST_WINDOW:]) if len(periods) else 1.0
         return max(_SHORTEST_WINDOW, int(_SHORTEST_WINDOW_SECONDS / latest))
 
     def _margin(self, size: int, least: float = LEAST_SLOWDOWN) -> float:
         """By what share the level of so many periods may differ from the usual by chance."""
-        blocks = self.usual_blocks
+        blocks, usual = self.usual_blocks, self.usual
         # The median, since a block in which warm-up ended is noisy for no lasting reason. The
         # fewer blocks there are, the more it may understate.
         noise = statistics.median(block.noise for block in blocks) * (1 + 0.6 / len(blocks))
         if len(blocks) > _YOUNG_BLOCKS:
             # Noise that comes in waves shows between blocks, and not within them.
-            apart = statistics.median(abs(block.level - self.usual) for block in blocks)
+            apart = statistics.median(abs(block.level - usual) for block in blocks)
             noise = max(noise, MAD_SCALE * apart * math.sqrt(blocks[-1].size))
         error = noise * math.sqrt(1 / size + 1 / sum(block.size for block in blocks))
-        return max(least, _STANDARD_ERRORS * error / self.usual)
+        return max(least, _STANDARD_ERRORS * error / usual)
 
-    def _make_blocks(self, periods: Floats) -> None:
+    def _make_blocks(self, periods: Sequence[float]) -> None:
+        all_works = self._works()
         while self.not_in_a_block >= _BLOCK:
-            waiting = periods[-self.not_in_a_block :]
-            size = max(_BLOCK, int(_BLOCK_SECONDS / level(waiting[:_BLOCK])))
-            if size > len(waiting):
+            first = len(periods) - self.not_in_a_block
+            size = max(_BLOCK, int(_BLOCK_SECONDS / level(periods[first : first + _BLOCK])))
+            if size > self.not_in_a_block:
                 return
             self.not_in_a_block -= size
             end = self.seen - self.not_in_a_block
-            chosen = waiting[:size]
-            works = self._works()[: -1 - self.not_in_a_block][-size:]
-            work = float(works.mean()) if len(works) else 0.0
+            chosen = periods[first : first + size]
+            if self._has_nothing_to_learn(level(chosen)):
+                self.faster_blocks = []
+                continue
+            works = all_works[-1 - self.not_in_a_block - size : -1 - self.not_in_a_block]
+            work = statistics.fmean(works) if works else 0.0
             self._learn(
                 Block(end=end, size=size, level=level(chosen), noise=_noise(chosen), work=work)
             )
+
+    def _has_nothing_to_learn(self, block_level: float) -> bool:
+        """True of nearly every block of a long run: enough are known, and it is no faster."""
+        is_full = len(self.first_blocks) == len(self.usual_blocks) == _USUAL_BLOCKS
+        return is_full and block_level * (1 + LEAST_SLOWDOWN) >= self.usual
 
     def _learn(self, block: Block) -> None:
         if len(self.first_blocks) < _USUAL_BLOCKS:
@@ -206,27 +219,34 @@ class Pace(BaseModel):
         near = [b.level for b in self.first_blocks if seen - 3 * b.size < b.end <= seen]
         return min(near, default=0.0)
 
-    def _describe(self, periods: Floats, size: int) -> Slowdown:
+    def _describe(self, periods: Sequence[float], size: int) -> Slowdown:
         usual, slow = self.usual, level(periods[-size:])
         # The slowdown began where the most periods after it are nearer to slow than to usual.
-        count = int(np.argmax(np.cumsum(np.sign(periods - (usual + slow) / 2)[::-1]))) + 1
+        sides = np.sign(np.array(periods) - (usual + slow) / 2)
+        count = int(np.argmax(np.cumsum(sides[::-1]))) + 1
         before = periods[:-count][-max(4 * _BLOCK, 2 * size) :]
         is_creeping = len(before) < _BLOCK or level(before) > usual + (slow - usual) / 5
         first_step = max(0, self.last_step - count)
         return Slowdown(first_step, max(slow, level(periods[-count:])), is_creeping)
 
 
-def level(periods: Floats) -> float:
-    return float(_without_longest(periods).mean())
+def level(periods: Sequence[float]) -> float:
+    return statistics.fmean(_without_longest(periods))
 
 
-def _without_longest(periods: Floats) -> Floats:
-    ordered, count = np.sort(periods), len(periods)
-    pauses = count - int(ordered.searchsorted(2 * ordered[count // 2]))
+def _without_longest(periods: Sequence[float]) -> list[float]:
+    ordered, count = sorted(periods), len(periods)
+    pauses = count - bisect.bisect_left(ordered, 2 * ordered[count // 2])
     return ordered[: max(1, count - max(math.ceil(count / 8), min(pauses, max(2, count // 5))))]
 
 
-def _noise(periods: Floats) -> float:
+def _noise(periods: Sequence[float]) -> float:
     """Tukey and McLaughlin's figure for a trimmed mean, from the winsorised periods."""
-    kept = _without_longest(periods)
-    return float(np.minimum(periods, kept[-1]).std(ddof=1)) * len(periods) / len(kept)
+    kept, count = _without_longest(periods), len(periods)
+    winsorised = kept + kept[-1:] * (count - len(kept))
+    deviation = math.dist(winsorised, [statistics.fmean(winsorised)] * count) / math.sqrt(count - 1)
+    return deviation * count / len(kept)
+
+
+def _unpacked(packed: bytes) -> list[float]:
+    return array("f", packed).tolist()

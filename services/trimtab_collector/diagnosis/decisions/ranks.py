@@ -35,6 +35,8 @@ class Rank:
     stall: Stall | None = None
     # The step and the seconds of its latest checkpoints.
     checkpoints: Sequence[tuple[int, float]] = ()
+    # The end of the pause that it was given after its latest report, if any.
+    excused_until: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -44,3 +46,4 @@ class Launcher:
     seen_at: datetime
     # Set while its node stands still.
     standstill: Standstill | None = None
+    excused_until: datetime | None = None

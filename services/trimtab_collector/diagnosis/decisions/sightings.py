@@ -6,13 +6,12 @@ from datetime import datetime
 from functools import cached_property
 
 from trimtab_collector.diagnosis.decisions.ranks import Launcher, Rank
+from trimtab_collector.jobs.heartbeat import SILENT_AFTER
 from trimtab_core.frame_text import parse_frame
 from trimtab_core.states import RunState
 from trimtab_protos.native.collector import Frame, Stall, StillRank
 from trimtab_protos.trimtab.collector.v1 import PeerWait
 
-# A rank reports every 2 to 8 s, and a launcher every 6.
-_SILENT_SECONDS = 15.0
 _NOT_EXITED = (RunState.RUNNING, RunState.LOST)
 
 
@@ -32,6 +31,11 @@ class Sighting:
     @property
     def state(self) -> int:
         return self.view.state
+
+    @property
+    def shows_only_steps(self) -> bool:
+        """Whether neither a launcher nor a probe says what the rank is doing."""
+        return self.stall is not None and self.stall.is_inferred and not self.view.pid
 
     @cached_property
     def stack(self) -> Sequence[Frame]:
@@ -63,7 +67,8 @@ class Scene:
 
 
 def is_silent(member: Rank | Launcher, now: datetime) -> bool:
-    return member.state in _NOT_EXITED and _silence(member, now) > _SILENT_SECONDS
+    overdue = now - (member.excused_until or member.seen_at)
+    return member.state in _NOT_EXITED and overdue > SILENT_AFTER
 
 
 def is_out_of_sight(launchers: Sequence[Launcher], now: datetime) -> bool:

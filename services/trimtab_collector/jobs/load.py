@@ -1,0 +1,74 @@
+"""How the collector shares its one core among many jobs.
+
+With few members it is *quiet*, and nothing here holds anything up. With many it is *busy*: members
+that have no news are asked to pause between reports, and calls are served in waves.
+"""
+
+import asyncio
+import time
+
+from trimtab_collector.jobs.members import Members
+from trimtab_core.rpc.pacing import USUAL_REPORT_SECONDS
+from trimtab_runtime.telemetry import meter
+
+COUNT_SECONDS = 5
+# With the silence that is allowed after it, a longer pause would hide a hang for over a minute.
+_LONGEST_PAUSE_SECONDS = 30.0
+_WAVE_SECONDS = 0.1
+# Work that can wait does so while the process uses more than this share of a core.
+_CORE_SHARE = 0.75
+_LONGEST_WAIT_SECONDS = 1.0
+
+
+def pause_for(members: int, reports_per_second: float, hang_after_seconds: float) -> float:
+    """The pause that keeps so many members within the rate; 0 if their usual pace does."""
+    pause = min(members / reports_per_second, hang_after_seconds, _LONGEST_PAUSE_SECONDS)
+    return pause if pause > USUAL_REPORT_SECONDS else 0.0
+
+
+class Load:
+    """Every replica counts the same stored members, so all of them ask for the same pause."""
+
+    def __init__(self, members: Members, reports_per_second: float, hang_after: float) -> None:
+        self.pause_seconds = 0.0
+        self._members = members
+        self._limits = reports_per_second, hang_after
+        self._wave: asyncio.Event | None = None
+        # CPU seconds that were used beyond the share, as of these readings of the two clocks.
+        self._overuse = 0.0
+        self._clocks = time.process_time(), time.monotonic()
+        self._gauge = meter.create_up_down_counter(
+            "trimtab_report_pause_seconds", description="The pause asked of members without news."
+        )
+
+    @property
+    def is_busy(self) -> bool:
+        return self.pause_seconds > 0
+
+    async def count_members(self) -> None:
+        pause = pause_for(await self._members.count_running(), *self._limits)
+        self._gauge.add(pause - self.pause_seconds)
+        self.pause_seconds = pause
+
+    async def next_wave(self) -> None:
+        """Calls that go on together share each query and commit, which are most of their cost."""
+        if not self.is_busy:
+            return
+        if self._wave is None or self._wave.is_set():
+            self._wave = asyncio.Event()
+            asyncio.get_running_loop().call_later(_WAVE_SECONDS, self._wave.set)
+        await self._wave.wait()
+
+    async def spare_time(self) -> None:
+        """Await this before each piece of work that can wait. The wait is bounded."""
+        for _ in range(round(_LONGEST_WAIT_SECONDS / _WAVE_SECONDS)):
+            if self._read_overuse() <= 0:
+                return
+            await asyncio.sleep(_WAVE_SECONDS)
+
+    def _read_overuse(self) -> float:
+        before, self._clocks = self._clocks, (time.process_time(), time.monotonic())
+        used, passed = (now - then for now, then in zip(self._clocks, before, strict=True))
+        overuse = self._overuse + used - _CORE_SHARE * passed
+        self._overuse = min(max(-_WAVE_SECONDS, overuse), _LONGEST_WAIT_SECONDS)
+        return self._overuse
