@@ -920,7 +920,7 @@ class TracedSteps(_message.Message):
     def __init__(self, first: _Optional[int] = ..., last: _Optional[int] = ..., start_ns: _Optional[int] = ..., end_ns: _Optional[int] = ..., finished: _Optional[bool] = ...) -> None: ...
 
 class Stall(_message.Message):
-    __slots__ = ("seconds", "still_seconds", "step", "collectives", "in_collective", "in_checkpoint", "stack", "inactive_seconds", "worked_seconds", "dumps")
+    __slots__ = ("seconds", "still_seconds", "step", "collectives", "in_collective", "in_checkpoint", "stack", "inactive_seconds", "worked_seconds", "dumps", "is_inferred")
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     STILL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -931,6 +931,7 @@ class Stall(_message.Message):
     INACTIVE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     WORKED_SECONDS_FIELD_NUMBER: _ClassVar[int]
     DUMPS_FIELD_NUMBER: _ClassVar[int]
+    IS_INFERRED_FIELD_NUMBER: _ClassVar[int]
     seconds: float
     still_seconds: float
     step: int
@@ -941,7 +942,8 @@ class Stall(_message.Message):
     inactive_seconds: float
     worked_seconds: float
     dumps: _containers.RepeatedScalarFieldContainer[bytes]
-    def __init__(self, seconds: _Optional[float] = ..., still_seconds: _Optional[float] = ..., step: _Optional[int] = ..., collectives: _Optional[int] = ..., in_collective: _Optional[bool] = ..., in_checkpoint: _Optional[bool] = ..., stack: _Optional[_Iterable[str]] = ..., inactive_seconds: _Optional[float] = ..., worked_seconds: _Optional[float] = ..., dumps: _Optional[_Iterable[bytes]] = ...) -> None: ...
+    is_inferred: bool
+    def __init__(self, seconds: _Optional[float] = ..., still_seconds: _Optional[float] = ..., step: _Optional[int] = ..., collectives: _Optional[int] = ..., in_collective: _Optional[bool] = ..., in_checkpoint: _Optional[bool] = ..., stack: _Optional[_Iterable[str]] = ..., inactive_seconds: _Optional[float] = ..., worked_seconds: _Optional[float] = ..., dumps: _Optional[_Iterable[bytes]] = ..., is_inferred: _Optional[bool] = ...) -> None: ...
 
 class Scheduling(_message.Message):
     __slots__ = ("time_ns", "running_ns", "waiting_ns")
@@ -1147,12 +1149,14 @@ class ReportRequest(_message.Message):
     def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ..., standstill: _Optional[_Union[Standstill, _Mapping]] = ..., memory: _Optional[_Union[MemoryReport, _Mapping]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
-    __slots__ = ("alarm", "growth")
+    __slots__ = ("alarm", "growth", "pause_seconds")
     ALARM_FIELD_NUMBER: _ClassVar[int]
     GROWTH_FIELD_NUMBER: _ClassVar[int]
+    PAUSE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     alarm: Diagnosis
     growth: Diagnosis
-    def __init__(self, alarm: _Optional[_Union[Diagnosis, _Mapping]] = ..., growth: _Optional[_Union[Diagnosis, _Mapping]] = ...) -> None: ...
+    pause_seconds: float
+    def __init__(self, alarm: _Optional[_Union[Diagnosis, _Mapping]] = ..., growth: _Optional[_Union[Diagnosis, _Mapping]] = ..., pause_seconds: _Optional[float] = ...) -> None: ...
 
 class LeaveRequest(_message.Message):
     __slots__ = ("member_id", "exit_code", "oom_killed", "wants_verdict", "post_mortem")
