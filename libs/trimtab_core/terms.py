@@ -1,7 +1,9 @@
 """A search's parameters and limits as people type them, and its values as they read them."""
 
 import math
+import os
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 
@@ -12,6 +14,8 @@ TUNE = "Tune"
 BENCHMARK = "Benchmark"
 # Part of GetExperiment's contract: installed clients take any other length for the last page.
 TRIALS_PER_PAGE = 100
+# With a price, a trial has it as a metric, and a metric divided by it under this suffix.
+PRICE, PER_PRICE = "price", "_per_price"
 NUMBER = r"[+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 _RANGE = re.compile(rf"({NUMBER}) *\.\. *({NUMBER})(?: *: *(log|{NUMBER}))?")
@@ -111,6 +115,22 @@ def parse_limit(text: str, field: str) -> Limit:
             "in quotes if a shell reads it"
         )
     return Limit(metric=match[1].rstrip(), comparison=match[2], bound=float(match[3]))
+
+
+def parse_command(text: str, field: str) -> list[str]:
+    """Splits a command as a shell would. What only a shell could do is refused."""
+    text = text.replace("\\\n", "").strip()
+    if found := re.search(r"[|&;<>`$]", re.sub(rf"\\.|{_QUOTED}", "", text)):
+        raise InvalidInputError(
+            f"{field}: no shell is involved, so {found[0]} would be passed on as it is; put it in "
+            "quotes, let your own shell expand it, or begin with sh -c"
+        )
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InvalidInputError(f"{field}: it is not a command: {error}") from None
+    words = [os.path.expanduser(w) if w.startswith("~/") else w for w in words]  # noqa: PTH111
+    return ["env", *words] if words and re.match(r"[A-Za-z_]\w*=", words[0]) else words
 
 
 def parse_assignments(texts: Iterable[str], field: str, example: str) -> dict[str, str]:

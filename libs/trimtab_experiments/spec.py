@@ -38,6 +38,10 @@ def spec_of(experiment: Experiment) -> ExperimentSpec:
     return experiment.spec
 
 
+def space_of(spec: ExperimentSpec) -> Space:
+    return Space(spec.parameters, spec.where)
+
+
 def experiment_name(text: str, field: str) -> str:
     name = full_name(text, field)
     if len(name.partition("/")[2].encode()) > _MAX_NAME_BYTES:
@@ -72,7 +76,7 @@ def completed(spec: ExperimentSpec, fields: Mapping[str, str]) -> ExperimentSpec
 
 def most_trials(spec: ExperimentSpec) -> float:
     """How many configurations there are, counting a baseline that lies outside the space."""
-    space = Space(spec.parameters)
+    space = space_of(spec)
     return space.size + (bool(spec.baseline) and not space.holds(spec.baseline))
 
 
@@ -112,7 +116,7 @@ def _checked_space(spec: ExperimentSpec, named: Mapping[str, str]) -> Space:
             )
         if names.count(name) > 1:
             raise InvalidInputError(f"{named['parameters']}: {name} is given twice; keep one")
-    return Space(spec.parameters)
+    return space_of(spec)
 
 
 def _settle_algorithm(spec: ExperimentSpec, space: Space, named: Mapping[str, str]) -> None:
@@ -148,3 +152,7 @@ def _settle_baseline(spec: ExperimentSpec, space: Space, field: str) -> None:
         name: dimension.find(spec.baseline[name]) or spec.baseline[name]
         for name, dimension in space.dimensions.items()
     }
+    if rule := space.broken_rule(spec.baseline):
+        raise InvalidInputError(
+            f"{field}: it breaks the rule {rule[:100]!r}, so it cannot run; change one of the two"
+        )

@@ -1,12 +1,16 @@
 """What one run of a trial is made of, whichever runner it is given to."""
 
+import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.optimizer.v1 import Caller, RunOrder
+
+# `${port}` is a shell's own syntax, and reads the variable.
+PORT_PLACEHOLDER = re.compile(r"(?<!\$)\{port\}")
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,19 @@ class Pod:
 
 
 @dataclass(frozen=True)
+class Server:
+    """A plain command that `main` loads. A runner puts a free port in place of `{port}` in both."""
+
+    container: Container
+    # "tcp", an HTTP path, or empty to go by what /health says.
+    ready: str = ""
+    # "http" or "https" if the client is known to speak that, and else empty.
+    scheme: str = ""
+    # Whether it may go on to serve the experiment's next run that asks for the same server.
+    is_reusable: bool = True
+
+
+@dataclass(frozen=True)
 class NodeProfile:
     """Machine settings that a workload's nodes must have while it runs."""
 
@@ -86,6 +103,8 @@ class Workload:
     main: Pod
     service: Pod | None = None
     service_port: int = 0
+    # In place of `service`, for `tune --serve`. Only the local runner takes one.
+    server: Server | None = None
     ready_seconds: float = 600
     # The workload as Kubernetes objects, if it comes from a manifest.
     objects: Sequence[Mapping[str, Any]] = ()
@@ -106,6 +125,11 @@ class Workload:
     profile: NodeProfile | None = None
     # For a run at the caller, who has the command: all that it is told.
     order: RunOrder | None = None
+
+
+def on_port(container: Container, port: int) -> Container:
+    words = [PORT_PLACEHOLDER.sub(str(port), word) for word in container.command]
+    return replace(container, command=words)
 
 
 def split_command(text: str, field: str) -> list[str]:

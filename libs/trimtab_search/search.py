@@ -1,4 +1,4 @@
-"""Chooses the next configurations. A sampler only proposes; that none repeats is seen to here."""
+"""Chooses the next configurations. A sampler only proposes: repeats and rules are seen to here."""
 
 import logging
 import pkgutil
@@ -85,7 +85,8 @@ class Search:
         proposals = None
         while not (learns and out_of_time()):
             proposals = proposals or self._sampler.proposals(replace(progress, trials=trials))
-            candidates = self._candidates(proposals, progress.rng)
+            moved = map(self._space.within_rules, self._candidates(proposals, progress.rng))
+            candidates = filter(self._space.allows, moved)
             untried = (each for each in candidates if self._space.key(each) not in self._taken)
             if (values := next(untried, None)) is None:
                 return

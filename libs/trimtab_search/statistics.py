@@ -140,6 +140,11 @@ def pooled_difference_interval(first: Sample, second: Sample) -> Interval:
     return _around(a.mean - b.mean, _margin(*_pooled(a, b)))
 
 
+def margin_of(spread: float, count: float, freedom: int, confidence: float) -> float:
+    """How far a mean of `count` runs may stray, given a spread with these degrees of freedom."""
+    return _margin(spread / math.sqrt(count), freedom, 1 - confidence)
+
+
 def ratio_interval(first: Sample, second: Sample) -> Interval | None:
     """Fieller's interval for the first mean over the second, or None if the second could be 0.
 

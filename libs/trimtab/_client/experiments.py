@@ -15,7 +15,7 @@ from trimtab_core.caller import this_caller
 from trimtab_core.errors import InvalidInputError, NotFoundError, UnavailableError
 from trimtab_core.files import MAX_MANIFEST_BYTES, read_bytes
 from trimtab_core.rpc.discovery import OPTIMIZER
-from trimtab_core.terms import TRIALS_PER_PAGE, parse_limit, parse_parameter
+from trimtab_core.terms import TRIALS_PER_PAGE, parse_command, parse_limit, parse_parameter
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 # How long `watch_experiment` waits for a service that has gone away.
@@ -59,6 +59,13 @@ class AsyncExperiments(AsyncBase):
         cold_start: bool = False,
         steps: int | None = None,
         unguarded: bool = False,
+        where: str | Sequence[str] = (),
+        price: str | float = "",
+        serve: str | Sequence[str | os.PathLike[str]] | None = None,
+        ready: str = "",
+        ready_timeout_seconds: float = 0,
+        restart: bool = False,
+        finish_hopeless: bool = False,
         wait: bool = True,
     ) -> api.Experiment:
         """Search for the values of `params` with which `command` does best, as `trimtab tune` does.
@@ -69,12 +76,22 @@ class AsyncExperiments(AsyncBase):
 
         With `steps`, or the metric "steady_throughput", each trial is guarded, measured and
         stopped, and a parameter that names a setting is applied to the job.
+
+        With `serve`, each trial starts that server and `command` loads it; both get `{port}`.
+        `where` has conditions on the parameters, and `price` is a configuration's for an hour.
         """
         if isinstance(command, str):
             raise InvalidInputError("command: give a list of words; no shell is involved")
         for field, count in (("trials", trials), ("parallel", parallel), ("repeats", repeats)):
             if count is not None and count < 1:
                 raise InvalidInputError(f"{field}: {count} must be at least 1")
+        server = None
+        if serve is not None:
+            words = parse_command(serve, "serve") if isinstance(serve, str) else map(str, serve)
+            # An empty message would be taken for none, so it is given a word to refuse.
+            server = api.Server(list(words) or [""], ready, ready_timeout_seconds, restart)
+        elif ready or ready_timeout_seconds or restart:
+            raise InvalidInputError("serve: ready and restart are about a server; give its command")
         spec = api.ExperimentSpec(
             parameters=[_parameter(key, values) for key, values in params.items()],
             objectives=[
@@ -97,7 +114,12 @@ class AsyncExperiments(AsyncBase):
             max_failures=_whole(max_failures, "max_failures"),
             cold_start=cold_start,
             oversubscribe=oversubscribe,
-            command=api.Command(list(map(str, command)), str(cpu), memory, str(gpus), parser),
+            command=api.Command(
+                list(map(str, command)), str(cpu), memory, str(gpus), parser, server
+            ),
+            where=list(_listed(where)),
+            price=str(price),
+            finish_hopeless=finish_hopeless,
         )
         measure_trials(spec, _whole(steps, "steps"), unguarded=unguarded)
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:

@@ -24,6 +24,7 @@ def _option(panel: str, text: str, metavar: str | None = None, *flags: str) -> A
 
 
 _SEARCH, _BUDGET, _MEASURING, _RESOURCES = "Search", "Budget", "Measuring", "Resources"
+_SERVING = "Serving"
 _ALGORITHMS = f"{NAMES[0]} (the default), {', '.join(NAMES[1:-1])} or {NAMES[-1]}."
 
 
@@ -33,7 +34,10 @@ _ALGORITHMS = f"{NAMES[0]} (the default), {', '.join(NAMES[1:-1])} or {NAMES[-1]
     epilog="Example: trimtab tune --param batch=16,32,64 --param threads=1..8 --maximize qps "
     "--limit 'p99_ms<=50' --trials 20 --parallel 2 -- python bench.py {batch} {threads}\n\n"
     "Example: trimtab tune --param num_workers=0,2,4 --param threads=1,2 --steps 100 "
-    "-- python train.py",
+    "-- python train.py\n\n"
+    "Example: trimtab tune --serve 'llama-server -m m.gguf --port {port} -np {slots}' "
+    "--param slots=1,2,4 --maximize output_tokens_per_second "
+    "-- trimtab load http://127.0.0.1:{port} --api openai --concurrency 4",
 )
 def tune(
     command: Annotated[
@@ -58,6 +62,19 @@ def tune(
     limit: Annotated[
         list[str] | None, _option(_SEARCH, "What a winner must meet: 'p99_ms<=50'.", "LIMIT")
     ] = None,
+    where: Annotated[
+        list[str] | None,
+        _option(_SEARCH, "What every configuration must meet: 'tokens >= 2 * seqs'.", "RULE"),
+    ] = None,
+    price: Annotated[
+        str,
+        _option(
+            _SEARCH,
+            "What a configuration costs for an hour: 3.2, or '2.5 * gpus'. It adds the metrics "
+            "price and METRIC_per_price.",
+            "PRICE",
+        ),
+    ] = "",
     baseline: Annotated[
         list[str] | None,
         _option(_SEARCH, "Today's configuration, to show the gain over it.", "NAME=VALUE,..."),
@@ -76,7 +93,34 @@ def tune(
         int | None, _option(_BUDGET, "Give up when more trials than this fail.", "N")
     ] = None,
     early_stop: Annotated[
-        bool, _option(_BUDGET, "Stop trials whose early values are poor.", None, "--early-stop")
+        bool | None,
+        _option(
+            _BUDGET,
+            "Also stop trials whose early values are poor, or not even those that cannot win.",
+            None,
+            "--early-stop/--no-early-stop",
+        ),
+    ] = None,
+    serve: Annotated[
+        str | None,
+        _option(
+            _SERVING,
+            "A server to start for each trial, on {port}. The command after -- loads it.",
+            "'COMMAND'",
+        ),
+    ] = None,
+    ready: Annotated[
+        str,
+        _option(
+            _SERVING, "A path that answers once it is ready, or tcp. Default: /health.", "PATH"
+        ),
+    ] = "",
+    ready_timeout: Annotated[
+        str, _option(_SERVING, "How long it may take to be ready. Default: 20m.", "TIME")
+    ] = "",
+    restart: Annotated[
+        bool,
+        _option(_SERVING, "Start it anew even when only the load changes.", None, "--restart"),
     ] = False,
     steps: Annotated[
         int | None,
@@ -146,7 +190,16 @@ def tune(
             warmups=warmups,
             confirmations=confirm,
             parser=parser,
-            early_stopping=early_stop,
+            early_stopping=bool(early_stop),
+            finish_hopeless=early_stop is False,
+            where=where or (),
+            price=price,
+            serve=serve,
+            ready=ready,
+            ready_timeout_seconds=parse_seconds(ready_timeout, "--ready-timeout")
+            if ready_timeout
+            else 0,
+            restart=restart,
             trial_timeout_seconds=parse_seconds(trial_timeout, "--trial-timeout")
             if trial_timeout
             else 0,

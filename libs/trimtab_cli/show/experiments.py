@@ -6,7 +6,7 @@ from typing import Any
 
 from trimtab_cli.output import Row, Styled, print_table, say, state_cell
 from trimtab_core.messages import to_plain
-from trimtab_core.terms import typed_values, watched_metrics
+from trimtab_core.terms import PER_PRICE, typed_values, watched_metrics
 from trimtab_core.units import format_seconds
 from trimtab_experiments.ranking import counted_runs, ranked
 from trimtab_experiments.spec import spec_of
@@ -24,6 +24,8 @@ def experiment_json(experiment: Experiment) -> dict[str, Any]:
     plain: dict[str, Any] = to_plain(experiment)
     for trial in filter(None, [plain["best"], *plain["trials"]]):
         _tidy(trial, experiment.kind)
+    for point in plain["front"]["points"] if experiment.front else ():
+        point["values"] = typed_values(experiment.kind, point["values"])
     del plain["spec"]["manifest"]
     if experiment.benchmark:
         from trimtab_manifests.cpe.status import status_of
@@ -74,9 +76,11 @@ def print_trial_list(listed: Sequence[tuple[Experiment, Trial]]) -> None:
     print_table(headers, (row(*each) for each in listed))
 
 
-def print_trials(experiment: Experiment, trials: Sequence[Trial]) -> None:
+def print_trials(
+    experiment: Experiment, trials: Sequence[Trial], metrics: Sequence[str] = ()
+) -> None:
     names = [parameter.name for parameter in spec_of(experiment).parameters]
-    metrics = watched_metrics(spec_of(experiment))
+    metrics = metrics or watched_metrics(spec_of(experiment))
     print_table(
         (">TRIAL", *(f">{name}" for name in (*names, *metrics)), ">RUNS", "STATE", ""),
         (
@@ -109,6 +113,7 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
     if trials := experiment.trials if every_trial else _leading(experiment):
         print_trials(experiment, trials)
         say()
+    _print_front(experiment)
     counts = asdict(experiment.counts or TrialCounts())
     others = ", ".join(
         f"{n} {state}" for state, n in counts.items() if n and state != State.SUCCEEDED
@@ -133,14 +138,33 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
         runs = f" (mean of {count} runs)" if count > 1 else ""
         title = "Best" if experiment.state == State.SUCCEEDED else "Best so far"
         say(f"{title}: {pairs(best.values)} gives {measurements(experiment, best)}{runs}", "bold")
-        for text in (each.message for each in (experiment.confirmation, experiment.gain) if each):
-            say(sentence(text))
-        if experiment.reproduce:
+        for said in (experiment.confirmation, experiment.gain, experiment.cost):
+            if said:
+                say(sentence(said.message))
+        if experiment.deploy:
+            say(f"Deploy it with: {experiment.deploy}")
+            say(f"Load it with: {experiment.load_command}")
+        elif experiment.reproduce:
             say(f"Reproduce it with: {experiment.reproduce}")
     elif experiment.state == State.RUNNING and not experiment.trials:
         say(f"Follow it with: trimtab resume {experiment.name} --wait")
     elif failed := next((t for t in experiment.trials if t.state == State.FAILED), None):
         say(f"See its output with: trimtab logs {failed.name}")
+
+
+def _print_front(experiment: Experiment) -> None:
+    """Left out if the table of a search for these two objectives has shown the same."""
+    spec, front = spec_of(experiment), experiment.front
+    if not (front and experiment.trials):
+        return
+    trials = [experiment.trials[point.trial - 1] for point in front.points]
+    is_shown = {front.throughput, front.latency} <= set(watched_metrics(spec))
+    if is_shown and {trial.name for trial in trials} <= set(experiment.pareto_front):
+        return
+    say("Throughput against latency:")
+    per_price = [f"{front.throughput}{PER_PRICE}"] if spec.price else []
+    print_trials(experiment, trials, [front.throughput, front.latency, *per_price])
+    say()
 
 
 def _leading(experiment: Experiment) -> list[Trial]:

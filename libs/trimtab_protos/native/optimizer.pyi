@@ -543,7 +543,7 @@ class Rejection(_message.Message):
     def __init__(self, changes: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Experiment(_message.Message):
-    __slots__ = ("name", "uid", "kind", "state", "reason", "message", "job", "spec", "created_at", "ended_at", "seconds", "revision", "conditions", "counts", "best", "pareto_front", "gain", "reproduce", "warm_start", "notes", "trials", "benchmark", "confirmation", "speedup")
+    __slots__ = ("name", "uid", "kind", "state", "reason", "message", "job", "spec", "created_at", "ended_at", "seconds", "revision", "conditions", "counts", "best", "pareto_front", "gain", "reproduce", "warm_start", "notes", "trials", "benchmark", "confirmation", "deploy", "load_command", "front", "cost", "speedup")
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -567,6 +567,10 @@ class Experiment(_message.Message):
     TRIALS_FIELD_NUMBER: _ClassVar[int]
     BENCHMARK_FIELD_NUMBER: _ClassVar[int]
     CONFIRMATION_FIELD_NUMBER: _ClassVar[int]
+    DEPLOY_FIELD_NUMBER: _ClassVar[int]
+    LOAD_COMMAND_FIELD_NUMBER: _ClassVar[int]
+    FRONT_FIELD_NUMBER: _ClassVar[int]
+    COST_FIELD_NUMBER: _ClassVar[int]
     SPEEDUP_FIELD_NUMBER: _ClassVar[int]
     name: str
     uid: str
@@ -591,11 +595,15 @@ class Experiment(_message.Message):
     trials: _containers.RepeatedCompositeFieldContainer[Trial]
     benchmark: Benchmark
     confirmation: Confirmation
+    deploy: str
+    load_command: str
+    front: Front
+    cost: Cost
     speedup: Speedup
-    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., revision: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., counts: _Optional[_Union[TrialCounts, _Mapping]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., pareto_front: _Optional[_Iterable[str]] = ..., gain: _Optional[_Union[Gain, _Mapping]] = ..., reproduce: _Optional[str] = ..., warm_start: _Optional[_Iterable[_Union[WarmStart, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., speedup: _Optional[_Union[Speedup, _Mapping]] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., revision: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., counts: _Optional[_Union[TrialCounts, _Mapping]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., pareto_front: _Optional[_Iterable[str]] = ..., gain: _Optional[_Union[Gain, _Mapping]] = ..., reproduce: _Optional[str] = ..., warm_start: _Optional[_Iterable[_Union[WarmStart, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., deploy: _Optional[str] = ..., load_command: _Optional[str] = ..., front: _Optional[_Union[Front, _Mapping]] = ..., cost: _Optional[_Union[Cost, _Mapping]] = ..., speedup: _Optional[_Union[Speedup, _Mapping]] = ...) -> None: ...
 
 class ExperimentSpec(_message.Message):
-    __slots__ = ("parameters", "objectives", "limits", "algorithm", "seed", "max_trials", "parallel", "repeats", "warmups", "confirmations", "baseline", "goal", "early_stopping", "trial_timeout_seconds", "timeout_seconds", "max_failures", "cold_start", "oversubscribe", "command", "manifest", "images")
+    __slots__ = ("parameters", "objectives", "limits", "algorithm", "seed", "max_trials", "parallel", "repeats", "warmups", "confirmations", "baseline", "goal", "early_stopping", "trial_timeout_seconds", "timeout_seconds", "max_failures", "cold_start", "oversubscribe", "command", "manifest", "images", "where", "price", "finish_hopeless")
     class BaselineEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -631,6 +639,9 @@ class ExperimentSpec(_message.Message):
     COMMAND_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    PRICE_FIELD_NUMBER: _ClassVar[int]
+    FINISH_HOPELESS_FIELD_NUMBER: _ClassVar[int]
     parameters: _containers.RepeatedCompositeFieldContainer[Parameter]
     objectives: _containers.RepeatedCompositeFieldContainer[Objective]
     limits: _containers.RepeatedCompositeFieldContainer[Limit]
@@ -652,7 +663,10 @@ class ExperimentSpec(_message.Message):
     command: Command
     manifest: str
     images: _containers.ScalarMap[str, str]
-    def __init__(self, parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., objectives: _Optional[_Iterable[_Union[Objective, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[Limit, _Mapping]]] = ..., algorithm: _Optional[str] = ..., seed: _Optional[int] = ..., max_trials: _Optional[int] = ..., parallel: _Optional[int] = ..., repeats: _Optional[int] = ..., warmups: _Optional[int] = ..., confirmations: _Optional[int] = ..., baseline: _Optional[_Mapping[str, str]] = ..., goal: _Optional[float] = ..., early_stopping: _Optional[bool] = ..., trial_timeout_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., max_failures: _Optional[int] = ..., cold_start: _Optional[bool] = ..., oversubscribe: _Optional[bool] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., manifest: _Optional[str] = ..., images: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    where: _containers.RepeatedScalarFieldContainer[str]
+    price: str
+    finish_hopeless: bool
+    def __init__(self, parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., objectives: _Optional[_Iterable[_Union[Objective, _Mapping]]] = ..., limits: _Optional[_Iterable[_Union[Limit, _Mapping]]] = ..., algorithm: _Optional[str] = ..., seed: _Optional[int] = ..., max_trials: _Optional[int] = ..., parallel: _Optional[int] = ..., repeats: _Optional[int] = ..., warmups: _Optional[int] = ..., confirmations: _Optional[int] = ..., baseline: _Optional[_Mapping[str, str]] = ..., goal: _Optional[float] = ..., early_stopping: _Optional[bool] = ..., trial_timeout_seconds: _Optional[float] = ..., timeout_seconds: _Optional[float] = ..., max_failures: _Optional[int] = ..., cold_start: _Optional[bool] = ..., oversubscribe: _Optional[bool] = ..., command: _Optional[_Union[Command, _Mapping]] = ..., manifest: _Optional[str] = ..., images: _Optional[_Mapping[str, str]] = ..., where: _Optional[_Iterable[str]] = ..., price: _Optional[str] = ..., finish_hopeless: _Optional[bool] = ...) -> None: ...
 
 class Parameter(_message.Message):
     __slots__ = ("name", "choices", "low", "high", "step", "log", "category")
@@ -691,18 +705,79 @@ class Limit(_message.Message):
     def __init__(self, metric: _Optional[str] = ..., comparison: _Optional[str] = ..., bound: _Optional[float] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("words", "cpu", "memory", "gpus", "parser")
+    __slots__ = ("words", "cpu", "memory", "gpus", "parser", "server")
     WORDS_FIELD_NUMBER: _ClassVar[int]
     CPU_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     PARSER_FIELD_NUMBER: _ClassVar[int]
+    SERVER_FIELD_NUMBER: _ClassVar[int]
     words: _containers.RepeatedScalarFieldContainer[str]
     cpu: str
     memory: str
     gpus: str
     parser: str
-    def __init__(self, words: _Optional[_Iterable[str]] = ..., cpu: _Optional[str] = ..., memory: _Optional[str] = ..., gpus: _Optional[str] = ..., parser: _Optional[str] = ...) -> None: ...
+    server: Server
+    def __init__(self, words: _Optional[_Iterable[str]] = ..., cpu: _Optional[str] = ..., memory: _Optional[str] = ..., gpus: _Optional[str] = ..., parser: _Optional[str] = ..., server: _Optional[_Union[Server, _Mapping]] = ...) -> None: ...
+
+class Server(_message.Message):
+    __slots__ = ("words", "ready", "ready_seconds", "restart")
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    READY_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    RESTART_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[str]
+    ready: str
+    ready_seconds: float
+    restart: bool
+    def __init__(self, words: _Optional[_Iterable[str]] = ..., ready: _Optional[str] = ..., ready_seconds: _Optional[float] = ..., restart: _Optional[bool] = ...) -> None: ...
+
+class Front(_message.Message):
+    __slots__ = ("throughput", "latency", "points")
+    THROUGHPUT_FIELD_NUMBER: _ClassVar[int]
+    LATENCY_FIELD_NUMBER: _ClassVar[int]
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    throughput: str
+    latency: str
+    points: _containers.RepeatedCompositeFieldContainer[FrontPoint]
+    def __init__(self, throughput: _Optional[str] = ..., latency: _Optional[str] = ..., points: _Optional[_Iterable[_Union[FrontPoint, _Mapping]]] = ...) -> None: ...
+
+class FrontPoint(_message.Message):
+    __slots__ = ("trial", "values", "throughput", "latency", "within_limits")
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    TRIAL_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    THROUGHPUT_FIELD_NUMBER: _ClassVar[int]
+    LATENCY_FIELD_NUMBER: _ClassVar[int]
+    WITHIN_LIMITS_FIELD_NUMBER: _ClassVar[int]
+    trial: int
+    values: _containers.ScalarMap[str, str]
+    throughput: float
+    latency: float
+    within_limits: bool
+    def __init__(self, trial: _Optional[int] = ..., values: _Optional[_Mapping[str, str]] = ..., throughput: _Optional[float] = ..., latency: _Optional[float] = ..., within_limits: _Optional[bool] = ...) -> None: ...
+
+class Cost(_message.Message):
+    __slots__ = ("metric", "price", "per_price", "best_value_trial", "best_value_per_price", "message")
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    PRICE_FIELD_NUMBER: _ClassVar[int]
+    PER_PRICE_FIELD_NUMBER: _ClassVar[int]
+    BEST_VALUE_TRIAL_FIELD_NUMBER: _ClassVar[int]
+    BEST_VALUE_PER_PRICE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    metric: str
+    price: float
+    per_price: float
+    best_value_trial: int
+    best_value_per_price: float
+    message: str
+    def __init__(self, metric: _Optional[str] = ..., price: _Optional[float] = ..., per_price: _Optional[float] = ..., best_value_trial: _Optional[int] = ..., best_value_per_price: _Optional[float] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Trial(_message.Message):
     __slots__ = ("name", "experiment", "number", "state", "reason", "message", "values", "metrics", "spread", "broken_limits", "runs", "planned_runs", "restarts", "created_at", "started_at", "ended_at", "conditions", "notes", "curve", "folder", "benchmark", "stage", "round", "chosen_without", "units", "order", "observations")
@@ -791,7 +866,7 @@ class Trial(_message.Message):
     def __init__(self, name: _Optional[str] = ..., experiment: _Optional[str] = ..., number: _Optional[int] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., values: _Optional[_Mapping[str, str]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., spread: _Optional[_Mapping[str, float]] = ..., broken_limits: _Optional[_Iterable[str]] = ..., runs: _Optional[_Iterable[_Union[Measurement, _Mapping]]] = ..., planned_runs: _Optional[int] = ..., restarts: _Optional[int] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., curve: _Optional[_Iterable[float]] = ..., folder: _Optional[str] = ..., benchmark: _Optional[_Union[BenchmarkJob, _Mapping]] = ..., stage: _Optional[str] = ..., round: _Optional[int] = ..., chosen_without: _Optional[_Iterable[int]] = ..., units: _Optional[_Mapping[str, str]] = ..., order: _Optional[_Union[RunOrder, _Mapping]] = ..., observations: _Optional[_Union[Observations, _Mapping]] = ...) -> None: ...
 
 class Measurement(_message.Message):
-    __slots__ = ("metrics", "seconds", "cpu_seconds", "memory_peak_bytes", "stage", "round", "in_parallel", "cores", "gpus", "port")
+    __slots__ = ("metrics", "seconds", "cpu_seconds", "memory_peak_bytes", "stage", "round", "in_parallel", "cores", "gpus", "port", "server_reused")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -809,6 +884,7 @@ class Measurement(_message.Message):
     CORES_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
+    SERVER_REUSED_FIELD_NUMBER: _ClassVar[int]
     metrics: _containers.ScalarMap[str, float]
     seconds: float
     cpu_seconds: float
@@ -819,7 +895,8 @@ class Measurement(_message.Message):
     cores: _containers.RepeatedScalarFieldContainer[int]
     gpus: _containers.RepeatedScalarFieldContainer[str]
     port: int
-    def __init__(self, metrics: _Optional[_Mapping[str, float]] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., stage: _Optional[str] = ..., round: _Optional[int] = ..., in_parallel: _Optional[bool] = ..., cores: _Optional[_Iterable[int]] = ..., gpus: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ...) -> None: ...
+    server_reused: bool
+    def __init__(self, metrics: _Optional[_Mapping[str, float]] = ..., seconds: _Optional[float] = ..., cpu_seconds: _Optional[float] = ..., memory_peak_bytes: _Optional[int] = ..., stage: _Optional[str] = ..., round: _Optional[int] = ..., in_parallel: _Optional[bool] = ..., cores: _Optional[_Iterable[int]] = ..., gpus: _Optional[_Iterable[str]] = ..., port: _Optional[int] = ..., server_reused: _Optional[bool] = ...) -> None: ...
 
 class Confirmation(_message.Message):
     __slots__ = ("runs", "interval", "tied", "message")

@@ -1,6 +1,7 @@
 """The default algorithm: `TransferSampler`, started from the problem's earlier searches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import optuna
 from optuna.distributions import CategoricalDistribution, FloatDistribution
@@ -25,13 +26,17 @@ class Bayesian(Sampler):
         history = [_study_of(earlier, self.space) for earlier in problem.earlier]
         # With the same trials and the same seed, it would propose the hidden ones again.
         seed = None if problem.seed is None else problem.seed + problem.hidden
-        self._sampler = TransferSampler(self._study.distributions, history, seed)
+        allowed = self._allows if self.space.rules else None
+        self._sampler = TransferSampler(self._study.distributions, history, seed, allowed=allowed)
 
     def proposals(self, progress: Progress) -> Iterator[dict[str, str]]:
         return self._study.proposals(self._sampler, progress.trials)
 
     def history_weights(self) -> dict[str, float]:
         return self._sampler.history_weights(self._study.study)
+
+    def _allows(self, params: Mapping[str, Any]) -> bool:
+        return self.space.allows(self._study.decode(params))
 
 
 def _by_value_unless_long(dimension: Dimension) -> Coding:

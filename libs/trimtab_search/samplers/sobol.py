@@ -6,6 +6,8 @@ from scipy.stats import qmc
 
 from trimtab_search.samplers import Progress, Sampler
 
+_MOST_SKIPPED = 2000
+
 
 class Sobol(Sampler):
     def proposals(self, progress: Progress) -> Iterator[dict[str, str]]:
@@ -14,6 +16,13 @@ class Sobol(Sampler):
         sequence = qmc.Sobol(len(self.space.dimensions), seed=self.problem.seed or 0)
         if progress.issued:
             sequence.fast_forward(progress.issued)
+        skipped = 0
         while True:
             pairs = zip(self.space.dimensions.items(), sequence.random(1)[0].tolist(), strict=True)
-            yield {name: dimension.quantile(share) for (name, dimension), share in pairs}
+            values = {name: dimension.quantile(share) for (name, dimension), share in pairs}
+            # Moving each ruled-out point to the nearest allowed one would crowd the rules' edges.
+            is_spent = not self.space.allows(values) or self.space.key(values) in progress.taken
+            if self.space.rules and is_spent and skipped < _MOST_SKIPPED:
+                skipped += 1
+            else:
+                yield values

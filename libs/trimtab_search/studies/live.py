@@ -1,6 +1,7 @@
 """An Optuna study that is kept in step with a search's trials, so that a sampler can be asked."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import optuna
 from optuna.samplers import BaseSampler, RandomSampler
@@ -34,16 +35,21 @@ class LiveStudy:
     def proposals(
         self, sampler: BaseSampler, trials: Sequence[Observation]
     ) -> Iterator[dict[str, str]]:
-        """What the sampler proposes after these trials. Each proposal then counts as running."""
+        """What the sampler proposes after these trials. Each proposal then counts as running.
+
+        One that breaks a rule is moved to an allowed one nearby, whose result it is later told.
+        """
         self._add_new(trials)
         self._tell_results(trials)
         self.study.sampler = sampler
         while True:
             asked = self.study.ask(self.distributions)
-            params = asked.params
-            values = {name: each.decode(params[name]) for name, each in self._codings.items()}
+            values = self._problem.space.within_rules(self.decode(asked.params))
             self._open.setdefault(self._problem.space.key(values), []).append(asked)
             yield values
+
+    def decode(self, params: Mapping[str, Any]) -> dict[str, str]:
+        return {name: each.decode(params[name]) for name, each in self._codings.items()}
 
     def _add_new(self, trials: Sequence[Observation]) -> None:
         # Every parameter of these is fixed, so the real sampler need not be troubled.

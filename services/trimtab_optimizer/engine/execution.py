@@ -17,7 +17,7 @@ from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.context import Context, patiently
 from trimtab_optimizer.engine.events import event_of, trial_event
 from trimtab_optimizer.engine.logs import LogWriter
-from trimtab_optimizer.engine.plan import Plan, Reader
+from trimtab_optimizer.engine.plan import Plan, Reader, TimedReader
 from trimtab_optimizer.engine.records import Lease
 from trimtab_optimizer.engine.runner import ContainerUse, LeaseLostError, TrialFailedError, Usage
 from trimtab_optimizer.engine.usage import EVERY_SECONDS, FIRST_SECONDS, UsageLog
@@ -52,6 +52,7 @@ class Execution:
         self._has_started = asyncio.Event()
         self._reader: Reader | None = None
         self._deadline: asyncio.Timeout | None = None
+        self._cutoff: asyncio.TimerHandle | None = None
         self._cut_short: Ending | None = None
         self._is_leaving = False
         # The output of a warm-up is logged, and not read for metrics.
@@ -116,6 +117,10 @@ class Execution:
         self._reader = self.plan.reader(self.experiment, trial, self.trials)
         await self._save(accepting=True, events=events)
         self._has_started.set()
+        cutoff = self._reader.cutoff if isinstance(self._reader, TimedReader) else None
+        if cutoff and not (self._is_warming_up or self._cutoff):
+            loop = asyncio.get_running_loop()
+            self._cutoff = loop.call_later(cutoff.seconds, self.interrupt, cutoff.ending)
 
     def read_from(self, pod: str) -> None:
         self._has_started.set()
@@ -173,8 +178,9 @@ class Execution:
                 usage = await self._run_once(replace(workload, run_number=number))
                 if number >= 0:
                     await self._measure(usage)
-                    if number + 1 < trial.planned_runs:
-                        await self._save()
+                    if number + 1 >= trial.planned_runs:
+                        break
+                    await self._save()
         except TrialFailedError as error:
             return Ending(State.FAILED, error.reason, str(error))
         except InvalidInputError as error:
@@ -200,7 +206,9 @@ class Execution:
             async with asyncio.timeout(None) as self._deadline, tuned:
                 return await self.context.runner.run(workload, self)
         finally:
-            self._deadline = None
+            if self._cutoff:
+                self._cutoff.cancel()
+            self._deadline = self._cutoff = None
             self._usage.clear()
 
     async def _measure(self, usage: Usage) -> None:
@@ -216,6 +224,7 @@ class Execution:
                 cores=list(usage.cores),
                 gpus=list(usage.gpus),
                 port=usage.port,
+                server_reused=usage.server_reused,
             )
         )
         self.plan.assess(self.experiment, self.trial)

@@ -1,7 +1,7 @@
 """What the engine asks of each kind of experiment."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import betterproto2
 
@@ -28,6 +28,20 @@ class Reader(Protocol):
         """The result, given what the run saved by RPC. Raises `TrialFailedError` if it has none."""
 
 
+class Cutoff(NamedTuple):
+    """A run that takes longer than this is hopeless, and ends so."""
+
+    seconds: float
+    ending: Ending
+
+
+@runtime_checkable
+class TimedReader(Reader, Protocol):
+    """A reader that may also stop a run which prints nothing."""
+
+    cutoff: Cutoff | None
+
+
 class Plan(Protocol):
     """All that a plan knows comes from its arguments, so a new one carries on after a restart.
 
@@ -48,7 +62,10 @@ class Plan(Protocol):
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader: ...
 
     def assess(self, experiment: Experiment, trial: Trial) -> None:
-        """Fill in what follows from the runs of `trial`, which has just gained one."""
+        """Fill in what follows from the runs of `trial`, which has just gained one.
+
+        It may lower `planned_runs`, and the rest are then left out.
+        """
 
     async def conclude(
         self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None

@@ -23,6 +23,7 @@ class Usage:
     cores: Sequence[int] = ()
     gpus: Sequence[str] = ()
     port: int = 0
+    server_reused: bool = False
     # What the probe measured and saw, if it ran at the caller.
     metrics: Mapping[str, float] = field(default_factory=dict)
     observations: Observations | None = None

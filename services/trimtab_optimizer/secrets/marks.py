@@ -16,6 +16,7 @@ from trimtab_manifests.cpe.operators import without_password
 from trimtab_protos.trimtab.optimizer import v1 as api
 
 _MARK = re.compile(r"__SECRET_[0-9]{1,6}__")
+_VALUE_IN_EXPRESSION = re.compile(r""""[^"]*"|'[^']*'|\w+""")
 
 
 @dataclass(frozen=True)
@@ -136,15 +137,25 @@ class _Revealer(Masker):
 
 
 def _rewritten(spec: api.ExperimentSpec, masker: Masker) -> api.ExperimentSpec:
-    command = spec.command
+    manifest, command = masker.json(spec.manifest), spec.command
+    command = replace(command, words=masker.command(command.words)) if command else None
+    if command and command.server:
+        command.server = replace(command.server, words=masker.command(command.server.words))
     return replace(
         spec,
-        manifest=masker.json(spec.manifest),
-        command=replace(command, words=masker.command(command.words)) if command else None,
+        manifest=manifest,
+        command=command,
         parameters=_parameters(spec.parameters, masker),
         baseline=_values(spec.baseline, masker),
         images={image: masker.text(line) for image, line in sorted(spec.images.items())},
+        where=[_expression(rule, masker) for rule in spec.where],
+        price=_expression(spec.price, masker),
     )
+
+
+def _expression(text: str, masker: Masker) -> str:
+    """Only its texts and its bare words are masked, each alone, so that it keeps its meaning."""
+    return _VALUE_IN_EXPRESSION.sub(lambda match: masker.text(match[0]), text)
 
 
 def _parameters(parameters: list[api.Parameter], masker: Masker) -> list[api.Parameter]:

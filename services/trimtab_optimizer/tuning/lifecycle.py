@@ -8,13 +8,12 @@ from typing import Any
 
 from trimtab_core.errors import AlreadyExistsError, WrongStateError
 from trimtab_experiments import states
-from trimtab_experiments.spec import completed, most_trials, spec_of
+from trimtab_experiments.spec import completed, most_trials, space_of, spec_of
 from trimtab_experiments.states import Reason, State
 from trimtab_manifests.morphling import manifest as morphling
 from trimtab_optimizer.engine.lifecycle import Lifecycle
 from trimtab_optimizer.tuning.decisions.commands import workload_for
 from trimtab_protos.trimtab.optimizer import v1 as api
-from trimtab_search.space import Space
 
 _BUDGETS = ("max_trials", "parallel", "max_failures", "timeout_seconds")
 _OUT_OF_TRIALS = (Reason.BUDGET_SPENT, Reason.NOTHING_MEETS_LIMITS, Reason.NO_TRIAL_SUCCEEDED)
@@ -29,7 +28,7 @@ class SearchLifecycle:
     def check(self, experiment: api.Experiment, caller: api.Caller) -> None:
         """Refuse now what the runner would refuse of the largest trial."""
         spec = spec_of(experiment)
-        trial, largest = states.trial_name(experiment, 1), Space(spec.parameters).largest()
+        trial, largest = states.trial_name(experiment, 1), space_of(spec).largest()
         for values in [largest, spec.baseline] if spec.baseline else [largest]:
             self._context.runner.check(workload_for(experiment, trial, values, caller))
 

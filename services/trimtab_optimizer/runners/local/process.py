@@ -56,6 +56,8 @@ class Launch:
     # Called with each reading of the command's processes.
     on_reading: Callable[[ContainerUse], None] = lambda _: None
     recovery: Recovery | None = None
+    # The time between SIGTERM and SIGKILL.
+    grace_seconds: float = protocol.GRACE_SECONDS
 
 
 class Process:
@@ -121,6 +123,11 @@ class Process:
             how = f"was ended by signal {-self._status} ({signal.strsignal(-self._status)})"
         return TrialFailedError(Reason.ERROR, f"{label} {how}{self._streams.last_words}")
 
+    async def usage_so_far(self) -> Usage:
+        """The CPU time and the memory peak of a command that is still running."""
+        await asyncio.to_thread(self._read_tree)
+        return Usage(0, self._use.cpu_seconds or 0, self._peak)
+
     async def end(self) -> None:
         """Send SIGTERM, and a little later SIGKILL."""
         if self.ended.is_set():
@@ -128,7 +135,7 @@ class Process:
         self._asked_to_end.set()
         self._shim.send(protocol.TERMINATE)
         with suppress(TimeoutError):
-            async with asyncio.timeout(protocol.GRACE_SECONDS):
+            async with asyncio.timeout(self.launch.grace_seconds):
                 await self.ended.wait()
         self._shim.send(protocol.KILL)
         await self.ended.wait()

@@ -3,9 +3,17 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Collection, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+import uuid
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from trimtab_core.running_trials import RUNNING_TRIALS
@@ -15,6 +23,7 @@ from trimtab_experiments.workload import Pod, Workload
 from trimtab_optimizer.engine.runner import Observer, TrialFailedError, Usage
 from trimtab_optimizer.runners.local.process import Launch, Process, Recovery, started
 from trimtab_optimizer.runners.local.recovery import HeldRun, RunFolder, RunFolders
+from trimtab_optimizer.runners.local.servers import SERVER_PORTS, Room, Servers
 from trimtab_optimizer.runners.machine import ports, sequence
 from trimtab_optimizer.runners.machine.allocation import Capacity, Machine, Placement
 from trimtab_optimizer.runners.machine.launches import Launcher, expand
@@ -41,6 +50,7 @@ class LocalRunner:
         self._under_way: set[Path] = set()
         self._machine = Machine(self.capacity, lambda: self._runs.placements(but=self._under_way))
         self._ports = ports.Ports()
+        self._servers = Servers(self._room_for_server, self.launcher)
 
     def check(self, workload: Workload) -> None:
         sequence.check_has_containers(workload, "local")
@@ -48,63 +58,102 @@ class LocalRunner:
         for pod in sequence.pods_of(workload):
             for container in (*pod.init_containers, *pod.containers):
                 self.launcher.check(workload, container)
+        if workload.server:
+            self.launcher.check(workload, workload.server.container, "serve")
 
     async def run(self, workload: Workload, observer: Observer) -> Usage:
         def report() -> None:
             for note in placement.notes:
                 observer.note(note)
-            try:
-                if not (observer.is_leaving() or kept.is_taken_over):
-                    folder.rmdir()
-            except OSError:
-                if folder.exists():
-                    observer.left_files(str(folder))
 
         sequence.check_has_containers(workload, "local")
-        folder = self.folder / workload.experiment_uid / _folder_name(workload.trial)
+        if workload.server:
+            # A server may go on writing to the folder of the trial that started it.
+            is_in_use = partial(self._servers.was_started_by, workload.trial)
+            with self._trial_folder(workload, observer, is_in_use) as variables:
+                return await self._servers.load(workload, observer, variables)
         kept = self._runs.folder_of(workload.experiment_uid, workload.trial)
         held = await _take_up(kept, workload, observer)
         async with AsyncExitStack() as cleanup:
-            self._under_way.add(kept.path)
-            cleanup.callback(self._under_way.discard, kept.path)
-            placement = await cleanup.enter_async_context(
-                self._machine.place(sequence.request_of(workload), held.placement if held else None)
-            )
-            port = cleanup.enter_context(self._ports.reserve(held.port if held else 0))
+            placement, port = await cleanup.enter_async_context(self._room(workload, kept, held))
             observer.placed()
             cleanup.callback(report)
-            try:
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                folder.mkdir(parents=True, exist_ok=True)
-                if not held:
+            folder = self._trial_folder(workload, observer, lambda: kept.is_taken_over)
+            variables = {**cleanup.enter_context(folder), "TRIMTAB_PORT": str(port)}
+            if not held:
+                with _as_start_error():
                     kept.write(HeldRun(workload.trial, workload.run_number, port, placement))
-            except OSError as error:
-                raise TrialFailedError(
-                    Reason.START_ERROR, f"cannot make its folder: {error}"
-                ) from error
-            for note in placement.notes:
-                observer.note(note)
-            variables = {
-                TRIAL_VARIABLE: workload.trial,
-                "TRIMTAB_TRIAL_DIR": str(folder),
-                "TRIMTAB_PORT": str(port),
-                **self.given,
-            }
+            report()
             usage = await _Run(workload, observer, self, placement, variables, kept).run()
             gpus = [gpu for each in placement.gpus for gpu in each]
             return replace(usage, cores=sorted(placement.all_cores), gpus=gpus, port=port)
 
     async def release(self, experiment_uid: str, trial: str) -> None:
         await self._runs.folder_of(experiment_uid, trial).remove()
+        await self._servers.until_ended(experiment_uid)
 
     async def keep_only(
         self, experiment_uid: str, trials: Collection[str], epoch: int
     ) -> Mapping[str, int]:
+        await self._servers.end_unused(experiment_uid)
         return await self._runs.keep_only(experiment_uid, trials, epoch)
 
     async def forget(self, experiment_uid: str) -> None:
+        await self._servers.end_unused(experiment_uid)
         await self._runs.forget(experiment_uid)
         await asyncio.to_thread(shutil.rmtree, self.folder / experiment_uid, ignore_errors=True)
+
+    @asynccontextmanager
+    async def _room(
+        self, workload: Workload, kept: RunFolder, held: HeldRun | None = None
+    ) -> AsyncIterator[tuple[Placement, int]]:
+        """Waits for the workload's part of the machine, and gives it with a port."""
+        request, among = sequence.request_of(workload), SERVER_PORTS if workload.server else (0,)
+        self._under_way.add(kept.path)
+        try:
+            async with self._machine.place(request, held.placement if held else None) as placement:
+                with self._ports.reserve(held.port if held else 0, among) as port:
+                    yield placement, port
+        finally:
+            self._under_way.discard(kept.path)
+
+    @asynccontextmanager
+    async def _room_for_server(self, workload: Workload) -> AsyncIterator[Room]:
+        """Its record names no trial, so a later service ends the server and waits for its end."""
+        kept = self._runs.folder_of(workload.experiment_uid, uuid.uuid4().hex)
+        async with self._room(workload, kept) as (placement, port):
+            try:
+                with _as_start_error():
+                    kept.write(HeldRun("", 0, port, placement))
+                yield Room(self._machine, placement, port, kept.socket_of("server"))
+            finally:
+                await kept.remove()
+
+    @contextmanager
+    def _trial_folder(
+        self, workload: Workload, observer: Observer, is_in_use: Callable[[], bool]
+    ) -> Iterator[dict[str, str]]:
+        """Gives the trial's variables. Its folder stays afterwards only if it has files."""
+        folder = self.folder / workload.experiment_uid / _folder_name(workload.trial)
+        with _as_start_error():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(parents=True, exist_ok=True)
+        try:
+            yield {TRIAL_VARIABLE: workload.trial, "TRIMTAB_TRIAL_DIR": str(folder), **self.given}
+        finally:
+            with suppress(OSError):
+                if any(folder.iterdir()):
+                    observer.left_files(str(folder))
+                elif not (observer.is_leaving() or is_in_use()):
+                    folder.rmdir()
+
+
+@contextmanager
+def _as_start_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TrialFailedError(Reason.START_ERROR, f"cannot make its folder: {error}") from error
 
 
 async def _take_up(kept: RunFolder, workload: Workload, observer: Observer) -> HeldRun | None:

@@ -103,6 +103,15 @@ class Machine:
                 "or pass --oversubscribe to run it on what there is"
             )
 
+    @property
+    def is_waited_for(self) -> bool:
+        return self._queue.locked()
+
+    def spare_cores(self) -> list[int]:
+        """The cores that no trial has been given."""
+        given = {core for each in self._placed + self._others() for core in each.all_cores}
+        return [core for core in self._capacity.cores if core not in given]
+
     @asynccontextmanager
     async def place(
         self, request: Request, held: Placement | None = None

@@ -60,7 +60,7 @@ class Launcher:
             )
         return [expand(word, environment) for word in (*words, *container.tuned_arguments)]
 
-    def check(self, workload: Workload, container: Container) -> None:
+    def check(self, workload: Workload, container: Container, field: str = "command") -> None:
         directory = Path(os.fsdecode(workload.caller.directory) or "/")
         if not directory.is_dir():
             raise InvalidInputError(f"directory: {directory} is not on the service's machine")
@@ -77,7 +77,7 @@ class Launcher:
         elif "/" in program:
             problem = "it is not executable" if (directory / program).exists() else "no such file"
         cure = f"; --image '{container.image}=COMMAND' runs another" if container.image else ""
-        subject = f"container {container.name}" if container.image else "command"
+        subject = f"container {container.name}" if container.image else field
         raise InvalidInputError(f"{subject}: cannot run {program[:200]!r}: {problem}{cure}")
 
     def _is_secret(self, value: str) -> bool:

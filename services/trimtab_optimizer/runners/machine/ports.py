@@ -1,9 +1,10 @@
 """A port for each trial, and how to tell that its service listens."""
 
 import asyncio
+import random
 import socket
 import ssl
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from trimtab_experiments.workload import Probe
 
 HOST = "127.0.0.1"
 _PROBE_SECONDS = 2.0
+_TRIES = 20
 _LISTENING = "0A"
 
 
@@ -22,18 +24,29 @@ class Ports:
         self._reserved: set[int] = set()
 
     @contextmanager
-    def reserve(self, held: int = 0) -> Iterator[int]:
-        """A free port that no other running trial has been given, or the one that a trial holds."""
+    def reserve(self, held: int = 0, among: Sequence[int] = (0,)) -> Iterator[int]:
+        """A free port that no other running trial has been given, or the one that a trial holds.
+
+        It is one of `among`, in which 0 leaves the choice to the kernel.
+        """
         port = held
         while not held and (not port or port in self._reserved):
-            with socket.socket() as probe:
-                probe.bind((HOST, 0))
-                port = probe.getsockname()[1]
+            port = _free_port(among)
         self._reserved.add(port)
         try:
             yield port
         finally:
             self._reserved.discard(port)
+
+
+def _free_port(among: Sequence[int]) -> int:
+    with socket.socket() as probe:
+        for port in filter(None, random.choices(among, k=_TRIES)):
+            with suppress(OSError):
+                probe.bind((HOST, port))
+                return port
+        probe.bind((HOST, 0))
+        return int(probe.getsockname()[1])
 
 
 def listening_ports(roots: Iterable[int]) -> set[int]:

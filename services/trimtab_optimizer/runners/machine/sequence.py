@@ -2,9 +2,10 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Generic, Protocol, TypeVar
 
 from trimtab_core.errors import InvalidInputError
@@ -82,8 +83,10 @@ class Run(ABC, Generic[_Running]):
             return await self._run_main()
         async with AsyncExitStack() as cleanup:
             servers = await self._start_pod(service, 0, cleanup)
-            await self._while_alive(servers, self._until_ready(service, servers))
-            usage = await self._while_alive(servers, self._run_main())
+            probe = partial(self.why_not_ready, service, servers)
+            ready = until_ready(probe, "the service", self.workload.ready_seconds)
+            await while_alive(servers, ready, self.notice_seconds)
+            usage = await while_alive(servers, self._run_main(), self.notice_seconds)
         for server in servers:
             if failure := server.failure():
                 raise failure
@@ -124,41 +127,44 @@ class Run(ABC, Generic[_Running]):
             started.append(await cleanup.enter_async_context(self.start(part, started)))
         return started
 
-    async def _until_ready(self, pod: Pod, servers: Sequence[_Running]) -> None:
-        pause = _FIRST_PROBE_SECONDS
-        problem: str | None = "its first probe got no answer"
-        try:
-            async with asyncio.timeout(self.workload.ready_seconds):
-                while problem := await self.why_not_ready(pod, servers):
-                    await asyncio.sleep(pause)
-                    pause = min(1.3 * pause, _LONGEST_PROBE_SECONDS)
-        except TimeoutError:
-            raise TrialFailedError(
-                Reason.PROGRESS_DEADLINE_EXCEEDED,
-                f"the service was not ready after {format_seconds(self.workload.ready_seconds)}: "
-                f"{problem}",
-            ) from None
 
-    async def _while_alive(self, servers: Sequence[_Running], work: Awaitable[_T]) -> _T:
-        """Do `work`, unless a container of the service ends first."""
-        working = asyncio.ensure_future(work)
-        watching = asyncio.create_task(_first_to_end(servers))
-        try:
-            await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-            if working.done() and working.exception():
-                # A client may see the service die before we do, and the service's end is the cause.
-                await asyncio.wait([watching], timeout=self.notice_seconds)
-            if not watching.done():
-                return working.result()
-            ended = next(server for server in servers if server.ended.is_set())
-            failure = ended.failure() or TrialFailedError(Reason.ERROR, f"{ended.label} exited")
-            if failure.reason == Reason.ERROR:
-                failure.reason = Reason.SERVICE_CRASHED
-            raise failure
-        finally:
-            working.cancel()
-            watching.cancel()
-            await asyncio.gather(working, watching, return_exceptions=True)
+async def until_ready(
+    why_not: Callable[[], Awaitable[str | None]], label: str, seconds: float
+) -> None:
+    pause = _FIRST_PROBE_SECONDS
+    problem: str | None = "its first probe got no answer"
+    try:
+        async with asyncio.timeout(seconds):
+            while problem := await why_not():
+                await asyncio.sleep(pause)
+                pause = min(1.3 * pause, _LONGEST_PROBE_SECONDS)
+    except TimeoutError:
+        raise TrialFailedError(
+            Reason.PROGRESS_DEADLINE_EXCEEDED,
+            f"{label} was not ready after {format_seconds(seconds)}: {problem}",
+        ) from None
+
+
+async def while_alive(servers: Sequence[Running], work: Awaitable[_T], notice_seconds: float) -> _T:
+    """Do `work`, unless a container of the service ends first."""
+    working = asyncio.ensure_future(work)
+    watching = asyncio.create_task(_first_to_end(servers))
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        if working.done() and working.exception():
+            # A client may see the service die before we do, and the service's end is the cause.
+            await asyncio.wait([watching], timeout=notice_seconds)
+        if not watching.done():
+            return working.result()
+        ended = next(server for server in servers if server.ended.is_set())
+        failure = ended.failure() or TrialFailedError(Reason.ERROR, f"{ended.label} exited")
+        if failure.reason == Reason.ERROR:
+            failure.reason = Reason.SERVICE_CRASHED
+        raise failure
+    finally:
+        working.cancel()
+        watching.cancel()
+        await asyncio.gather(working, watching, return_exceptions=True)
 
 
 def pods_of(workload: Workload) -> list[Pod]:
@@ -166,7 +172,9 @@ def pods_of(workload: Workload) -> list[Pod]:
 
 
 def request_of(workload: Workload) -> Request:
-    resources = [container.resources for pod in pods_of(workload) for container in pod.containers]
+    """A server's client is given no room of its own."""
+    pods = [Pod([workload.server.container])] if workload.server else pods_of(workload)
+    resources = [container.resources for pod in pods for container in pod.containers]
     return Request(resources, workload.parallel, workload.oversubscribe)
 
 

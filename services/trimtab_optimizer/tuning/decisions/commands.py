@@ -2,20 +2,21 @@
 
 import re
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from trimtab_core import terms
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.trials import TRIAL_VARIABLE
 from trimtab_core.units import parse_bytes, parse_cores
-from trimtab_experiments.spec import most_at_once, spec_of
-from trimtab_experiments.workload import Container, Pod, Resources, Workload
+from trimtab_experiments.spec import most_at_once, space_of, spec_of
+from trimtab_experiments.workload import Container, Pod, Resources, Server, Workload, on_port
 from trimtab_manifests.morphling.objects import workload_of
+from trimtab_optimizer.tuning.decisions import prices, serving
 from trimtab_optimizer.tuning.decisions.placeholders import check_placeholders
 from trimtab_parsers import find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Command, Experiment, ExperimentSpec, Trial
-from trimtab_search.space import Space, Values, extremes
+from trimtab_search.space import Values, extremes
 
 # `${name}` is a shell's own syntax, and reads the variable.
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
@@ -29,6 +30,19 @@ def workload_for(experiment: Experiment, trial: str, values: Values, caller: Cal
     else:
         container = container_for(spec.command, values, terms.switches(spec.parameters))
         workload = Workload(trial, experiment.uid, Pod([container]))
+        if server := spec.command.server:
+            variables = [*container.variables, *serving.load_limits(spec, container.command)]
+            workload = replace(
+                workload,
+                main=Pod([replace(container, variables=variables, resources=Resources())]),
+                server=Server(
+                    server_container(spec, values),
+                    server.ready,
+                    serving.scheme_of(container.command),
+                    serving.is_reusable(spec),
+                ),
+                ready_seconds=server.ready_seconds or serving.READY_SECONDS,
+            )
     return replace(
         workload,
         parallel=most_at_once(spec),
@@ -54,6 +68,22 @@ def container_for(command: Command, values: Values, switches: Collection[str] = 
     )
 
 
+def server_container(spec: ExperimentSpec, values: Values) -> Container:
+    """Equal for two configurations that differ only in their load."""
+    assert spec.command is not None
+    assert spec.command.server is not None
+    client, words = spec.command, spec.command.server.words
+    swapped = replace(client, words=words, server=replace(spec.command.server, words=client.words))
+    server = container_for(swapped, values, terms.switches(spec.parameters))
+
+    def is_for_server(name: str) -> bool:
+        is_clients = name.startswith(serving.LOAD_VARIABLES) or _reads(client.words, name)
+        return _reads(words, name) or not is_clients
+
+    variables = [(name, value) for name, value in server.variables if is_for_server(name)]
+    return replace(server, name="server", variables=variables)
+
+
 def shell_line(
     command: Command, trial: Trial, directory: str, switches: Collection[str] = ()
 ) -> str:
@@ -66,19 +96,39 @@ def shell_line(
     if run.port:
         variables["TRIMTAB_PORT"] = str(run.port)
     pinned = ["taskset", "-c", ",".join(map(str, run.cores))] if command.cpu and run.cores else []
+    words = shlex.join([*pinned, *container.command])
+    return _line(directory, variables, f'TRIMTAB_TRIAL_DIR="$(mktemp -d)" {words}')
+
+
+def serving_lines(spec: ExperimentSpec, trial: Trial, directory: str) -> tuple[str, str]:
+    """The shell commands that start the trial's server, and that load it."""
+    assert spec.command is not None
+    server, run = server_container(spec, trial.values), trial.runs[-1]
+    client = container_for(spec.command, trial.values, terms.switches(spec.parameters))
+    gpus = [] if server.resources.gpus is None else [("CUDA_VISIBLE_DEVICES", ",".join(run.gpus))]
+    pinned = ["taskset", "-c", ",".join(map(str, run.cores))] if spec.command.cpu else []
+    server = replace(server, variables=[*server.variables, *gpus])
+
+    def line(container: Container, prefix: Sequence[str] = ()) -> str:
+        variables = dict(container.variables)
+        if any("TRIMTAB_PORT" in word for word in container.command):
+            variables["TRIMTAB_PORT"] = str(serving.DEPLOY_PORT)
+        words = [*prefix, *on_port(container, serving.DEPLOY_PORT).command]
+        return _line(directory, variables, shlex.join(words))
+
+    return line(server, pinned), line(client)
+
+
+def _line(directory: str, variables: Values, rest: str) -> str:
+    assignments = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     return " ".join(
-        [
-            *([f"cd {shlex.quote(directory)} &&"] if directory else []),
-            *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
-            'TRIMTAB_TRIAL_DIR="$(mktemp -d)"',
-            shlex.join([*pinned, *container.command]),
-        ]
+        [*([f"cd {shlex.quote(directory)} &&"] if directory else []), *assignments, rest]
     )
 
 
 def check_command(spec: ExperimentSpec) -> list[str]:
     """Refuses a command that cannot run with the spec's values. Returns notes for the user."""
-    command, space = spec.command, Space(spec.parameters)
+    command, space = spec.command, space_of(spec)
     if command is None or not command.words or not command.words[0]:
         raise InvalidInputError("command: it is empty; give it after --")
     if any("\0" in word for word in command.words):
@@ -91,8 +141,12 @@ def check_command(spec: ExperimentSpec) -> list[str]:
             )
     largest = space.largest()
     resources = (command.cpu, command.memory, command.gpus)
-    for words in (command.words, resources):
-        check_placeholders(words, largest, set(_mentioned(command)))
+    names = [*largest, *(["port"] if command.server else [])]
+    for words in (_server_words(command), command.words, resources):
+        check_placeholders(words, names, set(_mentioned(command)))
+    if command.server:
+        serving.check_server(spec)
+    prices.check_price(spec, space)
     for name, dimension in space.dimensions.items():
         if f"{{{name}}}" in "".join(resources):
             for value in extremes(dimension):
@@ -106,17 +160,21 @@ def check_command(spec: ExperimentSpec) -> list[str]:
 
 
 def _mentioned(command: Command) -> list[str]:
-    texts = (*command.words, command.cpu, command.memory, command.gpus)
+    texts = (*command.words, *_server_words(command), command.cpu, command.memory, command.gpus)
     return [name for text in texts for name in _PLACEHOLDER.findall(text)]
 
 
 def _as_variables(command: Command, values: Values) -> list[str]:
     mentioned = _mentioned(command)
-    return [
-        name
-        for name in values
-        if name not in mentioned or any(f"${{{name}}}" in word for word in command.words)
-    ]
+    return [name for name in values if name not in mentioned or _reads(command.words, name)]
+
+
+def _reads(words: Sequence[str], name: str) -> bool:
+    return any(f"${{{name}}}" in word for word in words)
+
+
+def _server_words(command: Command) -> Sequence[str]:
+    return command.server.words if command.server else ()
 
 
 def _resources(command: Command, values: Values) -> Resources:

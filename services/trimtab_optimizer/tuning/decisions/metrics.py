@@ -5,10 +5,11 @@ import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from trimtab_core.terms import watched_metrics
 from trimtab_experiments.states import Ending, Reason, State
 from trimtab_optimizer.engine.capture import Capture
+from trimtab_optimizer.engine.plan import Cutoff
 from trimtab_optimizer.engine.runner import TrialFailedError, Usage
+from trimtab_optimizer.tuning.decisions import prices
 from trimtab_parsers import Labelled, NoResultError, find_parser
 from trimtab_parsers.amounts import Amount
 from trimtab_parsers.pairs import PrintedMetrics, UnreadableError, amount_of, named_amount
@@ -58,8 +59,11 @@ class MetricReader:
         trial: Trial,
         units: SearchUnits,
         stopper: "MedianStopper | None" = None,
+        cutoff: Cutoff | None = None,
     ) -> None:
-        self._needed = watched_metrics(spec)
+        self.cutoff = cutoff
+        self._spec = spec
+        self._needed = prices.measured_metrics(spec)
         self._stopper = stopper
         self._trial = trial
         self._units = units
@@ -105,7 +109,7 @@ class MetricReader:
                 others = f", only {', '.join(names)}" if names else ""
                 raise TrialFailedError(Reason.METRIC_MISSING, lack.format(name) + others)
         self._trial.units = dict(self._units.names)
-        return metrics
+        return metrics | prices.priced_metrics(self._spec, self._trial.values, metrics)
 
     def _saved(self, saved: Mapping[str, str]) -> dict[str, Amount]:
         found = {name: each for name, text in saved.items() if (each := named_amount(name, text))}

@@ -6,6 +6,7 @@ from trimtab_core.terms import TUNE
 from trimtab_experiments.ranking import as_searched, observation_of
 from trimtab_experiments.spec import spec_of
 from trimtab_optimizer.tuning.decisions import leaders
+from trimtab_optimizer.tuning.decisions.ordering import for_running_server
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
 from trimtab_protos.trimtab.optimizer.v1 import Experiment, Trial, WarmStart
 from trimtab_search.problem import Observation, Outcome, Problem
@@ -28,6 +29,8 @@ class Sampling:
     def suggest(self, trials: Sequence[Trial]) -> dict[str, str] | None:
         """An untried configuration, or None if there is none."""
         if values := leaders.worth_trying_for_more_cores(self._spec, self._space, trials):
+            return values
+        if values := for_running_server(self._spec, self._space, trials):
             return values
         for position, known in enumerate(self._observed):
             if known.outcome is Outcome.PENDING:

@@ -7,11 +7,19 @@ from dataclasses import replace
 
 from trimtab_core.terms import switches
 from trimtab_experiments import ranking, states
-from trimtab_experiments.spec import most_at_once, spec_of
+from trimtab_experiments.spec import most_at_once, space_of, spec_of
 from trimtab_experiments.states import Ending
 from trimtab_experiments.workload import Workload
 from trimtab_optimizer.engine.plan import Announcement, Reader
-from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, verdicts
+from trimtab_optimizer.tuning.decisions import (
+    commands,
+    confirmation,
+    endings,
+    fronts,
+    hopeless,
+    prices,
+    verdicts,
+)
 from trimtab_optimizer.tuning.decisions.metrics import MedianStopper, MetricReader, SearchUnits
 from trimtab_optimizer.tuning.decisions.sampling import Sampling
 from trimtab_optimizer.tuning.decisions.warm_start import Earlier
@@ -32,13 +40,15 @@ class SearchPlan:
         self._known_space: Space | None = None
         self._units: SearchUnits | None = None
         self._sampling: Sampling | None = None
+        # The engine's own list, as last given, by which `assess` tells a trial that cannot win.
+        self._trials: Sequence[Trial] = ()
 
     def seconds_to_wait(self, experiment: Experiment, trials: Sequence[Trial]) -> float:
         return 0
 
     async def next_trial(self, experiment: Experiment, trials: Sequence[Trial]) -> Trial | None:
         spec = spec_of(experiment)
-        space, known = self._space(experiment), list(trials)
+        space, known, self._trials = self._space(experiment), list(trials), trials
         if confirmation.has_begun(known):
             # Its runs are made one at a time, and its end is awaited even if a goal is then missed.
             if any(map(states.is_under_way, known)):
@@ -57,23 +67,30 @@ class SearchPlan:
         return confirmation.next_run(spec, space, known)
 
     def workload(self, experiment: Experiment, trial: Trial) -> Workload:
+        if (spec := spec_of(experiment)).price:
+            # A configuration that has no price fails before it has cost anything.
+            prices.price_of(spec, trial.values)
         workload = commands.workload_for(experiment, trial.name, trial.values, self._caller)
         return replace(workload, parallel=1) if trial.stage else workload
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:
         spec = spec_of(experiment)
-        self._units = self._units or SearchUnits(spec, trials)
+        self._units, self._trials = self._units or SearchUnits(spec, trials), trials
+        cutoff = hopeless.cutoff(spec, trial, trials)
         if not spec.early_stopping or trial.runs:
-            return MetricReader(spec, trial, self._units)
+            return MetricReader(spec, trial, self._units, cutoff=cutoff)
         is_baseline = bool(spec.baseline) and trial.number == 1
         stopper = MedianStopper(spec.objectives[0], trial, () if is_baseline else trials)
-        return MetricReader(spec, trial, self._units, stopper)
+        return MetricReader(spec, trial, self._units, stopper, cutoff)
 
     def assess(self, experiment: Experiment, trial: Trial) -> None:
         spec, run = spec_of(experiment), trial.runs[-1]
         run.stage, run.round = trial.stage, trial.round
         run.in_parallel = not trial.stage and most_at_once(spec) > 1
         ranking.assess(spec, trial, ranking.counted_runs(trial))
+        if hopeless.needs_no_more_repeats(spec, trial, self._trials):
+            trial.planned_runs = len(trial.runs)
+            trial.notes.append(hopeless.FEWER_REPEATS)
 
     async def conclude(
         self, experiment: Experiment, trial: Trial, ending: Ending, reader: Reader | None
@@ -86,11 +103,17 @@ class SearchPlan:
         experiment.confirmation = verdicts.confirmation_of(spec, best, trials) if best else None
         experiment.gain = verdicts.gain_of(spec, best, trials) if best and spec.baseline else None
         directory = self._caller.directory.decode(errors="replace")
-        experiment.reproduce = (
-            commands.shell_line(spec.command, best, directory, switches(spec.parameters))
-            if best and spec.command
-            else ""
-        )
+        experiment.reproduce = experiment.deploy = experiment.load_command = ""
+        if best and spec.command and spec.command.server:
+            experiment.deploy, experiment.load_command = commands.serving_lines(
+                spec, best, directory
+            )
+            experiment.reproduce = experiment.deploy
+        elif best and spec.command:
+            on_off = switches(spec.parameters)
+            experiment.reproduce = commands.shell_line(spec.command, best, directory, on_off)
+        experiment.front = fronts.front_of(spec, best, trials)
+        experiment.cost = prices.cost_of(spec, best, trials) if best and spec.price else None
         if len(spec.objectives) > 1:
             front = [*([best] if best else []), *ranking.pareto_front(spec, trials)]
             experiment.pareto_front = list(dict.fromkeys(trial.name for trial in front))
@@ -108,7 +131,7 @@ class SearchPlan:
         return None
 
     def _space(self, experiment: Experiment) -> Space:
-        self._known_space = self._known_space or Space(spec_of(experiment).parameters)
+        self._known_space = self._known_space or space_of(spec_of(experiment))
         return self._known_space
 
     async def _next_values(

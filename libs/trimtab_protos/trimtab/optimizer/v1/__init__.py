@@ -32,6 +32,7 @@ __all__ = (
     "Comparison",
     "Condition",
     "Confirmation",
+    "Cost",
     "Difference",
     "Expansion",
     "Experiment",
@@ -45,6 +46,8 @@ __all__ = (
     "Export",
     "ExportExperimentRequest",
     "FindSettingsRequest",
+    "Front",
+    "FrontPoint",
     "Gain",
     "GetExperimentRequest",
     "Importance",
@@ -79,6 +82,7 @@ __all__ = (
     "RunOrder",
     "RunOutcome",
     "SearchExperimentsRequest",
+    "Server",
     "SettingSeen",
     "Site",
     "Speedup",
@@ -886,6 +890,13 @@ class Command(betterproto2.Message):
     Reads the metrics from the output, as `trimtab parse --parser` does. Empty for the default.
     """
 
+    server: "Server | None" = betterproto2.field(
+        6, betterproto2.TYPE_MESSAGE, optional=True
+    )
+    """
+    If it is set, `words` is its client, and `cpu`, `memory` and `gpus` are the server's.
+    """
+
 
 default_message_pool.register_message("trimtab.optimizer.v1", "Command", Command)
 
@@ -1030,6 +1041,44 @@ class Confirmation(betterproto2.Message):
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "Confirmation", Confirmation
 )
+
+
+@dataclass(eq=False, repr=False)
+class Cost(betterproto2.Message):
+    """
+    What the best trial gives for its price.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR.message_types_by_name[
+            "Cost"
+        ]
+
+    metric: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+    """
+    The throughput, or failing that the first objective that is maximized. Empty if there is none.
+    """
+
+    price: "float" = betterproto2.field(2, betterproto2.TYPE_DOUBLE)
+
+    per_price: "float" = betterproto2.field(3, betterproto2.TYPE_DOUBLE)
+    """
+    The metric divided by the price.
+    """
+
+    best_value_trial: "int" = betterproto2.field(4, betterproto2.TYPE_INT32)
+    """
+    The number of the trial within the limits that gives the most for its price, and how much.
+    """
+
+    best_value_per_price: "float" = betterproto2.field(5, betterproto2.TYPE_DOUBLE)
+
+    message: "str" = betterproto2.field(6, betterproto2.TYPE_STRING)
+
+
+default_message_pool.register_message("trimtab.optimizer.v1", "Cost", Cost)
 
 
 @dataclass(eq=False, repr=False)
@@ -1303,6 +1352,28 @@ class Experiment(betterproto2.Message):
     How sure `best` is. Unset if there was nothing to choose from.
     """
 
+    deploy: "str" = betterproto2.field(24, betterproto2.TYPE_STRING)
+    """
+    Only with a server: the shell commands that start it in the best configuration, on port 8000,
+    and that load it there as its trial did. `reproduce` is then the same as `deploy`.
+    """
+
+    load_command: "str" = betterproto2.field(25, betterproto2.TYPE_STRING)
+
+    front: "Front | None" = betterproto2.field(
+        26, betterproto2.TYPE_MESSAGE, optional=True
+    )
+    """
+    Only with a server whose client gives a throughput and a latency.
+    """
+
+    cost: "Cost | None" = betterproto2.field(
+        27, betterproto2.TYPE_MESSAGE, optional=True
+    )
+    """
+    Set if the spec has a price, and a trial meets the limits.
+    """
+
     speedup: "Speedup | None" = betterproto2.field(
         60, betterproto2.TYPE_MESSAGE, optional=True
     )
@@ -1505,6 +1576,22 @@ class ExperimentSpec(betterproto2.Message):
         ),
     )
 
+    where: "list[str]" = betterproto2.field(22, betterproto2.TYPE_STRING, repeated=True)
+    """
+    Conditions that every configuration must meet, such as "max_tokens >= max_seqs".
+    """
+
+    price: "str" = betterproto2.field(23, betterproto2.TYPE_STRING)
+    """
+    What a configuration costs for an hour: a number, or an expression such as "2.5 * gpus". Each
+    trial then has the metric "price", and any metric divided by it as "METRIC_per_price".
+    """
+
+    finish_hopeless: "bool" = betterproto2.field(24, betterproto2.TYPE_BOOL)
+    """
+    Make every run of a trial to its end, even when the trial can no longer win.
+    """
+
 
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "ExperimentSpec", ExperimentSpec
@@ -1574,6 +1661,69 @@ class FindSettingsRequest(betterproto2.Message):
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "FindSettingsRequest", FindSettingsRequest
 )
+
+
+@dataclass(eq=False, repr=False)
+class Front(betterproto2.Message):
+    """
+    The trials that no other beats in both throughput and latency, and the best trial.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR.message_types_by_name[
+            "Front"
+        ]
+
+    throughput: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+    """
+    The names of the two metrics.
+    """
+
+    latency: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+
+    points: "list[FrontPoint]" = betterproto2.field(
+        3, betterproto2.TYPE_MESSAGE, repeated=True
+    )
+    """
+    By rising latency. They may break limits on these two metrics, and no others.
+    """
+
+
+default_message_pool.register_message("trimtab.optimizer.v1", "Front", Front)
+
+
+@dataclass(eq=False, repr=False)
+class FrontPoint(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR.message_types_by_name[
+            "FrontPoint"
+        ]
+
+    trial: "int" = betterproto2.field(1, betterproto2.TYPE_INT32)
+    """
+    The trial's number.
+    """
+
+    values: "dict[str, str]" = betterproto2.field(
+        2,
+        betterproto2.TYPE_MAP,
+        map_meta=betterproto2.map_meta(
+            betterproto2.TYPE_STRING, betterproto2.TYPE_STRING
+        ),
+    )
+
+    throughput: "float" = betterproto2.field(3, betterproto2.TYPE_DOUBLE)
+
+    latency: "float" = betterproto2.field(4, betterproto2.TYPE_DOUBLE)
+
+    within_limits: "bool" = betterproto2.field(5, betterproto2.TYPE_BOOL)
+
+
+default_message_pool.register_message("trimtab.optimizer.v1", "FrontPoint", FrontPoint)
 
 
 @dataclass(eq=False, repr=False)
@@ -1915,6 +2065,11 @@ class Measurement(betterproto2.Message):
     gpus: "list[str]" = betterproto2.field(9, betterproto2.TYPE_STRING, repeated=True)
 
     port: "int" = betterproto2.field(10, betterproto2.TYPE_INT32)
+
+    server_reused: "bool" = betterproto2.field(11, betterproto2.TYPE_BOOL)
+    """
+    Whether its server was already running, from an earlier run.
+    """
 
 
 default_message_pool.register_message(
@@ -2639,6 +2794,41 @@ class SearchExperimentsRequest(betterproto2.Message):
 default_message_pool.register_message(
     "trimtab.optimizer.v1", "SearchExperimentsRequest", SearchExperimentsRequest
 )
+
+
+@dataclass(eq=False, repr=False)
+class Server(betterproto2.Message):
+    """
+    A server that a trial loads. `{port}` in its words, and in its client's, is a free port.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR.message_types_by_name[
+            "Server"
+        ]
+
+    words: "list[str]" = betterproto2.field(1, betterproto2.TYPE_STRING, repeated=True)
+
+    ready: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+    """
+    "tcp", or an HTTP path that answers once it is ready. If empty, it is ready once it listens and
+    /health does not say that it is unavailable.
+    """
+
+    ready_seconds: "float" = betterproto2.field(3, betterproto2.TYPE_DOUBLE)
+    """
+    How long it may take to be ready. The default is 20 minutes.
+    """
+
+    restart: "bool" = betterproto2.field(4, betterproto2.TYPE_BOOL)
+    """
+    Start it anew for every run, even when only the client's parameters have changed.
+    """
+
+
+default_message_pool.register_message("trimtab.optimizer.v1", "Server", Server)
 
 
 @dataclass(eq=False, repr=False)
@@ -3871,7 +4061,7 @@ TRIMTAB_OPTIMIZER_V1_SPEEDUPS_PROTO_DESCRIPTOR = default_google_proto_descriptor
     b'\n#trimtab/optimizer/v1/speedups.proto\x12\x14trimtab.optimizer.v1\x1a$trimtab/collector/v1/diagnosis.proto"\x85\x02\n\x07Speedup\x12.\n\x04site\x18\x01 \x01(\x0b2\x1a.trimtab.optimizer.v1.SiteR\x04site\x12,\n\x12memory_limit_bytes\x18\x02 \x01(\x03R\x10memoryLimitBytes\x12\'\n\x0ftimeout_seconds\x18\x03 \x01(\x01R\x0etimeoutSeconds\x126\n\x07lessons\x18\x04 \x03(\x0b2\x1c.trimtab.optimizer.v1.LessonR\x07lessons\x12;\n\x06result\x18\x05 \x01(\x0b2#.trimtab.optimizer.v1.SpeedupResultR\x06result"\x91\x01\n\x04Site\x12\x1c\n\tdirectory\x18\x01 \x01(\tR\tdirectory\x12#\n\rscript_digest\x18\x02 \x01(\tR\x0cscriptDigest\x12\x1c\n\tprocessor\x18\x03 \x01(\tR\tprocessor\x12\x14\n\x05cores\x18\x04 \x01(\x05R\x05cores\x12\x12\n\x04gpus\x18\x05 \x03(\tR\x04gpus"\xd3\x01\n\x06Lesson\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x12\x16\n\x06causes\x18\x03 \x03(\tR\x06causes\x12C\n\x07changes\x18\x04 \x03(\x0b2).trimtab.optimizer.v1.Lesson.ChangesEntryR\x07changes\x1a:\n\x0cChangesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xee\x03\n\rSpeedupResult\x12\x18\n\x07speedup\x18\x01 \x01(\x01R\x07speedup\x12\x1a\n\x08interval\x18\x02 \x03(\x01R\x08interval\x126\n\x07changes\x18\x03 \x03(\x0b2\x1c.trimtab.optimizer.v1.ChangeR\x07changes\x12\x14\n\x05pairs\x18\x04 \x01(\x05R\x05pairs\x12=\n\x08baseline\x18\x05 \x01(\x0b2!.trimtab.optimizer.v1.PerformanceR\x08baseline\x129\n\x06winner\x18\x06 \x01(\x0b2!.trimtab.optimizer.v1.PerformanceR\x06winner\x12\x12\n\x04unit\x18\x07 \x01(\tR\x04unit\x12\x16\n\x06causes\x18\x08 \x03(\tR\x06causes\x129\n\x08findings\x18\t \x03(\x0b2\x1d.trimtab.collector.v1.FindingR\x08findings\x12?\n\nrejections\x18\n \x03(\x0b2\x1f.trimtab.optimizer.v1.RejectionR\nrejections\x12\x14\n\x05notes\x18\x0b \x03(\tR\x05notes\x12!\n\x0cstarted_from\x18\x0c \x01(\tR\x0bstartedFrom"\xbd\x01\n\x06Change\x12\x18\n\x07setting\x18\x01 \x01(\tR\x07setting\x12\x16\n\x06before\x18\x02 \x01(\tR\x06before\x12\x0e\n\x02to\x18\x03 \x01(\tR\x02to\x121\n\x05place\x18\x04 \x01(\x0b2\x1b.trimtab.collector.v1.PlaceR\x05place\x12\x16\n\x06effect\x18\x05 \x01(\tR\x06effect\x12\x12\n\x04risk\x18\x06 \x01(\tR\x04risk\x12\x12\n\x04edit\x18\x07 \x01(\tR\x04edit"{\n\x0bPerformance\x12\x1e\n\nthroughput\x18\x01 \x01(\x01R\nthroughput\x12\x17\n\x04loss\x18\x02 \x01(\x01H\x00R\x04loss\x88\x01\x01\x12*\n\x11memory_peak_bytes\x18\x03 \x01(\x03R\x0fmemoryPeakBytesB\x07\n\x05_loss"=\n\tRejection\x12\x18\n\x07changes\x18\x01 \x01(\tR\x07changes\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reasonb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_EXPERIMENTS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n&trimtab/optimizer/v1/experiments.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a"trimtab/optimizer/v1/callers.proto\x1a#trimtab/optimizer/v1/speedups.proto"\xeb\x07\n\nExperiment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message\x12\x10\n\x03job\x18\x07 \x01(\tR\x03job\x128\n\x04spec\x18\x08 \x01(\x0b2$.trimtab.optimizer.v1.ExperimentSpecR\x04spec\x129\n\ncreated_at\x18\t \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x125\n\x08ended_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12\x18\n\x07seconds\x18\x0b \x01(\x01R\x07seconds\x12\x1a\n\x08revision\x18\x0c \x01(\x03R\x08revision\x12?\n\nconditions\x18\r \x03(\x0b2\x1f.trimtab.optimizer.v1.ConditionR\nconditions\x129\n\x06counts\x18\x0e \x01(\x0b2!.trimtab.optimizer.v1.TrialCountsR\x06counts\x12/\n\x04best\x18\x0f \x01(\x0b2\x1b.trimtab.optimizer.v1.TrialR\x04best\x12!\n\x0cpareto_front\x18\x10 \x03(\tR\x0bparetoFront\x12.\n\x04gain\x18\x11 \x01(\x0b2\x1a.trimtab.optimizer.v1.GainR\x04gain\x12\x1c\n\treproduce\x18\x12 \x01(\tR\treproduce\x12>\n\nwarm_start\x18\x13 \x03(\x0b2\x1f.trimtab.optimizer.v1.WarmStartR\twarmStart\x12\x14\n\x05notes\x18\x14 \x03(\tR\x05notes\x123\n\x06trials\x18\x15 \x03(\x0b2\x1b.trimtab.optimizer.v1.TrialR\x06trials\x12=\n\tbenchmark\x18\x16 \x01(\x0b2\x1f.trimtab.optimizer.v1.BenchmarkR\tbenchmark\x12F\n\x0cconfirmation\x18\x17 \x01(\x0b2".trimtab.optimizer.v1.ConfirmationR\x0cconfirmation\x127\n\x07speedup\x18< \x01(\x0b2\x1d.trimtab.optimizer.v1.SpeedupR\x07speedup"\xbe\x08\n\x0eExperimentSpec\x12?\n\nparameters\x18\x01 \x03(\x0b2\x1f.trimtab.optimizer.v1.ParameterR\nparameters\x12?\n\nobjectives\x18\x02 \x03(\x0b2\x1f.trimtab.optimizer.v1.ObjectiveR\nobjectives\x123\n\x06limits\x18\x03 \x03(\x0b2\x1b.trimtab.optimizer.v1.LimitR\x06limits\x12\x1c\n\talgorithm\x18\x04 \x01(\tR\talgorithm\x12\x17\n\x04seed\x18\x05 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x1d\n\nmax_trials\x18\x06 \x01(\x05R\tmaxTrials\x12\x1a\n\x08parallel\x18\x07 \x01(\x05R\x08parallel\x12\x18\n\x07repeats\x18\x08 \x01(\x05R\x07repeats\x12\x18\n\x07warmups\x18\t \x01(\x05R\x07warmups\x12)\n\rconfirmations\x18\n \x01(\x05H\x01R\rconfirmations\x88\x01\x01\x12N\n\x08baseline\x18\x0b \x03(\x0b22.trimtab.optimizer.v1.ExperimentSpec.BaselineEntryR\x08baseline\x12\x17\n\x04goal\x18\x0c \x01(\x01H\x02R\x04goal\x88\x01\x01\x12%\n\x0eearly_stopping\x18\r \x01(\x08R\rearlyStopping\x122\n\x15trial_timeout_seconds\x18\x0e \x01(\x01R\x13trialTimeoutSeconds\x12\'\n\x0ftimeout_seconds\x18\x0f \x01(\x01R\x0etimeoutSeconds\x12&\n\x0cmax_failures\x18\x10 \x01(\x05H\x03R\x0bmaxFailures\x88\x01\x01\x12\x1d\n\ncold_start\x18\x11 \x01(\x08R\tcoldStart\x12$\n\roversubscribe\x18\x12 \x01(\x08R\roversubscribe\x127\n\x07command\x18\x13 \x01(\x0b2\x1d.trimtab.optimizer.v1.CommandR\x07command\x12\x1a\n\x08manifest\x18\x14 \x01(\tR\x08manifest\x12H\n\x06images\x18\x15 \x03(\x0b20.trimtab.optimizer.v1.ExperimentSpec.ImagesEntryR\x06images\x1a;\n\rBaselineEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n\x0bImagesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x07\n\x05_seedB\x10\n\x0e_confirmationsB\x07\n\x05_goalB\x0f\n\r_max_failures"\xa1\x01\n\tParameter\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07choices\x18\x02 \x03(\tR\x07choices\x12\x10\n\x03low\x18\x03 \x01(\tR\x03low\x12\x12\n\x04high\x18\x04 \x01(\tR\x04high\x12\x12\n\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n\x03log\x18\x06 \x01(\x08R\x03log\x12\x1a\n\x08category\x18\x07 \x01(\tR\x08category"?\n\tObjective\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x1a\n\x08maximize\x18\x02 \x01(\x08R\x08maximize"U\n\x05Limit\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x1e\n\ncomparison\x18\x02 \x01(\tR\ncomparison\x12\x14\n\x05bound\x18\x03 \x01(\x01R\x05bound"u\n\x07Command\x12\x14\n\x05words\x18\x01 \x03(\tR\x05words\x12\x10\n\x03cpu\x18\x02 \x01(\tR\x03cpu\x12\x16\n\x06memory\x18\x03 \x01(\tR\x06memory\x12\x12\n\x04gpus\x18\x04 \x01(\tR\x04gpus\x12\x16\n\x06parser\x18\x05 \x01(\tR\x06parser"\xeb\n\n\x05Trial\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message\x12?\n\x06values\x18\x07 \x03(\x0b2\'.trimtab.optimizer.v1.Trial.ValuesEntryR\x06values\x12B\n\x07metrics\x18\x08 \x03(\x0b2(.trimtab.optimizer.v1.Trial.MetricsEntryR\x07metrics\x12?\n\x06spread\x18\t \x03(\x0b2\'.trimtab.optimizer.v1.Trial.SpreadEntryR\x06spread\x12#\n\rbroken_limits\x18\n \x03(\tR\x0cbrokenLimits\x125\n\x04runs\x18\x0b \x03(\x0b2!.trimtab.optimizer.v1.MeasurementR\x04runs\x12!\n\x0cplanned_runs\x18\x0c \x01(\x05R\x0bplannedRuns\x12\x1a\n\x08restarts\x18\r \x01(\x05R\x08restarts\x129\n\ncreated_at\x18\x0e \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n\nstarted_at\x18\x0f \x01(\x0b2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n\x08ended_at\x18\x10 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12?\n\nconditions\x18\x11 \x03(\x0b2\x1f.trimtab.optimizer.v1.ConditionR\nconditions\x12\x14\n\x05notes\x18\x12 \x03(\tR\x05notes\x12\x14\n\x05curve\x18\x13 \x03(\x01R\x05curve\x12\x16\n\x06folder\x18\x14 \x01(\tR\x06folder\x12@\n\tbenchmark\x18\x15 \x01(\x0b2".trimtab.optimizer.v1.BenchmarkJobR\tbenchmark\x12\x14\n\x05stage\x18\x16 \x01(\tR\x05stage\x12\x14\n\x05round\x18\x17 \x01(\x05R\x05round\x12%\n\x0echosen_without\x18\x18 \x03(\x05R\rchosenWithout\x12<\n\x05units\x18\x19 \x03(\x0b2&.trimtab.optimizer.v1.Trial.UnitsEntryR\x05units\x124\n\x05order\x18< \x01(\x0b2\x1e.trimtab.optimizer.v1.RunOrderR\x05order\x12F\n\x0cobservations\x18= \x01(\x0b2".trimtab.optimizer.v1.ObservationsR\x0cobservations\x1a9\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a9\n\x0bSpreadEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a8\n\nUnitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\x85\x03\n\x0bMeasurement\x12H\n\x07metrics\x18\x01 \x03(\x0b2..trimtab.optimizer.v1.Measurement.MetricsEntryR\x07metrics\x12\x18\n\x07seconds\x18\x02 \x01(\x01R\x07seconds\x12\x1f\n\x0bcpu_seconds\x18\x03 \x01(\x01R\ncpuSeconds\x12*\n\x11memory_peak_bytes\x18\x04 \x01(\x03R\x0fmemoryPeakBytes\x12\x14\n\x05stage\x18\x05 \x01(\tR\x05stage\x12\x14\n\x05round\x18\x06 \x01(\x05R\x05round\x12\x1f\n\x0bin_parallel\x18\x07 \x01(\x08R\ninParallel\x12\x14\n\x05cores\x18\x08 \x03(\x05R\x05cores\x12\x12\n\x04gpus\x18\t \x03(\tR\x04gpus\x12\x12\n\x04port\x18\n \x01(\x05R\x04port\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"l\n\x0cConfirmation\x12\x12\n\x04runs\x18\x01 \x01(\x05R\x04runs\x12\x1a\n\x08interval\x18\x02 \x03(\x01R\x08interval\x12\x12\n\x04tied\x18\x03 \x03(\tR\x04tied\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message"\xa4\x01\n\tCondition\x12\x12\n\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n\x06status\x18\x02 \x01(\x08R\x06status\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x129\n\nchanged_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\tchangedAt"\x8f\x01\n\x0bTrialCounts\x12\x18\n\x07pending\x18\x01 \x01(\x05R\x07pending\x12\x18\n\x07running\x18\x02 \x01(\x05R\x07running\x12\x1c\n\tsucceeded\x18\x03 \x01(\x05R\tsucceeded\x12\x16\n\x06failed\x18\x04 \x01(\x05R\x06failed\x12\x16\n\x06killed\x18\x05 \x01(\x05R\x06killed"\xa9\x01\n\x04Gain\x12\x18\n\x07verdict\x18\x01 \x01(\tR\x07verdict\x12\x1f\n\x08baseline\x18\x02 \x01(\x01H\x00R\x08baseline\x88\x01\x01\x12\x19\n\x05share\x18\x03 \x01(\x01H\x01R\x05share\x88\x01\x01\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x12\x1a\n\x08interval\x18\x05 \x03(\x01R\x08intervalB\x0b\n\t_baselineB\x08\n\x06_share"m\n\tWarmStart\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x16\n\x06trials\x18\x03 \x01(\x05R\x06trials\x12\x16\n\x06weight\x18\x04 \x01(\x01R\x06weightb\x06proto3'
+    b'\n&trimtab/optimizer/v1/experiments.proto\x12\x14trimtab.optimizer.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a"trimtab/optimizer/v1/callers.proto\x1a#trimtab/optimizer/v1/speedups.proto"\x89\t\n\nExperiment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n\x04kind\x18\x03 \x01(\tR\x04kind\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message\x12\x10\n\x03job\x18\x07 \x01(\tR\x03job\x128\n\x04spec\x18\x08 \x01(\x0b2$.trimtab.optimizer.v1.ExperimentSpecR\x04spec\x129\n\ncreated_at\x18\t \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x125\n\x08ended_at\x18\n \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12\x18\n\x07seconds\x18\x0b \x01(\x01R\x07seconds\x12\x1a\n\x08revision\x18\x0c \x01(\x03R\x08revision\x12?\n\nconditions\x18\r \x03(\x0b2\x1f.trimtab.optimizer.v1.ConditionR\nconditions\x129\n\x06counts\x18\x0e \x01(\x0b2!.trimtab.optimizer.v1.TrialCountsR\x06counts\x12/\n\x04best\x18\x0f \x01(\x0b2\x1b.trimtab.optimizer.v1.TrialR\x04best\x12!\n\x0cpareto_front\x18\x10 \x03(\tR\x0bparetoFront\x12.\n\x04gain\x18\x11 \x01(\x0b2\x1a.trimtab.optimizer.v1.GainR\x04gain\x12\x1c\n\treproduce\x18\x12 \x01(\tR\treproduce\x12>\n\nwarm_start\x18\x13 \x03(\x0b2\x1f.trimtab.optimizer.v1.WarmStartR\twarmStart\x12\x14\n\x05notes\x18\x14 \x03(\tR\x05notes\x123\n\x06trials\x18\x15 \x03(\x0b2\x1b.trimtab.optimizer.v1.TrialR\x06trials\x12=\n\tbenchmark\x18\x16 \x01(\x0b2\x1f.trimtab.optimizer.v1.BenchmarkR\tbenchmark\x12F\n\x0cconfirmation\x18\x17 \x01(\x0b2".trimtab.optimizer.v1.ConfirmationR\x0cconfirmation\x12\x16\n\x06deploy\x18\x18 \x01(\tR\x06deploy\x12!\n\x0cload_command\x18\x19 \x01(\tR\x0bloadCommand\x121\n\x05front\x18\x1a \x01(\x0b2\x1b.trimtab.optimizer.v1.FrontR\x05front\x12.\n\x04cost\x18\x1b \x01(\x0b2\x1a.trimtab.optimizer.v1.CostR\x04cost\x127\n\x07speedup\x18< \x01(\x0b2\x1d.trimtab.optimizer.v1.SpeedupR\x07speedup"\x93\t\n\x0eExperimentSpec\x12?\n\nparameters\x18\x01 \x03(\x0b2\x1f.trimtab.optimizer.v1.ParameterR\nparameters\x12?\n\nobjectives\x18\x02 \x03(\x0b2\x1f.trimtab.optimizer.v1.ObjectiveR\nobjectives\x123\n\x06limits\x18\x03 \x03(\x0b2\x1b.trimtab.optimizer.v1.LimitR\x06limits\x12\x1c\n\talgorithm\x18\x04 \x01(\tR\talgorithm\x12\x17\n\x04seed\x18\x05 \x01(\x03H\x00R\x04seed\x88\x01\x01\x12\x1d\n\nmax_trials\x18\x06 \x01(\x05R\tmaxTrials\x12\x1a\n\x08parallel\x18\x07 \x01(\x05R\x08parallel\x12\x18\n\x07repeats\x18\x08 \x01(\x05R\x07repeats\x12\x18\n\x07warmups\x18\t \x01(\x05R\x07warmups\x12)\n\rconfirmations\x18\n \x01(\x05H\x01R\rconfirmations\x88\x01\x01\x12N\n\x08baseline\x18\x0b \x03(\x0b22.trimtab.optimizer.v1.ExperimentSpec.BaselineEntryR\x08baseline\x12\x17\n\x04goal\x18\x0c \x01(\x01H\x02R\x04goal\x88\x01\x01\x12%\n\x0eearly_stopping\x18\r \x01(\x08R\rearlyStopping\x122\n\x15trial_timeout_seconds\x18\x0e \x01(\x01R\x13trialTimeoutSeconds\x12\'\n\x0ftimeout_seconds\x18\x0f \x01(\x01R\x0etimeoutSeconds\x12&\n\x0cmax_failures\x18\x10 \x01(\x05H\x03R\x0bmaxFailures\x88\x01\x01\x12\x1d\n\ncold_start\x18\x11 \x01(\x08R\tcoldStart\x12$\n\roversubscribe\x18\x12 \x01(\x08R\roversubscribe\x127\n\x07command\x18\x13 \x01(\x0b2\x1d.trimtab.optimizer.v1.CommandR\x07command\x12\x1a\n\x08manifest\x18\x14 \x01(\tR\x08manifest\x12H\n\x06images\x18\x15 \x03(\x0b20.trimtab.optimizer.v1.ExperimentSpec.ImagesEntryR\x06images\x12\x14\n\x05where\x18\x16 \x03(\tR\x05where\x12\x14\n\x05price\x18\x17 \x01(\tR\x05price\x12\'\n\x0ffinish_hopeless\x18\x18 \x01(\x08R\x0efinishHopeless\x1a;\n\rBaselineEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n\x0bImagesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x07\n\x05_seedB\x10\n\x0e_confirmationsB\x07\n\x05_goalB\x0f\n\r_max_failures"\xa1\x01\n\tParameter\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07choices\x18\x02 \x03(\tR\x07choices\x12\x10\n\x03low\x18\x03 \x01(\tR\x03low\x12\x12\n\x04high\x18\x04 \x01(\tR\x04high\x12\x12\n\x04step\x18\x05 \x01(\tR\x04step\x12\x10\n\x03log\x18\x06 \x01(\x08R\x03log\x12\x1a\n\x08category\x18\x07 \x01(\tR\x08category"?\n\tObjective\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x1a\n\x08maximize\x18\x02 \x01(\x08R\x08maximize"U\n\x05Limit\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x1e\n\ncomparison\x18\x02 \x01(\tR\ncomparison\x12\x14\n\x05bound\x18\x03 \x01(\x01R\x05bound"\xab\x01\n\x07Command\x12\x14\n\x05words\x18\x01 \x03(\tR\x05words\x12\x10\n\x03cpu\x18\x02 \x01(\tR\x03cpu\x12\x16\n\x06memory\x18\x03 \x01(\tR\x06memory\x12\x12\n\x04gpus\x18\x04 \x01(\tR\x04gpus\x12\x16\n\x06parser\x18\x05 \x01(\tR\x06parser\x124\n\x06server\x18\x06 \x01(\x0b2\x1c.trimtab.optimizer.v1.ServerR\x06server"s\n\x06Server\x12\x14\n\x05words\x18\x01 \x03(\tR\x05words\x12\x14\n\x05ready\x18\x02 \x01(\tR\x05ready\x12#\n\rready_seconds\x18\x03 \x01(\x01R\x0creadySeconds\x12\x18\n\x07restart\x18\x04 \x01(\x08R\x07restart"{\n\x05Front\x12\x1e\n\nthroughput\x18\x01 \x01(\tR\nthroughput\x12\x18\n\x07latency\x18\x02 \x01(\tR\x07latency\x128\n\x06points\x18\x03 \x03(\x0b2 .trimtab.optimizer.v1.FrontPointR\x06points"\x82\x02\n\nFrontPoint\x12\x14\n\x05trial\x18\x01 \x01(\x05R\x05trial\x12D\n\x06values\x18\x02 \x03(\x0b2,.trimtab.optimizer.v1.FrontPoint.ValuesEntryR\x06values\x12\x1e\n\nthroughput\x18\x03 \x01(\x01R\nthroughput\x12\x18\n\x07latency\x18\x04 \x01(\x01R\x07latency\x12#\n\rwithin_limits\x18\x05 \x01(\x08R\x0cwithinLimits\x1a9\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xc6\x01\n\x04Cost\x12\x16\n\x06metric\x18\x01 \x01(\tR\x06metric\x12\x14\n\x05price\x18\x02 \x01(\x01R\x05price\x12\x1b\n\tper_price\x18\x03 \x01(\x01R\x08perPrice\x12(\n\x10best_value_trial\x18\x04 \x01(\x05R\x0ebestValueTrial\x12/\n\x14best_value_per_price\x18\x05 \x01(\x01R\x11bestValuePerPrice\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message"\xeb\n\n\x05Trial\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n\nexperiment\x18\x02 \x01(\tR\nexperiment\x12\x16\n\x06number\x18\x03 \x01(\x05R\x06number\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\x12\x16\n\x06reason\x18\x05 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x06 \x01(\tR\x07message\x12?\n\x06values\x18\x07 \x03(\x0b2\'.trimtab.optimizer.v1.Trial.ValuesEntryR\x06values\x12B\n\x07metrics\x18\x08 \x03(\x0b2(.trimtab.optimizer.v1.Trial.MetricsEntryR\x07metrics\x12?\n\x06spread\x18\t \x03(\x0b2\'.trimtab.optimizer.v1.Trial.SpreadEntryR\x06spread\x12#\n\rbroken_limits\x18\n \x03(\tR\x0cbrokenLimits\x125\n\x04runs\x18\x0b \x03(\x0b2!.trimtab.optimizer.v1.MeasurementR\x04runs\x12!\n\x0cplanned_runs\x18\x0c \x01(\x05R\x0bplannedRuns\x12\x1a\n\x08restarts\x18\r \x01(\x05R\x08restarts\x129\n\ncreated_at\x18\x0e \x01(\x0b2\x1a.google.protobuf.TimestampR\tcreatedAt\x129\n\nstarted_at\x18\x0f \x01(\x0b2\x1a.google.protobuf.TimestampR\tstartedAt\x125\n\x08ended_at\x18\x10 \x01(\x0b2\x1a.google.protobuf.TimestampR\x07endedAt\x12?\n\nconditions\x18\x11 \x03(\x0b2\x1f.trimtab.optimizer.v1.ConditionR\nconditions\x12\x14\n\x05notes\x18\x12 \x03(\tR\x05notes\x12\x14\n\x05curve\x18\x13 \x03(\x01R\x05curve\x12\x16\n\x06folder\x18\x14 \x01(\tR\x06folder\x12@\n\tbenchmark\x18\x15 \x01(\x0b2".trimtab.optimizer.v1.BenchmarkJobR\tbenchmark\x12\x14\n\x05stage\x18\x16 \x01(\tR\x05stage\x12\x14\n\x05round\x18\x17 \x01(\x05R\x05round\x12%\n\x0echosen_without\x18\x18 \x03(\x05R\rchosenWithout\x12<\n\x05units\x18\x19 \x03(\x0b2&.trimtab.optimizer.v1.Trial.UnitsEntryR\x05units\x124\n\x05order\x18< \x01(\x0b2\x1e.trimtab.optimizer.v1.RunOrderR\x05order\x12F\n\x0cobservations\x18= \x01(\x0b2".trimtab.optimizer.v1.ObservationsR\x0cobservations\x1a9\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a9\n\x0bSpreadEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a8\n\nUnitsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\xaa\x03\n\x0bMeasurement\x12H\n\x07metrics\x18\x01 \x03(\x0b2..trimtab.optimizer.v1.Measurement.MetricsEntryR\x07metrics\x12\x18\n\x07seconds\x18\x02 \x01(\x01R\x07seconds\x12\x1f\n\x0bcpu_seconds\x18\x03 \x01(\x01R\ncpuSeconds\x12*\n\x11memory_peak_bytes\x18\x04 \x01(\x03R\x0fmemoryPeakBytes\x12\x14\n\x05stage\x18\x05 \x01(\tR\x05stage\x12\x14\n\x05round\x18\x06 \x01(\x05R\x05round\x12\x1f\n\x0bin_parallel\x18\x07 \x01(\x08R\ninParallel\x12\x14\n\x05cores\x18\x08 \x03(\x05R\x05cores\x12\x12\n\x04gpus\x18\t \x03(\tR\x04gpus\x12\x12\n\x04port\x18\n \x01(\x05R\x04port\x12#\n\rserver_reused\x18\x0b \x01(\x08R\x0cserverReused\x1a:\n\x0cMetricsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01"l\n\x0cConfirmation\x12\x12\n\x04runs\x18\x01 \x01(\x05R\x04runs\x12\x1a\n\x08interval\x18\x02 \x03(\x01R\x08interval\x12\x12\n\x04tied\x18\x03 \x03(\tR\x04tied\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message"\xa4\x01\n\tCondition\x12\x12\n\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n\x06status\x18\x02 \x01(\x08R\x06status\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x129\n\nchanged_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\tchangedAt"\x8f\x01\n\x0bTrialCounts\x12\x18\n\x07pending\x18\x01 \x01(\x05R\x07pending\x12\x18\n\x07running\x18\x02 \x01(\x05R\x07running\x12\x1c\n\tsucceeded\x18\x03 \x01(\x05R\tsucceeded\x12\x16\n\x06failed\x18\x04 \x01(\x05R\x06failed\x12\x16\n\x06killed\x18\x05 \x01(\x05R\x06killed"\xa9\x01\n\x04Gain\x12\x18\n\x07verdict\x18\x01 \x01(\tR\x07verdict\x12\x1f\n\x08baseline\x18\x02 \x01(\x01H\x00R\x08baseline\x88\x01\x01\x12\x19\n\x05share\x18\x03 \x01(\x01H\x01R\x05share\x88\x01\x01\x12\x18\n\x07message\x18\x04 \x01(\tR\x07message\x12\x1a\n\x08interval\x18\x05 \x03(\x01R\x08intervalB\x0b\n\t_baselineB\x08\n\x06_share"m\n\tWarmStart\x12\x1e\n\nexperiment\x18\x01 \x01(\tR\nexperiment\x12\x10\n\x03uid\x18\x02 \x01(\tR\x03uid\x12\x16\n\x06trials\x18\x03 \x01(\x05R\x06trials\x12\x16\n\x06weight\x18\x04 \x01(\x01R\x06weightb\x06proto3'
 )
 TRIMTAB_OPTIMIZER_V1_OPTIMIZER_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
     b'\n$trimtab/optimizer/v1/optimizer.proto\x12\x14trimtab.optimizer.v1\x1a%trimtab/optimizer/v1/benchmarks.proto\x1a&trimtab/optimizer/v1/experiments.proto"H\n\x06Caller\x12\x1c\n\tdirectory\x18\x01 \x01(\x0cR\tdirectory\x12 \n\x0benvironment\x18\x02 \x03(\x0cR\x0benvironment"\xa3\x01\n\x0bTuneRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x128\n\x04spec\x18\x03 \x01(\x0b2$.trimtab.optimizer.v1.ExperimentSpecR\x04spec\x124\n\x06caller\x18\x04 \x01(\x0b2\x1c.trimtab.optimizer.v1.CallerR\x06caller"\xcc\x02\n\x0cApplyRequest\x12\x12\n\x04file\x18\x01 \x01(\x0cR\x04file\x12\x10\n\x03job\x18\x02 \x01(\tR\x03job\x12$\n\roversubscribe\x18\x03 \x01(\x08R\roversubscribe\x12F\n\x06images\x18\x04 \x03(\x0b2..trimtab.optimizer.v1.ApplyRequest.ImagesEntryR\x06images\x124\n\x06caller\x18\x05 \x01(\x0b2\x1c.trimtab.optimizer.v1.CallerR\x06caller\x12\x16\n\x06builds\x18\x06 \x03(\tR\x06builds\x12\x1f\n\x0bcreate_only\x18\x07 \x01(\x08R\ncreateOnly\x1a9\n\x0bImagesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"\x8e\x01\n\nApplyReply\x12B\n\x0bexperiments\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\x0bexperiments\x12<\n\toperators\x18\x02 \x03(\x0b2\x1e.trimtab.optimizer.v1.OperatorR\toperators"!\n\x0bPlanRequest\x12\x12\n\x04file\x18\x01 \x01(\x0cR\x04file"L\n\tPlanReply\x12?\n\nexpansions\x18\x01 \x03(\x0b2\x1f.trimtab.optimizer.v1.ExpansionR\nexpansions"\xc5\x02\n\tExpansion\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x14\n\x05count\x18\x04 \x01(\x03R\x05count\x124\n\x04runs\x18\x05 \x03(\x0b2 .trimtab.optimizer.v1.PlannedRunR\x04runs\x12\x1c\n\talgorithm\x18\x06 \x01(\tR\talgorithm\x12"\n\nspace_size\x18\x07 \x01(\x03H\x00R\tspaceSize\x88\x01\x01\x12?\n\nparameters\x18\x08 \x03(\x0b2\x1f.trimtab.optimizer.v1.ParameterR\nparameters\x12\x14\n\x05notes\x18\t \x03(\tR\x05notesB\r\n\x0b_space_size"\xb6\x02\n\nPlannedRun\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12D\n\x06values\x18\x02 \x03(\x0b2,.trimtab.optimizer.v1.PlannedRun.ValuesEntryR\x06values\x12D\n\x06labels\x18\x03 \x03(\x0b2,.trimtab.optimizer.v1.PlannedRun.LabelsEntryR\x06labels\x12\x12\n\x04spec\x18\x04 \x01(\tR\x04spec\x1a9\n\x0bValuesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a9\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x028\x01"!\n\x0bNameRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name"r\n\x14GetExperimentRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1f\n\x0bafter_trial\x18\x02 \x01(\x05R\nafterTrial\x12%\n\x0eknown_revision\x18\x03 \x01(\x03R\rknownRevision"7\n\x16ListExperimentsRequest\x12\x1d\n\npage_token\x18\x01 \x01(\tR\tpageToken"\x82\x01\n\x14ListExperimentsReply\x12B\n\x0bexperiments\x18\x01 \x03(\x0b2 .trimtab.optimizer.v1.ExperimentR\x0bexperiments\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken"\x1e\n\x08Resource\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json">\n\x0eReadLogRequest\x12\x14\n\x05trial\x18\x01 \x01(\tR\x05trial\x12\x16\n\x06follow\x18\x02 \x01(\x08R\x06follow"\x1e\n\x08LogChunk\x12\x12\n\x04data\x18\x01 \x01(\x0cR\x04data"\xbf\x02\n\x17ResumeExperimentRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12"\n\nmax_trials\x18\x02 \x01(\x05H\x00R\tmaxTrials\x88\x01\x01\x12\x1f\n\x08parallel\x18\x03 \x01(\x05H\x01R\x08parallel\x88\x01\x01\x12&\n\x0cmax_failures\x18\x04 \x01(\x05H\x02R\x0bmaxFailures\x88\x01\x01\x12,\n\x0ftimeout_seconds\x18\x05 \x01(\x01H\x03R\x0etimeoutSeconds\x88\x01\x01\x124\n\x06caller\x18\x06 \x01(\x0b2\x1c.trimtab.optimizer.v1.CallerR\x06callerB\r\n\x0b_max_trialsB\x0b\n\t_parallelB\x0f\n\r_max_failuresB\x12\n\x10_timeout_seconds"E\n\x17ExportExperimentRequest\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06format\x18\x02 \x01(\tR\x06format"\x1c\n\x06Export\x12\x12\n\x04data\x18\x01 \x01(\x0cR\x04data2\x80\t\n\x0bExperiments\x12K\n\x04Tune\x12!.trimtab.optimizer.v1.TuneRequest\x1a .trimtab.optimizer.v1.Experiment\x12M\n\x05Apply\x12".trimtab.optimizer.v1.ApplyRequest\x1a .trimtab.optimizer.v1.ApplyReply\x12J\n\x04Plan\x12!.trimtab.optimizer.v1.PlanRequest\x1a\x1f.trimtab.optimizer.v1.PlanReply\x12]\n\rGetExperiment\x12*.trimtab.optimizer.v1.GetExperimentRequest\x1a .trimtab.optimizer.v1.Experiment\x12k\n\x0fListExperiments\x12,.trimtab.optimizer.v1.ListExperimentsRequest\x1a*.trimtab.optimizer.v1.ListExperimentsReply\x12J\n\x08GetTrial\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1b.trimtab.optimizer.v1.Trial\x12P\n\x0bGetResource\x12!.trimtab.optimizer.v1.NameRequest\x1a\x1e.trimtab.optimizer.v1.Resource\x12Q\n\x07ReadLog\x12$.trimtab.optimizer.v1.ReadLogRequest\x1a\x1e.trimtab.optimizer.v1.LogChunk0\x01\x12V\n\x0fPauseExperiment\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Experiment\x12c\n\x10ResumeExperiment\x12-.trimtab.optimizer.v1.ResumeExperimentRequest\x1a .trimtab.optimizer.v1.Experiment\x12U\n\x0eStopExperiment\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Experiment\x12W\n\x10DeleteExperiment\x12!.trimtab.optimizer.v1.NameRequest\x1a .trimtab.optimizer.v1.Experiment\x12_\n\x10ExportExperiment\x12-.trimtab.optimizer.v1.ExportExperimentRequest\x1a\x1c.trimtab.optimizer.v1.Exportb\x06proto3'
