@@ -11,7 +11,9 @@ import typer
 
 from trimtab_cli.help import Group, use_plain_help
 from trimtab_cli.output import complain
+from trimtab_core.access.token_text import own_namespace
 from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError
+from trimtab_core.names import default_namespace
 
 # The modules of `trimtab_cli.commands`, each with its commands, in the order that help lists them.
 COMMANDS = {
@@ -89,6 +91,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name may be in a script that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    default_namespace.set(own_namespace())
     try:
         make_app("".join(sys.argv[1:2]))(prog_name="trimtab")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:

@@ -11,7 +11,7 @@ from trimtab_cli.connect import ask_within
 from trimtab_cli.kinds import Kind, parse_kind
 from trimtab_core.errors import InvalidInputError, TrimtabError
 from trimtab_core.home import Home
-from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.names import default_namespace
 from trimtab_core.rpc.discovery import is_configured
 
 if TYPE_CHECKING:
@@ -63,8 +63,8 @@ def _names(ask: Callable[["AsyncClient"], Awaitable[Sequence[Any]]], incomplete:
     names: list[str] = []
     with suppress(TrimtabError, OSError):
         names = [each.name for each in ask_within(_SECONDS, ask)]
-    if not incomplete.startswith(f"{DEFAULT_NAMESPACE}/"):
-        names = [name.removeprefix(f"{DEFAULT_NAMESPACE}/") for name in names]
+    if not incomplete.startswith(f"{default_namespace.get()}/"):
+        names = [name.removeprefix(f"{default_namespace.get()}/") for name in names]
     return [n for n in names if n.startswith(incomplete) and _NEEDS_NO_QUOTES.fullmatch(n)]
 
 

@@ -5,7 +5,7 @@ import shlex
 import sys
 from contextlib import suppress
 
-from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.names import default_namespace
 
 # Control codes, and the bidirectional marks that would reverse the rest of a line.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,5 +25,5 @@ def tell(*lines: str) -> None:
 
 
 def for_more(job: str) -> str:
-    name = job.removeprefix(f"{DEFAULT_NAMESPACE}/")
+    name = job.removeprefix(f"{default_namespace.get()}/")
     return f"For more: trimtab diagnose {shlex.quote(job if name.startswith('-') else name)}"

@@ -76,6 +76,7 @@ _BY_SHAPE = re.compile(
         | (?:sk-|github_pat_|glpat-|xox[abeprs]-|xai-|nvapi-|pypi-|wandb_v1_|ya29\.|AIza)
           (?=[\w-]{0,40}[A-Z0-9])[\w-]{20,}
         | (?:AKIA|ASIA)[A-Z0-9]{16}
+        | trimtab_(?:trial_)?[0-9a-f]{48}
         | dapi[0-9a-f]{32}
         | eyJ[\w-]{8,200}\.eyJ[\w.-]{8,}
     )""",

@@ -13,6 +13,7 @@ from trimtab_core.names import check_identifier, full_name
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.brain import v1 as api
 from trimtab_protos.trimtab.collector.v1 import JobsStub, ListRunsRequest
+from trimtab_runtime.access import Access, allow, caller
 from trimtab_runtime.store.listing import at_most
 
 _MAX_ADVICE = 100
@@ -28,6 +29,7 @@ class AdvisorApi(api.AdvisorBase):
         self._collector = collector
         self._caps = caps
 
+    @allow(Access.GUEST, "job")
     async def advise(self, message: api.AdviseRequest) -> api.Advice:
         job = full_name(message.job)
         caps = tighter(self._caps, _checked(message.caps or api.Caps()))
@@ -39,7 +41,11 @@ class AdvisorApi(api.AdvisorBase):
         except NotFoundError as error:
             if advice := await self._advise_untracked(job, caps):
                 return advice
-            raise NotFoundError(f"no history to advise from: {error}") from None
+            # The collector's own words may suggest the name of another team's job.
+            why = (
+                error if caller().reaches_all else f"no such job: {job}; `trimtab jobs` lists them"
+            )
+            raise NotFoundError(f"no history to advise from: {why}") from None
         except TrimtabError:
             history = await self._histories.get(job)
             advice = advise(job, history.runs_of(), caps, history.best, history.shortage, command)
@@ -50,9 +56,10 @@ class AdvisorApi(api.AdvisorBase):
         runs = history.runs_of(latest[0].job_uid if latest else None)
         return advise(job, runs, caps, history.best, history.shortage, command)
 
+    @allow(Access.VIEWER, scoped=True)
     async def list_advice(self, message: api.ListAdviceRequest) -> api.ListAdviceReply:
         page, token = await self._histories.by_waste(
-            message.page_token, at_most(message.page_size, _MAX_ADVICE)
+            message.page_token, at_most(message.page_size, _MAX_ADVICE), caller().query("_id")
         )
         reply = api.ListAdviceReply(next_page_token=token)
         for job, history in page.items():
@@ -63,14 +70,15 @@ class AdvisorApi(api.AdvisorBase):
             await asyncio.sleep(0)
         return reply
 
+    @allow(Access.GUEST, scoped=True)
     async def list_plans(self, message: api.ListPlansRequest) -> api.ListPlansReply:
         run_id = check_identifier(message.run_id, "run_id")
         plans = await self._plans.latest(run_id, at_most(message.limit))
-        return api.ListPlansReply(plans=plans)
+        return api.ListPlansReply([plan for plan in plans if caller().reaches(plan.job)])
 
     async def _advise_untracked(self, job: str, caps: api.Caps) -> api.Advice | None:
         """Advice for a job that only DLRover's reports or a search tell of."""
-        for name in dict.fromkeys([job, recurring_name(*job.split("/"))]):
+        for name in filter(caller().reaches, dict.fromkeys([job, recurring_name(*job.split("/"))])):
             history = await self._histories.get(name)
             # Runs that the collector once reported belong to a job that has just been deleted.
             runs = history.runs_of("")

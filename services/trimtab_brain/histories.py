@@ -48,13 +48,16 @@ class Histories:
 
         return _history(await self._histories.edit(job, decide))
 
-    async def by_waste(self, page_token: str, limit: int) -> tuple[dict[str, History], str]:
+    async def by_waste(
+        self, page_token: str, limit: int, within: Document
+    ) -> tuple[dict[str, History], str]:
         """A page of the jobs that have runs, and the next page's token."""
         query: Document = {"waste": {"$gte": 0}}
         if page_token:
             waste, job = _parse_token(page_token)
             later = [{"waste": {"$lt": waste}}, {"waste": waste, "_id": {"$gt": job}}]
             query = {"$or": later}
+        query = {"$and": [query, within]}
         page = await self._histories.find(query, sort=_MOST_WASTEFUL_FIRST, limit=limit)
         token = json.dumps([page[-1]["waste"], page[-1]["_id"]]) if len(page) == limit else ""
         return {stored["_id"]: _history(stored) for stored in page}, token

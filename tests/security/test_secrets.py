@@ -38,10 +38,11 @@ def leaked(secrets, text):
 
 @pytest.mark.server
 @pytest.mark.parametrize("which", ["stack", "secured"])
-def test_a_trial_gets_no_secret_but_the_trainer_token_under_any_name(request, which, tmp_path):
+def test_a_trial_gets_no_secret_under_any_name(request, which, tmp_path):
     stack = request.getfixturevalue(which)
     secrets, seen = secrets_of(stack), tmp_path / "seen"
-    assert len(secrets) >= 5
+    secrets["named"] = stack.new_token("viewer")
+    assert len(secrets) >= 6
     careless = {f"MY_{number}": secret for number, secret in enumerate(secrets.values())}
     careless |= {
         f"URL_{name}": f"nats://me:{quote(secret, safe='')}@host"
@@ -53,7 +54,7 @@ def test_a_trial_gets_no_secret_but_the_trainer_token_under_any_name(request, wh
     stack.cli(*tune, "--", sys.executable, script, seen, env=careless)
     environment, commands = json.loads(seen.read_text())
     assert environment["OWN"] == "kept"
-    assert leaked(secrets, environment) == ["trainer-token"]
+    assert leaked(secrets, environment) == []
     assert any("trimtab_optimizer" in (command or ()) for command in commands)
     assert leaked(secrets, commands) == []
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab_core import identity
+from trimtab_core.access.token_text import own_namespace
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.identity import MAX_RANK
 from trimtab_core.names import full_name, split_labels
@@ -44,7 +45,7 @@ def find_placement(name: str | None, rank: int | None, world_size: int | None) -
     is_launched = bool(environment.get(identity.LAUNCHER_VARIABLE))
     if is_launched or name is None:
         name = environment.get(identity.JOB_VARIABLE) or name or _script_name()
-    job = full_name(name, identity.JOB_VARIABLE)
+    job = full_name(name if "/" in name else f"{own_namespace()}/{name}", identity.JOB_VARIABLE)
     found_rank, found_size = rank_from_framework() or rank_from_variables(environment)
     rank = found_rank if rank is None else rank
     world_size = found_size if world_size is None else world_size

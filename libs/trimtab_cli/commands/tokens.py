@@ -90,7 +90,7 @@ def revoke(
         bool,
         typer.Option(
             "--release-namespaces",
-            help="Let calls without a token reach its namespaces again, if no other token has them.",
+            help="Let calls without a token reach its namespaces, if no other token has them.",
         ),
     ] = False,
     as_json: JsonOption = False,

@@ -1,9 +1,11 @@
 """Saving the metrics as a trial's result, the way Morphling's stress clients do."""
 
 import asyncio
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from trimtab_core.access.token_text import RESULT_TOKEN_VARIABLE
 from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_core.rpc.discovery import OPTIMIZER, split_address
 
@@ -40,7 +42,9 @@ class Trial:
             trial_name=self.name,
             results=[KeyValue(key=name, value=str(value)) for name, value in metrics.items()],
         )
-        link = Link(OPTIMIZER, token=lambda: None, address=self.result_address)
+        link = Link(
+            OPTIMIZER, lambda: os.environ.get(RESULT_TOKEN_VARIABLE), address=self.result_address
+        )
         loop = asyncio.get_running_loop()
         give_up = loop.time() + patience
         while True:

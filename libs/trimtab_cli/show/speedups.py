@@ -6,7 +6,7 @@ from typing import Any
 from trimtab.settings import SETTINGS
 from trimtab_cli.output import say
 from trimtab_core.messages import to_plain
-from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.names import default_namespace
 from trimtab_core.terms import TUNE, typed_values
 from trimtab_experiments.spec import spec_of
 from trimtab_present import speedups, verdicts
@@ -48,7 +48,7 @@ def print_speedup(experiment: Experiment) -> None:
         say(f"  {' '.join(filter(None, (finding.summary, verdicts.gain(finding))))}")
         say(f"    {' '.join(filter(None, (finding.advice, _on_cures(finding, result))))}")
     if result.changes and (command := spec_of(experiment).command):
-        name = experiment.job.removeprefix(f"{DEFAULT_NAMESPACE}/")
+        name = experiment.job.removeprefix(f"{default_namespace.get()}/")
         words = ["trimtab", "run", f"--name={name}", "--tuned", "--", *command.words]
         say(f"\nTo run it so with no edit: {shlex.join(words)}")
 

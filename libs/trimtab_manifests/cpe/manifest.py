@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from trimtab_core.names import DEFAULT_NAMESPACE
+from trimtab_core.names import DEFAULT_NAMESPACE, default_namespace
 from trimtab_core.terms import BENCHMARK
 from trimtab_core.units import parse_seconds
 from trimtab_experiments.spec import spec_of
@@ -96,7 +96,7 @@ def spec_for(manifest: Manifest) -> ExperimentSpec:
 def read_head(root: Field, kind: str) -> tuple[str, dict[str, Any]]:
     """The resource's NAMESPACE/NAME, and all of it but its spec and status."""
     field = root["metadata"].required()
-    namespace, name = _reference(field).split("/")
+    namespace, name = _reference(field, default_namespace.get()).split("/")
     metadata = {"name": name, "namespace": namespace, **read_labels(field)}
     head = {"apiVersion": root["apiVersion"].choice([API_VERSION]), "kind": kind}
     return f"{namespace}/{name}", {**head, "metadata": metadata}
@@ -133,10 +133,10 @@ def _read(root: Field) -> Manifest:
     )
 
 
-def _reference(field: Field) -> str:
+def _reference(field: Field, default: str = DEFAULT_NAMESPACE) -> str:
     name, namespace = field["name"].required(), field["namespace"]
     check_name(name.text(), name.path, _MAX_NAME_CHARACTERS)
-    return f"{check_name(namespace.text() or DEFAULT_NAMESPACE, namespace.path)}/{name.text()}"
+    return f"{check_name(namespace.text() or default, namespace.path)}/{name.text()}"
 
 
 def _plain_spec(spec: Field) -> dict[str, Any]:

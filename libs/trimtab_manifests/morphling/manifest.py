@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from trimtab_core.names import DEFAULT_NAMESPACE, check_identifier
+from trimtab_core.names import check_identifier, default_namespace
 from trimtab_core.terms import parse_limit
 from trimtab_core.units import parse_seconds
 from trimtab_experiments.spec import completed, experiment_name
@@ -105,7 +105,7 @@ def read_manifest(root: Field) -> Manifest:
 def _read_metadata(field: Field) -> tuple[str, dict[str, Any]]:
     metadata: dict[str, Any] = {
         "name": field["name"].required().text(),
-        "namespace": field["namespace"].text() or DEFAULT_NAMESPACE,
+        "namespace": field["namespace"].text() or default_namespace.get(),
     }
     for key, text in metadata.items():
         if "/" in check_identifier(text, field[key].path):

@@ -69,12 +69,13 @@ class Identity:
         """The MongoDB query for the documents whose `field` is a name that the caller reaches."""
         if self.job or self.namespaces == frozenset():
             return {"$or": [{field: {"$in": [self.job] if self.job else []}}]}
-        # "0" follows "/", so each range is one namespace, and an index on the field serves it.
-        ranges = [
-            {field: {"$gte": f"{namespace}/", "$lt": f"{namespace}0"}}
-            for namespace in sorted(self.namespaces or self.barred)
-        ]
+        ranges = [{field: in_namespace(each)} for each in sorted(self.namespaces or self.barred)]
         return {"$or" if self.namespaces else "$nor": ranges} if ranges else {}
+
+
+def in_namespace(namespace: str) -> dict[str, str]:
+    """MongoDB's condition for the names in a namespace. It is a range, since "0" follows "/"."""
+    return {"$gte": f"{namespace}/", "$lt": f"{namespace}0"}
 
 
 SERVICES = Identity("trimtab", Role.ADMIN)

@@ -39,12 +39,16 @@ class Rule:
     scoped: bool = False
     # For clients that can send no token. Such a call is served on loopback, from the pods that a
     # cluster admits or where a setting says so, and it reaches no team's namespace.
-    open: bool = False
+    tokenless: bool = False
     # A run that is under way needs this, so a secret that has been rotated away still passes.
     keeps_runs: bool = False
     # Whether calls go into the record of changes. By default, those of members and admins do,
     # unless the method's name says that it reads.
     recorded: bool | None = None
+
+    @property
+    def open(self) -> bool:
+        return self.tokenless
 
     def check(self, identity: Identity) -> None:
         """Raise unless the caller's role is served."""
@@ -54,7 +58,7 @@ class Rule:
             )
         # The home's trainer token is the one that the open APIs take beyond loopback.
         is_for_open = (
-            self.open and identity.role is Role.TRAINER and identity.name == "trainer-token"
+            self.tokenless and identity.role is Role.TRAINER and identity.name == "trainer-token"
         )
         if identity.role not in self.access.value and not is_for_open:
             roles = " or ".join(role for role in self.access.value if role.is_named)
@@ -78,14 +82,14 @@ def allow(
     access: Access,
     *names: str,
     scoped: bool = False,
-    open: bool = False,
+    tokenless: bool = False,
     keeps_runs: bool = False,
     recorded: bool | None = None,
 ) -> Callable[[_Handler], _Handler]:
     """Declare the `Rule` of an RPC's handler, as in `@allow(Access.VIEWER, "job")`."""
 
     def declare(handler: _Handler) -> _Handler:
-        vars(handler)["rule"] = Rule(access, names, scoped, open, keeps_runs, recorded)
+        vars(handler)["rule"] = Rule(access, names, scoped, tokenless, keeps_runs, recorded)
         return handler
 
     return declare
@@ -97,4 +101,4 @@ def rule_of(handler: object) -> Rule:
 
 ADMINS_ONLY = Rule()
 # For what changes nothing and tells nothing of any job, as gRPC's health checks do.
-HARMLESS = Rule(Access.ANY, scoped=True, open=True)
+HARMLESS = Rule(Access.ANY, scoped=True, tokenless=True)

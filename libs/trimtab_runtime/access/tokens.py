@@ -71,7 +71,7 @@ class Tokens:
                 await self._look_for(credentials)
                 return self.check(credentials, rule)
         except (UnauthenticatedError, AccessDeniedError):
-            if not rule.open or credentials.acting:
+            if not rule.tokenless or credentials.acting:
                 raise
             if self._allow_open:
                 return self.stranger()
@@ -84,11 +84,11 @@ class Tokens:
         scheme, _, token = (credentials.authorization or "").partition(" ")
         if scheme.lower() != "bearer":
             cure = "send the header `authorization: Bearer TOKEN`, or set TRIMTAB_TOKEN"
-            if rule.open:
+            if rule.tokenless:
                 cure = "send one, or start the service with mutual TLS or --open-compatible-apis"
             raise UnauthenticatedError(f"this call needs a token; {cure}")
         identity = self._holder_of(token.strip())
-        if credentials.acting:
+        if credentials.acting is not None:
             identity = self._narrowed(identity, Acting.from_header(credentials.acting))
         rule.check(identity)
         return identity

@@ -40,6 +40,7 @@ async def search(
     text: str,
     *,
     tags: Iterable[str] = (),
+    within: Document | None = None,
     since: datetime | None = None,
     page_size: int = 0,
     page_token: str = "",
@@ -49,6 +50,8 @@ async def search(
     if text.strip() and not words:
         return [], ""
     conditions: list[Document] = [{"terms": term} for term in [*words, *map(_tag, tags)] or [""]]
+    if within:
+        conditions.append(within)
     if since is not None:
         conditions.append({"listed_at": {"$gte": since}})
     if page_token:

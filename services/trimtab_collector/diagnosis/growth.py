@@ -80,10 +80,12 @@ class Growths:
         return dataclasses.replace(answer, findings=[*stops, *growth.findings, *slowdowns])
 
     async def newest(
-        self, *, job: str, run_id: str, open_only: bool, limit: int
+        self, *, job: str, run_id: str, open_only: bool, limit: int, within: Document | None = None
     ) -> list[Diagnosis]:
         query = {name: value for name, value in (("job", job), ("run_id", run_id)) if value}
-        found = await self._growths.find(query, sort=[("changed_at", -1)], limit=limit)
+        found = await self._growths.find(
+            query | (within or {}), sort=[("changed_at", -1)], limit=limit
+        )
         runs = await self._catalog.runs.find(
             {"_id": {"$in": [each["run_id"] for each in found]}}, fields=_RUN_FIELDS
         )

@@ -108,10 +108,17 @@ class DiagnosisStore:
         return await self._find(query, _NEWEST_FIRST, _EARLIER_RUNS)
 
     async def newest(
-        self, *, job: str = "", run_id: str = "", alarmed: bool, limit: int
+        self,
+        *,
+        job: str = "",
+        run_id: str = "",
+        alarmed: bool,
+        limit: int,
+        within: Document | None = None,
     ) -> list[RunDiagnoses]:
         query: Document = {"has_alarm": True} if alarmed else {}
         query |= {name: value for name, value in (("job", job), ("run_id", run_id)) if value}
+        query |= within or {}
         return await self._find(query, _NEWEST_FIRST if job else [("noticed_at", -1)], limit)
 
     async def of_runs(self, run_ids: list[str]) -> list[Document]:

@@ -10,6 +10,7 @@ from trimtab_core.errors import InvalidInputError, NotFoundError
 from trimtab_core.names import full_name
 from trimtab_present.wording import counted
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access import Access, allow
 
 _MOST_RUNS = 500
 _MOST_PASSED_OVER = 10
@@ -21,10 +22,12 @@ class DiffsApi(api.DiffsBase):
         self._summaries = summaries
         self._catalog = summaries.catalog
 
+    @allow(Access.GUEST, "job")
     async def summarize_run(self, message: api.SummarizeRunRequest) -> api.RunSummary:
         runs = await self._catalog.list_runs(full_name(message.job), _MOST_RUNS)
         return await self._summaries.of_run(await self._find(runs, message.run, "run"))
 
+    @allow(Access.GUEST, "job")
     async def diff_runs(self, message: api.DiffRunsRequest) -> api.Diff:
         if not 0 <= (message.fail_on_slowdown or 0) <= _HIGHEST_THRESHOLD:
             raise InvalidInputError("fail_on_slowdown: must be a share, such as 0.1 for 10%")

@@ -44,6 +44,7 @@ class ReportsApi(api.ReportsBase):
         await check_joiner(caller(), message, member, self.registry)
         for revise in self.before_join:
             await revise(message, member)
+        caller().require(message.job, "job")
         attempt = await self.registry.join(message, member)
         return api.JoinReply(attempt, message.job, message.run_id, self.lost_after_seconds / 4)
 

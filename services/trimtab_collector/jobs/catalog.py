@@ -11,6 +11,7 @@ from trimtab_core.messages import from_plain
 from trimtab_core.names import closest_name
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector.v1 import Job, Progress, Run, SearchJobsRequest
+from trimtab_runtime.access import Identity, caller
 from trimtab_runtime.store import Document, Index, Store
 from trimtab_runtime.store.listing import LISTING_INDEX, search
 
@@ -54,7 +55,10 @@ class Catalog:
         stored = await self.jobs.find_one({"_id": name, **_LIVE})
         if stored is None:
             known = await self.jobs.find(
-                _LIVE, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
+                _LIVE | caller().query("_id"),
+                fields={"_id": 1},
+                sort=[("_id", 1)],
+                limit=_NAMES_TO_SUGGEST_FROM,
             )
             close = closest_name(name, [job["_id"] for job in known])
             cure = f"did you mean {close}?" if close else "`trimtab jobs` lists them"
@@ -68,8 +72,15 @@ class Catalog:
     async def get_run(self, run_id: str) -> Run:
         stored = await self.runs.find_one({"_id": run_id})
         if stored is None:
-            raise NotFoundError(f"no such run: {run_id}; `trimtab jobs --json` lists the ids")
+            raise _no_such_run(run_id)
         return run_from(stored)
+
+    async def run_for(self, who: Identity, run_id: str) -> Run:
+        """Another team's run is answered like one that does not exist."""
+        run = await self.get_run(run_id)
+        if not who.reaches(run.job):
+            raise _no_such_run(run_id)
+        return run
 
     async def latest_run(self, job: Job) -> Run:
         """A job names its new run just before that is stored. Until then, it is the one before."""
@@ -90,9 +101,9 @@ class Catalog:
                 run = running[run_id]
                 run.usage, run.progress = usage_of(members), progress_of(members)
 
-    async def list_jobs(self, after: str, limit: int) -> list[Job]:
+    async def list_jobs(self, who: Identity, after: str, limit: int) -> list[Job]:
         page = await self.jobs.find(
-            {"_id": {"$gt": after}, **_LIVE}, sort=[("_id", 1)], limit=limit
+            {"_id": {"$gt": after}, **_LIVE, **who.query("_id")}, sort=[("_id", 1)], limit=limit
         )
         jobs = [_job(stored) for stored in page]
         stored_runs = await self.runs.find({"_id": {"$in": [job.id for job in jobs]}})
@@ -107,12 +118,13 @@ class Catalog:
         page = await self.runs.find({"job": job}, sort=[("started_at", -1)], limit=limit)
         return [run_from(stored) for stored in page]
 
-    async def search(self, request: SearchJobsRequest) -> tuple[list[Document], str]:
+    async def search(self, who: Identity, request: SearchJobsRequest) -> tuple[list[Document], str]:
         """A page of runs as `stored_runs` gives them, and the next page's token."""
         page, token = await search(
             self.runs if request.only else self.jobs,
             request.text,
             tags=filter(None, [request.only]),
+            within=who.query("job" if request.only else "_id"),
             since=request.since,
             page_size=request.page_size,
             page_token=request.page_token,
@@ -141,6 +153,10 @@ def run_from(stored: Document) -> Run:
     run = from_plain(Run, {**stored, "_id": None, "started_at": None, "ended_at": None})
     run.started_at, run.ended_at = stored["started_at"], stored["ended_at"]
     return run
+
+
+def _no_such_run(run_id: str) -> NotFoundError:
+    return NotFoundError(f"no such run: {run_id}; `trimtab jobs --json` lists the ids")
 
 
 def _job(stored: Document) -> Job:

@@ -12,6 +12,7 @@ from trimtab_core.identity import MAX_RANK
 from trimtab_core.masking import mask_text
 from trimtab_core.names import full_name
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access import Access, allow
 from trimtab_runtime.store import Bulk, Document, Index, Store
 
 _MAX_DEATHS = 64
@@ -74,6 +75,7 @@ class PostMortems(api.ErrorOutputsBase):
         query = {"run_id": run_id, "attempt": attempt}
         return await self._outputs.find_one(query, fields={"_id": 1}) is not None
 
+    @allow(Access.VIEWER, "job")
     async def read_error_output(
         self, message: api.ReadErrorOutputRequest
     ) -> AsyncIterator[api.ErrorOutput]:

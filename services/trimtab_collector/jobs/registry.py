@@ -215,8 +215,9 @@ class Registry:
 
 def _check_same_job(stored: Document | None, request: api.JoinRequest) -> None:
     if stored is not None and stored["job"] != request.job:
+        is_near = stored["job"].partition("/")[0] == request.job.partition("/")[0]
         raise AlreadyExistsError(
-            f"run_id: {request.run_id} is a run of {stored['job']}; "
+            f"run_id: {request.run_id} is a run of {stored['job'] if is_near else 'another job'}; "
             f"give {request.job} another TRIMTAB_RUN_ID"
         )
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from trimtab_collector.jobs.members import Membership
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import CaptureChunk
-from trimtab_runtime.store import Bulk, Document, Index, Store
+from trimtab_runtime.store import Bulk, Document, Index, Query, Store
 
 _RANGES_PER_QUERY = 128
 _NO_SPANS = {"spans": 0}
@@ -91,8 +91,10 @@ class Series:
             }
         )
 
-    async def capture(self, capture_id: str, skip: Collection[int]) -> AsyncIterator[CaptureChunk]:
-        whole = {"capture_id": capture_id, "last": True, "rank": {"$nin": list(skip)}}
+    async def capture(
+        self, capture_id: str, skip: Collection[int], within: Query
+    ) -> AsyncIterator[CaptureChunk]:
+        whole = {"capture_id": capture_id, "last": True, "rank": {"$nin": list(skip)}, **within}
         ends = await self._chunks.find(whole, fields={"member_id": 1, "rank": 1})
         for rank, member_id in {end["rank"]: end["member_id"] for end in ends}.items():
             query = {"capture_id": capture_id, "member_id": member_id}

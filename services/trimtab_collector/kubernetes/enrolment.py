@@ -15,6 +15,7 @@ from trimtab_core.errors import AlreadyExistsError, UnavailableError
 from trimtab_core.rpc.reporter import recordable_command
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector.v1 import JoinRequest, Member
+from trimtab_runtime.access import caller
 
 # A job that ended before this was never measured, and is left out.
 _OLDEST_ENDING = timedelta(days=1)
@@ -88,6 +89,9 @@ class Enrolment:
         if (pod := self.inventory.pods.views.get(member.site.pod_uid)) is None:
             return
         controller, trial, is_pending = self.inventory.ownership(pod)
+        # Anyone can claim to be in a pod, so the token must reach the pod's job too.
+        if controller and not caller().reaches(controller.job):
+            return
         if is_pending and (has_just_started or request.age_seconds < _PATIENCE_SECONDS):
             raise UnavailableError("the collector has not yet seen the job that owns this pod")
         member.site.node, member.site.container_runtime_ids = pod.node, list(pod.runtime_ids)

@@ -18,6 +18,7 @@ from trimtab_collector.usage.use import use_of
 from trimtab_collector.usage.workloads import Workload, all_links
 from trimtab_core.errors import UnavailableError
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access import Access, allow, caller
 
 _T = TypeVar("_T")
 _FRESH_SECONDS = 1.0
@@ -54,8 +55,14 @@ class LiveApi(api.LiveBase):
         """Call once the store is ready. Until then an empty answer would be a false one."""
         self._is_open = True
 
+    @allow(Access.VIEWER, scoped=True)
     async def get_use(self, message: api.GetUseRequest) -> api.Use:
-        return (await self._now()).use
+        present, who = await self._now(), caller()
+        if who.reaches_all:
+            return present.use
+        # A team sees the nodes that it runs on, and on them only its own use.
+        own = [workload for workload in present.workloads if who.reaches(workload.name)]
+        return use_of(own, (), datetime.now(UTC), self._idle_after)
 
     async def links(self) -> list[Link]:
         return all_links((await self._now()).workloads, await self._claimed.get())

@@ -11,6 +11,7 @@ from trimtab_core.names import full_name
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access import Access, allow, caller
 from trimtab_runtime.store import Document
 from trimtab_runtime.store.listing import at_most
 
@@ -22,19 +23,22 @@ class JobViewsApi(api.JobViewsBase):
         self._catalog = catalog
         self._rollups = rollups
 
+    @allow(Access.VIEWER, scoped=True)
     async def search_jobs(self, message: api.SearchJobsRequest) -> native.RunRows:  # type: ignore[override]
         if message.only not in ("", RunState.RUNNING, TROUBLED):
             raise InvalidInputError(
                 f"only: {message.only[:60]!r} must be {RunState.RUNNING} or {TROUBLED}"
             )
-        return await self._rows(*await self._catalog.search(message))
+        return await self._rows(*await self._catalog.search(caller(), message))
 
+    @allow(Access.GUEST, "job")
     async def list_run_rows(self, message: api.ListRunsRequest) -> native.RunRows:  # type: ignore[override]
         limit = at_most(message.limit)
         return await self._rows(await self._catalog.stored_runs(full_name(message.job), limit), "")
 
+    @allow(Access.GUEST, scoped=True)
     async def get_charts(self, message: api.GetChartsRequest) -> api.Charts:
-        run = await self._catalog.get_run(message.run_id)
+        run = await self._catalog.run_for(caller(), message.run_id)
         # Shielded, or callers that give up on a long catch-up would keep it from ever ending.
         rollup = await asyncio.shield(self._rollups.current(run.job, run.id, run.attempt))
         return rollup.charts()

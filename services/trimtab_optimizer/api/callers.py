@@ -10,6 +10,7 @@ from trimtab_core.names import check_identifier, full_name
 from trimtab_optimizer.engine.records import ExperimentRecords
 from trimtab_optimizer.runners.caller import CallerRunner
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_runtime.access import Access, allow
 
 _WAIT_SECONDS = 1.0
 _POLL_SECONDS = 0.04
@@ -23,6 +24,7 @@ class CallersApi(api.CallersBase):
         self._experiments = experiments
         self._runner = runner
 
+    @allow(Access.MEMBER, "experiment", recorded=False)
     async def attend(self, message: api.AttendRequest) -> api.AttendReply:
         name = full_name(message.experiment, "experiment")
         caller_id = check_identifier(message.caller_id, "caller_id")

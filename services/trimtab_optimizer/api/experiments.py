@@ -13,12 +13,15 @@ from trimtab_experiments.states import is_under_way, new_experiment
 from trimtab_manifests.bundle import Bundle
 from trimtab_manifests.cpe import status as cpe
 from trimtab_manifests.morphling import status
+from trimtab_optimizer.api.access import check_bundle, require_pods
 from trimtab_optimizer.secrets.marks import masked_plan, refuse_marks
 from trimtab_optimizer.speedup import lifecycle as speedups
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_runtime.access import Access, allow, caller
+from trimtab_runtime.access.audit import record_subject
 
 _EXPERIMENTS_PER_PAGE = 100
 _WAIT_SECONDS = 1.0
@@ -43,19 +46,27 @@ class ExperimentsApi(api.ExperimentsBase):
         experiment = new_experiment(name, TUNE, message.job and full_name(message.job), spec)
         experiment.notes = check_command(spec)
         refuse_marks(experiment)
-        caller = message.caller or api.Caller()
-        self._searches.check(experiment, caller)
-        return await self._searches.start(experiment, caller)
+        record_subject(name)
+        origin = message.caller or api.Caller()
+        self._searches.check(experiment, origin)
+        return await self._searches.start(experiment, origin)
 
+    @allow(Access.MEMBER, "job", scoped=True)
     async def apply(self, message: api.ApplyRequest) -> api.ApplyReply:
-        return await self._submissions.apply(message)
+        require_pods(caller(), has_pods=self._submissions.has_pods)
+        bundle = await asyncio.to_thread(Bundle.read, message.file)
+        check_bundle(caller(), bundle)
+        record_subject(", ".join([*bundle.names, *bundle.operators]))
+        return await self._submissions.apply(bundle, message)
 
+    @allow(Access.VIEWER, scoped=True)
     async def plan(self, message: api.PlanRequest) -> api.PlanReply:
         def expand() -> list[api.Expansion]:
             return list(map(masked_plan, Bundle.read(message.file).expand()))
 
         return api.PlanReply(await asyncio.to_thread(expand))
 
+    @allow(Access.VIEWER, "name")
     async def get_experiment(self, message: api.GetExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get_changed(
             _name(message.name), message.known_revision, _WAIT_SECONDS
@@ -65,16 +76,21 @@ class ExperimentsApi(api.ExperimentsBase):
         )
         return experiment
 
+    @allow(Access.VIEWER, scoped=True)
     async def list_experiments(
         self, message: api.ListExperimentsRequest
     ) -> api.ListExperimentsReply:
-        page = await self._experiments.page(message.page_token, _EXPERIMENTS_PER_PAGE)
+        page = await self._experiments.page(
+            message.page_token, _EXPERIMENTS_PER_PAGE, caller().query("_id")
+        )
         token = page[-1].name if len(page) == _EXPERIMENTS_PER_PAGE else ""
         return api.ListExperimentsReply(experiments=page, next_page_token=token)
 
+    @allow(Access.VIEWER, "name")
     async def get_trial(self, message: api.NameRequest) -> api.Trial:
         return await self._trials.get(_name(message.name))
 
+    @allow(Access.VIEWER, "name")
     async def get_resource(self, message: api.NameRequest) -> api.Resource:
         name = _name(message.name)
         if trial := await self._trials.find(name):
@@ -86,6 +102,7 @@ class ExperimentsApi(api.ExperimentsBase):
         of_all = cpe.benchmark_resource if experiment.benchmark else status.experiment_resource
         return api.Resource(json.dumps(await asyncio.to_thread(of_all, experiment, trials)))
 
+    @allow(Access.VIEWER, "name")
     async def export_experiment(self, message: api.ExportExperimentRequest) -> api.Export:
         write = {"csv": export.as_csv, "optuna": export.as_study}.get(message.format)
         if write is None:
@@ -96,6 +113,7 @@ class ExperimentsApi(api.ExperimentsBase):
         trials = await self._trials.of(experiment.uid)
         return api.Export(await asyncio.to_thread(write, experiment, trials))
 
+    @allow(Access.VIEWER, "trial")
     async def read_log(self, message: api.ReadLogRequest) -> AsyncIterator[api.LogChunk]:
         name, position = _name(message.trial), 0
         while True:
@@ -108,22 +126,27 @@ class ExperimentsApi(api.ExperimentsBase):
                 return
             await asyncio.sleep(_LOG_POLL_SECONDS)
 
+    @allow(Access.MEMBER, "name")
     async def pause_experiment(self, message: api.NameRequest) -> api.Experiment:
         return await self._lifecycle.pause(_name(message.name))
 
+    @allow(Access.MEMBER, "name")
     async def resume_experiment(self, message: api.ResumeExperimentRequest) -> api.Experiment:
         experiment = await self._experiments.get(name := _name(message.name))
         if experiment.speedup is not None:
             return await self._lifecycle.change(name, speedups.resume)
+        require_pods(caller(), has_pods=self._submissions.has_pods)
         await self._lifecycle.restore_environment(experiment, message.caller)
         message.caller = None
         if experiment.benchmark:
             return await self._benchmarks.resume(message, name)
         return await self._searches.resume(name, message)
 
+    @allow(Access.MEMBER, "name")
     async def stop_experiment(self, message: api.NameRequest) -> api.Experiment:
         return await self._lifecycle.stop(_name(message.name))
 
+    @allow(Access.MEMBER, "name")
     async def delete_experiment(self, message: api.NameRequest) -> api.Experiment:
         return await self._submissions.delete(_name(message.name))
 

@@ -9,6 +9,7 @@ class SpeedupsApi(api.SpeedupsBase):
     def __init__(self, speedups: SpeedupLifecycle) -> None:
         self._speedups = speedups
 
+    @allow(Access.MEMBER, "job")
     async def start_speedup(self, message: api.StartSpeedupRequest) -> api.Experiment:
         return await self._speedups.start(message)
 

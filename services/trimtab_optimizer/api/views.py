@@ -10,6 +10,7 @@ from trimtab_optimizer.engine.context import Context
 from trimtab_optimizer.engine.records import TAGS
 from trimtab_optimizer.tuning.decisions.importance import importance_of
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_runtime.access import Access, allow, caller
 
 _REMEMBERED_ANSWERS = 100
 
@@ -21,17 +22,19 @@ class ExperimentViewsApi(api.ExperimentViewsBase):
         # An open page asks every few seconds, and the answer changes only with a new result.
         self._importances: OrderedDict[tuple[str, int, str], api.Importance] = OrderedDict()
 
+    @allow(Access.VIEWER, scoped=True)
     async def search_experiments(
         self, message: api.SearchExperimentsRequest
     ) -> api.ListExperimentsReply:
         for tag in message.only:
             if tag not in TAGS:
                 raise InvalidInputError(f"only: {tag[:60]!r} is not one of {', '.join(TAGS)}")
-        page, token = await self._experiments.search(message)
+        page, token = await self._experiments.search(message, caller().query("_id"))
         for experiment in page:
             spec_of(experiment).manifest = ""
         return api.ListExperimentsReply(page, token)
 
+    @allow(Access.VIEWER, "name")
     async def get_importance(self, message: api.NameRequest) -> api.Importance:
         experiment = await self._experiments.get(full_name(message.name, "name"))
         if experiment.benchmark:

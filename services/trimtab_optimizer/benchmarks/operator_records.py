@@ -25,8 +25,10 @@ class OperatorRecords:
             f"no such BenchmarkOperator: {name}; `trimtab get benchmarkoperators` lists them"
         )
 
-    async def page(self, after: str, limit: int) -> list[Operator]:
-        found = await self._collection.find({"_id": {"$gt": after}}, sort=[("_id", 1)], limit=limit)
+    async def page(self, after: str, limit: int, within: Document) -> list[Operator]:
+        found = await self._collection.find(
+            {"_id": {"$gt": after}, **within}, sort=[("_id", 1)], limit=limit
+        )
         return [Operator.parse(stored["data"]) for stored in found]
 
     async def names(self) -> list[str]:

@@ -15,7 +15,7 @@ class ResultsApi(api.DbBase):
     def __init__(self, trials: TrialRecords) -> None:
         self._trials = trials
 
-    @allow(Access.TRAINER, scoped=True, open=True, keeps_runs=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True, keeps_runs=True)
     async def save_result(self, message: api.SaveResultRequest) -> api.SaveResultReply:
         pairs = [(pair.key, pair.value) for pair in message.results]
         if not 0 < len(pairs) <= _MAX_PAIRS:
@@ -27,7 +27,7 @@ class ResultsApi(api.DbBase):
         await self._trials.save_result(_trial_name(message), pairs)
         return api.SaveResultReply()
 
-    @allow(Access.VIEWER, scoped=True, open=True)
+    @allow(Access.VIEWER, scoped=True, tokenless=True)
     async def get_result(self, message: api.GetResultRequest) -> api.GetResultReply:
         name = _trial_name(message)
         # Only what was saved through this API, which needs no token, can be read through it.

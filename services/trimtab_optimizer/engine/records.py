@@ -21,6 +21,8 @@ from trimtab_optimizer.secrets import missing
 from trimtab_optimizer.secrets.marks import Secrets, marks_in
 from trimtab_optimizer.secrets.stores import SecretStore
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Experiment, SearchExperimentsRequest
+from trimtab_runtime.access import caller as current_caller
+from trimtab_runtime.access.identity import in_namespace
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Migration, Store
 from trimtab_runtime.store.listing import LISTING_INDEX, listed, search
@@ -147,7 +149,10 @@ class ExperimentRecords:
         if experiment := await self.find(name):
             return experiment
         known = await self._collection.find(
-            {}, fields={"_id": 1}, sort=[("_id", 1)], limit=_NAMES_TO_SUGGEST_FROM
+            current_caller().query("_id"),
+            fields={"_id": 1},
+            sort=[("_id", 1)],
+            limit=_NAMES_TO_SUGGEST_FROM,
         )
         close = closest_name(name, [stored["_id"] for stored in known])
         cure = f"did you mean {close}?" if close else f"`trimtab get {noun}s` lists them"
@@ -164,26 +169,32 @@ class ExperimentRecords:
                 await changed.wait()
         return await self.get(name)
 
-    async def page(self, after: str, limit: int) -> list[Experiment]:
+    async def page(self, after: str, limit: int, within: Document) -> list[Experiment]:
         found = await self._collection.find(
-            {"_id": {"$gt": after}}, fields=_FOR_READERS, sort=[("_id", 1)], limit=limit
+            {"_id": {"$gt": after}, **within}, fields=_FOR_READERS, sort=[("_id", 1)], limit=limit
         )
         return [_experiment(stored) for stored in found]
 
-    async def search(self, request: SearchExperimentsRequest) -> tuple[list[Experiment], str]:
+    async def search(
+        self, request: SearchExperimentsRequest, within: Document
+    ) -> tuple[list[Experiment], str]:
         found, token = await search(
             self._collection,
             request.text,
             tags=request.only,
+            within=within,
             since=request.since,
             page_size=request.page_size,
             page_token=request.page_token,
         )
         return [_experiment(stored) for stored in found], token
 
-    async def latest_with(self, parameters: Sequence[str], limit: int) -> list[Experiment]:
-        """The latest experiments that have any of these parameters."""
-        query, order = {"parameters": {"$in": list(parameters)}}, [("created_at", -1)]
+    async def latest_with(
+        self, namespace: str, parameters: Sequence[str], limit: int
+    ) -> list[Experiment]:
+        """A namespace's latest experiments that have any of these parameters."""
+        query = {"parameters": {"$in": list(parameters)}, "_id": in_namespace(namespace)}
+        order = [("created_at", -1)]
         found = await self._collection.find(query, fields=_FOR_READERS, sort=order, limit=limit)
         return [_experiment(stored) for stored in found]
 

@@ -1,6 +1,5 @@
 """Applies a file of searches, benchmarks and operators, and deletes what it created."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,11 +26,15 @@ class Submissions:
     operators: OperatorRecords
     resources: ClusterResources | None
 
-    async def apply(self, request: api.ApplyRequest) -> api.ApplyReply:
+    @property
+    def has_pods(self) -> bool:
+        """Whether trials are pods, each in its experiment's namespace."""
+        return self.resources is not None
+
+    async def apply(self, bundle: Bundle, request: api.ApplyRequest) -> api.ApplyReply:
         for image, command in request.images.items():
             split_command(command, f"image {image[:200]}")
         request.job = request.job and full_name(request.job)
-        bundle = await asyncio.to_thread(Bundle.read, request.file)
         if request.create_only:
             await self._refuse_taken_names(bundle)
         if self.resources:

@@ -1,4 +1,4 @@
-"""Fetches the stored experiments that a search starts from."""
+"""Fetches the stored experiments that a search starts from, which are of its own namespace."""
 
 from trimtab_experiments.spec import spec_of
 from trimtab_optimizer.engine.context import Context, patiently
@@ -11,7 +11,9 @@ async def history_for(context: Context, experiment: Experiment) -> list[warm_sta
 
     async def fetch() -> list[warm_start.Earlier]:
         names = [parameter.name for parameter in spec.parameters]
-        candidates = await context.experiments.latest_with(names, warm_start.CANDIDATES)
+        candidates = await context.experiments.latest_with(
+            experiment.name.partition("/")[0], names, warm_start.CANDIDATES
+        )
         history = []
         for other in warm_start.choose(experiment, candidates):
             trials = await context.trials.of(other.uid, limit=warm_start.MOST_TRIALS_EACH)

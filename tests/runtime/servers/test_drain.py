@@ -14,7 +14,7 @@ from trimtab_runtime.settings import ServiceSettings
 
 
 class Stubborn(clusterd.TrainingDataTraceBase):
-    @allow(Access.ANY, scoped=True, open=True)
+    @allow(Access.ANY, scoped=True, tokenless=True)
     async def subscribe_data_trace_switch(self, message):
         yield clusterd.DataStatusRes()
         with suppress(asyncio.CancelledError):
@@ -26,7 +26,7 @@ class SlowToEnd(clusterd.TrainingDataTraceBase):
     def __init__(self):
         self.called, self.cancelled = asyncio.Event(), asyncio.Event()
 
-    @allow(Access.ANY, scoped=True, open=True)
+    @allow(Access.ANY, scoped=True, tokenless=True)
     async def get_training_data_trace_switch(self, message):
         try:
             self.called.set()

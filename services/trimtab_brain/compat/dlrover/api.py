@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from trimtab_brain.compat.dlrover import teams
 from trimtab_brain.compat.dlrover.decisions.options import Options, unknown_keys
-from trimtab_brain.compat.dlrover.decisions.record import Record
 from trimtab_brain.compat.dlrover.decisions.rendering import render
 from trimtab_brain.compat.dlrover.decisions.reports import read_report
 from trimtab_brain.compat.dlrover.decisions.requests import check_request
@@ -18,7 +18,7 @@ from trimtab_core.rpc.link import Link
 from trimtab_protos import brain
 from trimtab_protos.native.dlrover import JobMetrics
 from trimtab_protos.trimtab.brain.v1 import Allotment, Plan
-from trimtab_runtime.access import Access, allow
+from trimtab_runtime.access import Access, allow, caller
 
 
 @dataclass(eq=False)
@@ -29,34 +29,36 @@ class BrainApi(brain.BrainBase):
     options: Options
     on_exit: Callable[[str], Awaitable[None]]
 
-    @allow(Access.TRAINER, scoped=True, open=True, keeps_runs=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True, keeps_runs=True)
     async def persist_metrics(self, message: JobMetrics) -> bytes:  # type: ignore[override]
         run_id, change = read_report(message)
-        await self.records.apply(run_id, change)
+        if not (who := caller()).reaches_all:
+            teams.check_report(who, run_id, await self.records.get_name(run_id), change)
+        await self.records.apply(run_id, change, teams.namespace_of(who))
         if message.HasField("job_exit_reason"):
             await self.on_exit(run_id)
         return b""
 
-    @allow(Access.VIEWER, scoped=True, open=True)
+    @allow(Access.VIEWER, scoped=True, tokenless=True)
     async def get_job_metrics(self, message: brain.JobMetricsRequest) -> brain.JobMetricsResponse:
         run_id = check_identifier(message.job_uuid, "job_uuid")
         found = await self.records.get(run_id)
-        record = found or Record({"_id": run_id})
+        record = found or teams.new_record(caller(), run_id)
         if not (samples := record.samples):
             live = await live_run(self.collector, run_id, with_samples=True)
-            if not (found or live.run):
-                raise NotFoundError(f"job_uuid: nothing has been reported for {run_id}")
             record, samples = record.seen_as(live.run), list(live.samples)
+        if not ((found or record.name) and caller().reaches(record.subject)):
+            raise NotFoundError(f"job_uuid: nothing has been reported for {run_id}")
         shown = render(record, samples, await self.records.optimizations(run_id))
         return brain.JobMetricsResponse(brain.Response(success=True), shown)
 
-    @allow(Access.TRAINER, scoped=True, open=True, keeps_runs=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True, keeps_runs=True)
     async def optimize(self, message: brain.OptimizeRequest) -> brain.OptimizeResponse:
         check_request(message)
         settings = message.config.customized_config if message.config else {}
         options = self.options.overridden(settings)
         plans = await asyncio.gather(
-            *(self.planner.plan(message.type, job, options) for job in message.jobs)
+            *(self.planner.plan(caller(), message.type, job, options) for job in message.jobs)
         )
         reasons = [reason for plan in plans if plan for reason in plan.reasons]
         reasons = reasons or ["nothing to change"]

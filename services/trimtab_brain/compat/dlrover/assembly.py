@@ -40,7 +40,7 @@ def add_dlrover(
     settings = service.settings
     records = Records(service.store, settings.retention)
     upkeep = Upkeep(histories, records, plans, timedelta(seconds=settings.metrics_event_seconds))
-    planner = Planner(records, plans, collector, settings.caps)
+    planner = Planner(records, plans, collector, settings.caps, service.tokens.stranger)
     options = Options().overridden(settings.brain_options)
     api = BrainApi(records, planner, collector, options, on_exit=upkeep.add_to_history)
     service.rpc.add(api, native_requests={"persist_metrics"})

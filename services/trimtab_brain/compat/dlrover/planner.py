@@ -2,10 +2,11 @@
 
 import hashlib
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from trimtab_brain.compat.dlrover import teams
 from trimtab_brain.compat.dlrover.decisions import requests, similarity, stages
 from trimtab_brain.compat.dlrover.decisions.model import PS, Allotment, ExitReason, Job, Node
 from trimtab_brain.compat.dlrover.decisions.options import Options
@@ -19,25 +20,35 @@ from trimtab_core.rpc.link import Link
 from trimtab_protos import brain
 from trimtab_protos.native.dlrover import WorkflowFeature
 from trimtab_protos.trimtab.brain import v1 as api
+from trimtab_runtime.access import Identity
 
 _MAX_LOOKBACK_HOURS = 100 * 365 * 24
 
 
 class Planner:
-    def __init__(self, records: Records, plans: Plans, collector: Link, caps: api.Caps) -> None:
+    def __init__(
+        self,
+        records: Records,
+        plans: Plans,
+        collector: Link,
+        caps: api.Caps,
+        stranger: Callable[[], Identity],
+    ) -> None:
+        self._stranger = stranger
         self._records = records
         self._plans = plans
         self._collector = collector
         self._caps = caps
 
     async def plan(
-        self, asked: str, subject: brain.OptimizeJobMeta, options: Options
+        self, who: Identity, asked: str, subject: brain.OptimizeJobMeta, options: Options
     ) -> api.Plan | None:
         """None if nothing should change. `asked` is a stage, or empty for the one that fits."""
         state = subject.state or brain.JobState()
-        record = await self._records.get(subject.uid) or Record({"_id": subject.uid})
+        record = await self._records.get(subject.uid) or teams.new_record(who, subject.uid)
         live = await live_run(self._collector, subject.uid, with_samples=not record.samples)
         record = record.seen_as(live.run)
+        teams.require_own(who, record, "jobs.uid")
         stated = requests.stated_nodes(state, asked)
         job = record.as_job(live.samples or requests.stated_samples(state))
         job = replace(job, nodes=requests.merge_nodes(job.nodes, live.nodes, stated))
@@ -76,16 +87,17 @@ class Planner:
         memory = {group.name: group.memory_bytes for group in plan.groups}
         if killed and plan.pods:
             memory[PS] = max(pod.memory_bytes for pod in plan.pods)
-        await self._records.note_plan(record.id, memory, [node.name for node in killed])
+        await self._records.note_plan(record, memory, [node.name for node in killed])
         return plan
 
     async def _similar(self, record: Record, options: Options) -> list[Job]:
         """The jobs of the closest relation in which some job completed; else of the closest one."""
         lookback = timedelta(hours=min(options.lookback_hours, _MAX_LOOKBACK_HOURS))
         since = record.stored.get("created_at", datetime.now(UTC)) - lookback
+        peers = teams.peers_of(record, self._stranger())
 
         async def related(sources: Sequence[str], keys: Sequence[str]) -> list[Record]:
-            found = await self._records.related(sources, keys, since) if keys else []
+            found = await self._records.related(sources, keys, since, peers) if keys else []
             return [other for other in found if other.id != record.id]
 
         step = _workflow_step(record)

@@ -9,9 +9,11 @@ from datetime import UTC, datetime, timedelta
 from trimtab_brain.compat.dlrover.decisions.model import KEPT_SAMPLES, WORKER
 from trimtab_brain.compat.dlrover.decisions.record import NAME_SOURCES, Record, collected_fields
 from trimtab_brain.compat.dlrover.decisions.reports import MAX_PODS, Change
+from trimtab_core.names import DEFAULT_NAMESPACE
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.brain.v1 import MetricsPersisted
 from trimtab_protos.trimtab.collector.v1 import Run
+from trimtab_runtime.access import Identity
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Index, Store
 
@@ -21,6 +23,8 @@ _LAST_RECEIVED_FIRST = [("received_ns", -1), ("_id", -1)]
 # These bound the cost of a request, however many records are stored.
 _RELATED_COMPLETED = 20
 _RELATED_OTHERS = 10
+_MOST_PASSED_OVER = 2000
+_NAMING = dict.fromkeys(("job", "kin", "namespace"), 1)
 # A reply holds as many of a job's latest optimization reports as fit in this.
 _SHOWN_OPTIMIZATION_BYTES = 2**20
 
@@ -53,7 +57,12 @@ class Records:
         stored = await self._records.find_one({"_id": run_id})
         return Record(stored) if stored else None
 
-    async def apply(self, run_id: str, change: Change) -> None:
+    async def get_name(self, run_id: str) -> Record | None:
+        """As much of a record as gives its `subject`."""
+        stored = await self._records.find_one({"_id": run_id}, fields=_NAMING)
+        return Record(stored) if stored else None
+
+    async def apply(self, run_id: str, change: Change, namespace: str = DEFAULT_NAMESPACE) -> None:
         """Store a report, once however often it is sent.
 
         `unannounced_at` marks the record until `announce` publishes an event for the report.
@@ -74,6 +83,7 @@ class Records:
             "$max": change.at_least,
             "$min": {**change.at_most, "unannounced_at": now},
             "$inc": {"reports": 1},
+            "$setOnInsert": {"namespace": namespace},
         }
         if change.sample is not None:
             update["$push"] = {"samples": {"$each": [change.sample], "$slice": -KEPT_SAMPLES}}
@@ -83,7 +93,7 @@ class Records:
     async def unannounced(self, before: datetime, limit: int) -> list[Record]:
         """Records with a report from `before` or earlier that has no event yet; without samples."""
         query = {"unannounced_at": {"$lte": before}}
-        fields = dict.fromkeys(("unannounced_at", "reports", "job", "kin", "ended_at"), 1)
+        fields = dict.fromkeys(("unannounced_at", "reports", "ended_at"), 1) | _NAMING
         return list(map(Record, await self._records.find(query, fields=fields, limit=limit)))
 
     async def announce(self, record: Record) -> None:
@@ -107,7 +117,9 @@ class Records:
         await self._upsert(run.id, {"$max": reached}, datetime.now(UTC))
         await self._records.update({"_id": run.id, "$or": is_news}, {"$set": collected_fields(run)})
 
-    async def note_plan(self, run_id: str, memory: dict[str, int], killed: Sequence[str]) -> None:
+    async def note_plan(
+        self, record: Record, memory: dict[str, int], killed: Sequence[str]
+    ) -> None:
         """Keep each role's planned memory, and the pods whose OOM the plan answers."""
         planned = {f"planned_memory.{role}": size for role, size in memory.items() if size}
         update: Document = {"$set": planned}
@@ -116,12 +128,13 @@ class Records:
                 "$max": {**planned, "memory_after_oom": memory.get(WORKER, 0)},
                 "$push": {"oom_pods": {"$each": list(killed), "$slice": -MAX_PODS}},
             }
-        await self._upsert(run_id, update, datetime.now(UTC))
+        update["$setOnInsert"] = {"namespace": record.subject.partition("/")[0]}
+        await self._upsert(record.id, update, datetime.now(UTC))
 
     async def related(
-        self, sources: Sequence[str], keys: Sequence[str], since: datetime
+        self, sources: Sequence[str], keys: Sequence[str], since: datetime, peers: Identity
     ) -> list[Record]:
-        """Records that have usage, and one of the keys from one of the sources; newest first.
+        """The peers' records that have usage and a key from one of the sources; newest first.
 
         Completed runs are sought apart, so that a crowd of running ones cannot hide them.
         """
@@ -129,6 +142,12 @@ class Records:
         async def newest(completed: bool, limit: int) -> list[Document]:
             rest = {"has_usage": True, "completed": completed, "created_at": {"$gte": since}}
             query = {"$or": [{f"kin.{source}": {"$in": list(keys)}, **rest} for source in sources]}
+            if not peers.reaches_all:
+                named = await self._records.find(
+                    query, fields=_NAMING, sort=_NEWEST_FIRST, limit=_MOST_PASSED_OVER
+                )
+                own = [each["_id"] for each in named if peers.reaches(Record(each).subject)]
+                return await self._records.find({"_id": {"$in": own[:limit]}})
             return await self._records.find(query, sort=_NEWEST_FIRST, limit=limit)
 
         pages = await asyncio.gather(
@@ -162,7 +181,7 @@ class Records:
         # Only the day is stored, so that a stream of reports does not keep rewriting the index.
         today = now.replace(hour=0, minute=0, second=0, microsecond=0)
         update["$max"] = {"completed": False, **update.get("$max", {}), "changed_on": today}
-        update["$setOnInsert"] = {"created_at": now}
+        update["$setOnInsert"] = {**update.get("$setOnInsert", {}), "created_at": now}
         query: Document = {"_id": run_id, **({"samples": {"$ne": unless}} if unless else {})}
         # The first try also fails if another replica makes the record at the same moment.
         if not await self._records.update(query, update, upsert=True):

@@ -89,14 +89,14 @@ class _MorphlingApi(morphling_api.SuggestionBase):
     def __init__(self, suggester: _Suggester) -> None:
         self._suggester = suggester
 
-    @allow(Access.TRAINER, scoped=True, open=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True)
     async def get_suggestions(  # type: ignore[override]
         self, message: morphling_native.SamplingRequest
     ) -> morphling_native.SamplingResponse:
         read = partial(morphling.read_request, message)
         return await self._suggester.answer(read, morphling.reply)
 
-    @allow(Access.TRAINER, scoped=True, open=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True)
     async def validate_algorithm_settings(  # type: ignore[override]
         self, message: morphling_native.SamplingValidationRequest
     ) -> morphling_native.SamplingValidationResponse:
@@ -108,13 +108,13 @@ class _KatibApi(katib_api.SuggestionBase):
     def __init__(self, suggester: _Suggester) -> None:
         self._suggester = suggester
 
-    @allow(Access.TRAINER, scoped=True, open=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True)
     async def get_suggestions(  # type: ignore[override]
         self, message: katib_native.GetSuggestionsRequest
     ) -> katib_native.GetSuggestionsReply:
         return await self._suggester.answer(partial(katib.read_request, message), katib.reply)
 
-    @allow(Access.TRAINER, scoped=True, open=True)
+    @allow(Access.TRAINER, scoped=True, tokenless=True)
     async def validate_algorithm_settings(  # type: ignore[override]
         self, message: katib_native.ValidateAlgorithmSettingsRequest
     ) -> katib_native.ValidateAlgorithmSettingsReply:

@@ -56,12 +56,14 @@ class LocalBackend(Backend[LocalSettings]):
         urls = [settings.mongo_url.get_secret_value(), settings.nats_url.get_secret_value()]
         secrets = [
             *urls,
-            *(self.service.tokens.of(role) for role in (Role.ADMIN, Role.READER)),
+            *(self.service.tokens.of(role) for role in (Role.ADMIN, Role.TRAINER, Role.READER)),
             *(file.read_text().strip() for file in settings.secrets_dir.glob("*-password")),
             settings.s3_secret_access_key.get_secret_value(),
         ]
         passwords = [unquote(each) for url in urls for each in _PASSWORD_IN_URL.findall(url)]
-        return Launcher(settings.images, [*filter(None, secrets)], passwords)
+        return Launcher(
+            settings.images, [*filter(None, secrets)], passwords, self.service.tokens.for_trials
+        )
 
     def _tls_for_trials(self) -> tls.Tls | None:
         """A trial is told where the service's key is only if it needs a client certificate."""

@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+from trimtab_core.access.token_text import RESULT_TOKEN_VARIABLE, holds_a_token
 from trimtab_core.caller import environment_of
 from trimtab_core.errors import InvalidInputError
 from trimtab_experiments.workload import Container, Workload, split_command
@@ -26,6 +27,8 @@ class Launcher:
     secrets: Collection[str] = field(repr=False)
     # A password may be a common word, so it hides a variable only as its value or in a URL.
     passwords: Collection[str] = field(default=(), repr=False)
+    # Gives the token with which a trial in a namespace saves its result.
+    token_for: Callable[[str], str] | None = None
 
     def environment(
         self, workload: Workload, container: Container, given: Mapping[str, str]
@@ -40,6 +43,8 @@ class Launcher:
         for name, value in container.variables:
             known = {**environment, **given}
             environment[name] = expand(value, known) if container.image else value
+        if workload.service and self.token_for:
+            environment[RESULT_TOKEN_VARIABLE] = self.token_for(workload.trial.partition("/")[0])
         # Trials are many and short, and each would otherwise be registered as a job.
         return {**environment, **given, "TRIMTAB_DISABLED": "1"}
 
@@ -81,8 +86,13 @@ class Launcher:
         raise InvalidInputError(f"{subject}: cannot run {program[:200]!r}: {problem}{cure}")
 
     def _is_secret(self, value: str) -> bool:
-        return any(secret in value for secret in self.secrets) or any(
-            password == value or f":{password}@" in unquote(value) for password in self.passwords
+        return (
+            holds_a_token(value)
+            or any(secret in value for secret in self.secrets)
+            or any(
+                password == value or f":{password}@" in unquote(value)
+                for password in self.passwords
+            )
         )
 
     def _command_for(self, workload: Workload, image: str) -> list[str] | None:

@@ -40,7 +40,7 @@ class ClusterdApi(api.TrainingDataTraceBase):
         self._jobs = jobs
         self._switches = switches
 
-    @allow(Access.MEMBER, scoped=True, open=True)
+    @allow(Access.MEMBER, scoped=True, tokenless=True)
     async def modify_training_data_trace_switch(self, message: api.DataTypeReq) -> api.DataTypeRes:
         with _failing_with(Code.BAD_REQUEST):
             _check_job_name(message.job_ns_name)
@@ -53,7 +53,7 @@ class ClusterdApi(api.TrainingDataTraceBase):
             await self._switches.change(job.uid, Change(_AUTHOR, plain_switches(values)))
         return api.DataTypeRes(message="switches changed", code=Code.OK)
 
-    @allow(Access.VIEWER, scoped=True, open=True)
+    @allow(Access.VIEWER, scoped=True, tokenless=True)
     async def get_training_data_trace_switch(self, message: api.DataStatusReq) -> api.DataStatusRes:
         try:
             _check_job_name(message.job_ns_name)
@@ -64,7 +64,7 @@ class ClusterdApi(api.TrainingDataTraceBase):
             job = await self._jobs.by_name(message.job_ns_name)
         return _status_reply(job.state, "current switches")
 
-    @allow(Access.TRAINER, scoped=True, keeps_runs=True, open=True)
+    @allow(Access.TRAINER, scoped=True, keeps_runs=True, tokenless=True)
     async def subscribe_data_trace_switch(  # type: ignore[override]
         self, message: api.ProfilingClientInfo
     ) -> AsyncIterator[bytes]:

@@ -44,7 +44,8 @@ class Record:
 
     @property
     def subject(self) -> str:
-        return self.name or f"{DEFAULT_NAMESPACE}/{self.id.replace('/', '_')}"
+        namespace = self.stored.get("namespace", DEFAULT_NAMESPACE)
+        return self.name or f"{namespace}/{self.id.replace('/', '_')}"
 
     @property
     def possible_names(self) -> list[str]:
