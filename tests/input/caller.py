@@ -14,7 +14,7 @@ from trimtab_protos.google_proto_descriptor_pool import default_google_proto_des
 
 _PROTOS = ROOT / "protos"
 _PROCESS_OF = {
-    **dict.fromkeys(("collector", "operations"), "metrics-collector"),
+    **dict.fromkeys(("collector", "operations", "access"), "metrics-collector"),
     **dict.fromkeys(("switch", "clusterd"), "switch-service"),
     **dict.fromkeys(("brain", "dlrover"), "brain-service"),
     **dict.fromkeys(("optimizer", "katib", "morphling"), "optimizer-service"),
@@ -60,15 +60,19 @@ class Caller(ExitStack):
             for name in set(_PROCESS_OF.values())
         }
 
-    def call(self, short, request):
-        """The reply, or of a stream the replies. What starts trials returns once they are over."""
+    def call(self, short, request, headers=None):
+        """The reply, or of a stream the replies. What starts trials returns once they are over.
+
+        `headers` take the place of the admin's token.
+        """
         method = METHODS[route := route_of(short)]
         folder = method.containing_service.file.name.removeprefix("trimtab/").partition("/")[0]
         channel = self._channels[_PROCESS_OF[folder]]
         parse = message_factory.GetMessageClass(method.output_type).FromString
         start = channel.unary_stream if method.server_streaming else channel.unary_unary
         body = request if isinstance(request, bytes) else request.SerializeToString()
-        reply = start(f"/{route}", None, parse)(body, timeout=60, metadata=self._metadata)
+        metadata = self._metadata if headers is None else [*headers.items()]
+        reply = start(f"/{route}", None, parse)(body, timeout=60, metadata=metadata)
         if method.name in _ENDLESS:
             first = next(reply)
             reply.cancel()

@@ -158,6 +158,18 @@ def removed_destination(name):
     return [destination(name)[0], ("Notifications/RemoveDestination", {"name": f"told/{name}"})]
 
 
+def token(name):
+    wanted = {"name": name, "role": "viewer", "namespaces": [name], "lifetime_seconds": 99}
+    return [
+        ("Tokens/CreateToken", wanted),
+        ("Tokens/RotateToken", {"name": name, "grace_seconds": 9}),
+        ("?Tokens/ListTokens", {}),
+        ("?Tokens/ListChanges", {"token": name, "page_size": 1}),
+        ("?Tokens/GetCaller", {}),
+        ("Tokens/RevokeToken", {"name": name, "release_namespaces": True}),
+    ]
+
+
 def dlrover_job(name):
     def report(kind, **fields):
         meta = {"uuid": name, "name": name, "namespace": "odd", "user": "ada"}

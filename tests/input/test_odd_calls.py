@@ -18,6 +18,7 @@ STORIES = {
     stories.deleted_job: 1,
     stories.destination: 2,
     stories.removed_destination: 1,
+    stories.token: 2,
     stories.dlrover_job: 4,
     stories.attribution: 4,
     stories.experiment: 5,

@@ -5,8 +5,10 @@ import asyncio
 import importlib
 import inspect
 import json
+import sys
 from unittest.mock import patch
 
+from tests.support import ROOT
 from tests.support.stack import free_port
 from trimtab_console import site
 from trimtab_console.settings import ConsoleSettings
@@ -14,6 +16,12 @@ from trimtab_core.access.sign_in import CONSOLE
 from trimtab_core.rpc.discovery import SERVICES
 from trimtab_runtime.servers.http import HttpServer
 from trimtab_runtime.service import Service
+
+
+def tables_of(stack):
+    servers = {"TRIMTAB_MONGO_URL": stack.mongo_url, "TRIMTAB_NATS_URL": stack.nats_url}
+    with stack.spawn(sys.executable, "-m", __name__, env=servers, cwd=ROOT) as listing:
+        return json.loads(listing.communicate()[0])
 
 
 def http_routes(server):

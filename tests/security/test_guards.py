@@ -3,8 +3,6 @@
 What is not named here must take the admin token and no other, so a new route is held to that.
 """
 
-import json
-import sys
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
@@ -14,7 +12,8 @@ import pytest
 
 import trimtab
 from tests.security.processes import processes_of
-from tests.support import ROOT, raw_grpc
+from tests.security.route_tables import tables_of
+from tests.support import raw_grpc
 from tests.support.stack import TRIMTAB, free_port
 from tests.support.waiting import wait_for
 from trimtab_cli.local.health import service_checks
@@ -75,10 +74,7 @@ def entitled(process, method, path, *, compatible_are_open):
 
 @pytest.fixture(scope="module")
 def tables(stack):
-    servers = {"TRIMTAB_MONGO_URL": stack.mongo_url, "TRIMTAB_NATS_URL": stack.nats_url}
-    command = [sys.executable, "-m", "tests.security.route_tables"]
-    with stack.spawn(*command, env=servers, cwd=ROOT) as listing:
-        found = json.loads(listing.communicate()[0])
+    found = tables_of(stack)
     paths = [path for table in found.values() for path in table["grpc"]]
     paths += [path for table in found.values() for _, path in table["http"]]
     for listed in (*COMPATIBLE, *FOR_TRAINERS, *FOR_READERS, *PROBES, *SIGNING_IN):

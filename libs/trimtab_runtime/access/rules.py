@@ -24,6 +24,8 @@ class Access(enum.Enum):
     GUEST = (Role.VIEWER, Role.MEMBER, Role.ADMIN, Role.GUEST)
     # What Prometheus reads.
     READER = (Role.VIEWER, Role.MEMBER, Role.ADMIN, Role.READER)
+    # What changes the Pushgateway, as CPE's parser does with the reader-token.
+    PUSHER = (Role.MEMBER, Role.ADMIN, Role.READER)
     ANY = tuple(Role)
 
 

@@ -35,7 +35,9 @@ class ParserRoutes:
 
     def add_to(self, server: HttpServer) -> None:
         server.add("POST", "/raw-parse", partial(_answer, self._raw_parse), HARMLESS)
-        for path, route in (("/parse", self._parse), ("/log", self._log), ("/push", self._push)):
+        # A stored log's key has no namespace, so these take a token that reaches all.
+        server.add("POST", "/push", partial(_answer, self._push), Rule(Access.PUSHER))
+        for path, route in (("/parse", self._parse), ("/log", self._log)):
             server.add("POST", path, partial(_answer, route), Rule(Access.READER))
 
     async def _raw_parse(self, request: web.Request, body: Field) -> Reply:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import planted, sample_home
+from tests.support.attribution import fetch
 from tests.support.stack import Stack
 from tests.support.waiting import wait_for
 from trimtab_brain.settings import BrainSettings
@@ -62,6 +63,28 @@ def test_a_stored_backup_gives_all_that_it_gave(timeless, version):
         timeless.cli("run", "--name", sample_home.JOB, "--", "true")
         wait_for(lambda: client.advise(sample_home.JOB).runs == then["advice"][0] + 1)
         assert client.dead_letters() == []
+
+
+def test_the_three_tokens_of_the_first_release_keep_their_meaning_beside_a_teams(timeless):
+    timeless.cli("restore", STORED / "0.1.0.zip")
+    for role, digit in (("admin", "a"), ("trainer", "b"), ("reader", "c")):
+        (timeless.home / "secrets" / f"{role}-token").write_text(f"{digit * 48}\n")
+    then, job = json.loads((STORED / "0.1.0.json").read_text()), sample_home.JOB
+    with timeless:
+        assert holds(sample_home.facts(timeless), then) == then
+        team = {"TRIMTAB_TOKEN": timeless.new_token("viewer", job.partition("/")[0])}
+        other = {"TRIMTAB_TOKEN": timeless.new_token("viewer", "other")}
+        admin, trainer, reader = ({"TRIMTAB_TOKEN": digit * 48} for digit in "abc")
+        assert job in [each["name"] for each in timeless.json("jobs", env=team)]
+        assert timeless.json("jobs", env=other) == []
+        before = timeless.json("jobs", job, env=admin)
+        assert "not recorded" not in timeless.cli("run", "--name", job, "true", env=trainer).stderr
+        assert timeless.json("jobs", job, env=admin) != before
+        assert "not recorded" in timeless.cli("run", "--name", job, "true", env=reader).stderr
+        for env in (trainer, reader):
+            timeless.cli("jobs", env=env, status=1)
+        # This sends the reader's token.
+        assert wait_for(lambda: "cpe_result_val{" in fetch(timeless, "/metrics"))
 
 
 def test_the_secrets_that_format_1_stored_leave_the_record_and_still_reach_trials(
