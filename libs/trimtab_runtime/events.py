@@ -93,18 +93,24 @@ class Event:
         return f"{SUBJECT_ROOT}.{self.type}.{escape(namespace)}.{escape(name)}"
 
 
-def subject_filter(event_type: str = "", subject: str = "") -> str:
-    """The NATS filter for a topic or a type, and for one job or experiment. Empty means any."""
+def subject_filter(event_type: str = "", subject: str = "", *, namespace: str = "") -> str:
+    """The NATS filter for a topic or a type, and for a subject or a namespace. Empty means any."""
     if not re.fullmatch(r"([a-z_]{1,40}(\.[a-z_]{1,40})?)?", event_type):
         raise InvalidInputError(f"type: {event_type[:80]!r} must be like job or job.ended")
     topic, _, event = event_type.partition(".")
-    names = [escape(part) for part in full_name(subject).split("/")] if subject else ["*", "*"]
+    names = [escape(part) for part in full_name(subject).split("/")] if subject else []
+    names = names or [escape(namespace) or "*", "*"]
     return ".".join([SUBJECT_ROOT, topic or "*", event or "*", *names])
 
 
 def type_in(nats_subject: str) -> str:
     """The TOPIC.EVENT of trimtab.TOPIC.EVENT.NAMESPACE.NAME."""
     return ".".join(nats_subject.split(".")[1:3])
+
+
+def namespace_in(nats_subject: str) -> str:
+    """The NAMESPACE, still escaped, of trimtab.TOPIC.EVENT.NAMESPACE.NAME."""
+    return name_in(nats_subject).partition(".")[0]
 
 
 def name_in(nats_subject: str) -> str:

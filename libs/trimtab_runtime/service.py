@@ -81,6 +81,8 @@ class Service(Generic[Settings]):
         )
         self.rpc = RpcServer(settings, self.tokens, audit)
         self.http = HttpServer(settings, self.tokens, self._checks)
+        # The two servers share one event loop.
+        self.http.fairness = self.rpc.fairness
         self.tasks = Tasks()
         # None unless the settings turn it on.
         self.kubernetes = Kubernetes(info.name) if settings.kubernetes else None

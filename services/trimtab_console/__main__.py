@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from trimtab_console.settings import ConsoleSettings
+from trimtab_core.access.roles import Role
 from trimtab_core.access.sign_in import CONSOLE
 from trimtab_runtime.access.rules import HARMLESS
 from trimtab_runtime.access.tokens import Tokens
@@ -29,7 +30,7 @@ async def serve(settings: ConsoleSettings, stop: asyncio.Event) -> None:
             """Loaded by the first visitor, so that a console that nobody opens costs little."""
             from trimtab_console.site import Site
 
-            loaded = Site(settings, tokens)
+            loaded = Site(settings, tokens.of(Role.ADMIN))
             cleanup.push_async_callback(loaded.close)
             return loaded
 

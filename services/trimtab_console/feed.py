@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import math
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 from datetime import datetime
@@ -10,7 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from trimtab_console.assets import TEMPLATES
-from trimtab_core.errors import TrimtabError, UnauthenticatedError, UnavailableError
+from trimtab_core.errors import TrimtabError, UnavailableError
 from trimtab_core.names import full_name
 from trimtab_core.rpc.discovery import SERVICES
 from trimtab_present import wording
@@ -33,7 +35,8 @@ _EARLIER_EVENTS = 200
 _ANY_AGE_SECONDS = 10**9
 _MOST_SHOWN_CHARACTERS = 4000
 # Writing is also the only way to learn that the browser has gone.
-_HEARTBEAT_SECONDS = 10
+_HEARTBEAT_SECONDS = 3
+_RENEWAL_SECONDS = 60
 
 
 async def events(fetcher: Fetcher, query: Query) -> Page:
@@ -46,11 +49,14 @@ async def stream(
     client: PageClient,
     request: web.Request,
     response: web.StreamResponse,
-    check_user: Callable[[web.Request], Awaitable[None]],
+    check_user: Callable[[], Awaitable[object]],
+    *,
+    renews: bool,
 ) -> None:
     """The latest events and then each new one, as rows. The browser drops those that it has.
 
-    The stream ends, before any further row, once `check_user` raises.
+    The stream ends, before any further row, once `check_user` raises. If it `renews`, it soon has
+    the browser connect again, since a proxy checks its user only as a request begins.
     """
     response.content_type = "text/event-stream"
     response.headers["X-Accel-Buffering"] = "no"
@@ -71,18 +77,21 @@ async def stream(
             async with aclosing(_follow(client, wanted)) as documents:
                 async for document in documents:
                     if row := _row(document, wanted.type):
-                        await check_user(request)
+                        await check_user()
                         await send("row", row)
         except TrimtabError as error:
             await send("problem", wording.sentence(str(error)))
 
+    renew_at = time.monotonic() + _RENEWAL_SECONDS if renews else math.inf
     relaying = asyncio.create_task(relay())
     try:
-        with suppress(ConnectionError, UnauthenticatedError):
+        with suppress(ConnectionError, TrimtabError):
             while not relaying.done():
+                if time.monotonic() > renew_at:
+                    return await send("renew", "")
                 await response.write(b"retry: 2000\n\n")
                 await asyncio.wait([relaying], timeout=_HEARTBEAT_SECONDS)
-                await check_user(request)
+                await check_user()
             await relaying
     finally:
         relaying.cancel()

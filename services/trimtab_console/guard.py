@@ -12,13 +12,14 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from trimtab_console.identities import Identities
+from trimtab_console.proxy import visitor_by_proxy
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import LOOPBACK, ConsoleSettings
+from trimtab_console.visitors import Visitor
 from trimtab_core.access import sign_in
-from trimtab_core.access.roles import Role
 from trimtab_core.errors import AccessDeniedError, UnauthenticatedError
-from trimtab_runtime.access.rules import ADMINS_ONLY
-from trimtab_runtime.access.tokens import Credentials, Tokens
+from trimtab_runtime.access import Identity
 
 KEY_HEADER = "X-Trimtab-Key"
 HEADERS = {
@@ -36,14 +37,25 @@ _PREFETCH_HEADERS = ("Sec-Purpose", "Purpose", "X-Purpose", "X-Moz")
 _PREVIEWERS = re.compile(r"bot|preview|crawl|spider|externalhit|whatsapp|office", re.IGNORECASE)
 
 
+class NotSignedInError(UnauthenticatedError):
+    """The visitor has shown nothing, so the sign-in page has no refusal to explain."""
+
+
 class Guard:
-    def __init__(self, settings: ConsoleSettings, tokens: Tokens, sessions: Sessions) -> None:
+    def __init__(
+        self,
+        settings: ConsoleSettings,
+        admin_token: str,
+        sessions: Sessions,
+        identities: Identities,
+    ) -> None:
+        self._settings = settings
         self._sessions = sessions
+        self._identities = identities
         self._url = settings.console_url
         self._is_secure = self._url.startswith("https:") or settings.tls_cert_file is not None
         self._hosts = settings.allowed_hosts
-        self._tokens = tokens
-        self._secret = tokens.of(Role.ADMIN)
+        self._secret = admin_token
         # Two homes' consoles on one host must not overwrite each other's cookie.
         self._cookie = f"trimtab-{sign_in.signature(self._secret, 'cookie')[:8]}"
 
@@ -62,35 +74,47 @@ class Guard:
         if request.headers.get("Origin") not in ours or site not in ("same-origin", "none"):
             raise AccessDeniedError("Origin: only the console's own pages may change things")
 
-    async def check_user(self, request: web.Request) -> None:
-        authorization = request.headers.get("Authorization", "")
+    async def identify(self, request: web.Request) -> Visitor:
+        is_change = request.method not in ("GET", "HEAD")
+        if visitor := visitor_by_proxy(self._settings, request):
+            # The proxy's cookie goes with another site's form too, but no form can set a header.
+            if is_change and KEY_HEADER not in request.headers:
+                raise AccessDeniedError(f"{KEY_HEADER}: only the console's pages may change things")
+            return visitor
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         # Any other scheme is that of a proxy in front of us.
-        if authorization.lower().startswith("bearer "):
-            self._tokens.check(Credentials(authorization), ADMINS_ONLY)
-            return
+        if scheme.lower() == "bearer":
+            return Visitor.of(await self._identities.of_token(token.strip()))
         session = self._session_of(request)
         if not session or await self._sessions.has_ended(sign_in.id_of(session)):
-            raise UnauthenticatedError("sign in with the link that `trimtab console` prints")
-        if request.method not in ("GET", "HEAD") and not _same(
-            request.headers.get(KEY_HEADER, ""), self._key_of(session)
-        ):
+            raise NotSignedInError("sign in with the link that `trimtab console` prints")
+        visitor = Visitor.of(await self._holder_of(session))
+        if is_change and not _same(request.headers.get(KEY_HEADER, ""), self._key_of(session)):
             raise AccessDeniedError(
                 "this browser may look but not change; sign in again with the link that "
                 "`trimtab console` prints"
             )
+        return visitor
 
     async def sign_in(
         self, request: web.Request, response: web.StreamResponse, *, code: str = "", token: str = ""
     ) -> str:
-        """Start a session for a link's code or the admin token. Returns its key for changes."""
+        """Start a session for a link's code or a token. Returns its key for changes."""
         if code:
             self.check_link(code)
+            identity = await self._holder_of(code)
             await self._sessions.use_link(sign_in.id_of(code))
-        elif not _same(token.strip(), self._secret):
-            raise UnauthenticatedError("That is not the admin token.")
+        else:
+            try:
+                identity = Visitor.of(await self._identities.of_token(token.strip())).reads
+            except (UnauthenticatedError, AccessDeniedError) as error:
+                # The services' cure for an unknown token is meant for a terminal.
+                reason = str(error).partition("; check TRIMTAB_TOKEN")[0]
+                raise UnauthenticatedError(f"this token cannot sign in: {reason}") from None
         # End the browser's former session, or a page opened in it would outlast a sign-out.
         await self._end_session(request)
-        session = sign_in.issue(self._secret, sign_in.SESSION, sign_in.SESSION_SECONDS)
+        token_id = "" if identity is self._identities.admin else identity.token_id
+        session = sign_in.issue(self._secret, sign_in.SESSION, sign_in.SESSION_SECONDS, token_id)
         self._sessions.begin(sign_in.id_of(session))
         response.set_cookie(
             self._cookie,
@@ -109,6 +133,11 @@ class Guard:
     async def sign_out(self, request: web.Request, response: web.StreamResponse) -> None:
         await self._end_session(request)
         response.del_cookie(self._cookie)
+
+    async def _holder_of(self, code: str) -> Identity:
+        """Whose a link or a session is, once its signature has been checked."""
+        token_id = sign_in.token_id_of(code)
+        return await self._identities.of_token_id(token_id) if token_id else self._identities.admin
 
     async def _end_session(self, request: web.Request) -> None:
         if session := self._session_of(request):

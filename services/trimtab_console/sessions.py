@@ -33,7 +33,7 @@ class Sessions:
             was_used = await self._spend(link)
         except UnavailableError as error:
             raise UnauthenticatedError(
-                f"A link cannot be checked at present ({error}). Paste the admin token instead."
+                f"A link cannot be checked at present ({error}). Paste your token instead."
             ) from None
         if was_used:
             raise UnauthenticatedError("That link has been used, and each works only once.")

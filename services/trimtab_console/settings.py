@@ -1,12 +1,48 @@
+from typing import Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from trimtab_core.access.sign_in import CONSOLE_PORT
+from trimtab_core.errors import InvalidInputError
+from trimtab_core.names import check_namespace
 from trimtab_runtime.settings import Port, ProcessSettings
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _EVERY_ADDRESS = ("0.0.0.0", "::")
+_SHORTEST_SECRET = 16
+
+
+class ProxyRule(BaseModel):
+    """Gives one user or one group of a sign-in proxy a role in some namespaces, or in "*"."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    role: Literal["viewer", "member", "admin"]
+    user: str | None = Field(None, min_length=1)
+    group: str | None = Field(None, min_length=1)
+    namespaces: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.user is None) == (self.group is None):
+            raise ValueError("each rule needs either a user or a group")
+        if bool(self.namespaces) == (self.role == "admin"):
+            raise ValueError('an admin takes no namespaces, and other roles need some, or ["*"]')
+        try:
+            for namespace in set(self.namespaces) - {"*"}:
+                check_namespace(namespace, "namespaces")
+        except InvalidInputError as error:
+            raise ValueError(str(error)) from None
+        return self
 
 
 class ConsoleSettings(ProcessSettings):
@@ -22,6 +58,30 @@ class ConsoleSettings(ProcessSettings):
     console_patience_seconds: float = Field(
         5, gt=0, description="How long a page waits for a service before it shows without it."
     )
+    console_proxy_secret: SecretStr = Field(
+        SecretStr(""), description="Turns on trust in the sign-in proxy that sends this secret."
+    )
+    console_proxy_user_header: str = Field(
+        "X-Forwarded-Email", description="The header in which that proxy names the user."
+    )
+    console_proxy_roles: list[ProxyRule] = Field(
+        [], description="The roles and namespaces of that proxy's users and groups."
+    )
+
+    @field_validator("console_proxy_secret")
+    @classmethod
+    def _check_secret(cls, secret: SecretStr) -> SecretStr:
+        text = secret.get_secret_value().strip()
+        if 0 < len(text) < _SHORTEST_SECRET:
+            raise ValueError(f"must have {_SHORTEST_SECRET} or more characters")
+        return SecretStr(text)
+
+    @field_validator("console_proxy_roles")
+    @classmethod
+    def _check_rules(cls, rules: list[ProxyRule], others: ValidationInfo) -> list[ProxyRule]:
+        if rules and others.data.get("console_proxy_secret") == SecretStr(""):
+            raise ValueError("needs TRIMTAB_CONSOLE_PROXY_SECRET, by which the proxy is known")
+        return rules
 
     @field_validator("console_url")
     @classmethod

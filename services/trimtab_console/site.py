@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import tempfile
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from http import HTTPStatus
@@ -13,81 +12,50 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from trimtab_console import actions, downloads, feed
+from trimtab_console import feed, routes
 from trimtab_console.assets import STATIC_FILES, TEMPLATES
 from trimtab_console.forms import FieldError
-from trimtab_console.guard import HEADERS, Guard, may_be_a_preview
-from trimtab_console.pages import fleet, lists, overview, trial
+from trimtab_console.guard import HEADERS, Guard, NotSignedInError, may_be_a_preview
+from trimtab_console.identities import Identities
 from trimtab_console.sessions import Sessions
 from trimtab_console.settings import ConsoleSettings
+from trimtab_console.visitors import Visitor, acting_as, acting_headers
 from trimtab_core import errors
-from trimtab_core.access.roles import Role
-from trimtab_present.pages import experiment, job
 from trimtab_present.pages.client import Fetcher, PageClient
-from trimtab_present.pages.render import LIVE, Page, Query, render
+from trimtab_present.pages.render import LIVE, Page, render
 from trimtab_present.wording import sentence
-from trimtab_runtime.access.tokens import Tokens
+from trimtab_runtime.fairness import Fairness, team_of
 from trimtab_runtime.servers.http import read_body, status_for
 from trimtab_runtime.telemetry import Timer
-from trimtab_search.algorithms import NAMES
 
 _Response = TypeVar("_Response", bound=web.StreamResponse)
 _timer = Timer("console", "Pages of the console")
 
 
-async def _new(fetcher: Fetcher, query: Query) -> Page:
-    kind = "benchmark" if query.get("from") == "benchmark" else "experiment"
-    return Page("new", f"New {kind}", f"{kind}s", content={"algorithms": NAMES})
-
-
-_PAGES: dict[str, Callable[[Fetcher, Query], Awaitable[Page]]] = {
-    "/": overview.overview,
-    "/nodes": overview.nodes,
-    "/jobs": lists.jobs,
-    "/job": job.job,
-    "/fleet": fleet.fleet,
-    "/experiments": partial(lists.experiments, "experiment"),
-    "/benchmarks": partial(lists.experiments, "benchmark"),
-    "/experiment": experiment.experiment,
-    "/benchmark": experiment.experiment,
-    "/trial": trial.trial,
-    "/new": _new,
-    "/events": feed.events,
-}
-# What writes each file, and how the file's name ends.
-_DOWNLOADS = {
-    "/download/trace": (downloads.trace, ".trace.json.gz"),
-    "/download/capture": (downloads.capture, ".capture.zip"),
-    "/download/log": (downloads.log, ".log"),
-    "/download/trials": (downloads.trials, ".csv"),
-    "/download/fleet": (fleet.as_csv, ".csv"),
-    "/download/report": (downloads.report, ".html"),
-}
-_ACTIONS: dict[str, Callable[[PageClient, Query], Awaitable[str]]] = {
-    "/switch": actions.switch,
-    "/tune": actions.tune,
-    "/apply": actions.apply,
-    "/pause": actions.pause,
-    "/resume": actions.resume,
-    "/stop": actions.stop,
-    "/delete": actions.delete,
-}
 _ASSET_TYPES = {"console.css": "text/css", "console.js": "text/javascript"}
 _PIECE_BYTES = 2**18
 
 
 class Site:
-    def __init__(self, settings: ConsoleSettings, tokens: Tokens) -> None:
-        self._client = PageClient(token=tokens.of(Role.ADMIN), tls=settings.tls)
+    def __init__(self, settings: ConsoleSettings, admin_token: str) -> None:
+        self._connect = partial(
+            PageClient, token=admin_token, tls=settings.tls, headers=acting_headers
+        )
+        self._client = self._connect()
+        # Only the guard calls with the console's own rights.
+        self._own_client = PageClient(token=admin_token, tls=settings.tls)
         self._patience_seconds = settings.console_patience_seconds
-        self._sessions = Sessions(self._client, self._patience_seconds)
-        self._guard = Guard(settings, tokens, self._sessions)
+        self._sessions = Sessions(self._own_client, self._patience_seconds)
+        self._identities = Identities(self._own_client, admin_token, self._patience_seconds)
+        self._guard = Guard(settings, admin_token, self._sessions, self._identities)
+        self._fairness = Fairness()
         self._assets = {file.name: file.read_bytes() for file in STATIC_FILES}
         # In the assets' addresses, so that a browser may keep them until an upgrade.
         self._version = hashlib.sha256(b"".join(self._assets.values())).hexdigest()[:12]
 
     async def answer(self, request: web.Request) -> web.StreamResponse:
-        signed_in = False
+        visitor = None
+        route = "GET" if request.method == "HEAD" else request.method, request.path
         try:
             self._guard.check_source(request)
             if (name := request.path.removeprefix("/static/")) in self._assets:
@@ -95,44 +63,51 @@ class Site:
             if request.path == "/sign-in":
                 return await self._sign_in(request)
             # Needs no key, so that a browser that has lost its key can still drop its cookie.
-            if (request.method, request.path) == ("POST", "/sign-out"):
+            if route == ("POST", "/sign-out"):
                 response = _response(web.json_response({"next": "/"}))
                 await self._guard.sign_out(request, response)
                 return response
-            await self._guard.check_user(request)
-            signed_in = True
-            if request.method == "POST":
-                return await self._act(request)
-            if request.method not in ("GET", "HEAD"):
+            if route == ("GET", routes.SHARED):
+                visitor = await self._identities.of_link(request.query.get("link", ""))
+            else:
+                visitor = await self._guard.identify(request)
+            if route[0] not in ("GET", "POST"):
                 raise web.HTTPMethodNotAllowed(request.method, ("GET", "HEAD", "POST"))
-            return await self._show(request)
+            if route not in routes.ACCESS:
+                what = "page" if route[0] == "GET" else "action"
+                raise errors.NotFoundError(f"the console has no {what} at this address")
+            identity = visitor.for_route(routes.ACCESS[route])
+            is_stream = request.path == routes.FEED
+            async with self._fairness.turn(team_of(identity), is_stream=is_stream):
+                with acting_as(identity):
+                    return await self._serve(request, visitor)
         except errors.TrimtabError as error:
-            return self._refuse(request, error, signed_in)
+            return self._refuse(request, error, visitor)
 
     async def close(self) -> None:
         await self._sessions.close()
         await self._client.close()
+        await self._own_client.close()
 
-    async def _show(self, request: web.Request) -> web.StreamResponse:
+    async def _serve(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
         path = request.path
-        if path in _DOWNLOADS:
+        if request.method == "POST":
+            following = await routes.ACTIONS[path](self._client, await _form(request))
+            return _response(web.json_response({"next": following}))
+        if path in routes.DOWNLOADS:
             return await self._download(request)
-        if path == "/events/stream":
+        if path == routes.FEED:
             response = _response(web.StreamResponse())
-            await feed.stream(self._client, request, response, self._guard.check_user)
+            check_user = partial(self._guard.identify, request)
+            # A connection carries 100 calls at once, and feeds must not take those of pages.
+            async with self._connect() as client:
+                await feed.stream(client, request, response, check_user, renews=visitor.by_proxy)
             return response
-        if path not in _PAGES:
-            raise errors.NotFoundError("the console has no page at this address")
+        query = {**request.query, "name": visitor.reads.job} if visitor.is_guest else request.query
         with _timer.time(path):
             fetcher = Fetcher(self._client, self._patience_seconds)
-            page = await _PAGES[path](fetcher, request.query)
-            return self._html(request, page, gaps=fetcher.gaps)
-
-    async def _act(self, request: web.Request) -> web.Response:
-        if request.path not in _ACTIONS:
-            raise errors.NotFoundError("the console has no action at this address")
-        following = await _ACTIONS[request.path](self._client, await _form(request))
-        return _response(web.json_response({"next": following}))
+            page = await routes.PAGES[path](fetcher, query)
+            return self._html(request, page, visitor=visitor, gaps=fetcher.gaps)
 
     async def _sign_in(self, request: web.Request) -> web.Response:
         """The key travels in the fragment, which a browser keeps to itself."""
@@ -152,7 +127,7 @@ class Site:
         return response
 
     async def _download(self, request: web.Request) -> web.StreamResponse:
-        write, suffix = _DOWNLOADS[request.path]
+        write, suffix = routes.DOWNLOADS[request.path]
         stem = "-".join(re.findall(r"[A-Za-z0-9_]+", request.query.get("name", "")))[:100]
         with tempfile.TemporaryDirectory(prefix="trimtab-") as folder:
             file = Path(folder) / f"{stem or 'trimtab'}{suffix}"
@@ -177,30 +152,32 @@ class Site:
         )
 
     def _refuse(
-        self, request: web.Request, error: errors.TrimtabError, signed_in: bool
+        self, request: web.Request, error: errors.TrimtabError, visitor: Visitor | None
     ) -> web.Response:
-        status = status_for(error)
+        status, is_shared = status_for(error), request.path == routes.SHARED
         if request.method == "POST":
             where = vars(error) if isinstance(error, FieldError) else {}
             where = {"field": "token"} if request.path == "/sign-in" else where
             return _response(
                 web.json_response({"error": sentence(str(error)), **where}, status=status)
             )
-        if isinstance(error, errors.UnauthenticatedError) and not signed_in:
-            return self._sign_in_page(request, str(error) * (request.path == "/sign-in"), status)
-        if not signed_in:
+        if isinstance(error, errors.UnauthenticatedError) and not is_shared:
+            problem = "" if isinstance(error, NotSignedInError) else sentence(str(error))
+            return self._sign_in_page(request, problem, status)
+        is_passing = isinstance(error, errors.UnavailableError)
+        if not (visitor or is_shared or is_passing):
             return _response(web.Response(status=status, text=f"{error}\n"))
         title = "Not found" if isinstance(error, errors.NotFoundError) else "This cannot be shown"
-        if is_passing := isinstance(error, errors.UnavailableError):
+        if is_passing:
             title = "A service is not answering"
         page = Page("problem", title, refresh=LIVE * is_passing, content={"problem": str(error)})
-        return self._html(request, page, status)
+        return self._html(request, page, status, visitor=visitor)
 
     def _sign_in_page(
         self, request: web.Request, problem: str, status: int, code: str = ""
     ) -> web.Response:
         page = Page("sign_in", "Sign in", content={"problem": problem, "code": code})
-        return self._html(request, page, status, signed_in=False)
+        return self._html(request, page, status)
 
     def _html(
         self, request: web.Request, page: Page, status: int = HTTPStatus.OK, **context: object

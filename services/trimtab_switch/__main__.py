@@ -1,9 +1,11 @@
 """switch-service."""
 
+from trimtab_core.access.roles import Role
 from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_runtime.service import Service, run
 from trimtab_switch.compat.clusterd.api import ClusterdApi
 from trimtab_switch.compat.clusterd.config_maps import ConfigMaps
+from trimtab_switch.job_links import JobLinksApi
 from trimtab_switch.settings import SwitchSettings
 from trimtab_switch.sign_ins import PassesApi
 from trimtab_switch.switches.api import SwitchesApi
@@ -19,7 +21,9 @@ def assemble(service: Service[SwitchSettings]) -> None:
     ranks = Ranks(service.store, service.tasks)
     automatic = AutomaticChanges(switches, ranks)
     service.rpc.add(SwitchesApi(jobs, switches, ranks))
-    service.rpc.add(PassesApi(service.store))
+    service.rpc.add(PassesApi(service.store, service.tokens.of(Role.ADMIN)))
+    service.rpc.add(job_links := JobLinksApi(service.store, jobs))
+    service.consume("job", {"job.deleted": job_links.on_job_deleted})
     service.consume(
         "job",
         {

@@ -82,15 +82,38 @@ def test_a_link_that_may_be_previewed_asks_for_a_click_and_a_sign_out_closes_oth
 
 def test_the_token_signs_in_at_the_page_that_was_asked_for_and_out_again(stack, tab):
     tab.goto("/jobs")
-    token = tab.get_by_label("admin token")
+    token = tab.get_by_label("your token")
     token.fill("a guess")
     token.press("Enter")
-    expect(token).to_have_accessible_description("That is not the admin token.")
+    expect(token).to_have_accessible_description("This token cannot sign in: unknown token.")
     token.fill(stack.token())
     token.press("Enter")
     expect(tab.get_by_role("heading", name="Jobs", exact=True)).to_be_visible()
     tab.get_by_role("button", name="Sign out").click()
     expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_a_member_shares_a_job_and_is_signed_out_by_a_revocation(stack, client, browser, tab, job):
+    name = uuid.uuid4().hex[:8]
+    tab.goto(at("/job", name=job))
+    tab.get_by_label("your token").fill(stack.new_token("member", "test", name=name))
+    tab.keyboard.press("Enter")
+    expect(tab.locator("#visitor")).to_have_text(f"{name} · member")
+    tab.get_by_role("link", name="Share").click()
+    tab.get_by_role("button", name="Make a link").click()
+    expect(tab.locator("#made code")).to_contain_text("/shared?link=")
+    with closing(browser.new_context()) as elsewhere:
+        guest = elsewhere.new_page()
+        guest.goto(tab.locator("#made code").inner_text())
+        expect(guest.get_by_role("heading", level=1)).to_contain_text(job)
+        expect(guest.get_by_role("button")).to_have_count(0)
+        tab.get_by_role("button", name="Withdraw").click()
+        expect(tab.get_by_role("button", name="Withdraw")).to_have_count(0)
+        guest.reload()
+        expect(guest.get_by_role("main")).to_contain_text("has been withdrawn")
+    tab.get_by_role("link", name="Jobs").click()
+    client.revoke_token(name)
+    expect(tab.get_by_role("main")).to_contain_text(f"The token {name} has been revoked")
 
 
 def test_a_switch_is_flipped_by_keyboard_on_a_live_job(stack, client, page, name):

@@ -1,19 +1,15 @@
 """Signing in, forged requests, foreign hosts, and a second replica."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing
 from http.client import HTTPConnection
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
 
-from tests.support.console import CONSOLE, Visitor
-from tests.support.stack import TRIMTAB
+from tests.support.console import CONSOLE, Visitor, replica
 from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError
-from trimtab_cli.local.health import service_checks
-from trimtab_cli.local.ports import HOST, PortChoice, Ports
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core.access import sign_in
 from trimtab_runtime.settings import load_settings
@@ -22,15 +18,6 @@ from trimtab_runtime.settings import load_settings
 @pytest.fixture
 def stranger(stack):
     return Visitor(stack.address(CONSOLE, "http"))
-
-
-@contextmanager
-def replica(stack, *flags):
-    with closing(Ports(PortChoice.FREE)) as ports:
-        address = f"{HOST}:{(port := ports.reserve(0, CONSOLE))}"
-        with stack.spawn(Path(TRIMTAB).with_name(CONSOLE), "--http-port", port, *flags):
-            wait_for(lambda: service_checks(address))
-            yield address
 
 
 @pytest.fixture(scope="module")
@@ -125,7 +112,7 @@ def test_without_the_record_only_known_sessions_go_on_and_a_sign_out_follows(
     with stack.without("switch-service"):
         assert "switch-service" in stranger.page("/")
         assert other.get("/").status == 401
-        assert "admin token" in other.post("/sign-in", code=unused).json["error"]
+        assert "Paste your token" in other.post("/sign-in", code=unused).json["error"]
         stranger.post("/sign-out")
         assert stranger.get("/").status == 401
     visitor = Visitor(second)
@@ -188,3 +175,20 @@ def test_a_page_does_not_wait_for_a_frozen_service(stack, admin):
 def test_a_bad_address_is_named(flag):
     with pytest.raises(InvalidInputError, match="TRIMTAB_CONSOLE_"):
         load_settings(ConsoleSettings, CONSOLE, [flag])
+
+
+@pytest.mark.parametrize(
+    ("secret", "rules", "complaint"),
+    [
+        ("short", "[]", "SECRET: must have 16"),
+        ("", '[{"group": "a", "role": "admin"}]', "ROLES: needs TRIMTAB_CONSOLE_PROXY_SECRET"),
+        ("s" * 16, '[{"group": "a", "role": "viewer"}]', "ROLES: .* other roles need some"),
+        ("s" * 16, '[{"role": "admin"}]', "ROLES: each rule needs either a user or a group"),
+        ("s" * 16, "a=admin", "write it as JSON"),
+    ],
+)
+def test_a_proxy_that_is_set_up_wrongly_stops_the_start(monkeypatch, secret, rules, complaint):
+    monkeypatch.setenv("TRIMTAB_CONSOLE_PROXY_SECRET", secret)
+    monkeypatch.setenv("TRIMTAB_CONSOLE_PROXY_ROLES", rules)
+    with pytest.raises(InvalidInputError, match=complaint):
+        load_settings(ConsoleSettings, CONSOLE, [])

@@ -2,11 +2,27 @@
 
 import http.client
 import json
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
+from tests.support.stack import TRIMTAB
+from tests.support.waiting import wait_for
+from trimtab_cli.local.health import service_checks
+from trimtab_cli.local.ports import HOST, PortChoice, Ports
+
 CONSOLE = "trimtab-console"
+
+
+@contextmanager
+def replica(stack, *flags, env=None):
+    """One more console on the same services. Yields its address."""
+    with closing(Ports(PortChoice.FREE)) as ports:
+        address = f"{HOST}:{(port := ports.reserve(0, CONSOLE))}"
+        with stack.spawn(Path(TRIMTAB).with_name(CONSOLE), "--http-port", port, *flags, env=env):
+            wait_for(lambda: service_checks(address))
+            yield address
 
 
 @dataclass

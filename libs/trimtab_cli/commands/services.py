@@ -1,6 +1,7 @@
 """`trimtab up`, `down`, `status` and `console`."""
 
 import os
+from contextlib import closing
 from typing import Annotated, Any
 
 import typer
@@ -8,10 +9,11 @@ import typer
 from trimtab_cli.connect import ensure_services
 from trimtab_cli.local.ports import PortChoice
 from trimtab_cli.output import JsonOption, note, print_json, print_table, say, state_cell
+from trimtab_core.access import token_text
 from trimtab_core.access.sign_in import CONSOLE, console_url, sign_in_link, web_url
-from trimtab_core.errors import UnauthenticatedError, UnavailableError
+from trimtab_core.errors import AccessDeniedError, UnauthenticatedError, UnavailableError
 from trimtab_core.home import Home
-from trimtab_core.rpc.discovery import find_token, is_configured
+from trimtab_core.rpc.discovery import SWITCH, find_token, is_configured
 
 app = typer.Typer()
 _PANEL = "The local services"
@@ -83,19 +85,41 @@ def status(as_json: JsonOption = False) -> None:
 
 @app.command(rich_help_panel=_PANEL, epilog='Example: xdg-open "$(trimtab console)"')
 def console(as_json: JsonOption = False) -> None:
-    """Print a link that signs a browser in to the web console. It works once, within an hour."""
+    """Print a link that signs a browser in with your token. It works once, within an hour."""
     if console_url() is None:
         ensure_services()
     url, token = console_url(), find_token("admin")
     if url is None:
         raise UnavailableError("set TRIMTAB_CONSOLE_URL to the address of the services' console")
     if token is None:
-        raise UnauthenticatedError("set TRIMTAB_TOKEN or TRIMTAB_TOKEN_FILE to the admin token")
-    link = sign_in_link(url, token)
+        raise UnauthenticatedError("set TRIMTAB_TOKEN or TRIMTAB_TOKEN_FILE to your token")
+    link = _link_for(token, url)
     if as_json:
         print_json({"url": url, "console_link": link})
     else:
         say(link)
+
+
+def _link_for(token: str, url: str) -> str:
+    import asyncio
+
+    from trimtab_core.rpc.link import Link
+    from trimtab_protos.trimtab.switch.v1 import PassesStub
+
+    async def ask() -> str:
+        with closing(Link(SWITCH, lambda: token)) as link, link.call(PassesStub) as stub:
+            return (await stub.issue_sign_in()).code
+
+    try:
+        return f"{url}/sign-in?code={asyncio.run(ask())}"
+    except AccessDeniedError as error:
+        raise AccessDeniedError(f"this token cannot sign in to the console: {error}") from None
+    except UnavailableError as error:
+        if token_text.is_named(token):
+            raise
+        # Someone who can reach only the console can still sign with the admin token.
+        note(f"this link works only if your token is the admin token, which is unchecked: {error}")
+        return sign_in_link(url, token)
 
 
 def _show(found: dict[str, Any], as_json: bool) -> None:

@@ -1,4 +1,4 @@
-"""The console's sign-in link. Whoever has the admin token can make one; no service is asked."""
+"""The console's sign-in link. It is signed with the admin token, so others ask a service."""
 
 import hmac
 import os
@@ -43,15 +43,22 @@ def signature(admin_token: str, purpose: str, text: str = "") -> str:
     return hmac.new(admin_token.encode(), message, "sha256").hexdigest()[:32]
 
 
-def issue(admin_token: str, purpose: str, seconds: float) -> str:
-    """A signed code for one purpose and a limited time. It does not reveal the token."""
-    code_id = f"{round(time.time() + seconds)}.{secrets.token_hex(8)}"
+def issue(admin_token: str, purpose: str, seconds: float, token_id: str = "") -> str:
+    """A signed code for one purpose and a limited time. It reveals no token.
+
+    It stands for the token with that id, or else for the admin token.
+    """
+    code_id = f"{round(time.time() + seconds)}.{secrets.token_hex(8)}.{token_id}".rstrip(".")
     return f"{code_id}-{signature(admin_token, purpose, code_id)}"
 
 
 def id_of(given: str) -> str:
     """A code's unique id, which is no secret. It begins with the code's expiry."""
     return given.partition("-")[0]
+
+
+def token_id_of(given: str) -> str:
+    return "".join(id_of(given).split(".")[2:])
 
 
 def is_valid(admin_token: str, purpose: str, given: str) -> bool:

@@ -2,13 +2,19 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from trimtab import AsyncClient, Tls
-from trimtab_core.errors import InvalidInputError, NotFoundError, TrimtabError, UnavailableError
-from trimtab_core.rpc.discovery import COLLECTOR, OPTIMIZER, SERVICES, ServiceInfo, find_token
-from trimtab_core.rpc.link import Link
+from trimtab_core.errors import (
+    AccessDeniedError,
+    InvalidInputError,
+    NotFoundError,
+    TrimtabError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from trimtab_core.rpc.discovery import COLLECTOR, OPTIMIZER, ServiceInfo
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector import v1 as collector
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
@@ -23,17 +29,21 @@ _ENDED_ANSWER_SECONDS = 120.0
 class PageClient(AsyncClient):
     """The public client, with `links` for the calls that only pages and the console make."""
 
-    def __init__(self, *, token: str | None = None, tls: Tls | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        token: str | None = None,
+        tls: Tls | None = None,
+        headers: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        """`headers` is asked for further ones before each call."""
         super().__init__(token=token, tls=tls)
-        self.links = {
-            each: Link(each, lambda: token or find_token("admin"), tls=tls) for each in SERVICES
-        }
+        self._further_headers = headers
+        self.links = self._links
         self._answers: dict[Hashable, tuple[float, collector.Diagnosis]] = {}
 
-    async def close(self) -> None:
-        for link in self.links.values():
-            link.close()
-        await super().close()
+    def _headers(self) -> Mapping[str, str]:
+        return self._further_headers()
 
     async def diagnoses_of(
         self, run: collector.Run, *, with_splits: bool
@@ -101,7 +111,7 @@ class Fetcher:
         *,
         optional: bool = True,
     ) -> _T | None:
-        """Returns None if the service fails, or does not know something that is `optional`."""
+        """Returns None if the service fails, or lacks or withholds what is `optional`."""
         if service.name in self.gaps:
             return None
         try:
@@ -109,7 +119,9 @@ class Fetcher:
                 return await call(self._client)
         except TimeoutError:
             self.gaps.setdefault(service.name, f"{service.name} did not answer in time")
-        except (NotFoundError, InvalidInputError):
+        except UnauthenticatedError:
+            raise
+        except (NotFoundError, InvalidInputError, AccessDeniedError):
             if not optional:
                 raise
         except TrimtabError as error:

@@ -34,7 +34,11 @@ class Page:
 
 
 def render(environment: jinja2.Environment, page: Page, **context: Any) -> str:
-    defaults: dict[str, Any] = {"gaps": {}, "report": None, "signed_in": True, "path": ""}
+    defaults: dict[str, Any] = {"gaps": {}, "report": None, "visitor": None, "path": ""}
+    # A report has no visitor, and a guest is one who holds a link to one job.
+    visitor = context.get("visitor")
+    defaults["guest"] = bool(visitor and visitor.is_guest)
+    defaults["signed_in"] = bool(visitor and not visitor.is_guest)
     template = environment.get_template(f"{page.template}.html")
     return template.render({**defaults, **context, "page": page, **page.content})
 

@@ -4,7 +4,18 @@ from google.protobuf.message_factory import GetMessageClass as _class
 
 import trimtab_protos.trimtab.switch.v1 as _source
 
+_file = _source.TRIMTAB_SWITCH_V1_JOB_LINKS_PROTO_DESCRIPTOR
+JobLink = _class(_file.message_types_by_name["JobLink"])
+CreateJobLinkRequest = _class(_file.message_types_by_name["CreateJobLinkRequest"])
+ListJobLinksRequest = _class(_file.message_types_by_name["ListJobLinksRequest"])
+ListJobLinksReply = _class(_file.message_types_by_name["ListJobLinksReply"])
+WithdrawJobLinkRequest = _class(_file.message_types_by_name["WithdrawJobLinkRequest"])
+WithdrawJobLinkReply = _class(_file.message_types_by_name["WithdrawJobLinkReply"])
+GetJobLinkRequest = _class(_file.message_types_by_name["GetJobLinkRequest"])
+
 _file = _source.TRIMTAB_SWITCH_V1_PASSES_PROTO_DESCRIPTOR
+IssueSignInRequest = _class(_file.message_types_by_name["IssueSignInRequest"])
+SignIn = _class(_file.message_types_by_name["SignIn"])
 Pass = _class(_file.message_types_by_name["Pass"])
 PassState = _class(_file.message_types_by_name["PassState"])
 

@@ -8,6 +8,72 @@ from typing import ClassVar as _ClassVar, Optional as _Optional
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 import datetime
 
+class JobLink(_message.Message):
+    __slots__ = ("id", "job", "code", "created_by", "created_at", "expires_at", "token_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    CREATED_BY_FIELD_NUMBER: _ClassVar[int]
+    CREATED_AT_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    job: str
+    code: str
+    created_by: str
+    created_at: _timestamp_pb2.Timestamp
+    expires_at: _timestamp_pb2.Timestamp
+    token_id: str
+    def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., code: _Optional[str] = ..., created_by: _Optional[str] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., expires_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., token_id: _Optional[str] = ...) -> None: ...
+
+class CreateJobLinkRequest(_message.Message):
+    __slots__ = ("job", "lifetime_seconds")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    LIFETIME_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    lifetime_seconds: float
+    def __init__(self, job: _Optional[str] = ..., lifetime_seconds: _Optional[float] = ...) -> None: ...
+
+class ListJobLinksRequest(_message.Message):
+    __slots__ = ("job",)
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    def __init__(self, job: _Optional[str] = ...) -> None: ...
+
+class ListJobLinksReply(_message.Message):
+    __slots__ = ("links",)
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    links: _containers.RepeatedCompositeFieldContainer[JobLink]
+    def __init__(self, links: _Optional[_Iterable[_Union[JobLink, _Mapping]]] = ...) -> None: ...
+
+class WithdrawJobLinkRequest(_message.Message):
+    __slots__ = ("job", "id")
+    JOB_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    job: str
+    id: str
+    def __init__(self, job: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class WithdrawJobLinkReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetJobLinkRequest(_message.Message):
+    __slots__ = ("code",)
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    def __init__(self, code: _Optional[str] = ...) -> None: ...
+
+class IssueSignInRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SignIn(_message.Message):
+    __slots__ = ("code",)
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    def __init__(self, code: _Optional[str] = ...) -> None: ...
+
 class Pass(_message.Message):
     __slots__ = ("id",)
     ID_FIELD_NUMBER: _ClassVar[int]

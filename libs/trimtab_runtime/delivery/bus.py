@@ -1,10 +1,21 @@
 """NATS JetStream. This is the only module that imports the client."""
 
 import asyncio
+import heapq
 import logging
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager, suppress
+from collections import deque
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -19,7 +30,7 @@ from nats.js.errors import APIError, BadRequestError, NotFoundError
 from trimtab_core.errors import InvalidInputError, LimitExceededError, UnavailableError
 from trimtab_core.tls import Tls, client_context
 from trimtab_core.units import format_bytes
-from trimtab_runtime.events import SUBJECT_ROOT, Event
+from trimtab_runtime.events import SUBJECT_ROOT, Event, namespace_in
 from trimtab_runtime.tasks import is_being_cancelled
 
 log = logging.getLogger(__name__)
@@ -288,22 +299,64 @@ class Bus:
         With `last`, no more than that many of the stored ones.
         """
         await self.ensure_stream()
-        config = api.ConsumerConfig(
-            filter_subject=subjects,
-            ack_policy=api.AckPolicy.NONE,
-            inactive_threshold=60,
-            deliver_policy=api.DeliverPolicy.BY_START_TIME if since else api.DeliverPolicy.NEW,
-            opt_start_time=datetime.now(UTC) - since if since else None,
-        )
+        async with aclosing(self._read(_since(subjects, since), stop_at_end, last)) as messages:
+            async for message in messages:
+                yield message.data
+
+    async def follow_several(
+        self, filters: Collection[str], since: timedelta, *, stop_at_end: bool, last: int = 0
+    ) -> AsyncGenerator[bytes, None]:
+        """Like `follow`, in the stream's order, for filters that differ only in their namespace.
+
+        NATS 2.9 gives a consumer one filter. So the stored messages are read with each filter and
+        merged, and the new ones are picked from those of every namespace.
+        """
+        await self.ensure_stream()
+        with self._jetstream_call() as jetstream:
+            end = (await jetstream.stream_info(STREAM)).state.last_seq
+        # One reader may rest for long while the others are read, so each is given more time.
+        configs = [_since(each, since).evolve(inactive_threshold=600) for each in filters if since]
+        readers = [self._read(config, True, last) for config in configs]
+        latest: deque[bytes] = deque(maxlen=last)
+        async with aclosing(_merged(readers, end)) as messages:
+            async for message in messages:
+                if last:
+                    latest.append(message.data)
+                else:
+                    yield message.data
+        for payload in latest:
+            yield payload
+        if stop_at_end:
+            return
+        root, topic, event, _, name = min(filters).split(".")
+        namespaces = set(map(namespace_in, filters))
+        config = _from_sequence(_since(f"{root}.{topic}.{event}.*.{name}", since), end + 1)
+        async with aclosing(self._read(config, False, 0)) as messages:
+            async for message in messages:
+                if namespace_in(message.subject) in namespaces:
+                    yield message.data
+
+    async def _read(
+        self, config: api.ConsumerConfig, stop_at_end: bool, last: int
+    ) -> AsyncGenerator[Msg, None]:
         with self._jetstream_call() as jetstream:
             consumer = await jetstream.add_consumer(STREAM, config)
             if 0 < last < (consumer.num_pending or 0):
                 consumer = await _skip_to_last(jetstream, consumer, config, last)
-            if stop_at_end and not consumer.num_pending:
-                return
-            async with aclosing(_pull(jetstream, consumer.name, stop_at_end)) as messages:
-                async for message in messages:
-                    yield message.data
+            try:
+                if stop_at_end and not consumer.num_pending:
+                    return
+                async with aclosing(_pull(jetstream, consumer.name, stop_at_end)) as messages:
+                    async for message in messages:
+                        yield message
+            finally:
+                # Left to expire, the consumers of a flood of short reads would pile up in NATS.
+                # No answer is awaited, since the reader may be leaving because NATS is silent.
+                with suppress(nats.errors.Error):
+                    await self._client.publish(
+                        f"$JS.API.CONSUMER.DELETE.{STREAM}.{consumer.name}",
+                        reply=self._client.new_inbox(),
+                    )
 
     @contextmanager
     def _jetstream_call(self) -> Iterator[JetStreamContext]:
@@ -359,6 +412,41 @@ def _decoded_login(url: str) -> dict[str, Any]:
     return {"user": user, "password": password} if password else {"token": user}
 
 
+def _since(subjects: str, since: timedelta) -> api.ConsumerConfig:
+    return api.ConsumerConfig(
+        filter_subject=subjects,
+        ack_policy=api.AckPolicy.NONE,
+        inactive_threshold=60,
+        deliver_policy=api.DeliverPolicy.BY_START_TIME if since else api.DeliverPolicy.NEW,
+        opt_start_time=datetime.now(UTC) - since if since else None,
+    )
+
+
+def _from_sequence(config: api.ConsumerConfig, sequence: int) -> api.ConsumerConfig:
+    policy = api.DeliverPolicy.BY_START_SEQUENCE
+    return config.evolve(deliver_policy=policy, opt_start_seq=sequence, opt_start_time=None)
+
+
+async def _merged(
+    readers: Sequence[AsyncGenerator[Msg, None]], end: int
+) -> AsyncGenerator[Msg, None]:
+    """The readers' messages up to a sequence, in order."""
+    heads: list[tuple[int, Msg, AsyncGenerator[Msg, None]]] = []
+
+    async def advance(reader: AsyncGenerator[Msg, None]) -> None:
+        message = await anext(reader, None)
+        if message is not None and (sequence := message.metadata.sequence.stream) <= end:
+            heapq.heappush(heads, (sequence, message, reader))
+
+    async with AsyncExitStack() as cleanup:
+        for reader in readers:
+            await advance(await cleanup.enter_async_context(aclosing(reader)))
+        while heads:
+            _, message, reader = heapq.heappop(heads)
+            yield message
+            await advance(reader)
+
+
 async def _consumers(jetstream: JetStreamContext) -> list[api.ConsumerInfo]:
     consumers: list[api.ConsumerInfo] = []
     while page := await jetstream.consumers_info(STREAM, len(consumers)):
@@ -395,9 +483,7 @@ async def _skip_to_last(
 
     async def restart(sequence: int) -> api.ConsumerInfo:
         await jetstream.delete_consumer(STREAM, consumer.name)
-        policy = api.DeliverPolicy.BY_START_SEQUENCE
-        moved = config.evolve(deliver_policy=policy, opt_start_seq=sequence, opt_start_time=None)
-        return await jetstream.add_consumer(STREAM, moved)
+        return await jetstream.add_consumer(STREAM, _from_sequence(config, sequence))
 
     state = (await jetstream.stream_info(STREAM)).state
     low, high = state.first_seq, max(state.first_seq, state.last_seq - count + 1)

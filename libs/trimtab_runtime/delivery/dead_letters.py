@@ -2,9 +2,11 @@
 
 import hashlib
 import logging
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 
 from trimtab_core.masking import mask_text
+from trimtab_core.names import escape
 from trimtab_protos.trimtab.operations.v1 import DeadLetter
 from trimtab_runtime.delivery.scrubbing import scrubbed_payload
 from trimtab_runtime.store import Bulk, Document, Index, Store
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 _set_aside = meter.create_counter("trimtab_dead_letters", description="Messages set aside.")
 
 _RETENTION = timedelta(days=30)
+_BULK = Bulk(0.005, age="set_aside_at", name="subject", separator=".", part=3)
 _LISTED = 500
 # Of a longer message only the start is listed, so that the list fits into one reply.
 _MAX_PAYLOAD_BYTES = 6 * 2**10
@@ -27,7 +30,7 @@ class DeadLetters:
             "dead_letters",
             indexes=[Index([("set_aside_at", 1)], expire_seconds=_RETENTION.total_seconds())],
             migrations=[_scrubbed],
-            bulk=Bulk(0.005, age="set_aside_at", name="subject", separator=".", part=3),
+            bulk=_BULK,
         )
 
     async def add(self, subject: str, payload: bytes, reason: str) -> None:
@@ -51,9 +54,13 @@ class DeadLetters:
             {"set_aside_at": {"$lte": before}, "subject": {"$regex": subject_pattern}}
         )
 
-    async def newest(self) -> list[DeadLetter]:
+    async def newest(self, namespaces: Collection[str] | None = None) -> list[DeadLetter]:
+        """Those about these namespaces, or with None all."""
+        query: Document = {}
+        if namespaces is not None:
+            query["$expr"] = {"$in": [_BULK.namespace, list(map(escape, namespaces))]}
         newest = await self._letters.find(
-            {}, fields={"_id": 1}, sort=[("set_aside_at", -1)], limit=_LISTED
+            query, fields={"_id": 1}, sort=[("set_aside_at", -1)], limit=_LISTED
         )
         # One at a time, since each may be a mebibyte.
         letters = (await self._letters.find_one({"_id": each["_id"]}) for each in newest)

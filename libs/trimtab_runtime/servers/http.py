@@ -15,8 +15,9 @@ from trimtab_core import errors
 from trimtab_core.access import acting
 from trimtab_runtime.access import Access, Identity, Rule, caller
 from trimtab_runtime.access.identity import set_caller
-from trimtab_runtime.access.rules import ADMINS_ONLY
+from trimtab_runtime.access.rules import ADMINS_ONLY, HARMLESS
 from trimtab_runtime.access.tokens import Credentials, Tokens, require_certificate
+from trimtab_runtime.fairness import Fairness, team_of
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.servers.intake import Intake, arriving
 from trimtab_runtime.settings import ProcessSettings
@@ -72,6 +73,7 @@ class HttpServer:
         self._tokens = tokens
         self._intake = Intake(settings.max_message_bytes)
         self._checks = checks
+        self.fairness = Fairness()
         self.rules: dict[tuple[str, str], Rule] = {}
         self._metric_sources: list[MetricSource] = []
         self._app = web.Application(client_max_size=settings.max_message_bytes)
@@ -99,7 +101,10 @@ class HttpServer:
                             self._intake.admit(
                                 min(request.content_length or largest, largest), call
                             )
-                        return await handler(request)
+                        async with self.fairness.turn(
+                            None if rule is HARMLESS else team_of(caller())
+                        ):
+                            return await handler(request)
             except errors.TrimtabError as error:
                 return web.Response(status=status_for(error), text=f"{error}\n")
 

@@ -13,11 +13,12 @@ from grpclib.server import Stream
 from trimtab_core.errors import (
     InvalidInputError,
     LimitExceededError,
-    OverloadedError,
     UnavailableError,
 )
 from trimtab_core.messages import native_class
 from trimtab_core.rpc import wire
+from trimtab_runtime.access import caller
+from trimtab_runtime.fairness import Room, team_of
 
 # Smaller requests are bounded by the number of calls, so large ones can never crowd them out.
 _SMALL_BYTES = 2**14
@@ -32,19 +33,15 @@ class Intake:
 
     def __init__(self, max_message_bytes: int) -> None:
         self.max_message_bytes = max_message_bytes
-        self._free_bytes = _LARGEST_AT_ONCE * max_message_bytes
+        self._room = Room(
+            _LARGEST_AT_ONCE * max_message_bytes,
+            "the service is busy with large requests; try again",
+        )
 
     def admit(self, size: int, call: ExitStack) -> None:
         """Charge a request to the budget until its call ends, or raise if it does not fit."""
-        if size <= _SMALL_BYTES:
-            return
-        if size > self._free_bytes:
-            raise OverloadedError("the service is busy with large requests; try again")
-        self._free_bytes -= size
-        call.callback(self._release, size)
-
-    def _release(self, size: int) -> None:
-        self._free_bytes += size
+        if size > _SMALL_BYTES:
+            call.enter_context(self._room.holding(team_of(caller()), size))
 
 
 async def arriving(body: Awaitable[bytes]) -> bytes:

@@ -41,6 +41,7 @@ from trimtab_runtime.access.audit import Audit, Change, current_change, is_recor
 from trimtab_runtime.access.identity import set_caller
 from trimtab_runtime.access.rules import HARMLESS, rule_of
 from trimtab_runtime.access.tokens import Credentials, Tokens, require_certificate
+from trimtab_runtime.fairness import Fairness, Room, team_of
 from trimtab_runtime.process import cannot_listen
 from trimtab_runtime.servers.intake import Intake, RequestCodec, limited
 from trimtab_runtime.settings import ServiceSettings
@@ -79,6 +80,11 @@ class RpcServer:
         self._settings = settings
         self._tokens = tokens
         self._intake = Intake(settings.max_message_bytes)
+        self.fairness = Fairness()
+        self._rooms = {
+            setting: Room(getattr(settings, setting), _busy(setting, "your team's"))
+            for setting in ("max_calls", "max_streams")
+        }
         self._servicers: list[Servicer] = []
         self._routes: dict[str, Handler] = {}
         self._health_names = {_HEALTH_SERVICE}
@@ -237,6 +243,13 @@ class RpcServer:
         may_be_empty = handler.cardinality.client_streaming
         is_mutual = self._settings.tls_client_ca_file is not None
 
+        async def in_turn(stream: Stream[Any, Any], who: Identity) -> None:
+            team = team_of(who)
+            with self._rooms[setting].holding(team):
+                # gRPC's own services are no sign that a team is at work.
+                async with self.fairness.turn(team if traced else None, is_stream=streaming):
+                    await serve(stream)
+
         async def guarded(stream: Stream[Any, Any]) -> None:
             task = asyncio.current_task()
             assert task is not None
@@ -260,7 +273,7 @@ class RpcServer:
                         if streaming:
                             self._admitted[task] = shown, route, who
                         with limited(stream, self._intake, may_be_empty=may_be_empty):
-                            await serve(stream)
+                            await (in_turn(stream, who) if room < math.inf else serve(stream))
                 except asyncio.CancelledError as error:
                     # grpclib cancels a call whose client has left, and must hear back of that.
                     ours = self._why_failed.get(task)
@@ -281,8 +294,12 @@ class RpcServer:
 
 def _shedding(method: str, setting: str, room: float) -> GRPCError:
     _shed.add(1, {"method": method})
+    return wire.to_status(OverloadedError(_busy(setting, room)))
+
+
+def _busy(setting: str, which: object) -> str:
     cure = f"try again, add a replica, or raise its TRIMTAB_{setting.upper()}"
-    return wire.to_status(OverloadedError(f"the service is busy with {room} calls; {cure}"))
+    return f"the service is busy with {which} calls; {cure}"
 
 
 def _status_of(error: Exception, method: str) -> GRPCError:

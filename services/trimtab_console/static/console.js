@@ -13,6 +13,14 @@ if (/^#key=[0-9a-f]{32}$/.test(location.hash)) {
   history.replaceState(null, "", location.pathname);
 }
 
+// A link to a job has just been made, and only this browser knows its code.
+const made = document.getElementById("made");
+if (made && /^#link=[\w-]+$/.test(location.hash)) {
+  made.querySelector("code").textContent = `${location.origin}/shared?${location.hash.slice(1)}`;
+  made.hidden = false;
+  history.replaceState(null, "", location.pathname + location.search);
+}
+
 // Another tab has signed out.
 addEventListener("storage", ({ key, newValue }) => key === KEY && !newValue && location.reload());
 
@@ -110,7 +118,7 @@ async function send(form) {
   for (const input of form.querySelectorAll("[aria-invalid]")) input.removeAttribute("aria-invalid");
   const response = await fetch(form.getAttribute("action"), {
     method: "POST",
-    headers: { "X-Trimtab-Key": localStorage.getItem(KEY) ?? "" },
+    headers: { "X-Trimtab-Key": localStorage.getItem(KEY) ?? "none" },
     body: new URLSearchParams(new FormData(form)),
   });
   const answer = await response.json();
@@ -230,6 +238,7 @@ function followFeed(feed) {
     // A problem that lasts is told again just after each reconnection.
     source.addEventListener("open", () => (allClear = setTimeout(() => (problem.hidden = true), 1500)));
     source.addEventListener("row", ({ data }) => add(JSON.parse(data)));
+    source.addEventListener("renew", connect);
     source.addEventListener("problem", ({ data }) => complain(JSON.parse(data)));
     source.addEventListener("error", async () => {
       if (problem.hidden) complain(UNREACHABLE);

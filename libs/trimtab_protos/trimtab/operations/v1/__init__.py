@@ -235,7 +235,7 @@ default_message_pool.register_message(
 
 class OperationsStub(betterproto2_grpclib.ServiceStub):
     """
-    Served by every service, for the admin token.
+    Served by every service. A viewer or a member gets the events and dead letters of its namespaces.
     """
 
     async def follow_events(
@@ -315,7 +315,7 @@ TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR = default_google_proto_descrip
 
 class OperationsBase(betterproto2_grpclib.ServiceBase):
     """
-    Served by every service, for the admin token.
+    Served by every service. A viewer or a member gets the events and dead letters of its namespaces.
     """
 
     async def follow_events(

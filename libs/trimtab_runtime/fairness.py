@@ -1,0 +1,188 @@
+"""Keeps one team's flood from slowing another team.
+
+A service is one event loop, so a call is slow when many others are being served beside it. While
+several teams call, each therefore has a window: how many of its calls are served at once. When the
+loop runs late, the window of the team that asks for the most is halved, and otherwise windows grow.
+Calls past the window wait, which costs nothing, and are refused if they wait long. A team that has
+the service to itself has no window, so nothing is held back that would slow nobody.
+"""
+
+import asyncio
+import math
+import time
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+from trimtab_core.access.roles import Role
+from trimtab_core.errors import OverloadedError
+from trimtab_runtime.access import Identity
+from trimtab_runtime.telemetry import meter
+
+_refused = meter.create_counter("trimtab_team_shed", description="Calls refused as a team's flood.")
+
+_TICK_SECONDS = 0.01
+# The loop is overloaded when two ticks in a row come this late.
+_LATE_SECONDS = 0.004
+# A team still counts as present for this long after a call, which covers the pause between reports.
+_PRESENT_SECONDS = 45.0
+# A refusal is not hurried, since a caller that asks again at once would cost as much as serving it.
+_WAIT_SECONDS = 1.0
+# An older call is taken to be waiting for something else, and leaves the window.
+_CALL_SECONDS = 1.0
+_STREAM_SECONDS = 0.25
+_FIRST_WINDOW = 16
+# A team with no more calls than this is not the cause of an overload.
+_FEW_CALLS = 4
+# A team leaves one part of a room free for every so many parts that it holds.
+_PARTS_HELD = 7
+
+
+def team_of(caller: Identity) -> str | None:
+    """Tokens for the same namespaces are one team, and a token for all is a team of its own.
+
+    An admin, such as a service that calls another, is in no team and is never held back.
+    """
+    if caller.role is Role.ADMIN:
+        return None
+    return ",".join(sorted(caller.namespaces or caller.own)) or f"/{caller.name}"
+
+
+def _refusal(team: str | None, reason: str) -> OverloadedError:
+    _refused.add(1, {"team": (team or "/admin").removeprefix("/")})
+    return OverloadedError(reason)
+
+
+class Room:
+    """Something of which a service has a fixed amount, and of which no team may take the last."""
+
+    def __init__(self, size: float, reason: str) -> None:
+        self._free = size
+        self._reason = reason
+        self._held: Counter[str | None] = Counter()
+
+    @contextmanager
+    def holding(self, team: str | None, amount: int = 1) -> Iterator[None]:
+        """An admin, whose team is None, may take all that is free."""
+        kept_free = 0 if team is None else self._held[team] // _PARTS_HELD
+        if amount + kept_free > self._free:
+            raise _refusal(team, self._reason)
+        self._free -= amount
+        self._held[team] += amount
+        try:
+            yield
+        finally:
+            self._free += amount
+            self._held[team] -= amount
+            if not self._held[team]:
+                del self._held[team]
+
+
+@dataclass(eq=False)
+class _Call:
+    seconds_in_window: float
+    give_up_at: float
+    # Set when the call may go on, or has waited in vain.
+    decided: asyncio.Event = field(default_factory=asyncio.Event)
+    is_served: bool = False
+
+
+@dataclass
+class _Team:
+    window: int = _FIRST_WINDOW
+    # When each call in the window leaves it, if it has not ended by then.
+    served: dict[_Call, float] = field(default_factory=dict)
+    waiting: deque[_Call] = field(default_factory=deque)
+
+    @property
+    def demand(self) -> int:
+        return len(self.served) + len(self.waiting)
+
+    def let_in(self, now: float) -> None:
+        while self.waiting:
+            call = self.waiting[0]
+            if not call.decided.is_set() and now < call.give_up_at:
+                if len(self.served) >= self.window:
+                    return
+                call.is_served = True
+                self.served[call] = now + call.seconds_in_window
+            self.waiting.popleft().decided.set()
+
+
+class Fairness:
+    def __init__(self) -> None:
+        self._teams: dict[str, _Team] = {}
+        self._last_team, self._last_call_at = "", -math.inf
+        self._shared_until = -math.inf
+        self._is_ticking = False
+        self._was_late = False
+
+    @asynccontextmanager
+    async def turn(self, name: str | None, *, is_stream: bool = False) -> AsyncIterator[None]:
+        """Wait until the team's call may be served. An admin, whose team is None, never waits."""
+        now = time.monotonic()
+        if name is None or not self._is_shared(name, now):
+            yield
+            return
+        team = self._teams.setdefault(name, _Team())
+        call = _Call(_STREAM_SECONDS if is_stream else _CALL_SECONDS, now + _WAIT_SECONDS)
+        team.waiting.append(call)
+        team.let_in(now)
+        if not self._is_ticking:
+            self._tick_soon()
+        try:
+            await call.decided.wait()
+            if not call.is_served:
+                raise _refusal(
+                    name,
+                    "the service is busy, and your team has more calls under way than the others; "
+                    "slow down and try again",
+                )
+            yield
+        finally:
+            # A caller that has left while it waited must not be let in.
+            call.decided.set()
+            team.served.pop(call, None)
+            team.let_in(time.monotonic())
+
+    def _is_shared(self, name: str, now: float) -> bool:
+        """Notes a team's call, and says whether another team is present."""
+        if name != self._last_team:
+            self._shared_until = self._last_call_at + _PRESENT_SECONDS
+        self._last_team, self._last_call_at = name, now
+        return now < self._shared_until
+
+    def _tick_soon(self) -> None:
+        self._is_ticking = True
+        due = time.monotonic() + _TICK_SECONDS
+        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick, due)
+
+    def _tick(self, due: float) -> None:
+        now = time.monotonic()
+        is_late = now - due > _LATE_SECONDS
+        if is_late and self._was_late:
+            self._hold_back_the_greediest()
+        self._was_late = is_late
+        for team in self._teams.values():
+            team.served = {call: until for call, until in team.served.items() if until > now}
+            if team.demand <= _FEW_CALLS:
+                team.window = max(team.window, _FEW_CALLS)
+            if not team.waiting:
+                # An unused window would let the next burst in all at once.
+                team.window = min(team.window, len(team.served) + _FIRST_WINDOW)
+            elif not is_late:
+                team.window += 1 + team.window // 8
+            team.let_in(now)
+        self._teams = {name: team for name, team in self._teams.items() if team.demand}
+        self._is_ticking = False
+        if self._teams:
+            self._tick_soon()
+
+    def _hold_back_the_greediest(self) -> None:
+        can_yield = [t for t in self._teams.values() if t.demand > _FEW_CALLS and t.window > 1]
+        most = max((team.demand for team in self._teams.values()), default=0)
+        for team in can_yield:
+            # Of several floods all give way, and a team that asks for far less than one does not.
+            if _PARTS_HELD * team.demand >= most:
+                team.window = max(1, min(team.window, len(team.served)) // 2)
