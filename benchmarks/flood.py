@@ -26,18 +26,31 @@ _MESSAGE = struct.Struct(">BI")
 
 
 class Flood:
-    """Any answer but OK ends it with an error. A body must fit one frame of 16 KiB."""
+    """Any answer but OK ends it with an error, unless calls `may_be_shed`, which are then counted.
 
-    def __init__(self, address: str, route: str, *, connections: int, in_flight: int) -> None:
+    A body must fit one frame of 16 KiB.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        route: str,
+        *,
+        connections: int,
+        in_flight: int,
+        token: str = "",
+        may_be_shed: bool = False,
+    ) -> None:
+        self.route, self.token, self.may_be_shed = route, token, may_be_shed
+        self.shed = 0
         # What each answered call took.
         self.seconds: list[float] = []
         self._address = address
-        self._route = route
         self._shares = [len(range(first, in_flight, connections)) for first in range(connections)]
 
     async def send(self, bodies: Iterator[bytes]) -> None:
         async def call(share: int) -> None:
-            caller = _Caller(self._route, bodies, share, self.seconds)
+            caller = _Caller(self, bodies, share)
             where = split_address(self._address, "address")
             transport, _ = await asyncio.get_running_loop().create_connection(
                 lambda: caller, *where
@@ -51,9 +64,9 @@ class Flood:
 
 
 class _Caller(asyncio.Protocol):
-    def __init__(self, route: str, bodies: Iterator[bytes], share: int, taken: list[float]) -> None:
+    def __init__(self, flood: Flood, bodies: Iterator[bytes], share: int) -> None:
         self.finished: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._bodies, self._share, self._taken = bodies, share, taken
+        self._bodies, self._share, self._flood = bodies, share, flood
         self._next_body = next(bodies, None)
         self._sent_at: dict[int, float] = {}
         self._next_stream = 1
@@ -62,7 +75,7 @@ class _Caller(asyncio.Protocol):
         self._decoder = hpack.Decoder()
         # What grpcio sends. After the first call, all are in the server's table.
         headers = {
-            ":path": route,
+            ":path": flood.route,
             ":authority": "localhost",
             ":method": "POST",
             ":scheme": "http",
@@ -70,6 +83,7 @@ class _Caller(asyncio.Protocol):
             "te": "trailers",
             "grpc-accept-encoding": "identity, deflate, gzip",
             "user-agent": "trimtab-benchmark",
+            **({"authorization": f"Bearer {flood.token}"} if flood.token else {}),
         }
         encoder = hpack.Encoder()
         self._first_headers = encoder.encode(headers.items())
@@ -101,9 +115,13 @@ class _Caller(asyncio.Protocol):
             headers = {each[0]: each[1] for each in self._decoder.decode(payload, raw=True)}
             if not flags & _END_STREAM:
                 return
-            if headers.get(b"grpc-status") != b"0":
+            sent_at = self._sent_at.pop(stream)
+            if headers.get(b"grpc-status") == b"0":
+                self._flood.seconds.append(time.perf_counter() - sent_at)
+            elif self._flood.may_be_shed and headers[b"grpc-message"].startswith(b"overloaded"):
+                self._flood.shed += 1
+            else:
                 self._fail(f"a call failed with {headers}")
-            self._taken.append(time.perf_counter() - self._sent_at.pop(stream))
         elif kind == _WINDOW_UPDATE and stream == 0:
             self._window += int.from_bytes(payload)
         elif kind in (_SETTINGS, _PING) and not flags & _ACK:
