@@ -106,6 +106,7 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.console
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/python -m benchmarks.teams
 	$(BIN)/python -m benchmarks.sizing $(CASES)/sizing/tasks.csv
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
 	$(BIN)/python -m benchmarks.winners

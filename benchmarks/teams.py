@@ -2,8 +2,8 @@
 
     python -m benchmarks.teams
 
-Each flood is sent twice: with a team's token, and as a baseline with the admin token, which is never
-held back. It ignores refusals, and sends the next call at once.
+Each flood is sent twice: with a team's token, and as a baseline with the admin token, which is
+never held back. It ignores refusals, and sends the next call at once.
 """
 
 import argparse
@@ -94,9 +94,7 @@ async def measure(stack: Stack, tokens: dict[str, str], seconds: float, ranks: i
             "reports": ("Reports/Report", reports(loud)),
             "new jobs": ("Reports/Join", new_jobs()),
         }
-        print(
-            f"{'flood':10}{'sent as':9}{'median ms':>10}{'p95 ms':>9}{'served/s':>10}{'refused/s':>11}"
-        )
+        print("flood     sent as   median ms   p95 ms  served/s  refused/s")
         row("none", "", await latencies(quiet, seconds), 0, 0)
         for (kind, (method, bodies)), sender in itertools.product(
             floods.items(), ("team", "admin")

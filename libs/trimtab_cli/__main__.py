@@ -40,6 +40,7 @@ COMMANDS = {
     "load": ("load",),
     "parse": ("parse",),
     "report": ("report",),
+    "share": ("share",),
     "notify": ("notify",),
     "events": ("events",),
     "delete": ("delete",),

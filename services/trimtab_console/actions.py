@@ -1,7 +1,6 @@
 """What the pages' forms do. Each returns where the browser goes next; empty means to stay."""
 
 from trimtab_console import forms
-from trimtab_console.visitors import acting_name
 from trimtab_core.rpc.discovery import OPTIMIZER, SWITCH
 from trimtab_present.addresses import url
 from trimtab_present.pages.client import PageClient
@@ -17,8 +16,7 @@ async def switch(client: PageClient, form: Query) -> str:
     """Flips the switch that the form names, or else all of them."""
     names = [form["switch"]] if form.get("switch") else []
     request = SetSwitchesRequest(form.get("name", ""), names, on=form.get("on") == "true")
-    request.changed_by = f"{acting_name()} in the console"
-    request.wait_seconds = _ACKNOWLEDGEMENT_SECONDS
+    request.changed_by, request.wait_seconds = "console", _ACKNOWLEDGEMENT_SECONDS
     with client.links[SWITCH].call(TraceSwitchesStub) as stub:
         await stub.set_switches(request)
     return ""

@@ -75,10 +75,6 @@ def acting_as(identity: Identity) -> Iterator[None]:
         default_namespace.reset(before[1])
 
 
-def acting_name() -> str:
-    return _acting.get().name
-
-
 def acting_headers() -> dict[str, str]:
     """Raises outside of `acting_as`, so no page can use the console's own rights by mistake."""
     return _acting.get().headers()

@@ -39,15 +39,19 @@ def checked_refusal(method, error):
 
 def play(caller, steps, call=None):
     """The requests and their replies, or nothing if the first is refused."""
-    played, trial = [], stories.TRIAL
+    played, trial, link = [], stories.TRIAL, {}
     for method, fields in steps:
         text = json.dumps(fields).replace(stories.TRIAL, json.dumps(trial)[1:-1])
+        for stand_in, value in link.items():
+            text = text.replace(stand_in, value)
         request = request_for(method, json.loads(text))
         reply = (call or attempt)(caller, method, request)
         if reply is None and not played:
             return []
         if method == "?Experiments/GetExperiment" and reply and reply.trials:
             trial = reply.trials[0].name.partition("/")[2]
+        if method == "JobLinks/CreateJobLink" and reply:
+            link = {stories.LINK_ID: reply.id, stories.LINK_CODE: reply.code}
         played.append((method, request, reply))
     return played
 

@@ -16,6 +16,8 @@ from tests.support.receiver import Receiver
 SECOND = 10**9
 # Stands for the name that the first trial turns out to have.
 TRIAL = "the-first-trial"
+# Stand for the id and the code of the link that the story has made.
+LINK_ID, LINK_CODE = "the-links-id", "the-links-code"
 _SUMMARY = {
     "trimtab_run_summary": 1,
     "totals": {"steps": 50, "step_seconds": 0.1, "work_per_step": 8},
@@ -108,6 +110,10 @@ def job(name):
         ("?TraceSwitches/ListChanges", {"job": full}),
         ("Passes/SpendPass", {"id": name}),
         ("?Passes/GetPass", {"id": name}),
+        ("?Passes/IssueSignIn", {}),
+        ("JobLinks/CreateJobLink", {"job": full, "lifetime_seconds": 60}),
+        ("?JobLinks/ListJobLinks", {"job": full}),
+        ("?JobLinks/GetJobLink", {"code": LINK_CODE}),
         ("?Diagnoses/Diagnose", {"job": full}),
         ("?Diagnoses/ListDiagnoses", {"job": full}),
         ("?Diffs/SummarizeRun", {"job": full, "run": name}),
@@ -167,6 +173,14 @@ def token(name):
         ("?Tokens/ListChanges", {"token": name, "page_size": 1}),
         ("?Tokens/GetCaller", {}),
         ("Tokens/RevokeToken", {"name": name, "release_namespaces": True}),
+    ]
+
+
+def withdrawn_link(name):
+    return [
+        job(name)[0],
+        ("JobLinks/CreateJobLink", {"job": f"odd/{name}"}),
+        ("JobLinks/WithdrawJobLink", {"job": f"odd/{name}", "id": LINK_ID}),
     ]
 
 

@@ -16,6 +16,7 @@ from tests.support.waiting import wait_for
 STORIES = {
     stories.job: 4,
     stories.deleted_job: 1,
+    stories.withdrawn_link: 1,
     stories.destination: 2,
     stories.removed_destination: 1,
     stories.token: 2,

@@ -7,14 +7,16 @@ from collections import Counter
 from contextlib import AsyncExitStack, ExitStack, aclosing, closing
 
 import pytest
+from grpclib import GRPCError
 
-from tests.support.reports import MadeUpRank, ranks_of
+from tests.support.reports import MadeUpRank, linked, ranks_of
 from tests.support.waiting import eventually
 from trimtab import AsyncClient
 from trimtab.errors import OverloadedError
-from trimtab_core.rpc.discovery import COLLECTOR, split_address
+from trimtab_core.rpc.discovery import COLLECTOR, OPTIMIZER, split_address
 from trimtab_core.rpc.link import Link
 from trimtab_protos.trimtab.collector.v1 import ReportsStub
+from trimtab_protos.trimtab.optimizer.v1 import SpeedupsStub, StartSpeedupRequest
 from trimtab_runtime import fairness
 from trimtab_runtime.fairness import Fairness, Room
 
@@ -122,3 +124,25 @@ async def test_a_team_may_follow_events_only_so_often(stack, job):
             await follow(held)
     async with AsyncExitStack() as held:
         await eventually(lambda: follow(held), ignoring=OverloadedError)
+
+
+async def test_a_team_may_have_only_so_many_experiments_under_way(stack):
+    team = uuid.uuid4().hex
+    async with stack.client(client_type=AsyncClient) as admin:
+        member = {
+            "authorization": f"Bearer {(await admin.create_token(team, 'member', [team])).token}"
+        }
+        with linked(stack, SpeedupsStub, OPTIMIZER) as stub:
+            started = []
+
+            async def start(number, **options):
+                request = StartSpeedupRequest(job=f"{team}/{number}", command=["python", "a.py"])
+                started.append(await stub.start_speedup(request, **options))
+
+            try:
+                await asyncio.gather(*(start(number, metadata=member) for number in range(100)))
+                with pytest.raises(GRPCError, match=r"overloaded: .* 100 experiments"):
+                    await start(100, metadata=member, timeout=2)
+                await start(100)
+            finally:
+                await asyncio.gather(*(admin.delete_experiment(each.name) for each in started))

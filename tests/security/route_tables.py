@@ -1,16 +1,14 @@
 """Prints every route that the five processes register, from the tables that they serve from."""
 
-import ast
 import asyncio
 import importlib
-import inspect
 import json
 import sys
 from unittest.mock import patch
 
 from tests.support import ROOT
 from tests.support.stack import free_port
-from trimtab_console import site
+from trimtab_console import routes, site
 from trimtab_console.settings import ConsoleSettings
 from trimtab_core.access.sign_in import CONSOLE
 from trimtab_core.rpc.discovery import SERVICES
@@ -44,11 +42,9 @@ async def of_service(info):
 
 
 def of_console():
-    """The site takes every address and dispatches by itself, so each path in its source counts."""
-    source = ast.walk(ast.parse(inspect.getsource(site)))
-    texts = {node.value for node in source if isinstance(node, ast.Constant)}
-    paths = {text for text in texts if isinstance(text, str) and text.startswith("/")}
-    paths = {path for path in paths if "#" not in path} | {"/any/other"}
+    """The page of a link takes no token at all, so only tests/console/test_roles.py tries it."""
+    paths = {path for _, path in routes.ACCESS} - {routes.SHARED}
+    paths |= {"/sign-in", "/sign-out", "/any/other"}
     paths |= {f"/static/{name}" for name in site._ASSET_TYPES}
     common = http_routes(HttpServer(ConsoleSettings(), None, dict))
     return {"grpc": [], "http": common + [["*", path] for path in sorted(paths)]}

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from trimtab_core.errors import AlreadyExistsError, NotFoundError, WrongStateError
+from trimtab_core.errors import AlreadyExistsError, NotFoundError, OverloadedError, WrongStateError
 from trimtab_experiments import states
 from trimtab_experiments.spec import spec_of
 from trimtab_experiments.states import State
@@ -15,7 +15,11 @@ from trimtab_optimizer.engine.scheduler import Scheduler
 from trimtab_optimizer.secrets import missing
 from trimtab_optimizer.secrets.marks import Secrets, marks_in, withhold
 from trimtab_protos.trimtab.optimizer import v1 as api
+from trimtab_runtime import access
 from trimtab_runtime.events import Event
+from trimtab_runtime.fairness import team_of
+
+_MOST_OF_A_NAMESPACE = 100
 
 
 class Lifecycle:
@@ -36,13 +40,15 @@ class Lifecycle:
         `record` either creates the experiment or changes the one that has its name.
         """
         stored = await self.records.find(wanted.name)
+        if stored is None:
+            await self._require_room(wanted.name)
         masked, secrets = await self.split(wanted, caller, stored)
         uid = (stored or wanted).uid
         if not secrets.is_empty:
             await self._secrets.put(uid, secrets)
         try:
             recorded = await record(masked)
-        except AlreadyExistsError:
+        except (AlreadyExistsError, OverloadedError):
             if stored is None:
                 await self._secrets.delete(uid)
             raise
@@ -79,9 +85,21 @@ class Lifecycle:
 
     async def create(self, experiment: api.Experiment, caller: api.Caller) -> bool:
         """Store a new experiment and have it driven. False if its name is taken."""
+        await self._require_room(experiment.name)
         if is_created := await self.records.create(experiment, caller):
             self._scheduler.notice(experiment.name)
         return is_created
+
+    async def _require_room(self, name: str) -> None:
+        """Each experiment under way has a driver and a lease, which cost every team a little."""
+        if team_of(access.caller()) is None:
+            return
+        namespace, active = name.partition("/")[0], await self.records.active()
+        if sum(each.name.startswith(f"{namespace}/") for each in active) >= _MOST_OF_A_NAMESPACE:
+            raise OverloadedError(
+                f"{namespace} has {_MOST_OF_A_NAMESPACE} experiments under way; wait for some to "
+                "end, or stop them"
+            )
 
     async def change(
         self, name: str, mutate: Mutation, caller: api.Caller | None = None
