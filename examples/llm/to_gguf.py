@@ -1,4 +1,4 @@
-"""Writes a Llama model of the SmolLM2 family as a 16-bit GGUF file, for llama.cpp to serve.
+"""Writes a Llama model of the SmolLM2 family as an 8-bit GGUF file, for llama.cpp to serve.
 
     pip install gguf huggingface_hub
     python examples/llm/to_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct smol.gguf
@@ -39,7 +39,7 @@ def convert(folder: Path, target: str) -> None:
     config = json.loads((folder / "config.json").read_text())
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     writer = gguf.GGUFWriter(target, "llama")
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -63,9 +63,11 @@ def convert(folder: Path, target: str) -> None:
     for name, stored in tensors(folder / "model.safetensors"):
         count = heads.get(name.split(".")[-2])
         weights = interleaved(stored, count) if count else stored
+        kind = gguf.GGMLQuantizationType["Q8_0" if weights.ndim > 1 else "F32"]
         writer.add_tensor(
             names.get_name(name, try_suffixes=(".weight",)) or sys.exit(f"{name} is not Llama's"),
-            weights.astype(np.float16) if weights.ndim > 1 else weights,
+            gguf.quantize(weights, kind),
+            raw_dtype=kind,
         )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -1,14 +1,17 @@
 """A real llama.cpp server, and a model of random weights that it loads at once."""
 
 import itertools
+import json
 import os
 import shutil
 import string
+import subprocess
 from pathlib import Path
 
 import gguf
 import numpy as np
 
+from tests.support.stack import Shell, free_port
 from tests.support.tools import require_tool
 
 _WIDTH, _HEADS, _LAYERS = 64, 4, 2
@@ -20,6 +23,19 @@ def llama_server():
     return shutil.which("llama-server") or require_tool(
         str(cache / "trimtab/llama/bin/llama-server")
     )
+
+
+def load_alone(server, load):
+    """Runs the shell commands of a search's result on a free port. Returns the load's metrics."""
+    shell, port = Shell(), free_port()
+    server = server.replace("--port 8000", f"--port {port}")
+    load = load.replace("127.0.0.1:8000", f"127.0.0.1:{port}")
+    assert all(str(port) in line for line in (server, load))
+    with (
+        shell.spawn("sh", "-c", server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL),
+        shell.spawn("sh", "-c", f"{load} --json") as client,
+    ):
+        return json.loads(client.communicate()[0])["metrics"]
 
 
 def tiny_model(folder):

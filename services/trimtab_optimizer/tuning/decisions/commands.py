@@ -23,7 +23,10 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def workload_for(experiment: Experiment, trial: str, values: Values, caller: Caller) -> Workload:
+def workload_for(
+    experiment: Experiment, trial: str, values: Values, caller: Caller, *, may_be_cut: bool = False
+) -> Workload:
+    """With `may_be_cut`, a client that can is told to end once the trial is hopeless."""
     spec = spec_of(experiment)
     if spec.command is None:
         workload = workload_of(experiment, trial, values)
@@ -31,7 +34,8 @@ def workload_for(experiment: Experiment, trial: str, values: Values, caller: Cal
         container = container_for(spec.command, values, terms.switches(spec.parameters))
         workload = Workload(trial, experiment.uid, Pod([container]))
         if server := spec.command.server:
-            variables = [*container.variables, *serving.load_limits(spec, container.command)]
+            limits = serving.load_limits(spec, container.command) if may_be_cut else []
+            variables = [*container.variables, *limits]
             workload = replace(
                 workload,
                 main=Pod([replace(container, variables=variables, resources=Resources())]),

@@ -27,7 +27,7 @@ _LEAST_FREEDOM = 6
 
 
 def beyond_saving(spec: ExperimentSpec, bound: float) -> float:
-    """A run that takes this long breaks the bound by far, even if its repeats take no time."""
+    """After a run with this figure, the mean breaks the bound by far even if the rest give 0."""
     return _MARGIN * spec.repeats * bound
 
 
@@ -35,7 +35,7 @@ def cutoff(spec: ExperimentSpec, trial: Trial, trials: Sequence[Trial]) -> Cutof
     """When a run has gone on for so long that the trial could not even enter the run-off."""
     minimizes_time = [(each.metric, each.maximize) for each in spec.objectives] == [(_WALL, False)]
     limits = [x for x in spec.limits if x.metric == _WALL and x.comparison.startswith("<")]
-    if not (_may_be_cut(spec, trial) and (minimizes_time or limits)):
+    if not (may_be_cut(spec, trial) and (minimizes_time or limits)):
         return None
     # Until something meets the limits, the trial that comes closest is worth knowing.
     leaders = ranking.ranked(spec, trials)
@@ -51,14 +51,20 @@ def cutoff(spec: ExperimentSpec, trial: Trial, trials: Sequence[Trial]) -> Cutof
 
 
 def needs_no_more_repeats(spec: ExperimentSpec, trial: Trial, trials: Sequence[Trial]) -> bool:
-    """Whether every run so far is clearly behind the leaders, or clearly breaks a limit.
+    """Whether a limit is beyond saving, or every run so far is clearly too poor to win.
 
-    It goes by the trial's best run, so that no freak run counts against it.
+    The second goes by the trial's best run, so that no freak run counts against it.
     """
-    if not (_may_be_cut(spec, trial) and 1 < len(trial.runs) < trial.planned_runs):
+    if not (may_be_cut(spec, trial) and len(trial.runs) < trial.planned_runs):
         return False
     others = [each for each in trials if each.state == State.SUCCEEDED and not each.stage]
     leaders = ranking.ranked(spec, others)
+    ceilings = [x for x in spec.limits if x.comparison.startswith("<") and x.bound > 0]
+    for limit in ceilings if leaders else ():
+        if sum(run.metrics[limit.metric] for run in trial.runs) >= beyond_saving(spec, limit.bound):
+            return True
+    if len(trial.runs) == 1:
+        return False
 
     def is_beyond_doubt(metric: str, shortfall: float, compared_runs: float) -> bool:
         count = 1 / (1 / len(trial.runs) + 1 / compared_runs)
@@ -76,7 +82,7 @@ def needs_no_more_repeats(spec: ExperimentSpec, trial: Trial, trials: Sequence[T
     return is_beyond_doubt(objective.metric, ranking.gains(spec, rival)[0] - best, len(rival.runs))
 
 
-def _may_be_cut(spec: ExperimentSpec, trial: Trial) -> bool:
+def may_be_cut(spec: ExperimentSpec, trial: Trial) -> bool:
     """What does poorly beside other trials may still win with the machine to itself."""
     is_baseline = bool(spec.baseline) and trial.number == 1
     is_spared = spec.finish_hopeless or spec.command is None or is_baseline or bool(trial.stage)

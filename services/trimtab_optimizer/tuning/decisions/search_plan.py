@@ -70,7 +70,13 @@ class SearchPlan:
         if (spec := spec_of(experiment)).price:
             # A configuration that has no price fails before it has cost anything.
             prices.price_of(spec, trial.values)
-        workload = commands.workload_for(experiment, trial.name, trial.values, self._caller)
+        workload = commands.workload_for(
+            experiment,
+            trial.name,
+            trial.values,
+            self._caller,
+            may_be_cut=hopeless.may_be_cut(spec, trial),
+        )
         return replace(workload, parallel=1) if trial.stage else workload
 
     def reader(self, experiment: Experiment, trial: Trial, trials: Sequence[Trial]) -> Reader:

@@ -70,8 +70,7 @@ def load_limits(spec: ExperimentSpec, client: Sequence[str]) -> list[tuple[str, 
     """
     flags = {word.partition("=")[0] for word in client}
     if (
-        spec.finish_hopeless
-        or not (_is_trimtab_load(client) and "--api" in flags)
+        not (_is_trimtab_load(client) and "--api" in flags)
         or not flags & {"--concurrency", "--rate"}
         or flags & {"--ttft-limit", "--itl-limit", "--limit", "--percentile"}
         or any(each.name.startswith(LOAD_VARIABLES) for each in spec.parameters)

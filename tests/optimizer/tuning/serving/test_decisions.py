@@ -11,6 +11,7 @@ from trimtab.errors import InvalidInputError
 from trimtab_core.terms import parse_command
 from trimtab_optimizer.secrets.marks import Secrets, withhold
 from trimtab_optimizer.tuning.decisions import commands, prices
+from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_search.algorithms import NAMES
 
@@ -23,7 +24,7 @@ def served(server="s {port} {a}", client="c {port}", params=None, **fields):
 
 
 def workload(experiment, **values):
-    return commands.workload_for(experiment, "t", values, api.Caller())
+    return SearchPlan(api.Caller(), None).workload(experiment, api.Trial(number=1, values=values))
 
 
 @pytest.mark.parametrize(
@@ -69,6 +70,7 @@ def test_a_variable_is_the_servers_unless_it_is_plainly_the_clients():
     [
         (LOAD, {}, {"PERCENTILE": "95", "TTFT_LIMIT": "1000ms", "STOP_EARLY": "1"}),
         (LOAD, {"finish_hopeless": True}, {}),
+        (LOAD, {"baseline": {"a": "1"}}, {}),
         (LOAD, {"maximize": ["goodput_qps"]}, {}),
         (f"{LOAD} --itl-limit 5ms", {}, {}),
         ("trimtab load http://127.0.0.1:{port} --api openai", {}, {}),
@@ -139,3 +141,10 @@ async def test_only_a_clear_loser_is_not_repeated_in_full(finish_hopeless):
     runs = [len(trial.runs) for trial in experiment.trials]
     assert runs == [5, 5, 5, 5, 5 if finish_hopeless else 2, 5]
     assert experiment.best.values == {"x": "6"}
+
+
+async def test_a_limit_that_is_beyond_saving_ends_the_repeats_and_a_near_miss_does_not():
+    fields = {"algorithm": "grid", "repeats": 3, "confirmations": 0, "command": api.Command(["c"])}
+    experiment = experiment_of({"x": "9,15,70"}, limits=["ms<=10"], **fields)
+    await search(experiment, lambda x: {"y": 1, "ms": int(x)})
+    assert [len(trial.runs) for trial in experiment.trials] == [3, 3, 1]
