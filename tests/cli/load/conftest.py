@@ -18,8 +18,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append(Request(self.command, self.path, self.headers, body))
-        status = self.server.respond(len(self.server.requests))
+        with self.server.counting:
+            self.server.requests.append(Request(self.command, self.path, self.headers, body))
+            number = len(self.server.requests)
+        status = self.server.respond(number)
         if isinstance(status, bytes):
             self.wfile.write(status)
             self.close_connection = True
@@ -45,6 +47,7 @@ class Server(ThreadingHTTPServer):
         self.address = f"127.0.0.1:{self.server_port}"
         self.url = f"http://{self.address}/"
         self.requests = []
+        self.counting = threading.Lock()
         self.respond = lambda number: 200
         self.closing = threading.Event()
 

@@ -15,6 +15,8 @@ from trimtab_cli.load.sender import REQUEST_ERRORS, error_kind, open_session, pa
 _MAX_DOCUMENT_BYTES = 2**20
 # How long the body may stay open after `[DONE]`. Reading to its end lets the connection be reused.
 _LINGER_SECONDS = 0.1
+# A connection that breaks later than this after a request was not stale: the server dropped it.
+_STALE_SECONDS = 2.0
 
 
 class Client:
@@ -46,7 +48,7 @@ class Client:
 
     async def _post(self, body: bytes) -> aiohttp.ClientResponse:
         while True:
-            connection = SimpleNamespace(is_reused=False)
+            connection, began = SimpleNamespace(is_reused=False), perf_counter()
             try:
                 return await self._session.post(
                     self._url, data=body, allow_redirects=False, trace_request_ctx=connection
@@ -54,7 +56,7 @@ class Client:
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionError):
                 # A server may close an idle connection just as it is used again. llama.cpp closes
                 # each one after a stream, without saying that it will.
-                if not connection.is_reused:
+                if not connection.is_reused or perf_counter() - began > _STALE_SECONDS:
                     raise
 
     async def models(self, reply: Reply) -> list[str]:

@@ -208,7 +208,7 @@ class OpenLoop(_Loop):
         self._server_ttft = Histogram()
         self._first_end, self._slowest = math.inf, 0.0
         self._opened = self._closed = math.inf
-        # The chunks that each request under way had when the window opened, and when it closed.
+        # How far each request under way had come when the window opened, and when it closed.
         self._before: dict[Reply, int] = {}
         self._within: dict[Reply, int] = {}
 
@@ -224,7 +224,7 @@ class OpenLoop(_Loop):
             # time never comes.
             if self._slowest and now - self._start >= min(1.5 * self._slowest, 4 * self._first_end):
                 self._opened = now
-                self._before = {reply: reply.chunks for reply in self._open}
+                self._before = {reply: reply.progress for reply in self._open}
                 asyncio.get_running_loop().call_later(self._seconds, self._close)
         elif self._has_waited:
             ttft = self._server_ttft
@@ -234,7 +234,7 @@ class OpenLoop(_Loop):
     def _close(self) -> None:
         self._closed = perf_counter()
         self._stage.seconds = self._closed - self._opened
-        self._within = {reply: reply.chunks for reply in self._open}
+        self._within = {reply: reply.progress for reply in self._open}
 
     async def _arrive(self) -> None:
         for period in itertools.count():
@@ -265,7 +265,7 @@ class OpenLoop(_Loop):
             self._slowest = max(self._slowest, now - reply.due)
         before = self._before.pop(reply, 0)
         if now > self._closed:
-            share = (self._within.pop(reply, 0) - before) / max(reply.chunks, 1)
+            share = (self._within.pop(reply, 0) - before) / max(reply.progress, 1)
         else:
-            share = (now > self._opened) * (1 - before / max(reply.chunks, 1))
+            share = (now > self._opened) * (1 - before / max(reply.progress, 1))
         self._record(reply, asked_tokens, share)

@@ -28,6 +28,8 @@ class Reply:
     longest_pause: float = 0.0
     # The messages that carried text. Each holds one token or more.
     chunks: int = 0
+    # A special token, or a part of a character, comes as a message with empty text.
+    blanks: int = 0
     characters: int = 0
     first_characters: int = 0
     # The server's own counts, where it gives them.
@@ -43,6 +45,11 @@ class Reply:
     def tokens(self) -> int:
         return self.completion_tokens or self.chunks
 
+    @property
+    def progress(self) -> int:
+        """The messages so far that stood for tokens. Unlike usage, it grows as they arrive."""
+        return self.chunks + self.blanks
+
     def latencies(self, now: float) -> dict[str, float]:
         """The latencies by name. For a request under way, the least that they can turn out."""
         end = now if self.ended is None else self.ended
@@ -56,7 +63,7 @@ class Reply:
     def _first_tokens(self) -> int:
         """The tokens of the first chunk, which took no part of the time after it."""
         by_length = round(self.tokens * self.first_characters / max(self.characters, 1))
-        return max(1, min(by_length, self.tokens - self.chunks + 1))
+        return max(1, min(by_length, self.tokens - self.progress + 1))
 
 
 class EventReader:
@@ -128,12 +135,12 @@ class EventReader:
         try:
             for choice in message.get("choices") or ():
                 text = _text(choice)
-                if has_finished := choice.get("finish_reason"):
+                if choice.get("finish_reason"):
                     self._finished = now
                 if text:
                     self._add_text(len(text), now)
-                # A special token, or a part of a character, comes as a chunk with empty text.
-                elif text == "" and self._reply.chunks and not (has_finished or self._finished):
+                elif text == "" and self._reply.chunks and self._finished is None:
+                    self._reply.blanks += 1
                     self._reply.last_token = now
             if usage := message.get("usage"):
                 self._read_usage(usage)

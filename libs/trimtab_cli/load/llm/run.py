@@ -24,7 +24,7 @@ _STAGE_SECONDS = 10.0
 _STAGES_IN_A_SEARCH = 12
 _FEWEST_ARRIVALS = 10
 # How far below one request at a time a search for a rate goes.
-_LOWEST_RATE_SHARE = 1 / 8
+_LOWEST_RATE_SHARE = 1 / 4
 _TOLERATED_LENGTH_ERROR = 0.1
 
 
@@ -86,8 +86,11 @@ async def _search(setup: Setup, plan: Plan) -> Report:
     limits, end = plan.limits, perf_counter() + (plan.seconds or math.inf)
     length = plan.seconds / _STAGES_IN_A_SEARCH if plan.seconds else _STAGE_SECONDS
     if plan.is_open_loop:
-        alone = await ClosedLoop(setup, 1, 0, stop_early=False).run()
-        start = min(1 / alone.seconds, plan.highest)
+        alone = await ClosedLoop(setup, 1, length, stop_early=False).run()
+        if limits.breach(alone):
+            await _settle(setup)
+            return _nothing_passed(alone, [alone], limits)
+        start = min(alone.per_second(alone.done.requests), plan.highest)
         search = LoadSearch(start, start * _LOWEST_RATE_SHARE, plan.highest, is_whole=False)
     else:
         counts_queue = bool(limits.seconds.keys() & {"ttft", "e2e"})
@@ -112,9 +115,7 @@ def _conclude(search: LoadSearch, stages: list[Stage], plan: Plan) -> Report:
     limits, latest = plan.limits, {stage.load: stage for stage in stages}
     above = latest.get(search.ceiling)
     if not search.best:
-        stage = latest[search.ceiling]
-        summary = f"No load keeps to the limits: at {stage}, {limits.breach(stage)}."
-        return Report(limits, stage, stages, summary, stage.client_bottleneck, has_throughput=False)
+        return _nothing_passed(latest[search.ceiling], stages, limits)
     stage = latest[search.best]
     summary = _describe(stage, limits)
     if search.is_full:
@@ -128,6 +129,11 @@ def _conclude(search: LoadSearch, stages: list[Stage], plan: Plan) -> Report:
         summary += "; time ran out before any load failed, so raise --duration."
     bottleneck = stage.client_bottleneck or (above or stages[-1]).client_bottleneck
     return Report(limits, stage, stages, summary, bottleneck)
+
+
+def _nothing_passed(lowest: Stage, stages: list[Stage], limits: Limits) -> Report:
+    summary = f"No load keeps to the limits: at {lowest}, {limits.breach(lowest)}."
+    return Report(limits, lowest, stages, summary, lowest.client_bottleneck, has_throughput=False)
 
 
 async def _settle(setup: Setup) -> None:

@@ -108,7 +108,7 @@ class Stage:
 
     def __str__(self) -> str:
         if self.is_open_loop:
-            return f"{self.load:,.3g} requests a second"
+            return f"{round(self.load, 2):,g} request{'' if self.load == 1 else 's'} a second"
         return f"{self.load:,.0f} stream{'' if self.load == 1 else 's'}"
 
 
