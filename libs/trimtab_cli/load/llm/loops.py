@@ -154,6 +154,7 @@ class ClosedLoop(_Loop):
         super().__init__(setup, Stage(streams), seconds, stop_early)
         self._streams = self._unfinished = round(streams)
         self._quickest = math.inf
+        self._turn = asyncio.Lock()
 
     def _begin(self) -> None:
         for _ in range(self._streams):
@@ -180,6 +181,10 @@ class ClosedLoop(_Loop):
 
     async def _request(self, *, is_timed: bool) -> None:
         began = perf_counter()
+        # Streams often end together. If they all went on in one pass of the event loop, each
+        # request would be timed from before the others were built, and tokens would wait unread.
+        async with self._turn:
+            await asyncio.sleep(0)
         body, asked_tokens = self._next_body()
         self._track(reply := Reply(perf_counter()), is_timed)
         await self._setup.client.send(body, reply)
