@@ -32,6 +32,7 @@ COMMANDS = {
     "diff": ("diff",),
     "trace": ("trace",),
     "advise": ("advise",),
+    "fleet": ("fleet",),
     "tune": ("tune",),
     "manifests": ("apply", "plan"),
     "get": ("get",),

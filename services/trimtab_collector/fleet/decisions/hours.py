@@ -193,7 +193,8 @@ def _slices(stay: Stay, spells: Sequence[Spell], idle_after: float) -> list[_Sli
     holders = stay.holders
     first, last = min(each.start for each in holders), max(each.end for each in holders)
     periods, idle = _periods(stay, first, last), _idle_spells(stay, first, last, idle_after)
-    times = {time for each in (*holders, *periods, *spells) for time in (each.start, each.end)}
+    spans: list[Holder | Period | Spell] = [*holders, *periods, *spells]
+    times = {time for each in spans for time in (each.start, each.end)}
     times.update(time for spell in idle for time in spell)
     times.update(each.lost_from for each in holders if each.lost_from is not None)
     edges = sorted(time for time in times if first <= time <= last)
