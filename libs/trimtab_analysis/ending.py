@@ -23,6 +23,8 @@ from trimtab_protos.trimtab.collector.v1 import (
 _SURVIVED_AFTER_NS = 600 * 10**9
 # A death is seen a moment after its peers may have felt it.
 _SLACK_NS = 10**9
+# A launcher that had been silent for this long at a stop was not killed by it.
+_LOST_EARLIER_NS = 60 * 10**9
 _SUMMARY_CHARACTERS = 240
 _TIMED_OUT = re.compile(r"timed? ?out", re.IGNORECASE)
 
@@ -172,6 +174,8 @@ class Ending:
     def _came_first(self, stop: Stop) -> bool:
         """A scheduler also stops a job's other nodes when one of them has failed."""
         first = self.first
+        if self.lost_ns and self.lost_ns < stop.time_ns - _LOST_EARLIER_NS:
+            return False
         if first is None:
             return not self.victims or self.victims[0].time_ns > stop.time_ns - _SLACK_NS
         if first.oom_killed or first.signal not in (0, stop.signal, signal.SIGTERM, signal.SIGKILL):

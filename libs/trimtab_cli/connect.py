@@ -1,10 +1,13 @@
 """Gets a command to the services, starting the local ones if there are no others."""
 
+import os
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import trimtab
 from trimtab_cli.notices import tell
+from trimtab_core import slurm
+from trimtab_core.errors import UnavailableError
 from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import is_configured
 
@@ -19,6 +22,12 @@ def ensure_services(seconds: float | None = None) -> None:
     from trimtab_cli.local.ports import PortChoice
 
     if not home.is_up():
+        if slurm.is_on_a_node(os.environ):
+            # Every node would start some on the one shared home, and they would end with the job.
+            raise UnavailableError(
+                "no services are running, and a Slurm job starts none; set TRIMTAB_HOST, or run "
+                "`TRIMTAB_SHARE=$(hostname) trimtab up --detach` on the login node"
+            )
         tell("starting the local services; `trimtab down` stops them")
     control.start_detached(home, PortChoice.PREFER_DEFAULT, seconds)
 

@@ -58,8 +58,29 @@ class Home:
         return False
 
     def state(self) -> dict[str, Any] | None:
-        """What the running supervisor last wrote, or None if there is none."""
+        """What the running supervisor last wrote, or None if there is none within reach.
+
+        Machines may share a home. On the others, a loopback address is somebody else's.
+        """
+        state = self._read_state()
+        return state if state and (state.get("is_shared") or not _is_foreign(state)) else None
+
+    def other_host(self) -> str | None:
+        """The machine on which this home's services run, if that is not this one."""
+        state = self._read_state()
+        return str(state["host"]) if state and _is_foreign(state) else None
+
+    def _read_state(self) -> dict[str, Any] | None:
         try:
             return dict(json.loads(self.state_file.read_bytes())) if self.is_up() else None
         except (OSError, ValueError):
             return None
+
+
+def machine_id() -> str:
+    """Unlike the host's name, it is the same in a container, and cannot change under a process."""
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def _is_foreign(state: dict[str, Any]) -> bool:
+    return "machine" in state and state["machine"] != machine_id()

@@ -8,8 +8,9 @@ from tests.memory.simulated import GIB, MIB, PID, growths_of, play, process
 from trimtab_core.growth import watch as watch_module
 from trimtab_core.growth.curve import Curve, Part, Point
 from trimtab_core.growth.holder import Holder
-from trimtab_core.growth.limits import Limit, LimitKind, host_limit, slurm_limit
+from trimtab_core.growth.limits import Limit, LimitKind, host_limit
 from trimtab_core.growth.watch import GrowthWatch
+from trimtab_core.slurm import memory_on_node
 
 SEEDS = range(3)
 
@@ -208,7 +209,7 @@ def test_a_gpu_is_judged_by_its_tensors_or_else_by_the_driver(in_tensors, is_gro
     ],
 )
 def test_slurms_limit(variables, mebibytes):
-    assert slurm_limit(variables) == mebibytes * MIB
+    assert memory_on_node(variables) == mebibytes * MIB
 
 
 def test_the_lowest_limit_is_the_one_named(monkeypatch):

@@ -4,7 +4,7 @@ from trimtab_analysis.causes.cause import Cause
 from trimtab_analysis.ending import Ending, Explanation, signal_name
 from trimtab_core.states import CauseName
 
-_UNSURE = "Slurm's own message was not seen, and `scancel` looks the same; `sacct` tells which."
+_UNSURE = "Slurm's reason could not be had, and `scancel` looks the same; `sacct` tells which."
 
 
 def at_the_end(ending: Ending) -> Explanation | None:

@@ -1,4 +1,5 @@
 import re
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -6,12 +7,13 @@ import typer
 from trimtab_cli import completion
 from trimtab_cli.connect import connect
 from trimtab_cli.output import JsonOption, note, print_json
-from trimtab_core.errors import InvalidInputError, WrongStateError
+from trimtab_core.errors import InvalidInputError, NotFoundError, WrongStateError
 from trimtab_core.names import full_name
 from trimtab_core.units import parse_bytes, parse_cores
 
 if TYPE_CHECKING:
     from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
+    from trimtab import Client
 
 app = typer.Typer()
 
@@ -40,8 +42,12 @@ def advise(
     patch: Annotated[
         bool, typer.Option("--patch", help="Print a Kubernetes patch, for `kubectl patch`.")
     ] = False,
+    sbatch: Annotated[
+        bool, typer.Option("--sbatch", help="Print it as flags for Slurm's `sbatch`.")
+    ] = False,
     role: Annotated[
-        str | None, typer.Option(help="The role to patch, where the job has several.")
+        str | None,
+        typer.Option(help="The role to patch or give flags for, where the job has several."),
     ] = None,
     container: Annotated[
         str | None, typer.Option(help="The container to patch. Default: the role, or the job.")
@@ -51,7 +57,9 @@ def advise(
     """Say what CPU and memory a job's next run needs, and why."""
     from trimtab_cli.show.advice import print_advice, print_ranking
 
-    if not patch and (role is not None or container is not None):
+    if sbatch and (patch or every_job):
+        raise InvalidInputError("--sbatch: takes a JOB, and neither --patch nor --all")
+    if not patch and ((role is not None and not sbatch) or container is not None):
         raise InvalidInputError("--role and --container choose what --patch changes; add --patch")
     if every_job:
         if job or patch or max_memory or max_cpu:
@@ -69,10 +77,39 @@ def advise(
         advice = client.advise(
             name, command=command or (), max_memory_bytes=memory_cap, max_cpu_cores=cpu_cap
         )
+        if sbatch:
+            _print_sbatch(client, advice, role, as_json=as_json)
+            return
     if patch:
         _print_patch(advice, role, container, as_json=as_json)
     else:
         (print_json if as_json else print_advice)(advice)
+
+
+def _print_sbatch(client: "Client", advice: "Advice", role: str | None, *, as_json: bool) -> None:
+    from trimtab_present.sbatch import sbatch_flags
+    from trimtab_protos.trimtab.collector.v1 import Run
+
+    latest, members = Run(), []
+    with suppress(NotFoundError):  # Only Brain knows of a DLRover job.
+        latest = client.job(advice.job).run or latest
+        members = client.members(latest.id)
+    chosen = _choose_role(advice, role) if advice.roles else None
+    if chosen is not None and chosen.memory_leak_bytes_per_hour:
+        note("the job leaks memory, so a longer run will outgrow any size; mend the leak")
+    if not (flags := sbatch_flags(chosen, latest, members)):
+        raise WrongStateError(
+            f"no run of {advice.job} has shown what it needs, so there are no flags; "
+            "let one finish first"
+        )
+    if chosen is not None and (chosen.memory_capped or chosen.cpu_capped):
+        note("a cap holds this below what the job should have")
+    if chosen is not None and chosen.from_other_commands:
+        note("no run has succeeded with this command, so this is a guess from other commands")
+    if as_json:
+        print_json(flags)
+    else:
+        print(*(f"--{flag}={value}" for flag, value in flags.items()))
 
 
 def _print_patch(

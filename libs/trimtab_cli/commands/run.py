@@ -11,6 +11,7 @@ from trimtab_cli import completion
 from trimtab_cli.connect import ask_within, ensure_services
 from trimtab_cli.launch.spec import Launch, OnHang
 from trimtab_cli.notices import tell
+from trimtab_core import slurm
 from trimtab_core.errors import NotFoundError, TrimtabError
 from trimtab_core.names import check_identifier, full_name, split_labels
 from trimtab_core.trials import MEASURED_VARIABLE
@@ -122,6 +123,11 @@ def run(
         from trimtab_cli.speedup.tuned import with_proved_settings
 
         spec = with_proved_settings(spec)
+    if Path(command[0]).name == "srun":
+        tell("this sees only srun itself; to watch its tasks, run `srun trimtab run -- COMMAND`")
+    if sized and slurm.is_on_a_node(os.environ):
+        tell("--sized: Slurm has set the size already; `trimtab advise --sbatch` gives its flags")
+        sized = False
     ending = launch(_sized(spec) if sized else spec)
     if ending.interrupted:
         # A shell stops a loop only if its command really died of the interrupt.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from trimtab_cli.launch.group_signals import GroupSignals
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
-from trimtab_core import linux, proc
+from trimtab_core import linux, proc, slurm
 from trimtab_core.units import format_bytes
 from trimtab_core.usage.meter import UsageMeter
 from trimtab_core.usage.tree import ProcessTree
@@ -40,6 +40,9 @@ _NEW_HEIGHT = 1.02
 _READING_BUDGET = 0.01
 _OOM_EXIT_CODE = 128 + signal.SIGKILL
 _KEPT_REQUESTS = 16
+# It signals a job's processes one by one, and has reached them all after this long.
+SLURM_DAEMON = "slurmstepd"
+_SLURM_ROUND_SECONDS = 0.25
 
 # Our children from before the command. In a container's first process, the relay is one.
 _bystanders: set[int] = set()
@@ -136,6 +139,11 @@ class Command:
             if received.si_signo == signal.SIGALRM:
                 signal.setitimer(signal.ITIMER_REAL, self._read())
         signal.setitimer(signal.ITIMER_REAL, 0)
+        if slurm.is_on_a_node(os.environ) and not self.requests:
+            # The command may have had its SIGTERM before we have ours.
+            seconds = _SLURM_ROUND_SECONDS if status else 0
+            if late := signal.sigtimedwait(TERMINATING_SIGNALS, seconds):
+                self._note_request(late)
         self._group_signals.close()
         self._process.returncode = self.status = status
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
@@ -161,8 +169,7 @@ class Command:
 
     def _note_request(self, received: signal.struct_siginfo) -> None:
         self.was_asked_to_end, now = True, time.perf_counter_ns()
-        sender = os.fsdecode(proc.read(f"/proc/{received.si_pid}/comm")).strip()
-        self.requests.append(Request(received.si_signo, now, sender))
+        self.requests.append(Request(received.si_signo, now, _sender_of(received)))
 
     def _should_forward(self, received: signal.struct_siginfo, command_pid: int) -> bool:
         number = received.si_signo
@@ -172,6 +179,13 @@ class Command:
         )
         if is_ours or number == signal.SIGCHLD:
             return False
+        if _sender_of(received).startswith(SLURM_DAEMON):
+            # A site's Slurm signals either the task alone or all of its processes, in any group.
+            # SIGCONT comes just before SIGTERM, must not delay it, and does no harm twice.
+            if number == signal.SIGCONT:
+                return True
+            time.sleep(_SLURM_ROUND_SECONDS)
+            return not self._group_signals.take(number)
         return not (self._group_signals.take(number) and os.getpgid(command_pid) == os.getpgrp())
 
     def _read(self) -> float:
@@ -207,6 +221,10 @@ class Command:
                 if ended[0] == command_pid:
                     status = os.waitstatus_to_exitcode(ended[1])
         return status
+
+
+def _sender_of(received: signal.struct_siginfo) -> str:
+    return os.fsdecode(proc.read(f"/proc/{received.si_pid}/comm")).strip()
 
 
 def held_by(pid: int) -> int:

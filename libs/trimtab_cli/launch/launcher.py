@@ -13,7 +13,7 @@ from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.pythons import PROBE_FOLDER
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import tell
-from trimtab_core import identity, linux
+from trimtab_core import identity, linux, slurm
 from trimtab_core.switches import AUTO_TRACE_VARIABLE
 
 # How long the record of the command's end may take, and how long once we have been asked to end.
@@ -79,7 +79,9 @@ def launch(spec: Launch) -> Command:
     command.wait()
     evidence.close(command.exit_code)
     has_ended.set()
-    if not _ends_in_time(reporting, is_hurried=command.was_asked_to_end):
+    # Slurm gives a job half a minute to end, and we have yet to ask it why.
+    is_hurried = command.was_asked_to_end and not slurm.is_on_a_node(os.environ)
+    if not _ends_in_time(reporting, is_hurried=is_hurried):
         tell("the end of this run was not recorded: the collector did not answer")
     return command
 

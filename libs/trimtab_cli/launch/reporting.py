@@ -12,15 +12,18 @@ import time
 from contextlib import suppress
 
 from trimtab.uplink.server import Uplink
-from trimtab_cli.launch.command import Command
+from trimtab_cli.launch import scontrol
+from trimtab_cli.launch.command import Command, Request
 from trimtab_cli.launch.hangs.watch import HangWatch
 from trimtab_cli.launch.holders import HolderRequests
 from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.post_mortem.report import has_news, write_post_mortem
+from trimtab_cli.launch.post_mortem.stops import Reason, ask_slurm, find_stop
 from trimtab_cli.launch.pythons import Pythons
 from trimtab_cli.launch.spec import Launch
 from trimtab_cli.notices import for_more, tell
-from trimtab_core import setup
+from trimtab_core import setup, slurm
+from trimtab_core.allocation import set_time_limit
 from trimtab_core.errors import TrimtabError
 from trimtab_core.rpc.loop import Loop
 from trimtab_core.rpc.reporter import Reporter
@@ -68,6 +71,12 @@ class Reporting:
         self._spec = spec
         self._command, self._evidence = command, evidence
         self._reporter = Reporter(request, self._fill, started_ns)
+        granted = request.allocation
+        if granted and not granted.time_limit_seconds and not slurm.number(os.environ, "PROCID"):
+            job = scontrol.show_job(os.environ)
+            times = (job.get("StartTime", ""), job.get("EndTime", ""))
+            if all(map(str.isdecimal, times)):
+                set_time_limit(granted, int(times[0]), int(times[1]))
         self._uplink = Uplink(self._reporter.link, started_ns, command.meter.growth)
         command.meter.growth.limit_bytes = spec.memory_limit_bytes
         self._pythons = Pythons(spec.command)
@@ -75,6 +84,9 @@ class Reporting:
         self._hangs = HangWatch(spec, command, evidence.processes, self._uplink.ranks)
         self._asked_at = time.monotonic()
         self._has_told = False
+        # Why Slurm has sent SIGTERM, and the latest request about which it has been asked.
+        self._reason: Reason | None = None
+        self._asked_about: Request | None = None
 
     def run(self, listener: socket.socket, has_ended: threading.Event) -> None:
         """Report until the command has ended, then record its end and give the verdict."""
@@ -110,9 +122,10 @@ class Reporting:
         if not command.exit_code:
             self._hangs.hear(None)
         try:
+            await self._ask_slurm()
             offset = self._reporter.clock_offset_ns
             self._reporter.post_mortem = write_post_mortem(
-                self._spec, command, self._evidence, offset
+                self._spec, command, self._evidence, offset, self._reason
             )
         except Exception as error:  # A fault here must not cost the run its outcome.
             tell(f"cannot say how the job ended: {error!r}")
@@ -125,13 +138,20 @@ class Reporting:
             seconds=_LEAVE_SECONDS if self._reporter.joined else _JOIN_SECONDS,
         )
         is_watching = self._spec.verdict and self._spec.probe and not is_disabled()
-        if diagnosis is not None and command.exit_code:
+        has_failed = command.exit_code or (self._reason is not None and self._reason.is_final)
+        if diagnosis is not None and has_failed:
             _tell_verdict(dataclasses.replace(diagnosis, findings=_failures(diagnosis)))
         elif diagnosis is not None:
             healthy = ["No slowdown found."] * (diagnosis.state == DiagnosisState.HEALTHY)
             _tell_verdict(diagnosis, *healthy, *diagnosis.notes, *verdicts.whole_run(diagnosis))
-        elif self._uplink.lowest_rank is None and is_watching and not command.exit_code:
+        elif self._uplink.lowest_rank is None and is_watching and not has_failed:
             tell(*self._pythons.why_no_steps())
+
+    async def _ask_slurm(self) -> None:
+        requests = list(self._command.requests)
+        if requests and requests[-1] != self._asked_about:
+            self._reason = await asyncio.to_thread(ask_slurm, requests, os.environ)
+            self._asked_about = requests[-1]
 
     @property
     def _gives_verdict(self) -> bool:
@@ -146,6 +166,12 @@ class Reporting:
             self._pythons.look(self._command.meter.pids)
             self._holders.look()
         self._hangs.fill(report)
+        if self._reason is not None and self._reason.is_final:
+            # If the command outlasts Slurm's patience, SIGKILL takes us with it.
+            requests, now_ns = list(self._command.requests), time.perf_counter_ns()
+            if stop := find_stop(requests, "", os.environ, now_ns, self._reason):
+                stop.time_ns += self._reporter.clock_offset_ns
+                report.stop.MergeFromString(bytes(stop))
         return self._command.meter.fill(report)
 
     async def _report_until(self, has_ended: threading.Event) -> None:
@@ -155,6 +181,7 @@ class Reporting:
             if self._reporter.is_pausing and not self._hangs.has_news:
                 continue
             seconds = min(1.15 * seconds, longest)
+            await self._ask_slurm()
             with suppress(TrimtabError):
                 await self._reporter.flush()
                 self._hear_alarm()

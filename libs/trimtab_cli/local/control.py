@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from trimtab_cli.local import programs, supervisor
 from trimtab_cli.local.ports import PortChoice
-from trimtab_cli.local.suite import check_tls, inherited_variables
+from trimtab_cli.local.suite import SHARE_VARIABLE, check_tls, inherited_variables
 from trimtab_cli.local.trials import end_orphaned_trials
 from trimtab_core.access import credentials
 from trimtab_core.errors import UnavailableError
@@ -37,6 +37,7 @@ def start_detached(home: Home, ports: PortChoice, seconds: float | None = None) 
     seconds = seconds or 2 * supervisor.START_SECONDS
     deadline = time.monotonic() + seconds
     while (home.state() or {}).get("phase") != "ready":
+        _require_here(home)
         if not home.is_up():
             with suppress(subprocess.TimeoutExpired):
                 _start_daemon(home, ports, seconds)
@@ -48,6 +49,7 @@ def start_detached(home: Home, ports: PortChoice, seconds: float | None = None) 
 
 def stop(home: Home) -> bool:
     """Return once nothing is running. False if nothing was."""
+    _require_here(home)
     was_up = home.is_up()
     deadline = time.monotonic() + 3 * supervisor.STOP_SECONDS
     while home.is_up():
@@ -63,6 +65,14 @@ def stop(home: Home) -> bool:
         lock.close()
     # A supervisor that was killed has not ended them.
     return end_orphaned_trials(home) or was_up
+
+
+def _require_here(home: Home) -> None:
+    if host := home.other_host():
+        raise UnavailableError(
+            f"the services of {home.root} run on {host}; run this there, or start them there with "
+            f"{SHARE_VARIABLE} set to an address that this machine can reach"
+        )
 
 
 def _start_daemon(home: Home, ports: PortChoice, seconds: float) -> None:

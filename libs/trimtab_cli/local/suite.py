@@ -1,10 +1,11 @@
 """What runs on one machine: each process's command, environment and addresses."""
 
 import os
+import socket
 import sys
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -15,11 +16,14 @@ from trimtab_core import tls
 from trimtab_core.access import credentials
 from trimtab_core.access.nats_logins import configure_nats
 from trimtab_core.access.sign_in import CONSOLE, CONSOLE_PORT
+from trimtab_core.errors import InvalidInputError
 from trimtab_core.home import Home
 from trimtab_core.rpc.discovery import OPTIMIZER, SERVICES
 
 MONGODB = "mongodb"
 NATS = "nats"
+# Names an address of this machine at which others that share the home can reach the services.
+SHARE_VARIABLE = "TRIMTAB_SHARE"
 
 # Further listeners, by service: each flag with its default port.
 _EXTRA_PORTS: dict[str, dict[str, int]] = {OPTIMIZER.name: {"results": 6799, "katib": 6789}}
@@ -48,10 +52,23 @@ def inherited_variables() -> dict[str, str]:
     return variables
 
 
+def services_host() -> str:
+    """Where the four services listen. NATS and the console stay on loopback."""
+    host = os.environ.get(SHARE_VARIABLE) or HOST
+    with socket.socket() as probe, suppress(OSError, TypeError):
+        probe.bind((host, 0))
+        if probe.getsockname()[0] != "0.0.0.0":
+            return host
+    raise InvalidInputError(
+        f"{SHARE_VARIABLE}: {host[:300]!r} must be a name or an IPv4 address of this machine, "
+        "which the others can reach"
+    )
+
+
 def check_tls() -> None:
     """Refuses TLS settings with which the services could not call each other, before any starts."""
     own = tls.from_variables(os.environ) or tls.Tls()
-    tls.Listening(own, os.environ.get(tls.CLIENT_CA_FILE)).check_among_peers(HOST)
+    tls.Listening(own, os.environ.get(tls.CLIENT_CA_FILE)).check_among_peers(services_host())
 
 
 def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> tuple[list[Program], list[Program]]:
@@ -59,15 +76,17 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> tuple[list[Progr
     credentials.ensure_tokens(home)
     environment = inherited_variables()
     environment |= {"TRIMTAB_HOME": str(home.root), "TRIMTAB_SECRETS_DIR": str(home.secrets)}
-    services = []
+    services, host = [], services_host()
     for service in SERVICES:
         defaults = {"grpc": service.grpc_port, "http": service.http_port}
         defaults |= _EXTRA_PORTS.get(service.name, {})
-        chosen = {use: ports.reserve(port, service.name) for use, port in defaults.items()}
-        environment[service.address_variable] = f"{HOST}:{chosen['grpc']}"
+        chosen = {
+            use: ports.reserve(port, service.name, host=host) for use, port in defaults.items()
+        }
+        environment[service.address_variable] = f"{host}:{chosen['grpc']}"
         command = [sys.executable, "-P", "-m", f"trimtab_{service.short_name}"]
-        command += [f"--listen-host={HOST}", *(f"--{use}-port={n}" for use, n in chosen.items())]
-        addresses = {use: f"{HOST}:{port}" for use, port in chosen.items()}
+        command += [f"--listen-host={host}", *(f"--{use}-port={n}" for use, n in chosen.items())]
+        addresses = {use: f"{host}:{port}" for use, port in chosen.items()}
         services.append(Program(service.name, command, environment, addresses))
     # No client looks for the console at its default port, which Prometheus's Pushgateway has too.
     port = ports.reserve(CONSOLE_PORT, CONSOLE, any_will_do=True)
@@ -86,23 +105,23 @@ def plan_suite(home: Home, ports: Ports, cleanup: ExitStack) -> tuple[list[Progr
 
 def mongodb(home: Home, cleanup: ExitStack) -> tuple[Program, str]:
     """MongoDB has no port and no password: its one socket is in a private folder."""
-    socket = home.run / "mongodb.sock"
+    path = home.run / "mongodb.sock"
     # Commas separate addresses for the server, and hosts for the driver.
-    if len(bytes(socket)) > _MAX_SOCKET_PATH_BYTES or "," in str(socket):
+    if len(bytes(path)) > _MAX_SOCKET_PATH_BYTES or "," in str(path):
         short = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-", dir="/tmp"))
-        socket = Path(short, socket.name)
+        path = Path(short, path.name)
     command = [
         str(programs.mongod()),
         f"--dbpath={credentials.private_folder(home.root / MONGODB)}",
-        f"--bind_ip={socket}",
+        f"--bind_ip={path}",
         "--nounixsocket",
         "--quiet",
         # The default is half the machine's memory, which belongs to the jobs.
         "--wiredTigerCacheSizeGB=0.5",
         "--setParameter=diagnosticDataCollectionEnabled=false",
     ]
-    program = Program(MONGODB, command, mongodb_variables(os.environ), {"address": str(socket)})
-    return program, socket_url(str(socket))
+    program = Program(MONGODB, command, mongodb_variables(os.environ), {"address": str(path)})
+    return program, socket_url(str(path))
 
 
 def mongodb_variables(inherited: Mapping[str, str]) -> dict[str, str]:
@@ -114,8 +133,8 @@ def mongodb_variables(inherited: Mapping[str, str]) -> dict[str, str]:
     return {**inherited, "GLIBC_TUNABLES": ":".join(tunables)}
 
 
-def socket_url(socket: str) -> str:
-    return f"mongodb://{quote(socket, safe='')}"
+def socket_url(path: str) -> str:
+    return f"mongodb://{quote(path, safe='')}"
 
 
 def _nats(home: Home, ports: Ports) -> tuple[Program, str]:

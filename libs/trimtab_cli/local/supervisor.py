@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import signal
+import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -13,12 +14,12 @@ from typing import IO
 from trimtab_cli.local import health
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.ports import PortChoice, Ports
-from trimtab_cli.local.suite import MONGODB, NATS, inherited_variables, plan_suite
+from trimtab_cli.local.suite import MONGODB, NATS, SHARE_VARIABLE, inherited_variables, plan_suite
 from trimtab_cli.local.trials import end_orphaned_trials
 from trimtab_core import linux, proc, tls
 from trimtab_core.access import credentials
 from trimtab_core.errors import AlreadyExistsError, UnavailableError
-from trimtab_core.home import Home
+from trimtab_core.home import Home, machine_id
 
 START_SECONDS = 120.0
 STOP_SECONDS = 30.0
@@ -174,6 +175,9 @@ class Supervisor:
         state = json.dumps(
             {
                 "pid": os.getpid(),
+                "host": socket.gethostname(),
+                "machine": machine_id(),
+                "is_shared": bool(os.environ.get(SHARE_VARIABLE)),
                 "phase": phase,
                 "processes": processes,
                 "tls": tls.as_variables(self._tls),

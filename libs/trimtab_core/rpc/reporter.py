@@ -3,12 +3,12 @@
 import asyncio
 import math
 import os
-import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from trimtab_core import errors
+from trimtab_core import errors, slurm
+from trimtab_core.allocation import add_allocation
 from trimtab_core.identity import derived_run_id
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_core.rpc.discovery import COLLECTOR, find_token
@@ -40,7 +40,8 @@ class Reporter:
         link: Link | None = None,
     ) -> None:
         assert request.member is not None
-        request.member.site, request.member.host = find_site(), socket.gethostname()
+        request.member.site, request.member.host = find_site(), slurm.host_name(os.environ)
+        add_allocation(request, os.environ)
         request.command = recordable_command(request.command)
         self.link = link or collector_link()
         self.member_id = request.member.id

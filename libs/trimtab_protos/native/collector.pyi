@@ -482,7 +482,7 @@ class Run(_message.Message):
     def __init__(self, id: _Optional[str] = ..., job: _Optional[str] = ..., job_uid: _Optional[str] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., started_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., exit_code: _Optional[int] = ..., command: _Optional[_Iterable[str]] = ..., usage: _Optional[_Iterable[_Union[RoleUsage, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., revision: _Optional[int] = ..., owner: _Optional[_Union[KubernetesOwner, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., allocation: _Optional[_Union[Allocation, _Mapping]] = ...) -> None: ...
 
 class Allocation(_message.Message):
-    __slots__ = ("scheduler", "id", "account", "queue", "nodes", "tasks", "time_limit_seconds", "step")
+    __slots__ = ("scheduler", "id", "account", "queue", "nodes", "tasks", "time_limit_seconds", "step", "ends_at", "memory_per")
     SCHEDULER_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     ACCOUNT_FIELD_NUMBER: _ClassVar[int]
@@ -491,6 +491,8 @@ class Allocation(_message.Message):
     TASKS_FIELD_NUMBER: _ClassVar[int]
     TIME_LIMIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
+    ENDS_AT_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_PER_FIELD_NUMBER: _ClassVar[int]
     scheduler: str
     id: str
     account: str
@@ -499,7 +501,9 @@ class Allocation(_message.Message):
     tasks: int
     time_limit_seconds: float
     step: str
-    def __init__(self, scheduler: _Optional[str] = ..., id: _Optional[str] = ..., account: _Optional[str] = ..., queue: _Optional[str] = ..., nodes: _Optional[int] = ..., tasks: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ..., step: _Optional[str] = ...) -> None: ...
+    ends_at: _timestamp_pb2.Timestamp
+    memory_per: str
+    def __init__(self, scheduler: _Optional[str] = ..., id: _Optional[str] = ..., account: _Optional[str] = ..., queue: _Optional[str] = ..., nodes: _Optional[int] = ..., tasks: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ..., step: _Optional[str] = ..., ends_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., memory_per: _Optional[str] = ...) -> None: ...
 
 class KubernetesOwner(_message.Message):
     __slots__ = ("api_version", "kind", "namespace", "name", "uid")
@@ -1123,7 +1127,7 @@ class JoinReply(_message.Message):
     def __init__(self, attempt: _Optional[int] = ..., job: _Optional[str] = ..., run_id: _Optional[str] = ..., report_seconds: _Optional[float] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
-    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm", "standstill", "memory")
+    __slots__ = ("member_id", "sequence", "batch", "usage", "counters", "status", "gpus", "profile", "wants_alarm", "standstill", "memory", "stop")
     MEMBER_ID_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
@@ -1135,6 +1139,7 @@ class ReportRequest(_message.Message):
     WANTS_ALARM_FIELD_NUMBER: _ClassVar[int]
     STANDSTILL_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
     member_id: str
     sequence: int
     batch: Batch
@@ -1146,7 +1151,8 @@ class ReportRequest(_message.Message):
     wants_alarm: bool
     standstill: Standstill
     memory: MemoryReport
-    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ..., standstill: _Optional[_Union[Standstill, _Mapping]] = ..., memory: _Optional[_Union[MemoryReport, _Mapping]] = ...) -> None: ...
+    stop: Stop
+    def __init__(self, member_id: _Optional[str] = ..., sequence: _Optional[int] = ..., batch: _Optional[_Union[Batch, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., status: _Optional[_Union[RankStatus, _Mapping]] = ..., gpus: _Optional[_Iterable[_Union[GpuUse, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., wants_alarm: _Optional[bool] = ..., standstill: _Optional[_Union[Standstill, _Mapping]] = ..., memory: _Optional[_Union[MemoryReport, _Mapping]] = ..., stop: _Optional[_Union[Stop, _Mapping]] = ...) -> None: ...
 
 class ReportReply(_message.Message):
     __slots__ = ("alarm", "growth", "pause_seconds")

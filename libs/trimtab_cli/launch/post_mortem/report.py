@@ -13,7 +13,7 @@ from trimtab_cli.launch.post_mortem.death import last_line
 from trimtab_cli.launch.post_mortem.evidence import Evidence
 from trimtab_cli.launch.post_mortem.processes import Python
 from trimtab_cli.launch.post_mortem.ranks import Ranks
-from trimtab_cli.launch.post_mortem.stops import find_stop
+from trimtab_cli.launch.post_mortem.stops import Reason, find_stop
 from trimtab_cli.launch.spec import Launch
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_core.usage.oom import memory_limit
@@ -34,8 +34,9 @@ _ENDING_CHARACTERS = 6000
 
 
 def write_post_mortem(
-    spec: Launch, command: Command, evidence: Evidence, clock_offset_ns: int
+    spec: Launch, command: Command, evidence: Evidence, clock_offset_ns: int, reason: Reason | None
 ) -> PostMortem:
+    """`reason` is Slurm's, if that has sent SIGTERM."""
     pythons, now_ns = evidence.pythons, evidence.ended_ns
     for python in pythons:
         if python.pid == command.pid and not python.has_moved_on:
@@ -64,7 +65,9 @@ def write_post_mortem(
         if command.oom_killed:
             largest = [blame.ranks.of(p) for p in pythons if p.pid == command.largest_pid]
             _mark_oom_kill(report, largest)
-        report.stop = find_stop(command.requests, said, os.environ, now_ns)
+    # A job that saves a checkpoint and exits with 0 has been cut short all the same.
+    if command.exit_code or (reason is not None and reason.is_final):
+        report.stop = find_stop(command.requests, said, os.environ, now_ns, reason)
     report.deaths = sorted(report.deaths, key=lambda d: (d.part, d.time_ns))[:_MAX_DEATHS]
     for each in filter(None, (*report.deaths, report.stop)):
         each.time_ns += clock_offset_ns
