@@ -147,9 +147,14 @@ class Reporting:
         elif self._uplink.lowest_rank is None and is_watching and not has_failed:
             tell(*self._pythons.why_no_steps())
 
+    @property
+    def _has_new_request(self) -> bool:
+        requests = self._command.requests
+        return bool(requests) and requests[-1] != self._asked_about
+
     async def _ask_slurm(self) -> None:
-        requests = list(self._command.requests)
-        if requests and requests[-1] != self._asked_about:
+        if self._has_new_request:
+            requests = list(self._command.requests)
             self._reason = await asyncio.to_thread(ask_slurm, requests, os.environ)
             self._asked_about = requests[-1]
 
@@ -178,7 +183,7 @@ class Reporting:
         seconds, longest = _REPORT_SECONDS
         while not (has_ended.is_set() or self._reporter.dismissed):
             await asyncio.sleep(min(seconds, self._reporter.report_seconds))
-            if self._reporter.is_pausing and not self._hangs.has_news:
+            if self._reporter.is_pausing and not (self._hangs.has_news or self._has_new_request):
                 continue
             seconds = min(1.15 * seconds, longest)
             await self._ask_slurm()
