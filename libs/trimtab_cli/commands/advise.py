@@ -12,8 +12,8 @@ from trimtab_core.names import full_name
 from trimtab_core.units import parse_bytes, parse_cores
 
 if TYPE_CHECKING:
-    from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
     from trimtab import Client
+    from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
 
 app = typer.Typer()
 

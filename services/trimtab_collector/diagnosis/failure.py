@@ -23,6 +23,8 @@ _FAILED = (RunState.FAILED, RunState.OOM_KILLED)
 # A launcher whose ranks were only victims waits this long for the culprit's launcher to leave.
 _WAIT_FOR_PEERS_SECONDS = 4.0
 _POLL_SECONDS = 0.25
+# The last report may come a pause before the limit, and Slurm may act a minute after it.
+_SILENT_AT_THE_LIMIT_SECONDS = (-35, 90)
 _MEND_THE_LEAK = "Its memory kept growing, so more would only delay this. Mend the growth below."
 
 
@@ -101,6 +103,8 @@ class Failures:
         ran_out = any(each.state == RunState.OOM_KILLED for each in silent)
         reports += [_from_member(each, is_stopped=ran_out) for each in silent]
         lost = [each for each in owners or members if each.state == RunState.LOST]
+        if lost and not any(each.stop for each in reports):
+            reports += _at_the_time_limit(run, max(_ns(each.seen_at) for each in lost))
         hosts = {each.host for each in lost}
         ranks = {each.rank for each in members if each.host in hosts and each.rank is not None}
         return Ending(
@@ -115,6 +119,16 @@ class Failures:
             lost_ranks=list(ranks) if len(ranks) == 1 else [],
             lost_ns=min((_ns(each.seen_at) for each in lost), default=0),
         )
+
+
+def _at_the_time_limit(run: api.Run, silent_ns: int) -> list[api.PostMortem]:
+    """Slurm kills what a batch script has started as soon as the script ends, with no warning."""
+    if run.allocation is None or run.allocation.ends_at is None:
+        return []
+    early, late = _SILENT_AT_THE_LIMIT_SECONDS
+    if not early <= (silent_ns - _ns(run.allocation.ends_at)) / 1e9 <= late:
+        return []
+    return [api.PostMortem(stop=api.Stop(time_ns=silent_ns, sender="Slurm", timed_out=True))]
 
 
 def _from_member(member: api.Member, *, is_stopped: bool) -> api.PostMortem:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
+from trimtab_analysis.ending import has_reason
 from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.ingest.access import check_joiner, own
 from trimtab_collector.ingest.progress import fill_in
@@ -71,6 +72,9 @@ class ReportsApi(api.ReportsBase):
             await self.registry.revive(member)
         alarm = await self.detector.alarm(member) if message.wants_alarm else None
         reply = api.ReportReply(alarm, pause_seconds=pause)
+        if message.HasField("stop"):
+            so_far = api.PostMortem(stop=api.Stop.parse(message.stop.SerializeToString()))
+            await self.detector.failures.post_mortems.record(member, so_far, is_final=False)
         if message.HasField("memory"):
             reply.growth = await self.detector.growths.record(member, message)
         return reply
@@ -80,7 +84,9 @@ class ReportsApi(api.ReportsBase):
         member = own(await self.members.get(message.member_id))
         if message.post_mortem is not None:
             await self.detector.failures.post_mortems.record(member, message.post_mortem)
-        exited = RunState.FAILED if message.exit_code else RunState.SUCCEEDED
+        stop = message.post_mortem.stop if message.post_mortem else None
+        is_cut_short = stop is not None and has_reason(stop)
+        exited = RunState.FAILED if message.exit_code or is_cut_short else RunState.SUCCEEDED
         state = RunState.OOM_KILLED if message.oom_killed else exited
         await self.members.end(member.member_id, state, message.exit_code)
         await self.registry.settle_with_peers(member.run_id)

@@ -5,6 +5,7 @@ import signal
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 
+from trimtab_analysis.ending import has_reason
 from trimtab_collector.jobs.catalog import Catalog
 from trimtab_collector.jobs.members import Membership
 from trimtab_collector.jobs.validation import check_range
@@ -41,7 +42,9 @@ class PostMortems(api.ErrorOutputsBase):
             "error_outputs", indexes=indexes("rank", output_retention), bulk=Bulk(0.03)
         )
 
-    async def record(self, member: Membership, report: api.PostMortem) -> None:
+    async def record(
+        self, member: Membership, report: api.PostMortem, *, is_final: bool = True
+    ) -> None:
         await asyncio.to_thread(_check_and_mask, report)
         outputs, report.outputs = report.outputs, []
         where: Document = {name: getattr(member, name) for name in ("job", "run_id", "attempt")}
@@ -60,7 +63,8 @@ class PostMortems(api.ErrorOutputsBase):
             death.host = member.host
         if report.deaths or report.stop:
             fields = {**where, "order": _order(report), "packed": bytes(report)}
-            await self._reports.update({"_id": member.member_id}, {"$set": fields}, upsert=True)
+            change = {"$set" if is_final else "$setOnInsert": fields}
+            await self._reports.update({"_id": member.member_id}, change, upsert=True)
 
     async def of_attempt(self, run_id: str, attempt: int) -> tuple[list[api.PostMortem], set[str]]:
         """The most telling reports, and the ids of all the members that made one."""
@@ -97,7 +101,7 @@ class PostMortems(api.ErrorOutputsBase):
 
 def _order(report: api.PostMortem) -> str:
     part, time_ns = min(((int(d.part), d.time_ns) for d in report.deaths), default=(0, 0))
-    return f"{0 if report.stop and report.stop.preempted else part + 1} {time_ns:020}"
+    return f"{0 if report.stop and has_reason(report.stop) else part + 1} {time_ns:020}"
 
 
 def _check_and_mask(report: api.PostMortem) -> None:

@@ -60,9 +60,10 @@ class Registry:
 
         async def begin_attempt(stored: Document | None) -> Edit | None:
             _check_same_job(stored, request)
-            if stored is not None and not _is_restart(stored, request, member):
-                is_first_rank = request.rendezvous and not stored.get("rendezvous")
-                return Edit({"rendezvous": request.rendezvous}) if is_first_rank else None
+            if stored is not None and (
+                not _is_restart(stored, request, member) or await self._is_late(stored, request)
+            ):
+                return _learned(stored, request)
             run = api.Run(
                 id=request.run_id,
                 job=request.job,
@@ -183,6 +184,16 @@ class Registry:
         is_running = await members.has_running(run_id, attempt, owner=False)
         return is_running and stored["state"] == RunState.RUNNING
 
+    async def _is_late(self, stored: Document, request: api.JoinRequest) -> bool:
+        """Whether this is a task of the attempt's own Slurm step, whose peers were quicker."""
+        ours, theirs = request.allocation, stored.get("allocation") or {}
+        if not ours or stored["state"] == RunState.RUNNING or request.restarts > stored["restarts"]:
+            return False
+        if (ours.id, ours.step) != (theirs.get("id"), theirs.get("step")):
+            return False
+        owners = await self.members.of_attempt(stored["_id"], stored["attempt"], owners_only=True)
+        return len(owners) < ours.tasks
+
     async def _end_if_killed(self, stored: Document, silent_since: datetime) -> None:
         """A newcomer to a run whose owners have all gone silent is its restart, not their peer."""
         run_id, attempt, members = stored["_id"], stored["attempt"], self.members
@@ -220,6 +231,17 @@ def _check_same_job(stored: Document | None, request: api.JoinRequest) -> None:
             f"run_id: {request.run_id} is a run of {stored['job'] if is_near else 'another job'}; "
             f"give {request.job} another TRIMTAB_RUN_ID"
         )
+
+
+def _learned(stored: Document, request: api.JoinRequest) -> Edit | None:
+    """What a member knows of its attempt that those before it did not."""
+    fields: Document = {}
+    if request.rendezvous and not stored.get("rendezvous"):
+        fields["rendezvous"] = request.rendezvous
+    granted = request.allocation
+    if granted and granted.ends_at and not (stored.get("allocation") or {}).get("ends_at"):
+        fields["allocation"] = to_plain(granted)
+    return Edit(fields) if fields else None
 
 
 def _is_restart(stored: Document, request: api.JoinRequest, member: api.Member) -> bool:

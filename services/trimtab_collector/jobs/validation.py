@@ -63,7 +63,7 @@ def check_join(request: api.JoinRequest) -> api.Member:
     check_labels([each for each in (site.pod_uid, site.node) if each], "member.site")
     if granted := request.allocation:
         names = (granted.scheduler, granted.id, granted.account, granted.queue, granted.step)
-        check_labels(list(filter(None, names)), "allocation")
+        check_labels(list(filter(None, (*names, granted.memory_per))), "allocation")
         for name in ("nodes", "tasks", "time_limit_seconds"):
             check_range(getattr(granted, name), f"allocation.{name}")
     member.kind, member.joined_at = "", None
