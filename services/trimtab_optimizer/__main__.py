@@ -36,6 +36,7 @@ from trimtab_optimizer.speedup.lifecycle import SpeedupLifecycle
 from trimtab_optimizer.speedup.plan import SpeedupPlan
 from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning import heap
+from trimtab_optimizer.tuning.at_caller import AtCallerPlan
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_optimizer.tuning.history import history_for
 from trimtab_optimizer.tuning.lifecycle import SearchLifecycle
@@ -61,7 +62,11 @@ def assemble(service: Service[OptimizerSettings]) -> None:
             return Driver(replace(context, runner=at_caller), lease, SpeedupPlan())
         if lease.kind == BENCHMARK:
             return Driver(context, lease, BenchmarkPlan(lease.caller, raw_logs, gateway))
-        return Driver(context, lease, SearchPlan(lease.caller, partial(history_for, context)))
+        history = partial(history_for, context)
+        if lease.at_caller:
+            plan = AtCallerPlan(lease.caller, history)
+            return Driver(replace(context, runner=at_caller), lease, plan)
+        return Driver(context, lease, SearchPlan(lease.caller, history))
 
     scheduler = Scheduler(
         context, service.tasks, driver_for, timedelta(seconds=settings.lease_seconds)

@@ -66,6 +66,7 @@ class AsyncExperiments(AsyncBase):
         ready_timeout_seconds: float = 0,
         restart: bool = False,
         finish_hopeless: bool = False,
+        can_attend: bool = False,
         wait: bool = True,
     ) -> api.Experiment:
         """Search for the values of `params` with which `command` does best, as `trimtab tune` does.
@@ -79,6 +80,8 @@ class AsyncExperiments(AsyncBase):
 
         With `serve`, each trial starts that server and `command` loads it; both get `{port}`.
         `where` has conditions on the parameters, and `price` is a configuration's for an hour.
+
+        A member's trials run at the caller, which `trimtab tune` offers with `can_attend`.
         """
         if isinstance(command, str):
             raise InvalidInputError("command: give a list of words; no shell is involved")
@@ -123,7 +126,11 @@ class AsyncExperiments(AsyncBase):
         )
         measure_trials(spec, _whole(steps, "steps"), unguarded=unguarded)
         with self._links[OPTIMIZER].call(api.ExperimentsStub) as optimizer:
-            started = await optimizer.tune(api.TuneRequest(name, job, spec, this_caller()))
+            request = api.TuneRequest(name, job, spec, this_caller(), can_attend)
+            started = await optimizer.tune(request)
+        if started.at_caller and started.spec:
+            # What runs here is what was asked for, and has no masks in place of its secrets.
+            started.spec.command, started.spec.parameters = spec.command, spec.parameters
         return await self.wait_for_experiment(started.name) if wait else started
 
     async def apply(

@@ -163,6 +163,7 @@ def tune(
 ) -> None:
     """Find the configuration with which a command does best."""
     from trimtab_cli.show.progress import follow_to_the_end, print_results
+    from trimtab_cli.tune_here import running_trials
     from trimtab_core.terms import parse_assignments
 
     params = parse_assignments(param, "--param", "batch=16,32,64")
@@ -212,6 +213,7 @@ def tune(
             cold_start=cold,
             steps=steps,
             unguarded=unguarded,
+            can_attend=not detach,
             wait=False,
         )
         _tell_of_measuring(started, command)
@@ -219,7 +221,8 @@ def tune(
             print_results([started], as_json=as_json)
             return
         note(f"started experiment {started.name}")
-        follow_to_the_end(client, [started.name], as_json=as_json, stop_on_interrupt=True)
+        with running_trials(started):
+            follow_to_the_end(client, [started.name], as_json=as_json, stop_on_interrupt=True)
 
 
 def _tell_of_measuring(started: "Experiment", command: list[str]) -> None:

@@ -543,7 +543,7 @@ class Rejection(_message.Message):
     def __init__(self, changes: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Experiment(_message.Message):
-    __slots__ = ("name", "uid", "kind", "state", "reason", "message", "job", "spec", "created_at", "ended_at", "seconds", "revision", "conditions", "counts", "best", "pareto_front", "gain", "reproduce", "warm_start", "notes", "trials", "benchmark", "confirmation", "deploy", "load_command", "front", "cost", "speedup")
+    __slots__ = ("name", "uid", "kind", "state", "reason", "message", "job", "spec", "created_at", "ended_at", "seconds", "revision", "conditions", "counts", "best", "pareto_front", "gain", "reproduce", "warm_start", "notes", "trials", "benchmark", "confirmation", "deploy", "load_command", "front", "cost", "speedup", "at_caller")
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -572,6 +572,7 @@ class Experiment(_message.Message):
     FRONT_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
     SPEEDUP_FIELD_NUMBER: _ClassVar[int]
+    AT_CALLER_FIELD_NUMBER: _ClassVar[int]
     name: str
     uid: str
     kind: str
@@ -600,7 +601,8 @@ class Experiment(_message.Message):
     front: Front
     cost: Cost
     speedup: Speedup
-    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., revision: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., counts: _Optional[_Union[TrialCounts, _Mapping]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., pareto_front: _Optional[_Iterable[str]] = ..., gain: _Optional[_Union[Gain, _Mapping]] = ..., reproduce: _Optional[str] = ..., warm_start: _Optional[_Iterable[_Union[WarmStart, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., deploy: _Optional[str] = ..., load_command: _Optional[str] = ..., front: _Optional[_Union[Front, _Mapping]] = ..., cost: _Optional[_Union[Cost, _Mapping]] = ..., speedup: _Optional[_Union[Speedup, _Mapping]] = ...) -> None: ...
+    at_caller: bool
+    def __init__(self, name: _Optional[str] = ..., uid: _Optional[str] = ..., kind: _Optional[str] = ..., state: _Optional[str] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., created_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., ended_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., seconds: _Optional[float] = ..., revision: _Optional[int] = ..., conditions: _Optional[_Iterable[_Union[Condition, _Mapping]]] = ..., counts: _Optional[_Union[TrialCounts, _Mapping]] = ..., best: _Optional[_Union[Trial, _Mapping]] = ..., pareto_front: _Optional[_Iterable[str]] = ..., gain: _Optional[_Union[Gain, _Mapping]] = ..., reproduce: _Optional[str] = ..., warm_start: _Optional[_Iterable[_Union[WarmStart, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ..., benchmark: _Optional[_Union[Benchmark, _Mapping]] = ..., confirmation: _Optional[_Union[Confirmation, _Mapping]] = ..., deploy: _Optional[str] = ..., load_command: _Optional[str] = ..., front: _Optional[_Union[Front, _Mapping]] = ..., cost: _Optional[_Union[Cost, _Mapping]] = ..., speedup: _Optional[_Union[Speedup, _Mapping]] = ..., at_caller: _Optional[bool] = ...) -> None: ...
 
 class ExperimentSpec(_message.Message):
     __slots__ = ("parameters", "objectives", "limits", "algorithm", "seed", "max_trials", "parallel", "repeats", "warmups", "confirmations", "baseline", "goal", "early_stopping", "trial_timeout_seconds", "timeout_seconds", "max_failures", "cold_start", "oversubscribe", "command", "manifest", "images", "where", "price", "finish_hopeless")
@@ -973,16 +975,18 @@ class Caller(_message.Message):
     def __init__(self, directory: _Optional[bytes] = ..., environment: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class TuneRequest(_message.Message):
-    __slots__ = ("name", "job", "spec", "caller")
+    __slots__ = ("name", "job", "spec", "caller", "can_attend")
     NAME_FIELD_NUMBER: _ClassVar[int]
     JOB_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
     CALLER_FIELD_NUMBER: _ClassVar[int]
+    CAN_ATTEND_FIELD_NUMBER: _ClassVar[int]
     name: str
     job: str
     spec: ExperimentSpec
     caller: Caller
-    def __init__(self, name: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., caller: _Optional[_Union[Caller, _Mapping]] = ...) -> None: ...
+    can_attend: bool
+    def __init__(self, name: _Optional[str] = ..., job: _Optional[str] = ..., spec: _Optional[_Union[ExperimentSpec, _Mapping]] = ..., caller: _Optional[_Union[Caller, _Mapping]] = ..., can_attend: _Optional[bool] = ...) -> None: ...
 
 class ApplyRequest(_message.Message):
     __slots__ = ("file", "job", "oversubscribe", "images", "caller", "builds", "create_only")

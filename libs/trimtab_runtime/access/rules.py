@@ -48,10 +48,6 @@ class Rule:
     # unless the method's name says that it reads.
     recorded: bool | None = None
 
-    @property
-    def open(self) -> bool:
-        return self.tokenless
-
     def check(self, identity: Identity) -> None:
         """Raise unless the caller's role is served."""
         if identity.is_retired and not self.keeps_runs:

@@ -215,7 +215,7 @@ class RpcServer:
         if change := current_change.get():
             change.subject = subject_of(event.message, rule)
             # In an outage, a compatible API must fail in its own protocol's words.
-            if not rule.open:
+            if not rule.tokenless:
                 await self._audit.begin(change)
 
     async def _recorded(self, method: str, handler: Handler, stream: Stream[Any, Any]) -> None:

@@ -16,7 +16,7 @@ def require_pods(who: Identity, *, has_pods: bool) -> None:
     if who.role is not Role.ADMIN and not has_pods:
         raise AccessDeniedError(
             "these trials would run as the services' own user, which takes an admin; a member's "
-            "run where `trimtab tune` or `trimtab speedup` is started, or as pods in a cluster"
+            "run at `trimtab tune` without --detach, at `trimtab speedup`, or as pods in a cluster"
         )
 
 

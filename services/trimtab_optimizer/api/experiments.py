@@ -5,6 +5,7 @@ import json
 import secrets
 from collections.abc import AsyncIterator
 
+from trimtab_core.access.roles import Role
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.names import full_name
 from trimtab_core.terms import TRIALS_PER_PAGE, TUNE
@@ -17,6 +18,7 @@ from trimtab_optimizer.api.access import check_bundle, require_pods
 from trimtab_optimizer.secrets.marks import masked_plan, refuse_marks
 from trimtab_optimizer.speedup import lifecycle as speedups
 from trimtab_optimizer.submissions.applying import Submissions
+from trimtab_optimizer.tuning import at_caller
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
 from trimtab_protos.trimtab.optimizer import v1 as api
@@ -38,6 +40,7 @@ class ExperimentsApi(api.ExperimentsBase):
         self._benchmarks = submissions.benchmarks
         self._submissions = submissions
 
+    @allow(Access.MEMBER, "name", "job", scoped=True)
     async def tune(self, message: api.TuneRequest) -> api.Experiment:
         spec = completed(message.spec or api.ExperimentSpec(), {})
         if spec.manifest or spec.images:
@@ -46,9 +49,15 @@ class ExperimentsApi(api.ExperimentsBase):
         experiment = new_experiment(name, TUNE, message.job and full_name(message.job), spec)
         experiment.notes = check_command(spec)
         refuse_marks(experiment)
-        record_subject(name)
+        record_subject(caller().require(name, "name"))
         origin = message.caller or api.Caller()
-        self._searches.check(experiment, origin)
+        if caller().role is not Role.ADMIN and message.can_attend:
+            at_caller.move_to_caller(experiment)
+            origin = api.Caller(origin.directory)
+        else:
+            # No cluster runs a plain command.
+            require_pods(caller(), has_pods=False)
+            self._searches.check(experiment, origin)
         return await self._searches.start(experiment, origin)
 
     @allow(Access.MEMBER, "job", scoped=True)
@@ -135,7 +144,10 @@ class ExperimentsApi(api.ExperimentsBase):
         experiment = await self._experiments.get(name := _name(message.name))
         if experiment.speedup is not None:
             return await self._lifecycle.change(name, speedups.resume)
-        require_pods(caller(), has_pods=self._submissions.has_pods)
+        if experiment.at_caller:
+            at_caller.check_can_resume(experiment)
+        else:
+            require_pods(caller(), has_pods=self._submissions.has_pods)
         await self._lifecycle.restore_environment(experiment, message.caller)
         message.caller = None
         if experiment.benchmark:

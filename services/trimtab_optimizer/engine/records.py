@@ -52,6 +52,7 @@ class Lease:
     # The trace of the call that created the experiment.
     trace: dict[str, str]
     caller: Caller = field(repr=False)
+    at_caller: bool = False
 
 
 @dataclass(frozen=True)
@@ -310,6 +311,7 @@ class ExperimentRecords:
             active.holder is not None,
             stored["trace"],
             secrets.caller if secrets else Caller(stored["directory"]),
+            experiment.at_caller,
         )
 
     async def extend(self, lease: Lease, until: datetime) -> None:

@@ -119,7 +119,12 @@ def _essence(experiment: api.Experiment) -> object:
     templates = morphling.experiment_part(json.loads(spec.manifest)) if spec.manifest else {}
     blank = api.ExperimentSpec()
     fixed = replace(spec, **{key: getattr(blank, key) for key in (*_BUDGETS, "seed", "manifest")})
-    return experiment.kind, fixed, [templates.get(key) for key in morphling.TRIAL_FIELDS]
+    return (
+        experiment.kind,
+        experiment.at_caller,
+        fixed,
+        [templates.get(key) for key in morphling.TRIAL_FIELDS],
+    )
 
 
 def _check_can_go_on(experiment: api.Experiment, *, was_hopeless: bool) -> None:

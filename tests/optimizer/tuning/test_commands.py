@@ -7,7 +7,8 @@ import pytest
 
 from trimtab.errors import InvalidInputError
 from trimtab_core.terms import parse_parameter
-from trimtab_optimizer.tuning.decisions.commands import check_command, container_for, shell_line
+from trimtab_experiments.command_line import container_for
+from trimtab_optimizer.tuning.decisions.commands import check_command, shell_line
 from trimtab_protos.trimtab.optimizer.v1 import Command, ExperimentSpec, Measurement, Trial
 
 

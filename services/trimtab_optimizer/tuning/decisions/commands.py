@@ -8,7 +8,14 @@ from dataclasses import replace
 from trimtab_core import terms
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.trials import TRIAL_VARIABLE
-from trimtab_core.units import parse_bytes, parse_cores
+from trimtab_experiments.command_line import (
+    as_variables,
+    container_for,
+    mentioned_in,
+    reads,
+    resources_of,
+    server_words,
+)
 from trimtab_experiments.spec import most_at_once, space_of, spec_of
 from trimtab_experiments.workload import Container, Pod, Resources, Server, Workload, on_port
 from trimtab_manifests.morphling.objects import workload_of
@@ -18,8 +25,6 @@ from trimtab_parsers import find_parser
 from trimtab_protos.trimtab.optimizer.v1 import Caller, Command, Experiment, ExperimentSpec, Trial
 from trimtab_search.space import Values, extremes
 
-# `${name}` is a shell's own syntax, and reads the variable.
-_PLACEHOLDER = re.compile(r"(?<!\$)\{([^{}]+)\}")
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -56,22 +61,6 @@ def workload_for(
     )
 
 
-def fill(text: str, values: Values) -> str:
-    """One pass, so that braces in a value, and all braces that name no parameter, stay."""
-    return _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), text)
-
-
-def container_for(command: Command, values: Values, switches: Collection[str] = ()) -> Container:
-    """The empty value of one of the `switches` is no argument at all."""
-    absent = {f"{{{name}}}" for name in switches if not values[name]}
-    return Container(
-        name="command",
-        command=[fill(word, values) for word in command.words if word not in absent],
-        variables=[(name, values[name]) for name in _as_variables(command, values)],
-        resources=_resources(command, values),
-    )
-
-
 def server_container(spec: ExperimentSpec, values: Values) -> Container:
     """Equal for two configurations that differ only in their load."""
     assert spec.command is not None
@@ -81,8 +70,8 @@ def server_container(spec: ExperimentSpec, values: Values) -> Container:
     server = container_for(swapped, values, terms.switches(spec.parameters))
 
     def is_for_server(name: str) -> bool:
-        is_clients = name.startswith(serving.LOAD_VARIABLES) or _reads(client.words, name)
-        return _reads(words, name) or not is_clients
+        is_clients = name.startswith(serving.LOAD_VARIABLES) or reads(client.words, name)
+        return reads(words, name) or not is_clients
 
     variables = [(name, value) for name, value in server.variables if is_for_server(name)]
     return replace(server, name="server", variables=variables)
@@ -146,49 +135,18 @@ def check_command(spec: ExperimentSpec) -> list[str]:
     largest = space.largest()
     resources = (command.cpu, command.memory, command.gpus)
     names = [*largest, *(["port"] if command.server else [])]
-    for words in (_server_words(command), command.words, resources):
-        check_placeholders(words, names, set(_mentioned(command)))
+    for words in (server_words(command), command.words, resources):
+        check_placeholders(words, names, set(mentioned_in(command)))
     if command.server:
         serving.check_server(spec)
     prices.check_price(spec, space)
     for name, dimension in space.dimensions.items():
         if f"{{{name}}}" in "".join(resources):
             for value in extremes(dimension):
-                _resources(command, {**largest, name: value})
-    _resources(command, spec.baseline or largest)
-    variables = _as_variables(command, largest)
+                resources_of(command, {**largest, name: value})
+    resources_of(command, spec.baseline or largest)
+    variables = as_variables(command, largest)
     for name in variables:
         if not _VARIABLE.fullmatch(name):
             raise InvalidInputError(f"param {name}: the command has no {{{name}}}; put it in")
     return [f"{name} is passed as an environment variable" for name in variables]
-
-
-def _mentioned(command: Command) -> list[str]:
-    texts = (*command.words, *_server_words(command), command.cpu, command.memory, command.gpus)
-    return [name for text in texts for name in _PLACEHOLDER.findall(text)]
-
-
-def _as_variables(command: Command, values: Values) -> list[str]:
-    mentioned = _mentioned(command)
-    return [name for name in values if name not in mentioned or _reads(command.words, name)]
-
-
-def _reads(words: Sequence[str], name: str) -> bool:
-    return any(f"${{{name}}}" in word for word in words)
-
-
-def _server_words(command: Command) -> Sequence[str]:
-    return command.server.words if command.server else ()
-
-
-def _resources(command: Command, values: Values) -> Resources:
-    cpu, memory, gpus = (fill(text, values) for text in (command.cpu, command.memory, command.gpus))
-    if gpus and not re.fullmatch(r"[0-9]{1,4}", gpus):
-        raise InvalidInputError(f"gpus: {gpus[:60]!r} is not a whole number")
-    memory_bytes = parse_bytes(memory, "memory") if memory else 0
-    return Resources(
-        cores=parse_cores(cpu, "cpu") if cpu else 0,
-        memory_bytes=memory_bytes,
-        memory_limit_bytes=memory_bytes,
-        gpus=int(gpus) if gpus else None,
-    )
