@@ -53,19 +53,27 @@ class RankStatuses:
             }
         if not (fields or saves.number):
             return
-        rows = zip(
-            saves.number[-_KEPT_CHECKPOINTS:], saves.duration_ns[-_KEPT_CHECKPOINTS:], strict=True
-        )
-        checkpoints = {"$each": [[step, ns / 1e9] for step, ns in rows]}
+        columns = saves.number, saves.start_ns, saves.duration_ns
+        rows = list(zip(*(column[-_KEPT_CHECKPOINTS:] for column in columns), strict=True))
+        added = {
+            "checkpoints": [[step, ns / 1e9] for step, _, ns in rows],
+            "saved_at": [(at + ns + report.batch.clock_offset_ns) / 1e9 for _, at, ns in rows],
+        }
         origin = {"job": member.job, "run_id": member.run_id, "attempt": member.attempt}
         await self._statuses.update(
             {"_id": member.member_id, "sequence": {"$lt": report.sequence}},
             {
                 "$set": {**origin, **fields, "sequence": report.sequence, "received_at": now},
-                "$push": {"checkpoints": {**checkpoints, "$slice": -_KEPT_CHECKPOINTS}},
+                "$push": {k: {"$each": v, "$slice": -_KEPT_CHECKPOINTS} for k, v in added.items()},
             },
             upsert=True,
         )
+
+    async def saved_at(self, run_id: str, attempt: int) -> list[float]:
+        """The Unix times at which each rank's latest checkpoints were finished."""
+        query = {"run_id": run_id, "attempt": attempt}
+        found = await self._statuses.find(query, fields={"saved_at": 1})
+        return [time for each in found for time in each.get("saved_at", ())]
 
     async def ranks(self, run_id: str, attempt: int) -> list[Rank]:
         members = await self._members.heartbeats(run_id, attempt)

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from contextvars import Context
 from datetime import UTC, datetime
 
 from prometheus_client.core import GaugeMetricFamily
@@ -19,11 +20,10 @@ from trimtab_core.names import check_identifier
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.access import Access, allow, caller
+from trimtab_runtime.store.group_commit import GroupCommit
 
 _MOST_ROWS = 10_000
 _MENDS = 5
-# Up to this many running runs are counted afresh for each answer.
-_RUNNING_RUNS = 100
 _CATCH_UP_SECONDS = 10.0
 _WINDOWS = {"1d": 86400.0, "7d": WEEK_SECONDS}
 _GAUGES = {
@@ -44,6 +44,7 @@ class FleetApi(api.FleetBase):
         self._bookkeeper, self._ledger = bookkeeper, bookkeeper.ledger
         self._suspects = suspects
         self._prices, self._currency = prices, currency
+        self._updates: GroupCommit[None, None] = GroupCommit(self._update)
         self._gauges: tuple[float, list[GaugeMetricFamily]] = 0.0, []
 
     @allow(Access.VIEWER, scoped=True)
@@ -98,14 +99,17 @@ class FleetApi(api.FleetBase):
         return [*self._gauges[1], suspect]
 
     async def _bring_up_to_date(self) -> bool:
-        """False if there is too much to count now. The leader then carries on with it."""
+        """False if there is too much to count now. The counting then goes on without the caller."""
         try:
-            async with asyncio.timeout(_CATCH_UP_SECONDS):
-                await self._bookkeeper.write_running(_RUNNING_RUNS)
-                await self._bookkeeper.catch_up()
+            await asyncio.wait_for(self._updates.submit(None), _CATCH_UP_SECONDS)
         except TimeoutError:
             return False
         return True
+
+    async def _update(self, askers: list[None]) -> list[None]:
+        """Serves every team's askers at once, and so must not run with the rights of the first."""
+        await asyncio.create_task(self._bookkeeper.write_latest(), context=Context())
+        return askers
 
     async def _in_words(self, wastes: Sequence[Waste]) -> list[native.Mend]:
         stored = await self._ledger.find([each.worst for each in wastes], "words", "run_id")

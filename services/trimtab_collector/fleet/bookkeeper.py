@@ -93,13 +93,13 @@ class Bookkeeper:
             runs = await self._runs.find(query, fields=dict.fromkeys(RUN_FIELDS, 1))
             await self._write(runs, read_at)
 
-    async def write_running(self, most: int) -> None:
-        """Does nothing if there are more than `most`, and so leaves them to the leader's rounds."""
-        running = await self._runs.find(
-            {"state": RunState.RUNNING}, fields={"_id": 1}, limit=most + 1
-        )
-        if len(running) <= most:
+    async def write_latest(self) -> None:
+        """For an answer. More than a page of running runs are left to the leader's rounds."""
+        query = {"state": RunState.RUNNING}
+        running = await self._runs.find(query, fields={"_id": 1}, limit=_PAGE + 1)
+        if len(running) <= _PAGE:
             await self.write_by_id([run["_id"] for run in running])
+        await self.catch_up()
 
     async def before_delete(self, job: str) -> None:
         runs = await self._runs.find({"job": job}, fields=dict.fromkeys(RUN_FIELDS, 1))
@@ -180,7 +180,7 @@ class Bookkeeper:
             if is_past and attempt.ending:
                 endings[attempt.number] = attempt.ending
             if (attempt.ending and not is_known) or any(attempt.replaced_pods()):
-                attempt.saves = await self._saves(run, attempt)
+                attempt.saves = await self.detector.statuses.saved_at(run["_id"], attempt.number)
             new, outcome = befell(attempt, hang_after)
             if is_known:
                 new.pop(loss, None)
@@ -224,12 +224,6 @@ class Bookkeeper:
         failed = Run(run["_id"], run["job"], attempt=attempt.number, state=RunState.FAILED)
         finding = (await self.detector.failures.added_to(Diagnosis(), failed)).findings[0]
         return Ending(str(finding.cause), brief if cause else "", finding.hosts, exit_code)
-
-    async def _saves(self, run: Document, attempt: Attempt) -> dict[str, list[Sequence[float]]]:
-        if not any("stepped_at" in each for each in attempt.members):
-            return {}
-        ranks = await self.detector.statuses.ranks(run["_id"], attempt.number)
-        return {rank.member_id: [*rank.checkpoints] for rank in ranks if rank.checkpoints}
 
 
 def activity_in(stored: Document) -> dict[str, Activity]:

@@ -87,7 +87,8 @@ class Watch:
         members: dict[tuple[str, int], dict[str, list[Document]]] = {}
         opened = set()
         async for member in self._bookkeeper.members.running():
-            if member.get("kind") != MemberKind.CONTROLLER:
+            # One that has yet to report would seem to have no GPU open.
+            if member["sequence"] >= 0 and member.get("kind") != MemberKind.CONTROLLER:
                 attempt = member["run_id"], member["attempt"]
                 members.setdefault(attempt, defaultdict(list))[host_of(member)].append(member)
                 opened.update((gpu[0], member["run_id"]) for gpu in member.get("gpus", ()))

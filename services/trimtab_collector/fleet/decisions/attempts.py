@@ -1,7 +1,7 @@
 """What befell each attempt of a run: when it was slow or hung, and what its end threw away."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from trimtab_protos.native import collector as native
 
 # Whoever ends a job on purpose may well have what they came for.
 _ON_PURPOSE = (CauseName.INTERRUPTED, CauseName.CANCELLED)
-_TERMINATED = 143
+_TERMINATED, _KILLED = 143, 137
+_CLOCK_ERROR_SECONDS = 1.0
 _A_HOSTS_DOING = (CauseName.CRASH, CauseName.HANG)
 # The causes of a slowdown that a machine, its disks or its links can bring about.
 _SLOW_HOST = frozenset(
@@ -61,8 +62,8 @@ class Attempt:
     # Its stored diagnosis state, if it has one.
     case: Stored = field(default_factory=dict)
     ending: Ending | None = None
-    # By member's id, the step and the seconds of its latest checkpoints.
-    saves: Mapping[str, Sequence[Sequence[float]]] = field(default_factory=dict)
+    # When its latest checkpoints were made. It is empty if that has expired or was never kept.
+    saves: Sequence[float] = ()
 
     @property
     def hosts(self) -> list[str]:
@@ -85,19 +86,18 @@ class Attempt:
                 yield pod
 
     def saved_at(self, before: float) -> float:
-        """When the last checkpoint was made, or 0. Saves are kept by their step, not their time."""
-        known = [(each["step"], 0.0) for each in self.case.get("checkpoints", {}).get("latest", ())]
-        steppers = [each for each in self.members if _steps(each) and "stepped_at" in each]
-        times = [0.0]
-        for rank in steppers:
-            counters, stepped_at = rank["counters"], rank["stepped_at"].timestamp()
-            pace = counters["stepping_seconds"] / counters["steps"]
-            for step, seconds in self.saves.get(rank["_id"], ()) if self.saves else known[-1:]:
-                # A save between two steps has the number of the one that follows.
-                steps_since = counters["last_step"] - step + 1
-                time = stepped_at - steps_since * pace if steps_since > 0 else stepped_at + seconds
-                times.append(min(time, rank["seen_at"].timestamp()))
-        return max(time for time in times if time <= before)
+        """When the last checkpoint before that time was made, or 0."""
+        times = self.saves or self._saves_by_their_step()
+        return min(before, max((t for t in times if t <= before + _CLOCK_ERROR_SECONDS), default=0))
+
+    def _saves_by_their_step(self) -> Iterator[float]:
+        for save in self.case.get("checkpoints", {}).get("latest", ())[-1:]:
+            for rank in self.members:
+                if _steps(rank) and "stepped_at" in rank:
+                    counters = rank["counters"]
+                    # A save between two steps has the number of the one that follows.
+                    since = max(0, counters["last_step"] - save["step"] + 1) / counters["steps"]
+                    yield rank["stepped_at"].timestamp() - since * counters["stepping_seconds"]
 
 
 def attempts_of(members: Sequence[Stored], started_at: float) -> list[Attempt]:
@@ -208,7 +208,7 @@ def _loss_in_words(ending: Ending, *, has_saved: bool) -> tuple[str, str]:
 
 def _has_crashed(pod: Stored) -> bool:
     """An evicted or deleted pod ends by SIGTERM or SIGKILL, and so does one that is too large."""
-    return pod.get("exit_code") not in (None, 0, _TERMINATED, 137)
+    return pod.get("exit_code") not in (None, 0, _TERMINATED, _KILLED)
 
 
 def _is_controller(member: Stored) -> bool:
