@@ -13,6 +13,9 @@ def _each(roles, service, methods):
 
 
 ROLES = {
+    **_each(_VIEWERS, "Operations", "FollowEvents ListDeadLetters"),
+    "Passes/IssueSignIn": _VIEWERS,
+    **_each(_MEMBERS, "JobLinks", "CreateJobLink ListJobLinks WithdrawJobLink"),
     "Tokens/GetCaller": _TRAINERS | _GUESTS,
     **_each(_TRAINERS, "Reports", "Join Report Leave GetTime UploadCapture"),
     **_each(_GUESTS, "Jobs", "GetJob FindJob ListRuns ListMembers ReadBatches ReadProfiles"),

@@ -32,8 +32,9 @@ def follow_to_the_end(
             note(f"no longer waiting; `trimtab stop {names[-1]}` stops the experiment")
             raise
         for name in names:
-            note(f"stopping {name}; `trimtab resume {name}` goes on with it")
-            client.stop_experiment(name)
+            note(f"stopping {name}")
+            if not client.stop_experiment(name).at_caller:
+                note(f"`trimtab resume {name}` goes on with it")
         ended = [client.experiment(name) for name in names]
     print_results(ended, as_json=as_json)
     if any(experiment.state != State.SUCCEEDED for experiment in ended):

@@ -12,6 +12,7 @@ from trimtab_collector.attribution.mappings import Change
 from trimtab_collector.attribution.nodes import Nodes
 from trimtab_core.errors import InvalidInputError
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access import Access, allow
 from trimtab_runtime.delivery.consumer import EventHandler
 from trimtab_runtime.events import Event
 
@@ -53,6 +54,8 @@ class AttributionApi(api.AttributionBase):
     def _offer(self, name: str, request_type: type[_Request], operation: _Operation) -> None:
         """Fill in the generated base's method of this name, and add its event."""
 
+        # A scheduler makes these calls for every container, which would drown the record.
+        @allow(Access.ADMIN, recorded=False)
         async def on_call(message: _Request) -> api.Attributed:
             await operation(message, None)
             return api.Attributed()

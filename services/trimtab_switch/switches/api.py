@@ -91,7 +91,7 @@ class SwitchesApi(api.TraceSwitchesBase):
 
 def _author(given: str) -> str:
     """A client may say anything of itself, so the name of its token comes first."""
-    if (name := caller().name) == "admin-token":
+    if (name := caller().name) == "admin-token" or given.startswith(f"{name} "):
         return given or _UNNAMED
     return f"{name} ({given})" if given else name
 
