@@ -127,7 +127,7 @@ def assemble(service: _Collector) -> None:
     service.rpc.add(reports, native_requests={"Report"})
 
     _add_notifications(service, registry, failures)
-    _add_fleet(service, registry, detector)
+    _add_fleet(service, registry, detector, load)
 
     results = BenchmarkResults(store, timedelta(days=settings.event_retention_days))
     service.consume("benchmark", results.event_handlers)
@@ -152,10 +152,14 @@ def _add_notifications(service: _Collector, registry: Registry, failures: Failur
     service.rpc.add(NotificationsApi(queue, sender))
 
 
-def _add_fleet(service: _Collector, registry: Registry, detector: SlowdownDetector) -> None:
+def _add_fleet(
+    service: _Collector, registry: Registry, detector: SlowdownDetector, load: Load
+) -> None:
     settings, store = service.settings, service.store
     ledger = Ledger(store)
-    bookkeeper = Bookkeeper(store, ledger, registry.members, detector, settings.idle_after_seconds)
+    bookkeeper = Bookkeeper(
+        store, ledger, registry.members, detector, load, settings.idle_after_seconds
+    )
     suspects = Suspects(store, ledger)
     registry.before_delete += [bookkeeper.before_delete, suspects.forget]
     watch = Watch(bookkeeper, settings.idle_event_seconds)

@@ -20,6 +20,7 @@ from trimtab_collector.fleet.decisions.attempts import Attempt, Ending, attempts
 from trimtab_collector.fleet.decisions.hours import Cause, Spell
 from trimtab_collector.fleet.ledger import Ledger, key_of
 from trimtab_collector.jobs.catalog import ENDED
+from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.members import Members
 from trimtab_core.errors import UnavailableError
 from trimtab_core.states import CauseName, RunState
@@ -53,6 +54,7 @@ class Bookkeeper:
     ledger: Ledger
     members: Members
     detector: SlowdownDetector
+    load: Load
     idle_after: float
     # On the leader: by account and host, what has been seen of the running runs.
     seen: dict[str, dict[str, Activity]] = field(default_factory=dict)
@@ -83,11 +85,14 @@ class Bookkeeper:
                 if len(page) == _PAGE:
                     await self._close(page, min(run["changed_at"], settled))
                     page = []
+                    await self.load.spare_time()
             if page:
                 await self._close(page, settled)
 
     async def write_by_id(self, run_ids: Sequence[str]) -> None:
         for first in range(0, len(run_ids), _PAGE):
+            if first:
+                await self.load.spare_time()
             query = {"_id": {"$in": list(run_ids[first : first + _PAGE])}}
             read_at = datetime.now(UTC)
             runs = await self._runs.find(query, fields=dict.fromkeys(RUN_FIELDS, 1))

@@ -54,7 +54,7 @@ class Watch:
             seen |= {key: activity_in(stored.get(key, {})) for key in new}
         members, holders = await self._members() if runs else ({}, {})
         now, due, idle = time.time(), list[str](), dict[str, IdleJob]()
-        for index, (key, run) in enumerate(runs.items()):
+        for index, (key, run) in enumerate(runs.items(), 1):
             on_hosts = members.get((run["_id"], run["attempt"]), {})
             looks = {host: look_at(there, holders) for host, there in on_hosts.items()}
             for host, look in looks.items():
@@ -66,6 +66,7 @@ class Watch:
                 due.append(key)
             if index % _RUNS_AT_ONCE == 0:
                 await asyncio.sleep(0)
+                await bookkeeper.load.spare_time()
         gone = [key for key in seen if key not in runs]
         ended = [self._due[key][0] for key in gone if key in self._due]
         await bookkeeper.write_by_id([*ended, *(runs[key]["_id"] for key in due)])
