@@ -50,11 +50,9 @@ def share(environment: Mapping[str, str]) -> Share:
     if not is_on_a_node(environment):
         return Share()
     tasks = environment.get("SLURM_GTIDS", "").count(",") + 1
-    # The list is the step's, whereas the count may be that of the GPUs bound to this task.
-    listed = environment.get("SLURM_STEP_GPUS")
-    gpus = listed.count(",") + 1 if listed else number(environment, "GPUS_ON_NODE")
+    gpus = max(number(environment, "GPUS_ON_NODE") / tasks, number(environment, "GPUS_PER_TASK"))
     cores = number(environment, "CPUS_ON_NODE")
-    return Share(cores / tasks, memory_on_node(environment) // tasks, gpus / tasks)
+    return Share(cores / tasks, memory_on_node(environment) // tasks, gpus)
 
 
 def memory_on_node(environment: Mapping[str, str]) -> int:

@@ -185,7 +185,11 @@ class Command:
             if number == signal.SIGCONT:
                 return True
             time.sleep(_SLURM_ROUND_SECONDS)
-            return not self._group_signals.take(number)
+            if not self._group_signals.take(number):
+                return True
+            # Slurm often sends two, and the command has had the second as well.
+            signal.sigtimedwait({number}, 0)
+            return False
         return not (self._group_signals.take(number) and os.getpgid(command_pid) == os.getpgrp())
 
     def _read(self) -> float:
