@@ -6,7 +6,7 @@ SEED ?= 1
 WORKERS ?= 3
 BIN := .venv/bin
 
-.PHONY: install demo test test-fast test-faults test-torch test-gpu test-frameworks test-dlrover image test-compose test-k8s lint format protos lock bench conformance
+.PHONY: install demo test test-fast test-faults test-torch test-gpu test-frameworks test-slurm test-dlrover image test-compose test-k8s lint format protos lock bench conformance
 
 install: .venv/.installed
 
@@ -51,6 +51,10 @@ test-gpu: install
 
 test-frameworks: install .venv-frameworks/.installed
 	$(BIN)/pytest tests/frameworks
+
+# Needs Debian's slurmctld, slurmd, slurm-client and munge. It starts daemons of its own.
+test-slurm: install .venv-frameworks/.installed
+	$(BIN)/pytest tests/slurm
 
 # DLRover's own client, without the rest of DLRover's dependencies.
 test-dlrover: install
