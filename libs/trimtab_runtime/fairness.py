@@ -27,8 +27,9 @@ _TICK_SECONDS = 0.01
 _LATE_SECONDS = 0.004
 # A team still counts as present for this long after a call, which covers the pause between reports.
 _PRESENT_SECONDS = 45.0
-# A refusal is not hurried, since a caller that asks again at once would cost as much as serving it.
+# No call is refused sooner than this, and the longest queue is refused within about five seconds.
 _WAIT_SECONDS = 1.0
+_TICKS_TO_REFUSE_ALL = 400
 # An older call is taken to be waiting for something else, and leaves the window.
 _CALL_SECONDS = 1.0
 _STREAM_SECONDS = 0.25
@@ -100,14 +101,20 @@ class _Team:
         return len(self.served) + len(self.waiting)
 
     def let_in(self, now: float) -> None:
-        while self.waiting:
-            call = self.waiting[0]
-            if not call.decided.is_set() and now < call.give_up_at:
-                if len(self.served) >= self.window:
-                    return
+        while self.waiting and len(self.served) < self.window:
+            call = self.waiting.popleft()
+            if not call.decided.is_set():
                 call.is_served = True
                 self.served[call] = now + call.seconds_in_window
-            self.waiting.popleft().decided.set()
+                call.decided.set()
+
+    def refuse_some(self, now: float) -> None:
+        """Only a few at a time, since a flood answers each refusal with a new call at once."""
+        refusals = 1 + len(self.waiting) // _TICKS_TO_REFUSE_ALL
+        while refusals and self.waiting and self.waiting[0].give_up_at <= now:
+            call = self.waiting.popleft()
+            refusals -= not call.decided.is_set()
+            call.decided.set()
 
 
 class Fairness:
@@ -174,6 +181,7 @@ class Fairness:
             elif not is_late:
                 team.window += 1 + team.window // 8
             team.let_in(now)
+            team.refuse_some(now)
         self._teams = {name: team for name, team in self._teams.items() if team.demand}
         self._is_ticking = False
         if self._teams:

@@ -4,11 +4,12 @@ Any caller can send the proxy's headers, and on a shared machine any user can ca
 address. So the headers count only beside a secret that the proxy alone has.
 """
 
+import base64
 import hmac
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
-from aiohttp import BasicAuth, web
+from aiohttp import web
 
 from trimtab_console.settings import ConsoleSettings, ProxyRule
 from trimtab_console.visitors import Visitor
@@ -59,9 +60,9 @@ def _namespaces(rules: Sequence[ProxyRule]) -> frozenset[str] | None:
 
 def _shows(secret: str, request: web.Request) -> bool:
     """oauth2-proxy's flags can add no header, but --basic-auth-password sends a password."""
-    given = request.headers.get(_SECRET_HEADER, "")
-    with suppress(ValueError):
-        given = (
-            given or BasicAuth.decode(request.headers.get("Authorization", ""), "utf-8").password
-        )
-    return hmac.compare_digest(given.encode(errors="replace"), secret.encode())
+    given = request.headers.get(_SECRET_HEADER, "").encode(errors="replace")
+    scheme, _, login = request.headers.get("Authorization", "").partition(" ")
+    if not given and scheme.lower() == "basic":
+        with suppress(ValueError):
+            given = base64.b64decode(login).partition(b":")[2]
+    return hmac.compare_digest(given, secret.encode())

@@ -4,6 +4,7 @@ The cases come from the console's own table of routes, so a new route fails unti
 """
 
 import asyncio
+import base64
 import gzip
 import io
 import re
@@ -14,7 +15,6 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
-import aiohttp
 import pytest
 
 from tests.manifests.cpe.manifests import benchmark
@@ -37,7 +37,7 @@ class Team:
 
     mark: str = field(default_factory=lambda: f"m{uuid.uuid4().hex[:10]}")
     trial: str = ""
-    run_id: str = ""
+    rank: MadeUpRank | None = None
 
     @property
     def namespace(self):
@@ -61,7 +61,7 @@ class Case:
     shows: str = "secret"
 
 
-def named(kind, **more):
+def named(kind, /, **more):
     return lambda team: {"name": getattr(team, kind), **more}
 
 
@@ -114,7 +114,12 @@ async def report_a_run(stack, team):
         await reports.report(report)
         chunk = collector.CaptureChunk(team.mark, rank.id, data=team.secret.encode(), last=True)
         await reports.upload_capture(chunk)
-    team.run_id = rank.run_id
+    team.rank = rank
+
+
+async def report_again(stack, team):
+    with linked(stack, collector.ReportsStub) as team.rank.reports:
+        await team.rank.report([1])
 
 
 @pytest.fixture(scope="module")
@@ -215,8 +220,11 @@ def ask(visitor, method, path, fields):
 
 
 @pytest.mark.parametrize(("method", "path"), sorted(routes.ACCESS))
-def test_a_route_serves_its_roles_and_shows_them_only_their_own(teams, visitors, method, path):
+def test_a_route_shows_each_of_its_roles_only_their_own(stack, teams, visitors, method, path):
     case, (ours, theirs) = CASES[method, path], teams
+    for team in teams:
+        # A silent job would count as lost, and leave the lists of what is running.
+        asyncio.run(report_again(stack, team))
     for role, (visitor, extra) in visitors.items():
         status, text = ask(visitor, method, path, (case.about or (lambda _: {}))(ours) | extra)
         if role not in case.roles:
@@ -249,7 +257,7 @@ def test_searches_and_the_whole_feed_keep_to_the_namespace(teams, visitors):
         assert f"name={theirs.namespace}/" not in viewer.page(path, q=theirs.namespace)
     # Other teams' events came first.
     assert ours.namespace in first_of_feed(viewer, {})[1]
-    assert theirs.secret not in viewer.get("/job", name=ours.job, run=theirs.run_id).text
+    assert theirs.secret not in viewer.get("/job", name=ours.job, run=theirs.rank.run_id).text
     assert ours.secret in viewer.page("/job", name="job")
 
 
@@ -280,7 +288,9 @@ def test_a_proxys_user_changes_only_where_a_member_and_under_their_own_name(
     del grace.headers["X-Trimtab-Key"]
     assert grace.post("/switch", name=ours.job, on="true").status == 403
     # oauth2-proxy's --basic-auth-password.
-    password = {"Authorization": aiohttp.BasicAuth("root", PROXY_SECRET).encode()}
+    password = {
+        "Authorization": f"Basic {base64.b64encode(f'root:{PROXY_SECRET}'.encode()).decode()}"
+    }
     root = Visitor(behind_proxy, {"X-Forwarded-Email": "root@a.test", **password})
     assert "Sign out" not in root.page("/new")
 
@@ -297,10 +307,10 @@ def test_a_revocation_ends_the_session_its_feed_and_its_links(stack, client, tea
         feed = connection.getresponse()
         client.revoke_token(name)
         feed.read()
-    wait_for(lambda: "has been revoked" in member.get("/jobs").text)
-    assert member.get("/jobs").status == 401
+    wait_for(lambda: "has been revoked" in stranger.post("/sign-in", token=token).text)
+    refusal = member.get("/jobs")
+    assert (refusal.status, "has been revoked" in refusal.text) == (401, True)
     assert stranger.get(f"/sign-in?{urlsplit(unused).query}").status == 401
-    assert "has been revoked" in stranger.post("/sign-in", token=token).json["error"]
     assert stranger.get("/shared", link=code).status == 404
 
 
@@ -331,7 +341,11 @@ def test_a_link_ends_when_it_expires_is_withdrawn_or_its_job_is_deleted(stack, c
 
     stack.cli("share", job, "--withdraw", withdrawn["id"])
     wait_for(lambda: status(brief) == 404)
-    assert (status(kept), status(withdrawn), status(kept, run=teams[0].run_id)) == (200, 404, 404)
+    assert (status(kept), status(withdrawn), status(kept, run=teams[0].rank.run_id)) == (
+        200,
+        404,
+        404,
+    )
     (listed,) = stack.json("share", job, "--list")
     assert (listed["id"], listed["code"]) == (kept["id"], "")
     assert "90 days" in stack.cli("share", job, "--expires", "91d", status=2).stderr
