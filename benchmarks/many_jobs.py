@@ -136,6 +136,7 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
             repeat(them.look, 2, seconds),
             repeat(them.scrape, _SCRAPE_SECONDS, seconds),
         )
+        note(f"measured for {time.time() - began:.0f} s")
         took, calls, waits = time.time() - began, tally.calls - calls, list(tally.report_seconds)
         cores = {name: (cpu_seconds(pid) - used[name]) / took for name, pid in processes.items()}
         await asyncio.gather(*(run.stop(leave=False) for run in them.healthy + them.hung))

@@ -162,7 +162,7 @@ def _add_fleet(
     )
     suspects = Suspects(store, ledger)
     registry.before_delete += [bookkeeper.before_delete, suspects.forget]
-    watch = Watch(bookkeeper, settings.idle_event_seconds)
+    watch = Watch(bookkeeper, load, settings.idle_event_seconds)
     service.as_leader("fleet", bookkeeper.run, watch.run, suspects.run)
     service.background("ledger", ledger.follow)
     prices = Prices(

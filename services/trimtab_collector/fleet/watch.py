@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from trimtab_collector.fleet.bookkeeper import Bookkeeper, activity_in
 from trimtab_collector.fleet.decisions.activity import Activity, Look, host_of, look_at
 from trimtab_collector.fleet.ledger import key_of
+from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.summary import MemberKind
 from trimtab_protos.trimtab.collector.v1 import IdleJob
 from trimtab_runtime.events import Event
@@ -26,9 +27,9 @@ _RUNS_AT_ONCE = 100
 
 
 class Watch:
-    def __init__(self, bookkeeper: Bookkeeper, announce_after: float) -> None:
+    def __init__(self, bookkeeper: Bookkeeper, load: Load, announce_after: float) -> None:
         self._bookkeeper, self._ledger = bookkeeper, bookkeeper.ledger
-        self._announce_after = announce_after
+        self._load, self._announce_after = load, announce_after
         # By account: its run's id, and when it is next written.
         self._due: dict[str, tuple[str, float]] = {}
         self._announced: dict[str, str] = {}
@@ -69,7 +70,10 @@ class Watch:
                 await bookkeeper.load.spare_time()
         gone = [key for key in seen if key not in runs]
         ended = [self._due[key][0] for key in gone if key in self._due]
-        await bookkeeper.write_by_id([*ended, *(runs[key]["_id"] for key in due)])
+        run_ids = [*ended, *(runs[key]["_id"] for key in due)]
+        for first in range(0, len(run_ids), _RUNS_AT_ONCE):
+            await self._load.spare_time()
+            await bookkeeper.write_by_id(run_ids[first : first + _RUNS_AT_ONCE])
         shortest, longest = _WRITE_EVERY_SECONDS
         for key in due:
             age = now - runs[key]["started_at"].timestamp()

@@ -14,7 +14,7 @@ from trimtab_runtime.telemetry import meter
 COUNT_SECONDS = 5
 # With the silence that is allowed after it, a longer pause would hide a hang for over a minute.
 _LONGEST_PAUSE_SECONDS = 30.0
-_WAVE_SECONDS = 0.1
+_WAVE_SECONDS = 0.2
 # Work that can wait does so while the process uses more than this share of a core.
 _CORE_SHARE = 0.75
 _LONGEST_WAIT_SECONDS = 1.0
