@@ -14,11 +14,18 @@ import betterproto2
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.messages import format_time, from_plain, to_plain
 from trimtab_core.names import escape, full_name
-from trimtab_runtime.telemetry import trace_headers
+from trimtab_runtime.telemetry import describe_span, is_exporting, note_event, trace_headers
 
 _Message = TypeVar("_Message", bound=betterproto2.Message)
 
 SUBJECT_ROOT = "trimtab"
+# These come all the time, from everything that runs.
+ROUTINE_TYPES = frozenset({"job.usage", "trial.usage", "metrics.persisted", "switch.applied"})
+# What the subject names, by the event's topic.
+_SUBJECT_IS = dict.fromkeys(("job", "switch", "plan", "metrics"), "job") | dict.fromkeys(
+    ("trial", "experiment", "benchmark"), "experiment"
+)
+_RUN_TYPES = ("job.started", "job.usage", "job.ended")
 
 
 @dataclass(frozen=True)
@@ -33,16 +40,26 @@ class Event:
     traceparent: str = ""
 
     @classmethod
-    def new(cls, event_type: str, subject: str, data: betterproto2.Message) -> "Event":
+    def new(
+        cls, event_type: str, subject: str, data: betterproto2.Message | dict[str, Any]
+    ) -> "Event":
         """An event in the current trace. Ids sort in the order in which a host made them."""
-        return cls(
+        is_routine = event_type in ROUTINE_TYPES
+        event = cls(
             id=f"{time.time_ns():016x}{secrets.token_hex(8)}",
             type=event_type,
             subject=subject,
             time=datetime.now(UTC),
-            data=to_plain(data),
-            traceparent=trace_headers().get("traceparent", ""),
+            data=data if isinstance(data, dict) else to_plain(data),
+            traceparent=trace_headers(is_routine=is_routine).get("traceparent", ""),
         )
+        if is_exporting() and not is_routine:
+            facts = event.facts()
+            note_event(event_type, **facts)
+            # An experiment's span outlasts its trials, so theirs are not its own outcome.
+            if "trial" not in facts:
+                describe_span(**facts)
+        return event
 
     @classmethod
     def from_json(cls, payload: bytes, stored_at: datetime | None = None) -> "Event":
@@ -86,6 +103,17 @@ class Event:
         except Exception as error:
             raise InvalidInputError(f"data: not a {message_type.__name__}: {error!r}") from error
         return message
+
+    def facts(self) -> dict[str, object]:
+        """What a span may say of it: names and its outcome, and nothing that could be secret."""
+        topic, data = self.type.partition(".")[0], self.data
+        facts = {"job": data.get("job"), _SUBJECT_IS.get(topic, "subject"): self.subject}
+        facts["run_id"] = data.get("id" if self.type in _RUN_TYPES else "run_id")
+        if topic == "trial":
+            facts["trial"] = data.get("name")
+        if self.type.endswith((".ended", ".finished", ".diagnosed", ".recovered")):
+            facts["outcome"] = data.get("state")
+        return facts
 
     @property
     def nats_subject(self) -> str:

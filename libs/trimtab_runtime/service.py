@@ -97,7 +97,7 @@ class Service(Generic[Settings]):
         self._links: list[Link] = []
         self._serving = False
         self._next_idle_ping = 0.0
-        self.rpc.add(Operations(self.bus, self._dead_letters, disk.uses))
+        self.rpc.add(Operations(self.bus, self._dead_letters, disk.uses, self.store))
         self.rpc.add(TokensApi(self._named_tokens, audit))
         self.every(_TOKENS_SECONDS, "copy of the tokens", self._named_tokens.refresh)
         self.every(_TOKENS_SECONDS, "end of revoked streams", self.rpc.end_revoked_streams)

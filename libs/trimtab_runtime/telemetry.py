@@ -7,12 +7,13 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, datetime
+from importlib.metadata import version
 
 from opentelemetry import context, metrics, trace
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.sdk.metrics import AlwaysOffExemplarFilter, MeterProvider
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -21,12 +22,21 @@ from trimtab_core.errors import InvalidInputError
 from trimtab_core.masking import mask_text
 from trimtab_core.messages import format_time
 
+# Read once, so that it stays this process's own through an upgrade.
+VERSION = version("trimtab")
+# From this long on, routine work is worth a span.
+SLOW_SECONDS = 1.0
+
 meter = metrics.get_meter("trimtab")
 _tracer = trace.get_tracer("trimtab")
 _propagator = TraceContextTextMapPropagator()
 _ids = RandomIdGenerator()
 _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 _SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
+_MAX_ATTRIBUTE_CHARACTERS = 500
+_MAX_MASKED_CHARACTERS = 4000
+# By id, the routine spans that are under way, and for how many seconds each stays routine.
+_routine: dict[int, float] = {}
 
 
 def span(
@@ -34,14 +44,71 @@ def span(
     *,
     kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     parent: Mapping[str, object] | None = None,
-) -> AbstractContextManager[object]:
-    """A span that continues the trace in the `parent` headers, or else the current one."""
+    attributes: Mapping[str, str] | None = None,
+    routine_seconds: float | None = None,
+) -> AbstractContextManager[trace.Span]:
+    """A span that continues the trace in the `parent` headers, or else the current one.
+
+    With `routine_seconds`, it is exported only if it fails, takes longer than that, or has its
+    trace carried on by another process.
+    """
     within = None
     if parent is not None:
         within = _propagator.extract(parent) if "traceparent" in parent else context.Context()
     if _UnexportedSpan.is_enough:
         return _UnexportedSpan(trace.get_current_span(within).get_span_context())
-    return _tracer.start_as_current_span(name, within, kind)
+    # The SDK would record an exception's text and stack without masking them.
+    started = _tracer.start_span(
+        name, within, kind, attributes, record_exception=False, set_status_on_exception=False
+    )
+    if routine_seconds is not None and started.is_recording() and is_exporting():
+        _routine[started.get_span_context().span_id] = routine_seconds
+    return trace.use_span(started, True, record_exception=False, set_status_on_exception=False)
+
+
+def is_exporting() -> bool:
+    return _WithoutRoutine.is_in_use
+
+
+def describe_span(**facts: object) -> None:
+    """Says what the current span is about: `run_id="x"` sets the attribute `trimtab.run.id`."""
+    if (current := trace.get_current_span()).is_recording():
+        current.set_attributes(_attributes(facts))
+
+
+def note_event(name: str, **facts: object) -> None:
+    """Marks the moment in the current span, with facts as `describe_span` takes them."""
+    if (current := trace.get_current_span()).is_recording():
+        current.add_event(name, _attributes(facts))
+
+
+def note_failure(kind: str, message: str | None, *, is_ours: bool = True) -> None:
+    """A failure that is the caller's mistake leaves the span's status unset."""
+    if (current := trace.get_current_span()).is_recording():
+        _routine.pop(current.get_span_context().span_id, None)
+        describe_span(error=message)
+        if is_ours:
+            current.set_attribute("error.type", kind)
+            current.set_status(trace.StatusCode.ERROR, _safe(message or kind))
+
+
+def _attributes(facts: Mapping[str, object]) -> dict[str, str]:
+    return {f"trimtab.{k.replace('_', '.')}": _safe(str(v)) for k, v in facts.items() if v}
+
+
+def _safe(text: str) -> str:
+    """Masked before it is cut, since the start of a secret is no longer recognised."""
+    masked = mask_text(text) if len(text) < _MAX_MASKED_CHARACTERS else "(too long)"
+    return masked[:_MAX_ATTRIBUTE_CHARACTERS].encode(errors="replace").decode()
+
+
+class _WithoutRoutine(BatchSpanProcessor):
+    is_in_use = False
+
+    def on_end(self, span: ReadableSpan) -> None:
+        seconds = ((span.end_time or 0) - (span.start_time or 0)) / 1e9
+        if seconds >= _routine.pop(span.context.span_id, 0):
+            super().on_end(span)
 
 
 class _UnexportedSpan:
@@ -58,15 +125,22 @@ class _UnexportedSpan:
         else:
             self._ids = trace.SpanContext(_ids.generate_trace_id(), own_id, False, _SAMPLED)
 
-    def __enter__(self) -> None:
-        self._token = context.attach(trace.set_span_in_context(trace.NonRecordingSpan(self._ids)))
+    def __enter__(self) -> trace.Span:
+        span = trace.NonRecordingSpan(self._ids)
+        self._token = context.attach(trace.set_span_in_context(span))
+        return span
 
     def __exit__(self, *exception: object) -> None:
         context.detach(self._token)
 
 
-def trace_headers() -> dict[str, str]:
-    """The headers that carry the current trace to another process."""
+def trace_headers(*, is_routine: bool = False) -> dict[str, str]:
+    """The headers that carry the current trace to another process.
+
+    Unless what that process will do `is_routine`, the current span is exported as its parent.
+    """
+    if not is_routine:
+        _routine.pop(trace.get_current_span().get_span_context().span_id, None)
     headers: dict[str, str] = {}
     _propagator.inject(headers)
     return headers
@@ -116,10 +190,12 @@ def telemetry(service: str, log_level: str, log_format: str) -> Iterator[None]:
     for package in ("runtime", "switch", "brain", "optimizer", "collector", "console"):
         logging.getLogger(f"trimtab_{package}").setLevel(log_level.upper())
 
-    resource = Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME") or service})
+    name = os.environ.get("OTEL_SERVICE_NAME") or service
+    resource = Resource.create({"service.name": name, "service.version": VERSION})
     tracers = TracerProvider(resource=resource, shutdown_on_exit=False)
     if exporter := _span_exporter():
-        tracers.add_span_processor(BatchSpanProcessor(exporter))
+        tracers.add_span_processor(_WithoutRoutine(exporter))
+    _WithoutRoutine.is_in_use = exporter is not None
     _UnexportedSpan.is_enough = exporter is None and "OTEL_TRACES_SAMPLER" not in os.environ
     trace.set_tracer_provider(tracers)
     # The Prometheus exporter would drop the exemplars.

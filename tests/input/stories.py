@@ -138,6 +138,7 @@ def job(name):
         ("?Advisor/ListAdvice", {"page_size": 1}),
         ("?Operations/FollowEvents", {"since_seconds": 99, "stop_at_end": True, "subject": full}),
         ("?Operations/ListDeadLetters", {}),
+        ("?Operations/GetVersions", {}),
         ("?Operations/GetDiskUse", {"by_namespace": True}),
     ]
 

@@ -105,6 +105,7 @@ class Tour(ExitStack):
         await links.withdraw_job_link(switch.WithdrawJobLinkRequest(self.job, link.id))
         await self.client.dead_letters()
         await self.stub(OperationsStub).get_disk_use()
+        await self.stub(OperationsStub).get_versions()
         await drain(self.client.events(since_seconds=60, follow=False, subject=self.job))
         for path in ("/", "/jobs", "/nodes", "/experiments", "/benchmarks"):
             await self.show(path)

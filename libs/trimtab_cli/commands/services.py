@@ -74,11 +74,11 @@ def down(as_json: JsonOption = False) -> None:
 
 @app.command(rich_help_panel=_PANEL, epilog="Example: trimtab status --json")
 def status(as_json: JsonOption = False) -> None:
-    """Show each process and its health. Exits with 1 unless all are healthy."""
-    from trimtab_cli.local import health
+    """Show each process, its health and its version. Exits with 1 unless all are healthy."""
+    from trimtab_cli.local import health, versions
 
     found = health.remote_status() if is_configured() else health.local_status(Home.find())
-    _show(found, as_json)
+    _show(versions.with_versions(found), as_json)
     if not (found["processes"] and all(p["healthy"] for p in found["processes"].values())):
         raise typer.Exit(1)
 
@@ -128,8 +128,17 @@ def _show(found: dict[str, Any], as_json: bool) -> None:
     elif not found["processes"]:
         say("The services are not running. Start them with `trimtab up`.")
     else:
+        versions = found.get("versions", {})
         print_table(
-            ("PROCESS", "HEALTH", ">PID", ">RESTARTS", "GRPC", "HTTP"),
+            (
+                "PROCESS",
+                "HEALTH",
+                ">PID",
+                ">RESTARTS",
+                "GRPC",
+                "HTTP",
+                *["VERSION"] * bool(versions),
+            ),
             (
                 (
                     name,
@@ -138,10 +147,13 @@ def _show(found: dict[str, Any], as_json: bool) -> None:
                     str(process["restarts"]) if process["pid"] else "-",
                     process["grpc"] or "-",
                     process["http"] or "-",
+                    *[versions.get(name) or "-"] * bool(versions),
                 )
                 for name, process in found["processes"].items()
             ),
         )
+        if behind := [f"{n} {v}" for n, v in versions.items() if v and n not in found["processes"]]:
+            say(f"\nThe services use {' and '.join(behind)}")
         for process in found["processes"].values():
             if problem := process.get("problem"):
                 note(problem)

@@ -5,6 +5,8 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from trimtab_cli.local.health import accepts_connections
@@ -26,6 +28,8 @@ class Child:
     def __init__(self, program: Program, logs: Path, keep_open: int | None = None) -> None:
         self.program = program
         self.restarts = 0
+        # The version of Trimtab that was installed when the process was last started.
+        self.installed = ""
         self.log_file = logs / f"{program.name}.log"
         self._keep_open = keep_open
         self._process: subprocess.Popen[bytes] | None = None
@@ -40,6 +44,8 @@ class Child:
         return self._process.pid if self._process and self._process.poll() is None else None
 
     def start(self) -> None:
+        with suppress(PackageNotFoundError):  # An upgrade may be under way.
+            self.installed = version("trimtab")
         with self.log_file.open("ab") as output:
             self._log_start = output.tell()
             self._process = subprocess.Popen(

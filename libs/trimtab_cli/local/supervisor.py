@@ -18,6 +18,7 @@ from trimtab_cli.local.suite import MONGODB, NATS, SHARE_VARIABLE, inherited_var
 from trimtab_cli.local.trials import end_orphaned_trials
 from trimtab_core import linux, proc, tls
 from trimtab_core.access import credentials
+from trimtab_core.access.sign_in import CONSOLE
 from trimtab_core.errors import AlreadyExistsError, UnavailableError
 from trimtab_core.home import Home, machine_id
 
@@ -169,6 +170,8 @@ class Supervisor:
                 "pid": child.pid,
                 "restarts": child.restarts,
                 **child.program.addresses,
+                # The console is the one process that cannot be asked for its version.
+                **({"version": child.installed} if child.program.name == CONSOLE else {}),
             }
             for child in self._children
         }

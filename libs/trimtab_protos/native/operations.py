@@ -12,4 +12,6 @@ ListDeadLettersReply = _class(_file.message_types_by_name["ListDeadLettersReply"
 GetDiskUseRequest = _class(_file.message_types_by_name["GetDiskUseRequest"])
 DiskUse = _class(_file.message_types_by_name["DiskUse"])
 BoundedUse = _class(_file.message_types_by_name["BoundedUse"])
+GetVersionsRequest = _class(_file.message_types_by_name["GetVersionsRequest"])
+Versions = _class(_file.message_types_by_name["Versions"])
 DeadLetter = _class(_file.message_types_by_name["DeadLetter"])

@@ -68,6 +68,20 @@ class BoundedUse(_message.Message):
     bytes_by_namespace: _containers.ScalarMap[str, int]
     def __init__(self, name: _Optional[str] = ..., used_bytes: _Optional[int] = ..., max_bytes: _Optional[int] = ..., bytes_by_namespace: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
+class GetVersionsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Versions(_message.Message):
+    __slots__ = ("service", "mongodb", "nats")
+    SERVICE_FIELD_NUMBER: _ClassVar[int]
+    MONGODB_FIELD_NUMBER: _ClassVar[int]
+    NATS_FIELD_NUMBER: _ClassVar[int]
+    service: str
+    mongodb: str
+    nats: str
+    def __init__(self, service: _Optional[str] = ..., mongodb: _Optional[str] = ..., nats: _Optional[str] = ...) -> None: ...
+
 class DeadLetter(_message.Message):
     __slots__ = ("service", "subject", "payload", "reason", "set_aside_at")
     SERVICE_FIELD_NUMBER: _ClassVar[int]

@@ -122,6 +122,12 @@ class Bus:
         return self._client.is_connected
 
     @property
+    def server_version(self) -> str:
+        """Empty while it is not connected."""
+        server = self._client.connected_server_version
+        return f"{server.major}.{server.minor}.{server.patch}" if self.connected else ""
+
+    @property
     def connection(self) -> str:
         """The present connection's id. While it stays the same, the server has not restarted."""
         return f"{self._id}-{self._client.stats['reconnects']}"

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 from opentelemetry.trace import SpanKind
 
-from trimtab_core.errors import InvalidInputError, UnavailableError
+from trimtab_core.errors import InvalidInputError, TrimtabError, UnavailableError
+from trimtab_runtime import telemetry
 from trimtab_runtime.delivery.bus import ACK_WAIT_SECONDS, Bus, Delivery
 from trimtab_runtime.delivery.dead_letters import DeadLetters
-from trimtab_runtime.events import Event, type_in
-from trimtab_runtime.telemetry import Timer, span
+from trimtab_runtime.events import ROUTINE_TYPES, Event, type_in
 
 log = logging.getLogger(__name__)
-_timer = Timer("events", "Handling events")
+_timer = telemetry.Timer("events", "Handling events")
 
 # The error's type decides what happens: `InvalidInputError` sets the event aside at once,
 # `UnavailableError` retries for as long as it takes, and any other retries a few times.
@@ -78,13 +78,39 @@ class Consumer:
         handler = self.handlers.get(event_type)
         if handler is None:
             return
+        attributes = {
+            "messaging.system": "nats",
+            "messaging.operation.name": "process",
+            "messaging.operation.type": "process",
+            "messaging.destination.name": delivery.subject,
+            "messaging.consumer.group.name": self.durable,
+            "cloudevents.event_type": event_type,
+        }
         with (
-            span(f"process {event_type}", kind=SpanKind.CONSUMER, parent=delivery.headers),
+            telemetry.span(
+                f"process {event_type}",
+                kind=SpanKind.CONSUMER,
+                parent=delivery.headers,
+                attributes=attributes,
+                routine_seconds=telemetry.SLOW_SECONDS if event_type in ROUTINE_TYPES else None,
+            ),
             _timer.time(event_type),
         ):
             log.debug("handling %s", event_type)
             try:
-                async with asyncio.timeout(ACK_WAIT_SECONDS):
-                    await handler(Event.from_json(delivery.payload, delivery.stored_at))
-            except TimeoutError as error:
-                raise UnavailableError("handling it took too long") from error
+                await _handle_in_time(handler, delivery)
+            except Exception as error:
+                # Only our own errors are worded so as to quote no secret.
+                message = str(error) if isinstance(error, TrimtabError) else None
+                telemetry.note_failure(type(error).__name__, message)
+                raise
+
+
+async def _handle_in_time(handler: EventHandler, delivery: Delivery) -> None:
+    event = Event.from_json(delivery.payload, delivery.stored_at)
+    telemetry.describe_span(**event.facts(), event_id=event.id)
+    try:
+        async with asyncio.timeout(ACK_WAIT_SECONDS):
+            await handler(event)
+    except TimeoutError as error:
+        raise UnavailableError("handling it took too long") from error

@@ -12,6 +12,8 @@ from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.events import subject_filter
 from trimtab_runtime.fairness import team_of
+from trimtab_runtime.store import Store
+from trimtab_runtime.telemetry import VERSION
 
 _LONGER_THAN_ANY_RETENTION_SECONDS = 4000 * 86400
 # Unlike other streams, each of these keeps this process and NATS at work while nothing happens.
@@ -25,9 +27,11 @@ class Operations(api.OperationsBase):
         bus: Bus,
         dead_letters: DeadLetters,
         disk_uses: Callable[..., Awaitable[list[api.BoundedUse]]],
+        store: Store,
     ) -> None:
         self._disk_uses = disk_uses
         self._followers: Counter[str | None] = Counter()
+        self._store = store
         self._bus = bus
         self._dead_letters = dead_letters
 
@@ -45,6 +49,10 @@ class Operations(api.OperationsBase):
                     yield api.Event(json=payload.decode(errors="replace"))
         finally:
             self._followers -= Counter([team])
+
+    @allow(Access.VIEWER, scoped=True)
+    async def get_versions(self, message: api.GetVersionsRequest) -> api.Versions:
+        return api.Versions(VERSION, await self._store.server_version(), self._bus.server_version)
 
     async def get_disk_use(self, message: api.GetDiskUseRequest) -> api.DiskUse:
         return api.DiskUse(await self._disk_uses(by_namespace=message.by_namespace))

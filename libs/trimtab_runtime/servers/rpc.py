@@ -21,7 +21,6 @@ from grpclib.health.v1 import health_pb2
 from grpclib.metadata import Deadline
 from grpclib.reflection.service import ServerReflection
 from grpclib.server import Server, Stream
-from opentelemetry.trace import SpanKind
 
 from trimtab_core import tls
 from trimtab_core.access import acting
@@ -43,9 +42,10 @@ from trimtab_runtime.access.rules import HARMLESS, rule_of
 from trimtab_runtime.access.tokens import Credentials, Tokens, require_certificate
 from trimtab_runtime.fairness import Fairness, Room, team_of
 from trimtab_runtime.process import cannot_listen
+from trimtab_runtime.servers.call_spans import call_span, describe_request
 from trimtab_runtime.servers.intake import Intake, RequestCodec, limited
 from trimtab_runtime.settings import ServiceSettings
-from trimtab_runtime.telemetry import Timer, meter, span
+from trimtab_runtime.telemetry import Timer, meter
 
 log = logging.getLogger(__name__)
 _timer = Timer("rpc", "Unary gRPC calls")
@@ -55,8 +55,8 @@ _HEALTH_SERVICE = "grpc.health.v1.Health"
 _STOPPING = "the service is stopping; try again"
 default_google_proto_descriptor_pool.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
 
-# The rule of the current call.
-_rule: ContextVar[Rule] = ContextVar("rule")
+# The route of the current call.
+_route: ContextVar[str] = ContextVar("route")
 
 
 class Servicer(Protocol):
@@ -209,7 +209,8 @@ class RpcServer:
 
     async def _on_request(self, event: RecvMessage) -> None:
         """Runs in the call's task, between the arrival of a request and its handler."""
-        rule = _rule.get()
+        rule = self.rules[route := _route.get()]
+        describe_request(route, event.message)
         if rule.names:
             rule.check_names(caller(), event.message)
         if change := current_change.get():
@@ -257,7 +258,7 @@ class RpcServer:
             if len(calls) >= room:
                 raise _shedding(name, setting, room)
             calls[task] = stream.deadline
-            with span(name, kind=SpanKind.SERVER, parent=metadata) if traced else nullcontext():
+            with call_span(name, stream) if traced else nullcontext():
                 try:
                     with _timer.time(name) if traced and not streaming else nullcontext():
                         if self._draining and traced:
@@ -269,7 +270,7 @@ class RpcServer:
                         )
                         who = await self._tokens.admit(shown, rule, stream.peer.addr(), route)
                         set_caller(who)
-                        _rule.set(rule)
+                        _route.set(route)
                         if streaming:
                             self._admitted[task] = shown, route, who
                         with limited(stream, self._intake, may_be_empty=may_be_empty):

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pymongo
 from motor.motor_asyncio import AsyncIOMotorClient
@@ -112,6 +113,13 @@ class Store:
             if not self.healthy:
                 log.info("MongoDB is back")
             self.healthy = True
+
+    async def server_version(self) -> str:
+        """Empty while the server is down."""
+        with suppress(driver_errors.PyMongoError):
+            if self.healthy:
+                return str((await self._client.server_info())["version"])
+        return ""
 
     def close(self) -> None:
         self._pinger.shutdown(wait=False)

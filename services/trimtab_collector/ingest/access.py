@@ -6,12 +6,14 @@ from trimtab_core.errors import AlreadyExistsError, NotFoundError, Unauthenticat
 from trimtab_core.states import RunState
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.access import Identity, caller
+from trimtab_runtime.telemetry import describe_span
 
 
 def own(member: Membership) -> Membership:
     """Another team's member is answered like one that does not exist."""
     if not caller().reaches(member.job):
         raise NotFoundError(UNKNOWN_MEMBER)
+    describe_span(job=member.job, run_id=member.run_id)
     return member
 
 

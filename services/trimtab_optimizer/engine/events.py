@@ -15,8 +15,7 @@ def event_of(experiment: Experiment, announcement: Announcement) -> Event:
 
 
 def trial_event(event_type: str, experiment: Experiment, trial: Trial) -> Event:
-    event = Event.new(event_type, experiment.name, TrialEvent())
-    return replace(event, data=_trial_data(experiment, trial))
+    return Event.new(event_type, experiment.name, _trial_data(experiment, trial))
 
 
 def finished_event(experiment: Experiment) -> Event:

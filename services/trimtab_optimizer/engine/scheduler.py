@@ -14,7 +14,7 @@ from trimtab_optimizer.engine.records import ActiveExperiment, Lease
 from trimtab_optimizer.engine.runner import LeaseLostError
 from trimtab_runtime.store.leases import Claimant
 from trimtab_runtime.tasks import Tasks, wait_for_signal
-from trimtab_runtime.telemetry import span
+from trimtab_runtime.telemetry import describe_span, note_failure, span
 
 log = logging.getLogger(__name__)
 
@@ -79,12 +79,14 @@ class Scheduler:
     async def _drive(self, driver: Driver) -> None:
         try:
             with span("experiment", parent=driver.lease.trace), suppress(LeaseLostError):
+                describe_span(experiment=driver.lease.name)
                 try:
                     await driver.run()
                 except LeaseLostError:
                     log.warning("experiment %s is no longer ours", driver.lease.name)
-                except Exception:
+                except Exception as error:
                     log.exception("experiment %s cannot go on", driver.lease.name)
+                    note_failure(type(error).__name__, None)
                     await driver.abandon(BROKEN)
         finally:
             del self._drivers[driver.lease.name]

@@ -6,16 +6,14 @@ import os
 import shutil
 import signal
 import sys
-import threading
 import uuid
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 
 import nats
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from tests.support import ROOT, raw_grpc
+from tests.support.otlp import receiver
 from tests.support.reports import MadeUpRank, linked
 from tests.support.stack import Stack
 from tests.support.waiting import eventually, wait_for
@@ -138,26 +136,8 @@ def test_a_message_that_cannot_be_handled_is_set_aside_and_listed(stack, client,
 
 @pytest.fixture(scope="module")
 def otlp():
-    """An OTLP receiver. Yields its address and the (service, span) pairs that it has been sent."""
-    spans = []
-
-    class Receiver(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-                about = {a.key: a.value.string_value for a in resource.resource.attributes}
-                for scope in resource.scope_spans:
-                    spans.extend((about["service.name"], span) for span in scope.spans)
-            self.send_response(200)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", spans
-        server.shutdown()
+    with receiver() as receiving:
+        yield receiving
 
 
 @pytest.fixture(scope="module")
