@@ -1,8 +1,9 @@
 """Whether one collector on one core keeps up with many running jobs, and still notices hangs.
 
-The jobs join over gRPC, each on a connection of its own. While they are measured, some end and
-others start, some hang, and their answers and /metrics are read. Everything else shares one other
-core. The baseline is the collector's CPU for a call that does nothing.
+The jobs of twenty teams join over gRPC, each on a connection of its own. While they are
+measured, some end and others start, some hang, and their answers and /metrics are read. Everything
+else shares one other core.
+The baseline is the collector's CPU for a call that does nothing.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -37,6 +38,7 @@ from trimtab_core.states import RunState, Trigger
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
+_TEAMS = 20
 _JOINS_AT_ONCE = 100
 _AGE_SECONDS = 3600
 # So one job in 10,000 ends each second, and another starts.
@@ -49,7 +51,9 @@ _BASELINE_CALLS = 2000
 
 
 class Installation:
-    def __init__(self, stack: Stack, client: AsyncClient, tasks: asyncio.TaskGroup) -> None:
+    def __init__(
+        self, stack: Stack, client: AsyncClient, tasks: asyncio.TaskGroup, tokens: list[str]
+    ) -> None:
         self.tally = Tally()
         self.runs: list[SimulatedRun] = []
         self.healthy: list[SimulatedRun] = []
@@ -57,7 +61,7 @@ class Installation:
         self.read_seconds: defaultdict[str, list[float]] = defaultdict(list)
         self.most_silent = 0
         self._stack, self._client, self._tasks = stack, client, tasks
-        self._access = split_address(stack.address(COLLECTOR.name), ""), stack.token("trainer")
+        self._access = split_address(stack.address(COLLECTOR.name), ""), tokens
 
     async def start(self, count: int, age_seconds: float) -> None:
         async def start_some() -> None:
@@ -66,6 +70,8 @@ class Installation:
                 self.runs.append(run)
                 await run.start(self._tasks)
                 self.healthy.append(run)
+                if age_seconds and len(self.healthy) % 1000 == 0:
+                    note(f"{time.strftime('%X')} {len(self.healthy):,} jobs have joined")
 
         remaining = iter(range(count))
         await asyncio.gather(*(start_some() for _ in range(min(count, _JOINS_AT_ONCE))))
@@ -101,7 +107,9 @@ class Installation:
         return answer
 
 
-async def repeat(work: Callable[[], Awaitable[None]], every: float, seconds: float) -> None:
+async def repeat(
+    work: Callable[[], Coroutine[Any, Any, None]], every: float, seconds: float
+) -> None:
     """On the clock, however long each turn takes."""
     async with asyncio.TaskGroup() as turns:
         for _ in range(max(1, int(seconds / every))):
@@ -122,7 +130,9 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
     collector = processes[COLLECTOR.name]
     baseline = await idle_call_seconds(stack, collector)
     async with stack.client(client_type=AsyncClient) as client, asyncio.TaskGroup() as tasks:
-        them, began = Installation(stack, client, tasks), time.time()
+        teams = [f"team-{number}" for number in range(_TEAMS)]
+        tokens = [(await client.create_token(each, "trainer", [each])).token for each in teams]
+        them, began = Installation(stack, client, tasks, tokens), time.time()
         await them.start(jobs, _AGE_SECONDS)
         joining_seconds, tally = time.time() - began, them.tally
         note(f"{jobs:,} jobs joined in {joining_seconds:.0f} s")
@@ -146,6 +156,7 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
         "joining_seconds": joining_seconds,
         "pause_seconds": tally.pause_seconds,
         "reports_per_second": calls["Report"] / took,
+        "calls_shed": calls["shed"],
         "failed_calls": {name: n for name, n in tally.calls.items() if name.startswith("failed")},
         "report_p50_seconds": statistics.median(waits),
         "report_p99_seconds": statistics.quantiles(waits, n=100)[-1],
@@ -214,6 +225,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--seconds", type=float, default=90, help="At least 80, to see each hang.")
     parser.add_argument("--reports-per-second", help="The collector's setting of that name.")
+    parser.add_argument("--json", action="store_true", help="It always prints JSON.")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     gc.set_threshold(200_000)

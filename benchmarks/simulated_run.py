@@ -67,21 +67,28 @@ def sample_profile(steps: int) -> native.Profile:
             for each in passes()
         ]
 
-    return profile(step, steps)
+    made: native.Profile = profile(step, steps)
+    return made
 
 
 class SimulatedRun:
     """With `age_seconds` it joins as a run that has long been going, whose opening is over."""
 
     def __init__(
-        self, number: int, address: tuple[str, int], token: str, tally: Tally, age_seconds: float
+        self,
+        number: int,
+        address: tuple[str, int],
+        tokens: list[str],
+        tally: Tally,
+        age_seconds: float,
     ) -> None:
-        self.job, self.run_id = f"team-{number % 20}/job-{number}", str(uuid.uuid4())
+        team = number % len(tokens)
+        self.job, self.run_id = f"team-{team}/job-{number}", str(uuid.uuid4())
         self.hangs_at = math.inf
         self.told_of_hang_at: float | None = None
         self._host, self._tally = f"node-{number // 8}", tally
         self._channel = Channel(*address, codec=wire.Codec(), config=wire.keepalive(30, 20))
-        self._metadata = {"authorization": f"Bearer {token}"}
+        self._metadata = {"authorization": f"Bearer {tokens[team]}"}
         self._random = random.Random(number)
         self._step_seconds = math.exp(self._random.uniform(*map(math.log, _STEP_SECONDS)))
         self._is_new, self._is_frozen, self._is_leaving = not age_seconds, False, False
@@ -139,8 +146,10 @@ class SimulatedRun:
             try:
                 reply = await call(request, timeout=_CALL_SECONDS, metadata=self._metadata)
             except (GRPCError, StreamTerminatedError, OSError) as error:
-                self._tally.calls[f"failed: {error!r}"[:120]] += 1
-                await asyncio.sleep(_LAUNCHER_SECONDS)
+                # A real client repeats a shed call soon, and its caller never hears of that.
+                was_shed = isinstance(error, GRPCError) and wire.was_shed(error)
+                self._tally.calls["shed" if was_shed else f"failed: {error!r}"[:120]] += 1
+                await asyncio.sleep(self._random.random() if was_shed else _LAUNCHER_SECONDS)
             else:
                 self._tally.calls[method] += 1
                 return reply
@@ -149,7 +158,7 @@ class SimulatedRun:
         is_rank, pause, sequence = member == self._rank, 0.0, 0
         clock_age = math.inf if self._is_new else self._random.random()
         if not self._is_new:
-            await asyncio.sleep(self._random.uniform(0, _QUICK_SECONDS))
+            await asyncio.sleep(self._random.uniform(1, 1 + _QUICK_SECONDS))
         while not (self._is_leaving or (is_rank and self._is_frozen)):
             if clock_age >= 1:
                 clock_age = 0
@@ -192,7 +201,7 @@ class SimulatedRun:
         return min(self.hangs_at, saves_at) + pacing.NEWS_AFTER_SECONDS
 
     def _fill_rank(self, report: native.ReportRequest, now: float) -> None:
-        starts, durations, first = [], [], self._steps + 1
+        starts, durations, first = list[int](), list[int](), self._steps + 1
         while True:
             start, took = self._stepped_at, self._step_seconds * self._random.uniform(0.98, 1.02)
             start += _BREAK_SECONDS * (is_after_break := start >= self._break_at)

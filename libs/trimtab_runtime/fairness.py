@@ -13,6 +13,7 @@ import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from trimtab_core.access.roles import Role
@@ -117,6 +118,17 @@ class _Team:
             call.decided.set()
 
 
+_turn: ContextVar[tuple[_Team, _Call] | None] = ContextVar("turn", default=None)
+
+
+def step_aside() -> None:
+    """Takes the current call out of its team's window. For one that the service has asked for."""
+    if turn := _turn.get():
+        team, call = turn
+        team.served.pop(call, None)
+        team.let_in(time.monotonic())
+
+
 class Fairness:
     def __init__(self) -> None:
         self._teams: dict[str, _Team] = {}
@@ -134,6 +146,7 @@ class Fairness:
             return
         team = self._teams.setdefault(name, _Team())
         call = _Call(_STREAM_SECONDS if is_stream else _CALL_SECONDS, now + _WAIT_SECONDS)
+        _turn.set((team, call))
         team.waiting.append(call)
         team.let_in(now)
         if not self._is_ticking:

@@ -4,8 +4,10 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,8 +20,9 @@ from trimtab import AsyncClient
 from trimtab.errors import NotFoundError
 from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_collector.diagnosis.decisions.sightings import is_silent
-from trimtab_collector.jobs.load import pause_for
+from trimtab_collector.jobs import load
 from trimtab_protos.trimtab.collector.v1 import ReportsStub
+from trimtab_runtime.fairness import Fairness, step_aside
 
 PAUSE = 12
 
@@ -47,7 +50,7 @@ async def until_paused(rank):
     [(0, 30, 0), (1875, 30, 0), (2500, 30, 10), (10**5, 30, 30), (10**5, 600, 30), (10**5, 5, 0)],
 )
 def test_the_pause_grows_with_the_members_but_never_past_a_hang(members, hang_after, pause):
-    assert pause_for(members, 250, hang_after) == pause
+    assert load.pause_for(members, 250, hang_after) == pause
 
 
 def test_silence_counts_from_the_end_of_the_pause():
@@ -123,3 +126,28 @@ def test_a_real_job_pauses_and_loses_no_step(stack, client, name):
 def test_a_real_hang_is_told(stack, name):
     with launched(stack, name, "crash_beside_a_thread") as launcher:
         assert "has crashed with LookupError" in line_with("The job hangs", launcher)
+
+
+async def test_only_a_report_that_is_due_leaves_its_teams_window(monkeypatch):
+    left, now = [], time.monotonic()
+    monkeypatch.setattr(load, "step_aside", lambda: left.append(True))
+    busy = load.Load(None, 1, 30)
+    busy.pause_seconds = 30
+    busy.expect("early", 3600)
+    busy.expect("due", 30)
+    monkeypatch.setattr(load, "time", SimpleNamespace(monotonic=lambda: now + 600))
+    for member_id in ("early", "unknown", "due", "due"):
+        await busy.next_wave(member_id)
+    assert left == [True]
+
+
+async def test_calls_that_step_aside_do_not_fill_a_window():
+    fairness, all_in = Fairness(), asyncio.Barrier(200)
+
+    async def call():
+        async with fairness.turn("a"):
+            step_aside()
+            await all_in.wait()
+
+    async with fairness.turn("b"), asyncio.timeout(60):
+        await asyncio.gather(*(call() for _ in range(all_in.parties)))

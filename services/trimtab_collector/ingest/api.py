@@ -41,18 +41,20 @@ class ReportsApi(api.ReportsBase):
     @allow(Access.TRAINER, "job", keeps_runs=True)
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
         member = check_join(message)
-        await self.load.next_wave()
         await check_joiner(caller(), message, member, self.registry)
         for revise in self.before_join:
             await revise(message, member)
         caller().require(message.job, "job")
         attempt = await self.registry.join(message, member)
+        self.load.expect(member.id, 0)
         return api.JoinReply(attempt, message.job, message.run_id, self.lost_after_seconds / 4)
 
     @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def report(self, message: native.ReportRequest) -> api.ReportReply:  # type: ignore[override]
-        await self.load.next_wave()
-        return await self.take_report(message)
+        await self.load.next_wave(message.member_id)
+        reply = await self.take_report(message)
+        self.load.expect(message.member_id, reply.pause_seconds)
+        return reply
 
     async def take_report(self, message: native.ReportRequest) -> api.ReportReply:
         check_report(message)

@@ -1,20 +1,25 @@
 """How the collector shares its one core among many jobs.
 
 With few members it is *quiet*, and nothing here holds anything up. With many it is *busy*: members
-that have no news are asked to pause between reports, and calls are served in waves.
+that have no news are asked to pause between reports, and reports are served in waves.
 """
 
 import asyncio
+import math
 import time
 
 from trimtab_collector.jobs.members import Members
 from trimtab_core.rpc.pacing import USUAL_REPORT_SECONDS
+from trimtab_runtime.fairness import step_aside
 from trimtab_runtime.telemetry import meter
 
 COUNT_SECONDS = 5
 # With the silence that is allowed after it, a longer pause would hide a hang for over a minute.
 _LONGEST_PAUSE_SECONDS = 30.0
 _WAVE_SECONDS = 0.2
+# A report is on time once this share of its pause has passed.
+_EARLIEST = 0.9
+_MAX_EXPECTED = 200_000
 # Work that can wait does so while the process uses more than this share of a core.
 _CORE_SHARE = 0.75
 _LONGEST_WAIT_SECONDS = 1.0
@@ -33,6 +38,7 @@ class Load:
         self.pause_seconds = 0.0
         self._members = members
         self._limits = reports_per_second, hang_after
+        self._expected: dict[str, float] = {}
         self._wave: asyncio.Event | None = None
         # CPU seconds that were used beyond the share, as of these readings of the two clocks.
         self._overuse = 0.0
@@ -50,10 +56,21 @@ class Load:
         self._gauge.add(pause - self.pause_seconds)
         self.pause_seconds = pause
 
-    async def next_wave(self) -> None:
-        """Calls that go on together share each query and commit, which are most of their cost."""
-        if not self.is_busy:
+    def expect(self, member_id: str, pause_seconds: float) -> None:
+        """Notes when a member's next report is due. Without a pause, that is at its quickest."""
+        if len(self._expected) >= _MAX_EXPECTED or not self.is_busy:
+            self._expected.clear()
+        self._expected[member_id] = time.monotonic() + _EARLIEST * max(pause_seconds, 1)
+
+    async def next_wave(self, member_id: str) -> None:
+        """Reports that go on together share each query and commit, which are most of their cost.
+
+        One that comes when it was expected is no flood, so its wait does not count against its
+        team. Any other goes on at once, within its team's share.
+        """
+        if not self.is_busy or time.monotonic() < self._expected.pop(member_id, math.inf):
             return
+        step_aside()
         if self._wave is None or self._wave.is_set():
             self._wave = asyncio.Event()
             asyncio.get_running_loop().call_later(_WAVE_SECONDS, self._wave.set)
