@@ -536,7 +536,8 @@ class Batch(betterproto2.Message):
     """
     Steps, spans and samples travel as columns of equal length. Times are nanoseconds on the
     member's own monotonic clock; adding the batch's clock_offset_ns gives Unix time on the
-    collector's clock, which lines up members whose clocks disagree.
+    collector's clock, which lines up members whose clocks disagree. A simple client sends Unix
+    times, and leaves the offset at 0.
     """
 
     @betterproto2.staticproperty
@@ -2439,6 +2440,9 @@ class JoinRequest(betterproto2.Message):
         ]
 
     job: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+    """
+    NAMESPACE/NAME, or a NAME in the token's default namespace.
+    """
 
     run_id: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
     """
@@ -2811,7 +2815,7 @@ class Member(betterproto2.Message):
 
     rank: "int | None" = betterproto2.field(2, betterproto2.TYPE_INT32, optional=True)
     """
-    Unset for a launcher.
+    From 0. Unset for a launcher; a member without one that reports steps becomes rank 0.
     """
 
     owner: "bool" = betterproto2.field(3, betterproto2.TYPE_BOOL)
@@ -3529,7 +3533,8 @@ class RankStatus(betterproto2.Message):
 
     no_auto_trace: "bool" = betterproto2.field(1, betterproto2.TYPE_BOOL)
     """
-    The job has opted out of being traced unasked.
+    The job has opted out of being traced unasked. A client that sends no spans sets this, or a
+    slowdown's diagnosis waits half a minute for them.
     """
 
     traced: "TracedSteps | None" = betterproto2.field(
@@ -3543,7 +3548,8 @@ class RankStatus(betterproto2.Message):
         3, betterproto2.TYPE_MESSAGE, optional=True
     )
     """
-    Sent while a step is overdue.
+    Sent while a step is overdue. Without it, a long wait for a step is taken for a hang. A client
+    says that it is at work on something else, such as an evaluation, by sending an empty one.
     """
 
 
@@ -3676,7 +3682,8 @@ class ReportReply(betterproto2.Message):
     pause_seconds: "float" = betterproto2.field(80, betterproto2.TYPE_DOUBLE)
     """
     From a busy collector: the next report may wait this long, and silence counts from then on.
-    0 asks for the usual pace. Whoever has news, or whose report has failed, should not wait.
+    0 asks for the usual pace. Whoever has news, or whose report has failed, should not wait. A
+    client that cannot tell when its steps have stopped should ignore this.
     """
 
 
@@ -3698,7 +3705,7 @@ class ReportRequest(betterproto2.Message):
 
     sequence: "int" = betterproto2.field(2, betterproto2.TYPE_INT64)
     """
-    Grows with each new report of a member. A repeat is stored once.
+    Grows with each new report of a member, from 1. A repeat is stored once.
     """
 
     batch: "Batch | None" = betterproto2.field(
@@ -3708,10 +3715,16 @@ class ReportRequest(betterproto2.Message):
     usage: "Usage | None" = betterproto2.field(
         4, betterproto2.TYPE_MESSAGE, optional=True
     )
+    """
+    From an owner. Advice and waste are worked out from it, and diagnoses do not need it.
+    """
 
     counters: "Counters | None" = betterproto2.field(
         5, betterproto2.TYPE_MESSAGE, optional=True
     )
+    """
+    If `steps` is 0, the collector counts them from the batches.
+    """
 
     status: "RankStatus | None" = betterproto2.field(
         6, betterproto2.TYPE_MESSAGE, optional=True
@@ -3732,6 +3745,9 @@ class ReportRequest(betterproto2.Message):
     """
 
     wants_alarm: "bool" = betterproto2.field(12, betterproto2.TYPE_BOOL)
+    """
+    Asks for the reply's `alarm`.
+    """
 
     standstill: "Standstill | None" = betterproto2.field(
         35, betterproto2.TYPE_MESSAGE, optional=True
@@ -4708,6 +4724,10 @@ default_message_pool.register_message("trimtab.collector.v1", "Standstill", Stan
 
 @dataclass(eq=False, repr=False)
 class Steps(betterproto2.Message):
+    """
+    Steps that have ended, oldest first.
+    """
+
     @betterproto2.staticproperty
     @staticmethod
     def DESCRIPTOR() -> Descriptor:
@@ -4716,6 +4736,9 @@ class Steps(betterproto2.Message):
         ]
 
     number: "list[int]" = betterproto2.field(1, betterproto2.TYPE_INT64, repeated=True)
+    """
+    Rising. A run that resumes from a checkpoint may begin at any number.
+    """
 
     start_ns: "list[int]" = betterproto2.field(
         2, betterproto2.TYPE_INT64, repeated=True
@@ -5943,6 +5966,19 @@ class NotificationsStub(betterproto2_grpclib.ServiceStub):
 class ReportsStub(betterproto2_grpclib.ServiceStub):
     """
     What launchers and ranks call, with the trainer token. Every call is safe to repeat.
+
+    A trainer in any language needs three calls, each with the metadata `authorization: Bearer TOKEN`:
+
+    1. Join, with `job`, a `run_id` that the job's processes share, and a `member` that has a random
+       `id`, its `rank`, its `host`, and `owner` set.
+    2. Report, every 5 s or so and whether or not a step has ended, with `member_id`, a `sequence`
+       that counts from 1, and `status.no_auto_trace` set. Give the steps that have ended since the
+       last report in `batch.steps`, or else only their total in `counters.steps`.
+    3. Leave, with `member_id` and `exit_code`.
+
+    Send a call that fails with UNAVAILABLE, DEADLINE_EXCEEDED or an overload again unchanged. From a
+    member's first step on, it hangs if its steps stop, or its reports do. docs/other-languages.md
+    has the times, and examples/node_client a whole client.
     """
 
     async def join(
@@ -7008,6 +7044,19 @@ class NotificationsBase(betterproto2_grpclib.ServiceBase):
 class ReportsBase(betterproto2_grpclib.ServiceBase):
     """
     What launchers and ranks call, with the trainer token. Every call is safe to repeat.
+
+    A trainer in any language needs three calls, each with the metadata `authorization: Bearer TOKEN`:
+
+    1. Join, with `job`, a `run_id` that the job's processes share, and a `member` that has a random
+       `id`, its `rank`, its `host`, and `owner` set.
+    2. Report, every 5 s or so and whether or not a step has ended, with `member_id`, a `sequence`
+       that counts from 1, and `status.no_auto_trace` set. Give the steps that have ended since the
+       last report in `batch.steps`, or else only their total in `counters.steps`.
+    3. Leave, with `member_id` and `exit_code`.
+
+    Send a call that fails with UNAVAILABLE, DEADLINE_EXCEEDED or an overload again unchanged. From a
+    member's first step on, it hangs if its steps stop, or its reports do. docs/other-languages.md
+    has the times, and examples/node_client a whole client.
     """
 
     async def join(self, message: "JoinRequest") -> "JoinReply":

@@ -10,10 +10,12 @@ __all__ = (
     "Event",
     "FollowEventsRequest",
     "GetDiskUseRequest",
+    "GetVersionsRequest",
     "ListDeadLettersReply",
     "ListDeadLettersRequest",
     "OperationsBase",
     "OperationsStub",
+    "Versions",
 )
 
 import datetime
@@ -198,6 +200,23 @@ default_message_pool.register_message(
 
 
 @dataclass(eq=False, repr=False)
+class GetVersionsRequest(betterproto2.Message):
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR.message_types_by_name[
+            "GetVersionsRequest"
+        ]
+
+    pass
+
+
+default_message_pool.register_message(
+    "trimtab.operations.v1", "GetVersionsRequest", GetVersionsRequest
+)
+
+
+@dataclass(eq=False, repr=False)
 class ListDeadLettersReply(betterproto2.Message):
     @betterproto2.staticproperty
     @staticmethod
@@ -231,6 +250,29 @@ class ListDeadLettersRequest(betterproto2.Message):
 default_message_pool.register_message(
     "trimtab.operations.v1", "ListDeadLettersRequest", ListDeadLettersRequest
 )
+
+
+@dataclass(eq=False, repr=False)
+class Versions(betterproto2.Message):
+    """
+    Of this service, and of the servers that it is connected to. Empty for one that is down.
+    """
+
+    @betterproto2.staticproperty
+    @staticmethod
+    def DESCRIPTOR() -> Descriptor:
+        return TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR.message_types_by_name[
+            "Versions"
+        ]
+
+    service: "str" = betterproto2.field(1, betterproto2.TYPE_STRING)
+
+    mongodb: "str" = betterproto2.field(2, betterproto2.TYPE_STRING)
+
+    nats: "str" = betterproto2.field(3, betterproto2.TYPE_STRING)
+
+
+default_message_pool.register_message("trimtab.operations.v1", "Versions", Versions)
 
 
 class OperationsStub(betterproto2_grpclib.ServiceStub):
@@ -305,11 +347,35 @@ class OperationsStub(betterproto2_grpclib.ServiceStub):
             metadata=metadata,
         )
 
+    async def get_versions(
+        self,
+        message: "GetVersionsRequest | None" = None,
+        *,
+        timeout: "float | None" = None,
+        deadline: "Deadline | None" = None,
+        metadata: "MetadataLike | None" = None,
+    ) -> "Versions":
+        """
+        For viewers too.
+        """
+
+        if message is None:
+            message = GetVersionsRequest()
+
+        return await self._unary_unary(
+            "/trimtab.operations.v1.Operations/GetVersions",
+            message,
+            Versions,
+            timeout=timeout,
+            deadline=deadline,
+            metadata=metadata,
+        )
+
 
 from ....google import protobuf as ___google__protobuf__
 
 TRIMTAB_OPERATIONS_V1_OPERATIONS_PROTO_DESCRIPTOR = default_google_proto_descriptor_pool.AddSerializedFile(
-    b'\n&trimtab/operations/v1/operations.proto\x12\x15trimtab.operations.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\x9c\x01\n\x13FollowEventsRequest\x12#\n\rsince_seconds\x18\x01 \x01(\x01R\x0csinceSeconds\x12\x1e\n\x0bstop_at_end\x18\x02 \x01(\x08R\tstopAtEnd\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n\x07subject\x18\x04 \x01(\tR\x07subject\x12\x12\n\x04last\x18\x05 \x01(\rR\x04last"\x1b\n\x05Event\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json"\x18\n\x16ListDeadLettersRequest"\\\n\x14ListDeadLettersReply\x12D\n\x0cdead_letters\x18\x01 \x03(\x0b2!.trimtab.operations.v1.DeadLetterR\x0bdeadLetters"6\n\x11GetDiskUseRequest\x12!\n\x0cby_namespace\x18\x01 \x01(\x08R\x0bbyNamespace"@\n\x07DiskUse\x125\n\x04uses\x18\x01 \x03(\x0b2!.trimtab.operations.v1.BoundedUseR\x04uses"\x88\x02\n\nBoundedUse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\nused_bytes\x18\x02 \x01(\x04R\tusedBytes\x12\x1b\n\tmax_bytes\x18\x03 \x01(\x04R\x08maxBytes\x12e\n\x12bytes_by_namespace\x18\x04 \x03(\x0b27.trimtab.operations.v1.BoundedUse.BytesByNamespaceEntryR\x10bytesByNamespace\x1aC\n\x15BytesByNamespaceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01"\xb0\x01\n\nDeadLetter\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x18\n\x07payload\x18\x03 \x01(\x0cR\x07payload\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12<\n\x0cset_aside_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\nsetAsideAt2\xaf\x02\n\nOperations\x12Z\n\x0cFollowEvents\x12*.trimtab.operations.v1.FollowEventsRequest\x1a\x1c.trimtab.operations.v1.Event0\x01\x12m\n\x0fListDeadLetters\x12-.trimtab.operations.v1.ListDeadLettersRequest\x1a+.trimtab.operations.v1.ListDeadLettersReply\x12V\n\nGetDiskUse\x12(.trimtab.operations.v1.GetDiskUseRequest\x1a\x1e.trimtab.operations.v1.DiskUseb\x06proto3'
+    b'\n&trimtab/operations/v1/operations.proto\x12\x15trimtab.operations.v1\x1a\x1fgoogle/protobuf/timestamp.proto"\x9c\x01\n\x13FollowEventsRequest\x12#\n\rsince_seconds\x18\x01 \x01(\x01R\x0csinceSeconds\x12\x1e\n\x0bstop_at_end\x18\x02 \x01(\x08R\tstopAtEnd\x12\x12\n\x04type\x18\x03 \x01(\tR\x04type\x12\x18\n\x07subject\x18\x04 \x01(\tR\x07subject\x12\x12\n\x04last\x18\x05 \x01(\rR\x04last"\x1b\n\x05Event\x12\x12\n\x04json\x18\x01 \x01(\tR\x04json"\x18\n\x16ListDeadLettersRequest"\\\n\x14ListDeadLettersReply\x12D\n\x0cdead_letters\x18\x01 \x03(\x0b2!.trimtab.operations.v1.DeadLetterR\x0bdeadLetters"6\n\x11GetDiskUseRequest\x12!\n\x0cby_namespace\x18\x01 \x01(\x08R\x0bbyNamespace"@\n\x07DiskUse\x125\n\x04uses\x18\x01 \x03(\x0b2!.trimtab.operations.v1.BoundedUseR\x04uses"\x88\x02\n\nBoundedUse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\nused_bytes\x18\x02 \x01(\x04R\tusedBytes\x12\x1b\n\tmax_bytes\x18\x03 \x01(\x04R\x08maxBytes\x12e\n\x12bytes_by_namespace\x18\x04 \x03(\x0b27.trimtab.operations.v1.BoundedUse.BytesByNamespaceEntryR\x10bytesByNamespace\x1aC\n\x15BytesByNamespaceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01"\x14\n\x12GetVersionsRequest"R\n\x08Versions\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07mongodb\x18\x02 \x01(\tR\x07mongodb\x12\x12\n\x04nats\x18\x03 \x01(\tR\x04nats"\xb0\x01\n\nDeadLetter\x12\x18\n\x07service\x18\x01 \x01(\tR\x07service\x12\x18\n\x07subject\x18\x02 \x01(\tR\x07subject\x12\x18\n\x07payload\x18\x03 \x01(\x0cR\x07payload\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12<\n\x0cset_aside_at\x18\x05 \x01(\x0b2\x1a.google.protobuf.TimestampR\nsetAsideAt2\x8a\x03\n\nOperations\x12Z\n\x0cFollowEvents\x12*.trimtab.operations.v1.FollowEventsRequest\x1a\x1c.trimtab.operations.v1.Event0\x01\x12m\n\x0fListDeadLetters\x12-.trimtab.operations.v1.ListDeadLettersRequest\x1a+.trimtab.operations.v1.ListDeadLettersReply\x12V\n\nGetDiskUse\x12(.trimtab.operations.v1.GetDiskUseRequest\x1a\x1e.trimtab.operations.v1.DiskUse\x12Y\n\x0bGetVersions\x12).trimtab.operations.v1.GetVersionsRequest\x1a\x1f.trimtab.operations.v1.Versionsb\x06proto3'
 )
 
 
@@ -344,6 +410,13 @@ class OperationsBase(betterproto2_grpclib.ServiceBase):
 
         raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
 
+    async def get_versions(self, message: "GetVersionsRequest") -> "Versions":
+        """
+        For viewers too.
+        """
+
+        raise grpclib.GRPCError(grpclib.const.Status.UNIMPLEMENTED)
+
     async def __rpc_follow_events(
         self, stream: "grpclib.server.Stream[FollowEventsRequest, Event]"
     ) -> None:
@@ -372,6 +445,14 @@ class OperationsBase(betterproto2_grpclib.ServiceBase):
         response = await self.get_disk_use(request)
         await stream.send_message(response)
 
+    async def __rpc_get_versions(
+        self, stream: "grpclib.server.Stream[GetVersionsRequest, Versions]"
+    ) -> None:
+        request = await stream.recv_message()
+        assert request is not None
+        response = await self.get_versions(request)
+        await stream.send_message(response)
+
     def __mapping__(self) -> "dict[str, grpclib.const.Handler]":
         return {
             "/trimtab.operations.v1.Operations/FollowEvents": grpclib.const.Handler(
@@ -391,5 +472,11 @@ class OperationsBase(betterproto2_grpclib.ServiceBase):
                 grpclib.const.Cardinality.UNARY_UNARY,
                 GetDiskUseRequest,
                 DiskUse,
+            ),
+            "/trimtab.operations.v1.Operations/GetVersions": grpclib.const.Handler(
+                self.__rpc_get_versions,
+                grpclib.const.Cardinality.UNARY_UNARY,
+                GetVersionsRequest,
+                Versions,
             ),
         }
