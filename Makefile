@@ -102,6 +102,7 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.diff
 	$(BIN)/python -m benchmarks.failures
+	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.speedup
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.ingest
