@@ -7,6 +7,6 @@ exec trimtab tune "$@" \
     --serve "llama-server -m '$model' -c 4096 --port {port} -t {threads} -np {slots} -b {batch}" \
     --param threads=1,2 --param slots=1,2,4 --param batch=32,128,512 \
     --baseline threads=1,slots=4,batch=512 --trials 10 \
-    --maximize output_tokens_per_second --limit 'ttft_p95_ms<=1000' \
+    --maximize output_tokens_per_second --limit 'ttft_p95_ms<=1500' \
     -- trimtab load 'http://127.0.0.1:{port}' --api openai \
-    --concurrency 4 --prompt-tokens 64 --output-tokens 32 --duration 5s
+    --concurrency 4 --prompt-tokens 64 --output-tokens 16 --duration 4s
