@@ -1,7 +1,8 @@
 """What leaving out hopeless runs saves, and whether it costs a search its winner.
 
-Usage: python -m benchmarks.early_stopping [--searches N]. Each search is made with and without it,
-on the same noise. The repeats are simulated through the real plan, and the timed runs are real.
+Usage: python -m benchmarks.early_stopping [--searches N] [--model MODEL.gguf]. Each search is made
+with and without it. The repeats are simulated through the real plan, on the same noise. The timed
+runs are real, and with a model so is the load of a llama.cpp server that has too few slots.
 """
 
 import argparse
@@ -10,8 +11,9 @@ import random
 import tempfile
 from statistics import fmean
 
+from tests.support.llama import llama_server
 from tests.support.searching import experiment_of, search
-from tests.support.stack import Stack
+from tests.support.stack import TRIMTAB, Stack
 from trimtab_protos.trimtab.optimizer.v1 import Command
 
 _NOISES = (0.03, 0.1, 0.2)
@@ -68,11 +70,37 @@ def timed() -> None:
     )
 
 
+def loaded(model: str) -> None:
+    load = "--api openai --concurrency 4 --prompt-tokens 64 --output-tokens 16"
+    with tempfile.TemporaryDirectory() as home, Stack(home) as stack, stack.client() as client:
+        cut, full = (
+            client.tune(
+                [TRIMTAB, "load", "http://127.0.0.1:{port}", *load.split()],
+                {"slots": "1"},
+                serve=[llama_server(), "-m", model, "--port", "{port}", "-np", "{slots}"],
+                maximize="output_tokens_per_second",
+                limits="ttft_p95_ms<=500",
+                finish_hopeless=finish,
+            )
+            .trials[0]
+            .runs[0]
+            for finish in (False, True)
+        )
+    print(
+        f"a load far over its limit: {cut.seconds:.0f} s against {full.seconds:.0f} s, "
+        f"ttft_p95_ms {cut.metrics['ttft_p95_ms']:.0f} against {full.metrics['ttft_p95_ms']:.0f}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--searches", type=int, default=100)
-    repeats(parser.parse_args().searches)
+    parser.add_argument("--searches", type=int, default=50)
+    parser.add_argument("--model")
+    options = parser.parse_args()
+    repeats(options.searches)
     timed()
+    if options.model:
+        loaded(options.model)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from decimal import ROUND_FLOOR, Decimal
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from trimtab_search.dimensions import Choices, Dimension, Values, magnitude
 
 _MAX_CHARACTERS = 2000
 _MAX_TOKENS = 200
+_EXACT_EXPONENT = 64
 _DIGITS = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _SECONDS_IN = {"ns": "1e-9", "us": "1e-6", "ms": "1e-3", "s": "1", "min": "60", "h": "3600"}
 _TIME = re.compile(rf"(?:--?[A-Za-z][\w.-]*[= ])?({_DIGITS})({'|'.join(_SECONDS_IN)})")
@@ -143,10 +144,10 @@ class Expression:
                 cure = "write a parameter's bare name, and a list in round brackets"
             raise self._error(f"{token!r} has no meaning here; {cure}")
         # A shell often takes the quotes from around a value.
-        for each in self._dimensions.values():
-            for value in each.values if isinstance(each, Choices) else ():
-                if token == value or token.lower() == value.lower() in ("true", "false"):
-                    return Span(None, value)
+        is_truth = token.lower() in ("true", "false")
+        for value in (token, token.lower(), token.title()) if is_truth else (token,):
+            if any(each.find(value) == value for each in self._dimensions.values()):
+                return Span(None, value)
         if kind == "number":
             raise self._error(f"{token} is not a number; write it like 8, 0.5, 4Gi, 8k or 20ms")
         close = difflib.get_close_matches(token, self._dimensions, 1)
@@ -224,13 +225,15 @@ class Expression:
 
     def _has_numbers(self, name: str) -> bool:
         each = self._dimensions[name]
-        return not isinstance(each, Choices) or any(span_of(text).ends for text in each.values)
+        return not isinstance(each, Choices) or any(span.ends for span in _samples(each))
 
     def _check_units(self) -> None:
         texts = [atom.text or "" for atom in self._atoms.values() if isinstance(atom, Span)]
         for name in self._names(self._tree):
             each = self._dimensions[name]
-            texts += each.values if isinstance(each, Choices) else ()
+            texts += (
+                [span.text or "" for span in _samples(each)] if isinstance(each, Choices) else ()
+            )
         if any(map(_TIME.fullmatch, texts)) and (odd := next(filter(_MILLI.search, texts), None)):
             raise self._error(
                 f"beside a time, {odd} could mean minutes or thousandths; give it in s, or bare"
@@ -263,6 +266,17 @@ class Condition(NamedTuple):
     def holds(self, spans: Spans) -> bool | None:
         """Whether it holds everywhere in these spans, or nowhere. None if that is not known."""
         return _truth(self.formula(spans))
+
+
+@lru_cache(maxsize=128)
+def _samples(choices: Choices) -> Sequence[Span]:
+    """One value of each kind in a list: a word, a time, thousandths, and any other number."""
+    kinds = {
+        (span.ends is None, bool(_TIME.fullmatch(text)), bool(_MILLI.search(text))): span
+        for text in choices.values
+        for span in [span_of(text)]
+    }
+    return list(kinds.values())
 
 
 def _applied(function: Callable[..., Span], operands: Sequence[_Formula]) -> _Formula:
@@ -339,7 +353,20 @@ def _floor_divide(a: Span, b: Span) -> Span:
 
 def _power(a: Span, b: Span) -> Span:
     may_turn = a.ends and a.ends[0] <= 0 and None in (a.text, b.text)
-    return UNKNOWN if may_turn else _at_corners(operator.pow, a, b)
+    return UNKNOWN if may_turn else _at_corners(_raised, a, b)
+
+
+def _raised(base: Decimal, exponent: Decimal) -> Decimal:
+    """Decimal's own power is exact, and too slow unless the exponent is small and whole."""
+    if abs(exponent) <= _EXACT_EXPONENT and exponent == int(exponent):
+        result = base**exponent
+    elif base < 0:
+        raise ArithmeticError
+    else:
+        result = Decimal(repr(float(base) ** float(exponent)))
+    if not result.is_finite():
+        raise ArithmeticError
+    return result
 
 
 def _absolute(a: Span) -> Span:

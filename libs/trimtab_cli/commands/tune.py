@@ -237,7 +237,7 @@ def _tell_of_measuring(started: "Experiment", command: list[str]) -> None:
         note(f"trials cannot hold back {'; '.join(NOT_HELD_BACK)}")
         for name in (each for each in names if SETTINGS[each].risk):
             note(f"{name}: {SETTINGS[name].risk}")
-    elif names:
+    elif names and not started.spec.command.server:
         note(f"to have Trimtab apply {', '.join(names)} to a training job, add --steps N")
 
 

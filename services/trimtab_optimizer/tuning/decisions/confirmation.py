@@ -112,7 +112,18 @@ def seconds_needed(spec: ExperimentSpec, trials: Sequence[Trial]) -> float:
         return 0
     finals = 2 * (_least_finals(spec) + _FURTHER_FINALS) if spec.baseline else _least_finals(spec)
     runs = spec.warmups + spec.repeats + _MOST_LEADERS * spec.confirmations + finals
-    return runs * (statistics.mean(timed) * _TIME_MARGIN + _START_SECONDS)
+    each = statistics.mean(timed) + _server_start_seconds(spec, trials)
+    return runs * (each * _TIME_MARGIN + _START_SECONDS)
+
+
+def _server_start_seconds(spec: ExperimentSpec, trials: Sequence[Trial]) -> float:
+    """A trial is pending until its server is ready, which may take longer than its load."""
+    waits = [
+        (trial.started_at - trial.created_at).total_seconds()
+        for trial in trials[-_TIMED_TRIALS:]
+        if trial.started_at and trial.created_at and trial.runs and not trial.runs[0].server_reused
+    ]
+    return statistics.median(waits) if waits and spec.command and spec.command.server else 0
 
 
 def _due_in_runoff(spec: ExperimentSpec, space: Space, trials: Sequence[Trial]) -> Iterator[Trial]:

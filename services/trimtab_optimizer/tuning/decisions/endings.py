@@ -33,7 +33,7 @@ def reason_to_abort(spec: ExperimentSpec, trials: Sequence[Trial]) -> Ending | N
     if (
         len(failed) >= _HOPELESS_TRIALS
         and len(trials) < spec.max_trials
-        and all(trial.reason in _SETUP_FAULTS for trial in failed)
+        and _are_setup_faults(spec, failed)
         and not any(trial.state == State.SUCCEEDED for trial in trials)
     ):
         message = f"the first {len(failed)} trials failed alike; {_commonest(failed)}"
@@ -82,6 +82,14 @@ def ending_of(
     failed = [trial for trial in trials if trial.state == State.FAILED]
     cause = f"; {_commonest(failed)}" if failed else ""
     return Ending(State.FAILED, Reason.NO_TRIAL_SUCCEEDED, f"no trial succeeded{cause}")
+
+
+def _are_setup_faults(spec: ExperimentSpec, failed: Sequence[Trial]) -> bool:
+    """A client that fails in the same words against every server is broken too."""
+    if all(trial.reason in _SETUP_FAULTS for trial in failed):
+        return True
+    is_one_error = {(t.reason, t.message) for t in failed} == {(Reason.ERROR, failed[0].message)}
+    return is_one_error and bool(spec.command and spec.command.server)
 
 
 def _commonest(failed: Sequence[Trial]) -> str:

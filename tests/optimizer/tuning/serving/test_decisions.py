@@ -2,6 +2,7 @@
 
 import random
 import shlex
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.searching import experiment_of, search
 from trimtab.errors import InvalidInputError
 from trimtab_core.terms import parse_command
 from trimtab_optimizer.secrets.marks import Secrets, withhold
-from trimtab_optimizer.tuning.decisions import commands, prices
+from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, prices
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_search.algorithms import NAMES
@@ -148,3 +149,17 @@ async def test_a_limit_that_is_beyond_saving_ends_the_repeats_and_a_near_miss_do
     experiment = experiment_of({"x": "9,15,70"}, limits=["ms<=10"], **fields)
     await search(experiment, lambda x: {"y": 1, "ms": int(x)})
     assert [len(trial.runs) for trial in experiment.trials] == [3, 3, 1]
+
+
+def test_the_time_kept_for_confirming_counts_the_servers_starts():
+    now, runs = datetime.now(UTC), [api.Measurement(seconds=10)]
+    trials = [api.Trial(created_at=now, started_at=now + timedelta(seconds=90), runs=runs)] * 2
+    with_server = confirmation.seconds_needed(served().spec, trials)
+    without = confirmation.seconds_needed(experiment_of({"a": "1,2"}).spec, trials)
+    assert with_server == pytest.approx(10 * without, rel=0.05)
+
+
+@pytest.mark.parametrize(("reason", "gives_up"), [("Error", True), ("ServiceCrashed", False)])
+def test_a_search_gives_up_on_a_broken_client_but_not_on_servers_that_fail(reason, gives_up):
+    failed = [api.Trial(state="failed", reason=reason, message="status 2")] * 5
+    assert bool(endings.reason_to_abort(served(params={"a": "1..9"}).spec, failed)) == gives_up

@@ -50,7 +50,8 @@ class Served:
         return client.tune(load, params, serve=server, **options)
 
     def starts(self):
-        lines = (self.folder / "starts").read_text().splitlines()
+        file = self.folder / "starts"
+        lines = file.read_text().splitlines() if file.exists() else []
         return [[int(word) for word in line.split()] for line in lines]
 
     def left_running(self):
@@ -175,6 +176,14 @@ def test_a_pause_ends_the_server_that_would_have_been_used_again(client, served)
     client.resume_experiment(name)
     assert client.wait_for_experiment(name).counts.succeeded == 2
     assert (len(served.starts()), served.left_running()) == (2, [])
+
+
+def test_a_run_out_of_time_and_a_server_over_its_memory_leave_nothing(client, served):
+    served.hold()
+    sizes = {"memory": ["1Gi", "2Mi"]}
+    found = served.tune(client, sizes, memory="{memory}", algorithm="grid", trial_timeout_seconds=4)
+    assert [trial.reason for trial in found.trials] == ["DeadlineExceeded", "OOMKilled"]
+    assert not served.left_running()
 
 
 def test_ctrl_c_ends_the_server(stack, served):
