@@ -149,6 +149,7 @@ def test_a_preemption_is_no_crash_even_if_it_ends_in_sigkill(slurm, client, name
     slurm.submit("true", "--partition=urgent", "--nodes=2", "--exclusive")
     (found,) = ended(client, name)
     assert (found.state == "lost", found.failure.cause) == (how == "ignores", "preempted")
+    slurm.wait_until_idle()
     assert ("The job was preempted" in slurm.output(job_id)) == (how == "dies")
 
 

@@ -66,6 +66,8 @@ def check_join(request: api.JoinRequest) -> api.Member:
         check_labels(list(filter(None, (*names, granted.memory_per))), "allocation")
         for name in ("nodes", "tasks", "time_limit_seconds"):
             check_range(getattr(granted, name), f"allocation.{name}")
+        if granted.ends_at:
+            check_range(granted.ends_at.timestamp(), "allocation.ends_at, in Unix time", 2**33)
     member.kind, member.joined_at = "", None
     return member
 
