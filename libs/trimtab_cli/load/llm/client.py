@@ -1,4 +1,4 @@
-"""Sends one request at a time to an OpenAI-compatible server, and reads what comes back."""
+"""Sends a request to an OpenAI-compatible server, and reads what comes back."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -30,8 +30,9 @@ class Client:
         """Fills in `reply` as the tokens arrive. A failure ends up there too."""
         reader = EventReader(reply)
         reply.sent = perf_counter()
+        patience = reply.due + self._timeout - reply.sent
         try:
-            async with asyncio.timeout(self._timeout) as limit, await self._post(body) as response:
+            async with asyncio.timeout(patience) as limit, await self._post(body) as response:
                 if not await _is_accepted(response, reply):
                     return
                 while not reader.is_done and (piece := await response.content.readany()):

@@ -136,9 +136,12 @@ class _Loop(ABC):
         stage.done = done = replace(stage.succeeded)
         for reply, is_timed in self._open.items():
             done.output_tokens += reply.tokens
+            # A latency that is still growing counts only if it is over its limit already.
             latencies = reply.latencies(now)
             known = set(self._setup.limits.exceeded(latencies))
-            for name in known | ({"ttft"} if reply.chunks else set()) if is_timed else ():
+            if reply.chunks:
+                known.add("ttft")
+            for name in known if is_timed else ():
                 stage.latencies[name].add(latencies[name])
         stage.good = Work(done.requests * good_share, 0, done.output_tokens * good_share)
 
@@ -251,8 +254,9 @@ class OpenLoop(_Loop):
                 wait = due - perf_counter()
                 await asyncio.sleep(wait + 0.001 if wait > 0 else 0)
                 # Once the window has closed, a request that must queue here would hold no load up.
-                if due < self._closed or not self._connections.locked():
-                    self._track(reply := Reply(due), self._opened <= due < self._closed)
+                is_closed = math.isfinite(self._closed)
+                if not (is_closed and self._connections.locked()):
+                    self._track(reply := Reply(due), math.isfinite(self._opened) and not is_closed)
                     self._spawn(self._request(reply))
                 # The earliest of the remaining arrivals, each of which is uniform in what is left.
                 left *= draws.random() ** (1 / max(remaining - 1, 1))

@@ -44,7 +44,13 @@ def read_prompts(file: Path, output_tokens: int, *, chat: bool) -> list[Prompt]:
 
 def _values(text: str) -> Iterator[tuple[str, Any]]:
     """Each value and its place. A value may take several lines, or be an item of one array."""
-    decoder, at, line, counted = json.JSONDecoder(strict=False), 0, 1, 0
+    # pandas gives a missing number as NaN.
+    decoder, at, line, counted = (
+        json.JSONDecoder(strict=False, parse_constant=lambda _: None),
+        0,
+        1,
+        0,
+    )
     while (gap := _BETWEEN_VALUES.match(text, at)) and gap.end() < len(text):
         line, counted = line + text.count("\n", counted, gap.end()), gap.end()
         try:

@@ -105,7 +105,7 @@ def test_it_waits_for_a_model_to_load_and_sends_the_users_prompts(load, llm, tmp
 
 def test_failed_streams_are_counted_and_the_key_is_never_shown(load, llm):
     failed = response(200, delta(content="a") + event(error={"message": f"{KEY} is tired"}) + DONE)
-    llm.refuse = lambda asked: len(llm.asked) == PROBES + 1 and failed
+    llm.refuse = lambda asked: len(llm.asked) > PROBES and asked is llm.asked[PROBES] and failed
     result = load(llm.url, *BRIEFLY, "--json", OPENAI_API_KEY=KEY)
     assert {request.headers["Authorization"] for request in llm.requests} == {f"Bearer {KEY}"}
     assert result["errors"] == {"error in the reply": 1}
@@ -124,6 +124,21 @@ def test_failed_streams_are_counted_and_the_key_is_never_shown(load, llm):
 def test_what_waiting_cannot_cure_fails_at_once(load, llm, reply, message):
     llm.refuse = lambda asked: reply
     assert message in load(llm.url, *BRIEFLY, "--api-key-env", "K", status=1, K=KEY).stderr
+
+
+def test_a_request_that_hangs_is_a_timeout_and_counts_as_latency(load, llm):
+    llm.refuse = lambda asked: len(llm.asked) == PROBES + 1 and llm.hang()
+    options = ("--concurrency", 1, "--duration", "0.1s", "--timeout", "4s", "--json")
+    result = load(llm.url, "--api", "openai", *options)
+    assert result["errors"] == {"timeout": 1}
+    assert result["metrics"]["ttft_p99_ms"] > 3900
+
+
+def test_a_rate_beyond_the_client_ends_and_shows_how_late_it_was(load, llm):
+    options = ("--rate", 10**6, "--duration", "0.5s", "--connections", 8, "--timeout", "4s")
+    metrics = load(llm.url, "--api", "openai", *options, "--json")["metrics"]
+    assert metrics["within_limit"] == 0
+    assert metrics["ttft_p99_ms"] > 100
 
 
 def test_one_of_several_models_is_not_guessed(load, llm):

@@ -74,7 +74,7 @@ def test_a_file_is_read_however_it_was_saved(read, content):
         ({"text": "Hi", "output_length": 4, "id": 1}, Prompt("Hi", 4)),
         ({"instruction": "Add", "input": "1 1", "output": "2"}, Prompt("Add\n\n1 1", 9)),
         ({"messages": [*HI, {"role": "assistant", "content": "Hello"}]}, Prompt(HI, 9)),
-        ({"prompt": HI, "max_tokens": None}, Prompt(HI, 9)),
+        ({"prompt": HI, "max_tokens": None, "output_tokens": float("nan")}, Prompt(HI, 9)),
         (HI, Prompt(HI, 9)),
         (
             {"conversations": [{"from": "human", "value": "Hi é"}, {"from": "gpt", "value": "Oh"}]},

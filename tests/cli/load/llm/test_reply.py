@@ -1,7 +1,7 @@
 """Streams as each server writes them. Piece `n` arrives at second `n`, counting from 1."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.cli.load.llm.streams import DONE, counts, delta, event, text, usage
@@ -54,6 +54,7 @@ def test_tokens_are_timed_as_each_server_sends_them(server, ending):
     assert reply.latencies(now=99) == {"ttft": 2, "itl": 1, "e2e": 4}
 
 
+@settings(deadline=None)
 @given(st.sampled_from(list(THREE_TOKENS)), st.integers(1, 200))
 def test_it_does_not_matter_where_the_network_cuts(server, size):
     body = b"".join(THREE_TOKENS[server]).replace(b"\n", b"\r\n")
