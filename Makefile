@@ -116,4 +116,5 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
 	$(BIN)/python -m benchmarks.winners
 	$(BIN)/python -m benchmarks.model_server
+	$(BIN)/python -m benchmarks.llm_load
 	$(BIN)/python -m benchmarks.trace_files $(CASES)/gpu-traces
