@@ -77,7 +77,17 @@ def loaded(model: str) -> None:
             client.tune(
                 [TRIMTAB, "load", "http://127.0.0.1:{port}", *load.split()],
                 {"slots": "1"},
-                serve=[llama_server(), "-m", model, "--port", "{port}", "-np", "{slots}"],
+                serve=[
+                    llama_server(),
+                    "-m",
+                    model,
+                    "--port",
+                    "{port}",
+                    "-t",
+                    "1",
+                    "-np",
+                    "{slots}",
+                ],
                 maximize="output_tokens_per_second",
                 limits="ttft_p95_ms<=500",
                 finish_hopeless=finish,
