@@ -116,5 +116,7 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.search $(CASES)/tuning
 	$(BIN)/python -m benchmarks.winners
 	$(BIN)/python -m benchmarks.model_server
+	$(BIN)/python -m benchmarks.early_stopping $(if $(GGUF),--model $(GGUF))
+	$(if $(GGUF),$(BIN)/python -m benchmarks.llm_tuning $(GGUF),@echo "GGUF=FILE also tunes llama.cpp")
 	$(BIN)/python -m benchmarks.llm_load
 	$(BIN)/python -m benchmarks.trace_files $(CASES)/gpu-traces
