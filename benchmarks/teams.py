@@ -26,8 +26,8 @@ from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 _API = "/trimtab.collector.v1."
-_IN_FLIGHT = 2000
-_CONNECTIONS = 20
+_IN_FLIGHT = 1000
+_CONNECTIONS = 10
 _FLOODING_RANKS = 64
 _PAUSE_SECONDS = 0.05
 
@@ -96,8 +96,9 @@ async def measure(stack: Stack, tokens: dict[str, str], seconds: float, ranks: i
         }
         print("flood     sent as   median ms   p95 ms  served/s  refused/s")
         row("none", "", await latencies(quiet, seconds), 0, 0)
-        for (kind, (method, bodies)), sender in itertools.product(
-            floods.items(), ("team", "admin")
+        # The baselines come last, since they leave the collector work that outlasts them.
+        for sender, (kind, (method, bodies)) in itertools.product(
+            ("team", "admin"), floods.items()
         ):
             flood = Flood(
                 address,

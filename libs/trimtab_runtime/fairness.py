@@ -2,19 +2,24 @@
 
 A service is one event loop, so a call is slow when many others are being served beside it. While
 several teams call, each therefore has a window: how many of its calls are served at once. When the
-loop runs late, the window of the team that asks for the most is halved, and otherwise windows grow.
+loop runs late, the window of the team that asks for the most shrinks, and otherwise windows grow.
 Calls past the window wait, which costs nothing, and are refused if they wait long. A team that has
 the service to itself has no window, so nothing is held back that would slow nobody.
+
+A loop that is on time can still be slow, since MongoDB's driver works in threads, which wait for
+the interpreter lock while the loop is busy. So a team with a backlog also pauses while a call of a
+team that asks for little is being served.
 """
 
 import asyncio
 import math
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 
 from trimtab_core.access.roles import Role
 from trimtab_core.errors import OverloadedError
@@ -24,8 +29,11 @@ from trimtab_runtime.telemetry import meter
 _refused = meter.create_counter("trimtab_team_shed", description="Calls refused as a team's flood.")
 
 _TICK_SECONDS = 0.01
-# The loop is overloaded when two ticks in a row come this late.
+# The loop is overloaded when a tick comes this late, unless the process has been mostly idle.
 _LATE_SECONDS = 0.004
+_IDLE_SHARE = 0.3
+_URGENT_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 0.25
 # A team still counts as present for this long after a call, which covers the pause between reports.
 _PRESENT_SECONDS = 45.0
 # No call is refused sooner than this, and the longest queue is refused within about five seconds.
@@ -118,15 +126,14 @@ class _Team:
             call.decided.set()
 
 
-_turn: ContextVar[tuple[_Team, _Call] | None] = ContextVar("turn", default=None)
+# Takes the current call out of its window.
+_leave: ContextVar[Callable[[], None] | None] = ContextVar("leave", default=None)
 
 
 def step_aside() -> None:
     """Takes the current call out of its team's window. For one that the service has asked for."""
-    if turn := _turn.get():
-        team, call = turn
-        team.served.pop(call, None)
-        team.let_in(time.monotonic())
+    if leave := _leave.get():
+        leave()
 
 
 class Fairness:
@@ -135,7 +142,10 @@ class Fairness:
         self._last_team, self._last_call_at = "", -math.inf
         self._shared_until = -math.inf
         self._is_ticking = False
-        self._was_late = False
+        # The calls of teams that ask for little, each with the time until which it goes first.
+        self._urgent: dict[_Call, float] = {}
+        # Pauses spend this, and the time between them earns it, so they take half the time at most.
+        self._pause_credit = _LONGEST_PAUSE_SECONDS
 
     @asynccontextmanager
     async def turn(self, name: str | None, *, is_stream: bool = False) -> AsyncIterator[None]:
@@ -146,9 +156,11 @@ class Fairness:
             return
         team = self._teams.setdefault(name, _Team())
         call = _Call(_STREAM_SECONDS if is_stream else _CALL_SECONDS, now + _WAIT_SECONDS)
-        _turn.set((team, call))
+        _leave.set(partial(self._end_turn, team, call))
         team.waiting.append(call)
-        team.let_in(now)
+        if team.demand <= _FEW_CALLS:
+            self._urgent[call] = now + _URGENT_SECONDS
+        self._let_in(team, now)
         if not self._is_ticking:
             self._tick_soon()
         try:
@@ -161,10 +173,14 @@ class Fairness:
                 )
             yield
         finally:
-            # A caller that has left while it waited must not be let in.
-            call.decided.set()
-            team.served.pop(call, None)
-            team.let_in(time.monotonic())
+            self._end_turn(team, call)
+
+    def _end_turn(self, team: _Team, call: _Call) -> None:
+        # A caller that has left while it waited must not be let in.
+        call.decided.set()
+        team.served.pop(call, None)
+        self._urgent.pop(call, None)
+        self._let_in(team, time.monotonic())
 
     def _is_shared(self, name: str, now: float) -> bool:
         """Notes a team's call, and says whether another team is present."""
@@ -173,37 +189,42 @@ class Fairness:
         self._last_team, self._last_call_at = name, now
         return now < self._shared_until
 
+    def _let_in(self, team: _Team, now: float) -> None:
+        if not self._must_give_way(team):
+            team.let_in(now)
+
+    def _must_give_way(self, team: _Team) -> bool:
+        return bool(self._urgent) and self._pause_credit > 0 and team.demand > _FIRST_WINDOW
+
     def _tick_soon(self) -> None:
         self._is_ticking = True
-        due = time.monotonic() + _TICK_SECONDS
-        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick, due)
+        since = time.monotonic(), time.process_time()
+        asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick, *since)
 
-    def _tick(self, due: float) -> None:
+    def _tick(self, since: float, cpu_since: float) -> None:
         now = time.monotonic()
-        is_late = now - due > _LATE_SECONDS
-        if is_late and self._was_late:
-            self._hold_back_the_greediest()
-        self._was_late = is_late
+        is_late = now - since > _TICK_SECONDS + _LATE_SECONDS
+        is_idle = time.process_time() - cpu_since < _IDLE_SHARE * (now - since)
+        was_paused = any(map(self._must_give_way, self._teams.values()))
+        earned = (now - since) * (-1 if was_paused else 1)
+        self._pause_credit = min(self._pause_credit + earned, _LONGEST_PAUSE_SECONDS)
+        self._urgent = {call: until for call, until in self._urgent.items() if until > now}
+        most = max(team.demand for team in self._teams.values())
         for team in self._teams.values():
             team.served = {call: until for call, until in team.served.items() if until > now}
             if team.demand <= _FEW_CALLS:
                 team.window = max(team.window, _FEW_CALLS)
-            if not team.waiting:
-                # An unused window would let the next burst in all at once.
-                team.window = min(team.window, len(team.served) + _FIRST_WINDOW)
-            elif not is_late:
-                team.window += 1 + team.window // 8
-            team.let_in(now)
-            team.refuse_some(now)
+            # Of several floods all give way, and a team that asks for far less than one does not.
+            elif is_late and not is_idle and _PARTS_HELD * team.demand >= most:
+                team.window = max(1, team.window * 3 // 4)
+            elif team.waiting and not was_paused:
+                team.window += 1 + is_idle * team.window // 8
+            # An unused window would let the next burst in all at once.
+            team.window = min(team.window, len(team.served) + _FIRST_WINDOW)
+            if not self._must_give_way(team):
+                team.let_in(now)
+                team.refuse_some(now)
         self._teams = {name: team for name, team in self._teams.items() if team.demand}
         self._is_ticking = False
         if self._teams:
             self._tick_soon()
-
-    def _hold_back_the_greediest(self) -> None:
-        can_yield = [t for t in self._teams.values() if t.demand > _FEW_CALLS and t.window > 1]
-        most = max((team.demand for team in self._teams.values()), default=0)
-        for team in can_yield:
-            # Of several floods all give way, and a team that asks for far less than one does not.
-            if _PARTS_HELD * team.demand >= most:
-                team.window = max(1, min(team.window, len(team.served)) // 2)

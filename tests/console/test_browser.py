@@ -93,10 +93,11 @@ def test_the_token_signs_in_at_the_page_that_was_asked_for_and_out_again(stack, 
     expect(tab.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
-def test_a_member_shares_a_job_and_is_signed_out_by_a_revocation(stack, client, browser, tab, job):
+def test_a_member_shares_a_job_and_is_signed_out_by_a_revocation(stack, client, browser, tab):
     name = uuid.uuid4().hex[:8]
+    stack.cli("run", "--name", job := f"{name}/train", "--", "true")
     tab.goto(at("/job", name=job))
-    tab.get_by_label("your token").fill(stack.new_token("member", "test", name=name))
+    tab.get_by_label("your token").fill(stack.new_token("member", name, name=name))
     tab.keyboard.press("Enter")
     expect(tab.locator("#visitor")).to_have_text(f"{name} · member")
     tab.get_by_role("link", name="Share").click()

@@ -325,7 +325,7 @@ def test_a_session_ends_when_its_token_expires(stack, client, teams, name):
 def test_a_token_that_cannot_sign_in_gets_an_error_and_no_link(stack):
     for token, reason in (
         (stack.token("trainer"), "cannot sign in"),
-        (stack.new_token("trainer", "some"), "role trainer"),
+        (stack.new_token("trainer", uuid.uuid4().hex), "role trainer"),
         ("not-a-token-of-this-home", "unknown token"),
     ):
         done = stack.cli("console", env={"TRIMTAB_TOKEN": token}, status=1)

@@ -108,9 +108,11 @@ async def test_a_job_of_many_ranks_loses_nothing_beside_another_team(stack):
     assert (run.state, run.progress.ranks, run.progress.steps) == ("succeeded", 256, 5)
 
 
-async def test_a_team_may_follow_events_only_so_often(stack, job):
+async def test_a_team_may_follow_events_only_so_often(stack):
+    team = uuid.uuid4().hex
+    stack.cli("run", "--name", job := f"{team}/job", "--", "true")
     async with stack.client(client_type=AsyncClient) as admin:
-        token = (await admin.create_token(uuid.uuid4().hex, "viewer", ["test"])).token
+        token = (await admin.create_token(team, "viewer", [team])).token
 
     async def follow(held):
         viewer = await held.enter_async_context(stack.client(client_type=AsyncClient, token=token))

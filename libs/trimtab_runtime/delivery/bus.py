@@ -51,8 +51,8 @@ _ID_HEADER = "Nats-Msg-Id"
 _ALREADY_MADE = (10058, 10065)
 # JetStream's codes for a message that cannot be found or deleted.
 _ALREADY_REMOVED = (10043, 10057)
-# JetStream's code for a bound that is more than the server or the account can set aside.
-_NO_ROOM = 10047
+# JetStream's codes for a bound that is more than a server, a cluster or an account can set aside.
+_NO_ROOM = (10002, 10005, 10023, 10047, 10122)
 # The names of the services' durable consumers begin with this.
 OUR_CONSUMERS = "trimtab-"
 
@@ -380,7 +380,7 @@ class Bus:
             if bounded != config:
                 await jetstream.update_stream(bounded)
         except APIError as error:
-            if error.err_code != _NO_ROOM:
+            if error.err_code not in _NO_ROOM:
                 raise
             log.warning(
                 "NATS has no room for a stream of TRIMTAB_MAX_EVENTS_SIZE, %s, and so could fill "
