@@ -29,8 +29,9 @@ from trimtab_runtime.telemetry import meter
 _refused = meter.create_counter("trimtab_team_shed", description="Calls refused as a team's flood.")
 
 _TICK_SECONDS = 0.01
-# The loop is overloaded when a tick comes this late, unless the process has been mostly idle.
+# The loop is overloaded when a tick comes this late.
 _LATE_SECONDS = 0.004
+# Windows grow quickly while the process uses less of a core than this, and slowly otherwise.
 _IDLE_SHARE = 0.3
 _URGENT_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 0.25
@@ -215,7 +216,7 @@ class Fairness:
             if team.demand <= _FEW_CALLS:
                 team.window = max(team.window, _FEW_CALLS)
             # Of several floods all give way, and a team that asks for far less than one does not.
-            elif is_late and not is_idle and _PARTS_HELD * team.demand >= most:
+            elif is_late and _PARTS_HELD * team.demand >= most:
                 team.window = max(1, team.window * 3 // 4)
             elif team.waiting and not was_paused:
                 team.window += 1 + is_idle * team.window // 8

@@ -45,10 +45,10 @@ def visitor_of(user: str, groups: Collection[str], rules: Sequence[ProxyRule]) -
             f"{user} has no role in Trimtab; ask its operator to add you or a group of yours to "
             "TRIMTAB_CONSOLE_PROXY_ROLES"
         )
-    if any(rule.role == Role.ADMIN for rule in matching):
+    if any(rule.role == "admin" for rule in matching):
         admin = Identity(user, Role.ADMIN)
         return Visitor(admin, admin, by_proxy=True)
-    memberships = [rule for rule in matching if rule.role == Role.MEMBER]
+    memberships = [rule for rule in matching if rule.role == "member"]
     member = Identity(user, Role.MEMBER, _namespaces(memberships)) if memberships else None
     return Visitor(Identity(user, Role.VIEWER, _namespaces(matching)), member, by_proxy=True)
 
