@@ -32,6 +32,17 @@ RUN /tools/bin/pip wheel --quiet --no-deps --no-build-isolation --wheel-dir /whe
     && /tools/bin/pip --python /opt/trimtab/bin/python install --quiet --no-compile --no-deps /wheels/* \
     && python -m compileall -q -j 0 --invalidation-mode unchecked-hash /opt/trimtab/lib
 
+# An annotated pod gets a static shell, which runs in an image with any libc or none.
+FROM base AS shell
+RUN apt-get update --quiet=2 \
+    && apt-get install --quiet=2 --yes --no-install-recommends busybox-static
+
+FROM base AS pod
+COPY --from=shell /bin/busybox /busybox
+COPY --from=dependencies /opt/trimtab /opt/trimtab
+COPY --from=project /opt/trimtab /opt/trimtab
+RUN /opt/trimtab/bin/trimtab-setup pod-files /opt/trimtab-pod /busybox
+
 FROM base
 # The public base image has no bytecode for the standard library. /volumes is for compose, since
 # a new volume takes the owner of the folder that it is first mounted on.
@@ -46,3 +57,4 @@ USER 10001:10001
 CMD ["trimtab", "--help"]
 COPY --from=dependencies /opt/trimtab /opt/trimtab
 COPY --from=project /opt/trimtab /opt/trimtab
+COPY --from=pod /opt/trimtab-pod /opt/trimtab-pod

@@ -16,6 +16,7 @@ resources:
   - optimizer-service.yaml
   - trimtab-console.yaml
   - names.yaml
+  - webhook.yaml
   - network-policies.yaml
 patches:
   - path: every-process.patch.yaml

@@ -21,12 +21,23 @@ spec:
           command: [metrics-collector]
           env:
             - {name: TRIMTAB_KUBERNETES, value: "true"}
+            - {name: TRIMTAB_WEBHOOK_CERTIFICATE_DIR, value: /run/webhook}
           ports:
             - {name: collector, containerPort: 8900}
             - {name: http, containerPort: 8901}
+            - {name: webhook, containerPort: 8905}
           resources:
             requests: {cpu: 50m, memory: 192Mi}
             limits: {memory: 2Gi}
+          volumeMounts:
+            - {name: webhook, mountPath: /run/webhook, readOnly: true}
+      volumes:
+        - name: webhook
+          secret:
+            secretName: trimtab-secrets
+            items:
+              - {key: webhook.crt, path: webhook.crt}
+              - {key: webhook.key, path: webhook.key}
 ---
 apiVersion: v1
 kind: Service

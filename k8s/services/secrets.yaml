@@ -1,4 +1,5 @@
-# The Job fills in the keys that are missing, and keeps those that are there.
+# The Job fills in the keys that are missing, and keeps those that are there. It also tells the
+# API server the admission webhook's certificate.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -25,6 +26,7 @@ spec:
         - name: main
           image: trimtab:dev
           command: [trimtab-setup, secret, $(POD_NAMESPACE), trimtab-secrets]
+          args: [--webhook=trimtab-inject]
           env:
             - name: POD_NAMESPACE
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}

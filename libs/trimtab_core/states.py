@@ -22,6 +22,8 @@ class RunState(_TextEnum):
     OOM_KILLED = "oom_killed"
     # It stopped reporting, and never said how it ended.
     LOST = "lost"
+    # A cluster has taken its pods away until further notice. It resumes as its next attempt.
+    SUSPENDED = "suspended"
 
 
 class DiagnosisState(_TextEnum):

@@ -19,7 +19,7 @@ class Tone(StrEnum):
 _TONES = {
     **dict.fromkeys(("succeeded", "healthy", "recovered", "faster", "on"), Tone.GOOD),
     **dict.fromkeys(("failed", "oom_killed", "lost", "slower", "unhealthy", "down"), Tone.BAD),
-    **dict.fromkeys(("paused", "stopping", "slow", "tracing"), Tone.WARN),
+    **dict.fromkeys(("paused", "suspended", "stopping", "slow", "tracing"), Tone.WARN),
     "running": Tone.LIVE,
 }
 

@@ -20,12 +20,13 @@ from typing import Generic
 
 from trimtab_core.access.roles import Role
 from trimtab_core.errors import TrimtabError, UnavailableError
-from trimtab_core.rpc.discovery import COLLECTOR, ServiceInfo
+from trimtab_core.rpc.discovery import COLLECTOR, SWITCH, ServiceInfo
 from trimtab_core.rpc.link import Link
 from trimtab_runtime.access.admission import Admission
 from trimtab_runtime.access.api import TokensApi
 from trimtab_runtime.access.audit import Audit
 from trimtab_runtime.access.named_tokens import NamedTokens
+from trimtab_runtime.access.service_accounts import review_token
 from trimtab_runtime.access.tokens import Tokens
 from trimtab_runtime.delivery.bus import OUR_CONSUMERS, Bus
 from trimtab_runtime.delivery.consumer import Consumer, EventHandler
@@ -108,6 +109,9 @@ class Service(Generic[Settings]):
         self.http.add_metrics(disk.gauges)
         self._consume("deleted", DELETIONS, dict.fromkeys(TOPICS, self._relay.erase))
         self.every(_HEALTH_CHECK_SECONDS, "health", self._check_health)
+        # These are the two services that a launcher calls.
+        if self.kubernetes and info in (COLLECTOR, SWITCH):
+            self.tokens.review = partial(review_token, self.kubernetes)
         if self.kubernetes and not settings.allows_open_apis:
             admission = Admission(self.kubernetes)
             self.tokens.admission = admission.admit

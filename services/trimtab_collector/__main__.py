@@ -2,6 +2,7 @@
 
 import gc
 from datetime import timedelta
+from functools import partial
 
 import prometheus_client
 
@@ -36,6 +37,7 @@ from trimtab_collector.jobs.profiles import Profiles
 from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.watchdog import Watchdog
+from trimtab_collector.kubernetes import webhook
 from trimtab_collector.kubernetes.enrolment import Enrolment
 from trimtab_collector.kubernetes.inventory import Inventory
 from trimtab_collector.kubernetes.kubelet_client import KubeletClient
@@ -205,6 +207,9 @@ def _add_cluster(service: _Collector, reports: ReportsApi, trials: Trials, nodes
     service.every(_SWEEP_SECONDS, "sweep of deleted objects", inventory.sweep)
     enrolment = Enrolment(inventory, reports)
     reports.before_join.append(enrolment.adopt)
+    if folder := service.settings.webhook_certificate_dir:
+        serve = partial(webhook.serve, kubernetes, inventory, service.settings, folder)
+        service.background("admission webhook", serve)
     kubelets = KubeletClient(kubernetes, service.settings)
     # A round takes up to three times this, and is the pods' heartbeat.
     seconds = min(service.settings.pod_sample_seconds, service.settings.lost_after_seconds / 6)

@@ -74,6 +74,15 @@ class CollectorSettings(ServiceSettings):
         description="NAMESPACE/NAME of the service account whose tokens the kubelets are shown. "
         "Default: kubelet-reader, in this pod's namespace.",
     )
+    webhook_certificate_dir: Path | None = Field(
+        None,
+        description="Turns on the admission webhook, which gives annotated pods the launcher. "
+        "The folder has webhook.crt and webhook.key.",
+    )
+    webhook_port: Port = Field(8905, description="The port for that webhook.")
+    inject_image: str = Field(
+        "", description="The image that gives those pods the launcher. Default: the collector's."
+    )
     kubelet_ca_file: Path | None = Field(
         None, description="The authority of the kubelets' certificates. Unset, none is checked."
     )

@@ -20,6 +20,12 @@ def _parser() -> argparse.ArgumentParser:
     secret = steps.add_parser("secret", help="Fill in a Kubernetes Secret.")
     secret.add_argument("namespace")
     secret.add_argument("name")
+    secret.add_argument(
+        "--webhook", default="", help="The MutatingWebhookConfiguration to give its certificate."
+    )
+    files = steps.add_parser("pod-files", help="Gather what an annotated pod is given.")
+    files.add_argument("folder", type=Path, help="A folder to make.")
+    files.add_argument("shell", type=Path, help="A statically linked BusyBox.")
     login = steps.add_parser(
         "mongodb", help="Give a new MongoDB its user. Must run on the server's own loopback."
     )
@@ -34,7 +40,11 @@ def _run(options: argparse.Namespace) -> None:
     elif options.step == "secret":
         from trimtab_setup.kubernetes_secret import fill_secret
 
-        asyncio.run(fill_secret(options.namespace, options.name))
+        asyncio.run(fill_secret(options.namespace, options.name, options.webhook))
+    elif options.step == "pod-files":
+        from trimtab_setup.pod_files import gather
+
+        gather(options.folder, options.shell)
     else:
         from trimtab_setup.mongodb import ensure_user
 

@@ -14,6 +14,8 @@ def at_the_end(ending: Ending) -> Explanation | None:
             "Raise `sbatch --time`, or save a checkpoint on the warning that "
             "`sbatch --signal=USR1@120` sends, and go on from it in another job."
         )
+    elif stop.sender == "Kubernetes":
+        cure = "Raise `activeDeadlineSeconds`, or save a checkpoint on SIGTERM and go on from it."
     return ending.stopped(
         CauseName.TIMED_OUT,
         summary=f"The job reached its time limit, and {stop.sender or 'its scheduler'} stopped it.",

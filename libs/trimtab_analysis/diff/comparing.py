@@ -28,6 +28,7 @@ _ENDINGS = {
     RunState.FAILED: "failed",
     RunState.OOM_KILLED: "ran out of memory",
     RunState.LOST: "was lost",
+    RunState.SUSPENDED: "was suspended",
 }
 
 

@@ -506,18 +506,61 @@ class Allocation(_message.Message):
     def __init__(self, scheduler: _Optional[str] = ..., id: _Optional[str] = ..., account: _Optional[str] = ..., queue: _Optional[str] = ..., nodes: _Optional[int] = ..., tasks: _Optional[int] = ..., time_limit_seconds: _Optional[float] = ..., step: _Optional[str] = ..., ends_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., memory_per: _Optional[str] = ...) -> None: ...
 
 class KubernetesOwner(_message.Message):
-    __slots__ = ("api_version", "kind", "namespace", "name", "uid")
+    __slots__ = ("api_version", "kind", "namespace", "name", "uid", "cron_job", "containers")
     API_VERSION_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     UID_FIELD_NUMBER: _ClassVar[int]
+    CRON_JOB_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     api_version: str
     kind: str
     namespace: str
     name: str
     uid: str
-    def __init__(self, api_version: _Optional[str] = ..., kind: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ...) -> None: ...
+    cron_job: str
+    containers: _containers.RepeatedCompositeFieldContainer[TemplateContainer]
+    def __init__(self, api_version: _Optional[str] = ..., kind: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., uid: _Optional[str] = ..., cron_job: _Optional[str] = ..., containers: _Optional[_Iterable[_Union[TemplateContainer, _Mapping]]] = ...) -> None: ...
+
+class TemplateContainer(_message.Message):
+    __slots__ = ("role", "name", "path", "has_resources", "requests", "limits", "names")
+    class RequestsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class LimitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class NamesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    HAS_RESOURCES_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    role: str
+    name: str
+    path: str
+    has_resources: bool
+    requests: _containers.ScalarMap[str, str]
+    limits: _containers.ScalarMap[str, str]
+    names: _containers.ScalarMap[str, str]
+    def __init__(self, role: _Optional[str] = ..., name: _Optional[str] = ..., path: _Optional[str] = ..., has_resources: _Optional[bool] = ..., requests: _Optional[_Mapping[str, str]] = ..., limits: _Optional[_Mapping[str, str]] = ..., names: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("ranks", "steps", "steps_per_second", "spans", "dropped", "step_seconds")

@@ -59,7 +59,7 @@ class Failures:
         self, answer: api.Diagnosis, run: api.Run, *, has_failed: bool = False
     ) -> api.Diagnosis:
         """`has_failed` is for a launcher that knows so before its run's other members do."""
-        if run.state == RunState.SUCCEEDED:
+        if run.state in (RunState.SUCCEEDED, RunState.SUSPENDED):
             return answer
         if run.state == RunState.RUNNING and not has_failed:
             # A cluster may replace a pod that fails. Elsewhere one owner's failure is the run's.

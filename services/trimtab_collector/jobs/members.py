@@ -81,6 +81,12 @@ class Members:
             return None
         return Membership(member_id, **{name: document[name] for name in _PLACE}, stored=document)
 
+    async def latest_owner(self, run_id: str, kind: str) -> Membership | None:
+        """Of the run's owners of this kind, one from the latest attempt that has any."""
+        query = {"run_id": run_id, "owner": True, "kind": kind}
+        found = await self._members.find_one(query, fields={"_id": 1}, sort=[("attempt", -1)])
+        return await self.find(found["_id"]) if found else None
+
     async def get(self, member_id: str) -> Membership:
         if found := await self.find(member_id):
             return found

@@ -113,7 +113,7 @@ class Registry:
                 return None
             run.state, run.exit_code = outcome.state, outcome.exit_code
             run.usage, run.progress = usage_of(members), progress_of(members)
-            has_failed = run.state not in (RunState.RUNNING, RunState.SUCCEEDED)
+            has_failed = run.state not in (RunState.RUNNING, RunState.SUCCEEDED, RunState.SUSPENDED)
             find = self.find_failure if has_failed else None
             run.failure = await find(run, members) if find else None
             owed = ["job.usage"] if run.usage else []
@@ -265,7 +265,7 @@ def _edit(stored: Document | None, run: api.Run, event_types: Sequence[str]) -> 
 
 
 def _listed_run(run: api.Run) -> Document:
-    if run.state == RunState.SUCCEEDED:
+    if run.state in (RunState.SUCCEEDED, RunState.SUSPENDED):
         return UNLISTED
     tag = RunState.RUNNING if run.state == RunState.RUNNING else TROUBLED
     return listed(run.job, run.ended_at or run.started_at, [tag])

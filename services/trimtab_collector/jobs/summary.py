@@ -13,7 +13,10 @@ from trimtab_protos.trimtab.collector.v1 import Member, Progress, Resources, Rol
 # As a shell reports SIGKILL.
 _KILLED = 137
 # When one member runs out of memory or vanishes, the others fail too; the run shows the cause.
-_MOST_TELLING_FIRST = (RunState.OOM_KILLED, RunState.FAILED, RunState.LOST, RunState.SUCCEEDED)
+_MOST_TELLING_FIRST = (
+    *(RunState.OOM_KILLED, RunState.FAILED, RunState.LOST),
+    *(RunState.SUSPENDED, RunState.SUCCEEDED),
+)
 
 
 class MemberKind(StrEnum):

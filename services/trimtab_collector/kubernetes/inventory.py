@@ -13,6 +13,8 @@ from trimtab_runtime.kubernetes import JOB, NODE, POD, Kind, Kubernetes, Mirror,
 log = logging.getLogger(__name__)
 _View = TypeVar("_View")
 
+# It is watched only to find the RayJob above its pods. By itself it is a service, and no job.
+_RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", "rayclusters")
 _JOB_KINDS = (
     JOB,
     Kind("kubeflow.org/v1", "PyTorchJob", "pytorchjobs"),
@@ -22,6 +24,12 @@ _JOB_KINDS = (
     Kind("batch.volcano.sh/v1alpha1", "Job", "jobs"),
     Kind("elastic.iml.github.io/v1alpha1", "ElasticJob", "elasticjobs"),
     Kind("mindxdl.gitee.com/v1", "AscendJob", "ascendjobs"),
+    # A TrainJob owns a JobSet, which owns Jobs.
+    Kind("trainer.kubeflow.org/v1alpha1", "TrainJob", "trainjobs"),
+    Kind("jobset.x-k8s.io/v1alpha2", "JobSet", "jobsets"),
+    # A RayJob owns a RayCluster, and the Job that submits its work.
+    Kind("ray.io/v1", "RayJob", "rayjobs"),
+    _RAY_CLUSTER,
 )
 # An MPIJob's launcher is a Job, and DLRover's master pod may own its workers.
 _PARENT_KINDS = {(kind.api_version.rpartition("/")[0], kind.name) for kind in (*_JOB_KINDS, POD)}
@@ -102,13 +110,18 @@ class Inventory:
         for cache in (self.controllers, self.pods, self.nodes):
             cache.sweep()
 
-    def ownership(self, pod: objects.Pod) -> Ownership:
-        line: list[objects.Owned] = [pod]
+    def ancestry(self, pod: objects.Owned) -> list[objects.Owned]:
+        """The pod, and then each owner that we know."""
+        line = [pod]
         while len(line) < _MAX_ANCESTORS and (parent := line[-1].parent):
             found = self.controllers.views.get(parent.uid) or self.pods.views.get(parent.uid)
             if found is None:
                 break
             line.append(found)
+        return line
+
+    def ownership(self, pod: objects.Owned) -> Ownership:
+        line = self.ancestry(pod)
         if any(each.ignored for each in line):
             return Ownership()
         if trial := next((each.trial for each in line if each.trial), ""):
@@ -116,4 +129,6 @@ class Inventory:
         top = line[-1]
         if top.parent and (top.parent.group, top.parent.kind) in _PARENT_KINDS:
             return Ownership(is_pending=True)
-        return Ownership(top if isinstance(top, objects.Controller) else None)
+        if isinstance(top, objects.Controller) and top.reference.kind != _RAY_CLUSTER.name:
+            return Ownership(top)
+        return Ownership()

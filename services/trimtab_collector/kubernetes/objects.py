@@ -1,10 +1,12 @@
 """What we need of Kubernetes' jobs, pods and nodes, read from the API's documents."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, NamedTuple
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from trimtab_collector.kubernetes import injection, templates
+from trimtab_collector.kubernetes.statuses import Object, Status, parse_time, read_status, stop_at
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.identity import JOB_VARIABLE, LABELS_VARIABLE
 from trimtab_core.names import full_name, split_labels
@@ -19,7 +21,6 @@ from trimtab_protos.trimtab.collector.v1 import (
     Stop,
 )
 
-Object = Mapping[str, Any]
 # A host and a port.
 Kubelet = tuple[str, int]
 
@@ -29,22 +30,25 @@ _LABELS = "trimtab/labels"
 _TRIAL = "trimtab/trial"
 _DCGM_PORT = "trimtab/dcgm-port"
 _CADVISOR_PORT = "trimtab/cadvisor-port"
-# Where Kubeflow's operators, DLRover, Ascend's operator and Volcano write a pod's role.
+# Where Kubeflow's operators, DLRover, Ascend's operator, Volcano, JobSet and KubeRay write a pod's
+# role.
 _ROLE_KEYS = (
     "training.kubeflow.org/replica-type",
     "training.kubeflow.org/job-role",
     "elasticjob.dlrover/replica-type",
     "replica-type",
     "volcano.sh/task-spec",
+    "jobset.sigs.k8s.io/replicatedjob-name",
+    "ray.io/group",
 )
+_JOBSET_RESTARTS = "jobset.sigs.k8s.io/restart-attempt"
+_SCHEDULES = (("batch", "CronJob"), ("ray.io", "RayCronJob"))
 _NVIDIA_GPU = "nvidia.com/gpu"
 _GPUS = (_NVIDIA_GPU, "amd.com/gpu", "huawei.com/Ascend910", "huawei.com/Ascend310P")
 _EVICTIONS = ("Evicted", "Preempting", "Shutdown", "NodeShutdown", "Terminated")
-# As a condition's type or as a phase. Volcano's Aborted is not here, since such a job can resume.
-_ENDINGS = {
-    **dict.fromkeys(("Complete", "Completed", "Succeeded"), RunState.SUCCEEDED),
-    **dict.fromkeys(("Failed", "Terminated"), RunState.FAILED),
-}
+_POD_ENDINGS = {"Succeeded": RunState.SUCCEEDED, "Failed": RunState.FAILED}
+# The exit statuses after SIGKILL and SIGTERM.
+_SIGNALLED = (137, 143)
 
 
 class Parent(NamedTuple):
@@ -61,6 +65,8 @@ class Owned:
     ignored: bool
     # The optimizer's trial that it was made for.
     trial: str
+    # The value of the annotation that asks for the launcher.
+    inject: str
 
 
 @dataclass(frozen=True)
@@ -71,8 +77,9 @@ class Controller(Owned):
     job: str
     labels: Sequence[str]
     created_at: datetime
-    state: RunState
-    ended_at: datetime | None
+    status: Status
+    # Empty unless it says better than its first pod does what the run is.
+    command: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -90,8 +97,20 @@ class Pod(Owned):
     ended_at: datetime | None
     # Set if a container was killed for memory: its limit, or 0 if it had none.
     killed_at_bytes: int | None
-    # Set if the cluster has taken the pod away.
-    eviction: Stop | None
+    # Set if the cluster has taken the pod away, or its own deadline has passed.
+    stop: Stop | None
+    # When somebody asked for its deletion.
+    deleted_at: datetime | None
+    # How often its JobSet had restarted when it was made.
+    restarts: int | None
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether it ended because it was deleted, rather than before that."""
+        if self.deleted_at is None or self.state == RunState.OOM_KILLED:
+            return False
+        is_later = self.ended_at is None or self.ended_at > self.deleted_at
+        return is_later or self.state == RunState.RUNNING or self.exit_code in _SIGNALLED
 
     @property
     def site(self) -> Site:
@@ -99,25 +118,37 @@ class Pod(Owned):
 
 
 def read_controller(found: Object) -> Controller:
-    metadata, owned = found["metadata"], _owned(found)
+    metadata, owned = found["metadata"], read_owned(found)
     annotations = metadata.get("annotations") or {}
     variables = dict(_variables(found.get("spec")))
-    state, ended_at = _ending(found.get("status") or {})
-    name = annotations.get(_JOB) or variables.get(JOB_VARIABLE) or _usual_name(metadata, owned)
+    is_of_cron_job = owned.parent and (owned.parent.group, owned.parent.kind) == _SCHEDULES[0]
     return Controller(
         **vars(owned),
         reference=KubernetesOwner(
-            found["apiVersion"], found["kind"], metadata["namespace"], metadata["name"], owned.uid
+            *(found["apiVersion"], found["kind"], metadata["namespace"], metadata["name"]),
+            uid=owned.uid,
+            cron_job=owned.parent.name if owned.parent and is_of_cron_job else "",
+            containers=templates.read_containers(found),
         ),
-        # Always in its own namespace, so that nobody can write into another's history.
-        job=full_name(f"{metadata['namespace']}/{name.rpartition('/')[2]}", _JOB),
+        job=job_of(found, metadata["namespace"]),
         labels=split_labels(
             annotations.get(_LABELS) or variables.get(LABELS_VARIABLE, ""), _LABELS
         ),
         created_at=datetime.fromisoformat(metadata["creationTimestamp"]),
-        state=state,
-        ended_at=ended_at,
+        status=read_status(found),
+        command=templates.read_command(found),
     )
+
+
+def job_of(found: Object, namespace: str) -> str:
+    """It is always in the object's namespace, so that nobody can write into another's history."""
+    metadata = found["metadata"]
+    name = (
+        (metadata.get("annotations") or {}).get(_JOB)
+        or dict(_variables(found.get("spec"))).get(JOB_VARIABLE)
+        or _usual_name(metadata, read_owned(found))
+    )
+    return full_name(f"{namespace}/{name.rpartition('/')[2]}", _JOB)
 
 
 def read_pod(found: Object) -> Pod:
@@ -126,28 +157,35 @@ def read_pod(found: Object) -> Pod:
     statuses = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     ends = [each["state"]["terminated"] for each in statuses if "terminated" in each["state"]]
     has_run = bool(ends) or any("running" in s["state"] or s["restartCount"] for s in statuses)
-    state = _ENDINGS.get(status.get("phase", ""), RunState.RUNNING)
+    state = _POD_ENDINGS.get(status.get("phase", ""), RunState.RUNNING)
     if state == RunState.FAILED and any(end.get("reason") == "OOMKilled" for end in ends):
         state = RunState.OOM_KILLED
-    first = spec["containers"][0]
+    # An init container that has done its work says nothing of how or when the pod ended.
+    ends = [end for end in ends if end["exitCode"] or state != RunState.RUNNING]
+    role = next((marks[key].lower() for key in _ROLE_KEYS if marks.get(key)), "")
+    restarts = marks.get(_JOBSET_RESTARTS, "")
     return Pod(
-        **vars(_owned(found)),
+        **vars(read_owned(found)),
         name=metadata["name"],
         node=spec.get("nodeName", ""),
-        role=next((marks[key].lower() for key in _ROLE_KEYS if marks.get(key)), ""),
-        command=[*first.get("command", ()), *first.get("args", ())],
+        role=templates.RAY_HEAD if marks.get("ray.io/node-type") == "head" else role,
+        command=injection.without_launcher(templates.command_of(spec["containers"][0])),
         requested=_requested(spec),
         runtime_ids=[
             each["containerID"].rpartition("//")[2]
             for each in statuses
             if "running" in each["state"] and each.get("containerID")
         ],
-        started_at=_time(status.get("startTime")) if has_run else None,
+        started_at=parse_time(status.get("startTime")) if has_run else None,
         state=state,
         exit_code=max((end["exitCode"] for end in ends), default=None),
-        ended_at=max(filter(None, (_time(end.get("finishedAt")) for end in ends)), default=None),
+        ended_at=max(
+            filter(None, (parse_time(end.get("finishedAt")) for end in ends)), default=None
+        ),
         killed_at_bytes=_killed_at_bytes(spec, statuses),
-        eviction=_eviction(status),
+        stop=_stop(status),
+        deleted_at=_deleted_at(metadata),
+        restarts=int(restarts) if restarts.isdecimal() else None,
     )
 
 
@@ -177,7 +215,8 @@ def read_node(found: Object) -> Node:
     )
 
 
-def _owned(found: Object) -> Owned:
+def read_owned(found: Object) -> Owned:
+    """A pod that is only about to be admitted has no uid."""
     metadata = found["metadata"]
     annotations = metadata.get("annotations") or {}
     parents = [
@@ -187,16 +226,17 @@ def _owned(found: Object) -> Owned:
         )
     ]
     return Owned(
-        metadata["uid"],
+        metadata.get("uid", ""),
         parents[0] if parents else None,
         annotations.get(_IGNORE) == "true",
         annotations.get(_TRIAL, ""),
+        annotations.get(injection.ANNOTATION, ""),
     )
 
 
 def _usual_name(metadata: Object, owned: Owned) -> str:
     """The runs of a CronJob, or of one `generateName`, are one recurring job."""
-    if owned.parent and (owned.parent.group, owned.parent.kind) == ("batch", "CronJob"):
+    if owned.parent and (owned.parent.group, owned.parent.kind) in _SCHEDULES:
         return owned.parent.name
     return str(metadata.get("generateName", "").rstrip("-.") or metadata["name"])
 
@@ -213,16 +253,6 @@ def _variables(value: object) -> Iterator[tuple[str, str]]:
         yield from _variables(item)
 
 
-def _ending(status: Object) -> tuple[RunState, datetime | None]:
-    for condition in reversed(status.get("conditions") or ()):
-        if condition.get("status") == "True" and condition.get("type") in _ENDINGS:
-            return _ENDINGS[condition["type"]], _time(condition.get("lastTransitionTime"))
-    volcano = status.get("state") or {}
-    state = _ENDINGS.get(status.get("phase") or volcano.get("phase", ""), RunState.RUNNING)
-    at = status.get("completionTime") or volcano.get("lastTransitionTime")
-    return state, None if state == RunState.RUNNING else _time(at)
-
-
 def _requested(spec: Object) -> Resources:
     """Sums the containers that run side by side. The API has filled in requests from limits."""
     sidecars = [c for c in spec.get("initContainers", ()) if c.get("restartPolicy") == "Always"]
@@ -235,21 +265,20 @@ def _requested(spec: Object) -> Resources:
     return Resources(round(cores, 6), round(memory), sum(_amount(each, *_GPUS) for each in asked))
 
 
-def _eviction(status: Object) -> Stop | None:
-    """Kubernetes marks a pod with this condition since 1.26, and gave only the reason before."""
-    marks = [
-        each
-        for each in status.get("conditions") or ()
-        if (each.get("type"), each.get("status")) == ("DisruptionTarget", "True")
-    ]
-    if not marks and status.get("reason") not in _EVICTIONS:
-        return None
-    mark = marks[0] if marks else status
-    at = _time(mark.get("lastTransitionTime"))
-    notice = ": ".join(filter(None, (mark.get("reason"), mark.get("message"))))[:500]
-    return Stop(
-        0, round(at.timestamp() * 1e9) if at else 0, "Kubernetes", True, notice or "Evicted"
-    )
+def _stop(status: Object) -> Stop | None:
+    """Kubernetes marks an eviction with a condition since 1.26, and gave only the reason before."""
+    for each in status.get("conditions") or ():
+        if (each.get("type"), each.get("status")) == ("DisruptionTarget", "True"):
+            return stop_at(parse_time(each.get("lastTransitionTime")), each, preempted=True)
+    if status.get("reason") == "DeadlineExceeded":
+        return stop_at(None, status, timed_out=True)
+    return stop_at(None, status, preempted=True) if status.get("reason") in _EVICTIONS else None
+
+
+def _deleted_at(metadata: Object) -> datetime | None:
+    """The API's own timestamp is the end of the grace period."""
+    end = parse_time(metadata.get("deletionTimestamp"))
+    return end and end - timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
 
 
 def _killed_at_bytes(spec: Object, statuses: Sequence[Object]) -> int | None:
@@ -280,8 +309,3 @@ def _port(metadata: Object, annotation: str) -> int | None:
     if text is not None and not (text.isdecimal() and len(text) < 6 and int(text) < 2**16):
         raise InvalidInputError(f"{annotation}: {text[:40]!r} must be a port, or 0 for none")
     return None if text is None else int(text)
-
-
-def _time(text: str | None) -> datetime | None:
-    time = datetime.fromisoformat(text) if text else None
-    return time if time and time.tzinfo else None

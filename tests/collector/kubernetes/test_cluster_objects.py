@@ -51,11 +51,12 @@ def owned_by(uid, kind="batch/v1 Job"):
         ({"conditions": [{"type": "Failed", "status": "True"}]}, "failed"),
         ({"state": {"phase": "Restarting"}, "conditions": [{"status": "Pending"}]}, "running"),
         ({"state": {"phase": "Completed", "lastTransitionTime": AT}}, "succeeded"),
+        ({"state": {"phase": "Aborted"}}, "suspended"),
         ({"phase": "Failed"}, "failed"),
     ],
 )
 def test_each_operator_says_in_its_own_way_that_a_job_has_ended(status, state):
-    assert controller(status=status).state == state
+    assert controller(status=status).status.state == state
 
 
 def test_a_job_may_name_itself_within_its_namespace():
@@ -173,8 +174,6 @@ def test_a_pod_that_was_replaced_neither_fails_its_job_nor_counts_as_a_second_wo
 
 def test_a_pod_that_the_cluster_took_away_was_preempted():
     mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
-    assert pod(status={"conditions": [mark]}).eviction.notice == "PreemptionByScheduler"
-    assert pod(status={"reason": "Evicted", "message": "low"}).eviction.notice == "Evicted: low"
-    assert (
-        pod(status={"phase": "Failed", "conditions": [mark | {"status": "False"}]}).eviction is None
-    )
+    assert pod(status={"conditions": [mark]}).stop.notice == "PreemptionByScheduler"
+    assert pod(status={"reason": "Evicted", "message": "low"}).stop.notice == "Evicted: low"
+    assert pod(status={"phase": "Failed", "conditions": [mark | {"status": "False"}]}).stop is None

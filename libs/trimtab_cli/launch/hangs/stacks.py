@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from trimtab.probe.frames import OUR_FOLDERS
@@ -49,7 +51,8 @@ class Stack:
 
 def read_stacks(pid: int) -> list[Stack]:
     """The oldest thread comes first."""
-    folders = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    beside_us = sysconfig.get_path("scripts"), str(Path(sys.executable).parent)
+    folders = os.pathsep.join([*beside_us, *os.get_exec_path()])
     program = shutil.which("py-spy", path=folders) or "py-spy"
     command = [program, "dump", "--nonblocking", "--json", f"--pid={pid}"]
     for flags in _TRIES:
