@@ -148,17 +148,21 @@ def test_the_runs_of_a_cron_job_are_one_job_and_an_ignored_job_is_none(client, k
 class Operated:
     """A custom resource, for which the test plays the operator."""
 
-    def __init__(self, kubectl, api_version, kind, name):
+    def __init__(self, kubectl, api_version, kind, name, owner=None, **fields):
         self._kubectl, self._kind = kubectl, {"apiVersion": api_version, "kind": kind}
         self._words = f"{kind.lower()}s.{api_version.partition('/')[0]}", name
-        kubectl.apply({**self._kind, "metadata": {"name": name}})
+        metadata = {"name": name, **(owner.as_owner() if owner else {})}
+        kubectl.apply({**self._kind, "metadata": metadata, **fields})
         self.name, self.uid = name, kubectl.get(*self._words)["metadata"]["uid"]
+
+    def as_owner(self):
+        return {"ownerReferences": [{**self._kind, "name": self.name, "uid": self.uid}]}
 
     def pod(self, role, spec):
         metadata = {
             "name": f"{self.name}-{role}-0",
             "labels": {"training.kubeflow.org/replica-type": role},
-            "ownerReferences": [{**self._kind, "name": self.name, "uid": self.uid}],
+            **self.as_owner(),
         }
         return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
@@ -217,3 +221,106 @@ def test_a_job_and_the_sdk_in_its_pod_are_one_run(stack, client, kubectl, stand_
     run = ended("gpt")
     assert (run.state, run.owner.kind) == ("succeeded", "PyTorchJob")
     assert [(usage.role, usage.count) for usage in run.usage] == [("master", 1)]
+
+
+def test_the_jobs_and_clusters_beneath_a_train_job_or_a_ray_job_are_part_of_it(
+    client, kubectl, stand_ins, ended
+):
+    kinds = [
+        ("trainer.kubeflow.org/v1alpha1", "TrainJob"),
+        ("jobset.x-k8s.io/v1alpha2", "JobSet"),
+        ("ray.io/v1", "RayJob"),
+        ("ray.io/v1", "RayCluster"),
+    ]
+    stand_ins(*kinds)
+    train, ray = Operated(kubectl, *kinds[0], "train"), Operated(kubectl, *kinds[2], "ray")
+    nodes = job("train-node-0", pod_spec("true"))
+    nodes["metadata"] |= Operated(kubectl, *kinds[1], "train", train).as_owner()
+    kubectl.apply(nodes, Operated(kubectl, *kinds[3], "rc", ray).pod("head", pod_spec("true")))
+    train.set_status({"conditions": [{"type": "Complete", "status": "True"}]})
+    ray.set_status({"jobDeploymentStatus": "Failed", "jobStatus": "FAILED", "failed": 1})
+    assert (ended("train").state, ended("ray").state) == ("succeeded", "failed")
+    assert len([each for each in client.jobs() if kubectl.namespace in each.name]) == 2
+
+
+def test_a_suspension_a_deadline_and_an_eviction_are_told_as_such(client, kubectl, ended):
+    def is_running(name, attempt=1):
+        run = client.job(f"{kubectl.namespace}/{name}").run
+        return (run.state, run.attempt) == ("running", attempt)
+
+    def set_spec(name, **fields):
+        kubectl("patch", "job", name, f"--patch={json.dumps({'spec': fields})}")
+
+    names = ("queued", "late", "evicted")
+    kubectl.apply(*(job(name, pod_spec("sleep", "600")) for name in names))
+    kubectl.wait_for(lambda: all(map(is_running, names)), ignoring=NOT_YET)
+    set_spec("queued", suspend=True)
+    set_spec("late", activeDeadlineSeconds=1)
+    name = kubectl.find("pods", "job-name=evicted")[0]["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    path = f"/api/v1/namespaces/{kubectl.namespace}/pods/{name}/eviction"
+    kubectl("create", f"--raw={path}", "--filename=-", stdin=json.dumps(eviction))
+    assert [(run.state, run.failure and run.failure.cause) for run in map(ended, names)] == [
+        ("suspended", None),
+        ("failed", "timed_out"),
+        ("failed", "preempted"),
+    ]
+    set_spec("queued", suspend=False)
+    kubectl.wait_for(lambda: is_running("queued", attempt=2))
+    kubectl("delete", "job", "queued")
+    assert ended("queued").failure.cause == "cancelled"
+
+
+def test_kubectl_takes_the_patch_and_changes_only_what_is_advised(
+    stack, client, kubectl, stand_ins, ended
+):
+    stand_ins(kind := ("kubeflow.org/v1", "PyTorchJob"))
+    running = pod_spec("python", "-c", HOLD)
+    limits = {"cpu": "2", "memory": "1Gi", "nvidia.com/gpu": "1"}
+    proxy = {"name": "proxy", "image": IMAGE, "resources": {"limits": {"memory": "64Mi"}}}
+    trainer = {"name": "pytorch", "image": IMAGE, "args": ["x"]}
+    templates = [
+        {"spec": {"restartPolicy": "Never", "containers": [proxy, trainer | resources]}}
+        for resources in ({"resources": {"limits": limits}}, {})
+    ]
+    replicas = {"Master": {"template": templates[0]}, "Worker": {"template": templates[1]}}
+    gpt = Operated(kubectl, *kind, "gpt", spec={"pytorchReplicaSpecs": replicas})
+    schedule = {"schedule": "0 0 1 1 *", "suspend": True}
+    cron_job = {"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "nightly"}}
+    cron_job["spec"] = {**schedule, "jobTemplate": {"spec": {"template": {"spec": running}}}}
+    kubectl.apply(gpt.pod("master", running), gpt.pod("worker", running), cron_job)
+    kubectl("create", "job", "monday", "--from=cronjob/nightly")
+
+    def is_measured(name, roles):
+        return len(client.job(f"{kubectl.namespace}/{name}").run.usage) == roles
+
+    kubectl.wait_for(lambda: is_measured("gpt", 2) and is_measured("nightly", 1), ignoring=NOT_YET)
+    for pod in kubectl.find("pods"):
+        kubectl("exec", pod["metadata"]["name"], "--", "touch", "/tmp/done")
+    gpt.set_status(SUCCEEDED)
+    # The node has no GPU, so the CronJob gets one only after its run.
+    running["containers"] = [proxy, running["containers"][0] | {"resources": {"limits": limits}}]
+    kubectl("replace", "--filename=-", stdin=json.dumps(cron_job))
+
+    def apply_advice(kind, name):
+        """Follows the command that `advise` prints. Returns the spec before and after."""
+        run = ended(name)
+        kubectl.wait_for(lambda: client.advise(run.job).memory_bytes, ignoring=NOT_YET)
+        before, advised = kubectl.get(kind, name)["spec"], stack.cli("advise", run.job, "--patch")
+        words = advised.stderr.partition("apply it with: kubectl ")[2].split()
+        kubectl(*words[:-1], "/dev/stdin", stdin=advised.stdout)
+        return before, kubectl.get(kind, name)["spec"], client.advise(run.job).roles
+
+    def size(template, role):
+        resources = template["spec"]["containers"][1].setdefault("resources", {})
+        memory = f"{role.memory_bytes // MIB}Mi"
+        resources["limits"] = resources.get("limits", {}) | {"memory": memory}
+        resources["requests"] = {"cpu": f"{round(role.cpu_cores * 1000)}m", "memory": memory}
+
+    expected, patched, roles = apply_advice("pytorchjob", "gpt")
+    for role in roles:
+        size(expected["pytorchReplicaSpecs"][role.role.title()]["template"], role)
+    assert patched == expected
+    expected, patched, (role,) = apply_advice("cronjob", "nightly")
+    size(expected["jobTemplate"]["spec"]["template"], role)
+    assert patched == expected

@@ -1,4 +1,3 @@
-import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +12,7 @@ from trimtab_core.units import parse_bytes, parse_cores
 
 if TYPE_CHECKING:
     from trimtab import Client
-    from trimtab_protos.trimtab.brain.v1 import Advice, RoleAdvice
+    from trimtab_protos.trimtab.brain.v1 import Advice
 
 app = typer.Typer()
 
@@ -50,7 +49,8 @@ def advise(
         typer.Option(help="The role to patch or give flags for, where the job has several."),
     ] = None,
     container: Annotated[
-        str | None, typer.Option(help="The container to patch. Default: the role, or the job.")
+        str | None,
+        typer.Option(help="The container to patch. Default: the one that does the work."),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -79,14 +79,14 @@ def advise(
         )
         if sbatch:
             _print_sbatch(client, advice, role, as_json=as_json)
-            return
-    if patch:
-        _print_patch(advice, role, container, as_json=as_json)
-    else:
-        (print_json if as_json else print_advice)(advice)
+        elif patch:
+            _print_patch(client, advice, role, container, as_json=as_json)
+        else:
+            (print_json if as_json else print_advice)(advice)
 
 
 def _print_sbatch(client: "Client", advice: "Advice", role: str | None, *, as_json: bool) -> None:
+    from trimtab_cli.patches import choose_role
     from trimtab_present.sbatch import sbatch_flags
     from trimtab_protos.trimtab.collector.v1 import Run
 
@@ -94,7 +94,7 @@ def _print_sbatch(client: "Client", advice: "Advice", role: str | None, *, as_js
     with suppress(NotFoundError):  # Only Brain knows of a DLRover job.
         latest = client.job(advice.job).run or latest
         members = client.members(latest.id)
-    chosen = _choose_role(advice, role) if advice.roles else None
+    chosen = choose_role(advice, role) if advice.roles else None
     if chosen is not None and chosen.memory_leak_bytes_per_hour:
         note("the job leaks memory, so a longer run will outgrow any size; mend the leak")
     if not (flags := sbatch_flags(chosen, latest, members)):
@@ -113,47 +113,19 @@ def _print_sbatch(client: "Client", advice: "Advice", role: str | None, *, as_js
 
 
 def _print_patch(
-    advice: "Advice", role: str | None, container: str | None, *, as_json: bool
+    client: "Client", advice: "Advice", role: str | None, container: str | None, *, as_json: bool
 ) -> None:
     import yaml
 
-    chosen = _choose_role(advice, role)
-    if chosen.memory_bytes is None and chosen.memory_leak_bytes_per_hour:
-        raise WrongStateError(
-            f"{advice.job} leaks memory and would outgrow any size, so there is nothing to patch; "
-            "mend the leak, which `trimtab diagnose` shows"
-        )
-    if chosen.memory_bytes is None:
-        raise WrongStateError(
-            f"no run of {advice.job} has shown what it needs, so there is nothing to patch; "
-            "let one finish first"
-        )
-    if container is None:
-        words = re.findall(r"[a-z0-9]+", (chosen.role or advice.job.partition("/")[2]).lower())
-        container = "-".join(words)[:63].rstrip("-") or "main"
-        note(f"patching the container {container}; name another with --container")
-    if chosen.memory_leak_bytes_per_hour:
-        note("the job leaks memory, so a longer run will outgrow this; mend the leak")
-    if chosen.memory_capped or chosen.cpu_capped:
-        note("a cap holds this below what the job should have")
-    if chosen.from_other_commands:
-        note("no run has succeeded with this command, so this is a guess from other commands")
-    memory = {"memory": f"{chosen.memory_bytes // 2**20}Mi"}
-    cpu = {"cpu": f"{max(1, round(chosen.cpu_cores * 1000))}m"} if chosen.cpu_cores else {}
-    resources = {"requests": cpu | memory, "limits": memory}
-    pod = {"containers": [{"name": container, "resources": resources}]}
-    patch = {"spec": {"template": {"spec": pod}}}
+    from trimtab_cli.patches import patch_for
+
+    latest = None
+    with suppress(NotFoundError):  # Only Brain knows of a DLRover job.
+        latest = client.job(advice.job).run
+    patch = patch_for(advice, latest.owner if latest else None, role, container)
+    for line in patch.notes:
+        note(line)
     if as_json:
-        print_json(patch)
+        print_json(patch.content)
     else:
-        print(yaml.safe_dump(patch, sort_keys=False), end="")
-
-
-def _choose_role(advice: "Advice", wanted: str | None) -> "RoleAdvice":
-    if not advice.roles:
-        raise WrongStateError(f"{advice.job} has no history yet, so there is nothing to patch")
-    matching = [role for role in advice.roles if wanted in (None, role.role)]
-    if len(matching) != 1:
-        names = ", ".join(repr(role.role) for role in advice.roles)
-        raise InvalidInputError(f"--role: choose one of the roles of {advice.job}: {names}")
-    return matching[0]
+        print(yaml.safe_dump(patch.content, sort_keys=False), end="")
