@@ -121,6 +121,7 @@ def test_the_annotation_gives_steps_and_a_verdict_and_breaks_no_image(restricted
             "bare", pod_spec(BARE_IMAGE, command=["/bin/busybox", "sh", "-c", say], env=preloading)
         ),
         pod("bare-no-command", pod_spec(BARE_IMAGE, args=["/bin/busybox", "echo", "ran"])),
+        pod("odd-name", pod_spec(command=["env"], env=[{"name": "app.mode", "value": "a b"}])),
         pod("tight", pod_spec(memory="32Mi", command=["echo", "ran"])),
     )
     (of_job,) = kubectl.wait_for(lambda: kubectl.find("pods", "job-name=with-command"))
@@ -141,6 +142,7 @@ def test_the_annotation_gives_steps_and_a_verdict_and_breaks_no_image(restricted
     assert (code, "/library /job/train.py\n" in output) == (7, True), output
     assert client.job(f"{kubectl.namespace}/bare").run.exit_code == 7
     assert outcome(kubectl, "bare-no-command")[1:] == (0, "ran\n")
+    assert "app.mode=a b\n" in outcome(kubectl, "odd-name")[2]
     tight, *ended = outcome(kubectl, "tight")
     assert ended == [0, "ran\n"]
     assert "256Mi" in tight["metadata"]["annotations"]["trimtab/not-injected"]
