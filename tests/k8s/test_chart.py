@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.deployed import START_SECONDS, output_of
+from tests.support.deployed import output_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("helm"), reason="it needs helm")
 SMALL = {"resources": {"requests": {"cpu": "1m"}}}
@@ -22,9 +22,9 @@ VALUES = {
 @pytest.fixture
 def helm(kubectl):
     def call(*words, **values):
-        flags = [f"--namespace={kubectl.namespace}", "--wait", f"--timeout={START_SECONDS}s"]
-        flags += ["--values=-"] * ("k8s" in words)
-        return output_of("helm", *words, *flags, stdin=json.dumps(VALUES | values))
+        flags = [f"--namespace={kubectl.namespace}", *["--values=-"] * ("k8s" in words)]
+        output_of("helm", *words, *flags, stdin=json.dumps(VALUES | values))
+        kubectl.wait_until_ready()
 
     kubectl(
         "label", "namespace", kubectl.namespace, "pod-security.kubernetes.io/enforce=restricted"
