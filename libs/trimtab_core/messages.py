@@ -44,4 +44,5 @@ def from_plain(message_type: type[_Message], data: Mapping[str, Any]) -> _Messag
 
 
 def format_time(time: datetime) -> str:
-    return time.astimezone(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    """Not by `strftime`, which writes a year before 1000 in a form that cannot be read back."""
+    return time.astimezone(timezone.utc).isoformat(timespec="microseconds").replace("+00:00", "Z")

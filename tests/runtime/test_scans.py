@@ -42,7 +42,7 @@ from trimtab_protos import (
 )
 from trimtab_protos.api import storage
 from trimtab_protos.trimtab.collector import v1 as collector
-from trimtab_protos.trimtab.operations.v1 import OperationsStub
+from trimtab_protos.trimtab.operations.v1 import GetDiskUseRequest, OperationsStub
 from trimtab_protos.trimtab.optimizer import v1 as optimizer
 from trimtab_protos.trimtab.switch import v1 as switch
 
@@ -104,7 +104,7 @@ class Tour(ExitStack):
         await links.get_job_link(switch.GetJobLinkRequest(link.code))
         await links.withdraw_job_link(switch.WithdrawJobLinkRequest(self.job, link.id))
         await self.client.dead_letters()
-        await self.stub(OperationsStub).get_disk_use()
+        await self.stub(OperationsStub).get_disk_use(GetDiskUseRequest())
         await self.stub(OperationsStub).get_versions()
         await drain(self.client.events(since_seconds=60, follow=False, subject=self.job))
         for path in ("/", "/jobs", "/nodes", "/experiments", "/benchmarks"):
