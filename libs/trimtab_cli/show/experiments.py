@@ -134,22 +134,26 @@ def print_result(experiment: Experiment, *, every_trial: bool = False) -> None:
     for text in experiment.notes:
         say(f"Note: {text}.", "yellow")
     if best := experiment.best:
-        count = len(counted_runs(best))
-        runs = f" (mean of {count} runs)" if count > 1 else ""
-        title = "Best" if experiment.state == State.SUCCEEDED else "Best so far"
-        say(f"{title}: {pairs(best.values)} gives {measurements(experiment, best)}{runs}", "bold")
-        for said in (experiment.confirmation, experiment.gain, experiment.cost):
-            if said:
-                say(sentence(said.message))
-        if experiment.deploy:
-            say(f"Deploy it with: {experiment.deploy}")
-            say(f"Load it with: {experiment.load_command}")
-        elif experiment.reproduce:
-            say(f"Reproduce it with: {experiment.reproduce}")
+        _print_best(experiment, best)
     elif experiment.state == State.RUNNING and not experiment.trials:
         say(f"Follow it with: trimtab resume {experiment.name} --wait")
     elif failed := next((t for t in experiment.trials if t.state == State.FAILED), None):
         say(f"See its output with: trimtab logs {failed.name}")
+
+
+def _print_best(experiment: Experiment, best: Trial) -> None:
+    count = len(counted_runs(best))
+    runs = f" (mean of {count} runs)" if count > 1 else ""
+    title = "Best" if experiment.state == State.SUCCEEDED else "Best so far"
+    say(f"{title}: {pairs(best.values)} gives {measurements(experiment, best)}{runs}", "bold")
+    for said in (experiment.confirmation, experiment.gain, experiment.cost):
+        if said:
+            say(sentence(said.message))
+    if experiment.deploy:
+        say(f"Deploy it with: {experiment.deploy}")
+        say(f"Load it with: {experiment.load_command}")
+    elif experiment.reproduce:
+        say(f"Reproduce it with: {experiment.reproduce}")
 
 
 def _print_front(experiment: Experiment) -> None:
