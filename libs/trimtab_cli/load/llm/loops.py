@@ -125,8 +125,8 @@ class _Loop(ABC):
         for reply, is_timed in self._open.items():
             if is_timed:
                 slow.update(limits.exceeded(reply.latencies(now)))
-        most = math.ceil(most)
-        return limits.is_out_of_reach(slow, most, stage.errors.total(), most + stage.requests)
+        timed = math.ceil(most)
+        return limits.is_out_of_reach(slow, timed, stage.errors.total(), timed + stage.requests)
 
     def _cut_short(self, now: float) -> None:
         """Make do with what is known. Rates are then those of the whole stage, with its ramp."""
