@@ -45,16 +45,18 @@ def measure(home: Path, count: int, seed: int) -> dict[str, Any]:
         with stack.client() as client:
             note("waiting for the collector to count them")
             wait_for(lambda: not client.fleet(by="cause").notes, seconds=3600)
-            wait_for(lambda: len(client.fleet(by="cause").suspect_hosts) > 1, seconds=300, pause=2)
             reports = {by: client.fleet(by=by) for by in _GROUPINGS}
             seconds = {by: _seconds(client, by=by) for by in _GROUPINGS}
             baseline = statistics.median(_seconds(client, since_seconds=1))
-    ledger = ledger_of(runs, reports["cause"].since.timestamp())
-    hosts = {each.host for each in reports["host"].suspect_hosts}
+            ledger = ledger_of(runs, reports["cause"].since.timestamp())
+            errors = {by: max(errors_of(reports[by], ledger[by]).values()) for by in _GROUPINGS}
+            note(f"worst errors {errors}, seconds {seconds}; waiting for the hosts to be judged")
+            wait_for(lambda: len(client.fleet(since_seconds=1).suspect_hosts) > 1, seconds=300)
+            hosts = {each.host for each in client.fleet(since_seconds=1).suspect_hosts}
     groupings = {
         by: {
             "rows": len(reports[by].rows),
-            "worst_error": max(errors_of(reports[by], ledger[by]).values()),
+            "worst_error": errors[by],
             "median_seconds": statistics.median(seconds[by]),
             "most_seconds": max(seconds[by]),
             "ratio": statistics.median(seconds[by]) / baseline,

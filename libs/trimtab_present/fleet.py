@@ -10,8 +10,6 @@ from trimtab_core.spreadsheets import not_a_formula
 from trimtab_present.wording import counted
 from trimtab_protos.trimtab.collector.v1 import FleetReport, FleetRow, HurtJob, Mend
 
-CAUSES = ("idle", "slow", "hung", "failed", "too_large")
-
 
 class Column(NamedTuple):
     title: str
@@ -29,7 +27,7 @@ def hours(value: float) -> str:
 
 def money(value: float | None, currency: str) -> str:
     value = value or 0.0
-    return f"{f'{value:,.2f}' if 0.1 <= value < 1000 else hours(value)} {currency}".strip()
+    return f"{f'{value:,.2f}' if 0.1 <= value < 99.95 else hours(value)} {currency}".strip()
 
 
 def share(part: float, whole: float) -> str:
@@ -61,23 +59,17 @@ def columns(report: FleetReport) -> list[Column]:
     if total.cost is not None:
         found += [
             Column(f"Cost, {currency}", lambda row: money(row.cost, ""), is_detail=True),
-            Column("Wasted", lambda row: money(row.wasted_cost, "")),
+            Column(f"Wasted, {currency}", lambda row: money(row.wasted_cost, "")),
         ]
     return found
 
 
-def wastes(row: FleetRow) -> dict[str, float]:
-    """Each cause's share of the row's hours, unless it has none."""
-    parts = {cause: getattr(row, f"{cause}_hours") for cause in CAUSES}
-    return {cause: part / row.hours for cause, part in parts.items() if part}
-
-
 def main_wastes(row: FleetRow) -> str:
-    largest = sorted(wastes(row).items(), key=lambda each: -each[1])[:2]
+    largest = sorted(row.waste_shares.items(), key=lambda each: -each[1])[:2]
     return ", ".join(f"{label(cause)} {part:.0%}" for cause, part in largest if part >= 0.005)
 
 
-def headline(report: FleetReport) -> str:
+def headline(report: FleetReport, since: str) -> str:
     total = report.total or FleetRow()
     parts = [
         f"{hours(wasted)} of {hours(held)} {unit} ({share(wasted, held)})"
@@ -88,7 +80,7 @@ def headline(report: FleetReport) -> str:
         if held
     ]
     cost = f", worth {money(total.wasted_cost, report.currency)}" if total.wasted_cost else ""
-    return f"Jobs wasted {' and '.join(parts)}{cost}."
+    return f"In the last {since}, jobs wasted {' and '.join(parts)}{cost}."
 
 
 def notes(report: FleetReport) -> list[str]:
@@ -110,16 +102,16 @@ def loss(mend: Mend, currency: str) -> str:
 
 def record(job: HurtJob) -> str:
     fates = [f"{n:,} {fate}" for fate, n in (("died or hung", job.died), ("slow", job.slow)) if n]
-    elsewhere = f"{job.troubled_elsewhere:,} of {job.runs_elsewhere:,} elsewhere"
+    elsewhere = f"{job.troubled_elsewhere:,} in {job.runs_elsewhere:,} elsewhere"
     return (
-        f"{' and '.join(fates)} of {counted(job.runs, 'run')} here; "
+        f"{' and '.join(fates)} in {counted(job.runs, 'run')} here; "
         f"{elsewhere if job.runs_elsewhere else 'it has run nowhere else'}"
     )
 
 
 def as_csv(report: FleetReport) -> str:
-    """A line for each row, with every field. A column adds up to the report's total."""
-    fields = [field.name for field in dataclasses.fields(FleetRow)]
+    """A line for each row, with its hours and costs. A column adds up to the report's total."""
+    fields = [field.name for field in dataclasses.fields(FleetRow) if field.name != "waste_shares"]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(fields)

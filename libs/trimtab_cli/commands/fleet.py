@@ -66,7 +66,7 @@ def _print(report: "FleetReport", since: str) -> None:
     from trimtab_present import fleet as words
 
     if report.rows and report.total:
-        say(f"In the last {since}: {words.headline(report)}\n", "bold")
+        say(f"{words.headline(report, since)}\n", "bold")
         columns = words.columns(report)
         print_table(
             [report.by.upper(), *(f">{each.title.upper()}" for each in columns), "WHY"],

@@ -1601,7 +1601,14 @@ class FleetReport(_message.Message):
     def __init__(self, since: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., until: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., by: _Optional[str] = ..., rows: _Optional[_Iterable[_Union[FleetRow, _Mapping]]] = ..., total: _Optional[_Union[FleetRow, _Mapping]] = ..., suspect_hosts: _Optional[_Iterable[_Union[SuspectHost, _Mapping]]] = ..., mends: _Optional[_Iterable[_Union[Mend, _Mapping]]] = ..., currency: _Optional[str] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FleetRow(_message.Message):
-    __slots__ = ("name", "hours", "wasted_hours", "idle_hours", "slow_hours", "hung_hours", "failed_hours", "too_large_hours", "unmeasured_hours", "gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "core_hours", "used_core_hours", "wasted_core_hours", "cost", "wasted_cost")
+    __slots__ = ("name", "hours", "wasted_hours", "idle_hours", "slow_hours", "hung_hours", "failed_hours", "too_large_hours", "unmeasured_hours", "gpu_hours", "used_gpu_hours", "wasted_gpu_hours", "core_hours", "used_core_hours", "wasted_core_hours", "cost", "wasted_cost", "waste_shares")
+    class WasteSharesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     HOURS_FIELD_NUMBER: _ClassVar[int]
     WASTED_HOURS_FIELD_NUMBER: _ClassVar[int]
@@ -1619,6 +1626,7 @@ class FleetRow(_message.Message):
     WASTED_CORE_HOURS_FIELD_NUMBER: _ClassVar[int]
     COST_FIELD_NUMBER: _ClassVar[int]
     WASTED_COST_FIELD_NUMBER: _ClassVar[int]
+    WASTE_SHARES_FIELD_NUMBER: _ClassVar[int]
     name: str
     hours: float
     wasted_hours: float
@@ -1636,7 +1644,8 @@ class FleetRow(_message.Message):
     wasted_core_hours: float
     cost: float
     wasted_cost: float
-    def __init__(self, name: _Optional[str] = ..., hours: _Optional[float] = ..., wasted_hours: _Optional[float] = ..., idle_hours: _Optional[float] = ..., slow_hours: _Optional[float] = ..., hung_hours: _Optional[float] = ..., failed_hours: _Optional[float] = ..., too_large_hours: _Optional[float] = ..., unmeasured_hours: _Optional[float] = ..., gpu_hours: _Optional[float] = ..., used_gpu_hours: _Optional[float] = ..., wasted_gpu_hours: _Optional[float] = ..., core_hours: _Optional[float] = ..., used_core_hours: _Optional[float] = ..., wasted_core_hours: _Optional[float] = ..., cost: _Optional[float] = ..., wasted_cost: _Optional[float] = ...) -> None: ...
+    waste_shares: _containers.ScalarMap[str, float]
+    def __init__(self, name: _Optional[str] = ..., hours: _Optional[float] = ..., wasted_hours: _Optional[float] = ..., idle_hours: _Optional[float] = ..., slow_hours: _Optional[float] = ..., hung_hours: _Optional[float] = ..., failed_hours: _Optional[float] = ..., too_large_hours: _Optional[float] = ..., unmeasured_hours: _Optional[float] = ..., gpu_hours: _Optional[float] = ..., used_gpu_hours: _Optional[float] = ..., wasted_gpu_hours: _Optional[float] = ..., core_hours: _Optional[float] = ..., used_core_hours: _Optional[float] = ..., wasted_core_hours: _Optional[float] = ..., cost: _Optional[float] = ..., wasted_cost: _Optional[float] = ..., waste_shares: _Optional[_Mapping[str, float]] = ...) -> None: ...
 
 class Mend(_message.Message):
     __slots__ = ("job", "cause", "wasted_gpu_hours", "wasted_core_hours", "wasted_cost", "runs", "summary", "advice", "run_id")

@@ -222,13 +222,14 @@ class Bookkeeper:
         failure = (run.get("failure") or {}) if is_last else {}
         codes = [each["exit_code"] for each in attempt.members if each.get("exit_code")]
         exit_code = run["exit_code"] if is_last else min(codes, default=None)
-        cause, brief = failure.get("cause"), failure.get("brief") or run["state"]
+        cause, brief = failure.get("cause"), failure.get("brief", "")
+        brief = "it stopped reporting" if is_last and run["state"] == RunState.LOST else brief
         if cause and (cause != CauseName.CRASH or len(attempt.hosts) == 1):
             return Ending(cause, brief, (), exit_code)
         # Only the whole finding says which host failed first, or what ended an earlier attempt.
         failed = Run(run["_id"], run["job"], attempt=attempt.number, state=RunState.FAILED)
         finding = (await self.detector.failures.added_to(Diagnosis(), failed)).findings[0]
-        return Ending(str(finding.cause), brief if cause else "", finding.hosts, exit_code)
+        return Ending(str(finding.cause), brief, finding.hosts, exit_code)
 
 
 def activity_in(stored: Document) -> dict[str, Activity]:

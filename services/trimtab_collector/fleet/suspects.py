@@ -29,21 +29,13 @@ class Suspects:
         self._hosts = store.collection("suspect_hosts", indexes=[expiring], has_outbox=True)
 
     async def run(self) -> None:
-        judged = -1
+        judged, pause = -1, _SHORTEST_PAUSE_SECONDS
         while True:
-            since = time.time() - WEEK_SECONDS
-            accounts = await self._ledger.since(since)
             if judged != (version := self._ledger.version):
-                known = [
-                    each["_id"] for each in await self._hosts.find(_SUSPECT, fields={"_id": 1})
-                ]
-                found = await asyncio.to_thread(find_suspects, accounts, since, known)
-                verdicts = dict.fromkeys(known) | {each.host: each for each in found}
-                for host, evidence in verdicts.items():
-                    await self._hosts.edit(host, partial(_revised, evidence))
+                pause = max(
+                    _SHORTEST_PAUSE_SECONDS, await self._judge() * _PAUSE_FOR_EACH_RUN_SECONDS
+                )
                 judged = version
-            pause = max(_SHORTEST_PAUSE_SECONDS, len(accounts) * _PAUSE_FOR_EACH_RUN_SECONDS)
-            del accounts
             await asyncio.sleep(pause)
 
     async def present(self, may_see: Callable[[str], bool]) -> list[SuspectHost]:
@@ -57,6 +49,16 @@ class Suspects:
 
     async def forget(self, job: str) -> None:
         await self._hosts.update_many(_SUSPECT, {"$pull": {"jobs": {"job": job}}})
+
+    async def _judge(self) -> int:
+        """Returns how many runs that took."""
+        since = time.time() - WEEK_SECONDS
+        accounts = await self._ledger.since(since)
+        known = [each["_id"] for each in await self._hosts.find(_SUSPECT, fields={"_id": 1})]
+        found = await asyncio.to_thread(find_suspects, accounts, since, known)
+        for host, evidence in (dict.fromkeys(known) | {each.host: each for each in found}).items():
+            await self._hosts.edit(host, partial(_revised, evidence))
+        return len(accounts)
 
 
 async def _revised(evidence: Evidence | None, stored: Document | None) -> Edit | None:
@@ -90,8 +92,8 @@ def _events(kind: str, stored: Document, namespaces: Iterable[str]) -> list[Even
 
 
 def _message(stored: Document, jobs: Iterable[Document]) -> SuspectHost:
-    about = (stored[name] for name in ("incident", "host", "since", "summary"))
-    return SuspectHost(*about, jobs=[HurtJob(**each) for each in jobs])
+    hurt = [HurtJob(**each) for each in jobs]
+    return SuspectHost(stored["incident"], stored["host"], stored["since"], stored["summary"], hurt)
 
 
 def _summary(evidence: Evidence) -> str:
@@ -103,5 +105,5 @@ def _summary(evidence: Evidence) -> str:
         f"Of its last {evidence.runs:,} runs, "
         f"{' and '.join(f'{count:,} {fate}' for fate, count in fates.items() if count)}, "
         f"in {len(records):,} jobs of {teams:,} team{'s' * (teams > 1)}. "
-        f"Their records on other hosts would explain {evidence.expected:,.1f}."
+        f"Their records on other hosts would explain {evidence.expected:,.1f} of those."
     )

@@ -90,7 +90,7 @@ class Watch:
     ) -> tuple[dict[tuple[str, int], dict[str, list[Document]]], Mapping[str, int]]:
         """The running members by attempt and host, and how many runs have each GPU open."""
         members: dict[tuple[str, int], dict[str, list[Document]]] = {}
-        opened = set()
+        opened: set[tuple[str, str]] = set()
         async for member in self._bookkeeper.members.running():
             # One that has yet to report would seem to have no GPU open.
             if member["sequence"] >= 0 and member.get("kind") != MemberKind.CONTROLLER:

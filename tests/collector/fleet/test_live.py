@@ -106,6 +106,7 @@ def test_a_running_run_is_cut_at_the_start_of_the_period(stack, client, team):
     week, month = (rows(client, team, since_seconds=d * 24 * HOUR)["long"] for d in (7, 30))
     assert (week.hours, month.hours) == (about(8 * 7 * 24), about(8 * 21 * 24))
     assert week.used_core_hours == about(2 * 7 * 24)
+    assert week.waste_shares == {"too_large": pytest.approx(5.5 / 8, rel=0.01)}
     assert week.wasted_hours == week.too_large_hours == about((8 - 2.5) * 7 * 24)
 
 

@@ -199,7 +199,9 @@ def _slowdown(attempt: Attempt, diagnosis: native.Diagnosis, finding: native.Fin
 
 def _loss_in_words(ending: Ending, *, has_saved: bool) -> tuple[str, str]:
     lost = "the work since its last checkpoint" if has_saved else "all its work, with no checkpoint"
-    summary = f"It ended early ({ending.summary or ending.cause}), and lost {lost}."
+    summary = (
+        f"It ended early ({ending.summary or ending.cause.replace('_', ' ')}), and lost {lost}."
+    )
     save = "Save checkpoints more often" if has_saved else "Save checkpoints"
     if ending.cause in (CauseName.PREEMPTED, CauseName.TIMED_OUT):
         return summary, f"{save}, and on SIGTERM."

@@ -16,9 +16,9 @@ GROUPINGS = ("namespace", "job", "host", "cause")
 _Floats = NDArray[np.float64]
 _Indices = NDArray[np.intp]
 
-# Where no price says otherwise, this is how a GPU weighs against a core in what to mend first.
+# Where no price says otherwise, this is how a GPU weighs against a core.
 _CORES_FOR_A_GPU = 50
-# Less than this share of all the waste is not worth anybody's first look.
+# Less than this share of the largest waste is not worth anybody's first look.
 _WORTH_MENDING = 0.01
 
 
@@ -60,6 +60,10 @@ class Totals:
             for price in (prices.gpu, prices.core)
         )
         self._hours["cost"] = gpus * gpu_price + cores * core_price
+        gpu_weight = np.where(gpu_price, gpu_price, core_price * _CORES_FOR_A_GPU)
+        gpu_weight = gpu_weight if prices.are_set else np.ones_like(gpus)
+        core_weight = np.where(core_price, core_price, gpu_weight / _CORES_FOR_A_GPU)
+        self._hours["weight"] = gpus * gpu_weight + cores * core_weight
 
     def total(self) -> native.FleetRow:
         return self._rows(["total"], self._by_cause(np.zeros_like(self._cause), 1))[0]
@@ -92,9 +96,8 @@ class Totals:
     def largest_wastes(self, count: int, leaving_out: str) -> list[Waste]:
         """`leaving_out` is how the names end of the jobs that can no longer be mended."""
         hours, is_priced = self._hours, self._prices.are_set
-        weight = hours["cost"] if is_priced else hours["gpus"] * _CORES_FOR_A_GPU + hours["cores"]
         can_mend = _integers(not job.endswith(leaving_out) for job in self._jobs)
-        weight = weight * np.isin(self._cause, WASTE) * can_mend[self._job]
+        weight = hours["weight"] * np.isin(self._cause, WASTE) * can_mend[self._job]
         pair = self._job * len(Cause) + self._cause
         sums = np.bincount(pair, weight)
         wastes = []
@@ -111,7 +114,7 @@ class Totals:
                 wasted_cost=hours["cost"][own].sum() if is_priced else None,
                 runs=len(np.unique(self._account[own])),
             )
-            wastes.append(Waste(mend, self._accounts[by_account.argmax()].key))
+            wastes.append(Waste(mend, self._accounts[int(by_account.argmax())].key))
         return wastes
 
     def _grouped(self, by: str) -> tuple[list[str], _Indices]:
@@ -137,16 +140,21 @@ class Totals:
         columns = {
             f"{each.label}_hours": sums["main"][:, each] for each in (*WASTE, Cause.UNMEASURED)
         }
-        held = {"hours": "main", "gpu_hours": "gpus", "core_hours": "cores"}
-        for field, amount in (held | {"cost": "cost"} if self._prices.are_set else held).items():
+        amounts = {"hours": "main", "gpu_hours": "gpus", "core_hours": "cores"}
+        priced = {"cost": "cost"} if self._prices.are_set else {}
+        for field, amount in (amounts | priced).items():
             columns[field] = sums[amount].sum(axis=1)
             columns[f"wasted_{field}"] = sums[amount][:, WASTE].sum(axis=1)
         columns["used_gpu_hours"] = sums["used_gpus"].sum(axis=1)
         columns["used_core_hours"] = sums["used_cores"].sum(axis=1)
         table = np.column_stack(list(columns.values())).tolist()
         return [
-            native.FleetRow(name=name, **dict(zip(columns, row, strict=True)))
-            for name, row in zip(names, table, strict=True)
+            native.FleetRow(
+                name=name,
+                waste_shares={each.label: held[each] / sum(held) for each in WASTE if held[each]},
+                **dict(zip(columns, row, strict=True)),
+            )
+            for name, row, held in zip(names, table, sums["weight"].tolist(), strict=True)
         ]
 
 
