@@ -1,14 +1,16 @@
 """Whether one collector on one core keeps up with many running jobs, and still notices hangs.
 
-The jobs of twenty teams join over gRPC, each on a connection of its own. While they are
-measured, some end and others start, some hang, and their answers and /metrics are read. Everything
-else shares one other core.
-The baseline is the collector's CPU for a call that does nothing.
+A hundred jobs of twenty teams join as runs that have long been going, and their stored records
+are copied to make up the rest. All then report over gRPC, each on a connection of its own.
+While they are measured, some end and others start, some hang, and /metrics and answers are read.
+Everything else shares one other core. The baseline is the collector's CPU for an empty call.
 """
 
 import argparse
 import asyncio
+import functools
 import gc
+import itertools
 import json
 import os
 import random
@@ -17,14 +19,18 @@ import statistics
 import sys
 import tempfile
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
+import bson
 import psutil
 import pymongo
 import uvloop
+from bson.raw_bson import RawBSONDocument
 
 from benchmarks.footprint import cpu_seconds, peak_resident_mb, pids
 from benchmarks.simulated_run import SimulatedRun, Tally, sample_profile
@@ -33,13 +39,15 @@ from tests.support.reports import linked
 from tests.support.stack import Stack
 from trimtab import AsyncClient
 from trimtab_cli.output import note
+from trimtab_collector.jobs.load import COUNT_SECONDS
 from trimtab_core.rpc.discovery import COLLECTOR, split_address
 from trimtab_core.states import RunState, Trigger
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 _TEAMS = 20
-_JOINS_AT_ONCE = 100
+_MODELS = 100
+_LONGEST_PAUSE_SECONDS = 30
 _AGE_SECONDS = 3600
 # So one job in 10,000 ends each second, and another starts.
 _LIFE_SECONDS = 10_000
@@ -63,24 +71,34 @@ class Installation:
         self._stack, self._client, self._tasks = stack, client, tasks
         self._access = split_address(stack.address(COLLECTOR.name), ""), tokens
 
-    async def start(self, count: int, age_seconds: float) -> None:
-        async def start_some() -> None:
-            while next(remaining, None) is not None:
-                run = SimulatedRun(len(self.runs), *self._access, self.tally, age_seconds)
-                self.runs.append(run)
-                await run.start(self._tasks)
-                self.healthy.append(run)
-                if age_seconds and len(self.healthy) % 1000 == 0:
-                    note(f"{time.strftime('%X')} {len(self.healthy):,} jobs have joined")
+    async def start(self, age_seconds: float) -> None:
+        run = self._new_run(age_seconds)
+        await run.start(self._tasks)
+        self.healthy.append(run)
 
-        remaining = iter(range(count))
-        await asyncio.gather(*(start_some() for _ in range(min(count, _JOINS_AT_ONCE))))
+    async def fill(self, jobs: int) -> None:
+        """Returns when every job has had its first turn to report."""
+        await asyncio.gather(*(self.start(_AGE_SECONDS) for _ in range(_MODELS)))
+        while self.tally.calls["Report"] < 2 * _MODELS:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+        copies = [self._new_run(_AGE_SECONDS) for _ in range(jobs - _MODELS)]
+        spread = min(_LONGEST_PAUSE_SECONDS, jobs / 100)
+        # The event loop waits for this, so that the models stay as they are stored.
+        copy_records(self._stack, self.runs[:_MODELS], copies, COUNT_SECONDS + 1 + spread)
+        for run in copies:
+            run.go_on(self._tasks, after_seconds=COUNT_SECONDS + 1 + random.uniform(0, spread))
+        self.healthy += copies
+        await asyncio.sleep(COUNT_SECONDS + 1 + spread)
+
+    def _new_run(self, age_seconds: float) -> SimulatedRun:
+        self.runs.append(SimulatedRun(len(self.runs), *self._access, self.tally, age_seconds))
+        return self.runs[-1]
 
     def take_one(self) -> SimulatedRun:
         return self.healthy.pop(random.randrange(len(self.healthy)))
 
     async def replace_one(self) -> None:
-        await asyncio.gather(self.take_one().stop(leave=True), self.start(1, 0))
+        await asyncio.gather(self.take_one().stop(leave=True), self.start(0))
 
     async def hang_one(self) -> None:
         if len(self.hung) < _HANGS:
@@ -95,7 +113,7 @@ class Installation:
     async def scrape(self) -> None:
         text = await self._timed("metrics", asyncio.to_thread(fetch, self._stack, "/metrics"))
         flags = [line for line in text.splitlines() if line.startswith("trimtab_job_silent{")]
-        assert len(flags) >= len(self.healthy) - _JOINS_AT_ONCE, "/metrics lacks running jobs"
+        assert len(flags) >= len(self.healthy) - _MODELS, "/metrics lacks running jobs"
         silent = [line for line in flags if line.endswith(" 1.0")]
         wrong = [line for line in silent if not any(run.run_id in line for run in self.hung)]
         self.most_silent = max(self.most_silent, len(wrong))
@@ -105,6 +123,35 @@ class Installation:
         answer = await read
         self.read_seconds[name].append(time.perf_counter() - started)
         return answer
+
+
+def copy_records(
+    stack: Stack, models: list[SimulatedRun], copies: list[SimulatedRun], excused_seconds: float
+) -> None:
+    """Each copy gets the documents of a model of its own team, under its own names."""
+    with pymongo.MongoClient[dict[str, Any]](stack.mongo_url) as mongo:
+        database = mongo["trimtab"]
+        uids = {each["_id"]: each["uid"] for each in database["collector_jobs"].find()}
+        pairs = list(zip(copies, itertools.cycle(models)))
+        names = [
+            run.take_after(model) | {uids[model.job]: str(uuid.uuid4())} for run, model in pairs
+        ]
+        excused = {"excused_until": datetime.now(UTC) + timedelta(seconds=excused_seconds + 5)}
+        for kind in ("jobs", "members", "signals", "cases", "runs"):
+            collection, originals = database[f"collector_{kind}"], defaultdict(list)
+            for stored in collection.find({}, {"outbox": 0}):
+                encoded = bson.encode(stored | excused if kind == "members" else stored)
+                originals[stored.get("job", stored["_id"])].append(encoded)
+            made = [
+                RawBSONDocument(functools.reduce(_rename, renamed.items(), encoded))
+                for (_, model), renamed in zip(pairs, names, strict=True)
+                for encoded in originals[model.job]
+            ]
+            collection.insert_many(made)  # type: ignore[arg-type]
+
+
+def _rename(encoded: bytes, names: tuple[str, str]) -> bytes:
+    return encoded.replace(names[0].encode(), names[1].encode())
 
 
 async def repeat(
@@ -132,10 +179,10 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
     async with stack.client(client_type=AsyncClient) as client, asyncio.TaskGroup() as tasks:
         teams = [f"team-{number}" for number in range(_TEAMS)]
         tokens = [(await client.create_token(each, "trainer", [each])).token for each in teams]
-        them, began = Installation(stack, client, tasks, tokens), time.time()
-        await them.start(jobs, _AGE_SECONDS)
-        joining_seconds, tally = time.time() - began, them.tally
-        note(f"{jobs:,} jobs joined in {joining_seconds:.0f} s")
+        them = Installation(stack, client, tasks, tokens)
+        await them.fill(jobs)
+        tally = them.tally
+        note(f"{time.strftime('%X')} {jobs:,} jobs are running, after {dict(tally.calls)}")
         gc.freeze()
         calls, began = tally.calls.copy(), time.time()
         used = {name: cpu_seconds(pid) for name, pid in processes.items()}
@@ -146,14 +193,13 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
             repeat(them.look, 2, seconds),
             repeat(them.scrape, _SCRAPE_SECONDS, seconds),
         )
-        note(f"measured for {time.time() - began:.0f} s")
         took, calls, waits = time.time() - began, tally.calls - calls, list(tally.report_seconds)
         cores = {name: (cpu_seconds(pid) - used[name]) / took for name, pid in processes.items()}
+        note(f"{time.strftime('%X')} measured for {took:.0f} s: {dict(calls)}")
         await asyncio.gather(*(run.stop(leave=False) for run in them.healthy + them.hung))
     told = [(run.told_of_hang_at or time.time()) - run.hangs_at for run in them.hung]
     return {
         "jobs": jobs,
-        "joining_seconds": joining_seconds,
         "pause_seconds": tally.pause_seconds,
         "reports_per_second": calls["Report"] / took,
         "calls_shed": calls["shed"],
@@ -183,7 +229,8 @@ def audit(stack: Stack, hung: set[str], began: float, seconds: float) -> dict[st
         batches = database["collector_batches"].find({"rank": 0}, {"batch": 1})
         steps = sum(len(native.Batch.FromString(each["batch"]).steps.number) for each in batches)
         events = [json.loads(each["payload"]) for each in database["collector_events"].find()]
-        reviewed = database["collector_cases"].count_documents({"rank_count": 1})
+        due_again = datetime.fromtimestamp(began + 20, UTC)
+        reviewed = database["collector_cases"].count_documents({"review_at": {"$gt": due_again}})
         rolled_up = database["collector_rollups"].count_documents({})
     called_hung = {
         each["subject"] for each in events if each["data"].get("trigger") == Trigger.HANG
@@ -222,7 +269,7 @@ def pin(stack: Stack) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="benchmarks.many_jobs", description=__doc__)
-    parser.add_argument("--jobs", type=int, default=10_000)
+    parser.add_argument("--jobs", type=int, default=10_000, help="More than 100.")
     parser.add_argument("--seconds", type=float, default=90, help="At least 80, to see each hang.")
     parser.add_argument("--reports-per-second", help="The collector's setting of that name.")
     parser.add_argument("--json", action="store_true", help="It always prints JSON.")

@@ -83,10 +83,10 @@ class SimulatedRun:
         age_seconds: float,
     ) -> None:
         team = number % len(tokens)
-        self.job, self.run_id = f"team-{team}/job-{number}", str(uuid.uuid4())
+        self.job, self.run_id = f"team-{team}/job-{number:06}", str(uuid.uuid4())
         self.hangs_at = math.inf
         self.told_of_hang_at: float | None = None
-        self._host, self._tally = f"node-{number // 8}", tally
+        self._host, self._tally = f"node-{number // 8:06}", tally
         self._channel = Channel(*address, codec=wire.Codec(), config=wire.keepalive(30, 20))
         self._metadata = {"authorization": f"Bearer {tokens[team]}"}
         self._random = random.Random(number)
@@ -98,7 +98,7 @@ class SimulatedRun:
         self._is_saving = bool(number % 2)
         # An old run's first report has enough steps for the collector to learn its pace.
         self._stepped_at = self._first_step_at = max(self._began, now - 210 * self._step_seconds)
-        self._steps, self._sampled_at = 0, now
+        self._steps, self._sampled_at, self._sequence = 0, now, 0
         self._profile_at = now + self._random.uniform(0, 300) * (not self._is_new)
         self._launcher, self._rank = str(uuid.uuid4()), str(uuid.uuid4())
         self._wake = {self._launcher: asyncio.Event(), self._rank: asyncio.Event()}
@@ -117,7 +117,20 @@ class SimulatedRun:
                 setup=_SETUP if self._is_new else {},
             )
             await self._call("Join", request, native.JoinReply)
-        self._tasks = [tasks.create_task(self._report(each)) for each in self._wake]
+        self.go_on(tasks, after_seconds=0 if self._is_new else 1)
+
+    def go_on(self, tasks: asyncio.TaskGroup, *, after_seconds: float) -> None:
+        self._tasks = [tasks.create_task(self._report(each, after_seconds)) for each in self._wake]
+
+    def take_after(self, model: "SimulatedRun") -> dict[str, str]:
+        """Carries on from where `model` is. Returns its own names by the model's."""
+        self._step_seconds, self._steps = model._step_seconds, model._steps
+        self._stepped_at, self._first_step_at = model._stepped_at, model._first_step_at
+        self._sequence = model._sequence
+        return dict(zip(model._names(), self._names(), strict=True))
+
+    def _names(self) -> list[str]:
+        return [self.job.partition("/")[2], self.run_id, self._launcher, self._rank, self._host]
 
     def hang(self, *, frozen: bool) -> None:
         """A frozen rank's probe falls silent. Any other describes its stall."""
@@ -154,17 +167,17 @@ class SimulatedRun:
                 self._tally.calls[method] += 1
                 return reply
 
-    async def _report(self, member: str) -> None:
-        is_rank, pause, sequence = member == self._rank, 0.0, 0
+    async def _report(self, member: str, after_seconds: float) -> None:
+        is_rank, pause, sequence = member == self._rank, 0.0, self._sequence
         clock_age = math.inf if self._is_new else self._random.random()
-        if not self._is_new:
-            await asyncio.sleep(self._random.uniform(1, 1 + _QUICK_SECONDS))
+        await asyncio.sleep(after_seconds)
         while not (self._is_leaving or (is_rank and self._is_frozen)):
             if clock_age >= 1:
                 clock_age = 0
                 for _ in range(_CLOCK_PROBES):
                     await self._call("GetTime", native.GetTimeRequest(), native.GetTimeReply)
             sequence, sent_at = sequence + 1, time.time()
+            self._sequence = max(self._sequence, sequence)
             report = native.ReportRequest(member_id=member, sequence=sequence)
             (self._fill_rank if is_rank else self._fill_launcher)(report, sent_at)
             reply = await self._call("Report", report, native.ReportReply)

@@ -52,7 +52,11 @@ class Load:
         return self.pause_seconds > 0
 
     async def count_members(self) -> None:
-        pause = pause_for(await self._members.count_running(), *self._limits)
+        count = await self._members.count_running()
+        pause = pause_for(count, *self._limits)
+        if pause and len(self._expected) < 0.9 * count:
+            # We have just started or turned busy, and any of them may be due.
+            self._expected = dict.fromkeys(await self._members.running_ids(), 0.0) | self._expected
         self._gauge.add(pause - self.pause_seconds)
         self.pause_seconds = pause
 

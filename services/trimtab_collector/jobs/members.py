@@ -154,6 +154,9 @@ class Members:
         found = await self._members.find(query, fields=wanted)
         return [each for each in found if each["rank"] is not None]
 
+    async def running_ids(self) -> list[str]:
+        return [each["_id"] for each in await self._members.find(_ALL_RUNNING, fields={"_id": 1})]
+
     async def count_running(self) -> int:
         return await self._members.count(_ALL_RUNNING)
 
