@@ -105,6 +105,9 @@ class Installation:
             self.hung.append(self.take_one())
             self.hung[-1].hang(frozen=len(self.hung) % 2 == 0)
 
+    async def show_progress(self) -> None:
+        note(f"{time.strftime('%X')} calls so far: {dict(self.tally.calls)}")
+
     async def look(self) -> None:
         job = random.choice(self.healthy).job
         await self._timed("job", self._client.job(job))
@@ -182,7 +185,6 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
         them = Installation(stack, client, tasks, tokens)
         await them.fill(jobs)
         tally = them.tally
-        note(f"{time.strftime('%X')} {jobs:,} jobs are running, after {dict(tally.calls)}")
         gc.freeze()
         calls, began = tally.calls.copy(), time.time()
         used = {name: cpu_seconds(pid) for name, pid in processes.items()}
@@ -191,11 +193,11 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
             repeat(them.replace_one, _LIFE_SECONDS / jobs, seconds),
             repeat(them.hang_one, _HANGS_BEGIN_WITHIN_SECONDS / _HANGS, seconds),
             repeat(them.look, 2, seconds),
+            repeat(them.show_progress, 15, seconds),
             repeat(them.scrape, _SCRAPE_SECONDS, seconds),
         )
         took, calls, waits = time.time() - began, tally.calls - calls, list(tally.report_seconds)
         cores = {name: (cpu_seconds(pid) - used[name]) / took for name, pid in processes.items()}
-        note(f"{time.strftime('%X')} measured for {took:.0f} s: {dict(calls)}")
         await asyncio.gather(*(run.stop(leave=False) for run in them.healthy + them.hung))
     told = [(run.told_of_hang_at or time.time()) - run.hangs_at for run in them.hung]
     return {

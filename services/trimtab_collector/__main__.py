@@ -124,9 +124,17 @@ def assemble(service: _Collector) -> None:
 
     registry.on_delete += [rollups.delete, states.delete, statuses.delete, profiles.delete]
     reports = ReportsApi(
-        registry, members, series, rollups, detector, load, settings.lost_after_seconds
+        registry,
+        members,
+        series,
+        rollups,
+        detector,
+        load,
+        service.rpc.fairness,
+        settings.lost_after_seconds,
     )
     service.rpc.add(reports, native_requests={"Report"})
+    service.rpc.takes_own_turn = reports.takes_own_turn
 
     _add_notifications(service, registry, failures)
     _add_fleet(service, registry, detector, load)

@@ -22,7 +22,6 @@ from trimtab_collector.diagnosis.decisions.ranks import Rank
 from trimtab_collector.diagnosis.decisions.sightings import is_silent
 from trimtab_collector.jobs import load
 from trimtab_protos.trimtab.collector.v1 import ReportsStub
-from trimtab_runtime.fairness import Fairness, step_aside
 
 PAUSE = 12
 
@@ -128,26 +127,11 @@ def test_a_real_hang_is_told(stack, name):
         assert "has crashed with LookupError" in line_with("The job hangs", launcher)
 
 
-async def test_only_a_report_that_is_due_leaves_its_teams_window(monkeypatch):
-    left, now = [], time.monotonic()
-    monkeypatch.setattr(load, "step_aside", lambda: left.append(True))
-    busy = load.Load(None, 1, 30)
+def test_a_report_is_due_once_and_only_after_its_pause(monkeypatch):
+    busy, now = load.Load(None, 1, 30), time.monotonic()
     busy.pause_seconds = 30
     busy.expect("early", 3600)
     busy.expect("due", 30)
     monkeypatch.setattr(load, "time", SimpleNamespace(monotonic=lambda: now + 600))
-    for member_id in ("early", "unknown", "due", "due"):
-        await busy.next_wave(member_id)
-    assert left == [True]
-
-
-async def test_calls_that_step_aside_do_not_fill_a_window():
-    fairness, all_in = Fairness(), asyncio.Barrier(200)
-
-    async def call():
-        async with fairness.turn("a"):
-            step_aside()
-            await all_in.wait()
-
-    async with fairness.turn("b"), asyncio.timeout(60):
-        await asyncio.gather(*(call() for _ in range(all_in.parties)))
+    answers = [busy.is_due(each) for each in ("early", "unknown", "due", "due")]
+    assert answers == [False, False, True, False]

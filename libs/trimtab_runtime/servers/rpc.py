@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -81,6 +81,8 @@ class RpcServer:
         self._tokens = tokens
         self._intake = Intake(settings.max_message_bytes)
         self.fairness = Fairness()
+        # Says of a route that its handler now decides which of its calls wait for their turn.
+        self.takes_own_turn: Callable[[str], bool] = lambda route: False
         self._rooms = {
             setting: Room(getattr(settings, setting), _busy(setting, "your team's"))
             for setting in ("max_calls", "max_streams")
@@ -248,7 +250,8 @@ class RpcServer:
             team = team_of(who)
             with self._rooms[setting].holding(team):
                 # gRPC's own services are no sign that a team is at work.
-                async with self.fairness.turn(team if traced else None, is_stream=streaming):
+                waits = traced and not self.takes_own_turn(route)
+                async with self.fairness.turn(team if waits else None, is_stream=streaming):
                     await serve(stream)
 
         async def guarded(stream: Stream[Any, Any]) -> None:

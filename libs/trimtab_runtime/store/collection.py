@@ -119,11 +119,16 @@ class Collection:
             return list(await self._driver.find(query, fields, sort=sort, limit=limit).to_list())
 
     async def scan(
-        self, query: Query, *, fields: Query | None = None, sort: Sort | None = None
+        self,
+        query: Query,
+        *,
+        fields: Query | None = None,
+        sort: Sort | None = None,
+        page: int = 100,
     ) -> AsyncIterator[Document]:
         """Like `find`, for more documents than should be in memory at once."""
         with self._calling("scan"):
-            async with self._driver.find(query, fields, sort=sort, batch_size=100) as cursor:
+            async with self._driver.find(query, fields, sort=sort, batch_size=page) as cursor:
                 async for document in cursor:
                     yield document
 

@@ -22,6 +22,7 @@ from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.access import Access, allow, caller
+from trimtab_runtime.fairness import Fairness, team_of
 
 _JoinHook = Callable[[api.JoinRequest, api.Member], Awaitable[None]]
 
@@ -34,9 +35,14 @@ class ReportsApi(api.ReportsBase):
     rollups: Rollups
     detector: SlowdownDetector
     load: Load
+    fairness: Fairness
     lost_after_seconds: float
     # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
     before_join: list[_JoinHook] = field(default_factory=list)
+
+    def takes_own_turn(self, route: str) -> bool:
+        """A busy loop shrinks every team's window, and reports that we ask for must not wait."""
+        return self.load.is_busy and route.endswith("/Report")
 
     @allow(Access.TRAINER, "job", keeps_runs=True)
     async def join(self, message: api.JoinRequest) -> api.JoinReply:
@@ -51,8 +57,12 @@ class ReportsApi(api.ReportsBase):
 
     @allow(Access.TRAINER, scoped=True, keeps_runs=True)
     async def report(self, message: native.ReportRequest) -> api.ReportReply:  # type: ignore[override]
-        await self.load.next_wave(message.member_id)
-        reply = await self.take_report(message)
+        is_due = self.load.is_busy and self.load.is_due(message.member_id)
+        if is_due:
+            await self.load.next_wave()
+        waits = self.load.is_busy and not is_due
+        async with self.fairness.turn(team_of(caller()) if waits else None):
+            reply = await self.take_report(message)
         self.load.expect(message.member_id, reply.pause_seconds)
         return reply
 

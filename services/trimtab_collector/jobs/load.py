@@ -10,7 +10,6 @@ import time
 
 from trimtab_collector.jobs.members import Members
 from trimtab_core.rpc.pacing import USUAL_REPORT_SECONDS
-from trimtab_runtime.fairness import step_aside
 from trimtab_runtime.telemetry import meter
 
 COUNT_SECONDS = 5
@@ -66,15 +65,15 @@ class Load:
             self._expected.clear()
         self._expected[member_id] = time.monotonic() + _EARLIEST * max(pause_seconds, 1)
 
-    async def next_wave(self, member_id: str) -> None:
-        """Reports that go on together share each query and commit, which are most of their cost.
+    def is_due(self, member_id: str) -> bool:
+        """Whether a member's report comes when it was asked for, and so is no part of a flood."""
+        if time.monotonic() < self._expected.get(member_id, math.inf):
+            return False
+        self.expect(member_id, 0)
+        return True
 
-        One that comes when it was expected is no flood, so its wait does not count against its
-        team. Any other goes on at once, within its team's share.
-        """
-        if not self.is_busy or time.monotonic() < self._expected.pop(member_id, math.inf):
-            return
-        step_aside()
+    async def next_wave(self) -> None:
+        """Reports that go on together share each query and commit, which are most of their cost."""
         if self._wave is None or self._wave.is_set():
             self._wave = asyncio.Event()
             asyncio.get_running_loop().call_later(_WAVE_SECONDS, self._wave.set)

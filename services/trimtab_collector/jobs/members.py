@@ -222,7 +222,7 @@ class Members:
 
     def running(self) -> AsyncIterator[Document]:
         """The documents of all running members, without their totals."""
-        return self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0})
+        return self._members.scan(_ALL_RUNNING, fields={"usage": 0, "counters": 0}, page=1000)
 
     async def delete(self, job: str) -> None:
         await self._members.delete({"job": job})
