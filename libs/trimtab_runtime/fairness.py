@@ -15,11 +15,9 @@ import asyncio
 import math
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import partial
 
 from trimtab_core.access.roles import Role
 from trimtab_core.errors import OverloadedError
@@ -127,16 +125,6 @@ class _Team:
             call.decided.set()
 
 
-# Takes the current call out of its window.
-_leave: ContextVar[Callable[[], None] | None] = ContextVar("leave", default=None)
-
-
-def step_aside() -> None:
-    """Takes the current call out of its team's window. For one that the service has asked for."""
-    if leave := _leave.get():
-        leave()
-
-
 class Fairness:
     def __init__(self) -> None:
         self._teams: dict[str, _Team] = {}
@@ -157,7 +145,6 @@ class Fairness:
             return
         team = self._teams.setdefault(name, _Team())
         call = _Call(_STREAM_SECONDS if is_stream else _CALL_SECONDS, now + _WAIT_SECONDS)
-        _leave.set(partial(self._end_turn, team, call))
         team.waiting.append(call)
         if team.demand <= _FEW_CALLS:
             self._urgent[call] = now + _URGENT_SECONDS
