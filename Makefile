@@ -98,6 +98,7 @@ bench: install .venv-frameworks/.installed
 	$(BIN)/python -m benchmarks.sdk
 	$(BIN)/python -m benchmarks.fanout
 	$(BIN)/python -m benchmarks.spans
+	$(BIN)/python -m benchmarks.many_jobs
 	$(BIN)/python -m benchmarks.attribution
 	$(BIN)/python -m benchmarks.diagnosis
 	$(BIN)/python -m benchmarks.diff
