@@ -216,7 +216,7 @@ class Bookkeeper:
 
     async def _ending(self, run: Document, attempt: Attempt) -> Ending | None:
         is_last = attempt.number >= run["attempt"]
-        is_well = run["state"] in (RunState.RUNNING, RunState.SUCCEEDED, "suspended")
+        is_well = run["state"] in (RunState.RUNNING, RunState.SUCCEEDED, RunState.SUSPENDED)
         if is_well if is_last else attempt.has_ended_well:
             return None
         failure = (run.get("failure") or {}) if is_last else {}

@@ -72,7 +72,7 @@ class Attempt:
     @property
     def has_ended_well(self) -> bool:
         states = {each["state"] for each in self.members if each["owner"]}
-        return states == {RunState.SUCCEEDED} or "suspended" in states
+        return states == {RunState.SUCCEEDED} or RunState.SUSPENDED in states
 
     def replaced_pods(self) -> Iterator[Stored]:
         """The pods that failed, and whose place another then took."""
