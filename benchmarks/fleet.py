@@ -63,8 +63,7 @@ def measure(home: Path, count: int, seed: int) -> dict[str, Any]:
         }
         for by in _GROUPINGS
     }
-    # A job's row may rest on a few runs, of which one look more or less is over 2%.
-    is_near = all(groupings[by]["worst_error"] < _MOST_ERROR for by in _GROUPINGS if by != "job")
+    is_near = max(errors.values()) < _MOST_ERROR
     is_quick = all(each["median_seconds"] < _MOST_SECONDS for each in groupings.values())
     return {
         "runs": len(runs),
