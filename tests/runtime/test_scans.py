@@ -98,11 +98,6 @@ class Tour(ExitStack):
         await asyncio.gather(self.client.tokens(), self.client.whoami())
         await asyncio.gather(self.client.changes(), self.client.changes(token=self.key))
         await sign_ins.issue_sign_in()
-        links = self.stub(switch.JobLinksStub, SWITCH)
-        link = await links.create_job_link(switch.CreateJobLinkRequest(self.job))
-        await links.list_job_links(switch.ListJobLinksRequest(self.job))
-        await links.get_job_link(switch.GetJobLinkRequest(link.code))
-        await links.withdraw_job_link(switch.WithdrawJobLinkRequest(self.job, link.id))
         await self.client.dead_letters()
         await self.stub(OperationsStub).get_disk_use(GetDiskUseRequest())
         await self.stub(OperationsStub).get_versions()
@@ -154,6 +149,11 @@ class Tour(ExitStack):
         await client.advise_all(10)
         with pytest.raises(NotFoundError):
             await client.job(f"{job}-mistyped")
+        links = self.stub(switch.JobLinksStub, SWITCH)
+        link = await links.create_job_link(switch.CreateJobLinkRequest(job))
+        await links.list_job_links(switch.ListJobLinksRequest(job))
+        await links.get_job_link(switch.GetJobLinkRequest(link.code))
+        await links.withdraw_job_link(switch.WithdrawJobLinkRequest(job, link.id))
         if self.deleting:
             await client.delete_job(job)
 
