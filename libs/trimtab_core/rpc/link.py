@@ -13,6 +13,7 @@ from betterproto2.grpclib import ServiceStub
 from grpclib import GRPCError, Status
 from grpclib.client import Channel
 from grpclib.exceptions import ProtocolError, StreamTerminatedError
+from grpclib.protocol import H2Protocol
 
 from trimtab_core.errors import InvalidInputError, UnavailableError
 from trimtab_core.rpc import wire
@@ -104,7 +105,7 @@ class Link:
             found = address, tls, last_changes(tls)
             if self._channel is None or found != (self._address, self._tls, self._tls_changes):
                 self.close()
-                self._channel = Channel(
+                self._channel = _Channel(
                     *address,
                     codec=wire.Codec(),
                     config=wire.keepalive(30, 20),
@@ -113,6 +114,16 @@ class Link:
             self._address, self._tls, self._tls_changes = found
             self._may_have_moved = False
         return self._channel
+
+
+class _Channel(Channel):
+    """grpclib raises AttributeError if a connection is lost as it is made, as behind a proxy."""
+
+    async def __connect__(self) -> H2Protocol:
+        protocol = await super().__connect__()
+        if protocol.connection.is_closing():
+            raise StreamTerminatedError("Connection lost")
+        return protocol
 
 
 @functools.cache
