@@ -21,7 +21,13 @@ def main():
     parser.add_argument("--replicated", action="store_true")
     asked = parser.parse_args()
     replicated = asked.replicated
-    rounds = seeded_rounds(asked.seed, asked.faults, replicated=replicated, long_share=_LONG_SHARE)
+    rounds = seeded_rounds(
+        asked.seed,
+        asked.faults,
+        replicated=replicated,
+        long_share=_LONG_SHARE,
+        with_cuts=not replicated,
+    )
     rounds += [frozen_replicas()] if replicated else []
     folder = Path(tempfile.mkdtemp(prefix="trimtab-faults-"))
     print(f"The logs are in {folder}, and stay there if anything fails.")

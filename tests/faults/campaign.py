@@ -13,20 +13,36 @@ from tests.faults.workloads.attributions import Attributions
 from tests.faults.workloads.base import PATIENCE_SECONDS
 from tests.faults.workloads.events import Events
 from tests.faults.workloads.experiments import Experiments
+from tests.faults.workloads.incidents import Incidents
 from tests.faults.workloads.metrics import Metrics
 from tests.faults.workloads.runs import Runs
 from tests.faults.workloads.switches import Switches
+from tests.faults.workloads.tokens import Tokens
+from tests.faults.workloads.totals import Totals
 from tests.faults.workloads.trainer import Trainer
 from tests.support.waiting import wait_for
 from trimtab.errors import UnavailableError
+from trimtab_cli.local.suite import NATS
 
-_WORKLOADS = (Runs, Trainer, Metrics, Switches, Attributions, Experiments, Events)
+_WORKLOADS = (
+    Runs,
+    Trainer,
+    Metrics,
+    Switches,
+    Attributions,
+    Experiments,
+    Events,
+    Tokens,
+    Totals,
+    Incidents,
+)
 
 
 class Campaign:
     def __init__(self, installation):
         self.installation = installation
         self.faults = 0
+        self.cuts = Counter()
         self.workloads = {kind: kind(installation) for kind in _WORKLOADS}
         self._running = []
         self._started_at = time.time()
@@ -59,7 +75,7 @@ class Campaign:
         return self.problems()
 
     def summary(self):
-        counts = sum((workload.counts for workload in self.workloads.values()), Counter())
+        counts = sum((workload.counts for workload in self.workloads.values()), self.cuts)
         done = ", ".join(f"{count} {what}" for what, count in counts.items())
         return f"{self.faults} faults in {time.time() - self._started_at:.0f} s: {done}"
 
@@ -67,27 +83,44 @@ class Campaign:
         installation = self.installation
         victims = {
             installation.leader(role) if node == LEADER else installation.nodes[role][node]: kind
-            for kind, role, node in planned.faults
+            for kind, role, node in (each[:3] for each in planned.faults if not each.peer)
         }
+        cuts = [each for each in planned.faults if each.peer]
         lacking = {
             node.role
             for node, kind in victims.items()
             if not installation.replicated
             or (kind == FREEZE and node.role in SERVICE_ROLES and not planned.until_clients_move)
         }
-        names = ", ".join(f"{kind} {node.name}" for node, kind in victims.items())
-        print(f"{time.strftime('%T')} {names}", end="", flush=True)
+        lacking |= {NATS if cut.peer == NATS else cut.role for cut in cuts}
+        names = [f"{kind} {node.name}" for node, kind in victims.items()]
+        names += [f"{cut.kind} between {cut.role} and {cut.peer}" for cut in cuts]
+        print(f"{time.strftime('%T')} {', '.join(names)}", end="", flush=True)
         began = time.time()
         with ExitStack() as mending:
+            were_felt = [self._cut(cut, mending) for cut in cuts]
             for node, kind in victims.items():
                 mending.callback(_break(node, kind))
             time.sleep(planned.seconds)
             self._wait_for_progress(lacking)
+            if planned.until_felt:
+                wait_for(lambda: all(was() for was in were_felt), seconds=PATIENCE_SECONDS)
+            self.cuts.update(
+                {"cuts": len(cuts), "cuts that met traffic": sum(was() for was in were_felt)}
+            )
         mended = time.time()
-        self.faults += len(victims)
+        self.faults += len(planned.faults)
         installation.wait_until_healthy()
         self._wait_for_progress()
         print(f": {mended - began:.1f} s, and well {time.time() - mended:.1f} s later", flush=True)
+
+    def _cut(self, cut, mending):
+        """Returns what tells whether the cut has met any traffic."""
+        relay, run = self.installation.relays[cut.role, cut.peer], self.installation.in_background
+        before = relay.felt[cut.kind]
+        run(relay.cut(cut.kind)).result()
+        mending.callback(lambda: run(relay.mend()).result())
+        return lambda: relay.felt[cut.kind] > before
 
     def _wait_for_progress(self, lacking=frozenset()):
         """Until each workload that needs none of `lacking` has done something that began now."""

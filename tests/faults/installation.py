@@ -15,6 +15,7 @@ import pymongo
 
 import trimtab
 from tests.faults.balancer import Balancer
+from tests.faults.relay import ANY_CALL, MONGODB_WRITE, NATS_WRITE, Relay
 from tests.support.stack import Shell
 from tests.support.tools import nats_for_clusters
 from tests.support.waiting import wait_for
@@ -29,6 +30,9 @@ from trimtab_core.rpc.discovery import OPTIMIZER, SERVICES
 
 SERVICE_ROLES = [service.name for service in SERVICES]
 ROLES = [*SERVICE_ROLES, MONGODB, NATS]
+# The far ends of a service's connections. Its clients include the other services.
+CLIENTS = "clients"
+PEERS = (MONGODB, NATS, CLIENTS)
 LEASE_SECONDS = 9
 _START_SECONDS = 120
 _CLUSTER_STARTS = 4
@@ -102,7 +106,11 @@ class Node:
 
 
 class Installation(Shell):
-    """One of each process; or two of each service behind balancers, and three of each server."""
+    """One of each process; or two of each service behind balancers, and three of each server.
+
+    With one of each, every connection of a service passes a relay. The members of a cluster tell
+    clients their own addresses, which would lead around one.
+    """
 
     def __init__(self, root, *, replicated, roles=ROLES, nats_server=None):
         super().__init__(TRIMTAB_HOME=str(root), TRIMTAB_LEASE_SECONDS=str(LEASE_SECONDS))
@@ -112,6 +120,8 @@ class Installation(Shell):
             nats_server or (nats_for_clusters if replicated else programs.nats_server)()
         )
         self._addresses = {}
+        # By a service's name and its peer.
+        self.relays = {}
         self._ports = Ports(PortChoice.FREE)
         self._cleanup = ExitStack()
         self._background = []
@@ -158,6 +168,10 @@ class Installation(Shell):
         """Run a coroutine on the loop that the balancers use. Returns its future."""
         self._background.append(asyncio.run_coroutine_threadsafe(work, self._loop))
         return self._background[-1]
+
+    def keep(self, resource):
+        """Enter a context that lasts as long as the installation."""
+        return self._cleanup.enter_context(resource)
 
     def address(self, name, use="grpc"):
         return self._addresses[name] if use == "grpc" else self.nodes[name][-1].address(use)
@@ -244,21 +258,37 @@ class Installation(Shell):
     def _plan_services(self):
         for service in SERVICES:
             nodes = self._add(service.name, 2, "grpc", "http")
-            port = nodes[0].ports["grpc"]
             if self.replicated:
                 port = self._ports.reserve(0, service.name)
                 self.in_background(Balancer(nodes).serve(port))
+            else:
+                port = self._relay(service, CLIENTS, nodes[0].ports["grpc"], ANY_CALL).port
             self._addresses[service.name] = f"{HOST}:{port}"
             self.environment[service.address_variable] = f"{HOST}:{port}"
         servers = {"TRIMTAB_MONGO_URL": self.mongo_url, "TRIMTAB_NATS_URL": self.nats_url}
         servers["TRIMTAB_EVENT_REPLICAS"] = str(len(self.nodes[NATS]))
         for service in SERVICES:
+            if not self.replicated:
+                servers |= self._relayed_servers(service)
             for node in self.nodes[service.name]:
                 uses = ("grpc", "results", "katib") if service is OPTIMIZER else ("grpc",)
                 node.command = [sys.executable, "-P", "-m", f"trimtab_{service.short_name}"]
                 node.command += [f"--{use}-port={node.ports['grpc']}" for use in uses]
                 node.command += [f"--http-port={node.ports['http']}"]
                 node.environment = self.environment | servers
+
+    def _relayed_servers(self, service):
+        mongodb, bus = (
+            self._relay(service, role, self.nodes[role][0].ports["client"], write).address
+            for role, write in ((MONGODB, MONGODB_WRITE), (NATS, NATS_WRITE))
+        )
+        return {"TRIMTAB_MONGO_URL": f"mongodb://{mongodb}/", "TRIMTAB_NATS_URL": f"nats://{bus}"}
+
+    def _relay(self, service, peer, server_port, write):
+        relay = Relay(self._ports.reserve(0, service.name), server_port, write)
+        self.relays[service.name, peer] = relay
+        self.in_background(relay.serve())
+        return relay
 
     def _stop_loop(self, thread):
         async def cancel_all():

@@ -3,8 +3,10 @@
 import random
 from typing import NamedTuple
 
-from tests.faults.installation import LEASE_SECONDS, ROLES, SERVICE_ROLES
+from tests.faults.installation import CLIENTS, LEASE_SECONDS, PEERS, ROLES, SERVICE_ROLES
+from tests.faults.relay import CUTS
 from trimtab_cli.local.suite import MONGODB, NATS
+from trimtab_core.rpc.discovery import BRAIN, COLLECTOR, OPTIMIZER
 
 KILL, FREEZE, RESTART = "kill", "freeze", "restart"
 # Kill NATS, and delete its store.
@@ -19,6 +21,8 @@ class Fault(NamedTuple):
     kind: str
     role: str
     node: int | str = 0
+    # For a cut: what the service is cut off from.
+    peer: str | None = None
 
 
 class Round(NamedTuple):
@@ -28,26 +32,47 @@ class Round(NamedTuple):
     seconds: float
     # Clients leave a frozen replica only when their pings go unanswered, which takes 50 s.
     until_clients_move: bool = False
+    # Whether it lasts until each cut has met traffic, which another fault could prevent.
+    until_felt: bool = False
 
 
-def seeded_rounds(seed, count, *, replicated, long_share):
-    """At least `count` faults, a few roles at a time, from decks of every kind for every role."""
+def seeded_rounds(seed, count, *, replicated, long_share, with_cuts=False):
+    """At least `count` faults, a few roles at a time, from decks of every kind for every role.
+
+    `with_cuts` adds each kind of cut from each peer to a deck, for two of the services.
+    """
     dice = random.Random(seed)
     rounds, dealt = [], 0
     while dealt < count:
-        deck = [(kind, role) for kind in (KILL, FREEZE, RESTART) for role in ROLES]
-        deck += [] if replicated else [(WIPE, NATS)]
+        deck = [Fault(kind, role) for kind in (KILL, FREEZE, RESTART) for role in ROLES]
+        deck += [] if replicated else [Fault(WIPE, NATS)]
+        if with_cuts:
+            deck += [
+                Fault(kind, role, peer=peer)
+                for kind in CUTS
+                for peer in PEERS
+                for role in dice.sample(SERVICE_ROLES, 2)
+            ]
         dice.shuffle(deck)
         while deck and dealt < count:
-            of_each_role = {role: (kind, role) for kind, role in reversed(deck)}
+            of_each_role = {card.role: card for card in reversed(deck)}
             cards = [card for card in deck if card in of_each_role.values()]
             cards = cards[: dice.choice([2, 3, 3])]
             deck = [card for card in deck if card not in cards]
-            faults = [Fault(*card, _node(dice, card[1]) if replicated else 0) for card in cards]
+            faults = [c._replace(node=_node(dice, c.role)) if replicated else c for c in cards]
             seconds = _LONG_SECONDS if dice.random() < long_share else dice.uniform(0.1, 2)
             rounds.append(Round(faults, round(seconds, 1)))
             dealt += len(faults)
     return rounds
+
+
+def each_cut():
+    """Each kind of cut from each peer, at services that have traffic whatever the others do."""
+    paths = ((COLLECTOR.name, MONGODB), (OPTIMIZER.name, NATS), (BRAIN.name, CLIENTS))
+    return [
+        Round([Fault(kind, role, peer=peer) for role, peer in paths], 1, until_felt=True)
+        for kind in CUTS
+    ]
 
 
 def failovers():

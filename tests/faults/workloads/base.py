@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections import Counter
 
 from trimtab.errors import UnavailableError
-from trimtab_core.rpc.discovery import SERVICES, split_address
+from trimtab_core.rpc.discovery import COLLECTOR, SERVICES, split_address
 from trimtab_core.rpc.link import Link
+from trimtab_protos.trimtab.collector.v1 import ReportsStub
 
 PATIENCE_SECONDS = 120
 CALL_SECONDS = 5
@@ -46,20 +47,20 @@ class Workload(ABC):
     def audit(self, client, events):
         """An async generator of problems, each a sentence."""
 
-    async def attempt(self, service, stub_type, method, request):
+    async def attempt(self, service, stub_type, method, request, **options):
         """The reply, or None if it is unknown whether the call had its effect."""
         try:
             with self.links[service].call(stub_type, timeout=CALL_SECONDS) as stub:
-                return await getattr(stub, method)(request)
+                return await getattr(stub, method)(request, **options)
         except UnavailableError as error:
             self.last_error = error
             self.counts["calls that failed"] += 1
             await asyncio.sleep(PAUSE_SECONDS)
             return None
 
-    async def insist(self, *call):
+    async def insist(self, *call, **options):
         """Repeat the same call until it is acknowledged."""
-        while (reply := await self.attempt(*call)) is None:
+        while (reply := await self.attempt(*call, **options)) is None:
             pass
         return reply
 
@@ -67,9 +68,25 @@ class Workload(ABC):
         """`insist`, as one unit of progress at the workload's pace."""
         began = time.time()
         await self.insist(*call)
-        self.confirmed_at = began
+        self.confirm(began)
         self.counts["acknowledged writes"] += 1
         await asyncio.sleep(PAUSE_SECONDS)
+
+    def confirm(self, began):
+        self.confirmed_at = began
+
+
+class Reporter(Workload):
+    """Takes the place of a `MadeUpRank`'s stub, and repeats each call until it is acknowledged."""
+
+    async def join(self, request):
+        await self.write(COLLECTOR, ReportsStub, "join", request)
+
+    async def report(self, request):
+        await self.write(COLLECTOR, ReportsStub, "report", request)
+
+    async def leave(self, request):
+        await self.write(COLLECTOR, ReportsStub, "leave", request)
 
 
 def not_once(what, expected, found):

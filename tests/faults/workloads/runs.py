@@ -3,7 +3,7 @@
 import asyncio
 import uuid
 
-from tests.faults.workloads.base import Workload, data_of, not_once
+from tests.faults.workloads.base import Reporter, data_of, not_once
 from tests.support.reports import MadeUpRank, linked
 from trimtab_cli.local.suite import MONGODB
 from trimtab_core.rpc.discovery import COLLECTOR
@@ -13,7 +13,7 @@ _REPORTS = 8
 _STEPS = 5
 
 
-class Runs(Workload):
+class Runs(Reporter):
     needs = frozenset({COLLECTOR.name, MONGODB})
 
     def __init__(self, *arguments):
@@ -30,12 +30,6 @@ class Runs(Workload):
             self.runs[run_id] = job, ranks
             self.counts["runs"] += 1
 
-    async def join(self, request):
-        await self.write(COLLECTOR, api.ReportsStub, "join", request)
-
-    async def leave(self, request):
-        await self.write(COLLECTOR, api.ReportsStub, "leave", request)
-
     async def _train(self, rank):
         for _ in range(_REPORTS):
             report = rank.next_report([0.01] * _STEPS)
@@ -46,7 +40,7 @@ class Runs(Workload):
             spans.duration_ns.extend(steps.duration_ns)
             spans.label.extend([0] * _STEPS)
             spans.thread.extend([0] * _STEPS)
-            await self.write(COLLECTOR, api.ReportsStub, "report", report)
+            await self.report(report)
         await rank.leave()
 
     async def audit(self, client, events):
