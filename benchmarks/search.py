@@ -1,12 +1,14 @@
-"""Replays TransferSampler, random search and TPE on tables of measured configurations.
+"""Replays TransferSampler, random search, TPE and GPSampler on tables of measured configurations.
 
-Usage: python -m benchmarks.search FOLDER [--json]. docs/search.md describes the method.
+Usage: python -m benchmarks.search FOLDER [--json]. docs/performance.md describes the method.
 """
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import fmean, geometric_mean, median
 from typing import Any
@@ -17,6 +19,7 @@ from benchmarks.search_replay import (
     METHODS,
     REGRET_CHECKPOINTS,
     TIMED_TRIALS,
+    Conditions,
     Replayer,
     Run,
 )
@@ -44,12 +47,16 @@ def joined_figures(parts: Sequence[Figures]) -> Figures:
 
 
 def measure(
-    families: dict[str, list[Task]], methods: Sequence[str], seeds: int | None, first_seed: int
+    families: dict[str, list[Task]],
+    methods: Sequence[str],
+    seeds: int | None,
+    first_seed: int,
+    conditions: Conditions,
 ) -> dict[str, Any]:
     by_family: dict[str, dict[str, Any]] = {method: {} for method in methods}
     timings = {}
     for family, tasks in families.items():
-        replayer = Replayer(tasks)
+        replayer = Replayer(tasks, conditions)
         for method in methods:
             print(f"{family}: {method}", file=sys.stderr, flush=True)
             chosen = range(first_seed, first_seed + (seeds or METHODS[method].seeds))
@@ -62,6 +69,7 @@ def measure(
     return {
         "optuna": optuna.__version__,
         "first_seed": first_seed,
+        **conditions._asdict(),
         "methods": {
             method: {
                 **joined_figures([*by_family[method].values()]),
@@ -120,9 +128,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("folder", type=Path, help="holds FAMILY/space.json and FAMILY/TASK.csv")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
     parser.add_argument("--method", action="append", choices=METHODS, help="only this; repeatable")
-    parser.add_argument("--seeds", type=int, help="runs per task (default: 9, and 101 for random)")
+    parser.add_argument("--seeds", type=int, help="runs per task (default: 9; random 101, GP 3)")
     parser.add_argument("--first-seed", type=int, default=0, help="where the seeds start")
+    parser.add_argument("--noise", type=float, default=0, help="of a measurement, such as 0.03")
+    parser.add_argument("--parallel", type=int, default=1, help="trials that run at once")
     options = parser.parse_args(arguments)
+    if not 0 <= options.noise <= 0.2:
+        parser.error(f"--noise: {options.noise} is out of range; give a share from 0 to 0.2")
+    if options.parallel < 1:
+        parser.error(f"--parallel: {options.parallel} is too few; give 1 or more")
     if options.seeds is not None and options.seeds < 1:
         parser.error(f"--seeds: {options.seeds} is too few; give 1 or more")
     try:
@@ -133,7 +147,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"{options.folder}: {error}")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     methods = [*dict.fromkeys(options.method or METHODS)]
-    report = measure(families, methods, options.seeds, options.first_seed)
+    if "gp-worst" in methods and not find_spec("torch"):
+        parser.error("gp-worst needs PyTorch; install it, or choose other methods with --method")
+    conditions = Conditions(options.noise, options.parallel)
+    # Every method gets one thread, so that their CPU times can be compared.
+    os.environ["OMP_NUM_THREADS"] = "1"
+    report = measure(families, methods, options.seeds, options.first_seed, conditions)
     print(json.dumps(report, indent=2) if options.json else render(report))
 
 

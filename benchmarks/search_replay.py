@@ -4,13 +4,14 @@ import math
 import random
 import time
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 import optuna
-from optuna.samplers import BaseSampler, TPESampler
+from optuna.samplers import BaseSampler, GPSampler, TPESampler
 from optuna.trial import TrialState
 
 from benchmarks.tuning_tables import Configuration, Task
@@ -25,7 +26,7 @@ _TIMING_WINDOW = 20
 
 
 class Method(NamedTuple):
-    sampler: Literal["random", "tpe", "transfer"]
+    sampler: Literal["random", "tpe", "gp", "transfer"]
     history: Literal["none", "short", "complete"] = "none"
     failures_as_worst: bool = False
     told_limits: bool = False
@@ -36,11 +37,19 @@ METHODS = {
     "random": Method("random", seeds=101),
     "tpe": Method("tpe"),
     "tpe-worst": Method("tpe", failures_as_worst=True),
+    "gp-worst": Method("gp", failures_as_worst=True, seeds=3),
     "cold": Method("transfer"),
     "cold-limits": Method("transfer", told_limits=True),
     "warm-20": Method("transfer", history="short"),
     "warm-complete": Method("transfer", history="complete"),
 }
+
+
+class Conditions(NamedTuple):
+    noise: float = 0
+    """The standard deviation of what a sampler is told, as a share of the true value."""
+    parallel: int = 1
+    """How many trials run at once. They end in the order in which they began."""
 
 
 class Run(NamedTuple):
@@ -50,18 +59,28 @@ class Run(NamedTuple):
     """At each of REGRET_CHECKPOINTS."""
 
 
+class Tried(NamedTuple):
+    configuration: Configuration
+    measured: float | None
+    seconds: float
+    """The CPU time that it took to choose."""
+
+
 class Replayer:
     """Replays the tasks of one family. A task's history is the family's other tasks."""
 
-    def __init__(self, tasks: Sequence[Task]) -> None:
-        self._tasks = tasks
+    def __init__(self, tasks: Sequence[Task], conditions: Conditions) -> None:
+        self._tasks, self._conditions = tasks, conditions
         self._earlier: dict[tuple[str, int | None], optuna.Study] = {}
 
     def run(self, method: str, task: Task, seed: int) -> Run:
-        """Stops once the tolerance is met and the last regret checkpoint has passed."""
+        """Stops once the tolerance is met and the last regret checkpoint has passed.
+
+        A trial is judged by its true value, whatever the sampler was told.
+        """
         budget = min(_BUDGET, task.grid_size)
         regrets, regret = [], 1.0
-        for configuration, _ in islice(self._trials(METHODS[method], task, seed), budget):
+        for configuration, _, _ in islice(self._trials(METHODS[method], task, seed), budget):
             regret = min(regret, task.regret(configuration))
             regrets.append(regret)
             if regret == 0 or (regret <= _TOLERANCE and len(regrets) >= max(REGRET_CHECKPOINTS)):
@@ -82,35 +101,38 @@ class Replayer:
             end = min(TIMED_TRIALS + _TIMING_WINDOW // 2, task.grid_size)
             for name in timed:
                 trials = self._trials(METHODS[name], task, seed)
-                seconds[name] += [spent for _, spent in islice(trials, end)][-_TIMING_WINDOW:]
+                seconds[name] += [spent for _, _, spent in islice(trials, end)][-_TIMING_WINDOW:]
         return {name: 1000 * fmean(values) for name, values in seconds.items()}
 
     def _trials(
         self, method: Method, task: Task, seed: int, purpose: str = "search"
-    ) -> Iterator[tuple[Configuration, float]]:
-        """Each configuration that the method tries, and the CPU seconds it took to choose."""
+    ) -> Iterator[Tried]:
         own_seed = zlib.crc32(f"{purpose}/{task.family}/{task.name}/{seed}".encode())
+        rng = random.Random(own_seed)
         if method.sampler == "random":
-            order = random.Random(own_seed).sample([*task.grid()], min(_BUDGET, task.grid_size))
-            return ((configuration, 0.0) for configuration in order)
-        if method.sampler == "tpe":
-            return _ask_and_tell(TPESampler(seed=own_seed), method, task)
+            order = rng.sample([*task.grid()], min(_BUDGET, task.grid_size))
+            return (Tried(configuration, None, 0) for configuration in order)
+        if method.sampler != "transfer":
+            stock = TPESampler if method.sampler == "tpe" else GPSampler
+            return self._ask_and_tell(stock(seed=own_seed), method, task, rng)
         others = [other for other in self._tasks if other is not task and method.history != "none"]
         history = [self._study(o, seed if method.history == "short" else None) for o in others]
         sampler = TransferSampler(task.search_space(by_position=False), history, own_seed)
-        return _ask_and_tell(sampler, method, task)
+        return self._ask_and_tell(sampler, method, task, rng)
 
     def _study(self, task: Task, seed: int | None) -> optuna.Study:
         """A short tpe-worst search of the task; without a seed, its whole grid."""
         if (task.name, seed) not in self._earlier:
-            tried = task.grid()
-            if seed is not None:
-                trials = self._trials(METHODS["tpe-worst"], task, seed, purpose="history")
-                tried = (configuration for configuration, _ in islice(trials, _SHORT_HISTORY))
+            if seed is None:
+                rng = random.Random(task.name)
+                tried = (Tried(each, self._measure(task, each, rng), 0) for each in task.grid())
+                trials = list(tried)
+            else:
+                search = self._trials(METHODS["tpe-worst"], task, seed, purpose="history")
+                trials = list(islice(search, _SHORT_HISTORY))
             space = task.search_space(by_position=False)
             study = optuna.create_study(study_name=task.name, direction=task.direction)
-            for configuration in tried:
-                value = task.objectives.get(configuration)
+            for configuration, value, _ in trials:
                 study.add_trial(
                     optuna.trial.create_trial(
                         state=TrialState.FAIL if value is None else TrialState.COMPLETE,
@@ -122,25 +144,33 @@ class Replayer:
             self._earlier[task.name, seed] = study
         return self._earlier[task.name, seed]
 
+    def _measure(
+        self, task: Task, configuration: Configuration, rng: random.Random
+    ) -> float | None:
+        value = task.objectives.get(configuration)
+        return None if value is None else value * rng.gauss(1, self._conditions.noise)
 
-def _ask_and_tell(
-    sampler: BaseSampler, method: Method, task: Task
-) -> Iterator[tuple[Configuration, float]]:
-    by_position = method.sampler == "tpe"
-    space = task.search_space(by_position=by_position)
-    study = optuna.create_study(sampler=sampler, direction=task.direction)
-    while True:
-        started = time.process_time()
-        trial = study.ask(space)
-        spent = time.process_time() - started
-        configuration = task.configuration(trial.params, by_position=by_position)
-        if method.told_limits:
-            for limit, excess in task.excesses.get(configuration, {}).items():
-                trial.set_constraint(limit, excess)
-        if configuration in task.objectives:
-            study.tell(trial, task.objectives[configuration])
-        elif method.failures_as_worst:
-            study.tell(trial, math.inf if task.direction == "minimize" else -math.inf)
-        else:
-            study.tell(trial, state=TrialState.FAIL)
-        yield configuration, spent
+    def _ask_and_tell(
+        self, sampler: BaseSampler, method: Method, task: Task, rng: random.Random
+    ) -> Iterator[Tried]:
+        by_position = method.sampler != "transfer"
+        space = task.search_space(by_position=by_position)
+        study = optuna.create_study(sampler=sampler, direction=task.direction)
+        running: deque[tuple[optuna.Trial, float]] = deque()
+        while True:
+            while len(running) < self._conditions.parallel:
+                started = time.process_time()
+                running.append((study.ask(space), time.process_time() - started))
+            trial, spent = running.popleft()
+            configuration = task.configuration(trial.params, by_position=by_position)
+            if method.told_limits:
+                for limit, excess in task.excesses.get(configuration, {}).items():
+                    trial.set_constraint(limit, excess)
+            value = self._measure(task, configuration, rng)
+            if value is not None:
+                study.tell(trial, value)
+            elif method.failures_as_worst:
+                study.tell(trial, math.inf if task.direction == "minimize" else -math.inf)
+            else:
+                study.tell(trial, state=TrialState.FAIL)
+            yield Tried(configuration, value, spent)
