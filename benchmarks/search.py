@@ -5,7 +5,6 @@ Usage: python -m benchmarks.search FOLDER [--json]. docs/performance.md describe
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
@@ -150,8 +149,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if "gp-worst" in methods and not find_spec("torch"):
         parser.error("gp-worst needs PyTorch; install it, or choose other methods with --method")
     conditions = Conditions(options.noise, options.parallel)
-    # Every method gets one thread, so that their CPU times can be compared.
-    os.environ["OMP_NUM_THREADS"] = "1"
     report = measure(families, methods, options.seeds, options.first_seed, conditions)
     print(json.dumps(report, indent=2) if options.json else render(report))
 

@@ -7,6 +7,7 @@ of the choice. Equal values have identical codes, so configurations can be compa
 import math
 from abc import ABC, abstractmethod
 from decimal import Decimal
+from enum import IntEnum, auto
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -23,10 +24,32 @@ Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.intp]
 
+# How far a power of two lies from the other sizes, in a coordinate of its own.
+POWER_OF_TWO_STEP = 0.4
+# A list of whole numbers that reaches this holds sizes, as of a batch or a block.
+_LEAST_SIZE = 32
+
+
+class Column(IntEnum):
+    """What a coordinate stands for."""
+
+    RANGE = auto()
+    PAIR = auto()
+    """Two numbers."""
+    FLAG = auto()
+    """Two choices without an order."""
+    CHOICE = auto()
+    POWER_OF_TWO = auto()
+
 
 class Axis(ABC):
     size: float
     """How many values there are; infinite for a continuous range."""
+
+    @property
+    @abstractmethod
+    def columns(self) -> list[Column]:
+        """The coordinates that `embed` gives."""
 
     @abstractmethod
     def encode(self, value: object) -> float:
@@ -62,6 +85,12 @@ class _OrderedAxis(Axis):
         self._low, self._high, self._log = low, high, log
         self._origin = math.log(low) if log else low
         self._span = ((math.log(high) if log else high) - self._origin) or 1.0
+
+    @property
+    def columns(self) -> list[Column]:
+        if self.size > 2:
+            return [Column.RANGE]
+        return [Column.FLAG if (self._low, self._high) == (0, 1) else Column.PAIR]
 
     @abstractmethod
     def _at(self, positions: Floats) -> Floats:
@@ -138,6 +167,19 @@ class _NumericChoices(_OrderedAxis):
         positions = self._positions(self._codes)
         self._borders = (positions[1:] + positions[:-1]) / 2
         self.size = len(self._codes)
+        powers = _is_power_of_two(self._codes)
+        holds_sizes = self._codes[-1] >= _LEAST_SIZE and not (self._codes % 1).any()
+        self._marks_powers = bool(holds_sizes and self.size > 2 and 1 < powers.sum() < self.size)
+
+    @property
+    def columns(self) -> list[Column]:
+        return super().columns + [Column.POWER_OF_TWO] * self._marks_powers
+
+    def embed(self, codes: Floats) -> Floats:
+        position = super().embed(codes)
+        if not self._marks_powers:
+            return position
+        return np.column_stack([position, POWER_OF_TWO_STEP * (_is_power_of_two(codes) - 0.5)])
 
     def decode(self, code: float) -> Any:
         return self._choice_of[code]
@@ -159,6 +201,10 @@ class _UnorderedChoices(Axis):
             if math.isnan(self.encode(choice)):
                 self._choices.append(choice)
         self.size = len(self._choices)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column.FLAG if self.size == 2 else Column.CHOICE] * len(self._choices)
 
     def encode(self, value: object) -> float:
         for index, choice in enumerate(self._choices):
@@ -200,6 +246,10 @@ def axis_for(name: str, distribution: BaseDistribution) -> Axis:
     if not math.isfinite(distribution.high - distribution.low):
         raise ValueError(f"search_space[{name!r}]: the range is unbounded; give finite ends")
     return _Range(distribution)
+
+
+def _is_power_of_two(numbers: Floats) -> Flags:
+    return np.asarray(np.frexp(numbers)[0] == 0.5)
 
 
 def _as_number(value: object) -> float:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from trimtab_search.bayes._axes import Floats
 from trimtab_search.bayes._results import Results
@@ -12,7 +11,6 @@ from trimtab_search.bayes._space import Space, keys_of
 _EXHAUSTIVE_SIZE = 600
 _CENTRES = 4
 _SWEPT_POINTS = 20_000
-_SCATTER_CHOICES = 3
 
 
 class Taken:
@@ -49,12 +47,6 @@ class Candidates:
     ) -> None:
         self._space, self._taken, self._fixed, self._rng = space, taken, fixed, rng
         self._count = count
-
-    def scattered(self, tried: Floats) -> Floats:
-        """Of a few random points, the farthest from those tried."""
-        points = self._pool([])[:_SCATTER_CHOICES]
-        distances = cdist(self._space.embed(points), self._space.embed(tried))
-        return np.asarray(points[distances.min(axis=1, initial=np.inf).argmax()])
 
     def best(self, promise: Callable[[Floats], Floats], leaders: Sequence[Floats]) -> Floats:
         """Scores all of a small grid. In a larger space, looks widely and then closely.

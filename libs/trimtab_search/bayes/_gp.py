@@ -152,6 +152,12 @@ class Posterior:
         return self.kernel.feature_variances * (self._weights @ self._inputs.features)
 
 
+def solve(covariance: Floats, noise: Floats | float, residuals: Floats) -> Floats:
+    """The weight of each observation in a posterior mean."""
+    whitener = whiten(covariance, noise)
+    return whitener.T @ (whitener @ residuals)
+
+
 def whiten(covariance: Floats, noise: Floats | float) -> Floats:
     """The inverse of the lower Cholesky factor of the covariance with noise on its diagonal."""
     if not len(covariance):

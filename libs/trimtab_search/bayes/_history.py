@@ -8,19 +8,30 @@ import numpy as np
 from optuna import Study
 
 from trimtab_search.bayes._axes import Floats
-from trimtab_search.bayes._gp import Inputs, Posterior
-from trimtab_search.bayes._models import inputs_for, margin_kernel, score_kernel
+from trimtab_search.bayes._gp import solve
+from trimtab_search.bayes._models import MARGIN, SCORE, Hunch, Model
 from trimtab_search.bayes._probit import as_observations
 from trimtab_search.bayes._results import Results, read_result
-from trimtab_search.bayes._scales import rank_scores
+from trimtab_search.bayes._scales import smooth_scores
 from trimtab_search.bayes._space import Space, keys_of
 
 _MOST_STUDIES = 16
 _MODELLED_TRIALS = 300
-_FEWEST_MODELLED_TRIALS = 40
+_FEWEST_MODELLED_TRIALS = 30
 _LEADERS = 24
-_SAFE_MARGIN = 1.0
-_LEAST_DOUBT = 0.5
+_SAFE_MARGIN = 0.5
+_WIDEST_MARGIN = 1.6
+# A model's mean is flatter than the surface itself, the more so the fewer trials it has seen.
+_SCORE_CONTRAST = 1.5
+_MARGIN_CONTRAST = 1.9
+# The share of a surface's variance that related studies have in common.
+_SHARED = 0.7
+_LEVEL_VARIANCE = 0.75
+_NOISE = 0.09
+_POOLED_SCORE = SCORE._replace(hunch=Hunch(level=0.0, middle=0.6, small=0.0, power_of_two=0.55))
+_POOLED_MARGIN = MARGIN._replace(
+    hunch=Hunch(level=0.0, middle=0.0, small=0.0, power_of_two=0.0), length_scale=0.42
+)
 
 
 class Guides(NamedTuple):
@@ -39,64 +50,81 @@ class EarlierStudy:
         rows = [read_result(trial, space, directions) for trial in trials]
         self.results = Results.collect(rows, len(space.axes), len(directions))
         self.shared_axes = np.asarray(~np.isnan(self.results.points).all(axis=0))
-        self.scores = self.results.scores(rank_scores)
+        self.scores = self.results.scores(smooth_scores)
         merits = np.where(self.results.usable, self.scores, -np.inf)
         self.worst_to_best = np.argsort(merits, kind="stable")
         self.tells_points_apart = len(np.unique(merits)) > 1
 
+    def recall(self, points: Floats, scores: Floats, margins: Floats, level: float) -> None:
+        """Overwrites estimates with results: the model smooths, and sees part of a long study."""
+        found = [self._row_of.get(key, -1) for key in keys_of(points[:, self.shared_axes])]
+        rows = np.array(found, dtype=np.intp)
+        usable = (rows >= 0) & self.results.usable[rows]
+        unusable = (rows >= 0) & ~usable
+        scores[usable] = self.scores[rows[usable]] - level
+        margins[usable] = np.maximum(margins[usable], _SAFE_MARGIN)
+        margins[unusable] = np.minimum(margins[unusable], -_SAFE_MARGIN)
+
+    @cached_property
+    def _row_of(self) -> dict[bytes, int]:
+        # A study with more parameters has several trials at one point; the best is kept.
+        keys = keys_of(self.results.points[self.worst_to_best][:, self.shared_axes])
+        return dict(zip(keys, self.worst_to_best.tolist(), strict=True))
+
 
 class Surfaces:
-    """Models of an earlier study, fitted to at most `limit` of its trials."""
+    """One model of all the earlier studies, fitted to at most `limit` trials of each.
 
-    def __init__(self, study: EarlierStudy, space: Space, limit: int) -> None:
-        self._study = study
-        self._shared_columns = study.shared_axes[space.axis_of_column]
-        rows = study.results.representatives(limit)
-        sample = study.results[rows]
-        inputs = self._shared_part(space.embed(sample.points))
+    A study's surface is a part that all of them share plus a part of its own. So where one study
+    has not looked, the others speak for it.
+    """
 
-        measured = inputs.take(sample.measured), study.scores[rows][sample.measured]
-        self._score = Posterior(score_kernel(space.axis_of_column, 0).fitted(*measured), *measured)
+    def __init__(self, studies: Sequence[EarlierStudy], space: Space, limit: int) -> None:
+        self._studies, self._space = studies, space
+        self._scores, self._margins = Model(_POOLED_SCORE, space), Model(_POOLED_MARGIN, space)
+        samples = [(study, study.results.representatives(limit)) for study in studies]
+        coordinates = space.embed(
+            np.vstack([study.results.points[rows] for study, rows in samples])
+        )
+        scores = np.concatenate([study.scores[rows] for study, rows in samples])
+        usable = np.concatenate([study.results.usable[rows] for study, rows in samples])
+        owners = np.repeat(np.eye(len(studies)), [len(rows) for _, rows in samples], axis=0)
+        # How far each trial (a row) speaks for each study (a column).
+        kinship = _SHARED + (1 - _SHARED) * owners
 
-        self._outcome = None
-        if not sample.usable.all():
-            kernel = margin_kernel(space.axis_of_column, 0)
-            kernel = kernel.fitted(inputs, *as_observations(kernel, inputs, sample.usable))
-            observations = as_observations(kernel, inputs, sample.usable)
-            self._outcome = Posterior(kernel, inputs, *observations)
+        measured = ~np.isnan(scores)
+        self._measured = inputs = self._scores.inputs(coordinates[measured])
+        covariance = self._scores.kernel.between(inputs, inputs)
+        covariance *= kinship[measured] @ owners[measured].T
+        # A study that tried only good points scores them no higher, so each has a level of its own.
+        covariance += _LEVEL_VARIANCE * owners[measured] @ owners[measured].T
+        weights = solve(covariance, _NOISE, scores[measured] - inputs.prior_mean)
+        self._score_weights = weights[:, None] * kinship[measured]
+        self._levels = _LEVEL_VARIANCE * weights @ owners[measured]
 
-        # A study with more parameters has several trials at one point; the best is kept.
-        order = study.worst_to_best if space.is_listed else study.worst_to_best[:0]
-        keys = keys_of(study.results.points[order][:, study.shared_axes])
-        self._row_of = dict(zip(keys, order.tolist(), strict=True))
+        self._tried = inputs = self._margins.inputs(coordinates)
+        self._margin_weights = None
+        if not usable.all():
+            kernel = self._margins.kernel
+            covariance = kernel.between(inputs, inputs) * (kinship @ owners.T)
+            targets, noise = as_observations(covariance, inputs.prior_mean, kernel.noise, usable)
+            weights = solve(covariance, kernel.noise + noise, targets - inputs.prior_mean)
+            self._margin_weights = weights[:, None] * kinship
 
-    def at(self, points: Floats, inputs: Inputs) -> tuple[Floats, Floats]:
-        """The expected scores, and margins that are positive where a usable result is likely."""
-        if not self._shared_columns.all():
-            inputs = self._shared_part(inputs.coordinates)
-        scores = self._score.mean(inputs)
-        outcomes = np.full(len(points), _SAFE_MARGIN)
-        if self._outcome:
-            # In units of doubt, and bounded, so that no one study can rule a region out.
-            mean, deviation = self._outcome.predict(inputs)
-            outcomes *= (mean / np.hypot(deviation, _LEAST_DOUBT)).clip(-2, 2)
-        if self._row_of:
-            self._recall(points, scores, outcomes)
-        return scores, outcomes
-
-    def _recall(self, points: Floats, scores: Floats, outcomes: Floats) -> None:
-        """Overwrites estimates with results: the models smooth, and see part of a long study."""
-        study = self._study
-        found = [self._row_of.get(key, -1) for key in keys_of(points[:, study.shared_axes])]
-        rows = np.array(found, dtype=np.intp)
-        usable = (rows >= 0) & study.results.usable[rows]
-        unusable = (rows >= 0) & ~usable
-        scores[usable] = study.scores[rows[usable]]
-        outcomes[usable] = np.maximum(outcomes[usable], _SAFE_MARGIN)
-        outcomes[unusable] = np.minimum(outcomes[unusable], -_SAFE_MARGIN)
-
-    def _shared_part(self, coordinates: Floats) -> Inputs:
-        return inputs_for(coordinates * self._shared_columns, coordinates[:, :0])
+    def at(self, points: Floats) -> Guides:
+        coordinates = self._space.embed(points)
+        inputs = self._scores.inputs(coordinates)
+        scores = self._scores.kernel.between(inputs, self._measured) @ self._score_weights
+        scores += inputs.prior_mean[:, None]
+        margins = np.full(scores.shape, _SAFE_MARGIN)
+        if self._margin_weights is not None:
+            cross = self._margins.kernel.between(self._margins.inputs(coordinates), self._tried)
+            # Bounded, so that history alone cannot rule a region out.
+            margins = (cross @ self._margin_weights).clip(-_WIDEST_MARGIN, _WIDEST_MARGIN)
+        if self._space.is_listed:
+            for column, study in enumerate(self._studies):
+                study.recall(points, scores[:, column], margins[:, column], self._levels[column])
+        return Guides(_SCORE_CONTRAST * scores, _MARGIN_CONTRAST * margins)
 
 
 class History:
@@ -142,17 +170,13 @@ class History:
         return Guides(values[:, 0], values[:, 1])
 
     @cached_property
-    def _surfaces(self) -> list[Surfaces]:
-        limit = _MODELLED_TRIALS
-        if not self._space.is_listed:
-            # They are computed for every suggestion here, so the studies share one budget.
-            limit = max(limit // max(len(self), 3), _FEWEST_MODELLED_TRIALS)
-        return [Surfaces(study, self._space, limit) for study in self._studies]
+    def _surfaces(self) -> Surfaces:
+        limit = max(_MODELLED_TRIALS // len(self), _FEWEST_MODELLED_TRIALS)
+        return Surfaces(self._studies, self._space, limit)
 
     def _remember(self, points: Floats, values: Floats) -> None:
         first_row, self._remembered = len(self._remembered), np.vstack([self._remembered, values])
         self._row_of.update((key, row) for row, key in enumerate(keys_of(points), first_row))
 
     def _evaluate(self, points: Floats) -> Floats:
-        inputs = inputs_for(self._space.embed(points), points[:, :0])
-        return np.array([surfaces.at(points, inputs) for surfaces in self._surfaces]).T
+        return np.stack(self._surfaces.at(points), axis=1)

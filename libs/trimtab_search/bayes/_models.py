@@ -1,86 +1,146 @@
 """What is believed about a surface before any result: its features and their priors.
 
-A surface is the sum of a constant, a linear and a quadratic trend along each axis, a mixture of
-*guides* (the same surface as earlier studies found it), and a Matérn term for all the rest. It is
-expected to equal the mean of the guides, and results can overturn that.
+A surface is the sum of a constant, a trend and finer ripples along each axis, a mixture of *guides*
+(the same surface as earlier studies found it), and a Matérn term for all the rest. It is expected
+to follow the mean of the guides and a few rules of thumb, and results can overturn both.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from trimtab_search.bayes._axes import Floats, Indices
+from trimtab_search.bayes._axes import POWER_OF_TWO_STEP, Column, Floats
 from trimtab_search.bayes._gp import Belief, Inputs, Kernel
+from trimtab_search.bayes._space import Space
+
+# Half-waves along an axis. They let one value stand out whatever the other parameters are.
+_RIPPLES = np.array([3, 4]) * math.pi
 
 
-def inputs_for(coordinates: Floats, guides: Floats) -> Inputs:
-    """`guides` has a column for each earlier study: its surface at these points."""
-    constant = np.ones((len(coordinates), 1))
-    consensus = guides.sum(axis=1, keepdims=True) / max(guides.shape[1], 1)
-    # The trends are Chebyshev polynomials, which run from -1 to 1 along an axis.
-    features = [constant, 2 * coordinates, 8 * coordinates**2 - 1, consensus, guides - consensus]
-    return Inputs(coordinates, np.concatenate(features, axis=1), consensus[:, 0])
+class Hunch(NamedTuple):
+    """Rules of thumb, each as the height that it adds to a surface."""
+
+    level: float
+    middle: float
+    """People put a range around the value that they expect to be good."""
+    small: float
+    """What runs out, such as memory or time, runs out with more."""
+    power_of_two: float
+    """Hardware works in sizes that are powers of two."""
 
 
-def guide_weights(feature_coefficients: Floats, guides: int) -> Floats:
-    """How much of each guide a posterior mean holds."""
-    shared, own = feature_coefficients[-guides - 1], feature_coefficients[-guides:]
-    return np.asarray((1 + shared) / guides + own - own.mean())
+class Prior(NamedTuple):
+    """The expected shape of a surface. All but the hunch and the length scale are variances."""
+
+    hunch: Hunch
+    length_scale: float
+    constant: float
+    linear: float
+    flag: float
+    quadratic: float
+    ripple: float
+    matern: float
+    noise: Belief
 
 
-def score_kernel(axis_of_column: Indices, guides: int) -> Kernel:
-    """For scores, which have a variance of about one."""
-    unexplained = 0.5 if guides else 1.0
-    return _kernel(
-        axis_of_column,
-        guides,
-        length_scale=0.4,
-        constant=1.0,
-        linear=0.5 * unexplained,
-        quadratic=0.5 * unexplained,
-        matern=0.6 * unexplained,
-        noise=Belief(0.003, 2.0),
-    )
+# For scores, which have a variance of about one.
+SCORE = Prior(
+    Hunch(level=0.0, middle=0.9, small=0.0, power_of_two=0.8),
+    length_scale=0.45,
+    constant=1.0,
+    linear=0.45,
+    flag=0.95,
+    quadratic=0.45,
+    ripple=0.13,
+    matern=0.5,
+    noise=Belief(0.01, 2.0),
+)
+# For a margin of safety, which is mostly linear.
+MARGIN = Prior(
+    Hunch(level=0.15, middle=0.5, small=0.55, power_of_two=0.0),
+    length_scale=0.6,
+    constant=0.55,
+    linear=5.0,
+    flag=1.7,
+    quadratic=0.07,
+    ripple=0.005,
+    matern=0.5,
+    noise=Belief(0.02, 1.0),
+)
+# With guides, less is left to explain.
+GUIDED_SCORE = SCORE._replace(
+    hunch=Hunch(level=0.0, middle=0.25, small=0.0, power_of_two=0.25),
+    length_scale=0.38,
+    linear=0.18,
+    flag=0.38,
+    quadratic=0.18,
+    ripple=0.05,
+    matern=0.2,
+)
+GUIDED_MARGIN = MARGIN._replace(
+    hunch=Hunch(level=0.0, middle=0.0, small=0.2, power_of_two=0.0),
+    constant=0.25,
+    linear=2.4,
+    flag=0.8,
+    quadratic=0.03,
+)
 
 
-def margin_kernel(axis_of_column: Indices, guides: int) -> Kernel:
-    """For a margin of safety. It is mostly linear: what runs out with more, runs out with most."""
-    unexplained = 0.25 if guides else 1.0
-    return _kernel(
-        axis_of_column,
-        guides,
-        length_scale=0.7,
-        constant=unexplained,
-        linear=3.0 * unexplained,
-        quadratic=0.1 * unexplained,
-        matern=0.4 if guides else 0.6,
-        noise=Belief(0.02, 1.0),
-    )
+class Model:
+    """A prior, laid over the columns of a space and a number of guides."""
 
+    def __init__(self, prior: Prior, space: Space, guides: int = 0) -> None:
+        kinds, hunch = space.columns, prior.hunch
+        self._guides = guides
+        self._ranges = kinds == Column.RANGE
+        flags = (kinds == Column.FLAG) | (kinds == Column.PAIR)
+        self._linear_order = np.argsort(flags, kind="stable")
+        # Scaling by the number of axes makes a prior mean the same in a space of any dimension.
+        axes, ranges = len(space.axes), int(self._ranges.sum())
+        ordered = self._ranges | (kinds == Column.PAIR)
+        self._level = hunch.level
+        self._curvature = -4 * hunch.middle / math.sqrt(axes)
+        self._slopes = -2 * hunch.small / math.sqrt(axes) * ordered + (
+            hunch.power_of_two / POWER_OF_TWO_STEP
+        ) * (kinds == Column.POWER_OF_TWO)
+        self.kernel = Kernel.believing(
+            space.axis_of_column,
+            [Belief(prior.length_scale * math.sqrt(axes), 0.7)] * axes,
+            [
+                (1, Belief(prior.constant, 0.5)),
+                (int((~flags).sum()), Belief(prior.linear / axes, 1.0)),
+                (int(flags.sum()), Belief(prior.flag / axes, 1.0)),
+                (ranges, Belief(prior.quadratic / axes, 1.0)),
+                (2 * ranges, Belief(prior.ripple / max(2 * ranges, 1), 1.5)),
+                (1, Belief(0.12, 1.2)),
+                (guides, Belief(0.25 / max(guides, 1), 1.2)),
+            ],
+            Belief(prior.matern, 1.0),
+            prior.noise,
+        )
 
-def _kernel(
-    axis_of_column: Indices,
-    guides: int,
-    *,
-    length_scale: float,
-    constant: float,
-    linear: float,
-    quadratic: float,
-    matern: float,
-    noise: Belief,
-) -> Kernel:
-    # Scaling by the number of axes makes a prior mean the same in a space of any dimension.
-    axes, columns = int(axis_of_column.max()) + 1, len(axis_of_column)
-    return Kernel.believing(
-        axis_of_column,
-        [Belief(length_scale * math.sqrt(axes), 0.7)] * axes,
-        [
-            (1, Belief(constant, 0.5)),
-            (columns, Belief(linear / axes, 1.0)),
-            (columns, Belief(quadratic / axes, 1.0)),
-            (1, Belief(0.2, 1.0)),
-            (guides, Belief(0.5 / max(guides, 1), 1.0)),
-        ],
-        Belief(matern, 1.0),
-        noise,
-    )
+    def inputs(self, coordinates: Floats, guides: Floats | None = None) -> Inputs:
+        """`guides` has a column for each earlier study: its surface at these points."""
+        if guides is None:
+            guides = coordinates[:, :0]
+        consensus = guides.sum(axis=1, keepdims=True) / max(self._guides, 1)
+        along = coordinates[:, self._ranges]
+        squares = along**2
+        features = [
+            np.ones((len(coordinates), 1)),
+            # The trends are Chebyshev polynomials, which run from -1 to 1 along an axis.
+            2 * coordinates[:, self._linear_order],
+            8 * squares - 1,
+            *(np.cos(frequency * (along + 0.5)) for frequency in _RIPPLES),
+            consensus,
+            guides - consensus,
+        ]
+        hunch = self._level + self._curvature * squares.sum(axis=1) + coordinates @ self._slopes
+        return Inputs(coordinates, np.concatenate(features, axis=1), consensus[:, 0] + hunch)
+
+    def guide_weights(self, feature_coefficients: Floats) -> Floats:
+        """How much of each guide a posterior mean holds."""
+        guides = self._guides
+        shared, own = feature_coefficients[-guides - 1], feature_coefficients[-guides:]
+        return np.asarray((1 + shared) / guides + own - own.mean())

@@ -11,26 +11,27 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from trimtab_search.bayes._axes import Flags, Floats
-from trimtab_search.bayes._gp import Inputs, Kernel, whiten
+from trimtab_search.bayes._gp import whiten
 
 _SWEEPS = 6
 _DAMPING = 0.7
 _LEAST_PRECISION = 1e-6
 
 
-def as_observations(kernel: Kernel, inputs: Inputs, outcomes: Flags) -> tuple[Floats, Floats]:
+def as_observations(
+    covariance: Floats, prior_mean: Floats, noise: float, outcomes: Flags
+) -> tuple[Floats, Floats]:
     """Targets, and their extra noise, for which regression approximates the latent posterior."""
     signs = np.where(outcomes, 1.0, -1.0)
-    covariance = kernel.between(inputs, inputs)
     precisions = 1 / covariance.diagonal()
     targets = signs / np.sqrt(precisions)
     for _ in range(_SWEEPS):
-        whitener = whiten(covariance, kernel.noise + 1 / precisions)
-        weights = whitener.T @ (whitener @ (targets - inputs.prior_mean))
+        whitener = whiten(covariance, noise + 1 / precisions)
+        weights = whitener.T @ (whitener @ (targets - prior_mean))
         inverse_diagonal = np.einsum("ij,ij->j", whitener, whitener)
         # What all the other outcomes say about each point.
         means = targets - weights / inverse_diagonal
-        variances = np.maximum(1 / inverse_diagonal - 1 / precisions, kernel.noise)
+        variances = np.maximum(1 / inverse_diagonal - 1 / precisions, noise)
 
         deviations = np.sqrt(variances)
         margins = signs * means / deviations

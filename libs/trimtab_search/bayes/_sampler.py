@@ -18,11 +18,12 @@ from trimtab_search.bayes._candidates import Candidates, Taken
 from trimtab_search.bayes._history import History
 from trimtab_search.bayes._results import Result, Results, read_result
 from trimtab_search.bayes._space import Rule, Space
-from trimtab_search.bayes._surrogate import Kernels, Surrogate, fit_kernels
+from trimtab_search.bayes._surrogate import Kernels, Priors, Surrogate, fit_kernels
 from trimtab_search.threads import single_threaded
 
 _UNFINISHED = (TrialState.RUNNING, TrialState.WAITING)
-_SCATTERED_TRIALS = 3
+# How much chance there is in the first choice. It fades as results come in.
+_CHANCE = 0.4
 _CANDIDATES_PER_AXIS = 25
 _MOST_CANDIDATES = 175
 
@@ -56,10 +57,8 @@ class TransferSampler(BaseSampler):
         self._entropy = _checked_seed(seed)
         self._space = Space(self._distributions, allowed)
         self._history = History(_checked_history(history), self._space)
+        self._priors = Priors(self._space, self._history)
         self._batch = min(_CANDIDATES_PER_AXIS * len(self._space.axes), _MOST_CANDIDATES)
-        if self._history and not self._space.is_listed:
-            # Each candidate then costs a prediction from every earlier study.
-            self._batch //= 2
         self._lock = threading.Lock()
         # Optuna stores a suggestion one parameter at a time, so for a while only we know all of it.
         self._promised: dict[tuple[str, int], Floats] = {}
@@ -134,20 +133,22 @@ class TransferSampler(BaseSampler):
     ) -> Floats:
         """The next point. `fixed` is a point with NaN for each parameter that is free."""
         candidates = Candidates(self._space, Taken(results, pending), fixed, self._batch, rng)
-        if not self._history and len(results) < _SCATTERED_TRIALS:
-            return candidates.scattered(np.vstack([results.points, pending]))
         # Each trial aims at another part of the Pareto front.
         objectives = results.gains.shape[1]
         preference = rng.dirichlet(np.ones(objectives)) if objectives > 1 else None
         surrogate = self._surrogate(results, pending, preference)
-        return candidates.best(surrogate.promise, [surrogate.leaders, self._history.leaders])
+        chance = 0 if self._history else _CHANCE / (1 + len(results)) ** 2
+        return candidates.best(
+            lambda points: surrogate.promise(points) + rng.gumbel(0, chance, len(points)),
+            [surrogate.leaders, self._history.leaders],
+        )
 
     def _surrogate(self, results: Results, pending: Floats, preference: Floats | None) -> Surrogate:
         basis = results[: _last_refit(len(results))]
         key = (basis.points.tobytes(), basis.gains.tobytes(), basis.constraints.tobytes())
         if self._fitted is None or self._fitted[0] != key:
-            self._fitted = key, fit_kernels(self._space, self._history, basis)
-        return Surrogate(self._space, self._history, self._fitted[1], results, pending, preference)
+            self._fitted = key, fit_kernels(self._priors, basis)
+        return Surrogate(self._priors, self._fitted[1], results, pending, preference)
 
     def _results(self, study: Study, trials: Sequence[FrozenTrial]) -> Results:
         directions, rows = study.directions, []

@@ -10,6 +10,7 @@ from trimtab_search.bayes._axes import Floats
 
 # Beyond this, ratios of measurements could overflow.
 _EXTREME = 1e100
+_COST_OFFSET = 0.1
 
 
 def rank_scores(gains: Floats) -> Floats:
@@ -31,11 +32,11 @@ def smooth_scores(gains: Floats) -> Floats:
     if values.min() > 0:
         values = np.log(values)
     elif values.max() < 0:
-        values = -np.log(-values - np.median(values))
+        values = -np.log(-values - _COST_OFFSET * np.median(values))
     leads = values - np.median(values)
     if leads.max() < 1 / _EXTREME:
         return rank_scores(gains)
-    leads /= 2 * leads.max()
+    leads /= 1.2 * leads.max()
     leads = np.where(leads < 0, np.arcsinh(leads), leads)
     scores = np.full(len(gains), leads.min() - leads.std())
     scores[finished] = leads

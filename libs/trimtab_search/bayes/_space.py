@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from optuna.distributions import BaseDistribution
 
-from trimtab_search.bayes._axes import Floats, Indices, axis_for
+from trimtab_search.bayes._axes import Flags, Floats, Indices, axis_for
 
 _LARGEST_LISTED_GRID = 20_000
 
@@ -31,7 +31,8 @@ class Space:
         }
         self.size = math.prod(float(axis.size) for axis in self.axes)
         self.is_listed = self.size <= _LARGEST_LISTED_GRID
-        widths = [axis.embed(np.ones(1)).shape[1] for axis in self.axes]
+        self.columns: Indices = np.concatenate([axis.columns for axis in self.axes])
+        widths = [len(axis.columns) for axis in self.axes]
         self.axis_of_column: Indices = np.repeat(np.arange(len(widths)), widths)
 
     def encode(self, params: Mapping[str, Any]) -> list[float]:
@@ -51,7 +52,8 @@ class Space:
         """Those of the points that the rule does not exclude."""
         if self._rule is None:
             return points
-        return points[np.array([self._rule(self.decode(point)) for point in points], dtype=bool)]
+        kept: Flags = np.array([self._rule(self.decode(point)) for point in points], dtype=bool)
+        return points[kept]
 
     def embed(self, points: Floats) -> Floats:
         """Coordinates for the models; `axis_of_column` says whose each column is."""

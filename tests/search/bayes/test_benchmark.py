@@ -5,7 +5,7 @@ import json
 import pytest
 
 from benchmarks.search import joined_figures, main, task_figures
-from benchmarks.search_replay import Replayer, Run
+from benchmarks.search_replay import METHODS, Conditions, Replayer, Run
 from benchmarks.tuning_tables import load_families
 
 
@@ -50,13 +50,25 @@ def test_figures_are_medians_over_seeds_and_geometric_means_over_tasks():
 
 def test_a_task_is_never_its_own_history(tables):
     task = load_families(tables)["serving"][0]
-    alone = Replayer([task])
+    alone = Replayer([task], Conditions())
     for seed in range(3):
         assert alone.run("warm-complete", task, seed) == alone.run("cold", task, seed)
 
 
-def test_reports_every_method_as_json(tables, capsys):
-    main([str(tables), "--json", "--seeds", "2"])
+def test_noise_and_parallel_trials_reach_the_sampler(tables):
+    tasks = load_families(tables)["serving"]
+
+    def runs(**conditions):
+        replayer = Replayer(tasks, Conditions(**conditions))
+        return [replayer.run("cold", task, seed).trials for task in tasks for seed in range(8)]
+
+    assert runs() == runs()
+    assert runs(noise=0.2) != runs() != runs(parallel=4)
+
+
+def test_reports_each_method_as_json(tables, capsys):
+    without_torch = [f"--method={name}" for name in METHODS if name != "gp-worst"]
+    main([str(tables), "--json", "--seeds", "2", *without_torch])
     report = json.loads(capsys.readouterr().out)
     methods = report["methods"]
     assert methods["random"]["reached"] == methods["cold"]["reached"] == 1

@@ -100,6 +100,22 @@ def test_follows_a_limit_to_the_best_point_within_it(over_limit):
     assert 0.98 < study.best_value <= 1
 
 
+def test_learns_that_powers_of_two_are_fast_or_that_they_are_not():
+    space = {"block": CategoricalDistribution(range(8, 1032, 8)), "n": IntDistribution(1, 4)}
+    powers = {2**n for n in range(11)}
+    for bonus, best in [(2, {256}), (0.5, {288, 296, 304, 312})]:
+
+        def rate(block, n, bonus=bonus):
+            return (bonus if block in powers else 1) * n / (1 + math.log(block / 300) ** 2)
+
+        assert search(space, rate, 20, direction="maximize").best_params["block"] in best
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (0, 19), (19, 19)])
+def test_leaves_the_middle_for_a_best_point_in_a_corner(corner):
+    assert search(GRID, lambda x, y: 1 + math.dist((x, y), corner), 14).best_value == 1
+
+
 def test_spreads_along_the_pareto_front():
     def objectives(x, y):
         return x + 4 * (y - 0.5) ** 2, 1000 * (x - 4 * (y - 0.5) ** 2)
@@ -158,6 +174,14 @@ def test_history_gives_a_good_first_suggestion(kind):
 def test_history_guides_a_continuous_space():
     history = [earlier(PLANE, lambda x, y: bowl(20 * x + 1, 20 * y))]
     assert search(PLANE, lambda x, y: bowl(20 * x, 20 * y), 2, history).best_value < 5
+
+
+def test_short_studies_that_each_saw_a_part_give_the_whole():
+    def strip(low):
+        space = {"x": IntDistribution(low, low + 6), "y": GRID["y"]}
+        return earlier(space, lambda x, y: 10 + bowl(x, y), trials=10)
+
+    assert search(GRID, bowl, 3, [strip(low) for low in (0, 4, 9, 13)]).best_value <= 5
 
 
 def test_history_warns_of_failures():

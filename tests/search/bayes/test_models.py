@@ -2,15 +2,23 @@
 
 import numpy as np
 import pytest
+from optuna.distributions import CategoricalDistribution, FloatDistribution
 from scipy.optimize import approx_fprime
 from scipy.stats import multivariate_normal, norm
 
 from trimtab_search.bayes._gp import Posterior
-from trimtab_search.bayes._models import inputs_for, margin_kernel, score_kernel
+from trimtab_search.bayes._models import MARGIN, SCORE, Model
 from trimtab_search.bayes._probit import as_observations
+from trimtab_search.bayes._space import Space
 from trimtab_search.bayes._surrogate import _log_improvement
 
-AXIS_OF_COLUMN = np.array([0, 1, 1, 2])
+SPACE = Space(
+    {
+        "a": FloatDistribution(0, 1),
+        "b": CategoricalDistribution(["on", "off"]),
+        "c": FloatDistribution(0, 1),
+    }
+)
 
 
 @pytest.fixture
@@ -19,8 +27,9 @@ def rng():
 
 
 def test_the_likelihood_and_its_gradient(rng):
-    inputs = inputs_for(rng.random((12, 4)) - 0.5, rng.normal(size=(12, 2)))
-    kernel, residuals = score_kernel(AXIS_OF_COLUMN, 2), rng.normal(size=12)
+    model = Model(SCORE, SPACE, guides=2)
+    inputs = model.inputs(rng.random((12, 4)) - 0.5, rng.normal(size=(12, 2)))
+    kernel, residuals = model.kernel, rng.normal(size=12)
     value, slope = kernel._misfit(inputs, residuals, 0)
 
     covariance = kernel.between(inputs, inputs) + kernel.noise * np.eye(12)
@@ -34,13 +43,16 @@ def test_the_likelihood_and_its_gradient(rng):
 
 
 def test_outcomes_give_the_posterior_that_rejection_sampling_does(rng):
-    inputs = inputs_for(rng.random((5, 4)) - 0.5, np.empty((5, 0)))
-    kernel, outcomes = margin_kernel(AXIS_OF_COLUMN, 0), np.array([1, 1, 0, 1, 0], dtype=bool)
-    latent = rng.multivariate_normal(np.zeros(5), kernel.between(inputs, inputs), 400_000)
+    model = Model(MARGIN, SPACE)
+    inputs = model.inputs(rng.random((5, 4)) - 0.5)
+    kernel, outcomes = model.kernel, np.array([1, 1, 0, 1, 0], dtype=bool)
+    covariance = kernel.between(inputs, inputs)
+    latent = rng.multivariate_normal(inputs.prior_mean, covariance, 400_000)
     observed = latent + rng.normal(scale=kernel.noise**0.5, size=latent.shape)
     accepted = latent[((observed > 0) == outcomes).all(axis=1)]
 
-    posterior = Posterior(kernel, inputs, *as_observations(kernel, inputs, outcomes))
+    observations = as_observations(covariance, inputs.prior_mean, kernel.noise, outcomes)
+    posterior = Posterior(kernel, inputs, *observations)
     mean, deviation = posterior.predict(inputs)
     assert mean == pytest.approx(accepted.mean(axis=0), abs=0.1)
     assert deviation == pytest.approx(accepted.std(axis=0), abs=0.1)
