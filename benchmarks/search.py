@@ -127,7 +127,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("folder", type=Path, help="holds FAMILY/space.json and FAMILY/TASK.csv")
     parser.add_argument("--json", action="store_true", help="print every figure as JSON")
     parser.add_argument("--method", action="append", choices=METHODS, help="only this; repeatable")
-    parser.add_argument("--seeds", type=int, help="runs per task (default: 9; random 101, GP 3)")
+    parser.add_argument("--seeds", type=int, help="runs per task (default: 9; random 101, GP 5)")
     parser.add_argument("--first-seed", type=int, default=0, help="where the seeds start")
     parser.add_argument("--noise", type=float, default=0, help="of a measurement, such as 0.03")
     parser.add_argument("--parallel", type=int, default=1, help="trials that run at once")

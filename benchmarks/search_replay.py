@@ -37,7 +37,7 @@ METHODS = {
     "random": Method("random", seeds=101),
     "tpe": Method("tpe"),
     "tpe-worst": Method("tpe", failures_as_worst=True),
-    "gp-worst": Method("gp", failures_as_worst=True, seeds=3),
+    "gp-worst": Method("gp", failures_as_worst=True, seeds=5),
     "cold": Method("transfer"),
     "cold-limits": Method("transfer", told_limits=True),
     "warm-20": Method("transfer", history="short"),

@@ -158,6 +158,12 @@ def solve(covariance: Floats, noise: Floats | float, residuals: Floats) -> Float
     return whitener.T @ (whitener @ residuals)
 
 
+def misfit(covariance: Floats, noise: float, residuals: Floats) -> float:
+    """The negative log likelihood of the residuals, but for a constant."""
+    whitener = whiten(covariance, noise)
+    return float(np.sum((whitener @ residuals) ** 2) / 2 - np.log(whitener.diagonal()).sum())
+
+
 def whiten(covariance: Floats, noise: Floats | float) -> Floats:
     """The inverse of the lower Cholesky factor of the covariance with noise on its diagonal."""
     if not len(covariance):

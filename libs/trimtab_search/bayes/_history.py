@@ -8,7 +8,7 @@ import numpy as np
 from optuna import Study
 
 from trimtab_search.bayes._axes import Floats
-from trimtab_search.bayes._gp import solve
+from trimtab_search.bayes._gp import misfit, solve
 from trimtab_search.bayes._models import MARGIN, SCORE, Hunch, Model
 from trimtab_search.bayes._probit import as_observations
 from trimtab_search.bayes._results import Results, read_result
@@ -24,8 +24,10 @@ _WIDEST_MARGIN = 1.6
 # A model's mean is flatter than the surface itself, the more so the fewer trials it has seen.
 _SCORE_CONTRAST = 1.5
 _MARGIN_CONTRAST = 1.9
-# The share of a surface's variance that related studies have in common.
+# The share of their variance that related studies have in common.
 _SHARED = 0.7
+# Studies count as unrelated if that makes their results this much likelier, as a logarithm.
+_CLEAR_DISAGREEMENT = 5.0
 _LEVEL_VARIANCE = 0.75
 _NOISE = 0.09
 _POOLED_SCORE = SCORE._replace(hunch=Hunch(level=0.0, middle=0.6, small=0.0, power_of_two=0.55))
@@ -89,16 +91,22 @@ class Surfaces:
         scores = np.concatenate([study.scores[rows] for study, rows in samples])
         usable = np.concatenate([study.results.usable[rows] for study, rows in samples])
         owners = np.repeat(np.eye(len(studies)), [len(rows) for _, rows in samples], axis=0)
-        # How far each trial (a row) speaks for each study (a column).
-        kinship = _SHARED + (1 - _SHARED) * owners
 
         measured = ~np.isnan(scores)
         self._measured = inputs = self._scores.inputs(coordinates[measured])
-        covariance = self._scores.kernel.between(inputs, inputs)
-        covariance *= kinship[measured] @ owners[measured].T
-        # A study that tried only good points scores them no higher, so each has a level of its own.
-        covariance += _LEVEL_VARIANCE * owners[measured] @ owners[measured].T
-        weights = solve(covariance, _NOISE, scores[measured] - inputs.prior_mean)
+        residuals = scores[measured] - inputs.prior_mean
+        alike = self._scores.kernel.between(inputs, inputs)
+        together = owners[measured] @ owners[measured].T
+
+        def covariance_at(share: float) -> Floats:
+            # A study that tried only good points scores them no higher, so each has its own level.
+            return alike * (share + (1 - share) * together) + _LEVEL_VARIANCE * together
+
+        related, unrelated = (misfit(covariance_at(s), _NOISE, residuals) for s in (_SHARED, 0))
+        share = _SHARED if related < unrelated + _CLEAR_DISAGREEMENT else 0
+        # How far each trial (a row) speaks for each study (a column).
+        kinship = share + (1 - share) * owners
+        weights = solve(covariance_at(share), _NOISE, residuals)
         self._score_weights = weights[:, None] * kinship[measured]
         self._levels = _LEVEL_VARIANCE * weights @ owners[measured]
 

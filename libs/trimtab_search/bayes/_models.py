@@ -14,8 +14,9 @@ from trimtab_search.bayes._axes import POWER_OF_TWO_STEP, Column, Floats
 from trimtab_search.bayes._gp import Belief, Inputs, Kernel
 from trimtab_search.bayes._space import Space
 
-# Half-waves along an axis. They let one value stand out whatever the other parameters are.
-_RIPPLES = np.array([3, 4]) * math.pi
+# Waves along an axis of few values, which let one stand out whatever the other parameters are.
+_RIPPLES = (3 * math.pi, 4 * math.pi)
+_MOST_RIPPLED_VALUES = 16
 
 
 class Hunch(NamedTuple):
@@ -54,7 +55,7 @@ SCORE = Prior(
     quadratic=0.45,
     ripple=0.13,
     matern=0.5,
-    noise=Belief(0.01, 2.0),
+    noise=Belief(0.005, 2.0),
 )
 # For a margin of safety, which is mostly linear.
 MARGIN = Prior(
@@ -94,6 +95,9 @@ class Model:
         kinds, hunch = space.columns, prior.hunch
         self._guides = guides
         self._ranges = kinds == Column.RANGE
+        sizes = np.array([axis.size for axis in space.axes], dtype=float)[space.axis_of_column]
+        self._rippled = self._ranges & (sizes <= _MOST_RIPPLED_VALUES)
+        ripples = len(_RIPPLES) * int(self._rippled.sum())
         flags = (kinds == Column.FLAG) | (kinds == Column.PAIR)
         self._linear_order = np.argsort(flags, kind="stable")
         # Scaling by the number of axes makes a prior mean the same in a space of any dimension.
@@ -112,9 +116,9 @@ class Model:
                 (int((~flags).sum()), Belief(prior.linear / axes, 1.0)),
                 (int(flags.sum()), Belief(prior.flag / axes, 1.0)),
                 (ranges, Belief(prior.quadratic / axes, 1.0)),
-                (2 * ranges, Belief(prior.ripple / max(2 * ranges, 1), 1.5)),
+                (ripples, Belief(prior.ripple / max(ripples, 1), 1.5)),
                 (1, Belief(0.12, 1.2)),
-                (guides, Belief(0.25 / max(guides, 1), 1.2)),
+                (guides, Belief(0.5 / max(guides, 1), 1.2)),
             ],
             Belief(prior.matern, 1.0),
             prior.noise,
@@ -125,14 +129,14 @@ class Model:
         if guides is None:
             guides = coordinates[:, :0]
         consensus = guides.sum(axis=1, keepdims=True) / max(self._guides, 1)
-        along = coordinates[:, self._ranges]
-        squares = along**2
+        squares = coordinates[:, self._ranges] ** 2
+        along = coordinates[:, self._rippled] + 0.5
         features = [
             np.ones((len(coordinates), 1)),
             # The trends are Chebyshev polynomials, which run from -1 to 1 along an axis.
             2 * coordinates[:, self._linear_order],
             8 * squares - 1,
-            *(np.cos(frequency * (along + 0.5)) for frequency in _RIPPLES),
+            *(np.cos(frequency * along) for frequency in _RIPPLES),
             consensus,
             guides - consensus,
         ]

@@ -10,11 +10,11 @@ from trimtab_search.bayes._axes import Floats
 
 # Beyond this, ratios of measurements could overflow.
 _EXTREME = 1e100
-_COST_OFFSET = 0.1
+_COST_OFFSET = 0.3
 
 
 def rank_scores(gains: Floats) -> Floats:
-    """Normal scores by rank alone, which makes different studies comparable."""
+    """Normal scores by rank alone."""
     return np.asarray(ndtri(_quantiles(gains)))
 
 

@@ -23,15 +23,15 @@ from trimtab_search.bayes._space import Space
 _MOST_MODELLED_TRIALS = 200
 _MOST_MODELLED_PENDING = 100
 _LEADERS = 4
-_UNEXPLAINED_VARIANCE = 0.1
+_UNEXPLAINED_VARIANCE = 0.2
 # A failure teaches the score model nothing, so the expected improvement stays high where trials
 # fail. Counting the chance of a usable result only once would keep drawing the search there.
 _CAUTION = 2.4
-# A gain smaller than this, in scores, is not sought.
-_LEAST_GAIN = 0.03
-# The factor on the score model's doubt at the first trial, and the trial at which it stops growing.
-_FIRST_CURIOSITY = 0.43
-_GROWN_UP_TRIALS = 60
+# The score model's doubt counts for this much at the first trial, and grows as this power of the
+# number of trials, until the search is grown up.
+_CURIOSITY = 0.6, 0.18
+_GUIDED_CURIOSITY = 0.35, 0.38
+_GROWN_UP_TRIALS = 25
 # After this many trials without a failure, none is expected.
 _WARY_TRIALS = 8
 
@@ -124,7 +124,8 @@ class Surrogate:
         ]
         # A young search takes the gains that its model sees, and an old one looks further afield.
         trials = min(len(results) + len(pending) + 1, _GROWN_UP_TRIALS)
-        self._curiosity = _FIRST_CURIOSITY * trials**0.3
+        first, growth = _GUIDED_CURIOSITY if priors.history else _CURIOSITY
+        self._curiosity = first * trials**growth
         has_failures = priors.history.knows_unusable_points or not results.usable.all()
         if has_failures or len(results) < _WARY_TRIALS:
             outcome = Posterior(kernels.outcome, *evidence.outcomes(kernels.outcome))
@@ -135,7 +136,7 @@ class Surrogate:
         for_scores, for_outcomes = self._priors.inputs(points)
         mean, deviation = self._score.predict(for_scores)
         deviation *= self._curiosity
-        lead = mean - self._to_beat - _LEAST_GAIN
+        lead = mean - self._to_beat
         promise: Floats = np.log(deviation) + _log_improvement(lead / deviation)
         for margin, weight in self._margins:
             mean, deviation = margin.predict(for_outcomes)

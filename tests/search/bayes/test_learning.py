@@ -215,6 +215,6 @@ def test_weights_start_equal_and_move_to_the_study_that_fits():
     ]
     fresh = search(GRID, bowl, 0, history)
     assert fresh.sampler.history_weights(fresh) == {"related": 0.5, "unrelated": 0.5}
-    study = search(GRID, bowl, 12, history)
+    study = search(GRID, bowl, 6, history)
     weights = study.sampler.history_weights(study)
-    assert weights["related"] > 0.3 > 0.1 > weights["unrelated"]
+    assert weights["related"] > 0.8 > 0.2 > weights["unrelated"]
