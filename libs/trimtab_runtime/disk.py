@@ -62,4 +62,10 @@ class Disk:
 
     @property
     def _bulk(self) -> list[Bound]:
-        return [Bound(each, bulk, self.settings.max_bulk_size) for each, bulk in self.store.bulk]
+        """Default bounds come on top of what was stored without any, so an upgrade loses none."""
+        is_chosen = "max_bulk_size" in self.settings.model_fields_set
+        inherited = {} if is_chosen else self.store.inherited_bytes
+        return [
+            Bound(each, bulk, self.settings.max_bulk_size, inherited.get(each.name, 0))
+            for each, bulk in self.store.bulk
+        ]

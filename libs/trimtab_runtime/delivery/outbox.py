@@ -123,7 +123,11 @@ class Relay:
 
     def bound(self, stream_bytes: int) -> Bound:
         return Bound(
-            self._log, _LOG, stream_bytes, self._drop_copies, {"subject": 1, "sequence": 1}
+            self._log,
+            _LOG,
+            stream_bytes,
+            on_removed=self._drop_copies,
+            fields={"subject": 1, "sequence": 1},
         )
 
     async def trim(self, stream_bytes: int) -> None:

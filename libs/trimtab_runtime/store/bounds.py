@@ -61,13 +61,14 @@ class Bound:
     collection: Collection
     bulk: Bulk
     whole_bytes: int
+    extra_bytes: int = 0
     # Told of each page of documents that has gone, each with its `_id` and `fields`.
     on_removed: Callable[[Sequence[Document]], Awaitable[None]] = _leave_no_trace
     fields: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def max_bytes(self) -> int:
-        return round(self.bulk.share * self.whole_bytes)
+        return round(self.bulk.share * self.whole_bytes) + self.extra_bytes
 
     async def is_exceeded(self) -> bool:
         return await self.collection.size() > self.max_bytes

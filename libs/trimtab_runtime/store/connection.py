@@ -49,6 +49,8 @@ class Store:
         self.service_name = service_name
         self.collections: list[Collection] = []
         self.bulk: list[tuple[Collection, Bulk]] = []
+        # What each of those held before it had a bound, by name.
+        self.inherited_bytes: dict[str, int] = {}
         self.healthy = True
         self.events_saved = asyncio.Event()
         self._formats = self.collection("formats")
@@ -86,7 +88,8 @@ class Store:
 
     async def prepare(self) -> None:
         """Bring stored documents up to the current formats, and build the indexes."""
-        stored = {entry["_id"]: entry["current"] for entry in await self._formats.find({})}
+        entries = {entry["_id"]: entry for entry in await self._formats.find({})}
+        stored = {name: entry["current"] for name, entry in entries.items()}
         servers = self._client.delegate.topology_description.known_servers
         if not servers:
             raise UnavailableError("MongoDB has just gone; try again when it is back")
@@ -100,6 +103,13 @@ class Store:
                     f"of Trimtab reads up to {collection.format}; upgrade Trimtab"
                 )
         await asyncio.gather(*(self._prepare(c, stored.get(c.name)) for c in self.collections))
+        for collection, _ in self.bulk:
+            size = entries.get(collection.name, {}).get("inherited_bytes")
+            if size is None:
+                size = await collection.size()
+                change = {"$min": {"inherited_bytes": size}}
+                await self._formats.update({"_id": collection.name}, change)
+            self.inherited_bytes[collection.name] = size
 
     async def check_health(self) -> None:
         """Ping the server. While it is down, calls fail at once rather than queue."""

@@ -113,3 +113,10 @@ def test_the_secrets_that_format_1_stored_leave_the_record_and_still_reach_trial
     # Into the same home, whose experiments keep their secrets.
     timeless.cli("restore", tmp_path / "again.zip", "--replace")
     assert len(list(timeless.home.glob("private/*"))) == len(planted.SCORES)
+
+
+def test_what_the_first_release_stored_is_allowed_on_top_of_the_default_bound(timeless):
+    timeless.cli("restore", STORED / "0.1.0.zip")
+    with timeless:
+        steps = next(use for use in timeless.json("disk") if use["name"] == "collector_batches")
+    assert steps["max_bytes"] - 5 * 2**30 == steps["used_bytes"] > 0
