@@ -1,13 +1,15 @@
 """Where an OpenAI-compatible server takes requests, and what every request to it carries."""
 
+import ipaddress
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from trimtab_cli.load.llm.prompts import Prompt
+from trimtab_cli.load.llm.reply import Reply
 from trimtab_cli.load.target import Target
 from trimtab_core.errors import InvalidInputError
 from trimtab_core.masking import MASK, mask_text
@@ -29,6 +31,8 @@ class Endpoint:
     # The fields that we add, until the server refuses them.
     optional: dict[str, Any] = field(default_factory=dict)
     length_field: str = "max_tokens"
+    # What the user can do if the server answers 401 or 403.
+    key_cure: str = ""
 
     def body(self, prompt: Prompt) -> bytes:
         content = prompt.content
@@ -56,12 +60,15 @@ class Endpoint:
             return True
         return False
 
+    def failure(self, reply: Reply) -> str:
+        return ": ".join(filter(None, (reply.error, self.masked(reply.detail))))
+
     def masked(self, text: str) -> str:
         """A server's words, fit to show. Some repeat the key that they refuse."""
         for _, value in self.target.headers:
             if len(secret := value.rpartition(" ")[2]) > 3 and secret != "application/json":
                 text = text.replace(secret, MASK)
-        return " ".join(mask_text(text).split())[:_LONGEST_DETAIL]
+        return " ".join(mask_text(text).split())[:_LONGEST_DETAIL].rstrip(".")
 
 
 def read_endpoint(
@@ -83,7 +90,8 @@ def read_endpoint(
     headers = [pair for pair in target.headers if pair[0].lower() != "content-type"]
     headers.append(("Content-Type", "application/json"))
     has_login = "@" in parts.netloc or any(name.lower() == "authorization" for name, _ in headers)
-    if not has_login and (key := _key(environment, key_variable)):
+    key, key_cure = _key(environment, key_variable, parts, has_login=has_login)
+    if key:
         headers.append(("Authorization", f"Bearer {key}"))
     url = parts._replace(path=base + _ROUTES[kind]).geturl()
     fields = _fields(target.body)
@@ -94,19 +102,46 @@ def read_endpoint(
         model=model or str(fields.get("model", "")),
         fields={name: value for name, value in fields.items() if name != "model"},
         optional={"stream_options": {"include_usage": True}},
+        key_cure=key_cure,
     )
 
 
-def _key(environment: Mapping[str, str], variable: str) -> str:
-    key = environment.get(variable or _KEY_VARIABLE, "").strip()
+def _key(
+    environment: Mapping[str, str], variable: str, url: SplitResult, *, has_login: bool
+) -> tuple[str, str]:
+    """The key to send, if any, and the cure for the server's refusal."""
+    if has_login:
+        if variable:
+            raise InvalidInputError(
+                "--api-key-env: the URL or --header has a login too; give only one of them"
+            )
+        return "", "check the login in the URL or --header"
     # The option's value is never repeated, as it may be the key itself.
-    if variable and not key:
-        raise InvalidInputError(
-            "--api-key-env: no such variable is set; give the name of the one that holds the key"
+    if not (key := environment.get(variable or _KEY_VARIABLE, "").strip()):
+        if variable:
+            raise InvalidInputError(
+                "--api-key-env: no such variable is set; name the one that holds the key"
+            )
+        return "", f"put the key in {_KEY_VARIABLE}, or name its variable with --api-key-env"
+    # The default variable may have been set for another service, long before this command.
+    if not (variable or url.scheme == "https" or _is_this_machine(url.hostname or "")):
+        return "", (
+            f"{_KEY_VARIABLE} is not sent to another machine over plain HTTP; "
+            f"if it is this server's key, add --api-key-env {_KEY_VARIABLE}"
         )
     if not (key.isascii() and key.isprintable()):
         raise InvalidInputError("--api-key-env: the variable must hold only the key, on one line")
-    return key
+    source = "the variable of --api-key-env" if variable else _KEY_VARIABLE
+    return key, f"the key in {source} was sent; check that it is this server's"
+
+
+def _is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    # Servers print the address 0.0.0.0 when they start, and people copy it.
+    return address.is_loopback or address.is_unspecified
 
 
 def _fields(body: bytes | None) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from trimtab_cli.load.llm.stage import Limits, Stage
-from trimtab_cli.load.report import describe_errors, milliseconds, percentile_name
+from trimtab_cli.load.report import milliseconds, percentile_name
 
 _PERCENTILES = (50, 90, 95, 99)
 
@@ -64,7 +64,7 @@ class Report:
         return {name: value for group in self.metric_groups() for name, value in group.items()}
 
     def remarks(self) -> list[str]:
-        errors = [f"Errors: {describe_errors(self.stage.errors)}."] if self.stage.errors else []
+        errors = [f"Errors: {self.stage.describe_errors()}."] if self.stage.errors else []
         return [*errors, *self.caveats]
 
     def to_plain(self) -> dict[str, Any]:

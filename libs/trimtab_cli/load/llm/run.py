@@ -1,8 +1,10 @@
 """A whole run: wait for the server, then hold one load or search for the highest."""
 
+import asyncio
 import gc
 import math
 from dataclasses import dataclass, replace
+from http import HTTPStatus
 from time import perf_counter
 
 from trimtab_cli.load.llm.client import open_client
@@ -14,10 +16,10 @@ from trimtab_cli.load.llm.report import Report
 from trimtab_cli.load.llm.search import LoadSearch
 from trimtab_cli.load.llm.stage import Limits, Stage
 from trimtab_cli.load.llm.warm_up import WarmUp, probe
-from trimtab_cli.load.report import describe_errors
 from trimtab_cli.load.sender import CANNOT_CONNECT, allowed_connections
 from trimtab_cli.output import note
 from trimtab_core.errors import InvalidInputError, UnavailableError
+from trimtab_core.units import format_seconds
 
 _HOLD_SECONDS = 30.0
 _STAGE_SECONDS = 10.0
@@ -26,6 +28,9 @@ _FEWEST_ARRIVALS = 10
 # How far below one request at a time a search for a rate goes.
 _LOWEST_RATE_SHARE = 1 / 4
 _TOLERATED_LENGTH_ERROR = 0.1
+# A server that fails every short request for this long after a load is broken, and not just busy.
+_RECOVERY_SECONDS = 60.0
+_RETRY_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -64,9 +69,8 @@ async def run_load(endpoint: Endpoint, prompts: Prompts, plan: Plan) -> Report:
     stage = report.stage
     stage.details = {kind: endpoint.masked(text) for kind, text in stage.details.items()}
     if stage.errors and not stage.succeeded.requests:
-        words = "".join(f"; {text}" for text in stage.details.values() if text)
         raise UnavailableError(
-            f"{endpoint.target}: no request succeeded: {describe_errors(stage.errors)}{words}"
+            f"{endpoint.target}: no request succeeded: {stage.describe_errors()}"
         )
     return replace(report, model=endpoint.model, caveats=_caveats(stage, prompts))
 
@@ -138,15 +142,28 @@ def _nothing_passed(lowest: Stage, stages: list[Stage], limits: Limits) -> Repor
 
 async def _settle(setup: Setup) -> None:
     """Wait behind whatever the server still has queued, and make sure that it lives."""
-    endpoint, reply = setup.client.endpoint, Reply(perf_counter())
-    await setup.client.send(endpoint.body(probe()), reply)
-    # What was measured on the way to a crash must not win a search for settings.
-    if reply.error.startswith(CANNOT_CONNECT):
-        raise UnavailableError(f"{endpoint.target}: the server went away under load: {reply.error}")
+    endpoint, began = setup.client.endpoint, perf_counter()
+    while True:
+        await setup.client.send(endpoint.body(probe()), reply := Reply(perf_counter()))
+        if not reply.error or reply.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return
+        # What was measured on the way to a crash or a hang must not win a search for settings.
+        if reply.error.startswith(CANNOT_CONNECT):
+            raise UnavailableError(
+                f"{endpoint.target}: the server went away under load: {reply.error}"
+            )
+        if (waited := perf_counter() - began) >= _RECOVERY_SECONDS:
+            raise UnavailableError(
+                f"{endpoint.target}: the server answered no request for {format_seconds(waited)} "
+                f"after the load: {endpoint.failure(reply)}; see its log"
+            )
+        await asyncio.sleep(_RETRY_SECONDS)
 
 
 def _describe(stage: Stage, limits: Limits) -> str:
     text = f"{stage.tokens_per_second:,.1f} output tokens a second at {stage}"
+    if stage.stopped_early:
+        text = f"roughly {text}"
     if breach := limits.breach(stage):
         return f"{text}: {breach}"
     return f"{text}, within the limits" if limits.seconds else text

@@ -72,6 +72,13 @@ class Stage:
         if reply.cached_tokens is not None:
             self.cached_tokens = (self.cached_tokens or 0) + reply.cached_tokens
 
+    def describe_errors(self) -> str:
+        """Each kind of error, with its count and the server's words for it."""
+        return ", ".join(
+            f"{count:,} x {kind}" + (f" ({text})" if (text := self.details.get(kind)) else "")
+            for kind, count in self.errors.most_common()
+        )
+
     def per_second(self, amount: float) -> float:
         return amount / self.seconds if self.seconds else 0.0
 

@@ -18,7 +18,6 @@ _TRIES = 5
 _NOT_READY = (0, 425, 429, 502, 503, 504)
 _REFUSED = (400, 422)
 _CURES = {
-    **dict.fromkeys((401, 403), "put the key in OPENAI_API_KEY, or see --api-key-env"),
     **dict.fromkeys(_REFUSED, "check --model, --endpoint, --body and the lengths"),
     404: "check the URL, --model and --endpoint",
 }
@@ -66,9 +65,14 @@ class WarmUp:
             models = await self._client.models(reply)
             if len(models) == 1:
                 return models[0]
-            if not reply.error or reply.status in (404, 405):
-                listed = self._endpoint.masked(", ".join(models)) or "none at this URL"
+            if models:
+                listed = self._endpoint.masked(", ".join(models))
                 raise InvalidInputError(f"--model: name the model; the server lists {listed}")
+            if not reply.error or reply.status in (404, 405):
+                raise InvalidInputError(
+                    f"URL: no model is listed there ({reply.error or 'no list in the reply'}); "
+                    "give the server's root, or name the model with --model"
+                )
             await self._retry_after(reply)
 
     async def _ask(self, prompt: Prompt, *, may_give_way: bool = False) -> Reply:
@@ -84,11 +88,10 @@ class WarmUp:
 
     async def _retry_after(self, reply: Reply) -> None:
         """Pause before another try, or raise if no later one will do better."""
-        problem = f"{self._endpoint.target}: {reply.error}"
-        if reply.detail:
-            problem += f": {self._endpoint.masked(reply.detail)}"
-        if reply.status in _CURES:
-            raise UnavailableError(f"{problem}; {_CURES[reply.status]}")
+        problem = f"{self._endpoint.target}: {self._endpoint.failure(reply)}"
+        cures = _CURES | dict.fromkeys((401, 403), self._endpoint.key_cure)
+        if reply.status in cures:
+            raise UnavailableError(f"{problem}; {cures[reply.status]}")
         if reply.status not in _NOT_READY or reply.error.startswith(("TLS", "malformed")):
             self._failures += 1
             if self._failures >= _TRIES:

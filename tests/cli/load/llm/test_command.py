@@ -7,6 +7,8 @@ import pytest
 
 from tests.cli.load.llm.streams import DONE, delta, event, shared_words, text, usage
 from tests.cli.load.test_command import printed_metrics
+from trimtab_cli.load.llm.endpoint import read_endpoint
+from trimtab_cli.load.target import Target
 
 pytestmark = pytest.mark.server
 BRIEFLY = ("--api", "openai", "--concurrency", 2, "--duration", "0.2s")
@@ -115,7 +117,7 @@ def test_failed_streams_are_counted_and_the_key_is_never_shown(load, llm):
 @pytest.mark.parametrize(
     ("reply", "message"),
     [
-        (response(401, {"error": f"{KEY} is wrong"}), "HTTP 401: *** is wrong; put the key in"),
+        (response(401, {"error": f"{KEY} is wrong"}), "HTTP 401: *** is wrong; the key in the"),
         (response(400, {"message": "too long"}), "HTTP 400: too long; check"),
         (response(200, delta(content="a")), "stream cut short"),
     ],
@@ -124,6 +126,39 @@ def test_failed_streams_are_counted_and_the_key_is_never_shown(load, llm):
 def test_what_waiting_cannot_cure_fails_at_once(load, llm, reply, message):
     llm.refuse = lambda asked: reply
     assert message in load(llm.url, *BRIEFLY, "--api-key-env", "K", status=1, K=KEY).stderr
+
+
+@pytest.mark.parametrize(
+    ("url", "variable", "is_sent"),
+    [
+        ("http://127.0.0.2:8000", "", True),
+        ("http://LocalHost:8000", "", True),
+        ("http://[::1]:8000", "", True),
+        ("http://0.0.0.0:8000", "", True),
+        ("https://llm.example", "", True),
+        ("http://llm.example", "OPENAI_API_KEY", True),
+        ("http://llm.example", "", False),
+        ("http://localhost.example", "", False),
+        ("http://192.0.2.7:8000", "", False),
+    ],
+)
+def test_a_key_crosses_a_network_in_the_clear_only_if_it_is_named(url, variable, is_sent):
+    """This only builds the request, and sends nothing."""
+    environment = {"OPENAI_API_KEY": KEY}
+    found = read_endpoint(Target(url), environment, kind="", model="", key_variable=variable)
+    assert (KEY in repr(found.target.headers)) == is_sent
+    assert ("add --api-key-env OPENAI_API_KEY" in found.key_cure) != is_sent
+
+
+def test_the_servers_reason_for_failing_some_requests_is_shown(load, llm):
+    refusal = response(400, {"error": "The context is full."})
+    llm.refuse = lambda asked: len(llm.asked) > PROBES and asked is llm.asked[PROBES] and refusal
+    assert "Errors: 1 x HTTP 400 (The context is full)." in load(llm.url, *BRIEFLY).stdout
+
+
+def test_a_url_with_no_list_of_models_is_blamed_and_not_the_model(load, llm):
+    llm.respond = lambda number: 404
+    assert "URL: no model is listed there (HTTP 404)" in load(llm.url, *BRIEFLY, status=2).stderr
 
 
 def test_a_request_that_hangs_is_a_timeout_and_counts_as_latency(load, llm):
@@ -159,6 +194,7 @@ def test_one_of_several_models_is_not_guessed(load, llm):
         ("--spread", "nan", *BRIEFLY),
         ("--body", '{"stream": false}', *BRIEFLY),
         ("--api-key-env", KEY, *BRIEFLY),
+        ("--api-key-env", "PATH", "-H", "Authorization: Basic b25l", *BRIEFLY),
     ],
     ids=lambda options: options[0],
 )

@@ -160,6 +160,19 @@ def test_a_server_that_dies_gives_no_result(measure, is_open_loop):
         )
 
 
+@pytest.mark.parametrize("error", ["timeout", "HTTP 500"])
+def test_a_server_that_listens_but_never_recovers_gives_no_result(measure, error):
+    with pytest.raises(UnavailableError, match=f"answered no request for .*: {error}"):
+        measure(4, error=lambda n: error * (n > 20))
+
+
+def test_a_server_that_recovers_after_the_load_keeps_its_result(measure):
+    measure(1, seconds=7, error=lambda n: "HTTP 503" * (n == 5))
+    sent = len(measure.arrivals)
+    found = measure(1, seconds=7, error=lambda n: "HTTP 503" * (n == 5 or sent <= n < sent + 9))
+    assert (found["errors"], len(measure.arrivals)) == (1, sent + 9)
+
+
 def test_the_search_finds_the_most_streams_within_a_limit(measure):
     result = measure(None, slots=6, limits={"ttft": 2})
     assert (result["concurrency"], result["within_limit"]) == (6, 1)
