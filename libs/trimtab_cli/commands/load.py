@@ -1,7 +1,9 @@
 """`trimtab load`. Its parts are in `trimtab_cli.load`, and docs/load.md describes it."""
 
+import json
 import math
 import os
+import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +12,7 @@ import typer
 
 from trimtab_cli.output import JsonOption, complain, note, print_json, say
 from trimtab_core.errors import InvalidInputError
+from trimtab_core.trials import LOGGED_PREFIX, TRIAL_VARIABLE
 from trimtab_core.units import parse_seconds
 
 if TYPE_CHECKING:
@@ -110,7 +113,12 @@ def load(
     model: Annotated[str, _llm("model", "NAME", "Default: the one that the server lists.")] = "",
     endpoint: Annotated[str, _llm("endpoint", "KIND", "chat, the default, or completions.")] = "",
     api_key_env: Annotated[
-        str, _llm("api-key-env", "NAME", "The variable with the key. Default: OPENAI_API_KEY.")
+        str,
+        _llm(
+            "api-key-env",
+            "NAME",
+            "The variable with the key. Default: OPENAI_API_KEY, for https or this machine.",
+        ),
     ] = "",
     prompt_tokens: Annotated[
         int | None, _llm("prompt-tokens", "N", "The mean length of a prompt. Default: 256.")
@@ -234,6 +242,9 @@ def _run(
     note(f"loading {target}")
     report = uvloop.run(start())
     if as_json:
+        if os.environ.get(TRIAL_VARIABLE):
+            # The document's steps repeat the metrics' names, so a search could not tell them apart.
+            print(LOGGED_PREFIX + json.dumps(report.metrics()), file=sys.stderr, flush=True)
         print_json(report.to_plain())
     else:
         say(report.summary, "bold")

@@ -197,14 +197,10 @@ def tune(
             price=price,
             serve=serve,
             ready=ready,
-            ready_timeout_seconds=parse_seconds(ready_timeout, "--ready-timeout")
-            if ready_timeout
-            else 0,
+            ready_timeout_seconds=_seconds(ready_timeout, "--ready-timeout"),
             restart=restart,
-            trial_timeout_seconds=parse_seconds(trial_timeout, "--trial-timeout")
-            if trial_timeout
-            else 0,
-            timeout_seconds=parse_seconds(timeout, "--timeout") if timeout else 0,
+            trial_timeout_seconds=_seconds(trial_timeout, "--trial-timeout"),
+            timeout_seconds=_seconds(timeout, "--timeout"),
             max_failures=max_failures,
             cpu=cpu,
             memory=memory,
@@ -223,6 +219,10 @@ def tune(
         note(f"started experiment {started.name}")
         with running_trials(started):
             follow_to_the_end(client, [started.name], as_json=as_json, stop_on_interrupt=True)
+
+
+def _seconds(text: str, option: str) -> float:
+    return parse_seconds(text, option) if text else 0
 
 
 def _tell_of_measuring(started: "Experiment", command: list[str]) -> None:

@@ -21,6 +21,7 @@ from trimtab_optimizer.submissions.applying import Submissions
 from trimtab_optimizer.tuning import at_caller
 from trimtab_optimizer.tuning.decisions import export
 from trimtab_optimizer.tuning.decisions.commands import check_command
+from trimtab_optimizer.tuning.decisions.serving import add_implied_limit
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_runtime.access import Access, allow, caller
 from trimtab_runtime.access.audit import record_subject
@@ -47,7 +48,7 @@ class ExperimentsApi(api.ExperimentsBase):
             raise InvalidInputError("spec.manifest: submit a manifest with Apply")
         name = experiment_name(message.name or f"tune-{secrets.token_hex(3)}", "name")
         experiment = new_experiment(name, TUNE, message.job and full_name(message.job), spec)
-        experiment.notes = check_command(spec)
+        experiment.notes = [*check_command(spec), *add_implied_limit(spec)]
         refuse_marks(experiment)
         record_subject(caller().require(name, "name"))
         origin = message.caller or api.Caller()

@@ -20,6 +20,10 @@ from trimtab_protos.trimtab.optimizer.v1 import ExperimentSpec, Objective, Trial
 
 _MAX_METRICS = 64
 _EARLIER_TRIALS_NEEDED = 3
+_CLIENT_BOUND = (
+    "in the trials with client_bound the load's client was the bottleneck, so their figures "
+    "understate the server; their logs give the cure"
+)
 
 
 class SearchUnits:
@@ -108,8 +112,14 @@ class MetricReader:
                 names = list(found)[:8] if saved or self._parser else self._printed.names_like(name)
                 others = f", only {', '.join(names)}" if names else ""
                 raise TrialFailedError(Reason.METRIC_MISSING, lack.format(name) + others)
+        if metrics.get("client_bound"):
+            self._note(_CLIENT_BOUND)
         self._trial.units = dict(self._units.names)
         return metrics | prices.priced_metrics(self._spec, self._trial.values, metrics)
+
+    def _note(self, text: str) -> None:
+        if text not in self._trial.notes:
+            self._trial.notes.append(text)
 
     def _saved(self, saved: Mapping[str, str]) -> dict[str, Amount]:
         found = {name: each for name, text in saved.items() if (each := named_amount(name, text))}
@@ -140,8 +150,7 @@ class MetricReader:
         if result.invalid:
             raise TrialFailedError(Reason.RUN_INVALID, result.invalid)
         for note in filter(None, (*result.notes, self._capture.note())):
-            if note not in self._trial.notes:
-                self._trial.notes.append(note)
+            self._note(note)
         found = {result.key: Amount(result.value)}
         for name, value in result.values.items():
             number = value.value if isinstance(value, Labelled) else value

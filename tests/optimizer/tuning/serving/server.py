@@ -5,6 +5,7 @@ FOLDER/starts: its pid, its child's, its port, and how many earlier processes we
 """
 
 import http.server
+import itertools
 import os
 import signal
 import socket
@@ -23,6 +24,7 @@ with starts.open("a") as file:
 print("qps=1000000 with", *sys.argv[5:])
 # It loads for as long as it takes to be asked twice.
 loading = 2
+numbers = itertools.count()
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -31,7 +33,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if self.path == "/" and mode == "dies":
             print("assertion failed in the engine", file=sys.stderr)
             os._exit(4)
-        self.send_response(503 if loading or mode == "loads-for-ever" else 200)
+        is_shed = mode == "sheds" and self.path == "/" and next(numbers) % 3 == 2
+        self.send_response(503 if loading or is_shed or mode == "loads-for-ever" else 200)
         loading = max(0, loading - 1)
         self.end_headers()
         end = time.process_time() + (0.3 if mode == "busy" and self.path == "/" else 0)

@@ -9,9 +9,9 @@ import pytest
 
 from tests.support.searching import experiment_of, search
 from trimtab.errors import InvalidInputError
-from trimtab_core.terms import parse_command
+from trimtab_core.terms import format_limit, parse_command
 from trimtab_optimizer.secrets.marks import Secrets, withhold
-from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, prices
+from trimtab_optimizer.tuning.decisions import commands, confirmation, endings, prices, serving
 from trimtab_optimizer.tuning.decisions.search_plan import SearchPlan
 from trimtab_protos.trimtab.optimizer import v1 as api
 from trimtab_search.algorithms import NAMES
@@ -69,7 +69,12 @@ def test_a_variable_is_the_servers_unless_it_is_plainly_the_clients():
 @pytest.mark.parametrize(
     ("client", "fields", "expected"),
     [
-        (LOAD, {}, {"PERCENTILE": "95", "TTFT_LIMIT": "1000ms", "STOP_EARLY": "1"}),
+        (
+            LOAD,
+            {},
+            {"PERCENTILE": "95", "TTFT_LIMIT": "1000ms", "STOP_EARLY": "1", "MAX_ERROR_RATE": "1"},
+        ),
+        (f"{LOAD} --max-error-rate 0.1", {}, {}),
         (LOAD, {"finish_hopeless": True}, {}),
         (LOAD, {"baseline": {"a": "1"}}, {}),
         (LOAD, {"maximize": ["goodput_qps"]}, {}),
@@ -82,6 +87,25 @@ def test_a_fixed_load_is_told_when_a_limit_is_beyond_saving(client, fields, expe
     assert dict(found.main.containers[0].variables) == {
         f"TRIMTAB_LOAD_{name}": value for name, value in expected.items()
     }
+
+
+@pytest.mark.parametrize(
+    ("client", "fields", "added"),
+    [
+        (LOAD, {}, ["error_rate<=0.01"]),
+        ("trimtab load http://127.0.0.1:{port} --rate 5", {}, ["error_rate<=0.01"]),
+        (f"{LOAD} --ttft-limit=1s", {}, ["within_limit>=1"]),
+        (LOAD, {"params": {"a": "1", "TRIMTAB_LOAD_MAX_ERROR_RATE": "0.2"}}, ["within_limit>=1"]),
+        (f"{LOAD} --ttft-limit 1s", {"maximize": ["goodput_qps"]}, ["error_rate<=0.01"]),
+        (f"{LOAD} --max-error-rate 0.2", {"maximize": ["goodput_qps"]}, []),
+        (LOAD, {"limits": ["errors<=10"]}, []),
+        ("c {port}", {}, []),
+    ],
+)
+def test_a_winner_must_meet_the_terms_of_its_load(client, fields, added):
+    spec = served(client=client, **fields).spec
+    assert len(serving.add_implied_limit(spec)) == len(added)
+    assert list(map(format_limit, spec.limits)) == [*fields.get("limits", []), *added]
 
 
 def test_masking_changes_a_rule_only_where_it_has_a_secret():

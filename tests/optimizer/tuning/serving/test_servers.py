@@ -137,6 +137,21 @@ def test_a_server_that_fails_fails_its_trial_with_the_cause(client, served):
     assert (found.best.values, served.overlaps()) == ({"mode": "well"}, 0)
 
 
+def test_a_server_that_sheds_load_cannot_win_and_a_load_may_print_json(client, served):
+    load = [TRIMTAB, "load", "http://127.0.0.1:{port}/", "--rate=12", "--duration=1s", "--json"]
+    options = {"minimize": "qps", "algorithm": "grid", "confirmations": 0}
+    modes = {"mode": ["sheds", "well"]}
+    found = client.tune(list(map(str, load)), modes, serve=served.server("{mode}", 1), **options)
+    assert [trial.broken_limits for trial in found.trials] == [["error_rate<=0.01"], []]
+    assert found.best.values == {"mode": "well"}
+    assert found.best.metrics["offered_qps"] == 12
+
+
+def test_a_client_that_was_the_bottleneck_is_noted(client):
+    found = client.tune(["echo", "qps={n} client_bound=1"], {"n": "1"}, maximize="qps")
+    assert any("the load's client was the bottleneck" in note for note in found.notes)
+
+
 def test_a_server_that_is_never_ready_is_given_up(client, served):
     modes = {"mode": ["hangs", "loads-for-ever"]}
     found = served.tune(client, modes, "{mode}", algorithm="grid", ready_timeout_seconds=1)
