@@ -26,8 +26,8 @@ class BadDumpError(Exception):
 def dump(url: str, folder: Path) -> int:
     """Returns the number of documents."""
     documents = 0
-    with _connected(url) as client:
-        for name in sorted({*client.list_database_names()} - {*_SERVERS_OWN}):
+    with connected(url) as client:
+        for name in own_databases(client):
             (folder / name).mkdir(parents=True)
             database = client.get_database(name, DEFAULT_RAW_BSON_OPTIONS)
             for collection in database.list_collection_names():
@@ -41,7 +41,7 @@ def dump(url: str, folder: Path) -> int:
 def load(url: str, folder: Path) -> int:
     """Returns the number of documents."""
     documents = 0
-    with _connected(url) as client:
+    with connected(url) as client:
         for file in sorted(folder.glob("*/*.bson")):
             where = f"{file.parent.name}.{file.stem}"
             if file.parent.name in _SERVERS_OWN:
@@ -57,12 +57,16 @@ def load(url: str, folder: Path) -> int:
 
 
 def experiment_uids(url: str) -> set[str]:
-    with _connected(url) as client:
+    with connected(url) as client:
         return {
             str(uid)
-            for name in {*client.list_database_names()} - {*_SERVERS_OWN}
+            for name in own_databases(client)
             for uid in client[name]["optimizer_experiments"].distinct("uid")
         }
+
+
+def own_databases(client: MongoClient[Any]) -> list[str]:
+    return sorted({*client.list_database_names()} - {*_SERVERS_OWN})
 
 
 @contextmanager
@@ -87,7 +91,7 @@ def writes_paused(url: str) -> Iterator[None]:
 
 
 def _hold_lock(url: str) -> None:
-    with _connected(url) as client:
+    with connected(url) as client:
         client.admin.command("fsync", lock=True)
         try:
             sys.stdout.buffer.write(_PAUSED)
@@ -110,7 +114,7 @@ def _batches(file: Path) -> Iterator[list[Any]]:
 
 
 @contextmanager
-def _connected(url: str) -> Iterator[MongoClient[Any]]:
+def connected(url: str) -> Iterator[MongoClient[Any]]:
     try:
         # A read that was tried again after a restart would see a later state than the others.
         with MongoClient[Any](url, appname="trimtab backup", retryReads=False) as client:

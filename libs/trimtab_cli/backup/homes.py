@@ -4,11 +4,12 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
-from trimtab_cli.backup import archive, database
+from trimtab_cli.backup import archive, database, revocations
 from trimtab_cli.local import programs
 from trimtab_cli.local.child import Child
 from trimtab_cli.local.suite import MONGODB, NATS, mongodb, socket_url
@@ -26,6 +27,14 @@ from trimtab_core.rpc.discovery import is_configured
 
 # The database last: a restore that is cut short among these leaves none, and can be repeated.
 _RESTORED = (*archive.FOLDERS, MONGODB)
+
+
+class Restored(NamedTuple):
+    contents: archive.Contents
+    # The folder to which the home's earlier data has moved, if it had any.
+    aside: Path | None
+    # The tokens that work as at the backup, though they may have been revoked or replaced since.
+    doubtful_tokens: list[str]
 
 
 def back_up(home: Home, file: Path, *, replace: bool) -> archive.Contents:
@@ -53,8 +62,7 @@ def back_up(home: Home, file: Path, *, replace: bool) -> archive.Contents:
     return contents
 
 
-def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents, Path | None]:
-    """Also returns the folder to which the home's earlier data has moved, if it had any."""
+def restore(home: Home, file: Path, *, replace: bool) -> Restored:
     _require_own_database()
     contents = archive.read_contents(file)
     if home.is_up():
@@ -75,14 +83,16 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[archive.Contents,
                     documents = database.load(url, dump)
                 except database.BadDumpError as error:
                     raise archive.damaged(file, error) from None
+                if documents != contents.documents:
+                    count = f"it has {documents} records of {contents.documents}"
+                    raise archive.damaged(file, count)
                 _carry_over_private(home, draft, database.experiment_uids(url))
-            if documents != contents.documents:
-                raise archive.damaged(file, f"it has {documents} records of {contents.documents}")
+                doubtful = _carry_over_revocations(home, url, held) | _replaced_tokens(home, draft)
             aside = _set_aside(home) if has_data else None
             for name in (home.private.name, *_RESTORED):
                 if (draft.root / name).exists():
                     credentials.private_folder(draft.root / name).replace(home.root / name)
-    return contents, aside
+    return Restored(contents, aside, sorted(doubtful))
 
 
 def _own_folders(home: Home) -> tuple[str, ...]:
@@ -90,10 +100,30 @@ def _own_folders(home: Home) -> tuple[str, ...]:
 
 
 def _carry_over_private(home: Home, draft: Home, uids: set[str]) -> None:
-    """Keeps the secrets that this home has for restored experiments, since no archive has any."""
+    """Keeps the secrets of restored experiments and destinations, since no archive has any."""
     for file in home.private.glob("*"):
-        if file.name in uids:
+        if file.name in uids or file.name == credentials.NOTIFICATION_KEY:
             shutil.copy2(file, credentials.private_folder(draft.private))
+
+
+def _carry_over_revocations(home: Home, url: str, held: int) -> set[str]:
+    """Returns the restored tokens of which the home's own database says nothing."""
+    known = set[str]()
+    if _holds_something(home.root / MONGODB) and revocations.gives_access(url):
+        # A database that no longer opens is a common reason to restore.
+        with suppress(UnavailableError), _mongod(home, home.logs, held) as present:
+            known = revocations.carry_over(present, url)
+    return revocations.active_tokens(url) - known
+
+
+def _replaced_tokens(home: Home, draft: Home) -> set[str]:
+    """Those of the home's three tokens for which the archive has another secret."""
+    pairs = ((home.token_file(role), draft.token_file(role)) for role in credentials.ROLES)
+    return {
+        own.name
+        for own, restored in pairs
+        if own.exists() and restored.exists() and own.read_bytes() != restored.read_bytes()
+    }
 
 
 def _require_own_database(*, is_elsewhere: bool = False) -> None:

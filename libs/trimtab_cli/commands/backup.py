@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from trimtab_cli.notices import tell
 from trimtab_cli.output import JsonOption, print_json, say
 from trimtab_core.home import Home
 from trimtab_present.wording import counted
@@ -51,7 +52,12 @@ def restore(
 
     _clean_up_when_terminated()
     home, file = Home.find(), file.absolute()
-    contents, aside = homes.restore(home, file, replace=replace)
+    contents, aside, doubtful = homes.restore(home, file, replace=replace)
+    if doubtful:
+        tell(
+            f"these tokens work as they did at {contents.created_at}, so revoke or replace again "
+            f"any that you have since: {', '.join(doubtful)}"
+        )
     if as_json:
         places = {"file": str(file), "home": str(home.root), "set_aside": aside and str(aside)}
         print_json({**places, **asdict(contents)})
