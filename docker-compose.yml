@@ -123,7 +123,12 @@ services:
   metrics-collector:
     <<: *service
     command: [metrics-collector]
-    environment: {<<: *settings, TRIMTAB_HTTP_PORT: 8901}
+    environment:
+      <<: *settings
+      TRIMTAB_HTTP_PORT: 8901
+      # Notifications link to the console at this URL, or else at its published port.
+      TRIMTAB_CONSOLE_URL: ${TRIMTAB_CONSOLE_URL:-}
+      TRIMTAB_CONSOLE_ADDR: 127.0.0.1:9091
     ports: ["127.0.0.1:8900:8900", "127.0.0.1:8901:8901"]
 
   switch-service:
@@ -154,7 +159,10 @@ services:
   trimtab-console:
     <<: *service
     command: [trimtab-console]
-    environment: {<<: *addresses, TRIMTAB_HTTP_PORT: 9091}
+    environment:
+      <<: *addresses
+      TRIMTAB_HTTP_PORT: 9091
+      TRIMTAB_CONSOLE_URL: ${TRIMTAB_CONSOLE_URL:-}
     networks: [default]
     ports: ["127.0.0.1:9091:9091"]
 

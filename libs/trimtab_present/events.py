@@ -40,6 +40,8 @@ def _of_a_job(kind: str, data: dict[str, Any]) -> str:
             return f"tracing {data['trace_steps']} steps"
         case "job.degraded" if data.get("trigger") == Trigger.MEMORY:
             return "its memory grows"
+        case "job.degraded" if data.get("trigger") == Trigger.HANG:
+            return "it stands still"
         case "job.degraded":
             step = data["first_step"]
             return f"slower from step {step}" if step else "slow from the start"

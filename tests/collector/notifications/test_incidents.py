@@ -1,9 +1,13 @@
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
+import yaml
 
 from trimtab_collector.notifications.decisions import incident
 from trimtab_collector.notifications.decisions.message import as_text, message_of
+from trimtab_core.access.sign_in import console_url
+from trimtab_present.events import event_details
 from trimtab_protos.trimtab.collector import v1 as api
 
 NOW = datetime.now(UTC)
@@ -47,3 +51,22 @@ def test_the_longest_message_fits_a_chat_with_its_link():
     message = message_of(long, "https://trimtab.example.com")
     assert len(message.text) < 2000
     assert message.link in message.body
+
+
+def test_a_message_without_a_link_says_how_to_get_one():
+    message = message_of(ended("r"), None)
+    assert message.link == ""
+    assert "TRIMTAB_CONSOLE_URL" in message.text
+
+
+def test_the_event_of_a_hang_is_not_worded_as_a_slowdown():
+    event = {"type": "job.degraded", "data": {"trigger": "hang", "first_step": 51}}
+    assert event_details(event) == "it stands still"
+
+
+def test_compose_links_to_the_port_at_which_it_publishes_the_console(monkeypatch):
+    services = yaml.safe_load((Path(__file__).parents[3] / "docker-compose.yml").read_text())
+    collector, console = (services["services"][n] for n in ("metrics-collector", "trimtab-console"))
+    monkeypatch.setenv("TRIMTAB_CONSOLE_URL", "")
+    monkeypatch.setenv("TRIMTAB_CONSOLE_ADDR", collector["environment"]["TRIMTAB_CONSOLE_ADDR"])
+    assert console_url() == f"http://{console['ports'][0].rpartition(':')[0]}"

@@ -13,6 +13,9 @@ _MOST_HOSTS = 5
 _TITLE_CHARACTERS = 240
 _LINE_CHARACTERS = 500
 _PLACE_CHARACTERS = 200
+_WITHOUT_A_LINK = (
+    "For a link to the console here, an admin sets TRIMTAB_CONSOLE_URL on the collector."
+)
 # A zero-width space ends a mention such as @channel, and parts the halves of a Markdown link.
 _MENTION_OR_LINK = re.compile(r"@(?=\S)|\](?=\s*[(\[])")
 # Slack, Teams and Google Chat write their mentions and links between angle brackets.
@@ -50,7 +53,7 @@ def message_of(incident: Incident, console_url: str | None) -> Message:
         as_text(incident.summary, _LINE_CHARACTERS),
         as_text(_place(incident), _PLACE_CHARACTERS),
         as_text(incident.cure, _LINE_CHARACTERS),
-        link,
+        link or _WITHOUT_A_LINK,
         f"Incident {incident.id}",
     ]
     return Message(
