@@ -49,6 +49,8 @@ class Ending:
     lost_hosts: Sequence[str] = ()
     lost_ranks: Sequence[int] = ()
     lost_ns: int = 0
+    # Whether they fell silent because their reports were no longer let in.
+    is_token_refused: bool = False
 
     @cached_property
     def deaths(self) -> list[Death]:

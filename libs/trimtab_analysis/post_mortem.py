@@ -7,6 +7,7 @@ from trimtab_analysis.causes import (
     out_of_memory,
     preempted,
     timed_out,
+    token_refused,
 )
 from trimtab_analysis.ending import Ending, Explanation
 from trimtab_analysis.profiles.found import id_of
@@ -18,6 +19,7 @@ def explain(ending: Ending) -> Explanation:
         or timed_out.at_the_end(ending)
         or cancelled.at_the_end(ending)
         or interrupted.at_the_end(ending)
+        or token_refused.at_the_end(ending)
         or out_of_memory.at_the_end(ending)
         or crash.at_the_end(ending)
     )

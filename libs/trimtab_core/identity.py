@@ -16,12 +16,15 @@ ROLE_VARIABLE = "TRIMTAB_ROLE"
 LABELS_VARIABLE = "TRIMTAB_LABELS"
 # Set by `trimtab run`, which then measures the ranks and decides when the run ends.
 LAUNCHER_VARIABLE = "TRIMTAB_LAUNCHER"
+# The launcher's process, which tells its descendants from what `srun` or `ssh` gave its variables.
+LAUNCHER_PROCESS_VARIABLE = "TRIMTAB_LAUNCHER_PROCESS"
 # Tells the processes that a rank starts which rank that was.
 JOINED_VARIABLE = "TRIMTAB_JOINED_AS"
 MAX_RANK = 2**20
 
 _TORCHRUN_FLAG = re.compile(r"--(nnodes|rdzv[-_]id|master[-_]port)[= ](\S+)")
 _RUN_NAMESPACE = uuid.UUID("0b0e7d0c-6d1c-4f0e-9d53-7a1f4c3b8e21")
+_DERIVED_MARK = "a7ab7e1d"
 
 
 def find_run_id(
@@ -60,7 +63,19 @@ def find_run_id(
 
 
 def derived_run_id(job: str, key: str) -> str:
-    return str(uuid.uuid5(_RUN_NAMESPACE, f"{job} {key}"))
+    """Others can work such an id out too, so its end says which namespace alone may use it."""
+    digits = uuid.uuid5(_RUN_NAMESPACE, f"{job} {key}").hex
+    return str(uuid.UUID(f"{digits[:16]}{_DERIVED_MARK}{_namespace_digits(job)}"))
+
+
+def is_reserved_for_others(run_id: str, job: str) -> bool:
+    """Whether the id was derived for a job of another namespace."""
+    end = run_id.replace("-", "")[16:]
+    return end.startswith(_DERIVED_MARK) and end != f"{_DERIVED_MARK}{_namespace_digits(job)}"
+
+
+def _namespace_digits(job: str) -> str:
+    return uuid.uuid5(_RUN_NAMESPACE, job.partition("/")[0]).hex[:8]
 
 
 def find_number(environment: Mapping[str, str], variable: str) -> int | None:
@@ -94,6 +109,20 @@ def _what_peers_share(environment: Mapping[str, str]) -> str:
     return _parent()
 
 
+def process_key(pid: int) -> str:
+    """Names a process among those of all hosts and times."""
+    process = proc.read_process(pid)
+    return f"{socket.gethostname()} {pid} {process and process.start_ticks}"
+
+
+def is_under_launcher(environment: Mapping[str, str]) -> bool:
+    launcher, pid = environment.get(LAUNCHER_PROCESS_VARIABLE), os.getppid()
+    while launcher and (ancestor := proc.read_process(pid)):
+        if process_key(pid) == launcher:
+            return True
+        pid = ancestor.parent
+    return False
+
+
 def _parent() -> str:
-    parent = proc.read_process(os.getppid())
-    return f"parent {socket.gethostname()} {os.getppid()} {parent and parent.start_ticks}"
+    return f"parent {process_key(os.getppid())}"

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from trimtab_core.identity import is_under_launcher
 from trimtab_protos.trimtab.collector.v1 import Capacity, Site
 
 _IN_CGROUP = re.compile(r"[/-]([0-9a-f]{64})(?:\.scope)?$", re.MULTILINE)
@@ -18,7 +19,9 @@ def find_site() -> Site:
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         gpus=len(list(Path("/dev").glob("nvidia[0-9]*"))),
     )
-    return site_from(capacity, _read("cgroup"), _read("mountinfo"))
+    site = site_from(capacity, _read("cgroup"), _read("mountinfo"))
+    site.under_launcher = is_under_launcher(os.environ)
+    return site
 
 
 def site_from(capacity: Capacity, cgroups: str, mounts: str) -> Site:

@@ -67,6 +67,7 @@ class CauseName(_TextEnum):
     TIMED_OUT = "timed_out"
     CANCELLED = "cancelled"
     INTERRUPTED = "interrupted"
+    TOKEN_REFUSED = "token_refused"
     HANG = "hang"
     MEMORY_GROWTH = "memory_growth"
     UNEXPLAINED = "unexplained"
@@ -84,6 +85,7 @@ ENDINGS = frozenset(
         CauseName.TIMED_OUT,
         CauseName.CANCELLED,
         CauseName.INTERRUPTED,
+        CauseName.TOKEN_REFUSED,
     }
 )
 # The causes whose findings' `slowdown` is no ratio of speeds, and so is never shown.

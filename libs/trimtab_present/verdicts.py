@@ -24,6 +24,7 @@ _PREDICATES: dict[str, str] = {
     CauseName.PREEMPTED: "was preempted",
     CauseName.TIMED_OUT: "ran out of time",
     CauseName.CANCELLED: "was cancelled",
+    CauseName.TOKEN_REFUSED: "can no longer report",
     CauseName.INTERRUPTED: "was interrupted",
     CauseName.MEMORY_GROWTH: "leaks memory",
 }

@@ -98,7 +98,7 @@ def assemble(service: _Collector) -> None:
     post_mortems = PostMortems(store, catalog, history, series.retention)
     service.rpc.add(post_mortems)
     registry.on_delete.append(post_mortems.delete)
-    failures = Failures(post_mortems, members, states)
+    failures = Failures(post_mortems, members, states, service.tokens)
     registry.find_failure = failures.in_brief
     schedule = Schedule(states, statuses, load, hang_after)
     detector = SlowdownDetector(

@@ -13,6 +13,7 @@ from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError, UnauthenticatedError
 from trimtab_core.access.acting import Acting
 from trimtab_core.access.roles import Role
+from trimtab_core.identity import find_run_id
 
 pytestmark = pytest.mark.server
 
@@ -157,6 +158,29 @@ def test_a_rotation_keeps_the_running_job_and_lets_the_old_secret_do_nothing_els
         assert admin.job(f"odd/{name}").run.exit_code == 3
 
 
+def test_a_run_that_loses_its_token_has_not_crashed_and_wastes_nothing(tmp_path):
+    with Stack(tmp_path, TRIMTAB_LOST_AFTER_SECONDS="5") as stack, stack.client() as admin:
+        env = {"TRIMTAB_TOKEN": stack.new_token("trainer", "lab", name="jobs")}
+
+        def cause(job):
+            runs = [each.run for each in admin.jobs() if each.name == job and each.run]
+            return runs and (runs[0].failure.cause if runs[0].failure else runs[0].state)
+
+        with stack.spawn(TRIMTAB, "run", "--name", "killed", "--", "cat", env=env) as killed:
+            wait_for(lambda: cause("lab/killed"))
+            killed.kill()
+            wait_for(lambda: cause("lab/killed") == "crash")
+        with stack.spawn(TRIMTAB, "run", "--name", "alive", "--", "cat", env=env):
+            wait_for(lambda: cause("lab/alive") == "running")
+            admin.revoke_token("jobs")
+            wait_for(lambda: cause("lab/alive") == "token_refused")
+        found = [admin.diagnose(job).findings[0].cause for job in ("lab/killed", "lab/alive")]
+        assert found == ["crash", "token_refused"]
+        assert "can no longer report" in stack.cli("diagnose", "lab/alive").stdout
+        failed = {row.name for row in admin.fleet(by="job").rows if row.failed_hours}
+        assert "lab/alive" not in failed
+
+
 def test_tokens_are_checked_while_mongodb_is_away(stack, caller):
     token, revoked = stack.new_token("trainer", "odd"), stack.new_token("trainer", name="gone")
     stack.cli("tokens", "revoke", "gone")
@@ -201,3 +225,15 @@ def test_only_an_admin_may_act_as_another(stack, caller):
     for value in ("", "[]", '{"name": "ada", "role": "root"}', '{"name": "a", "namespaces": "x"}'):
         headers = bearer(stack.token()) | {"trimtab-as": value}
         assert status(caller, headers, "Tokens/GetCaller") == "INVALID_ARGUMENT"
+
+
+def test_no_team_can_take_the_id_that_another_will_derive(stack):
+    job, torchrun = "owners/train", {"TORCHELASTIC_RUN_ID": "1234"}
+    first = find_run_id(job, torchrun)
+    others = {"TRIMTAB_TOKEN": stack.new_token("trainer", "others")}
+    stack.cli("run", "--name", "early", "--", "true", env=others | {"TRIMTAB_RUN_ID": first})
+    owners = {"TRIMTAB_TOKEN": stack.new_token("trainer", "owners")}
+    stack.cli("run", "--name", job, "--", "true", env=owners | torchrun)
+    ids = {each["job"]: each["id"] for each in stack.json("jobs", "others/early")}
+    ids |= {each["job"]: each["id"] for each in stack.json("jobs", job)}
+    assert ids[job] == first != ids["others/early"]

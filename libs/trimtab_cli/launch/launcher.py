@@ -48,6 +48,7 @@ def launch(spec: Launch) -> Command:
         identity.RUN_VARIABLE: run_id,
         identity.ROLE_VARIABLE: spec.role,
         identity.LAUNCHER_VARIABLE: member_id,
+        identity.LAUNCHER_PROCESS_VARIABLE: identity.process_key(os.getpid()),
         channel.UPLINK_VARIABLE: uplink_name,
     }
     # If a rank launches a job, that job's ranks must not be taken for the rank's helpers.

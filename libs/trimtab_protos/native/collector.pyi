@@ -675,16 +675,18 @@ class Member(_message.Message):
     def __init__(self, id: _Optional[str] = ..., rank: _Optional[int] = ..., owner: _Optional[bool] = ..., role: _Optional[str] = ..., host: _Optional[str] = ..., pid: _Optional[int] = ..., requested: _Optional[_Union[Resources, _Mapping]] = ..., site: _Optional[_Union[Site, _Mapping]] = ..., attempt: _Optional[int] = ..., state: _Optional[str] = ..., exit_code: _Optional[int] = ..., seen_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., usage: _Optional[_Union[Usage, _Mapping]] = ..., counters: _Optional[_Union[Counters, _Mapping]] = ..., joined_at: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., kind: _Optional[str] = ..., oom_killed: _Optional[bool] = ...) -> None: ...
 
 class Site(_message.Message):
-    __slots__ = ("capacity", "container_runtime_ids", "pod_uid", "node")
+    __slots__ = ("capacity", "container_runtime_ids", "pod_uid", "node", "under_launcher")
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     CONTAINER_RUNTIME_IDS_FIELD_NUMBER: _ClassVar[int]
     POD_UID_FIELD_NUMBER: _ClassVar[int]
     NODE_FIELD_NUMBER: _ClassVar[int]
+    UNDER_LAUNCHER_FIELD_NUMBER: _ClassVar[int]
     capacity: Capacity
     container_runtime_ids: _containers.RepeatedScalarFieldContainer[str]
     pod_uid: str
     node: str
-    def __init__(self, capacity: _Optional[_Union[Capacity, _Mapping]] = ..., container_runtime_ids: _Optional[_Iterable[str]] = ..., pod_uid: _Optional[str] = ..., node: _Optional[str] = ...) -> None: ...
+    under_launcher: bool
+    def __init__(self, capacity: _Optional[_Union[Capacity, _Mapping]] = ..., container_runtime_ids: _Optional[_Iterable[str]] = ..., pod_uid: _Optional[str] = ..., node: _Optional[str] = ..., under_launcher: _Optional[bool] = ...) -> None: ...
 
 class Capacity(_message.Message):
     __slots__ = ("cpu_cores", "memory_bytes", "gpus")

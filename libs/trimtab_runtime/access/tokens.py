@@ -93,6 +93,13 @@ class Tokens:
         rule.check(identity)
         return identity
 
+    def is_refused(self, token_id: str) -> bool:
+        """Whether a secret that was once let in has since expired, been revoked or replaced."""
+        try:
+            return self._find(token_id) is None
+        except UnauthenticatedError:
+            return True
+
     def stranger(self, own: frozenset[str] = frozenset()) -> Identity:
         """A caller without a token, which may be a pod in one of the `own` namespaces."""
         teams = self._named.teams if self._named else frozenset()

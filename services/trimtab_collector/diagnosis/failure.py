@@ -16,6 +16,7 @@ from trimtab_collector.jobs.post_mortems import PostMortems
 from trimtab_collector.jobs.summary import MemberKind, not_replaced
 from trimtab_core.states import CauseName, DiagnosisState, RunState, Trigger
 from trimtab_protos.trimtab.collector import v1 as api
+from trimtab_runtime.access.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +34,16 @@ class Failures:
     post_mortems: PostMortems
     members: Members
     states: DiagnosisStore
+    tokens: Tokens
 
     async def in_brief(self, run: api.Run, members: Sequence[api.Member]) -> api.Failure:
         """For a run that has just ended, and not well."""
         ending = await self._ending(run, members)
+        if run.state == RunState.LOST:
+            # This is judged only now, since a token may also be revoked long after a real loss.
+            used = await self.members.tokens_of_the_lost(run.id, run.attempt)
+            is_refused = any(map(self.tokens.is_refused, used))
+            ending = dataclasses.replace(ending, is_token_refused=is_refused)
         try:
             failure = explain(ending).failure
         except Exception:  # A fault of ours must not keep the run from ending.
@@ -118,6 +125,7 @@ class Failures:
             lost_hosts=sorted(filter(None, hosts)),
             lost_ranks=list(ranks) if len(ranks) == 1 else [],
             lost_ns=min((_ns(each.seen_at) for each in lost), default=0),
+            is_token_refused=bool(run.failure and run.failure.cause == CauseName.TOKEN_REFUSED),
         )
 
 

@@ -51,6 +51,8 @@ class FleetApi(api.FleetBase):
     async def get_fleet(self, message: api.GetFleetRequest) -> native.FleetReport:  # type: ignore[override]
         by, limit, who = message.by or GROUPINGS[0], message.limit or _MOST_ROWS, caller()
         _check(message, by, limit)
+        if message.namespace:
+            who.require(f"{message.namespace}/", "namespace")
         gpu, core = (
             Price.parse(getattr(message, name), name) for name in ("gpu_price", "core_price")
         )

@@ -10,7 +10,13 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from trimtab_collector.fleet.bookkeeper import Bookkeeper, activity_in
-from trimtab_collector.fleet.decisions.activity import Activity, Look, host_of, look_at
+from trimtab_collector.fleet.decisions.activity import (
+    Activity,
+    Look,
+    holders_among,
+    host_of,
+    look_at,
+)
 from trimtab_collector.fleet.ledger import key_of
 from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.summary import MemberKind
@@ -90,13 +96,19 @@ class Watch:
     ) -> tuple[dict[tuple[str, int], dict[str, list[Document]]], Mapping[str, int]]:
         """The running members by attempt and host, and how many runs have each GPU open."""
         members: dict[tuple[str, int], dict[str, list[Document]]] = {}
-        opened: set[tuple[str, str]] = set()
         async for member in self._bookkeeper.members.running():
             # One that has yet to report would seem to have no GPU open.
             if member["sequence"] >= 0 and member.get("kind") != MemberKind.CONTROLLER:
                 attempt = member["run_id"], member["attempt"]
                 members.setdefault(attempt, defaultdict(list))[host_of(member)].append(member)
-                opened.update((gpu[0], member["run_id"]) for gpu in member.get("gpus", ()))
+        opened = {
+            (gpu[0], member["run_id"])
+            for on_hosts in members.values()
+            for there in on_hosts.values()
+            if holders_among(there)
+            for member in there
+            for gpu in member.get("gpus", ())
+        }
         return members, Counter(uuid for uuid, _ in opened)
 
     def _idle_spell(

@@ -11,6 +11,7 @@ from trimtab_core.messages import from_plain, to_plain
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Counters, Member, Resources, Site, Usage
+from trimtab_runtime.access import caller
 from trimtab_runtime.store import Document, Index, Store
 
 UNKNOWN_MEMBER = "member_id: it has not joined a run, or its job has been deleted"
@@ -72,6 +73,7 @@ class Members:
                 "joined_at": member.joined_at or now,
                 "seen_at": now,
                 "sequence": -1,
+                "token_id": caller().token_id,
             }
         )
 
@@ -146,6 +148,12 @@ class Members:
         if found := await self._members.find(silent, fields={"run_id": 1}):
             await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
         return {each["run_id"] for each in found}
+
+    async def tokens_of_the_lost(self, run_id: str, attempt: int) -> set[str]:
+        """The ids of the tokens with which an attempt's lost members joined, where known."""
+        query = {"run_id": run_id, "attempt": attempt, "state": RunState.LOST}
+        found = await self._members.find(query, fields={"token_id": 1})
+        return {each["token_id"] for each in found if each.get("token_id")}
 
     async def silent_ranks(self, unseen_for: timedelta) -> list[Document]:
         """The run, attempt and last report of each rank that should have reported by now."""

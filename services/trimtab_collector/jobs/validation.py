@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from trimtab_analysis import check_profile
-from trimtab_core.errors import InvalidInputError
+from trimtab_core.errors import AlreadyExistsError, InvalidInputError
 from trimtab_core.files import CAPTURE_CHUNK_BYTES, MAX_CAPTURE_BYTES
 from trimtab_core.frame_text import frame_without_source
-from trimtab_core.identity import MAX_RANK
+from trimtab_core.identity import MAX_RANK, is_reserved_for_others
 from trimtab_core.masking import Masker
 from trimtab_core.names import MAX_NAME_BYTES, check_identifier, check_labels, full_name
 from trimtab_protos.native import collector as native
@@ -39,6 +39,10 @@ def check_join(request: api.JoinRequest) -> api.Member:
     """Returns the member, and leaves the job's full name in the request."""
     request.job = full_name(request.job)
     check_identifier(request.run_id, "run_id")
+    if is_reserved_for_others(request.run_id, request.job):
+        raise AlreadyExistsError(
+            f"run_id: {request.run_id} is taken; give {request.job} another TRIMTAB_RUN_ID"
+        )
     check_range(request.age_seconds, "age_seconds", _MAX_AGE_SECONDS)
     if sum(len(word) + 1 for word in request.command) > _MAX_COMMAND_CHARACTERS:
         raise InvalidInputError(f"command: send at most {_MAX_COMMAND_CHARACTERS} characters")

@@ -42,7 +42,7 @@ def move_to_caller(experiment: api.Experiment) -> None:
             "command; leave this out, or have an admin start the search"
         )
     experiment.at_caller = True
-    experiment.notes.append("its trials run at the caller, so `trimtab tune` must stay running")
+    experiment.notes.append("its trials run at the caller, and only while `trimtab tune` runs")
 
 
 def check_can_resume(experiment: api.Experiment) -> None:

@@ -13,7 +13,7 @@ from tests.support.attribution import fetch
 from tests.support.console import Visitor
 from tests.support.inline import InlineShell
 from tests.support.reports import linked
-from tests.support.stack import Stack
+from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import wait_for
 from trimtab.errors import InvalidInputError
 from trimtab_protos.trimtab.collector import v1 as api
@@ -117,6 +117,25 @@ def test_a_gpu_is_counted_once_among_the_ranks_and_jobs_that_share_it(stack, cli
     Process(stack, f"{team}/ddp", 50, team, rank=1).report(gpus=[(own, 0.0)])
     wait_for(lambda: rows(client, team)["ddp"].gpu_hours == about(1.5 * 50), pause=0.5)
     assert rows(client, team)["ddp"].used_gpu_hours == about(0.6 * 50)
+
+
+def test_a_run_inside_another_is_held_by_the_outer_one(stack, client, team):
+    inner = [TRIMTAB, "run", "--name", f"{team}/inner", "--", "sleep", "1"]
+    stack.cli("run", "--name", f"{team}/outer", "--", *inner)
+    assert list(rows(client, team)) == ["outer"]
+    # As srun does, this gives a launcher's variables to a process that is none of its own.
+    printed = stack.cli("run", "--name", f"{team}/outer", "--", "env").stdout.splitlines()
+    given = dict(line.split("=", 1) for line in printed if line.startswith("TRIMTAB_LAUNCHER"))
+    stack.cli(*inner[1:], env=given)
+    assert set(rows(client, team)) == {"outer", "inner"}
+
+
+def test_a_run_inside_another_takes_no_share_of_its_gpu(stack, client, team):
+    inside = api.Site(under_launcher=True)
+    Process(stack, f"{team}/inner", 50, site=inside).report(gpus=[(team, 0.5)])
+    Process(stack, f"{team}/outer", 50).report(gpus=[(team, 0.5)])
+    wait_for(lambda: rows(client, team)["outer"].used_gpu_hours, pause=0.5)
+    assert {name: row.gpu_hours for name, row in rows(client, team).items()} == {"outer": about(50)}
 
 
 @pytest.mark.parametrize(
@@ -230,3 +249,8 @@ def test_csv_series_and_page_give_the_same_hours_and_keep_names_as_text(stack, c
 def test_a_bad_request_names_its_field(client, wrong):
     with pytest.raises(InvalidInputError, match=f"^{next(iter(wrong))}: "):
         client.fleet(**wrong)
+
+
+def test_another_teams_namespace_is_refused_and_not_shown_as_empty(stack, team):
+    env = {"TRIMTAB_TOKEN": stack.new_token("viewer", team)}
+    assert "does not reach" in stack.cli("fleet", "--namespace", "other", env=env, status=1).stderr

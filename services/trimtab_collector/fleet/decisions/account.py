@@ -7,7 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trimtab_collector.fleet.decisions.activity import Activity, Stored, host_of, look_at
+from trimtab_collector.fleet.decisions.activity import (
+    Activity,
+    Stored,
+    holders_among,
+    host_of,
+    look_at,
+    site_of,
+)
 from trimtab_collector.fleet.decisions.attempts import Attempt, Outcome
 from trimtab_collector.fleet.decisions.hours import Cause, Holder, Spell, Stay, entries_of
 from trimtab_core.units import format_seconds
@@ -60,11 +67,7 @@ def stays_of(
                 on_host[host_of(member)].append(member)
     stays = {}
     for host, members in on_host.items():
-        # Ranks hold a host whose launcher never reached us. In a pod, the pod holds it.
-        holding = [each for each in members if each["owner"]] or [
-            each for each in members if not (each.get("site") or {}).get("node")
-        ]
-        if not holding:
+        if not (holding := holders_among(members)):
             continue
         last = look_at(members, {})
         activity = Activity.load(seen[host].dump()) if host in seen else Activity()
@@ -142,12 +145,12 @@ def _gpus_by_their_memory(members: Sequence[Stored]) -> int:
 
 
 def _gpus_of_the_machine(member: Stored) -> int:
-    return int(((member.get("site") or {}).get("capacity") or {}).get("gpus", 0))
+    return int((site_of(member).get("capacity") or {}).get("gpus", 0))
 
 
 def _shows_gpus(member: Stored) -> bool:
     """In a container, NVML may list processes under ids that are not the job's own."""
-    site = member.get("site") or {}
+    site = site_of(member)
     is_contained = member.get("kind") or site.get("container_runtime_ids") or site.get("pod_uid")
     return bool(_gpus_of_the_machine(member)) and not is_contained
 

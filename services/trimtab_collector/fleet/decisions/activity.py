@@ -124,8 +124,23 @@ def shortest_idle_spell(run_seconds: float, idle_after: float) -> float:
     return min(idle_after, run_seconds / 2)
 
 
+def site_of(member: Stored) -> Stored:
+    return member.get("site") or {}
+
+
 def host_of(member: Stored) -> str:
-    return str((member.get("site") or {}).get("node") or member["host"])
+    return str(site_of(member).get("node") or member["host"])
+
+
+def holders_among(members: Collection[Stored]) -> list[Stored]:
+    """Those of a run's members on one host whose share of it counts as that run's.
+
+    Ranks hold a host whose launcher never reached us. In a pod, the pod holds it, and under
+    another `trimtab run`, that one does.
+    """
+    if owners := [each for each in members if each["owner"]]:
+        return [each for each in owners if not site_of(each).get("under_launcher")]
+    return [each for each in members if not site_of(each).get("node")]
 
 
 def look_at(members: Iterable[Stored], holders: Mapping[str, int]) -> Look:

@@ -11,8 +11,9 @@ from trimtab_collector.fleet.decisions.hours import Cause, Spell
 from trimtab_core.states import NOT_SLOWDOWNS, CauseName, DiagnosisState, RunState, Trigger
 from trimtab_protos.native import collector as native
 
-# Whoever ends a job on purpose may well have what they came for.
-_ON_PURPOSE = (CauseName.INTERRUPTED, CauseName.CANCELLED)
+# Whoever ends a job on purpose may well have what they came for, and a job whose token is
+# refused runs on.
+_HARMLESS = (CauseName.INTERRUPTED, CauseName.CANCELLED, CauseName.TOKEN_REFUSED)
 _TERMINATED, _KILLED = 143, 137
 _CLOCK_ERROR_SECONDS = 1.0
 _A_HOSTS_DOING = (CauseName.CRASH, CauseName.HANG)
@@ -34,9 +35,9 @@ class Ending(NamedTuple):
     exit_code: int | None = None
 
     @property
-    def is_on_purpose(self) -> bool:
+    def loses_work(self) -> bool:
         is_terminated = self.cause == CauseName.CRASH and self.exit_code == _TERMINATED
-        return is_terminated or self.cause in _ON_PURPOSE
+        return not is_terminated and self.cause not in _HARMLESS
 
 
 class Outcome(NamedTuple):
@@ -136,7 +137,7 @@ def befell(attempt: Attempt, hang_after: float) -> tuple[dict[str, Spell], Outco
         elif (diagnosis.trigger, diagnosis.state) == (Trigger.EARLIER_RUNS, DiagnosisState.CHANGED):
             # Slower than its earlier runs with nothing at fault in the job: so is a slow machine.
             trouble = trouble or "slow"
-    if (ending := attempt.ending) and not ending.is_on_purpose:
+    if (ending := attempt.ending) and ending.loses_work:
         saved_at = attempt.saved_at(attempt.end)
         start = max(saved_at, attempt.start)
         words = _loss_in_words(ending, has_saved=bool(saved_at))
@@ -180,8 +181,9 @@ def _hang(attempt: Attempt, diagnosis: native.Diagnosis, hang_after: float) -> S
     start = noticed - hang_after
     if (stepping := _stepping(attempt)) and stepping[1] < noticed:
         start = max(stepping[1], noticed - _LONGEST_UNNOTICED_HANG_SECONDS)
-    advice = "Run it with `trimtab run --on-hang kill`, so that a hang gives back what it holds."
-    return Spell(Cause.HUNG, start, end, 1.0, diagnosis.findings[0].summary, advice)
+    finding = diagnosis.findings[0]
+    advice = f"{finding.advice} Under `trimtab run --on-hang kill`, a hang costs little."
+    return Spell(Cause.HUNG, start, end, 1.0, finding.summary, advice.lstrip())
 
 
 def _slowdown(attempt: Attempt, diagnosis: native.Diagnosis, finding: native.Finding) -> Spell:
