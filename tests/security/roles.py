@@ -13,7 +13,7 @@ def _each(roles, service, methods):
 
 
 ROLES = {
-    **_each(_VIEWERS, "Operations", "FollowEvents ListDeadLetters"),
+    **_each(_VIEWERS, "Operations", "FollowEvents ListDeadLetters GetVersions"),
     "Passes/IssueSignIn": _VIEWERS,
     **_each(_MEMBERS, "JobLinks", "CreateJobLink ListJobLinks WithdrawJobLink"),
     "Tokens/GetCaller": _TRAINERS | _GUESTS,
@@ -58,5 +58,12 @@ RUN_COMMANDS = {
     *("Experiments/Tune", "Experiments/Apply", "Experiments/ResumeExperiment"),
     "Benchmarks/AnnounceBuilds",
 }
-# These answer from the request alone.
-OF_NO_TEAM = ("Tokens/GetCaller", "Reports/GetTime", "Experiments/Plan", "v1.beta1.", "suggestion.")
+# These answer with nothing of any team's.
+OF_NO_TEAM = (
+    "Operations/GetVersions",
+    "Tokens/GetCaller",
+    "Reports/GetTime",
+    "Experiments/Plan",
+    "v1.beta1.",
+    "suggestion.",
+)
