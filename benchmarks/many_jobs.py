@@ -15,6 +15,7 @@ import json
 import os
 import random
 import resource
+import signal
 import statistics
 import sys
 import tempfile
@@ -56,6 +57,8 @@ _HANGS_BEGIN_WITHIN_SECONDS = 20
 _TOLD_WITHIN_SECONDS = 60
 _SCRAPE_SECONDS = 30
 _BASELINE_CALLS = 2000
+_FREEZE_AFTER_SECONDS = 5
+_RECOVERED_FOR_SECONDS = 15
 
 
 class Installation:
@@ -77,16 +80,18 @@ class Installation:
         self.healthy.append(run)
 
     async def fill(self, jobs: int) -> None:
-        """Returns when every job has had its first turn to report."""
+        """Returns when every rank has had its first turn to report."""
         await asyncio.gather(*(self.start(_AGE_SECONDS) for _ in range(_MODELS)))
         while self.tally.calls["Report"] < 2 * _MODELS:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
         copies = [self._new_run(_AGE_SECONDS) for _ in range(jobs - _MODELS)]
         spread = min(_LONGEST_PAUSE_SECONDS, jobs / 100)
         # The event loop waits for this, so that the models stay as they are stored.
-        copy_records(self._stack, self.runs[:_MODELS], copies, COUNT_SECONDS + 1 + spread)
+        copy_records(self._stack, self.runs[:_MODELS], copies, COUNT_SECONDS + 1 + 2 * spread)
         for run in copies:
-            run.go_on(self._tasks, after_seconds=COUNT_SECONDS + 1 + random.uniform(0, spread))
+            first = COUNT_SECONDS + 1 + random.uniform(0, spread)
+            # Launchers pause twice as long as ranks, so they are spread over twice the time.
+            run.go_on(self._tasks, after_seconds=first, launcher_lag=random.choice((0, spread)))
         self.healthy += copies
         await asyncio.sleep(COUNT_SECONDS + 1 + spread)
 
@@ -175,7 +180,17 @@ async def idle_call_seconds(stack: Stack, pid: int) -> float:
     return (cpu_seconds(pid) - before) / _BASELINE_CALLS
 
 
-async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
+async def freeze(pid: int, seconds: float) -> None:
+    if seconds:
+        await asyncio.sleep(_FREEZE_AFTER_SECONDS)
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+
+
+async def measure(stack: Stack, jobs: int, seconds: float, frozen_for: float) -> dict[str, Any]:
     processes = pids(stack) | {"generator": os.getpid()}
     collector = processes[COLLECTOR.name]
     baseline = await idle_call_seconds(stack, collector)
@@ -195,6 +210,7 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
             repeat(them.look, 2, seconds),
             repeat(them.show_progress, 15, seconds),
             repeat(them.scrape, _SCRAPE_SECONDS, seconds),
+            freeze(collector, frozen_for),
         )
         took, calls, waits = time.time() - began, tally.calls - calls, list(tally.report_seconds)
         cores = {name: (cpu_seconds(pid) - used[name]) / took for name, pid in processes.items()}
@@ -206,6 +222,7 @@ async def measure(stack: Stack, jobs: int, seconds: float) -> dict[str, Any]:
         "reports_per_second": calls["Report"] / took,
         "calls_shed": calls["shed"],
         "failed_calls": {name: n for name, n in tally.calls.items() if name.startswith("failed")},
+        "seconds_since_a_failure": min(took, began + took - tally.failed_at),
         "report_p50_seconds": statistics.median(waits),
         "report_p99_seconds": statistics.quantiles(waits, n=100)[-1],
         "cores": cores,
@@ -249,12 +266,16 @@ def audit(stack: Stack, hung: set[str], began: float, seconds: float) -> dict[st
     }
 
 
-def shortfalls(result: dict[str, Any]) -> list[str]:
-    held = {
+def shortfalls(result: dict[str, Any], *, was_frozen: bool) -> list[str]:
+    recovery = {"it did not recover": result["seconds_since_a_failure"] > _RECOVERED_FOR_SECONDS}
+    keeping_up = {
         "calls failed": not result["failed_calls"],
-        "steps were lost": result["steps_stored"] == result["steps_acknowledged"],
+        "calls were shed": not result["calls_shed"],
         "a hang was missed": result["hangs_told"] == result["hangs"],
         "a hang was told late": result["hang_worst_seconds"] < _TOLD_WITHIN_SECONDS,
+    }
+    held = (recovery if was_frozen else keeping_up) | {
+        "steps were lost": result["steps_stored"] == result["steps_acknowledged"],
         "a healthy job was called hung": not result["healthy_called_hung"],
         "a healthy job was called silent": not (result["healthy_called_silent"] or result["lost"]),
     }
@@ -274,6 +295,9 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=10_000, help="More than 100.")
     parser.add_argument("--seconds", type=float, default=90, help="At least 80, to see each hang.")
     parser.add_argument("--reports-per-second", help="The collector's setting of that name.")
+    parser.add_argument(
+        "--freeze", type=float, default=0, help="Stop the collector for these seconds, under 25."
+    )
     parser.add_argument("--json", action="store_true", help="It always prints JSON.")
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -283,9 +307,9 @@ def main() -> None:
     settings = {"TRIMTAB_REPORTS_PER_SECOND": rate} if rate else {}
     with tempfile.TemporaryDirectory() as home, Stack(home, **settings) as stack:
         pin(stack)
-        result = uvloop.run(measure(stack, options.jobs, options.seconds))
+        result = uvloop.run(measure(stack, options.jobs, options.seconds, options.freeze))
         print(json.dumps(result, indent=2), flush=True)
-    sys.exit("; ".join(shortfalls(result)) or 0)
+    sys.exit("; ".join(shortfalls(result, was_frozen=bool(options.freeze))) or 0)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from grpclib.exceptions import StreamTerminatedError
 from tests.analysis.sampled import Doing, passes, profile
 from trimtab_core import switches
 from trimtab_core.rpc import pacing, wire
+from trimtab_core.rpc.link import jittered
 from trimtab_core.states import Trigger
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import ThreadState
@@ -54,6 +55,8 @@ class Tally:
     report_seconds: list[float] = field(default_factory=list)
     steps: int = 0
     pause_seconds: float = 0.0
+    # When a call last failed or was shed.
+    failed_at: float = 0.0
 
 
 @functools.cache
@@ -119,8 +122,11 @@ class SimulatedRun:
             await self._call("Join", request, native.JoinReply)
         self.go_on(tasks, after_seconds=0 if self._is_new else 1)
 
-    def go_on(self, tasks: asyncio.TaskGroup, *, after_seconds: float) -> None:
-        self._tasks = [tasks.create_task(self._report(each, after_seconds)) for each in self._wake]
+    def go_on(
+        self, tasks: asyncio.TaskGroup, *, after_seconds: float, launcher_lag: float = 0
+    ) -> None:
+        waits = {self._rank: after_seconds, self._launcher: after_seconds + launcher_lag}
+        self._tasks = [tasks.create_task(self._report(*each)) for each in waits.items()]
 
     def take_after(self, model: "SimulatedRun") -> dict[str, str]:
         """Carries on from where `model` is. Returns its own names by the model's."""
@@ -155,14 +161,18 @@ class SimulatedRun:
         """Sends the request until it is acknowledged."""
         route = f"/trimtab.collector.v1.Reports/{method}"
         call = UnaryUnaryMethod(self._channel, route, type(request), reply_type)
+        backoff = 0.0
         while True:
             try:
                 reply = await call(request, timeout=_CALL_SECONDS, metadata=self._metadata)
             except (GRPCError, StreamTerminatedError, OSError) as error:
-                # A real client repeats a shed call soon, and its caller never hears of that.
                 was_shed = isinstance(error, GRPCError) and wire.was_shed(error)
                 self._tally.calls["shed" if was_shed else f"failed: {error!r}"[:120]] += 1
-                await asyncio.sleep(self._random.random() if was_shed else _LAUNCHER_SECONDS)
+                self._tally.failed_at = time.time()
+                pause = self._tally.pause_seconds
+                backoff = pacing.backoff_after(backoff, pause, was_refused=was_shed)
+                # A real client's link repeats any other call soon if it is shed.
+                await asyncio.sleep(jittered(1 if was_shed and method != "Report" else backoff))
             else:
                 self._tally.calls[method] += 1
                 return reply
@@ -170,7 +180,7 @@ class SimulatedRun:
     async def _report(self, member: str, after_seconds: float) -> None:
         is_rank, pause, sequence = member == self._rank, 0.0, self._sequence
         clock_age = math.inf if self._is_new else self._random.random()
-        await asyncio.sleep(after_seconds)
+        await wait_for_signal(self._wake[member], after_seconds)
         while not (self._is_leaving or (is_rank and self._is_frozen)):
             if clock_age >= 1:
                 clock_age = 0
@@ -184,7 +194,8 @@ class SimulatedRun:
             now, pause = time.time(), reply.pause_seconds
             self._tally.report_seconds.append(now - sent_at)
             self._tally.steps += len(report.batch.steps.number)
-            self._tally.pause_seconds = pause or self._tally.pause_seconds
+            if is_rank and pause:
+                self._tally.pause_seconds = pause
             if reply.alarm.trigger == Trigger.HANG:
                 self.told_of_hang_at = self.told_of_hang_at or now
             usual = self._usual_seconds(report, now)

@@ -61,13 +61,15 @@ _Collector = Service[CollectorSettings]
 _SWEEP_SECONDS = 10
 # At Python's 700, the objects of calls in flight are collected over and over, and soon grow old.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# A scrape of 10,000 jobs makes about this many, and frees them again without a collection.
+_OBJECTS_WHEN_BUSY = 1_000_000
 
 
 def assemble(service: _Collector) -> None:
     settings, store = service.settings, service.store
     members = Members(store)
     load = Load(members, settings.reports_per_second, settings.hang_after_seconds)
-    service.every(COUNT_SECONDS, "count of members", load.count_members)
+    service.every(COUNT_SECONDS, "count of members", partial(_count_members, load))
     series = Series(store, timedelta(days=settings.series_retention_days))
     history = max(series.retention, timedelta(days=settings.history_retention_days))
     catalog, profiles = Catalog(store, members), Profiles(store, history)
@@ -135,6 +137,7 @@ def assemble(service: _Collector) -> None:
     )
     service.rpc.add(reports, native_requests={"Report"})
     service.rpc.takes_own_turn = reports.takes_own_turn
+    service.rpc.on_full = load.note_overload
 
     _add_notifications(service, registry, failures)
     _add_fleet(service, registry, detector, load)
@@ -148,6 +151,15 @@ def assemble(service: _Collector) -> None:
     _add_cluster(service, reports, trials, nodes)
     # After the cluster's hook, which may send a member to another run.
     reports.before_join.append(setups.record)
+
+
+async def _count_members(load: Load) -> None:
+    await load.count_members()
+    if load.is_busy:
+        # Collections are then rare, so the older generations must not wait for ten of them each.
+        gc.set_threshold(_OBJECTS_WHEN_BUSY, 3, 3)
+    else:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, 10, 10)
 
 
 def _add_notifications(service: _Collector, registry: Registry, failures: Failures) -> None:

@@ -8,7 +8,7 @@ import uuid
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import grpc
 import pytest
@@ -20,9 +20,11 @@ from tests.support import raw_grpc
 from tests.support.attribution import fetch, samples
 from tests.support.ranks import TRAINER, finish
 from tests.support.reports import MadeUpRank, linked
-from tests.support.stack import TRIMTAB
+from tests.support.stack import TRIMTAB, Stack
 from tests.support.waiting import eventually, wait_for
 from trimtab.errors import LimitExceededError, NotFoundError, OverloadedError
+from trimtab_collector.jobs.load import Load
+from trimtab_collector.jobs.members import Members
 from trimtab_core.rpc import reporter
 from trimtab_core.rpc.discovery import COLLECTOR, SWITCH
 from trimtab_protos.trimtab.collector import v1 as api
@@ -57,9 +59,12 @@ class SmallCollector:
             return error.code()
         return grpc.StatusCode.OK
 
+    def shed(self, method):
+        return shed_by(self.stack, self._http_address)[method]
+
     def wait_until_it_sheds(self, method):
-        before = shed_by(self.stack, self._http_address)[method]
-        wait_for(lambda: shed_by(self.stack, self._http_address)[method] > before + 2)
+        before = self.shed(method)
+        wait_for(lambda: self.shed(method) > before + 2)
 
     @contextmanager
     def full(self):
@@ -84,6 +89,13 @@ class SmallCollector:
                 yield
             finally:
                 over.set()
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    """Not the shared one, since an overload excuses every member's silence for a while."""
+    with Stack(tmp_path_factory.mktemp("home")) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +153,49 @@ async def test_a_report_that_is_shed_is_kept_and_one_that_is_too_large_is_not(
         await rank.flush()
     assert [each.batch.steps.number for each in await batches_of(stack, name)] == [[1, 2], [3]]
     assert rank.refused_rows == 2**20
+
+
+async def test_a_routine_report_that_is_shed_is_sent_once_and_then_backs_off(
+    stack, small, name, monkeypatch
+):
+    monkeypatch.setenv(COLLECTOR.address_variable, small.address)
+    monkeypatch.setenv("TRIMTAB_TOKEN", stack.token("trainer"))
+    joining = api.JoinRequest(name, name, api.Member(name, 0, owner=True))
+    rank = reporter.Reporter(joining, lambda report: False, time.perf_counter_ns())
+    with closing(rank.link):
+        await rank.report()
+        before, began = small.shed("Report"), time.monotonic()
+        with small.full(), pytest.raises(OverloadedError):
+            await rank.report()
+        assert small.shed("Report") == before + 1
+        await rank.back_off()
+        assert time.monotonic() - began > 3.7
+        await rank.report()
+
+
+async def test_no_replica_takes_a_member_for_silent_or_lost_after_an_overload(stack, name):
+    def replica():
+        return Members(Store(stack.mongo_url, "overload", prefix=name, service_name="test"))
+
+    async def lost_by(members, seconds_from_now):
+        return await members.mark_lost(datetime.now(UTC) + timedelta(seconds=seconds_from_now))
+
+    overloaded, other = Load(replica(), 250, 30), Load(judge := replica(), 250, 30)
+    for each in ("refused", "dead"):
+        await judge.add(api.Member(each, 0), job=f"a/{each}", run_id=each, attempt=1)
+    overloaded.note_refusal("refused", lambda job: True)
+    # Another team's refused report may name any member.
+    overloaded.note_refusal("dead", lambda job: False)
+    await overloaded.count_members()
+    await other.count_members()
+    assert (other.can_hear, await lost_by(judge, 1)) == (True, {"dead"})
+
+    await judge.revive("dead")
+    overloaded.note_overload()
+    await overloaded.count_members()
+    await other.count_members()
+    assert (other.can_hear, await lost_by(judge, 1)) == (False, set())
+    assert await lost_by(judge, 60) == {"refused", "dead"}
 
 
 def test_a_call_that_is_shed_further_on_is_tried_until_it_is_answered(stack, small, name):

@@ -186,14 +186,13 @@ class RankLink:
     async def _report(self) -> None:
         while not self._reporter.dismissed:
             try:
-                await self._reporter.join()
-                self._has_tried_to_join.set()
-                await self._reporter.flush()
+                await self._reporter.report(joined=self._has_tried_to_join.set)
             except TrimtabError as error:
                 self._has_tried_to_join.set()
                 self._node.warn(f"{error}. Training goes on, and reports wait in a buffer.")
             self._tell_totals()
             await self._has_news.wait()
+            await self._reporter.back_off()
             self._has_news.clear()
 
     async def _measure(self) -> None:

@@ -186,9 +186,11 @@ class Reporting:
             if self._reporter.is_pausing and not (self._hangs.has_news or self._has_new_request):
                 continue
             seconds = min(1.15 * seconds, longest)
+            if not self._has_new_request:
+                await self._reporter.back_off()
             await self._ask_slurm()
             with suppress(TrimtabError):
-                await self._reporter.flush()
+                await self._reporter.report()
                 self._hear_alarm()
             growth, self._reporter.growth = self._reporter.growth, None
             if growth is not None and self._spec.verdict:

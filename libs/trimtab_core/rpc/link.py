@@ -30,6 +30,11 @@ _MAX_DELAY_SECONDS = 1.0
 _jitter = random.Random()
 
 
+def jittered(seconds: float) -> float:
+    """Between half and all of a wait, so that those who failed together do not return together."""
+    return seconds * _jitter.uniform(0.5, 1)
+
+
 class Link:
     """Connects on first use, follows the service to a new address, and raises our own errors.
 
@@ -60,13 +65,17 @@ class Link:
 
     @contextmanager
     def call(
-        self, stub_type: type[_Stub], *, timeout: float | None = DEFAULT_TIMEOUT_SECONDS
+        self,
+        stub_type: type[_Stub],
+        *,
+        timeout: float | None = DEFAULT_TIMEOUT_SECONDS,
+        repeat_if_shed: bool = True,
     ) -> Iterator[_Stub]:
         """A stub for the length of a `with` block; `timeout` applies to each call on it."""
         channel = self._connect()
         where = f"{self._service.name} at {self._address[0]}:{self._address[1]}"
         try:
-            yield _retrying_when_shed(stub_type)(
+            yield (_retrying_when_shed(stub_type) if repeat_if_shed else stub_type)(
                 channel, timeout=timeout, metadata={**self._authorization, **self._headers()}
             )
             self._has_answered = True
@@ -146,6 +155,6 @@ class _Retrying(ServiceStub):
                 # Time is left for the answer, so that the caller hears of the overload.
                 if not wire.was_shed(error) or time.monotonic() + 2 * delay > give_up_at:
                     raise
-            await asyncio.sleep(delay * _jitter.uniform(0.5, 1))
+            await asyncio.sleep(jittered(delay))
             delay = min(2 * delay, _MAX_DELAY_SECONDS)
             timeout = timeout and give_up_at - time.monotonic()

@@ -6,6 +6,10 @@ from trimtab_protos.native import collector as native
 USUAL_REPORT_SECONDS = 7.5
 # A standstill is news from this length on, so that no pause delays the word of a hang.
 NEWS_AFTER_SECONDS = 10.0
+# The longest that a member stays away after an overloaded collector has refused its report.
+LONGEST_BACKOFF_SECONDS = 45.0
+# The same after any other failure, unless the member's last pause was longer.
+_USUAL_BACKOFF_SECONDS = 4.0
 _PROFILE_SECONDS = 60.0
 _PAUSES_FOR_EACH_PROFILE = 10
 _CLOCK_SECONDS = 300.0
@@ -18,6 +22,17 @@ def has_news(report: native.ReportRequest) -> bool:
     still = max(standstill.seconds, standstill.line_seconds) if standstill.ranks else 0.0
     longest = max(still, stall.inactive_seconds, stall.still_seconds)
     return bool(report.batch.spans.label) or longest >= NEWS_AFTER_SECONDS
+
+
+def backoff_after(before: float, last_pause_seconds: float, *, was_refused: bool) -> float:
+    """The bound on the wait after a failed report, given the bound after the one `before` it."""
+    if was_refused:
+        # Members that came back sooner than those that were served would add to the overload.
+        seconds = max(2 * before, 1.5 * last_pause_seconds, USUAL_REPORT_SECONDS)
+    else:
+        longest = max(last_pause_seconds, _USUAL_BACKOFF_SECONDS)
+        seconds = min(max(2 * before, last_pause_seconds / 2, 1.0), longest)
+    return min(seconds, LONGEST_BACKOFF_SECONDS)
 
 
 def seconds_between_profiles(pause_seconds: float) -> float:

@@ -12,14 +12,14 @@ from trimtab_core.allocation import add_allocation
 from trimtab_core.identity import derived_run_id
 from trimtab_core.masking import Masker, secrets_in
 from trimtab_core.rpc.discovery import COLLECTOR, find_token
-from trimtab_core.rpc.link import Link
-from trimtab_core.rpc.pacing import seconds_between_clock_settings
+from trimtab_core.rpc.link import Link, jittered
+from trimtab_core.rpc.pacing import backoff_after, seconds_between_clock_settings
 from trimtab_core.site import find_site
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 
 _CALL_SECONDS = 10.0
-_RETRY_SECONDS = 0.2
+_RETRY_SECONDS = 0.4
 _CLOCK_PROBES = 5
 _MAX_COMMAND_CHARACTERS = 8000
 _REFUSALS = (errors.InvalidInputError, errors.LimitExceededError)
@@ -66,7 +66,7 @@ class Reporter:
         self._started_ns = started_ns
         self._clock_set_at: float | None = None
         self._sequence = 0
-        self._answered_at = 0.0
+        self._answered_at = self._last_pause = self._backoff = self._retry_at = 0.0
         self._unacknowledged: native.ReportRequest | None = None
 
     @property
@@ -94,7 +94,29 @@ class Reporter:
             await self._send_join()
         self.joined = True
 
-    async def flush(self) -> None:
+    async def back_off(self) -> None:
+        """Await this before each `report`. It waits only if the last one failed."""
+        await asyncio.sleep(self._retry_at - time.monotonic())
+
+    async def report(self, *, joined: Callable[[], None] = lambda: None) -> None:
+        """A routine `flush`, which is not repeated at once if an overloaded collector sheds it.
+
+        `joined` is called once the member has joined, before anything is sent.
+        """
+        try:
+            await self.join()
+            joined()
+            await self.flush(repeat_if_shed=False)
+        except errors.UnavailableError as error:
+            was_refused = isinstance(error, errors.OverloadedError)
+            self._backoff = backoff_after(self._backoff, self._last_pause, was_refused=was_refused)
+            # An outage excuses no more silence than the last pause and `report_seconds` do.
+            longest = math.inf if was_refused else self._last_pause + self.report_seconds
+            self._retry_at = time.monotonic() + jittered(min(self._backoff, longest))
+            raise
+        self._backoff, self._last_pause = 0.0, self.pause_seconds
+
+    async def flush(self, *, repeat_if_shed: bool = True) -> None:
         """Send everything that has gathered."""
         await self.join()
         await self._set_clock()
@@ -106,10 +128,12 @@ class Reporter:
                 report.batch.clock_offset_ns = self.clock_offset_ns
                 more = self._fill(report)
                 self._unacknowledged = report
-            # A report that fails is sent again at the usual pace.
+            # A report that fails is sent again after its backoff, and not after a pause.
             self.pause_seconds = 0.0
             try:
-                with self.link.call(api.ReportsStub, timeout=_CALL_SECONDS) as collector:
+                with self.link.call(
+                    api.ReportsStub, timeout=_CALL_SECONDS, repeat_if_shed=repeat_if_shed
+                ) as collector:
                     # The stub is typed for betterproto's class, and its codec takes either.
                     reply = await collector.report(self._unacknowledged)  # type: ignore[arg-type]
                 self.pause_seconds, self._answered_at = reply.pause_seconds, time.monotonic()
@@ -155,7 +179,7 @@ class Reporter:
                         request.post_mortem = None
                     elif not (self.joined and isinstance(error, errors.UnavailableError)):
                         raise
-                await asyncio.sleep(_RETRY_SECONDS)
+                await asyncio.sleep(jittered(_RETRY_SECONDS))
             raise asyncio.TimeoutError
 
         try:

@@ -20,6 +20,7 @@ from grpclib.health.service import Health
 from grpclib.health.v1 import health_pb2
 from grpclib.metadata import Deadline
 from grpclib.reflection.service import ServerReflection
+from grpclib.server import Handler as ConnectionHandler
 from grpclib.server import Server, Stream
 
 from trimtab_core import tls
@@ -55,6 +56,11 @@ _HEALTH_SERVICE = "grpc.health.v1.Health"
 _STOPPING = "the service is stopping; try again"
 default_google_proto_descriptor_pool.AddSerializedFile(health_pb2.DESCRIPTOR.serialized_pb)
 
+# grpclib sweeps up after every tenth call of a connection, and walks all connections after every
+# tenth new one. With 10,000 of them, that keeps 100,000 finished calls and takes a tenth of a core.
+ConnectionHandler.__gc_interval__ = 1
+Server.__gc_interval__ = 200
+
 # The route of the current call.
 _route: ContextVar[str] = ContextVar("route")
 
@@ -83,6 +89,8 @@ class RpcServer:
         self.fairness = Fairness()
         # Says of a route that its handler now decides which of its calls wait for their turn.
         self.takes_own_turn: Callable[[str], bool] = lambda route: False
+        # Hears of each unary call that is shed because the whole service is full.
+        self.on_full: Callable[[], None] = lambda: None
         self._rooms = {
             setting: Room(getattr(settings, setting), _busy(setting, "your team's"))
             for setting in ("max_calls", "max_streams")
@@ -259,6 +267,8 @@ class RpcServer:
             assert task is not None
             metadata: Mapping[str, Any] = stream.metadata or {}
             if len(calls) >= room:
+                if not streaming:
+                    self.on_full()
                 raise _shedding(name, setting, room)
             calls[task] = stream.deadline
             with call_span(name, stream) if traced else nullcontext():

@@ -50,7 +50,7 @@ class Schedule:
     def can_hear(self) -> bool:
         """Whether we have listened for so long that a member's silence is its own."""
         listened = time.monotonic() - self._listening_since
-        return listened > _BACK_FOR_SECONDS + self._load.pause_seconds
+        return self._load.can_hear and listened > _BACK_FOR_SECONDS + self._load.pause_seconds
 
     def now(self, key: str) -> None:
         self._urgent.add(key)

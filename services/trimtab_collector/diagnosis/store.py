@@ -11,6 +11,7 @@ from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector.v1 import Diagnosis, TimeSplit
 from trimtab_runtime.events import Event
 from trimtab_runtime.store import Document, Edit, Index, Query, Store
+from trimtab_runtime.store.group_commit import GroupCommit
 
 _REVIEW_EVERY = timedelta(seconds=5)
 _REVIEW_WHILE_CALM = timedelta(seconds=20)
@@ -43,15 +44,21 @@ class DiagnosisStore:
             has_outbox=True,
         )
         self._splits = store.collection("splits", indexes=[Index([("job", 1)]), expiring])
+        self._alarmed: GroupCommit[str, Document | None] = GroupCommit(self._read_alarmed)
 
     async def get(self, key: str) -> RunDiagnoses | None:
         stored = await self._states.find_one({"_id": key})
         return RunDiagnoses.model_validate(stored) if stored else None
 
     async def get_alarmed(self, key: str) -> RunDiagnoses | None:
-        """Spares the parsing of a state that has no alarm, which most have not."""
-        stored = await self._states.find_one({"_id": key})
-        return RunDiagnoses.model_validate(stored) if stored and stored["has_alarm"] else None
+        """Spares the reading of a state that has no alarm, which most have not."""
+        stored = await self._alarmed.submit(key)
+        return RunDiagnoses.model_validate(stored) if stored else None
+
+    async def _read_alarmed(self, keys: list[str]) -> list[Document | None]:
+        query = {"_id": {"$in": keys}, "has_alarm": True}
+        found = {each["_id"]: each for each in await self._states.find(query)}
+        return [found.get(key) for key in keys]
 
     async def change(
         self,

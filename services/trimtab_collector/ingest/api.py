@@ -1,5 +1,6 @@
 """The API that launchers and ranks call."""
 
+import asyncio
 import dataclasses
 import time
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from trimtab_analysis.ending import has_reason
 from trimtab_collector.diagnosis.detector import SlowdownDetector
 from trimtab_collector.ingest.access import check_joiner, own
+from trimtab_collector.ingest.backlog import Backlog
 from trimtab_collector.ingest.progress import fill_in
 from trimtab_collector.jobs.load import Load
 from trimtab_collector.jobs.members import Members
@@ -16,13 +18,16 @@ from trimtab_collector.jobs.registry import Registry
 from trimtab_collector.jobs.series import Series
 from trimtab_collector.jobs.validation import COLUMNS, check_chunk, check_join, check_report
 from trimtab_collector.views.rollups import Rollups
-from trimtab_core.errors import InvalidInputError
+from trimtab_core.errors import InvalidInputError, OverloadedError
 from trimtab_core.rpc.pacing import has_news
 from trimtab_core.states import RunState
 from trimtab_protos.native import collector as native
 from trimtab_protos.trimtab.collector import v1 as api
 from trimtab_runtime.access import Access, allow, caller
 from trimtab_runtime.fairness import Fairness, team_of
+
+# A report that is given up after this long was too slow, whatever its deadline was.
+_TOO_SLOW_SECONDS = 5.0
 
 _JoinHook = Callable[[api.JoinRequest, api.Member], Awaitable[None]]
 
@@ -39,6 +44,12 @@ class ReportsApi(api.ReportsBase):
     lost_after_seconds: float
     # Hooks that may redirect a join to another run, as that of the pod's Kubernetes job.
     before_join: list[_JoinHook] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # News has places of its own, so that the word of a hang does not wait behind routine.
+        # Together they leave room for other calls within the default TRIMTAB_MAX_CALLS.
+        self._routine = Backlog(at_once=400, max_waiting=2400)
+        self._news = Backlog(at_once=100, max_waiting=600)
 
     def takes_own_turn(self, route: str) -> bool:
         """A busy loop shrinks every team's window, and reports that we ask for must not wait."""
@@ -61,10 +72,29 @@ class ReportsApi(api.ReportsBase):
         if is_due:
             await self.load.next_wave()
         waits = self.load.is_busy and not is_due
-        async with self.fairness.turn(team_of(caller()) if waits else None):
-            reply = await self.take_report(message)
+        try:
+            async with self.fairness.turn(team_of(caller()) if waits else None):
+                reply = await self._take_in_turn(message)
+        except OverloadedError:
+            self.load.note_refusal(message.member_id, caller().reaches)
+            raise
         self.load.expect(message.member_id, reply.pause_seconds)
         return reply
+
+    async def _take_in_turn(self, message: native.ReportRequest) -> api.ReportReply:
+        began = time.monotonic()
+        try:
+            async with (self._news if has_news(message) else self._routine).turn():
+                return await self.take_report(message)
+        except OverloadedError:
+            self.load.note_overload()
+            raise
+        except asyncio.CancelledError:
+            if self.load.is_busy and time.monotonic() - began > _TOO_SLOW_SECONDS:
+                self.load.note_overload()
+            raise
+        finally:
+            self.load.note_report(time.monotonic() - began)
 
     async def take_report(self, message: native.ReportRequest) -> api.ReportReply:
         check_report(message)
@@ -72,7 +102,8 @@ class ReportsApi(api.ReportsBase):
         progress = fill_in(message, member.stored, self.detector.hang_after, datetime.now(UTC))
         if "rank" in progress:
             member = dataclasses.replace(member, rank=progress["rank"])
-        pause = 0.0 if has_news(message) else self.load.pause_seconds
+        calm = self.load.launcher_pause_seconds if member.rank is None else self.load.pause_seconds
+        pause = 0.0 if has_news(message) else calm
         # The batch goes first, so that whatever the totals count can be read.
         batch = message.batch
         if any(getattr(getattr(batch, table), columns[0]) for table, columns in COLUMNS.items()):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from datetime import UTC, datetime, timedelta
 
 from trimtab_collector.jobs.heartbeat import SILENT_AFTER, heartbeat_of
@@ -46,6 +46,9 @@ class Membership:
 
 class Members:
     def __init__(self, store: Store) -> None:
+        # No member's silence begins before this, since an overloaded collector may be its cause.
+        self.all_excused_until = self._shared_excuse = datetime.fromtimestamp(0, UTC)
+        self._excuses = store.collection("excuses")
         self._members = store.collection(
             "members",
             indexes=[
@@ -142,8 +145,31 @@ class Members:
         launchers = {**_RUNNING, "run_id": run_id, "attempt": {"$lt": attempt}, "rank": None}
         await self._members.update_many(launchers, {"$set": {"attempt": attempt}})
 
+    def excuse_all(self, seconds: float) -> None:
+        until = datetime.now(UTC) + timedelta(seconds=seconds)
+        self.all_excused_until = max(self.all_excused_until, until)
+
+    async def share_excuse(self) -> None:
+        """Every replica judges every member, so each must know when another is overloaded."""
+        if (until := self.all_excused_until) > self._shared_excuse:
+            await self._excuses.update({"_id": "all"}, {"$max": {"until": until}}, upsert=True)
+        if stored := await self._excuses.find_one({"_id": "all"}):
+            self._shared_excuse = max(until, stored["until"])
+            self.all_excused_until = max(self.all_excused_until, stored["until"])
+
+    async def excuse(
+        self, may_speak_for: Mapping[str, Callable[[str], bool]], seconds: float
+    ) -> None:
+        """Excuses each of these members, by id, if its test passes for the member's job."""
+        found = await self._members.find({"_id": {"$in": list(may_speak_for)}}, fields={"job": 1})
+        ids = [each["_id"] for each in found if may_speak_for[each["_id"]](each["job"])]
+        until = datetime.now(UTC) + timedelta(seconds=seconds)
+        await self._members.update_many({"_id": {"$in": ids}}, {"$max": {"excused_until": until}})
+
     async def mark_lost(self, silent_since: datetime, **only: str | int) -> set[str]:
         """Returns their runs' ids. `only` narrows it down, as to one `run_id` and `attempt`."""
+        if silent_since <= self.all_excused_until:
+            return set()
         silent = {**only, **_silent(silent_since, silent_since)}
         if found := await self._members.find(silent, fields={"run_id": 1}):
             await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
@@ -158,6 +184,8 @@ class Members:
     async def silent_ranks(self, unseen_for: timedelta) -> list[Document]:
         """The run, attempt and last report of each rank that should have reported by now."""
         now, wanted = datetime.now(UTC), dict.fromkeys(("run_id", "attempt", "rank", "seen_at"), 1)
+        if now - SILENT_AFTER <= self.all_excused_until:
+            return []
         query = _silent(now - max(unseen_for, SILENT_AFTER), now - SILENT_AFTER)
         found = await self._members.find(query, fields=wanted)
         return [each for each in found if each["rank"] is not None]
@@ -172,7 +200,7 @@ class Members:
         self, run_id: str, attempt: int, *, owner: bool = True, seen_since: datetime | None = None
     ) -> bool:
         query: Document = {**_RUNNING, "run_id": run_id, "attempt": attempt, "owner": owner}
-        if seen_since is not None:
+        if seen_since is not None and seen_since > self.all_excused_until:
             query["$or"] = [{time: {"$gte": seen_since}} for time in ("seen_at", "excused_until")]
         return await self._members.find_one(query, fields={"_id": 1}) is not None
 

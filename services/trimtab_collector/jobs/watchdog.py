@@ -27,7 +27,7 @@ class Watchdog:
         self._listening_since = datetime.now(UTC)
         while True:
             now = self._look_at_the_clock()
-            if now - self._listening_since > self._lost_after:
+            if now - max(self._listening_since, self._load.all_excused_until) > self._lost_after:
                 run_ids = await self._registry.members.mark_lost(now - self._lost_after)
                 await in_waves(map(self._registry.settle, run_ids))
             await asyncio.sleep(self._rest.total_seconds())
@@ -41,7 +41,9 @@ class Watchdog:
                 if owes_usage or not is_owned:
                     await self._load.spare_time()
                     now = self._look_at_the_clock()
-                    heard_for = now - max(changed_at, self._listening_since)
+                    heard_for = now - max(
+                        changed_at, self._listening_since, self._load.all_excused_until
+                    )
                     await self._registry.settle(
                         run_id, publish_usage=owes_usage, lost_if_empty=heard_for > self._lost_after
                     )

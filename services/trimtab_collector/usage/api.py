@@ -44,6 +44,7 @@ class LiveApi(api.LiveBase):
         idle_after: timedelta,
     ) -> None:
         self._registry = registry
+        self._load = load
         self._trials = trials
         self._nodes = nodes
         self._idle_after = idle_after
@@ -86,7 +87,9 @@ class LiveApi(api.LiveBase):
     async def _read(self) -> _Present:
         now = datetime.now(UTC)
         runs, trials, nodes = await asyncio.gather(
-            running_runs(self._registry), self._trials.running(now), self._nodes.present()
+            running_runs(self._registry, self._load.all_excused_until),
+            self._trials.running(now),
+            self._nodes.present(),
         )
         workloads = [*runs, *trials]
         return _Present(workloads, nodes, use_of(workloads, nodes, now, self._idle_after))

@@ -1,7 +1,7 @@
 """The running runs as workloads, from their members' heartbeats."""
 
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from trimtab_collector.jobs.heartbeat import STALE_AFTER, excused_until
 from trimtab_collector.jobs.registry import Registry
@@ -11,12 +11,12 @@ from trimtab_protos.trimtab.collector.v1 import Capacity, GpuUse, Resources
 from trimtab_runtime.store import Document
 
 
-async def running_runs(registry: Registry) -> list[Workload]:
+async def running_runs(registry: Registry, all_excused_until: datetime) -> list[Workload]:
     runs = await registry.catalog.running("job", "attempt", "started_at", "labels")
     parts = defaultdict(list)
     async for stored in registry.members.running():
         if stored.get("kind") != MemberKind.CONTROLLER:
-            parts[stored["run_id"], stored["attempt"]].append(_part(stored))
+            parts[stored["run_id"], stored["attempt"]].append(_part(stored, all_excused_until))
     return [
         Workload(
             run["job"],
@@ -30,12 +30,13 @@ async def running_runs(registry: Registry) -> list[Workload]:
     ]
 
 
-def _part(stored: Document) -> Part:
+def _part(stored: Document, all_excused_until: datetime) -> Part:
     site = stored.get("site") or {}
     is_in_a_job_pod = site.get("pod_uid") and site.get("node") and not stored["owner"]
     # A pod's heartbeat goes on while its kubelet does not answer.
     is_fresh = stored["seen_at"] - stored.get("sampled_at", stored["seen_at"]) < STALE_AFTER
-    heard_until, busy_at = excused_until(stored), stored.get("busy_at") or stored["joined_at"]
+    heard_until = max(excused_until(stored), all_excused_until)
+    busy_at = stored.get("busy_at") or stored["joined_at"]
     return Part(
         container_id=site["pod_uid"] if is_in_a_job_pod else stored["_id"],
         node=site.get("node") or stored["host"],

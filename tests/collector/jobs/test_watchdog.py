@@ -12,6 +12,7 @@ class EndlessRound:
     """A registry, its members and a load that never has time to spare."""
 
     pause_seconds = 30
+    all_excused_until = datetime.fromtimestamp(0, UTC)
 
     def __init__(self):
         self.members = self
