@@ -150,12 +150,12 @@ def copy_records(
             for stored in collection.find({}, {"outbox": 0}):
                 encoded = bson.encode(stored | excused if kind == "members" else stored)
                 originals[stored.get("job", stored["_id"])].append(encoded)
-            made = [
+            made: list[Any] = [
                 RawBSONDocument(functools.reduce(_rename, renamed.items(), encoded))
                 for (_, model), renamed in zip(pairs, names, strict=True)
                 for encoded in originals[model.job]
             ]
-            collection.insert_many(made)  # type: ignore[arg-type]
+            collection.insert_many(made)
 
 
 def _rename(encoded: bytes, names: tuple[str, str]) -> bytes:
