@@ -100,7 +100,7 @@ class Surfaces:
 
         def covariance_at(share: float) -> Floats:
             # A study that tried only good points scores them no higher, so each has its own level.
-            return alike * (share + (1 - share) * together) + _LEVEL_VARIANCE * together
+            return np.asarray(alike * (share + (1 - share) * together) + _LEVEL_VARIANCE * together)
 
         related, unrelated = (misfit(covariance_at(s), _NOISE, residuals) for s in (_SHARED, 0))
         share = _SHARED if related < unrelated + _CLEAR_DISAGREEMENT else 0

@@ -118,7 +118,7 @@ class Surrogate:
                 kernels.score, evidence.for_scores.followed_by(running), supposed
             )
 
-        self._margins = [
+        self._margins: list[tuple[Posterior, float]] = [
             (Posterior(kernel, *limit), 1)
             for kernel, limit in zip(kernels.limits, evidence.limits, strict=True)
         ]
