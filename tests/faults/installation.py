@@ -238,9 +238,9 @@ class Installation(Shell):
     def _form_nats_cluster(self):
         """About one new cluster in twenty leaves a server out of its metadata group for good."""
         for _ in range(_CLUSTER_STARTS):
-            for node in self.nodes[NATS]:
-                wait_for(node.is_ready, seconds=_START_SECONDS)
             with suppress(AssertionError):
+                # The server that is left out may never say that it is ready.
+                wait_for(lambda: all(node.is_ready() for node in self.nodes[NATS]), seconds=30)
                 wait_for(
                     lambda: self.in_background(_place_three_copies(self.nats_url)).result(),
                     ignoring=(nats.errors.Error, TimeoutError),

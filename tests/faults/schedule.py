@@ -70,7 +70,7 @@ def each_cut():
     """Each kind of cut from each peer, at services that have traffic whatever the others do."""
     paths = ((COLLECTOR.name, MONGODB), (OPTIMIZER.name, NATS), (BRAIN.name, CLIENTS))
     return [
-        Round([Fault(kind, role, peer=peer) for role, peer in paths], 1, until_felt=True)
+        Round([Fault(kind, role, peer=peer) for role, peer in paths], 0.5, until_felt=True)
         for kind in CUTS
     ]
 
