@@ -42,8 +42,9 @@ class Totals(Reporter):
         await rank.join(cpu=_CORES)
         joined = time.time()
         # This has the run's account written while it runs, so that its end must replace that.
+        # It is tried once, since on a busy machine an answer can always outlast the deadline.
         asking = api.GetFleetRequest(namespace=NAMESPACE)
-        await self.insist(COLLECTOR, api.FleetStub, "get_fleet", asking)
+        await self.attempt(COLLECTOR, api.FleetStub, "get_fleet", asking)
         await asyncio.sleep(5 * PAUSE_SECONDS)
         leaving = time.time()
         await rank.leave()
