@@ -103,7 +103,8 @@ class FleetApi(api.FleetBase):
     async def _bring_up_to_date(self) -> bool:
         """False if there is too much to count now. The counting then goes on without the caller."""
         try:
-            await asyncio.wait_for(self._updates.submit(None), _CATCH_UP_SECONDS)
+            async with asyncio.timeout(_CATCH_UP_SECONDS):
+                await self._updates.submit(None)
         except TimeoutError:
             return False
         return True
