@@ -26,12 +26,13 @@ _MOST_ROWS = 10_000
 _MENDS = 5
 _CATCH_UP_SECONDS = 10.0
 _WINDOWS = {"1d": 86400.0, "7d": WEEK_SECONDS}
+# Each amount's series, and its factor: Prometheus has times in seconds.
 _GAUGES = {
-    "gpus": ("gpu_hours", "GPU-hours held in the window, by what became of them."),
-    "cores": ("core_hours", "Core-hours held in the window, by what became of them."),
-    "used_gpus": ("used_gpu_hours", "The part of those GPU-hours that was kept busy."),
-    "used_cores": ("used_core_hours", "The part of those core-hours that was kept busy."),
-    "cost": ("cost", "What the hours held in the window cost."),
+    "gpus": ("gpu_seconds", 3600, "GPU time held in the window, by what became of it."),
+    "cores": ("core_seconds", 3600, "Core time held in the window, by what became of it."),
+    "used_gpus": ("used_gpu_seconds", 3600, "The part of that GPU time that was kept busy."),
+    "used_cores": ("used_core_seconds", 3600, "The part of that core time that was kept busy."),
+    "cost": ("cost", 1, "What the time held in the window cost."),
 }
 # A scrape is answered from the one before for this long for each account, up to a minute.
 _GAUGE_SECONDS_FOR_EACH = 0.001
@@ -140,10 +141,11 @@ def _gauges_of(accounts: Sequence[Account], prices: Prices) -> list[GaugeMetricF
     labels = ["namespace", "cause", "window"]
     gauges = {
         amount: GaugeMetricFamily(f"trimtab_fleet_{name}", description, labels=labels)
-        for amount, (name, description) in _GAUGES.items()
+        for amount, (name, _, description) in _GAUGES.items()
     }
     for window, seconds in _WINDOWS.items():
         totals = Totals(accounts, time.time() - seconds, prices)
         for amount, namespace, cause, value in totals.by_namespace(list(gauges)):
-            gauges[amount].add_metric([namespace, cause.label, window], value)
+            _, factor, _ = _GAUGES[amount]
+            gauges[amount].add_metric([namespace, cause.label, window], factor * value)
     return list(gauges.values())

@@ -238,9 +238,9 @@ def test_csv_series_and_page_give_the_same_hours_and_keep_names_as_text(stack, c
     visitor = Visitor.admin(stack)
     assert visitor.page("/download/fleet", namespace=team) == printed
     assert "<b>" not in visitor.page("/fleet", namespace=team, by="job")
-    series = f'trimtab_fleet_core_hours{{cause="failed",namespace="{team}",window="1d"}} '
+    series = f'trimtab_fleet_core_seconds{{cause="failed",namespace="{team}",window="1d"}} '
     scraped = wait_for(lambda: fetch(stack, "/metrics").partition(series)[2])
-    assert float(scraped.split()[0]) == about(20)
+    assert float(scraped.split()[0]) / 3600 == about(20)
 
 
 @pytest.mark.parametrize(
