@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support.waiting import wait_for
-from trimtab.errors import NotFoundError
+from trimtab.errors import NotFoundError, UnavailableError
 
 TRAINER = (sys.executable, "-P", str(Path(__file__).with_name("trainer.py")))
 
@@ -31,7 +31,11 @@ def ranks(stack, client, job, count=1, *, world_size=None, env=None):
 
 
 def wait_until_connected(client, job, count):
-    wait_for(lambda: len(client.trace_status(job).applied_ranks) == count, ignoring=NotFoundError)
+    # A service that has just been rolled out may be slow to reach the collector.
+    wait_for(
+        lambda: len(client.trace_status(job).applied_ranks) == count,
+        ignoring=(NotFoundError, UnavailableError),
+    )
 
 
 def finish(process):
