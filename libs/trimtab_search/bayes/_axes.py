@@ -28,6 +28,8 @@ Indices: TypeAlias = NDArray[np.intp]
 POWER_OF_TWO_STEP = 0.4
 # A list of whole numbers that reaches this holds sizes, as of a batch or a block.
 _LEAST_SIZE = 32
+# Whole numbers that span this ratio, as 1 to 64 threads do, act by their ratios.
+_WIDE_RATIO = 16
 
 
 class Column(IntEnum):
@@ -119,8 +121,10 @@ class _OrderedAxis(Axis):
 
 class _Range(_OrderedAxis):
     def __init__(self, distribution: IntDistribution | FloatDistribution) -> None:
-        super().__init__(distribution.low, distribution.high, log=distribution.log)
+        low, high = distribution.low, distribution.high
         self._integral = isinstance(distribution, IntDistribution)
+        is_wide_count = self._integral and 0 < low * _WIDE_RATIO <= high
+        super().__init__(low, high, log=distribution.log or is_wide_count)
         self._step = distribution.step or (1.0 if distribution.single() else 0.0)
         self.size = round((self._high - self._low) / self._step) + 1 if self._step else math.inf
 

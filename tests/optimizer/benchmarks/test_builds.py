@@ -101,7 +101,8 @@ async def test_the_builds_login_announces_a_tracked_build_and_may_do_nothing_els
     async def refused(error):
         refusals.append(str(error))
 
-    url = Path(json.loads(cli("status", "--json").stdout)["builds_url_file"]).read_text().strip()
+    status = await asyncio.to_thread(cli, "status", "--json")
+    url = Path(json.loads(status.stdout)["builds_url_file"]).read_text().strip()
     connection = await nats.connect(url, inbox_prefix="_BUILDS", error_cb=refused)
     try:
         event = {"id": "1", "type": "build.completed", "subject": f"ci/{config}"}

@@ -58,6 +58,11 @@ def test_searches_a_grid_too_large_to_list():
     assert study.best_value < 60**2
 
 
+def test_a_wide_range_of_counts_is_searched_by_ratios():
+    space = {"threads": IntDistribution(1, 512)}
+    assert search(space, lambda threads: 1 + math.log(threads / 6) ** 2, 8).best_value == 1
+
+
 def test_numeric_choices_are_ordered_however_they_are_listed():
     choices = np.random.default_rng(0).permutation(np.arange(1, 201)).tolist()
     study = search({"n": CategoricalDistribution(choices)}, lambda n: (n - 60) ** 2, 14)
