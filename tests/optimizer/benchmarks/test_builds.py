@@ -90,7 +90,7 @@ def test_bad_announcements_change_nothing(client, name):
 
 
 async def test_the_builds_login_announces_a_tracked_build_and_may_do_nothing_else(
-    cli, client, name
+    stack, client, name
 ):
     config = name.removeprefix("test/")
     client.apply(
@@ -101,8 +101,7 @@ async def test_the_builds_login_announces_a_tracked_build_and_may_do_nothing_els
     async def refused(error):
         refusals.append(str(error))
 
-    status = await asyncio.to_thread(cli, "status", "--json")
-    url = Path(json.loads(status.stdout)["builds_url_file"]).read_text().strip()
+    url = Path(stack.json("status")["builds_url_file"]).read_text().strip()
     connection = await nats.connect(url, inbox_prefix="_BUILDS", error_cb=refused)
     try:
         event = {"id": "1", "type": "build.completed", "subject": f"ci/{config}"}

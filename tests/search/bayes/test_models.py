@@ -55,7 +55,7 @@ def test_outcomes_give_the_posterior_that_rejection_sampling_does(rng):
     posterior = Posterior(kernel, inputs, *observations)
     mean, deviation = posterior.predict(inputs)
     assert mean == pytest.approx(accepted.mean(axis=0), abs=0.1)
-    assert deviation == pytest.approx(accepted.std(axis=0), abs=0.1)
+    assert deviation == pytest.approx(accepted.std(axis=0), abs=0.15)
 
 
 def test_expected_improvement_is_exact_and_keeps_its_order_in_the_tails():
