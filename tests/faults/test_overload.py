@@ -178,7 +178,7 @@ async def test_no_replica_takes_a_member_for_silent_or_lost_after_an_overload(st
         return Members(Store(stack.mongo_url, "overload", prefix=name, service_name="test"))
 
     async def lost_by(members, seconds_from_now):
-        return await members.mark_lost(datetime.now(UTC) + timedelta(seconds=seconds_from_now))
+        return await members.mark_all_lost(datetime.now(UTC) + timedelta(seconds=seconds_from_now))
 
     overloaded, other = Load(replica(), 250, 30), Load(judge := replica(), 250, 30)
     for each in ("refused", "dead"):

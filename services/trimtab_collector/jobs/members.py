@@ -166,13 +166,19 @@ class Members:
         until = datetime.now(UTC) + timedelta(seconds=seconds)
         await self._members.update_many({"_id": {"$in": ids}}, {"$max": {"excused_until": until}})
 
-    async def mark_lost(self, silent_since: datetime, **only: str | int) -> set[str]:
-        """Returns their runs' ids. `only` narrows it down, as to one `run_id` and `attempt`."""
+    async def mark_lost(self, silent_since: datetime, **only: str | int) -> None:
+        """`only` narrows it down, as to one `run_id` and `attempt`."""
+        if silent_since > self.all_excused_until:
+            silent = {**only, **_silent(silent_since, silent_since)}
+            await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
+
+    async def mark_all_lost(self, silent_since: datetime) -> set[str]:
+        """Returns the ids of the runs that have lost a member."""
         if silent_since <= self.all_excused_until:
             return set()
-        silent = {**only, **_silent(silent_since, silent_since)}
+        silent = _silent(silent_since, silent_since)
         if found := await self._members.find(silent, fields={"run_id": 1}):
-            await self._members.update_many(silent, {"$set": {"state": RunState.LOST}})
+            await self.mark_lost(silent_since)
         return {each["run_id"] for each in found}
 
     async def tokens_of_the_lost(self, run_id: str, attempt: int) -> set[str]:

@@ -28,7 +28,7 @@ class Watchdog:
         while True:
             now = self._look_at_the_clock()
             if now - max(self._listening_since, self._load.all_excused_until) > self._lost_after:
-                run_ids = await self._registry.members.mark_lost(now - self._lost_after)
+                run_ids = await self._registry.members.mark_all_lost(now - self._lost_after)
                 await in_waves(map(self._registry.settle, run_ids))
             await asyncio.sleep(self._rest.total_seconds())
 

@@ -24,7 +24,7 @@ class EndlessRound:
     async def spare_time(self):
         await asyncio.Event().wait()
 
-    async def mark_lost(self, silent_since):
+    async def mark_all_lost(self, silent_since):
         return {"silent"}
 
     async def settle(self, run_id, **options):
