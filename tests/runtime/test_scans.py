@@ -320,6 +320,9 @@ def multiply(collection):
 
 def is_wasteful(operation):
     used = sum(operation.get(key, 0) for key in ("nreturned", "nMatched", "ndeleted"))
+    # Looking up a list of ids takes a key for each, whether or not it is there.
+    ids = operation["command"].get("filter", {}).get("_id")
+    used = max(used, len(ids.get("$in", ())) if isinstance(ids, dict) else 0)
     examined = max(operation.get(key, 0) for key in ("keysExamined", "docsExamined"))
     return "COLLSCAN" in operation["planSummary"] or examined > 2 * used + SLACK
 

@@ -234,7 +234,9 @@ class RpcServer:
         try:
             await handler.func(stream)
         except TrimtabError as error:
-            if change.subject is not None:
+            # A wait for the record would be cancelled, and lose a compatible API's own words.
+            is_outage = isinstance(error, UnavailableError) and self.rules[_route.get()].tokenless
+            if change.subject is not None and not is_outage:
                 await self._audit.end(change, wire.to_status(error).status.name.lower())
             raise
         await self._audit.end(change, "done")
