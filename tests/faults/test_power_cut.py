@@ -17,6 +17,7 @@ from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
 from trimtab_cli.local.suite import NATS
 from trimtab_protos.trimtab.collector.v1 import JobDeleted
+from trimtab_runtime.delivery import replay
 from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.delivery.outbox import Relay
@@ -52,7 +53,7 @@ def name_in(payload):
 
 
 async def stored(bus):
-    return [name_in(each) async for each in bus.follow("trimtab.>", DAY, stop_at_end=True)]
+    return [name_in(each) async for each in replay.follow(bus, "trimtab.>", DAY, stop_at_end=True)]
 
 
 async def handled(bus, count):

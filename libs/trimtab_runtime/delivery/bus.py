@@ -1,23 +1,19 @@
-"""NATS JetStream. This is the only module that imports the client."""
+"""NATS JetStream: the connection, the stream and the durable consumers."""
 
 import asyncio
-import heapq
 import logging
 import secrets
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
     Awaitable,
     Callable,
-    Collection,
     Iterator,
     Mapping,
-    Sequence,
 )
-from contextlib import AsyncExitStack, aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -30,7 +26,7 @@ from nats.js.errors import APIError, BadRequestError, NotFoundError
 from trimtab_core.errors import InvalidInputError, LimitExceededError, UnavailableError
 from trimtab_core.tls import Tls, client_context
 from trimtab_core.units import format_bytes
-from trimtab_runtime.events import SUBJECT_ROOT, Event, namespace_in
+from trimtab_runtime.events import SUBJECT_ROOT, Event
 from trimtab_runtime.tasks import is_being_cancelled
 
 log = logging.getLogger(__name__)
@@ -159,7 +155,7 @@ class Bus:
     async def ensure_stream(self) -> str:
         """Create the stream if need be. Returns a mark that changes when it is created anew."""
         max_age = round(self._retention.total_seconds())
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             if self._replicas > 1:
                 self._refuse_old_cluster()
             try:
@@ -198,7 +194,7 @@ class Bus:
 
     async def handled_up_to(self) -> tuple[int, str]:
         """The sequence up to which the services need no message, and who needs the next one."""
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             limits = [((await jetstream.stream_info(STREAM)).state.last_seq, "")]
             for each in await _consumers(jetstream):
                 if each.name.startswith(OUR_CONSUMERS):
@@ -212,13 +208,13 @@ class Bus:
 
     async def drop(self, subjects: str, up_to: int) -> None:
         """Remove the messages that match, up to and including a sequence."""
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             await jetstream.purge_stream(STREAM, seq=up_to + 1, subject=subjects)
 
     async def shrink_to(self, size: float) -> None:
         """Remove the oldest messages, but stop at the first that a service still needs."""
         handled, waiting = await self.handled_up_to()
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             while (state := (await jetstream.stream_info(STREAM)).state).bytes > size:
                 if handled < state.first_seq:
                     raise UnavailableError(
@@ -231,13 +227,13 @@ class Bus:
     async def publish(self, subject: str, payload: bytes, headers: dict[str, str]) -> Receipt:
         if len(payload) + _HEADER_ALLOWANCE_BYTES > self._client.max_payload:
             raise LimitExceededError(f"{len(payload)} bytes is more than NATS takes in a message")
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             stored = await jetstream.publish(subject, payload, headers=headers)
         return Receipt(self.connection, stored.seq)
 
     async def id_at(self, sequence: int) -> str | None:
         """The id of the message that the stream has at this place, if it has one."""
-        with self._jetstream_call() as jetstream, suppress(NotFoundError):
+        with self.jetstream_call() as jetstream, suppress(NotFoundError):
             return ((await jetstream.get_msg(STREAM, sequence)).headers or {}).get(_ID_HEADER)
         return None
 
@@ -248,7 +244,7 @@ class Bus:
         over every number that it has had. Only a message can use a number up, so `filler` is
         published and deleted for each.
         """
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             consumers = await _consumers(jetstream)
             furthest = max((c.delivered.stream_seq for c in consumers if c.delivered), default=0)
             end = (await jetstream.stream_info(STREAM)).state.last_seq
@@ -259,7 +255,7 @@ class Bus:
     async def erase(self, subjects: str, is_unwanted: Callable[[bytes], bool]) -> None:
         """Remove stored messages. The server overwrites them on its disk."""
         sequence = 0
-        with self._jetstream_call() as jetstream, suppress(NotFoundError):
+        with self.jetstream_call() as jetstream, suppress(NotFoundError):
             while True:
                 message = await jetstream.get_msg(STREAM, sequence + 1, subjects, next=True)
                 assert message.seq is not None
@@ -278,9 +274,9 @@ class Bus:
         config = api.ConsumerConfig(
             durable_name=durable, filter_subject=subjects, ack_wait=ACK_WAIT_SECONDS
         )
-        with self._jetstream_call() as jetstream:
+        with self.jetstream_call() as jetstream:
             await jetstream.add_consumer(STREAM, config)
-            async with aclosing(_pull(jetstream, durable)) as messages:
+            async with aclosing(pull(jetstream, durable)) as messages:
                 async for message in messages:
                     count = message.metadata.num_delivered
                     yield Delivery(
@@ -294,78 +290,19 @@ class Bus:
             await notice(message.data)
 
         await self.ever_connected.wait()
-        with self._jetstream_call():
+        with self.jetstream_call():
             await self._client.subscribe(subjects, cb=deliver, pending_msgs_limit=_MAX_NOTICES)
 
-    async def follow(
-        self, subjects: str, since: timedelta, *, stop_at_end: bool, last: int = 0
-    ) -> AsyncGenerator[bytes, None]:
-        """Stored messages from `since` ago, then new ones, at the reader's own pace.
-
-        With `last`, no more than that many of the stored ones.
-        """
-        await self.ensure_stream()
-        async with aclosing(self._read(_since(subjects, since), stop_at_end, last)) as messages:
-            async for message in messages:
-                yield message.data
-
-    async def follow_several(
-        self, filters: Collection[str], since: timedelta, *, stop_at_end: bool, last: int = 0
-    ) -> AsyncGenerator[bytes, None]:
-        """Like `follow`, in the stream's order, for filters that differ only in their namespace.
-
-        NATS 2.9 gives a consumer one filter. So the stored messages are read with each filter and
-        merged, and the new ones are picked from those of every namespace.
-        """
-        await self.ensure_stream()
-        with self._jetstream_call() as jetstream:
-            end = (await jetstream.stream_info(STREAM)).state.last_seq
-        # One reader may rest for long while the others are read, so each is given more time.
-        configs = [_since(each, since).evolve(inactive_threshold=600) for each in filters if since]
-        readers = [self._read(config, True, last) for config in configs]
-        latest: deque[bytes] = deque(maxlen=last)
-        async with aclosing(_merged(readers, end)) as messages:
-            async for message in messages:
-                if last:
-                    latest.append(message.data)
-                else:
-                    yield message.data
-        for payload in latest:
-            yield payload
-        if stop_at_end:
-            return
-        root, topic, event, _, name = min(filters).split(".")
-        namespaces = set(map(namespace_in, filters))
-        config = _from_sequence(_since(f"{root}.{topic}.{event}.*.{name}", since), end + 1)
-        async with aclosing(self._read(config, False, 0)) as messages:
-            async for message in messages:
-                if namespace_in(message.subject) in namespaces:
-                    yield message.data
-
-    async def _read(
-        self, config: api.ConsumerConfig, stop_at_end: bool, last: int
-    ) -> AsyncGenerator[Msg, None]:
-        with self._jetstream_call() as jetstream:
-            consumer = await jetstream.add_consumer(STREAM, config)
-            if 0 < last < (consumer.num_pending or 0):
-                consumer = await _skip_to_last(jetstream, consumer, config, last)
-            try:
-                if stop_at_end and not consumer.num_pending:
-                    return
-                async with aclosing(_pull(jetstream, consumer.name, stop_at_end)) as messages:
-                    async for message in messages:
-                        yield message
-            finally:
-                # Left to expire, the consumers of a flood of short reads would pile up in NATS.
-                # No answer is awaited, since the reader may be leaving because NATS is silent.
-                with suppress(nats.errors.Error):
-                    await self._client.publish(
-                        f"$JS.API.CONSUMER.DELETE.{STREAM}.{consumer.name}",
-                        reply=self._client.new_inbox(),
-                    )
+    async def abandon_consumer(self, name: str) -> None:
+        """Delete it without awaiting an answer, since its reader may be leaving a silent NATS."""
+        with suppress(nats.errors.Error):
+            await self._client.publish(
+                f"$JS.API.CONSUMER.DELETE.{STREAM}.{name}", reply=self._client.new_inbox()
+            )
 
     @contextmanager
-    def _jetstream_call(self) -> Iterator[JetStreamContext]:
+    def jetstream_call(self) -> Iterator[JetStreamContext]:
+        """Within it, whatever fails in NATS is raised as an `UnavailableError`."""
         if not self.connected:
             raise UnavailableError(_NOT_CONNECTED)
         if self.refusal:
@@ -418,41 +355,6 @@ def _decoded_login(url: str) -> dict[str, Any]:
     return {"user": user, "password": password} if password else {"token": user}
 
 
-def _since(subjects: str, since: timedelta) -> api.ConsumerConfig:
-    return api.ConsumerConfig(
-        filter_subject=subjects,
-        ack_policy=api.AckPolicy.NONE,
-        inactive_threshold=60,
-        deliver_policy=api.DeliverPolicy.BY_START_TIME if since else api.DeliverPolicy.NEW,
-        opt_start_time=datetime.now(UTC) - since if since else None,
-    )
-
-
-def _from_sequence(config: api.ConsumerConfig, sequence: int) -> api.ConsumerConfig:
-    policy = api.DeliverPolicy.BY_START_SEQUENCE
-    return config.evolve(deliver_policy=policy, opt_start_seq=sequence, opt_start_time=None)
-
-
-async def _merged(
-    readers: Sequence[AsyncGenerator[Msg, None]], end: int
-) -> AsyncGenerator[Msg, None]:
-    """The readers' messages up to a sequence, in order."""
-    heads: list[tuple[int, Msg, AsyncGenerator[Msg, None]]] = []
-
-    async def advance(reader: AsyncGenerator[Msg, None]) -> None:
-        message = await anext(reader, None)
-        if message is not None and (sequence := message.metadata.sequence.stream) <= end:
-            heapq.heappush(heads, (sequence, message, reader))
-
-    async with AsyncExitStack() as cleanup:
-        for reader in readers:
-            await advance(await cleanup.enter_async_context(aclosing(reader)))
-        while heads:
-            _, message, reader = heapq.heappop(heads)
-            yield message
-            await advance(reader)
-
-
 async def _consumers(jetstream: JetStreamContext) -> list[api.ConsumerInfo]:
     consumers: list[api.ConsumerInfo] = []
     while page := await jetstream.consumers_info(STREAM, len(consumers)):
@@ -460,7 +362,7 @@ async def _consumers(jetstream: JetStreamContext) -> list[api.ConsumerInfo]:
     return consumers
 
 
-async def _pull(
+async def pull(
     jetstream: JetStreamContext, consumer: str, stop_at_end: bool = False
 ) -> AsyncGenerator[Msg, None]:
     subscription = await jetstream.pull_subscribe_bind(consumer, STREAM)
@@ -480,27 +382,6 @@ async def _pull(
     finally:
         with suppress(nats.errors.Error):
             await subscription.unsubscribe()
-
-
-async def _skip_to_last(
-    jetstream: JetStreamContext, consumer: api.ConsumerInfo, config: api.ConsumerConfig, count: int
-) -> api.ConsumerInfo:
-    """JetStream cannot start a filter from its end, so bisect for the sequence to start from."""
-
-    async def restart(sequence: int) -> api.ConsumerInfo:
-        await jetstream.delete_consumer(STREAM, consumer.name)
-        return await jetstream.add_consumer(STREAM, _from_sequence(config, sequence))
-
-    state = (await jetstream.stream_info(STREAM)).state
-    low, high = state.first_seq, max(state.first_seq, state.last_seq - count + 1)
-    # Without a filter, this first guess is right.
-    consumer = await restart(high)
-    if (consumer.num_pending or 0) >= count:
-        return consumer
-    while consumer.num_pending != count and high - low > 1:
-        consumer = await restart(middle := (low + high) // 2)
-        low, high = (middle, high) if (consumer.num_pending or 0) > count else (low, middle)
-    return consumer
 
 
 @contextmanager

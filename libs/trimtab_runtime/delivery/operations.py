@@ -8,6 +8,7 @@ from datetime import timedelta
 from trimtab_core.errors import AccessDeniedError, InvalidInputError, OverloadedError
 from trimtab_protos.trimtab.operations import v1 as api
 from trimtab_runtime.access import Access, allow, caller
+from trimtab_runtime.delivery import replay
 from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.events import subject_filter
@@ -78,7 +79,7 @@ class Operations(api.OperationsBase):
             for namespace in namespaces or [""]
         }
         if len(filters) == 1:
-            return self._bus.follow(filters.pop(), since, stop_at_end=stop, last=last)
+            return replay.follow(self._bus, filters.pop(), since, stop_at_end=stop, last=last)
         if last > _MOST_MERGED:
             raise InvalidInputError(f"last: with several namespaces, give {_MOST_MERGED} at most")
-        return self._bus.follow_several(filters, since, stop_at_end=stop, last=last)
+        return replay.follow_several(self._bus, filters, since, stop_at_end=stop, last=last)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.waiting import eventually
 from trimtab_protos.trimtab.collector.v1 import JobDeleted, Run
+from trimtab_runtime.delivery import replay
 from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.delivery.dead_letters import DeadLetters
 from trimtab_runtime.delivery.outbox import Relay
@@ -24,7 +25,7 @@ async def bus(stack):
 
 
 async def stored(bus, name):
-    found = bus.follow(subject_filter("", name), timedelta(hours=1), stop_at_end=True)
+    found = replay.follow(bus, subject_filter("", name), timedelta(hours=1), stop_at_end=True)
     return [json.loads(payload) async for payload in found]
 
 

@@ -14,6 +14,7 @@ from tests.support.stack import free_port
 from tests.support.waiting import PATIENCE_SECONDS, eventually, wait_for
 from trimtab.errors import UnavailableError
 from trimtab_cli.local import programs
+from trimtab_runtime.delivery import replay
 from trimtab_runtime.delivery.bus import Bus
 from trimtab_runtime.tasks import Tasks
 
@@ -64,7 +65,7 @@ async def test_a_reader_hears_of_a_crash_of_nats_that_comes_right_after_a_messag
             messages = (
                 bus.deliveries("test", "trimtab.>")
                 if durable
-                else bus.follow("trimtab.>", timedelta(0), stop_at_end=False)
+                else replay.follow(bus, "trimtab.>", timedelta(0), stop_at_end=False)
             )
             readers.append(asyncio.create_task(read_all(messages)))
             await asyncio.to_thread(
